@@ -1,0 +1,96 @@
+"""Evaluates an expression on one row, with SQL's nulls."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .syntax import Aggregate, Call, Column, Expr, Literal, Row, Value, call
+
+
+class EvaluationError(Exception):
+    """The expression fails on this row."""
+
+
+def checked(value: Value) -> Value:
+    if type(value) is int and not -(2**63) <= value < 2**63:
+        raise EvaluationError("overflow")
+    return value
+
+
+def present(values: Iterable[Value]) -> list[Value]:
+    return [value for value in values if value is not None]
+
+
+def _remainder(dividend: int, divisor: int) -> int | None:
+    if divisor == 0:
+        return None
+    return abs(dividend) % abs(divisor) * (-1 if dividend < 0 else 1)
+
+
+# These give null if any argument is null. Python orders strings by code point, which is the order of their UTF-8.
+STRICT: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda a, b: float(a) / float(b) if b else None,
+    "%": _remainder,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "not": operator.not_,
+    "negate": operator.neg,
+    "index": lambda items, position: items[position - 1] if 1 <= position <= len(items) else None,
+    "as string": str,
+    "abs": abs,
+    "length": len,
+    "upper": str.upper,
+    "starts_with": str.startswith,
+}
+TAKES_NULLS: dict[str, Callable[..., Any]] = {
+    "is null": lambda a: a is None,
+    "is not null": lambda a: a is not None,
+    "nullif": lambda a, b: None if a == b else a,
+    "concat": lambda *args: "".join(present(args)),
+    "greatest": lambda *args: max(present(args), default=None),
+    "least": lambda *args: min(present(args), default=None),
+}
+
+
+def evaluate(expr: Expr, row: Row, aggregate: Callable[[Aggregate], Value] | None = None) -> Value:
+    """`aggregate` gives the values of the aggregates that `expr` holds, if any."""
+
+    def value(part: Expr) -> Value:
+        return evaluate(part, row, aggregate)
+
+    match expr:
+        case Column(name):
+            return row[name]
+        case Literal(constant):
+            return constant
+        case Aggregate():
+            assert aggregate, "an aggregate outside reduce and running"
+            return aggregate(expr)
+        case Call("if", (condition, then, otherwise)):
+            return value(then if value(condition) else otherwise)
+        case Call("coalesce", args):
+            return next((found for found in map(value, args) if found is not None), None)
+        case Call("and" | "or" as name, args):
+            decisive, unknown = name == "or", False
+            for found in map(value, args):
+                if found is decisive:
+                    return decisive
+                unknown |= found is None
+            return None if unknown else not decisive
+        case Call("between", (operand, low, high)):
+            return value(call("and", call(">=", operand, low), call("<=", operand, high)))
+        case Call("in", args):
+            return value(call("or", *(call("==", args[0], choice) for choice in args[1:])))
+        case Call("not in", args):
+            return value(call("not", call("in", *args)))
+    values = [value(arg) for arg in expr.args]
+    if expr.name in TAKES_NULLS:
+        return TAKES_NULLS[expr.name](*values)
+    return None if None in values else checked(STRICT[expr.name](*values))

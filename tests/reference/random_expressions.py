@@ -1,0 +1,162 @@
+"""Seeded, well-typed expressions and aggregates over a set of columns. None of them can overflow."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+from enum import Enum, auto
+from random import Random
+
+from .random_data import DECIMALS, WORDS
+from .syntax import COMPARISONS, Aggregate, Column, Expr, Literal, Value, call
+
+
+class Type(Enum):
+    INT = auto()
+    DECIMAL = auto()
+    FLOAT = auto()
+    STRING = auto()
+    TIME = auto()
+    BOOL = auto()
+    INT_LIST = auto()
+    STRING_LIST = auto()
+    # Rounded floats and sketches. They are carried to the output but never read, so rounding decides nothing.
+    INEXACT = auto()
+
+
+NUMBERS = (Type.INT, Type.DECIMAL, Type.FLOAT)
+SORTABLE = (*NUMBERS, Type.STRING, Type.TIME)
+SCALARS = (*SORTABLE, Type.BOOL)
+LIST_OF = {Type.INT: Type.INT_LIST, Type.STRING: Type.STRING_LIST}
+ITEM_OF = {items: item for item, items in LIST_OF.items()}
+CONSTANTS: dict[Type, tuple[Value, ...]] = {
+    Type.INT: (-2, -1, 0, 1, 2, 3),
+    Type.DECIMAL: (*DECIMALS, 1),
+    Type.FLOAT: (-2.5, 0.0, 0.25, 1),
+    Type.STRING: WORDS,
+    Type.BOOL: (False, True),
+}
+
+ORDER_FREE = ("count", "count", "sum", "sum", "min", "max", "avg", "stddev", "count_distinct", "range", "share")
+ORDER_DEPENDENT = ("first", "last", "last_n", "max_by", "min_by")
+SKETCHES = ("approx_distinct", "approx_percentile")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The columns that an expression may read. At least one is a scalar."""
+
+    rng: Random
+    columns: dict[str, Type]
+
+    def names(self, *types: Type) -> list[str]:
+        return [name for name, kind in self.columns.items() if kind in types]
+
+    def some_type(self, among: tuple[Type, ...] = SCALARS) -> Type:
+        """A type that an expression can be made of; an int always can."""
+        return self.rng.choice([kind for kind in self.columns.values() if kind in among] or [Type.INT])
+
+    def simple(self, kind: Type) -> Expr:
+        """Most often a bare column."""
+        return self.expression(kind, depth=int(self.rng.random() < 0.3))
+
+    def expression(self, kind: Type, depth: int = 2) -> Expr:
+        rng = self.rng
+        if depth == 0:
+            return self._leaf(kind)
+        if kind is Type.BOOL:
+            return self._condition(depth - 1)
+        left, right = self.expression(kind, rng.randrange(depth)), self._operand(kind, depth - 1)
+        forms: list[Expr] = [
+            call(rng.choice(("coalesce", "greatest", "least", "nullif")), left, right),
+            call("if", self.expression(Type.BOOL, depth - 1), left, rng.choice((right, right, Literal(None)))),
+        ]
+        if kind in NUMBERS:
+            forms += [call(name, left, right) for name in "+-"]
+            forms += [call("*", left, Literal(rng.randint(-2, 3))), call(rng.choice(("negate", "abs")), left)]
+        if kind is Type.INT:
+            forms += [call("%", left, right), call("%", left, Literal(rng.randint(2, 4)))]
+            forms += [call("length", Column(name)) for name in self.names(Type.STRING)[:1]]
+        if kind is Type.STRING:
+            forms += [call("concat", left, right), call("upper", left), call("as string", self._leaf(Type.INT))]
+        if kind is Type.TIME:
+            forms.append(call(rng.choice("+-"), left, Literal(timedelta(seconds=rng.choice((1, 90, 86400))))))
+        if kind in LIST_OF:
+            forms += [call("index", Column(name), Literal(rng.randint(1, 3))) for name in self.names(LIST_OF[kind])]
+        return rng.choice(forms)
+
+    def any_column(self) -> tuple[Expr, Type]:
+        if self.rng.random() < 0.15:
+            return call("/", self.simple(self.some_type(NUMBERS)), self.simple(Type.INT)), Type.INEXACT
+        kind = self.some_type()
+        return self.expression(kind, self.rng.randint(1, 2)), kind
+
+    def aggregate(self, names: tuple[str, ...]) -> tuple[Expr, Type]:
+        rng, name = self.rng, self.rng.choice(names)
+
+        def of(function: str, *args: Expr) -> Aggregate:
+            return Aggregate(function, args, self.expression(Type.BOOL, 1) if rng.random() < 0.25 else None)
+
+        number, sortable, scalar = self.some_type(NUMBERS), self.some_type(SORTABLE), self.some_type()
+        match name:
+            case "count":
+                return of(name, *([self.simple(scalar)] if rng.random() < 0.4 else [])), Type.INT
+            case "count_distinct":
+                return of(name, self.simple(scalar)), Type.INT
+            case "sum":
+                return of(name, self.simple(number)), number
+            case "min" | "max":
+                return of(name, self.simple(sortable)), sortable
+            case "avg" | "stddev":
+                return of(name, self.simple(number)), Type.INEXACT
+            case "range":
+                return call("-", of("max", self.simple(number)), of("min", self.simple(number))), number
+            case "share":
+                return call("/", of("sum", self.simple(number)), of("count")), Type.INEXACT
+            case "first" | "last" | "lag":
+                return of(name, self.simple(scalar)), scalar
+            case "last_n":
+                item = self.some_type(tuple(LIST_OF))
+                return of(name, self.simple(item), Literal(rng.randint(1, 3))), LIST_OF[item]
+            case "max_by" | "min_by":
+                return of(name, self.simple(scalar), self.simple(sortable)), scalar
+            case "approx_distinct":
+                return of(name, self.simple(self.some_type((Type.INT, Type.STRING)))), Type.INEXACT
+            case "approx_percentile":
+                return of(name, self.simple(number), Literal(Decimal(rng.choice(("0.5", "0.9"))))), Type.INEXACT
+        raise ValueError(name)
+
+    def _leaf(self, kind: Type) -> Expr:
+        names = self.names(kind)
+        if kind is Type.BOOL and (not names or self.rng.random() < 0.7):
+            return self._test(self.columns[self.rng.choice(self.names(*SCALARS))], 0)
+        if not names:
+            assert kind is Type.INT, kind
+            return call("if", self._leaf(Type.BOOL), Literal(1), Literal(0))
+        return Column(self.rng.choice(names))
+
+    def _operand(self, kind: Type, depth: int) -> Expr:
+        if kind in CONSTANTS and self.rng.random() < 0.6:
+            return Literal(self.rng.choice(CONSTANTS[kind]))
+        return self.expression(kind, self.rng.randint(0, depth))
+
+    def _condition(self, depth: int) -> Expr:
+        name = self.rng.choice(("and", "or", "or", "not", "test", "test"))
+        if name == "test":
+            return self._test(self.columns[self.rng.choice(self.names(*SCALARS))], depth)
+        return call(name, *(self.expression(Type.BOOL, depth) for _ in range(1 if name == "not" else 2)))
+
+    def _test(self, kind: Type, depth: int) -> Expr:
+        """A comparison of a value of a type that some column has."""
+        rng = self.rng
+        if kind is Type.BOOL:
+            return call(rng.choice(("==", "!=")), Column(rng.choice(self.names(kind))), Literal(rng.random() < 0.5))
+        left = self.expression(kind, depth)
+        right = self._operand(kind, depth)
+        forms = [call(name, left, right) for name in rng.sample(COMPARISONS, 3) if right != left]
+        forms.append(call(rng.choice(("is null", "is not null", "is not null")), left))
+        if kind in CONSTANTS:
+            low, middle, high = map(Literal, sorted(rng.sample(CONSTANTS[kind], 3)))
+            forms += [call("between", left, low, high), call(rng.choice(("in", "not in")), left, low, middle)]
+        if kind is Type.STRING:
+            forms.append(call("starts_with", left, Literal("a")))
+        return rng.choice(forms)

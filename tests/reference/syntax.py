@@ -1,0 +1,107 @@
+"""Expressions, and their flow text.
+
+Text has only the brackets that precedence needs, so running it also checks the parser's precedence.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+# None, bool, int, float, Decimal, str, datetime, timedelta, or a list of them.
+Value: TypeAlias = Any
+# A dict's order is the order of the columns.
+Row: TypeAlias = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: Value
+
+
+@dataclass(frozen=True)
+class Call:
+    """An operator or a scalar function."""
+
+    name: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    name: str
+    args: tuple[Expr, ...] = ()
+    where: Expr | None = None
+
+
+Expr: TypeAlias = Column | Literal | Call | Aggregate
+Assignments: TypeAlias = dict[str, Expr]
+
+IF, OR, AND, NOT, COMPARISON, SUM, PRODUCT, NEGATION, ATOM = range(9)
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+LEFT_ASSOCIATIVE = {"or": OR, "and": AND, "+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT, "%": PRODUCT}
+TEMPLATES = {
+    "if": (IF, "if {} then {} else {}"),
+    "not": (NOT, "not {}"),
+    "is null": (COMPARISON, "{} is null"),
+    "is not null": (COMPARISON, "{} is not null"),
+    "between": (COMPARISON, "{} between {} and {}"),
+    "negate": (NEGATION, "-{}"),
+    **{name: (COMPARISON, f"{{}} {name} {{}}") for name in COMPARISONS},
+}
+UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes=1), "s": timedelta(seconds=1)}
+
+
+def call(name: str, *args: Expr) -> Call:
+    return Call(name, args)
+
+
+def render(expr: Expr, at_least: int = IF) -> str:
+    """The text of `expr`, in brackets if it binds more loosely than `at_least`."""
+    level, text = _level_and_text(expr)
+    return text if level >= at_least else f"({text})"
+
+
+def render_value(value: Value) -> str:
+    match value:
+        case None | bool() | str():
+            return json.dumps(value, ensure_ascii=False)
+        case float():
+            return f"{value}e0"
+        case timedelta():
+            for suffix, unit in UNITS.items():
+                if value and not value % unit:
+                    return f"{value // unit}{suffix}"
+            return f"{value // timedelta(milliseconds=1)}ms"
+    return str(value)
+
+
+def _level_and_text(expr: Expr) -> tuple[int, str]:
+    match expr:
+        case Column(name):
+            return ATOM, name
+        case Literal(value):
+            text = render_value(value)
+            return NEGATION if text.startswith("-") else ATOM, text
+        case Aggregate(name, args, where) if where:
+            return IF, f"{render(Aggregate(name, args))} where {render(where, OR)}"
+        case Call(name, (left, right)) if name in LEFT_ASSOCIATIVE:
+            level = LEFT_ASSOCIATIVE[name]
+            return level, f"{render(left, level)} {name} {render(right, level + 1)}"
+        case Call(name, args) if name in TEMPLATES:
+            level, template = TEMPLATES[name]
+            return level, template.format(*(render(arg, level + 1) for arg in args))
+        case Call("in" | "not in" as name, args):
+            return COMPARISON, f"{render(args[0], SUM)} {name} ({', '.join(map(render, args[1:]))})"
+        case Call("index", (items, position)):
+            return ATOM, f"{render(items, ATOM)}[{render(position)}]"
+        case Call("as string", (operand,)):
+            return ATOM, f"cast({render(operand, OR)} as string)"
+    return ATOM, f"{expr.name}({', '.join(render(arg, OR) for arg in expr.args)})"
