@@ -1,0 +1,191 @@
+//! Infers columns from the start of a text. A type is chosen only if it holds every value seen without loss: `007`
+//! stays text, and `19.99` is a decimal.
+
+use weir_planner::text::{TimeFormat, parse_date, parse_timestamp};
+use weir_planner::{Column, Field, Type};
+
+use super::batch::is_utf8;
+use super::csv::{Sample, sample};
+use super::dialect::is_usual_null;
+use super::json::{Json, Next};
+use super::text::without_mark;
+use super::{Dialect, Format, Refusal};
+
+/// An object with more keys is a map, not a record.
+const MOST_KEYS: usize = 2000;
+const INT_DIGITS: usize = 18;
+const FLOAT_DIGITS: usize = 17;
+const DECIMAL_DIGITS: usize = 38;
+
+/// What the values of a column have in common so far.
+#[derive(Clone, Default)]
+enum Shape {
+    #[default]
+    Unknown,
+    Bool,
+    /// The most digits before the point, after it, and that are significant.
+    Number(usize, usize, usize),
+    Float,
+    Date,
+    Timestamp,
+    Text,
+    List(Box<Shape>),
+    Record(Vec<(String, Shape)>),
+}
+
+pub fn infer_fields(head: &[u8], ends: bool, dialect: &Dialect, time: &TimeFormat) -> Result<Vec<Field>, Refusal> {
+    let head = without_mark(head)?;
+    let columns = match dialect.format {
+        Format::Json => json_columns(head),
+        _ => sample(head, ends, dialect).map(|sample| csv_columns(&sample, dialect)).unwrap_or_default(),
+    };
+    if columns.is_empty() {
+        return Err(Refusal::new(
+            "starts with no rows that columns can be inferred from",
+            "check `format:`, or declare them: { name: type, … }",
+        ));
+    }
+    Ok(columns.into_iter().map(|(name, shape)| Field::plain(name, shape.ty(), time)).collect())
+}
+
+fn csv_columns(sample: &Sample, dialect: &Dialect) -> Vec<(String, Shape)> {
+    let numbers = dialect.numbers(Some(sample.delimiter));
+    let shape = |cell: &[u8]| match cell {
+        _ if dialect.is_null(cell) || is_usual_null(cell) => Shape::Unknown,
+        _ if cell.eq_ignore_ascii_case(b"true") || cell.eq_ignore_ascii_case(b"false") => Shape::Bool,
+        _ => {
+            numbers.plain(cell).ok().and_then(|plain| Shape::of_number(&plain)).unwrap_or_else(|| Shape::of_text(cell))
+        }
+    };
+    let column =
+        |place: usize| sample.rows.iter().map(|row| shape(row[place].as_bytes())).fold(Shape::Unknown, Shape::with);
+    sample.names.iter().enumerate().map(|(place, name)| (name.clone(), column(place))).collect()
+}
+
+fn json_columns(head: &[u8]) -> Vec<(String, Shape)> {
+    let lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    let objects = lines.filter(|line| line.starts_with(b"{") && is_utf8(line)).map(Json::lines);
+    let valid = objects.filter(|json| json.skip(0).is_ok_and(|end| end == json.bytes.len()));
+    match valid.map(|json| Shape::of_json(&json, 0).0).fold(Shape::Unknown, Shape::with) {
+        Shape::Record(columns) => columns,
+        _ => Vec::new(),
+    }
+}
+
+fn add_member(members: &mut Vec<(String, Shape)>, name: String, shape: Shape) {
+    match members.iter().position(|(known, _)| *known == name) {
+        Some(place) => members[place].1 = std::mem::take(&mut members[place].1).with(shape),
+        None if members.len() <= MOST_KEYS => members.push((name, shape)),
+        None => {}
+    }
+}
+
+impl Shape {
+    /// None for what only looks like a number: `007`, `+8610…` and `12E3` are codes.
+    fn of_number(text: &[u8]) -> Option<Shape> {
+        let text = std::str::from_utf8(text.strip_prefix(b"-").unwrap_or(text)).ok()?;
+        let (mantissa, exponent) =
+            text.split_once(['e', 'E']).map_or((text, None), |(left, right)| (left, Some(right)));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let digits = format!("{whole}{fraction}");
+        let padded = whole.len() > 1 && whole.starts_with('0');
+        if digits.is_empty() || padded || mantissa.ends_with('.') || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
+        let Some(exponent) = exponent else {
+            return Some(Shape::Number(whole.len(), fraction.len(), digits.trim_matches('0').len()));
+        };
+        let scientific = !fraction.is_empty() || exponent.starts_with(['+', '-']);
+        (scientific && exponent.parse::<i32>().is_ok()).then_some(Shape::Float)
+    }
+
+    fn of_text(text: &[u8]) -> Shape {
+        let format = TimeFormat::default();
+        match text {
+            [_, _, _, _, b'-' | b'/', _, _, _, _, _] if parse_date(text, &format).is_ok() => Shape::Date,
+            [b'0'..=b'9', _, _, _, b'-' | b'/', ..]
+                if text.contains(&b':') && parse_timestamp(text, &format).is_ok() =>
+            {
+                Shape::Timestamp
+            }
+            _ => Shape::Text,
+        }
+    }
+
+    /// The shape of a value that is known to be valid, and its end.
+    fn of_json(json: &Json, start: usize) -> (Shape, usize) {
+        let (end, mut at) = (json.skip(start).unwrap_or(json.bytes.len()), start);
+        let shape = match json.byte(start) {
+            b'n' => Shape::Unknown,
+            b't' | b'f' => Shape::Bool,
+            b'"' => Shape::of_text(&json.unescaped(start, end - 1)),
+            b'[' => {
+                let mut elements = Shape::Unknown;
+                while let Ok(Next::Item(value)) = json.element(at, at == start) {
+                    let (shape, after) = Shape::of_json(json, value);
+                    (elements, at) = (elements.with(shape), after);
+                }
+                Shape::List(Box::new(elements))
+            }
+            b'{' => {
+                let mut members = Vec::new();
+                while let Ok(Next::Item(member)) = json.member(at, at == start) {
+                    let name = String::from_utf8_lossy(&json.unescaped(member.open, member.close)).into_owned();
+                    let (shape, after) = Shape::of_json(json, member.value);
+                    add_member(&mut members, name, shape);
+                    at = after;
+                }
+                Shape::record(members)
+            }
+            _ => Shape::of_number(&json.bytes[start..end]).unwrap_or(Shape::Float),
+        };
+        (shape, end)
+    }
+
+    fn record(members: Vec<(String, Shape)>) -> Shape {
+        if members.len() > MOST_KEYS { Shape::Text } else { Shape::Record(members) }
+    }
+
+    fn with(self, other: Shape) -> Shape {
+        use Shape::*;
+        match (self, other) {
+            (Unknown, shape) | (shape, Unknown) => shape,
+            (Bool, Bool) => Bool,
+            (Number(a, b, c), Number(x, y, z)) => Number(a.max(x), b.max(y), c.max(z)),
+            (Float, Float) => Float,
+            (Float, Number(.., digits)) | (Number(.., digits), Float) if digits <= FLOAT_DIGITS => Float,
+            (Date, Date) => Date,
+            (Date | Timestamp, Date | Timestamp) => Timestamp,
+            (List(ours), List(theirs)) => List(Box::new(ours.with(*theirs))),
+            (Record(mut ours), Record(theirs)) => {
+                for (name, shape) in theirs {
+                    add_member(&mut ours, name, shape);
+                }
+                Shape::record(ours)
+            }
+            _ => Text,
+        }
+    }
+
+    fn ty(&self) -> Type {
+        match *self {
+            Shape::Bool => Type::Bool,
+            Shape::Number(whole, 0, _) if whole <= INT_DIGITS => Type::Int,
+            // So many places are a printed float, and a later row will have more of them.
+            Shape::Number(_, 10.., digits) if digits <= FLOAT_DIGITS => Type::Float,
+            Shape::Number(whole, places @ 1.., _) if whole + places.max(2) <= DECIMAL_DIGITS => {
+                // Later rows get room to be larger, and to have cents.
+                let scale = places.max(2);
+                Type::Decimal((whole.max(12) + scale + 4).min(DECIMAL_DIGITS) as u8, scale as u8)
+            }
+            Shape::Float => Type::Float,
+            Shape::Date => Type::Date,
+            Shape::Timestamp => Type::Timestamp,
+            Shape::List(ref elements) => Type::List(Box::new(elements.ty())),
+            Shape::Record(ref members) if !members.is_empty() => {
+                Type::Record(members.iter().map(|(name, shape)| Column::new(name, shape.ty())).collect())
+            }
+            _ => Type::String,
+        }
+    }
+}

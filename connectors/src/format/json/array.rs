@@ -1,0 +1,62 @@
+//! Lets a file that is one JSON array of objects be read as JSON Lines.
+
+use std::io::{self, Read};
+
+use crate::format::text::BYTE_ORDER_MARK;
+
+/// Whether a text that starts with `head` is an array of objects, or nothing but an empty one.
+pub fn starts_an_array(head: &[u8]) -> bool {
+    let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii();
+    matches!(text.strip_prefix(b"[").map(<[u8]>::trim_ascii), Some([b'{', ..] | [b']']))
+}
+
+/// Changes byte for byte, so that each item of the array is one line. Whatever follows the array is left alone.
+pub struct ArrayAsLines<R> {
+    input: R,
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    closed: bool,
+}
+
+impl<R> ArrayAsLines<R> {
+    pub fn new(input: R) -> Self {
+        ArrayAsLines { input, depth: 0, in_string: false, escaped: false, closed: false }
+    }
+
+    fn change(&mut self, byte: u8) -> u8 {
+        match byte {
+            _ if self.closed => {}
+            // Still a space between values, and still an error in a string.
+            b'\n' => return b'\r',
+            _ if self.escaped => self.escaped = false,
+            b'"' => self.in_string = !self.in_string,
+            _ if self.in_string => self.escaped = byte == b'\\',
+            b',' if self.depth == 1 => return b'\n',
+            b'[' | b'{' => {
+                self.depth += 1;
+                return if self.depth == 1 { b' ' } else { byte };
+            }
+            b']' if self.depth == 1 => {
+                self.closed = true;
+                return b'\n';
+            }
+            b']' | b'}' if self.depth > 1 => self.depth -= 1,
+            _ => {}
+        }
+        byte
+    }
+}
+
+impl<R: Read> Read for ArrayAsLines<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(buffer)?;
+        if length == 0 && !buffer.is_empty() && !self.closed {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "its JSON array is never closed"));
+        }
+        for byte in &mut buffer[..length] {
+            *byte = self.change(*byte);
+        }
+        Ok(length)
+    }
+}

@@ -1,0 +1,102 @@
+//! Reads JSON objects straight into columns, led by the schema. Other members are validated and passed over.
+
+mod array;
+mod object;
+mod syntax;
+mod value;
+
+use std::sync::Arc;
+
+pub use array::{ArrayAsLines, starts_an_array};
+use object::ObjectReader;
+use syntax::{Fault, MOST_NESTING, Step, expected};
+pub use syntax::{Json, Next};
+pub use value::ValueReader;
+
+use super::batch::{Batch, NOT_UTF8, is_utf8};
+use super::numbers::NumberStyle;
+use super::text::next_line;
+use super::{Decoded, Schema, TextFormat};
+
+pub struct JsonDecoder {
+    schema: Arc<Schema>,
+    numbers: NumberStyle,
+}
+
+impl JsonDecoder {
+    pub fn new(format: &TextFormat) -> JsonDecoder {
+        JsonDecoder { schema: format.schema.clone(), numbers: format.dialect.numbers(None) }
+    }
+
+    pub fn decode_lines(&self, lines: &[u8]) -> Decoded {
+        let mut batch = Batch::for_lines(&self.schema, lines);
+        let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
+        let (json, all_utf8) = (Json::lines(lines), is_utf8(lines));
+        let mut start = 0;
+        while start < lines.len() {
+            let open = json.space(start);
+            if matches!(lines.get(open), None | Some(b'\n')) {
+                start = open + 1;
+            } else if !all_utf8 && !is_utf8(&lines[start..next_line(lines, start)]) {
+                batch.reject(start, NOT_UTF8.into());
+                start = next_line(lines, start);
+            } else {
+                match read_row(&mut reader, &json, open, &mut batch) {
+                    Ok(end) => {
+                        batch.accept(start);
+                        start = end + 1;
+                    }
+                    Err(fault) => {
+                        batch.reject(start, fault.describe(&json, start, &self.schema));
+                        start = next_line(lines, start);
+                    }
+                }
+            }
+        }
+        batch.finish(&self.schema)
+    }
+
+    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
+        let mut batch = Batch::new(&self.schema, messages.len());
+        let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
+        for (index, message) in messages.enumerate() {
+            if !is_utf8(message) {
+                batch.reject(index, NOT_UTF8.into());
+                continue;
+            }
+            let json = Json::document(message);
+            match read_row(&mut reader, &json, json.space(0), &mut batch) {
+                Ok(_) => batch.accept(index),
+                Err(fault) => batch.reject(index, fault.describe(&json, 0, &self.schema)),
+            }
+        }
+        batch.finish(&self.schema)
+    }
+}
+
+/// Gives the offset of the row's newline, or of the end.
+#[inline(always)]
+fn read_row(reader: &mut ObjectReader, json: &Json, open: usize, batch: &mut Batch) -> Step {
+    if json.byte(open) != b'{' {
+        return Err(expected("an object", open));
+    }
+    let end = json.space(reader.read(json, open, &mut batch.builders)?);
+    match json.bytes.get(end) {
+        None | Some(b'\n') => Ok(end),
+        Some(_) => Err(expected("the end of the row", end)),
+    }
+}
+
+impl Fault {
+    /// `start` is the offset of the row.
+    pub fn describe(&self, json: &Json, start: usize, schema: &Schema) -> String {
+        match self {
+            Fault::Syntax { at, wanted } if matches!(json.bytes.get(*at), None | Some(b'\n')) => {
+                format!("invalid JSON: the row is cut off where {wanted} should follow")
+            }
+            Fault::Syntax { at, wanted } => format!("invalid JSON: expected {wanted} at byte {}", at - start + 1),
+            Fault::TooDeep => format!("the JSON is nested more than {MOST_NESTING} levels deep"),
+            Fault::Value { column, problem } => schema.blame(column, problem),
+        }
+    }
+}

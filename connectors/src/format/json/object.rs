@@ -1,0 +1,154 @@
+//! Reads an object's members into the builders of their fields.
+//!
+//! Rows mostly repeat the keys of the row before, so the bytes from one value to the next are predicted, and checked
+//! with one comparison. A wrong prediction costs speed, never correctness. Of two equal keys the last wins, and a key
+//! that matches a field exactly beats one that matches loosely.
+
+use weir_exec::column::Builder;
+use weir_planner::Field;
+
+use super::syntax::{Json, Member, Next, Step};
+use super::value::ValueReader;
+use crate::format::find_name;
+use crate::format::numbers::NumberStyle;
+
+const PREDICTED_BYTES: usize = 32;
+const PREDICTED_KEYS: usize = 1024;
+
+/// The used field that a key names.
+#[derive(Clone, Copy)]
+struct Target {
+    field: usize,
+    exact: bool,
+}
+
+/// Bytes such as `,"key":`, and what they lead to.
+struct Prediction {
+    words: [u64; 4],
+    masks: [u64; 4],
+    length: usize,
+    target: Option<Target>,
+}
+
+#[inline(always)]
+fn words(window: &[u8; PREDICTED_BYTES]) -> [u64; 4] {
+    let chunks = window.as_chunks::<8>().0;
+    std::array::from_fn(|place| u64::from_le_bytes(chunks[place]))
+}
+
+impl Prediction {
+    fn new(bytes: &[u8], target: Option<Target>) -> Prediction {
+        // Bytes that do not fit keep this pattern, which an empty mask never lets anything match.
+        let (mut pattern, mut mask) = ([1; PREDICTED_BYTES], [0; PREDICTED_BYTES]);
+        if bytes.len() <= PREDICTED_BYTES {
+            pattern.fill(0);
+            pattern[..bytes.len()].copy_from_slice(bytes);
+            mask[..bytes.len()].fill(0xFF);
+        }
+        Prediction { words: words(&pattern), masks: words(&mask), length: bytes.len(), target }
+    }
+
+    #[inline(always)]
+    fn holds(&self, rest: &[u8]) -> bool {
+        let found = match rest.first_chunk() {
+            Some(window) => words(window),
+            None => padded(rest),
+        };
+        let difference = |place: usize| (found[place] & self.masks[place]) ^ self.words[place];
+        (difference(0) | difference(1) | difference(2) | difference(3)) == 0
+    }
+}
+
+/// No prediction holds a zero byte, so none can reach into the padding.
+#[inline(never)]
+fn padded(rest: &[u8]) -> [u64; 4] {
+    let mut window = [0; PREDICTED_BYTES];
+    window[..rest.len()].copy_from_slice(rest);
+    words(&window)
+}
+
+struct Slot<'f> {
+    reader: ValueReader<'f>,
+    used: bool,
+    /// The serial of the object that last filled it, and whether its key was exact.
+    filled_by: u64,
+    exact: bool,
+}
+
+pub struct ObjectReader<'f> {
+    slots: Vec<Slot<'f>>,
+    used: usize,
+    predictions: Vec<Prediction>,
+    serial: u64,
+}
+
+impl<'f> ObjectReader<'f> {
+    pub fn new(fields: &'f [Field], used: &[bool], numbers: NumberStyle) -> Self {
+        let slots = fields.iter().zip(used).map(|(field, used)| Slot {
+            reader: ValueReader::new(field, numbers),
+            used: *used,
+            filled_by: 0,
+            exact: false,
+        });
+        let used = used.iter().filter(|used| **used).count();
+        ObjectReader { slots: slots.collect(), used, predictions: Vec::new(), serial: 0 }
+    }
+
+    /// Pushes one value to the builder of each used field. `at` is the opening brace.
+    pub fn read(&mut self, json: &Json, mut at: usize, builders: &mut [Builder]) -> Step {
+        self.serial += 1;
+        let (mut place, mut filled) = (0, 0);
+        let end = loop {
+            let (value, target) = match self.predictions.get(place) {
+                Some(next) if next.holds(&json.bytes[at..]) => (json.space(at + next.length), next.target),
+                _ if json.byte(at) == b'}' => break at + 1,
+                _ => match json.member(at, place == 0)? {
+                    Next::Item(member) => (member.value, self.learn(json, at, &member, place)),
+                    Next::End(end) => break end,
+                },
+            };
+            place += 1;
+            let Some(Target { field, exact }) = target else {
+                at = json.skip(value)?;
+                continue;
+            };
+            let (slot, builder) = (&mut self.slots[field], &mut builders[field]);
+            if slot.filled_by != self.serial {
+                filled += 1;
+            } else if exact || !slot.exact {
+                builder.truncate(builder.rows() - 1);
+            } else {
+                at = json.skip(value)?;
+                continue;
+            }
+            (slot.filled_by, slot.exact) = (self.serial, exact);
+            at = slot.reader.read(json, value, builder)?;
+        };
+        if filled < self.used {
+            for (slot, builder) in self.slots.iter().zip(builders) {
+                if slot.used && slot.filled_by != self.serial {
+                    slot.reader.push_null(builder)?;
+                }
+            }
+        }
+        Ok(end)
+    }
+
+    /// Looks up a key that was not predicted, and predicts it for the next object.
+    #[inline(never)]
+    fn learn(&mut self, json: &Json, at: usize, member: &Member, place: usize) -> Option<Target> {
+        let bytes = json.unescaped(member.open, member.close);
+        let key = std::str::from_utf8(&bytes).unwrap_or_default();
+        let found = find_name(key, self.slots.iter().map(|slot| slot.reader.field.name.as_str()));
+        let target = found
+            .filter(|field| self.slots[*field].used)
+            .map(|field| Target { field, exact: self.slots[field].reader.field.name == key });
+        let prediction = Prediction::new(&json.bytes[at..member.value], target);
+        if place < self.predictions.len() {
+            self.predictions[place] = prediction;
+        } else if place < PREDICTED_KEYS {
+            self.predictions.push(prediction);
+        }
+        target
+    }
+}

@@ -1,0 +1,97 @@
+//! Bytes to columns and back. A row that cannot be read is set aside with its cause, and never harms its neighbours.
+
+mod batch;
+mod conform;
+mod csv;
+mod dialect;
+mod infer;
+mod json;
+mod message;
+mod numbers;
+mod scan;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod text;
+mod write;
+
+use std::path::Path;
+
+use weir_planner::Options;
+
+use crate::Checked;
+pub use batch::Decoded;
+pub use conform::{Conformed, conform_column};
+pub use dialect::Dialect;
+pub use infer::infer_fields;
+pub use json::{ArrayAsLines, starts_an_array};
+pub use message::MessageDecoder;
+pub use schema::{Schema, find_name, missing_column};
+pub use text::{Refusal, TextDecoder, TextFormat, next_line, whole_lines};
+pub use write::RowWriter;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Csv,
+    Tsv,
+    Json,
+    Parquet,
+}
+
+impl Format {
+    pub const TEXT: [(&str, Format); 3] = [("json", Format::Json), ("csv", Format::Csv), ("tsv", Format::Tsv)];
+    const ALL: [(&str, Format); 4] =
+        [("json", Format::Json), ("csv", Format::Csv), ("tsv", Format::Tsv), ("parquet", Format::Parquet)];
+
+    /// The format of `file(path, …)`, as a source or a sink.
+    pub fn of_file(options: &Options) -> Checked<Format> {
+        let value = &options.positional[0];
+        let path = Path::new(value.text()?);
+        match options.read("format", |format| format.one_of("format", &Format::ALL))?.or(Format::of_path(path)) {
+            Some(Format::Parquet) if Compression::of_path(path).is_some() => {
+                Err(value.span.error("Parquet has its own compression", "use a plain `.parquet` file"))
+            }
+            Some(format) => Ok(format),
+            None => Err(value.span.error(
+                "the file's extension does not tell its format",
+                "add `format:` with one of json, csv, tsv, parquet",
+            )),
+        }
+    }
+
+    /// By the extension, which that of a compression may follow.
+    fn of_path(path: &Path) -> Option<Format> {
+        let name = if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path };
+        match extension(name)?.as_str() {
+            "csv" => Some(Format::Csv),
+            "tsv" | "tab" => Some(Format::Tsv),
+            "json" | "jsonl" | "ndjson" => Some(Format::Json),
+            "parquet" => Some(Format::Parquet),
+            _ => None,
+        }
+    }
+
+    fn delimiter(self) -> u8 {
+        if self == Format::Tsv { b'\t' } else { b',' }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Compression {
+    Gzip,
+    Zstd,
+}
+
+impl Compression {
+    pub fn of_path(path: &Path) -> Option<Compression> {
+        match extension(path)?.as_str() {
+            "gz" => Some(Compression::Gzip),
+            "zst" => Some(Compression::Zstd),
+            _ => None,
+        }
+    }
+}
+
+fn extension(path: &Path) -> Option<String> {
+    Some(path.extension()?.to_str()?.to_ascii_lowercase())
+}

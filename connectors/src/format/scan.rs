@@ -1,0 +1,113 @@
+//! Finds the bytes that matter to a decoder, sixteen at a time. Bit `i` of a mask stands for byte `i`.
+
+#[cfg(not(target_arch = "x86_64"))]
+use portable as lanes;
+#[cfg(target_arch = "x86_64")]
+use sse2 as lanes;
+
+/// The delimiters, newlines and quotes among the first 64 bytes.
+#[inline(always)]
+pub fn csv_marks(bytes: &[u8], delimiter: u8) -> u64 {
+    let Some(block) = bytes.first_chunk::<64>() else {
+        return bytes
+            .iter()
+            .rev()
+            .fold(0, |mask, byte| (mask << 1) | u64::from([delimiter, b'\n', b'"'].contains(byte)));
+    };
+    let lanes = block.as_chunks::<16>().0.iter().rev();
+    lanes.fold(0, |mask, lane| (mask << 16) | u64::from(lanes::csv_marks(lane, delimiter)))
+}
+
+/// The first quote, backslash or control character from `at` on, or else the end.
+#[inline(always)]
+pub fn string_stop(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(lane) = bytes[at..].first_chunk::<16>() {
+        match lanes::string_stops(lane) {
+            0 => at += lane.len(),
+            mask => return at + mask.trailing_zeros() as usize,
+        }
+    }
+    let stop = bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | 0..0x20));
+    stop.map_or(bytes.len(), |stop| at + stop)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod sse2 {
+    use std::arch::x86_64::*;
+
+    #[inline(always)]
+    pub fn csv_marks(lane: &[u8; 16], delimiter: u8) -> u32 {
+        // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads just the 16 bytes of `lane`.
+        unsafe {
+            let bytes = _mm_loadu_si128(lane.as_ptr().cast());
+            let delimiters = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(delimiter as i8));
+            let newlines = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\n' as i8));
+            let quotes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'"' as i8));
+            _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(delimiters, newlines), quotes)) as u32
+        }
+    }
+
+    #[inline(always)]
+    pub fn string_stops(lane: &[u8; 16]) -> u32 {
+        // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads just the 16 bytes of `lane`.
+        unsafe {
+            let bytes = _mm_loadu_si128(lane.as_ptr().cast());
+            let quotes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'"' as i8));
+            let backslashes = _mm_cmpeq_epi8(bytes, _mm_set1_epi8(b'\\' as i8));
+            let controls = _mm_cmpeq_epi8(bytes, _mm_min_epu8(bytes, _mm_set1_epi8(0x1F)));
+            _mm_movemask_epi8(_mm_or_si128(_mm_or_si128(quotes, backslashes), controls)) as u32
+        }
+    }
+}
+
+/// The same on the bytes of two ordinary words.
+#[cfg(any(test, not(target_arch = "x86_64")))]
+mod portable {
+    const ONES: u64 = u64::MAX / 0xFF;
+    const LOW_BITS: u64 = ONES * 0x7F;
+
+    /// The top bit of each byte that equals `byte`.
+    #[inline(always)]
+    fn equal(word: u64, byte: u8) -> u64 {
+        let difference = word ^ (ONES * u64::from(byte));
+        !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS)
+    }
+
+    #[inline(always)]
+    fn mask(lane: &[u8; 16], top_bits: impl Fn(u64) -> u64) -> u32 {
+        let gather = |word: u64| ((top_bits(word) >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u32;
+        let both = u128::from_le_bytes(*lane);
+        gather(both as u64) | (gather((both >> 64) as u64) << 8)
+    }
+
+    #[inline(always)]
+    pub fn csv_marks(lane: &[u8; 16], delimiter: u8) -> u32 {
+        mask(lane, |word| equal(word, delimiter) | equal(word, b'\n') | equal(word, b'"'))
+    }
+
+    #[inline(always)]
+    pub fn string_stops(lane: &[u8; 16]) -> u32 {
+        mask(lane, |word| equal(word, b'"') | equal(word, b'\\') | equal(word & (ONES * 0xE0), 0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::{lanes, portable};
+    use crate::format::tests::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn masks_agree_with_a_plain_loop(lane in any::<[u8; 16]>()) {
+            let plain = |hit: fn(u8) -> bool| lane.iter().rev().fold(0, |mask, byte| (mask << 1) | u32::from(hit(*byte)));
+            let marks = plain(|byte| b";\n\"".contains(&byte));
+            let stops = plain(|byte| byte < 0x20 || b"\"\\".contains(&byte));
+            prop_assert_eq!([lanes::csv_marks(&lane, b';'), portable::csv_marks(&lane, b';')], [marks; 2]);
+            prop_assert_eq!([lanes::string_stops(&lane), portable::string_stops(&lane)], [stops; 2]);
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Holds the decoders to `serde_json` and `csv`, and pins the forms that people save files in.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use weir_exec::column::Cells;
+use weir_planner::text::TimeFormat;
+use weir_planner::{Column, Field, Type};
+
+use super::{Dialect, Format, RowWriter, Schema, TextFormat, infer_fields};
+
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// The rows as JSON, and the messages of the malformed ones.
+fn read(format: Format, columns: &[(&str, Type)], text: &[u8]) -> (Vec<Value>, Vec<String>) {
+    let fields = columns.iter().map(|(name, ty)| Field::plain(*name, ty.clone(), &TimeFormat::default())).collect();
+    let schema = Arc::new(Schema { fields, used: vec![true; columns.len()], inferred: false });
+    let Some((decoder, start)) = (TextFormat { schema, dialect: Dialect::plain(format) }).begin(text, true).unwrap()
+    else {
+        return (Vec::new(), Vec::new());
+    };
+    let (decoded, _) = decoder.decode(&text[start..], true);
+    let writer = RowWriter::new(Format::Json, &columns.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+    let cells = Cells::all(&decoded.columns);
+    let rows = (0..decoded.locators.len()).map(|row| {
+        let mut out = Vec::new();
+        writer.write(&cells, row, &mut out);
+        serde_json::from_slice::<Value>(&out).unwrap()
+    });
+    (rows.collect(), decoded.malformed.into_iter().map(|(_, message)| message).collect())
+}
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i32>().prop_map(|number| Value::from(f64::from(number) / 8.0)),
+        any_text().prop_map(Value::from),
+    ];
+    leaf.prop_recursive(3, 12, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::Array),
+            prop::collection::vec((any_text(), inner), 0..3)
+                .prop_map(|pairs| Value::Object(pairs.into_iter().collect())),
+        ]
+    })
+}
+
+fn any_text() -> impl Strategy<Value = String> {
+    let characters = vec!['a', 'b', ' ', ',', '"', '\\', '\n', '\u{1}', '}', 'é', '品', '😀'];
+    prop::collection::vec(prop::sample::select(characters), 0..24).prop_map(String::from_iter)
+}
+
+/// An object whose members come in any order, may repeat or be missing, and are spaced or not.
+fn any_line() -> impl Strategy<Value = String> {
+    let member = prop_oneof![
+        any_text().prop_map(|text| ("k", Value::from(text))),
+        any_text().prop_map(|text| ("\\u006b", Value::from(text))),
+        any::<i64>().prop_map(|number| ("x", Value::from(number >> (number & 63)))),
+        any_json().prop_map(|value| ("other", value)),
+    ];
+    (prop::collection::vec(member, 0..5), prop::sample::select(vec!["", "", " "])).prop_map(|(members, gap)| {
+        let members: Vec<_> =
+            members.iter().map(|(key, value)| format!("{gap}\"{key}\"{gap}:{gap}{value}{gap}")).collect();
+        format!("{{{}}}{gap}", members.join(","))
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn json_agrees_with_serde(lines in prop::collection::vec(any_line(), 1..8)) {
+        let parsed = lines.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let wanted: Vec<_> = parsed.map(|row| json!({ "k": row["k"], "x": row["x"] })).collect();
+        let (rows, malformed) = read(Format::Json, &[("k", Type::String), ("x", Type::Int)], lines.join("\n").as_bytes());
+        prop_assert_eq!(malformed.len(), 0);
+        prop_assert_eq!(rows, wanted);
+    }
+
+    #[test]
+    fn damaged_json_is_judged_as_serde_does(
+        line in any_line(),
+        place in any::<prop::sample::Index>(),
+        byte in prop::sample::select(b"\"\\{}[],:0-.e \xFF\x00".to_vec()),
+        cut in any::<bool>(),
+    ) {
+        let mut damaged = line.clone().into_bytes();
+        let place = 1 + place.index(damaged.len() - 1);
+        damaged[place] = byte;
+        damaged.truncate(if cut { place } else { line.len() });
+        let text = [line.as_bytes(), damaged.as_slice(), line.as_bytes()].join(&b'\n');
+        let (rows, malformed) = read(Format::Json, &[("k", Type::String)], &text);
+        prop_assert_eq!(rows.len() + malformed.len(), 3);
+        prop_assert_eq!(rows.first(), rows.last());
+        prop_assert!(malformed.is_empty() || serde_json::from_slice::<Value>(&damaged).is_err());
+        prop_assert!(malformed.len() == 1 || serde_json::from_slice::<IgnoredAny>(&damaged).is_ok());
+    }
+
+    #[test]
+    fn csv_reads_what_the_csv_crate_writes(
+        rows in prop::collection::vec((any_text(), any::<i64>(), any_text()), 0..8),
+        always_quoted in any::<bool>(),
+        crlf in any::<bool>(),
+    ) {
+        let mut writer = ::csv::WriterBuilder::new()
+            .quote_style(if always_quoted { ::csv::QuoteStyle::Always } else { ::csv::QuoteStyle::Necessary })
+            .terminator(if crlf { ::csv::Terminator::CRLF } else { ::csv::Terminator::Any(b'\n') })
+            .from_writer(Vec::new());
+        writer.write_record(["a", "x", "b"]).unwrap();
+        let mut wanted = Vec::new();
+        for (a, x, b) in rows {
+            let (a, b) = (a.trim(), b.trim());
+            writer.write_record([a, x.to_string().as_str(), b]).unwrap();
+            wanted.push(json!({ "b": (!b.is_empty()).then_some(b), "a": (!a.is_empty()).then_some(a), "x": x }));
+        }
+        let columns = [("b", Type::String), ("a", Type::String), ("x", Type::Int)];
+        prop_assert_eq!(read(Format::Csv, &columns, &writer.into_inner().unwrap()), (wanted, Vec::new()));
+    }
+
+    #[test]
+    fn no_csv_causes_a_panic(rows in prop::collection::vec(prop::sample::select(b"a1,\"\n\r \xC3\xA9".to_vec()), 0..200)) {
+        read(Format::Csv, &[("k", Type::String), ("x", Type::Int)], &[b"k,x\n".as_slice(), rows.as_slice()].concat());
+    }
+}
+
+#[test]
+fn saved_forms_of_csv_read_alike() {
+    for text in [
+        "shop,amount\nCafé,1234.50\n",
+        "\u{feff}shop,amount\r\nCafé,1234.5\r\n",
+        "Report\n\n Amount ;SHOP\n;\n1.234,50; \"Café\" ",
+        "shop\tnote\tamount\nCafé\t\"two\nlines\"\t 1234.50 \n",
+    ] {
+        let found = read(Format::Csv, &[("shop", Type::String), ("amount", Type::Decimal(12, 2))], text.as_bytes());
+        assert_eq!(found, (vec![json!({ "shop": "Café", "amount": 1234.5 })], Vec::new()), "{text}");
+    }
+}
+
+#[test]
+fn a_stray_quote_spoils_only_its_line() {
+    let (rows, malformed) =
+        read(Format::Csv, &[("k", Type::String), ("x", Type::Int)], b"k,x\n\"a,1\nb,2\n\"c\",3\n\"d,4\ne,5");
+    assert_eq!(rows, [json!({ "k": "b", "x": 2 }), json!({ "k": "c", "x": 3 }), json!({ "k": "e", "x": 5 })]);
+    assert_eq!(malformed.len(), 2);
+}
+
+#[test]
+fn a_nested_misfit_names_its_column_and_is_taken_back() {
+    let record = Type::Record(vec![Column::new("xs", Type::List(Box::new(Type::Int)))]);
+    let (rows, malformed) = read(Format::Json, &[("r", record)], b"{\"r\":{\"xs\":[1,1.9]}}\n{\"r\":{\"xs\":[\"2\"]}}");
+    assert_eq!(rows, [json!({ "r": { "xs": [2] } })]);
+    assert!(malformed[0].starts_with("column `r.xs`"), "{malformed:?}");
+}
+
+#[test]
+fn deep_nesting_is_refused() {
+    let text = format!("{{\"other\":{}", "[".repeat(100_000));
+    assert!(read(Format::Json, &[("x", Type::Int)], text.as_bytes()).1[0].contains("nested"));
+}
+
+#[test]
+fn inference_never_damages_data() {
+    let text = b"Title\ncode,price,n,day,at\n007,19.99,1,2026-01-02,2026-01-02 10:00\n12,5,NA,,2026-01-03\n";
+    let fields = infer_fields(text, true, &Dialect::plain(Format::Csv), &TimeFormat::default()).unwrap();
+    let columns: Vec<_> = fields.iter().map(|field| field.column().to_string()).collect();
+    assert_eq!(columns, ["code: string", "price: decimal(18, 2)", "n: int", "day: date", "at: timestamp"]);
+}

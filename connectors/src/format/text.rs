@@ -1,0 +1,94 @@
+//! What CSV and JSON Lines have in common: a start that says how to go on, then rows that begin on a new line.
+
+use std::sync::Arc;
+
+use weir_exec::Error;
+
+use super::csv::{CsvDecoder, find_header};
+use super::json::JsonDecoder;
+use super::{Decoded, Dialect, Format, Schema};
+
+pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// Why a whole file cannot be read. The problem follows its name.
+#[derive(Debug)]
+pub struct Refusal {
+    pub problem: String,
+    pub hint: String,
+}
+
+impl Refusal {
+    pub fn new(problem: impl Into<String>, hint: impl Into<String>) -> Refusal {
+        Refusal { problem: problem.into(), hint: hint.into() }
+    }
+
+    pub fn of(self, name: &str) -> Error {
+        Error::outside(format!("{name} {}", self.problem), self.hint)
+    }
+}
+
+#[derive(Clone)]
+pub struct TextFormat {
+    pub schema: Arc<Schema>,
+    pub dialect: Dialect,
+}
+
+impl TextFormat {
+    /// The decoder for a text that starts with the lines of `head`, and where its rows start. None if it takes more
+    /// lines to tell, or if the text `ends` here and is blank.
+    pub fn begin(&self, head: &[u8], ends: bool) -> Result<Option<(TextDecoder, usize)>, Refusal> {
+        let text = without_mark(head)?;
+        let mark = head.len() - text.len();
+        Ok(match self.dialect.format {
+            _ if text.is_empty() => None,
+            Format::Json => Some((TextDecoder::Json(JsonDecoder::new(self)), mark)),
+            _ if !self.dialect.header => Some((TextDecoder::Csv(CsvDecoder::in_field_order(self)), mark)),
+            _ => find_header(text, ends, self)?.map(|(decoder, start)| (TextDecoder::Csv(decoder), mark + start)),
+        })
+    }
+}
+
+pub fn without_mark(head: &[u8]) -> Result<&[u8], Refusal> {
+    if matches!(head, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
+        return Err(Refusal::new(
+            "is UTF-16, not UTF-8",
+            "save it as UTF-8, or convert it with `iconv -f UTF-16 -t UTF-8`",
+        ));
+    }
+    Ok(head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head))
+}
+
+/// Leaves out a last line that has no newline, unless the text `ends` there.
+pub fn whole_lines(text: &[u8], ends: bool) -> &[u8] {
+    if ends { text } else { &text[..memchr::memrchr(b'\n', text).map_or(0, |newline| newline + 1)] }
+}
+
+/// Where the line after the one that holds `at` starts, or else the end.
+pub fn next_line(text: &[u8], at: usize) -> usize {
+    memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |newline| at + newline + 1)
+}
+
+pub enum TextDecoder {
+    Csv(CsvDecoder),
+    Json(JsonDecoder),
+}
+
+impl TextDecoder {
+    /// Reads whole lines, and says how many bytes it took: all, but for a last row that a quote keeps open. A row's
+    /// locator is its offset in `lines`.
+    pub fn decode(&self, lines: &[u8], ends: bool) -> (Decoded, usize) {
+        match self {
+            TextDecoder::Csv(decoder) => decoder.decode_lines(lines, ends),
+            TextDecoder::Json(decoder) => (decoder.decode_lines(lines), lines.len()),
+        }
+    }
+
+    /// The text of the row that `lines` start with.
+    pub fn first_row(&self, lines: &[u8]) -> String {
+        let length = match self {
+            TextDecoder::Csv(decoder) => decoder.row_length(lines),
+            TextDecoder::Json(_) => next_line(lines, 0),
+        };
+        String::from_utf8_lossy(&lines[..length]).trim_end_matches(['\r', '\n']).to_string()
+    }
+}

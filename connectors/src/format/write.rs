@@ -1,0 +1,77 @@
+//! Writes rows as JSON objects or as CSV, so that they read back the same.
+
+use weir_exec::column::{Cells, Kind, write_json_string};
+
+use super::Format;
+
+pub struct RowWriter {
+    /// None for JSON.
+    delimiter: Option<u8>,
+    /// What stands before each column's value.
+    leads: Vec<Vec<u8>>,
+}
+
+impl RowWriter {
+    /// Parquet has no form for one row, and is written as JSON.
+    pub fn new(format: Format, names: &[&str]) -> Self {
+        let delimiter = matches!(format, Format::Csv | Format::Tsv).then(|| format.delimiter());
+        let leads = names.iter().enumerate().map(|(place, name)| {
+            let mut lead = Vec::from_iter((place > 0).then_some(delimiter.unwrap_or(b',')));
+            if delimiter.is_none() {
+                write_json_string(name, &mut lead);
+                lead.push(b':');
+            }
+            lead
+        });
+        RowWriter { delimiter, leads: leads.collect() }
+    }
+
+    /// The line that comes before the rows, with its newline. JSON has none.
+    pub fn header(&self, names: &[&str]) -> Vec<u8> {
+        let mut out = Vec::new();
+        if let Some(delimiter) = self.delimiter {
+            for (lead, name) in self.leads.iter().zip(names) {
+                out.extend_from_slice(lead);
+                write_cell(name.as_bytes(), delimiter, &mut out);
+            }
+            out.push(b'\n');
+        }
+        out
+    }
+
+    /// One row, with no line end.
+    pub fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
+        let Some(delimiter) = self.delimiter else {
+            out.push(b'{');
+            for (lead, column) in self.leads.iter().zip(cells) {
+                out.extend_from_slice(lead);
+                column.write_json(row, out);
+            }
+            return out.push(b'}');
+        };
+        for (place, column) in cells.iter().enumerate() {
+            out.extend((place > 0).then_some(delimiter));
+            match &column.kind {
+                // A blank line would not be seen as a row.
+                _ if column.is_null(row) && cells.len() == 1 => out.extend_from_slice(b"\"\""),
+                _ if column.is_null(row) => {}
+                Kind::Text(texts) => write_cell(texts.value(row).as_bytes(), delimiter, out),
+                Kind::List(..) | Kind::Record(_) => write_cell(column.shown(row).as_bytes(), delimiter, out),
+                _ => column.write_text(row, out),
+            }
+        }
+    }
+}
+
+fn write_cell(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
+    let special = |byte: &u8| *byte == delimiter || matches!(byte, b'"' | b'\n' | b'\r');
+    if !text.is_empty() && text.trim_ascii().len() == text.len() && !text.iter().any(special) {
+        return out.extend_from_slice(text);
+    }
+    out.push(b'"');
+    for piece in text.split_inclusive(|byte| *byte == b'"') {
+        out.extend_from_slice(piece);
+        out.extend(piece.ends_with(b"\"").then_some(b'"'));
+    }
+    out.push(b'"');
+}

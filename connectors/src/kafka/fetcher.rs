@@ -1,0 +1,186 @@
+//! Takes messages from librdkafka many at a time.
+//!
+//! rdkafka's own `poll` allocates and reads the clock for every message, and drops the offset from an end-of-partition
+//! event, which is the only way to get past a tail of transaction markers. So the partitions are routed to a queue of
+//! our own, which is read through the C interface. The consumer's usual queue is left with errors and log lines.
+
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdkafka::consumer::Consumer as _;
+use rdkafka::types::{RDKafkaMessage, RDKafkaQueue, RDKafkaRespErr};
+use rdkafka::{Offset, bindings};
+
+use super::link::Consumer;
+use super::offsets;
+use super::trouble::{Code, Trouble};
+
+const MOST_AT_ONCE: usize = 512;
+const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+pub struct Fetcher {
+    queue: NonNull<RDKafkaQueue>,
+    topic: String,
+    c_topic: CString,
+    consumer: Arc<Consumer>,
+}
+
+// SAFETY: librdkafka's queues are locked inside, and belong to no thread.
+unsafe impl Send for Fetcher {}
+
+impl Fetcher {
+    pub fn new(consumer: Arc<Consumer>, topic: &str) -> Result<Fetcher, Trouble> {
+        let c_topic = CString::new(topic).map_err(|_| Code::InvalidTopic)?;
+        // SAFETY: the client is alive, and is kept so until the queue has been destroyed.
+        let queue = unsafe { bindings::rd_kafka_queue_new(consumer.client().native_ptr()) };
+        let queue = NonNull::new(queue).ok_or(Code::CriticalSystemResource)?;
+        Ok(Fetcher { queue, topic: topic.to_string(), c_topic, consumer })
+    }
+
+    pub fn consumer(&self) -> &Consumer {
+        &self.consumer
+    }
+
+    /// Starts on a partition, which must not have been started before.
+    pub fn start(&self, partition: usize, offset: i64) -> Result<(), Trouble> {
+        let client = self.consumer.client().native_ptr();
+        // SAFETY: the client and the name are alive. The handle is checked, and released after its one use; the
+        // forwarding outlasts it, and holds its own reference to our queue.
+        unsafe {
+            let own = bindings::rd_kafka_queue_get_partition(client, self.c_topic.as_ptr(), partition as i32);
+            if own.is_null() {
+                return Err(Code::UnknownPartition.into());
+            }
+            bindings::rd_kafka_queue_forward(own, self.queue.as_ptr());
+            bindings::rd_kafka_queue_destroy(own);
+        }
+        Ok(self.consumer.incremental_assign(&offsets::list(&self.topic, [(partition, Offset::Offset(offset))])?)?)
+    }
+
+    pub fn pause(&self, partition: usize) -> Result<(), Trouble> {
+        Ok(self.consumer.pause(&offsets::list(&self.topic, [(partition, Offset::Invalid)])?)?)
+    }
+
+    /// Where the partition ended when it was last fetched from, open transactions included.
+    pub fn last_seen_end(&self, partition: usize) -> Option<i64> {
+        let (client, mut low, mut high) = (self.consumer.client().native_ptr(), -1, -1);
+        // SAFETY: the client, the name and both results are alive during the call.
+        let error = unsafe {
+            bindings::rd_kafka_get_watermark_offsets(
+                client,
+                self.c_topic.as_ptr(),
+                partition as i32,
+                &mut low,
+                &mut high,
+            )
+        };
+        (error == NO_ERROR && high >= 0).then_some(high)
+    }
+
+    /// Up to `most` of what is queued, or else the first to come within `wait`.
+    pub fn take(&self, most: usize, wait: Duration) -> Vec<Fetched<'_>> {
+        // Waiting for many would hold them all outside the queue's limits.
+        let queued = self.consume(most.min(MOST_AT_ONCE), 0);
+        if queued.is_empty() { self.consume(1, wait.as_micros().div_ceil(1000) as i32) } else { queued }
+    }
+
+    fn consume(&self, most: usize, wait_ms: i32) -> Vec<Fetched<'_>> {
+        let mut messages: Vec<*mut RDKafkaMessage> = vec![ptr::null_mut(); most];
+        // SAFETY: the queue is alive, and `messages` has room for `most` pointers.
+        let count = unsafe {
+            bindings::rd_kafka_consume_batch_queue(self.queue.as_ptr(), wait_ms, messages.as_mut_ptr(), most)
+        };
+        messages.truncate(count.max(0) as usize);
+        messages.into_iter().filter_map(NonNull::new).map(|raw| Fetched { raw, fetcher: PhantomData }).collect()
+    }
+}
+
+impl Drop for Fetcher {
+    fn drop(&mut self) {
+        // SAFETY: the queue is ours and is not used again, and its client is dropped only after this.
+        unsafe { bindings::rd_kafka_queue_destroy(self.queue.as_ptr()) }
+    }
+}
+
+pub enum Event {
+    Message,
+    /// The partition has no committed message before [`Fetched::offset`] that has not come already.
+    End,
+    Trouble(Trouble),
+}
+
+/// A message, or news of a partition.
+pub struct Fetched<'a> {
+    raw: NonNull<RDKafkaMessage>,
+    fetcher: PhantomData<&'a Fetcher>,
+}
+
+impl Fetched<'_> {
+    pub fn event(&self) -> Event {
+        match self.fields().err {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => Event::Message,
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => Event::End,
+            error => {
+                let text = String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
+                Event::Trouble(Trouble { code: error.into(), text })
+            }
+        }
+    }
+
+    pub fn partition(&self) -> usize {
+        self.fields().partition as usize
+    }
+
+    pub fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    pub fn key(&self) -> Option<&[u8]> {
+        // SAFETY: these two fields describe bytes of this message.
+        unsafe { self.bytes(self.fields().key, self.fields().key_len) }
+    }
+
+    pub fn value(&self) -> Option<&[u8]> {
+        // SAFETY: these two fields describe bytes of this message.
+        unsafe { self.bytes(self.fields().payload, self.fields().len) }
+    }
+
+    /// In milliseconds since 1970.
+    pub fn timestamp(&self) -> Option<i64> {
+        // SAFETY: the message is alive, and the timestamp's type need not be asked for.
+        let millis = unsafe { bindings::rd_kafka_message_timestamp(self.raw.as_ptr(), ptr::null_mut()) };
+        (millis != -1).then_some(millis)
+    }
+
+    pub fn header(&self, name: &CStr) -> Option<&[u8]> {
+        let (mut headers, mut value, mut length) = (ptr::null_mut(), ptr::null(), 0);
+        // SAFETY: the message is alive and owns its headers, and each result is used only if its call succeeded.
+        unsafe {
+            let found = bindings::rd_kafka_message_headers(self.raw.as_ptr(), &mut headers) == NO_ERROR
+                && bindings::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut length) == NO_ERROR;
+            if found { self.bytes(value, length) } else { None }
+        }
+    }
+
+    fn fields(&self) -> &RDKafkaMessage {
+        // SAFETY: the message is ours until it is dropped.
+        unsafe { self.raw.as_ref() }
+    }
+
+    /// # Safety
+    /// `start` is null, or points at `length` bytes that live as long as this message.
+    unsafe fn bytes(&self, start: *const c_void, length: usize) -> Option<&[u8]> {
+        // SAFETY: the caller vouches for any pointer that is not null.
+        if start.is_null() { None } else { Some(unsafe { std::slice::from_raw_parts(start.cast(), length) }) }
+    }
+}
+
+impl Drop for Fetched<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the message is ours and is not used again, and its client outlives it.
+        unsafe { bindings::rd_kafka_message_destroy(self.raw.as_ptr()) }
+    }
+}

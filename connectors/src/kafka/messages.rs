@@ -1,0 +1,86 @@
+//! Consecutive messages of one partition, copied out of librdkafka so that any thread can decode them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use weir_exec::Provenance;
+
+/// Small enough for a batch to keep every core busy, and for the bytes to stay in its cache.
+const FULL_COUNT: usize = 8192;
+const FULL_BYTES: usize = 512 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    pub offset: i64,
+    /// In milliseconds since 1970.
+    pub timestamp: Option<i64>,
+    pub key: Option<&'a [u8]>,
+    /// None for a tombstone.
+    pub value: Option<&'a [u8]>,
+}
+
+impl Message<'_> {
+    /// About what it takes in a delivery: its bytes in a buffer that grows by doubling, and then its row.
+    pub fn footprint(&self) -> usize {
+        3 * (self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)) + 2 * size_of::<Entry>()
+    }
+}
+
+struct Entry {
+    offset: i64,
+    timestamp: Option<i64>,
+    key: Option<Range<u32>>,
+    value: Option<Range<u32>>,
+}
+
+pub struct Messages {
+    pub partition: u32,
+    /// `topic/partition`.
+    name: Arc<str>,
+    entries: Vec<Entry>,
+    bytes: Vec<u8>,
+}
+
+impl Messages {
+    pub fn new(partition: usize, name: &Arc<str>) -> Messages {
+        Messages { partition: partition as u32, name: Arc::clone(name), entries: Vec::new(), bytes: Vec::new() }
+    }
+
+    pub fn push(&mut self, message: Message) {
+        let mut copy = |bytes: &[u8]| {
+            let start = self.bytes.len() as u32;
+            self.bytes.extend_from_slice(bytes);
+            start..self.bytes.len() as u32
+        };
+        let (key, value) = (message.key.map(&mut copy), message.value.map(&mut copy));
+        self.entries.push(Entry { offset: message.offset, timestamp: message.timestamp, key, value });
+    }
+
+    pub fn count(&self) -> u32 {
+        self.entries.len() as u32
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= FULL_COUNT || self.bytes.len() >= FULL_BYTES
+    }
+
+    #[inline]
+    pub fn get(&self, index: u32) -> Message<'_> {
+        let entry = &self.entries[index as usize];
+        let (key, value) = (self.bytes_in(entry.key.as_ref()), self.bytes_in(entry.value.as_ref()));
+        Message { offset: entry.offset, timestamp: entry.timestamp, key, value }
+    }
+
+    #[inline]
+    fn bytes_in(&self, range: Option<&Range<u32>>) -> Option<&[u8]> {
+        range.map(|range| &self.bytes[range.start as usize..range.end as usize])
+    }
+}
+
+impl Provenance for Messages {
+    fn describe(&self, locator: u32) -> (String, String) {
+        let message = self.get(locator);
+        let raw = String::from_utf8_lossy(message.value.or(message.key).unwrap_or_default());
+        (format!("{}/{}", self.name, message.offset), raw.into_owned())
+    }
+}

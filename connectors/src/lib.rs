@@ -1,0 +1,88 @@
+//! The sources, sinks and formats that weir comes with, behind the planner's and the engine's traits.
+
+mod format;
+mod kafka;
+mod sink;
+mod source;
+
+use serde::de::DeserializeOwned;
+use weir_dsl::Diagnostic;
+use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
+use weir_planner::{Catalog, Column, Field, Options, Settings, SinkInfo, SourceInfo};
+
+type Checked<T> = std::result::Result<T, Diagnostic>;
+
+const SOURCES: [&str; 4] = ["file", "stdin", "kafka", "generate"];
+const SINKS: [&str; 4] = ["file", "stdout", "kafka", "discard"];
+/// Names that the language sets aside for connectors.
+const NOT_BUILT: [&str; 7] = ["mysql", "postgres", "redis", "clickhouse", "influx", "http", "nexmark"];
+
+pub struct Builtin;
+
+impl Catalog for Builtin {
+    fn source(&self, options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
+        match options.kind.as_str() {
+            "file" => source::file::check(options, declared, settings),
+            "stdin" => source::stdin::check(options, declared),
+            "generate" => source::generate::check(options, declared.is_some()),
+            "kafka" => kafka::check_source(options, declared, settings),
+            _ => Err(refusal(options, "source", &SOURCES)),
+        }
+    }
+
+    fn sink(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+        match options.kind.as_str() {
+            "file" => sink::file::check(options),
+            "stdout" => sink::stdout::check(options),
+            "discard" => sink::check_discard(options),
+            "kafka" => kafka::check_sink(options, columns),
+            _ => Err(refusal(options, "sink", &SINKS)),
+        }
+    }
+}
+
+impl Connectors for Builtin {
+    fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        match source.options.kind.as_str() {
+            "file" => source::file::open(source, opening),
+            "stdin" => source::stdin::open(source, opening),
+            "generate" => source::generate::open(source, opening),
+            "kafka" => kafka::source(source, opening),
+            _ => Err(unchecked(refusal(&source.options, "source", &SOURCES))),
+        }
+    }
+
+    fn sink(&self, sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let options = sink.options.as_ref().ok_or_else(|| Error::Internal("a lookup was opened as a sink".into()))?;
+        match options.kind.as_str() {
+            "file" => sink::file::open(options, sink.emit, columns, opening),
+            "stdout" => sink::stdout::open(options, sink, columns, opening),
+            "discard" => Ok(Destination::Direct(Box::new(sink::Discard))),
+            "kafka" => kafka::sink(sink, columns, opening),
+            _ => Err(unchecked(refusal(options, "sink", &SINKS))),
+        }
+    }
+}
+
+fn refusal(options: &Options, role: &str, built: &[&str]) -> Diagnostic {
+    let kind = options.kind.as_str();
+    if NOT_BUILT.contains(&kind) {
+        let hint = format!("choose one of: {}", built.join(", "));
+        return options.span.error(format!("the {role} `{kind}` is not built into this version of weir"), hint);
+    }
+    Diagnostic::unknown(options.span, role, kind, built.iter().copied())
+}
+
+/// For options that are read again when a connector opens, having passed the planner's check.
+fn unchecked(diagnostic: Diagnostic) -> Error {
+    Error::outside(diagnostic.message, diagnostic.hint)
+}
+
+/// Where a connector stood at the end of an earlier run.
+fn saved_position<T: DeserializeOwned>(opening: &Opening) -> Result<Option<T>> {
+    let saved = opening.position.clone().unwrap_or_default();
+    serde_json::from_value(saved).map_err(|error| Error::Damaged {
+        file: "checkpoint".into(),
+        problem: format!("holds a position that cannot be read ({error})"),
+    })
+}

@@ -1,0 +1,61 @@
+//! Lays cells out in columns for a terminal. A column only ever widens, so that rows do not jump about.
+
+use console::{Alignment, measure_text_width, pad_str};
+use weir_exec::column::Cells;
+use weir_planner::Column;
+
+/// A longer cell is shown whole, but does not widen its column.
+const WIDEST: usize = 60;
+
+pub struct Grid {
+    names: Vec<String>,
+    alignments: Vec<Alignment>,
+    widths: Vec<usize>,
+}
+
+impl Grid {
+    pub fn new(columns: &[Column]) -> Grid {
+        let names: Vec<_> = columns.iter().map(|column| printable(&column.name)).collect();
+        let alignment = |column: &Column| if column.ty.is_number() { Alignment::Right } else { Alignment::Left };
+        let widths = names.iter().map(|name| measure_text_width(name)).collect();
+        Grid { names, alignments: columns.iter().map(alignment).collect(), widths }
+    }
+
+    /// Makes room for a row, and says whether that moved any column.
+    pub fn fit(&mut self, row: &[String]) -> bool {
+        let mut widened = false;
+        for (width, cell) in self.widths.iter_mut().zip(row) {
+            let needed = measure_text_width(cell).min(WIDEST);
+            widened |= needed > *width;
+            *width = needed.max(*width);
+        }
+        widened
+    }
+
+    pub fn heading(&self) -> Vec<String> {
+        let rules: Vec<_> = self.widths.iter().map(|width| "─".repeat(*width)).collect();
+        vec![self.line(&self.names), self.line(&rules)]
+    }
+
+    pub fn line(&self, row: &[String]) -> String {
+        let layout = self.widths.iter().zip(&self.alignments);
+        let cells = row.iter().zip(layout).map(|(cell, (width, alignment))| pad_str(cell, *width, *alignment, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_string()
+    }
+}
+
+pub fn shown_row(cells: &[Cells], row: usize) -> Vec<String> {
+    cells.iter().map(|column| printable(&column.shown(row))).collect()
+}
+
+/// Spells out control characters, which a terminal would obey.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => shown.extend(character.escape_debug()),
+            false => shown.push(character),
+        }
+    }
+    shown
+}

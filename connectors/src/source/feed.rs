@@ -1,0 +1,74 @@
+//! Text that can only be read in order. A thread reads a little ahead, so that decompressing overlaps with decoding
+//! and a wait for a pipe can be given up.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::thread;
+use std::time::Instant;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::piece::{LineBuffer, Piece};
+use crate::format::{ArrayAsLines, Format, starts_an_array};
+
+const BLOCK: usize = 128 << 10;
+const BLOCKS_AHEAD: usize = 32;
+
+pub type Reader = Box<dyn BufRead + Send>;
+
+pub fn buffered(input: impl Read + Send + 'static) -> Reader {
+    Box::new(BufReader::with_capacity(BLOCK, input))
+}
+
+/// The text with a row on each line, and whether it was a JSON array that had to be recast for that.
+pub fn as_lines(mut reader: Reader, format: Format) -> io::Result<(Reader, bool)> {
+    let is_array = format == Format::Json && starts_an_array(reader.fill_buf()?);
+    Ok((if is_array { buffered(ArrayAsLines::new(reader)) } else { reader }, is_array))
+}
+
+pub struct Feed {
+    blocks: Receiver<io::Result<Vec<u8>>>,
+    buffer: LineBuffer,
+}
+
+impl Feed {
+    /// The thread is never joined: it may be waiting for input that never comes.
+    pub fn start(open: impl FnOnce() -> io::Result<Reader> + Send + 'static) -> io::Result<Feed> {
+        let (sender, blocks) = crossbeam_channel::bounded(BLOCKS_AHEAD);
+        thread::Builder::new().name("weir-feed".into()).spawn(move || {
+            if let Err(error) = open().and_then(|reader| send_blocks(reader, &sender)) {
+                let _ = sender.send(Err(error));
+            }
+        })?;
+        Ok(Feed { blocks, buffer: LineBuffer::default() })
+    }
+
+    /// About `size` bytes; at the deadline, the whole lines that have come, if any.
+    pub fn cut(&mut self, size: usize, deadline: Option<Instant>) -> io::Result<Option<Piece>> {
+        loop {
+            if self.buffer.size() >= size
+                && let Some(piece) = self.buffer.cut(size)?
+            {
+                return Ok(Some(piece));
+            }
+            let received = match deadline {
+                Some(deadline) => self.blocks.recv_deadline(deadline),
+                None => self.blocks.recv().map_err(RecvTimeoutError::from),
+            };
+            match received {
+                Ok(block) => self.buffer.push(&block?),
+                Err(RecvTimeoutError::Timeout) => return self.buffer.cut(size),
+                Err(RecvTimeoutError::Disconnected) => return Ok(Some(self.buffer.last_piece())),
+            }
+        }
+    }
+}
+
+fn send_blocks(mut reader: Reader, sender: &Sender<io::Result<Vec<u8>>>) -> io::Result<()> {
+    loop {
+        let block = reader.fill_buf()?.to_vec();
+        reader.consume(block.len());
+        if block.is_empty() || sender.send(Ok(block)).is_err() {
+            return Ok(());
+        }
+    }
+}

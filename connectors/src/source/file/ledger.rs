@@ -1,0 +1,49 @@
+//! A file source's position: how far each file has been read, and what shows that it is still the same file.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+
+use serde::{Deserialize, Serialize};
+use weir_exec::Error;
+
+use crate::source::text::Mark;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub files: Vec<Entry>,
+    /// How many partition ids have been given out. None is used twice.
+    pub partitions: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub partition: u32,
+    /// Finds a followed file that was renamed between two runs.
+    pub inode: u64,
+    pub stamp: Stamp,
+    pub mark: Mark,
+    pub finished: bool,
+}
+
+impl Entry {
+    pub fn changed(&self) -> Error {
+        Error::outside(
+            format!("{} has changed since an earlier run read it", self.name),
+            "put it back as it was, and add new rows at its end or in a new file; or start with an empty --state folder",
+        )
+    }
+}
+
+/// While this is the same, a file is not read again to check it.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Stamp {
+        Stamp { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+    }
+}

@@ -1,0 +1,75 @@
+//! Standard input: one partition with no position, since what has been read cannot be read again.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use serde_json::Value as Json;
+use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
+use weir_planner::{Field, Options, SourceInfo};
+
+use super::batching::{Batching, Round};
+use super::feed::{Feed, as_lines, buffered};
+use super::piece::take_pieces;
+use super::text::{Reading, Text};
+use crate::format::{Dialect, Format};
+use crate::{Checked, unchecked};
+
+const NAME: &str = "stdin";
+/// Lines that trickle in are decoded together, this often.
+const GATHER: Duration = Duration::from_millis(10);
+
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub fn check(options: &Options, declared: Option<Vec<Field>>) -> Checked<SourceInfo> {
+    options.expect(0, &[Dialect::OPTIONS.as_slice(), &["key"]].concat(), "stdin(format: json)")?;
+    Dialect::read(options, format_of(options)?)?;
+    let fields = declared.ok_or_else(|| {
+        options.span.error("a `stdin` source needs a schema", "list its columns after it, as { name: type, … }")
+    })?;
+    Ok(SourceInfo { fields, bounded: false, tombstones: false })
+}
+
+pub fn open(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+    if TAKEN.swap(true, Ordering::Relaxed) {
+        return Err(Error::outside("two sources read `stdin`", "name one with `let`, and read that name twice"));
+    }
+    let format = format_of(&source.options).map_err(unchecked)?;
+    let text = Text::new(NAME, 0, &Reading::new(source, format, &opening)?);
+    let feed = Feed::start(move || Ok(as_lines(buffered(io::stdin()), format)?.0));
+    let feed = feed.map_err(Error::io("read", Path::new(NAME)))?;
+    Ok(Box::new(Stdin { batching: Batching::new(opening.host), feed, text }))
+}
+
+fn format_of(options: &Options) -> Checked<Format> {
+    Ok(options.read("format", |format| format.one_of("format", &Format::TEXT))?.unwrap_or(Format::Json))
+}
+
+struct Stdin {
+    batching: Batching,
+    feed: Feed,
+    text: Text,
+}
+
+impl Source for Stdin {
+    fn poll(&mut self, limits: Limits) -> Result<Delivery> {
+        let mut caught_up = false;
+        let mut delivery = self.batching.fill(limits, |budget| {
+            let deadline = Instant::now() + budget.wait.min(GATHER);
+            let pieces = take_pieces(budget.text, |size| self.feed.cut(size, Some(deadline)));
+            let pieces = pieces.map_err(|error| self.text.unreadable(error))?;
+            caught_up = pieces.is_empty();
+            let ended = pieces.last().is_some_and(|piece| piece.ends);
+            Ok(Round { ended, ..self.text.decode(pieces)? })
+        })?;
+        if !delivery.ended {
+            delivery.partitions.push(Partition { id: 0, name: self.text.name.clone(), caught_up });
+        }
+        Ok(delivery)
+    }
+
+    fn position(&self) -> Json {
+        Json::Null
+    }
+}

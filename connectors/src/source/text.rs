@@ -1,0 +1,201 @@
+//! Decodes one text, many pieces at a time.
+//!
+//! Each piece is decoded on the guess that a row starts where it does. In CSV a quote may still be open there; the
+//! piece before it shows that, and then the guess is dropped and the piece is decoded again behind the open row.
+
+use std::collections::VecDeque;
+use std::io::{self, BufRead, Read};
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use crc32fast::Hasher;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use weir_exec::{Error, Opening, Result, Slice};
+
+use super::batching::Round;
+use super::origin::TextOrigin;
+use super::piece::{MOST_ROW_BYTES, Piece, Span};
+use crate::format::{Decoded, Dialect, Format, Schema, TextDecoder, TextFormat, next_line, whole_lines};
+use crate::unchecked;
+
+/// The start of a text that columns are inferred from, and in which a later run looks for the header.
+pub const HEAD: u64 = 1 << 20;
+
+/// How all of a source's input is read.
+#[derive(Clone)]
+pub struct Reading {
+    pub format: TextFormat,
+    /// Checksums are only for a later run.
+    pub checksums: bool,
+}
+
+impl Reading {
+    pub fn new(source: &weir_planner::Source, format: Format, opening: &Opening) -> Result<Reading> {
+        let dialect = Dialect::read(&source.options, format).map_err(unchecked)?;
+        let format = TextFormat { schema: Arc::new(Schema::of(source)), dialect };
+        Ok(Reading { format, checksums: opening.identity.is_some() })
+    }
+}
+
+/// The length, newlines and CRC-32 of a stretch of text. In Parquet, `offset` counts rows and `crc` is the file's.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Mark {
+    pub offset: u64,
+    pub lines: u64,
+    pub crc: u32,
+}
+
+impl Mark {
+    fn of(bytes: &[u8], checksums: bool) -> Mark {
+        let lines = memchr::memchr_iter(b'\n', bytes).count() as u64;
+        Mark { offset: bytes.len() as u64, lines, crc: if checksums { crc32fast::hash(bytes) } else { 0 } }
+    }
+
+    fn pass(&mut self, next: Mark) {
+        let mut hasher = Hasher::new_with_initial_len(self.crc, self.offset);
+        hasher.combine(&Hasher::new_with_initial_len(next.crc, next.offset));
+        *self = Mark { offset: self.offset + next.offset, lines: self.lines + next.lines, crc: hasher.finalize() };
+    }
+}
+
+struct Attempt {
+    decoded: Decoded,
+    taken: Mark,
+    open_row: Vec<u8>,
+}
+
+pub struct Text {
+    pub name: Arc<str>,
+    pub partition: u32,
+    /// All that has been delivered.
+    pub mark: Mark,
+    reading: Reading,
+    decoder: Option<Arc<TextDecoder>>,
+    /// The lines after the mark that cannot be decoded yet, for want of a header or a closing quote.
+    waiting: Vec<u8>,
+}
+
+impl Text {
+    pub fn new(name: &str, partition: u32, reading: &Reading) -> Text {
+        let (name, reading) = (name.into(), reading.clone());
+        Text { name, partition, mark: Mark::default(), reading, decoder: None, waiting: Vec::new() }
+    }
+
+    pub fn unreadable(&self, error: io::Error) -> Error {
+        Error::io("read", Path::new(&*self.name))(error)
+    }
+
+    /// Goes on from an earlier run's mark, if `reader` starts with what that run read. The reader is left at the mark,
+    /// unless it is `trusted`; then only its head is read.
+    pub fn resume(&mut self, reader: &mut impl BufRead, mark: Mark, trusted: bool) -> Result<bool> {
+        let mut head = Vec::new();
+        reader.by_ref().take(mark.offset.min(HEAD)).read_to_end(&mut head).map_err(|error| self.unreadable(error))?;
+        if !trusted && !is_as_marked(&head, reader, mark).map_err(|error| self.unreadable(error))? {
+            return Ok(false);
+        }
+        let is_all = mark.offset <= HEAD;
+        let begun = self.reading.format.begin(whole_lines(&head, is_all), is_all);
+        self.decoder = begun.map_err(|refusal| refusal.of(&self.name))?.map(|(decoder, _)| Arc::new(decoder));
+        self.mark = mark;
+        Ok(true)
+    }
+
+    pub fn decode(&mut self, pieces: Vec<Piece>) -> Result<Round> {
+        let (mut round, mut pieces) = (Round::default(), VecDeque::from(pieces));
+        let Some(decoder) = self.find_decoder(&mut pieces)? else { return Ok(round) };
+        let guesses: Vec<_> = pieces.par_iter().map(|piece| self.attempt(&decoder, piece)).collect();
+        for (piece, guess) in pieces.into_iter().zip(guesses) {
+            if self.waiting.is_empty() {
+                self.accept(&decoder, piece, guess?, &mut round);
+            } else {
+                self.hold(&piece)?;
+                let joined = Piece::held(mem::take(&mut self.waiting), piece.ends);
+                self.settle(&decoder, joined, &mut round)?;
+            }
+            // A quote that stays open so long is a stray one, and costs only its own line.
+            while self.waiting.len() > MOST_ROW_BYTES {
+                let mut rest = Bytes::from(mem::take(&mut self.waiting));
+                let line = rest.split_to(next_line(&rest, 0));
+                self.settle(&decoder, Piece::held(line, true), &mut round)?;
+                self.settle(&decoder, Piece::held(rest, false), &mut round)?;
+            }
+        }
+        Ok(round)
+    }
+
+    /// Takes pieces until the header is found, and puts back what follows it.
+    fn find_decoder(&mut self, pieces: &mut VecDeque<Piece>) -> Result<Option<Arc<TextDecoder>>> {
+        while self.decoder.is_none()
+            && let Some(piece) = pieces.pop_front()
+        {
+            self.hold(&piece)?;
+            let begun = self.reading.format.begin(&self.waiting, piece.ends || self.waiting.len() > MOST_ROW_BYTES);
+            if let Some((decoder, start)) = begun.map_err(|refusal| refusal.of(&self.name))? {
+                let head = Bytes::from(mem::take(&mut self.waiting));
+                self.mark.pass(Mark::of(&head[..start], self.reading.checksums));
+                pieces.push_front(Piece::held(head.slice(start..), piece.ends));
+                self.decoder = Some(Arc::new(decoder));
+            }
+        }
+        Ok(self.decoder.clone())
+    }
+
+    fn hold(&mut self, piece: &Piece) -> Result<()> {
+        let copied = piece.span.with_bytes(|bytes| self.waiting.extend_from_slice(bytes));
+        copied.map_err(|error| self.unreadable(error))
+    }
+
+    fn attempt(&self, decoder: &TextDecoder, piece: &Piece) -> Result<Attempt> {
+        let attempt = piece.span.with_bytes(|lines| {
+            let (decoded, length) = decoder.decode(lines, piece.ends);
+            let (taken, open_row) = lines.split_at(length);
+            Attempt { decoded, taken: Mark::of(taken, self.reading.checksums), open_row: open_row.to_vec() }
+        });
+        attempt.map_err(|error| self.unreadable(error))
+    }
+
+    fn settle(&mut self, decoder: &Arc<TextDecoder>, piece: Piece, round: &mut Round) -> Result<()> {
+        let attempt = self.attempt(decoder, &piece)?;
+        self.accept(decoder, piece, attempt, round);
+        Ok(())
+    }
+
+    fn accept(&mut self, decoder: &Arc<TextDecoder>, piece: Piece, attempt: Attempt, round: &mut Round) {
+        let (Decoded { columns, locators, malformed }, lines_before) = (attempt.decoded, self.mark.lines);
+        self.mark.pass(attempt.taken);
+        self.waiting = attempt.open_row;
+        if locators.is_empty() && malformed.is_empty() {
+            return;
+        }
+        round.text += attempt.taken.offset as usize;
+        match &piece.span {
+            Span::Held(bytes) => round.held += bytes.len(),
+            Span::InFile(..) => round.open_files = 1,
+        }
+        let provenance = Arc::new(TextOrigin::new(self.name.clone(), lines_before, decoder.clone(), piece.span));
+        round.slices.push(Slice { columns, partition: self.partition, locators, malformed, provenance });
+    }
+}
+
+/// Reads on from the end of `head` to the mark.
+fn is_as_marked(head: &[u8], reader: &mut impl BufRead, mark: Mark) -> io::Result<bool> {
+    let (mut hasher, mut left, mut last) = (Hasher::new(), mark.offset - head.len() as u64, head.last().copied());
+    hasher.update(head);
+    while left > 0 {
+        let block = reader.fill_buf()?;
+        let length = left.min(block.len() as u64) as usize;
+        if length == 0 {
+            return Ok(false);
+        }
+        hasher.update(&block[..length]);
+        (left, last) = (left - length as u64, Some(block[length - 1]));
+        reader.consume(length);
+    }
+    // A last line that had no newline must not have become longer.
+    let is_between_lines =
+        matches!(last, None | Some(b'\n')) || matches!(reader.fill_buf()?.first(), None | Some(b'\r' | b'\n'));
+    Ok(hasher.finalize() == mark.crc && is_between_lines)
+}

@@ -1,0 +1,13 @@
+//! The flow language's syntax: text in, a tree with spans out.
+//!
+//! The grammar is permissive. Names, types and options are checked by the planner, which can say more about them.
+
+pub mod ast;
+mod diagnostic;
+mod layout;
+mod literal;
+mod parse;
+
+pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
+pub use literal::{parse_duration, parse_size};
+pub use parse::parse;

@@ -1,0 +1,87 @@
+//! Says in words what the grammar expected.
+
+use pest::error::{Error, ErrorVariant, InputLocation};
+
+use super::{Rule, STAGES};
+use crate::{Diagnostic, Span};
+
+/// How a mark or keyword is written; None for any other rule.
+pub fn spelling(rule: Rule) -> Option<String> {
+    let mark = match rule {
+        Rule::pipe => "|",
+        Rule::comma => ",",
+        Rule::colon => ":",
+        Rule::equals => "=",
+        Rule::arrow => "=>",
+        Rule::open => "(",
+        Rule::close => ")",
+        _ => return format!("{rule:?}").strip_prefix("kw_").map(str::to_string),
+    };
+    Some(mark.to_string())
+}
+
+fn expectation(rule: Rule) -> Option<String> {
+    let words = match rule {
+        Rule::expr | Rule::item | Rule::argument | Rule::sort_term | Rule::bound | Rule::negate => "an expression",
+        Rule::compare => "an operator",
+        Rule::name | Rule::dotted | Rule::field | Rule::entry => "a name",
+        Rule::number => "a number",
+        Rule::stage => "a stage",
+        Rule::call => "a name with `(…)`",
+        Rule::type_expr => "a type",
+        Rule::record => "`{ … }`",
+        Rule::lambda => "`(a, b) => { … }`",
+        Rule::pipeline => "`source` or a stream's name",
+        Rule::kw_by | Rule::kw_on | Rule::kw_then | Rule::kw_else | Rule::kw_as | Rule::kw_and | Rule::kw_null => {
+            return spelling(rule).map(|word| format!("`{word}`"));
+        }
+        _ => {
+            return spelling(rule).filter(|mark| !mark.starts_with(char::is_alphabetic)).map(|mark| format!("`{mark}`"));
+        }
+    };
+    Some(words.to_string())
+}
+
+pub fn describe(error: &Error<Rule>, text: &str) -> Diagnostic {
+    let (InputLocation::Pos(start) | InputLocation::Span((start, _))) = error.location;
+    let rest = &text[start..];
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let length = match rest.chars().next() {
+        Some(c) if is_word(c) => rest.find(|c| !is_word(c)).unwrap_or(rest.len()),
+        Some('\n') | None => 0,
+        Some(c) => c.len_utf8(),
+    };
+    let token = &rest[..length];
+    let mut expected: Vec<String> = Vec::new();
+    if let ErrorVariant::ParsingError { positives, .. } = &error.variant {
+        expected.extend(positives.iter().filter_map(|rule| expectation(*rule)));
+    }
+    if expected.iter().any(|words| words == "an expression") {
+        expected.retain(|words| words != "a name" && words != "a number" && !words.contains('…'));
+    }
+    expected.sort();
+    expected.dedup();
+    let found = if token.is_empty() { "the end of the statement".to_string() } else { format!("`{token}`") };
+    let message = match expected.split_last() {
+        None => format!("did not expect {found} here"),
+        Some((only, [])) => format!("expected {only}, found {found}"),
+        Some((last, others)) => format!("expected {} or {last}, found {found}", others.join(", ")),
+    };
+    let start = if token.is_empty() { text[..start].trim_end().len() } else { start };
+    Span { start, end: start + length }.error(message, hint(&text[..start], rest))
+}
+
+fn hint(before: &str, rest: &str) -> String {
+    let stage = before.rsplit(['|', '\n']).next().and_then(|stage| stage.split_whitespace().next());
+    let example = STAGES.iter().find(|(word, _)| Some(*word) == stage);
+    match example {
+        _ if rest.starts_with("&&") || rest.starts_with('|') && before.ends_with('|') => "write `and` and `or`".into(),
+        Some(("filter" | "join", _)) if rest.starts_with('=') => "compare with `==`".into(),
+        Some((word, example)) => format!("`{word}` is written like this: {example}"),
+        None if STAGES.iter().any(|(word, _)| rest.starts_with(word)) => "put `|` before each stage".into(),
+        None => {
+            r#"a pipeline looks like this: source file("sales.csv") { user: string } | keyBy user | reduce n = count()"#
+                .into()
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Finds the stored state of each node in a flow that may have changed.
+//!
+//! Keyed stages choose first, and bring along the positions of the sources that fed them, since the two must agree.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value as Json;
+use weir_planner::{Node, Op, Plan};
+
+use super::manifest::{Manifest, Role, Stage};
+use super::outline::{Outline, outlines};
+
+#[derive(Clone, Copy, Default)]
+pub struct Seat<'a> {
+    pub slot: u32,
+    pub stored: Option<&'a Stage>,
+    pub is_new: bool,
+}
+
+pub struct Carry<'a> {
+    plan: &'a Plan,
+    stored: &'a Manifest,
+    pub outlines: Vec<Outline>,
+    knows_lookups: bool,
+    pub seats: Vec<Seat<'a>>,
+    /// The slots of the stored stages that have found a node.
+    pub taken: BTreeSet<u32>,
+    pub next_slot: u32,
+}
+
+type Likeness = fn(&Node, &Stage) -> bool;
+
+/// How twins, which compute the same, are told apart. The flag says that the match must be the only one.
+const ROUNDS: [(Likeness, bool); 4] = [
+    (|node, stage| node.identity.exact == stage.exact && node.stage.stream == stage.stream, false),
+    (|node, stage| node.identity.exact == stage.exact, false),
+    (|node, stage| stage.stream.is_some() && node.stage.stream == stage.stream, true),
+    (|_, _| true, true),
+];
+
+/// A connector's options may hold a password, so they are not stored.
+fn label(node: &Node) -> String {
+    let line = node.stage.line;
+    match &node.op {
+        Op::Source(source) => format!("the position of `source {}` on line {line}", source.options.kind),
+        Op::Sink(sink) => {
+            format!("`sink {}` on line {line}", sink.options.as_ref().map_or("", |options| &options.kind))
+        }
+        _ => format!("`{}` on line {line}", node.stage.text),
+    }
+}
+
+impl<'a> Carry<'a> {
+    pub fn new(plan: &'a Plan, stored: &'a Manifest, lookups: Option<&[u64]>) -> Self {
+        let mut carry = Carry {
+            plan,
+            stored,
+            outlines: outlines(plan, lookups),
+            knows_lookups: lookups.is_some(),
+            seats: vec![Seat::default(); plan.nodes.len()],
+            taken: BTreeSet::new(),
+            next_slot: stored.next_slot,
+        };
+        for role in [Role::Keyed, Role::Sink, Role::Source] {
+            for (is_like, must_be_unique) in ROUNDS {
+                carry.match_round(role, is_like, must_be_unique && role == Role::Keyed);
+            }
+        }
+        (0..plan.nodes.len()).for_each(|node| carry.match_follower(node));
+        carry.give_slots();
+        carry
+    }
+
+    fn computes_the_same(&self, node: usize, stage: &Stage) -> bool {
+        self.outlines[node].role == Some(stage.role) && self.plan.nodes[node].identity.computes == stage.computes
+    }
+
+    fn free_stages(&self, node: usize) -> impl Iterator<Item = &'a Stage> {
+        self.stored
+            .stages
+            .iter()
+            .filter(move |stage| self.computes_the_same(node, stage) && !self.taken.contains(&stage.slot))
+    }
+
+    fn seat(&mut self, node: usize, stage: &'a Stage) {
+        self.seats[node].stored = Some(stage);
+        self.taken.insert(stage.slot);
+        if matches!(stage.role, Role::Keyed | Role::Derived) {
+            for (helper, slot) in self.outlines[node].helpers.iter().zip(&stage.helpers) {
+                self.seats[*helper].stored = self.stored.stage(*slot);
+            }
+        }
+    }
+
+    fn match_round(&mut self, role: Role, is_like: Likeness, must_be_unique: bool) {
+        let nodes = &self.plan.nodes;
+        for node in 0..nodes.len() {
+            if self.outlines[node].role != Some(role) || self.seats[node].stored.is_some() {
+                continue;
+            }
+            let candidates: Vec<&Stage> = self.free_stages(node).filter(|stage| is_like(&nodes[node], stage)).collect();
+            let Some(stage) = candidates.first() else { continue };
+            let is_rival = |other: &usize| {
+                self.seats[*other].stored.is_none()
+                    && self.computes_the_same(*other, stage)
+                    && is_like(&nodes[*other], stage)
+            };
+            if must_be_unique && (candidates.len() > 1 || (0..nodes.len()).filter(is_rival).count() > 1) {
+                continue;
+            }
+            if role == Role::Source || self.bind_sources(node, stage) || role == Role::Sink {
+                self.seat(node, stage);
+            }
+        }
+    }
+
+    /// Gives `node`'s sources the positions that `stage` had reached, unless one of them has another already.
+    fn bind_sources(&mut self, node: usize, stage: &Stage) -> bool {
+        let (ours, theirs) =
+            (self.outlines[node].sources.clone(), stage.sources.iter().filter_map(|slot| self.stored.stage(*slot)));
+        let pairs: Vec<(usize, &Stage)> = ours.iter().copied().zip(theirs).collect();
+        let agrees = |(source, stored): &(usize, &Stage)| {
+            self.computes_the_same(*source, stored)
+                && self.seats[*source].stored.is_none_or(|bound| bound.memo == stored.memo)
+        };
+        if ours.len() != stage.sources.len() || !pairs.iter().all(agrees) {
+            return false;
+        }
+        for (source, stored) in pairs {
+            self.taken.insert(stored.slot);
+            self.seats[source].stored.get_or_insert(stored);
+        }
+        true
+    }
+
+    fn were(&self, nodes: &[usize], slots: &[u32]) -> bool {
+        nodes.iter().map(|node| self.seats[*node].stored.map(|stage| stage.slot)).eq(slots.iter().copied().map(Some))
+    }
+
+    /// Whether `stage` has seen just the changes that `node`'s table input has given out.
+    fn had_the_same_table(&self, node: usize, stage: &Stage) -> bool {
+        let outline = &self.outlines[node];
+        self.plan.nodes[node].identity.derivation == stage.derivation
+            && (!self.knows_lookups || outline.lookups == stage.lookups)
+            && self.were(&outline.parents, &stage.parents)
+    }
+
+    /// For the nodes whose state is only of use beside that of the nodes before them.
+    fn match_follower(&mut self, node: usize) {
+        let is_exact = |stage: &&Stage| stage.exact == self.plan.nodes[node].identity.exact;
+        let found = match self.outlines[node].role {
+            Some(Role::Derived | Role::Checks) => {
+                self.free_stages(node).find(|stage| self.had_the_same_table(node, stage))
+            }
+            // Twins may share a memo.
+            Some(Role::Memo) => {
+                let fits = |stage: &&Stage| {
+                    self.computes_the_same(node, stage) && self.were(&self.outlines[node].sources, &stage.sources)
+                };
+                let fitting = self.stored.stages.iter().filter(fits);
+                fitting.min_by_key(|stage| (!is_exact(stage), self.taken.contains(&stage.slot)))
+            }
+            _ => None,
+        };
+        found.into_iter().for_each(|stage| self.seat(node, stage));
+    }
+
+    /// A stored slot is never given out again. Nodes that store nothing get those above the rest, for this run only.
+    fn give_slots(&mut self) {
+        let mut used = BTreeSet::new();
+        for node in 0..self.seats.len() {
+            let (Some(role), stored) = (self.outlines[node].role, self.seats[node].stored) else { continue };
+            self.seats[node].is_new = match stored {
+                Some(stage) => role == Role::Sink && !self.had_the_same_table(node, stage),
+                None => role != Role::Memo,
+            };
+            self.seats[node].slot =
+                stored.map(|stage| stage.slot).filter(|slot| used.insert(*slot)).unwrap_or_else(|| {
+                    self.next_slot += 1;
+                    self.next_slot - 1
+                });
+        }
+        let others = self.seats.iter_mut().zip(&self.outlines).filter(|(_, outline)| outline.role.is_none());
+        others.zip(self.next_slot..).for_each(|((seat, _), slot)| seat.slot = slot);
+    }
+
+    /// What checkpoints of this flow record, each with its node.
+    pub fn stages(&self) -> Vec<(usize, Stage)> {
+        let slots = |nodes: &[usize]| nodes.iter().map(|node| self.seats[*node].slot).collect();
+        let describe = |(index, (node, outline)): (usize, (&Node, &Outline))| {
+            let role = outline.role?;
+            let is_reported = matches!(role, Role::Source | Role::Sink | Role::Keyed | Role::Derived);
+            let stage = Stage {
+                slot: self.seats[index].slot,
+                role,
+                label: if is_reported { label(node) } else { node.name() },
+                stream: node.stage.stream.clone(),
+                computes: node.identity.computes,
+                exact: node.identity.exact,
+                derivation: node.identity.derivation,
+                lookups: outline.lookups,
+                rebuildable: outline.rebuildable,
+                sources: slots(&outline.sources),
+                parents: slots(&outline.parents),
+                helpers: slots(&outline.helpers),
+                memo: Json::Null,
+                outbox: None,
+            };
+            Some((index, stage))
+        };
+        self.plan.nodes.iter().zip(&self.outlines).enumerate().filter_map(describe).collect()
+    }
+}

@@ -1,0 +1,138 @@
+//! The `checkpoint` file, which names all else that a checkpoint consists of. `docs/state.md` describes it.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::state::{ColdShard, Journal};
+use crate::{Error, Result};
+
+pub const FILE_NAME: &str = "checkpoint";
+const MAGIC: &str = "weir-state";
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Tells this state from every other.
+    pub id: String,
+    pub epoch: u64,
+    pub next_slot: u32,
+    pub stages: Vec<Stage>,
+    pub journals: Vec<Journal>,
+    pub cold: Vec<ColdShard>,
+    pub spill: Vec<StoredFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredFile {
+    /// Relative to the state folder.
+    pub name: String,
+    pub bytes: u64,
+    /// None for a file that holds checksums of its own.
+    pub crc: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Source,
+    Sink,
+    /// Has state by key, built from a log.
+    Keyed,
+    /// Has state by key, built from a table's changes.
+    Derived,
+    /// Holds the distinct values for a keyed stage, and shares its fate.
+    Helper,
+    /// Remembers which rows of a table fail its expressions.
+    Checks,
+    /// Has a memo and no tables: a watermark, say.
+    Memo,
+}
+
+/// A plan node that has state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    pub slot: u32,
+    pub role: Role,
+    /// For reports.
+    pub label: String,
+    pub stream: Option<String>,
+    pub computes: u64,
+    pub exact: u64,
+    pub derivation: u64,
+    /// Of the lookups that its table input was joined with.
+    pub lookups: u64,
+    /// Whether it could be built again from the tables before it.
+    pub rebuildable: bool,
+    /// Slots: of the sources that feed it, of the keyed stages whose table it reads, and of its helpers.
+    pub sources: Vec<u32>,
+    pub parents: Vec<u32>,
+    pub helpers: Vec<u32>,
+    pub memo: Json,
+    /// Output that may not have been published yet.
+    pub outbox: Option<StoredFile>,
+}
+
+impl Manifest {
+    /// Of a state that has had no checkpoint.
+    pub fn blank() -> Manifest {
+        let id = format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()));
+        Manifest {
+            id,
+            epoch: 0,
+            next_slot: 0,
+            stages: Vec::new(),
+            journals: Vec::new(),
+            cold: Vec::new(),
+            spill: Vec::new(),
+        }
+    }
+
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let body = serde_json::to_string(self).map_err(|error| Error::Internal(error.to_string()))? + "\n";
+        Ok(format!("{MAGIC} {VERSION} {:08x}\n{body}", crc32fast::hash(body.as_bytes())).into_bytes())
+    }
+
+    /// `path` is for errors.
+    pub fn decode(bytes: &[u8], path: &Path) -> Result<Manifest> {
+        let text = String::from_utf8_lossy(bytes);
+        let (head, body) = text.split_once('\n').unwrap_or((&text, ""));
+        let [MAGIC, version, ref rest @ ..] = head.split(' ').collect::<Vec<_>>()[..] else {
+            return Err(Error::damaged(path, format!("does not start with `{MAGIC}`")));
+        };
+        if version.parse::<u32>().is_ok_and(|version| version > VERSION) {
+            let message =
+                format!("{} has format version {version}, and this weir reads up to version {VERSION}", path.display());
+            return Err(Error::outside(message, "run it with the weir that wrote it, or a later one"));
+        }
+        if version.parse() != Ok(VERSION) || rest != [format!("{:08x}", crc32fast::hash(body.as_bytes()))] {
+            return Err(Error::damaged(path, "fails its checksum"));
+        }
+        let manifest: Manifest =
+            serde_json::from_str(body).map_err(|error| Error::damaged(path, format!("cannot be read: {error}")))?;
+        let stays_inside =
+            |name: &str| Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)));
+        match manifest.files().into_iter().find(|file| !stays_inside(&file.name)) {
+            Some(file) => Err(Error::damaged(path, format!("names {}, which is outside its folder", file.name))),
+            None => Ok(manifest),
+        }
+    }
+
+    pub fn files(&self) -> Vec<StoredFile> {
+        let journals = self.journals.iter().map(|journal| StoredFile {
+            name: journal.name.clone(),
+            bytes: journal.bytes,
+            crc: None,
+        });
+        journals
+            .chain(self.spill.iter().cloned())
+            .chain(self.stages.iter().filter_map(|stage| stage.outbox.clone()))
+            .collect()
+    }
+
+    pub fn stage(&self, slot: u32) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.slot == slot)
+    }
+}

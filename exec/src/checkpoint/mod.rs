@@ -1,0 +1,254 @@
+//! Checkpoints: what a run takes over from the one before, and what it leaves for the next.
+//!
+//! A checkpoint is written between two batches, and committed on another thread while the engine goes on.
+
+mod carry;
+mod commit;
+mod folder;
+mod manifest;
+mod outbox;
+mod outline;
+mod remote;
+mod report;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+
+use serde_json::Value as Json;
+use weir_planner::Plan;
+
+use crate::engine::Engine;
+use crate::feed::Feed;
+use crate::operators::Start;
+use crate::parallel::lock;
+use crate::state::Store;
+use crate::{Acknowledger, Encoder, Error, Host, Publisher, Result, RowSink};
+use carry::Carry;
+use commit::Committer;
+use folder::{Folder, read_manifest};
+use manifest::Manifest;
+use outbox::{Outbox, OutboxSink};
+use remote::Remote;
+use report::Report;
+
+const EVERY: i64 = 10_000_000;
+const EVERY_WHEN_OUTPUT_WAITS: i64 = 1_000_000;
+/// With this much output waiting, the engine stops for a checkpoint. That is how a slow sink slows the source.
+const MOST_WAITING_BYTES: u64 = 64 << 20;
+const MOST_JOURNALS: usize = 256;
+
+/// Says, stage by stage, what a run of `plan` would keep of the state in `folder`. It changes nothing there.
+pub fn check_state(plan: &Plan, folder: &Path) -> Result<String> {
+    let stored = read_manifest(folder)?.unwrap_or_else(Manifest::blank);
+    let report = Report::of(&Carry::new(plan, &stored, None), &stored);
+    if report.needs_consent { Err(Error::WouldLoseState { report: report.text }) } else { Ok(report.text) }
+}
+
+/// A locked folder, whose checkpoint is whole.
+pub struct State {
+    folder: Arc<Folder>,
+    remote: Option<Remote>,
+    stored: Manifest,
+}
+
+impl State {
+    pub fn open(path: &Path, remote_url: Option<&str>) -> Result<State> {
+        let folder = Folder::lock(path)?;
+        let local = read_manifest(path)?;
+        let remote = remote_url.map(Remote::open).transpose()?;
+        let stored = match (local, remote.as_ref().and_then(|remote| Some((remote, remote.uploaded.clone()?)))) {
+            (Some(local), _) => {
+                folder.verify(&local)?;
+                remote.iter().try_for_each(|remote| remote.check_follows(&local, &folder))?;
+                local
+            }
+            (None, Some((remote, uploaded))) => {
+                uploaded.files().iter().try_for_each(|file| remote.download(file, &folder))?;
+                folder.verify(&uploaded)?;
+                folder.sync(&uploaded.files())?;
+                folder.commit(&uploaded)?;
+                uploaded
+            }
+            (None, None) => Manifest::blank(),
+        };
+        folder.prune(&stored, u64::MAX)?;
+        folder.prepare_work(&stored)?;
+        Ok(State { folder: Arc::new(folder), remote, stored })
+    }
+
+    pub fn work_folder(&self) -> PathBuf {
+        self.folder.work()
+    }
+}
+
+pub struct Checkpoints {
+    folder: Arc<Folder>,
+    host: Arc<dyn Host>,
+    /// The latest to be written, without its outboxes and its sinks' positions.
+    latest: Manifest,
+    /// The node of each of its stages.
+    nodes: Vec<usize>,
+    outboxes: Vec<Arc<Mutex<Outbox>>>,
+    /// One of these two has the committer.
+    idle: Option<Committer>,
+    busy: Option<JoinHandle<Result<Committer>>>,
+    accepts_loss: bool,
+    every: Option<i64>,
+    taken_at: i64,
+    count: u64,
+}
+
+impl Checkpoints {
+    /// Gives each node the slot and memo of the stored stage that it matches.
+    pub fn take_over(
+        state: &mut State,
+        plan: &Plan,
+        starts: &mut [Start],
+        host: &Arc<dyn Host>,
+        accepts_loss: bool,
+    ) -> Result<Self> {
+        let lookups: Vec<u64> =
+            starts.iter().map(|start| start.lookup.as_ref().map_or(0, |lookup| lookup.fingerprint)).collect();
+        let carry = Carry::new(plan, &state.stored, Some(&lookups));
+        let report = Report::of(&carry, &state.stored);
+        if report.needs_consent && !accepts_loss {
+            return Err(Error::WouldLoseState { report: report.text });
+        }
+        report.losses.iter().for_each(|loss| host.warn(&format!("the flow has changed, so this is dropped: {loss}")));
+        for (start, seat) in starts.iter_mut().zip(&carry.seats) {
+            (start.slot, start.is_new) = (seat.slot, seat.is_new);
+            start.memo = seat.stored.map(|stage| stage.memo.clone()).filter(|memo| !memo.is_null());
+        }
+        let (nodes, stages) = carry.stages().into_iter().unzip();
+        let committer = Committer {
+            folder: state.folder.clone(),
+            remote: state.remote.take(),
+            host: host.clone(),
+            publishers: BTreeMap::new(),
+            acknowledgers: BTreeMap::new(),
+            committed: state.stored.clone(),
+        };
+        Ok(Checkpoints {
+            folder: state.folder.clone(),
+            host: host.clone(),
+            latest: Manifest { stages, next_slot: carry.next_slot, ..state.stored.clone() },
+            nodes,
+            outboxes: Vec::new(),
+            idle: Some(committer),
+            busy: None,
+            accepts_loss,
+            every: plan.settings.checkpoint_every,
+            taken_at: host.now(),
+            count: 0,
+        })
+    }
+
+    pub fn identity(&self, slot: u32) -> String {
+        format!("{}-{slot}", self.latest.id)
+    }
+
+    pub fn acknowledge_to(&mut self, slot: u32, acknowledger: Acknowledger) -> Result<()> {
+        self.committer()?.acknowledgers.insert(slot, acknowledger);
+        Ok(())
+    }
+
+    pub fn outbox(
+        &mut self,
+        slot: u32,
+        encoder: Box<dyn Encoder>,
+        publisher: Box<dyn Publisher>,
+    ) -> Result<Box<dyn RowSink>> {
+        self.committer()?.publishers.insert(slot, publisher);
+        let outbox = Arc::new(Mutex::new(Outbox::new(self.folder.path.clone(), slot, self.latest.epoch + 1)));
+        self.outboxes.push(outbox.clone());
+        Ok(Box::new(OutboxSink { encoder, outbox }))
+    }
+
+    /// Waits for the commit that is under way, if one is.
+    fn committer(&mut self) -> Result<&mut Committer> {
+        let gone = || Error::Internal("a checkpoint stopped without a word".into());
+        if let Some(thread) = self.busy.take() {
+            self.idle = Some(thread.join().map_err(|_| gone())??);
+        }
+        self.idle.as_mut().ok_or_else(gone)
+    }
+
+    /// Brings tables and sinks to where the stored checkpoint stands, and records the flow as it is now.
+    pub fn resume(&mut self, store: &Store, engine: &mut Engine, feed: &Feed) -> Result<()> {
+        store.restore(&self.folder.path, &self.latest.journals, &self.latest.cold)?;
+        let accepts_loss = self.accepts_loss;
+        self.committer()?.recover(accepts_loss)?;
+        engine.catch_up()?;
+        self.take(store, engine, feed)
+    }
+
+    pub fn take_if_due(&mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<()> {
+        if self.busy.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.committer()?;
+        }
+        let every = self.every.unwrap_or(if self.outboxes.is_empty() { EVERY } else { EVERY_WHEN_OUTPUT_WAITS });
+        let is_time = self.busy.is_none() && self.host.now().abs_diff(self.taken_at) >= every as u64;
+        let is_full = self.outboxes.iter().map(|outbox| lock(outbox).bytes).sum::<u64>() > MOST_WAITING_BYTES;
+        // The last one comes after the final rows.
+        if (is_time || is_full) && !feed.has_ended() { self.take(store, engine, feed) } else { Ok(()) }
+    }
+
+    /// Takes the last one, waits until its output is published, and says how many there were.
+    pub fn finish(mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<u64> {
+        self.take(store, engine, feed)?;
+        self.committer()?;
+        Ok(self.count)
+    }
+
+    /// The journals start afresh once replaying them would cost much more than reading the state once.
+    fn needs_whole_journal(&self) -> bool {
+        let journals = &self.latest.journals;
+        let (first, all) = (
+            journals.first().map_or(0, |first| first.bytes),
+            journals.iter().map(|journal| journal.bytes).sum::<u64>(),
+        );
+        self.count > 0 && journals.len() > 1 && (all > 2 * first + (1 << 20) || journals.len() >= MOST_JOURNALS)
+    }
+
+    fn take(&mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<()> {
+        let Some(positions) = feed.positions() else { return Ok(()) };
+        self.committer()?;
+        self.taken_at = self.host.now();
+        let (epoch, is_whole, mut next) = (self.latest.epoch + 1, self.needs_whole_journal(), self.latest.clone());
+        let journal;
+        (journal, next.cold) = store.checkpoint(self.folder.path.join(format!("journal-{epoch}")), is_whole)?;
+        next.journals.retain(|_| !is_whole);
+        next.journals.extend(journal);
+        let mut positions: BTreeMap<usize, Json> = positions.into_iter().collect();
+        for (stage, node) in next.stages.iter_mut().zip(&self.nodes) {
+            stage.memo = positions.remove(node).unwrap_or_else(|| engine.memo(*node));
+        }
+        if self.count > 0 && next == self.latest && self.outboxes.iter().all(|outbox| lock(outbox).bytes == 0) {
+            return Ok(());
+        }
+        next.epoch = epoch;
+        next.spill = if next.cold.is_empty() { Vec::new() } else { self.folder.save_spill(&store.spill, epoch)? };
+        self.latest = next.clone();
+        for mut outbox in self.outboxes.iter().map(|outbox| lock(outbox)) {
+            let slot = outbox.slot;
+            next.stages.iter_mut().filter(|stage| stage.slot == slot).for_each(|stage| stage.outbox = outbox.seal());
+            outbox.epoch = epoch + 1;
+        }
+        let mut committer = self.idle.take().ok_or_else(|| Error::Internal("two checkpoints overlap".into()))?;
+        let thread = std::thread::Builder::new()
+            .name("checkpoint".into())
+            .spawn(move || committer.commit(next).map(|()| committer));
+        self.busy = Some(thread.map_err(|source| Error::Io { action: "start a thread".into(), source })?);
+        self.count += 1;
+        Ok(())
+    }
+}
+
+impl Drop for Checkpoints {
+    /// A run that fails still lets the commit that is under way write its rows whole.
+    fn drop(&mut self) {
+        _ = self.committer();
+    }
+}

@@ -1,0 +1,58 @@
+//! With `--state`, a sink's output waits in a file that becomes part of the next checkpoint.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use super::manifest::StoredFile;
+use crate::immediate::encode;
+use crate::parallel::lock;
+use crate::{Encoder, Error, Result, RowSink, Rows};
+
+pub struct Outbox {
+    folder: PathBuf,
+    pub slot: u32,
+    /// Of the checkpoint to come.
+    pub epoch: u64,
+    pub bytes: u64,
+    file: Option<File>,
+    crc: crc32fast::Hasher,
+}
+
+impl Outbox {
+    pub fn new(folder: PathBuf, slot: u32, epoch: u64) -> Self {
+        Outbox { folder, slot, epoch, bytes: 0, file: None, crc: crc32fast::Hasher::new() }
+    }
+
+    fn name(&self) -> String {
+        format!("outbox-{}-{}", self.epoch, self.slot)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let path = self.folder.join(self.name());
+        let file = self.file.take().map_or_else(|| File::create(&path), Ok).map_err(Error::io("create", &path))?;
+        self.file.insert(file).write_all(bytes).map_err(Error::io("write", &path))?;
+        self.crc.update(bytes);
+        self.bytes += bytes.len() as u64;
+        Ok(())
+    }
+
+    /// Ends the file, if there is one. It is not synced yet.
+    pub fn seal(&mut self) -> Option<StoredFile> {
+        self.file.take()?;
+        let crc = Some(std::mem::take(&mut self.crc).finalize());
+        Some(StoredFile { name: self.name(), bytes: std::mem::take(&mut self.bytes), crc })
+    }
+}
+
+pub struct OutboxSink {
+    pub encoder: Box<dyn Encoder>,
+    pub outbox: Arc<Mutex<Outbox>>,
+}
+
+impl RowSink for OutboxSink {
+    fn write(&mut self, rows: &[Rows]) -> Result<()> {
+        encode(&*self.encoder, rows, |bytes| lock(&self.outbox).append(bytes))
+    }
+}

@@ -1,0 +1,124 @@
+//! One run of a plan: opens its state and connectors, feeds the engine, and brings all to an orderly end.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use weir_planner::{Emit, Op, Plan};
+
+use crate::checkpoint::{Checkpoints, State};
+use crate::engine::Engine;
+use crate::feed::Feed;
+use crate::immediate::Immediate;
+use crate::memory::Memory;
+use crate::operators::{Environment, Start};
+use crate::rejects::Rejects;
+use crate::state::{Spill, Store};
+use crate::{Connectors, Destination, Host, Result, Stats};
+
+/// How long the wall clock and signals may have to wait while no source speaks.
+const TICK: Duration = Duration::from_millis(100);
+/// Expressions are evaluated by recursion. Only what is used of it takes memory.
+const WORKER_STACK: usize = 64 << 20;
+
+pub struct Run<'a> {
+    pub plan: &'a Plan,
+    pub connectors: &'a dyn Connectors,
+    pub host: Arc<dyn Host>,
+    /// Where to checkpoint, and to resume from.
+    pub state: Option<&'a Path>,
+    pub accept_state_loss: bool,
+}
+
+/// Runs until the input ends or the host asks for a stop. The first run in a process sets its number of threads.
+pub fn run(run: &Run) -> Result<Stats> {
+    let Run { plan, connectors, ref host, .. } = *run;
+    let settings = &plan.settings;
+    _ = rayon::ThreadPoolBuilder::new().num_threads(crate::threads(settings)).stack_size(WORKER_STACK).build_global();
+
+    let mut state = run.state.map(|path| State::open(path, settings.checkpoint_to.as_deref())).transpose()?;
+    let memory = Memory::of(settings);
+    let env = Environment {
+        host,
+        connectors,
+        settings,
+        memory,
+        store: Store::new(memory.state, Spill::new(state.as_ref().map(State::work_folder), memory.spill)),
+        rejects: Rejects::new(plan.nodes.iter().any(|node| matches!(node.op, Op::Rejects))),
+        durable: state.is_some(),
+    };
+    let mut starts = Start::all(plan, &env)?;
+    let mut checkpoints = match &mut state {
+        Some(state) => Some(Checkpoints::take_over(state, plan, &mut starts, host, run.accept_state_loss)?),
+        None => None,
+    };
+    let mut feed = connect(plan, &env, &mut starts, checkpoints.as_mut())?;
+    let mut engine = Engine::new(plan, &env, starts)?;
+    if let Some(checkpoints) = &mut checkpoints {
+        checkpoints.resume(&env.store, &mut engine, &feed)?;
+    }
+
+    while !feed.has_ended() && !(host.should_stop() && feed.positions().is_some()) {
+        match feed.next(TICK)? {
+            Some((source, delivery)) => engine.deliver(source, delivery)?,
+            None => engine.tick()?,
+        }
+        host.progress(&engine.stats(), feed.done());
+        if let Some(checkpoints) = &mut checkpoints {
+            checkpoints.take_if_due(&env.store, &engine, &feed)?;
+        }
+    }
+    if feed.has_ended() {
+        engine.conclude()?;
+    }
+    let checkpoints = checkpoints.map(|checkpoints| checkpoints.finish(&env.store, &engine, &feed)).transpose()?;
+    engine.close(feed.has_ended())?;
+
+    let stats = Stats { checkpoints: checkpoints.unwrap_or(0), ..engine.full_stats() };
+    if stats.late_rows > 0 && !env.rejects.is_read {
+        host.warn(&format!(
+            "{} late row(s) were dropped; a pipeline that reads `rejects` would get them",
+            stats.late_rows
+        ));
+    }
+    let is_final = |op: &Op| matches!(op, Op::Sink(sink) if matches!(sink.emit, Emit::Final { .. }));
+    if !feed.has_ended() && plan.nodes.iter().any(|node| is_final(&node.op)) {
+        host.warn("the run was stopped before the end of its input, so no final table is written");
+    }
+    Ok(stats)
+}
+
+/// Sources come first, so that a missing input leaves every output as it was.
+fn connect(
+    plan: &Plan,
+    env: &Environment,
+    starts: &mut [Start],
+    mut checkpoints: Option<&mut Checkpoints>,
+) -> Result<Feed> {
+    let opening = |start: &Start, checkpoints: Option<&Checkpoints>| {
+        env.opening(checkpoints.map(|checkpoints| checkpoints.identity(start.slot)), start.memo.clone())
+    };
+    let mut sources = Vec::new();
+    for (index, (node, start)) in plan.nodes.iter().zip(&*starts).enumerate() {
+        let Op::Source(source) = &node.op else { continue };
+        let opened = env.connectors.source(source, opening(start, checkpoints.as_deref()))?;
+        if let Some((checkpoints, acknowledger)) = checkpoints.as_deref_mut().zip(opened.acknowledger()) {
+            checkpoints.acknowledge_to(start.slot, acknowledger)?;
+        }
+        sources.push((index, source.bounded, opened));
+    }
+    for (node, start) in plan.nodes.iter().zip(starts) {
+        let Op::Sink(sink) = &node.op else { continue };
+        let destination = env.connectors.sink(sink, plan.input_of(node), opening(start, checkpoints.as_deref()))?;
+        let sink = match (destination, checkpoints.as_deref_mut()) {
+            (Destination::Direct(sink), _) => sink,
+            (Destination::Published(encoder, publisher), None) => Box::new(Immediate::new(encoder, publisher)?),
+            (Destination::Published(encoder, publisher), Some(checkpoints)) => {
+                checkpoints.outbox(start.slot, encoder, publisher)?
+            }
+        };
+        start.is_new |= sink.forgets();
+        start.sink = Some(sink);
+    }
+    Feed::start(sources, env)
+}

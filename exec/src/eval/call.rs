@@ -1,0 +1,67 @@
+//! Calls DataFusion's functions. They fail for a whole column at once, so a failed call is halved until the rows to
+//! blame stand alone.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
+use arrow::compute::{concat, nullif};
+use datafusion_common::{DataFusionError, ScalarValue};
+use datafusion_expr::{ColumnarValue, ScalarFunctionArgs};
+use weir_planner::{Function, Type};
+
+use super::{Active, Outcome, Value};
+use crate::Result;
+use crate::column::conform;
+
+pub fn apply(function: &Function, args: &[Value], rows: usize, ty: &Type, active: Active) -> Result<Outcome> {
+    if let Ok(result) = invoke(function, args, 0..rows, ty) {
+        return Ok((result, Vec::new()));
+    }
+    // The rows that a condition guards against are the likely culprits, and nobody needs their results.
+    let mut args = args.to_vec();
+    if let Some(active) = active {
+        for arg in args.iter_mut().filter(|arg| !arg.is_scalar) {
+            arg.array = nullif(&arg.array, &BooleanArray::new(!active, None))?;
+        }
+    }
+    let (mut pieces, mut failures, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+    pending.push(0..rows);
+    while let Some(range) = pending.pop() {
+        match invoke(function, &args, range.clone(), ty) {
+            Ok(piece) => pieces.push(piece),
+            Err(_) if range.len() > 1 => {
+                pending.extend([range.start + range.len() / 2..range.end, range.start..range.start + range.len() / 2])
+            }
+            Err(error) => {
+                failures.push((range.start, format!("`{}` failed: {}", function.udf.name(), error.message())));
+                pieces.push(new_null_array(&ty.arrow(), range.len()));
+            }
+        }
+    }
+    Ok((concat(&pieces.iter().map(|piece| piece.as_ref()).collect::<Vec<&dyn Array>>())?, failures))
+}
+
+fn invoke(
+    function: &Function,
+    args: &[Value],
+    rows: Range<usize>,
+    ty: &Type,
+) -> std::result::Result<ArrayRef, DataFusionError> {
+    let mut values = Vec::new();
+    for (arg, parameter) in args.iter().zip(&function.parameters) {
+        values.push(match arg.is_scalar {
+            true => {
+                ColumnarValue::Scalar(ScalarValue::try_from_array(&conform(&arg.array, parameter.data_type())?, 0)?)
+            }
+            false => ColumnarValue::Array(conform(&arg.array.slice(rows.start, rows.len()), parameter.data_type())?),
+        });
+    }
+    let result = function.udf.invoke_with_args(ScalarFunctionArgs {
+        args: values,
+        arg_fields: function.parameters.clone(),
+        number_rows: rows.len(),
+        return_field: function.result.clone(),
+        config_options: function.config.clone(),
+    })?;
+    Ok(conform(&result.into_array(rows.len())?, &ty.arrow())?)
+}

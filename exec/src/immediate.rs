@@ -1,0 +1,41 @@
+//! Without `--state`, output is sent as soon as it is encoded.
+
+use crate::{Encoder, Publisher, Result, RowSink, Rows, parallel};
+
+/// How many pieces each thread encodes before they are handed on.
+const PIECES_PER_THREAD: usize = 4;
+
+/// Encodes in parallel, and gives `take` the bytes in order.
+pub fn encode(encoder: &dyn Encoder, rows: &[Rows], mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    for group in rows.chunks(PIECES_PER_THREAD * rayon::current_num_threads()) {
+        let encoded = parallel::map(group.iter().collect(), group.iter().map(|rows| rows.count).sum(), |rows| {
+            let mut bytes = Vec::new();
+            encoder.encode(rows, &mut bytes);
+            Ok(bytes)
+        })?;
+        encoded.iter().try_for_each(|bytes| take(bytes))?;
+    }
+    Ok(())
+}
+
+pub struct Immediate {
+    encoder: Box<dyn Encoder>,
+    publisher: Box<dyn Publisher>,
+}
+
+impl Immediate {
+    pub fn new(encoder: Box<dyn Encoder>, mut publisher: Box<dyn Publisher>) -> Result<Self> {
+        publisher.resume()?;
+        Ok(Immediate { encoder, publisher })
+    }
+}
+
+impl RowSink for Immediate {
+    fn write(&mut self, rows: &[Rows]) -> Result<()> {
+        encode(&*self.encoder, rows, |bytes| self.publisher.write(bytes))
+    }
+
+    fn finish(&mut self, _complete: bool) -> Result<()> {
+        self.publisher.finish()
+    }
+}

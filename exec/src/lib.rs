@@ -1,0 +1,37 @@
+//! Runs a plan: the operators, their state, and the checkpoints that carry it from one run to the next.
+
+mod aggregate;
+mod checkpoint;
+mod chunk;
+#[cfg(test)]
+mod clock_tests;
+mod codec;
+pub mod column;
+mod connector;
+mod driver;
+mod engine;
+mod error;
+mod eval;
+mod feed;
+mod immediate;
+mod memory;
+mod operators;
+mod parallel;
+mod rejects;
+mod skew;
+mod sorter;
+mod state;
+mod stats;
+#[cfg(test)]
+mod testing;
+
+pub use checkpoint::check_state;
+pub use connector::*;
+pub use driver::{Run, run};
+pub use error::{Error, Result};
+pub use stats::{HotKey, StageStats, Stats};
+
+/// How many threads a flow with these settings works with.
+pub fn threads(settings: &weir_planner::Settings) -> usize {
+    settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+}

@@ -1,0 +1,123 @@
+//! A bounded stream, run to its end and held in memory by key.
+
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{Array, ArrayRef, new_empty_array};
+use arrow::compute::concat;
+use weir_planner::Op;
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::chunk::Chunk;
+use crate::codec::encode_row;
+use crate::column::Cells;
+use crate::engine::Engine;
+use crate::feed::limits;
+use crate::operators::{Environment, Start};
+use crate::parallel::lock;
+use crate::rejects::{Reject, Rejects};
+use crate::state::{KeyIndex, Keys, Spill, Store};
+use crate::{Error, Result, RowSink, Rows};
+
+pub struct Lookup {
+    index: KeyIndex,
+    /// The rows, key by key, and where each key's start.
+    rows: Vec<u32>,
+    starts: Vec<u32>,
+    pub added: Vec<ArrayRef>,
+    /// Of all that was read.
+    pub fingerprint: u64,
+    rejects: Vec<Reject>,
+}
+
+struct Collector {
+    pieces: Arc<Mutex<Vec<Vec<ArrayRef>>>>,
+    room: usize,
+    name: String,
+}
+
+impl RowSink for Collector {
+    fn write(&mut self, rows: &[Rows]) -> Result<()> {
+        let columns = rows.iter().flat_map(|rows| &rows.columns);
+        let bytes: usize =
+            columns.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + 8 * column.len()).sum();
+        // Joining the pieces holds them twice.
+        self.room = self.room.checked_sub(bytes * 2).ok_or_else(|| {
+            let hint = "`select` only the columns that you need in the stream that is looked up, or raise `memory`";
+            Error::outside(format!("the lookup of {} takes more than half of `memory`", self.name), hint)
+        })?;
+        lock(&self.pieces).extend(rows.iter().map(|rows| rows.columns.clone()));
+        Ok(())
+    }
+}
+
+/// All the rows of the lookup's plan, and those that it rejected.
+fn run(join: &weir_planner::Join, name: &str, outer: &Environment) -> Result<(Vec<Vec<ArrayRef>>, Vec<Reject>)> {
+    let (plan, pieces) = (&*join.lookup, Arc::default());
+    let store = Store::new(outer.memory.state / 2, Spill::new(None, outer.memory.spill / 2));
+    let env = Environment { store, rejects: Rejects::new(outer.rejects.is_read), durable: false, ..*outer };
+    let mut starts = Start::all(plan, &env)?;
+    if let Some(end) = starts.last_mut() {
+        end.sink =
+            Some(Box::new(Collector { pieces: Arc::clone(&pieces), room: outer.memory.lookup, name: name.into() }));
+    }
+    let mut engine = Engine::new(plan, &env, starts)?;
+    for (index, node) in plan.nodes.iter().enumerate() {
+        let Op::Source(source) = &node.op else { continue };
+        let mut source = env.connectors.source(source, env.opening(None, None))?;
+        while !engine.has_ended(index) {
+            engine.deliver(index, source.poll(limits(&env, 1))?)?;
+        }
+    }
+    engine.conclude()?;
+    let pieces = std::mem::take(&mut *lock(&pieces));
+    Ok((pieces, env.rejects.take()))
+}
+
+impl Lookup {
+    pub fn load(join: &weir_planner::Join, name: &str, env: &Environment) -> Result<Lookup> {
+        let (pieces, rejects) = run(join, name, env)?;
+        let columns =
+            join.lookup.nodes.last().into_iter().flat_map(|sink| &sink.columns).enumerate().map(|(place, column)| {
+                let empty = new_empty_array(&column.ty.arrow());
+                Ok(concat(&pieces.iter().map(|piece| &*piece[place]).chain([&*empty]).collect::<Vec<&dyn Array>>())?)
+            });
+        let columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
+        let count = columns.first().map_or(0, |column| column.len());
+        let (chunk, on) = (Chunk::new(columns, count), join.on.iter().map(|pair| pair.1).collect::<Vec<_>>());
+
+        let key_cells = chunk.cells(&on);
+        let mut rows: Vec<u32> =
+            (0..count as u32).filter(|row| key_cells.iter().all(|cells| !cells.is_null(*row as usize))).collect();
+        let (mut index, mut slots) = (KeyIndex::default(), Vec::new());
+        index.intern_all(&Keys::of(&key_cells, count), &rows, &mut slots, &mut Vec::new());
+        let mut by_key: Vec<(u32, u32)> = slots.into_iter().zip(rows.drain(..)).collect();
+        by_key.sort_unstable();
+        let mut starts = vec![0];
+        for run in by_key.chunk_by(|a, b| a.0 == b.0) {
+            rows.extend(run.iter().map(|(_, row)| *row));
+            starts.push(rows.len() as u32);
+        }
+
+        let (cells, mut hasher, mut bytes) = (Cells::all(&chunk.columns), Xxh3::new(), Vec::new());
+        for row in 0..count {
+            bytes.clear();
+            encode_row(&cells, row, &mut bytes);
+            hasher.update(&bytes);
+        }
+        rejects.iter().for_each(|reject| hasher.update(reject.origin.describe().1.as_bytes()));
+        let added = join.added.iter().map(|column| chunk.columns[*column].clone()).collect();
+        Ok(Lookup { index, rows, starts, added, fingerprint: hasher.digest(), rejects })
+    }
+
+    /// Hands on the lookup's bad rows, unless the `previous` one was the same and has done so.
+    pub fn report_rejects(&mut self, previous: Option<u64>, rejects: &Rejects) {
+        let own = std::mem::take(&mut self.rejects).into_iter();
+        own.filter(|_| previous != Some(self.fingerprint)).for_each(|reject| rejects.add(reject));
+    }
+
+    #[inline]
+    pub fn matches(&self, keys: &Keys, row: usize) -> &[u32] {
+        let slot = self.index.find(keys, row).map(|slot| slot as usize);
+        slot.map_or(&[], |slot| &self.rows[self.starts[slot] as usize..self.starts[slot + 1] as usize])
+    }
+}

@@ -1,0 +1,218 @@
+//! What each kind of plan node does with batches, and with the passing of time.
+
+mod assign;
+mod changes;
+mod failures;
+mod first_seen;
+mod fold;
+mod gate;
+mod group;
+mod join;
+mod lifetime;
+mod reorder;
+mod rowwise;
+mod running;
+mod scatter;
+mod sink;
+mod spans;
+mod watermark;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use weir_planner::{Column, Lifetime, Node, Op, Plan, Settings, Type};
+
+use crate::chunk::Batch;
+use crate::memory::Memory;
+use crate::rejects::Rejects;
+use crate::skew::Exchange;
+use crate::state::{Store, Table, Values};
+use crate::{Connectors, Error, Host, Opening, Partition, Result, RowSink, StageStats, Stats};
+pub use join::Lookup;
+
+/// How many tables one node may have. Part of the stored format.
+const TABLES_PER_SLOT: u32 = 4;
+
+/// How far time has come, at one place in the plan.
+#[derive(Clone)]
+pub struct Progress {
+    /// A window that ends by this time gets no more rows, unless it allows lateness.
+    pub watermark: i64,
+    /// No window that can still change starts earlier.
+    pub open_start: i64,
+    pub ended: bool,
+    /// Of the source, up to its watermark.
+    pub partitions: Arc<[Partition]>,
+    pub waited: Duration,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        let partitions = Arc::new([]);
+        Progress { watermark: i64::MIN, open_start: i64::MIN, ended: false, partitions, waited: Duration::ZERO }
+    }
+}
+
+/// What all of one plan's operators share.
+pub struct Environment<'a> {
+    pub host: &'a Arc<dyn Host>,
+    pub connectors: &'a dyn Connectors,
+    pub settings: &'a Settings,
+    pub memory: Memory,
+    pub store: Store,
+    pub rejects: Rejects,
+    /// Whether there are checkpoints.
+    pub durable: bool,
+}
+
+impl Environment<'_> {
+    pub fn opening(&self, identity: Option<String>, position: Option<Json>) -> Opening<'_> {
+        Opening { settings: self.settings, host: self.host, memory: self.memory.whole, identity, position }
+    }
+}
+
+/// Takes an operator's output. It may evict state, so no slot may be held across a call.
+pub type Out<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+
+/// `now` is the wall clock, read once for each batch.
+pub trait Operator {
+    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()>;
+
+    /// Called after each batch of input, and now and then without one. Gives the progress of its output.
+    fn advance(&mut self, progress: Progress, _now: i64, _out: Out) -> Result<Progress> {
+        Ok(progress)
+    }
+
+    /// Called once, after the last `advance`, if all input has ended.
+    fn conclude(&mut self, _out: Out) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives out what it is holding back.
+    fn release(&mut self, _out: Out) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives all the rows of the table that it keeps.
+    fn replay(&mut self, _out: Out) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called last, unless the run fails.
+    fn close(&mut self, _complete: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// What a checkpoint must hold beside its tables.
+    fn memo(&self) -> Json {
+        Json::Null
+    }
+
+    fn tally(&self, _stats: &mut Stats) {}
+
+    fn stage(&self) -> Option<StageStats> {
+        None
+    }
+}
+
+/// What a node starts with, beyond the plan.
+#[derive(Default)]
+pub struct Start {
+    /// Names its tables, the same in every run.
+    pub slot: u32,
+    pub memo: Option<Json>,
+    /// Whether it has yet to see the rows that its table input already has.
+    pub is_new: bool,
+    pub sink: Option<Box<dyn RowSink>>,
+    pub lookup: Option<Lookup>,
+}
+
+impl Start {
+    /// As for a run without state, and with the lookups loaded.
+    pub fn all(plan: &Plan, env: &Environment) -> Result<Vec<Start>> {
+        let start = |(slot, node): (u32, &Node)| {
+            let lookup = match &node.op {
+                Op::Join(join) => Some(Lookup::load(join, &node.name(), env)?),
+                _ => None,
+            };
+            Ok(Start { slot, lookup, ..Start::default() })
+        };
+        (0..).zip(&plan.nodes).map(start).collect()
+    }
+}
+
+pub struct Setup<'a> {
+    pub plan: &'a Plan,
+    pub node: &'a Node,
+    pub env: &'a Environment<'a>,
+    pub start: Start,
+}
+
+impl<'a> Setup<'a> {
+    fn input(&self) -> &'a [Column] {
+        self.plan.input_of(self.node)
+    }
+
+    fn reads_table(&self) -> bool {
+        self.plan.reads_table(self.node)
+    }
+
+    fn reads_changes(&self) -> bool {
+        self.reads_table() && self.node.wants().live
+    }
+
+    /// What is built from a table's final rows is built anew in each run, and is not stored.
+    fn table<V: Values>(&self, number: u32, values: &V) -> Arc<Table<V>> {
+        let durable = self.env.durable && (!self.reads_table() || self.reads_changes());
+        self.env.store.table(self.start.slot * TABLES_PER_SLOT + number, values, durable)
+    }
+
+    fn memo<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let unreadable = |error| Error::Internal(format!("the state of {} cannot be read: {error}", self.node.name()));
+        self.start.memo.as_ref().map(|memo| T::deserialize(memo).map_err(unreadable)).transpose()
+    }
+
+    /// The node's memo is the exchange's position.
+    fn exchange(&self, columns: Vec<usize>, lifetime: Lifetime) -> Result<Exchange> {
+        let position = self.memo()?.unwrap_or(0);
+        Ok(Exchange::new(self.node.name(), columns, self.input(), lifetime, self.env.settings, position))
+    }
+}
+
+fn types(columns: &[Column]) -> Vec<Type> {
+    columns.iter().map(|column| column.ty.clone()).collect()
+}
+
+fn types_at(columns: &[Column], places: &[usize]) -> Vec<Type> {
+    places.iter().map(|place| columns[*place].ty.clone()).collect()
+}
+
+struct Pass;
+
+impl Operator for Pass {
+    fn push(&mut self, batch: Batch, _: i64, out: Out) -> Result<()> {
+        out(batch)
+    }
+}
+
+pub fn build<'a>(setup: Setup<'a>) -> Result<Box<dyn Operator + 'a>> {
+    Ok(match &setup.node.op {
+        Op::Source(_) | Op::Rejects | Op::Union => Box::new(Pass),
+        Op::Filter(condition) => Box::new(rowwise::Compute::new(&setup, rowwise::Work::Filter(condition))),
+        Op::Project(exprs) => Box::new(rowwise::Compute::new(&setup, rowwise::Work::Project(exprs))),
+        Op::Unnest(column) => Box::new(rowwise::Unnest(*column)),
+        Op::Join(plan) => Box::new(join::Join::new(setup, plan)?),
+        Op::Watermark(plan) => Box::new(watermark::Watermark::new(&setup, plan)?),
+        Op::Assign(plan) => Box::new(assign::Assign::new(&setup, plan)?),
+        Op::FirstSeen(plan) => Box::new(first_seen::FirstSeen::new(&setup, plan)?),
+        Op::Group(plan) => Box::new(group::Group::new(&setup, plan)?),
+        Op::Spans(plan) => Box::new(spans::Spans::new(&setup, plan)?),
+        Op::Running(plan) => Box::new(running::Running::new(&setup, plan)?),
+        Op::Fold(plan) => Box::new(fold::Fold::new(&setup, plan)?),
+        Op::Reorder => Box::new(reorder::Reorder::new(&setup)?),
+        Op::Gate { early } => Box::new(gate::Gate::new(&setup, *early)?),
+        Op::Sink(plan) => Box::new(sink::Sink::new(setup, plan)?),
+    })
+}

@@ -1,0 +1,74 @@
+//! Boils a batch's changes down to what a sink must hear: no change that was undone, and no delete of a key that stays.
+
+use arrow::buffer::BooleanBuffer;
+use weir_planner::Sink;
+
+use crate::chunk::{Batch, Chunk};
+use crate::codec::encode_row;
+use crate::column::Cells;
+use crate::state::{KeyIndex, Keys};
+use crate::{Result, parallel};
+
+pub fn net(mut batches: Vec<Batch>, sink: &Sink) -> Result<Vec<Chunk>> {
+    if let Some(only) = batches.len().eq(&1).then(|| batches.pop_if(|_| !sink.rekeyed)).flatten() {
+        return Ok(only.map(|chunk| net_neighbours(chunk, sink.key.is_some()))?.chunks);
+    }
+    net_all(batches.into_iter().flat_map(|batch| batch.chunks).collect(), sink.key.as_deref())
+}
+
+/// In one batch a row changes once, and its old and new forms stand side by side.
+fn net_neighbours(chunk: Chunk, is_keyed: bool) -> Result<Chunk> {
+    let Some(keys) = chunk.row_keys() else { return Ok(chunk) };
+    let (added, cells, mut keep) = (chunk.added(), Cells::all(&chunk.columns), vec![true; chunk.rows]);
+    for new in
+        (1..chunk.rows).filter(|new| !added.get(new - 1) && added.get(*new) && keys.value(new - 1) == keys.value(*new))
+    {
+        let differs = cells.iter().any(|cells| !cells.same(new - 1, cells, new));
+        (keep[new - 1], keep[new]) = (differs && !is_keyed, differs);
+    }
+    chunk.filter(keep.into())
+}
+
+fn net_all(chunks: Vec<Chunk>, key: Option<&[usize]>) -> Result<Vec<Chunk>> {
+    let rows = chunks.iter().map(|chunk| chunk.rows).sum();
+    let encoded = parallel::map(chunks.iter().collect(), rows, |chunk: &Chunk| {
+        let keys = match key {
+            Some(key) => Keys::of(&chunk.cells(key), chunk.rows),
+            None => Keys::from_bytes(chunk.row_keys().into_iter().flatten().flatten()),
+        };
+        let (cells, mut whole) = (Cells::all(&chunk.columns), Keys::default());
+        for (row, key) in keys.iter().enumerate() {
+            whole.push_with(|out| {
+                out.extend_from_slice(key);
+                encode_row(&cells, row, out);
+            });
+        }
+        Ok((keys, whole))
+    })?;
+
+    // For each distinct row: how often it came less how often it went, and where it was last seen.
+    let (mut distinct, mut counts) = (KeyIndex::default(), Vec::<(i64, (usize, usize))>::new());
+    for (place, (chunk, (_, whole))) in chunks.iter().zip(&encoded).enumerate() {
+        let added = chunk.added();
+        for row in 0..chunk.rows {
+            let slot = distinct.intern(whole, row).0 as usize;
+            counts.resize(distinct.len(), (0, (0, 0)));
+            counts[slot] = (counts[slot].0 + added.sign(row), (place, row));
+        }
+    }
+    let mut staying = KeyIndex::default();
+    for (_, (place, row)) in counts.iter().filter(|(count, _)| *count > 0 && key.is_some()) {
+        staying.intern(&encoded[*place].0, *row);
+    }
+    let mut signs: Vec<Vec<i64>> = chunks.iter().map(|chunk| vec![0; chunk.rows]).collect();
+    for (count, (place, row)) in counts {
+        if count > 0 || staying.find(&encoded[place].0, row).is_none() {
+            signs[place][row] = count;
+        }
+    }
+    let kept = |(chunk, signs): (Chunk, Vec<i64>)| {
+        let flags = |test: fn(i64) -> bool| BooleanBuffer::collect_bool(signs.len(), |row| test(signs[row]));
+        chunk.with_added(flags(|sign| sign > 0)).filter(flags(|sign| sign != 0))
+    };
+    chunks.into_iter().zip(signs).map(kept).collect()
+}

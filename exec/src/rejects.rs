@@ -1,0 +1,179 @@
+//! Rows that could not be read, computed or placed in time. They wait here until the end of their batch.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use weir_planner::{Column, Node, Type};
+
+use crate::chunk::Chunk;
+use crate::column::{Builder, Cells, write_json_string};
+use crate::parallel::lock;
+use crate::{Error, Host, Provenance, Result, Slice};
+
+/// Over how many consecutive rows `rejects.limit` is judged.
+const JUDGED_ROWS: u64 = 10_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reason {
+    Malformed,
+    Error,
+    Late,
+}
+
+#[derive(Clone)]
+pub enum Origin {
+    Read { slice: u64, locator: u32, provenance: Arc<dyn Provenance> },
+    Computed { stage: String, raw: String },
+}
+
+#[derive(Clone)]
+pub struct Reject {
+    pub reason: Reason,
+    pub origin: Origin,
+    pub message: String,
+}
+
+impl Origin {
+    /// Of a row that came into `node`, whose input has `columns`.
+    pub fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> Origin {
+        match (&chunk.source, chunk.locators().get(row)) {
+            (Some((slice, provenance)), Some(locator)) => {
+                Origin::Read { slice: *slice, locator: *locator, provenance: provenance.clone() }
+            }
+            _ => Origin::Computed { stage: node.name(), raw: as_json(chunk, row, columns) },
+        }
+    }
+
+    /// Where the row is from, and its text.
+    pub fn describe(&self) -> (String, String) {
+        match self {
+            Origin::Read { locator, provenance, .. } => provenance.describe(*locator),
+            Origin::Computed { stage, raw } => (stage.clone(), raw.clone()),
+        }
+    }
+
+    fn order(&self) -> (u64, u32, &str) {
+        match self {
+            Origin::Read { slice, locator, .. } => (*slice, *locator, ""),
+            Origin::Computed { raw, .. } => (u64::MAX, 0, raw),
+        }
+    }
+}
+
+pub fn as_json(chunk: &Chunk, row: usize, columns: &[Column]) -> String {
+    let mut text = vec![b'{'];
+    // The planner's own columns have names in brackets.
+    for (column, values) in columns.iter().zip(&chunk.columns).filter(|(column, _)| !column.name.starts_with('(')) {
+        text.extend((text.len() > 1).then_some(b','));
+        write_json_string(&column.name, &mut text);
+        text.push(b':');
+        Cells::new(values).write_json(row, &mut text);
+    }
+    text.push(b'}');
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+impl Reject {
+    pub fn into_error(self) -> Error {
+        let origin = match self.origin {
+            Origin::Computed { stage, raw } => format!("{stage}, for the row {raw}"),
+            read => read.describe().0,
+        };
+        Error::BadRow { origin, message: self.message }
+    }
+}
+
+/// As the rows of the `rejects` stream.
+pub fn as_chunk(rejects: &[Reject]) -> Chunk {
+    let mut builders = Builder::all(&[const { Type::String }; 4], rejects.len());
+    for reject in rejects {
+        let reason = match reject.reason {
+            Reason::Malformed => "malformed",
+            Reason::Error => "error",
+            Reason::Late => "late",
+        };
+        let (origin, raw) = reject.origin.describe();
+        let texts = [reason, &origin, &reject.message, &raw];
+        builders.iter_mut().zip(texts).for_each(|(builder, text)| builder.push_text(text.as_bytes()));
+    }
+    Chunk::new(Builder::finish_all(builders), rejects.len())
+}
+
+#[derive(Default)]
+pub struct Rejects {
+    /// Whether a pipeline reads them.
+    pub is_read: bool,
+    pending: Mutex<Vec<Reject>>,
+    late: AtomicU64,
+    others: AtomicU64,
+}
+
+impl Rejects {
+    pub fn new(is_read: bool) -> Self {
+        Rejects { is_read, ..Rejects::default() }
+    }
+
+    pub fn add(&self, reject: Reject) {
+        if reject.reason == Reason::Late { &self.late } else { &self.others }.fetch_add(1, Relaxed);
+        lock(&self.pending).push(reject);
+    }
+
+    /// Where nothing reads them they are only counted, with a warning each time their number gains a digit.
+    pub fn add_late(&self, rows: &[u32], host: &dyn Host, reject: impl Fn(usize) -> Reject) {
+        if self.is_read {
+            return rows.iter().for_each(|row| self.add(reject(*row as usize)));
+        }
+        let before = self.late.fetch_add(rows.len() as u64, Relaxed);
+        let total = before + rows.len() as u64;
+        if let Some(row) = rows.first().filter(|_| before.checked_ilog10() != total.checked_ilog10()) {
+            let Reject { origin, message, .. } = reject(*row as usize);
+            host.warn(&format!("late rows are being dropped, {total} so far; {}: {message}", origin.describe().0));
+        }
+    }
+
+    /// Whether the run will stop at the end of this batch.
+    pub fn is_fatal(&self) -> bool {
+        !self.is_read && !lock(&self.pending).is_empty()
+    }
+
+    /// In arrival order.
+    pub fn take(&self) -> Vec<Reject> {
+        let mut rejects = std::mem::take(&mut *lock(&self.pending));
+        rejects.sort_by(|a, b| a.origin.order().cmp(&b.origin.order()));
+        rejects
+    }
+
+    /// The late rows, and the others.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.late.load(Relaxed), self.others.load(Relaxed))
+    }
+}
+
+/// Stops a source that gives little but malformed rows.
+#[derive(Clone, Default)]
+pub struct MalformedShare {
+    rows: u64,
+    /// The numbers of the recent malformed rows.
+    recent: VecDeque<u64>,
+}
+
+impl MalformedShare {
+    pub fn check(&mut self, slice: &Slice, limit: f64) -> Result<()> {
+        for (earlier, (locator, message)) in slice.malformed.iter().enumerate() {
+            let number = self.rows + (earlier + slice.locators.partition_point(|good| good < locator)) as u64;
+            self.recent.push_back(number);
+            while self.recent.pop_front_if(|oldest| *oldest + JUDGED_ROWS <= number).is_some() {}
+            if self.recent.len() as f64 > limit * JUDGED_ROWS as f64 {
+                return Err(Error::MostlyMalformed {
+                    malformed: self.recent.len(),
+                    among: JUDGED_ROWS.min(number + 1) as usize,
+                    origin: slice.provenance.describe(*locator).0,
+                    message: message.clone(),
+                });
+            }
+        }
+        self.rows += (slice.locators.len() + slice.malformed.len()) as u64;
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! The typing rules of arithmetic and casts.
+
+use datafusion_common::ScalarValue;
+use weir_dsl::Span;
+use weir_dsl::ast::{Arithmetic, BinaryOp};
+
+use crate::text::{TimeFormat, parse_date, parse_timestamp};
+use crate::types::MAX_PRECISION;
+use crate::{Expr, ExprKind, Result, Settings, Type, UTC};
+
+pub fn as_decimal(expr: Expr) -> Expr {
+    match &expr.kind {
+        ExprKind::Literal(ScalarValue::Int64(Some(value))) => {
+            let digits = value.unsigned_abs().to_string().len() as u8;
+            Expr::literal(ScalarValue::Decimal128(Some((*value).into()), digits, 0), Type::Decimal(digits, 0))
+        }
+        _ if expr.ty == Type::Int => expr.cast(&Type::Decimal(19, 0)),
+        _ => expr,
+    }
+}
+
+pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Expr> {
+    use {Arithmetic::*, Type::*};
+    let apply = |left, right, ty| Ok(Expr::new(ExprKind::Arithmetic(op), vec![left, right], ty));
+    match (left.ty.clone(), op, right.ty.clone()) {
+        (Null, _, ty) | (ty, _, Null) => Ok(Expr::null(if op == Divide { &Float } else { &ty })),
+        (a, _, b) if a.is_number() && b.is_number() && (op == Divide || a == Float || b == Float) => {
+            apply(left.cast(&Float), right.cast(&Float), Float)
+        }
+        (Int, _, Int) => apply(left, right, Int),
+        (a, _, b) if a.is_number() && b.is_number() => {
+            let (left, right) = (as_decimal(left), as_decimal(right));
+            let [(a_whole, a_scale), (b_whole, b_scale)] =
+                [&left, &right].map(|side| side.ty.digits().unwrap_or_default());
+            if op != Multiply {
+                let ty = Type::decimal(a_whole.max(b_whole) + 1, a_scale.max(b_scale));
+                return apply(left.cast(&ty), right.cast(&ty), ty);
+            }
+            if a_scale + b_scale > MAX_PRECISION {
+                return Err(
+                    span.error("this product has more than 38 decimal places", "round a side, or `cast(x as float)`")
+                );
+            }
+            apply(left, right, Type::decimal(a_whole + b_whole, a_scale + b_scale))
+        }
+        (Timestamp | Date, Add | Subtract, Duration) => apply(left.cast(&Timestamp), right, Timestamp),
+        (Duration, Add, Timestamp | Date) => apply(right.cast(&Timestamp), left, Timestamp),
+        (Timestamp | Date, Subtract, Timestamp | Date) => {
+            apply(left.cast(&Timestamp), right.cast(&Timestamp), Duration)
+        }
+        (Duration, Add | Subtract | Remainder, Duration) | (Duration, Multiply, Int) | (Int, Multiply, Duration) => {
+            apply(left, right, Duration)
+        }
+        (Duration, Divide, Duration) => apply(left.cast(&Float), right.cast(&Float), Float),
+        (a, _, b) => {
+            let hint = match (&a, &b) {
+                (String, String) if op == Add => "join text with `concat(a, b)`",
+                (Timestamp | Date | Duration, _) => "a duration needs its unit, such as `5s` or `1d`",
+                _ => "convert one side with `cast(x as type)`",
+            };
+            Err(span.error(format!("cannot compute {a} {} {b}", BinaryOp::Arithmetic(op).symbol()), hint))
+        }
+    }
+}
+
+pub fn negate(operand: Expr, span: Span) -> Result<Expr> {
+    if !(operand.ty.is_number() || matches!(operand.ty, Type::Duration | Type::Null)) {
+        return Err(
+            span.error(format!("cannot negate {}", operand.ty), "to sort the other way, write `asc` after the term")
+        );
+    }
+    arithmetic(Arithmetic::Multiply, operand, Expr::int(-1), span)
+}
+
+fn can_cast(from: &Type, to: &Type) -> bool {
+    use Type::*;
+    match (from, to) {
+        (Null, _) | (Date | Timestamp, Date | Timestamp) | (Bool, Int) | (Int, Bool) | (Duration, Int | Float) => true,
+        (List(from), List(to)) => can_cast(from, to),
+        (Record(from), Record(to)) => {
+            from.len() == to.len() && from.iter().zip(to).all(|(a, b)| a.name == b.name && can_cast(&a.ty, &b.ty))
+        }
+        (_, String) => true,
+        (String, _) => !to.is_nested() && *to != Duration,
+        _ => from == to || from.is_number() && to.is_number(),
+    }
+}
+
+pub fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
+    if !can_cast(&value.ty, to) {
+        let hint = match (&value.ty, to) {
+            (_, Type::Timestamp) => "name the unit: `to_timestamp_seconds(x)` or `to_timestamp_millis(x)`",
+            (Type::Timestamp, _) => "`to_unixtime(x)` gives seconds since 1970",
+            _ => "cast it to string first, if its text is what you want",
+        };
+        return Err(span.error(format!("cannot cast {} to {to}", value.ty), hint));
+    }
+    Ok(if or_null { Expr::new(ExprKind::Cast { or_null }, vec![value], to.clone()) } else { value.cast(to) })
+}
+
+pub fn time_literal(text: &str, ty: &Type, settings: &Settings, span: Span) -> Result<Expr> {
+    let format = TimeFormat { zone: settings.timezone.clone(), ..TimeFormat::default() };
+    let value = match ty {
+        Type::Date => parse_date(text.as_bytes(), &format).map(|days| ScalarValue::Date32(Some(days))),
+        _ => parse_timestamp(text.as_bytes(), &format)
+            .map(|at| ScalarValue::TimestampMicrosecond(Some(at), Some(UTC.into()))),
+    };
+    let misfit = |_| {
+        span.error(
+            format!("{} is not a {ty}", crate::text::excerpt(text)),
+            r#"write it like "2026-01-31" or "2026-01-31T10:00:00Z""#,
+        )
+    };
+    Ok(Expr::literal(value.map_err(misfit)?, ty.clone()))
+}

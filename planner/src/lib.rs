@@ -1,0 +1,28 @@
+//! Checks a flow's names and types, and turns it into a plan. It does no I/O: a [`Catalog`] answers for connectors.
+
+mod bind;
+mod build;
+mod catalog;
+mod explain;
+mod expr;
+mod identity;
+mod link;
+mod options;
+mod plan;
+mod settings;
+pub mod text;
+mod types;
+mod windows;
+
+pub use build::{Invocation, Planned, plan};
+pub use catalog::{Catalog, SinkInfo, SourceInfo};
+pub use explain::explain;
+pub use expr::{Expr, ExprKind, Function};
+pub use options::{Constant, Options, Secrets, Value};
+pub use plan::*;
+pub use settings::Settings;
+pub use types::{Column, Field, Type, UTC};
+pub use weir_dsl::ast::{Arithmetic, Comparison};
+pub use windows::Windows;
+
+type Result<T> = std::result::Result<T, weir_dsl::Diagnostic>;
