@@ -64,9 +64,8 @@ impl<'a> Engine<'a> {
         self.env.store.make_room()?;
         let wants = |consumer: &&usize| {
             let wants = self.plan.nodes[**consumer].wants();
-            !self.deaf[**consumer]
-                && !batch.chunks.is_empty()
-                && if batch.kind == BatchKind::Snapshot { wants.snapshot } else { wants.live }
+            let is_wanted = if batch.kind == BatchKind::Snapshot { wants.snapshot } else { wants.live };
+            !self.deaf[**consumer] && !batch.chunks.is_empty() && (is_wanted || !self.plan.nodes[node].is_table)
         };
         let consumers: Vec<usize> = self.consumers[node].iter().filter(wants).copied().collect();
         for (consumer, batch) in consumers.iter().zip(std::iter::repeat_n(batch, consumers.len())) {

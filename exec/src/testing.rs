@@ -114,7 +114,8 @@ impl Provenance for Nowhere {
 pub fn slice(partition: u32, rows: &[(&str, i64)]) -> Slice {
     let keys = StringArray::from_iter_values(rows.iter().map(|row| row.0));
     let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.1 * SECOND)).with_timezone(UTC);
-    let (columns, locators): (Vec<ArrayRef>, _) = (vec![Arc::new(keys), Arc::new(times)], (0..rows.len() as u32).collect());
+    let (columns, locators): (Vec<ArrayRef>, _) =
+        (vec![Arc::new(keys), Arc::new(times)], (0..rows.len() as u32).collect());
     Slice { columns, partition, locators, malformed: Vec::new(), provenance: Arc::new(Nowhere) }
 }
 
@@ -130,11 +131,20 @@ impl Trial<'_> {
         let (bench, secrets) = (Arc::new(Bench::default()), RefCell::default());
         let text = &format!("{prelude}\nsource topic() {{ k: string, ts: timestamp }} | {stages}");
         let folder = Path::new("");
-        let invocation = Invocation { text, folder, params: &[], settings: &[], environment: &|_| None, secrets: &secrets };
+        let invocation =
+            Invocation { text, folder, params: &[], settings: &[], environment: &|_| None, secrets: &secrets };
         let plan = weir_planner::plan(&invocation, &*bench).unwrap().plan;
         let (host, memory): (Arc<dyn Host>, _) = (bench.clone(), Memory::of(&plan.settings));
         let (store, rejects) = (Store::new(memory.state, Spill::new(None, memory.spill)), Rejects::new(false));
-        let env = Environment { host: &host, connectors: &*bench, settings: &plan.settings, memory, store, rejects, durable: false };
+        let env = Environment {
+            host: &host,
+            connectors: &*bench,
+            settings: &plan.settings,
+            memory,
+            store,
+            rejects,
+            durable: false,
+        };
         let mut starts = Start::all(&plan, &env).unwrap();
         starts.last_mut().unwrap().sink = Some(Box::new(Lines(bench.output.clone())));
         test(&mut Trial { bench: &bench, engine: Engine::new(&plan, &env, starts).unwrap() });
@@ -142,7 +152,11 @@ impl Trial<'_> {
 
     /// The source listens for `seconds` and brings `slices`. `caught_up` has a flag for each partition.
     pub fn listen(&mut self, seconds: i64, slices: Vec<Slice>, caught_up: &[bool]) -> Vec<String> {
-        let partition = |(id, caught_up): (u32, &bool)| Partition { id, name: format!("partition {id}").into(), caught_up: *caught_up };
+        let partition = |(id, caught_up): (u32, &bool)| Partition {
+            id,
+            name: format!("partition {id}").into(),
+            caught_up: *caught_up,
+        };
         let (partitions, waited) = ((0..).zip(caught_up).map(partition).collect(), Duration::from_secs(seconds as u64));
         self.bench.now.fetch_add(seconds * SECOND, Relaxed);
         self.engine.deliver(0, Delivery { slices, partitions, waited, ..Delivery::default() }).unwrap();

@@ -197,6 +197,9 @@ class Builder:
             kinds += ["custom"] * 2
             kinds += [] if self.windowed else ["dedup"] if window else ["dedup", "fold"] * 2 + ["running"] * 3
         kind = rng.choice(kinds)
+        if kind == "custom" and window and window.kind == "session":
+            # Open sessions merge, so weir refuses to show them early unless it can prove the rule associative.
+            window = replace(window, early=None)
         if kind == "topN" and "rank" in self.columns:
             self.rename("rank")
         ttl = self.ticks(0.5, 4) if self.can_be_late and not window and rng.random() < 0.8 else None

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::bounded;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -111,10 +112,20 @@ impl Producer {
     }
 
     /// Begins a transaction that, if it is committed, also commits `offsets` for `group`.
-    pub fn begin(&self, offsets: &TopicPartitionList, group: &ConsumerGroupMetadata) -> Attempt<()> {
+    pub fn begin(&self, offsets: TopicPartitionList, group: ConsumerGroupMetadata) -> Attempt<()> {
         self.client.begin_transaction().map_err(|error| self.root_cause(error))?;
-        // Unlike the other steps, this one cannot be taken up again after a timeout, so it gets a longer one.
-        self.client.send_offsets_to_transaction(offsets, group, FIRST_CONTACT).map_err(|error| self.root_cause(error))
+        // Unlike the other steps, this one cannot be taken up again after a timeout, so it gets a longer one. While
+        // the broker is away it ignores even that, so it is waited for from outside.
+        let (client, (answer, answered), started) = (self.client.clone(), bounded(1), Instant::now());
+        let ask = move || _ = answer.send(client.send_offsets_to_transaction(&offsets, &group, FIRST_CONTACT));
+        let thread = std::thread::Builder::new().name("kafka-offsets".into()).spawn(ask);
+        thread.map_err(|source| Error::Io { action: "start a thread".into(), source })?;
+        loop {
+            match answered.recv_timeout(RETRY_PAUSE) {
+                Ok(outcome) => return outcome.map_err(|error| self.root_cause(error)),
+                Err(_) => self.link.endure(started, "a transaction cannot begin")?,
+            }
+        }
     }
 
     pub fn commit(&self) -> Attempt<()> {

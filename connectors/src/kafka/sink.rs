@@ -57,7 +57,7 @@ fn transact(producer: &Producer, receipts: &Receipts, epoch: u64, file: &Path) -
     let unreadable = Error::io("read", file);
     let frames = BufReader::with_capacity(READ_BUFFER, File::open(file).map_err(unreadable)?);
     let (marker, group) = receipts.marker(epoch)?;
-    producer.begin(&marker, &group)?;
+    producer.begin(marker, group)?;
     producer.send_all(frames, Some((STAMP_HEADER, receipts.stamp(epoch).as_str())), unreadable)?;
     producer.commit()
 }

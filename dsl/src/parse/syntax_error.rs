@@ -36,7 +36,9 @@ fn expectation(rule: Rule) -> Option<String> {
             return spelling(rule).map(|word| format!("`{word}`"));
         }
         _ => {
-            return spelling(rule).filter(|mark| !mark.starts_with(char::is_alphabetic)).map(|mark| format!("`{mark}`"));
+            return spelling(rule)
+                .filter(|mark| !mark.starts_with(char::is_alphabetic))
+                .map(|mark| format!("`{mark}`"));
         }
     };
     Some(words.to_string())

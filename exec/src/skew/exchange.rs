@@ -133,8 +133,8 @@ impl Exchange {
     /// Notes that a worker combined `rows` of its range into `results`.
     pub fn combined(&mut self, worker: usize, rows: usize, results: usize) {
         if !self.preagg {
-            self.salted(worker, rows);
-            self.stats.rows_exchanged = self.stats.rows_exchanged.wrapping_sub(results as u64);
+            // The results are counted when they are sent on.
+            self.salted(worker, rows - results);
         } else if results * 2 > rows {
             self.resting = REST;
         }
@@ -150,7 +150,7 @@ impl Exchange {
     pub fn sent<'a>(&mut self, routed: impl Iterator<Item = &'a Routed>) {
         let workers = self.stats.worker_rows.len();
         for (shard, rows) in loads(routed).into_iter().enumerate() {
-            self.stats.rows_exchanged = self.stats.rows_exchanged.wrapping_add(rows as u64);
+            self.stats.rows_exchanged += rows as u64;
             self.stats.worker_rows[shard * workers / SHARDS] += rows as u64;
         }
     }

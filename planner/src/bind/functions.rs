@@ -16,7 +16,8 @@ use super::aggregates::AGGREGATES;
 use crate::{Expr, ExprKind, Function, Result, Type};
 
 /// These speak of Arrow's types or of DataFusion's own queries, which a flow does not have.
-const NOT_OFFERED: [&str; 14] = [
+const NOT_OFFERED: [&str; 15] = [
+    "arrow_typeof",
     "arrow_cast",
     "arrow_try_cast",
     "arrow_field",
