@@ -12,10 +12,10 @@ use weir_planner::{Catalog, Column, Field, Options, Settings, SinkInfo, SourceIn
 
 type Checked<T> = std::result::Result<T, Diagnostic>;
 
-const SOURCES: [&str; 4] = ["file", "stdin", "kafka", "generate"];
+const SOURCES: [&str; 5] = ["file", "stdin", "kafka", "generate", "nexmark"];
 const SINKS: [&str; 4] = ["file", "stdout", "kafka", "discard"];
 /// Names that the language sets aside for connectors.
-const NOT_BUILT: [&str; 7] = ["mysql", "postgres", "redis", "clickhouse", "influx", "http", "nexmark"];
+const NOT_BUILT: [&str; 6] = ["mysql", "postgres", "redis", "clickhouse", "influx", "http"];
 
 pub struct Builtin;
 
@@ -24,7 +24,8 @@ impl Catalog for Builtin {
         match options.kind.as_str() {
             "file" => source::file::check(options, declared, settings),
             "stdin" => source::stdin::check(options, declared),
-            "generate" => source::generate::check(options, declared.is_some()),
+            "generate" => source::synthetic::check::<source::generate::Sales>(options, declared.is_some()),
+            "nexmark" => source::synthetic::check::<source::nexmark::Bids>(options, declared.is_some()),
             "kafka" => kafka::check_source(options, declared, settings),
             _ => Err(refusal(options, "source", &SOURCES)),
         }
@@ -46,7 +47,8 @@ impl Connectors for Builtin {
         match source.options.kind.as_str() {
             "file" => source::file::open(source, opening),
             "stdin" => source::stdin::open(source, opening),
-            "generate" => source::generate::open(source, opening),
+            "generate" => source::synthetic::open::<source::generate::Sales>(source, opening),
+            "nexmark" => source::synthetic::open::<source::nexmark::Bids>(source, opening),
             "kafka" => kafka::source(source, opening),
             _ => Err(unchecked(refusal(&source.options, "source", &SOURCES))),
         }
