@@ -10,6 +10,7 @@ use arrow::error::ArrowError;
 
 use crate::codec::{Records, put_int};
 use crate::column::{Cells, Kind};
+use crate::state::Keys;
 use crate::{Provenance, Result};
 
 /// Columns that travel with the rows, unseen by the flow.
@@ -74,6 +75,14 @@ impl Chunk {
         Chunk::new(columns, rows)
     }
 
+    /// Without the other columns' values, and without the tags that only a log's rows have.
+    pub fn only(&self, columns: &[usize]) -> Chunk {
+        let known = columns.iter().map(|column| self.columns[*column].clone()).collect();
+        let mut kept = Chunk::sparse(self.columns.len(), columns, known, self.rows);
+        [Tag::Added, Tag::RowKey].into_iter().for_each(|tag| kept.tags[tag as usize] = self.tag(tag).cloned());
+        kept
+    }
+
     pub fn tag(&self, tag: Tag) -> Option<&ArrayRef> {
         self.tags[tag as usize].as_ref()
     }
@@ -93,6 +102,11 @@ impl Chunk {
 
     pub fn row_keys(&self) -> Option<&BinaryArray> {
         self.tag(Tag::RowKey).map(|keys| keys.as_binary())
+    }
+
+    /// A table's row keys, ready to be looked up.
+    pub fn encoded_row_keys(&self) -> Keys {
+        self.row_keys().map_or_else(Keys::default, Keys::from_array)
     }
 
     pub fn locators(&self) -> &[u32] {

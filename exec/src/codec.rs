@@ -3,7 +3,9 @@
 //! Bytes compare as their values do, with null last, and no value's bytes begin another's. So rows are just their
 //! values one after another, and inverting the bytes reverses the order.
 
-use arrow::array::{ArrayRef, BinaryArray};
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, BinaryArray, StringArray};
 use arrow::buffer::OffsetBuffer;
 use weir_planner::Type;
 
@@ -13,23 +15,58 @@ pub const NULL: u8 = 0xFF;
 const END: u8 = 0;
 const MORE: u8 = 1;
 const ZERO: u8 = 0x80;
+const ONES: u64 = u64::MAX / 0xFF;
 
 /// A tag for the sign and the length, then the significant bytes.
-#[inline]
+#[inline(always)]
 pub fn put_int(value: i64, out: &mut Vec<u8>) {
     let length = (71 - (value ^ (value >> 63)).leading_zeros()) / 8;
-    let mut bytes = [(ZERO + length as u8) ^ (value >> 63) as u8; 9];
-    bytes[1..].copy_from_slice(&value.wrapping_shl(64 - 8 * length).to_be_bytes());
-    out.extend_from_slice(&bytes);
-    out.truncate(out.len() - 8 + length as usize);
+    let tag = (ZERO + length as u8) ^ (value >> 63) as u8;
+    let bits = u128::from(tag) | u128::from(value.wrapping_shl(64 - 8 * length).swap_bytes() as u64) << 8;
+    put_short(&bits.to_le_bytes(), 1 + length as usize, out);
+}
+
+/// Appends the first `length` bytes. Copying a fixed number and cutting back spares a call to `memcpy`.
+#[inline(always)]
+pub fn put_short(bytes: &[u8; 16], length: usize, out: &mut Vec<u8>) {
+    let end = out.len() + length;
+    out.extend_from_slice(bytes);
+    out.truncate(end);
+}
+
+/// Appends `bytes[range]`.
+#[inline(always)]
+pub fn put_range(bytes: &[u8], range: Range<usize>, out: &mut Vec<u8>) {
+    match bytes[range.start..].first_chunk() {
+        Some(window) if range.len() <= 16 => put_short(window, range.len(), out),
+        _ => out.extend_from_slice(&bytes[range]),
+    }
+}
+
+/// UTF-8 has no byte above 0xF4, so adding one frees zero to end the text.
+#[inline(always)]
+fn put_text(text: &StringArray, row: usize, out: &mut Vec<u8>) {
+    let (start, end) = (text.value_offsets()[row] as usize, text.value_offsets()[row + 1] as usize);
+    match text.value_data()[start..].first_chunk::<16>() {
+        Some(window) if end - start <= 16 => put_short(&window.map(|byte| byte.wrapping_add(1)), end - start, out),
+        _ => put_long_text(text.value(row), out),
+    }
+    out.push(END);
+}
+
+#[inline(never)]
+fn put_long_text(text: &str, out: &mut Vec<u8>) {
+    out.extend(text.bytes().map(|byte| byte + 1));
 }
 
 /// The same bytes as [`put_int`], where the value fits both.
-#[inline]
+#[inline(always)]
 pub fn put_wide(value: i128, out: &mut Vec<u8>) {
-    if let Ok(small) = i64::try_from(value) {
-        return put_int(small, out);
-    }
+    i64::try_from(value).map(|small| put_int(small, out)).unwrap_or_else(|_| put_huge(value, out));
+}
+
+#[cold]
+fn put_huge(value: i128, out: &mut Vec<u8>) {
     let length = (135 - (value ^ (value >> 127)).leading_zeros()) / 8;
     out.push((ZERO + length as u8) ^ (value >> 127) as u8);
     out.extend_from_slice(&value.to_be_bytes()[16 - length as usize..]);
@@ -45,26 +82,26 @@ pub fn invert(bytes: &mut [u8]) {
     bytes.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
+#[inline(always)]
 pub fn encode_row(columns: &[Cells], row: usize, out: &mut Vec<u8>) {
-    columns.iter().for_each(|cells| cells.encode(row, out));
+    for cells in columns {
+        cells.encode(row, out);
+    }
 }
 
 impl Cells {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self, row: usize, out: &mut Vec<u8>) {
         match &self.kind {
             _ if self.is_null(row) => out.push(NULL),
             Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => put_int(values[row], out),
-            Kind::Text(values) => {
-                // UTF-8 has no byte above 0xF4, so adding one frees zero to end the text.
-                out.extend(values.value(row).bytes().map(|byte| byte + 1));
-                out.push(END);
-            }
+            Kind::Text(values) => put_text(values, row, out),
             Kind::List(..) | Kind::Record(_) => self.encode_nested(row, out),
             _ => put_wide(self.ordinal(row), out),
         }
     }
 
+    #[inline(never)]
     fn encode_nested(&self, row: usize, out: &mut Vec<u8>) {
         if let Kind::List(offsets, cells) = &self.kind {
             for element in elements(offsets, row) {
@@ -90,11 +127,39 @@ impl<'a> Reader<'a> {
         taken
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wide(&mut self) -> i128 {
         let tag = self.take(1)[0];
-        let (length, sign) = if tag >= ZERO { (tag - ZERO, 0) } else { (!tag - ZERO, -1) };
-        self.take(length.into()).iter().fold(sign, |value: i128, byte| value << 8 | i128::from(*byte))
+        // All ones for a negative value, whose bytes are inverted.
+        let sign = i64::from(!tag as i8 >> 7);
+        let length = usize::from((tag ^ sign as u8) - ZERO);
+        let value = match self.0.first_chunk() {
+            Some(word) if length <= 8 => {
+                ((u128::from(u64::from_be_bytes(*word) ^ sign as u64) << (8 * length)) >> 64) as i128
+            }
+            _ => self.0[..length].iter().fold(0, |value, byte| value << 8 | i128::from(byte ^ sign as u8)),
+        };
+        self.take(length);
+        value ^ i128::from(sign)
+    }
+
+    /// Eight bytes at a time, for as long as there are eight.
+    #[inline(always)]
+    fn text(&mut self, out: &mut Vec<u8>) {
+        while let Some(word) = self.0.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) {
+            let lowered = word.wrapping_sub(ONES);
+            let length = ((lowered & !word & (ONES << 7)).trailing_zeros() / 8) as usize;
+            out.extend_from_slice(&lowered.to_le_bytes());
+            if length < 8 {
+                out.truncate(out.len() - 8 + length);
+                self.take(length + 1);
+                return;
+            }
+            self.take(8);
+        }
+        while let byte @ 1.. = self.take(1)[0] {
+            out.push(byte - 1);
+        }
     }
 
     #[inline]
@@ -111,23 +176,20 @@ impl<'a> Reader<'a> {
         self.take(length)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, out: &mut Builder) {
         match out.ty() {
             _ if self.0[0] == NULL => {
                 self.take(1);
                 out.push_null();
             }
-            Type::String => {
-                let length = self.0.iter().position(|byte| *byte == END).unwrap_or(0);
-                let text = &self.take(length + 1)[..length];
-                out.push_written(|bytes| bytes.extend(text.iter().map(|byte| byte - 1)));
-            }
+            Type::String => out.push_written(|bytes| self.text(bytes)),
             Type::List(_) | Type::Record(_) => self.nested(out),
             _ => out.push_ordinal(self.wide()),
         }
     }
 
+    #[inline(never)]
     fn nested(&mut self, out: &mut Builder) {
         if matches!(out.ty(), Type::List(_)) {
             while self.take(1) == [MORE] {
@@ -142,7 +204,9 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn row(&mut self, out: &mut [Builder]) {
-        out.iter_mut().for_each(|builder| self.value(builder));
+        for builder in out {
+            self.value(builder);
+        }
     }
 }
 
@@ -173,6 +237,10 @@ pub struct Records {
 }
 
 impl Records {
+    pub fn with_capacity(records: usize, bytes: usize) -> Records {
+        Records { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(records) }
+    }
+
     #[inline]
     pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.data);
@@ -191,10 +259,26 @@ impl Records {
         self.data.capacity() + self.ends.capacity() * 4
     }
 
+    #[inline(always)]
+    fn range(&self, index: usize) -> Range<usize> {
+        index.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[index] as usize
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.data[start as usize..self.ends[index] as usize]
+        &self.data[self.range(index)]
+    }
+
+    /// The record and all that follows it, which lets a [`Reader`] take whole words.
+    #[inline]
+    pub fn onwards(&self, index: usize) -> &[u8] {
+        &self.data[self.range(index).start..]
+    }
+
+    /// Appends the record to `out`.
+    #[inline(always)]
+    pub fn write(&self, index: usize, out: &mut Vec<u8>) {
+        put_range(&self.data, self.range(index), out);
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
@@ -211,7 +295,7 @@ impl Records {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{Float64Array, StringArray};
+    use arrow::array::Float64Array;
     use proptest::prelude::*;
 
     use super::*;
@@ -232,10 +316,13 @@ mod tests {
             put_wide(b, &mut y);
             prop_assert_eq!(x.cmp(&y), a.cmp(&b));
             prop_assert_eq!(Reader(&x).wide(), a);
+            let both = [x, y].concat();
+            let mut reader = Reader(&both);
+            prop_assert_eq!([reader.wide(), reader.wide()], [a, b]);
         }
 
         #[test]
-        fn texts_keep_their_order_and_value(a in "[\0a\u{10FFFF}]{0,3}", b in "[\0a\u{10FFFF}]{0,3}") {
+        fn texts_keep_their_order_and_value(a in "[\0a\u{10FFFF}]{0,12}", b in "[\0a\u{10FFFF}]{0,3}") {
             let array: ArrayRef = Arc::new(StringArray::from(vec![Some(a.as_str()), Some(&b), None]));
             let rows = [0, 1, 2].map(|row| encoded(&array, row));
             prop_assert_eq!(rows[0].cmp(&rows[1]), a.cmp(&b));

@@ -1,6 +1,7 @@
 //! Runs a plan: the operators, their state, and the checkpoints that carry it from one run to the next.
 
 mod aggregate;
+mod cache;
 mod checkpoint;
 mod chunk;
 #[cfg(test)]

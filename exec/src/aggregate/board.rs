@@ -37,10 +37,11 @@ pub struct Board {
 
 #[derive(Default)]
 pub struct Held {
-    /// Each is its rank, its payload, then where its terms end and where its rank ends, in four bytes each.
+    /// Each is its rank, its payload, its lead in eight bytes, then where its terms and its rank end, in four each.
     rows: BTreeSet<Box<[u8]>>,
     /// The rank of the best row that was let go.
     floor: Option<Vec<u8>>,
+    floor_lead: i64,
     doublings: i64,
     /// How many rows the last cut left, which ties can make many.
     left_by_cut: usize,
@@ -49,6 +50,10 @@ pub struct Held {
 
 fn end_of(row: &[u8], from_back: usize) -> usize {
     row[row.len() - from_back..].first_chunk().map_or(0, |bytes| u32::from_le_bytes(*bytes) as usize)
+}
+
+fn lead(row: &[u8]) -> i64 {
+    row[row.len() - 16..].first_chunk().map_or(0, |bytes| i64::from_le_bytes(*bytes))
 }
 
 fn terms(row: &[u8]) -> &[u8] {
@@ -70,9 +75,9 @@ impl Held {
         self.rows.insert(row.into());
     }
 
-    fn raise_floor(&mut self, floor: Vec<u8>) {
+    fn raise_floor(&mut self, floor: Vec<u8>, lead: i64) {
         self.heap -= self.rows.split_off(floor.as_slice()).iter().map(|row| row.len() + ROW_OVERHEAD).sum::<usize>();
-        self.floor = Some(floor);
+        (self.floor, self.floor_lead) = (Some(floor), lead);
     }
 }
 
@@ -80,12 +85,14 @@ impl Entry for Held {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.doublings, out);
         self.floor.save(out);
+        put_int(self.floor_lead, out);
         put_int(self.rows.len() as i64, out);
         self.rows.iter().for_each(|row| put_bytes(row, out));
     }
 
     fn load(bytes: &mut Reader) -> Self {
-        let mut held = Held { doublings: bytes.int(), floor: Entry::load(bytes), ..Held::default() };
+        let mut held =
+            Held { doublings: bytes.int(), floor: Entry::load(bytes), floor_lead: bytes.int(), ..Held::default() };
         (0..bytes.size()).for_each(|_| held.insert(bytes.bytes()));
         held
     }
@@ -119,8 +126,8 @@ impl Board {
         let most = room.max(held.left_by_cut);
         if held.rows.len() > most.saturating_add(most / 2) {
             let first_to_go = held.rows.iter().nth(room.max(self.shown(held).count()));
-            if let Some(floor) = first_to_go.map(|row| row[..end_of(row, 4)].to_vec()) {
-                held.raise_floor(floor);
+            if let Some((floor, lead)) = first_to_go.map(|row| (row[..end_of(row, 4)].to_vec(), lead(row))) {
+                held.raise_floor(floor, lead);
             }
             held.left_by_cut = held.rows.len();
         }
@@ -132,12 +139,17 @@ impl Kernel for Board {
 
     #[inline]
     fn add(&self, held: &mut Held, input: &Input, row: usize, scratch: &mut Vec<u8>) {
+        let lead = input.lead(row);
+        if Some(lead) < self.least_lead(held) {
+            return;
+        }
         let terms_end = input.rank(row, scratch);
         if !held.admits(scratch) {
             return;
         }
         let rank_end = scratch.len();
         input.payload(row, scratch);
+        scratch.extend(lead.to_le_bytes());
         scratch.extend([terms_end, rank_end].iter().flat_map(|end| (*end as u32).to_le_bytes()));
         if input.added.get(row) {
             held.insert(scratch);
@@ -147,9 +159,14 @@ impl Kernel for Board {
         }
     }
 
+    #[inline]
+    fn least_lead(&self, held: &Held) -> Option<i64> {
+        Some(if held.floor.is_some() { held.floor_lead } else { i64::MIN })
+    }
+
     fn merge(&self, held: &mut Held, other: &Held) {
         if let Some(floor) = other.floor.as_ref().filter(|floor| held.admits(floor)) {
-            held.raise_floor(floor.clone());
+            held.raise_floor(floor.clone(), other.floor_lead);
         }
         for row in &other.rows {
             if !held.admits(row) {

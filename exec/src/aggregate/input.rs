@@ -7,7 +7,7 @@ use weir_planner::{Aggregate, AggregateFunction as Function, Ranking};
 
 use crate::chunk::{Added, Chunk};
 use crate::codec::{encode_row, invert, put_int};
-use crate::column::Cells;
+use crate::column::{Cells, Kind};
 
 /// Each row's place in the order of arrival at its stage.
 #[derive(Clone)]
@@ -34,6 +34,10 @@ impl Inputs {
     pub fn new(aggregates: &[Aggregate], chunk: &Chunk, positions: Positions) -> Self {
         Inputs(aggregates.iter().map(|aggregate| Input::new(aggregate, chunk, positions.clone())).collect())
     }
+
+    pub fn needs_positions(aggregate: &Aggregate) -> bool {
+        ranking(aggregate).is_some()
+    }
 }
 
 fn ranking(aggregate: &Aggregate) -> Option<Ranking> {
@@ -47,6 +51,11 @@ fn ranking(aggregate: &Aggregate) -> Option<Ranking> {
         Function::LastN(_) | Function::Lag => of_value(None),
         _ => aggregate.ranking().cloned(),
     }
+}
+
+/// Orders as the texts' first seven bytes do.
+fn first_bytes(text: &str) -> i64 {
+    (0..7).fold(0, |bits, at| bits << 8 | i64::from(text.as_bytes().get(at).copied().unwrap_or(0)))
 }
 
 impl Input {
@@ -75,6 +84,29 @@ impl Input {
         self.skips_nulls && self.value.is_null(row)
     }
 
+    #[inline(always)]
+    fn position(&self, row: usize) -> i64 {
+        match &self.positions {
+            Positions::From(first) => first + row as i64,
+            Positions::Each(positions) => positions[row],
+        }
+    }
+
+    /// A number that is never smaller for a better row. It settles most contests without [`Input::rank`].
+    #[inline(always)]
+    pub fn lead(&self, row: usize) -> i64 {
+        let (value, ascending) = match self.terms.first() {
+            None if self.row_keys.is_some() => return 0,
+            None => (self.position(row), !self.prefers_later),
+            Some((cells, _)) if cells.is_null(row) => return i64::MIN,
+            Some((Cells { kind: Kind::Text(text), .. }, ascending)) => (first_bytes(text.value(row)), *ascending),
+            Some((cells, ascending)) => {
+                (cells.ordinal(row).clamp((-i64::MAX).into(), i64::MAX.into()) as i64, *ascending)
+            }
+        };
+        if ascending { -value } else { value }
+    }
+
     /// Appends bytes that are smaller for a better row: the terms, then what breaks ties. Returns where the terms end.
     #[inline]
     pub fn rank(&self, row: usize, out: &mut Vec<u8>) -> usize {
@@ -87,10 +119,9 @@ impl Input {
             }
         }
         let terms_end = out.len();
-        match (&self.row_keys, &self.positions) {
-            (Some(keys), _) => out.extend_from_slice(keys.value(row)),
-            (None, Positions::From(first)) => put_int(first + row as i64, out),
-            (None, Positions::Each(positions)) => put_int(positions[row], out),
+        match &self.row_keys {
+            Some(keys) => out.extend_from_slice(keys.value(row)),
+            None => put_int(self.position(row), out),
         }
         if self.prefers_later {
             invert(&mut out[terms_end..]);

@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use super::input::Input;
+use crate::cache::prefetch;
 use crate::codec::Reader;
 use crate::column::Builder;
 use crate::state::{Entry, PerKey, Values};
@@ -14,6 +15,12 @@ pub trait Kernel: Clone + Send + Sync + 'static {
     fn add(&self, state: &mut Self::State, input: &Input, row: usize, scratch: &mut Vec<u8>);
     fn merge(&self, state: &mut Self::State, other: &Self::State);
     fn write(&self, state: &Self::State, out: &mut [Builder]);
+
+    /// For a kernel that ranks rows: one with a smaller [`Input::lead`] changes nothing.
+    #[inline]
+    fn least_lead(&self, _: &Self::State) -> Option<i64> {
+        None
+    }
 
     fn rows(&self, _: &Self::State) -> usize {
         1
@@ -55,6 +62,9 @@ pub trait Accumulator: Any + Send + Sync {
     fn bytes(&self) -> usize;
     fn update(&mut self, input: &Input, rows: &[u32], slots: &[u32]);
     fn merge(&mut self, other: &dyn Accumulator, from: &[u32], slots: &[u32]);
+    /// Sets the flags of the rows that may change their slots.
+    fn flag_contenders(&self, input: &Input, rows: &[u32], slots: &[u32], flags: &mut [bool]);
+    fn is_selective(&self) -> bool;
     fn merge_within(&mut self, from: u32, into: u32);
     fn write(&self, slots: &[u32], out: &mut [Builder]);
     fn run(&mut self, input: &Input, expired: &Input, steps: &[Step], out: &mut [Builder]);
@@ -81,7 +91,11 @@ impl<K: Kernel> States<K> {
     fn add(&mut self, input: &Input, row: u32, slot: u32) {
         if !input.skips(row as usize) {
             self.scratch.clear();
-            self.states.update(slot, |state| self.kernel.add(state, input, row as usize, &mut self.scratch));
+            self.states.update(
+                slot,
+                #[inline(always)]
+                |state| self.kernel.add(state, input, row as usize, &mut self.scratch),
+            );
         }
     }
 }
@@ -112,7 +126,11 @@ impl<K: Kernel> Accumulator for States<K> {
     }
 
     fn update(&mut self, input: &Input, rows: &[u32], slots: &[u32]) {
-        rows.iter().zip(slots).for_each(|(row, slot)| self.add(input, *row, *slot));
+        slots.iter().for_each(|slot| prefetch(self.states.get(*slot)));
+        slots.iter().for_each(|slot| self.states.get(*slot).prefetch());
+        for (row, slot) in rows.iter().zip(slots) {
+            self.add(input, *row, *slot);
+        }
     }
 
     fn merge(&mut self, other: &dyn Accumulator, from: &[u32], slots: &[u32]) {
@@ -122,6 +140,16 @@ impl<K: Kernel> Accumulator for States<K> {
         }
     }
 
+    fn flag_contenders(&self, input: &Input, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+        for ((row, slot), flag) in rows.iter().zip(slots).zip(flags) {
+            *flag |= Some(input.lead(*row as usize)) >= self.kernel.least_lead(self.states.get(*slot));
+        }
+    }
+
+    fn is_selective(&self) -> bool {
+        self.kernel.least_lead(&K::State::default()).is_some()
+    }
+
     fn merge_within(&mut self, from: u32, into: u32) {
         let other = self.states.replace(from, K::State::default());
         self.states.update(into, |state| self.kernel.merge(state, &other));
@@ -129,7 +157,10 @@ impl<K: Kernel> Accumulator for States<K> {
     }
 
     fn write(&self, slots: &[u32], out: &mut [Builder]) {
-        slots.iter().for_each(|slot| self.kernel.write(self.states.get(*slot), out));
+        for (place, slot) in slots.iter().enumerate() {
+            slots.get(place + 8).into_iter().for_each(|later| self.states.get(*later).prefetch());
+            self.kernel.write(self.states.get(*slot), out);
+        }
     }
 
     fn run(&mut self, input: &Input, expired: &Input, steps: &[Step], out: &mut [Builder]) {

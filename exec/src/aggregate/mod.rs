@@ -89,6 +89,16 @@ impl Accumulators {
         self.each.iter_mut().zip(&other.each).for_each(|((each, _), (other, _))| each.merge(&**other, from, slots));
     }
 
+    /// Whether every aggregate keeps only its best rows, so that most rows change nothing.
+    pub fn is_selective(&self) -> bool {
+        self.each.iter().all(|(each, _)| each.is_selective())
+    }
+
+    /// Sets the flags of the rows that may change their slots.
+    pub fn flag_contenders(&self, inputs: &Inputs, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+        self.each.iter().zip(&inputs.0).for_each(|((each, _), input)| each.flag_contenders(input, rows, slots, flags));
+    }
+
     pub fn merge_within(&mut self, from: u32, into: u32) {
         self.each.iter_mut().for_each(|(each, _)| each.merge_within(from, into));
     }

@@ -2,6 +2,7 @@
 
 use super::input::Input;
 use super::kernel::Kernel;
+use crate::cache::prefetch;
 use crate::codec::{Reader, put_bytes, put_int, put_wide};
 use crate::column::Builder;
 use crate::state::Entry;
@@ -58,21 +59,18 @@ impl Kernel for Extreme {
 #[derive(Clone)]
 pub struct Best;
 
-#[derive(Default)]
 pub struct Winner {
-    /// The start of its rank, inverted, which settles most contests without following the pointer. Zero if empty.
-    strength: u64,
+    /// See [`Input::lead`].
+    lead: i64,
     rank_length: u32,
-    is_set: bool,
-    /// Its rank, then its payload.
+    /// Its rank, then its payload. Empty until there is a winner.
     bytes: Vec<u8>,
 }
 
-#[inline]
-fn strength(rank: &[u8]) -> u64 {
-    !u64::from_be_bytes(
-        rank.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| rank.get(at).copied().unwrap_or(0))),
-    )
+impl Default for Winner {
+    fn default() -> Self {
+        Winner { lead: i64::MIN, rank_length: 0, bytes: Vec::new() }
+    }
 }
 
 impl Winner {
@@ -81,29 +79,34 @@ impl Winner {
     }
 
     #[inline]
-    fn loses_to(&self, rank: &[u8]) -> bool {
-        let other = strength(rank);
-        other > self.strength || (other == self.strength && (!self.is_set || rank < self.rank()))
+    fn loses_to(&self, lead: i64, rank: &[u8]) -> bool {
+        lead > self.lead || (lead == self.lead && (self.bytes.is_empty() || rank < self.rank()))
     }
 
-    fn set(&mut self, bytes: &[u8], rank_length: usize) {
+    fn set(&mut self, lead: i64, bytes: &[u8], rank_length: usize) {
         self.bytes.clear();
         self.bytes.reserve_exact(bytes.len().next_multiple_of(16));
         self.bytes.extend_from_slice(bytes);
-        (self.strength, self.rank_length, self.is_set) = (strength(&bytes[..rank_length]), rank_length as u32, true);
+        (self.lead, self.rank_length) = (lead, rank_length as u32);
     }
 }
 
 impl Entry for Winner {
     fn save(&self, out: &mut Vec<u8>) {
-        put_int(if self.is_set { self.rank_length.into() } else { -1 }, out);
+        put_int(self.lead, out);
+        put_int(self.rank_length.into(), out);
         put_bytes(&self.bytes, out);
     }
 
     fn load(bytes: &mut Reader) -> Self {
-        let (mut winner, rank_length, stored) = (Winner::default(), usize::try_from(bytes.int()), bytes.bytes());
-        rank_length.into_iter().for_each(|rank_length| winner.set(stored, rank_length));
+        let (mut winner, lead, rank_length) = (Winner::default(), bytes.int(), bytes.size());
+        winner.set(lead, bytes.bytes(), rank_length);
         winner
+    }
+
+    #[inline]
+    fn prefetch(&self) {
+        prefetch(self.bytes.as_ptr());
     }
 
     #[inline]
@@ -117,22 +120,31 @@ impl Kernel for Best {
 
     #[inline]
     fn add(&self, winner: &mut Winner, input: &Input, row: usize, scratch: &mut Vec<u8>) {
+        let lead = input.lead(row);
+        if lead < winner.lead {
+            return;
+        }
         input.rank(row, scratch);
-        if winner.loses_to(scratch) {
+        if winner.loses_to(lead, scratch) {
             let rank_length = scratch.len();
             input.payload(row, scratch);
-            winner.set(scratch, rank_length);
+            winner.set(lead, scratch, rank_length);
         }
     }
 
+    #[inline]
+    fn least_lead(&self, winner: &Winner) -> Option<i64> {
+        Some(winner.lead)
+    }
+
     fn merge(&self, winner: &mut Winner, other: &Winner) {
-        if other.is_set && winner.loses_to(other.rank()) {
-            winner.set(&other.bytes, other.rank_length as usize);
+        if !other.bytes.is_empty() && winner.loses_to(other.lead, other.rank()) {
+            winner.set(other.lead, &other.bytes, other.rank_length as usize);
         }
     }
 
     fn write(&self, winner: &Winner, out: &mut [Builder]) {
-        match winner.is_set {
+        match !winner.bytes.is_empty() {
             true => Reader(&winner.bytes[winner.rank_length as usize..]).row(out),
             false => out.iter_mut().for_each(Builder::push_null),
         }

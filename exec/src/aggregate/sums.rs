@@ -14,7 +14,7 @@ pub struct Count;
 impl Kernel for Count {
     type State = i64;
 
-    #[inline]
+    #[inline(always)]
     fn add(&self, count: &mut i64, input: &Input, row: usize, _: &mut Vec<u8>) {
         *count += input.added.sign(row);
     }
@@ -57,7 +57,7 @@ impl Entry for Total {
 impl Kernel for Sum {
     type State = Total;
 
-    #[inline]
+    #[inline(always)]
     fn add(&self, total: &mut Total, input: &Input, row: usize, _: &mut Vec<u8>) {
         let value = input.value.ordinal(row);
         self.merge(
@@ -94,7 +94,7 @@ impl Entry for i256 {
 impl Kernel for WideSum {
     type State = (i256, i64);
 
-    #[inline]
+    #[inline(always)]
     fn add(&self, total: &mut (i256, i64), input: &Input, row: usize, _: &mut Vec<u8>) {
         let sign = input.added.sign(row);
         self.merge(total, &(i256::from_i128(input.value.ordinal(row) * i128::from(sign)), sign));

@@ -79,13 +79,13 @@ impl Cells {
         self.nulls.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
     /// A value of fixed width, as an int that orders the same way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ordinal(&self, row: usize) -> i128 {
         match &self.kind {
             Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => values[row].into(),
@@ -112,7 +112,7 @@ impl Cells {
     }
 
     /// Whether two cells of one type are equal, or both null.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn same(&self, row: usize, other: &Cells, other_row: usize) -> bool {
         match (self.is_null(row), other.is_null(other_row), &self.kind, &other.kind) {
             (false, false, Kind::Text(a), Kind::Text(b)) => a.value(row) == b.value(other_row),

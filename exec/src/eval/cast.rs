@@ -1,7 +1,10 @@
 //! `cast` and `try_cast`. To an int a number is cut towards zero, and to a decimal it is rounded half away from zero.
 //! Text is read as a source would read it.
 
-use arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{Decimal128Type, Int64Type};
 use weir_planner::Type;
 use weir_planner::text::{DAY, Misfit, POWERS_OF_TEN, TimeFormat, Zone, parse_decimal};
 
@@ -10,6 +13,9 @@ use crate::column::{Builder, Cells, Kind, elements};
 
 pub fn apply(array: &ArrayRef, to: &Type, or_null: bool, zone: &Zone) -> Outcome {
     let (cells, time) = (Cells::new(array), TimeFormat { zone: zone.clone(), ..TimeFormat::default() });
+    if let Some(cast) = narrowed(array, to) {
+        return (cast, Vec::new());
+    }
     let (mut out, mut failures) = (Builder::new(to, array.len()), Vec::new());
     for row in 0..array.len() {
         if let Err(misfit) = convert(&cells, row, &time, &mut out) {
@@ -26,6 +32,24 @@ pub fn apply(array: &ArrayRef, to: &Type, or_null: bool, zone: &Zone) -> Outcome
         }
     }
     (out.finish(), failures)
+}
+
+/// Every exact sum is cast to its type, which keeps its digits, and nearly always fits.
+fn narrowed(array: &ArrayRef, to: &Type) -> Option<ArrayRef> {
+    let decimals = array.as_primitive_opt::<Decimal128Type>()?;
+    let fits =
+        |limit: i128| decimals.values().iter().fold(true, |fits, value| fits & (value.unsigned_abs() < limit as u128));
+    match *to {
+        Type::Decimal(precision, scale)
+            if decimals.scale() == scale as i8 && fits(POWERS_OF_TEN[usize::from(precision)]) =>
+        {
+            Some(Arc::new(decimals.clone().with_data_type(to.arrow())))
+        }
+        Type::Int if decimals.scale() == 0 && fits(i64::MAX.into()) => {
+            Some(Arc::new(decimals.unary::<_, Int64Type>(|value| value as i64)))
+        }
+        _ => None,
+    }
 }
 
 #[inline]

@@ -10,6 +10,7 @@ use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 use super::{Out, types};
 use crate::Result;
 use crate::aggregate::Accumulators;
+use crate::cache::prefetch;
 use crate::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::codec::{Reader, Records, decode_rows, encode_row, put_int};
 use crate::column::{Builder, Cells};
@@ -33,8 +34,9 @@ impl Layout {
         Layout { keys: types(&output[..key_width]), values: types(&output[key_width..]), is_ranked }
     }
 
-    fn row_key(&self, key: &[u8], place: usize, out: &mut Vec<u8>) {
-        out.extend_from_slice(key);
+    #[inline(always)]
+    fn row_key(&self, keys: &Records, key: usize, place: usize, out: &mut Vec<u8>) {
+        keys.write(key, out);
         if self.is_ranked {
             put_int(place as i64, out);
         }
@@ -46,7 +48,8 @@ impl Layout {
             let (mut keys, mut values) =
                 (Builder::all(&self.keys, records.len()), Builder::all(&self.values, records.len()));
             let mut row_keys = Records::default();
-            for record in records {
+            for (place, record) in records.iter().enumerate() {
+                records.get(place + 16).into_iter().for_each(|later| prefetch(later.as_ptr()));
                 let mut reader = Reader(record);
                 reader.row(&mut keys);
                 if self.is_ranked {
@@ -108,6 +111,7 @@ impl<'a> Changes<'a> {
         slots.iter().map(rows).collect()
     }
 
+    #[inline]
     pub fn pair(&mut self, key: impl FnOnce(&mut Vec<u8>), old: Written, new: Written) {
         self.keys.push(key);
         self.pairs.push((old, new));
@@ -117,9 +121,11 @@ impl<'a> Changes<'a> {
     pub fn into_chunk(self) -> Result<Chunk> {
         let values = Builder::finish_all(self.builders);
         let cells = Cells::all(&values);
-        let (mut order, mut keys, mut row_keys) = (Vec::new(), Vec::new(), Records::default());
+        let most = self.written as usize;
+        let (mut order, mut keys) = (Vec::with_capacity(most), Vec::with_capacity(most));
+        let mut row_keys = Records::with_capacity(most, most * 8);
         let mut added = BooleanBufferBuilder::new(self.written as usize);
-        for (key, (old, new)) in self.keys.iter().zip(self.pairs) {
+        for (key, (old, new)) in self.pairs.into_iter().enumerate() {
             for place in 0..old.len().max(new.len()) {
                 let (old, new) = (old.clone().nth(place), new.clone().nth(place));
                 if old
@@ -132,13 +138,13 @@ impl<'a> Changes<'a> {
                     let Some(row) = row else { continue };
                     order.push(row);
                     added.append(is_new);
-                    keys.push(key);
-                    row_keys.push(|out| self.layout.row_key(key, place, out));
+                    keys.push(key as u32);
+                    row_keys.push(|out| self.layout.row_key(&self.keys, key, place, out));
                 }
             }
         }
         let (rows, added) = (order.len(), added.finish());
-        let mut columns = decode_rows(keys.into_iter(), &self.layout.keys);
+        let mut columns = decode_rows(keys.iter().map(|key| self.keys.onwards(*key as usize)), &self.layout.keys);
         if order.iter().copied().eq(0..self.written) {
             columns.extend(values);
         } else {
@@ -156,11 +162,12 @@ impl<'a> Changes<'a> {
 
     /// The new rows, as bytes that sort by key and rank.
     pub fn into_records(self) -> Records {
-        let (cells, mut records) = (Cells::all(&Builder::finish_all(self.builders)), Records::default());
-        for (key, (_, new)) in self.keys.iter().zip(self.pairs) {
+        let cells = Cells::all(&Builder::finish_all(self.builders));
+        let mut records = Records::with_capacity(self.written as usize, self.keys.bytes());
+        for (key, (_, new)) in self.pairs.into_iter().enumerate() {
             for (place, row) in new.enumerate() {
                 records.push(|out| {
-                    self.layout.row_key(key, place, out);
+                    self.layout.row_key(&self.keys, key, place, out);
                     encode_row(&cells, row as usize, out);
                 });
             }

@@ -62,7 +62,7 @@ impl<'a> Failures<'a> {
             keys.push_with(|key| parts.iter().for_each(|part| put_bytes(part, key)));
             table.with(keys.shard(0), |shard| {
                 let mut found = Found::default();
-                shard.find(&keys, &[0], &mut found)?;
+                shard.find(keys.all(), &mut found)?;
                 let count = shard.values.get(found.slots[0]) + added.sign(row);
                 shard.values.replace(found.slots[0], count);
                 if count == 0 {

@@ -56,14 +56,14 @@ impl FirstSeen {
         for Keyed { chunk, keys, .. } in chunks {
             let (combined, mut rows) = route.divide(&keys);
             let (mut slots, mut created) = (Vec::new(), Vec::new());
-            local.intern_all(&keys, &combined, &mut slots, &mut created);
+            local.intern_all(&keys, combined.iter().copied(), &mut slots, &mut created);
             rows.extend(created.iter().map(|place| combined[*place as usize]));
             combined_rows += combined.len();
             if let Some(nulls) = self.value.and_then(|value| chunk.columns[value].logical_nulls()) {
                 rows.retain(|row| nulls.is_valid(*row as usize));
             }
             let ttl = lifetime::ttl_times(self.lifetime, &chunk, now);
-            parts.push(Part { chunk, routed: Routed::new(keys, rows.iter().copied()), ttl });
+            parts.push(Part { chunk, routed: Routed::new(&keys, rows.iter().copied()), ttl });
         }
         (parts, (combined_rows, local.len()))
     }
@@ -81,14 +81,14 @@ impl FirstSeen {
             found.slots.clear();
             found.created.clear();
             if let Some((ttl, times)) = ttl {
-                shard.find(&routed.keys, rows, &mut found)?;
+                shard.find(routed.keys(index), &mut found)?;
                 let restarts = rows
                     .iter()
                     .zip(&found.slots)
                     .filter(|(row, slot)| shard.renew(**slot, times[**row as usize], *ttl));
                 marked.extend(restarts.map(|(row, _)| *row));
             } else {
-                shard.find_or_create(&routed.keys, rows, &mut found)?;
+                shard.find_or_create(routed.keys(index), &mut found)?;
                 lifetime::time_windows(self.lifetime, shard, &found);
             }
             marked.extend(found.created.iter().map(|place| rows[*place as usize]));
@@ -106,7 +106,7 @@ impl FirstSeen {
         let mut found = Found::default();
         for (Part { chunk, routed, .. }, marked) in parts.iter().zip(marked) {
             let (rows, first, added) = (routed.rows(index), found.slots.len(), chunk.added());
-            shard.find(&routed.keys, rows, &mut found)?;
+            shard.find(routed.keys(index), &mut found)?;
             for (row, slot) in rows.iter().zip(&found.slots[first..]) {
                 let after = shard.values.get(*slot) + added.sign(*row as usize);
                 let before = shard.values.replace(*slot, after);

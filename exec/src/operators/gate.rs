@@ -13,7 +13,7 @@ use crate::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
 use crate::column::Cells;
 use crate::skew::{Routed, in_tasks};
 use crate::sorter::Sorter;
-use crate::state::{Found, Keys, PerKey, Shard, Store, Table};
+use crate::state::{Found, PerKey, Shard, Store, Table};
 use crate::{Result, parallel};
 
 /// By row key, while they may differ: the row that later stages know, and the present one.
@@ -46,11 +46,11 @@ impl<'a> Gate<'a> {
     fn hold(&self, batch: Batch) -> Result<Vec<Chunk>> {
         let rows = batch.rows();
         let divided = parallel::map(batch.chunks, rows, |chunk| {
-            let keys = Keys::from_bytes(chunk.row_keys().into_iter().flatten().flatten());
+            let keys = chunk.encoded_row_keys();
             let open = BooleanBuffer::collect_bool(chunk.rows, |row| window_end(keys.get(row)) > self.watermark);
             let held: Vec<u32> = open.set_indices_u32().collect();
             Ok((
-                (Routed::new(keys, held.iter().copied()), Cells::all(&chunk.columns), chunk.added()),
+                (Routed::new(&keys, held.iter().copied()), Cells::all(&chunk.columns), chunk.added()),
                 chunk.filter(!&open)?,
             ))
         })?;
@@ -58,7 +58,7 @@ impl<'a> Gate<'a> {
         let hold = |index: usize, shard: &mut Shard<Held>| {
             for (routed, cells, added) in &parts {
                 let (rows, mut found) = (routed.rows(index), Found::default());
-                shard.find(&routed.keys, rows, &mut found)?;
+                shard.find(routed.keys(index), &mut found)?;
                 let mut created = found.created.iter().peekable();
                 for (place, (row, slot)) in (0..).zip(rows.iter().zip(&found.slots)) {
                     let (is_first, mut bytes) = (created.next_if_eq(&&place).is_some(), Vec::new());

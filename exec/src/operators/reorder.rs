@@ -64,7 +64,7 @@ impl<'a> Reorder<'a> {
             self.table.with(index, |shard| {
                 for (routed, values) in &held {
                     let (rows, mut found) = (routed.rows(index), Found::default());
-                    shard.find(&routed.keys, rows, &mut found)?;
+                    shard.find(routed.keys(index), &mut found)?;
                     for (row, slot) in rows.iter().zip(found.slots) {
                         shard.values.replace(slot, values.get(*row as usize).to_vec());
                         shard.set_due(slot, Reader(shard.key(slot)).int());

@@ -39,6 +39,36 @@ pub struct Part {
 }
 
 impl Part {
+    /// Puts the rows in their shards' order now, while the chunk is in the cache.
+    fn of_rows(
+        mut routed: Routed,
+        chunk: &Chunk,
+        position: i64,
+        marks: [ScalarBuffer<i64>; 2],
+        aggregates: &[Aggregate],
+    ) -> Result<Part> {
+        let order = routed.renumber();
+        let arranged = |marks: ScalarBuffer<i64>| {
+            if marks.is_empty() { marks } else { order.iter().map(|row| marks[*row as usize]).collect() }
+        };
+        let marks = marks.map(arranged);
+        let positions = match aggregates.iter().any(Inputs::needs_positions) {
+            true => Positions::Each(order.iter().map(|row| position + i64::from(*row)).collect()),
+            false => Positions::From(0),
+        };
+        let read: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
+        let inputs = Inputs::new(aggregates, &chunk.only(&read).take(order)?, positions);
+        Ok(Part { routed, marks, source: Source::Rows(inputs) })
+    }
+
+    /// Sets the flags of the rows that may change their slots.
+    pub fn flag_contenders(&self, accumulators: &Accumulators, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+        match &self.source {
+            Source::Rows(inputs) => accumulators.flag_contenders(inputs, rows, slots, flags),
+            Source::Partial(_) => flags.fill(true),
+        }
+    }
+
     pub fn add_to(&self, accumulators: &mut Accumulators, rows: &[u32], slots: &[u32]) {
         match &self.source {
             Source::Rows(inputs) => accumulators.update(inputs, rows, slots),
@@ -61,15 +91,14 @@ impl Marks {
     /// What keeps apart the rows of one key that must not be combined.
     fn local_keys(self, keys: &Keys, marks: &[ScalarBuffer<i64>; 2], rows: &[u32]) -> Option<Keys> {
         let mut local = matches!(self, Marks::Session { .. } | Marks::Panes).then(Keys::default)?;
-        for row in rows.iter().map(|row| *row as usize) {
-            local.push_with(|key| {
-                key.extend_from_slice(keys.get(row));
-                match self {
-                    Marks::Session { gap } => put_int(marks[0][row].div_euclid(gap), key),
-                    _ => [marks[0][row], marks[1][row] - marks[0][row]].into_iter().for_each(|mark| put_int(mark, key)),
-                }
-            });
-        }
+        local.push_all(rows.len(), |place, key| {
+            let row = rows[place] as usize;
+            keys.write(row, key);
+            match self {
+                Marks::Session { gap } => put_int(marks[0][row].div_euclid(gap), key),
+                _ => [marks[0][row], marks[1][row] - marks[0][row]].into_iter().for_each(|mark| put_int(mark, key)),
+            }
+        });
         Some(local)
     }
 }
@@ -86,10 +115,8 @@ impl Partial {
     fn add(&mut self, keys: &Keys, inputs: &Inputs, kind: Marks, marks: &[ScalarBuffer<i64>; 2], rows: &[u32]) {
         let (mut slots, mut created) = (Vec::new(), Vec::new());
         match kind.local_keys(keys, marks, rows) {
-            Some(local) => {
-                self.index.intern_all(&local, &(0..rows.len() as u32).collect::<Vec<_>>(), &mut slots, &mut created)
-            }
-            None => self.index.intern_all(keys, rows, &mut slots, &mut created),
+            Some(local) => self.index.intern_all(&local, 0..rows.len() as u32, &mut slots, &mut created),
+            None => self.index.intern_all(keys, rows.iter().copied(), &mut slots, &mut created),
         }
         for row in created.iter().map(|place| rows[*place as usize] as usize) {
             self.keys.set(self.keys.len(), keys, row);
@@ -127,11 +154,13 @@ pub fn preaggregate(
             let (combined, direct) = route.divide(&keys);
             partial.add(&keys, &inputs, kind, &marks, &combined);
             if !direct.is_empty() {
-                parts.push(Part {
-                    routed: Routed::new(keys, direct.iter().copied()),
+                parts.push(Part::of_rows(
+                    Routed::new(&keys, direct.iter().copied()),
+                    &chunk,
+                    position,
                     marks,
-                    source: Source::Rows(inputs),
-                });
+                    aggregates,
+                )?);
             }
         }
         let counts = (partial.rows, partial.keys.len());

@@ -1,6 +1,6 @@
 //! Rows grouped by their keys' shards, and the tasks that work through the shards.
 
-use crate::state::{Keys, SHARDS};
+use crate::state::{KeyRun, Keys, SHARDS};
 use crate::{Result, parallel};
 
 /// More tasks than threads even out shards of unequal weight.
@@ -8,8 +8,8 @@ const TASKS_PER_THREAD: usize = 8;
 const LEAST_ROWS_PER_TASK: usize = 1024;
 
 pub struct Routed {
-    pub keys: Keys,
-    /// By shard, and in arrival order within each.
+    /// Both by shard, and in arrival order within each, so that a shard's task reads consecutive memory.
+    keys: Keys,
     order: Vec<u32>,
     starts: [u32; SHARDS + 1],
 }
@@ -17,10 +17,10 @@ pub struct Routed {
 impl Routed {
     pub fn all(keys: Keys) -> Self {
         let rows = 0..keys.len() as u32;
-        Routed::new(keys, rows)
+        Routed::new(&keys, rows)
     }
 
-    pub fn new(keys: Keys, rows: impl Iterator<Item = u32> + Clone) -> Self {
+    pub fn new(keys: &Keys, rows: impl Iterator<Item = u32> + Clone) -> Self {
         let shards: Vec<u8> = rows.clone().map(|row| keys.shard(row as usize) as u8).collect();
         let mut starts = [0; SHARDS + 1];
         shards.iter().for_each(|shard| starts[usize::from(*shard) + 1] += 1);
@@ -30,7 +30,19 @@ impl Routed {
             order[next[usize::from(shard)] as usize] = row;
             next[usize::from(shard)] += 1;
         }
-        Routed { keys, order, starts }
+        Routed { keys: keys.take(&order), order, starts }
+    }
+
+    /// Gives the rows in their new order. The caller is to put them so, and from now on they are known by it.
+    pub fn renumber(&mut self) -> Vec<u32> {
+        let places = (0..self.order.len() as u32).collect();
+        std::mem::replace(&mut self.order, places)
+    }
+
+    /// One for each of [`Routed::rows`].
+    #[inline]
+    pub fn keys(&self, shard: usize) -> KeyRun<'_> {
+        KeyRun { keys: &self.keys, places: self.starts[shard] as usize..self.starts[shard + 1] as usize }
     }
 
     #[inline]

@@ -4,6 +4,7 @@
 //! and with many keys, waiting for memory is most of a lookup.
 
 use super::Keys;
+use crate::cache::prefetch;
 
 /// Past this many buckets, a lookup is likely to miss the cache.
 const CACHED_BUCKETS: usize = 1 << 10;
@@ -63,32 +64,42 @@ impl KeyIndex {
     }
 
     /// Appends each row's slot to `slots`, and the places in `slots` of the new keys to `created`.
-    pub fn intern_all(&mut self, keys: &Keys, rows: &[u32], slots: &mut Vec<u32>, created: &mut Vec<u32>) {
+    pub fn intern_all(
+        &mut self,
+        keys: &Keys,
+        mut rows: impl ExactSizeIterator<Item = u32>,
+        slots: &mut Vec<u32>,
+        created: &mut Vec<u32>,
+    ) {
         const RUN: usize = 64;
         slots.reserve(rows.len());
-        for run in rows.chunks(RUN) {
-            let mut hashes = [0; RUN];
-            hashes.iter_mut().zip(run).for_each(|(hash, row)| *hash = keys.hash(*row as usize) as u32);
-            if self.buckets.len() > CACHED_BUCKETS {
-                let mut first = [0; RUN];
-                first
-                    .iter_mut()
-                    .zip(&hashes[..run.len()])
-                    .for_each(|(first, hash)| *first = self.buckets[*hash as usize & (self.buckets.len() - 1)] as u32);
-                std::hint::black_box(
-                    first[..run.len()]
-                        .iter()
-                        .fold(0, |sum, slot| sum ^ self.keys.touch((*slot as usize).saturating_sub(1))),
-                );
+        while rows.len() > 0 {
+            let mut run = [(0, 0); RUN];
+            let run = &mut run[..RUN.min(rows.len())];
+            let (mask, is_large) = (self.buckets.len().wrapping_sub(1), self.buckets.len() > CACHED_BUCKETS);
+            for (entry, row) in run.iter_mut().zip(rows.by_ref()) {
+                *entry = (keys.hash(row as usize) as u32, row);
+                prefetch(self.buckets.as_ptr().wrapping_add(entry.0 as usize & mask));
             }
-            for (hash, row) in hashes.into_iter().zip(run) {
-                let slot = self.probe(hash, keys, *row as usize).unwrap_or_else(|at| {
+            if is_large {
+                run.iter().for_each(|(hash, _)| self.prefetch_key(*hash));
+            }
+            for (hash, row) in run {
+                let slot = self.probe(*hash, keys, *row as usize).unwrap_or_else(|at| {
                     created.push(slots.len() as u32);
-                    self.insert(hash, at, keys, *row as usize)
+                    self.insert(*hash, at, keys, *row as usize)
                 });
                 slots.push(slot);
             }
         }
+    }
+
+    /// Most keys are in their own bucket or the next.
+    #[inline(always)]
+    fn prefetch_key(&self, hash: u32) {
+        let [own, next] = [0, 1].map(|step| self.buckets[(hash as usize + step) & (self.buckets.len() - 1)]);
+        let bucket = std::hint::select_unpredictable((own >> 32) as u32 == hash, own, next);
+        self.keys.prefetch((bucket as u32 as usize).wrapping_sub(1));
     }
 
     fn insert(&mut self, hash: u32, at: usize, keys: &Keys, row: usize) -> u32 {

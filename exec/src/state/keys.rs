@@ -1,8 +1,12 @@
 //! Encoded keys, and the hash that gives each its shard. The hash is part of the stored format.
 
+use std::ops::Range;
+
+use arrow::array::{Array, BinaryArray};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::codec::encode_row;
+use crate::cache::prefetch;
+use crate::codec::{encode_row, put_range, put_short};
 use crate::column::{Cells, Kind};
 
 pub const SHARDS: usize = 256;
@@ -28,9 +32,23 @@ impl Head {
     }
 
     #[inline]
-    fn range(self) -> std::ops::Range<usize> {
+    fn range(self) -> Range<usize> {
         let (start, length) = (self.bits() as u32 as usize, (self.bits() >> 32) as u32 as usize);
         start..start + length
+    }
+
+    /// Of `bytes[range]`. At least 16 bytes follow the range's start.
+    #[inline(always)]
+    fn of(bytes: &[u8], range: Range<usize>) -> Head {
+        let (start, length) = (range.start, range.len());
+        let bits = if length <= INLINE {
+            let bits = bytes[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
+            leading(bits, length) | (length as u128) << 120
+        } else {
+            let hash = xxh3_64(&bytes[range]) & HASH_MASK;
+            u128::from(LONG) << 120 | u128::from(hash) << 64 | (length as u128) << 32 | start as u128
+        };
+        Head(bits.to_le_bytes())
     }
 
     fn moved_to(self, start: usize) -> Head {
@@ -44,6 +62,13 @@ pub struct Keys {
     long: Vec<u8>,
     /// Bytes of `long` that no key uses any more.
     garbage: usize,
+}
+
+/// Consecutive keys.
+#[derive(Clone)]
+pub struct KeyRun<'a> {
+    pub keys: &'a Keys,
+    pub places: Range<usize>,
 }
 
 #[inline]
@@ -66,6 +91,13 @@ fn leading(bits: u128, length: usize) -> u128 {
     bits & MASKS[length & 15]
 }
 
+/// Of two keys of one length, 16 bytes or more. Most are too short to be worth a call to `memcmp`.
+#[inline(always)]
+fn same_long(a: &[u8], b: &[u8]) -> bool {
+    let middle_is_same = || a.len() <= 32 || a[16..] == b[16..];
+    a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk() && middle_is_same()
+}
+
 impl Keys {
     pub fn of(columns: &[Cells], rows: usize) -> Keys {
         let mut keys = Keys { heads: Vec::with_capacity(rows), ..Keys::default() };
@@ -86,8 +118,16 @@ impl Keys {
                     }
                 }
             }
-            _ => (0..rows).for_each(|row| keys.push_with(|key| encode_row(columns, row, key))),
+            _ => keys.push_all(rows, |row, key| encode_row(columns, row, key)),
         }
+        keys
+    }
+
+    pub fn from_array(array: &BinaryArray) -> Keys {
+        let (mut keys, bounds) = (Keys::default(), array.value_offsets());
+        keys.push_all(array.len(), |row, out| {
+            put_range(array.value_data(), bounds[row] as usize..bounds[row + 1] as usize, out)
+        });
         keys
     }
 
@@ -101,17 +141,51 @@ impl Keys {
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.long.len();
         write(&mut self.long);
-        let length = self.long.len() - start;
-        let bits = if length <= INLINE {
+        let end = self.long.len();
+        self.long.extend_from_slice(&[0; 16]);
+        let head = Head::of(&self.long, start..end);
+        self.long.truncate(if head.is_long() { end } else { start });
+        self.heads.push(head);
+    }
+
+    /// Faster than pushing one at a time, since reading bytes that were just written stalls the processor.
+    #[inline(always)]
+    pub fn push_all(&mut self, count: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) {
+        const RUN: usize = 256;
+        self.heads.reserve(count);
+        for first in (0..count).step_by(RUN) {
+            let (length, mut bounds) = (RUN.min(count - first), [self.long.len(); RUN + 1]);
+            for (row, end) in (first..).zip(&mut bounds[1..=length]) {
+                write(row, &mut self.long);
+                *end = self.long.len();
+            }
             self.long.extend_from_slice(&[0; 16]);
-            let bits = self.long[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
-            self.long.truncate(start);
-            bits | (length as u128) << 120
-        } else {
-            let hash = xxh3_64(&self.long[start..]) & HASH_MASK;
-            u128::from(LONG) << 120 | u128::from(hash) << 64 | (length as u128) << 32 | start as u128
-        };
-        self.heads.push(Head(bits.to_le_bytes()));
+            let mut kept = bounds[0];
+            for pair in bounds[..=length].windows(2) {
+                let head = Head::of(&self.long, pair[0]..pair[1]);
+                kept = if head.is_long() { pair[1] } else { kept };
+                self.heads.push(head);
+            }
+            self.long.truncate(kept);
+            if first == 0 {
+                self.long.reserve((kept - bounds[0]) * (count / RUN) / 8 * 9);
+            }
+        }
+    }
+
+    /// The keys at `rows`, in that order.
+    pub fn take(&self, rows: &[u32]) -> Keys {
+        if self.long.is_empty() {
+            return Keys { heads: rows.iter().map(|row| self.heads[*row as usize]).collect(), ..Keys::default() };
+        }
+        let long = Vec::with_capacity(self.long.len() / self.len().max(1) * rows.len() + 32);
+        let mut taken = Keys { heads: Vec::with_capacity(rows.len()), long, garbage: 0 };
+        rows.iter().enumerate().for_each(|(place, row)| taken.set(place, self, *row as usize));
+        taken
+    }
+
+    pub fn all(&self) -> KeyRun<'_> {
+        KeyRun { keys: self, places: 0..self.len() }
     }
 
     /// Copies a key of `other` to `index`, which is free or just past the end.
@@ -160,12 +234,23 @@ impl Keys {
         if head.is_long() { &self.long[head.range()] } else { &head.0[..usize::from(head.0[INLINE])] }
     }
 
+    /// Appends the key to `out`.
+    #[inline(always)]
+    pub fn write(&self, index: usize, out: &mut Vec<u8>) {
+        let head = &self.heads[index];
+        if head.is_long() {
+            out.extend_from_slice(&self.long[head.range()]);
+        } else {
+            put_short(&head.0, head.0[INLINE].into(), out);
+        }
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         (0..self.len()).map(|index| self.get(index))
     }
 
     /// 56 bits, of which the top 8 are the shard.
-    #[inline]
+    #[inline(always)]
     pub fn hash(&self, index: usize) -> u64 {
         let head = self.heads[index];
         let (low, high) = (head.bits() as u64, (head.bits() >> 64) as u64);
@@ -182,19 +267,22 @@ impl Keys {
         (self.hash(index) >> (HASH_BITS - 8)) as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn same(&self, index: usize, other: &Keys, other_index: usize) -> bool {
         let (ours, theirs) = (self.heads[index], other.heads[other_index]);
         match ours.is_long() {
             false => ours.bits() == theirs.bits(),
-            true => ours.bits() >> 32 == theirs.bits() >> 32 && self.long[ours.range()] == other.long[theirs.range()],
+            true => {
+                ours.bits() >> 32 == theirs.bits() >> 32
+                    && same_long(&self.long[ours.range()], &other.long[theirs.range()])
+            }
         }
     }
 
-    /// Reads a byte of the key, to bring it into the cache.
-    #[inline]
-    pub fn touch(&self, index: usize) -> u8 {
-        self.heads.get(index).map_or(0, |head| head.0[0])
+    /// Any index will do.
+    #[inline(always)]
+    pub fn prefetch(&self, index: usize) {
+        prefetch(self.heads.as_ptr().wrapping_add(index));
     }
 }
 

@@ -15,7 +15,7 @@ mod values;
 
 pub use index::KeyIndex;
 pub use journal::Journal;
-pub use keys::{Keys, SHARDS};
+pub use keys::{KeyRun, Keys, SHARDS};
 pub use shard::{Found, NEVER, Shard};
 pub use spill::Spill;
 pub use store::{ColdShard, Store};

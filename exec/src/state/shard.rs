@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::spill::{Place, Spill, Writes};
-use super::{KeyIndex, Keys, Values};
+use super::{KeyIndex, KeyRun, Keys, Values};
 use crate::Result;
 use crate::codec::{Reader, put_bytes, put_int};
 
@@ -81,21 +81,31 @@ impl<V: Values> Shard<V> {
         self.index.keys().get(slot as usize)
     }
 
-    /// Appends the slots of `rows`' keys to `found`, creating those that are new. All count as changed.
-    pub fn find(&mut self, keys: &Keys, rows: &[u32], found: &mut Found) -> Result<()> {
+    /// Appends the slot's key to `out`.
+    #[inline]
+    pub fn write_key(&self, slot: u32, out: &mut Vec<u8>) {
+        self.index.keys().write(slot as usize, out);
+    }
+
+    /// Appends the slots of `keys` to `found`, creating those that are new. All count as changed.
+    pub fn find(&mut self, keys: KeyRun, found: &mut Found) -> Result<()> {
         let first = found.slots.len();
-        self.find_or_create(keys, rows, found)?;
-        if self.tracks_changes() {
-            found.slots[first..].iter().for_each(|slot| self.mark_dirty(*slot));
-        }
+        self.find_or_create(keys, found)?;
+        self.mark_changed(&found.slots[first..]);
         Ok(())
     }
 
+    pub fn mark_changed(&mut self, slots: &[u32]) {
+        if self.tracks_changes() {
+            slots.iter().for_each(|slot| self.mark_dirty(*slot));
+        }
+    }
+
     /// The same, but only new keys count as changed.
-    pub fn find_or_create(&mut self, keys: &Keys, rows: &[u32], found: &mut Found) -> Result<()> {
-        self.fetch(keys, rows)?;
+    pub fn find_or_create(&mut self, keys: KeyRun, found: &mut Found) -> Result<()> {
+        self.fetch(keys.clone())?;
         let first_created = found.created.len();
-        self.index.intern_all(keys, rows, &mut found.slots, &mut found.created);
+        self.index.intern_all(keys.keys, keys.places.map(|place| place as u32), &mut found.slots, &mut found.created);
         if found.created.len() > first_created {
             self.make_room();
             for slot in found.created[first_created..].iter().map(|place| found.slots[*place as usize]) {
@@ -112,13 +122,15 @@ impl<V: Values> Shard<V> {
     pub fn distinct(&mut self, found: &Found) -> (Vec<u32>, usize) {
         let created = found.created.iter().map(|place| found.slots[*place as usize]);
         created.clone().for_each(|slot| self.flags[slot as usize] |= SEEN);
-        let mut slots = Vec::new();
+        // Without a branch, since it could not be predicted.
+        let (mut slots, mut existing) = (vec![0; found.slots.len()], 0);
         for slot in &found.slots {
             let flags = &mut self.flags[*slot as usize];
-            slots.extend((*flags & SEEN == 0).then_some(*slot));
+            slots[existing] = *slot;
+            existing += usize::from(*flags & SEEN == 0);
             *flags |= SEEN;
         }
-        let existing = slots.len();
+        slots.truncate(existing);
         slots.extend(created);
         slots.iter().for_each(|slot| self.flags[*slot as usize] &= !SEEN);
         (slots, existing)
@@ -201,7 +213,7 @@ impl<V: Values> Shard<V> {
         let Some(cold) = self.cold.as_mut().filter(|cold| cold.next_due <= until) else { return Ok(false) };
         let (keys, next_due) = self.spill.take_timers(self.place, cold.next_due, until, limit)?;
         cold.next_due = next_due;
-        self.fetch(&keys, &(0..keys.len() as u32).collect::<Vec<_>>())?;
+        self.fetch(keys.all())?;
         Ok(true)
     }
 
@@ -223,13 +235,12 @@ impl<V: Values> Shard<V> {
         self.values.grow(self.flags.len());
     }
 
-    fn fetch(&mut self, keys: &Keys, rows: &[u32]) -> Result<()> {
+    fn fetch(&mut self, KeyRun { keys, places }: KeyRun) -> Result<()> {
         if self.cold.is_none() {
             return Ok(());
         }
         self.forget_removed()?;
-        let mut missing: Vec<usize> =
-            rows.iter().map(|row| *row as usize).filter(|row| self.index.find(keys, *row).is_none()).collect();
+        let mut missing: Vec<usize> = places.filter(|row| self.index.find(keys, *row).is_none()).collect();
         missing.sort_unstable_by_key(|row| keys.get(*row));
         missing.dedup_by_key(|row| keys.get(*row));
         let spill = self.spill.clone();
@@ -261,7 +272,9 @@ impl<V: Values> Shard<V> {
 
     /// The slots to store, which from now on count as stored, and how many of them had never been.
     fn take_dirty(&mut self, all: bool) -> (Vec<u32>, u64) {
-        let mut slots = if all { self.live_slots() } else { std::mem::take(&mut self.dirty) };
+        // With many changes, going through the slots in order is kinder to the cache.
+        let in_order = all || self.dirty.len() > self.flags.len() / 4;
+        let mut slots = if in_order { self.live_slots() } else { std::mem::take(&mut self.dirty) };
         let mut new = 0;
         self.dirty.clear();
         slots.retain(|slot| {
@@ -352,7 +365,8 @@ impl<V: Values> Shard<V> {
         put_int(removed.len() as i64, &mut block);
         removed.iter().for_each(|key| put_bytes(key, &mut block));
         for slot in slots {
-            put_bytes(self.key(slot), &mut block);
+            put_int(self.key(slot).len() as i64, &mut block);
+            self.write_key(slot, &mut block);
             self.save_entry(slot, &mut block);
         }
         Some((block, outdated))

@@ -1,5 +1,7 @@
 //! The state behind a shard's keys, indexed by slot.
 
+use smallvec::SmallVec;
+
 use crate::codec::{Reader, put_bytes, put_int};
 
 pub trait Values: Send + Sync + Sized + 'static {
@@ -19,7 +21,10 @@ pub trait Values: Send + Sync + Sized + 'static {
 pub trait Entry: Default + Send + Sync + 'static {
     fn save(&self, out: &mut Vec<u8>);
     fn load(bytes: &mut Reader) -> Self;
-    /// The memory that it points to.
+    /// Asks for the memory that it points to.
+    #[inline]
+    fn prefetch(&self) {}
+    /// How much that is.
     #[inline]
     fn heap(&self) -> usize {
         0
@@ -107,6 +112,21 @@ impl Entry for Vec<u8> {
     #[inline]
     fn heap(&self) -> usize {
         self.capacity().next_multiple_of(16)
+    }
+}
+
+impl Entry for SmallVec<[u8; 32]> {
+    fn save(&self, out: &mut Vec<u8>) {
+        put_bytes(self, out);
+    }
+
+    fn load(bytes: &mut Reader) -> Self {
+        SmallVec::from_slice(bytes.bytes())
+    }
+
+    #[inline]
+    fn heap(&self) -> usize {
+        if self.spilled() { self.capacity().next_multiple_of(16) } else { 0 }
     }
 }
 

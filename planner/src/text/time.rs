@@ -108,24 +108,49 @@ pub fn parse_date(text: &[u8], format: &TimeFormat) -> Result<i32, Misfit> {
 /// The wall clock, and its offset from UTC if the text gives one.
 type Reading = (i64, Option<i64>);
 
+/// For each byte of `word`, the two-digit number that starts there. In `shape`, `0` stands for any digit.
+#[inline(always)]
+fn digit_pairs(word: u64, shape: &[u8; 8]) -> Option<[u32; 8]> {
+    let digits = word ^ u64::from_le_bytes(*shape);
+    let to_overflow = u64::from_le_bytes(shape.map(|byte| if byte == b'0' { 0x7F - 9 } else { 0x7F }));
+    let fits = (digits | digits.wrapping_add(to_overflow)) & 0x8080_8080_8080_8080 == 0;
+    fits.then(|| (digits * 10 + (digits >> 8)).to_le_bytes().map(u32::from))
+}
+
+/// Days since 1970, if there is such a date. Asking chrono took half of the time to read a timestamp.
+#[inline(always)]
+fn epoch_days(year: u32, month: u32, day: u32) -> Option<i64> {
+    const BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
+    let is_leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
+    let before = |month: u32| Some(BEFORE_MONTH.get(month.checked_sub(1)? as usize)? + u32::from(is_leap && month > 2));
+    let ordinal = before(month)? + day.checked_sub(1)?;
+    let earlier_leap_days = year.div_ceil(4) - year.div_ceil(100) + year.div_ceil(400);
+    (ordinal < before(month + 1)?)
+        .then(|| i64::from(year * 365 + earlier_leap_days + ordinal) + TIME_RANGE.start() / DAY)
+}
+
 /// `2026-01-02T03:04:05[.678][Z|+08:00]`, which is nearly all real data.
-#[inline]
+#[inline(always)]
 fn iso(text: &[u8]) -> Option<Reading> {
     let (head, mut rest) = text.split_first_chunk::<19>()?;
-    let [y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1, b'T' | b' ', h0, h1, b':', n0, n1, b':', s0, s1] = *head else {
-        return None;
-    };
+    let word = |at: usize| head[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
     let two = |tens: u8, ones: u8| {
         let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
         (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
     };
-    let date = NaiveDate::from_ymd_opt((two(y0, y1)? * 100 + two(y2, y3)?) as i32, two(m0, m1)?, two(d0, d1)?)?;
-    let (hour, minute, second) = (two(h0, h1)?, two(n0, n1)?, two(s0, s1)?);
-    if hour > 23 || minute > 59 || second > 59 {
+    let (date, time) = (digit_pairs(word(0), b"0000-00-")?, digit_pairs(word(11), b"00:00:00")?);
+    let days = epoch_days(date[0] * 100 + date[2], date[5], two(head[8], head[9])?)?;
+    let (hour, minute, second) = (time[0], time[3], time[6]);
+    if !matches!(head[10], b'T' | b' ') || hour > 23 || minute > 59 || second > 59 {
         return None;
     }
-    let mut local = i64::from(date.to_epoch_days()) * DAY + i64::from((hour * 60 + minute) * 60 + second) * SECOND;
-    if let [b'.' | b',', fraction @ ..] = rest {
+    let mut local = days * DAY + i64::from((hour * 60 + minute) * 60 + second) * SECOND;
+    if let [b'.', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', ref zone @ ..] = *rest
+        && matches!(zone, [] | [b'Z'])
+    {
+        local += [a, b, c].iter().fold(0, |millis, digit| millis * 10 + i64::from(digit - b'0')) * 1000;
+        rest = zone;
+    } else if let [b'.' | b',', fraction @ ..] = rest {
         let length = fraction.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(fraction.len());
         let kept = &fraction[..length.min(6)];
         let value = kept.iter().fold(0, |value, digit| value * 10 + i64::from(digit - b'0'));
@@ -303,5 +328,17 @@ mod tests {
         assert_eq!(read("1767225600000", &seconds), Err(Misfit::OutOfRange));
         let pattern = TimeFormat { pattern: Some("%d/%m/%Y".into()), ..TimeFormat::default() };
         assert_eq!(read("01/02/2026", &pattern).as_deref(), Ok("2026-02-01T00:00:00Z"));
+    }
+
+    #[test]
+    fn the_short_cut_for_dates_agrees_with_chrono() {
+        for year in [0, 1, 4, 100, 400, 1900, 1969, 1970, 2000, 2024, 2026, 2100, 9999] {
+            for (month, day) in (0..14).flat_map(|month| (0..33).map(move |day| (month, day))) {
+                let text = format!("{year:04}-{month:02}-{day:02}T00:00:01.250");
+                let want = NaiveDate::from_ymd_opt(year, month, day).map(|date| i64::from(date.to_epoch_days()));
+                assert_eq!(iso(text.as_bytes()), want.map(|days| (days * DAY + 1_250_000, None)), "{text}");
+            }
+        }
+        assert_eq!(iso(b"2026-01-02T03:0::05"), None);
     }
 }

@@ -59,7 +59,7 @@ impl Folder<'_> {
             self.table.with(index, |shard| {
                 let (mut found, mut rows) = (Found::default(), Vec::new());
                 for (place, Part { routed, ttl }) in parts.iter().enumerate() {
-                    shard.find(&routed.keys, routed.rows(index), &mut found)?;
+                    shard.find(routed.keys(index), &mut found)?;
                     for (row, slot) in routed.rows(index).iter().zip(&found.slots[rows.len()..]) {
                         let restarts =
                             ttl.as_ref().is_some_and(|(ttl, times)| shard.renew(*slot, times[*row as usize], *ttl));

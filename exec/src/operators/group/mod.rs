@@ -1,5 +1,6 @@
 //! Aggregates by key. It gives a table, or a log of windows as they close.
 
+mod contenders;
 mod rows;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use crate::skew::{Exchange, Marks, Part, in_tasks, preaggregate};
 use crate::sorter::Sorter;
 use crate::state::{Found, Shard, Store, Table, Values};
 use crate::{Result, StageStats, parallel};
+use contenders::Contenders;
 use rows::InputRows;
 
 pub struct Group<'a> {
@@ -32,6 +34,8 @@ struct Groups<'a> {
     table: Arc<Table<Accumulators>>,
     /// Whether rows are taken back, so that a group may go.
     retracts: bool,
+    /// Whether rows that change nothing are worth picking out first.
+    is_selective: bool,
     input_rows: Option<InputRows>,
 }
 
@@ -62,6 +66,7 @@ impl<'a> Group<'a> {
             table: setup.table(0, &like),
             input_rows: (retracts && aggregates.iter().any(Aggregate::orders_rows))
                 .then(|| InputRows::new(setup, plan)),
+            is_selective: like.is_selective() && !matches!(plan.keyed.lifetime, Lifetime::Ttl { .. }),
             aggregates,
             like,
             retracts,
@@ -101,20 +106,22 @@ impl Groups<'_> {
     fn merge(&self, index: usize, parts: &[Part], changes: &mut Changes, starving: &mut Vec<Starving>) -> Result<()> {
         self.table.with(index, |shard| {
             let mut found = Found::default();
-            parts.iter().try_for_each(|part| shard.find(&part.routed.keys, part.routed.rows(index), &mut found))?;
+            parts.iter().try_for_each(|part| shard.find_or_create(part.routed.keys(index), &mut found))?;
             lifetime::time_windows(self.lifetime, shard, &found);
+            let contenders = self.is_selective.then(|| Contenders::pick(&shard.values, index, parts, &mut found));
+            shard.mark_changed(&found.slots);
             let (touched, existing) = if self.is_live() { shard.distinct(&found) } else { (Vec::new(), 0) };
             let mut old = changes.write(&shard.values, &touched[..existing]);
             old.resize(touched.len(), NOTHING);
             let mut slots = found.slots.as_slice();
-            for part in parts {
-                let rows = part.routed.rows(index);
+            for (place, part) in parts.iter().enumerate() {
+                let rows = contenders.as_ref().map_or(part.routed.rows(index), |contenders| contenders.rows(place));
                 self.add(shard, part, rows, slots.split_off(..rows.len()).unwrap_or_default());
             }
             let mut settled = (Vec::new(), Vec::new());
             for (slot, old) in touched.into_iter().zip(old) {
                 if self.retracts && shard.values.is_gone(slot) {
-                    changes.pair(|key| key.extend_from_slice(shard.key(slot)), old, NOTHING);
+                    changes.pair(|key| shard.write_key(slot, key), old, NOTHING);
                     shard.remove(slot);
                 } else if self.input_rows.is_some() && shard.values.reopen_if_starving(slot) {
                     starving.push(Starving { shard: index, slot, old });
@@ -174,7 +181,7 @@ impl Groups<'_> {
 
 fn write(shard: &Shard<Accumulators>, slots: &[u32], old: impl IntoIterator<Item = Written>, changes: &mut Changes) {
     for ((slot, new), old) in slots.iter().zip(changes.write(&shard.values, slots)).zip(old) {
-        changes.pair(|key| key.extend_from_slice(shard.key(*slot)), old, new);
+        changes.pair(|key| shard.write_key(*slot, key), old, new);
     }
 }
 

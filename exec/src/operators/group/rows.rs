@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use weir_planner::{Aggregate, Lifetime, Type};
 
 use crate::aggregate::{Accumulators, Inputs, Positions};
+use crate::cache::prefetch;
 use crate::chunk::{Batch, Chunk, Tag};
-use crate::codec::{Reader, Records, decode_rows, encode_row, put_bytes};
+use crate::codec::{Reader, Records, decode_rows, encode_row, put_int};
 use crate::operators::{Setup, lifetime, types_at};
 use crate::skew::{Routed, in_tasks};
 use crate::state::{Found, KeyIndex, Keys, PerKey, Shard, Table};
 use crate::{Result, parallel};
 
 /// By row key: the group's key with its length, then the ranked columns.
-type Rows = PerKey<Vec<u8>>;
+type Rows = PerKey<SmallVec<[u8; 32]>>;
 
 pub struct InputRows {
     table: Arc<Table<Rows>>,
@@ -40,28 +42,35 @@ impl InputRows {
 
     pub fn update(&self, batch: &Batch) -> Result<()> {
         let parts = parallel::map(batch.chunks.iter().collect(), batch.rows(), |chunk: &Chunk| {
-            let routed = Routed::all(Keys::from_bytes(chunk.row_keys().into_iter().flatten().flatten()));
-            Ok((routed, Keys::of(&chunk.cells(&self.keys), chunk.rows), chunk.cells(&self.columns), chunk.added()))
+            let (row_keys, added) = (chunk.encoded_row_keys(), chunk.added());
+            // An update's old row need not be removed, as the new one replaces it.
+            let is_replaced =
+                |row: usize| row + 1 < chunk.rows && !added.get(row) && row_keys.same(row, &row_keys, row + 1);
+            let rows: Vec<u32> = (0..chunk.rows).filter(|row| !is_replaced(*row)).map(|row| row as u32).collect();
+            let routed = Routed::new(&row_keys, rows.iter().copied());
+            Ok((routed, Keys::of(&chunk.cells(&self.keys), chunk.rows), chunk.cells(&self.columns), added))
         })?;
         let update = |index: usize, shard: &mut Shard<Rows>| {
-            let mut found = Found::default();
+            let (mut found, mut bytes, mut has_deletes) = (Found::default(), Vec::new(), false);
             for (routed, groups, cells, added) in &parts {
                 let first = found.slots.len();
-                shard.find(&routed.keys, routed.rows(index), &mut found)?;
+                shard.find(routed.keys(index), &mut found)?;
+                found.slots[first..].iter().for_each(|slot| prefetch(shard.values.get(*slot)));
                 for (row, slot) in routed.rows(index).iter().map(|row| *row as usize).zip(&found.slots[first..]) {
-                    shard.values.update(*slot, |bytes| {
-                        bytes.clear();
-                        if added.get(row) {
-                            put_bytes(groups.get(row), bytes);
-                            encode_row(cells, row, bytes);
-                        }
-                    });
+                    bytes.clear();
+                    if added.get(row) {
+                        put_int(groups.get(row).len() as i64, &mut bytes);
+                        groups.write(row, &mut bytes);
+                        encode_row(cells, row, &mut bytes);
+                    }
+                    has_deletes |= bytes.is_empty();
+                    shard.values.replace(*slot, SmallVec::from_slice(&bytes));
                     if let Lifetime::Window { lateness } = self.lifetime {
                         shard.set_due(*slot, lifetime::window_end(groups.get(row)) + lateness);
                     }
                 }
             }
-            for slot in shard.distinct(&found).0 {
+            for slot in if has_deletes { shard.distinct(&found).0 } else { Vec::new() } {
                 if shard.values.get(slot).is_empty() {
                     shard.remove(slot);
                 }
@@ -92,7 +101,7 @@ impl InputRows {
             found.sort_unstable();
             let mut row_keys = Records::default();
             let rows = found.iter().map(|(_, slot)| {
-                row_keys.push(|key| key.extend_from_slice(shard.key(*slot)));
+                row_keys.push(|key| shard.write_key(*slot, key));
                 let mut row = Reader(shard.values.get(*slot));
                 row.bytes();
                 row.0

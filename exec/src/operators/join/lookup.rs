@@ -89,7 +89,7 @@ impl Lookup {
         let mut rows: Vec<u32> =
             (0..count as u32).filter(|row| key_cells.iter().all(|cells| !cells.is_null(*row as usize))).collect();
         let (mut index, mut slots) = (KeyIndex::default(), Vec::new());
-        index.intern_all(&Keys::of(&key_cells, count), &rows, &mut slots, &mut Vec::new());
+        index.intern_all(&Keys::of(&key_cells, count), rows.iter().copied(), &mut slots, &mut Vec::new());
         let mut by_key: Vec<(u32, u32)> = slots.into_iter().zip(rows.drain(..)).collect();
         by_key.sort_unstable();
         let mut starts = vec![0];

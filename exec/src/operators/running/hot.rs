@@ -45,7 +45,7 @@ impl HotRows {
 
     pub fn add(&mut self, keys: &Keys, inputs: &Inputs, rows: Vec<u32>) {
         let mut numbers = Vec::new();
-        self.index.intern_all(keys, &rows, &mut numbers, &mut Vec::new());
+        self.index.intern_all(keys, rows.iter().copied(), &mut numbers, &mut Vec::new());
         self.totals.grow(self.index.len());
         self.totals.update(inputs, &rows, &numbers);
         self.rows.push((rows, numbers));
@@ -59,7 +59,7 @@ impl HotRows {
     pub fn pass_over(&self, shard: &mut Shard<State>, index: usize, starts: &mut Starts) -> Result<()> {
         let (numbers, mut found) = (self.routed.rows(index), Found::default());
         if !numbers.is_empty() {
-            shard.find(&self.routed.keys, numbers, &mut found)?;
+            shard.find(self.routed.keys(index), &mut found)?;
             starts.states.grow(self.index.len());
             starts.states.merge(&shard.values.0, &found.slots, numbers);
             starts.numbers.extend(numbers);

@@ -97,16 +97,24 @@ impl Runner<'_> {
             let (combined, direct) = route.divide(&keys);
             hot.add(&keys, &inputs, combined);
             let ttl = lifetime::ttl_times(self.lifetime, &chunk, now);
-            parts.push(Part { place, chunk, position, inputs, routed: Routed::new(keys, direct.iter().copied()), ttl });
+            parts.push(Part {
+                place,
+                chunk,
+                position,
+                inputs,
+                routed: Routed::new(&keys, direct.iter().copied()),
+                ttl,
+            });
         }
         hot.route();
         Stretch { parts, hot }
     }
 
-    fn run(&self, shard: &mut Shard<State>, part: &Part, rows: &[u32], results: &mut Results) -> Result<()> {
+    fn run(&self, shard: &mut Shard<State>, index: usize, part: &Part, results: &mut Results) -> Result<()> {
+        let rows = part.routed.rows(index);
         let (mut found, mut steps, mut expired) =
             (Found::default(), Vec::with_capacity(rows.len()), Expired::default());
-        shard.find(&part.routed.keys, rows, &mut found)?;
+        shard.find(part.routed.keys(index), &mut found)?;
         let over = self.over.as_ref().map(|over| (over, over.cells(&part.chunk)));
         for (row, slot) in rows.iter().copied().zip(found.slots) {
             if let Some((ttl, times)) = &part.ttl {
@@ -140,7 +148,7 @@ impl Runner<'_> {
             self.table.with(index, |shard| {
                 for (stretch, starts) in stretches.iter().zip(&mut starts) {
                     for part in stretch.parts.iter().filter(|part| !part.routed.rows(index).is_empty()) {
-                        self.run(shard, part, part.routed.rows(index), &mut results)?;
+                        self.run(shard, index, part, &mut results)?;
                     }
                     stretch.hot.pass_over(shard, index, starts)?;
                 }

@@ -3,7 +3,7 @@
 use arrow::buffer::BooleanBuffer;
 use weir_planner::Sink;
 
-use crate::chunk::{Batch, Chunk};
+use crate::chunk::{Batch, Chunk, Tag};
 use crate::codec::encode_row;
 use crate::column::Cells;
 use crate::state::{KeyIndex, Keys};
@@ -18,11 +18,12 @@ pub fn net(mut batches: Vec<Batch>, sink: &Sink) -> Result<Vec<Chunk>> {
 
 /// In one batch a row changes once, and its old and new forms stand side by side.
 fn net_neighbours(chunk: Chunk, is_keyed: bool) -> Result<Chunk> {
-    let Some(keys) = chunk.row_keys() else { return Ok(chunk) };
+    if chunk.tag(Tag::Added).is_none() {
+        return Ok(chunk);
+    }
+    let keys = chunk.encoded_row_keys();
     let (added, cells, mut keep) = (chunk.added(), Cells::all(&chunk.columns), vec![true; chunk.rows]);
-    for new in
-        (1..chunk.rows).filter(|new| !added.get(new - 1) && added.get(*new) && keys.value(new - 1) == keys.value(*new))
-    {
+    for new in (1..chunk.rows).filter(|new| !added.get(new - 1) && added.get(*new) && keys.same(new - 1, &keys, *new)) {
         let differs = cells.iter().any(|cells| !cells.same(new - 1, cells, new));
         (keep[new - 1], keep[new]) = (differs && !is_keyed, differs);
     }
@@ -34,7 +35,7 @@ fn net_all(chunks: Vec<Chunk>, key: Option<&[usize]>) -> Result<Vec<Chunk>> {
     let encoded = parallel::map(chunks.iter().collect(), rows, |chunk: &Chunk| {
         let keys = match key {
             Some(key) => Keys::of(&chunk.cells(key), chunk.rows),
-            None => Keys::from_bytes(chunk.row_keys().into_iter().flatten().flatten()),
+            None => chunk.encoded_row_keys(),
         };
         let (cells, mut whole) = (Cells::all(&chunk.columns), Keys::default());
         for (row, key) in keys.iter().enumerate() {

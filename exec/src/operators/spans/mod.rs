@@ -93,7 +93,7 @@ impl Parts<'_> {
 
     fn merge(&self, shard: &mut Shard<SpanLists>, index: usize, parts: &[Part], changes: &mut Changes) -> Result<()> {
         let mut found = Found::default();
-        parts.iter().try_for_each(|part| shard.find(&part.routed.keys, part.routed.rows(index), &mut found))?;
+        parts.iter().try_for_each(|part| shard.find(part.routed.keys(index), &mut found))?;
         let shown = self.sessions().filter(|_| self.node.is_table && self.node.demand.live);
         let before = shown.map(|sessions| {
             let touched = shard.distinct(&found).0;
