@@ -7,7 +7,7 @@ weir := $(abspath $(or $(CARGO_TARGET_DIR),$(cache)/target))/release/weir
 # One profile and one set of features everywhere, so that the dependencies are built once.
 flags := --release --locked --workspace
 
-.PHONY: build demo test lint help setup-build setup-test
+.PHONY: build demo test lint bench help setup-build setup-test setup-bench
 .NOTPARALLEL:
 
 build: setup-build ## Build weir and its tests, and print where the binary is
@@ -29,8 +29,14 @@ lint: setup-test ## Check formatting, lints and types, in Rust and Python
 	"$(venv)/ruff" format --check
 	"$(venv)/mypy"
 
+# DATA=DIR reads the events from that folder, and WEIR=FILE measures that binary.
+bench: setup-bench ## Run the benchmarks; QUICK=1 for a trial, ONLY="jobs state" for some sections
+	$(if $(WEIR),,scripts/cargo build $(flags))
+	"$(venv)/python" -m benches "$(or $(WEIR),$(weir))" $(if $(filter-out 0,$(QUICK)),--quick) \
+		$(if $(ONLY),--only $(ONLY)) $(if $(DATA),--data "$(DATA)")
+
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
 
-setup-build setup-test: setup-%:
+setup-build setup-test setup-bench: setup-%:
 	@scripts/setup $*

@@ -1,0 +1,1 @@
+"""The benchmark suite. `make bench` runs it; `python -m benches --help` lists its options."""

@@ -1,0 +1,25 @@
+"""The suite's sections. Each is a module here whose `run(bench)` yields tables, and raises if an answer is wrong."""
+
+from collections.abc import Iterator
+from importlib import import_module
+
+from benches.harness.bench import Bench
+from benches.harness.results import Table
+
+# Each module's heading, in the order of the report.
+SECTIONS = {
+    "jobs": "Seven jobs beside DuckDB",
+    "flink": "Seven jobs beside Flink",
+    "nexmark": "Nexmark beside Flink",
+    "kafka": "Kafka to Kafka",
+    "techniques": "What each technique is worth",
+    "latency": "Latency",
+    "growth": "Growth",
+    "time": "Windows and expiry",
+    "state": "State and checkpoints",
+}
+
+
+def tables(name: str, bench: Bench) -> Iterator[Table]:
+    """Imports the section only now, so that a broken one cannot stop the others."""
+    yield from import_module(f"{__name__}.{name}").run(bench)

@@ -1,0 +1,125 @@
+"""State that outgrows memory, the cost of checkpoints, and the time to come back from one."""
+
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from benches.harness import answers, events, generated, pacing, process, weir
+from benches.harness.bench import Bench, expect, once, scratch
+from benches.harness.results import Chart, Table
+from benches.harness.workloads import COUNT, MEMORY, TOTALS, TOTALS_SQL
+
+BUDGET_MIB = 256
+ROWS_PER_USER = 2
+EVERY_SECOND = "checkpoint.every=1s"
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    yield checkpoint_cost(bench)
+    yield restart(bench)
+    yield over_budget(bench)
+
+
+def checkpoint_cost(bench: Bench) -> Table:
+    copies = 4
+    table = Table(
+        "A checkpoint every second",
+        f"`count` without `--state`, and with it and `{EVERY_SECOND}`; the median of {bench.repeats}. The file is read "
+        f"{copies} times over, so that the run has time for several checkpoints.",
+        ["Input", "Without (M rows/s)", "With (M rows/s)", "Checkpoints", "Throughput lost (%)"],
+        [Chart("M rows a second", ["Without (M rows/s)", "With (M rows/s)"])],
+    )
+    job = replace(COUNT, duckdb=f"select user_id, n * {copies} as n, total * {copies} as total from ({TOTALS_SQL})")
+    reference = events.file(bench, "uniform", "parquet")
+    for name, extension in (("JSON Lines", "jsonl"), ("Parquet", "parquet")):
+        with scratch() as folder:
+            for copy in range(copies):
+                (folder / f"{copy}.{extension}").symlink_to(events.file(bench, "uniform", extension))
+            files = folder / f"*.{extension}"
+            job.check(bench, files, EVERY_SECOND, reference=reference, checkpoints=True)
+            timed = partial(weir.run, bench, job.flow(files, "discard()"), MEMORY)
+            plain, saving = process.medians(bench.repeats, timed, partial(timed, EVERY_SECOND, checkpoints=True))
+        lost = 100 * (1 - saving.rate / plain.rate)
+        table.add(name, plain.rate, saving.rate, saving.stats["checkpoints"], lost)
+        table.at_most(f"Throughput of `count` on {name} lost to a checkpoint every second", lost, 30, "%")
+    return table
+
+
+def restart(bench: Bench) -> Table:
+    keys = bench.size(5_000_000, 500_000)
+    table = Table(
+        "A restart",
+        "`count` reads one row for each key from standard input, and exits. Started again, it is given one more row "
+        "for an old key, and is timed from its launch until it writes that key's new total. That is later than the "
+        "row is read, since the line waits for a checkpoint (`checkpoint.every=10ms`). The state's files are in the "
+        f"page cache. The median of {bench.repeats}.",
+        ["Keys", "Building the state (s)", "Restart to first answer (s)", "State on disk (MiB)"],
+    )
+
+    def write(path: Path) -> None:
+        with events.connect() as db:
+            db.sql(
+                f"copy (select 'u' || i as user_id, 1.5 as amount from range({keys}) t(i)) to '{path}' (format json)"
+            )
+
+    path = once(bench.data / f"one-row-each-{keys}.jsonl", write)
+    runs = [build_and_restart(bench, path, keys) for _ in range(bench.repeats)]
+    build, back, mib = (sorted(column)[len(runs) // 2] for column in zip(*runs, strict=True))
+    table.add(keys, build, back, mib)
+    table.at_most(f"Restart with {keys:,} keys (1 s, or a tenth of building them)", back, max(1, build / 10), "s")
+    return table
+
+
+def build_and_restart(bench: Bench, path: Path, keys: int) -> tuple[float, float, float]:
+    flow = f"source stdin(format: json) {{ user_id: string, amount: decimal(12, 2) }} | {TOTALS} | filter n > 1"
+    with scratch() as folder, path.open("rb") as rows:
+        state: process.Command = ["--state", folder]
+        built = weir.run(bench, flow, MEMORY, flags=state, stdin=rows)
+        expect("keys built", built.stats["stages"][0]["keys"], keys)
+        mib = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 2**20
+        command = weir.command(bench, flow, MEMORY, "checkpoint.every=10ms", flags=state)
+        with process.start(command, subprocess.PIPE, subprocess.PIPE) as running:
+            assert running.popen.stdin
+            running.popen.stdin.write(b'{"user_id":"u7","amount":2}\n')
+            line = pacing.read_line(running)
+            seconds = time.perf_counter() - running.started
+    expect("the first answer", json.loads(line), {"_op": "upsert", "user_id": "u7", "n": 2, "total": 3.5})
+    return built.seconds, seconds, mib
+
+
+def over_budget(bench: Bench) -> Table:
+    budget, per_user = f"memory={BUDGET_MIB}MiB", mib_per_user(bench)
+    table = Table(
+        f"State beyond `{budget}`",
+        f"`count` over `generate`, with {ROWS_PER_USER} rows for each possible user in a random order, which is the "
+        "worst case for a cache. The size of the state is the memory that it would take if it all stayed there, by "
+        "the growth of anonymous memory between two smaller runs with room to spare. Each size runs once and writes "
+        "its whole answer as Parquet, which is in the time, and is then compared with DuckDB's.",
+        ["State", "Rows", "Keys", "Time (s)", "M rows a second", "Peak anonymous (MiB)"],
+        [Chart("M rows a second", ["M rows a second"])],
+    )
+    for multiple in bench.size((1, 4, 10), (1,)):
+        users = round(multiple * BUDGET_MIB / per_user)
+        source = generated.source(users * ROWS_PER_USER, users)
+        with scratch() as folder:
+            output = folder / "answer.parquet"
+            timed = weir.run(bench, f'{source} | {TOTALS} | sink file("{output}")', budget)
+            rows = generated.dump(bench, f"{source} | select user_id, amount", folder)
+            keys = answers.check(f"state of {multiple}× the budget", output, f"with e as (from {rows}) {TOTALS_SQL}")
+        table.add(f"{multiple}×", timed.stats["rows_in"], keys, timed.seconds, timed.rate, timed.anonymous_mib)
+        what = f"Anonymous memory against the budget, with state of {multiple}× that"
+        table.at_most(what, timed.anonymous_mib / BUDGET_MIB, 1.25)
+    return table
+
+
+def mib_per_user(bench: Bench) -> float:
+    """The difference of two runs leaves out all that does not grow with the keys."""
+    few, many = 2_000_000, 8_000_000  # Two doublings apart, so that hash tables are equally full.
+    # Changes in small batches, since a final table is a second copy, which would make the state look larger.
+    flows = (f"{generated.source(n * ROWS_PER_USER, n)} | {TOTALS} | sink discard(emit: changes)" for n in (few, many))
+    small, large = (weir.run(bench, flow, MEMORY, "batch.rows=65536").anonymous_mib for flow in flows)
+    return (large - small) / (many - few)
