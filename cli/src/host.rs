@@ -57,6 +57,10 @@ impl Host for Process {
         self.meter.update(stats, done);
     }
 
+    fn economize(&self) {
+        crate::allocator::economize();
+    }
+
     fn committing(&self, step: &str, _epoch: u64) {
         if self.crash.as_ref().is_some_and(|(fatal, left)| fatal == step && left.fetch_sub(1, Relaxed) == 1) {
             _ = signal_hook::low_level::raise(SIGKILL);

@@ -1,5 +1,6 @@
 //! The `weir` command.
 
+mod allocator;
 mod arguments;
 mod flow;
 mod host;
@@ -17,9 +18,6 @@ use weir_exec::{Error, Run, Stats};
 use arguments::{Arguments, Command, RunArguments};
 use flow::Flow;
 use host::Process;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Flows are parsed, checked and run by recursion. Only what is used of it takes memory.
 const STACK: usize = 256 << 20;

@@ -20,6 +20,8 @@ pub trait Host: Send + Sync {
     fn should_stop(&self) -> bool;
     /// Called after each batch. `done` is the share of a bounded input that has been read, if that is known.
     fn progress(&self, stats: &Stats, done: Option<f64>);
+    /// Called when memory gets tight: from now on, what is freed should go back to the system at once.
+    fn economize(&self) {}
     /// Called after each step of committing a checkpoint.
     fn committing(&self, step: &str, epoch: u64);
 }
@@ -85,6 +87,7 @@ pub struct Partition {
 }
 
 /// Consecutive rows of one partition.
+#[derive(Clone)]
 pub struct Slice {
     /// A field that is not used is a column of Arrow's null type.
     pub columns: Vec<ArrayRef>,

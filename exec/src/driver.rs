@@ -17,7 +17,7 @@ use crate::state::{Spill, Store};
 use crate::{Connectors, Destination, Host, Result, Stats};
 
 /// How long the wall clock and signals may have to wait while no source speaks.
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(125);
 /// Expressions are evaluated by recursion. Only what is used of it takes memory.
 const WORKER_STACK: usize = 64 << 20;
 
@@ -58,8 +58,13 @@ pub fn run(run: &Run) -> Result<Stats> {
         checkpoints.resume(&env.store, &mut engine, &feed)?;
     }
 
+    let mut is_tight = false;
     while !feed.has_ended() && !(host.should_stop() && feed.positions().is_some()) {
-        match feed.next(TICK)? {
+        if !is_tight && memory.is_tight(env.store.bytes()) {
+            host.economize();
+            is_tight = true;
+        }
+        match feed.next(checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.patience(TICK)))? {
             Some((source, delivery)) => engine.deliver(source, delivery)?,
             None => engine.tick()?,
         }

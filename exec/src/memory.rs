@@ -5,6 +5,7 @@ use std::path::Path;
 use weir_planner::Settings;
 
 const DEFAULT: usize = 1 << 30;
+const ALLOCATOR_SLACK: usize = 384 << 20;
 
 #[derive(Clone, Copy)]
 pub struct Memory {
@@ -24,7 +25,12 @@ impl Memory {
         let whole =
             settings.memory.unwrap_or_else(|| cgroup_limit().map_or(DEFAULT, |limit| DEFAULT.min(limit / 4 * 3)));
         let state = settings.state_memory.unwrap_or(whole / 5 * 2);
-        Memory { whole, state, spill: whole / 7, batch: whole / 32, lookup: whole / 2 }
+        Memory { whole, state, spill: whole / 4, batch: whole / 32, lookup: whole / 2 }
+    }
+
+    /// Whether, with this much state, the budget has no room left for what an allocator keeps in hand.
+    pub fn is_tight(&self, state: usize) -> bool {
+        state * 3 + ALLOCATOR_SLACK >= self.whole
     }
 }
 

@@ -120,12 +120,14 @@ impl KafkaSource {
     /// Each partition's messages come in order.
     fn gather(&mut self, limits: Limits) -> Result<Vec<Messages>> {
         let KafkaSource { link, range, decoder, cursors, fetcher, overtaken, .. } = self;
-        let (started, reads_keys) = (Instant::now(), decoder.reads_keys());
+        let (mut started, reads_keys) = (Instant::now(), decoder.reads_keys());
         let mut filling: Vec<_> =
             cursors.iter().enumerate().map(|(at, cursor)| Messages::new(at, &cursor.name)).collect();
         let (mut gathered, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while !cursors.iter().all(Cursor::is_finished) {
-            let wait = limits.latency.saturating_sub(started.elapsed()).min(NAP);
+            // The latency counts from a batch's first row, so that silence costs few wake-ups.
+            let patience = if rows == 0 { NAP } else { limits.latency };
+            let (wait, had_none) = (patience.saturating_sub(started.elapsed()).min(NAP), rows == 0);
             for fetched in fetcher.take(limits.rows.saturating_sub(rows).max(1), wait) {
                 let (partition, offset) = (fetched.partition(), fetched.offset());
                 let Some(cursor) = cursors.get_mut(partition).filter(|cursor| !cursor.is_finished()) else { continue };
@@ -157,8 +159,12 @@ impl KafkaSource {
                     fetcher.pause(partition).map_err(|trouble| link.error(trouble))?;
                 }
             }
+            if had_none && rows > 0 {
+                started = Instant::now();
+            }
+            let is_late = started.elapsed() >= if rows == 0 { NAP } else { limits.latency };
             let is_full = rows >= limits.rows || bytes >= limits.bytes;
-            if is_full || *overtaken || started.elapsed() >= limits.latency || link.host.should_stop() {
+            if is_full || *overtaken || is_late || link.host.should_stop() {
                 break;
             }
         }

@@ -3,9 +3,9 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Select, Sender};
 
 use super::piece::{LineBuffer, Piece};
 use crate::format::{ArrayAsLines, Format, starts_an_array};
@@ -40,6 +40,13 @@ impl Feed {
             }
         })?;
         Ok(Feed { blocks, buffer: LineBuffer::default() })
+    }
+
+    /// Waits for more text or the end, unless a whole line is there already. False if neither came in time.
+    pub fn wait(&self, longest: Duration) -> bool {
+        let mut select = Select::new();
+        select.recv(&self.blocks);
+        self.buffer.has_line() || select.ready_timeout(longest).is_ok()
     }
 
     /// About `size` bytes; at the deadline, the whole lines that have come, if any.

@@ -125,6 +125,10 @@ impl LineBuffer {
         self.0.extend_from_slice(bytes);
     }
 
+    pub fn has_line(&self) -> bool {
+        memchr(b'\n', &self.0).is_some()
+    }
+
     /// None while there is no whole line.
     pub fn cut(&mut self, size: usize) -> io::Result<Option<Piece>> {
         let (before, after) = self.0.split_at(size.min(self.size()));

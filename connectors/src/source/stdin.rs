@@ -19,6 +19,7 @@ use crate::{Checked, unchecked};
 const NAME: &str = "stdin";
 /// Lines that trickle in are decoded together, this often.
 const GATHER: Duration = Duration::from_millis(10);
+const SILENCE: Duration = Duration::from_millis(100);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -54,7 +55,12 @@ struct Stdin {
 
 impl Source for Stdin {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
-        let mut caught_up = false;
+        let (asked, mut caught_up) = (Instant::now(), true);
+        let partition = |caught_up| Partition { id: 0, name: NAME.into(), caught_up };
+        // A batch's latency counts from its first row, so that silence costs few wake-ups.
+        if !self.feed.wait(SILENCE) {
+            return Ok(Delivery { partitions: vec![partition(true)], waited: asked.elapsed(), ..Delivery::default() });
+        }
         let mut delivery = self.batching.fill(limits, |budget| {
             let deadline = Instant::now() + budget.wait.min(GATHER);
             let pieces = take_pieces(budget.text, |size| self.feed.cut(size, Some(deadline)));
@@ -64,9 +70,9 @@ impl Source for Stdin {
             Ok(Round { ended, ..self.text.decode(pieces)? })
         })?;
         if !delivery.ended {
-            delivery.partitions.push(Partition { id: 0, name: self.text.name.clone(), caught_up });
+            delivery.partitions.push(partition(caught_up));
         }
-        Ok(delivery)
+        Ok(Delivery { waited: asked.elapsed(), ..delivery })
     }
 
     fn position(&self) -> Json {

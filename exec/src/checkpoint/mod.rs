@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use serde_json::Value as Json;
 use weir_planner::Plan;
@@ -38,6 +39,7 @@ const EVERY_WHEN_OUTPUT_WAITS: i64 = 1_000_000;
 /// With this much output waiting, the engine stops for a checkpoint. That is how a slow sink slows the source.
 const MOST_WAITING_BYTES: u64 = 64 << 20;
 const MOST_JOURNALS: usize = 256;
+const LEAST_WAIT: Duration = Duration::from_millis(5);
 
 /// Says, stage by stage, what a run of `plan` would keep of the state in `folder`. It changes nothing there.
 pub fn check_state(plan: &Plan, folder: &Path) -> Result<String> {
@@ -184,13 +186,30 @@ impl Checkpoints {
         self.take(store, engine, feed)
     }
 
+    fn due_in(&self) -> u64 {
+        let every = self.every.unwrap_or(if self.outboxes.is_empty() { EVERY } else { EVERY_WHEN_OUTPUT_WAITS });
+        (every as u64).saturating_sub(self.host.now().abs_diff(self.taken_at))
+    }
+
+    fn waiting_bytes(&self) -> u64 {
+        self.outboxes.iter().map(|outbox| lock(outbox).bytes).sum()
+    }
+
+    /// How long the engine may wait for input, up to `longest`, without holding output back.
+    pub fn patience(&self, longest: Duration) -> Duration {
+        if self.waiting_bytes() == 0 {
+            longest
+        } else {
+            Duration::from_micros(self.due_in()).clamp(LEAST_WAIT, longest)
+        }
+    }
+
     pub fn take_if_due(&mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<()> {
         if self.busy.as_ref().is_some_and(JoinHandle::is_finished) {
             self.committer()?;
         }
-        let every = self.every.unwrap_or(if self.outboxes.is_empty() { EVERY } else { EVERY_WHEN_OUTPUT_WAITS });
-        let is_time = self.busy.is_none() && self.host.now().abs_diff(self.taken_at) >= every as u64;
-        let is_full = self.outboxes.iter().map(|outbox| lock(outbox).bytes).sum::<u64>() > MOST_WAITING_BYTES;
+        let is_time = self.busy.is_none() && self.due_in() == 0;
+        let is_full = self.waiting_bytes() > MOST_WAITING_BYTES;
         // The last one comes after the final rows.
         if (is_time || is_full) && !feed.has_ended() { self.take(store, engine, feed) } else { Ok(()) }
     }
@@ -225,7 +244,7 @@ impl Checkpoints {
         for (stage, node) in next.stages.iter_mut().zip(&self.nodes) {
             stage.memo = positions.remove(node).unwrap_or_else(|| engine.memo(*node));
         }
-        if self.count > 0 && next == self.latest && self.outboxes.iter().all(|outbox| lock(outbox).bytes == 0) {
+        if self.count > 0 && next == self.latest && self.waiting_bytes() == 0 {
             return Ok(());
         }
         next.epoch = epoch;

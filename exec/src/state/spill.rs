@@ -8,8 +8,8 @@ use std::sync::{Mutex, OnceLock};
 
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, Options, ReadOptions,
-    WriteBatch, WriteOptions,
+    BlockBasedOptions, Cache, DB, DBCompressionType, DBRawIterator, LruCacheOptions, Options, ReadOptions, WriteBatch,
+    WriteOptions,
 };
 use tempfile::TempDir;
 
@@ -113,14 +113,15 @@ impl Spill {
 
     fn options(&self) -> Options {
         let mut blocks = BlockBasedOptions::default();
-        blocks.set_block_cache(&Cache::new_lru_cache(self.memory / 2));
+        let mut cache = LruCacheOptions::default();
+        cache.set_capacity(self.memory / 8 * 5);
+        cache.set_num_shard_bits(2);
+        blocks.set_block_cache(&Cache::new_lru_cache_opts(&cache));
         blocks.set_bloom_filter(10.0, false);
-        // Filters and indexes grow with the state, so they live in the cache, in small parts.
+        // Filters and indexes grow with the state, so they live in the cache. A batch goes through the shards in
+        // order, and a small file holds few of them, so each is loaded once for many keys.
         blocks.set_cache_index_and_filter_blocks(true);
-        blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
-        blocks.set_partition_filters(true);
-        blocks.set_pin_top_level_index_and_filter(true);
-        let buffer = (self.memory / 4).clamp(1 << 20, 256 << 20);
+        let buffer = (self.memory / 16 * 3).clamp(1 << 20, 256 << 20);
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_block_based_table_factory(&blocks);
@@ -128,7 +129,10 @@ impl Spill {
         options.set_max_write_buffer_number(2);
         options.set_memtable_prefix_bloom_ratio(0.02);
         options.set_memtable_whole_key_filtering(true);
-        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_target_file_size_base((self.memory as u64 / 8).clamp(2 << 20, 64 << 20));
+        options.set_max_bytes_for_level_base(buffer as u64 * 4);
+        // Entries are short and compact already, and each lookup would unpack a whole block.
+        options.set_compression_type(DBCompressionType::None);
         options.set_max_open_files(400);
         options.set_keep_log_file_num(1);
         options.set_log_level(rocksdb::LogLevel::Warn);

@@ -14,6 +14,10 @@ use crate::format::numbers::NumberStyle;
 
 const PREDICTED_BYTES: usize = 32;
 const PREDICTED_KEYS: usize = 1024;
+const KNOWN_KEY_BITS: u32 = 7;
+/// Where keys come in no order, predicting them costs more than it saves. So after the first objects, only one in this
+/// many is learnt from.
+const LEARNS_FROM: u64 = 16;
 
 /// The used field that a key names.
 #[derive(Clone, Copy)]
@@ -23,6 +27,7 @@ struct Target {
 }
 
 /// Bytes such as `,"key":`, and what they lead to.
+#[derive(Clone)]
 struct Prediction {
     words: [u64; 4],
     masks: [u64; 4],
@@ -79,6 +84,8 @@ pub struct ObjectReader<'f> {
     slots: Vec<Slot<'f>>,
     used: usize,
     predictions: Vec<Prediction>,
+    /// Keys that were met lately, with their quotes, by a hash of them.
+    known: Vec<Option<Prediction>>,
     serial: u64,
 }
 
@@ -91,7 +98,7 @@ impl<'f> ObjectReader<'f> {
             exact: false,
         });
         let used = used.iter().filter(|used| **used).count();
-        ObjectReader { slots: slots.collect(), used, predictions: Vec::new(), serial: 0 }
+        ObjectReader { slots: slots.collect(), used, predictions: Vec::new(), known: Vec::new(), serial: 0 }
     }
 
     /// Pushes one value to the builder of each used field. `at` is the opening brace.
@@ -137,17 +144,40 @@ impl<'f> ObjectReader<'f> {
     /// Looks up a key that was not predicted, and predicts it for the next object.
     #[inline(never)]
     fn learn(&mut self, json: &Json, at: usize, member: &Member, place: usize) -> Option<Target> {
+        let target = self.target(json, member);
+        if self.serial > LEARNS_FROM && !self.serial.is_multiple_of(LEARNS_FROM) {
+            return target;
+        }
+        let prediction = Prediction::new(&json.bytes[at..member.value], target);
+        if place < self.predictions.len() {
+            self.predictions[place] = prediction;
+        } else if place < PREDICTED_KEYS {
+            self.predictions.push(prediction);
+        }
+        target
+    }
+
+    #[inline(always)]
+    fn target(&mut self, json: &Json, member: &Member) -> Option<Target> {
+        let quoted = &json.bytes[member.open..=member.close];
+        let [first, middle, last] = [1, quoted.len() / 2, quoted.len() - 2].map(|at| quoted[at]);
+        let hash = u32::from_le_bytes([first, middle, last, quoted.len() as u8]).wrapping_mul(0x9E37_79B9);
+        let place = (hash >> (32 - KNOWN_KEY_BITS)) as usize;
+        if let Some(Some(known)) = self.known.get(place)
+            && known.holds(&json.bytes[member.open..])
+        {
+            return known.target;
+        }
         let bytes = json.unescaped(member.open, member.close);
         let key = std::str::from_utf8(&bytes).unwrap_or_default();
         let found = find_name(key, self.slots.iter().map(|slot| slot.reader.field.name.as_str()));
         let target = found
             .filter(|field| self.slots[*field].used)
             .map(|field| Target { field, exact: self.slots[field].reader.field.name == key });
-        let prediction = Prediction::new(&json.bytes[at..member.value], target);
-        if place < self.predictions.len() {
-            self.predictions[place] = prediction;
-        } else if place < PREDICTED_KEYS {
-            self.predictions.push(prediction);
+        // The first object is often the only one.
+        if self.serial > 1 {
+            self.known.resize(1 << KNOWN_KEY_BITS, None);
+            self.known[place] = Some(Prediction::new(quoted, target));
         }
         target
     }

@@ -188,6 +188,7 @@ impl<'a> Json<'a> {
     }
 
     /// `at` is the opening brace for the `first` member, and else the end of the one before.
+    #[inline(always)]
     pub fn member(&self, at: usize, first: bool) -> Step<Next<Member>> {
         let open = match self.item(at, first, b'}', "`,` or `}`")? {
             Next::End(end) => return Ok(Next::End(end)),
