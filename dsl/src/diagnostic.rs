@@ -51,6 +51,8 @@ impl Diagnostic {
         let mut out = format!("{severity}: {}\n", self.message);
         if let Some(span) = self.span {
             let (line, column) = line_and_column(text, span.start);
+            // Before the line is cut short, which could leave a password without its URL.
+            let text = crate::hide_passwords(text);
             let line_start = text[..span.start].rfind('\n').map_or(0, |at| at + 1);
             let line_end = text[span.start..].find(['\n', '\r']).map_or(text.len(), |at| span.start + at);
             let visible = |part: &str, skip: usize| -> String {

@@ -7,7 +7,9 @@ mod diagnostic;
 mod layout;
 mod literal;
 mod parse;
+mod passwords;
 
 pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
 pub use literal::{parse_duration, parse_size};
 pub use parse::parse;
+pub use passwords::hide_passwords;

@@ -134,9 +134,16 @@ fn describe(op: &mut Op, input: &Lineage) -> String {
 fn target(options: &Options) -> String {
     let spelt = |value: &crate::Value| match &value.constant {
         Constant::List(values) => list(values.iter().map(|value| value.spelling().unwrap_or_default())),
-        _ => value.spelling().unwrap_or_default(),
+        _ => without_login(value.spelling().unwrap_or_default()),
     };
-    format!("{} {}", options.kind, list(options.positional.iter().map(spelt)))
+    format!("{} {}", options.kind, list(options.positional.iter().chain(options.get("table")).map(spelt)))
+}
+
+/// A new password does not make it another server, and not even its hash is stored.
+fn without_login(text: String) -> String {
+    let Some((scheme, rest)) = text.split_once("://") else { return text };
+    let login = rest.split(['/', '?']).next().and_then(|host| host.rfind('@')).map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[login..])
 }
 
 fn placement(placement: &Placement) -> String {

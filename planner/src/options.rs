@@ -212,6 +212,7 @@ pub struct Secrets(Vec<(String, String)>);
 
 impl Secrets {
     /// Puts `env("NAME")` wherever a value stands in `text`. A very short one counts only as a word of its own.
+    /// The password of any other URL is hidden too.
     pub fn redact(&self, text: &str) -> String {
         let mut forms: Vec<(String, &str)> = Vec::new();
         for (name, value) in &self.0 {
@@ -236,7 +237,7 @@ impl Secrets {
                 }
             }
         }
-        out
+        weir_dsl::hide_passwords(&out)
     }
 }
 
