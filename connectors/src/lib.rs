@@ -1,9 +1,15 @@
 //! The sources, sinks and formats that weir comes with, behind the planner's and the engine's traits.
 
+mod clickhouse;
 mod format;
+mod http;
+mod influx;
 mod kafka;
+mod net;
+mod redis;
 mod sink;
 mod source;
+mod sql;
 
 use serde::de::DeserializeOwned;
 use weir_dsl::Diagnostic;
@@ -12,10 +18,11 @@ use weir_planner::{Catalog, Column, Field, Options, Settings, SinkInfo, SourceIn
 
 type Checked<T> = std::result::Result<T, Diagnostic>;
 
-const SOURCES: [&str; 4] = ["file", "stdin", "kafka", "generate"];
-const SINKS: [&str; 4] = ["file", "stdout", "kafka", "discard"];
+const SOURCES: [&str; 7] = ["file", "stdin", "kafka", "mysql", "postgres", "http", "generate"];
+const SINKS: [&str; 10] =
+    ["file", "stdout", "kafka", "mysql", "postgres", "redis", "clickhouse", "influx", "http", "discard"];
 /// Names that the language sets aside for connectors.
-const NOT_BUILT: [&str; 7] = ["mysql", "postgres", "redis", "clickhouse", "influx", "http", "nexmark"];
+const NOT_BUILT: [&str; 1] = ["nexmark"];
 
 pub struct Builtin;
 
@@ -26,6 +33,8 @@ impl Catalog for Builtin {
             "stdin" => source::stdin::check(options, declared),
             "generate" => source::generate::check(options, declared.is_some()),
             "kafka" => kafka::check_source(options, declared, settings),
+            "mysql" | "postgres" => sql::check_source(options, declared, settings),
+            "http" => http::check_source(options, declared, settings),
             _ => Err(refusal(options, "source", &SOURCES)),
         }
     }
@@ -36,6 +45,11 @@ impl Catalog for Builtin {
             "stdout" => sink::stdout::check(options),
             "discard" => sink::check_discard(options),
             "kafka" => kafka::check_sink(options, columns),
+            "mysql" | "postgres" => sql::check_sink(options, columns),
+            "redis" => redis::check_sink(options, columns),
+            "clickhouse" => clickhouse::check_sink(options, columns),
+            "influx" => influx::check_sink(options, columns),
+            "http" => http::check_sink(options, columns),
             _ => Err(refusal(options, "sink", &SINKS)),
         }
     }
@@ -48,6 +62,8 @@ impl Connectors for Builtin {
             "stdin" => source::stdin::open(source, opening),
             "generate" => source::generate::open(source, opening),
             "kafka" => kafka::source(source, opening),
+            "mysql" | "postgres" => sql::source(source, opening),
+            "http" => http::source(source, opening),
             _ => Err(unchecked(refusal(&source.options, "source", &SOURCES))),
         }
     }
@@ -59,6 +75,11 @@ impl Connectors for Builtin {
             "stdout" => sink::stdout::open(options, sink, columns, opening),
             "discard" => Ok(Destination::Direct(Box::new(sink::Discard))),
             "kafka" => kafka::sink(sink, columns, opening),
+            "mysql" | "postgres" => sql::sink(sink, columns, opening),
+            "redis" => redis::sink(sink, columns, opening),
+            "clickhouse" => clickhouse::sink(sink, columns, opening),
+            "influx" => influx::sink(sink, columns, opening),
+            "http" => http::sink(sink, columns, opening),
             _ => Err(unchecked(refusal(options, "sink", &SINKS))),
         }
     }

@@ -1,0 +1,128 @@
+//! A connection to MySQL or MariaDB, and what their errors mean for us.
+
+use std::io::{self, ErrorKind};
+
+use mysql::prelude::Queryable;
+use mysql::{Conn, DriverError, Error, MySqlError, OptsBuilder, SslOpts, Value};
+
+use super::connection::{
+    Cell, Connection, DATABASE_HINT, Fault, LOGIN_HINT, OTHER_HINT, Outcome, RIGHTS_HINT, TIMED_OUT, TLS_HINT, Visitor,
+    is_tls_refusal,
+};
+use super::endpoint::Endpoint;
+use crate::net::{Attempt, CONNECT_TIMEOUT, Failure, tls_config};
+
+const PORT: u16 = 3306;
+/// For the packet's own head.
+const PACKET_MARGIN: usize = 16;
+/// In seconds. Each of the server's time-outs can be this long.
+const LONGEST_WAIT: u64 = 86_400;
+
+struct MySql {
+    conn: Conn,
+    packet: usize,
+}
+
+pub fn connect(endpoint: &Endpoint) -> Attempt<Box<dyn Connection>> {
+    let address = &endpoint.address;
+    if let Some(ca) = &endpoint.ca {
+        // The client reads the file itself, but would report a bad one as a failure of the network.
+        tls_config(Some(ca.as_path()))?;
+    }
+    let options = OptsBuilder::new()
+        .ip_or_hostname(Some(address.host()))
+        .tcp_port(address.url.port().unwrap_or(PORT))
+        .user(address.user.clone())
+        .pass(address.password.clone())
+        .db_name(Some(address.path()))
+        .prefer_socket(false)
+        .tcp_connect_timeout(Some(CONNECT_TIMEOUT))
+        .read_timeout(Some(endpoint.timeout))
+        .write_timeout(Some(endpoint.timeout))
+        .ssl_opts(endpoint.tls.then(|| SslOpts::default().with_root_cert_path(endpoint.ca.clone())));
+    let mut client = MySql { conn: Conn::new(options).map_err(fault)?, packet: 0 };
+    // Without strict mode, a value that does not fit is cut to size. The time-outs free the locks of a connection
+    // that was lost without the server's noticing.
+    let wait = endpoint.timeout.as_secs().clamp(1, LONGEST_WAIT);
+    client.execute(&format!(
+        "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
+         sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', \
+         lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}, wait_timeout = {}",
+        wait.max(300)
+    ))?;
+    client.packet = client.value("SELECT @@max_allowed_packet")?.and_then(|size| size.parse().ok()).unwrap_or(1 << 20);
+    Ok(Box::new(client))
+}
+
+impl Connection for MySql {
+    fn run(&mut self, sql: &str, visit: Visitor) -> Outcome {
+        for row in self.conn.query_iter(sql).map_err(fault)? {
+            let row = row.map_err(fault)?;
+            let cells: Vec<Cell> = (0..row.len())
+                .map(|place| match row.as_ref(place) {
+                    Some(Value::Bytes(bytes)) => Some(bytes.as_slice()),
+                    _ => None,
+                })
+                .collect();
+            visit(&cells)?;
+        }
+        Ok(())
+    }
+
+    fn longest_statement(&self) -> usize {
+        self.packet.saturating_sub(PACKET_MARGIN)
+    }
+}
+
+fn fault(error: Error) -> Fault {
+    Fault::Other(match error {
+        Error::MySqlError(error) => return refusal(error),
+        Error::IoError(error) => broken(&error),
+        Error::CodecError(error) => {
+            match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>()) {
+                Some(cause) => broken(cause),
+                None => Failure::lasting(&error, "check that this is a MySQL server, and its `max_allowed_packet`"),
+            }
+        }
+        Error::TlsError(error) => Failure::lasting(format!("TLS failed: {error}"), TLS_HINT),
+        Error::DriverError(DriverError::TlsNotSupported) => Failure::lasting("the server does not offer TLS", TLS_HINT),
+        Error::DriverError(DriverError::CouldNotConnect(Some((_, why, _)))) => Failure::passing(why),
+        Error::DriverError(error @ (DriverError::CouldNotConnect(None) | DriverError::ConnectTimeout)) => {
+            Failure::passing(error)
+        }
+        Error::DriverError(error) => {
+            Failure::lasting(error, "check that this is a MySQL server, and how it logs users in")
+        }
+        error => Failure::lasting(error, OTHER_HINT),
+    })
+}
+
+fn broken(error: &io::Error) -> Failure {
+    match error.kind() {
+        _ if is_tls_refusal(error) => Failure::lasting(format!("TLS failed: {error}"), TLS_HINT),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::passing(TIMED_OUT),
+        _ => Failure::passing(error),
+    }
+}
+
+fn refusal(MySqlError { state, message, code }: MySqlError) -> Fault {
+    Fault::Other(match code {
+        // Too busy, out of disk, or shutting down.
+        1021 | 1040 | 1041 | 1047 | 1053 | 1203 | 1226 => Failure::passing(message),
+        // The connection or the statement was broken off.
+        1152 | 1158..=1161 | 1184 | 1317 | 1927 | 1969 | 3024 | 4031 => Failure::passing(message),
+        // Another transaction was in the way.
+        1020 | 1205 | 1213 | 1412 => Failure::passing(message),
+        // Read-only, as in the middle of a failover.
+        1290 | 1792 | 1836 => Failure::passing(message),
+        1045 | 1130 | 1698 | 3159 => Failure::lasting(format!("cannot log in: {message}"), LOGIN_HINT),
+        1044 | 1142 | 1143 => Failure::lasting(message, RIGHTS_HINT),
+        1049 => Failure::lasting(message, DATABASE_HINT),
+        // A bad value, a failed check and a trigger's signal, whose states do not say so.
+        1265 | 1366 | 1644 | 3819 => return Fault::Rejected(message),
+        // A key to delete that the column's character set cannot spell.
+        1267 | 1270 | 1271 | 3854 | 3988 => return Fault::Rejected(message),
+        _ if state.starts_with("22") || state.starts_with("23") => return Fault::Rejected(message),
+        _ => Failure::lasting(message, OTHER_HINT),
+    })
+}

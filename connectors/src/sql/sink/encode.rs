@@ -1,0 +1,133 @@
+//! Turns rows into SQL literals, so that the one thread that talks to the server only has to join them.
+
+use arrow::array::Int64Array;
+use weir_exec::column::{Cells, Kind};
+use weir_exec::{Encoder, Rows};
+
+use super::changes::{DELETE, SHAPE, Shape, UPSERT};
+use crate::net::write_record;
+use crate::sql::dialect::Dialect;
+
+pub struct ChangeEncoder {
+    dialect: Dialect,
+    shape: Shape,
+    key: Vec<usize>,
+    all: Vec<usize>,
+}
+
+impl ChangeEncoder {
+    pub fn new(dialect: Dialect, shape: Shape, key: Vec<usize>) -> ChangeEncoder {
+        ChangeEncoder { dialect, all: (0..shape.columns.len()).collect(), shape, key }
+    }
+
+    /// Writes the literals of `columns`, and a NUL. Gives the first column that the server has no literal for, and why.
+    fn write_list(
+        &self,
+        columns: &[usize],
+        cells: &[Cells],
+        row: usize,
+        text: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Option<(usize, &'static str)> {
+        let mut first_problem = None;
+        for (place, column) in columns.iter().enumerate() {
+            out.extend((place > 0).then_some(b','));
+            if let Err(problem) = self.write_value(&cells[*column], row, text, out) {
+                out.extend_from_slice(b"NULL");
+                first_problem = first_problem.or(Some((*column, problem)));
+            }
+        }
+        out.push(0);
+        first_problem
+    }
+
+    fn write_value(
+        &self,
+        cells: &Cells,
+        row: usize,
+        text: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), &'static str> {
+        if cells.is_null(row) {
+            out.extend_from_slice(b"NULL");
+            return Ok(());
+        }
+        text.clear();
+        match &cells.kind {
+            // Both servers take these for a boolean and for a number.
+            Kind::Bool(values) => text.push(if values.value(row) { b'1' } else { b'0' }),
+            _ => cells.write_text(row, text),
+        }
+        match (self.dialect, &cells.kind) {
+            (Dialect::MySql, Kind::Float(values)) if !values[row].is_finite() => {
+                return Err("is NaN or infinite, which MySQL cannot hold");
+            }
+            // In quotes, MySQL would compare them as floats. PostgreSQL reads what is in quotes as the column's type.
+            (Dialect::MySql, Kind::Bool(_) | Kind::Int(_) | Kind::Float(_) | Kind::Decimal(..) | Kind::Duration(_)) => {
+                out.extend_from_slice(text);
+            }
+            // MySQL takes no `Z`; the connection is in UTC.
+            (Dialect::MySql, Kind::Timestamp(_)) => self.dialect.write_literal(&text[..text.len() - 1], out),
+            (Dialect::Postgres, Kind::Text(_)) if text.contains(&0) => {
+                return Err("holds a NUL character, which PostgreSQL's text cannot");
+            }
+            _ => self.dialect.write_literal(text, out),
+        }
+        Ok(())
+    }
+}
+
+impl Encoder for ChangeEncoder {
+    fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
+        write_record(out, |out| {
+            out.push(SHAPE);
+            serde_json::to_writer(out, &self.shape).expect("a vector takes any text");
+        });
+        let (mut cells, mut text) = (Cells::all(&rows.columns), Vec::new());
+        // The column that stands for a key of no columns.
+        cells.resize_with(self.all.len(), || Cells::new(&Int64Array::from(vec![1_i64; rows.count])));
+        for row in 0..rows.count {
+            let is_upsert = rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row));
+            write_record(out, |out| {
+                out.push(if is_upsert { UPSERT } else { DELETE });
+                // A key that cannot be written comes out null, and so its delete finds nothing.
+                self.write_list(&self.key, &cells, row, &mut text, out);
+                if !is_upsert {
+                    out.push(0);
+                    return;
+                }
+                let misfit = self.write_list(&self.all, &cells, row, &mut text, out);
+                let null = self.key.iter().find(|column| cells[**column].is_null(row));
+                let null =
+                    null.map(|column| (*column, "is null, and a primary key cannot be; `filter` or `coalesce` it"));
+                if let Some((column, problem)) = null.or(misfit) {
+                    out.extend_from_slice(format!("`{}` {problem}", self.shape.columns[column]).as_bytes());
+                }
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
+
+    use super::*;
+
+    #[test]
+    fn the_stored_bytes_stay_the_same() {
+        let rows = Rows {
+            columns: vec![Arc::new(StringArray::from(vec!["a", "b"])), Arc::new(Int64Array::from(vec![7_i64, 8]))],
+            count: 2,
+            upserts: Some([true, false].into_iter().collect()),
+        };
+        let (shape, mut bytes) = (Shape { columns: vec!["k".into(), "n".into()], key: vec!["k".into()] }, Vec::new());
+        ChangeEncoder::new(Dialect::MySql, shape, vec![0]).encode(&rows, &mut bytes);
+        assert_eq!(
+            bytes,
+            b"\x22\0\0\0S{\"columns\":[\"k\",\"n\"],\"key\":[\"k\"]}\x0B\0\0\0U'a'\0'a',7\0\x06\0\0\0D'b'\0\0"
+        );
+    }
+}

@@ -1,0 +1,136 @@
+//! Writes a stream to a table: upserts and deletes if it has a key, and plain inserts if not.
+//!
+//! With `--state`, a checkpoint's output is one transaction that also records the checkpoint's number. So every
+//! doubt, after a crash or a broken connection, is settled by beginning again and looking at that number.
+
+mod changes;
+mod create;
+mod encode;
+mod fit;
+mod ledger;
+mod writer;
+
+use std::path::Path;
+
+use serde_json::Value as Json;
+use weir_exec::{Destination, Error, Opening, Publisher, Result};
+use weir_planner::{Column, Options, SinkInfo};
+
+use super::connection::{Connection, Fault};
+use super::endpoint::{Endpoint, Line};
+use crate::net::{Attempt, Link, Records};
+use crate::{Checked, saved_position, unchecked};
+use create::Layout;
+use encode::ChangeEncoder;
+use ledger::{Ledger, Stamp};
+use writer::{Skipped, Target, Writer};
+
+const OPTIONS: [&str; 4] = ["key", "emit", "expire", "rejected"];
+
+pub fn check_sink(options: &Options, _columns: &[Column]) -> Checked<SinkInfo> {
+    Endpoint::new(options, &OPTIONS)?;
+    skips_rejected(options)?;
+    Ok(SinkInfo { by_key: true })
+}
+
+fn skips_rejected(options: &Options) -> Checked<bool> {
+    let chosen = options.read("rejected", |value| value.one_of("`rejected`", &[("stop", false), ("skip", true)]))?;
+    Ok(chosen.unwrap_or(false))
+}
+
+pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+    let options = sink.options.as_ref().ok_or_else(|| Error::Internal("a database sink has no options".into()))?;
+    let endpoint = Endpoint::new(options, &OPTIONS).map_err(unchecked)?;
+    let (dialect, link, mut line) = (endpoint.dialect, endpoint.link(&opening), Line::new(&endpoint));
+    let (layout, published) = (Layout::new(columns, sink.key.as_deref()), saved_position::<u64>(&opening)?);
+    let identity = opening.identity.as_deref();
+    let ledger = identity.map(|identity| Ledger::new(&endpoint, identity, published.unwrap_or(0)));
+    let shape = link.connect(|| {
+        line.with(|connection| {
+            let table = create::if_missing(connection, dialect, &endpoint.table, &layout)?;
+            let shape = fit::check(&table, &layout, dialect, &link)?;
+            fit::check_engine(connection, dialect, &endpoint.table)?;
+            ledger.iter().try_for_each(|ledger| ledger.prepare(connection))?;
+            Ok(shape)
+        })
+    })?;
+    let target = Target {
+        dialect,
+        table: endpoint.table.quoted(dialect),
+        skips_rejected: skips_rejected(options).map_err(unchecked)?,
+        room: (opening.memory / 64).clamp(1 << 20, 16 << 20),
+    };
+    let publisher = TablePublisher { link, line, target, ledger, has_key: !layout.key.is_empty() };
+    Ok(Destination::Published(Box::new(ChangeEncoder::new(dialect, shape, layout.key)), Box::new(publisher)))
+}
+
+struct TablePublisher {
+    link: Link,
+    line: Line,
+    target: Target,
+    /// With `--state`.
+    ledger: Option<Ledger>,
+    has_key: bool,
+}
+
+impl TablePublisher {
+    /// Writes what `open` gives in one transaction. `in_doubt` says that it may have been committed before.
+    fn deliver<'a>(
+        &mut self,
+        open: impl Fn() -> Result<Records<'a>>,
+        stamp: Option<Stamp>,
+        mut in_doubt: bool,
+    ) -> Result<()> {
+        let TablePublisher { link, line, target, ledger, has_key } = self;
+        let (link, target, claim) = (&*link, &*target, ledger.as_ref().zip(stamp));
+        let (mut is_careful, mut skipped) = (false, Skipped::default());
+        let mut transact = |connection: &mut dyn Connection| -> Attempt<()> {
+            if in_doubt && claim.is_none() && !*has_key {
+                link.warn("a commit got no answer, so its rows are sent again and may be doubled; --state prevents it");
+                in_doubt = false;
+            }
+            loop {
+                connection.execute("BEGIN")?;
+                if let Some((ledger, stamp)) = claim
+                    && !ledger.claim(connection, stamp, in_doubt, link)?
+                {
+                    return Ok(connection.execute("ROLLBACK")?);
+                }
+                let written = Writer::new(connection, target, is_careful).write_all(open()?);
+                if matches!(written, Err(Fault::Rejected(_))) && !is_careful {
+                    connection.execute("ROLLBACK")?;
+                    is_careful = true;
+                    continue;
+                }
+                skipped = written?;
+                in_doubt = true;
+                return Ok(connection.execute("COMMIT")?);
+            }
+        };
+        link.persist(|| line.with(&mut transact))?;
+        skipped.warn(link);
+        Ok(())
+    }
+}
+
+impl Publisher for TablePublisher {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.deliver(|| Ok(Records::of(bytes)), None, false)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn publish(&mut self, epoch: u64, file: &Path, again: bool) -> Result<()> {
+        self.deliver(|| Records::open(file), Some(Stamp::of(epoch, file)?), again)?;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.published = epoch;
+        }
+        Ok(())
+    }
+
+    fn position(&self) -> Json {
+        self.ledger.as_ref().map_or(Json::Null, |ledger| ledger.published.into())
+    }
+}
