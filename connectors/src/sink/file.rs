@@ -10,30 +10,51 @@ use weir_planner::{Column, Emit, Options, SinkInfo};
 use super::lines::Lines;
 use super::log_file::LogFile;
 use super::parquet_file::ParquetFile;
+use super::parts::{self, Roll};
 use super::replacement::Replacement;
 use super::{OPTIONS, Shape};
 use crate::format::{Compression, Format};
 use crate::{Checked, unchecked};
 
+const FINAL_IS_WHOLE: &str = "a final table is one file, and does not roll";
+const FINAL_HINT: &str = "remove `roll_size:` and `roll_every:`, or write the table with `emit: changes`";
+
 pub fn check(options: &Options) -> Checked<SinkInfo> {
-    options.expect(1, &OPTIONS, r#"file("totals.csv")"#)?;
+    options.expect(1, &[OPTIONS.as_slice(), &Roll::OPTIONS].concat(), r#"file("totals.csv")"#)?;
     Format::of_file(options)?;
+    if Roll::read(options)?.is_some()
+        && let Some(emit) = options.get("emit").filter(|emit| matches!(emit.word(), Ok("final")))
+    {
+        return Err(emit.span.error(FINAL_IS_WHOLE, FINAL_HINT));
+    }
     Ok(SinkInfo { by_key: false })
 }
 
 pub fn open(options: &Options, emit: Emit, columns: &[Column], opening: Opening) -> Result<Destination> {
     let (path, shape) = (options.positional[0].path().map_err(unchecked)?, Shape::new(columns, emit));
     let (format, is_final) = (Format::of_file(options).map_err(unchecked)?, shape.is_final());
-    if format == Format::Parquet {
-        if !is_final && opening.identity.is_some() {
-            return Err(Error::outside(
-                format!(
-                    "with --state, rows are added to {} at each checkpoint, and Parquet cannot grow",
-                    path.display()
-                ),
-                "write csv or json, or a table with `emit: final`",
-            ));
+    let mut roll = Roll::read(options).map_err(unchecked)?;
+    if roll.is_none() && format == Format::Parquet && !is_final && opening.identity.is_some() {
+        opening.host.warn(&format!(
+            "Parquet cannot grow, so with --state {} is written as numbered parts; `roll_size:` and `roll_every:` say \
+             when one ends",
+            path.display()
+        ));
+        roll = Some(Roll::USUAL);
+    }
+    // The position of parts is a number, and that of one file is not.
+    if !is_final && opening.position.as_ref().is_some_and(|position| position.is_number() != roll.is_some()) {
+        let begun = if roll.is_some() { "one file" } else { "numbered parts" };
+        let hint = "put `roll_size:` and `roll_every:` back as they were, or give the sink a new path";
+        return Err(Error::outside(format!("{} was begun as {begun}", path.display()), hint));
+    }
+    if let Some(roll) = roll {
+        if is_final {
+            return Err(Error::outside(format!("{}: {FINAL_IS_WHOLE}", path.display()), FINAL_HINT));
         }
+        return parts::open(&path, format, shape, roll, &opening);
+    }
+    if format == Format::Parquet {
         return Ok(Destination::Direct(Box::new(ParquetFile::create(path, shape, opening.memory)?)));
     }
     let lines = Lines::new(shape, format, Compression::of_path(&path));

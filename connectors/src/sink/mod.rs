@@ -6,6 +6,7 @@ mod lines;
 mod live_table;
 mod log_file;
 mod parquet_file;
+mod parts;
 mod replacement;
 mod screen;
 mod scrolling_table;

@@ -1,6 +1,6 @@
 //! Writes Parquet. It cannot be read without its footer, so the file appears only when the run ends.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,24 +23,35 @@ pub struct ParquetFile {
     shape: Shape,
     schema: SchemaRef,
     writer: ArrowWriter<Replacement>,
-    /// A row group ends early once it takes this much memory.
-    group_bytes: usize,
+    memory: usize,
 }
 
 impl ParquetFile {
     pub(super) fn create(path: PathBuf, shape: Shape, memory: usize) -> Result<ParquetFile> {
         let file = Replacement::new(&path).map_err(Error::io("create", &path))?;
         let schema = Arc::new(Schema::new(Type::arrow_fields(&shape.columns)));
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
-            .set_max_row_group_row_count(Some(GROUP_ROWS))
-            .build();
-        let writer = ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties)).map_err(failed(&path))?;
-        Ok(ParquetFile { path, shape, schema, writer, group_bytes: memory / 16 })
+        let writer = parquet_writer(file, Arc::clone(&schema)).map_err(failed(&path))?;
+        Ok(ParquetFile { path, shape, schema, writer, memory })
     }
 }
 
-fn failed(path: &Path) -> impl Fn(ParquetError) -> Error {
+pub fn parquet_writer<W: Write + Send>(file: W, schema: SchemaRef) -> parquet::errors::Result<ArrowWriter<W>> {
+    let properties =
+        WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(Some(GROUP_ROWS));
+    ArrowWriter::try_new(file, schema, Some(properties.build()))
+}
+
+/// A row group ends early once it takes a sixteenth of `memory`.
+pub fn add_batch<W: Write + Send>(
+    writer: &mut ArrowWriter<W>,
+    batch: &RecordBatch,
+    memory: usize,
+) -> parquet::errors::Result<()> {
+    writer.write(batch)?;
+    if writer.memory_size() > memory / 16 { writer.flush() } else { Ok(()) }
+}
+
+pub fn failed(path: &Path) -> impl Fn(ParquetError) -> Error {
     move |error| Error::io("write", path)(io::Error::other(error))
 }
 
@@ -48,10 +59,7 @@ impl RowSink for ParquetFile {
     fn write(&mut self, all: &[Rows]) -> Result<()> {
         for rows in all.iter().filter(|rows| rows.count > 0) {
             let batch = RecordBatch::try_new(Arc::clone(&self.schema), self.shape.arrays(rows))?;
-            self.writer.write(&batch).map_err(failed(&self.path))?;
-            if self.writer.memory_size() > self.group_bytes {
-                self.writer.flush().map_err(failed(&self.path))?;
-            }
+            add_batch(&mut self.writer, &batch, self.memory).map_err(failed(&self.path))?;
         }
         Ok(())
     }
