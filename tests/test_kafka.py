@@ -727,7 +727,7 @@ def test_a_broker_that_takes_nothing_slows_the_source(tmp_path: Path, topic: Top
         ("source", options({"group.id": "mine"}), "`group:`"),
         ("source", options({"no.such.property": "1"}), "no.such.property"),
         ("source", "start: yesterday", "earliest, latest or a time"),
-        ("source", "format: avro", "`avro` is not built"),
+        ("source", "format: avro", "needs `registry:`"),
         ("sink", options({"acks": "1"}), "`acks` cannot be set"),
         ("sink", options({"enable.idempotence": "false"}), "`enable.idempotence` cannot be set"),
         ("sink", options({"transactional.id": "mine"}), "`transactional.id` cannot be set"),

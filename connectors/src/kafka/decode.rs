@@ -1,25 +1,22 @@
 //! Turns messages into rows. Every message gives one row or one complaint.
 //!
-//! A row's columns come from the message's value, except the few that tell of the message itself. A tombstone has no
-//! value: its key columns come from the message's key, and the others are null.
+//! A row's columns come from the message's value, by way of the format's [`Reader`], except the few that tell of the
+//! message itself. A delete has only its key columns, and the others are null.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray};
+use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::interleave;
 use weir_exec::Result;
 use weir_exec::column::Builder;
 use weir_planner::text::TIME_RANGE;
 use weir_planner::{Field, Options, Type};
 
-use super::key::{self, Object};
+use super::key;
 use super::messages::{Message, Messages};
+use super::reader::{Reader, Run, Wanted};
 use crate::Checked;
-use crate::format::{Decoded, MessageDecoder};
-
-/// The two places that a row's value columns can come from, as `interleave` numbers them.
-const VALUES: usize = 0;
-const TOMBSTONES: usize = 1;
+use crate::format::Decoded;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Fact {
@@ -52,96 +49,93 @@ struct Declared {
     /// Its place among the source's columns.
     place: usize,
     used: bool,
-    in_key: bool,
 }
 
 impl Declared {
-    fn builder(&self, capacity: usize) -> Builder {
-        Builder::new(if self.used { &self.field.ty } else { &Type::Null }, capacity)
+    fn ty(&self) -> &Type {
+        if self.used { &self.field.ty } else { &Type::Null }
+    }
+}
+
+/// Where each of a source's columns comes from.
+pub struct Layout {
+    pub wanted: Wanted,
+    values: Vec<Declared>,
+    facts: Vec<(Fact, Declared)>,
+}
+
+impl Layout {
+    pub fn new(options: &Options, fields: &[Field], used: &[bool], tombstones: bool) -> Checked<Layout> {
+        let key = options.read("key", |key| key.list().iter().map(|name| name.word()).collect::<Checked<Vec<_>>>())?;
+        let key = key.unwrap_or_default();
+        let mut wanted = Wanted { key_width: tombstones.then_some(key.len()), ..Wanted::default() };
+        let (mut values, mut facts) = (Vec::new(), Vec::new());
+        for (place, (field, used)) in fields.iter().zip(used).enumerate() {
+            let declared = Declared { field: field.clone(), place, used: *used };
+            if let Some(fact) = Fact::of(field, options)? {
+                facts.push((fact, declared));
+                continue;
+            }
+            values.push(declared);
+            wanted.fields.push(field.clone());
+            wanted.used.push(*used);
+            wanted.in_key.push(*used && key.contains(&field.name.as_str()));
+        }
+        Ok(Layout { wanted, values, facts })
     }
 }
 
 pub struct Decoder {
-    values: MessageDecoder,
-    value_columns: Vec<Declared>,
-    facts: Vec<(Fact, Declared)>,
-    /// How many columns the table's key has; None for a log.
-    key_width: Option<usize>,
+    pub layout: Layout,
+    pub reader: Box<dyn Reader>,
 }
 
 impl Decoder {
-    pub fn new(options: &Options, fields: &[Field], used: &[bool], tombstones: bool) -> Checked<Decoder> {
-        let key = options.read("key", |key| key.list().iter().map(|name| name.word()).collect::<Checked<Vec<_>>>())?;
-        let key = key.unwrap_or_default();
-        let (mut value_columns, mut facts) = (Vec::new(), Vec::new());
-        for (place, (field, used)) in fields.iter().zip(used).enumerate() {
-            let declared =
-                Declared { field: field.clone(), place, used: *used, in_key: key.contains(&field.name.as_str()) };
-            match Fact::of(field, options)? {
-                Some(fact) => facts.push((fact, declared)),
-                None => value_columns.push(declared),
-            }
-        }
-        let (fields, used): (Vec<Field>, Vec<bool>) =
-            value_columns.iter().map(|column| (column.field.clone(), column.used)).unzip();
-        let values = MessageDecoder::new(options, &fields, &used)?;
-        Ok(Decoder { values, value_columns, facts, key_width: tombstones.then_some(key.len()) })
-    }
-
     /// Whether it looks at the keys of other messages than tombstones.
     pub fn reads_keys(&self) -> bool {
-        self.facts.iter().any(|(fact, column)| *fact == Fact::Key && column.used)
+        self.layout.facts.iter().any(|(fact, column)| *fact == Fact::Key && column.used)
     }
 
     pub fn decode(&self, messages: &Messages) -> Result<Decoded> {
-        let count = messages.count();
-        let valued: Vec<u32> = (0..count).filter(|index| messages.get(*index).value.is_some()).collect();
-        let values = self.values.decode(valued.iter().map(|index| messages.get(*index).value.unwrap_or_default()));
-        if self.facts.is_empty() && self.key_width.is_none() && valued.len() == count as usize {
-            return Ok(values);
+        let Layout { wanted, values, facts } = &self.layout;
+        let mut runs = self.reader.read(messages)?;
+        let mut malformed: Vec<_> = runs.iter_mut().flat_map(|run| run.rows.malformed.drain(..)).collect();
+        malformed.sort_by_key(|(locator, _)| *locator);
+        runs.retain(|run| !run.rows.locators.is_empty());
+        if facts.is_empty() && wanted.key_width.is_none() && runs.len() == 1 {
+            return Ok(Decoded { malformed, ..runs.remove(0).rows });
         }
 
-        let mut malformed: Vec<_> = values.malformed.into_iter().map(|(at, why)| (valued[at as usize], why)).collect();
-        let mut value_rows = values.locators.iter().map(|at| valued[*at as usize]).enumerate().peekable();
-        let mut facts: Vec<Builder> = self.facts.iter().map(|(_, column)| column.builder(count as usize)).collect();
-        let mut tombstones: Vec<Builder> = self.value_columns.iter().map(|column| column.builder(0)).collect();
-        let (mut picks, mut locators, mut deletes) = (Vec::new(), Vec::new(), 0);
-        for index in 0..count {
-            let message = messages.get(index);
-            let (pick, read) = match value_rows.next_if(|(_, at)| *at == index) {
-                Some((row, _)) => ((VALUES, row), Ok(())),
-                None if message.value.is_none() => {
-                    ((TOMBSTONES, deletes), self.push_tombstone(message, &mut tombstones))
-                }
-                None => continue,
-            };
-            match read.and_then(|()| self.push_facts(message, messages.partition, &mut facts)) {
+        let mut rows: Vec<(u32, (usize, usize))> = Vec::new();
+        for (from, run) in runs.iter().enumerate() {
+            rows.extend(run.rows.locators.iter().enumerate().map(|(row, locator)| (*locator, (from, row))));
+        }
+        rows.sort_by_key(|(locator, _)| *locator);
+        let mut built: Vec<Builder> = facts.iter().map(|(_, column)| Builder::new(column.ty(), rows.len())).collect();
+        let (mut picks, mut locators) = (Vec::new(), Vec::new());
+        for (locator, pick) in rows {
+            match self.push_facts(messages.get(locator), messages.partition, &mut built) {
                 Ok(()) => {
-                    deletes += usize::from(pick.0 == TOMBSTONES);
                     picks.push(pick);
-                    locators.push(index);
+                    locators.push(locator);
                 }
                 Err(why) => {
-                    facts.iter_mut().for_each(|builder| builder.truncate(picks.len()));
-                    tombstones.iter_mut().for_each(|builder| builder.truncate(deletes));
-                    malformed.push((index, why));
+                    built.iter_mut().for_each(|builder| builder.truncate(picks.len()));
+                    malformed.push((locator, why));
                 }
             }
         }
         malformed.sort_by_key(|(locator, _)| *locator);
 
-        let only_values = deletes == 0 && picks.len() == values.locators.len();
         let mut placed: Vec<(usize, ArrayRef)> = Vec::new();
-        for ((column, read), deleted) in self.value_columns.iter().zip(values.columns).zip(tombstones) {
-            let array =
-                if only_values { read } else { interleave(&[read.as_ref(), deleted.finish().as_ref()], &picks)? };
-            placed.push((column.place, array));
+        for (at, column) in values.iter().enumerate() {
+            placed.push((column.place, merged(&runs, at, column.ty(), &picks)?));
         }
-        placed.extend(self.facts.iter().zip(facts).map(|((_, column), built)| (column.place, built.finish())));
+        placed.extend(facts.iter().zip(built).map(|((_, column), built)| (column.place, built.finish())));
         placed.sort_by_key(|(place, _)| *place);
         let mut columns: Vec<ArrayRef> = placed.into_iter().map(|(_, array)| array).collect();
-        if self.key_width.is_some() {
-            let deleted: Vec<bool> = picks.iter().map(|(from, _)| *from == TOMBSTONES).collect();
+        if wanted.key_width.is_some() {
+            let deleted: Vec<bool> = picks.iter().map(|(from, _)| runs[*from].deletes).collect();
             columns.push(Arc::new(BooleanArray::from(deleted)));
         }
         Ok(Decoded { columns, locators, malformed })
@@ -153,7 +147,7 @@ impl Decoder {
         partition: u32,
         builders: &mut [Builder],
     ) -> std::result::Result<(), String> {
-        for ((fact, column), into) in self.facts.iter().zip(builders) {
+        for ((fact, column), into) in self.layout.facts.iter().zip(builders) {
             match fact {
                 _ if !column.used => into.push_null(),
                 Fact::Partition => into.push_int(partition.into()),
@@ -171,20 +165,21 @@ impl Decoder {
         }
         Ok(())
     }
+}
 
-    fn push_tombstone(&self, message: Message, builders: &mut [Builder]) -> std::result::Result<(), String> {
-        let width = self.key_width.ok_or("the message is a tombstone, which only a source with `key: […]` can read")?;
-        let bytes = message.key.ok_or("the message has neither a key nor a value")?;
-        let unreadable = |why: String| format!("the tombstone's key cannot be read: {why}");
-        let is_object = width > 1 && self.value_columns.iter().any(|column| column.in_key);
-        let object = is_object.then(|| Object::new(bytes)).transpose().map_err(unreadable)?;
-        for (column, into) in self.value_columns.iter().zip(builders) {
-            match &object {
-                _ if !(column.in_key && column.used) => into.push_null(),
-                Some(object) => object.push(&column.field, into).map_err(unreadable)?,
-                None => key::read_plain(bytes, &column.field, into).map_err(unreadable)?,
-            }
-        }
-        Ok(())
+/// One column of the picked rows, each given by its run and its place there.
+fn merged(runs: &[Run], column: usize, ty: &Type, picks: &[(usize, usize)]) -> Result<ArrayRef> {
+    let stored = ty.arrow();
+    if *ty == Type::Null || picks.is_empty() {
+        return Ok(new_null_array(&stored, picks.len()));
+    }
+    let typed = |run: &Run| match &run.rows.columns[column] {
+        unread if unread.data_type().is_null() => new_null_array(&stored, unread.len()),
+        read => Arc::clone(read),
+    };
+    let arrays: Vec<ArrayRef> = runs.iter().map(typed).collect();
+    match arrays.as_slice() {
+        [only] if only.len() == picks.len() => Ok(Arc::clone(only)),
+        several => Ok(interleave(&several.iter().map(|array| array.as_ref()).collect::<Vec<&dyn Array>>(), picks)?),
     }
 }

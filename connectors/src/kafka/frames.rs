@@ -14,43 +14,75 @@ use crate::format::{Format, RowWriter};
 
 const ABSENT: u32 = u32::MAX;
 
+/// Writes a row's key as [text](key).
+pub struct TextKey {
+    columns: Vec<usize>,
+    pub object: RowWriter,
+}
+
+impl TextKey {
+    pub fn new(columns: &[Column], key: &[usize]) -> TextKey {
+        let names: Vec<&str> = key.iter().map(|column| columns[*column].name.as_str()).collect();
+        TextKey { columns: key.to_vec(), object: RowWriter::new(Format::Json, &names) }
+    }
+
+    pub fn cells(&self, rows: &Rows) -> Vec<Cells> {
+        self.columns.iter().map(|column| Cells::new(&rows.columns[*column])).collect()
+    }
+
+    /// `cells` are the key's.
+    pub fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
+        match cells {
+            [only] => key::write_plain(only, row, out),
+            several => self.object.write(several, row, out),
+        }
+    }
+}
+
 pub struct FrameEncoder {
     value: RowWriter,
-    /// The key's columns, and what writes them as an object.
-    key: Option<(Vec<usize>, RowWriter)>,
+    key: Option<TextKey>,
 }
 
 impl FrameEncoder {
     pub fn new(format: Format, columns: &[Column], key: Option<&[usize]>) -> FrameEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-        let key = key.map(|key| {
-            let key_names: Vec<&str> = key.iter().map(|column| names[*column]).collect();
-            (key.to_vec(), RowWriter::new(Format::Json, &key_names))
-        });
-        FrameEncoder { value: RowWriter::new(format, &names), key }
+        FrameEncoder { value: RowWriter::new(format, &names), key: key.map(|key| TextKey::new(columns, key)) }
     }
 }
 
 impl Encoder for FrameEncoder {
     fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
-        let cells = Cells::all(&rows.columns);
-        let key_columns = self.key.iter().flat_map(|(columns, _)| columns);
-        let key_cells: Vec<Cells> = key_columns.map(|column| cells[*column].clone()).collect();
+        let (cells, key) = (Cells::all(&rows.columns), self.key.as_ref().map(|key| (key, key.cells(rows))));
         for row in 0..rows.count {
-            let head = out.len();
-            out.extend_from_slice([ABSENT.to_le_bytes(); 2].as_flattened());
-            if let Some((_, object)) = &self.key {
-                write_measured(out, head, |out| match key_cells.as_slice() {
-                    [only] => key::write_plain(only, row, out),
-                    [] => out.extend_from_slice(b"{}"),
-                    several => object.write(several, row, out),
-                });
+            let head = begin_frame(out);
+            if let Some((key, key_cells)) = &key {
+                write_key(out, head, |out| key.write(key_cells, row, out));
             }
-            if rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row)) {
-                write_measured(out, head + 4, |out| self.value.write(&cells, row, out));
+            if is_upsert(rows, row) {
+                write_value(out, head, |out| self.value.write(&cells, row, out));
             }
         }
     }
+}
+
+pub fn is_upsert(rows: &Rows, row: usize) -> bool {
+    rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row))
+}
+
+/// Gives the place of a new frame, to which a key and then a value may be added.
+pub fn begin_frame(out: &mut Vec<u8>) -> usize {
+    let head = out.len();
+    out.extend_from_slice([ABSENT.to_le_bytes(); 2].as_flattened());
+    head
+}
+
+pub fn write_key(out: &mut Vec<u8>, head: usize, write: impl FnOnce(&mut Vec<u8>)) {
+    write_measured(out, head, write);
+}
+
+pub fn write_value(out: &mut Vec<u8>, head: usize, write: impl FnOnce(&mut Vec<u8>)) {
+    write_measured(out, head + 4, write);
 }
 
 /// Puts the length of what `write` appends at `slot`.

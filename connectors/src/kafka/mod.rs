@@ -3,7 +3,10 @@
 //! The checkpoint is the only authority on what has been read: a consumer group is told of it, and never asked. On
 //! the way out, each checkpoint's output is one transaction, which leaves receipts that a later run can find.
 
+mod avro;
+mod debezium;
 mod decode;
+mod encoding;
 mod endpoint;
 mod fetcher;
 mod frames;
@@ -14,6 +17,7 @@ mod messages;
 mod offsets;
 mod producer;
 mod range;
+mod reader;
 mod receipts;
 mod sink;
 mod source;
@@ -21,39 +25,50 @@ mod trouble;
 mod watch;
 mod worker;
 
-use weir_exec::{Destination, Error, Opening, Result, Source};
+use weir_exec::{Destination, Encoder, Error, Opening, Result, Source};
 use weir_planner::{Column, Field, Options, Settings, SinkInfo, SourceInfo, Value};
 
-use crate::format::{Format, MessageDecoder};
+use crate::format::MessageDecoder;
 use crate::{Checked, unchecked};
-use decode::Decoder;
+use avro::{AvroEncoder, AvroReader, Registration};
+use debezium::{DebeziumEncoder, DebeziumReader};
+use decode::{Decoder, Layout};
+use encoding::{Encoding, REGISTRY_OPTIONS};
 use endpoint::Endpoint;
 use frames::FrameEncoder;
 use range::Range;
+use reader::{Reader, TextReader};
 use sink::KafkaPublisher;
 use source::KafkaSource;
 
 const EXAMPLE: &str = r#"kafka("sales", brokers: "localhost:9092", format: json)"#;
-const SOURCE_OPTIONS: [&str; 7] = ["brokers", "options", "start", "stop", "purged", "group", "key"];
-const SINK_OPTIONS: [&str; 6] = ["brokers", "options", "format", "key", "emit", "expire"];
+const SOURCE_OPTIONS: [&str; 8] = ["brokers", "options", "start", "stop", "purged", "group", "key", "decimal_strings"];
+const SINK_OPTIONS: [&str; 8] = ["brokers", "options", "format", "key", "emit", "expire", "subject", "key_format"];
 
 pub fn check_source(options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
-    options.expect(1, &[SOURCE_OPTIONS.as_slice(), MessageDecoder::OPTIONS].concat(), EXAMPLE)?;
+    options.expect(1, &[SOURCE_OPTIONS.as_slice(), MessageDecoder::OPTIONS, &REGISTRY_OPTIONS].concat(), EXAMPLE)?;
     Endpoint::new(options)?;
-    options.read("format", format_of)?;
+    let encoding = Encoding::read(options)?;
     options.read("group", group_of)?;
     let range = Range::new(options, settings)?;
     let fields = declared.ok_or_else(|| {
         options.span.error("a `kafka` source needs a schema", "list its columns after it, as { name: type, … }")
     })?;
-    Decoder::new(options, &fields, &vec![true; fields.len()], false)?;
+    let wanted = Layout::new(options, &fields, &vec![true; fields.len()], false)?.wanted;
+    match encoding {
+        Encoding::Text(_) => _ = TextReader::new(options, &wanted)?,
+        Encoding::Debezium => _ = DebeziumReader::new(options, &wanted)?,
+        Encoding::Avro(_) => {}
+    }
     Ok(SourceInfo { fields, bounded: range.is_bounded(), tombstones: true })
 }
 
-pub fn check_sink(options: &Options, _columns: &[Column]) -> Checked<SinkInfo> {
-    options.expect(1, &SINK_OPTIONS, EXAMPLE)?;
-    Endpoint::new(options)?;
-    options.read("format", format_of)?;
+pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+    options.expect(1, &[SINK_OPTIONS.as_slice(), &REGISTRY_OPTIONS].concat(), EXAMPLE)?;
+    let endpoint = Endpoint::new(options)?;
+    if matches!(Encoding::read(options)?, Encoding::Avro(_)) {
+        Registration::read(options, &endpoint.topic, columns)?;
+    }
     Ok(SinkInfo { by_key: true })
 }
 
@@ -61,28 +76,33 @@ pub fn source(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn
     let options = &source.options;
     let endpoint = Endpoint::new(options).map_err(unchecked)?;
     let range = Range::new(options, opening.settings).map_err(unchecked)?;
-    let decoder = Decoder::new(options, &source.fields, &source.used, source.tombstones).map_err(unchecked)?;
+    let layout = Layout::new(options, &source.fields, &source.used, source.tombstones).map_err(unchecked)?;
+    let reader: Box<dyn Reader> = match Encoding::read(options).map_err(unchecked)? {
+        Encoding::Text(_) => Box::new(TextReader::new(options, &layout.wanted).map_err(unchecked)?),
+        Encoding::Debezium => Box::new(DebeziumReader::new(options, &layout.wanted).map_err(unchecked)?),
+        Encoding::Avro(registry) => Box::new(AvroReader::open(*registry, &layout.wanted, opening.host)?),
+    };
     let group = options.read("group", group_of).map_err(unchecked)?;
     if group.is_some() && opening.identity.is_none() {
         opening.host.warn("`group:` has no effect here: offsets are committed only for the checkpoints of --state");
     }
     let group = opening.identity.as_deref().map(|identity| group.unwrap_or_else(|| broker_side_name(identity)));
-    Ok(Box::new(KafkaSource::open(endpoint, range, decoder, group, &opening)?))
+    Ok(Box::new(KafkaSource::open(endpoint, range, Decoder { layout, reader }, group, &opening)?))
 }
 
 pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
     let options = sink.options.as_ref().ok_or_else(|| Error::Internal("a Kafka sink has no options".into()))?;
     let endpoint = Endpoint::new(options).map_err(unchecked)?;
-    let format = options.read("format", format_of).map_err(unchecked)?.unwrap_or(Format::Json);
-    let encoder = FrameEncoder::new(format, columns, sink.key.as_deref());
-    Ok(Destination::Published(Box::new(encoder), Box::new(KafkaPublisher::open(endpoint, &opening)?)))
-}
-
-fn format_of(value: &Value) -> Checked<Format> {
-    if let Ok(name @ ("debezium" | "avro")) = value.word() {
-        return Err(value.span.error(format!("the format `{name}` is not built yet"), "use json, csv or tsv"));
-    }
-    value.one_of("format", &[("json", Format::Json), ("csv", Format::Csv), ("tsv", Format::Tsv)])
+    let key = sink.key.as_deref();
+    let encoder: Box<dyn Encoder> = match Encoding::read(options).map_err(unchecked)? {
+        Encoding::Text(format) => Box::new(FrameEncoder::new(format, columns, key)),
+        Encoding::Debezium => Box::new(DebeziumEncoder::new(columns, key)),
+        Encoding::Avro(registry) => {
+            let registration = Registration::read(options, &endpoint.topic, columns).map_err(unchecked)?;
+            Box::new(AvroEncoder::open(*registry, &registration, columns, key, opening.host)?)
+        }
+    };
+    Ok(Destination::Published(encoder, Box::new(KafkaPublisher::open(endpoint, &opening)?)))
 }
 
 fn group_of(value: &Value) -> Checked<String> {

@@ -223,6 +223,7 @@ impl Source for KafkaSource {
         let waited = started.elapsed();
         serve_events(self.fetcher.consumer());
         let partitions = self.unfinished();
+        self.decoder.reader.prepare(&gathered)?;
         let decoder = &self.decoder;
         let slices = gathered.into_par_iter().map(|messages| slice_of(decoder, messages)).collect::<Result<_>>()?;
         let done = self.range.is_bounded().then(|| self.share_done());
