@@ -12,11 +12,13 @@ SECTIONS = {
     "flink": "Seven jobs beside Flink",
     "nexmark": "Nexmark beside Flink",
     "kafka": "Kafka to Kafka",
+    "databases": "MySQL and PostgreSQL sinks",
     "techniques": "What each technique is worth",
     "latency": "Latency",
     "growth": "Growth",
     "time": "Windows and expiry",
     "state": "State and checkpoints",
+    "micro": "Micro-benchmarks",
 }
 
 

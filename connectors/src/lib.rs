@@ -1,9 +1,15 @@
 //! The sources, sinks and formats that weir comes with, behind the planner's and the engine's traits.
 
+mod clickhouse;
 mod format;
+mod http;
+mod influx;
 mod kafka;
+mod net;
+mod redis;
 mod sink;
 mod source;
+mod sql;
 
 use serde::de::DeserializeOwned;
 use weir_dsl::Diagnostic;
@@ -12,10 +18,9 @@ use weir_planner::{Catalog, Column, Field, Options, Settings, SinkInfo, SourceIn
 
 type Checked<T> = std::result::Result<T, Diagnostic>;
 
-const SOURCES: [&str; 5] = ["file", "stdin", "kafka", "generate", "nexmark"];
-const SINKS: [&str; 4] = ["file", "stdout", "kafka", "discard"];
-/// Names that the language sets aside for connectors.
-const NOT_BUILT: [&str; 6] = ["mysql", "postgres", "redis", "clickhouse", "influx", "http"];
+const SOURCES: [&str; 8] = ["file", "stdin", "kafka", "mysql", "postgres", "http", "generate", "nexmark"];
+const SINKS: [&str; 10] =
+    ["file", "stdout", "kafka", "mysql", "postgres", "redis", "clickhouse", "influx", "http", "discard"];
 
 pub struct Builtin;
 
@@ -27,6 +32,8 @@ impl Catalog for Builtin {
             "generate" => source::synthetic::check::<source::generate::Sales>(options, declared.is_some()),
             "nexmark" => source::synthetic::check::<source::nexmark::Bids>(options, declared.is_some()),
             "kafka" => kafka::check_source(options, declared, settings),
+            "mysql" | "postgres" => sql::check_source(options, declared, settings),
+            "http" => http::check_source(options, declared, settings),
             _ => Err(refusal(options, "source", &SOURCES)),
         }
     }
@@ -37,6 +44,11 @@ impl Catalog for Builtin {
             "stdout" => sink::stdout::check(options),
             "discard" => sink::check_discard(options),
             "kafka" => kafka::check_sink(options, columns),
+            "mysql" | "postgres" => sql::check_sink(options, columns),
+            "redis" => redis::check_sink(options, columns),
+            "clickhouse" => clickhouse::check_sink(options, columns),
+            "influx" => influx::check_sink(options, columns),
+            "http" => http::check_sink(options, columns),
             _ => Err(refusal(options, "sink", &SINKS)),
         }
     }
@@ -50,6 +62,8 @@ impl Connectors for Builtin {
             "generate" => source::synthetic::open::<source::generate::Sales>(source, opening),
             "nexmark" => source::synthetic::open::<source::nexmark::Bids>(source, opening),
             "kafka" => kafka::source(source, opening),
+            "mysql" | "postgres" => sql::source(source, opening),
+            "http" => http::source(source, opening),
             _ => Err(unchecked(refusal(&source.options, "source", &SOURCES))),
         }
     }
@@ -61,18 +75,18 @@ impl Connectors for Builtin {
             "stdout" => sink::stdout::open(options, sink, columns, opening),
             "discard" => Ok(Destination::Direct(Box::new(sink::Discard))),
             "kafka" => kafka::sink(sink, columns, opening),
+            "mysql" | "postgres" => sql::sink(sink, columns, opening),
+            "redis" => redis::sink(sink, columns, opening),
+            "clickhouse" => clickhouse::sink(sink, columns, opening),
+            "influx" => influx::sink(sink, columns, opening),
+            "http" => http::sink(sink, columns, opening),
             _ => Err(unchecked(refusal(options, "sink", &SINKS))),
         }
     }
 }
 
 fn refusal(options: &Options, role: &str, built: &[&str]) -> Diagnostic {
-    let kind = options.kind.as_str();
-    if NOT_BUILT.contains(&kind) {
-        let hint = format!("choose one of: {}", built.join(", "));
-        return options.span.error(format!("the {role} `{kind}` is not built into this version of weir"), hint);
-    }
-    Diagnostic::unknown(options.span, role, kind, built.iter().copied())
+    Diagnostic::unknown(options.span, role, &options.kind, built.iter().copied())
 }
 
 /// For options that are read again when a connector opens, having passed the planner's check.
