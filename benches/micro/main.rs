@@ -26,7 +26,9 @@ fn decode(bencher: Bencher, extension: &str) {
     let file = format!("file(\"{}/sales.{extension}\")", folder.path().display());
     run(&plan(&format!("{} | sink {file}", sales(100_000))), &weir_connectors::Builtin, None);
     let reading = plan(&format!("source {file} {SCHEMA} | sink discard()"));
-    bencher.counter(ItemsCount::new(ROWS)).bench(|| assert_eq!(run(&reading, &weir_connectors::Builtin, None).rows_out, ROWS));
+    bencher
+        .counter(ItemsCount::new(ROWS))
+        .bench(|| assert_eq!(run(&reading, &weir_connectors::Builtin, None).rows_out, ROWS));
 }
 
 fn time_stages(bencher: Bencher, keys: usize, stages: &str) {

@@ -11,7 +11,8 @@ use weir_exec::{Connectors, Delivery, Destination, Host, Limits, Opening, Result
 use weir_planner::{Column, Invocation, Op, Plan, Sink};
 
 pub const ROWS: u64 = 1_000_000;
-pub const SCHEMA: &str = "{ user_id: string, category: string, product: string, amount: decimal(12, 2), ts: timestamp }";
+pub const SCHEMA: &str =
+    "{ user_id: string, category: string, product: string, amount: decimal(12, 2), ts: timestamp }";
 const MEMORY: usize = 8 << 30;
 
 struct Quiet;
@@ -57,7 +58,8 @@ impl Decoded {
         let opening = Opening { settings: &plan.settings, host: &host, memory: MEMORY, identity: None, position: None };
         let (mut source, mut slices) = (Builtin.source(source, opening).unwrap(), Vec::new());
         loop {
-            let delivery = source.poll(Limits { rows: 1 << 20, bytes: MEMORY, latency: Duration::from_secs(1) }).unwrap();
+            let delivery =
+                source.poll(Limits { rows: 1 << 20, bytes: MEMORY, latency: Duration::from_secs(1) }).unwrap();
             slices.extend(delivery.slices);
             if delivery.ended {
                 return Decoded(slices);

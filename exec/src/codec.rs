@@ -146,6 +146,7 @@ impl<'a> Reader<'a> {
     /// Eight bytes at a time, for as long as there are eight.
     #[inline(always)]
     fn text(&mut self, out: &mut Vec<u8>) {
+        let start = out.len();
         while let Some(word) = self.0.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) {
             let lowered = word.wrapping_sub(ONES);
             let length = ((lowered & !word & (ONES << 7)).trailing_zeros() / 8) as usize;
@@ -156,10 +157,19 @@ impl<'a> Reader<'a> {
                 return;
             }
             self.take(8);
+            if out.len() - start > 16 {
+                return self.long_text(out);
+            }
         }
         while let byte @ 1.. = self.take(1)[0] {
             out.push(byte - 1);
         }
+    }
+
+    #[inline(never)]
+    fn long_text(&mut self, out: &mut Vec<u8>) {
+        let length = memchr::memchr(END, self.0).unwrap_or(0);
+        out.extend(self.take(length + 1)[..length].iter().map(|byte| byte - 1));
     }
 
     #[inline]

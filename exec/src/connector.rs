@@ -143,7 +143,7 @@ pub trait Encoder: Send + Sync {
 pub trait Publisher: Send {
     /// Without `--state`: sends what one call of the encoder wrote.
     fn write(&mut self, bytes: &[u8]) -> Result<()>;
-    /// Without `--state`: waits until all that was written has arrived.
+    /// Called last, unless the run fails. Waits until all that was written has arrived.
     fn finish(&mut self) -> Result<()>;
     /// Sends a checkpoint's output, the bytes of `file`, for good. If `again`, an earlier run may have sent some or
     /// all of it, and this must not double it. Epochs rise.

@@ -203,6 +203,10 @@ impl<'a> Engine<'a> {
         fatal.map_or(Ok(()), |reject| Err(reject.into_error()))
     }
 
+    pub fn before_checkpoint(&self) -> Result<()> {
+        self.operators.iter().try_for_each(|operator| operator.borrow_mut().before_checkpoint())
+    }
+
     pub fn close(&mut self, complete: bool) -> Result<()> {
         self.operators.iter_mut().try_for_each(|operator| operator.get_mut().close(complete))
     }

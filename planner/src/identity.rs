@@ -136,7 +136,8 @@ fn target(options: &Options) -> String {
         Constant::List(values) => list(values.iter().map(|value| value.spelling().unwrap_or_default())),
         _ => without_login(value.spelling().unwrap_or_default()),
     };
-    format!("{} {}", options.kind, list(options.positional.iter().chain(options.get("table")).map(spelt)))
+    let places = ["table", "database", "bucket", "measurement", "prefix", "zset"].map(|name| options.get(name));
+    format!("{} {}", options.kind, list(options.positional.iter().chain(places.into_iter().flatten()).map(spelt)))
 }
 
 /// A new password does not make it another server, and not even its hash is stored.

@@ -102,6 +102,8 @@ pub struct Sink {
     pub emit: Emit,
     /// The columns that identify a row, if the sink has them all.
     pub key: Option<Vec<usize>>,
+    /// Whether it upserts and deletes by that key.
+    pub by_key: bool,
     /// Whether `key` is another than the table's own.
     pub rekeyed: bool,
     /// Whether rows that outlive their TTL are left in place.

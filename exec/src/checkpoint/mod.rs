@@ -217,7 +217,7 @@ impl Checkpoints {
     /// Takes the last one, waits until its output is published, and says how many there were.
     pub fn finish(mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<u64> {
         self.take(store, engine, feed)?;
-        self.committer()?;
+        self.committer()?.publishers.values_mut().try_for_each(|publisher| publisher.finish())?;
         Ok(self.count)
     }
 
@@ -235,6 +235,7 @@ impl Checkpoints {
         let Some(positions) = feed.positions() else { return Ok(()) };
         self.committer()?;
         self.taken_at = self.host.now();
+        engine.before_checkpoint()?;
         let (epoch, is_whole, mut next) = (self.latest.epoch + 1, self.needs_whole_journal(), self.latest.clone());
         let journal;
         (journal, next.cold) = store.checkpoint(self.folder.path.join(format!("journal-{epoch}")), is_whole)?;

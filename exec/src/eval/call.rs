@@ -4,16 +4,28 @@
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
-use arrow::compute::{concat, nullif};
+use arrow::compute::{concat, nullif, take};
 use datafusion_common::{DataFusionError, ScalarValue};
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs};
 use weir_planner::{Function, Type};
 
+use super::repeats::{self, Selection};
 use super::{Active, Outcome, Value};
 use crate::Result;
 use crate::column::conform;
 
 pub fn apply(function: &Function, args: &[Value], rows: usize, ty: &Type, active: Active) -> Result<Outcome> {
+    if let Some(Selection { rows, results }) = repeats::select(function.udf.name(), args, rows, active) {
+        let selected =
+            |arg: &Value| Ok(if arg.is_scalar { arg.clone() } else { Value::column(take(&arg.array, &rows, None)?) });
+        if rows.is_empty() {
+            return Ok((new_null_array(&ty.arrow(), results.len()), Vec::new()));
+        } else if let Ok(result) =
+            invoke(function, &args.iter().map(selected).collect::<Result<Vec<_>>>()?, 0..rows.len(), ty)
+        {
+            return Ok((take(&result, &results, None)?, Vec::new()));
+        }
+    }
     if let Ok(result) = invoke(function, args, 0..rows, ty) {
         return Ok((result, Vec::new()));
     }

@@ -7,6 +7,7 @@ mod arithmetic;
 mod call;
 mod cast;
 mod compare;
+mod repeats;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use weir_planner::Lifetime;
 
 use super::{Operator, Out, Progress, Setup, lifetime};
-use crate::chunk::{Batch, Chunk};
+use crate::chunk::{Batch, Chunk, Tag};
 use crate::skew::{Exchange, Keyed, Range, Routed, in_tasks};
 use crate::state::{Found, KeyIndex, PerKey, Shard, Table};
 use crate::{Result, StageStats, parallel};
@@ -59,9 +59,6 @@ impl FirstSeen {
             local.intern_all(&keys, combined.iter().copied(), &mut slots, &mut created);
             rows.extend(created.iter().map(|place| combined[*place as usize]));
             combined_rows += combined.len();
-            if let Some(nulls) = self.value.and_then(|value| chunk.columns[value].logical_nulls()) {
-                rows.retain(|row| nulls.is_valid(*row as usize));
-            }
             let ttl = lifetime::ttl_times(self.lifetime, &chunk, now);
             parts.push(Part { chunk, routed: Routed::new(&keys, rows.iter().copied()), ttl });
         }
@@ -122,35 +119,69 @@ impl FirstSeen {
         Ok(())
     }
 
-    fn mark(&self, parts: Vec<Part>, rows: usize) -> Result<Vec<Chunk>> {
+    /// For each part, its rows that get the mark.
+    fn mark(&self, parts: &[Part]) -> Result<Vec<Vec<u32>>> {
         let tasks = in_tasks(parts.iter().map(|part| &part.routed), |shards| {
             let mut marked = vec![Vec::new(); parts.len()];
             for index in shards.iter().copied() {
                 match &self.seen {
-                    Seen::Keys(table) => table.with(index, |shard| self.mark_new(shard, index, &parts, &mut marked))?,
+                    Seen::Keys(table) => table.with(index, |shard| self.mark_new(shard, index, parts, &mut marked))?,
                     Seen::Counts(table) => {
-                        table.with(index, |shard| self.mark_first_and_last(shard, index, &parts, &mut marked))?
+                        table.with(index, |shard| self.mark_first_and_last(shard, index, parts, &mut marked))?
                     }
                 }
             }
             Ok(marked)
         })?;
-        parallel::map(parts.into_iter().enumerate().collect(), rows, |(place, Part { mut chunk, .. })| {
-            let mut valid = BooleanBufferBuilder::new(chunk.rows);
-            valid.append_n(chunk.rows, false);
-            tasks.iter().flat_map(|marked| &marked[place]).for_each(|row| valid.set_bit(*row as usize, true));
-            let marks = BooleanArray::new(BooleanBuffer::new_set(chunk.rows), Some(NullBuffer::new(valid.finish())));
-            chunk.columns.push(Arc::new(marks));
-            Ok(chunk)
-        })
+        Ok((0..parts.len()).map(|place| tasks.iter().flat_map(|marked| &marked[place]).copied().collect()).collect())
     }
+
+    /// The rows that have a value, without the columns that are no part of the key.
+    fn candidates(&self, chunk: &Chunk) -> Result<Chunk> {
+        let mut narrow = chunk.only(self.exchange.columns());
+        narrow.tags[Tag::Time as usize] = chunk.tag(Tag::Time).cloned();
+        match self.without_value(chunk) {
+            Some(nulls) => narrow.filter(nulls.into_inner()),
+            None => Ok(narrow),
+        }
+    }
+
+    fn without_value(&self, chunk: &Chunk) -> Option<NullBuffer> {
+        chunk.columns[self.value?].logical_nulls().filter(|nulls| nulls.null_count() > 0)
+    }
+
+    /// `marks` has a flag for each of the chunk's candidates.
+    fn append(&self, mut chunk: Chunk, marks: BooleanBuffer) -> Chunk {
+        let valid = match self.without_value(&chunk) {
+            None => marks,
+            Some(nulls) => {
+                let mut valid = unset(chunk.rows);
+                nulls
+                    .valid_indices()
+                    .zip(&marks)
+                    .filter(|(_, mark)| *mark)
+                    .for_each(|(row, _)| valid.set_bit(row, true));
+                valid.finish()
+            }
+        };
+        chunk.columns.push(Arc::new(BooleanArray::new(BooleanBuffer::new_set(chunk.rows), Some(valid.into()))));
+        chunk
+    }
+}
+
+fn unset(rows: usize) -> BooleanBufferBuilder {
+    let mut flags = BooleanBufferBuilder::new(rows);
+    flags.append_n(rows, false);
+    flags
 }
 
 impl Operator for FirstSeen {
     fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
         let (kind, rows) = (batch.kind, batch.rows());
         let combines = matches!(self.seen, Seen::Keys(_)) && !matches!(self.lifetime, Lifetime::Ttl { .. });
-        let (ranges, mut parts) = (self.exchange.ranges(batch, combines)?, Vec::new());
+        let candidates = parallel::map(batch.chunks.iter().collect(), rows, |chunk| self.candidates(chunk))?;
+        let counts: Vec<usize> = candidates.iter().map(|chunk| chunk.rows).collect();
+        let (ranges, mut parts) = (self.exchange.ranges(Batch::new(candidates, kind), combines)?, Vec::new());
         for (worker, (thinned, (combined, left))) in
             parallel::map(ranges, rows, |range| Ok(self.thin(range, now)))?.into_iter().enumerate()
         {
@@ -158,7 +189,19 @@ impl Operator for FirstSeen {
             parts.extend(thinned);
         }
         self.exchange.sent(parts.iter().map(|part| &part.routed));
-        out(Batch::new(self.mark(parts, rows)?, kind))
+        let (mut marks, mut first) = (unset(counts.iter().sum()), 0);
+        for (part, marked) in parts.iter().zip(self.mark(&parts)?) {
+            marked.into_iter().for_each(|row| marks.set_bit(first + row as usize, true));
+            first += part.chunk.rows;
+        }
+        drop(parts);
+        let (marks, mut first) = (marks.finish(), 0);
+        let own = counts.into_iter().map(|count| {
+            first += count;
+            marks.slice(first - count, count)
+        });
+        let chunks = batch.chunks.into_iter().zip(own).collect();
+        out(Batch::new(parallel::map(chunks, rows, |(chunk, marks)| Ok(self.append(chunk, marks)))?, kind))
     }
 
     fn advance(&mut self, progress: Progress, now: i64, _: Out) -> Result<Progress> {

@@ -100,6 +100,10 @@ pub trait Operator {
         Ok(())
     }
 
+    fn before_checkpoint(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Called last, unless the run fails.
     fn close(&mut self, _complete: bool) -> Result<()> {
         Ok(())
@@ -167,6 +171,11 @@ impl<'a> Setup<'a> {
     fn table<V: Values>(&self, number: u32, values: &V) -> Arc<Table<V>> {
         let durable = self.env.durable && (!self.reads_table() || self.reads_changes());
         self.env.store.table(self.start.slot * TABLES_PER_SLOT + number, values, durable)
+    }
+
+    /// One that is empty at every checkpoint.
+    fn scratch_table<V: Values>(&self, values: &V) -> Arc<Table<V>> {
+        self.env.store.table(self.start.slot * TABLES_PER_SLOT, values, false)
     }
 
     fn memo<T: DeserializeOwned>(&self) -> Result<Option<T>> {

@@ -82,6 +82,11 @@ impl Exchange {
         }
     }
 
+    /// Those of the key.
+    pub fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
     pub fn workers(&self) -> usize {
         self.stats.worker_rows.len()
     }

@@ -93,6 +93,10 @@ impl Spill {
         tempfile::tempfile_in(&folder).map_err(Error::io("create a temporary file in", &folder))
     }
 
+    pub fn is_open(&self) -> bool {
+        self.db.get().is_some()
+    }
+
     fn db(&self) -> Result<&DB> {
         if let Some(db) = self.db.get() {
             return Ok(db);

@@ -106,8 +106,10 @@ impl Builder<'_> {
 
         let lookup = self.project(other, theirs);
         let emit = if lookup.is_table { Emit::Final { ranked: true } } else { Emit::Log };
-        let lookup =
-            self.then(Op::Sink(Sink { options: None, emit, key: None, rekeyed: false, keeps_expired: false }), lookup);
+        let lookup = self.then(
+            Op::Sink(Sink { options: None, emit, key: None, by_key: false, rekeyed: false, keeps_expired: false }),
+            lookup,
+        );
         let plan = link::link(&self.nodes, &[lookup.node], self.settings);
         if plan.nodes.iter().any(|node| matches!(node.op, Op::Rejects)) {
             return Err(name

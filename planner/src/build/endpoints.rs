@@ -80,7 +80,10 @@ impl Builder<'_> {
             && key.as_ref().is_some_and(|key| {
                 own_key.is_none_or(|own| !own.iter().all(|c| key.contains(c)) || own.len() != key.len())
             });
-        self.then(Op::Sink(Sink { options: Some(options), emit, key, rekeyed, keeps_expired }), stream);
+        self.then(
+            Op::Sink(Sink { options: Some(options), emit, key, by_key: info.by_key, rekeyed, keeps_expired }),
+            stream,
+        );
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! The end of a pipeline: it writes a log as it comes, a table's net changes after each batch, or its final rows.
 
+mod latest;
 mod net;
 
 use arrow::buffer::BooleanBuffer;
@@ -11,6 +12,7 @@ use crate::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
 use crate::column::Cells;
 use crate::sorter::Sorter;
 use crate::{Error, Result, RowSink, Rows, Stats, parallel};
+use latest::Latest;
 
 /// Changes are written before the end of their batch once this many wait.
 const MOST_WAITING_CHANGES: usize = 1 << 20;
@@ -25,6 +27,7 @@ pub struct Sink<'a> {
     waiting: Vec<Batch>,
     /// Until a final table turns out to be too large for it.
     sorter: Option<Sorter>,
+    latest: Option<Latest<'a>>,
     rows_in: usize,
     rows_out: u64,
 }
@@ -33,6 +36,8 @@ impl<'a> Sink<'a> {
     pub fn new(mut setup: Setup<'a>, plan: &'a weir_planner::Sink) -> Result<Self> {
         let sink = setup.start.sink.take().ok_or_else(|| Error::Internal("a sink was not opened".into()))?;
         let sorter = matches!(plan.emit, Emit::Final { .. }).then(|| Sorter::new(&setup.env.store));
+        let is_deferred = setup.env.durable && plan.by_key && plan.emit == Emit::Changes;
+        let latest = plan.key.as_deref().filter(|_| is_deferred).map(|key| Latest::new(&setup, key));
         Ok(Sink {
             plan,
             env: setup.env,
@@ -40,6 +45,7 @@ impl<'a> Sink<'a> {
             sink,
             waiting: Vec::new(),
             sorter,
+            latest,
             rows_in: 0,
             rows_out: 0,
         })
@@ -65,7 +71,18 @@ impl<'a> Sink<'a> {
 
     fn write_changes(&mut self) -> Result<()> {
         let changes = net::net(std::mem::take(&mut self.waiting), self.plan)?;
-        self.write(changes)
+        match &self.latest {
+            Some(latest) if latest.has_room() => latest.add(changes),
+            _ if changes.is_empty() => Ok(()),
+            _ => self.write_latest().and_then(|()| self.write(changes)),
+        }
+    }
+
+    fn write_latest(&mut self) -> Result<()> {
+        let Some(latest) = self.latest.take() else { return Ok(()) };
+        latest.drain(|chunks| self.write(chunks))?;
+        self.latest = Some(latest);
+        Ok(())
     }
 
     fn write_waiting(&mut self) -> Result<()> {
@@ -123,6 +140,14 @@ impl Operator for Sink<'_> {
             Chunk::new(decode_rows(records.iter().map(|record| split_keyed(record).1), &types), records.len())
         };
         sorter.drain_chunks(decode, |chunks| self.write(chunks))
+    }
+
+    fn before_checkpoint(&mut self) -> Result<()> {
+        // A replay of a stored table has had no batch to end it.
+        if self.plan.emit == Emit::Changes {
+            self.write_changes()?;
+        }
+        self.write_latest()
     }
 
     fn close(&mut self, complete: bool) -> Result<()> {
