@@ -6,12 +6,20 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// `mi_option_purge_delay`, which the bindings have no name for.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
+/// Getting a huge page can stop a thread for milliseconds.
+pub fn forgo_huge_pages() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it takes only numbers, and may be called at any time.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
+    }
+}
+
 /// Gives up both habits, which together can take half as much again as is in use.
 pub fn economize() {
-    // SAFETY: these calls take only numbers, and may be made at any time.
+    forgo_huge_pages();
+    // SAFETY: both take only numbers, and may be called at any time.
     unsafe {
-        #[cfg(target_os = "linux")]
-        libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
         libmimalloc_sys::mi_option_set(PURGE_DELAY, 10);
         libmimalloc_sys::mi_collect(true);
     }

@@ -14,6 +14,8 @@ use crate::{FAILED, Failure, WRONG_USE};
 
 /// For testing recovery: `STEP:N` kills the process when it has passed that step of a checkpoint N times.
 const CRASH_AT: &str = "WEIR_CRASH_AT";
+/// A `batch.latency` under this many microseconds puts latency before throughput.
+const PROMPT: i64 = 50_000;
 
 pub struct Process {
     secrets: Arc<Secrets>,
@@ -24,6 +26,9 @@ pub struct Process {
 
 impl Process {
     pub fn new(flow: &Flow) -> Result<Process, Failure> {
+        if flow.plan.settings.batch_latency < PROMPT {
+            crate::allocator::forgo_huge_pages();
+        }
         let stop = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
             // A second signal ends the process at once.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, NullArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{FilterBuilder, take};
-use arrow::datatypes::UInt32Type;
+use arrow::datatypes::{DataType, UInt32Type};
 use arrow::error::ArrowError;
 
 use crate::codec::{Records, put_int};
@@ -129,7 +129,12 @@ impl Chunk {
 
     fn map(&self, rows: usize, each: impl Fn(&ArrayRef) -> std::result::Result<ArrayRef, ArrowError>) -> Result<Chunk> {
         let mut mapped = Chunk { rows, partition: self.partition, source: self.source.clone(), ..Chunk::default() };
-        mapped.columns = self.columns.iter().map(&each).collect::<std::result::Result<_, _>>()?;
+        // Arrow is slow to filter the columns that nothing reads.
+        let column = |column: &ArrayRef| match column.data_type() {
+            DataType::Null => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),
+            _ => each(column),
+        };
+        mapped.columns = self.columns.iter().map(column).collect::<std::result::Result<_, _>>()?;
         for (tag, old) in mapped.tags.iter_mut().zip(&self.tags) {
             *tag = old.as_ref().map(&each).transpose()?;
         }

@@ -5,6 +5,8 @@ use std::path::Path;
 use weir_planner::Settings;
 
 const DEFAULT: usize = 1 << 30;
+/// A larger one saves nothing, and is further from the cache.
+const LARGEST_BATCH: usize = 64 << 20;
 const ALLOCATOR_SLACK: usize = 384 << 20;
 
 #[derive(Clone, Copy)]
@@ -25,7 +27,7 @@ impl Memory {
         let whole =
             settings.memory.unwrap_or_else(|| cgroup_limit().map_or(DEFAULT, |limit| DEFAULT.min(limit / 4 * 3)));
         let state = settings.state_memory.unwrap_or(whole / 5 * 2);
-        Memory { whole, state, spill: whole / 4, batch: whole / 32, lookup: whole / 2 }
+        Memory { whole, state, spill: whole / 4, batch: LARGEST_BATCH.min(whole / 32), lookup: whole / 2 }
     }
 
     /// Whether, with this much state, the budget has no room left for what an allocator keeps in hand.

@@ -20,7 +20,31 @@ pub fn csv_marks(bytes: &[u8], delimiter: u8) -> u64 {
 
 /// The first quote, backslash or control character from `at` on, or else the end.
 #[inline(always)]
-pub fn string_stop(bytes: &[u8], mut at: usize) -> usize {
+pub fn string_stop(bytes: &[u8], at: usize) -> usize {
+    match bytes[at..].first_chunk().map_or(0, lanes::string_stops) {
+        0 => match bytes[at..].get(16..).and_then(<[u8]>::first_chunk).map(lanes::string_stops) {
+            None => last_string_stop(bytes, at),
+            Some(0) => far_string_stop(bytes, at + 32),
+            Some(mask) => at + 16 + mask.trailing_zeros() as usize,
+        },
+        mask => at + mask.trailing_zeros() as usize,
+    }
+}
+
+/// Wide steps, since the number of steps cannot be predicted.
+#[inline(always)]
+fn far_string_stop(bytes: &[u8], mut at: usize) -> usize {
+    while let Some(block) = bytes[at..].first_chunk::<64>() {
+        let lanes = block.as_chunks::<16>().0.iter().rev();
+        match lanes.fold(0, |mask, lane| (mask << 16) | u64::from(lanes::string_stops(lane))) {
+            0 => at += block.len(),
+            mask => return at + mask.trailing_zeros() as usize,
+        }
+    }
+    last_string_stop(bytes, at)
+}
+
+fn last_string_stop(bytes: &[u8], mut at: usize) -> usize {
     while let Some(lane) = bytes[at..].first_chunk::<16>() {
         match lanes::string_stops(lane) {
             0 => at += lane.len(),
@@ -29,6 +53,18 @@ pub fn string_stop(bytes: &[u8], mut at: usize) -> usize {
     }
     let stop = bytes[at..].iter().position(|byte| matches!(byte, b'"' | b'\\' | 0..0x20));
     stop.map_or(bytes.len(), |stop| at + stop)
+}
+
+/// How many digits `word` starts with, and their value. It takes no branch on their number, which varies.
+#[inline(always)]
+pub fn leading_digits(word: &[u8; 8]) -> (usize, u64) {
+    const ONES: u64 = u64::MAX / 0xFF;
+    let digits = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'0'));
+    let count = ((digits | digits.wrapping_add(ONES * (0x7F - 9))) & (ONES << 7)).trailing_zeros() / 8;
+    let aligned = digits.unbounded_shl(64 - 8 * count);
+    let pairs = (aligned.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+    (count as usize, fours.wrapping_mul(10_000 << 32 | 1) >> 32)
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -95,11 +131,19 @@ mod portable {
 mod tests {
     use proptest::prelude::*;
 
-    use super::{lanes, portable};
+    use super::{lanes, leading_digits, portable, string_stop};
     use crate::format::tests::seeded;
 
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn digits_and_strings_end_where_a_plain_loop_says(text in "[0-9]{0,9}[a/:é]{0,150}[\"\\\\]?.{8}") {
+            let count = text.bytes().take(8).take_while(u8::is_ascii_digit).count();
+            prop_assert_eq!(leading_digits(text.as_bytes().first_chunk().unwrap()), (count, text[..count].parse().unwrap_or(0)));
+            let stop = text.bytes().position(|byte| byte < 0x20 || b"\"\\".contains(&byte));
+            prop_assert_eq!(string_stop(text.as_bytes(), 0), stop.unwrap_or(text.len()));
+        }
 
         #[test]
         fn masks_agree_with_a_plain_loop(lane in any::<[u8; 16]>()) {

@@ -56,6 +56,11 @@ impl Prediction {
     #[inline(always)]
     fn holds(&self, rest: &[u8]) -> bool {
         let found = match rest.first_chunk() {
+            Some(window) if self.length <= PREDICTED_BYTES / 2 => {
+                let found = words(window);
+                return ((found[0] & self.masks[0]) ^ self.words[0]) | ((found[1] & self.masks[1]) ^ self.words[1])
+                    == 0;
+            }
             Some(window) => words(window),
             None => padded(rest),
         };

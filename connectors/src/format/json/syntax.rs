@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use weir_planner::text::POWERS_OF_TEN;
 
-use crate::format::scan::string_stop;
+use crate::format::scan::{leading_digits, string_stop};
 
 pub const MOST_NESTING: usize = 128;
 
@@ -136,7 +136,8 @@ impl<'a> Json<'a> {
 
     #[inline(always)]
     fn digits(&self, start: usize) -> Step {
-        let mut at = start;
+        let mut at =
+            start + self.bytes.get(start..).and_then(<[u8]>::first_chunk).map_or(0, |word| leading_digits(word).0);
         while self.byte(at).is_ascii_digit() {
             at += 1;
         }
@@ -169,7 +170,8 @@ impl<'a> Json<'a> {
             (end, value)
         };
         let first = usize::from(window[0] == b'-');
-        let (point, whole) = digits(first, 0);
+        let (count, leading) = leading_digits(window[first..].first_chunk()?);
+        let (point, whole) = digits(first + count, leading as i64);
         if point == first || (window[first] == b'0' && point > first + 1) {
             return None;
         }
