@@ -3,7 +3,7 @@
 //! Open addressing with linear probing. Unlike a library's map it lets a run of lookups fetch its memory all at once,
 //! and with many keys, waiting for memory is most of a lookup.
 
-use super::Keys;
+use super::{Keys, growth};
 use crate::cache::prefetch;
 
 /// Past this many buckets, a lookup is likely to miss the cache.
@@ -13,6 +13,7 @@ const CACHED_BUCKETS: usize = 1 << 10;
 pub struct KeyIndex {
     /// 32 bits of the hash, then the slot plus one; zero is empty.
     buckets: Vec<u64>,
+    most_keys: usize,
     keys: Keys,
     free: Vec<u32>,
 }
@@ -106,7 +107,7 @@ impl KeyIndex {
         let slot = self.free.pop().unwrap_or(self.keys.len() as u32);
         self.keys.set(slot as usize, keys, row);
         let bucket = u64::from(hash) << 32 | u64::from(slot + 1);
-        if self.len() * 2 <= self.buckets.len() {
+        if self.len() <= self.most_keys {
             self.buckets[at] = bucket;
             return slot;
         }
@@ -119,6 +120,8 @@ impl KeyIndex {
             }
             grown[at] = bucket;
         }
+        // Less than is there now would only make it grow again at once.
+        self.most_keys = growth::most_keys(grown.len(), hash).max(self.len());
         self.buckets = grown;
         slot
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use arrow::array::{Array, BinaryArray};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::growth::reserve;
 use crate::cache::prefetch;
 use crate::codec::{encode_row, put_range, put_short};
 use crate::column::{Cells, Kind};
@@ -193,12 +194,17 @@ impl Keys {
     pub fn set(&mut self, index: usize, other: &Keys, from: usize) {
         let mut head = other.heads[from];
         if head.is_long() {
+            let length = self.long.len() + head.range().len();
+            reserve(&mut self.long, length);
             self.long.extend_from_slice(&other.long[head.range()]);
             head = head.moved_to(self.long.len() - head.range().len());
         }
         match self.heads.get_mut(index) {
             Some(old) => *old = head,
-            None => self.heads.push(head),
+            None => {
+                reserve(&mut self.heads, index + 1);
+                self.heads.push(head);
+            }
         }
     }
 

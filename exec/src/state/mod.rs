@@ -4,6 +4,7 @@
 //! memory, and checkpoints append its changes to a journal. When the budget runs out, shards turn *cold*: their entries
 //! move to RocksDB, memory becomes a write-back cache over it, and keys are reloaded a batch at a time.
 
+mod growth;
 mod index;
 mod journal;
 mod keys;

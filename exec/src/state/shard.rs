@@ -153,6 +153,7 @@ impl<V: Values> Shard<V> {
     #[inline]
     pub fn set_due(&mut self, slot: u32, due: i64) {
         if self.dues.len() <= slot as usize {
+            super::growth::reserve(&mut self.dues, self.flags.len());
             self.dues.resize(self.flags.len(), NEVER);
         }
         self.dues[slot as usize] = due;

@@ -64,6 +64,7 @@ impl<T: Entry> Values for PerKey<T> {
     }
 
     fn grow(&mut self, slots: usize) {
+        super::growth::reserve(&mut self.entries, slots);
         self.entries.resize_with(slots.max(self.entries.len()), T::default);
     }
 
