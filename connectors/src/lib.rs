@@ -16,6 +16,8 @@ use weir_dsl::Diagnostic;
 use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
 use weir_planner::{Catalog, Column, Field, Options, Settings, SinkInfo, SourceInfo};
 
+pub use http::post::post_json;
+
 type Checked<T> = std::result::Result<T, Diagnostic>;
 
 const SOURCES: [&str; 8] = ["file", "stdin", "kafka", "mysql", "postgres", "http", "generate", "nexmark"];

@@ -4,12 +4,15 @@
 
 pub mod ast;
 mod diagnostic;
+mod format;
 mod layout;
 mod literal;
 mod parse;
 mod passwords;
 
 pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
+pub use format::format;
 pub use literal::{parse_duration, parse_size};
 pub use parse::parse;
+pub use parse::tokens::written_name;
 pub use passwords::hide_passwords;

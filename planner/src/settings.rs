@@ -23,6 +23,12 @@ pub struct Settings {
     /// Microseconds. None depends on whether a sink waits for checkpoints.
     pub checkpoint_every: Option<i64>,
     pub checkpoint_to: Option<String>,
+    /// Where OpenLineage's run events go.
+    pub lineage_url: Option<String>,
+    pub lineage_token: Option<String>,
+    pub lineage_namespace: Option<String>,
+    /// None is the flow's name.
+    pub lineage_job: Option<String>,
 }
 
 impl Default for Settings {
@@ -39,11 +45,15 @@ impl Default for Settings {
             salting: true,
             checkpoint_every: None,
             checkpoint_to: None,
+            lineage_url: None,
+            lineage_token: None,
+            lineage_namespace: None,
+            lineage_job: None,
         }
     }
 }
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 15] = [
     "threads",
     "batch.rows",
     "batch.latency",
@@ -55,6 +65,10 @@ const NAMES: [&str; 11] = [
     "salting",
     "checkpoint.every",
     "checkpoint.to",
+    "lineage.url",
+    "lineage.token",
+    "lineage.namespace",
+    "lineage.job",
 ];
 const SWITCH: [(&str, bool); 2] = [("auto", true), ("off", false)];
 const LEAST_MEMORY: usize = 16 << 20;
@@ -74,8 +88,27 @@ impl Settings {
             "salting" => self.salting = value.one_of("choice", &SWITCH)?,
             "checkpoint.every" => self.checkpoint_every = Some(value.duration(1)?),
             "checkpoint.to" => self.checkpoint_to = Some(value.text()?.to_string()),
+            "lineage.url" => self.lineage_url = web_address(value)?,
+            "lineage.token" => self.lineage_token = unless_empty(value)?,
+            "lineage.namespace" => self.lineage_namespace = unless_empty(value)?,
+            "lineage.job" => self.lineage_job = unless_empty(value)?,
             _ => return Err(Diagnostic::unknown(span, "setting", name, NAMES)),
         }
         Ok(())
+    }
+}
+
+/// Empty text is the default, so that `env("NAME", "")` makes a setting optional.
+fn unless_empty(value: &Value) -> Result<Option<String>> {
+    let text = value.text()?.trim();
+    Ok((!text.is_empty()).then(|| text.to_string()))
+}
+
+fn web_address(value: &Value) -> Result<Option<String>> {
+    match unless_empty(value)? {
+        Some(url) if !url.starts_with("http://") && !url.starts_with("https://") => {
+            Err(value.wrong("a URL that starts with http:// or https://", r#""http://localhost:5000""#))
+        }
+        url => Ok(url),
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod batches;
 pub(crate) mod client;
 mod page;
 mod paging;
+pub(crate) mod post;
 mod sink;
 mod source;
 

@@ -2,6 +2,7 @@
 
 mod expr;
 mod syntax_error;
+pub mod tokens;
 
 use pest::Parser;
 

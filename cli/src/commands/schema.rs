@@ -1,0 +1,110 @@
+//! `weir schema`: the columns that a source would infer from a data file, written as a flow declares them.
+
+use std::cell::RefCell;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use weir_connectors::Builtin;
+use weir_planner::{Column, Invocation, Op, Type};
+
+use crate::{FAILED, Failure, WRONG_USE, say};
+
+const WIDTH: usize = 120;
+/// A longer schema would hardly fit on its source's line.
+const ONE_LINE: usize = 80;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The data file, or a pattern of files
+    file: String,
+    /// csv, tsv, json or parquet, if the file's name does not say
+    #[arg(long)]
+    format: Option<String>,
+    /// The character between a CSV file's cells
+    #[arg(long, value_name = "CHARACTER")]
+    delimiter: Option<String>,
+    /// The decimal mark: . or ,
+    #[arg(long, value_name = "MARK")]
+    decimal: Option<String>,
+    /// A cell's text that stands for null
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    null: Option<String>,
+}
+
+pub fn execute(arguments: Arguments) -> Result<(), Failure> {
+    let declared = declarations(&infer(&arguments)?);
+    if declared.is_empty() {
+        return Err(Failure::new(WRONG_USE, format!("no column of {} can be declared", arguments.file)));
+    }
+    match std::io::stdout().write_all(lay_out(&declared).as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::new(FAILED, format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Plans a flow that reads the file, so that the answer is the very one that a run would get.
+fn infer(arguments: &Arguments) -> Result<Vec<Column>, Failure> {
+    let Arguments { file, format, delimiter, decimal, null } = arguments;
+    let quoted = |text: &str| serde_json::Value::from(text).to_string();
+    let mut parts = vec![quoted(file)];
+    for (name, value) in [("format", format), ("delimiter", delimiter), ("decimal", decimal), ("null", null)] {
+        parts.extend(value.as_deref().map(|value| format!("{name}: {}", quoted(value))));
+    }
+    let invocation = Invocation {
+        text: &format!("source file({}) | sink discard()", parts.join(", ")),
+        folder: Path::new(""),
+        params: &[],
+        settings: &[],
+        environment: &|_| None,
+        secrets: &RefCell::default(),
+    };
+    let planned = weir_planner::plan(&invocation, &Builtin)
+        .map_err(|error| Failure::new(WRONG_USE, format!("{}\nhint: {}", error.message, error.hint)))?;
+    let source = planned.plan.nodes.into_iter().find(|node| matches!(node.op, Op::Source(_)));
+    Ok(source.map(|node| node.columns).unwrap_or_default())
+}
+
+/// Leaves out, with a warning, each column that the language has no way to write.
+fn declarations(columns: &[Column]) -> Vec<String> {
+    let mut declared = Vec::new();
+    for Column { name, ty } in columns {
+        match (weir_dsl::written_name(name), written_type(ty)) {
+            (Some(name), Some(ty)) => declared.push(format!("{name}: {ty}")),
+            (None, _) => say(&format!("warning: {name:?} is left out, since a flow cannot spell that name")),
+            (_, None) => say(&format!("warning: {name:?} is left out, since a flow cannot declare its type")),
+        }
+    }
+    declared
+}
+
+fn written_type(ty: &Type) -> Option<String> {
+    match ty {
+        Type::Duration => None,
+        Type::Null => Some(Type::String.to_string()),
+        Type::List(element) => Some(format!("[{}]", written_type(element)?)),
+        Type::Record(columns) => {
+            let declared = declarations(columns);
+            (!declared.is_empty()).then(|| format!("{{ {} }}", declared.join(", ")))
+        }
+        _ => Some(ty.to_string()),
+    }
+}
+
+fn lay_out(declared: &[String]) -> String {
+    let length = |text: &str| text.chars().count();
+    let one_line = format!("{{ {} }}\n", declared.join(", "));
+    if length(&one_line) <= ONE_LINE {
+        return one_line;
+    }
+    let mut lines: Vec<String> = Vec::new();
+    for field in declared {
+        // With a comma before the field, and one after it.
+        match lines.last_mut().filter(|line| length(line) + length(field) + 3 <= WIDTH) {
+            Some(line) => line.push_str(&format!(", {field}")),
+            None => lines.push(format!("  {field}")),
+        }
+    }
+    format!("{{\n{}\n}}\n", lines.join(",\n"))
+}

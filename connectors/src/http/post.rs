@@ -1,0 +1,39 @@
+//! One JSON document sent to a server, for reports that a run can do without: one attempt, and a short wait.
+
+use std::time::Duration;
+
+use reqwest::Method;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+
+use super::client::{Client, Endpoint};
+use crate::net::{Address, Failure};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A `url` without a path gets `usual_path`. The error holds neither the URL nor the token.
+pub fn post_json(url: &str, usual_path: &str, token: Option<&str>, body: String) -> Result<(), String> {
+    let mut address =
+        Address::parse(url, &["http", "https"]).map_err(|problem| format!("the URL cannot be used: {problem}"))?;
+    if address.url.path() == "/" {
+        address.url.set_path(usual_path);
+    }
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if let Some(token) = token {
+        let mut bearer = HeaderValue::from_str(&format!("Bearer {}", token.trim()))
+            .map_err(|_| "a header cannot hold the token".to_string())?;
+        bearer.set_sensitive(true);
+        headers.insert(AUTHORIZATION, bearer);
+    }
+    let target = address.url.clone();
+    let endpoint = Endpoint { address, headers, ca: None, timeout: TIMEOUT, follows_redirects: false };
+    let sent = Client::new(endpoint).and_then(|client| {
+        let request = client.request(Method::POST, target).body(body);
+        client.fetch(request)
+    });
+    match sent {
+        Ok(_) => Ok(()),
+        Err(Failure::Passing { why, .. } | Failure::Lasting { why, .. }) => Err(why),
+        Err(Failure::Other(error)) => Err(error.to_string()),
+    }
+}
