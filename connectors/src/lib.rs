@@ -7,6 +7,7 @@ mod influx;
 mod kafka;
 mod net;
 mod redis;
+mod same_input;
 mod sink;
 mod source;
 mod sql;
@@ -17,6 +18,8 @@ use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
 use weir_planner::{Catalog, Column, Field, Options, Settings, SinkInfo, SourceInfo};
 
 pub use http::post::post_json;
+
+pub use same_input::SameInput;
 
 type Checked<T> = std::result::Result<T, Diagnostic>;
 
@@ -63,7 +66,7 @@ impl Connectors for Builtin {
             "stdin" => source::stdin::open(source, opening),
             "generate" => source::synthetic::open::<source::generate::Sales>(source, opening),
             "nexmark" => source::synthetic::open::<source::nexmark::Bids>(source, opening),
-            "kafka" => kafka::source(source, opening),
+            "kafka" => kafka::source(source, opening, None),
             "mysql" | "postgres" => sql::source(source, opening),
             "http" => http::source(source, opening),
             _ => Err(unchecked(refusal(&source.options, "source", &SOURCES))),

@@ -15,7 +15,21 @@ pub enum Statement {
     Set(Name, Expr),
     Pipeline(Pipeline),
     /// A `test` block, which a run passes over.
-    Test(Span),
+    Test(Test),
+}
+
+#[derive(Clone, Debug)]
+pub struct Test {
+    pub name: Name,
+    pub steps: Vec<TestStep>,
+}
+
+/// `word`, `word "text"` or `word stream = [rows]`.
+#[derive(Clone, Debug)]
+pub struct TestStep {
+    pub word: Name,
+    pub stream: Option<Name>,
+    pub value: Option<Expr>,
 }
 
 #[derive(Clone, Debug)]

@@ -19,7 +19,7 @@ use crate::{Connectors, Destination, Host, Result, Stats};
 /// How long the wall clock and signals may have to wait while no source speaks.
 const TICK: Duration = Duration::from_millis(125);
 /// Expressions are evaluated by recursion. Only what is used of it takes memory.
-const WORKER_STACK: usize = 64 << 20;
+pub const WORKER_STACK: usize = 64 << 20;
 
 pub struct Run<'a> {
     pub plan: &'a Plan,

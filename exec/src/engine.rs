@@ -211,6 +211,16 @@ impl<'a> Engine<'a> {
         self.operators.iter_mut().try_for_each(|operator| operator.get_mut().close(complete))
     }
 
+    /// Lets `act` work on one node's operator, between two batches.
+    pub fn with_operator<T>(
+        &self,
+        node: usize,
+        act: impl FnOnce(&mut (dyn Operator + 'a), operators::Out) -> Result<T>,
+    ) -> Result<T> {
+        let mut operator = self.operators[node].borrow_mut();
+        act(&mut **operator, &mut |batch| self.emit(node, batch))
+    }
+
     pub fn memo(&self, node: usize) -> Json {
         self.operators[node].borrow().memo()
     }

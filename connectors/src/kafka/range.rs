@@ -1,5 +1,7 @@
 //! Which offsets a run reads: from the saved position or `start:`, up to `stop:`.
 
+use std::sync::{Arc, OnceLock};
+
 use weir_exec::Result;
 use weir_planner::text::{TimeFormat, parse_timestamp};
 use weir_planner::{Options, Settings, Value};
@@ -13,6 +15,9 @@ use crate::Checked;
 pub const NEVER: i64 = i64::MAX;
 pub const PURGED_HINT: &str = "to go on from the earliest message that is left, run with `purged: skip` on the \
     source; to start afresh, use a new state folder";
+
+/// Each partition's first offset and its end, as the first of the sources that share this found them.
+pub type Extent = Arc<OnceLock<(Vec<i64>, Vec<i64>)>>;
 
 #[derive(Clone, Copy)]
 enum Point {
@@ -41,6 +46,7 @@ pub struct Range {
     start: Point,
     stop: Option<Point>,
     pub skips_purged: bool,
+    extent: Option<Extent>,
 }
 
 impl Range {
@@ -49,7 +55,13 @@ impl Range {
         let start = options.read("start", |start| Point::new(start, &words, settings))?;
         let stop = options.read("stop", |stop| Point::new(stop, &words[1..], settings))?;
         let skips = options.read("purged", |purged| purged.one_of("`purged`", &[("fail", false), ("skip", true)]))?;
-        Ok(Range { start: start.unwrap_or(Point::Earliest), stop, skips_purged: skips.unwrap_or(false) })
+        Ok(Range { start: start.unwrap_or(Point::Earliest), stop, skips_purged: skips.unwrap_or(false), extent: None })
+    }
+
+    /// Takes the topic to hold nothing outside `extent`.
+    pub fn confine(&mut self, extent: Extent) {
+        self.stop.get_or_insert(Point::Latest);
+        self.extent = Some(extent);
     }
 
     pub fn is_bounded(&self) -> bool {
@@ -62,6 +74,10 @@ impl Range {
         let (firsts, ends, starts, stops) = link.persist(|| {
             let ends = offsets::latest_of_all(consumer, topic)?;
             let firsts = offsets::earliest(consumer, topic, ends.len())?;
+            let (firsts, ends) = match &self.extent {
+                Some(extent) => extent.get_or_init(|| (firsts, ends)).clone(),
+                None => (firsts, ends),
+            };
             let find = |point: Point| -> std::result::Result<Vec<i64>, Trouble> {
                 match point {
                     Point::Earliest => Ok(firsts.clone()),
@@ -76,6 +92,9 @@ impl Range {
         })?;
 
         let mut ranges: Vec<(i64, i64)> = starts.into_iter().zip(stops).collect();
+        if self.extent.is_some() {
+            ranges.iter_mut().zip(&ends).for_each(|(range, end)| range.1 = range.1.min(*end));
+        }
         for (partition, &next) in saved.unwrap_or_default().iter().enumerate() {
             let gap = match firsts.get(partition).zip(ends.get(partition)) {
                 None => format!("partition {partition} is gone, as if the topic had been made anew"),

@@ -36,9 +36,18 @@ pub fn open(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn S
     if TAKEN.swap(true, Ordering::Relaxed) {
         return Err(Error::outside("two sources read `stdin`", "name one with `let`, and read that name twice"));
     }
+    open_from(io::stdin(), source, opening)
+}
+
+/// Reads `input` as if it were standard input.
+pub fn open_from(
+    input: impl io::Read + Send + 'static,
+    source: &weir_planner::Source,
+    opening: Opening,
+) -> Result<Box<dyn Source>> {
     let format = format_of(&source.options).map_err(unchecked)?;
     let text = Text::new(NAME, 0, &Reading::new(source, format, &opening)?);
-    let feed = Feed::start(move || Ok(as_lines(buffered(io::stdin()), format)?.0));
+    let feed = Feed::start(move || Ok(as_lines(buffered(input), format)?.0));
     let feed = feed.map_err(Error::io("read", Path::new(NAME)))?;
     Ok(Box::new(Stdin { batching: Batching::new(opening.host), feed, text }))
 }

@@ -81,14 +81,23 @@ fn statement(pair: Pair) -> Result<Statement> {
     if rule == Rule::pipeline {
         return Ok(Statement::Pipeline(pipeline(pair)?));
     }
-    let whole = span(&pair);
     let mut parts = Parts::of(pair);
     Ok(match rule {
         Rule::let_statement => Statement::Let(name(parts.one()), pipeline(parts.one())?),
         Rule::param_statement => Statement::Param(name(parts.one()), expr(parts.one())?),
         Rule::set_statement => Statement::Set(name(parts.one()), expr(parts.one())?),
-        _ => Statement::Test(whole),
+        _ => Statement::Test(Test { name: quoted_name(parts.one())?, steps: parts.rest(test_step)? }),
     })
+}
+
+fn quoted_name(pair: Pair) -> Result<Name> {
+    Ok(Name { text: literal::string(pair.as_str(), span(&pair))?, span: span(&pair) })
+}
+
+fn test_step(pair: Pair) -> Result<TestStep> {
+    let mut parts = Parts::of(pair);
+    let (word, stream) = (name(parts.one()), parts.optional(Rule::name).map(name));
+    Ok(TestStep { word, stream, value: parts.0.next().map(expr::primary).transpose()? })
 }
 
 fn pipeline(pair: Pair) -> Result<Pipeline> {
@@ -128,7 +137,7 @@ fn call(pair: Pair) -> Result<Call> {
 fn item(pair: Pair) -> Result<Item> {
     let mut parts = Parts::of(pair);
     let name = match parts.optional(Rule::string) {
-        Some(quoted) => Some(Name { text: literal::string(quoted.as_str(), span(&quoted))?, span: span(&quoted) }),
+        Some(quoted) => Some(quoted_name(quoted)?),
         None => parts.optional(Rule::name).or_else(|| parts.optional(Rule::dotted)).map(name),
     };
     Ok(Item { name, value: expr(parts.one())? })

@@ -205,6 +205,7 @@ impl<'a> Carry<'a> {
                 helpers: slots(&outline.helpers),
                 memo: Json::Null,
                 outbox: None,
+                keys: None,
             };
             Some((index, stage))
         };

@@ -73,6 +73,9 @@ pub struct Stage {
     pub memo: Json,
     /// Output that may not have been published yet.
     pub outbox: Option<StoredFile>,
+    /// How many it holds, for `weir state`. Older manifests lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys: Option<u64>,
 }
 
 impl Manifest {

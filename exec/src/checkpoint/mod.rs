@@ -26,10 +26,11 @@ use crate::operators::Start;
 use crate::parallel::lock;
 use crate::state::Store;
 use crate::{Acknowledger, Encoder, Error, Host, Publisher, Result, RowSink};
-use carry::Carry;
+pub use carry::Carry;
 use commit::Committer;
-use folder::{Folder, read_manifest};
-use manifest::Manifest;
+use folder::Folder;
+pub use folder::read_manifest;
+pub use manifest::{Manifest, Role, Stage};
 use outbox::{Outbox, OutboxSink};
 use remote::Remote;
 use report::Report;
@@ -244,6 +245,7 @@ impl Checkpoints {
         let mut positions: BTreeMap<usize, Json> = positions.into_iter().collect();
         for (stage, node) in next.stages.iter_mut().zip(&self.nodes) {
             stage.memo = positions.remove(node).unwrap_or_else(|| engine.memo(*node));
+            stage.keys = engine.with_operator(*node, |operator, _| Ok(operator.stage().map(|stats| stats.keys)))?;
         }
         if self.count > 0 && next == self.latest && self.waiting_bytes() == 0 {
             return Ok(());

@@ -33,7 +33,7 @@ use crate::{Connectors, Error, Host, Opening, Partition, Result, RowSink, StageS
 pub use join::Lookup;
 
 /// How many tables one node may have. Part of the stored format.
-const TABLES_PER_SLOT: u32 = 4;
+pub const TABLES_PER_SLOT: u32 = 4;
 
 /// How far time has come, at one place in the plan.
 #[derive(Clone)]
@@ -99,6 +99,9 @@ pub trait Operator {
     fn replay(&mut self, _out: Out) -> Result<()> {
         Ok(())
     }
+
+    /// For a test's `watermark` step: takes the one partition of given rows to have come this far.
+    fn raise_watermark(&mut self, _time: i64) {}
 
     fn before_checkpoint(&mut self) -> Result<()> {
         Ok(())

@@ -159,6 +159,13 @@ impl Operator for Watermark<'_> {
         Ok(Progress { watermark: self.marks.told, ..progress })
     }
 
+    fn raise_watermark(&mut self, time: i64) {
+        let Marks { partitions, reached, told } = &mut self.marks;
+        for mark in [partitions.entry(0).or_insert(time), reached, told] {
+            *mark = time.max(*mark);
+        }
+    }
+
     fn memo(&self) -> Json {
         json!(self.marks)
     }

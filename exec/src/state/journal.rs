@@ -27,7 +27,7 @@ pub struct Block {
     /// Whether the shard's earlier blocks no longer count.
     pub replaces: bool,
     at: u64,
-    length: usize,
+    pub length: usize,
     crc: u32,
 }
 

@@ -14,7 +14,7 @@ mod table;
 mod values;
 
 pub use index::KeyIndex;
-pub use journal::Journal;
+pub use journal::{Journal, JournalReader};
 pub use keys::{KeyRun, Keys, SHARDS};
 pub use shard::{Found, NEVER, Shard};
 pub use spill::Spill;

@@ -37,9 +37,9 @@ impl Budget {
 /// What a checkpoint records of a cold shard.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColdShard {
-    table: u32,
-    shard: usize,
-    entries: u64,
+    pub table: u32,
+    pub shard: usize,
+    pub entries: u64,
     next_due: i64,
 }
 
