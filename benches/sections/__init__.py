@@ -18,6 +18,7 @@ SECTIONS = {
     "growth": "Growth",
     "time": "Windows and expiry",
     "state": "State and checkpoints",
+    "listen": "Watching a flow",
     "micro": "Micro-benchmarks",
 }
 
