@@ -12,7 +12,7 @@ use weir_planner::{Aggregate, Lifetime, Type};
 use super::scatter::{Address, Computed, scatter};
 use super::{Operator, Out, Progress, Setup, lifetime};
 use crate::aggregate::{Accumulators, Inputs, Positions, Retraction, Step, output_types};
-use crate::chunk::{Batch, Chunk};
+use crate::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::column::Builder;
 use crate::skew::{Exchange, Keyed, Range, Routed, in_tasks};
 use crate::state::{Found, PerKey, Shard, Table};
@@ -190,6 +190,18 @@ impl Operator for Running<'_> {
     fn advance(&mut self, progress: Progress, now: i64, _: Out) -> Result<Progress> {
         lifetime::forget(&self.runner.table, lifetime::due_until(self.runner.lifetime, &progress, now, false))?;
         Ok(progress)
+    }
+
+    /// Only the aggregates: each row's key is in its tag.
+    fn replay(&mut self, out: Out) -> Result<()> {
+        let types = &self.runner.types;
+        let read = |shard: &Shard<State>, slots: &[u32]| {
+            let mut builders = Builder::all(types, slots.len());
+            shard.values.0.write(slots, &mut builders);
+            let keys = arrow::array::BinaryArray::from_iter_values(slots.iter().map(|slot| shard.key(*slot)));
+            Ok(Chunk::new(Builder::finish_all(builders), slots.len()).with(Tag::RowKey, keys))
+        };
+        self.runner.table.scan(read, |chunks| out(Batch::new(chunks, BatchKind::Replay)))
     }
 
     fn memo(&self) -> Json {
