@@ -1,13 +1,12 @@
 //! `weir schema`: the columns that a source would infer from a data file, written as a flow declares them.
 
 use std::cell::RefCell;
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use weir_connectors::Builtin;
 use weir_planner::{Column, Invocation, Op, Type};
 
-use crate::{FAILED, Failure, WRONG_USE, say};
+use crate::{Failure, WRONG_USE, print_unredacted, say};
 
 const WIDTH: usize = 120;
 /// A longer schema would hardly fit on its source's line.
@@ -36,12 +35,7 @@ pub fn execute(arguments: Arguments) -> Result<(), Failure> {
     if declared.is_empty() {
         return Err(Failure::new(WRONG_USE, format!("no column of {} can be declared", arguments.file)));
     }
-    match std::io::stdout().write_all(lay_out(&declared).as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::new(FAILED, format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
-    }
+    print_unredacted(&lay_out(&declared))
 }
 
 /// Plans a flow that reads the file, so that the answer is the very one that a run would get.
