@@ -5,11 +5,16 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::{commands, log};
+
 #[derive(Parser)]
 #[command(name = "weir", version, about)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
+    /// How to write logs [default: WEIR_LOG_FORMAT, or text]
+    #[arg(long, global = true, value_enum, value_name = "FORMAT")]
+    pub log_format: Option<log::Format>,
 }
 
 #[derive(Subcommand)]
@@ -25,15 +30,17 @@ pub enum Command {
         state: Option<PathBuf>,
     },
     /// Show how a flow would run
-    Explain(FlowArguments),
-    #[command(hide = true)]
-    Fmt(NotBuilt),
-    #[command(hide = true)]
-    Test(NotBuilt),
-    #[command(hide = true)]
-    State(NotBuilt),
-    #[command(hide = true)]
-    Diff(NotBuilt),
+    Explain(commands::explain::Arguments),
+    /// Format flows in place
+    Fmt(commands::fmt::Arguments),
+    /// Run a flow's tests
+    Test(commands::test::Arguments),
+    /// Show what a state folder holds
+    State(commands::state::Arguments),
+    /// Compare two flows' results on the same input
+    Diff(commands::diff::Arguments),
+    /// Print the schema that is inferred for a file
+    Schema(commands::schema::Arguments),
     #[command(hide = true)]
     Compile(NotBuilt),
     #[command(hide = true)]
@@ -75,10 +82,23 @@ pub struct RunArguments {
     /// Write figures about the run to this file, as JSON
     #[arg(long, value_name = "FILE")]
     pub stats: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    pub listen: Option<String>,
+    #[command(flatten)]
+    pub listen: ListenArguments,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+#[derive(Args)]
+pub struct ListenArguments {
+    /// Serve a live page, metrics and tables on this port of loopback, or on HOST:PORT
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// Allow an address other than loopback without a token in WEIR_LISTEN_TOKEN
+    #[arg(long, requires = "listen")]
+    pub listen_without_token: bool,
+    /// Also answer requests that are addressed to this name
+    #[arg(long, value_name = "NAME", requires = "listen")]
+    pub listen_host: Vec<String>,
+}
+
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.trim().into(), value.into())).ok_or("write it as NAME=VALUE")
 }

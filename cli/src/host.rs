@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::UNIX_EPOCH;
 
 use signal_hook::consts::{SIGINT, SIGKILL, SIGTERM};
-use weir_exec::{Host, Stats};
+use weir_exec::{Host, Monitor, Stats};
 use weir_planner::Secrets;
 
 use crate::flow::Flow;
@@ -19,6 +19,7 @@ pub struct Process {
     secrets: Arc<Secrets>,
     stop: Arc<AtomicBool>,
     crash: Option<(String, AtomicU64)>,
+    monitor: Option<Arc<Monitor>>,
     pub meter: Meter,
 }
 
@@ -36,17 +37,40 @@ impl Process {
                 point.split_once(':').and_then(|(step, nth)| Some((step.into(), nth.parse::<u64>().ok()?.into())));
             parsed.ok_or_else(|| Failure::new(WRONG_USE, format!("{CRASH_AT} must look like committed:2")))
         });
-        Ok(Process { secrets: flow.secrets.clone(), stop, crash: crash.transpose()?, meter: Meter::new(&flow.plan) })
+        Ok(Process {
+            secrets: flow.secrets.clone(),
+            stop,
+            crash: crash.transpose()?,
+            monitor: None,
+            meter: Meter::new(&flow.plan),
+        })
     }
+
+    pub fn reporting_to(self, monitor: &Arc<Monitor>) -> Process {
+        Process { monitor: Some(monitor.clone()), ..self }
+    }
+}
+
+/// In microseconds since 1970.
+pub fn wall_clock() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
 }
 
 impl Host for Process {
     fn now(&self) -> i64 {
-        UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+        wall_clock()
     }
 
     fn warn(&self, message: &str) {
-        self.meter.say(&format!("warning: {}", self.secrets.redact(message)));
+        self.meter.aside(|| tracing::warn!("{}", self.secrets.redact(message)));
+    }
+
+    fn diagnose(&self, kind: &str, message: &str) {
+        self.meter.aside(|| tracing::warn!(diagnosis = kind, "{}", self.secrets.redact(message)));
+    }
+
+    fn monitor(&self) -> Option<Arc<Monitor>> {
+        self.monitor.clone()
     }
 
     fn should_stop(&self) -> bool {

@@ -2,22 +2,24 @@
 
 mod allocator;
 mod arguments;
+mod commands;
 mod flow;
 mod host;
+mod lineage;
+mod listen;
+mod log;
 mod meter;
+mod watch;
 
 use std::io::{ErrorKind, Write};
-use std::path::Path;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::Parser;
-use weir_connectors::Builtin;
-use weir_exec::{Error, Run, Stats};
+use weir_exec::Error;
 
-use arguments::{Arguments, Command, RunArguments};
+use arguments::{Arguments, Command};
 use flow::Flow;
-use host::Process;
+use log::say;
 
 /// Flows are parsed, checked and run by recursion. Only what is used of it takes memory.
 const STACK: usize = 256 << 20;
@@ -36,11 +38,6 @@ impl Failure {
     }
 }
 
-/// A closed standard error is no reason to stop.
-fn say(message: &str) {
-    _ = writeln!(std::io::stderr(), "{}", message.trim_end());
-}
-
 fn main() -> ExitCode {
     // A thread that dies alone would leave the others waiting.
     let report_panic = std::panic::take_hook();
@@ -48,8 +45,9 @@ fn main() -> ExitCode {
         report_panic(panic);
         std::process::exit(101);
     }));
-    let command = Arguments::parse().command;
-    let outcome = match std::thread::Builder::new().name("engine".into()).stack_size(STACK).spawn(|| execute(command)) {
+    let Arguments { command, log_format } = Arguments::parse();
+    let work = move || log::start(log_format).and_then(|()| execute(command));
+    let outcome = match std::thread::Builder::new().name("engine".into()).stack_size(STACK).spawn(work) {
         Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Err(error) => Err(Failure::new(FAILED, format!("cannot start a thread: {error}"))),
     };
@@ -64,20 +62,18 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<(), Failure> {
     match command {
-        Command::Run(arguments) => run(&arguments),
+        Command::Run(arguments) => commands::run::execute(&arguments),
         Command::Check { flow, state } => {
             let flow = Flow::load(&flow)?;
             let Some(folder) = state else { return Ok(()) };
             print(&flow, &weir_exec::check_state(&flow.plan, &folder).map_err(|error| failure(&flow, &error))?)
         }
-        Command::Explain(flow) => {
-            let flow = Flow::load(&flow)?;
-            print(&flow, &weir_planner::explain(&flow.plan))
-        }
-        Command::Fmt(_) => Err(not_built("weir fmt")),
-        Command::Test(_) => Err(not_built("weir test")),
-        Command::State(_) => Err(not_built("weir state")),
-        Command::Diff(_) => Err(not_built("weir diff")),
+        Command::Explain(arguments) => commands::explain::execute(&arguments),
+        Command::Fmt(arguments) => commands::fmt::execute(arguments),
+        Command::Test(arguments) => commands::test::execute(arguments),
+        Command::State(arguments) => commands::state::execute(arguments),
+        Command::Diff(arguments) => commands::diff::execute(arguments),
+        Command::Schema(arguments) => commands::schema::execute(arguments),
         Command::Compile(_) => Err(not_built("weir compile")),
         Command::Submit(_) => Err(not_built("weir submit")),
     }
@@ -96,42 +92,14 @@ fn failure(flow: &Flow, error: &Error) -> Failure {
 }
 
 fn print(flow: &Flow, text: &str) -> Result<(), Failure> {
-    match std::io::stdout().write_all(flow.secrets.redact(text).as_bytes()) {
+    print_unredacted(&flow.secrets.redact(text))
+}
+
+fn print_unredacted(text: &str) -> Result<(), Failure> {
+    match std::io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::new(FAILED, format!("cannot write to standard output: {error}")))
         }
         _ => Ok(()),
     }
-}
-
-fn run(arguments: &RunArguments) -> Result<(), Failure> {
-    if arguments.listen.is_some() {
-        return Err(not_built("--listen"));
-    }
-    let flow = Flow::load(&arguments.flow)?;
-    if flow.plan.settings.checkpoint_to.is_some() && arguments.state.is_none() {
-        return Err(Failure::new(WRONG_USE, "`checkpoint.to` needs a state folder\nhint: add --state DIR"));
-    }
-    let process = Arc::new(Process::new(&flow)?);
-    let outcome = weir_exec::run(&Run {
-        plan: &flow.plan,
-        connectors: &Builtin,
-        host: process.clone(),
-        state: arguments.state.as_deref(),
-        accept_state_loss: arguments.accept_state_loss,
-    });
-    process.meter.finish(outcome.as_ref().ok());
-    match outcome {
-        Ok(stats) => arguments.stats.iter().try_for_each(|path| write_stats(path, stats.clone(), &flow)),
-        Err(Error::OutputClosed) => Ok(()),
-        Err(error) => Err(failure(&flow, &error)),
-    }
-}
-
-fn write_stats(path: &Path, mut stats: Stats, flow: &Flow) -> Result<(), Failure> {
-    for hot in stats.stages.iter_mut().flat_map(|stage| &mut stage.hot_keys) {
-        hot.key = flow.secrets.redact(&hot.key);
-    }
-    let write = || std::fs::write(path, serde_json::to_string_pretty(&stats)? + "\n");
-    write().map_err(|error| Failure::new(FAILED, format!("cannot write {}: {error}", path.display())))
 }

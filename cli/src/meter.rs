@@ -50,10 +50,11 @@ impl Meter {
         bar.set_message(summary(stats.rows_in, self.started.elapsed()));
     }
 
-    pub fn say(&self, message: &str) {
+    /// Takes the bar off the screen while `log` writes.
+    pub fn aside(&self, log: impl FnOnce()) {
         match self.bar.lock().as_deref() {
-            Ok(Some(bar)) => bar.suspend(|| say(message)),
-            _ => say(message),
+            Ok(Some(bar)) => bar.suspend(log),
+            _ => log(),
         }
     }
 

@@ -9,13 +9,23 @@ use arrow::buffer::BooleanBuffer;
 use serde_json::Value as Json;
 use weir_planner::{Column, Settings};
 
-use crate::{Result, Stats};
+use crate::{Monitor, Result, Stats};
 
 /// The program that runs a flow.
 pub trait Host: Send + Sync {
     /// The wall clock, in microseconds since 1970.
     fn now(&self) -> i64;
     fn warn(&self, message: &str);
+    /// A warning that says why there is no output.
+    fn diagnose(&self, _kind: &str, message: &str) {
+        self.warn(message);
+    }
+    /// Called by a connector each time an attempt has failed and will be made again.
+    fn retrying(&self) {}
+    /// Where the run's measurements go. It must have been made for the same plan.
+    fn monitor(&self) -> Option<Arc<Monitor>> {
+        None
+    }
     /// Whether the run should checkpoint and end, leaving its windows open.
     fn should_stop(&self) -> bool;
     /// Called after each batch. `done` is the share of a bounded input that has been read, if that is known.
@@ -64,6 +74,17 @@ pub trait Source: Send {
     fn acknowledger(&self) -> Option<Acknowledger> {
         None
     }
+    /// Asked often, so it must not wait for a server.
+    fn extent(&self) -> Option<Extent> {
+        None
+    }
+}
+
+/// How far a source has read, and how far it could, both in rows from any fixed start.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    pub read: u64,
+    pub end: u64,
 }
 
 #[derive(Default)]
@@ -75,6 +96,12 @@ pub struct Delivery {
     pub waited: Duration,
     pub ended: bool,
     pub done: Option<f64>,
+}
+
+impl Delivery {
+    pub(crate) fn rows(&self) -> usize {
+        self.slices.iter().map(|slice| slice.locators.len() + slice.malformed.len()).sum()
+    }
 }
 
 #[derive(Clone)]

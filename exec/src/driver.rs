@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use weir_planner::{Emit, Op, Plan};
 
@@ -11,10 +11,11 @@ use crate::engine::Engine;
 use crate::feed::Feed;
 use crate::immediate::Immediate;
 use crate::memory::Memory;
+use crate::monitor::{Recorder, SinkProbe};
 use crate::operators::{Environment, Start};
 use crate::rejects::Rejects;
 use crate::state::{Spill, Store};
-use crate::{Connectors, Destination, Host, Result, Stats};
+use crate::{Connectors, Destination, Host, Opening, Result, Stats};
 
 /// How long the wall clock and signals may have to wait while no source speaks.
 const TICK: Duration = Duration::from_millis(125);
@@ -54,10 +55,12 @@ pub fn run(run: &Run) -> Result<Stats> {
     };
     let mut feed = connect(plan, &env, &mut starts, checkpoints.as_mut())?;
     let mut engine = Engine::new(plan, &env, starts)?;
+    engine.report_to(host.monitor());
     if let Some(checkpoints) = &mut checkpoints {
         checkpoints.resume(&env.store, &mut engine, &feed)?;
     }
 
+    let mut recorder = host.monitor().map(|monitor| Recorder::start(monitor, &env, &engine));
     let mut is_tight = false;
     while !feed.has_ended() && !(host.should_stop() && feed.positions().is_some()) {
         if !is_tight && memory.is_tight(env.store.bytes()) {
@@ -65,19 +68,29 @@ pub fn run(run: &Run) -> Result<Stats> {
             is_tight = true;
         }
         match feed.next(checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.patience(TICK)))? {
-            Some((source, delivery)) => engine.deliver(source, delivery)?,
+            Some((source, delivery)) => {
+                let (taken, has_rows) = (Instant::now(), delivery.rows() > 0);
+                engine.deliver(source, delivery)?;
+                recorder.iter().filter(|_| has_rows).for_each(|recorder| recorder.batch(feed.gathered_from, taken));
+            }
             None => engine.tick()?,
         }
-        host.progress(&engine.stats(), feed.done());
+        let totals = engine.stats();
+        host.progress(&totals, feed.done());
+        if let Some(recorder) = &mut recorder {
+            recorder.between_batches(&engine, totals, feed.is_behind())?;
+        }
         if let Some(checkpoints) = &mut checkpoints {
             checkpoints.take_if_due(&env.store, &engine, &feed)?;
         }
     }
+    recorder.iter().for_each(Recorder::ending);
     if feed.has_ended() {
         engine.conclude()?;
     }
     let checkpoints = checkpoints.map(|checkpoints| checkpoints.finish(&env.store, &engine, &feed)).transpose()?;
     engine.close(feed.has_ended())?;
+    recorder.iter_mut().for_each(|recorder| recorder.survey(&engine));
 
     let stats = Stats { checkpoints: checkpoints.unwrap_or(0), ..engine.full_stats() };
     if stats.late_rows > 0 && !env.rejects.is_read {
@@ -112,9 +125,15 @@ fn connect(
         }
         sources.push((index, source.bounded, opened));
     }
-    for (node, start) in plan.nodes.iter().zip(starts) {
+    for (index, (node, start)) in plan.nodes.iter().zip(starts).enumerate() {
         let Op::Sink(sink) = &node.op else { continue };
-        let destination = env.connectors.sink(sink, plan.input_of(node), opening(start, checkpoints.as_deref()))?;
+        let probe = env.host.monitor().map(|monitor| SinkProbe { monitor, node: index });
+        let host = probe.as_ref().map_or_else(|| env.host.clone(), |probe| probe.host(env.host));
+        let opening = Opening { host: &host, ..opening(start, checkpoints.as_deref()) };
+        let mut destination = env.connectors.sink(sink, plan.input_of(node), opening)?;
+        if let Some(probe) = probe {
+            destination = probe.around(destination);
+        }
         let sink = match (destination, checkpoints.as_deref_mut()) {
             (Destination::Direct(sink), _) => sink,
             (Destination::Published(encoder, publisher), None) => Box::new(Immediate::new(encoder, publisher)?),

@@ -15,7 +15,9 @@ mod error;
 mod eval;
 mod feed;
 mod immediate;
+mod inspect;
 mod memory;
+mod monitor;
 mod operators;
 mod parallel;
 mod rejects;
@@ -30,6 +32,8 @@ pub use checkpoint::check_state;
 pub use connector::*;
 pub use driver::{Run, run};
 pub use error::{Error, Result};
+pub use inspect::*;
+pub use monitor::{Histogram, Monitor, NodeReadings, Phase, Readings, RecentReject, TablePage, TableQuery};
 pub use stats::{HotKey, StageStats, Stats};
 
 /// How many threads a flow with these settings works with.

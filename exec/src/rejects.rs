@@ -1,7 +1,7 @@
 //! Rows that could not be read, computed or placed in time. They wait here until the end of their batch.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use weir_planner::{Column, Node, Type};
@@ -13,12 +13,23 @@ use crate::{Error, Host, Provenance, Result, Slice};
 
 /// Over how many consecutive rows `rejects.limit` is judged.
 const JUDGED_ROWS: u64 = 10_000;
+const MOST_SAMPLED: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reason {
     Malformed,
     Error,
     Late,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Reason::Malformed => "malformed",
+            Reason::Error => "error",
+            Reason::Late => "late",
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -88,13 +99,8 @@ impl Reject {
 pub fn as_chunk(rejects: &[Reject]) -> Chunk {
     let mut builders = Builder::all(&[const { Type::String }; 4], rejects.len());
     for reject in rejects {
-        let reason = match reject.reason {
-            Reason::Malformed => "malformed",
-            Reason::Error => "error",
-            Reason::Late => "late",
-        };
         let (origin, raw) = reject.origin.describe();
-        let texts = [reason, &origin, &reject.message, &raw];
+        let texts = [reject.reason.name(), &origin, &reject.message, &raw];
         builders.iter_mut().zip(texts).for_each(|(builder, text)| builder.push_text(text.as_bytes()));
     }
     Chunk::new(Builder::finish_all(builders), rejects.len())
@@ -107,6 +113,8 @@ pub struct Rejects {
     pending: Mutex<Vec<Reject>>,
     late: AtomicU64,
     others: AtomicU64,
+    sample: Mutex<Vec<Reject>>,
+    wants_sample: AtomicBool,
 }
 
 impl Rejects {
@@ -116,7 +124,22 @@ impl Rejects {
 
     pub fn add(&self, reject: Reject) {
         if reject.reason == Reason::Late { &self.late } else { &self.others }.fetch_add(1, Relaxed);
+        self.offer_to_sample(|| reject.clone());
         lock(&self.pending).push(reject);
+    }
+
+    fn offer_to_sample(&self, reject: impl FnOnce() -> Reject) {
+        if self.wants_sample.load(Relaxed) {
+            let mut sample = lock(&self.sample);
+            sample.push(reject());
+            self.wants_sample.store(sample.len() < MOST_SAMPLED, Relaxed);
+        }
+    }
+
+    /// The first few since the last call. None are kept before the first.
+    pub fn take_sample(&self) -> Vec<Reject> {
+        self.wants_sample.store(true, Relaxed);
+        std::mem::take(&mut *lock(&self.sample))
     }
 
     /// Where nothing reads them they are only counted, with a warning each time their number gains a digit.
@@ -124,6 +147,7 @@ impl Rejects {
         if self.is_read {
             return rows.iter().for_each(|row| self.add(reject(*row as usize)));
         }
+        rows.iter().take(MOST_SAMPLED).for_each(|row| self.offer_to_sample(|| reject(*row as usize)));
         let before = self.late.fetch_add(rows.len() as u64, Relaxed);
         let total = before + rows.len() as u64;
         if let Some(row) = rows.first().filter(|_| before.checked_ilog10() != total.checked_ilog10()) {

@@ -102,6 +102,7 @@ impl Link {
                 Err(Failure::Kafka(trouble)) if trouble.remedy().is_none() => self.endure(started, &trouble.text)?,
                 Err(failure) => return Err(self.error(failure)),
             }
+            self.host.retrying();
             sleep(RETRY_PAUSE);
         }
     }

@@ -151,6 +151,7 @@ impl Producer {
                         return Err(trouble.into());
                     }
                     self.link.endure(started, &trouble.text)?;
+                    self.link.host.retrying();
                 }
                 Err(error) => return Err(self.root_cause(error)),
             }

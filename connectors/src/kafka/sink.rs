@@ -74,6 +74,7 @@ fn tolerate(link: &Link, failure: Failure, lasted: Duration) -> Result<()> {
         )),
         Failure::Kafka(trouble) if trouble.remedy().is_none() => {
             let cause = if timed_out { "outlasted `transaction.timeout.ms`" } else { "failed" };
+            link.host.retrying();
             link.warn_of_retry(&format!("a transaction {cause}: {}", trouble.text));
             Ok(())
         }

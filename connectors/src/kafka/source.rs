@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer as _;
 use serde_json::Value as Json;
-use weir_exec::{Acknowledger, Delivery, Limits, Opening, Partition, Result, Slice, Source};
+use weir_exec::{Acknowledger, Delivery, Extent, Limits, Opening, Partition, Result, Slice, Source};
 
 use super::decode::Decoder;
 use super::endpoint::Endpoint;
@@ -238,6 +238,16 @@ impl Source for KafkaSource {
 
     fn position(&self) -> Json {
         offsets::to_position(&self.next_offsets())
+    }
+
+    fn extent(&self) -> Option<Extent> {
+        let (ends, mut extent) = (self.watch.ends(), Extent::default());
+        for (at, cursor) in self.cursors.iter().enumerate() {
+            let seen = ends.get(at).copied().max(self.fetcher.last_seen_end(at)).unwrap_or(0);
+            extent.read += cursor.next.max(0) as u64;
+            extent.end += seen.min(cursor.stop).max(cursor.next).max(0) as u64;
+        }
+        Some(extent)
     }
 
     fn acknowledger(&self) -> Option<Acknowledger> {

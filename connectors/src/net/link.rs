@@ -95,6 +95,7 @@ impl Link {
                 Err(Failure::Passing { why, wait }) => (why, wait),
                 Err(failure) => return Err(self.error(failure)),
             };
+            self.host.retrying();
             let (failed, pause) = (Instant::now(), backoff.max(wait.unwrap_or_default()));
             if started.elapsed().saturating_add(pause) >= WARN_AFTER {
                 self.warn_of_retry(&why);

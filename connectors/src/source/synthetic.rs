@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, NullArray};
 use rayon::prelude::*;
 use serde_json::Value as Json;
 use weir_exec::column::Builder;
-use weir_exec::{Delivery, Limits, Opening, Partition, Provenance, Result, Slice, Source};
+use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Provenance, Result, Slice, Source};
 use weir_planner::text::TimeFormat;
 use weir_planner::{Field, Options, SourceInfo, Type};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -200,5 +200,12 @@ impl<D: DataSet> Source for Generator<D> {
 
     fn position(&self) -> Json {
         self.cursor.next.into()
+    }
+
+    /// With a rate, the rows that are due are there to be read.
+    fn extent(&self) -> Option<Extent> {
+        let Cursor { schedule, next, first, started, .. } = &self.cursor;
+        let due = first.saturating_add((started.as_ref()?.elapsed().as_secs_f64() * schedule.rate? as f64) as u64);
+        Some(Extent { read: *next, end: due.min(schedule.rows.unwrap_or(u64::MAX)).max(*next) })
     }
 }

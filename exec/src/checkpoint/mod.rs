@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 use weir_planner::Plan;
@@ -123,6 +123,9 @@ impl Checkpoints {
         for (start, seat) in starts.iter_mut().zip(&carry.seats) {
             (start.slot, start.is_new) = (seat.slot, seat.is_new);
             start.memo = seat.stored.map(|stage| stage.memo.clone()).filter(|memo| !memo.is_null());
+        }
+        if let Some(monitor) = host.monitor() {
+            monitor.update(|readings| readings.checkpoint_at = Some(Instant::now()));
         }
         let (nodes, stages) = carry.stages().into_iter().unzip();
         let committer = Committer {
@@ -236,6 +239,7 @@ impl Checkpoints {
         let Some(positions) = feed.positions() else { return Ok(()) };
         self.committer()?;
         self.taken_at = self.host.now();
+        let (monitor, started) = (self.host.monitor(), Instant::now());
         engine.before_checkpoint()?;
         let (epoch, is_whole, mut next) = (self.latest.epoch + 1, self.needs_whole_journal(), self.latest.clone());
         let journal;
@@ -248,6 +252,7 @@ impl Checkpoints {
             stage.keys = engine.with_operator(*node, |operator, _| Ok(operator.stage().map(|stats| stats.keys)))?;
         }
         if self.count > 0 && next == self.latest && self.waiting_bytes() == 0 {
+            monitor.iter().for_each(|monitor| monitor.update(|readings| readings.checkpoint_at = Some(started)));
             return Ok(());
         }
         next.epoch = epoch;
@@ -259,9 +264,17 @@ impl Checkpoints {
             outbox.epoch = epoch + 1;
         }
         let mut committer = self.idle.take().ok_or_else(|| Error::Internal("two checkpoints overlap".into()))?;
-        let thread = std::thread::Builder::new()
-            .name("checkpoint".into())
-            .spawn(move || committer.commit(next).map(|()| committer));
+        let commit = move || -> Result<Committer> {
+            committer.commit(next)?;
+            if let Some(monitor) = monitor {
+                monitor.update(|readings| {
+                    readings.checkpoint_time.record(started.elapsed());
+                    readings.checkpoint_at = Some(started);
+                });
+            }
+            Ok(committer)
+        };
+        let thread = std::thread::Builder::new().name("checkpoint".into()).spawn(commit);
         self.busy = Some(thread.map_err(|source| Error::Io { action: "start a thread".into(), source })?);
         self.count += 1;
         Ok(())

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, Int64Array, TimestampMicrosecondArray};
 use arrow::buffer::ScalarBuffer;
@@ -14,9 +14,10 @@ use weir_planner::{Basis, Placement, UTC, Windows};
 
 use super::failures::Failures;
 use super::{Environment, Operator, Out, Progress, Setup};
-use crate::Result;
 use crate::chunk::{Batch, BatchKind, Chunk, Tag, ints};
+use crate::parallel::lock;
 use crate::rejects::Reason;
+use crate::{NodeReadings, Result};
 
 /// Overlapping windows make many rows of one, so a batch is cut to give about this many at a time.
 const MOST_PLACED: usize = 1 << 18;
@@ -41,6 +42,8 @@ pub struct Assign<'a> {
     sealed: i64,
     needed: AtomicI64,
     time_name: &'a str,
+    /// How many rows were late, and by about how many seconds in all.
+    late: Mutex<(u64, f64)>,
 }
 
 pub fn time_text(time: i64) -> String {
@@ -101,6 +104,7 @@ impl<'a> Assign<'a> {
             watermark: marks.watermark,
             sealed: marks.sealed,
             needed: marks.needed.into(),
+            late: Mutex::default(),
             time_name: plan.column.map_or("the watermark's column", |column| &setup.input()[column].name),
         })
     }
@@ -191,6 +195,11 @@ impl<'a> Assign<'a> {
                     self.place(nulls.valid_indices().map(judged), chunk.rows)
                 }
             };
+        // One row in the middle speaks for the chunk.
+        if let Some(row) = late.get(late.len() / 2).map(|row| *row as usize) {
+            let (behind, mut all) = (mark(row).saturating_sub(times[row]) as f64 / 1e6, lock(&self.late));
+            *all = (all.0 + late.len() as u64, all.1 + behind * late.len() as f64);
+        }
         self.env.rejects.add_late(&late, &**self.env.host, |row| {
             let message =
                 format!("its time is {}, and the watermark was at {}", time_text(times[row]), time_text(mark(row)));
@@ -253,6 +262,11 @@ impl Operator for Assign<'_> {
 
     fn conclude(&mut self, _: Out) -> Result<()> {
         self.failures.conclude()
+    }
+
+    fn measure(&self, readings: &mut NodeReadings) {
+        readings.judged_rows = readings.rows_in;
+        (readings.late_rows, readings.late_seconds) = *lock(&self.late);
     }
 
     fn memo(&self) -> Json {

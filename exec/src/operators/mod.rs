@@ -29,7 +29,7 @@ use crate::memory::Memory;
 use crate::rejects::Rejects;
 use crate::skew::Exchange;
 use crate::state::{Store, Table, Values};
-use crate::{Connectors, Error, Host, Opening, Partition, Result, RowSink, StageStats, Stats};
+use crate::{Connectors, Error, Host, NodeReadings, Opening, Partition, Result, RowSink, StageStats, Stats};
 pub use join::Lookup;
 
 /// How many tables one node may have. Part of the stored format.
@@ -118,6 +118,9 @@ pub trait Operator {
     }
 
     fn tally(&self, _stats: &mut Stats) {}
+
+    /// Fills in the readings that only it knows.
+    fn measure(&self, _readings: &mut NodeReadings) {}
 
     fn stage(&self) -> Option<StageStats> {
         None

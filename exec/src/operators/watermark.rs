@@ -1,6 +1,7 @@
 //! Keeps each partition's watermark, tags every row with its own, and says how far all of them have come.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{Array, Int64Array};
@@ -12,7 +13,7 @@ use super::assign::time_text;
 use super::{Operator, Out, Progress, Setup};
 use crate::chunk::{Batch, Chunk, Tag};
 use crate::rejects::Origin;
-use crate::{Partition, Result, Stats, parallel};
+use crate::{NodeReadings, Partition, Result, Stats, parallel};
 
 /// How long a silent partition may hold the others back before that is said.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -38,6 +39,8 @@ pub struct Watermark<'a> {
     setup: Setup<'a>,
     marks: Marks,
     silences: BTreeMap<u32, Silence>,
+    /// The partition whose silence has held the watermark back the longest, once that is worth saying.
+    holder: Option<(Arc<str>, Duration)>,
     ahead_rows: u64,
 }
 
@@ -68,7 +71,7 @@ impl<'a> Watermark<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Watermark) -> Result<Self> {
         let marks = setup.memo()?.unwrap_or(Marks { partitions: BTreeMap::new(), reached: i64::MIN, told: i64::MIN });
         let setup = Setup { start: Default::default(), ..*setup };
-        Ok(Watermark { plan, setup, marks, silences: BTreeMap::new(), ahead_rows: 0 })
+        Ok(Watermark { plan, setup, marks, silences: BTreeMap::new(), holder: None, ahead_rows: 0 })
     }
 
     fn mark(&self, partition: &Partition) -> i64 {
@@ -92,18 +95,25 @@ impl<'a> Watermark<'a> {
 
     /// Only time that the source spent listening to a partition with nothing to give counts as its silence.
     fn listen(&mut self, progress: &Progress) {
+        self.holder = None;
         for partition in progress.partitions.iter() {
             let lags = self.mark(partition) < self.marks.reached;
             let silence = self.silences.entry(partition.id).or_default();
             let is_silent = !std::mem::take(&mut silence.broken) && partition.caught_up;
             silence.length = if is_silent { silence.length + progress.waited } else { Duration::ZERO };
-            if self.plan.idle.is_none() && lags && silence.length >= PATIENCE && !silence.warned {
-                silence.warned = true;
-                self.setup.env.host.warn(&format!(
+            if self.plan.idle.is_some() || !lags || silence.length < PATIENCE {
+                continue;
+            }
+            if self.holder.as_ref().is_none_or(|(_, longest)| *longest < silence.length) {
+                self.holder = Some((partition.name.clone(), silence.length));
+            }
+            if !std::mem::replace(&mut silence.warned, true) {
+                let message = format!(
                     "{} is silent and holds the watermark back, so no window closes; \
                      `watermark … with (idle: 1m)` stops waiting for it",
                     partition.name
-                ));
+                );
+                self.setup.env.host.diagnose("silent_partition", &message);
             }
         }
     }
@@ -148,6 +158,7 @@ impl Operator for Watermark<'_> {
         if progress.ended {
             self.marks.told = self.marks.told.max(self.marks.reached);
             self.marks.partitions.clear();
+            self.holder = None;
         } else if !progress.partitions.is_empty() {
             self.listen(&progress);
             self.marks.told = self.marks.told.max(self.lowest(&progress.partitions));
@@ -168,6 +179,10 @@ impl Operator for Watermark<'_> {
 
     fn memo(&self) -> Json {
         json!(self.marks)
+    }
+
+    fn measure(&self, readings: &mut NodeReadings) {
+        readings.silent = self.holder.as_ref().map(|(name, length)| (name.to_string(), *length));
     }
 
     fn tally(&self, stats: &mut Stats) {

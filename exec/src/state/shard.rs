@@ -49,6 +49,8 @@ pub struct Shard<V> {
     /// Whether the journal's blocks for it are out of date as a whole.
     outdated: bool,
     pub(super) cold: Option<Cold>,
+    /// How many keys have been looked up, and how many of them on disk.
+    pub(super) lookups: (u64, u64),
     place: Place,
     spill: Arc<Spill>,
 }
@@ -68,6 +70,7 @@ impl<V: Values> Shard<V> {
             durable,
             outdated: false,
             cold: None,
+            lookups: (0, 0),
             place,
             spill,
         }
@@ -236,6 +239,7 @@ impl<V: Values> Shard<V> {
     }
 
     fn fetch(&mut self, KeyRun { keys, places }: KeyRun) -> Result<()> {
+        self.lookups.0 += places.len() as u64;
         if self.cold.is_none() {
             return Ok(());
         }
@@ -243,6 +247,7 @@ impl<V: Values> Shard<V> {
         let mut missing: Vec<usize> = places.filter(|row| self.index.find(keys, *row).is_none()).collect();
         missing.sort_unstable_by_key(|row| keys.get(*row));
         missing.dedup_by_key(|row| keys.get(*row));
+        self.lookups.1 += missing.len() as u64;
         let spill = self.spill.clone();
         spill.get(self.place, missing.iter().map(|row| keys.get(*row)), |place, stored| {
             self.insert_stored(keys, missing[place], &mut Reader(stored))
@@ -308,7 +313,7 @@ impl<V: Values> Shard<V> {
 
     fn clear(&mut self) {
         let removed = std::mem::take(&mut self.removed);
-        *self = Shard { removed, outdated: self.outdated, cold: self.cold, ..self.empty_like() };
+        *self = Shard { removed, outdated: self.outdated, cold: self.cold, lookups: self.lookups, ..self.empty_like() };
     }
 
     fn forget_removed(&mut self) -> Result<()> {

@@ -1,6 +1,7 @@
 //! All of a run's tables: keeps them within the budget, writes their changes, and reads them back.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -43,6 +44,16 @@ pub struct ColdShard {
     next_due: i64,
 }
 
+#[derive(Default)]
+pub struct Usage {
+    pub entries: u64,
+    /// In memory.
+    pub bytes: u64,
+    pub lookups: u64,
+    /// The lookups that went to disk.
+    pub misses: u64,
+}
+
 #[derive(Clone)]
 struct Registered {
     id: u32,
@@ -75,6 +86,13 @@ impl Store {
 
     pub fn bytes(&self) -> usize {
         self.budget.used.load(Relaxed)
+    }
+
+    /// Of the tables with these ids, together.
+    pub fn usage(&self, ids: Range<u32>) -> Usage {
+        let (tables, mut usage) = (lock(&self.tables), Usage::default());
+        tables.iter().filter(|entry| ids.contains(&entry.id)).for_each(|entry| entry.table.add_usage(&mut usage));
+        usage
     }
 
     /// Each shard of each table, the last shards first.

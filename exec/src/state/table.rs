@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::shard::Cold;
 use super::spill::Place;
-use super::store::Budget;
+use super::store::{Budget, Usage};
 use super::{Keys, NEVER, SHARDS, Shard, Spill, Values};
 use crate::Result;
 use crate::codec::Reader;
@@ -138,6 +138,7 @@ impl<V: Values> Table<V> {
 
 /// What the store needs of a table, whatever its values.
 pub(super) trait Stored: Send + Sync {
+    fn add_usage(&self, usage: &mut Usage);
     fn bytes(&self, shard: usize) -> usize;
     fn cold(&self, shard: usize) -> Option<Cold>;
     fn evict(&self, shard: usize) -> Result<()>;
@@ -148,6 +149,16 @@ pub(super) trait Stored: Send + Sync {
 }
 
 impl<V: Values> Stored for Table<V> {
+    fn add_usage(&self, usage: &mut Usage) {
+        for guarded in &self.shards {
+            let shard = lock(&guarded.shard);
+            usage.entries += shard.entries();
+            usage.bytes += guarded.bytes.load(Relaxed) as u64;
+            usage.lookups += shard.lookups.0;
+            usage.misses += shard.lookups.1;
+        }
+    }
+
     fn bytes(&self, shard: usize) -> usize {
         self.shards[shard].bytes.load(Relaxed)
     }

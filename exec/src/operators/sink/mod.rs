@@ -11,7 +11,7 @@ use crate::chunk::{Batch, BatchKind, Chunk};
 use crate::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
 use crate::column::Cells;
 use crate::sorter::Sorter;
-use crate::{Error, Result, RowSink, Rows, Stats, parallel};
+use crate::{Error, NodeReadings, Result, RowSink, Rows, Stats, parallel};
 use latest::Latest;
 
 /// Changes are written before the end of their batch once this many wait.
@@ -152,6 +152,10 @@ impl Operator for Sink<'_> {
 
     fn close(&mut self, complete: bool) -> Result<()> {
         self.sink.finish(complete)
+    }
+
+    fn measure(&self, readings: &mut NodeReadings) {
+        readings.rows_out = self.rows_out;
     }
 
     fn tally(&self, stats: &mut Stats) {

@@ -1,5 +1,9 @@
 //! Takes batches through a plan's operators, and tells each how far time has come.
 
+mod catch_up;
+mod measure;
+mod peek;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +16,7 @@ use weir_planner::{Op, Plan};
 use crate::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::operators::{self, Environment, Operator, Progress, Setup, Start};
 use crate::rejects::{self, MalformedShare, Origin, Reason, Reject};
-use crate::{Delivery, Partition, Result, Slice, Stats};
+use crate::{Delivery, Monitor, Partition, Result, Slice, Stats};
 
 pub struct Engine<'a> {
     plan: &'a Plan,
@@ -24,6 +28,8 @@ pub struct Engine<'a> {
     /// While stages that are new to the flow catch up: the nodes that take no batch.
     deaf: Vec<bool>,
     is_new: Vec<bool>,
+    slots: Vec<u32>,
+    monitor: Option<Arc<Monitor>>,
     malformed: Vec<MalformedShare>,
     slices: u64,
     rows_in: u64,
@@ -39,6 +45,7 @@ impl<'a> Engine<'a> {
             .enumerate()
             .for_each(|(index, node)| node.inputs.iter().for_each(|input| consumers[*input].push(index)));
         let is_new = starts.iter().map(|start| start.is_new).collect();
+        let slots = starts.iter().map(|start| start.slot).collect();
         let build = |(node, start)| operators::build(Setup { plan, node, env, start }).map(RefCell::new);
         Ok(Engine {
             plan,
@@ -48,6 +55,8 @@ impl<'a> Engine<'a> {
             progress: vec![Progress::default(); count],
             deaf: vec![false; count],
             is_new,
+            slots,
+            monitor: None,
             malformed: vec![MalformedShare::default(); count],
             slices: 0,
             rows_in: 0,
@@ -62,6 +71,8 @@ impl<'a> Engine<'a> {
     /// Gives `node`'s output to the nodes that want it.
     fn emit(&self, node: usize, batch: Batch) -> Result<()> {
         self.env.store.make_room()?;
+        let rows = batch.rows();
+        self.count_output(node, rows);
         let wants = |consumer: &&usize| {
             let wants = self.plan.nodes[**consumer].wants();
             let is_wanted = if batch.kind == BatchKind::Snapshot { wants.snapshot } else { wants.live };
@@ -69,32 +80,9 @@ impl<'a> Engine<'a> {
         };
         let consumers: Vec<usize> = self.consumers[node].iter().filter(wants).copied().collect();
         for (consumer, batch) in consumers.iter().zip(std::iter::repeat_n(batch, consumers.len())) {
-            self.operators[*consumer].borrow_mut().push(batch, self.now, &mut |batch| self.emit(*consumer, batch))?;
+            let mut out = |batch| self.emit(*consumer, batch);
+            self.within(*consumer, rows, || self.operators[*consumer].borrow_mut().push(batch, self.now, &mut out))?;
         }
-        Ok(())
-    }
-
-    /// Gives the rows of stored tables to the stages and sinks that have not seen them.
-    pub fn catch_up(&mut self) -> Result<()> {
-        let nodes = &self.plan.nodes;
-        let keeps_table = |index: usize| matches!(nodes[index].op, Op::Group(_) | Op::Spans(_));
-        let mut needs = vec![false; nodes.len()];
-        for (index, node) in nodes.iter().enumerate().rev() {
-            let passes_on = !keeps_table(index) && self.consumers[index].iter().any(|consumer| needs[*consumer]);
-            needs[index] = self.plan.reads_table(node) && node.wants().live && (self.is_new[index] || passes_on);
-        }
-        let old = |index: &usize| !self.is_new[*index];
-        self.deaf = (0..nodes.len()).map(|index| self.is_new[index]).collect();
-        for index in (0..nodes.len()).filter(old).filter(|index| needs[*index]) {
-            self.operators[index].borrow_mut().release(&mut |batch| self.emit(index, batch))?;
-        }
-        self.deaf = needs.iter().map(|needs| !needs).collect();
-        for index in (0..nodes.len()).filter(old).filter(|index| keeps_table(*index)) {
-            if self.consumers[index].iter().any(|consumer| needs[*consumer]) {
-                self.operators[index].borrow_mut().replay(&mut |batch| self.emit(index, batch))?;
-            }
-        }
-        self.deaf.fill(false);
         Ok(())
     }
 
@@ -189,9 +177,9 @@ impl<'a> Engine<'a> {
                 (_, inputs) => united(inputs.iter().map(|input| &self.progress[*input])),
             };
             let (mut operator, mut out) = (self.operators[index].borrow_mut(), |batch| self.emit(index, batch));
-            let progress = operator.advance(progress, self.now, &mut out)?;
+            let progress = self.within(index, 0, || operator.advance(progress, self.now, &mut out))?;
             if is_last {
-                operator.conclude(&mut out)?;
+                self.within(index, 0, || operator.conclude(&mut out))?;
             }
             drop(operator);
             self.progress[index] = progress;

@@ -1,0 +1,32 @@
+//! Brings the stages and sinks that are new to a flow level with its stored tables.
+
+use weir_planner::Op;
+
+use super::Engine;
+use crate::Result;
+
+impl Engine<'_> {
+    /// Gives the rows of stored tables to the stages and sinks that have not seen them.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let nodes = &self.plan.nodes;
+        let keeps_table = |index: usize| matches!(nodes[index].op, Op::Group(_) | Op::Spans(_));
+        let mut needs = vec![false; nodes.len()];
+        for (index, node) in nodes.iter().enumerate().rev() {
+            let passes_on = !keeps_table(index) && self.consumers[index].iter().any(|consumer| needs[*consumer]);
+            needs[index] = self.plan.reads_table(node) && node.wants().live && (self.is_new[index] || passes_on);
+        }
+        let old = |index: &usize| !self.is_new[*index];
+        self.deaf = (0..nodes.len()).map(|index| self.is_new[index]).collect();
+        for index in (0..nodes.len()).filter(old).filter(|index| needs[*index]) {
+            self.operators[index].borrow_mut().release(&mut |batch| self.emit(index, batch))?;
+        }
+        self.deaf = needs.iter().map(|needs| !needs).collect();
+        for index in (0..nodes.len()).filter(old).filter(|index| keeps_table(*index)) {
+            if self.consumers[index].iter().any(|consumer| needs[*consumer]) {
+                self.operators[index].borrow_mut().replay(&mut |batch| self.emit(index, batch))?;
+            }
+        }
+        self.deaf.fill(false);
+        Ok(())
+    }
+}
