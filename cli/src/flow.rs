@@ -1,16 +1,22 @@
 //! Reads and plans the flow that the command line names.
 
+mod console;
+
 use std::cell::RefCell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weir_connectors::Builtin;
+use weir_dsl::Diagnostic;
 use weir_planner::{Invocation, Plan, Secrets};
 
 use crate::arguments::FlowArguments;
 use crate::{Failure, WRONG_USE, say};
+pub use console::Console;
 
 pub struct Flow {
+    /// Its file's name, without the extension.
+    pub name: String,
     pub plan: Plan,
     /// All that is shown about the flow passes through these.
     pub secrets: Arc<Secrets>,
@@ -19,29 +25,57 @@ pub struct Flow {
 impl Flow {
     /// Shows the planner's warnings.
     pub fn load(arguments: &FlowArguments) -> Result<Flow, Failure> {
-        let (name, text) = match &arguments.file {
-            Some(file) => {
-                let unreadable = |error| Failure::new(WRONG_USE, format!("cannot read {}: {error}", file.display()));
-                (file.display().to_string(), std::fs::read_to_string(file).map_err(unreadable)?)
+        FlowText::named_by(arguments)?.plan(&arguments.params, &arguments.settings)
+    }
+}
+
+pub struct FlowText {
+    pub name: String,
+    pub text: String,
+    folder: PathBuf,
+}
+
+impl FlowText {
+    pub fn read(file: &Path) -> Result<FlowText, Failure> {
+        let unreadable = |error| Failure::new(WRONG_USE, format!("cannot read {}: {error}", file.display()));
+        let text = std::fs::read_to_string(file).map_err(unreadable)?;
+        Ok(FlowText { name: file.display().to_string(), text, folder: file.parent().unwrap_or(Path::new("")).into() })
+    }
+
+    pub fn named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
+        match &arguments.file {
+            Some(file) => FlowText::read(file),
+            None => {
+                let text = arguments.text.clone().unwrap_or_default();
+                Ok(FlowText { name: "-e".into(), text, folder: PathBuf::new() })
             }
-            None => ("-e".into(), arguments.text.clone().unwrap_or_default()),
-        };
-        let secrets = RefCell::default();
-        let invocation = Invocation {
-            text: &text,
-            folder: arguments.file.as_deref().and_then(Path::parent).unwrap_or(Path::new("")),
-            params: &arguments.params,
-            settings: &arguments.settings,
-            environment: &|name| std::env::var(name).ok(),
-            secrets: &secrets,
-        };
-        let outcome = weir_planner::plan(&invocation, &Builtin);
-        let secrets: Secrets = secrets.into_inner();
-        let planned = outcome.map_err(|error| Failure {
-            code: WRONG_USE,
-            message: secrets.redact(&error.render("error", &name, &text)),
+        }
+    }
+
+    pub fn plan(&self, params: &[(String, String)], settings: &[(String, String)]) -> Result<Flow, Failure> {
+        let (plan, secrets) = self.plan_with(params, settings, |invocation| {
+            weir_planner::plan(invocation, &Builtin).map(|planned| (planned.plan, planned.warnings))
         })?;
-        planned.warnings.iter().for_each(|warning| say(&secrets.redact(&warning.render("warning", &name, &text))));
-        Ok(Flow { plan: planned.plan, secrets: Arc::new(secrets) })
+        let stem = Path::new(&self.name).file_stem().filter(|_| self.name != "-e");
+        Ok(Flow { name: stem.map_or("flow".into(), |stem| stem.to_string_lossy().into_owned()), plan, secrets })
+    }
+
+    /// Shows the warnings that `planner` gives.
+    pub fn plan_with<T>(
+        &self,
+        params: &[(String, String)],
+        settings: &[(String, String)],
+        planner: impl FnOnce(&Invocation) -> Result<(T, Vec<Diagnostic>), Diagnostic>,
+    ) -> Result<(T, Arc<Secrets>), Failure> {
+        let (FlowText { name, text, folder }, secrets) = (self, RefCell::default());
+        let environment = &|name: &str| std::env::var(name).ok();
+        let outcome = planner(&Invocation { text, folder, params, settings, environment, secrets: &secrets });
+        let secrets: Secrets = secrets.into_inner();
+        let (planned, warnings) = outcome.map_err(|error| Failure {
+            code: WRONG_USE,
+            message: secrets.redact(&error.render("error", name, text)),
+        })?;
+        warnings.iter().for_each(|warning| say(&secrets.redact(&warning.render("warning", name, text))));
+        Ok((planned, Arc::new(secrets)))
     }
 }

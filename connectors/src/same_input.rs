@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
 use weir_planner::{Column, Sink};
 
-use crate::kafka::{self, Extent};
+use crate::kafka::{self, Frozen};
 use crate::source::{file, stdin};
 use crate::{Builtin, unchecked};
 
@@ -16,7 +16,7 @@ use crate::{Builtin, unchecked};
 pub struct SameInput {
     stdin: PathBuf,
     /// By brokers and topic.
-    topics: Mutex<BTreeMap<(String, String), Extent>>,
+    topics: Mutex<BTreeMap<(String, String), Frozen>>,
 }
 
 impl SameInput {
@@ -30,7 +30,7 @@ impl SameInput {
         source.bounded || matches!(source.options.kind.as_str(), "stdin" | "kafka" | "file")
     }
 
-    fn extent(&self, source: &weir_planner::Source) -> Result<Extent> {
+    fn frozen(&self, source: &weir_planner::Source) -> Result<Frozen> {
         let brokers = source.options.get("brokers").into_iter().flat_map(|brokers| brokers.list());
         let brokers: Vec<&str> = brokers.filter_map(|broker| broker.word().ok()).collect();
         let topic = source.options.positional[0].word().map_err(unchecked)?;
@@ -46,7 +46,7 @@ impl Connectors for SameInput {
                 let input = File::open(&self.stdin).map_err(Error::io("open", &self.stdin))?;
                 stdin::open_from(input, source, opening)
             }
-            "kafka" => kafka::source(source, opening, Some(self.extent(source)?)),
+            "kafka" => kafka::source(source, opening, Some(self.frozen(source)?)),
             "file" => file::open(&weir_planner::Source { bounded: true, ..source.clone() }, opening),
             _ => Builtin.source(source, opening),
         }

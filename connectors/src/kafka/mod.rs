@@ -36,7 +36,7 @@ use decode::{Decoder, Layout};
 use encoding::{Encoding, REGISTRY_OPTIONS};
 use endpoint::Endpoint;
 use frames::FrameEncoder;
-pub use range::Extent;
+pub use range::Frozen;
 use range::Range;
 use reader::{Reader, TextReader};
 use sink::KafkaPublisher;
@@ -73,11 +73,11 @@ pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
     Ok(SinkInfo { by_key: true })
 }
 
-pub fn source(source: &weir_planner::Source, opening: Opening, extent: Option<Extent>) -> Result<Box<dyn Source>> {
+pub fn source(source: &weir_planner::Source, opening: Opening, frozen: Option<Frozen>) -> Result<Box<dyn Source>> {
     let options = &source.options;
     let endpoint = Endpoint::new(options).map_err(unchecked)?;
     let mut range = Range::new(options, opening.settings).map_err(unchecked)?;
-    extent.into_iter().for_each(|extent| range.confine(extent));
+    frozen.into_iter().for_each(|frozen| range.confine(frozen));
     let layout = Layout::new(options, &source.fields, &source.used, source.tombstones).map_err(unchecked)?;
     let reader: Box<dyn Reader> = match Encoding::read(options).map_err(unchecked)? {
         Encoding::Text(_) => Box::new(TextReader::new(options, &layout.wanted).map_err(unchecked)?),

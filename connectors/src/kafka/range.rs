@@ -17,7 +17,7 @@ pub const PURGED_HINT: &str = "to go on from the earliest message that is left, 
     source; to start afresh, use a new state folder";
 
 /// Each partition's first offset and its end, as the first of the sources that share this found them.
-pub type Extent = Arc<OnceLock<(Vec<i64>, Vec<i64>)>>;
+pub type Frozen = Arc<OnceLock<(Vec<i64>, Vec<i64>)>>;
 
 #[derive(Clone, Copy)]
 enum Point {
@@ -46,7 +46,7 @@ pub struct Range {
     start: Point,
     stop: Option<Point>,
     pub skips_purged: bool,
-    extent: Option<Extent>,
+    frozen: Option<Frozen>,
 }
 
 impl Range {
@@ -55,13 +55,13 @@ impl Range {
         let start = options.read("start", |start| Point::new(start, &words, settings))?;
         let stop = options.read("stop", |stop| Point::new(stop, &words[1..], settings))?;
         let skips = options.read("purged", |purged| purged.one_of("`purged`", &[("fail", false), ("skip", true)]))?;
-        Ok(Range { start: start.unwrap_or(Point::Earliest), stop, skips_purged: skips.unwrap_or(false), extent: None })
+        Ok(Range { start: start.unwrap_or(Point::Earliest), stop, skips_purged: skips.unwrap_or(false), frozen: None })
     }
 
-    /// Takes the topic to hold nothing outside `extent`.
-    pub fn confine(&mut self, extent: Extent) {
+    /// Takes the topic to hold nothing outside `frozen`.
+    pub fn confine(&mut self, frozen: Frozen) {
         self.stop.get_or_insert(Point::Latest);
-        self.extent = Some(extent);
+        self.frozen = Some(frozen);
     }
 
     pub fn is_bounded(&self) -> bool {
@@ -74,8 +74,8 @@ impl Range {
         let (firsts, ends, starts, stops) = link.persist(|| {
             let ends = offsets::latest_of_all(consumer, topic)?;
             let firsts = offsets::earliest(consumer, topic, ends.len())?;
-            let (firsts, ends) = match &self.extent {
-                Some(extent) => extent.get_or_init(|| (firsts, ends)).clone(),
+            let (firsts, ends) = match &self.frozen {
+                Some(frozen) => frozen.get_or_init(|| (firsts, ends)).clone(),
                 None => (firsts, ends),
             };
             let find = |point: Point| -> std::result::Result<Vec<i64>, Trouble> {
@@ -92,7 +92,7 @@ impl Range {
         })?;
 
         let mut ranges: Vec<(i64, i64)> = starts.into_iter().zip(stops).collect();
-        if self.extent.is_some() {
+        if self.frozen.is_some() {
             ranges.iter_mut().zip(&ends).for_each(|(range, end)| range.1 = range.1.min(*end));
         }
         for (partition, &next) in saved.unwrap_or_default().iter().enumerate() {

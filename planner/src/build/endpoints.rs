@@ -5,7 +5,7 @@ use weir_dsl::ast::{Call, FieldDecl};
 use super::Builder;
 use super::stream::Stream;
 use crate::bind::{self, find_column};
-use crate::{Emit, Field, Op, Options, Result, Sink, Source, Type, Value};
+use crate::{Emit, Field, Op, Options, Result, Sink, Source, SourceInfo, Type, Value};
 
 fn key_columns(stream: &Stream, key: &Value) -> Result<Vec<usize>> {
     key.list().iter().map(|name| find_column(&stream.columns, name.word()?, name.span)).collect()
@@ -14,12 +14,22 @@ fn key_columns(stream: &Stream, key: &Value) -> Result<Vec<usize>> {
 impl Builder<'_> {
     pub(super) fn source(&mut self, call: &Call, schema: Option<&[FieldDecl]>) -> Result<Stream> {
         self.enter_connector("source", call, call.span);
-        let options = self.constants.call(call)?;
+        let (options, stands_in) = match self.constants.call(call) {
+            // A test gives the rows, so it can do without the environment that says where they come from.
+            Err(_) if self.for_tests && schema.is_some() => {
+                let key = call.args.iter().filter(|arg| arg.name.as_ref().is_some_and(|name| name.text == "key"));
+                (self.constants.options("given", call.span, &key.cloned().collect::<Vec<_>>())?, true)
+            }
+            options => (options?, false),
+        };
         let declared = schema.map(|schema| bind::fields(schema, self.constants, self.settings)).transpose()?;
         if declared.as_ref().is_some_and(Vec::is_empty) {
             return Err(call.span.error("this schema has no columns", "list them as { name: type }, or leave it out"));
         }
-        let info = self.catalog.source(&options, declared, self.settings)?;
+        let info = match declared {
+            Some(fields) if stands_in => SourceInfo { fields, bounded: true, tombstones: true },
+            declared => self.catalog.source(&options, declared, self.settings)?,
+        };
         self.all_bounded &= info.bounded;
         let mut stream = Stream::log(info.fields.iter().map(Field::column).collect(), info.bounded);
         stream.roles.iter_mut().zip(&info.fields).for_each(|(role, field)| role.not_null = field.not_null);

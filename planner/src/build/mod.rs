@@ -6,21 +6,25 @@ mod endpoints;
 mod fold;
 mod grouping;
 mod keyed;
+mod params;
 mod rowwise;
 mod stream;
+mod test_block;
+mod test_rows;
 mod time;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use weir_dsl::ast::{self, Head, Literal, StageKind, Statement};
+use weir_dsl::ast::{self, Head, StageKind, Statement};
 use weir_dsl::{Diagnostic, Span};
 
 use crate::bind::{Binder, Scope};
-use crate::options::{Constants, spelt_literal};
-use crate::{Catalog, Column, Constant, Node, Op, Options, Plan, Result, Secrets, Settings, Stage, Type, Value, link};
+use crate::options::Constants;
+use crate::{Catalog, Column, Node, Op, Options, Plan, Result, Secrets, Settings, Stage, Type, link};
 use stream::Stream;
+pub use test_block::plan_tests;
 
 /// A flow, and what the command line and the environment add to it.
 pub struct Invocation<'a> {
@@ -56,32 +60,17 @@ struct Builder<'a> {
     all_bounded: bool,
     /// Sinks whose `emit:` depends on `all_bounded`, and whether each is ranked.
     undecided: Vec<(usize, bool)>,
+    for_tests: bool,
+    /// For tests, which have none of the flow's sinks: the nodes that those would read.
+    ends: Vec<usize>,
 }
 
 pub fn plan(invocation: &Invocation, catalog: &dyn Catalog) -> Result<Planned> {
     let statements = weir_dsl::parse(invocation.text)?;
-    let constants = constants(&statements, invocation)?;
-    let settings = settings(&statements, &constants, invocation.settings)?;
-    let mut builder = Builder {
-        text: invocation.text,
-        constants: &constants,
-        settings: &settings,
-        catalog,
-        nodes: Vec::new(),
-        streams: BTreeMap::new(),
-        warnings: Vec::new(),
-        stage: Stage::default(),
-        span: Span::default(),
-        all_bounded: true,
-        undecided: Vec::new(),
-    };
-    for statement in &statements {
-        match statement {
-            Statement::Let(name, pipeline) => builder.define(name, pipeline)?,
-            Statement::Pipeline(pipeline) => builder.run(pipeline)?,
-            Statement::Param(..) | Statement::Set(..) | Statement::Test(_) => {}
-        }
-    }
+    let constants = params::constants(&statements, invocation, false)?;
+    let settings = params::settings(&statements, &constants, invocation.settings)?;
+    let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
+    builder.add_all(&statements)?;
     builder.decide_emits();
     let sinks: Vec<usize> = (0..builder.nodes.len()).filter(|i| builder.is_sink(*i)).collect();
     if sinks.is_empty() {
@@ -94,88 +83,34 @@ pub fn plan(invocation: &Invocation, catalog: &dyn Catalog) -> Result<Planned> {
     Ok(Planned { plan, warnings: builder.warnings })
 }
 
-fn from_command_line(constant: Constant) -> Value {
-    Value { constant, span: Span::default(), folder: PathBuf::new() }
-}
-
-fn of_flag(flag: &str, name: &str) -> impl Fn(Diagnostic) -> Diagnostic {
-    move |error| Diagnostic::without_span(format!("{flag} {name}: {}", error.message), error.hint)
-}
-
-fn constants<'a>(statements: &[Statement], invocation: &Invocation<'a>) -> Result<Constants<'a>> {
-    let Invocation { folder, environment, secrets, .. } = *invocation;
-    let mut constants = Constants { params: BTreeMap::new(), folder, environment, secrets };
-    for statement in statements {
-        let Statement::Param(name, default) = statement else { continue };
-        let given = invocation.params.iter().rfind(|(known, _)| *known == name.text);
-        let value = match (given, constants.value(default)) {
-            (None, default) => default?,
-            (Some((_, text)), Ok(default)) => read_like(text, &default).map_err(of_flag("--param", &name.text))?,
-            // A variable that is not set does not matter once the param is given.
-            (Some((_, text)), Err(_)) if matches!(default.kind, ast::ExprKind::Call(..)) => text_value(text),
-            (Some(_), Err(error)) => return Err(error),
-        };
-        if constants.params.insert(name.text.clone(), value).is_some() {
-            return Err(name.span.error(format!("the param `{}` is declared twice", name.text), "remove one"));
+impl<'a> Builder<'a> {
+    fn new(text: &'a str, constants: &'a Constants<'a>, settings: &'a Settings, catalog: &'a dyn Catalog) -> Self {
+        Builder {
+            text,
+            constants,
+            settings,
+            catalog,
+            nodes: Vec::new(),
+            streams: BTreeMap::new(),
+            warnings: Vec::new(),
+            stage: Stage::default(),
+            span: Span::default(),
+            all_bounded: true,
+            undecided: Vec::new(),
+            for_tests: false,
+            ends: Vec::new(),
         }
     }
-    let declared = || constants.params.keys().map(String::as_str);
-    match invocation.params.iter().find(|(name, _)| !constants.params.contains_key(name)) {
-        Some((name, _)) => {
-            Err(of_flag("--param", name)(Diagnostic::unknown(Span::default(), "param", name, declared())))
-        }
-        None => Ok(constants),
+
+    fn add_all(&mut self, statements: &[Statement]) -> Result<()> {
+        statements.iter().try_for_each(|statement| match statement {
+            Statement::Let(name, pipeline) => self.define(name, pipeline),
+            Statement::Pipeline(pipeline) if self.for_tests => self.run_without_sink(pipeline),
+            Statement::Pipeline(pipeline) => self.run(pipeline),
+            Statement::Param(..) | Statement::Set(..) | Statement::Test(_) => Ok(()),
+        })
     }
-}
 
-fn text_value(text: &str) -> Value {
-    from_command_line(Constant::Literal(Literal::String(text.to_string())))
-}
-
-/// Reads `text` as a value of the default's type.
-fn read_like(text: &str, default: &Value) -> Result<Value> {
-    use Literal::*;
-    let known = match &default.constant {
-        Constant::Literal(String(_) | Null) | Constant::Word(_) => return Ok(text_value(text)),
-        Constant::Literal(known) => known,
-        Constant::List(defaults) => {
-            let like = defaults.first().cloned().unwrap_or_else(|| text_value(""));
-            let items = text.trim_matches(['[', ']']).split(',').map(|item| item.trim().trim_matches('"'));
-            return Ok(from_command_line(Constant::List(
-                items.map(|item| read_like(item, &like)).collect::<Result<_>>()?,
-            )));
-        }
-        Constant::Record(_) => return Err(default.wrong("a param that is not a record", "param limit = 10")),
-    };
-    let literal = match (known, spelt_literal(text)) {
-        (Float(_), _) if text.parse::<f64>().is_ok() => text.parse().ok().map(Float),
-        (Decimal { .. }, Some(Integer(unscaled))) => Some(Decimal { unscaled, scale: 0 }),
-        (_, given) => given.filter(|given| std::mem::discriminant(given) == std::mem::discriminant(known)),
-    };
-    let (wanted, example) = match known {
-        Bool(_) => ("true or false", "true"),
-        Integer(_) => ("a whole number", "10"),
-        Duration(_) => ("a duration", "5s"),
-        Size(_) => ("a size", "512MiB"),
-        _ => ("a number", "1.5"),
-    };
-    literal.map(|literal| from_command_line(Constant::Literal(literal))).ok_or_else(|| default.wrong(wanted, example))
-}
-
-fn settings(statements: &[Statement], constants: &Constants, given: &[(String, String)]) -> Result<Settings> {
-    let mut settings = Settings::default();
-    for statement in statements {
-        if let Statement::Set(name, value) = statement {
-            settings.set(&name.text, name.span, &constants.value(value)?)?;
-        }
-    }
-    for (name, text) in given {
-        settings.set(name, Span::default(), &text_value(text.trim_matches('"'))).map_err(of_flag("--set", name))?;
-    }
-    Ok(settings)
-}
-
-impl Builder<'_> {
     fn define(&mut self, name: &ast::Name, pipeline: &ast::Pipeline) -> Result<()> {
         if name.text == "rejects" || self.streams.contains_key(&name.text) {
             return Err(name

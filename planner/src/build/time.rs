@@ -63,8 +63,9 @@ impl Builder<'_> {
                 .span
                 .error("`advance` acts once all partitions are idle, so it needs `idle`", "add `idle: 1m`"));
         }
-        let max_ahead =
-            with.read("max_ahead", |ahead| ahead.duration(0))?.or((!stream.bounded).then_some(DEFAULT_MAX_AHEAD));
+        // A test must not depend on the day that it is run.
+        let by_default = (!stream.bounded && !self.for_tests).then_some(DEFAULT_MAX_AHEAD);
+        let max_ahead = with.read("max_ahead", |ahead| ahead.duration(0))?.or(by_default);
         (stream.watermarked, stream.roles[column].event_time) = (true, true);
         Ok(self.then(Op::Watermark(Watermark { column, delay, idle, advance, max_ahead }), stream))
     }

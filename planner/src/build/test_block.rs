@@ -1,0 +1,207 @@
+//! Plans `test` blocks. Each gets a plan of just the streams that it looks at, and none of the flow's sinks.
+
+use weir_dsl::Diagnostic;
+use weir_dsl::ast::{self, ExprKind, Name, StageKind, Statement, TestStep};
+
+use super::{Builder, Invocation, params, test_rows};
+use crate::text::{TimeFormat, parse_timestamp};
+use crate::{
+    Catalog, Cell, Emit, Expectation, Field, GivenRow, Node, Op, Plan, Result, Sink, Source, Step, Test, Type, Value,
+    link,
+};
+
+/// Each step's word, and how it is written.
+const STEPS: [(&str, &str); 4] = [
+    ("given", "given sales = [{ amount: 9 }]"),
+    ("expect", "expect totals = [{ total: 9 }]"),
+    ("watermark", r#"watermark "2026-01-01T10:00:00Z""#),
+    ("restart", "restart"),
+];
+/// The sources that a test may read for real, since they connect to nothing.
+const LOCAL: [&str; 3] = ["file", "generate", "nexmark"];
+
+/// The flow's tests, and its warnings.
+pub fn plan_tests(invocation: &Invocation, catalog: &dyn Catalog) -> Result<(Vec<Test>, Vec<Diagnostic>)> {
+    let statements = weir_dsl::parse(invocation.text)?;
+    plan_all(&statements, invocation, catalog).map_err(|error| {
+        // A param that was left out turns out to be needed, so say what it lacks.
+        let is_param = error.span.is_some_and(|span| invocation.text[span.start..].starts_with('$'));
+        params::constants(&statements, invocation, false).err().filter(|_| is_param).unwrap_or(error)
+    })
+}
+
+fn plan_all(
+    statements: &[Statement],
+    invocation: &Invocation,
+    catalog: &dyn Catalog,
+) -> Result<(Vec<Test>, Vec<Diagnostic>)> {
+    let constants = params::constants(statements, invocation, true)?;
+    let settings = params::settings(statements, &constants, invocation.settings)?;
+    let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
+    builder.for_tests = true;
+    builder.add_all(statements)?;
+    let mut tests = Vec::new();
+    for statement in statements {
+        if let Statement::Test(test) = statement {
+            tests.push(builder.test(test)?);
+        }
+    }
+    Ok((tests, builder.warnings))
+}
+
+fn is_given(steps: &[Step], source: &Source) -> bool {
+    steps.iter().any(|step| matches!(step, Step::Given { source: given, .. } if *given == source.options.span.start))
+}
+
+fn refuse_connections(plan: &Plan, steps: &[Step], test: &Name) -> Result<()> {
+    plan.nodes.iter().try_for_each(|node| match &node.op {
+        Op::Join(join) => refuse_connections(&join.lookup, steps, test),
+        Op::Source(source) if source.bounded && !LOCAL.contains(&&*source.options.kind) && !is_given(steps, source) => {
+            let message = format!("this test needs the source on line {}, and connects to nothing", node.stage.line);
+            let name = node.stage.stream.as_deref().unwrap_or("NAME");
+            Err(test.span.error(message, format!("write out its rows: given {name} = […]")))
+        }
+        _ => Ok(()),
+    })
+}
+
+impl Builder<'_> {
+    pub(super) fn run_without_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
+        let stages = match pipeline.stages.split_last() {
+            Some((ast::Stage { kind: StageKind::Sink(_), .. }, before)) => before,
+            _ => &pipeline.stages[..],
+        };
+        self.stage.stream = None;
+        let end = self.pipeline(&pipeline.head, stages)?.node;
+        self.ends.push(end);
+        Ok(())
+    }
+
+    /// For each node, whether it is or comes after one that `is_start`.
+    fn downstream(&self, is_start: impl Fn(&Node) -> bool) -> Vec<bool> {
+        let mut flags: Vec<bool> = Vec::new();
+        for node in &self.nodes {
+            flags.push(is_start(node) || node.inputs.iter().any(|input| flags[*input]));
+        }
+        flags
+    }
+
+    fn test(&mut self, test: &ast::Test) -> Result<Test> {
+        self.stage.stream = None;
+        let mut steps = test.steps.iter().map(|step| self.step(step, test)).collect::<Result<Vec<_>>>()?;
+        let sink = |step: &Step| if let Step::Expect(expected) = step { Some(expected.sink) } else { None };
+        let mut roots: Vec<usize> = steps.iter().filter_map(sink).collect();
+        if roots.is_empty() {
+            return Err(test.name.span.error("this test expects nothing", format!("add a step: {}", STEPS[1].1)));
+        }
+        if self.looks_at_rejects(test) {
+            // Any pipeline that the given rows go through may reject them.
+            let is_fed = self.downstream(|node| matches!(&node.op, Op::Source(source) if is_given(&steps, source)));
+            roots.extend(self.ends.iter().filter(|end| is_fed[**end]));
+        }
+        let has_rejects = self.downstream(|node| matches!(node.op, Op::Rejects));
+        if self.ends.iter().any(|end| has_rejects[*end]) {
+            roots.extend(self.streams.get("rejects").map(|rejects| rejects.node));
+        }
+        let plan = link::link(&self.nodes, &roots, self.settings);
+        refuse_connections(&plan, &steps, &test.name)?;
+        for step in &mut steps {
+            let Step::Expect(expected) = step else { continue };
+            let offset = self.nodes[expected.sink].stage.offset;
+            expected.sink = plan.nodes.iter().rposition(|node| node.stage.offset == offset).unwrap_or_default();
+        }
+        Ok(Test { name: test.name.text.clone(), plan, steps })
+    }
+
+    fn looks_at_rejects(&self, test: &ast::Test) -> bool {
+        let has_rejects = self.downstream(|node| matches!(node.op, Op::Rejects));
+        test.steps.iter().filter(|step| step.word.text == "expect").flat_map(|step| &step.stream).any(|name| {
+            name.text == "rejects" || self.streams.get(&name.text).is_some_and(|stream| has_rejects[stream.node])
+        })
+    }
+
+    fn step(&mut self, step: &TestStep, test: &ast::Test) -> Result<Step> {
+        let word = &step.word;
+        match (word.text.as_str(), &step.stream, &step.value) {
+            ("given", Some(name), Some(rows)) => self.given(name, rows, self.looks_at_rejects(test)),
+            ("expect", Some(name), Some(rows)) => self.expectation(name, rows).map(Step::Expect),
+            ("watermark", None, Some(time)) => self.watermark_step(time),
+            ("restart", None, None) => Ok(Step::Restart),
+            _ => Err(match STEPS.iter().find(|(known, _)| *known == word.text) {
+                Some((known, form)) => {
+                    word.span.error(format!("`{known}` is not written like this"), format!("for example: {form}"))
+                }
+                None => Diagnostic::unknown(word.span, "step", &word.text, STEPS.map(|(known, _)| known)),
+            }),
+        }
+    }
+
+    fn time_format(&self) -> TimeFormat {
+        TimeFormat { zone: self.settings.timezone.clone(), ..TimeFormat::default() }
+    }
+
+    fn watermark_step(&self, time: &ast::Expr) -> Result<Step> {
+        if !self.nodes.iter().any(|node| matches!(node.op, Op::Watermark(_))) {
+            return Err(time.span.error("this flow has no watermark to move", "add `watermark ts - 5s` to its source"));
+        }
+        let value = self.constants.value(time)?;
+        let time = parse_timestamp(value.text()?.as_bytes(), &self.time_format());
+        time.map(Step::Watermark).map_err(|_| value.wrong("a time", r#""2026-01-01T10:00:00Z""#))
+    }
+
+    fn rows(&self, list: &ast::Expr) -> Result<Vec<Value>> {
+        let ExprKind::List(rows) = &list.kind else {
+            return Err(list.span.error("expected a list of rows here", "for example: [{ amount: 9 }]"));
+        };
+        rows.iter().map(|row| self.constants.value(row)).collect()
+    }
+
+    /// With `keeps_misfits`, a row that does not fit the schema is malformed, and no mistake in the test.
+    fn given(&mut self, name: &Name, list: &ast::Expr, keeps_misfits: bool) -> Result<Step> {
+        let mut node = self.named(name)?.node;
+        while let Some(input) = self.nodes[node].inputs.first() {
+            node = *input;
+        }
+        let Op::Source(source) = &self.nodes[node].op else {
+            let hint = "give rows to a `let` that starts with `source`";
+            return Err(name.span.error(format!("`{}` has no source to replace", name.text), hint));
+        };
+        let mut fields = source.fields.clone();
+        fields.extend(source.tombstones.then(|| Field::plain("_deleted", Type::Bool, &TimeFormat::default())));
+        let (mut rows, mut line, mut counted) = (Vec::new(), 1, 0);
+        for row in self.rows(list)? {
+            line += self.text[counted..row.span.start].matches('\n').count();
+            counted = row.span.start;
+            let mut cells = match test_rows::cells(&row, &test_rows::named(&row, &fields)?, &fields) {
+                Err(misfit) if keeps_misfits => Err(misfit.message),
+                cells => Ok(cells?),
+            };
+            // A row deletes its key only if it says so.
+            if let Ok([.., deleted @ Cell::Null]) = cells.as_deref_mut()
+                && source.tombstones
+            {
+                *deleted = Cell::Int(0);
+            }
+            rows.push(GivenRow { line, raw: self.text[row.span.start..row.span.end].into(), cells });
+        }
+        Ok(Step::Given { source: source.options.span.start, rows })
+    }
+
+    fn expectation(&mut self, name: &Name, list: &ast::Expr) -> Result<Expectation> {
+        let (stream, time) = (self.named(name)?, self.time_format());
+        let fields: Vec<Field> =
+            stream.columns.iter().map(|column| Field::plain(&column.name, column.ty.clone(), &time)).collect();
+        let row = |row: &Value| -> Result<Vec<Option<Cell>>> {
+            let values = test_rows::named(row, &fields)?.into_iter().zip(&fields);
+            values.map(|(value, field)| value.map(|value| test_rows::cell(value, field)).transpose()).collect()
+        };
+        let rows = self.rows(list)?.iter().map(row).collect::<Result<_>>()?;
+        // A delete does not repeat a volatile value, so only the key can find its row.
+        let key = stream.key().filter(|_| stream.roles.iter().any(|role| role.volatile));
+        let emit = if stream.is_table { Emit::Changes } else { Emit::Log };
+        let sink = Sink { options: None, emit, key, by_key: false, rekeyed: false, keeps_expired: false };
+        self.enter(name.span);
+        let sink = self.then(Op::Sink(sink), stream).node;
+        Ok(Expectation { stream: name.text.clone(), line: self.stage.line, sink, rows })
+    }
+}
