@@ -29,11 +29,11 @@ use crate::memory::Memory;
 use crate::rejects::Rejects;
 use crate::skew::Exchange;
 use crate::state::{Store, Table, Values};
-use crate::{Connectors, Error, Host, Opening, Partition, Result, RowSink, StageStats, Stats};
+use crate::{Connectors, Error, Host, NodeReadings, Opening, Partition, Result, RowSink, StageStats, Stats};
 pub use join::Lookup;
 
 /// How many tables one node may have. Part of the stored format.
-const TABLES_PER_SLOT: u32 = 4;
+pub const TABLES_PER_SLOT: u32 = 4;
 
 /// How far time has come, at one place in the plan.
 #[derive(Clone)]
@@ -100,6 +100,9 @@ pub trait Operator {
         Ok(())
     }
 
+    /// For a test's `watermark` step: takes the one partition of given rows to have come this far.
+    fn raise_watermark(&mut self, _time: i64) {}
+
     fn before_checkpoint(&mut self) -> Result<()> {
         Ok(())
     }
@@ -115,6 +118,9 @@ pub trait Operator {
     }
 
     fn tally(&self, _stats: &mut Stats) {}
+
+    /// Fills in the readings that only it knows.
+    fn measure(&self, _readings: &mut NodeReadings) {}
 
     fn stage(&self) -> Option<StageStats> {
         None
