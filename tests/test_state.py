@@ -169,3 +169,16 @@ def test_a_run_that_a_bad_row_stopped_goes_on_once_rejects_are_read(tmp_path: Pa
     assert weir.run(weir.write_flow(tmp_path, GRAND_TOTAL), *flags).code == 1
     flow = weir.write_flow(tmp_path, f"{GRAND_TOTAL}\nrejects | sink discard()")
     assert weir.succeed(flow, *flags).rows == [{"keys": 1000, "all": 1005}]
+
+
+def test_a_lookup_s_bad_row_is_reported_once_though_the_first_run_dies_at_once(tmp_path: Path) -> None:
+    (tmp_path / "in.csv").write_text(ones(2))
+    (tmp_path / "names.csv").write_text("id,name\n0,zero\nbroken,one\n")
+    text = """let names = source file("names.csv") { id: int, name: string }
+        source file("in.csv") { k: int } | join names on k == names.id | sink discard()
+        rejects | select raw | sink file("rejects.jsonl")"""
+    flow = weir.write_flow(tmp_path, text)
+    crash(flow, "committed:1", *STATE)
+    for _ in range(2):
+        weir.succeed(flow, *STATE)
+        assert weir.read_rows(tmp_path / "rejects.jsonl") == [{"raw": "broken,one"}]

@@ -187,6 +187,8 @@ impl Checkpoints {
         let accepts_loss = self.accepts_loss;
         self.committer()?.recover(accepts_loss)?;
         engine.catch_up()?;
+        // Hands on the lookups' rejects, which this checkpoint will count as reported.
+        engine.tick()?;
         self.take(store, engine, feed)
     }
 
