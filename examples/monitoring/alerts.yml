@@ -33,7 +33,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The {{ $labels.name }} at {{ $labels.instance }} last caught up {{ $value | humanizeDuration }} ago."
+          summary: "The {{ $labels.name }} at {{ $labels.instance }} is {{ $value | humanizeDuration }} behind."
 
       # A replay of old events has a large delay too, but a shrinking one.
       - alert: WeirWatermarkStalled

@@ -5,7 +5,10 @@
 "use strict";
 
 const POLL_MS = 1000;
-const PATIENCE_MS = 15000;
+// A busy flow may keep a question about a table waiting for 30 s.
+const PATIENCE_MS = 35000;
+// A browser opens six connections to a host, and status.json must always get one.
+const MOST_TABLE_REQUESTS = 4;
 const PAGE_ROWS = 10;
 // The furthest that the server pages.
 const DEEPEST_ROW = 100000;
@@ -86,7 +89,7 @@ function drawFigures(status) {
   const figure = (name, value, note) =>
     html("div", { class: "card" }, html("dt", {}, name), html("dd", { class: "value" }, value), quiet(note, "dd"));
   const span = (name, seconds, note) => known(seconds) && figure(name, duration(seconds), note);
-  const backlog = known(status.lag_rows) ? `${count(status.lag_rows)} rows behind` : "since it caught up";
+  const backlog = known(status.lag_rows) ? `${count(status.lag_rows)} rows behind` : "age of unread rows";
   show(
     byId("figures"),
     figure("Rows in", `${count(status.rows_in_per_second)}/s`, `${count(status.rows_in)} in all`),
@@ -103,7 +106,7 @@ function drawFigures(status) {
 
 const PLOTS = [
   { title: "Throughput", unit: "rows a second", format: count, lines: { rows_in_per_second: "in", rows_out_per_second: "out" } },
-  { title: "Source lag", unit: "since it caught up", format: duration, lines: { lag_seconds: "slowest source" } },
+  { title: "Source lag", unit: "age of unread rows", format: duration, lines: { lag_seconds: "slowest source" } },
   { title: "Backlog", unit: "rows not read yet", format: count, lines: { lag_rows: "all sources" } },
   { title: "Watermark delay", unit: "behind the clock", format: duration, lines: { watermark_delay_seconds: "slowest watermark" } },
 ].map((plot) => ({ ...plot, legend: html("p", { class: "legend quiet" }), canvas: svg("svg", { role: "img" }) }));
@@ -302,6 +305,7 @@ class TableView {
   lookup = {};
   live = true;
   pending = null;
+  askedAt = 0;
 
   constructor({ name, columns, key }) {
     Object.assign(this, { name, columns });
@@ -335,10 +339,6 @@ class TableView {
     this.load();
   }
 
-  poll() {
-    if (this.live && !this.pending) this.load();
-  }
-
   async read() {
     const query = new URLSearchParams({ ...this.lookup, limit: PAGE_ROWS, offset: this.offset });
     const response = await get(`tables/${encodeURIComponent(this.name)}?${query}`);
@@ -346,6 +346,7 @@ class TableView {
   }
 
   async load() {
+    this.askedAt = performance.now();
     const request = (this.pending = this.read().catch((error) => ({ error })));
     const { rows, total, error } = await request;
     // A click may have asked for other rows meanwhile.
@@ -379,7 +380,10 @@ function pollTables({ tables, state }) {
     views = tables.map((table) => new TableView(table));
     byId("tables").replaceChildren(...views.map((view) => view.card));
   }
-  if (state === "running") views.forEach((view) => view.poll());
+  if (state !== "running") return;
+  const room = Math.max(0, MOST_TABLE_REQUESTS - views.filter((view) => view.pending).length);
+  const due = views.filter((view) => view.live && !view.pending).sort((a, b) => a.askedAt - b.askedAt);
+  due.slice(0, room).forEach((view) => view.load());
 }
 
 // The loop
