@@ -39,7 +39,9 @@ def test_mishaps_deliver_at_least_once_with_stable_keys(tmp_path: Path) -> None:
         disturb(weir.write_flow(tmp_path, SALES + sinks), server.stop, server.start, lambda: len(server.requests))
     assert len(set(keys(server))) < len(server.requests)
     assert once(server, "/log") == unbroken(tmp_path, "sales")
-    assert same(weir.table(once(server, "/table"), "user_id"), unbroken(tmp_path, ODD_TOTALS))
+    last = {row["user_id"]: row for row in once(server, "/table")}
+    upserts = [row for row in last.values() if row["_op"] == "upsert"]
+    assert same(weir.table(upserts, "user_id"), unbroken(tmp_path, ODD_TOTALS))
 
 
 def test_equal_batches_have_different_keys(tmp_path: Path) -> None:

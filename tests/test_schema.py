@@ -32,7 +32,8 @@ def check_pasted(file: Path, folder: Path) -> None:
 def test_each_type(tmp_path: Path) -> None:
     file = tmp_path / "a.csv"
     file.write_text("n,zip,cost,ok,on,at\n1,007,19.99,true,2024-05-01,2024-05-01T10:00:00Z\n")
-    assert schema(file).stdout == "{ n: int, zip: string, cost: decimal(18, 2), ok: bool, on: date, at: timestamp }\n"
+    columns = "n: int, zip: string, cost: decimal(18, 2), ok: bool, on: date, at: timestamp"
+    assert schema(file).stdout == f"{{\n  {columns}\n}}\n"
 
 
 @pytest.mark.parametrize("name", ["airlines.csv", "events.jsonl", "flights.csv.gz", "readings.csv", "sales.csv"])

@@ -62,7 +62,8 @@ pub fn run(run: &Run) -> Result<Stats> {
 
     let mut recorder = host.monitor().map(|monitor| Recorder::start(monitor, &env, &engine));
     let mut is_tight = false;
-    while !feed.has_ended() && !(host.should_stop() && feed.positions().is_some()) {
+    let can_stop = |feed: &Feed| host.should_stop() && feed.positions().is_some();
+    while !feed.has_ended() && !can_stop(&feed) {
         if !is_tight && memory.is_tight(env.store.bytes()) {
             host.economize();
             is_tight = true;

@@ -115,7 +115,7 @@ impl Producer {
     pub fn begin(&self, offsets: TopicPartitionList, group: ConsumerGroupMetadata) -> Attempt<()> {
         self.client.begin_transaction().map_err(|error| self.root_cause(error))?;
         // Unlike the other steps, this one cannot be taken up again after a timeout, so it gets a longer one. While
-        // the broker is away it ignores even that, so it is waited for from outside.
+        // the broker is away it ignores even that, and may never return. Then its thread is left behind.
         let (client, (answer, answered), started) = (self.client.clone(), bounded(1), Instant::now());
         let ask = move || _ = answer.send(client.send_offsets_to_transaction(&offsets, &group, FIRST_CONTACT));
         let thread = std::thread::Builder::new().name("kafka-offsets".into()).spawn(ask);
@@ -123,6 +123,9 @@ impl Producer {
         loop {
             match answered.recv_timeout(RETRY_PAUSE) {
                 Ok(outcome) => return outcome.map_err(|error| self.root_cause(error)),
+                Err(_) if started.elapsed() > FIRST_CONTACT + RETRY_PAUSE => {
+                    return Err(Trouble::from(Code::OperationTimedOut).into());
+                }
                 Err(_) => self.link.endure(started, "a transaction cannot begin")?,
             }
         }

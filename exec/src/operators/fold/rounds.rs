@@ -17,6 +17,9 @@ use crate::codec::decode_rows;
 use crate::eval::Evaluator;
 use crate::operators::scatter::{Address, Computed};
 
+/// The rows whose steps failed, and why.
+pub type Failed<Row> = Vec<(Row, String)>;
+
 /// A hot key makes many tiny rounds, whose results are joined this many at a time.
 const LOOSE_ROUNDS: usize = 1024;
 
@@ -71,7 +74,7 @@ impl<'a> Machine<'a> {
         mut columns: Vec<ArrayRef>,
         fresh: BooleanBuffer,
         now: i64,
-    ) -> Result<(Vec<ArrayRef>, Vec<(usize, String)>)> {
+    ) -> Result<(Vec<ArrayRef>, Failed<usize>)> {
         let (rows, state_at, any_fresh) = (fresh.len(), self.is_read.len(), fresh.count_set_bits() > 0);
         columns.push(Arc::new(BooleanArray::new(fresh, None)));
         let evaluate =
@@ -109,7 +112,7 @@ impl<'a> Machine<'a> {
         turns: &[Turn],
         chunks: &[Chunk],
         now: i64,
-    ) -> Result<(Computed, Vec<(Address, String)>)> {
+    ) -> Result<(Computed, Failed<Address>)> {
         // So the keys of each round are the first of the round before.
         keys.sort_by_key(|key| Reverse(key.turns.len()));
         let rounds = 0..keys.first().map_or(0, |key| key.turns.len());
