@@ -107,3 +107,55 @@ def test_check_shows_the_same_without_running(folder: Path) -> None:
     changed = weir.command("check", flow(folder, COUNT, LARGEST), *STATE, cwd=folder)
     assert_report(changed.stdout + changed.stderr)
     assert stored(folder) == before
+
+
+def run_lines(folder: Path, *lines: str, zone: str = "UTC") -> None:
+    weir.succeed(weir.write_flow(folder, "\n".join(lines)), *STATE, "--set", f"timezone={zone}")
+
+
+def test_a_twin_that_is_added_above_a_pipeline_does_not_take_its_state(tmp_path: Path) -> None:
+    shared, twin = 'let rows = source file("*.csv") { x: int }', 'rows | reduce n = count() | sink file("{}.jsonl")'
+    (tmp_path / "1.csv").write_text("x\n1\n1\n")
+    run_lines(tmp_path, shared, twin.format("old"))
+    (tmp_path / "2.csv").write_text("x\n1\n")
+    for names in (["new", "old"], ["old", "new"]):
+        run_lines(tmp_path, shared, *map(twin.format, names))
+        assert [weir.read_rows(tmp_path / f"{name}.jsonl") for name in ("old", "new")] == [[{"n": 3}], [{"n": 1}]]
+
+
+def test_twins_with_different_lookups_keep_their_own_state(tmp_path: Path) -> None:
+    (tmp_path / "in.csv").write_text("k\na\n")
+    head = ['let rows = source file("in.csv") { k: string }']
+    for name, rate in (("usd", 1), ("jpy", 100)):
+        (tmp_path / f"{name}.csv").write_text(f"id,rate\na,{rate}\n")
+        head.append(f'let {name} = source file("{name}.csv") {{ id: string, rate: int }}')
+    twin = "rows | join {0} on k == {0}.id | reduce total = sum(rate) | select {0} = total"
+    for names in (["usd", "jpy"], ["jpy", "usd"]):
+        done = weir.succeed(weir.write_flow(tmp_path, "\n".join([*head, *map(twin.format, names)])), *STATE)
+        assert weir.bag(done.rows) == weir.bag([{"usd": 1}, {"jpy": 100}])
+
+
+def test_names_outrank_filters(folder: Path) -> None:
+    twins = "let big = rows | filter x > {} | reduce n = count()\nlet huge = rows | filter x > {} | reduce n = count()"
+    sinks = ["big | select big = n", "huge | select huge = n"]
+    for limits in ((0, 1), (1, 2)):
+        done = weir.succeed(flow(folder, twins.format(*limits), *sinks, TOTAL), *STATE, "--accept-state-loss")
+        assert weir.bag(done.rows) == weir.bag([{"big": 2}, {"huge": 1}])
+
+
+def test_a_respelt_log_sink_does_not_erase_its_file(tmp_path: Path) -> None:
+    (tmp_path / "1.csv").write_text("k,x\na,1\n")
+    weir.succeed(flow(tmp_path, 'rows | sink file("out.jsonl")'), *STATE)
+    done = weir.run(flow(tmp_path, 'rows | sink file("./out.jsonl")'), *STATE)
+    assert (done.code, "erase" in done.stderr) == (1, True), done.stderr
+    assert weir.read_rows(tmp_path / "out.jsonl") == [{"k": "a", "x": 1}]
+
+
+def test_another_time_zone_rebuilds_the_stages_that_read_a_table(tmp_path: Path) -> None:
+    text = """source file("*.csv") { k: string, ts: timestamp } | keyBy k | dedup last
+        | keyBy day = date_part("day", ts) | reduce n = count() | sink file("out.jsonl", emit: changes)"""
+    for name, zone, time in (("1", "UTC", "01T23"), ("2", "Asia/Tokyo", "05T10")):
+        (tmp_path / f"{name}.csv").write_text(f"k,ts\na,2026-01-{time}:00:00Z\n")
+        run_lines(tmp_path, text, zone=zone)
+    changes = weir.read_rows(tmp_path / "out.jsonl")
+    assert ({row["n"] for row in changes}, weir.table(changes, "day")[-1]) == ({1}, {"day": 5, "n": 1})

@@ -55,7 +55,14 @@ impl Decoded {
     pub fn of(plan: &Plan) -> Decoded {
         let Op::Source(source) = &plan.nodes[0].op else { panic!("a plan starts with its source") };
         let host: Arc<dyn Host> = Arc::new(Quiet);
-        let opening = Opening { settings: &plan.settings, host: &host, memory: MEMORY, identity: None, position: None };
+        let opening = Opening {
+            settings: &plan.settings,
+            host: &host,
+            memory: MEMORY,
+            identity: None,
+            position: None,
+            has_missed_rows: false,
+        };
         let (mut source, mut slices) = (Builtin.source(source, opening).unwrap(), Vec::new());
         loop {
             let delivery =

@@ -47,6 +47,8 @@ pub struct Opening<'a> {
     pub identity: Option<String>,
     /// What it last gave as its position, if it has run before.
     pub position: Option<Json>,
+    /// For a log's sink: whether it is new to a state that has read rows, which it will never be sent.
+    pub has_missed_rows: bool,
 }
 
 pub trait Connectors: Send + Sync {

@@ -130,7 +130,12 @@ fn connect(
         let Op::Sink(sink) = &node.op else { continue };
         let probe = env.host.monitor().map(|monitor| SinkProbe { monitor, node: index });
         let host = probe.as_ref().map_or_else(|| env.host.clone(), |probe| probe.host(env.host));
-        let opening = Opening { host: &host, ..opening(start, checkpoints.as_deref()) };
+        let is_added = start.memo.is_none() && checkpoints.as_deref().is_some_and(Checkpoints::has_history);
+        let opening = Opening {
+            host: &host,
+            has_missed_rows: is_added && sink.emit == Emit::Log,
+            ..opening(start, checkpoints.as_deref())
+        };
         let mut destination = env.connectors.sink(sink, plan.input_of(node), opening)?;
         if let Some(probe) = probe {
             destination = probe.around(destination);

@@ -35,8 +35,12 @@ fn trace(nodes: &mut [Node]) -> Lineage {
             Op::Sink(_) => hash!("{does}"),
             _ => hash!("{does} of {}", inputs.iter().map(|input| input.rows.to_string()).collect::<Vec<_>>().join(",")),
         };
-        let exact =
-            hash!("{computes} {}", inputs.iter().map(|input| input.exact.to_string()).collect::<Vec<_>>().join(","));
+        let detail = match &node.op {
+            Op::Watermark(watermark) => watermark.delay as u64,
+            Op::Join(join) => join.lookup.nodes.last().map_or(0, |last| last.identity.exact),
+            _ => 0,
+        };
+        let exact = hash!("{computes} {} {detail}", list(inputs.iter().map(|input| input.exact)));
         let made = |column: usize| hash!("{computes} column {column}");
         let kept =
             |column: usize| input.columns.get(column).copied().unwrap_or_else(|| made(column - input.columns.len()));
@@ -69,7 +73,10 @@ fn trace(nodes: &mut [Node]) -> Lineage {
                 | Op::Reorder
         );
         let derivation = if reads_table { hash!("{} {does}", input.derivation) } else { 0 };
-        let shown = if matches!(node.op, Op::Sink(_)) && reads_table { hash!("{}", list(&input.columns)) } else { 0 };
+        let shown = match &node.op {
+            Op::Sink(sink) if reads_table => hash!("{} by {}", list(&input.columns), list(sink.key.iter().flatten())),
+            _ => 0,
+        };
         node.identity = Identity { computes, exact, derivation: derivation ^ shown };
         lineages.push(Lineage { rows: if keeps_rows { input.rows } else { computes }, exact, derivation, columns });
     }

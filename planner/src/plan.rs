@@ -52,7 +52,7 @@ pub struct Demand {
 pub struct Identity {
     /// What the node computes. Names, and filters over logs, are no part of it.
     pub computes: u64,
-    /// The same with every filter, which tells twins apart.
+    /// The same with every filter, delay and lookup, which tells twins apart.
     pub exact: u64,
     /// How a table input was made from the last log. State built from one cannot take the changes of another.
     pub derivation: u64,

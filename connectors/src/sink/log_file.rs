@@ -40,6 +40,10 @@ pub struct LogFile {
 
 impl LogFile {
     pub fn new(path: PathBuf, lines: &Lines, opening: &Opening) -> Result<LogFile> {
+        if opening.has_missed_rows && fs::metadata(&path).is_ok_and(|file| file.len() > lines.header().len() as u64) {
+            let message = format!("{} holds rows that a new sink would erase and never write again", path.display());
+            return Err(Error::outside(message, "spell the path as the earlier flow did, or move the file away"));
+        }
         Ok(LogFile {
             path,
             host: Arc::clone(opening.host),

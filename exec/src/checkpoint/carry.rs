@@ -28,14 +28,27 @@ pub struct Carry<'a> {
     pub next_slot: u32,
 }
 
-type Likeness = fn(&Node, &Stage) -> bool;
+/// What a node has in common with a stored stage that computes the same.
+#[derive(Clone, Copy)]
+struct Likeness {
+    exact: bool,
+    /// Whether both have one `let`, or both have none.
+    stream: bool,
+    named: bool,
+    sink: bool,
+}
 
-/// How twins, which compute the same, are told apart. The flag says that the match must be the only one.
-const ROUNDS: [(Likeness, bool); 4] = [
-    (|node, stage| node.identity.exact == stage.exact && node.stage.stream == stage.stream, false),
-    (|node, stage| node.identity.exact == stage.exact, false),
-    (|node, stage| stage.stream.is_some() && node.stage.stream == stage.stream, true),
-    (|_, _| true, true),
+type Test = fn(Likeness) -> bool;
+
+/// How twins are told apart, surest first. The flag says that the match must be the only one.
+const ROUNDS: [(Test, bool); 7] = [
+    (|like| like.exact && like.stream && like.sink, false),
+    (|like| like.stream && like.named, true),
+    (|like| like.exact && like.sink, false),
+    (|like| like.exact && like.stream, false),
+    (|like| like.exact, false),
+    (|like| like.sink, true),
+    (|_| true, true),
 ];
 
 /// A connector's options may hold a password, so they are not stored.
@@ -92,18 +105,28 @@ impl<'a> Carry<'a> {
         }
     }
 
-    fn match_round(&mut self, role: Role, is_like: Likeness, must_be_unique: bool) {
+    fn likeness(&self, node: usize, stage: &Stage) -> Likeness {
+        Likeness {
+            exact: self.plan.nodes[node].identity.exact == stage.exact,
+            stream: self.plan.nodes[node].stage.stream == stage.stream,
+            named: stage.stream.is_some(),
+            sink: self.outlines[node].sinks.iter().any(|sink| stage.sinks.contains(sink)),
+        }
+    }
+
+    fn match_round(&mut self, role: Role, is_like: Test, must_be_unique: bool) {
         let nodes = &self.plan.nodes;
         for node in 0..nodes.len() {
             if self.outlines[node].role != Some(role) || self.seats[node].stored.is_some() {
                 continue;
             }
-            let candidates: Vec<&Stage> = self.free_stages(node).filter(|stage| is_like(&nodes[node], stage)).collect();
+            let candidates: Vec<&Stage> =
+                self.free_stages(node).filter(|stage| is_like(self.likeness(node, stage))).collect();
             let Some(stage) = candidates.first() else { continue };
             let is_rival = |other: &usize| {
                 self.seats[*other].stored.is_none()
                     && self.computes_the_same(*other, stage)
-                    && is_like(&nodes[*other], stage)
+                    && is_like(self.likeness(*other, stage))
             };
             if must_be_unique && (candidates.len() > 1 || (0..nodes.len()).filter(is_rival).count() > 1) {
                 continue;
@@ -203,6 +226,7 @@ impl<'a> Carry<'a> {
                 sources: slots(&outline.sources),
                 parents: slots(&outline.parents),
                 helpers: slots(&outline.helpers),
+                sinks: outline.sinks.iter().copied().collect(),
                 memo: Json::Null,
                 outbox: None,
                 keys: None,

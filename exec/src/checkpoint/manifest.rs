@@ -62,7 +62,7 @@ pub struct Stage {
     pub computes: u64,
     pub exact: u64,
     pub derivation: u64,
-    /// Of the lookups that its table input was joined with.
+    /// Of the lookups and the time zone that its table input was made with.
     pub lookups: u64,
     /// Whether it could be built again from the tables before it.
     pub rebuildable: bool,
@@ -70,6 +70,8 @@ pub struct Stage {
     pub sources: Vec<u32>,
     pub parents: Vec<u32>,
     pub helpers: Vec<u32>,
+    /// What each sink that it feeds `computes`.
+    pub sinks: Vec<u64>,
     pub memo: Json,
     /// Output that may not have been published yet.
     pub outbox: Option<StoredFile>,

@@ -18,7 +18,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
-use weir_planner::Plan;
+use weir_planner::{Node, Op, Plan};
 
 use crate::engine::Engine;
 use crate::feed::Feed;
@@ -112,8 +112,12 @@ impl Checkpoints {
         host: &Arc<dyn Host>,
         accepts_loss: bool,
     ) -> Result<Self> {
-        let lookups: Vec<u64> =
-            starts.iter().map(|start| start.lookup.as_ref().map_or(0, |lookup| lookup.fingerprint)).collect();
+        let zone = crc32fast::hash(plan.settings.timezone.name().as_bytes());
+        let goes_by = |(start, node): (&Start, &Node)| match node.op {
+            Op::Filter(_) | Op::Project(_) => zone.into(),
+            _ => start.lookup.as_ref().map_or(0, |lookup| lookup.fingerprint),
+        };
+        let lookups: Vec<u64> = starts.iter().zip(&plan.nodes).map(goes_by).collect();
         let carry = Carry::new(plan, &state.stored, Some(&lookups));
         let report = Report::of(&carry, &state.stored);
         if report.needs_consent && !accepts_loss {
@@ -149,6 +153,10 @@ impl Checkpoints {
             taken_at: host.now(),
             count: 0,
         })
+    }
+
+    pub fn has_history(&self) -> bool {
+        self.latest.epoch > 0
     }
 
     pub fn identity(&self, slot: u32) -> String {

@@ -1,5 +1,7 @@
 //! What a checkpoint needs to know of each plan node: whether it has state, and which others that state depends on.
 
+use std::collections::BTreeSet;
+
 use weir_planner::{Emit, FirstSeen, Group, Lifetime, Node, Op, Plan};
 
 use super::manifest::Role;
@@ -12,6 +14,8 @@ pub struct Outline {
     pub sources: Vec<usize>,
     pub parents: Vec<usize>,
     pub helpers: Vec<usize>,
+    /// What each sink that it feeds `computes`.
+    pub sinks: BTreeSet<u64>,
     pub lookups: u64,
     /// Whether the tables that it reads still have every row that they gave out.
     pub rebuildable: bool,
@@ -47,7 +51,7 @@ fn add_missing(nodes: &mut Vec<usize>, more: &[usize]) {
     }
 }
 
-/// `lookups` has the fingerprint of each node's lookup, or 0.
+/// `lookups` has, for each node, a fingerprint of what it goes by beside the flow: a lookup, or the time zone.
 pub fn outlines(plan: &Plan, lookups: Option<&[u64]>) -> Vec<Outline> {
     let mut outlines: Vec<Outline> = Vec::new();
     for (index, node) in plan.nodes.iter().enumerate() {
@@ -74,6 +78,11 @@ pub fn outlines(plan: &Plan, lookups: Option<&[u64]>) -> Vec<Outline> {
             }
         }
         outlines.push(outline);
+    }
+    for (index, node) in plan.nodes.iter().enumerate().rev() {
+        outlines[index].sinks.extend(matches!(node.op, Op::Sink(_)).then_some(node.identity.computes));
+        let sinks = outlines[index].sinks.clone();
+        node.inputs.iter().for_each(|input| outlines[*input].sinks.extend(&sinks));
     }
     outlines
 }

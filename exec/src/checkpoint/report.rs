@@ -22,7 +22,7 @@ impl Report {
                 .all(|parent| lines.iter().any(|(node, verdict, _)| node == parent && *verdict != "new"));
             let verdict = match (stage.role, carry.seats[node].stored) {
                 (Role::Source | Role::Keyed | Role::Derived, Some(_)) => "kept",
-                (Role::Derived, None) if has_old_table => "rebuilt",
+                (Role::Derived, None) if has_old_table && stage.rebuildable => "rebuilt",
                 (Role::Source | Role::Keyed | Role::Derived, None) => "new",
                 _ => continue,
             };

@@ -69,7 +69,14 @@ pub struct Environment<'a> {
 
 impl Environment<'_> {
     pub fn opening(&self, identity: Option<String>, position: Option<Json>) -> Opening<'_> {
-        Opening { settings: self.settings, host: self.host, memory: self.memory.whole, identity, position }
+        Opening {
+            settings: self.settings,
+            host: self.host,
+            memory: self.memory.whole,
+            identity,
+            position,
+            has_missed_rows: false,
+        }
     }
 }
 
