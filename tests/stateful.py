@@ -13,6 +13,8 @@ ROWS = 6000
 OFTEN = weir.settings("checkpoint.every=10ms", "batch.latency=5ms")
 # `rate` only paces the rows, so it may differ between the runs on one state.
 PACED = ["--param", "rate=10000"]
+# For a run that is to crash: however slow its commits are, its rows last until then.
+TRICKLE = ["--param", "rate=200"]
 
 HEAD = f"""param rows = {ROWS}
 param keys = 300

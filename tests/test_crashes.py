@@ -14,7 +14,7 @@ from random import Random
 import pytest
 
 import weir
-from stateful import KINDS, MIXED, OFTEN, PACED, STEPS, crash
+from stateful import KINDS, OFTEN, PACED, STEPS, TRICKLE, crash
 
 STATE = ["--state", "state", *OFTEN]
 KILLS_EACH = math.ceil(int(os.environ.get("WEIR_KILLS", "120")) / (len(KINDS) + 1))
@@ -43,13 +43,13 @@ def kill_once(flow: Path, rng: Random, *flags: str) -> bool:
 
 @pytest.mark.parametrize("step", [step for step in STEPS if step != "uploaded"])
 @pytest.mark.parametrize(("nth", "memory"), [(1, "100MiB"), (2, "100MiB"), (3, "100MiB"), (3, "1B")])
-@pytest.mark.parametrize("name", ["log", "table"])
+@pytest.mark.parametrize("name", ["running", "topN of a table"])
 def test_a_crash_at_each_step_of_a_commit(tmp_path: Path, name: str, step: str, nth: int, memory: str) -> None:
-    kind = MIXED if name == "log" else KINDS["topN of a table"]
+    kind = KINDS[name]
     want, flow = kind.undisturbed(tmp_path / "unbroken"), kind.write(tmp_path)
     # The second crash falls in the recovery from the first.
     for point in (f"{step}:{nth}", f"{step}:1"):
-        crash(flow, point, *STATE, *PACED, "--set", f"state.memory={memory}")
+        crash(flow, point, *STATE, *TRICKLE, "--set", f"state.memory={memory}")
         assert kind.key is not None or kind.result(tmp_path) <= want
     weir.succeed(flow, *STATE)
     assert kind.result(tmp_path) == want

@@ -12,7 +12,7 @@ import pytest
 
 import weir
 from services import service
-from stateful import KINDS, MIXED, OFTEN, STEPS, crash
+from stateful import KINDS, OFTEN, STEPS, TRICKLE, crash
 
 KEY, SECRET = "weir", "weir-secret"
 TOTAL = 'source file("*.csv") { k: int, x: int } | keyBy k | reduce total = sum(x) | reduce all = sum(total)'
@@ -117,14 +117,15 @@ def test_old_checkpoints_are_pruned(tmp_path: Path, store: Store) -> None:
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("loses_folder", [True, False], ids=["folder lost", "folder kept"])
 def test_a_crash_at_each_step(tmp_path: Path, store: Store, step: str, loses_folder: bool) -> None:
-    want, flow = MIXED.undisturbed(tmp_path / "unbroken"), MIXED.write(tmp_path)
+    kind = KINDS["running"]
+    want, flow = kind.undisturbed(tmp_path / "unbroken"), kind.write(tmp_path)
     for memory in ("100MiB", "1B"):
-        slowly = ["--param", "rate=3000", "--set", f"state.memory={memory}"]
+        slowly = [*TRICKLE, "--set", f"state.memory={memory}"]
         crash(flow, f"{step}:2", *store.flags, *OFTEN, *slowly, env=store.env)
         if loses_folder:
             shutil.rmtree(tmp_path / "state")
     store.run(flow)
-    assert MIXED.result(tmp_path) == want
+    assert kind.result(tmp_path) == want
 
 
 def test_output_that_was_not_uploaded_is_not_published(tmp_path: Path, store: Store) -> None:
