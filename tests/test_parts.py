@@ -16,6 +16,8 @@ import weir
 from stateful import OFTEN, PACED, STEPS, crash
 
 STATE = ["--state", "state", *OFTEN]
+# Leaves time for four commits, even on a slow disk.
+SLOW = ["--param", "rate=2000"]
 SALES = """param rows = 6000
 param rate = 100000000
 source generate(sales, rows: $rows, rate: $rate, seed: 7)"""
@@ -91,8 +93,8 @@ def test_the_open_part_is_hidden_until_the_run_is_stopped(tmp_path: Path, flags:
 @pytest.mark.parametrize("step", STEPS)
 @pytest.mark.parametrize("name", ["sales.csv", "sales.parquet"])
 def test_a_crash_at_any_step_leaves_each_row_once(tmp_path: Path, name: str, step: str) -> None:
-    flow = writer(tmp_path, name, "roll_size: 24KiB")
-    crash(flow, f"{step}:4", *STATE, *PACED)
+    flow = writer(tmp_path, name, "roll_size: 6KiB")
+    crash(flow, f"{step}:4", *STATE, *SLOW)
     weir.succeed(flow, *STATE)
     assert read(parts(tmp_path)) == in_one_file(tmp_path, name)
     assert hidden(tmp_path) == [f".{name}.ledger"]
@@ -138,7 +140,7 @@ def test_waiting_output_keeps_its_columns_when_the_flow_changes(tmp_path: Path) 
     def flow(columns: str) -> Path:
         return writer(tmp_path, "sales.csv", "roll_size: 1GiB", source=f"{SALES} | select {columns}")
 
-    crash(flow("user_id"), "committed:4", *STATE, *PACED)
+    crash(flow("user_id"), "committed:4", *STATE, *SLOW)
     weir.succeed(flow("user_id, amount"), *STATE)
     rows = read(parts(tmp_path))
     assert (list(rows[0]), list(rows[-1])) == (["user_id"], ["user_id", "amount"])
