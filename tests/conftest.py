@@ -1,8 +1,12 @@
 """Stops once, with one clear message, when there is no binary to test."""
 
+from collections.abc import Iterator
+
 import pytest
 
 import weir
+from kafka import Broker, Topic
+from services import service
 
 
 def pytest_configure() -> None:
@@ -14,3 +18,15 @@ def pytest_configure() -> None:
 
 def pytest_report_header() -> str:
     return f"weir: {weir.binary()}"
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
+    folder = tmp_path_factory.mktemp("kafka")
+    with service("kafka", folder) as address:
+        yield Broker(address, folder)
+
+
+@pytest.fixture
+def topic(broker: Broker) -> Topic:
+    return broker.topic()

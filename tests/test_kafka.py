@@ -10,7 +10,6 @@ import socket
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from random import Random
@@ -20,7 +19,6 @@ import pytest
 import kafka
 import weir
 from kafka import CODECS, PARTITIONS, Broker, Topic
-from services import service
 from stateful import OFTEN, STEPS, crash
 
 STATE = ["--state", "state", *OFTEN]
@@ -30,18 +28,6 @@ BOUNDED = "stop: latest"
 STDIN = "source stdin(format: json) { x: int }"
 WINDOWS = "window tumble(ts, 10s) | reduce n = count() | select n"
 KILLS = max(12, int(os.environ.get("WEIR_KILLS", "120")) // 10)
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
-    folder = tmp_path_factory.mktemp("kafka")
-    with service("kafka", folder) as address:
-        yield Broker(address, folder)
-
-
-@pytest.fixture
-def topic(broker: Broker) -> Topic:
-    return broker.topic()
 
 
 def numbered(*numbers: int) -> list[weir.Row]:

@@ -13,9 +13,8 @@ from typing import Any
 import pytest
 
 import weir
-from kafka import Broker, Topic
+from kafka import Topic
 from registry import Registry, framed, serve
-from services import service
 from stateful import OFTEN, PACED, crash
 
 Pair = tuple[bytes | None, bytes | None]
@@ -24,18 +23,6 @@ BOUNDED, KEYED, DEBEZIUM = "stop: latest", "key: [id]", "format: debezium"
 REJECTS = 'rejects | select origin, message | sink file("rejects.jsonl")'
 NOON = datetime(2026, 1, 2, 12, 0, 0, 123000, tzinfo=UTC)
 NOON_TEXT, NOON_MILLIS, NOON_DAYS = "2026-01-02T12:00:00.123Z", 1767355200123, 20455
-
-
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
-    folder = tmp_path_factory.mktemp("kafka")
-    with service("kafka", folder) as address:
-        yield Broker(address, folder)
-
-
-@pytest.fixture
-def topic(broker: Broker) -> Topic:
-    return broker.topic()
 
 
 @pytest.fixture
