@@ -1,36 +1,32 @@
 //! Runs a plan: the operators, their state, and the checkpoints that carry it from one run to the next.
 
-mod aggregate;
-mod cache;
+mod aggregates;
 mod checkpoint;
-mod chunk;
 #[cfg(test)]
 mod clock_tests;
-mod codec;
-pub mod column;
 mod connector;
+mod data;
 mod driver;
 mod engine;
 mod error;
-mod eval;
+mod expressions;
 mod feed;
 mod immediate;
 mod inspect;
-mod memory;
 mod monitor;
 mod operators;
 mod parallel;
 mod rejects;
 mod skew;
-mod sorter;
 mod state;
 mod stats;
 #[cfg(test)]
 mod testing;
 
 pub use checkpoint::check_state;
-pub use codec::put_range;
 pub use connector::*;
+pub use data::codec::put_range;
+pub use data::column;
 pub use driver::{Run, run};
 pub use error::{Error, Result};
 pub use immediate::encode;

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use weir_planner::{Column, Node, Op, Plan, Type};
 
-use crate::chunk::Chunk;
-use crate::column::{Builder, Cells, write_json_string};
+use crate::data::chunk::Chunk;
+use crate::data::column::{Builder, Cells, write_json_string};
 use crate::parallel::lock;
 use crate::{Error, Host, Provenance, Result, Slice};
 

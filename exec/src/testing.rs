@@ -11,8 +11,8 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value as Json;
 use weir_planner::{Catalog, Column, Field, Invocation, Options, Settings, SinkInfo, SourceInfo, UTC};
 
-use crate::column::Cells;
 use crate::connector::*;
+use crate::data::column::Cells;
 use crate::engine::Engine;
 use crate::operators::{Environment, Start};
 use crate::parallel::lock;

@@ -1,7 +1,7 @@
 //! How Flink SQL spells names, text, types and intervals.
 
 use weir_planner::Type;
-use weir_planner::text::{DAY, Zone};
+use weir_values::{DAY, Zone};
 
 pub const MILLISECOND: i64 = 1000;
 pub const UTC: &str = "UTC";

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use crate::text::duration_text;
 use crate::{Aggregate, AggregateFunction as Function, Assign, Basis, Emit, Lifetime, Node, Op, Placement, Plan};
+use weir_values::duration_text;
 
 type Facts = Vec<(&'static str, String)>;
 

@@ -17,8 +17,7 @@ mod settings;
 mod test_plan;
 #[cfg(test)]
 mod tests;
-pub mod text;
-mod types;
+
 mod windows;
 
 pub use bind::function_names;
@@ -35,8 +34,9 @@ pub use plan::*;
 pub use secrets::Secrets;
 pub use settings::Settings;
 pub use test_plan::{Cell, Expectation, GivenRow, Step, Test};
-pub use types::{Column, Field, Type, UTC};
 pub use weir_dsl::ast::{Arithmetic, Comparison};
+pub use weir_values as text;
+pub use weir_values::{Column, Field, Type, UTC};
 pub use windows::Windows;
 
 type Result<T> = std::result::Result<T, weir_dsl::Diagnostic>;

@@ -8,8 +8,8 @@ use weir_dsl::ast::{self, ExprKind, Item, Literal};
 use weir_dsl::{Diagnostic, Span};
 
 use crate::budget::{Budget, Size};
-use crate::text::Zone;
 use crate::{Result, Secrets};
+use weir_values::Zone;
 
 #[derive(Clone, Debug)]
 pub enum Constant {

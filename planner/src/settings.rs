@@ -2,8 +2,8 @@
 
 use weir_dsl::{Diagnostic, Span};
 
-use crate::text::{TimeFormat, Zone};
 use crate::{Result, Value};
+use weir_values::{TimeFormat, Zone};
 
 #[derive(Clone, Debug)]
 pub struct Settings {

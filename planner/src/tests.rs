@@ -8,11 +8,11 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use weir_dsl::Diagnostic;
 
-use crate::text::{DAY, Zone};
 use crate::{
     Catalog, Column, Field, Invocation, Options, Result, Settings, SinkInfo, SourceInfo, Windows, explain, mermaid,
     plan, plan_tests,
 };
+use weir_values::{DAY, Zone};
 
 const START: &str = r#"param n = 2
 set timezone = "Europe/Paris"

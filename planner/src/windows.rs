@@ -6,7 +6,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use crate::text::{DAY, TIME_RANGE, Zone, duration_text};
+use weir_values::{DAY, TIME_RANGE, Zone, duration_text};
 
 const HOUR: i64 = DAY / 24;
 /// Any instant would do at which zones have their present offsets.

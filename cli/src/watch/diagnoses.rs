@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use weir_exec::Readings;
-use weir_planner::text::duration_text;
+use weir_values::duration_text;
 
 use super::Span;
 use super::stages::{Role, Stage};

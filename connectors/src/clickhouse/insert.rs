@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use chrono::Utc;
 use weir_planner::Column;
-use weir_planner::text::{TimeFormat, excerpt};
+use weir_values::{TimeFormat, excerpt};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::cells::{cells_of, is_delete};

@@ -4,7 +4,7 @@
 //! values are converted here, and one that does not fit is refused.
 
 use weir_planner::Type;
-use weir_planner::text::{DAY, TimeFormat, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
+use weir_values::{DAY, TimeFormat, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
 
 const SECOND: i64 = 1_000_000;
 /// In days since 1970: 2105-12-31, which old servers end with, and 1900-01-01 to 2299-12-31.

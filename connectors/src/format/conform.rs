@@ -9,8 +9,8 @@ use arrow::array::{Array, ArrayRef, AsArray, MapArray};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use weir_exec::column::{Builder, Cells, conform, write_json_string};
-use weir_planner::text::{DAY, TIME_RANGE};
 use weir_planner::{Field, Type};
+use weir_values::{DAY, TIME_RANGE};
 
 use super::Schema;
 use super::json::{Json, ValueReader};

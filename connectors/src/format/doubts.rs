@@ -2,8 +2,8 @@
 //!
 //! It only ever leads to a warning, and has no say in a column's type.
 
-use weir_planner::text::{TimeFormat, excerpt, parse_timestamp};
 use weir_planner::{Field, Type};
+use weir_values::{TimeFormat, excerpt, parse_timestamp};
 
 use super::csv::sample;
 use super::dialect::is_usual_null;

@@ -1,8 +1,8 @@
 //! Infers columns from the start of a text. A type is chosen only if it holds every value seen without loss: `007`
 //! stays text, and `19.99` is a decimal.
 
-use weir_planner::text::{TimeFormat, parse_date, parse_timestamp};
 use weir_planner::{Column, Field, Type};
+use weir_values::{TimeFormat, parse_date, parse_timestamp};
 
 use super::csv::{Sample, sample};
 use super::dialect::is_usual_null;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
-use weir_planner::text::excerpt;
 use weir_planner::{Field, Options};
+use weir_values::excerpt;
 
 use super::csv::CsvDecoder;
 use super::json::JsonDecoder;

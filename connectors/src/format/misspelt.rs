@@ -1,7 +1,7 @@
 //! Finds declared JSON fields that look like slips. A missing field is null, so nothing else would show one.
 
-use weir_planner::text::excerpt;
 use weir_planner::{Field, Type};
+use weir_values::excerpt;
 
 use super::infer::MOST_KEYS;
 use super::json::sample::{elements, members, objects};

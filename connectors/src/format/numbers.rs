@@ -2,7 +2,7 @@
 
 use weir_exec::column::Builder;
 use weir_planner::Field;
-use weir_planner::text::Misfit;
+use weir_values::Misfit;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum NumberStyle {

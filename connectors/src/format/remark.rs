@@ -1,6 +1,6 @@
 //! Something about a text that is read all the same, and that the user should hear of.
 
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 /// A source warns once for each kind and subject.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use weir_planner::Field;
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 use super::{Refusal, Remark};
 

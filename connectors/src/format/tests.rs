@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use weir_exec::column::Cells;
-use weir_planner::text::TimeFormat;
 use weir_planner::{Column, Field, Type};
+use weir_values::TimeFormat;
 
 use super::{
     DecodedLines, Dialect, Format, Leeway, RemarkKind, RowWriter, Schema, TextFormat, infer_fields, starts_an_array,

@@ -5,7 +5,7 @@
 //! A removed tombstone leaves a gap in the offsets, so a source that is overdue is warned only once it meets one.
 
 use rdkafka::consumer::Consumer as _;
-use weir_planner::text::duration_text;
+use weir_values::duration_text;
 
 use super::admin;
 use super::link::{Consumer, Link};

@@ -6,8 +6,8 @@
 
 use serde_json::value::RawValue;
 use weir_exec::column::{Builder, Cells};
-use weir_planner::text::TimeFormat;
 use weir_planner::{Field, Type};
+use weir_values::TimeFormat;
 
 use super::connect::{Members, member, parse};
 use super::reader::Outcome;

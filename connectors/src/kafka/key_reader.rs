@@ -7,8 +7,8 @@
 
 use weir_exec::Inheritance;
 use weir_exec::column::Builder;
-use weir_planner::text::excerpt;
 use weir_planner::{Field, Type};
+use weir_values::excerpt;
 
 use super::connect::{Envelope, LatestSchema, Members, Spelling, member, parse};
 use super::key;

@@ -1,8 +1,8 @@
 //! Where each of a source's columns comes from: a message's row, or the facts about the message itself.
 
 use weir_exec::column::Builder;
-use weir_planner::text::TIME_RANGE;
 use weir_planner::{Field, Options, Type};
+use weir_values::TIME_RANGE;
 
 use super::key;
 use super::messages::Message;

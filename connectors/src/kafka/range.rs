@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer as _;
 use weir_exec::Result;
-use weir_planner::text::{TimeFormat, parse_timestamp};
 use weir_planner::{Options, Settings, Value};
+use weir_values::{TimeFormat, parse_timestamp};
 
 use super::ids::TopicIds;
 use super::link::{Consumer, Link};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
-use weir_planner::text::TimeFormat;
 use weir_planner::{Column, Field, Type};
+use weir_values::TimeFormat;
 
 use super::debezium::DebeziumReader;
 use super::messages::{Message, Messages};

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use weir_planner::text::write_decimal;
+use weir_values::write_decimal;
 
 /// Past this scale, either way, a decimal is written with an exponent, so that a schema cannot ask for endless zeros.
 const MOST_ZEROS: i32 = 38;

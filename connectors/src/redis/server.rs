@@ -9,7 +9,7 @@ use redis::{
 };
 use weir_exec::Error;
 use weir_planner::Options;
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 use super::commands::Record;
 use crate::Checked;

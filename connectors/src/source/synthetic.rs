@@ -11,8 +11,8 @@ use rayon::prelude::*;
 use serde_json::Value as Json;
 use weir_exec::column::Builder;
 use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Provenance, Result, Slice, Source};
-use weir_planner::text::TimeFormat;
 use weir_planner::{Field, Options, SourceInfo, Type};
+use weir_values::TimeFormat;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::batching::{Batching, Budget, Round};

@@ -2,8 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::codec::encode_row;
-use crate::column::Cells;
+use crate::data::codec::encode_row;
+use crate::data::column::Cells;
 use crate::{Result, Rows, parallel};
 
 /// The sum of the rows' hashes. A large table comes in no fixed order, and a sum does not depend on that.

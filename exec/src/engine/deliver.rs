@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrow::array::UInt32Array;
 
 use super::Engine;
-use crate::chunk::{Batch, BatchKind, Chunk, Tag};
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::operators::{AFTER_ALL_ROWS, Finished, Progress, Step};
 use crate::rejects::{Origin, Reason, Reject};
 use crate::{Delivery, Partition, Result, Slice};

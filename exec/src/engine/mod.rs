@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use weir_planner::{Op, Plan};
 
-use crate::chunk::{Batch, BatchKind};
+use crate::data::chunk::{Batch, BatchKind};
 use crate::feed::limits;
 use crate::operators::{self, Environment, Operator, Progress, Setup, Start};
 use crate::rejects::{self, MalformedShare};

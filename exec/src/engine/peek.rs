@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use weir_planner::{Column, Node, Op};
 
 use super::Engine;
-use crate::chunk::{Batch, BatchKind, Chunk};
+use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::operators::{self, Environment, Operator, Setup, Start};
 use crate::rejects::Rejects;
 use crate::state::{Spill, Store};

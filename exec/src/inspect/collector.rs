@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use weir_planner::{Emit, Sink};
 
-use crate::column::{Cells, write_json_string};
+use crate::data::column::{Cells, write_json_string};
 use crate::parallel::lock;
 use crate::{Result, RowSink, Rows};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value as Json;
-use weir_planner::text::{TIME_RANGE, write_timestamp};
+use weir_values::{TIME_RANGE, write_timestamp};
 
 use super::stored::{keyed_stages, read_checkpoint};
 use crate::Result;

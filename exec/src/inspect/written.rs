@@ -6,7 +6,7 @@ use weir_planner::{Cell, Column, Expectation, GivenRow, Type};
 
 use super::Difference;
 use super::collector::{are_close, object, spell};
-use crate::column::{Builder, Cells};
+use crate::data::column::{Builder, Cells};
 use crate::{Provenance, Slice};
 
 /// Each row's origin and text.

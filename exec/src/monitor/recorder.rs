@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::tables::Question;
 use super::{Monitor, Phase, RecentReject};
-use crate::chunk::Chunk;
+use crate::data::chunk::Chunk;
 use crate::engine::Engine;
 use crate::operators::Environment;
 use crate::parallel::lock;

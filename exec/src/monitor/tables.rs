@@ -7,8 +7,8 @@ use crossbeam_channel::{Sender, bounded};
 use weir_planner::Column;
 
 use super::{Monitor, Phase};
-use crate::chunk::Chunk;
-use crate::column::Cells;
+use crate::data::chunk::Chunk;
+use crate::data::column::Cells;
 use crate::parallel::lock;
 use crate::rejects::as_json;
 

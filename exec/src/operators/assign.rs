@@ -9,13 +9,13 @@ use arrow::array::{Array, ArrayRef, Int64Array, TimestampMicrosecondArray};
 use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use weir_planner::text::write_timestamp;
 use weir_planner::{Basis, Placement, UTC, Windows};
+use weir_values::write_timestamp;
 
 use super::failures::Failures;
 use super::progress::{AFTER_ALL_ROWS, Silence, Step};
 use super::{Environment, Operator, Out, Progress, Setup};
-use crate::chunk::{Batch, BatchKind, Chunk, Tag, ints};
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag, ints};
 use crate::parallel::lock;
 use crate::rejects::Reason;
 use crate::{NodeReadings, Result};

@@ -9,12 +9,12 @@ use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 
 use super::{Out, types};
 use crate::Result;
-use crate::aggregate::Accumulators;
-use crate::cache::prefetch;
-use crate::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::codec::{Reader, Records, decode_rows, encode_row, put_int};
-use crate::column::{Builder, Cells};
-use crate::sorter::Sorter;
+use crate::aggregates::Accumulators;
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
+use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_int};
+use crate::data::column::{Builder, Cells};
+use crate::data::prefetch::prefetch;
+use crate::state::sorter::Sorter;
 
 /// The rows that were written for one state.
 pub type Written = Range<u32>;

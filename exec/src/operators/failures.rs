@@ -8,10 +8,11 @@ use weir_planner::{Column, Node};
 
 use super::{Environment, Setup};
 use crate::Result;
-use crate::chunk::{BatchKind, Chunk};
-use crate::codec::{Reader, put_bytes};
+use crate::data::chunk::{BatchKind, Chunk};
+use crate::data::codec::{Reader, put_bytes};
+use crate::data::keys::Keys;
 use crate::rejects::{Origin, Reason, Reject, abridged, as_json};
-use crate::state::{Found, Keys, PerKey, Shard, Table};
+use crate::state::{Found, PerKey, Shard, Table};
 
 /// By row key, raw text and message: how often it came, less how often it went.
 type Standing = PerKey<i64>;

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use super::failures::Failures;
 use super::{Out, Setup};
-use crate::chunk::{Batch, BatchKind, Chunk};
-use crate::column::Cells;
+use crate::data::chunk::{Batch, BatchKind, Chunk};
+use crate::data::column::Cells;
 use crate::{Result, parallel};
 
 /// A row that would make more than this many fails.

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use weir_planner::Lifetime;
 
 use super::{Operator, Out, Progress, Setup, lifetime};
-use crate::chunk::{Batch, Chunk, Tag};
+use crate::data::chunk::{Batch, Chunk, Tag};
 use crate::skew::{Exchange, Keyed, Range, Routed, in_tasks};
 use crate::state::{Found, KeyIndex, PerKey, Shard, Table};
 use crate::{Result, StageStats, parallel};

@@ -8,11 +8,11 @@ use weir_planner::Type;
 
 use super::lifetime::window_end;
 use super::{Operator, Out, Progress, Setup, types};
-use crate::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
-use crate::column::Cells;
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
+use crate::data::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
+use crate::data::column::Cells;
 use crate::skew::{Routed, in_tasks};
-use crate::sorter::Sorter;
+use crate::state::sorter::Sorter;
 use crate::state::{Found, PerKey, Shard, Store, Table};
 use crate::{Result, parallel};
 

@@ -5,8 +5,8 @@ use weir_planner::Lifetime;
 
 use super::Progress;
 use crate::Result;
-use crate::chunk::Chunk;
-use crate::codec::Reader;
+use crate::data::chunk::Chunk;
+use crate::data::codec::Reader;
 use crate::state::{Found, Shard, Table, Values};
 
 /// A key's window is the first thing in it, and starts with the window's end.

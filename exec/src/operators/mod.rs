@@ -29,10 +29,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 use weir_planner::{Column, Lifetime, Node, Op, Plan, Settings, Type};
 
-use crate::chunk::Batch;
-use crate::memory::Memory;
+use crate::data::chunk::Batch;
 use crate::rejects::Rejects;
 use crate::skew::Exchange;
+use crate::state::Memory;
 use crate::state::{Spill, Store, Table, Values};
 use crate::{Connectors, Error, Host, NodeReadings, Opening, Result, RowSink, StageStats, Stats, parallel};
 pub use join::Lookup;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::array::UInt32Array;
 
 use crate::Partition;
-use crate::chunk::{Batch, Tag};
+use crate::data::chunk::{Batch, Tag};
 
 /// The [`Tag::Ordinal`] of what no row brought about, but the clock or the end of the input.
 pub const AFTER_ALL_ROWS: u32 = u32::MAX;

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use super::{Environment, Operator, Out, Progress, Setup, lifetime};
 use crate::Result;
-use crate::chunk::{Batch, BatchKind};
-use crate::codec::put_bytes;
+use crate::data::chunk::{Batch, BatchKind};
+use crate::data::codec::put_bytes;
+use crate::data::keys::{Keys, SHARDS};
 use crate::rejects::{Origin, Reject, as_chunk};
 use crate::skew::Routed;
-use crate::state::{Found, Keys, PerKey, SHARDS, Shard, Table};
+use crate::state::{Found, PerKey, Shard, Table};
 
 /// A batch's rejects come after its rows, so their ordinals start above those of any batch.
 const FIRST_ORDINAL: u32 = 1 << 31;

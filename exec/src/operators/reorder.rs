@@ -8,12 +8,13 @@ use weir_planner::{Lifetime, Type};
 
 use super::assign::timestamps;
 use super::{Operator, Out, Progress, Setup, types};
-use crate::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::codec::{Reader, Records, encode_row, put_int};
-use crate::column::{Builder, Cells};
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
+use crate::data::codec::{Reader, Records, encode_row, put_int};
+use crate::data::column::{Builder, Cells};
+use crate::data::keys::Keys;
 use crate::skew::{Exchange, Routed, in_tasks};
-use crate::sorter::Sorter;
-use crate::state::{Found, Keys, PerKey, Store, Table};
+use crate::state::sorter::Sorter;
+use crate::state::{Found, PerKey, Store, Table};
 use crate::{Result, StageStats, parallel};
 
 pub struct Reorder<'a> {

@@ -1,12 +1,12 @@
 //! Evaluates expressions on each row: to filter it, or to give its new columns.
 
 use weir_planner::Expr;
-use weir_planner::text::Zone;
+use weir_values::Zone;
 
 use super::failures::Failures;
 use super::{Operator, Out, Setup};
-use crate::chunk::{Batch, BatchKind, Chunk};
-use crate::eval::{Evaluator, MOST_TEXT, holds};
+use crate::data::chunk::{Batch, BatchKind, Chunk};
+use crate::expressions::{Evaluator, MOST_TEXT, holds};
 use crate::{Error, Result, parallel};
 
 /// How much text one function may make for a batch. Any one row's fits, so halving a batch comes to an end.

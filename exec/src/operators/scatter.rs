@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::interleave;
 
-use crate::chunk::Chunk;
+use crate::data::chunk::Chunk;
 use crate::{Result, parallel};
 
 const NOWHERE: (usize, usize) = (usize::MAX, 0);

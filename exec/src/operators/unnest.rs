@@ -6,8 +6,8 @@ use arrow::compute::take;
 use super::fan_out::{Fan, FanOut, Pairing, Pairs};
 use super::{Operator, Out, Setup};
 use crate::Result;
-use crate::chunk::{Batch, Chunk};
-use crate::column::Cells;
+use crate::data::chunk::{Batch, Chunk};
+use crate::data::column::Cells;
 
 pub struct Unnest<'a> {
     elements: Elements,

@@ -4,10 +4,11 @@ use weir_planner::{Column, Lifetime, Settings, Type};
 
 use super::hot::{HotKeys, Sample};
 use super::routed::{Routed, loads};
-use crate::chunk::{Batch, Chunk};
-use crate::codec::{Reader, decode_rows};
-use crate::column::Cells;
-use crate::state::{KeyIndex, Keys, SHARDS};
+use crate::data::chunk::{Batch, Chunk};
+use crate::data::codec::{Reader, decode_rows};
+use crate::data::column::Cells;
+use crate::data::keys::{Keys, SHARDS};
+use crate::state::KeyIndex;
 use crate::{HotKey, Result, StageStats, parallel};
 
 const LEAST_RANGE: usize = 64;

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::state::{KeyIndex, Keys};
+use crate::data::keys::Keys;
+use crate::state::KeyIndex;
 
 const SAMPLE: usize = 1024;
 /// Fewer sightings than this may be chance.

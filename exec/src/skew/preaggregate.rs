@@ -5,10 +5,11 @@ use weir_planner::Aggregate;
 
 use super::exchange::{Exchange, Keyed, Range, Route};
 use super::routed::Routed;
-use crate::aggregate::{Accumulators, Inputs, Positions};
-use crate::chunk::Chunk;
-use crate::codec::put_int;
-use crate::state::{KeyIndex, Keys, Values};
+use crate::aggregates::{Accumulators, Inputs, Positions};
+use crate::data::chunk::Chunk;
+use crate::data::codec::put_int;
+use crate::data::keys::Keys;
+use crate::state::{KeyIndex, Values};
 use crate::{Result, parallel};
 
 /// Two numbers that go with each row, and what a partial result makes of them.

@@ -1,6 +1,6 @@
 //! Rows grouped by their keys' shards, and the tasks that work through the shards.
 
-use crate::state::{KeyRun, Keys, SHARDS};
+use crate::data::keys::{KeyRun, Keys, SHARDS};
 use crate::{Result, parallel};
 
 /// More tasks than threads even out shards of unequal weight.

@@ -3,8 +3,9 @@
 //! Open addressing with linear probing. Unlike a library's map it lets a run of lookups fetch its memory all at once,
 //! and with many keys, waiting for memory is most of a lookup.
 
-use super::{Keys, growth};
-use crate::cache::prefetch;
+use crate::data::growth;
+use crate::data::keys::Keys;
+use crate::data::prefetch::prefetch;
 
 /// Past this many buckets, a lookup is likely to miss the cache.
 const CACHED_BUCKETS: usize = 1 << 10;

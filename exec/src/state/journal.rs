@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Reader, put_int};
+use crate::data::codec::{Reader, put_int};
 use crate::parallel::lock;
 use crate::{Error, Result};
 

@@ -4,19 +4,19 @@
 //! memory, and checkpoints append its changes to a journal. When the budget runs out, shards turn *cold*: their entries
 //! move to RocksDB, memory becomes a write-back cache over it, and keys are reloaded a batch at a time.
 
-mod growth;
+mod budget;
 mod index;
 mod journal;
-mod keys;
 mod shard;
+pub mod sorter;
 mod spill;
 mod store;
 mod table;
 mod values;
 
+pub use budget::Memory;
 pub use index::KeyIndex;
 pub use journal::{Journal, JournalReader};
-pub use keys::{KeyRun, Keys, SHARDS};
 pub use shard::{Found, NEVER, Shard};
 pub use spill::Spill;
 pub use store::{ColdShard, Store};

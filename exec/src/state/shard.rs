@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::spill::{Place, Spill, Writes};
-use super::{KeyIndex, KeyRun, Keys, Values};
+use super::{KeyIndex, Values};
 use crate::Result;
-use crate::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::keys::{KeyRun, Keys};
 
 /// The due time of an entry without a timer.
 pub const NEVER: i64 = i64::MAX;
@@ -156,7 +157,7 @@ impl<V: Values> Shard<V> {
     #[inline]
     pub fn set_due(&mut self, slot: u32, due: i64) {
         if self.dues.len() <= slot as usize {
-            super::growth::reserve(&mut self.dues, self.flags.len());
+            crate::data::growth::reserve(&mut self.dues, self.flags.len());
             self.dues.resize(self.flags.len(), NEVER);
         }
         self.dues[slot as usize] = due;

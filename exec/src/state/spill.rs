@@ -13,7 +13,8 @@ use rocksdb::{
 };
 use tempfile::TempDir;
 
-use super::{Keys, NEVER};
+use super::NEVER;
+use crate::data::keys::Keys;
 use crate::parallel::lock;
 use crate::{Error, Result};
 

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::journal::{JournalReader, JournalWriter};
 use super::shard::Cold;
 use super::table::Stored;
-use super::{Journal, SHARDS, Spill, Table, Values};
+use super::{Journal, Spill, Table, Values};
 use crate::Result;
+use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
 
 /// How many shards are restored between two looks at the budget.
@@ -173,7 +174,8 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::state::{Found, Keys, PerKey};
+    use crate::data::keys::Keys;
+    use crate::state::{Found, PerKey};
     use crate::testing::{damage, seeded};
 
     type Texts = PerKey<Vec<u8>>;

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use super::shard::Cold;
 use super::spill::Place;
 use super::store::{Budget, Usage};
-use super::{Keys, NEVER, SHARDS, Shard, Spill, Values};
+use super::{NEVER, Shard, Spill, Values};
 use crate::Result;
-use crate::codec::Reader;
+use crate::data::codec::Reader;
+use crate::data::keys::{Keys, SHARDS};
 use crate::parallel::{self, lock};
 
 /// How many entries are handled, or brought from disk, at a time.

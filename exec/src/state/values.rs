@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{Reader, put_bytes, put_int};
 
 pub trait Values: Send + Sync + Sized + 'static {
     /// Another of the same kind, with no slots.
@@ -64,7 +64,7 @@ impl<T: Entry> Values for PerKey<T> {
     }
 
     fn grow(&mut self, slots: usize) {
-        super::growth::reserve(&mut self.entries, slots);
+        crate::data::growth::reserve(&mut self.entries, slots);
         self.entries.resize_with(slots.max(self.entries.len()), T::default);
     }
 

@@ -6,8 +6,8 @@ use arrow::buffer::BooleanBuffer;
 use serde_json::value::RawValue;
 use weir_exec::column::Builder;
 use weir_exec::{Error, Result, RowSink, Rows};
-use weir_planner::text::TimeFormat;
 use weir_planner::{Column, Emit, Type};
+use weir_values::TimeFormat;
 
 const BATCH_ROWS: usize = 8192;
 

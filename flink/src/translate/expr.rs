@@ -1,8 +1,8 @@
 //! Expressions as SQL. Flink's own operators serve wherever they give weir's result for every value.
 
 use datafusion_common::ScalarValue;
-use weir_planner::text::{TimeFormat, parse_date, parse_timestamp, write_date, write_decimal, write_timestamp};
 use weir_planner::{Arithmetic, Comparison, Expr, ExprKind, Type};
+use weir_values::{TimeFormat, parse_date, parse_timestamp, write_date, write_decimal, write_timestamp};
 
 use super::{KEEP_ON_WEIR, Purpose, Result, Translator};
 use crate::sql::{self, operand};

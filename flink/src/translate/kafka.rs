@@ -1,8 +1,8 @@
 //! Kafka topics, with the keys and messages that weir reads and writes.
 
 use weir_connectors::meaning::Format as Kind;
-use weir_planner::text::{TimeFormat, parse_timestamp};
 use weir_planner::{Column, Field, Options, Source, Type, Value};
+use weir_values::{TimeFormat, parse_timestamp};
 
 use super::formats::{Format, KEYED_ROLES, READ_OPTIONS};
 use super::query::Query;

@@ -1,7 +1,7 @@
 //! The properties of Flink's Kafka clients: librdkafka's from `options:` in Java's terms, and those of transactions.
 
-use weir_planner::text::duration_text;
 use weir_planner::{Constant, Options, Value};
+use weir_values::duration_text;
 
 use super::tables::Table;
 use super::{Result, Translator};

@@ -7,8 +7,8 @@ use arrow::datatypes::FieldRef;
 use datafusion_common::ScalarValue;
 use weir_dsl::Span;
 
-use crate::text::{Zone, excerpt};
 use crate::{Expr, ExprKind, Result, Type};
+use weir_values::{Zone, excerpt};
 
 /// The functions that take lists and records. `concat` and `concat_ws` are given their text.
 const OF_ANY_TYPE: [&str; 4] = ["greatest", "least", "named_struct", "struct"];

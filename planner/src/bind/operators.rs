@@ -4,9 +4,9 @@ use datafusion_common::ScalarValue;
 use weir_dsl::Span;
 use weir_dsl::ast::{Arithmetic, BinaryOp};
 
-use crate::text::{parse_date, parse_timestamp};
-use crate::types::MAX_PRECISION;
 use crate::{Expr, ExprKind, Result, Settings, Type, UTC};
+use weir_values::MAX_PRECISION;
+use weir_values::{parse_date, parse_timestamp};
 
 pub fn as_decimal(expr: Expr) -> Expr {
     match &expr.kind {
@@ -107,7 +107,7 @@ pub fn time_literal(text: &str, ty: &Type, settings: &Settings, span: Span) -> R
     };
     let misfit = |_| {
         span.error(
-            format!("{} is not a {ty}", crate::text::excerpt(text)),
+            format!("{} is not a {ty}", weir_values::excerpt(text)),
             r#"write it like "2026-01-31" or "2026-01-31T10:00:00Z""#,
         )
     };

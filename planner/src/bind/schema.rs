@@ -5,8 +5,8 @@ use weir_dsl::Diagnostic;
 use weir_dsl::ast::{FieldDecl, TypeExpr};
 
 use crate::options::Constants;
-use crate::text::Zone;
 use crate::{Field, Result, Settings, Type, Value};
+use weir_values::Zone;
 
 const TYPES: [&str; 7] = ["bool", "int", "float", "decimal", "string", "date", "timestamp"];
 const OTHER_NAMES: [(&str, &str); 9] = [

@@ -8,8 +8,8 @@ use super::rowwise::item_names;
 use super::stream::{Stream, WINDOW_END, WINDOW_START};
 use super::{Builder, associative};
 use crate::bind::{Aggregation, Scope, find_column};
-use crate::types::MAX_PRECISION;
 use crate::{Column, Expr, Fold, Op, Options, Result, Type};
+use weir_values::MAX_PRECISION;
 
 /// A state whose decimal places still grow after so many steps is a float.
 const WIDENING_STEPS: usize = 8;

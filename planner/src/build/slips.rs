@@ -8,7 +8,7 @@ use weir_dsl::{Diagnostic, Span};
 use super::Builder;
 use super::stream::Stream;
 use crate::bind::{AGGREGATES, BACK_QUOTES};
-use crate::text::as_strftime;
+use weir_values::as_strftime;
 
 /// For one stage. Showing a warning takes a pass over the flow's text.
 const MAX_WARNINGS: usize = 10;

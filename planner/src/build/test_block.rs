@@ -4,10 +4,10 @@ use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, ExprKind, Name, StageKind, Statement, TestStep};
 
 use super::{Builder, Invocation, params, test_rows};
-use crate::text::{TimeFormat, parse_timestamp};
 use crate::{
     Catalog, Cell, Emit, Expectation, Field, GivenRow, Node, Op, Plan, Result, Sink, Source, Step, Test, Type, Value,
 };
+use weir_values::{TimeFormat, parse_timestamp};
 
 /// Each step's word, and how it is written.
 const STEPS: [(&str, &str); 4] = [

@@ -3,10 +3,10 @@
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::Literal;
 
-use crate::text::{
+use crate::{Cell, Constant, Field, Result, Type, Value};
+use weir_values::{
     Misfit, TimeFormat, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp, write_decimal,
 };
-use crate::{Cell, Constant, Field, Result, Type, Value};
 
 /// The value that a record has for each of `fields`.
 pub fn named<'a>(record: &'a Value, fields: &[Field]) -> Result<Vec<Option<&'a Value>>> {

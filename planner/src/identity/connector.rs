@@ -3,8 +3,8 @@
 use weir_dsl::ast::Literal;
 
 use super::{hash, list};
-use crate::text::TimeFormat;
 use crate::{Column, Constant, Field, Options, Sink, Source, Type, Value};
+use weir_values::TimeFormat;
 
 /// These say how to reach a server, or how fast to go. Some hold secrets, of which not even a hash may be stored.
 const HARMLESS: &[&str] = &["brokers", "options", "registry", "headers", "token", "tls", "ca", "timeout"];

@@ -1,7 +1,7 @@
 //! Weighs a row that may be the header. A cell that equals a column's name proves little, since a value may do so too.
 
-use weir_planner::text::excerpt;
 use weir_planner::{Field, Type};
+use weir_values::excerpt;
 
 use super::head::{Row, SEARCHED_ROWS, rows};
 use super::header::Header;

@@ -14,8 +14,8 @@ mod totals;
 
 use arrow::array::new_null_array;
 use weir_exec::column::Builder;
-use weir_planner::text::Misfit;
 use weir_planner::{Field, Type};
+use weir_values::Misfit;
 
 pub use cell::Syntax;
 use cell::{Cell, Form, Width};

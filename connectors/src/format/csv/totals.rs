@@ -1,6 +1,6 @@
 //! Notices a row of totals at the end of a file. It is read like any other row, so it doubles every sum.
 
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 use super::CsvDecoder;
 use crate::format::{LastRow, Remark, RemarkKind};

@@ -9,7 +9,7 @@ mod value;
 
 use std::sync::Arc;
 
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 pub use array::{ArrayAsLines, starts_an_array};
 pub use non_finite::quote_non_finite;

@@ -7,7 +7,7 @@
 
 use std::borrow::Cow;
 
-use weir_planner::text::POWERS_OF_TEN;
+use weir_values::POWERS_OF_TEN;
 
 use crate::format::scan::{leading_digits, string_stop};
 

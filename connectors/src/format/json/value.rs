@@ -2,8 +2,8 @@
 //! JSON text. For any other field, an empty string is null.
 
 use weir_exec::column::Builder;
-use weir_planner::text::{Misfit, POWERS_OF_TEN};
 use weir_planner::{Field, Type};
+use weir_values::{Misfit, POWERS_OF_TEN};
 
 use super::object::ObjectReader;
 use super::syntax::{Fault, Json, Next, Step};

@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, Fields, Time
 use arrow::error::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use weir_exec::column::{Builder, Cells, conform};
-use weir_planner::text::{DAY, TIME_RANGE};
 use weir_planner::{Field as Declared, Type};
+use weir_values::{DAY, TIME_RANGE};
 
 use super::normalize::ODD_SCALE;
 use crate::format::find_name;

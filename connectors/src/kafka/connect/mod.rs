@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_planner::Field;
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 use super::reader::Outcome;
 use crate::format::find_name;

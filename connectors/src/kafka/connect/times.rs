@@ -3,8 +3,8 @@
 //! PostgreSQL's `infinity` and `-infinity` become the last and the first time that the language has. They are the same
 //! instants in every zone, since a zone's offset would take them out of range.
 
-use weir_planner::text::{DAY, TIME_RANGE, write_date, write_timestamp};
 use weir_planner::{Field, Type};
+use weir_values::{DAY, TIME_RANGE, write_date, write_timestamp};
 
 use super::parse;
 use crate::kafka::reader::Outcome;

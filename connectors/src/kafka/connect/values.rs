@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_exec::column::write_json_string;
-use weir_planner::text::{Misfit, excerpt, parse_decimal, write_decimal};
 use weir_planner::{Field, Type};
+use weir_values::{Misfit, excerpt, parse_decimal, write_decimal};
 
 use super::times::{Infinity, Unit, write_count, write_days, write_without_zone};
 use super::{Members, Node, member, parse};

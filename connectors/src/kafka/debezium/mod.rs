@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_exec::Inheritance;
 use weir_planner::Options;
-use weir_planner::text::excerpt;
+use weir_values::excerpt;
 
 use super::connect::{DecimalStrings, Envelope, LatestSchema, Members, Node, Spelling, member, parse};
 use super::key_reader::KeyReader;

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use weir_planner::text::TimeFormat;
+use weir_values::TimeFormat;
 
 use super::infer::head_of;
 use super::parquet::stored_fields;

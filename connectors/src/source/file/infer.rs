@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use weir_dsl::{Diagnostic, Span};
 use weir_exec::{Error, Result};
-use weir_planner::text::TimeFormat;
 use weir_planner::{Field, Settings, Source};
+use weir_values::TimeFormat;
 
 use super::parquet::stored_fields;
 use super::pattern::{Found, Pattern};

@@ -8,13 +8,13 @@ use arrow::array::{Array, ArrayRef, BooleanArray, NullArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{concat, interleave};
-use weir_planner::text::Zone;
 use weir_planner::{Expr, Type};
+use weir_values::Zone;
 
 use crate::Result;
-use crate::chunk::Chunk;
-use crate::codec::decode_rows;
-use crate::eval::Evaluator;
+use crate::data::chunk::Chunk;
+use crate::data::codec::decode_rows;
+use crate::expressions::Evaluator;
 use crate::operators::scatter::{Address, Computed};
 
 /// The rows whose steps failed, and why.

@@ -1,6 +1,6 @@
 //! Where only a key's best rows count, most rows lose at once. Their keys need no comparing and no checkpoint.
 
-use crate::aggregate::Accumulators;
+use crate::aggregates::Accumulators;
 use crate::skew::Part;
 use crate::state::Found;
 

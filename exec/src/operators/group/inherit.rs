@@ -15,14 +15,15 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringArray};
 use arrow::compute::interleave;
 use weir_planner::{Column, Node, Op, Type};
 
-use crate::aggregate::Accumulators;
-use crate::chunk::{Batch, Chunk};
-use crate::codec::decode_rows;
-use crate::column::{Builder, Cells};
+use crate::aggregates::Accumulators;
+use crate::data::chunk::{Batch, Chunk};
+use crate::data::codec::decode_rows;
+use crate::data::column::{Builder, Cells};
+use crate::data::keys::Keys;
 use crate::operators::{Setup, types_at};
 use crate::rejects::{Origin, Reason, Reject, Rejects};
 use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, KeyIndex, Keys, Shard, Table};
+use crate::state::{Found, KeyIndex, Shard, Table};
 use crate::{Inheritance, Result};
 
 /// How many completed rows go in one chunk. Each may hold megabytes, and a column's text must stay under 2GiB.

@@ -12,10 +12,10 @@ use weir_planner::{Aggregate, AggregateFunction, Lifetime, Node};
 
 use super::changes::{Changes, Layout, NOTHING, Written};
 use super::{Operator, Out, Progress, Setup, lifetime};
-use crate::aggregate::{Accumulators, Retraction};
-use crate::chunk::{Batch, BatchKind, Chunk};
+use crate::aggregates::{Accumulators, Retraction};
+use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::skew::{Exchange, Marks, Part, in_tasks, preaggregate};
-use crate::sorter::Sorter;
+use crate::state::sorter::Sorter;
 use crate::state::{Found, Shard, Store, Table, Values};
 use crate::{Result, StageStats, parallel};
 use contenders::Contenders;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use weir_planner::{Aggregate, Lifetime, Type};
 
-use crate::aggregate::{Accumulators, Inputs, Positions};
-use crate::cache::prefetch;
-use crate::chunk::{Batch, Chunk, Tag};
-use crate::codec::{Reader, Records, decode_rows, encode_row, put_int};
+use crate::aggregates::{Accumulators, Inputs, Positions};
+use crate::data::chunk::{Batch, Chunk, Tag};
+use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_int};
+use crate::data::keys::Keys;
+use crate::data::prefetch::prefetch;
 use crate::operators::{Setup, lifetime, types_at};
 use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, KeyIndex, Keys, PerKey, Shard, Table};
+use crate::state::{Found, KeyIndex, PerKey, Shard, Table};
 use crate::{Result, parallel};
 
 /// By row key: the group's key with its length, then the ranked columns.

@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 use weir_planner::{Column, Lifetime, Node, Op, Plan};
 
 use crate::Result;
-use crate::chunk::{Batch, Chunk};
+use crate::data::chunk::{Batch, Chunk};
 use crate::operators::assign::time_text;
 use crate::operators::{Environment, Setup};
 use crate::rejects::{Origin, Reason, Reject};

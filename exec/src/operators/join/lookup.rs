@@ -7,15 +7,16 @@ use arrow::compute::{concat, take};
 use weir_planner::Op;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::chunk::Chunk;
-use crate::codec::encode_row;
-use crate::column::Cells;
+use crate::data::chunk::Chunk;
+use crate::data::codec::encode_row;
+use crate::data::column::Cells;
+use crate::data::keys::Keys;
 use crate::engine::Engine;
 use crate::operators::fan_out::{Fan, Pairing, Pairs};
 use crate::operators::{Environment, Start};
 use crate::parallel::lock;
 use crate::rejects::{Reject, Rejects};
-use crate::state::{KeyIndex, Keys, Spill, Store};
+use crate::state::{KeyIndex, Spill, Store};
 use crate::{Error, Result, RowSink, Rows};
 
 pub struct Lookup {

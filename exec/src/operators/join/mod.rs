@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::fan_out::FanOut;
 use super::{Environment, Operator, Out, Progress, Setup};
-use crate::chunk::Batch;
+use crate::data::chunk::Batch;
 use crate::{Error, Result};
 pub use lookup::Lookup;
 

@@ -5,9 +5,10 @@
 
 use super::{Part, Results, State};
 use crate::Result;
-use crate::aggregate::{Accumulators, Inputs, Step};
+use crate::aggregates::{Accumulators, Inputs, Step};
+use crate::data::keys::Keys;
 use crate::skew::Routed;
-use crate::state::{Found, KeyIndex, Keys, Shard, Values};
+use crate::state::{Found, KeyIndex, Shard, Values};
 
 pub struct HotRows {
     index: KeyIndex,

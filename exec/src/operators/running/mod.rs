@@ -11,9 +11,9 @@ use weir_planner::{Aggregate, Lifetime, Type};
 
 use super::scatter::{Address, Computed, scatter};
 use super::{Operator, Out, Progress, Setup, lifetime};
-use crate::aggregate::{Accumulators, Inputs, Positions, Retraction, Step, output_types};
-use crate::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::column::Builder;
+use crate::aggregates::{Accumulators, Inputs, Positions, Retraction, Step, output_types};
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
+use crate::data::column::Builder;
 use crate::skew::{Exchange, Keyed, Range, Routed, in_tasks};
 use crate::state::{Found, PerKey, Shard, Table};
 use crate::{Result, StageStats, parallel};

@@ -5,10 +5,10 @@ use std::cell::RefCell;
 use arrow::buffer::BooleanBuffer;
 use weir_planner::{Aggregate, Column, Type};
 
-use crate::aggregate::{Inputs, Positions};
-use crate::chunk::Chunk;
-use crate::codec::{Reader, Records, decode_rows, encode_row, put_bytes, put_int};
-use crate::column::Cells;
+use crate::aggregates::{Inputs, Positions};
+use crate::data::chunk::Chunk;
+use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_bytes, put_int};
+use crate::data::column::Cells;
 use crate::operators::types_at;
 use crate::state::Entry;
 

@@ -3,8 +3,8 @@
 use arrow::array::BooleanBufferBuilder;
 use weir_planner::Type;
 
-use crate::chunk::Chunk;
-use crate::codec::{Records, decode_rows};
+use crate::data::chunk::Chunk;
+use crate::data::codec::{Records, decode_rows};
 
 /// An update is the old row, and then the new one.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use crate::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{Reader, put_bytes, put_int};
 use crate::operators::lifetime;
 use crate::state::Entry;
 

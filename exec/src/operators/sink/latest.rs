@@ -6,12 +6,13 @@ use arrow::buffer::BooleanBuffer;
 use smallvec::SmallVec;
 use weir_planner::Type;
 
-use crate::chunk::Chunk;
-use crate::codec::{decode_rows, encode_row};
-use crate::column::Cells;
+use crate::data::chunk::Chunk;
+use crate::data::codec::{decode_rows, encode_row};
+use crate::data::column::Cells;
+use crate::data::keys::Keys;
 use crate::operators::{Setup, lifetime, types};
 use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, Keys, PerKey, Shard, Table};
+use crate::state::{Found, PerKey, Shard, Table};
 use crate::{Result, parallel};
 
 /// Whether the change is an upsert, then its row.

@@ -12,10 +12,10 @@ use arrow::buffer::BooleanBuffer;
 use weir_planner::{Emit, Type};
 
 use super::{Environment, Operator, Out, Progress, Setup, types};
-use crate::chunk::{Batch, BatchKind, Chunk};
-use crate::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
-use crate::column::Cells;
-use crate::sorter::Sorter;
+use crate::data::chunk::{Batch, BatchKind, Chunk};
+use crate::data::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
+use crate::data::column::Cells;
+use crate::state::sorter::Sorter;
 use crate::{Error, NodeReadings, Result, RowSink, Rows, Stats, parallel};
 use latest::Latest;
 use shared_key::SharedKey;

@@ -3,10 +3,11 @@
 use arrow::buffer::BooleanBuffer;
 use weir_planner::Sink;
 
-use crate::chunk::{Batch, Chunk, Tag};
-use crate::codec::encode_row;
-use crate::column::Cells;
-use crate::state::{KeyIndex, Keys};
+use crate::data::chunk::{Batch, Chunk, Tag};
+use crate::data::codec::encode_row;
+use crate::data::column::Cells;
+use crate::data::keys::Keys;
+use crate::state::KeyIndex;
 use crate::{Result, parallel};
 
 /// With `replaces`, an upsert stands for the delete of the row that had its key, so that delete is left out.

@@ -11,13 +11,14 @@ use weir_planner::{Column, Lifetime, Node, Op, Plan, Type};
 
 use super::change_builder::ChangeBuilder;
 use super::holders::Holders;
-use crate::chunk::Chunk;
-use crate::codec::{decode_rows, encode_row};
-use crate::column::Cells;
+use crate::data::chunk::Chunk;
+use crate::data::codec::{decode_rows, encode_row};
+use crate::data::column::Cells;
+use crate::data::keys::Keys;
 use crate::operators::{Environment, Setup, lifetime, types, types_at};
 use crate::rejects::{abridged, as_json};
 use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, Keys, PerKey, Shard, Table};
+use crate::state::{Found, PerKey, Shard, Table};
 use crate::{Result, parallel};
 
 /// A chunk of changes, sorted into the shards of the sink's key.

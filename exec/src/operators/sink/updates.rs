@@ -6,12 +6,13 @@ use arrow::buffer::BooleanBuffer;
 use weir_planner::Type;
 
 use super::change_builder::ChangeBuilder;
-use crate::chunk::Chunk;
-use crate::codec::encode_row;
-use crate::column::Cells;
+use crate::data::chunk::Chunk;
+use crate::data::codec::encode_row;
+use crate::data::column::Cells;
+use crate::data::keys::Keys;
 use crate::operators::{Setup, lifetime, types};
 use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, Keys, PerKey, Shard, Table};
+use crate::state::{Found, PerKey, Shard, Table};
 use crate::{Result, parallel};
 
 /// By the sink's key: the row that the sink was last sent, and the present one.

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use crate::aggregate::Accumulators;
-use crate::codec::{Reader, put_int};
+use crate::aggregates::Accumulators;
+use crate::data::codec::{Reader, put_int};
 use crate::state::Values;
 
 /// A session's first and last time, or a pane and the next window that it counts in.

@@ -11,11 +11,11 @@ use weir_planner::{Lifetime, Node, Placement};
 
 use super::changes::{Changes, Layout};
 use super::{Operator, Out, Progress, Setup, Step};
-use crate::aggregate::{Accumulators, Retraction};
-use crate::chunk::{Batch, BatchKind};
-use crate::codec::put_int;
+use crate::aggregates::{Accumulators, Retraction};
+use crate::data::chunk::{Batch, BatchKind};
+use crate::data::codec::put_int;
 use crate::skew::{Exchange, Marks, Part, in_tasks, preaggregate};
-use crate::sorter::Sorter;
+use crate::state::sorter::Sorter;
 use crate::state::{Found, Shard, Store, Table};
 use crate::{Result, StageStats};
 use list::SpanLists;

@@ -9,8 +9,8 @@ use super::window_key;
 use crate::Result;
 use crate::operators::changes::{Changes, NOTHING};
 use crate::skew::Part;
-use crate::sorter::Sorter;
 use crate::state::Shard;
+use crate::state::sorter::Sorter;
 
 /// One key can close very many windows at once.
 const MOST_HELD_ROWS: usize = 1 << 14;

@@ -11,12 +11,12 @@ use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use weir_planner::{Type, UTC};
 
-use crate::chunk::{Batch, BatchKind, Chunk, Tag, ints};
-use crate::codec::{Reader, Records, encode_row, put_int};
-use crate::column::{Builder, Cells};
+use crate::data::chunk::{Batch, BatchKind, Chunk, Tag, ints};
+use crate::data::codec::{Reader, Records, encode_row, put_int};
+use crate::data::column::{Builder, Cells};
 use crate::operators::progress::AFTER_ALL_ROWS;
 use crate::operators::{Environment, Out, Setup, types};
-use crate::sorter::Sorter;
+use crate::state::sorter::Sorter;
 use crate::{Provenance, Result, parallel};
 
 const CHUNK_ROWS: usize = 1 << 13;

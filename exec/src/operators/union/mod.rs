@@ -7,7 +7,7 @@ mod time;
 use serde_json::Value as Json;
 
 use super::{Operator, Out, Progress, Setup};
-use crate::chunk::Batch;
+use crate::data::chunk::Batch;
 use crate::{NodeReadings, Result};
 use merge::Merge;
 pub use order::mark_ordered_unions;

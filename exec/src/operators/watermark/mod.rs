@@ -9,12 +9,12 @@ use std::time::Duration;
 use arrow::array::{Array, Int64Array};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use weir_planner::text::duration_text;
+use weir_values::duration_text;
 
 use super::assign::time_text;
 use super::progress::Silence;
 use super::{Operator, Out, Progress, Setup};
-use crate::chunk::{Batch, Chunk, Tag};
+use crate::data::chunk::{Batch, Chunk, Tag};
 use crate::rejects::Origin;
 use crate::{Host, NodeReadings, Partition, Result, Stats, parallel};
 use steps::Rise;

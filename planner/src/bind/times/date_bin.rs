@@ -10,7 +10,7 @@ use datafusion_common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use datafusion_expr::ColumnarValue;
 
 use crate::Windows;
-use crate::text::{DAY, TIME_RANGE, Zone};
+use weir_values::{DAY, TIME_RANGE, Zone};
 
 pub fn starts(
     length: &ColumnarValue,

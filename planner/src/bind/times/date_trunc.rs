@@ -9,7 +9,7 @@ use chrono::{Datelike, NaiveDate, Weekday};
 use datafusion_common::{Result, exec_datafusion_err, exec_err};
 
 use super::{MILLISECOND, SECOND};
-use crate::text::{DAY, Zone, excerpt};
+use weir_values::{DAY, Zone, excerpt};
 
 const MINUTE: i64 = 60 * SECOND;
 const HOUR: i64 = 60 * MINUTE;

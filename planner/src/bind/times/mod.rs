@@ -14,8 +14,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit, Timestamp
 use datafusion_common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
 
-use crate::text::Zone;
 use crate::{Function, Type, UTC};
+use weir_values::Zone;
 
 const MILLISECOND: i64 = 1_000;
 const SECOND: i64 = 1_000_000;
@@ -119,7 +119,7 @@ impl ScalarUDFImpl for TimeFunction {
 }
 
 fn zone_named(name: &str) -> Result<Zone> {
-    Zone::named(name).ok_or_else(|| exec_datafusion_err!("{} is not a time zone", crate::text::excerpt(name)))
+    Zone::named(name).ok_or_else(|| exec_datafusion_err!("{} is not a time zone", weir_values::excerpt(name)))
 }
 
 fn constant_text(arg: &ColumnarValue) -> Result<&str> {

@@ -9,7 +9,7 @@ use datafusion_expr::ColumnarValue;
 
 use super::{SECOND, zone_named};
 use crate::Type;
-use crate::text::{DAY, Misfit, POWERS_OF_TEN, Zone, excerpt, parse_timestamp_as};
+use weir_values::{DAY, Misfit, POWERS_OF_TEN, Zone, excerpt, parse_timestamp_as};
 
 /// A number times 10^`exponent` is in microseconds, and finer digits are dropped. A timestamp stays as it is.
 pub fn from_numbers(values: &ArrayRef, exponent: i32) -> Result<TimestampMicrosecondArray> {

@@ -11,8 +11,8 @@ use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::SchemaDescriptor;
 use weir_exec::Result;
-use weir_planner::text::TimeFormat;
 use weir_planner::{Field, Type};
+use weir_values::TimeFormat;
 
 use super::damage::{guarded, unreadable};
 use super::shared_file::SharedFile;

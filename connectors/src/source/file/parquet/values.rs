@@ -12,8 +12,8 @@ use parquet::basic::{ConvertedType, LogicalType};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use uuid::Uuid;
 use weir_exec::column::conform;
-use weir_planner::text::TIME_RANGE;
 use weir_planner::{Column, Field, Type, UTC};
+use weir_values::TIME_RANGE;
 
 use crate::format::{find_name, maps_as_json};
 

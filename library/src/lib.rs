@@ -1,0 +1,1 @@
+//! Runs a flow from a Rust program.
