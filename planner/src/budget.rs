@@ -8,12 +8,10 @@ use std::cell::Cell;
 use weir_dsl::Span;
 use weir_dsl::ast::Literal;
 
-use crate::{Column, Constant, Expr, Node, Op, Options, Plan, Result, Type, Value};
+use crate::{Column, Constant, Expr, Options, Result, Type, Value};
 
 const MAX_PARTS: usize = 2_000_000;
 const BYTES_IN_PART: usize = 100;
-/// What a node takes before it holds anything.
-const PARTS_IN_NODE: usize = 10;
 
 #[derive(Default)]
 pub struct Budget {
@@ -98,27 +96,5 @@ impl Size for Value {
 impl Size for Options {
     fn parts(&self) -> usize {
         self.values().map(Value::parts).sum()
-    }
-}
-
-/// Without what its `Op` holds, which is counted as it is made.
-impl Size for Node {
-    fn parts(&self) -> usize {
-        PARTS_IN_NODE + self.columns.parts() + self.stage.text.parts()
-    }
-}
-
-impl Size for Plan {
-    fn parts(&self) -> usize {
-        let named = |exprs: &[(Expr, String)]| exprs.iter().map(|(expr, _)| expr.parts()).sum::<usize>();
-        let held = |node: &Node| match &node.op {
-            Op::Source(source) => source.options.parts(),
-            Op::Filter(condition) => condition.parts(),
-            Op::Project(exprs) => named(exprs),
-            Op::Fold(fold) => fold.start.parts() + named(&fold.step),
-            Op::Join(join) => join.lookup.parts(),
-            _ => 0,
-        };
-        self.nodes.iter().map(|node| node.parts() + held(node)).sum()
     }
 }

@@ -1,36 +1,46 @@
 //! Checks a flow's names and types, and turns it into a plan. It does no I/O: a [`Catalog`] answers for connectors.
+//!
+//! | Step | Module | Gives |
+//! | --- | --- | --- |
+//! | Check each stage, and type its expressions | `build`, `bind` | The `logical` plan: what the flow computes |
+//! | Improve that plan | `rewrite` | A logical plan with the same results |
+//! | Choose the engine's operators | `lower` | The `physical` plan: how the flow runs |
+//! | Hash what each node computes | `identity` | The fingerprints by which stored state finds its node |
 
 mod bind;
 mod budget;
 mod build;
 mod catalog;
+mod definitions;
 mod explain;
 mod expr;
 mod identity;
-mod link;
-mod mermaid;
+#[doc(hidden)]
+pub mod logical;
+mod lower;
 mod options;
 mod panics;
-mod plan;
+mod physical;
+mod planning;
+mod rewrite;
 mod secrets;
 mod settings;
 mod test_plan;
 #[cfg(test)]
 mod tests;
-
 mod windows;
 
 pub use bind::function_names;
-pub use build::{Invocation, Planned, plan, plan_tests};
+pub use build::{Invocation, plan_tests};
 pub use catalog::{Catalog, SinkInfo, SourceInfo};
-pub use explain::explain;
+pub use definitions::{
+    Aggregate, AggregateFunction, Basis, Emit, Fold, Keyed, Lifetime, Ranking, Running, Sink, Source, Stage, Watermark,
+};
 pub use expr::{Expr, ExprKind, Function};
-#[doc(hidden)]
-pub use identity::{SinkIdentity, sink_identity, version_1_identities};
-pub use mermaid::mermaid;
 pub use options::{Constant, Options, Value};
 pub use panics::{catch_panic, is_catching_panics};
-pub use plan::*;
+pub use physical::{Assign, Demand, FirstSeen, Group, Identity, Join, Node, Op, Placement, Plan, Spans};
+pub use planning::{Planned, explain, mermaid, plan};
 pub use secrets::Secrets;
 pub use settings::Settings;
 pub use test_plan::{Cell, Expectation, GivenRow, Step, Test};
@@ -38,5 +48,13 @@ pub use weir_dsl::ast::{Arithmetic, Comparison};
 pub use weir_values as text;
 pub use weir_values::{Column, Field, Type, UTC};
 pub use windows::Windows;
+
+// These are shared between weir's own crates, and are no part of the stable interface.
+#[doc(hidden)]
+pub use {
+    identity::{SinkIdentity, sink_identity, version_1_identities},
+    lower::AggregationStrategy,
+    planning::FlowPlan,
+};
 
 type Result<T> = std::result::Result<T, weir_dsl::Diagnostic>;

@@ -8,9 +8,10 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use weir_dsl::Diagnostic;
 
+use crate::lower::lower;
 use crate::{
-    Catalog, Column, Field, Invocation, Options, Result, Settings, SinkInfo, SourceInfo, Windows, explain, mermaid,
-    plan, plan_tests,
+    Catalog, Column, Field, FlowPlan, Invocation, Options, Result, Settings, SinkInfo, SourceInfo, Windows, explain,
+    mermaid, plan, plan_tests,
 };
 use weir_values::{DAY, Zone};
 
@@ -22,7 +23,7 @@ let a = source file("a.csv") { k: int, d: decimal(38, 30), s: string, ts: timest
 test "t" { given a = [{ k: 1, l: [1] }] expect a = [{ k: 1 }] }
 a"#;
 /// Each can follow `START`. Their tokens stand between spaces.
-const STAGES: [&str; 20] = [
+const STAGES: [&str; 24] = [
     "filter k in ( 1 , $n ) and s is not null",
     "derive k = if r . x > 0 then l [ 1 ] else nullif ( k , 0 )",
     "derive ts = date_bin ( 1d , ts ) , s = concat ( s , d )",
@@ -31,6 +32,10 @@ const STAGES: [&str; 20] = [
     "keyBy k",
     "window hop ( ts , 1h , every : 1m ) | reduce k = count_distinct ( s ) , ts = max ( ts )",
     "window session ( ts , 1m ) | dedup last",
+    "window session ( ts , 1m ) | reduce ( p , q ) => { k : p . k - q . k }",
+    "window hop ( ts , 1h , every : 1m ) with ( early : 1m ) | reduce ( p , q ) => { k : p . k - q . k }",
+    "window tumble ( ts , 1h ) | reduce k = count_distinct ( k ) , d = count_distinct ( s ) , ts = max ( ts )",
+    "select k | reduce ( p , q ) => { k : q . k }",
     "window tumble ( ts , 1d ) with ( lateness : 1m ) | maxBy d",
     "reduce k = ( sum ( k ) where d > 0 ) , s = k * 2 , l = last_n ( k , 2 )",
     "reduce ( p , q ) => { d : p . d + q . d }",
@@ -74,6 +79,14 @@ fn check(stages: &str) -> bool {
     planned.warnings.iter().for_each(show);
     assert!(planned.plan.nodes.iter().enumerate().all(|(index, node)| node.inputs.iter().all(|input| *input < index)));
     assert!(explain(&planned.plan).contains("sink") && mermaid(&planned.plan).contains("sink"));
+
+    // The released functions, which see only the physical plan, must find the same logical plan in it.
+    let (flow, _) = FlowPlan::new(&invocation, &Declared).unwrap();
+    assert_eq!(explain(&planned.plan), flow.explain());
+    assert_eq!(mermaid(&planned.plan), flow.mermaid());
+    let mut raised = FlowPlan::from_physical(&planned.plan).unwrap().logical;
+    let lowered_again = lower(&mut raised, &planned.plan.settings);
+    assert_eq!(format!("{lowered_again:?}"), format!("{:?}", planned.plan));
     true
 }
 

@@ -35,7 +35,7 @@ pub fn as_aggregates(
     steps: &[Expr],
     aggregation: &mut Aggregation,
 ) -> Result<Vec<(Expr, String)>, String> {
-    let (rules, mut columns) = (Rules { stream, steps }, stream.all());
+    let (rules, mut columns) = (Rules { stream, steps }, stream.all_columns());
     for (column, (value, name)) in columns.iter_mut().enumerate().filter(|(column, _)| !keys.contains(column)) {
         *value = rules
             .rewrite(column, aggregation)
@@ -125,7 +125,7 @@ impl Rules<'_> {
 
     fn winner(&self, value: Expr, contest: Contest, aggregation: &mut Aggregation) -> Result<Expr, String> {
         let Contest { by, ascending, prefers_later, fallback } = contest;
-        let (name, not_null) = (&self.stream.columns[by].name, self.stream.roles[by].not_null);
+        let (name, not_null) = (&self.stream.columns[by].name, self.stream.traits[by].is_not_null);
         let own = self.contest(by).filter(|own| own.by == by && own.ascending == ascending);
         if own.is_none() && self.extreme(by) != Some(ascending) {
             return Err(format!("compares `{name}`, whose own rule does not keep the winner"));

@@ -1,161 +1,186 @@
-//! Stages that bring in another stream: `union` and the lookup `join`.
+//! The stages that bring in another stream: `union`, and the `join` that looks rows up.
 
 use weir_dsl::ast::{self, BinaryOp, Comparison, ExprKind as Syntax, Name};
 
 use super::Builder;
-use super::rowwise::refuse_volatile;
-use super::stream::{Role, Stream};
+use super::rowwise::volatile_error;
+use super::stream::{ColumnTraits, Stream};
 use crate::bind::find_column;
-use crate::{Emit, Expr, Join, Op, Options, Result, Sink};
+use crate::logical::{JoinKey, LogicalOp, LogicalPlan, LookupJoin};
+use crate::{Emit, Expr, Options, Result, Sink};
 
 /// A `let` that is united with itself doubles the rows with each step, while the plan hardly grows.
-const MAX_UNITED: usize = 10_000;
+const MAX_UNITED_STREAMS: usize = 10_000;
 
 impl Builder<'_> {
-    pub(super) fn union(&mut self, stream: Stream, name: &Name) -> Result<Stream> {
-        let other = self.named(name)?;
-        let refuse = |message: String, hint: &str| Err(name.span.error(message, hint));
-        if stream.is_table || other.is_table {
-            return refuse(
-                "`union` takes two logs, and one of these is a table".into(),
-                "unite the logs first, then reduce",
-            );
-        }
-        if stream.watermarked != other.watermarked {
-            return refuse(
-                "only one side of this `union` has a watermark".into(),
-                "put a `watermark` on both, or on neither",
-            );
-        }
-        let ways = stream.ways + other.ways;
-        if ways > MAX_UNITED {
-            let message = format!("this `union` merges more than {MAX_UNITED} streams");
-            return refuse(message, "a stream counts each time that it is united, through other `let`s too");
-        }
-        let lacking = |a: &Stream, b: &Stream| a.columns.iter().find(|c| b.position(&c.name).is_none()).cloned();
-        if let Some(column) = lacking(&stream, &other).or(lacking(&other, &stream)) {
-            let hint = format!("`select` the same columns on both, or add it with `derive {} = null`", column.name);
-            return refuse(format!("only one side of this `union` has the column `{}`", column.name), &hint);
-        }
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for (index, column) in stream.columns.iter().enumerate() {
-            let twin = other.column(find_column(&other.columns, &column.name, name.span)?);
-            let Some(ty) = column.ty.unify(&twin.ty) else {
-                let message = format!("`{}` is {} on one side and {} on the other", column.name, column.ty, twin.ty);
-                return refuse(message, "convert one with `cast(x as type)`");
+    pub(super) fn union(&mut self, left: Stream, name: &Name) -> Result<Stream> {
+        let right = self.named_stream(name)?;
+        check_union(&left, &right, name)?;
+
+        // Both sides are given the left one's order of columns, and types that hold the values of either.
+        let mut left_columns = Vec::new();
+        let mut right_columns = Vec::new();
+        for (index, column) in left.columns.iter().enumerate() {
+            let other = right.column(find_column(&right.columns, &column.name, name.span)?);
+            let Some(ty) = column.ty.unify(&other.ty) else {
+                let message = format!("`{}` is {} on one side and {} on the other", column.name, column.ty, other.ty);
+                return Err(name.span.error(message, "convert one with `cast(x as type)`"));
             };
-            ours.push((stream.column(index).cast(&ty), column.name.clone()));
-            theirs.push((twin.cast(&ty), column.name.clone()));
+            left_columns.push((left.column(index).cast(&ty), column.name.clone()));
+            right_columns.push((other.cast(&ty), column.name.clone()));
         }
-        let (ours, theirs) = (self.project(stream, ours), self.project(other, theirs));
-        let windowed = ours.windowed.zip(theirs.windowed);
-        // Either side's sessions may be the ones that a later roll-up waits for.
-        windowed.iter().for_each(|(_, theirs)| self.report_open_start(theirs.node));
-        let both = |(a, b): (&Role, &Role)| Role {
-            not_null: a.not_null && b.not_null,
-            event_time: a.event_time && b.event_time,
-            window_start: a.window_start && b.window_start,
-            window_end: a.window_end && b.window_end,
-            ..Role::default()
-        };
+        let left = self.project(left, left_columns);
+        let right = self.project(right, right_columns);
+
+        // The output names only the left side's windows, but a later roll-up must wait for the right side's too.
+        if let (Some(_), Some(right_windows)) = (left.window_origin, right.window_origin) {
+            self.report_open_start(right_windows.node);
+        }
         let united = Stream {
-            roles: ours.roles.iter().zip(&theirs.roles).map(both).collect(),
-            bounded: ours.bounded && theirs.bounded,
-            windowed: windowed.map(|(ours, _)| ours),
+            traits: left.traits.iter().zip(&right.traits).map(|(left, right)| traits_of_both(left, right)).collect(),
+            is_bounded: left.is_bounded && right.is_bounded,
+            window_origin: left.window_origin.filter(|_| right.window_origin.is_some()),
             key_width: None,
-            ranked: false,
-            partitioned: false,
-            ways,
-            ..ours
+            is_ranked: false,
+            is_partitioned: false,
+            united_streams: left.united_streams + right.united_streams,
+            ..left
         };
-        Ok(self.add(Op::Union, &[united.node, theirs.node], united))
+        Ok(self.add_node(LogicalOp::Union, &[united.node, right.node], united))
     }
 
-    pub(super) fn join(
+    pub(super) fn lookup_join(
         &mut self,
-        stream: Stream,
-        left: bool,
+        left: Stream,
+        is_left: bool,
         name: &Name,
         on: &ast::Expr,
         with: &Options,
     ) -> Result<Stream> {
-        let other = self.named(name)?;
-        if !other.bounded || name.text == "rejects" {
+        let right = self.named_stream(name)?;
+        if !right.is_bounded || name.text == "rejects" {
             let hint = "`join` looks rows up in a file or another bounded stream; `with (refresh: 1m)` reloads it";
             return Err(name.span.error(format!("`{}` has no end, so it cannot be looked up", name.text), hint));
         }
         let refresh = with.read("refresh", |value| value.duration(1))?;
-        if refresh.is_some() && stream.is_table {
-            return Err(self
-                .span
-                .error("a `join` over a table cannot `refresh`", "join before the stage that makes the table"));
+        if refresh.is_some() && left.is_table {
+            let hint = "join before the stage that makes the table";
+            return Err(self.stage_error("a `join` over a table cannot `refresh`", hint));
         }
-        let (mut ours, mut theirs, mut pairs, mut matched) = (stream.all(), other.all(), Vec::new(), Vec::new());
-        for (value, column) in equalities(on, name)? {
-            let (bound, index) = (self.bind(&stream, value)?, find_column(&other.columns, &column.text, column.span)?);
-            if stream.is_volatile(&bound) {
-                return refuse_volatile(value.span);
+
+        // Each side gets one more column for each equality: the value that is compared, in the type of both.
+        let mut left_columns = left.all_columns();
+        let mut right_columns = right.all_columns();
+        let mut keys = Vec::new();
+        let mut matched_columns = Vec::new();
+        for Equality { value, column } in equalities(on, name)? {
+            let left_value = self.bind(&left, value)?;
+            let index = find_column(&right.columns, &column.text, column.span)?;
+            if left.is_volatile(&left_value) {
+                return Err(volatile_error(value.span));
             }
-            let ty = bound.ty.unify(&other.columns[index].ty).ok_or_else(|| {
-                let message = format!("cannot match {} with {}", bound.ty, other.columns[index].ty);
+            let ty = left_value.ty.unify(&right.columns[index].ty).ok_or_else(|| {
+                let message = format!("cannot match {} with {}", left_value.ty, right.columns[index].ty);
                 value.span.to(column.span).error(message, "convert one with `cast(x as type)`, or declare both alike")
             })?;
-            pairs.push((ours.len(), theirs.len()));
-            ours.push((bound.cast(&ty), column.text.clone()));
-            theirs.push((other.column(index).cast(&ty), column.text.clone()));
-            matched.push(index);
+            keys.push(JoinKey { left: left_columns.len(), right: right_columns.len() });
+            left_columns.push((left_value.cast(&ty), column.text.clone()));
+            right_columns.push((right.column(index).cast(&ty), column.text.clone()));
+            matched_columns.push(index);
         }
-        let added: Vec<usize> = (0..other.columns.len()).filter(|column| !matched.contains(column)).collect();
-        if let Some(clash) =
-            added.iter().map(|column| &other.columns[*column].name).find(|name| stream.position(name).is_some())
-        {
+
+        let added: Vec<usize> = (0..right.columns.len()).filter(|column| !matched_columns.contains(column)).collect();
+        let mut added_names = added.iter().map(|column| &right.columns[*column].name);
+        if let Some(clash) = added_names.find(|name| left.index_of(name).is_some()) {
             let hint = format!("rename or drop it in `{}` with `select`", name.text);
             return Err(name.span.error(format!("both sides of this `join` have a column `{clash}`"), hint));
         }
 
-        let lookup = self.project(other, theirs);
-        let emit = if lookup.is_table { Emit::Final { ranked: true } } else { Emit::Log };
-        let lookup = self.then(
-            Op::Sink(Sink { options: None, emit, key: None, by_key: false, rekeyed: false, keeps_expired: false }),
-            lookup,
-        );
-        let plan = self.plan_of(&[lookup.node], name.span)?;
-        if plan.nodes.iter().any(|node| matches!(node.op, Op::Rejects)) {
-            return Err(name
-                .span
-                .error("`rejects` cannot be looked up", "join with a stream that starts from a source"));
-        }
+        let right = self.project(right, right_columns);
+        let lookup = self.lookup_plan(right.clone(), name)?;
 
-        let (mut visible, mut joined) = (stream.all(), self.project(stream, ours));
-        for column in added.iter().map(|column| &lookup.columns[*column]) {
+        // The compared values are dropped again after the join.
+        let mut output_columns = left.all_columns();
+        let mut joined = self.project(left, left_columns);
+        for column in added.iter().map(|column| &right.columns[*column]) {
             let index = joined.append(&column.name, column.ty.clone());
-            visible.push((Expr::column(index, &column.ty), column.name.clone()));
+            output_columns.push((Expr::column(index, &column.ty), column.name.clone()));
         }
-        let joined = self.then(Op::Join(Join { lookup: Box::new(plan), on: pairs, added, left, refresh }), joined);
-        Ok(self.project(joined, visible))
+        let join = LookupJoin { lookup, on: keys, added, is_left, refresh };
+        let joined = self.chain_node(LogicalOp::LookupJoin(join), joined);
+        Ok(self.project(joined, output_columns))
+    }
+
+    /// The plan that collects all rows of `stream`, which the flow calls `name`.
+    fn lookup_plan(&mut self, stream: Stream, name: &Name) -> Result<LogicalPlan> {
+        let emit = if stream.is_table { Emit::Final { ranked: true } } else { Emit::Log };
+        let sink = self.chain_node(LogicalOp::Sink(Sink::collecting(emit, None)), stream);
+        let plan = self.subplan(&[sink.node], name.span)?;
+        if plan.nodes.iter().any(|node| matches!(node.op, LogicalOp::Rejects)) {
+            let hint = "join with a stream that starts from a source";
+            return Err(name.span.error("`rejects` cannot be looked up", hint));
+        }
+        Ok(plan)
     }
 }
 
-/// Each `value == other.column` in a chain of `and`.
-fn equalities<'a>(on: &'a ast::Expr, other: &Name) -> Result<Vec<(&'a ast::Expr, &'a Name)>> {
-    let column = |side: &'a ast::Expr| match &side.kind {
-        Syntax::Field(stream, column) if matches!(&stream.kind, Syntax::Name(name) if *name == other.text) => {
-            Some(column)
+/// Refuses two streams that cannot be united, whatever the types of their columns. `name` is that of `right`.
+fn check_union(left: &Stream, right: &Stream, name: &Name) -> Result<()> {
+    let refuse = |message: &str, hint: &str| Err(name.span.error(message, hint));
+    if left.is_table || right.is_table {
+        return refuse("`union` takes two logs, and one of these is a table", "unite the logs first, then reduce");
+    }
+    if left.has_watermark != right.has_watermark {
+        return refuse("only one side of this `union` has a watermark", "put a `watermark` on both, or on neither");
+    }
+    if left.united_streams + right.united_streams > MAX_UNITED_STREAMS {
+        let message = format!("this `union` merges more than {MAX_UNITED_STREAMS} streams");
+        return refuse(&message, "a stream counts each time that it is united, through other `let`s too");
+    }
+    for (side, other) in [(left, right), (right, left)] {
+        if let Some(column) = side.columns.iter().find(|column| other.index_of(&column.name).is_none()) {
+            let hint = format!("`select` the same columns on both, or add it with `derive {} = null`", column.name);
+            return refuse(&format!("only one side of this `union` has the column `{}`", column.name), &hint);
         }
+    }
+    Ok(())
+}
+
+/// The traits of a column of a union. The union has no key, and as a log it has no volatile column.
+fn traits_of_both(left: &ColumnTraits, right: &ColumnTraits) -> ColumnTraits {
+    ColumnTraits {
+        is_not_null: left.is_not_null && right.is_not_null,
+        is_event_time: left.is_event_time && right.is_event_time,
+        is_window_start: left.is_window_start && right.is_window_start,
+        is_window_end: left.is_window_end && right.is_window_end,
+        ..ColumnTraits::default()
+    }
+}
+
+/// One `value == other.column` of a join's condition.
+#[derive(Clone)]
+struct Equality<'a> {
+    value: &'a ast::Expr,
+    column: &'a Name,
+}
+
+/// The equalities that `on` joins with `and`. `other` is the stream that is looked up.
+fn equalities<'a>(on: &'a ast::Expr, other: &Name) -> Result<Vec<Equality<'a>>> {
+    let stream = &other.text;
+    let column_of_other = |side: &'a ast::Expr| match &side.kind {
+        Syntax::Field(owner, column) if matches!(&owner.kind, Syntax::Name(name) if name == stream) => Some(column),
         _ => None,
     };
-    let stream = &other.text;
     match &on.kind {
         Syntax::Binary(BinaryOp::And, a, b) => Ok([equalities(a, other)?, equalities(b, other)?].concat()),
-        Syntax::Binary(BinaryOp::Compare(Comparison::Equal), a, b) => {
-            let equality = column(b).map(|column| (&**a, column)).or(column(a).map(|column| (&**b, column)));
-            equality.map(|found| vec![found]).ok_or_else(|| {
-                on.span.error(
-                    format!("one side of this `==` must be a plain column of `{stream}`"),
-                    format!("write it as `{stream}.column`; for a computed value, `derive` it in `let {stream}` first"),
-                )
-            })
-        }
+        Syntax::Binary(BinaryOp::Compare(Comparison::Equal), a, b) => match (column_of_other(a), column_of_other(b)) {
+            (_, Some(column)) => Ok(vec![Equality { value: a, column }]),
+            (Some(column), None) => Ok(vec![Equality { value: b, column }]),
+            (None, None) => Err(on.span.error(
+                format!("one side of this `==` must be a plain column of `{stream}`"),
+                format!("write it as `{stream}.column`; for a computed value, `derive` it in `let {stream}` first"),
+            )),
+        },
         _ => Err(on.span.error(
             "a `join` matches on equal values only",
             format!("write `on a == {stream}.b`, join several with `and`, and `filter` afterwards"),

@@ -1,45 +1,59 @@
-//! Sources and sinks. The catalog checks each connector's own options; keys and `emit:` are settled here.
+//! Sources and sinks. The catalog checks each connector's own options, and `key:`, `emit:` and `expire:` are read here.
 
 use weir_dsl::ast::{Call, FieldDecl};
 
 use super::Builder;
 use super::stream::Stream;
 use crate::bind::{self, find_column};
-use crate::{Emit, Field, Op, Options, Result, Sink, Source, SourceInfo, Type, Value};
+use crate::logical::LogicalOp;
+use crate::{Emit, Field, Options, Result, Sink, Source, SourceInfo, Type, Value};
 
+/// The sink of a table that has no `emit:`. It gets the final table if all of the flow's sources end, and the changes
+/// otherwise, which is known only once the whole flow is built.
+pub(super) struct UndecidedSink {
+    node: usize,
+    is_ranked: bool,
+}
+
+/// The columns that a `key:` option names.
 fn key_columns(stream: &Stream, key: &Value) -> Result<Vec<usize>> {
     key.list().iter().map(|name| find_column(&stream.columns, name.word()?, name.span)).collect()
+}
+
+/// Whether two keys have the same columns, in any order.
+fn is_same_key(own: &[usize], other: &[usize]) -> bool {
+    own.len() == other.len() && own.iter().all(|column| other.contains(column))
 }
 
 impl Builder<'_> {
     pub(super) fn source(&mut self, call: &Call, schema: Option<&[FieldDecl]>) -> Result<Stream> {
         self.enter_connector("source", call, call.span);
-        let (options, stands_in) = match self.constants.call(call) {
-            // A test gives the rows, so it can do without the environment that says where they come from.
-            Err(_) if self.for_tests && schema.is_some() => {
-                let key = call.args.iter().filter(|arg| arg.name.as_ref().is_some_and(|name| name.text == "key"));
-                (self.constants.options("given", call.span, &key.cloned().collect::<Vec<_>>())?, true)
-            }
-            options => (options?, false),
-        };
+        let options = self.constants.call(call);
+        // A test gives the rows, so it can do without the environment variables that say where they come from.
+        let is_stand_in = options.is_err() && self.for_tests && schema.is_some();
+        let options = if is_stand_in { self.stand_in_options(call)? } else { options? };
+
         let declared = schema.map(|schema| bind::fields(schema, self.constants, self.settings)).transpose()?;
         if declared.as_ref().is_some_and(Vec::is_empty) {
             return Err(call.span.error("this schema has no columns", "list them as { name: type }, or leave it out"));
         }
         let info = match declared {
-            Some(fields) if stands_in => SourceInfo { fields, bounded: true, tombstones: true },
+            Some(fields) if is_stand_in => SourceInfo { fields, bounded: true, tombstones: true },
             declared => self.catalog.source(&options, declared, self.settings)?,
         };
         self.all_bounded &= info.bounded;
-        let mut stream = Stream::log(info.fields.iter().map(Field::column).collect(), info.bounded);
-        stream.roles.iter_mut().zip(&info.fields).for_each(|(role, field)| role.not_null = field.not_null);
-        stream.partitioned = true;
 
+        let mut stream = Stream::log(info.fields.iter().map(Field::column).collect(), info.bounded);
+        stream.is_partitioned = true;
+        for (traits, field) in stream.traits.iter_mut().zip(&info.fields) {
+            traits.is_not_null = field.not_null;
+        }
         let key = options.read("key", |key| key_columns(&stream, key))?;
         let tombstones = info.tombstones && key.is_some();
         if tombstones {
             stream.append("(deleted)", Type::Bool);
         }
+
         let source = Source {
             options,
             fields: info.fields,
@@ -48,65 +62,70 @@ impl Builder<'_> {
             bounded: info.bounded,
             tombstones,
         };
-        let stream = self.add(Op::Source(source), &[], stream);
+        let stream = self.add_node(LogicalOp::Source(source), &[], stream);
         match key {
             Some(key) => self.latest_by_key(stream, key, tombstones),
             None => Ok(stream),
         }
     }
 
+    /// The options of a source that a test will replace. Only its `key:` matters, since that makes it a table.
+    fn stand_in_options(&self, call: &Call) -> Result<Options> {
+        let key = call.args.iter().filter(|arg| arg.name.as_ref().is_some_and(|name| name.text == "key"));
+        self.constants.options("given", call.span, &key.cloned().collect::<Vec<_>>())
+    }
+
     pub(super) fn sink(&mut self, stream: Stream, options: Options) -> Result<()> {
         self.warn_of_unused_keys(&stream);
-        if let Some(window) = &stream.next_window {
-            return Err(window
-                .span
-                .error("no stage uses this `window`", "follow it with `reduce`, `maxBy`, `minBy`, `dedup` or `topN`"));
+        if let Some(window) = &stream.pending_window {
+            let hint = "follow it with `reduce`, `maxBy`, `minBy`, `dedup` or `topN`";
+            return Err(window.span.error("no stage uses this `window`", hint));
         }
         let info = self.catalog.sink(&options, &stream.columns)?;
-        let own_key = stream.key();
-        let key = options.read("key", |key| key_columns(&stream, key))?.or(own_key.clone());
-        let chosen = options.read("emit", |emit| emit.one_of("`emit`", &[("final", true), ("changes", false)]))?;
-        let emit = match chosen {
-            _ if !stream.is_table => Emit::Log,
-            Some(true) => Emit::Final { ranked: stream.ranked },
-            _ => Emit::Changes,
-        };
+        let table_key = stream.key();
+        let key = options.read("key", |key| key_columns(&stream, key))?.or(table_key.clone());
+
+        let choices = [("final", Emit::Final { ranked: stream.is_ranked }), ("changes", Emit::Changes)];
+        let chosen_emit = options.read("emit", |emit| emit.one_of("`emit`", &choices))?;
+        let emit = if stream.is_table { chosen_emit.unwrap_or(Emit::Changes) } else { Emit::Log };
         if stream.is_table && info.by_key && key.is_none() {
             let message = format!("`{}` needs the table's key, and its columns are no longer there", options.kind);
             return Err(options.span.error(message, "keep the key's columns, or name others with `key: […]`"));
         }
-        if emit == Emit::Changes && !info.by_key && stream.position("_op").is_some() {
-            return Err(options
-                .span
-                .error("changes start with a column `_op`, and this table has one", "rename it with `select`"));
+        if emit == Emit::Changes && !info.by_key && stream.index_of("_op").is_some() {
+            let message = "changes start with a column `_op`, and this table has one";
+            return Err(options.span.error(message, "rename it with `select`"));
         }
-        if stream.is_table && chosen.is_none() && !info.by_key {
-            self.undecided.push((self.nodes.len(), stream.ranked));
+        if stream.is_table && chosen_emit.is_none() && !info.by_key {
+            self.undecided_sinks.push(UndecidedSink { node: self.graph.nodes.len(), is_ranked: stream.is_ranked });
         }
-        let deletes_expired =
-            options.read("expire", |expire| expire.one_of("`expire`", &[("delete", true), ("keep", false)]))?;
-        let keeps_expired = !deletes_expired.unwrap_or(!info.by_key);
-        let rekeyed = stream.is_table
-            && key.as_ref().is_some_and(|key| {
-                own_key.is_none_or(|own| !own.iter().all(|c| key.contains(c)) || own.len() != key.len())
-            });
-        self.then(
-            Op::Sink(Sink { options: Some(options), emit, key, by_key: info.by_key, rekeyed, keeps_expired }),
-            stream,
-        );
+
+        let keeps_expired = options
+            .read("expire", |expire| expire.one_of("`expire`", &[("delete", false), ("keep", true)]))?
+            .unwrap_or(info.by_key);
+        let has_other_key = key.as_ref().is_some_and(|key| table_key.is_none_or(|own| !is_same_key(&own, key)));
+        let rekeyed = stream.is_table && has_other_key;
+        let sink = Sink { options: Some(options), emit, key, by_key: info.by_key, rekeyed, keeps_expired };
+        self.chain_node(LogicalOp::Sink(sink), stream);
         Ok(())
     }
 
+    /// Settles each [`UndecidedSink`]. Until now they emit changes.
     pub(super) fn decide_emits(&mut self) {
-        for &(node, ranked) in self.undecided.iter().filter(|_| self.all_bounded) {
-            if let Op::Sink(sink) = &mut self.nodes[node].op {
-                sink.emit = Emit::Final { ranked };
+        if !self.all_bounded {
+            return;
+        }
+        for undecided in &self.undecided_sinks {
+            if let LogicalOp::Sink(sink) = &mut self.graph.nodes[undecided.node].op {
+                sink.emit = Emit::Final { ranked: undecided.is_ranked };
             }
         }
     }
 
-    /// The end of a lookup is no sink of the flow.
-    pub(super) fn is_sink(&self, node: usize) -> bool {
-        matches!(&self.nodes[node].op, Op::Sink(sink) if sink.options.is_some())
+    /// The nodes of the flow's sinks. A sink that only collects a lookup is not among them.
+    pub(super) fn sinks(&self) -> Vec<usize> {
+        let nodes = &self.graph.nodes;
+        let is_sink = |node: &usize| matches!(&nodes[*node].op, LogicalOp::Sink(sink) if sink.options.is_some());
+        (0..nodes.len()).filter(is_sink).collect()
     }
 }

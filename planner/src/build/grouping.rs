@@ -1,298 +1,285 @@
-//! What all keyed stages share: their keys, their window or TTL, and the nodes that aggregate.
+//! What all keyed stages share: how they find their keys, their window or TTL, and the columns of their output.
+
+use weir_dsl::Diagnostic;
 
 use super::Builder;
-use super::rowwise::refuse_volatile;
-use super::stream::{Role, Stream, WINDOW_END, WINDOW_START, Windowed};
+use super::rowwise::volatile_error;
+use super::stream::{ColumnTraits, PendingWindow, Stream, WINDOW_END, WINDOW_START, WindowOrigin, set_column};
 use super::time::time_column;
-use crate::bind::{Aggregation, find_column};
-use crate::{
-    Aggregate, AggregateFunction, Assign, Basis, Expr, FirstSeen, Group, Keyed, Lifetime, Op, Options, Placement,
-    Result, Spans, Type,
-};
+use crate::bind::find_column;
+use crate::definitions::NamedExpr;
+use crate::logical::{GroupWindow, Grouping, Limit, LogicalOp, TopN, Trigger, Window, WindowColumns};
+use crate::{Basis, Expr, Lifetime, Options, Result, Type};
 
-/// How a keyed stage treats windows.
+/// Which windows a kind of keyed stage can work in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Windowing {
-    Never,
-    /// Only one that a `window` stage set up for it.
+pub enum WindowSupport {
+    None,
+    /// Only one that a `window` stage has set up for it.
     Own,
-    /// Also the one that its input's rows came from.
+    /// Also the one that its input's rows are the results of.
     OwnOrInherited,
 }
 
+/// A keyed stage whose keys and window are settled, and whose node is yet to be added.
 #[derive(Clone)]
-pub struct Grouping {
-    /// The `keyBy` columns.
-    pub keys: Vec<usize>,
-    /// The columns of the window's end and start, once rows have them.
-    pub window: Option<[usize; 2]>,
-    /// A window of its own, until the rows are placed in it.
-    pub assign: Option<Assign>,
-    pub lifetime: Lifetime,
-    pub is_table: bool,
-    /// Whether open windows are held back, and how often they are shown.
-    gate: Option<Option<i64>>,
-    inherited: Option<Windowed>,
+pub struct KeyedStage {
+    pub grouping: Grouping,
+    pub gives_table: bool,
+    /// Set if the stage works in the windows that an earlier stage made.
+    inherited_origin: Option<WindowOrigin>,
 }
 
-/// The output of a grouping: its window's end and start if it has one, its keys, then the aggregates' columns.
-pub struct Grouped {
+impl KeyedStage {
+    /// A stage without a window or a TTL.
+    pub fn by(keys: Vec<usize>) -> Self {
+        KeyedStage { grouping: Grouping::by(keys), gives_table: true, inherited_origin: None }
+    }
+
+    /// Makes the stage work in the windows that its rows have in `columns`.
+    pub fn inherit_window(&mut self, columns: WindowColumns, origin: Option<WindowOrigin>) {
+        self.grouping.window = Some(GroupWindow::Assigned(columns));
+        self.grouping.lifetime = Lifetime::Window { lateness: origin.map_or(0, |origin| origin.lateness) };
+        self.inherited_origin = origin;
+    }
+
+    pub fn has_window(&self) -> bool {
+        self.grouping.window.is_some()
+    }
+}
+
+/// The output of an aggregate or a top-N. It has the window's end and start if there is a window, then the keys, and
+/// then the aggregates' columns.
+pub struct GroupedStream {
     pub stream: Stream,
-    /// The input columns that the first ones stand for. A window of the stage's own stands for none.
-    leading: Vec<Option<usize>>,
+    /// For each of the output's columns before the aggregates, the input column that it copies. The columns of a window
+    /// of the stage's own copy none.
+    key_sources: Vec<Option<usize>>,
     /// How many columns the stage's input has.
-    width: usize,
-    pub is_windowed: bool,
+    input_width: usize,
+    has_window: bool,
 }
 
-impl Grouped {
-    /// An expression bound by an [`Aggregation`], over this output.
+/// Where the output of an aggregate or a top-N has its window, if it has one.
+const OUTPUT_WINDOW: WindowColumns = WindowColumns { end: 0, start: 1 };
+
+impl GroupedStream {
+    /// Rewrites an expression over the input's columns and then the aggregates' to one over this output.
     pub fn rebind(&self, expr: &Expr) -> Expr {
         expr.substitute(&|column| {
-            let key = self.leading.iter().position(|known| *known == Some(column));
-            self.stream.column(key.unwrap_or_else(|| self.leading.len() + column - self.width))
+            let key = self.key_sources.iter().position(|source| *source == Some(column));
+            self.stream.column(key.unwrap_or_else(|| self.key_sources.len() + column - self.input_width))
         })
     }
 
-    pub fn window_columns(&self) -> Vec<(Expr, String)> {
-        let columns = [(1, WINDOW_START), (0, WINDOW_END)].into_iter().filter(|_| self.is_windowed);
-        columns.map(|(index, name)| (self.stream.column(index), name.to_string())).collect()
+    pub fn rebind_all(&self, columns: Vec<NamedExpr>) -> Vec<NamedExpr> {
+        columns.into_iter().map(|(expr, name)| (self.rebind(&expr), name)).collect()
     }
-}
 
-impl Grouping {
-    pub fn by(keys: Vec<usize>) -> Self {
-        Grouping {
-            keys,
-            window: None,
-            assign: None,
-            lifetime: Lifetime::Forever,
-            is_table: true,
-            gate: None,
-            inherited: None,
+    /// The projection of `window_start` and `window_end`. It is empty if there is no window.
+    pub fn window_columns(&self) -> Vec<NamedExpr> {
+        if !self.has_window {
+            return Vec::new();
         }
+        vec![self.stream.named_column(OUTPUT_WINDOW.start), self.stream.named_column(OUTPUT_WINDOW.end)]
     }
 
-    pub fn keyed(&self) -> Keyed {
-        Keyed { keys: self.window.iter().flatten().chain(&self.keys).copied().collect(), lifetime: self.lifetime }
-    }
-
-    /// Works within the windows that the rows came from.
-    pub fn inherit(&mut self, columns: [usize; 2], windowed: Option<Windowed>) {
-        self.lifetime = Lifetime::Window { lateness: windowed.map_or(0, |windowed| windowed.lateness) };
-        (self.window, self.assign, self.inherited) = (Some(columns), None, windowed);
-    }
-
-    pub fn is_windowed(&self) -> bool {
-        self.window.is_some() || self.assign.is_some()
-    }
-
-    pub fn is_session(&self) -> bool {
-        matches!(self.assign, Some(Assign { placement: Placement::Session { .. }, .. }))
+    /// The projection for a stage that gives whole rows: `columns`, rebound, and then those of the window.
+    pub fn whole_rows(&self, columns: Vec<NamedExpr>) -> Vec<NamedExpr> {
+        let mut columns = self.rebind_all(columns);
+        for (value, name) in self.window_columns() {
+            set_column(&mut columns, &name, value);
+        }
+        columns
     }
 }
 
 impl Builder<'_> {
-    /// Uses up the stream's `keyBy` and `window`.
-    pub(super) fn grouping(
+    /// Starts a keyed stage, which uses up the stream's `keyBy` and `window`. `with` may give it a `ttl`.
+    pub(super) fn keyed_stage(
         &mut self,
         mut stream: Stream,
         with: &Options,
-        windowing: Windowing,
-    ) -> Result<(Stream, Grouping)> {
-        let names = stream.next_keys.take().unwrap_or_default();
-        let keys = names.iter().map(|name| find_column(&stream.columns, &name.text, name.span));
-        let mut grouping = Grouping::by(keys.collect::<Result<_>>()?);
-        stream.partitioned = false;
-        if stream.roles.iter().any(|role| role.volatile) {
-            return refuse_volatile(self.span);
+        support: WindowSupport,
+    ) -> Result<(Stream, KeyedStage)> {
+        let key_names = stream.pending_keys.take().unwrap_or_default();
+        let keys = key_names.iter().map(|name| find_column(&stream.columns, &name.text, name.span));
+        let mut stage = KeyedStage::by(keys.collect::<Result<_>>()?);
+        stream.is_partitioned = false;
+        if stream.has_volatile_column() {
+            return Err(volatile_error(self.current.span));
         }
-        if stream.next_window.is_some() {
-            self.own_window(&mut stream, &mut grouping, windowing)?;
-        } else if let (Windowing::OwnOrInherited, Some(window), Some(windowed)) =
-            (windowing, stream.window_columns(), stream.windowed)
+
+        if let Some(pending) = stream.pending_window.take() {
+            self.give_own_window(&stream, &mut stage, pending, support)?;
+        } else if support == WindowSupport::OwnOrInherited
+            && stream.window_origin.is_some()
+            && let Some(window) = stream.window_columns()
         {
-            grouping.keys.retain(|key| !window.contains(key));
-            grouping.inherit(window, Some(windowed));
-            grouping.is_table = stream.is_table;
+            stage.grouping.keys.retain(|key| *key != window.start && *key != window.end);
+            stage.inherit_window(window, stream.window_origin);
+            stage.gives_table = stream.is_table;
         }
-        match with.get("ttl") {
-            Some(ttl) if grouping.is_windowed() || stream.is_table => {
+
+        let drops_keys_itself = stage.has_window() || stream.is_table;
+        if let Some(ttl) = with.get("ttl") {
+            if drops_keys_itself {
                 let hint =
                     "remove it: windows drop their state as they close, and a table's rows go when it deletes them";
                 return Err(ttl.span.error("`ttl` is for a stage over a log, outside any window", hint));
             }
-            Some(ttl) => {
-                grouping.lifetime = Lifetime::Ttl { ttl: ttl.duration(1)?, by_event_time: stream.watermarked };
-                if stream.watermarked {
-                    stream = self.in_time(stream, false);
-                }
+            stage.grouping.lifetime = Lifetime::Ttl { ttl: ttl.duration(1)?, by_event_time: stream.has_watermark };
+            if stream.has_watermark {
+                stream = self.chain_node(LogicalOp::RejectLate { flushes_at_end: false }, stream);
             }
-            None if !stream.bounded
-                && !stream.is_table
-                && !grouping.is_windowed()
-                && !names.is_empty()
-                && with.get("over").is_none() =>
-            {
-                self.warnings.push(self.span.error(
-                    "this stage keeps every key for ever, and its source has no end",
-                    "if new keys keep coming, add a `window` before it, or `with (ttl: 1d)` after it",
-                ));
-            }
-            None => {}
+        } else if !drops_keys_itself && !stream.is_bounded && !key_names.is_empty() && with.get("over").is_none() {
+            self.warnings.push(self.stage_error(
+                "this stage keeps every key for ever, and its source has no end",
+                "if new keys keep coming, add a `window` before it, or `with (ttl: 1d)` after it",
+            ));
         }
-        Ok((stream, grouping))
+        Ok((stream, stage))
     }
 
-    fn own_window(&mut self, stream: &mut Stream, grouping: &mut Grouping, windowing: Windowing) -> Result<()> {
-        let Some(choice) = stream.next_window.take() else { return Ok(()) };
-        let refuse = |message: &str, hint: &str| Err(choice.span.error(message, hint));
-        if windowing == Windowing::Never {
+    fn give_own_window(
+        &mut self,
+        stream: &Stream,
+        stage: &mut KeyedStage,
+        pending: PendingWindow,
+        support: WindowSupport,
+    ) -> Result<()> {
+        let refuse = |message: &str, hint: &str| Err(pending.span.error(message, hint));
+        if support == WindowSupport::None {
             return refuse(
                 "`running` and `fold` take no `window`",
                 "use `running … with (over: 10m)`, or a windowed `reduce`",
             );
         }
-        if grouping.keys.iter().any(|key| [WINDOW_START, WINDOW_END].contains(&stream.columns[*key].name.as_str())) {
+        let mut key_names = stage.grouping.keys.iter().map(|key| stream.columns[*key].name.as_str());
+        if key_names.any(|name| name == WINDOW_START || name == WINDOW_END) {
             return refuse(
                 "this window's columns have the name of a key",
                 "rename the key: `keyBy start = window_start`",
             );
         }
-        let column = choice.column.as_ref().map(|name| time_column(stream, name)).transpose()?;
-        let role = column.map(|column| stream.roles[column]);
-        let basis = match (role, stream.windowed) {
-            (None, _) => Basis::Arrival,
-            (Some(Role { event_time: true, .. }), _) if stream.watermarked => Basis::Watermark,
-            (Some(Role { window_start: true, .. }), Some(windowed)) => {
-                self.report_open_start(windowed.node);
-                Basis::WindowStart
-            }
-            (Some(Role { window_end: true, .. }), Some(windowed)) => Basis::WindowEnd(windowed.lateness),
-            _ if stream.bounded => Basis::End,
-            _ => {
-                let name = choice.column.as_ref().map_or("ts", |name| &name.text);
-                let hint = format!("add `watermark {name} - 5s` after the source, or use `arrival_time()`");
-                return refuse(
-                    &format!("this window would never close: `{name}` has no watermark, and the source has no end"),
-                    &hint,
-                );
-            }
-        };
-        if stream.is_table && (basis == Basis::Arrival || matches!(choice.placement, Placement::Session { .. })) {
+
+        let time_column = pending.time_column.as_ref().map(|name| time_column(stream, name)).transpose()?;
+        let basis = self.window_basis(stream, time_column).ok_or_else(|| never_closes_error(&pending))?;
+        let lateness = pending.lateness.unwrap_or(0);
+        let window = Window { time_column, kind: pending.kind.clone(), basis, lateness, reports_open_start: false };
+        if stream.is_table && (basis == Basis::Arrival || window.is_session()) {
             return refuse(
                 "a table's rows change, so they cannot go in sessions or by arrival time",
                 "put the window before the stage that makes the table",
             );
         }
-        let lateness = choice.lateness.unwrap_or(0);
-        let gated = choice.lateness.is_some() || choice.early.is_some();
-        grouping.gate = gated.then_some(choice.early);
-        grouping.is_table = gated || stream.is_table;
-        // Any row of a table may change until the end, in a later run too.
-        grouping.lifetime =
+
+        let has_trigger = pending.lateness.is_some() || pending.early.is_some();
+        stage.gives_table = has_trigger || stream.is_table;
+        stage.grouping.trigger = has_trigger.then_some(Trigger { early: pending.early });
+        stage.grouping.window = Some(GroupWindow::Own(window));
+        // Without a watermark, any row of a table may still change, also in a later run, so no window can be dropped.
+        stage.grouping.lifetime =
             if stream.is_table && basis == Basis::End { Lifetime::Forever } else { Lifetime::Window { lateness } };
-        grouping.assign = Some(Assign { column, basis, placement: choice.placement, lateness });
         Ok(())
     }
 
-    /// Gives each row its window's columns, a row for each window.
-    pub(super) fn place(&mut self, mut stream: Stream, grouping: &mut Grouping) -> Stream {
-        let Some(assign) = grouping.assign.take() else { return stream };
-        let start = stream.append("(window start)", Type::Timestamp);
-        grouping.window = Some([stream.append("(window end)", Type::Timestamp), start]);
-        self.then(Op::Assign(assign), stream)
+    /// What will close windows over `time_column`, or over the arrival time if that is None. Nothing may.
+    fn window_basis(&mut self, stream: &Stream, time_column: Option<usize>) -> Option<Basis> {
+        let Some(time_column) = time_column else { return Some(Basis::Arrival) };
+        let traits = stream.traits[time_column];
+        match stream.window_origin {
+            _ if traits.is_event_time && stream.has_watermark => Some(Basis::Watermark),
+            Some(origin) if traits.is_window_start => {
+                self.report_open_start(origin.node);
+                Some(Basis::WindowStart)
+            }
+            Some(origin) if traits.is_window_end => Some(Basis::WindowEnd(origin.lateness)),
+            _ => stream.is_bounded.then_some(Basis::End),
+        }
     }
 
-    pub(super) fn group(
+    /// Makes the windows of `node` tell later stages when the oldest open one starts.
+    pub(super) fn report_open_start(&mut self, node: usize) {
+        let grouping = match &mut self.graph.nodes[node].op {
+            LogicalOp::Aggregate(aggregate) => &mut aggregate.grouping,
+            LogicalOp::TopN(top) => &mut top.grouping,
+            _ => return,
+        };
+        if let Some(GroupWindow::Own(window)) = &mut grouping.window {
+            window.reports_open_start = true;
+        }
+    }
+
+    /// Adds `op`, the aggregate or top-N of `stage`. It reads `inputs`: the stream's columns, followed by the values
+    /// that are computed for its aggregates.
+    pub(super) fn add_grouped(
         &mut self,
         stream: Stream,
-        mut grouping: Grouping,
-        aggregation: Aggregation,
-    ) -> Result<Grouped> {
-        if aggregation.inputs.iter().any(|(expr, _)| stream.is_volatile(expr)) {
-            return refuse_volatile(self.span);
+        stage: &KeyedStage,
+        inputs: Vec<NamedExpr>,
+        op: LogicalOp,
+    ) -> Result<GroupedStream> {
+        if inputs.iter().any(|(expr, _)| stream.is_volatile(expr)) {
+            return Err(volatile_error(self.current.span));
         }
-        let (width, is_windowed) = (stream.columns.len(), grouping.is_windowed());
-        let window = grouping.window.map_or([None; 2], |columns| columns.map(Some)).into_iter().filter(|_| is_windowed);
-        let leading = window.chain(grouping.keys.iter().copied().map(Some)).collect();
-        let mut stream = self.project(stream, aggregation.inputs);
-        let mut aggregates = aggregation.aggregates;
-        let spans = self.spans(&mut stream, &mut grouping);
-        stream = self.place(stream, &mut grouping);
-        if spans.is_none() && !matches!(grouping.lifetime, Lifetime::Ttl { .. }) {
-            stream = self.split_distinct(stream, &grouping, &mut aggregates)?;
-        }
+        let input_width = stream.columns.len();
+        let input = self.project(stream, inputs);
 
-        let mut output = Stream { is_table: grouping.is_table, ..Stream::log(Vec::new(), stream.bounded) };
-        let closes = matches!(grouping.lifetime, Lifetime::Window { .. });
-        if is_windowed {
-            let (end, start) =
-                (output.append(WINDOW_END, Type::Timestamp), output.append(WINDOW_START, Type::Timestamp));
-            output.roles[start] = Role { window_start: closes, key: Some(grouping.keys.len()), ..Role::default() };
-            output.roles[end] = Role { window_end: closes, key: Some(grouping.keys.len() + 1), ..Role::default() };
+        let mut output = grouped_output(&input, stage, &op);
+        if let Lifetime::Window { lateness } = stage.grouping.lifetime {
+            let own_origin = WindowOrigin { lateness, node: self.graph.nodes.len() };
+            output.window_origin = stage.inherited_origin.or(Some(own_origin));
         }
-        for (place, key) in grouping.keys.iter().enumerate() {
-            let column = output.append(&stream.columns[*key].name, stream.columns[*key].ty.clone());
-            output.roles[column].key = Some(place);
-        }
-        let mut key_width = output.columns.len();
-        for ty in aggregates.iter().flat_map(|aggregate| aggregate.output(&stream.columns)) {
-            output.append("(aggregate)", ty);
-        }
-        if let ([Aggregate { function: AggregateFunction::Top { .. }, .. }], Some(rank)) =
-            (&aggregates[..], output.roles.last_mut())
-        {
-            (rank.key, output.ranked) = (Some(key_width), true);
-            key_width += 1;
-        }
-        output.key_width = Some(key_width);
-        if let Lifetime::Window { lateness } = grouping.lifetime {
-            output.windowed = grouping.inherited.or(Some(Windowed { lateness, node: self.nodes.len() }));
-        }
-        let op = match spans {
-            Some(placement) => Op::Spans(Spans { keys: grouping.keys, placement, aggregates, reports_start: false }),
-            None => Op::Group(Group { keyed: grouping.keyed(), aggregates }),
+        let stream = self.add_node(op, &[input.node], output);
+
+        let mut key_sources = match &stage.grouping.window {
+            Some(GroupWindow::Own(_)) => vec![None, None],
+            Some(GroupWindow::Assigned(window)) => vec![Some(window.end), Some(window.start)],
+            None => Vec::new(),
         };
-        let mut stream = self.add(op, &[stream.node], output);
-        if let Some(early) = grouping.gate {
-            stream = self.then(Op::Gate { early }, stream);
-        }
-        Ok(Grouped { stream, leading, width, is_windowed })
+        key_sources.extend(stage.grouping.keys.iter().copied().map(Some));
+        Ok(GroupedStream { stream, key_sources, input_width, has_window: stage.has_window() })
     }
+}
 
-    /// Places rows in sessions or panes, where the window calls for that.
-    fn spans(&mut self, stream: &mut Stream, grouping: &mut Grouping) -> Option<Placement> {
-        let placement = match &grouping.assign.as_ref()?.placement {
-            Placement::Windows(windows) if windows.overlap() && !grouping.is_table => {
-                stream.append("(pane)", Type::Int);
-                stream.append("(first window)", Type::Int);
-                Placement::Panes(windows.clone())
-            }
-            session @ Placement::Session { .. } => {
-                stream.append("(time)", Type::Timestamp);
-                session.clone()
-            }
-            _ => return None,
-        };
-        let assign = Assign { placement: placement.clone(), ..grouping.assign.take()? };
-        *stream = self.then(Op::Assign(assign), std::mem::take(stream));
-        Some(placement)
+/// Describes the output of `op`. Its key has the `keyBy` columns, then the window's start and end, and then the rank.
+fn grouped_output(input: &Stream, stage: &KeyedStage, op: &LogicalOp) -> Stream {
+    let keys = &stage.grouping.keys;
+    let mut output = Stream { is_table: stage.gives_table, ..Stream::log(Vec::new(), input.is_bounded) };
+    if stage.has_window() {
+        // A later stage can rely on these columns only if the windows really close.
+        let closes = matches!(stage.grouping.lifetime, Lifetime::Window { .. });
+        output.append(WINDOW_END, Type::Timestamp);
+        output.append(WINDOW_START, Type::Timestamp);
+        output.traits[OUTPUT_WINDOW.start] =
+            ColumnTraits { is_window_start: closes, index_in_key: Some(keys.len()), ..ColumnTraits::default() };
+        output.traits[OUTPUT_WINDOW.end] =
+            ColumnTraits { is_window_end: closes, index_in_key: Some(keys.len() + 1), ..ColumnTraits::default() };
     }
+    for (index_in_key, key) in keys.iter().enumerate() {
+        let column = output.append(&input.columns[*key].name, input.columns[*key].ty.clone());
+        output.traits[column].index_in_key = Some(index_in_key);
+    }
+    let mut key_width = output.columns.len();
 
-    /// Keeps each distinct value under a key of its own, so that one key's set is spread over all shards.
-    fn split_distinct(
-        &mut self,
-        mut stream: Stream,
-        grouping: &Grouping,
-        aggregates: &mut [Aggregate],
-    ) -> Result<Stream> {
-        for aggregate in aggregates.iter_mut().filter(|a| matches!(a.function, AggregateFunction::CountDistinct)) {
-            let mark = stream.append("(first seen)", Type::Bool);
-            stream = self.then(Op::FirstSeen(FirstSeen { keyed: grouping.keyed(), value: aggregate.input }), stream);
-            *aggregate = Aggregate { function: AggregateFunction::Count, input: Some(mark) };
-            self.check_size()?;
-        }
-        Ok(stream)
+    for ty in op.aggregates().iter().flat_map(|aggregate| aggregate.output(&input.columns)) {
+        output.append("(aggregate)", ty);
     }
+    if let LogicalOp::TopN(TopN { limit: Limit::Ranked { .. }, .. }) = op {
+        let rank = output.columns.len() - 1;
+        output.traits[rank].index_in_key = Some(key_width);
+        output.is_ranked = true;
+        key_width += 1;
+    }
+    output.key_width = Some(key_width);
+    output
+}
+
+fn never_closes_error(window: &PendingWindow) -> Diagnostic {
+    let name = window.time_column.as_ref().map_or("ts", |name| &name.text);
+    window.span.error(
+        format!("this window would never close: `{name}` has no watermark, and the source has no end"),
+        format!("add `watermark {name} - 5s` after the source, or use `arrival_time()`"),
+    )
 }

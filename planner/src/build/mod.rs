@@ -1,18 +1,23 @@
-//! Turns statements into nodes, a stage at a time.
+//! Checks a flow's statements, and builds its logical plan a stage at a time.
+//!
+//! Each kind of stage is a method of [`Builder`] that takes the [`Stream`] before the stage, adds nodes, and gives the
+//! stream after it. `stages` chooses the method.
 
+mod aggregate;
 mod associative;
 mod combine;
 mod endpoints;
 mod fold;
 mod grouping;
-mod keyed;
+mod likely_mistakes;
 mod params;
 mod rowwise;
-mod slips;
+mod stages;
 mod stream;
 mod test_block;
 mod test_rows;
 mod time;
+mod top_n;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -23,67 +28,85 @@ use weir_dsl::{Diagnostic, Span};
 
 use crate::bind::{Binder, Scope};
 use crate::budget::Size;
+use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, StageId};
+use crate::lower::lowered_sizes;
 use crate::options::Constants;
-use crate::{Catalog, Column, Node, Op, Options, Plan, Result, Secrets, Settings, Stage, Type, link};
+use crate::{Catalog, Column, Result, Secrets, Settings, Stage, Type, rewrite};
+use endpoints::UndecidedSink;
 use stream::Stream;
 pub use test_block::plan_tests;
 
 /// A flow, and what the command line and the environment add to it.
 pub struct Invocation<'a> {
     pub text: &'a str,
-    /// What the flow's relative paths start from.
+    /// The folder that the flow's relative paths start from.
     pub folder: &'a Path,
     pub params: &'a [(String, String)],
     pub settings: &'a [(String, String)],
+    /// Gives the value of an environment variable.
     pub environment: &'a dyn Fn(&str) -> Option<String>,
-    /// Filled as `env` is read, so that an error can be redacted too.
+    /// Collects each value that `env` gives as soon as it is read, so that an error can be redacted too.
     pub secrets: &'a RefCell<Secrets>,
 }
 
-pub struct Planned {
-    pub plan: Plan,
+/// A flow that has been checked, with its logical plan.
+pub(crate) struct CheckedFlow {
+    pub logical: LogicalPlan,
+    pub settings: Settings,
     pub warnings: Vec<Diagnostic>,
 }
 
-/// Stages run nested in each other, so their number bounds the stack.
-const MAX_NODES: usize = 5_000;
+/// Each physical node calls the next one, so the number of nodes bounds the depth of the engine's stack.
+const MAX_PHYSICAL_NODES: usize = 5_000;
 
 struct Builder<'a> {
     text: &'a str,
     constants: &'a Constants<'a>,
     settings: &'a Settings,
     catalog: &'a dyn Catalog,
-    nodes: Vec<Node>,
+    /// Every node so far, whether or not a sink will need it.
+    graph: LogicalPlan,
+    /// How many physical nodes those will be lowered to.
+    physical_nodes: usize,
+    /// The streams that `let` has named.
     streams: BTreeMap<String, Stream>,
     warnings: Vec<Diagnostic>,
-    /// The stage being built, and where it stands.
-    stage: Stage,
-    span: Span,
+    current: CurrentStage,
+    stages_entered: usize,
+    /// Whether every source so far comes to an end.
     all_bounded: bool,
-    /// Sinks whose `emit:` depends on `all_bounded`, and whether each is ranked.
-    undecided: Vec<(usize, bool)>,
+    undecided_sinks: Vec<UndecidedSink>,
+    /// Whether the flow is planned for its tests, which leave its sinks out.
     for_tests: bool,
-    /// For tests, which have none of the flow's sinks: the nodes that those would read.
-    ends: Vec<usize>,
+    /// When planning for tests, the nodes that the flow's sinks would read.
+    pipeline_ends: Vec<usize>,
 }
 
-pub fn plan(invocation: &Invocation, catalog: &dyn Catalog) -> Result<Planned> {
+/// The stage that is being built.
+#[derive(Clone, Default)]
+struct CurrentStage {
+    id: StageId,
+    span: Span,
+    stage: Stage,
+}
+
+pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<CheckedFlow> {
     let statements = weir_dsl::parse(invocation.text)?;
     let constants = params::constants(&statements, invocation, false)?;
     let settings = params::settings(&statements, &constants, invocation.settings)?;
     let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
-    builder.add_all(&statements)?;
+    builder.add_statements(&statements)?;
     builder.decide_emits();
-    let sinks: Vec<usize> = (0..builder.nodes.len()).filter(|i| builder.is_sink(*i)).collect();
+
+    let sinks = builder.sinks();
     if sinks.is_empty() {
-        let end = Span { start: invocation.text.trim_end().len(), end: invocation.text.trim_end().len() };
-        return Err(
-            end.error("this flow has no pipeline to run", "add one: `source file(\"…\") | …`, or a `let`'s name")
-        );
+        let end = invocation.text.trim_end().len();
+        let hint = "add one: `source file(\"…\") | …`, or a `let`'s name";
+        return Err(Span { start: end, end }.error("this flow has no pipeline to run", hint));
     }
-    let plan = link::link(&builder.nodes, &sinks, &settings);
-    builder.warnings.extend(catalog.review(&plan)?);
-    Ok(Planned { plan, warnings: builder.warnings })
+    let logical = rewrite::optimize(&builder.graph, &sinks);
+    let warnings = builder.warnings;
+    Ok(CheckedFlow { logical, settings, warnings })
 }
 
 impl<'a> Builder<'a> {
@@ -93,194 +116,163 @@ impl<'a> Builder<'a> {
             constants,
             settings,
             catalog,
-            nodes: Vec::new(),
+            graph: LogicalPlan::default(),
+            physical_nodes: 0,
             streams: BTreeMap::new(),
             warnings: Vec::new(),
-            stage: Stage::default(),
-            span: Span::default(),
+            current: CurrentStage::default(),
+            stages_entered: 0,
             all_bounded: true,
-            undecided: Vec::new(),
+            undecided_sinks: Vec::new(),
             for_tests: false,
-            ends: Vec::new(),
+            pipeline_ends: Vec::new(),
         }
     }
 
-    fn add_all(&mut self, statements: &[Statement]) -> Result<()> {
-        statements.iter().try_for_each(|statement| match statement {
-            Statement::Let(name, pipeline) => self.define(name, pipeline),
-            Statement::Pipeline(pipeline) if self.for_tests => self.run_without_sink(pipeline),
-            Statement::Pipeline(pipeline) => self.run(pipeline),
-            Statement::Param(..) | Statement::Set(..) | Statement::Test(_) => Ok(()),
-        })
-    }
-
-    /// Whatever adds nodes in a loop calls this in each round.
-    fn check_size(&self) -> Result<()> {
-        if self.nodes.len() > MAX_NODES {
-            let message = format!("this flow has too many stages: its plan has more than {MAX_NODES} steps");
-            return Err(self.span.error(message, "split it into several flows"));
+    fn add_statements(&mut self, statements: &[Statement]) -> Result<()> {
+        for statement in statements {
+            match statement {
+                Statement::Let(name, pipeline) => self.define_stream(name, pipeline)?,
+                Statement::Pipeline(pipeline) if self.for_tests => self.pipeline_without_sink(pipeline)?,
+                Statement::Pipeline(pipeline) => self.pipeline_with_sink(pipeline)?,
+                Statement::Param(..) | Statement::Set(..) | Statement::Test(_) => {}
+            }
         }
-        self.constants.budget.check(self.span)
+        Ok(())
     }
 
-    fn define(&mut self, name: &ast::Name, pipeline: &ast::Pipeline) -> Result<()> {
+    fn define_stream(&mut self, name: &ast::Name, pipeline: &ast::Pipeline) -> Result<()> {
         if name.text == "rejects" || self.streams.contains_key(&name.text) {
-            return Err(name
-                .span
-                .error(format!("there already is a stream called `{}`", name.text), "choose another name"));
+            let message = format!("there already is a stream called `{}`", name.text);
+            return Err(name.span.error(message, "choose another name"));
         }
-        self.stage.stream = Some(name.text.clone());
+        self.current.stage.stream = Some(name.text.clone());
         let stream = self.pipeline(&pipeline.head, &pipeline.stages)?;
         self.streams.insert(name.text.clone(), stream);
         Ok(())
     }
 
-    fn run(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
-        self.stage.stream = None;
-        let (stream, options) = match pipeline.stages.split_last() {
-            Some((last @ ast::Stage { kind: StageKind::Sink(call), .. }, before)) => {
-                let stream = self.pipeline(&pipeline.head, before)?;
-                self.enter_connector("sink", call, last.span);
-                self.with(last, &[])?;
-                (stream, self.constants.call(call)?)
-            }
-            _ => {
-                let stream = self.pipeline(&pipeline.head, &pipeline.stages)?;
-                self.enter(pipeline.stages.last().map_or(pipeline.span, |last| last.span));
-                self.stage.text = "sink stdout()".into();
-                (stream, self.constants.options("stdout", self.span, &[])?)
-            }
-        };
-        self.sink(stream, options)
+    /// A pipeline that names no sink writes to standard output.
+    fn pipeline_with_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
+        self.current.stage.stream = None;
+        if let Some((last @ ast::Stage { kind: StageKind::Sink(call), .. }, before)) = pipeline.stages.split_last() {
+            let stream = self.pipeline(&pipeline.head, before)?;
+            self.enter_connector("sink", call, last.span);
+            self.stage_options(last)?;
+            return self.sink(stream, self.constants.call(call)?);
+        }
+        let stream = self.pipeline(&pipeline.head, &pipeline.stages)?;
+        self.enter_stage(pipeline.stages.last().map_or(pipeline.span, |last| last.span));
+        self.current.stage.text = "sink stdout()".into();
+        self.sink(stream, self.constants.options("stdout", self.current.span, &[])?)
     }
 
     fn pipeline(&mut self, head: &Head, stages: &[ast::Stage]) -> Result<Stream> {
         let mut stream = match head {
             Head::Source(call, schema) => self.source(call, schema.as_deref())?,
-            Head::Stream(name) => self.named(name)?,
+            Head::Stream(name) => self.named_stream(name)?,
         };
         self.check_size()?;
         for stage in stages {
-            self.enter(stage.span);
-            let suspects = self.look_for_slips(&stream, &stage.kind);
-            stream = self.apply(stream, stage).map_err(|error| suspects.explain(error))?;
+            self.enter_stage(stage.span);
+            let hints = self.warn_of_likely_mistakes(&stream, &stage.kind);
+            stream = self.add_stage(stream, stage).map_err(|error| hints.improve(error))?;
             self.check_size()?;
         }
         Ok(stream)
     }
 
-    fn named(&mut self, name: &ast::Name) -> Result<Stream> {
+    /// The stream of a `let`, or `rejects`, whose node is added when it is first named.
+    fn named_stream(&mut self, name: &ast::Name) -> Result<Stream> {
         if name.text == "rejects" && !self.streams.contains_key("rejects") {
-            let outer = (self.stage.clone(), self.span);
-            self.enter(name.span);
+            let outer = self.current.clone();
+            self.enter_stage(name.span);
             let columns = ["reason", "origin", "message", "raw"].map(|name| Column::new(name, Type::String));
-            let rejects = self.add(Op::Rejects, &[], Stream::log(columns.to_vec(), self.all_bounded));
+            let rejects = self.add_node(LogicalOp::Rejects, &[], Stream::log(columns.to_vec(), self.all_bounded));
             self.streams.insert("rejects".into(), rejects);
-            (self.stage, self.span) = outer;
+            self.current = outer;
         }
-        let known =
-            self.streams.keys().map(String::as_str).filter(|known| *known != "rejects").chain(["rejects", "source"]);
-        let stream =
-            self.streams.get(&name.text).ok_or_else(|| Diagnostic::unknown(name.span, "stream", &name.text, known))?;
+        let Some(stream) = self.streams.get(&name.text) else {
+            let lets = self.streams.keys().map(String::as_str).filter(|known| *known != "rejects");
+            return Err(Diagnostic::unknown(name.span, "stream", &name.text, lets.chain(["rejects", "source"])));
+        };
         self.constants.budget.spend(stream.columns.parts(), name.span)?;
         Ok(stream.clone())
     }
 
-    fn apply(&mut self, stream: Stream, stage: &ast::Stage) -> Result<Stream> {
-        use StageKind::*;
-        let allowed: &[&str] = match &stage.kind {
-            Reduce(_) | CustomReduce(_) | Dedup(_) => &["ttl"],
-            Fold(..) => &["ttl", "emit"],
-            Running(_) => &["ttl", "over"],
-            MaxBy(_) | MinBy(_) | TopN(..) => &["ttl", "ties"],
-            Join { .. } => &["refresh"],
-            Watermark(_) => &["idle", "advance", "max_ahead"],
-            Window(_) => &["lateness", "early"],
-            _ => &[],
-        };
-        let with = &self.with(stage, allowed)?;
-        match &stage.kind {
-            Filter(condition) => self.filter(stream, condition),
-            Derive(items) => self.derive(stream, items),
-            Select(items) => self.select(stream, items),
-            KeyBy(items) => self.key_by(stream, items),
-            Unnest(column) => self.unnest(stream, column),
-            Union(other) => self.union(stream, other),
-            Join { left, other, on } => self.join(stream, *left, other, on, with),
-            Watermark(expr) => self.watermark(stream, expr, with),
-            Window(call) => self.window(stream, call, with),
-            Reorder => self.reorder(stream),
-            Reduce(items) => self.reduce(stream, items, with),
-            MaxBy(by) => self.best(stream, by, false, with),
-            MinBy(by) => self.best(stream, by, true, with),
-            Dedup(which) => self.dedup(stream, which, with),
-            TopN(n, terms) => self.top(stream, n, terms, with),
-            Running(items) => self.running(stream, items, with),
-            CustomReduce(lambda) => self.custom_reduce(stream, lambda, with),
-            Fold(start, lambda) => self.fold(stream, start, lambda, with),
-            Sink(_) => Err(stage.span.error(
-                "a sink stands last, in a pipeline that has no name",
-                "name the stream with `let`, then start a pipeline from that name for each sink",
-            )),
-        }
-    }
-
-    fn with(&self, stage: &ast::Stage, allowed: &[&str]) -> Result<Options> {
-        let options = self.constants.options("with", stage.span, &stage.options)?;
-        options.expect(0, allowed, "with (ttl: 1h)")?;
-        Ok(options)
-    }
-
-    fn enter(&mut self, span: Span) {
+    /// Makes the stage that is written at `span` the one that new nodes belong to.
+    fn enter_stage(&mut self, span: Span) {
         let lines = self.text[span.start..span.end].lines().map(str::trim).filter(|line| !line.starts_with('#'));
-        self.span = span;
-        self.stage = Stage {
+        let stage = Stage {
             text: lines.collect::<Vec<_>>().join(" "),
             line: weir_dsl::line_and_column(self.text, span.start).0,
             offset: span.start,
-            stream: self.stage.stream.take(),
+            stream: self.current.stage.stream.take(),
             ..Stage::default()
         };
+        self.current = CurrentStage { id: StageId(self.stages_entered), span, stage };
+        self.stages_entered += 1;
     }
 
-    /// A connector's options may hold passwords, so only its target is shown.
-    fn enter_connector(&mut self, word: &str, call: &ast::Call, span: Span) {
-        self.enter(span);
+    /// A connector's options may hold passwords, so its stage's text has only the first value, such as the topic.
+    fn enter_connector(&mut self, keyword: &str, call: &ast::Call, span: Span) {
+        self.enter_stage(span);
         let target = call.args.iter().find(|arg| arg.name.is_none()).map(|arg| arg.value.span);
-        self.stage.text =
-            format!("{word} {}({})", call.name.text, target.map_or("", |span| &self.text[span.start..span.end]));
+        let target = target.map_or("", |span| &self.text[span.start..span.end]);
+        self.current.stage.text = format!("{keyword} {}({target})", call.name.text);
+    }
+
+    /// An error about the stage that is being built.
+    fn stage_error(&self, message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
+        self.current.span.error(message, hint)
     }
 
     fn binder<'b>(&'b self, scope: Scope<'b>) -> Binder<'b> {
         Binder { constants: self.constants, settings: self.settings, scope, aggregation: None }
     }
 
-    /// Adds a node whose output `stream` describes.
-    fn add(&mut self, op: Op, inputs: &[usize], stream: Stream) -> Stream {
-        let key = stream.key().map(|key| key.iter().map(|column| stream.columns[*column].name.clone()).collect());
-        let node = Node {
+    /// Adds a node that reads the nodes `inputs`. `output` describes what it gives.
+    fn add_node(&mut self, op: LogicalOp, inputs: &[usize], output: Stream) -> Stream {
+        let key = output.key().map(|key| key.iter().map(|column| output.columns[*column].name.clone()).collect());
+        let node = LogicalNode {
             op,
             inputs: inputs.to_vec(),
-            columns: stream.columns.clone(),
-            is_table: stream.is_table,
-            stage: Stage { key, ..self.stage.clone() },
-            demand: Default::default(),
-            identity: Default::default(),
+            columns: output.columns.clone(),
+            is_table: output.is_table,
+            stage_id: self.current.id,
+            stage: Stage { key, ..self.current.stage.clone() },
+            lowered: 0..0,
         };
-        self.constants.budget.note(node.parts());
-        self.nodes.push(node);
-        Stream { node: self.nodes.len() - 1, ..stream }
+        for parts in lowered_sizes(&node, self.graph.input_columns(&node)) {
+            self.physical_nodes += 1;
+            self.constants.budget.note(parts);
+            // Counting stops at the first limit that is passed, so that the next check names that one.
+            if self.check_size().is_err() {
+                break;
+            }
+        }
+        self.graph.nodes.push(node);
+        Stream { node: self.graph.nodes.len() - 1, ..output }
     }
 
-    /// A lookup or a test has its own copy of the nodes that `roots` need.
-    fn plan_of(&self, roots: &[usize], span: Span) -> Result<Plan> {
-        let plan = link::link(&self.nodes, roots, self.settings);
+    /// Adds a node that reads `stream`. The caller has already changed `stream` to describe the node's output.
+    fn chain_node(&mut self, op: LogicalOp, stream: Stream) -> Stream {
+        self.add_node(op, &[stream.node], stream)
+    }
+
+    /// Refuses a plan that has grown too large. Code that adds nodes in a loop calls this in each round.
+    fn check_size(&self) -> Result<()> {
+        if self.physical_nodes > MAX_PHYSICAL_NODES {
+            let message = format!("this flow has too many stages: its plan has more than {MAX_PHYSICAL_NODES} steps");
+            return Err(self.stage_error(message, "split it into several flows"));
+        }
+        self.constants.budget.check(self.current.span)
+    }
+
+    /// A plan of its own for a lookup or a test, with a copy of the nodes that `roots` need.
+    fn subplan(&self, roots: &[usize], span: Span) -> Result<LogicalPlan> {
+        let plan = rewrite::optimize(&self.graph, roots);
         self.constants.budget.spend(plan.parts(), span)?;
         Ok(plan)
-    }
-
-    /// Adds a node that reads `stream`, whose description is already that of the output.
-    fn then(&mut self, op: Op, stream: Stream) -> Stream {
-        self.add(op, &[stream.node], stream)
     }
 }

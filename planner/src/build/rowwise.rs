@@ -1,72 +1,84 @@
-//! Stages that look at one row at a time.
+//! The stages that look at one row at a time.
 
-use weir_dsl::Span;
 use weir_dsl::ast::{self, ExprKind as Syntax, Item, Name};
+use weir_dsl::{Diagnostic, Span};
 
 use super::Builder;
-use super::stream::{Role, Stream, set_column};
+use super::stream::{ColumnTraits, Stream, set_column};
 use crate::bind::{BACK_QUOTES, Scope, find_column};
 use crate::budget::Size;
-use crate::{Column, Expr, Op, Result, Type};
+use crate::definitions::NamedExpr;
+use crate::logical::LogicalOp;
+use crate::{Column, Expr, Result, Type};
 
-/// The name given, or else that of the column or field itself.
-pub fn item_name(item: &Item) -> Result<Name> {
+/// The name that an item is given, or else the name of the column or field that it copies.
+fn item_name(item: &Item) -> Result<Name> {
+    let span = item.value.span;
     match (&item.name, &item.value.kind) {
         (Some(name), _) | (None, Syntax::Field(_, name)) => Ok(name.clone()),
-        (None, Syntax::Name(text)) => Ok(Name { text: text.clone(), span: item.value.span }),
-        (None, Syntax::Literal(ast::Literal::String(_))) => Err(item
-            .value
-            .span
-            .error("this needs a name", format!("{BACK_QUOTES}; otherwise, write `name = …` before it"))),
-        _ => Err(item.value.span.error("this needs a name", "write `name = …` before it")),
+        (None, Syntax::Name(text)) => Ok(Name { text: text.clone(), span }),
+        (None, Syntax::Literal(ast::Literal::String(_))) => {
+            Err(span.error("this needs a name", format!("{BACK_QUOTES}; otherwise, write `name = …` before it")))
+        }
+        _ => Err(span.error("this needs a name", "write `name = …` before it")),
     }
 }
 
+/// The name of each item. No two may be the same.
 pub fn item_names(items: &[Item]) -> Result<Vec<Name>> {
     let names: Vec<Name> = items.iter().map(item_name).collect::<Result<_>>()?;
-    match names.iter().enumerate().find(|(i, name)| names[..*i].iter().any(|earlier| earlier.text == name.text)) {
-        Some((_, name)) => Err(name.span.error(format!("`{}` is named twice", name.text), "rename or remove one")),
-        None => Ok(names),
+    for (index, name) in names.iter().enumerate() {
+        if names[..index].iter().any(|earlier| earlier.text == name.text) {
+            return Err(name.span.error(format!("`{}` is named twice", name.text), "rename or remove one"));
+        }
     }
+    Ok(names)
 }
 
-pub fn refuse_volatile<T>(span: Span) -> Result<T> {
-    Err(span.error(
+/// For a stage over a table whose result would depend on a volatile value.
+pub fn volatile_error(span: Span) -> Diagnostic {
+    span.error(
         "over a table, this cannot depend on `now()` or on chance: a row's delete would not match its insert",
         "compute that value before the stage that makes the table",
-    ))
+    )
 }
 
 impl Builder<'_> {
+    /// Types an expression over the columns of `stream`.
     pub(super) fn bind(&self, stream: &Stream, expr: &ast::Expr) -> Result<Expr> {
         self.binder(Scope::Row(&stream.columns)).bind(expr)
     }
 
-    pub(super) fn project(&mut self, stream: Stream, exprs: Vec<(Expr, String)>) -> Stream {
-        let role = |expr: &Expr| match expr.as_column() {
-            Some(column) => stream.roles[column],
-            None => Role { volatile: stream.is_volatile(expr), ..Role::default() },
+    /// Adds a projection, unless it would change nothing.
+    pub(super) fn project(&mut self, stream: Stream, exprs: Vec<NamedExpr>) -> Stream {
+        let traits_of = |expr: &Expr| match expr.as_column() {
+            Some(column) => stream.traits[column],
+            None => ColumnTraits { is_volatile: stream.is_volatile(expr), ..ColumnTraits::default() },
         };
-        let roles = exprs.iter().map(|(expr, _)| role(expr)).collect();
+        let traits = exprs.iter().map(|(expr, _)| traits_of(expr)).collect();
         let columns: Vec<Column> = exprs.iter().map(|(expr, name)| Column::new(name, expr.ty.clone())).collect();
         self.constants.budget.note(columns.parts());
-        if columns == stream.columns && exprs.iter().enumerate().all(|(i, (expr, _))| expr.as_column() == Some(i)) {
+
+        let copies_in_order = exprs.iter().enumerate().all(|(index, (expr, _))| expr.as_column() == Some(index));
+        if copies_in_order && columns == stream.columns {
             return stream;
         }
-        self.then(Op::Project(exprs), Stream { columns, roles, ..stream })
+        self.chain_node(LogicalOp::Project(exprs), Stream { columns, traits, ..stream })
     }
 
     pub(super) fn filter(&mut self, stream: Stream, condition: &ast::Expr) -> Result<Stream> {
         let bound = self.binder(Scope::Row(&stream.columns)).condition(condition)?;
         if stream.is_volatile(&bound) {
-            return refuse_volatile(condition.span);
+            return Err(volatile_error(condition.span));
         }
-        Ok(self.then(Op::Filter(bound), stream))
+        Ok(self.chain_node(LogicalOp::Filter(bound), stream))
     }
 
+    /// Each item is a projection of its own, so that it can use the items before it.
     pub(super) fn derive(&mut self, mut stream: Stream, items: &[Item]) -> Result<Stream> {
         for item in items {
-            let (value, mut exprs) = (self.bind(&stream, &item.value)?, stream.all());
+            let value = self.bind(&stream, &item.value)?;
+            let mut exprs = stream.all_columns();
             set_column(&mut exprs, &item_name(item)?.text, value);
             stream = self.project(stream, exprs);
             self.check_size()?;
@@ -80,14 +92,15 @@ impl Builder<'_> {
         Ok(self.project(stream, exprs))
     }
 
+    /// `keyBy` only computes its columns. The next keyed stage groups by them.
     pub(super) fn key_by(&mut self, stream: Stream, items: &[Item]) -> Result<Stream> {
         self.warn_of_unused_keys(&stream);
         let stream = self.derive(stream, items)?;
-        Ok(Stream { next_keys: Some(item_names(items)?), ..stream })
+        Ok(Stream { pending_keys: Some(item_names(items)?), ..stream })
     }
 
     pub(super) fn warn_of_unused_keys(&mut self, stream: &Stream) {
-        if let Some(first) = stream.next_keys.iter().flatten().next() {
+        if let Some([first, ..]) = stream.pending_keys.as_deref() {
             self.warnings.push(first.span.error(
                 "no stage uses this `keyBy`",
                 "follow it with `reduce`, `topN` or the like; a sink takes its key as `key: […]`",
@@ -96,15 +109,18 @@ impl Builder<'_> {
     }
 
     pub(super) fn unnest(&mut self, mut stream: Stream, name: &Name) -> Result<Stream> {
-        let column = find_column(&stream.columns, &name.text, name.span)?;
-        let Type::List(element) = stream.columns[column].ty.clone() else {
-            let message = format!("`unnest` needs a list, and `{}` is {}", name.text, stream.columns[column].ty);
+        let list = find_column(&stream.columns, &name.text, name.span)?;
+        let Type::List(element) = stream.columns[list].ty.clone() else {
+            let message = format!("`unnest` needs a list, and `{}` is {}", name.text, stream.columns[list].ty);
             return Err(name.span.error(message, "declare the column as `[type]`"));
         };
-        if stream.roles[column].volatile {
-            return refuse_volatile(name.span);
+        if stream.traits[list].is_volatile {
+            return Err(volatile_error(name.span));
         }
-        (stream.columns[column].ty, stream.roles[column], stream.key_width) = (*element, Role::default(), None);
-        Ok(self.then(Op::Unnest(column), stream))
+        stream.columns[list].ty = *element;
+        stream.traits[list] = ColumnTraits::default();
+        // One row becomes several, so the key no longer identifies a row.
+        stream.key_width = None;
+        Ok(self.chain_node(LogicalOp::Unnest(list), stream))
     }
 }

@@ -1,100 +1,143 @@
-//! What the planner knows about a stream between two stages.
+//! What the planner knows about the rows between two stages.
 
+use weir_dsl::Span;
 use weir_dsl::ast::Name;
 
-use super::time::WindowChoice;
+use crate::definitions::NamedExpr;
+use crate::logical::{WindowColumns, WindowKind};
 use crate::{Column, Expr, Type};
 
 pub const WINDOW_START: &str = "window_start";
 pub const WINDOW_END: &str = "window_end";
 
-/// What a column means beyond its type. It survives copying and renaming, and nothing else.
-#[derive(Clone, Copy, Default)]
-pub struct Role {
-    pub not_null: bool,
-    pub event_time: bool,
-    pub window_start: bool,
-    pub window_end: bool,
-    /// Its place in the stream's key.
-    pub key: Option<usize>,
-    /// Made from a table's row in a way that its retraction would not repeat.
-    pub volatile: bool,
-}
-
-/// The windows that a stream's rows came from.
-#[derive(Clone, Copy)]
-pub struct Windowed {
-    pub lateness: i64,
-    /// The node that made them.
-    pub node: usize,
-}
-
 #[derive(Clone, Default)]
 pub struct Stream {
+    /// The index of the node that gives the rows.
     pub node: usize,
     pub columns: Vec<Column>,
-    pub roles: Vec<Role>,
+    /// The traits of each column.
+    pub traits: Vec<ColumnTraits>,
     pub is_table: bool,
-    pub bounded: bool,
+    pub is_bounded: bool,
+    /// How many columns the rows' key has, if they have one. A `select` may since have dropped some of them.
     pub key_width: Option<usize>,
-    pub ranked: bool,
-    /// Whether its rows are still those of one source's partitions.
-    pub partitioned: bool,
-    pub watermarked: bool,
-    /// By how many ways rows reach it. `union` adds those of its sides.
-    pub ways: usize,
-    pub windowed: Option<Windowed>,
-    /// What `keyBy` and `window` have set up for the next keyed stage.
-    pub next_keys: Option<Vec<Name>>,
-    pub next_window: Option<WindowChoice>,
+    /// Whether the rows come from a `topN`, and so have a rank as the last part of their key.
+    pub is_ranked: bool,
+    /// Whether the rows are still those of one source, in the order of its partitions.
+    pub is_partitioned: bool,
+    pub has_watermark: bool,
+    /// How many streams have been united into this one. A stream counts again each time that it is united.
+    pub united_streams: usize,
+    /// Set if the rows are the results of windows.
+    pub window_origin: Option<WindowOrigin>,
+    /// The keys that a `keyBy` has set up for the next keyed stage.
+    pub pending_keys: Option<Vec<Name>>,
+    /// The window that a `window` has set up for the next keyed stage.
+    pub pending_window: Option<PendingWindow>,
+}
+
+/// What is known about a column beyond its type. A column keeps its traits only when it is copied or renamed.
+#[derive(Clone, Copy, Default)]
+pub struct ColumnTraits {
+    pub is_not_null: bool,
+    /// Whether the watermark follows this column.
+    pub is_event_time: bool,
+    pub is_window_start: bool,
+    pub is_window_end: bool,
+    /// The column's index within the stream's key, if it is part of the key.
+    pub index_in_key: Option<usize>,
+    /// Whether it is computed from a table's row by the clock or by chance, so that the row's retraction would have
+    /// another value.
+    pub is_volatile: bool,
+}
+
+/// The windows that a stream's rows are the results of.
+#[derive(Clone, Copy)]
+pub struct WindowOrigin {
+    pub lateness: i64,
+    /// The index of the node that made the windows.
+    pub node: usize,
+}
+
+/// A `window` stage that waits for the keyed stage which will use it.
+#[derive(Clone)]
+pub struct PendingWindow {
+    /// None stands for `arrival_time()`.
+    pub time_column: Option<Name>,
+    pub kind: WindowKind,
+    pub lateness: Option<i64>,
+    pub early: Option<i64>,
+    pub span: Span,
 }
 
 impl Stream {
-    pub fn log(columns: Vec<Column>, bounded: bool) -> Self {
-        Stream { roles: vec![Role::default(); columns.len()], columns, bounded, ways: 1, ..Stream::default() }
+    /// A log without a key or a watermark.
+    pub fn log(columns: Vec<Column>, is_bounded: bool) -> Self {
+        let traits = vec![ColumnTraits::default(); columns.len()];
+        Stream { columns, traits, is_bounded, united_streams: 1, ..Stream::default() }
     }
 
-    /// The key's columns, if it has one and they are all there.
+    /// The key's columns, if the rows have a key and none of its columns has been dropped.
     pub fn key(&self) -> Option<Vec<usize>> {
-        (0..self.key_width?).map(|place| self.roles.iter().position(|role| role.key == Some(place))).collect()
+        let column_at = |index: usize| self.traits.iter().position(|traits| traits.index_in_key == Some(index));
+        (0..self.key_width?).map(column_at).collect()
     }
 
-    /// The columns of the window's end and start, if they are there under their own names.
-    pub fn window_columns(&self) -> Option<[usize; 2]> {
-        let end = self.position(WINDOW_END).filter(|end| self.roles[*end].window_end)?;
-        Some([end, self.position(WINDOW_START).filter(|start| self.roles[*start].window_start)?])
+    /// The columns with each row's window, if both are there under their own names.
+    pub fn window_columns(&self) -> Option<WindowColumns> {
+        Some(WindowColumns {
+            start: self.index_of(WINDOW_START).filter(|start| self.traits[*start].is_window_start)?,
+            end: self.index_of(WINDOW_END).filter(|end| self.traits[*end].is_window_end)?,
+        })
     }
 
-    pub fn position(&self, name: &str) -> Option<usize> {
+    pub fn index_of(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
 
+    /// The expression that reads the column at `index`.
     pub fn column(&self, index: usize) -> Expr {
         Expr::column(index, &self.columns[index].ty)
     }
 
-    /// The projection that changes nothing.
-    pub fn all(&self) -> Vec<(Expr, String)> {
-        (0..self.columns.len()).map(|i| (self.column(i), self.columns[i].name.clone())).collect()
+    /// The expression that copies the column at `index`, under its own name.
+    pub fn named_column(&self, index: usize) -> NamedExpr {
+        (self.column(index), self.columns[index].name.clone())
     }
 
+    /// The projection that changes nothing.
+    pub fn all_columns(&self) -> Vec<NamedExpr> {
+        (0..self.columns.len()).map(|index| self.named_column(index)).collect()
+    }
+
+    /// Appends a column without any traits, and gives its index.
     pub fn append(&mut self, name: &str, ty: Type) -> usize {
         self.columns.push(Column::new(name, ty));
-        self.roles.push(Role::default());
+        self.traits.push(ColumnTraits::default());
         self.columns.len() - 1
     }
 
+    pub fn has_volatile_column(&self) -> bool {
+        self.traits.iter().any(|traits| traits.is_volatile)
+    }
+
+    /// Whether `expr` could give a table's row one value when it is inserted, and another when it is retracted.
     pub fn is_volatile(&self, expr: &Expr) -> bool {
-        let mut volatile = expr.is_volatile();
-        expr.visit(&mut |part| volatile |= part.as_column().is_some_and(|column| self.roles[column].volatile));
-        volatile && self.is_table
+        self.is_table && (expr.is_volatile() || expr.columns().iter().any(|column| self.traits[*column].is_volatile))
     }
 }
 
-/// Replaces the column called `name`, or else appends it.
-pub fn set_column(columns: &mut Vec<(Expr, String)>, name: &str, value: Expr) {
-    match columns.iter_mut().find(|(_, known)| known == name) {
-        Some(column) => column.0 = value,
-        None => columns.push((value, name.to_string())),
+/// Replaces the column called `name` in a projection, or else appends it. Gives the column's index.
+pub fn set_column(projection: &mut Vec<NamedExpr>, name: &str, value: Expr) -> usize {
+    let column = (value, name.to_string());
+    match projection.iter().position(|(_, known)| known == name) {
+        Some(index) => {
+            projection[index] = column;
+            index
+        }
+        None => {
+            projection.push(column);
+            projection.len() - 1
+        }
     }
 }

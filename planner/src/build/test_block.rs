@@ -4,9 +4,9 @@ use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, ExprKind, Name, StageKind, Statement, TestStep};
 
 use super::{Builder, Invocation, params, test_rows};
-use crate::{
-    Catalog, Cell, Emit, Expectation, Field, GivenRow, Node, Op, Plan, Result, Sink, Source, Step, Test, Type, Value,
-};
+use crate::logical::{LogicalOp, LogicalPlan};
+use crate::lower::lower;
+use crate::{Catalog, Cell, Emit, Expectation, Field, GivenRow, Result, Sink, Source, Step, Test, Type, Value};
 use weir_values::{TimeFormat, parse_timestamp};
 
 /// Each step's word, and how it is written.
@@ -40,7 +40,7 @@ fn plan_all(
     let settings = params::settings(statements, &constants, invocation.settings)?;
     let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
     builder.for_tests = true;
-    builder.add_all(statements)?;
+    builder.add_statements(statements)?;
     let mut tests = Vec::new();
     for statement in statements {
         if let Statement::Test(test) = statement {
@@ -54,10 +54,12 @@ fn is_given(steps: &[Step], source: &Source) -> bool {
     steps.iter().any(|step| matches!(step, Step::Given { source: given, .. } if *given == source.options.span.start))
 }
 
-fn refuse_connections(plan: &Plan, steps: &[Step], test: &Name) -> Result<()> {
+fn refuse_connections(plan: &LogicalPlan, steps: &[Step], test: &Name) -> Result<()> {
     plan.nodes.iter().try_for_each(|node| match &node.op {
-        Op::Join(join) => refuse_connections(&join.lookup, steps, test),
-        Op::Source(source) if source.bounded && !LOCAL.contains(&&*source.options.kind) && !is_given(steps, source) => {
+        LogicalOp::LookupJoin(join) => refuse_connections(&join.lookup, steps, test),
+        LogicalOp::Source(source)
+            if source.bounded && !LOCAL.contains(&&*source.options.kind) && !is_given(steps, source) =>
+        {
             let message = format!("this test needs the source on line {}, and connects to nothing", node.stage.line);
             let name = node.stage.stream.as_deref().unwrap_or("NAME");
             Err(test.span.error(message, format!("write out its rows: given {name} = […]")))
@@ -67,28 +69,19 @@ fn refuse_connections(plan: &Plan, steps: &[Step], test: &Name) -> Result<()> {
 }
 
 impl Builder<'_> {
-    pub(super) fn run_without_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
+    pub(super) fn pipeline_without_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
         let stages = match pipeline.stages.split_last() {
             Some((ast::Stage { kind: StageKind::Sink(_), .. }, before)) => before,
             _ => &pipeline.stages[..],
         };
-        self.stage.stream = None;
+        self.current.stage.stream = None;
         let end = self.pipeline(&pipeline.head, stages)?.node;
-        self.ends.push(end);
+        self.pipeline_ends.push(end);
         Ok(())
     }
 
-    /// For each node, whether it is or comes after one that `is_start`.
-    fn downstream(&self, is_start: impl Fn(&Node) -> bool) -> Vec<bool> {
-        let mut flags: Vec<bool> = Vec::new();
-        for node in &self.nodes {
-            flags.push(is_start(node) || node.inputs.iter().any(|input| flags[*input]));
-        }
-        flags
-    }
-
     fn test(&mut self, test: &ast::Test) -> Result<Test> {
-        self.stage.stream = None;
+        self.current.stage.stream = None;
         let mut steps = test.steps.iter().map(|step| self.step(step, test)).collect::<Result<Vec<_>>>()?;
         let sink = |step: &Step| if let Step::Expect(expected) = step { Some(expected.sink) } else { None };
         let mut roots: Vec<usize> = steps.iter().filter_map(sink).collect();
@@ -97,25 +90,31 @@ impl Builder<'_> {
         }
         if self.looks_at_rejects(test) {
             // Any pipeline that the given rows go through may reject them.
-            let is_fed = self.downstream(|node| matches!(&node.op, Op::Source(source) if is_given(&steps, source)));
-            roots.extend(self.ends.iter().filter(|end| is_fed[**end]));
+            let is_fed = self
+                .graph
+                .downstream_of(|node| matches!(&node.op, LogicalOp::Source(source) if is_given(&steps, source)));
+            roots.extend(self.pipeline_ends.iter().filter(|end| is_fed[**end]));
         }
-        let has_rejects = self.downstream(|node| matches!(node.op, Op::Rejects));
-        if self.ends.iter().any(|end| has_rejects[*end]) {
+        let has_rejects = self.graph.downstream_of(|node| matches!(node.op, LogicalOp::Rejects));
+        if self.pipeline_ends.iter().any(|end| has_rejects[*end]) {
             roots.extend(self.streams.get("rejects").map(|rejects| rejects.node));
         }
-        let plan = self.plan_of(&roots, test.name.span)?;
-        refuse_connections(&plan, &steps, &test.name)?;
+        let mut logical = self.subplan(&roots, test.name.span)?;
+        refuse_connections(&logical, &steps, &test.name)?;
+        let plan = lower(&mut logical, self.settings);
+
+        // Each expectation has named its sink among all of the flow's nodes, and must name it in the test's own plan.
         for step in &mut steps {
             let Step::Expect(expected) = step else { continue };
-            let offset = self.nodes[expected.sink].stage.offset;
-            expected.sink = plan.nodes.iter().rposition(|node| node.stage.offset == offset).unwrap_or_default();
+            let stage = self.graph.nodes[expected.sink].stage_id;
+            let sink = logical.nodes.iter().find(|node| node.stage_id == stage);
+            expected.sink = sink.map_or(0, |sink| sink.physical_output());
         }
         Ok(Test { name: test.name.text.clone(), plan, steps })
     }
 
     fn looks_at_rejects(&self, test: &ast::Test) -> bool {
-        let has_rejects = self.downstream(|node| matches!(node.op, Op::Rejects));
+        let has_rejects = self.graph.downstream_of(|node| matches!(node.op, LogicalOp::Rejects));
         test.steps.iter().filter(|step| step.word.text == "expect").flat_map(|step| &step.stream).any(|name| {
             name.text == "rejects" || self.streams.get(&name.text).is_some_and(|stream| has_rejects[stream.node])
         })
@@ -138,7 +137,7 @@ impl Builder<'_> {
     }
 
     fn watermark_step(&self, time: &ast::Expr) -> Result<Step> {
-        if !self.nodes.iter().any(|node| matches!(node.op, Op::Watermark(_))) {
+        if !self.graph.nodes.iter().any(|node| matches!(node.op, LogicalOp::Watermark(_))) {
             return Err(time.span.error("this flow has no watermark to move", "add `watermark ts - 5s` to its source"));
         }
         let value = self.constants.value(time)?;
@@ -156,12 +155,12 @@ impl Builder<'_> {
 
     /// With `keeps_misfits`, a row that does not fit the schema is malformed, and no mistake in the test.
     fn given(&mut self, name: &Name, list: &ast::Expr, keeps_misfits: bool) -> Result<Step> {
-        let end = self.named(name)?.node;
+        let end = self.named_stream(name)?.node;
         let mut node = end;
-        while let Some(input) = self.nodes[node].inputs.first() {
+        while let Some(input) = self.graph.nodes[node].inputs.first() {
             node = *input;
         }
-        let Op::Source(source) = &self.nodes[node].op else {
+        let LogicalOp::Source(source) = &self.graph.nodes[node].op else {
             let hint = "give rows to a `let` that starts with `source`";
             return Err(name.span.error(format!("`{}` has no source to replace", name.text), hint));
         };
@@ -193,7 +192,7 @@ impl Builder<'_> {
     }
 
     fn expectation(&mut self, name: &Name, list: &ast::Expr) -> Result<Expectation> {
-        let (stream, time) = (self.named(name)?, self.settings.time_format());
+        let (stream, time) = (self.named_stream(name)?, self.settings.time_format());
         let fields: Vec<Field> =
             stream.columns.iter().map(|column| Field::plain(&column.name, column.ty.clone(), &time)).collect();
         let row = |row: &Value| -> Result<Vec<Option<Cell>>> {
@@ -202,11 +201,10 @@ impl Builder<'_> {
         };
         let rows = self.rows(list, fields.len())?.iter().map(row).collect::<Result<_>>()?;
         // A delete does not repeat a volatile value, so only the key can find its row.
-        let key = stream.key().filter(|_| stream.roles.iter().any(|role| role.volatile));
+        let key = stream.key().filter(|_| stream.has_volatile_column());
         let emit = if stream.is_table { Emit::Changes } else { Emit::Log };
-        let sink = Sink { options: None, emit, key, by_key: false, rekeyed: false, keeps_expired: false };
-        self.enter(name.span);
-        let sink = self.then(Op::Sink(sink), stream).node;
-        Ok(Expectation { stream: name.text.clone(), line: self.stage.line, sink, rows })
+        self.enter_stage(name.span);
+        let sink = self.chain_node(LogicalOp::Sink(Sink::collecting(emit, key)), stream).node;
+        Ok(Expectation { stream: name.text.clone(), line: self.current.stage.line, sink, rows })
     }
 }

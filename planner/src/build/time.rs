@@ -1,28 +1,33 @@
-//! `watermark`, `window` and `reorder`.
+//! The stages that deal with event time: `watermark`, `window` and `reorder`.
 
-use weir_dsl::Span;
+use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, Arithmetic, BinaryOp, Call, ExprKind as Syntax, Name};
 
 use super::Builder;
-use super::stream::Stream;
+use super::stream::{PendingWindow, Stream};
 use crate::bind::find_column;
-use crate::{Assign, Basis, Op, Options, Placement, Result, Type, Value, Watermark, Windows};
+use crate::logical::{LogicalOp, WindowKind};
+use crate::{Options, Result, Type, Value, Watermark, Windows};
 
 const MAX_WINDOWS_PER_ROW: i64 = 100_000;
+/// One minute, in microseconds.
 const DEFAULT_MAX_AHEAD: i64 = 60_000_000;
 
-/// A `window` stage, waiting for the keyed stage that uses it.
-#[derive(Clone)]
-pub struct WindowChoice {
-    /// None is `arrival_time()`.
-    pub column: Option<Name>,
-    /// `Windows` or `Session`.
-    pub placement: Placement,
-    pub lateness: Option<i64>,
-    pub early: Option<i64>,
-    pub span: Span,
+/// How one kind of window is written.
+struct WindowSyntax {
+    name: &'static str,
+    options: &'static [&'static str],
+    example: &'static str,
 }
 
+const WINDOW_SYNTAXES: [WindowSyntax; 4] = [
+    WindowSyntax { name: "tumble", options: &["offset", "tz"], example: "tumble(ts, 1h)" },
+    WindowSyntax { name: "hop", options: &["every", "offset", "tz"], example: "hop(ts, 10s, every: 2s)" },
+    WindowSyntax { name: "cumulate", options: &["every", "offset", "tz"], example: "cumulate(ts, 1d, every: 1h)" },
+    WindowSyntax { name: "session", options: &[], example: "session(ts, 30s)" },
+];
+
+/// The index of the column called `name`, which must be a timestamp.
 pub fn time_column(stream: &Stream, name: &Name) -> Result<usize> {
     let column = find_column(&stream.columns, &name.text, name.span)?;
     let ty = &stream.columns[column].ty;
@@ -35,142 +40,125 @@ pub fn time_column(stream: &Stream, name: &Name) -> Result<usize> {
     Err(name.span.error(format!("`{}` is {ty}, not a timestamp", name.text), hint))
 }
 
-fn column_name(expr: &ast::Expr) -> Result<Name> {
-    match &expr.kind {
-        Syntax::Name(text) => Ok(Name { text: text.clone(), span: expr.span }),
-        _ => Err(expr
-            .span
-            .error("expected the name of a timestamp column", "make the time a column first, with `derive`")),
-    }
+fn time_column_name(expr: &ast::Expr) -> Result<Name> {
+    let Syntax::Name(text) = &expr.kind else {
+        let hint = "make the time a column first, with `derive`";
+        return Err(expr.span.error("expected the name of a timestamp column", hint));
+    };
+    Ok(Name { text: text.clone(), span: expr.span })
+}
+
+/// Reads the `every:` of a `hop` or a `cumulate` whose windows are `size` microseconds long.
+fn window_step(options: &Options, size: i64, is_cumulative: bool) -> Result<i64> {
+    let every = options.required("every", "1m")?;
+    let step = every.duration(1)?;
+    let problem = if step > size {
+        "`every` is longer than the window, so some rows would be in none".into()
+    } else if is_cumulative && size % step != 0 {
+        "`every` must divide the window's length".into()
+    } else if size / step > MAX_WINDOWS_PER_ROW {
+        format!("a row would be in over {MAX_WINDOWS_PER_ROW} windows")
+    } else {
+        return Ok(step);
+    };
+    Err(every.span.error(problem, "choose another `every`"))
 }
 
 impl Builder<'_> {
     pub(super) fn watermark(&mut self, mut stream: Stream, expr: &ast::Expr, with: &Options) -> Result<Stream> {
-        if !stream.partitioned || stream.watermarked {
+        if !stream.is_partitioned || stream.has_watermark {
             let hint = "put one `watermark` after each source, before any keyed stage or `union`";
-            return Err(self.span.error("a `watermark` cannot stand here", hint));
+            return Err(self.stage_error("a `watermark` cannot stand here", hint));
         }
         let (name, delay) = match &expr.kind {
             Syntax::Binary(BinaryOp::Arithmetic(Arithmetic::Subtract), column, delay) => {
-                (column_name(column)?, self.constants.value(delay)?.duration(0)?)
+                (time_column_name(column)?, self.constants.value(delay)?.duration(0)?)
             }
-            _ => (column_name(expr)?, 0),
+            _ => (time_column_name(expr)?, 0),
         };
         let column = time_column(&stream, &name)?;
-        let (idle, advance) = (with.read("idle", |idle| idle.duration(1))?, with.flag("advance")?);
+
+        let idle = with.read("idle", |idle| idle.duration(1))?;
+        let advance = with.flag("advance")?;
         if advance && idle.is_none() {
-            return Err(self
-                .span
-                .error("`advance` acts once all partitions are idle, so it needs `idle`", "add `idle: 1m`"));
+            let message = "`advance` acts once all partitions are idle, so it needs `idle`";
+            return Err(self.stage_error(message, "add `idle: 1m`"));
         }
-        // A test must not depend on the day that it is run.
-        let by_default = (!stream.bounded && !self.for_tests).then_some(DEFAULT_MAX_AHEAD);
-        let max_ahead = with.read("max_ahead", |ahead| ahead.duration(0))?.or(by_default);
-        (stream.watermarked, stream.roles[column].event_time) = (true, true);
-        Ok(self.then(Op::Watermark(Watermark { column, delay, idle, advance, max_ahead }), stream))
+        // Only a live source is held to the wall clock by default. A test must not depend on the day that it is run.
+        let default_max_ahead = (!stream.is_bounded && !self.for_tests).then_some(DEFAULT_MAX_AHEAD);
+        let max_ahead = with.read("max_ahead", |ahead| ahead.duration(0))?.or(default_max_ahead);
+
+        stream.has_watermark = true;
+        stream.traits[column].is_event_time = true;
+        Ok(self.chain_node(LogicalOp::Watermark(Watermark { column, delay, idle, advance, max_ahead }), stream))
     }
 
+    /// `window` adds no node. The next keyed stage works in its windows.
     pub(super) fn window(&mut self, stream: Stream, call: &Call, with: &Options) -> Result<Stream> {
-        if let Some(earlier) = &stream.next_window {
+        if let Some(earlier) = &stream.pending_window {
             return Err(earlier.span.error("no stage uses this `window` before the next one", "remove one of them"));
         }
-        let kind = call.name.text.as_str();
-        let (names, example): (&[&str], _) = match kind {
-            "tumble" => (&["offset", "tz"], "tumble(ts, 1h)"),
-            "hop" => (&["every", "offset", "tz"], "hop(ts, 10s, every: 2s)"),
-            "cumulate" => (&["every", "offset", "tz"], "cumulate(ts, 1d, every: 1h)"),
-            "session" => (&[], "session(ts, 30s)"),
-            _ => {
-                return Err(weir_dsl::Diagnostic::unknown(
-                    call.name.span,
-                    "window",
-                    kind,
-                    ["tumble", "hop", "cumulate", "session"],
-                ));
-            }
+        let name = call.name.text.as_str();
+        let Some(syntax) = WINDOW_SYNTAXES.iter().find(|syntax| syntax.name == name) else {
+            return Err(Diagnostic::unknown(call.name.span, "window", name, WINDOW_SYNTAXES.map(|syntax| syntax.name)));
         };
         let Some((time, rest)) = call.args.split_first().filter(|(time, rest)| time.name.is_none() && !rest.is_empty())
         else {
-            return Err(call
-                .span
-                .error(format!("`{kind}` takes a time and a length"), format!("for example: {example}")));
+            let hint = format!("for example: {}", syntax.example);
+            return Err(call.span.error(format!("`{name}` takes a time and a length"), hint));
         };
-        let column = match &time.value.kind {
+        let time_name = match &time.value.kind {
             Syntax::Call(clock, None) if clock.name.text == "arrival_time" && clock.args.is_empty() => None,
-            _ => Some(column_name(&time.value)?),
+            _ => Some(time_column_name(&time.value)?),
         };
-        column.iter().try_for_each(|name| time_column(&stream, name).map(drop))?;
-        let options = self.constants.options(kind, call.span, rest)?;
-        options.expect(1, names, example)?;
-        let size = options.positional[0].duration(1)?;
-        let (lateness, early) =
-            (with.read("lateness", |value| value.duration(0))?, with.read("early", |value| value.duration(1))?);
-        let placement = match kind {
+        // The keyed stage looks the column up again, since the stages in between may move it.
+        if let Some(time_name) = &time_name {
+            time_column(&stream, time_name)?;
+        }
+
+        let options = self.constants.options(name, call.span, rest)?;
+        options.expect(1, syntax.options, syntax.example)?;
+        let length = options.positional[0].duration(1)?;
+        let lateness = with.read("lateness", |value| value.duration(0))?;
+        let early = with.read("early", |value| value.duration(1))?;
+        let kind = match name {
             "session" if lateness.is_some() => {
-                return Err(self
-                    .span
-                    .error("a session takes no `lateness`", "give the watermark a longer delay instead"));
+                let hint = "give the watermark a longer delay instead";
+                return Err(self.stage_error("a session takes no `lateness`", hint));
             }
-            "session" => Placement::Session { gap: size },
-            _ => Placement::Windows(self.windows(&options, size)?),
+            "session" => WindowKind::Session { gap: length },
+            _ => WindowKind::Aligned(self.aligned_windows(&options, length)?),
         };
-        Ok(Stream { next_window: Some(WindowChoice { column, placement, lateness, early, span: self.span }), ..stream })
+        let window = PendingWindow { time_column: time_name, kind, lateness, early, span: self.current.span };
+        Ok(Stream { pending_window: Some(window), ..stream })
     }
 
-    fn windows(&self, options: &Options, size: i64) -> Result<Windows> {
-        let (cumulative, mut every) = (options.kind == "cumulate", size);
-        if options.kind != "tumble" {
-            let step = options.required("every", "1m")?;
-            every = step.duration(1)?;
-            let problem = match () {
-                _ if every > size => Some("`every` is longer than the window, so some rows would be in none".into()),
-                _ if cumulative && size % every != 0 => Some("`every` must divide the window's length".into()),
-                _ if size / every > MAX_WINDOWS_PER_ROW => {
-                    Some(format!("a row would be in over {MAX_WINDOWS_PER_ROW} windows"))
-                }
-                _ => None::<String>,
-            };
-            if let Some(problem) = problem {
-                return Err(step.span.error(problem, "choose another `every`"));
-            }
-        }
+    fn aligned_windows(&self, options: &Options, size: i64) -> Result<Windows> {
+        let is_cumulative = options.kind == "cumulate";
+        let step = if options.kind == "tumble" { size } else { window_step(options, size, is_cumulative)? };
         let offset = options.read("offset", |offset| offset.duration(i64::MIN))?.unwrap_or(0);
         let zone = options.read("tz", Value::zone)?;
-        Ok(Windows::new(size, every, cumulative, offset, zone.as_ref().unwrap_or(&self.settings.timezone)))
+        Ok(Windows::new(size, step, is_cumulative, offset, zone.as_ref().unwrap_or(&self.settings.timezone)))
     }
 
     pub(super) fn reorder(&mut self, stream: Stream) -> Result<Stream> {
         self.require_log(&stream)?;
-        if !stream.watermarked {
-            return Err(self
-                .span
-                .error("putting rows in time order needs a watermark", "add `watermark ts - 5s` after the source"));
+        if !stream.has_watermark {
+            let hint = "add `watermark ts - 5s` after the source";
+            return Err(self.stage_error("putting rows in time order needs a watermark", hint));
         }
-        let stream = self.in_time(stream, true);
-        Ok(self.then(Op::Reorder, Stream { partitioned: false, ..stream }))
+        let stream = self.chain_node(LogicalOp::RejectLate { flushes_at_end: true }, stream);
+        Ok(self.chain_node(LogicalOp::Reorder, Stream { is_partitioned: false, ..stream }))
     }
 
-    /// Rejects the rows that are behind the watermark.
-    pub(super) fn in_time(&mut self, stream: Stream, flushes: bool) -> Stream {
-        let assign =
-            Assign { column: None, basis: Basis::Watermark, placement: Placement::InTime { flushes }, lateness: 0 };
-        self.then(Op::Assign(assign), stream)
-    }
-
+    /// For a stage whose result depends on the order in which its rows arrive.
     pub(super) fn require_log(&self, stream: &Stream) -> Result<()> {
         if !stream.is_table {
             return Ok(());
         }
-        Err(self.span.error(
+        Err(self.stage_error(
             "this stage depends on arrival order, and a table has none",
             "move it before the stage that makes the table, or pick by a column with `maxBy` or `topN`",
         ))
-    }
-
-    /// Makes the sessions of `node` tell later stages when the oldest open one starts.
-    pub(super) fn report_open_start(&mut self, node: usize) {
-        if let Op::Spans(spans) = &mut self.nodes[node].op {
-            spans.reports_start = true;
-        }
     }
 }

@@ -1,0 +1,84 @@
+//! The stages that compute aggregates: `reduce` gives a row for each key, and `running` adds columns to every row.
+//!
+//! Each becomes three steps: a projection that computes what the aggregates read, the aggregates, and a projection that
+//! computes the stage's columns from their results.
+
+use weir_dsl::ast::Item;
+
+use super::Builder;
+use super::grouping::{GroupedStream, KeyedStage, WindowSupport};
+use super::rowwise::item_names;
+use super::stream::{Stream, set_column};
+use crate::bind::{Aggregation, Binder, Scope};
+use crate::logical::{GroupAggregate, LogicalOp};
+use crate::{Options, Result, Running, Type};
+
+impl Builder<'_> {
+    /// Binds a stage's items. Only the columns in `keys` may stand outside an aggregate, or any column if it is None.
+    fn bind_aggregates(&self, stream: &Stream, items: &[Item], keys: Option<Vec<usize>>) -> Result<Aggregation> {
+        let mut aggregation = Aggregation::new(&stream.columns, keys, stream.is_table);
+        for (item, name) in items.iter().zip(item_names(items)?) {
+            aggregation.label.clone_from(&name.text);
+            let mut binder = Binder { aggregation: Some(&mut aggregation), ..self.binder(Scope::Row(&stream.columns)) };
+            let value = binder.bind(&item.value)?;
+            aggregation.results.push((value, name.text));
+        }
+        Ok(aggregation)
+    }
+
+    pub(super) fn add_aggregate(
+        &mut self,
+        stream: Stream,
+        stage: &KeyedStage,
+        aggregation: Aggregation,
+    ) -> Result<GroupedStream> {
+        let aggregate = GroupAggregate { grouping: stage.grouping.clone(), aggregates: aggregation.aggregates };
+        self.add_grouped(stream, stage, aggregation.inputs, LogicalOp::Aggregate(aggregate))
+    }
+
+    pub(super) fn reduce(&mut self, stream: Stream, items: &[Item], with: &Options) -> Result<Stream> {
+        let (stream, stage) = self.keyed_stage(stream, with, WindowSupport::OwnOrInherited)?;
+        let mut aggregation = self.bind_aggregates(&stream, items, Some(stage.grouping.keyed().keys))?;
+        let results = std::mem::take(&mut aggregation.results);
+        let keys = stage.grouping.keys.iter().map(|key| stream.named_column(*key)).collect();
+        let grouped = self.add_aggregate(stream, &stage, aggregation)?;
+        self.check_size()?;
+
+        let mut columns = [grouped.rebind_all(keys), grouped.window_columns()].concat();
+        for name in item_names(items)? {
+            if columns.iter().any(|(_, key)| *key == name.text) {
+                let message = format!("`{}` is already a column of the key", name.text);
+                return Err(name.span.error(message, "choose another name"));
+            }
+        }
+        columns.extend(grouped.rebind_all(results));
+        Ok(self.project(grouped.stream, columns))
+    }
+
+    pub(super) fn running(&mut self, stream: Stream, items: &[Item], with: &Options) -> Result<Stream> {
+        self.require_log(&stream)?;
+        let over = with.read("over", |over| over.duration(1))?;
+        // A span of time before each row has a meaning only if the rows come in time order.
+        let stream = if over.is_some() { self.reorder(stream)? } else { stream };
+        let (stream, stage) = self.keyed_stage(stream, with, WindowSupport::None)?;
+        let Aggregation { inputs, aggregates, results, .. } = self.bind_aggregates(&stream, items, None)?;
+
+        let mut columns = stream.all_columns();
+        let input_width = stream.columns.len();
+        let computed_inputs = inputs.len() - input_width;
+        let mut stream = self.project(stream, inputs);
+        let types: Vec<Type> = aggregates.iter().flat_map(|aggregate| aggregate.output(&stream.columns)).collect();
+        for ty in types {
+            stream.append("(aggregate)", ty);
+        }
+        let running = Running { keyed: stage.grouping.keyed(), aggregates, over };
+        let stream = self.chain_node(LogicalOp::Running(running), stream);
+
+        // The results were bound with the aggregates right after the input, and the computed inputs now lie between.
+        let moved = |column: usize| stream.column(if column < input_width { column } else { column + computed_inputs });
+        for (value, name) in results {
+            set_column(&mut columns, &name, value.substitute(&moved));
+        }
+        Ok(self.project(stream, columns))
+    }
+}

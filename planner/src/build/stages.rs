@@ -1,0 +1,71 @@
+//! For each kind of stage: the method that builds it, the options that its `with` takes, and its expressions.
+
+use weir_dsl::ast::{self, Item, StageKind, StageKind::*};
+
+use super::Builder;
+use super::stream::Stream;
+use super::top_n::Direction;
+use crate::{Options, Result};
+
+impl Builder<'_> {
+    pub(super) fn add_stage(&mut self, stream: Stream, stage: &ast::Stage) -> Result<Stream> {
+        let with = &self.stage_options(stage)?;
+        match &stage.kind {
+            Filter(condition) => self.filter(stream, condition),
+            Derive(items) => self.derive(stream, items),
+            Select(items) => self.select(stream, items),
+            KeyBy(items) => self.key_by(stream, items),
+            Unnest(column) => self.unnest(stream, column),
+            Union(other) => self.union(stream, other),
+            Join { left, other, on } => self.lookup_join(stream, *left, other, on, with),
+            Watermark(expr) => self.watermark(stream, expr, with),
+            Window(call) => self.window(stream, call, with),
+            Reorder => self.reorder(stream),
+            Reduce(items) => self.reduce(stream, items, with),
+            MaxBy(by) => self.best_row(stream, by, Direction::Descending, with),
+            MinBy(by) => self.best_row(stream, by, Direction::Ascending, with),
+            Dedup(which) => self.dedup(stream, which, with),
+            TopN(n, terms) => self.top_n(stream, n, terms, with),
+            Running(items) => self.running(stream, items, with),
+            CustomReduce(lambda) => self.custom_reduce(stream, lambda, with),
+            Fold(start, lambda) => self.fold(stream, start, lambda, with),
+            Sink(_) => Err(stage.span.error(
+                "a sink stands last, in a pipeline that has no name",
+                "name the stream with `let`, then start a pipeline from that name for each sink",
+            )),
+        }
+    }
+
+    /// Reads a stage's `with (…)`, and refuses any option that its kind does not take.
+    pub(super) fn stage_options(&self, stage: &ast::Stage) -> Result<Options> {
+        let allowed: &[&str] = match &stage.kind {
+            Reduce(_) | CustomReduce(_) | Dedup(_) => &["ttl"],
+            Fold(..) => &["ttl", "emit"],
+            Running(_) => &["ttl", "over"],
+            MaxBy(_) | MinBy(_) | TopN(..) => &["ttl", "ties"],
+            Join { .. } => &["refresh"],
+            Watermark(_) => &["idle", "advance", "max_ahead"],
+            Window(_) => &["lateness", "early"],
+            Filter(_) | Derive(_) | Select(_) | KeyBy(_) | Unnest(_) | Union(_) | Reorder | Sink(_) => &[],
+        };
+        let options = self.constants.options("with", stage.span, &stage.options)?;
+        options.expect(0, allowed, "with (ttl: 1h)")?;
+        Ok(options)
+    }
+}
+
+/// The expressions of a stage that can refer to columns, in the order in which they are written.
+pub(super) fn expressions_of(stage: &StageKind) -> Vec<&ast::Expr> {
+    match stage {
+        Filter(expr) | MaxBy(expr) | MinBy(expr) | Watermark(expr) | Join { on: expr, .. } => vec![expr],
+        Derive(items) | Select(items) | KeyBy(items) | Reduce(items) | Running(items) => values_of(items).collect(),
+        CustomReduce(lambda) | Fold(_, lambda) => values_of(&lambda.body).collect(),
+        TopN(_, terms) => terms.iter().map(|term| &term.expr).collect(),
+        Window(call) => values_of(&call.args).collect(),
+        Reorder | Dedup(_) | Unnest(_) | Union(_) | Sink(_) => Vec::new(),
+    }
+}
+
+pub(super) fn values_of(items: &[Item]) -> impl Iterator<Item = &ast::Expr> {
+    items.iter().map(|item| &item.value)
+}

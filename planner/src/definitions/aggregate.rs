@@ -1,0 +1,92 @@
+//! The aggregate functions that the engine computes. Others, such as `avg`, are expressions over these.
+
+use crate::{Column, Type};
+
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    pub function: AggregateFunction,
+    /// Rows in which this column is null are skipped. If the function takes a value, this column is that value.
+    pub input: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum AggregateFunction {
+    Count,
+    /// A sum of ints or decimals is a decimal of 38 digits. If it overflows, it is given a value past that precision,
+    /// so that the cast which follows it fails.
+    Sum,
+    Min,
+    Max,
+    Stddev,
+    CountDistinct,
+    ApproxDistinct,
+    /// The value is the share of the rows that lie below the result, from 0 to 1.
+    Percentile(f64),
+    LastN(usize),
+    Lag,
+    /// Gives the payload of the best row.
+    Best(Ranking),
+    /// Gives the payload and the rank of each of the `n` best rows. It is always its operator's only aggregate.
+    Top {
+        ranking: Ranking,
+        n: usize,
+        with_ties: bool,
+    },
+}
+
+/// Says which of two rows is better, and which columns of the better rows are kept.
+#[derive(Clone, Debug)]
+pub struct Ranking {
+    /// The columns to sort by, each with whether it is ascending. Nulls come last.
+    pub terms: Vec<(usize, bool)>,
+    /// Whether a tie goes to the later row of a log, or to the row of a table with the larger key.
+    pub prefers_later: bool,
+    /// The columns that are kept.
+    pub payload: Vec<usize>,
+}
+
+impl Aggregate {
+    /// The types of the columns that this aggregate gives, when its operator reads `input`.
+    pub fn output(&self, input: &[Column]) -> Vec<Type> {
+        use AggregateFunction::*;
+        let value = || self.input.map_or(Type::Null, |column| input[column].ty.clone());
+        let payload = |ranking: &Ranking| ranking.payload.iter().map(|column| input[*column].ty.clone()).collect();
+        match &self.function {
+            Count | CountDistinct | ApproxDistinct => vec![Type::Int],
+            Sum => vec![value().digits().map_or(Type::Float, |(_, scale)| Type::Decimal(38, scale))],
+            Min | Max | Lag => vec![value()],
+            Stddev | Percentile(_) => vec![Type::Float],
+            LastN(_) => vec![Type::List(Box::new(value()))],
+            Best(ranking) => payload(ranking),
+            Top { ranking, .. } => [payload(ranking), vec![Type::Int]].concat(),
+        }
+    }
+
+    pub fn ranking(&self) -> Option<&Ranking> {
+        use AggregateFunction::*;
+        match &self.function {
+            Best(ranking) | Top { ranking, .. } => Some(ranking),
+            Count | Sum | Min | Max | Stddev | CountDistinct | ApproxDistinct | Percentile(_) | LastN(_) | Lag => None,
+        }
+    }
+
+    /// Whether retracting one row can make the result depend on a row that had lost before.
+    pub fn orders_rows(&self) -> bool {
+        self.ranking().is_some() || matches!(self.function, AggregateFunction::Min | AggregateFunction::Max)
+    }
+
+    /// Whether one key's state grows with its rows.
+    pub fn is_large(&self) -> bool {
+        matches!(self.function, AggregateFunction::CountDistinct)
+    }
+
+    /// The input columns that this aggregate reads.
+    pub fn reads(&self) -> Vec<usize> {
+        let mut columns = Vec::from_iter(self.input);
+        if let Some(ranking) = self.ranking() {
+            columns.extend(ranking.terms.iter().map(|(column, _ascending)| column));
+            columns.extend(&ranking.payload);
+        }
+        columns
+    }
+}

@@ -1,0 +1,18 @@
+//! The parts of operators that the logical and the physical plan have in common.
+//!
+//! A column is always given by its index in the operator's input, and a time or a duration in microseconds.
+
+mod aggregate;
+mod endpoints;
+mod keyed;
+mod stage;
+mod time;
+
+pub use aggregate::{Aggregate, AggregateFunction, Ranking};
+pub use endpoints::{Emit, Sink, Source};
+pub use keyed::{Fold, Keyed, Lifetime, Running};
+pub use stage::Stage;
+pub use time::{Basis, Watermark};
+
+/// An expression and the name of the column that it computes. The name is also what its errors call it.
+pub type NamedExpr = (crate::Expr, String);

@@ -1,0 +1,112 @@
+//! One table of the physical operators' properties. It has no default row, so a new operator must be given its own.
+
+use super::{FirstSeen, Group, Op, Spans};
+use crate::{Aggregate, Emit, Fold, Keyed, Running};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Properties<'a> {
+    pub state: KeyedState<'a>,
+    pub aggregates: &'a [Aggregate],
+    pub input_demand: InputDemand,
+    /// What messages add to the stage's name, if the operator does only a side job for its stage.
+    pub part_of_stage: Option<&'static str>,
+}
+
+/// The key by which an operator keeps state.
+#[derive(Clone, Copy)]
+pub(crate) enum KeyedState<'a> {
+    None,
+    ByColumns(&'a Keyed),
+    /// By these columns and by a pane or a session.
+    ByColumnsAndSpan(&'a [usize]),
+    /// The operator buffers whole rows, under keys of its own making.
+    WholeRows,
+}
+
+/// What an operator needs from an input that is a table.
+#[derive(Clone, Copy)]
+pub(crate) enum InputDemand {
+    /// Whatever is needed of its own output, since it passes rows on as they come.
+    SameAsOutput,
+    /// The changes if its own changes are needed, and otherwise only the final rows.
+    ChangesIfOutputIsLive,
+    Changes,
+    Snapshot,
+}
+
+const STATELESS: Properties = Properties {
+    state: KeyedState::None,
+    aggregates: &[],
+    input_demand: InputDemand::SameAsOutput,
+    part_of_stage: None,
+};
+
+impl Op {
+    pub(crate) fn properties(&self) -> Properties<'_> {
+        match self {
+            Op::Source(_)
+            | Op::Rejects
+            | Op::Filter(_)
+            | Op::Project(_)
+            | Op::Unnest(_)
+            | Op::Join(_)
+            | Op::Union
+            | Op::Watermark(_)
+            | Op::Assign(_) => STATELESS,
+            Op::FirstSeen(FirstSeen { keyed, value }) => Properties {
+                state: KeyedState::ByColumns(keyed),
+                part_of_stage: value.is_some().then_some("distinct values"),
+                ..STATELESS
+            },
+            Op::Group(Group { keyed, aggregates }) => Properties {
+                state: KeyedState::ByColumns(keyed),
+                aggregates,
+                input_demand: InputDemand::ChangesIfOutputIsLive,
+                part_of_stage: None,
+            },
+            Op::Spans(Spans { keys, aggregates, .. }) => Properties {
+                state: KeyedState::ByColumnsAndSpan(keys),
+                aggregates,
+                input_demand: InputDemand::ChangesIfOutputIsLive,
+                part_of_stage: None,
+            },
+            Op::Running(Running { keyed, aggregates, .. }) => {
+                Properties { state: KeyedState::ByColumns(keyed), aggregates, ..STATELESS }
+            }
+            Op::Fold(Fold { keyed, .. }) => Properties { state: KeyedState::ByColumns(keyed), ..STATELESS },
+            Op::Reorder => Properties { state: KeyedState::WholeRows, ..STATELESS },
+            Op::Gate { .. } => {
+                Properties { state: KeyedState::WholeRows, part_of_stage: Some("held rows"), ..STATELESS }
+            }
+            Op::Sink(sink) => match sink.emit {
+                Emit::Log | Emit::Changes => Properties { input_demand: InputDemand::Changes, ..STATELESS },
+                Emit::Final { .. } => Properties { input_demand: InputDemand::Snapshot, ..STATELESS },
+            },
+        }
+    }
+
+    /// Whether the operator keeps state by key.
+    pub fn is_keyed(&self) -> bool {
+        !matches!(self.properties().state, KeyedState::None)
+    }
+
+    /// The input columns by which the operator keeps its state.
+    pub fn keys(&self) -> &[usize] {
+        match self.properties().state {
+            KeyedState::ByColumns(keyed) => &keyed.keys,
+            KeyedState::ByColumnsAndSpan(keys) => keys,
+            KeyedState::None | KeyedState::WholeRows => &[],
+        }
+    }
+
+    pub(crate) fn keyed(&self) -> Option<&Keyed> {
+        match self.properties().state {
+            KeyedState::ByColumns(keyed) => Some(keyed),
+            KeyedState::None | KeyedState::ByColumnsAndSpan(_) | KeyedState::WholeRows => None,
+        }
+    }
+
+    pub(crate) fn aggregates(&self) -> &[Aggregate] {
+        self.properties().aggregates
+    }
+}
