@@ -11,3 +11,7 @@ mod translate;
 pub use script::Script;
 pub use submit::{Cluster, Submission, write_jars};
 pub use translate::{Purpose, translate};
+
+// This is shared between weir's own crates, and is no part of the stable interface.
+#[doc(hidden)]
+pub use translate::translate_flow;

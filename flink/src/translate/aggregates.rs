@@ -84,13 +84,10 @@ impl Translator<'_> {
         use AggregateFunction::*;
         let (value, ty) =
             aggregate.input.map_or(("*", &Type::Null), |column| (&query.columns[column], &input[column].ty));
-        let count_distinct = |ty: &Type| frame.apply("count_distinct", &comparable(value, ty), &Type::Int);
-        let distinct = aggregate.input.and_then(|mark| query.distinct.iter().find(|(known, _)| *known == mark));
-        Ok(vec![match (&aggregate.function, distinct) {
-            (Count, Some((_, counted))) => count_distinct(counted),
-            (Count, None) => frame.apply("count", value, &Type::Int),
-            (CountDistinct, _) => count_distinct(ty),
-            (Sum, _) => match *ty {
+        Ok(vec![match &aggregate.function {
+            Count => frame.apply("count", value, &Type::Int),
+            CountDistinct => frame.apply("count_distinct", &comparable(value, ty), &Type::Int),
+            Sum => match *ty {
                 Type::Int => frame.apply("sum", &sql::cast(value, &Type::Decimal(19, 0)), &Type::Decimal(38, 0)),
                 Type::Decimal(_, scale) if scale > SUMMED_DIGITS => {
                     return self
@@ -102,22 +99,22 @@ impl Translator<'_> {
                 }
                 _ => frame.apply("sum_floats", value, &Type::Float),
             },
-            (Stddev, _) => frame.apply("stddev", value, &Type::Float),
-            (Min | Max, _) => {
+            Stddev => frame.apply("stddev", value, &Type::Float),
+            Min | Max => {
                 let (function, direction) = if matches!(aggregate.function, Min) { ("min", "a") } else { ("max", "d") };
                 match orders_otherwise(ty) || matches!(frame, Frame::Recent { .. }) {
                     true => frame.best(value, ty, direction, &[value.to_string()], Some(value)),
                     false => frame.apply(function, value, ty),
                 }
             }
-            (Best(ranking), _) => return Ok(self.best(ranking, aggregate.input.map(|_| value), query, input, frame)),
-            (ApproxDistinct, _) => {
+            Best(ranking) => return Ok(self.best(ranking, aggregate.input.map(|_| value), query, input, frame)),
+            ApproxDistinct => {
                 return self.refuse("`approx_distinct` would estimate otherwise", "use `count_distinct`");
             }
-            (Percentile(_), _) => return self.refuse("`approx_percentile` would estimate otherwise", KEEP_ON_WEIR),
-            (LastN(_), _) => return self.refuse("Flink SQL has nothing like `last_n`", KEEP_ON_WEIR),
-            (Lag, _) => return self.refuse("`lag` cannot be limited by `over`", "give `lag` a `running` of its own"),
-            (Top { .. }, _) => return self.refuse("Flink SQL cannot rank the rows of a live session", KEEP_ON_WEIR),
+            Percentile(_) => return self.refuse("`approx_percentile` would estimate otherwise", KEEP_ON_WEIR),
+            LastN(_) => return self.refuse("Flink SQL has nothing like `last_n`", KEEP_ON_WEIR),
+            Lag => return self.refuse("`lag` cannot be limited by `over`", "give `lag` a `running` of its own"),
+            Top { .. } => return self.refuse("Flink SQL cannot rank the rows of a live session", KEEP_ON_WEIR),
         }])
     }
 

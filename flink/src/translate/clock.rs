@@ -3,7 +3,8 @@
 //! Flink's window operators flush what they buffer at multiples of a window's step, whatever its offset, and so lose
 //! rows of windows that end in between. The clock itself is shifted instead, so that every window ends on a multiple.
 
-use weir_planner::{Op, Placement, Plan, Type, Windows};
+use weir_planner::logical::{LogicalPlan, WindowKind};
+use weir_planner::{Type, Windows};
 
 use super::{Result, Translator};
 use crate::sql::{self, interval};
@@ -25,13 +26,10 @@ impl Clock {
     }
 
     /// That of the window with the longest step, since shorter ones may fit it too.
-    pub fn of_job(plan: &Plan) -> Clock {
-        let windows = plan.nodes.iter().filter_map(|node| match &node.op {
-            Op::Assign(assign) => match &assign.placement {
-                Placement::Windows(windows) | Placement::Panes(windows) => Some(windows),
-                _ => None,
-            },
-            _ => None,
+    pub fn of_job(plan: &LogicalPlan) -> Clock {
+        let windows = plan.nodes.iter().filter_map(|node| match &node.op.window()?.kind {
+            WindowKind::Aligned(windows) => Some(windows),
+            WindowKind::Session { .. } => None,
         });
         windows.max_by_key(|windows| windows.measures().1).map_or(Clock::unshifted(sql::UTC), |windows| {
             let (_, step, offset) = windows.measures();

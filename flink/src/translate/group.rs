@@ -1,21 +1,27 @@
-//! `reduce` as a GROUP BY, and the stages that pick whole rows as a `ROW_NUMBER()`.
+//! An aggregate as a GROUP BY, and a top-N as a `ROW_NUMBER()`.
 
-use weir_planner::{Aggregate, AggregateFunction, Column, Keyed, Lifetime, Ranking};
+use weir_planner::logical::{GroupAggregate, Grouping, Limit, TopN, WindowColumns, WindowKind};
+use weir_planner::{Aggregate, AggregateFunction, AggregationStrategy, Column, Keyed, Lifetime, Ranking, Type};
 
 use super::aggregates::{Frame, comparable, needs_sort_key};
 use super::query::Query;
 use super::{KEEP_ON_WEIR, Result, Translator};
 use crate::sql;
 
-/// The stage's ranking and how many rows it keeps, if it picks whole rows. None keeps one, and gives it no rank.
-pub fn picked_rows(aggregates: &[Aggregate]) -> Option<(&Ranking, Option<(usize, bool)>)> {
-    match aggregates {
-        [Aggregate { function: AggregateFunction::Best(ranking), input: None }] => Some((ranking, None)),
-        [Aggregate { function: AggregateFunction::Top { ranking, n, with_ties }, .. }] => {
-            Some((ranking, Some((*n, *with_ties))))
-        }
-        _ => None,
-    }
+/// The input of an aggregate or a top-N, with each row in its window.
+struct GroupedRows {
+    query: Query,
+    /// The columns of `query`: those of the operator's input, and then any that the translator has appended.
+    columns: Vec<Column>,
+    /// The whole key, with the window's columns.
+    keyed: Keyed,
+}
+
+/// What an aggregate or a top-N gives for each group, beside the key.
+struct GroupResults {
+    values: Vec<String>,
+    /// The column with each row's rank, which is also the last of the values.
+    rank: Option<String>,
 }
 
 pub fn over(partition: &[String], order: &str) -> String {
@@ -64,65 +70,144 @@ impl Translator<'_> {
         Ok((query, partition))
     }
 
-    pub(super) fn group(
+    pub(super) fn group_aggregate(
         &mut self,
         query: Query,
-        keyed: &Keyed,
-        aggregates: &[Aggregate],
+        GroupAggregate { grouping, aggregates }: &GroupAggregate,
         input: &[Column],
+        gives_table: bool,
     ) -> Result<Query> {
-        let in_window = self.streaming && matches!(keyed.lifetime, Lifetime::Window { .. });
-        let is_session = in_window && query.window.as_ref().is_some_and(|window| window.shape.is_none());
-        if is_session && sql::is_column(&query.from) {
+        let strategy = AggregationStrategy::choose(grouping, gives_table);
+        let mut rows = self.grouped_rows(query, grouping, strategy, input)?;
+        let mut aggregates = aggregates.clone();
+        if strategy.splits_distinct(grouping) {
+            self.copy_distinct_values(&mut rows, &mut aggregates);
+        }
+        let partition = self.partition_rows(&mut rows)?;
+        let values = self.group_by(&mut rows, partition, &aggregates)?;
+        self.grouped_output(rows, grouping, GroupResults { values, rank: None })
+    }
+
+    pub(super) fn top_n(&mut self, query: Query, top: &TopN, input: &[Column], gives_table: bool) -> Result<Query> {
+        let strategy = AggregationStrategy::choose(&top.grouping, gives_table);
+        let mut rows = self.grouped_rows(query, &top.grouping, strategy, input)?;
+        let is_in_live_sessions = self.is_in_live_sessions(&rows);
+        let partition = self.partition_rows(&mut rows)?;
+        let results = if is_in_live_sessions {
+            // Flink cannot number the rows of a live session, but it can aggregate them.
+            GroupResults { values: self.group_by(&mut rows, partition, &[top.as_aggregate()])?, rank: None }
+        } else {
+            let (query, rank) = self.best_rows(rows.query, &partition, &top.ranking, top.limit, &rows.columns)?;
+            rows.query = query;
+            let rank = (top.limit != Limit::One).then_some(rank);
+            let payload = top.ranking.payload.iter().map(|column| rows.query.columns[*column].clone());
+            GroupResults { values: payload.chain(rank.clone()).collect(), rank }
+        };
+        self.grouped_output(rows, &top.grouping, results)
+    }
+
+    /// If `grouping` has a window of its own, `query` has been through [`Self::assign_windows`].
+    fn grouped_rows(
+        &mut self,
+        mut query: Query,
+        grouping: &Grouping,
+        strategy: AggregationStrategy,
+        input: &[Column],
+    ) -> Result<GroupedRows> {
+        let mut columns = input.to_vec();
+        let Some(window) = grouping.own_window() else {
+            return Ok(GroupedRows { query, columns, keyed: grouping.keyed() });
+        };
+        // A job names its Kafka transactions by a hash of its script, so even these aliases must stay as they are.
+        query.names = input.iter().cloned().chain(strategy.window_columns()).map(|column| column.name).collect();
+        self.note_stage(&mut query);
+        if let WindowKind::Session { gap } = window.kind {
+            query = self.sessions(query, &grouping.keys, gap, input)?;
+        }
+        columns.extend(["(window start)", "(window end)"].map(|name| Column::new(name, Type::Timestamp)));
+        let keyed = grouping.keyed_in(Some(WindowColumns::appended_to(input.len())));
+        Ok(GroupedRows { query, columns, keyed })
+    }
+
+    /// Makes each `count_distinct` read a copy of its column. Like the aliases above, this keeps the script as it is.
+    fn copy_distinct_values(&mut self, rows: &mut GroupedRows, aggregates: &mut [Aggregate]) {
+        for aggregate in aggregates {
+            if let (AggregateFunction::CountDistinct, Some(value)) = (&aggregate.function, aggregate.input) {
+                let copy = Column::new("(first seen)", rows.columns[value].ty.clone());
+                aggregate.input = Some(rows.query.push(&copy.name, rows.query.columns[value].clone()));
+                rows.columns.push(copy);
+                self.note_stage(&mut rows.query);
+            }
+        }
+    }
+
+    fn is_in_live_windows(&self, rows: &GroupedRows) -> bool {
+        self.streaming && matches!(rows.keyed.lifetime, Lifetime::Window { .. })
+    }
+
+    fn is_in_live_sessions(&self, rows: &GroupedRows) -> bool {
+        self.is_in_live_windows(rows) && rows.query.window.as_ref().is_some_and(|window| window.shape.is_none())
+    }
+
+    /// Readies `rows` for grouping, and gives the columns to group or partition them by.
+    fn partition_rows(&mut self, rows: &mut GroupedRows) -> Result<Vec<String>> {
+        if self.is_in_live_sessions(rows) && sql::is_column(&rows.query.from) {
             return self.refuse(
                 "Flink SQL cannot go on working within live sessions",
                 "drop `window_start` and `window_end` first",
             );
         }
-        // A hint must name what is read.
-        let query = if self.ttl_hint(keyed.lifetime).is_some() { self.view(query) } else { query };
-        let (mut query, partition) = self.keyed(query, keyed, input)?;
-        if !in_window {
-            (query.time, query.window) = (None, None);
+        let mut query = std::mem::take(&mut rows.query);
+        // A hint must name the view that is read.
+        if self.ttl_hint(rows.keyed.lifetime).is_some() {
+            query = self.view(query);
         }
-        (query.event, query.partition, query.mark) = (None, None, None);
-        let key_order =
-            |query: &Query| keyed.keys.iter().map(|key| comparable(&query.columns[*key], &input[*key].ty)).collect();
-        let (mut query, results, rank) = match picked_rows(aggregates).filter(|_| !is_session) {
-            Some((ranking, top)) => {
-                let (query, rank) = self.best_rows(query, &partition, ranking, top, input)?;
-                let rank = top.map(|_| rank);
-                let results =
-                    ranking.payload.iter().map(|column| query.columns[*column].clone()).chain(rank.clone()).collect();
-                (query, results, rank)
-            }
-            None => {
-                let results = self.group_by(&mut query, partition, keyed.lifetime, aggregates, input)?;
-                (query, results, None)
-            }
-        };
-        query.order = [key_order(&query), Vec::from_iter(rank)].concat();
-        query.columns =
-            keyed.keys.iter().map(|key| query.columns[*key].clone()).chain::<Vec<String>>(results).collect();
-        let expires = self.streaming && matches!(keyed.lifetime, Lifetime::Ttl { .. });
-        Ok(Query { doubt: None, is_united: false, is_in_time_order: in_window, distinct: Vec::new(), expires, ..query })
+        let (mut query, partition) = self.keyed(query, &rows.keyed, &rows.columns)?;
+        if !self.is_in_live_windows(rows) {
+            query.time = None;
+            query.window = None;
+        }
+        rows.query = Query { event: None, partition: None, mark: None, ..query };
+        Ok(partition)
     }
 
+    /// The query that gives each group's key and then its `results`.
+    fn grouped_output(&mut self, rows: GroupedRows, grouping: &Grouping, results: GroupResults) -> Result<Query> {
+        if self.streaming && grouping.trigger.is_some() {
+            return self.refuse(
+                "Flink SQL gives each window's result once, so it has no `lateness` or `early`",
+                "remove the option; to wait longer for rows, give the watermark a longer delay",
+            );
+        }
+        let is_in_time_order = self.is_in_live_windows(&rows);
+        let GroupedRows { query, columns, keyed } = rows;
+        let key_order = keyed.keys.iter().map(|key| comparable(&query.columns[*key], &columns[*key].ty));
+        Ok(Query {
+            order: key_order.chain(results.rank).collect(),
+            columns: keyed.keys.iter().map(|key| query.columns[*key].clone()).chain(results.values).collect(),
+            doubt: None,
+            is_united: false,
+            is_in_time_order,
+            expires: self.streaming && matches!(keyed.lifetime, Lifetime::Ttl { .. }),
+            ..query
+        })
+    }
+
+    /// Gives the aggregates' columns.
     fn group_by(
         &mut self,
-        query: &mut Query,
+        rows: &mut GroupedRows,
         mut keys: Vec<String>,
-        lifetime: Lifetime,
         aggregates: &[Aggregate],
-        input: &[Column],
     ) -> Result<Vec<String>> {
-        if let Some(ttl) = self.ttl_hint(lifetime) {
+        let GroupedRows { query, columns, keyed } = rows;
+        if let Some(ttl) = self.ttl_hint(keyed.lifetime) {
             let view = query.from.trim_matches('`');
             query.hint = format!(" /*+ STATE_TTL({} = '{ttl}') */", sql::text(view));
         }
         let mut results = Vec::new();
         for aggregate in aggregates {
-            results.extend(self.aggregate(aggregate, query, input, &Frame::Group)?);
+            results.extend(self.aggregate(aggregate, query, columns, &Frame::Group)?);
         }
         keys.extend(query.time.clone());
         query.grouping = Some(match &keys[..] {
@@ -139,7 +224,7 @@ impl Translator<'_> {
         mut query: Query,
         partition: &[String],
         ranking: &Ranking,
-        top: Option<(usize, bool)>,
+        limit: Limit,
         input: &[Column],
     ) -> Result<(Query, String)> {
         self.rely_on_order(&query);
@@ -154,7 +239,7 @@ impl Translator<'_> {
         let ties = query.order.iter().filter(|column| terms.is_empty() || !partition.contains(column));
         let order = sql::list(terms.iter().cloned().chain(ties.map(tie)));
         query.push("(rank)", format!("ROW_NUMBER() {}", over(partition, &order)));
-        let with_ties = top.is_some_and(|(_, with_ties)| with_ties);
+        let with_ties = matches!(limit, Limit::Ranked { with_ties: true, .. });
         if with_ties && self.streaming {
             return self.refuse(
                 "Flink SQL ranks a live stream only by `ROW_NUMBER()`, so it has no `ties: all`",
@@ -168,10 +253,10 @@ impl Translator<'_> {
         let mut query = self.view(query);
         let limited = query.pop();
         let rank = if with_ties { query.pop() } else { limited.clone() };
-        match top {
-            None => query.filters.push(format!("{limited} = 1")),
-            Some((usize::MAX, _)) => {}
-            Some((n, _)) => query.filters.push(format!("{limited} <= {n}")),
+        match limit {
+            Limit::One => query.filters.push(format!("{limited} = 1")),
+            Limit::ALL => {}
+            Limit::Ranked { n, .. } => query.filters.push(format!("{limited} <= {n}")),
         }
         Ok((query, rank))
     }

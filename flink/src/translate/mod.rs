@@ -1,4 +1,4 @@
-//! Walks a plan, and writes a table for each source and sink and a view for each step between them.
+//! Walks a logical plan, and writes a table for each source and sink and a view for each step between them.
 //!
 //! A bounded flow becomes a batch job, whose every table is final. Any other becomes a streaming job, whose windows and
 //! ordered stages must have the few shapes that Flink can run with no end in sight.
@@ -31,7 +31,8 @@ mod windows;
 use std::collections::HashSet;
 
 use weir_dsl::{Diagnostic, Span, hide_passwords};
-use weir_planner::{Node, Op, Plan, Secrets, Settings, Stage, Value};
+use weir_planner::logical::{LogicalNode, LogicalOp, LogicalPlan};
+use weir_planner::{FlowPlan, Plan, Secrets, Settings, Stage, Value};
 
 use crate::{Script, sql};
 use clock::Clock;
@@ -69,25 +70,37 @@ struct Translator<'a> {
     warnings: Vec<Diagnostic>,
 }
 
-/// `name` names the job. The warnings say where its answer may differ from weir's.
+/// Translates a physical plan, as `weir_planner::plan` gives it. `name` names the job. The warnings say where the job's
+/// answer may differ from weir's.
 pub fn translate(plan: &Plan, name: &str, secrets: &Secrets, purpose: Purpose) -> Result<(Script, Vec<Diagnostic>)> {
-    // A script names its Kafka transactions by its own fingerprint, so that is taken from a draft.
-    let (draft, _) = translate_with(0, plan, name, secrets, purpose)?;
-    translate_with(draft.fingerprint(), plan, name, secrets, purpose)
+    translate_flow(&FlowPlan::from_physical(plan)?, name, secrets, purpose)
 }
 
-fn translate_with(
-    fingerprint: u64,
-    plan: &Plan,
+/// As [`translate`], for a caller that has the flow's logical plan.
+pub fn translate_flow(
+    flow: &FlowPlan,
     name: &str,
     secrets: &Secrets,
     purpose: Purpose,
 ) -> Result<(Script, Vec<Diagnostic>)> {
-    let streaming = plan.nodes.iter().any(|node| matches!(&node.op, Op::Source(source) if !source.bounded));
+    // A script names its Kafka transactions by its own fingerprint, so that is taken from a draft.
+    let (draft, _) = translate_with(0, flow, name, secrets, purpose)?;
+    translate_with(draft.fingerprint(), flow, name, secrets, purpose)
+}
+
+fn translate_with(
+    fingerprint: u64,
+    flow: &FlowPlan,
+    name: &str,
+    secrets: &Secrets,
+    purpose: Purpose,
+) -> Result<(Script, Vec<Diagnostic>)> {
+    let plan = &flow.logical;
+    let streaming = !plan.is_bounded();
     let mut translator = Translator {
         name,
         fingerprint,
-        settings: &plan.settings,
+        settings: &flow.physical.settings,
         secrets,
         purpose,
         streaming,
@@ -104,33 +117,25 @@ fn translate_with(
     Ok((translator.script, translator.warnings))
 }
 
-fn span_of(node: &Node) -> Span {
-    match &node.op {
-        Op::Source(source) => source.options.span,
-        Op::Sink(weir_planner::Sink { options: Some(options), .. }) => options.span,
-        _ => {
-            let word = node.stage.text.bytes().take_while(u8::is_ascii_alphabetic).count();
-            Span { start: node.stage.offset, end: node.stage.offset + word }
-        }
-    }
-}
-
 impl Translator<'_> {
-    /// Gives the query of the last node.
-    fn walk(&mut self, plan: &Plan) -> Result<Query> {
+    /// Translates each node of `plan`, and gives the query of the last one.
+    fn walk(&mut self, plan: &LogicalPlan) -> Result<Query> {
         let mut queries: Vec<Query> = Vec::new();
         for (index, node) in plan.nodes.iter().enumerate() {
-            (self.stage, self.span) = (node.stage.clone(), span_of(node));
+            self.stage = node.stage.clone();
+            self.span = node.span();
             let inputs: Vec<Query> = node.inputs.iter().map(|input| queries[*input].clone()).collect();
             let constants = constants::after(plan, node, &inputs);
             let mut query = Query { constants, ..self.node(plan, index, inputs)? };
             query.names = node.columns.iter().map(|column| column.name.clone()).collect();
-            if !matches!(node.op, Op::Source(_) | Op::Sink(_)) {
+            if !matches!(node.op, LogicalOp::Source(_) | LogicalOp::Sink(_)) {
                 self.note_stage(&mut query);
             }
-            let readers: Vec<&Node> = plan.nodes.iter().filter(|reader| reader.inputs.contains(&index)).collect();
-            let leaves_let = |reader: &&Node| reader.stage.stream != node.stage.stream;
-            if let Some(name) = node.stage.stream.as_ref().filter(|_| readers.iter().any(leaves_let)) {
+
+            // The end of a `let` becomes a view of that name, and a query that is read twice is written only once.
+            let readers: Vec<&LogicalNode> = plan.nodes.iter().filter(|reader| reader.inputs.contains(&index)).collect();
+            let is_read_outside = readers.iter().any(|reader| reader.stage.stream != node.stage.stream);
+            if let Some(name) = node.stage.stream.as_ref().filter(|_| is_read_outside) {
                 query = self.named_view(query, name, &[]);
             } else if readers.len() > 1 {
                 query = self.view(query);
@@ -140,42 +145,46 @@ impl Translator<'_> {
         Ok(queries.pop().unwrap_or_default())
     }
 
-    fn node(&mut self, plan: &Plan, index: usize, mut inputs: Vec<Query>) -> Result<Query> {
-        let (node, input) = (&plan.nodes[index], plan.input_of(&plan.nodes[index]));
-        let (other, query) = (inputs.split_off(inputs.len().min(1)), inputs.pop().unwrap_or_default());
+    /// Translates the node at `index`, given the queries of its inputs.
+    fn node(&mut self, plan: &LogicalPlan, index: usize, inputs: Vec<Query>) -> Result<Query> {
+        let node = &plan.nodes[index];
+        let input = plan.input_columns(node);
+        let mut inputs = inputs.into_iter();
+        let mut query = inputs.next().unwrap_or_default();
+        if let Some(window) = node.op.window() {
+            query = self.assign_windows(query, window, plan.reads_table(node))?;
+        }
         if node.op.is_keyed() && query.expires {
-            return self
-                .refuse("it reads a table with a `ttl`, and Flink sends no deletes for expired rows", KEEP_ON_WEIR);
+            let why = "it reads a table with a `ttl`, and Flink sends no deletes for expired rows";
+            return self.refuse(why, KEEP_ON_WEIR);
         }
         if node.columns.iter().any(|column| column.name == "*") {
             return self.refuse("`*` there means every column, even in quotes", "give the column another name");
         }
-        self.check_one_ttl(node)?;
+        self.check_one_ttl(&node.op)?;
+
         match &node.op {
-            Op::Source(source) => self.source(plan, index, source),
-            Op::Rejects => self.refuse(
+            LogicalOp::Source(source) => self.source(plan, index, source),
+            LogicalOp::Rejects => self.refuse(
                 "Flink has no log of rejected rows",
                 "remove the pipelines that read `rejects`; a bad row then fails the job",
             ),
-            Op::Filter(condition) => self.filter(query, condition),
-            Op::Project(exprs) => self.project(query, exprs),
-            Op::Unnest(column) => Ok(self.unnest(query, *column)),
-            Op::Join(join) => self.join(query, join, input),
-            Op::Union => Ok(self.union([vec![query], other].concat())),
-            Op::Watermark(watermark) => Ok(self.watermark(query, watermark)),
-            Op::Assign(assign) => self.assign(query, assign, plan.reads_table(node)),
-            Op::FirstSeen(first) => self.first_seen(query, first, input),
-            Op::Group(group) => self.group(query, &group.keyed, &group.aggregates, input),
-            Op::Spans(spans) => self.spans(query, spans, input),
-            Op::Running(running) => self.running(query, running, input),
-            Op::Fold(fold) => self.fold(query, fold, input),
-            Op::Reorder => self.reorder(query),
-            Op::Gate { .. } if self.streaming => self.refuse(
-                "Flink SQL gives each window's result once, so it has no `lateness` or `early`",
-                "remove the option; to wait longer for rows, give the watermark a longer delay",
-            ),
-            Op::Gate { .. } => Ok(query),
-            Op::Sink(sink) => self.sink(query, index, sink, input),
+            LogicalOp::Filter(condition) => self.filter(query, condition),
+            LogicalOp::Project(exprs) => self.project(query, exprs),
+            LogicalOp::Unnest(column) => Ok(self.unnest(query, *column)),
+            LogicalOp::LookupJoin(join) => self.join(query, join, input),
+            LogicalOp::Union => Ok(self.union(std::iter::once(query).chain(inputs).collect())),
+            LogicalOp::Watermark(watermark) => Ok(self.watermark(query, watermark)),
+            LogicalOp::RejectLate { .. } => self.drop_late_rows(query),
+            // The rows were put in their windows above.
+            LogicalOp::Window(_) => Ok(query),
+            LogicalOp::Aggregate(aggregate) => self.group_aggregate(query, aggregate, input, node.is_table),
+            LogicalOp::TopN(top) => self.top_n(query, top, input, node.is_table),
+            LogicalOp::Deduplicate(keyed) => self.first_rows(query, keyed, input),
+            LogicalOp::Running(running) => self.running(query, running, input),
+            LogicalOp::Fold(fold) => self.fold(query, fold, input),
+            LogicalOp::Reorder => self.reorder(query),
+            LogicalOp::Sink(sink) => self.sink(query, node.physical_output(), sink, input),
         }
     }
 

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use weir_planner::{Type, Windows};
+use weir_planner::Windows;
 
 use super::Translator;
 use crate::script::Statement;
@@ -36,9 +36,7 @@ pub struct Query {
     pub time: Option<String>,
     /// Whether `order` starts with that time.
     pub is_in_time_order: bool,
-    pub window: Option<Window>,
-    /// The columns whose different values are to be counted, with their types.
-    pub distinct: Vec<(usize, Type)>,
+    pub window: Option<LiveWindow>,
     /// Whether it is a table whose rows have a TTL.
     pub expires: bool,
     /// The names of the columns that hold one value in every row.
@@ -53,7 +51,7 @@ pub struct Query {
 
 /// Flink knows a streaming window by its own two columns, so they are passed on untouched.
 #[derive(Clone)]
-pub struct Window {
+pub struct LiveWindow {
     pub end: String,
     pub start: String,
     /// None for sessions.
@@ -86,7 +84,7 @@ impl Query {
         carried.extend(self.partition.iter_mut().map(|column| (column, "_partition")));
         carried.extend(self.mark.iter_mut().map(|column| (column, "_watermark")));
         carried.extend(self.time.iter_mut().map(|column| (column, "_time")));
-        if let Some(Window { end, start, .. }) = &mut self.window {
+        if let Some(LiveWindow { end, start, .. }) = &mut self.window {
             carried.extend([(start, "_start"), (end, "_end")]);
         }
         carried

@@ -14,6 +14,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn filter(&mut self, query: Query, condition: &Expr) -> Result<Query> {
+        // A column that is always true drops no row.
         if condition.as_column().is_some_and(|column| query.columns[column] == "TRUE") {
             return Ok(query);
         }

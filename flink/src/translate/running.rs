@@ -1,6 +1,6 @@
 //! The stages that go through a key's rows in order: `running`, `dedup first` and `reorder`.
 
-use weir_planner::{Aggregate, AggregateFunction, Column, FirstSeen, Keyed, Lifetime, Ranking, Running};
+use weir_planner::{Aggregate, AggregateFunction, Column, Keyed, Lifetime, Ranking, Running};
 
 use super::aggregates::{Frame, comparable};
 use super::group::{ascending, over};
@@ -37,13 +37,9 @@ impl Translator<'_> {
         Ok(Query { is_in_time_order: true, is_united: false, ..query })
     }
 
-    pub(super) fn first_seen(&mut self, mut query: Query, first: &FirstSeen, input: &[Column]) -> Result<Query> {
-        if let Some(value) = first.value {
-            let mark = query.push("(counted)", query.columns[value].clone());
-            query.distinct.push((mark, input[value].ty.clone()));
-            return Ok(query);
-        }
-        let (mut query, partition) = self.keyed(query, &first.keyed, input)?;
+    /// Keeps the first row of each key.
+    pub(super) fn first_rows(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<Query> {
+        let (mut query, partition) = self.keyed(query, keyed, input)?;
         let order = self.row_order(&query);
         // Flink's own deduplication takes rows back under mini-batch, and counts a TTL from a key's first row.
         let place = match self.streaming {
@@ -55,7 +51,6 @@ impl Translator<'_> {
         let mut query = self.view(query);
         let place = query.pop();
         query.filters.push(format!("{place} = 1"));
-        query.push("(first seen)", "TRUE".into());
         Ok(query)
     }
 

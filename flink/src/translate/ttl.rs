@@ -1,13 +1,14 @@
 //! `ttl`. Flink has one for a whole job, and a hint that gives a GROUP BY another.
 
-use weir_planner::{Lifetime, Node, Op, Plan};
+use weir_planner::Lifetime;
+use weir_planner::logical::{LogicalOp, LogicalPlan};
 
-use super::group::picked_rows;
 use super::{KEEP_ON_WEIR, Result, Translator};
 use crate::sql::MILLISECOND;
 
-/// None is for ever. A window's state goes by itself.
-fn wanted(lifetime: Lifetime) -> Option<Option<i64>> {
+/// The TTL that state of this `lifetime` needs, where an inner None is for ever. A window's state needs none at all,
+/// since Flink drops it as the window closes.
+fn needed_ttl(lifetime: Lifetime) -> Option<Option<i64>> {
     match lifetime {
         Lifetime::Forever => Some(None),
         Lifetime::Ttl { ttl, .. } => Some(Some(ttl)),
@@ -15,20 +16,19 @@ fn wanted(lifetime: Lifetime) -> Option<Option<i64>> {
     }
 }
 
-/// What a node wants, if it takes no hint.
-fn fixed(node: &Node) -> Option<Option<i64>> {
-    match &node.op {
-        Op::Group(group) if picked_rows(&group.aggregates).is_some() => wanted(group.keyed.lifetime),
-        Op::FirstSeen(first) if first.value.is_none() => wanted(first.keyed.lifetime),
-        Op::Running(running) => wanted(running.keyed.lifetime),
-        Op::Fold(fold) => wanted(fold.keyed.lifetime),
-        _ => None,
-    }
+fn ttl_of(op: &LogicalOp) -> Option<Option<i64>> {
+    needed_ttl(op.keyed()?.lifetime)
 }
 
-pub fn of_job(plan: &Plan) -> Option<i64> {
-    let any = |node: &Node| if let Op::Group(group) = &node.op { wanted(group.keyed.lifetime) } else { None };
-    plan.nodes.iter().find_map(fixed).or_else(|| plan.nodes.iter().find_map(any)).flatten()
+/// The TTL that `op` needs the whole job to have. A GROUP BY needs none, since a hint can give it its own.
+fn job_ttl_for(op: &LogicalOp) -> Option<Option<i64>> {
+    if let LogicalOp::Aggregate(_) = op { None } else { ttl_of(op) }
+}
+
+/// The TTL of the first operator that needs one for the whole job, or else that of the first GROUP BY.
+pub fn of_job(plan: &LogicalPlan) -> Option<i64> {
+    let operators = || plan.nodes.iter().map(|node| &node.op);
+    operators().find_map(job_ttl_for).or_else(|| operators().find_map(ttl_of)).flatten()
 }
 
 /// Zero is for ever.
@@ -50,8 +50,8 @@ impl Translator<'_> {
         Ok(())
     }
 
-    pub(super) fn check_one_ttl(&self, node: &Node) -> Result<()> {
-        if self.streaming && fixed(node).is_some_and(|ttl| ttl != self.ttl) {
+    pub(super) fn check_one_ttl(&self, op: &LogicalOp) -> Result<()> {
+        if self.streaming && job_ttl_for(op).is_some_and(|ttl| ttl != self.ttl) {
             return self.refuse(
                 "all stages but `reduce` share one `ttl` there, and an earlier one has another",
                 "give them the same `ttl`, or none",
@@ -61,6 +61,6 @@ impl Translator<'_> {
     }
 
     pub(super) fn ttl_hint(&self, lifetime: Lifetime) -> Option<String> {
-        wanted(lifetime).filter(|ttl| self.streaming && *ttl != self.ttl).map(text)
+        needed_ttl(lifetime).filter(|ttl| self.streaming && *ttl != self.ttl).map(text)
     }
 }

@@ -1,16 +1,17 @@
 //! `watermark`. A streaming job has it in its source's table, the only place for one in Flink SQL. A batch job has
 //! none of its own, so each row is given its partition's, and is judged by it just as in weir.
 
-use weir_planner::{Expr, Node, Op, Plan, Watermark};
+use weir_planner::logical::{LogicalNode, LogicalOp, LogicalPlan};
+use weir_planner::{Expr, Watermark};
 
 use super::group::{ascending, over};
 use super::query::Query;
 use super::running::SO_FAR;
 use super::tables::Table;
-use super::{Result, Translator, span_of};
+use super::{Result, Translator};
 use crate::sql::{self, MILLISECOND};
 
-fn source_of(plan: &Plan, node: usize) -> usize {
+fn source_of(plan: &LogicalPlan, node: usize) -> usize {
     plan.nodes[node].inputs.first().map_or(node, |input| source_of(plan, *input))
 }
 
@@ -38,18 +39,18 @@ impl Translator<'_> {
     /// Adds the time attribute and its watermark to the table of `source`, if the flow gives it one.
     pub(super) fn add_watermark(
         &mut self,
-        plan: &Plan,
+        plan: &LogicalPlan,
         source: usize,
         columns: &[String],
         table: &mut Table,
     ) -> Result<Option<String>> {
         let marks = plan.nodes.iter().enumerate().filter_map(|(index, node)| match &node.op {
-            Op::Watermark(watermark) if source_of(plan, index) == source => Some((node, watermark)),
+            LogicalOp::Watermark(watermark) if source_of(plan, index) == source => Some((node, watermark)),
             _ => None,
         });
         let (outer, mut attribute) = (self.span, None);
         for (node, watermark) in marks {
-            self.span = span_of(node);
+            self.span = node.span();
             if attribute.is_some() {
                 return self
                     .refuse("a source there has only one watermark", "give each `watermark` a `source` of its own");
@@ -82,13 +83,13 @@ impl Translator<'_> {
     }
 
     /// A column of `node`, in terms of its source's `columns`.
-    fn traced(&mut self, plan: &Plan, node: &Node, column: usize, columns: &[String]) -> Result<String> {
-        let Some(input) = node.inputs.first().map(|input| &plan.nodes[*input]) else {
+    fn traced(&mut self, plan: &LogicalPlan, node: &LogicalNode, column: usize, columns: &[String]) -> Result<String> {
+        let Some(input) = plan.first_input(node) else {
             return Ok(columns[column].clone());
         };
         match &node.op {
-            Op::Project(exprs) => self.traced_expr(plan, input, &exprs[column].0, columns),
-            _ if column < input.columns.len() && !matches!(node.op, Op::Unnest(list) if list == column) => {
+            LogicalOp::Project(exprs) => self.traced_expr(plan, input, &exprs[column].0, columns),
+            _ if column < input.columns.len() && !matches!(node.op, LogicalOp::Unnest(list) if list == column) => {
                 self.traced(plan, input, column, columns)
             }
             _ => self.refuse(
@@ -98,7 +99,7 @@ impl Translator<'_> {
         }
     }
 
-    fn traced_expr(&mut self, plan: &Plan, input: &Node, expr: &Expr, columns: &[String]) -> Result<String> {
+    fn traced_expr(&mut self, plan: &LogicalPlan, input: &LogicalNode, expr: &Expr, columns: &[String]) -> Result<String> {
         let mut read = vec![String::new(); input.columns.len()];
         for used in expr.columns() {
             if read[used].is_empty() {
@@ -109,16 +110,18 @@ impl Translator<'_> {
     }
 
     /// Keeps the rows that are filtered out before `node` from moving the watermark.
-    fn behind_filters(&mut self, plan: &Plan, node: &Node, mut mark: String, columns: &[String]) -> Result<String> {
-        let Some(input) = node.inputs.first().map(|input| &plan.nodes[*input]) else { return Ok(mark) };
+    fn behind_filters(&mut self, plan: &LogicalPlan, node: &LogicalNode, mut mark: String, columns: &[String]) -> Result<String> {
+        let Some(input) = plan.first_input(node) else { return Ok(mark) };
         match &node.op {
-            Op::Filter(condition) => {
+            LogicalOp::Filter(condition) => {
                 mark = format!("CASE WHEN {} THEN {mark} END", self.traced_expr(plan, input, condition, columns)?);
             }
-            Op::Join(_) | Op::Unnest(_) => {
+            LogicalOp::LookupJoin(_) | LogicalOp::Unnest(_) => {
                 self.warn("rows that a `join` or an `unnest` drops still move this watermark", "put it before them");
             }
-            _ => {}
+            LogicalOp::Project(_) | LogicalOp::Watermark(_) => {}
+            // The planner allows no watermark after these.
+            LogicalOp::Source(_) | LogicalOp::Rejects | LogicalOp::Union | LogicalOp::RejectLate { .. } | LogicalOp::Window(_) | LogicalOp::Aggregate(_) | LogicalOp::TopN(_) | LogicalOp::Deduplicate(_) | LogicalOp::Running(_) | LogicalOp::Fold(_) | LogicalOp::Reorder | LogicalOp::Sink(_) => {}
         }
         self.behind_filters(plan, input, mark, columns)
     }

@@ -1,11 +1,12 @@
 //! Windows as Flink's table functions. Those count on a plain clock, so a zone's windows are cut on its local time.
 
-use weir_planner::{Assign, Basis, Column, Keyed, Lifetime, Placement, Spans, Type, Windows};
+use weir_planner::logical::{Window, WindowKind};
+use weir_planner::{Basis, Column, Keyed, Lifetime, Type, Windows};
 
 use super::aggregates::needs_sort_key;
 use super::clock::{Clock, zone_of};
 use super::group::over;
-use super::query::{Query, Window};
+use super::query::{LiveWindow, Query};
 use super::{KEEP_ON_WEIR, Result, Translator};
 use crate::sql::{self, MILLISECOND, interval};
 
@@ -18,54 +19,90 @@ fn nests(inner: &Windows, outer: &Windows) -> bool {
     !inner.overlap() && [outer_size, outer_step, outer_offset - offset].iter().all(|length| length % size == 0)
 }
 
+/// In a batch job, drops the rows whose `time` is behind their watermark. A streaming job does that by itself.
+fn keep_rows_in_time(query: &mut Query, time: &str) {
+    if let Some(mark) = &query.mark {
+        query.filters.push(format!("({} < {mark}) IS NOT TRUE", sql::operand(time)));
+    }
+}
+
 impl Translator<'_> {
-    pub(super) fn assign(&mut self, query: Query, assign: &Assign, over_table: bool) -> Result<Query> {
+    /// Drops the rows that are late for `window`. The others get their window's start and end appended, or for
+    /// sessions, which cannot be known from one row, their time.
+    pub(super) fn assign_windows(&mut self, query: Query, window: &Window, reads_table: bool) -> Result<Query> {
         let mut query = self.opened(query);
-        self.check_basis(&query, assign, over_table)?;
-        let time = assign.column.map(|column| query.columns[column].clone());
-        let time = time.or(query.event.clone().filter(|_| assign.basis == Basis::Watermark));
-        if let Some(time) = time.as_ref().filter(|_| matches!(assign.basis, Basis::Watermark | Basis::End)) {
-            query.filters.push(format!("weir_has_time({time}, 'line {}')", self.stage.line));
+        self.check_basis(&query, window, reads_table)?;
+        let time = window.time_column.map(|column| query.columns[column].clone());
+        match (window.basis, &time) {
+            (Basis::Watermark | Basis::End, Some(time)) => self.require_time(&mut query, time),
+            (Basis::Arrival, _) => query.time = Some("PROCTIME()".into()),
+            _ => {}
         }
-        if assign.basis == Basis::Arrival {
-            query.time = Some("PROCTIME()".into());
-        }
-        let is_judged = assign.basis == Basis::Watermark;
-        if let Placement::Windows(windows) | Placement::Panes(windows) = &assign.placement {
-            query = self.place(query, time, windows)?;
-            if let (Some(mark), [.., end], true) = (&query.mark, &query.columns[..], is_judged) {
-                let closes =
-                    if assign.lateness > 0 { &format!("weir_exact({end}, '+', {})", assign.lateness) } else { end };
-                query.filters.push(format!("({closes} <= {mark}) IS NOT TRUE"));
+
+        let has_late_rows = window.basis == Basis::Watermark;
+        match &window.kind {
+            WindowKind::Aligned(windows) => {
+                query = self.place(query, time, windows)?;
+                if has_late_rows && let (Some(mark), Some(end)) = (&query.mark, query.columns.last()) {
+                    let closes =
+                        if window.lateness > 0 { &format!("weir_exact({end}, '+', {})", window.lateness) } else { end };
+                    query.filters.push(format!("({closes} <= {mark}) IS NOT TRUE"));
+                }
             }
-            return Ok(query);
-        }
-        if let (Some(mark), Some(time), true) = (&query.mark, &time, is_judged) {
-            query.filters.push(format!("({} < {mark}) IS NOT TRUE", sql::operand(time)));
-        }
-        if let Placement::Session { .. } = assign.placement {
-            query.push("(time)", time.unwrap_or(sql::cast("NULL", &Type::Timestamp)));
+            WindowKind::Session { .. } => {
+                if has_late_rows && let Some(time) = &time {
+                    keep_rows_in_time(&mut query, time);
+                }
+                query.push("(time)", time.unwrap_or(sql::cast("NULL", &Type::Timestamp)));
+            }
         }
         Ok(query)
     }
 
-    fn check_basis(&mut self, query: &Query, assign: &Assign, over_table: bool) -> Result<()> {
-        let inner = query.window.as_ref().and_then(|window| window.shape.as_ref());
-        match (assign.basis, &assign.placement) {
-            (Basis::Arrival, _) if !self.streaming => {
-                return self
-                    .refuse("a bounded flow runs there as a batch, which has no `arrival_time()`", KEEP_ON_WEIR);
-            }
-            (Basis::Watermark, _) if !self.streaming => self.warn(
-                "late rows are dropped here as weir drops them, but nothing counts them",
-                "`weir run` says how many there are",
-            ),
-            _ if !self.streaming => {}
-            _ if over_table => return self.refuse("Flink SQL has no live windows over a table", KEEP_ON_WEIR),
-            (Basis::Watermark, _) => self.warn(
+    /// Drops the rows whose event time is behind the watermark.
+    pub(super) fn drop_late_rows(&mut self, query: Query) -> Result<Query> {
+        let mut query = self.opened(query);
+        self.warn_of_late_rows();
+        if let Some(time) = query.event.clone() {
+            self.require_time(&mut query, &time);
+            keep_rows_in_time(&mut query, &time);
+        }
+        Ok(query)
+    }
+
+    /// Makes the job fail on a row whose `time` is null, which weir would reject.
+    fn require_time(&self, query: &mut Query, time: &str) {
+        query.filters.push(format!("weir_has_time({time}, 'line {}')", self.stage.line));
+    }
+
+    fn warn_of_late_rows(&mut self) {
+        if self.streaming {
+            self.warn(
                 "lateness goes by the slowest partition and by timing, so other rows may be late here",
                 "choose a delay that no row exceeds; with more tasks than partitions, also set `idle`",
-            ),
+            );
+        } else {
+            self.warn(
+                "late rows are dropped here as weir drops them, but nothing counts them",
+                "`weir run` says how many there are",
+            );
+        }
+    }
+
+    /// Refuses windows that Flink could not close when weir does.
+    fn check_basis(&mut self, query: &Query, window: &Window, reads_table: bool) -> Result<()> {
+        if self.streaming && reads_table {
+            return self.refuse("Flink SQL has no live windows over a table", KEEP_ON_WEIR);
+        }
+        let inner = query.window.as_ref().and_then(|window| window.shape.as_ref());
+        match (window.basis, &window.kind) {
+            (Basis::Watermark, _) => self.warn_of_late_rows(),
+            (Basis::Arrival, _) if !self.streaming => {
+                let why = "a bounded flow runs there as a batch, which has no `arrival_time()`";
+                return self.refuse(why, KEEP_ON_WEIR);
+            }
+            // A batch job closes every window at the end.
+            _ if !self.streaming => {}
             (Basis::Arrival, _) => {
                 if self.clock.zone != sql::UTC || self.clock.shift != 0 {
                     let why = "`arrival_time()` there serves only a job whose windows have no zone and no offset";
@@ -73,12 +110,11 @@ impl Translator<'_> {
                 }
                 self.warn("each machine's clock decides which window a row is in", "use a time that the rows have");
             }
-            (Basis::WindowStart, Placement::Windows(outer) | Placement::Panes(outer))
-                if inner.is_some_and(|inner| nests(inner, outer)) => {}
+            (Basis::WindowStart, WindowKind::Aligned(outer)) if inner.is_some_and(|inner| nests(inner, outer)) => {}
             (Basis::End, _) => {
                 return self.refuse("a window in a live job needs a watermark", "add one to this source");
             }
-            _ => {
+            (Basis::WindowStart | Basis::WindowEnd(_), _) => {
                 return self.refuse(
                     "live windows roll up there only from `tumble` windows that fit in them whole",
                     "use `window_start`, and a length that is a multiple of the first window's",
@@ -150,33 +186,22 @@ impl Translator<'_> {
         query.from = format!("TABLE({function}({rows}, DESCRIPTOR({time}), {lengths}))");
         if self.streaming {
             let [start, end, time] = ADDED.map(sql::name);
-            (query.window, query.time) = (Some(Window { start, end, shape: shape.cloned() }), Some(time));
+            (query.window, query.time) = (Some(LiveWindow { start, end, shape: shape.cloned() }), Some(time));
         }
         query
     }
 
-    /// The input ends with what [`Self::assign`] has appended: a window's start and end, or a session's time.
-    pub(super) fn spans(&mut self, mut query: Query, spans: &Spans, input: &[Column]) -> Result<Query> {
-        let mut input = input.to_vec();
-        if let Placement::Session { gap } = spans.placement {
-            if spans.keys.iter().any(|key| needs_sort_key(&input[*key].ty)) {
-                return self.refuse("a session's key there cannot be a float, a list or a record", "key by its text");
-            }
-            let keys = Keyed { keys: spans.keys.clone(), lifetime: Lifetime::Forever };
-            let (keyed, partition) = self.keyed(query, &keys, &input)?;
-            query = match self.streaming {
-                true => self.live_sessions(keyed, &spans.keys, gap)?,
-                false => self.whole_sessions(keyed, &spans.keys, partition, gap),
-            };
-            input.pop();
-        } else {
-            input.truncate(input.len() - 2);
+    /// Replaces the time that [`Self::assign_windows`] has appended to each row by its session's start and end.
+    pub(super) fn sessions(&mut self, query: Query, keys: &[usize], gap: i64, input: &[Column]) -> Result<Query> {
+        if keys.iter().any(|key| needs_sort_key(&input[*key].ty)) {
+            return self.refuse("a session's key there cannot be a float, a list or a record", "key by its text");
         }
-        let start = input.len();
-        input.extend(ADDED[..2].iter().map(|name| Column::new(*name, Type::Timestamp)));
-        let keyed =
-            Keyed { keys: [&[start + 1, start], &spans.keys[..]].concat(), lifetime: Lifetime::Window { lateness: 0 } };
-        self.group(query, &keyed, &spans.aggregates, &input)
+        let (query, partition) = self.keyed(query, &Keyed { keys: keys.to_vec(), lifetime: Lifetime::Forever }, input)?;
+        if self.streaming {
+            self.live_sessions(query, keys, gap)
+        } else {
+            Ok(self.whole_sessions(query, keys, partition, gap))
+        }
     }
 
     fn live_sessions(&mut self, mut query: Query, keys: &[usize], gap: i64) -> Result<Query> {
