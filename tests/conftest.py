@@ -1,13 +1,13 @@
-"""Stops once, with one clear message, when there is no binary to test."""
+"""The fixtures that several folders share, and one clear message when there is no binary to test."""
 
 from collections.abc import Iterator
 
 import pytest
 
-import weir
-from flink import Cluster
-from kafka import Broker, Topic
-from services import service
+from tests.support import weir
+from tests.support.flink import Cluster
+from tests.support.kafka import Broker, Topic
+from tests.support.services import service
 
 
 def pytest_configure() -> None:

@@ -13,7 +13,7 @@ from http.client import HTTPConnection, HTTPException
 from benches.harness import process, weir
 from benches.harness.bench import Bench, BenchError, expect, scratch
 from benches.harness.results import Chart, Table
-from tests import browser
+from tests.support import browser
 
 USERS = 100_000
 PLACES = 10

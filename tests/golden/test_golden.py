@@ -23,13 +23,12 @@ from urllib.parse import urlsplit
 
 import pytest
 
-import sql
-import weir
-from kafka import Broker, Topic
-from services import service
-from web import Answer, serve
+from tests.support import sql, weir
+from tests.support.kafka import Broker, Topic
+from tests.support.paths import EXAMPLES
+from tests.support.services import service
+from tests.support.web import Answer, serve
 
-EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 RECORDED = Path(__file__).with_name("recorded")
 NAMES = sorted(str(flow.relative_to(EXAMPLES).with_suffix("")) for flow in EXAMPLES.rglob("*.flow"))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-import weir
+from tests.support import weir
 
 from . import model as m
 from .compare import MismatchError, difference, final_table

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import weir
+from tests.support import weir
 
 from . import model as m
 from .data_files import file_text, write_file

@@ -1,0 +1,51 @@
+"""The `stdin` source: rows as they come, the end of the input, and a slow reader."""
+
+import os
+import select
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import weir
+
+STDIN = "source stdin(format: json) { k: string, x: int }"
+
+
+def test_a_table_over_stdin_changes_as_rows_come(tmp_path: Path) -> None:
+    with weir.start(weir.write_flow(tmp_path, f"{STDIN} | keyBy k | reduce total = sum(x)")) as running:
+        running.feed('{"k": "a", "x": 1}\n{"k": "a", ')
+        running.until(lambda: running.rows)
+        running.feed('"x": 2}\n')
+        done = running.finish()
+    assert done.code == 0, done.stderr
+    assert done.stdout == '{"_op":"upsert","k":"a","total":1}\n{"_op":"upsert","k":"a","total":3}\n'
+
+
+def test_emit_final_gives_one_answer_at_the_end_of_stdin(tmp_path: Path) -> None:
+    text = "source stdin(format: csv) { x: int } | reduce total = sum(x) | sink stdout(emit: final)"
+    assert weir.succeed(weir.write_flow(tmp_path, text), "--set", "batch.rows=1", stdin="x\n1\n2").rows == [
+        {"total": 3}
+    ]
+
+
+def test_a_bad_row_on_stdin_is_named_by_its_line(tmp_path: Path) -> None:
+    done = weir.run(weir.write_flow(tmp_path, STDIN), stdin='{"x": 1}\n{"x": "broken"}\n')
+    assert done.code == 1
+    assert "stdin:2" in done.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--state", "state", "--set", "checkpoint.every=10ms"]], ids=["plain", "state"])
+def test_a_slow_reader_slows_the_source(tmp_path: Path, flags: list[str]) -> None:
+    """Writes until weir stops taking rows. A busy machine can only make that seem to come sooner."""
+    line = b'{"k":"' + b"a" * 4000 + b'"}\n'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with weir.spawn(weir.write_flow(tmp_path, STDIN), "--set", "memory=64MiB", *flags, env=None, **pipes) as process:
+        assert process.stdin
+        taken = 0
+        while select.select([], [process.stdin], [], 1)[1]:
+            os.write(process.stdin.fileno(), line)
+            taken += 1
+            assert taken * len(line) < 256 << 20, "weir keeps reading although nothing reads its output"
+        output, _ = process.communicate(timeout=60)
+    assert (process.returncode, output.count(b"\n")) == (0, taken)

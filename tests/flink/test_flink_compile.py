@@ -1,0 +1,234 @@
+"""What `weir compile` prints, refuses and warns of. Nothing here needs a cluster."""
+
+import re
+import socket
+
+import pytest
+
+from tests.support import weir
+
+SCHEMA = "{ k: string, x: int, f: float, tags: [string], ts: timestamp }"
+FILE = f'source file("rows.jsonl") {SCHEMA}'
+TOPIC = f'source kafka("rows", brokers: "localhost:9092", purged: skip) {SCHEMA}'
+TIMED = f"{TOPIC} | watermark ts - 5s"
+SHIFTED_DAYS = f"{TIMED} | window tumble(ts, 1d, offset: 5m) | reduce n = count()"
+SINK = 'sink kafka("out", brokers: "localhost:9092")'
+
+
+def compiled(folder, text, env=None):
+    return weir.command("compile", weir.write_flow(folder, text).name, "--to", "flink", cwd=folder, env=env)
+
+
+def test_a_live_flow_has_tables_views_one_statement_set_and_tuned_settings(tmp_path):
+    done = compiled(
+        tmp_path,
+        f"""let rows = {TIMED}
+        let best = rows | keyBy k | maxBy x with (ttl: 1h)
+        best | {SINK}
+        rows | window tumble(ts, 1m) | reduce keys = count_distinct(k) | {SINK}""",
+    )
+    assert done.code == 0, done.stderr
+    for part in [
+        "SET 'table.exec.mini-batch.enabled' = 'true';",
+        "SET 'table.optimizer.agg-phase-strategy' = 'TWO_PHASE';",
+        "SET 'table.optimizer.distinct-agg.split.enabled' = 'true';",
+        "SET 'state.backend.type' = 'rocksdb';",
+        "SET 'execution.checkpointing.incremental' = 'true';",
+        "SET 'table.exec.state.ttl' = '3600000 ms';",
+        "WATERMARK FOR `_time` AS",
+        "CREATE TEMPORARY VIEW `rows` AS",
+        "CREATE TEMPORARY VIEW `best` AS",
+        "ROW_NUMBER() OVER (PARTITION BY `k` ORDER BY `x` DESC NULLS LAST, `_arrival` NULLS LAST)",
+        "COUNT(DISTINCT `k`) AS `keys`",
+    ]:
+        assert part in done.stdout
+    assert done.stdout.partition("EXECUTE STATEMENT SET BEGIN\n")[2].count("INSERT INTO") == 2
+
+
+@pytest.mark.parametrize(
+    ("stages", "is_in_one_task"),
+    [
+        ("reduce n = count() | filter n > 1", True),
+        ("keyBy k | reduce n = count() | topN 3 by n", True),
+        ("derive one = 1 | derive two = one + 1 | keyBy two | topN 3 by x", True),
+        ('filter x > 0 and "a" == k | keyBy k | topN 3 by x', True),
+        ("filter k is null | keyBy k | topN 3 by x", True),
+        ("filter k is not null | keyBy k | topN 3 by x", False),
+        ('filter k == "a" or x > 0 | keyBy k | topN 3 by x', False),
+        ("derive one = 1 | keyBy one, k | topN 3 by x", False),
+        ("keyBy k | reduce n = count()", False),
+        ("topN 3 by x | keyBy k | reduce n = count()", False),
+    ],
+)
+def test_a_table_from_one_task_is_written_by_one(tmp_path, stages, is_in_one_task):
+    done = compiled(tmp_path, f"{TOPIC} | {stages} | {SINK}")
+    assert done.code == 0, done.stderr
+    assert ("'sink.parallelism' = '1'" in done.stdout) == is_in_one_task
+
+
+def transactional_prefixes(folder, text):
+    done = compiled(folder, text)
+    assert done.code == 0, done.stderr
+    return re.findall(r"'sink.transactional-id-prefix' = '(.*)'", done.stdout)
+
+
+def test_each_sink_of_each_flow_has_transactions_of_its_own(tmp_path):
+    flows = [
+        f"{TOPIC} | {SINK}",
+        f"{TOPIC} | filter x > 0 | {SINK}",
+        f"{TOPIC} | filter x > 1 | {SINK}",
+        f"{TOPIC.replace('rows', 'others')} | {SINK}",
+        f"{TOPIC.replace('localhost:9092', 'localhost:9093')} | {SINK}",
+        f"{TOPIC} | {SINK}\n{TOPIC} | {SINK}",
+    ]
+    prefixes = [prefix for flow in flows for prefix in transactional_prefixes(tmp_path, flow)]
+    assert len(set(prefixes)) == 7
+    assert all(prefix.startswith("weir-") for prefix in prefixes)
+
+
+def test_a_flow_keeps_its_transactions_in_another_folder_and_with_other_settings(tmp_path):
+    flow = f"{TOPIC} | filter x > 0 | {SINK}"
+    (prefix,) = transactional_prefixes(tmp_path, flow)
+    assert transactional_prefixes(tmp_path / "moved", f"{flow}\nset checkpoint.every = 1m") == [prefix]
+
+
+@pytest.mark.parametrize(
+    ("every", "timeout_ms", "is_warned_of"),
+    [("5m", None, False), ("14m", None, True), ("1h", None, True), ("10s", 15_000, True), ("14m", 3_600_000, False)],
+)
+def test_checkpoints_near_the_transaction_timeout_are_warned_of(tmp_path, every, timeout_ms, is_warned_of):
+    sink = SINK if timeout_ms is None else f'{SINK[:-1]}, options: {{ "transaction.timeout.ms": {timeout_ms} }})'
+    done = compiled(tmp_path, f"set checkpoint.every = {every}\n{TOPIC} | {sink}")
+    assert (done.code, "is lost if that outlasts `transaction.timeout.ms`" in done.stderr) == (0, is_warned_of)
+
+
+@pytest.mark.parametrize(
+    ("properties", "in_java"),
+    [
+        ('"sasl.mechanisms": "PLAIN", "sasl.username": "me"', "'properties.sasl.mechanism' = 'PLAIN'"),
+        ('"sasl.mechanisms": "PLAIN", "sasl.username": "me"', "plain.PlainLoginModule"),
+        ('"compression.codec": "zstd"', "'properties.compression.type' = 'zstd'"),
+        ('"queue.buffering.max.ms": 20, "linger.ms": 20', "'properties.linger.ms' = '20'"),
+        ('"acks": "all", "enable.idempotence": true', "'sink.delivery-guarantee' = 'exactly-once'"),
+    ],
+)
+def test_a_property_is_taken_by_any_of_librdkafkas_names(tmp_path, properties, in_java):
+    done = compiled(tmp_path, f"{TOPIC} | {SINK[:-1]}, options: {{ {properties} }})")
+    assert done.code == 0, done.stderr
+    assert done.stdout.count(in_java) == 1
+
+
+def test_secrets_are_placeholders(tmp_path):
+    env = {
+        "DB_URL": "postgres://hidden-user:hidden%40word@hidden-host/hidden-db",
+        "BROKERS": "hidden-a:1,hidden-b:2",
+        "PASSWORD": "hidden'\"\\word",
+        "FILES": "hidden-folder/hidden.*.csv",
+        "TABLE": "hidden.hidden_too",
+        "SINCE": "2031-07-09",
+        "PATTERN": "hidden %Y",
+        "HOST": "hidden-host",
+        "WORD": 'hidden"\n',
+    }
+    done = compiled(
+        tmp_path,
+        """source kafka("t", brokers: env("BROKERS"), stop: latest, options: { "security.protocol": "sasl_ssl",
+          "sasl.mechanism": "PLAIN", "sasl.username": "me", "sasl.password": env("PASSWORD") }) { k: string, t: date }
+        | filter k != env("WORD") and t > env("SINCE") | derive t = to_char(t, env("PATTERN"))
+        | sink postgres(env("DB_URL"), table: env("TABLE"))
+        source file(env("FILES"), null: env("WORD")) { k: string }
+        | fold { seen: false } (s, row) => { seen: row.k == env("WORD") }
+        | sink mysql(concat("mysql://me:hidden-typed@", env("HOST"), "/db"), table: env("TABLE"))""",
+        env,
+    )
+    assert done.code == 0, done.stderr
+    assert "hidden" not in done.stdout + done.stderr
+    assert "2031" not in done.stdout
+    for placeholder in ["'${BROKERS}'", 'password="${PASSWORD}"', "'${password of $DB_URL}'", "<> '${WORD}'"]:
+        assert placeholder in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("before", "stage", "why"),
+    [
+        ("", "source generate(sales)", "no `generate` source"),
+        ("", 'source file("a.parquet") { k: string }', "Parquet"),
+        ("", 'source file("a.csv", follow: true) { k: string }', "never what is added"),
+        ("", 'source file("a.csv", encoding: "gbk") { k: string }', "no `encoding:`"),
+        ("", 'source file("a.csv", quote: none) { k: string }', "no `quote:`"),
+        ("", 'source file("a.csv", escape: "^") { k: string }', "no `escape:`"),
+        ("", 'source file("a.csv.zst") { k: string }', "Zstandard"),
+        ("", 'source file("_a.csv") { k: string }', "passes over"),
+        ("", 'source kafka("t", brokers: "b:1", format: debezium, key: [k]) { k: string }', "`debezium`"),
+        ("", 'source kafka("t", brokers: "b:1", options: { "fetch.wait.max.ms": 5 }) { k: string }', "`fetch.wait"),
+        (TOPIC, f'| {SINK[:-1]}, options: {{ "linger.ms": 1, "queue.buffering.max.ms": 2 }})', "two values"),
+        (TOPIC, f"| {SINK[:-1]}, replaced: resume)", "no `replaced:`"),
+        (FILE, "rejects | sink discard()", "no log of rejected rows"),
+        (FILE, "| select `*` = k", "every column"),
+        (FILE, "| derive h = initcap(k)", "`initcap(string)`"),
+        (FILE, "| derive t = try_cast(k as timestamp)", "`try_cast`"),
+        (FILE, "| reduce n = approx_distinct(k)", "`approx_distinct`"),
+        (FILE, "| reduce n = last_n(k, 3)", "`last_n`"),
+        (f"{FILE} | keyBy f | window session(ts, 1m)", "| reduce n = count()", "a session's key"),
+        (f"{FILE} | watermark ts | keyBy k", "| reduce n = count() with (ttl: 1h)", "wall clock"),
+        (FILE, "| fold { n: 0 } (s, row) => { n: abs(s.n) }", "a rule"),
+        (FILE, '| sink http("http://localhost/")', "no `http` sink"),
+        (f"{FILE} | select user = k", '| sink postgres("postgres://a@b/c", table: "t")', "cannot quote"),
+        (TOPIC, "| topN 3 by x with (ties: all)", "`ties: all`"),
+        (TOPIC, "| watermark ts with (idle: 1m, advance: true)", "moves only with the rows"),
+        (f"{TIMED} | window tumble(ts, 1m) with (lateness: 1m)", "| reduce n = count()", "`lateness`"),
+        (f"{SHIFTED_DAYS} | window tumble(window_start, 1h)", "| reduce n = count()", "whole"),
+        (f"let a = {TIMED} | keyBy k | window tumble(ts, 1h)", f"| reduce n = count()\na\n{SHIFTED_DAYS}", "one clock"),
+        (f"{TIMED} | window hop(ts, 5m, every: 2m)", "| reduce n = count()", "must divide"),
+        (f"{TIMED} | keyBy k | window session(ts, 5m)", "| topN 2 by x", "live session"),
+        (f"{TOPIC} | keyBy k | reduce n = count() with (ttl: 1h)", "| topN 3 by n", "no deletes"),
+        (f"{TOPIC} | keyBy k | dedup first with (ttl: 1h)", "| maxBy x", "share one `ttl`"),
+        (f"{TOPIC} | reduce n = count()", '| sink file("out.csv")', "only adds rows"),
+        (f"{TOPIC} | reduce n = count()", "| sink stdout(emit: final)", "no end"),
+    ],
+)
+def test_a_refusal_points_at_the_stage_and_says_why(tmp_path, before, stage, why):
+    done = compiled(tmp_path, f"{before}\n{stage}")
+    assert (done.code, done.stdout) == (2, "")
+    message, place = done.stderr.partition("error: this cannot run on Flink: ")[2].splitlines()[:2]
+    assert why in message
+    assert "test.flow:2:" in place
+
+
+@pytest.mark.parametrize(
+    ("flow", "differences"),
+    [
+        (f"{FILE} | keyBy k | maxBy x", []),
+        (f"{FILE} | keyBy k | window session(ts, 1m) | reduce z = last(x)", []),
+        (f"{TOPIC} | reduce n = count()", []),
+        (f"{FILE} | watermark ts | window tumble(ts, 1m) | reduce n = count()", ["nothing counts them"]),
+        (f"{TIMED} | window tumble(ts, 1m) | reduce n = count()", ["lateness goes by"]),
+        (f"{TOPIC} | reduce z = last(x)", ["arrival order may differ"]),
+        (f"{TOPIC} | reduce n = count() with (ttl: 1h)", ["`ttl` goes by the wall clock"]),
+        (f"{TIMED} | window session(ts, 1m) | reduce n = count()", ["lateness", "to the millisecond"]),
+        (TOPIC.replace("skip", "fail"), ["purged"]),
+        (f"{TOPIC} | keyBy k | reduce t = sum(f) | reduce t = sum(t)", []),
+        (f"{FILE} | derive t = now()", ["the clock"]),
+    ],
+)
+def test_only_what_may_differ_is_warned_of(tmp_path, flow, differences):
+    done = compiled(tmp_path, f"{flow} | sink discard()")
+    warnings = [line for line in done.stderr.splitlines() if line.startswith("warning: on Flink, ")]
+    assert (done.code, len(warnings)) == (0, len(differences)), done.stderr
+    assert all(difference in warning for difference, warning in zip(differences, warnings, strict=True))
+
+
+def test_a_cluster_that_is_not_there_is_named(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        done = weir.command("submit", weir.write_flow(tmp_path, FILE), "--flink", url)
+    assert done.code == 1
+    assert f"cannot reach Flink at {url}" in done.stderr
+
+
+def test_a_login_in_the_address_is_refused_and_not_repeated(tmp_path):
+    done = weir.command("submit", weir.write_flow(tmp_path, FILE), "--flink", "http://me:hidden@127.0.0.1:1")
+    assert done.code == 2
+    assert "without a login" in done.stderr
+    assert "hidden" not in done.stderr
