@@ -260,6 +260,6 @@ def test_the_paths_that_are_named_exist(page: Path) -> None:
         definition = re.compile(rf"\b(fn|struct|enum|trait|const) {name}\b")
         return any(definition.search(read(file)) for file in (path.rglob("*.rs") if path.is_dir() else [path]))
 
-    path = r"(?:dsl|planner|exec|connectors|flink|cli|tests|scripts|examples)/[\w./-]*"
+    path = r"(?:dsl|values|planner|exec|connectors|flink|library|cli|tests|scripts|examples)/[\w./-]*"
     named = re.findall(rf"(?:`(\w+)`\s+in\s+)?`({path})`", prose(page))
     assert [(name, path) for name, path in named if not exists(name, ROOT / path)] == []
