@@ -1,12 +1,17 @@
-//! The flow language's syntax: text in, a tree with spans out.
+//! The syntax of the flow language: [`parse()`] turns a flow's text into the tree of [`ast`], and [`format()`] lays the
+//! text out in the standard way.
 //!
-//! The grammar is permissive. Names, types and options are checked by the planner, which can say more about them.
+//! Parsing has three steps. `line_joining` decides where statements end, the grammar in `flow.pest` matches the result,
+//! and `parse` builds the tree. No step moves a byte, so a [`Span`] always refers to the text as the user wrote it.
+//!
+//! The grammar is permissive. Names, types and options are checked by the planner, which can give better errors for
+//! them.
 
 pub mod ast;
 mod characters;
 mod diagnostic;
 mod format;
-mod layout;
+mod line_joining;
 mod literal;
 mod parse;
 mod passwords;
@@ -16,7 +21,7 @@ mod tests;
 pub use characters::{printable, respell};
 pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
 pub use format::format;
-pub use layout::MAX_FLOW_BYTES;
+pub use line_joining::MAX_FLOW_BYTES;
 pub use parse::parse;
 pub use parse::tokens::written_name;
 pub use passwords::hide_passwords;

@@ -1,4 +1,6 @@
-//! Whatever the text, parsing gives a tree or an error that can be shown, and formatting changes only the layout.
+//! Property tests of the parser and the formatter.
+//!
+//! For any text, parsing must give a tree or an error that can be shown, and formatting must change only the layout.
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -8,7 +10,7 @@ use crate::characters::is_invisible;
 use crate::parse::tokens::Tokens;
 use crate::{Diagnostic, closest, format, parse};
 
-/// Its tokens stand between spaces.
+/// A valid flow that uses most of the syntax. Spaces separate all of its tokens, so that the tests can split it.
 const FLOW: &str = r#"# é
 param n = 3
 set batch.rows = 1_000
@@ -22,7 +24,8 @@ a | filter not k in ( "a" , $n ) and - v [ 1 ] . x between 1 and 2.5e0 or k is n
 | fold { s : 0 } ( s , r ) => { s : s . s % 2 } | sink stdout ( )
 test "t" { given a = [ { k : "a" } ] restart expect a = [ ] }
 "#;
-const ODD: [&str; 20] = [
+/// Whitespace, quotes and look-alike characters that are likely to confuse the parser.
+const UNUSUAL_TOKENS: [&str; 20] = [
     "", "\n", "\r\n", "\r", "\t", "\n\n", "# c\r\n", "\u{feff}", "\u{a0}", "\u{3000}", "\u{2028}", "\u{1b}",
     "\u{202e}", "\"", "'", "`", "\\", "”", "，", "１",
 ];
@@ -32,7 +35,7 @@ fn seeded() -> ProptestConfig {
 }
 
 fn token() -> impl Strategy<Value = &'static str> {
-    prop_oneof![select(FLOW.split(' ').collect::<Vec<_>>()), select(ODD.to_vec())]
+    prop_oneof![select(FLOW.split(' ').collect::<Vec<_>>()), select(UNUSUAL_TOKENS.to_vec())]
 }
 
 fn assert_can_be_shown(error: &Diagnostic, text: &str) {
@@ -41,12 +44,12 @@ fn assert_can_be_shown(error: &Diagnostic, text: &str) {
     assert!(!shown.contains(|c: char| is_invisible(c) && !matches!(c, '\n' | '\t')), "{shown:?}");
 }
 
-fn check(text: &str) {
+fn assert_parses_or_fails_cleanly(text: &str) {
     if let Err(error) = parse(text) {
         return assert_can_be_shown(&error, text);
     }
     let formatted = format(text).unwrap();
-    assert!(Tokens::of(&formatted).unwrap().says_the_same(&Tokens::of(text).unwrap()));
+    assert!(Tokens::parse(&formatted).unwrap().is_equivalent_to(&Tokens::parse(text).unwrap()));
     assert_eq!(format(&formatted).unwrap(), formatted);
 }
 
@@ -55,23 +58,23 @@ proptest! {
 
     #[test]
     fn any_text(chars in prop::collection::vec(any::<char>(), 0..30)) {
-        check(&chars.into_iter().collect::<String>());
+        assert_parses_or_fails_cleanly(&chars.into_iter().collect::<String>());
     }
 
     #[test]
     fn tokens_in_any_order(tokens in prop::collection::vec(token(), 0..10), gap in select(vec!["", " "])) {
-        check(&format!("a | {}", tokens.join(gap)));
+        assert_parses_or_fails_cleanly(&format!("a | {}", tokens.join(gap)));
     }
 
     #[test]
-    fn a_flow_with_slips(slips in prop::collection::vec((any::<Index>(), 0..2usize, token()), 1..3)) {
+    fn a_flow_with_typos(typos in prop::collection::vec((any::<Index>(), 0..2usize, token()), 1..3)) {
         let mut tokens: Vec<&str> = FLOW.split(' ').collect();
-        for (place, replaced, token) in slips {
-            let at = place.index(tokens.len());
+        for (index, replaced, token) in typos {
+            let at = index.index(tokens.len());
             tokens.drain(at..at + replaced);
             tokens.insert(at, token);
         }
-        check(&tokens.join(" "));
+        assert_parses_or_fails_cleanly(&tokens.join(" "));
     }
 }
 

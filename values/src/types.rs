@@ -1,4 +1,7 @@
-//! The language's types, and the one Arrow type that holds each.
+//! The types of the flow language, and their Arrow types.
+//!
+//! Each type is held in exactly one Arrow type, and every value may be null. Operators can therefore downcast a column
+//! by its [`Type`] alone.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,27 +10,38 @@ use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, TimeUnit
 
 use crate::TimeFormat;
 
-/// The zone on every timestamp column; the `timezone` setting is applied where it matters.
+/// The zone in the Arrow type of every timestamp column. The `timezone` setting does not change it: functions and
+/// windows apply that setting themselves.
 pub const UTC: &str = "+00:00";
+/// The largest number of digits in a decimal.
 pub const MAX_PRECISION: u8 = 38;
+/// The number of digits in the largest int.
 const INT_DIGITS: u8 = 19;
 
+/// The type of a column or an expression.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Type {
     /// The type of a bare `null`.
     Null,
     Bool,
+    /// A signed 64-bit integer.
     Int,
+    /// A 64-bit floating-point number.
     Float,
+    /// An exact number with a precision (its digits in all) and a scale (its digits after the point).
     Decimal(u8, u8),
     String,
+    /// A calendar date, held as days since 1970.
     Date,
+    /// An instant, held as microseconds since 1970 in UTC.
     Timestamp,
+    /// A length of time, held in microseconds.
     Duration,
     Record(Vec<Column>),
     List(Box<Type>),
 }
 
+/// A column of a stream, or a field of a record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub name: String,
@@ -40,19 +54,21 @@ impl Column {
     }
 }
 
-/// A source's column, with how it is read.
+/// A column of a source, with the rules by which its values are read.
 #[derive(Clone, Debug)]
 pub struct Field {
     pub name: String,
     pub ty: Type,
+    /// Whether the column is declared `not null`.
     pub not_null: bool,
+    /// How the text of a date or a timestamp is parsed.
     pub time: TimeFormat,
-    /// A record's fields, or a list's one element.
+    /// The fields of a record, or the one element field of a list. It is empty for other types.
     pub children: Vec<Field>,
 }
 
 impl Field {
-    /// A nullable field that is read in the default way.
+    /// Makes a nullable field. It and all fields nested in it parse times by `time`.
     pub fn plain(name: impl Into<String>, ty: Type, time: &TimeFormat) -> Self {
         let children = match &ty {
             Type::Record(columns) => columns.iter().map(|c| Field::plain(&c.name, c.ty.clone(), time)).collect(),
@@ -68,6 +84,7 @@ impl Field {
 }
 
 impl Type {
+    /// Returns the Arrow type that holds the values of this type.
     pub fn arrow(&self) -> DataType {
         match self {
             Type::Null => DataType::Null,
@@ -84,16 +101,17 @@ impl Type {
         }
     }
 
+    /// Returns a nullable Arrow field for each column.
     pub fn arrow_fields(columns: &[Column]) -> Fields {
         columns.iter().map(|column| ArrowField::new(&column.name, column.ty.arrow(), true)).collect()
     }
 
-    /// The Arrow field of a list of this type.
+    /// Returns the Arrow field for the elements of a list whose elements have this type.
     pub fn arrow_element(&self) -> FieldRef {
         Arc::new(ArrowField::new_list_field(self.arrow(), true))
     }
 
-    /// The type that holds every value of an Arrow type, if there is one.
+    /// Returns the type as which values of an Arrow type are read, if there is one. A time of day is read as a string.
     pub fn from_arrow(arrow: &DataType) -> Option<Type> {
         use DataType::*;
         Some(match arrow {
@@ -126,7 +144,7 @@ impl Type {
         matches!(self, Type::Record(_) | Type::List(_))
     }
 
-    /// How many lists and records lie within each other.
+    /// Returns how deeply lists and records are nested in this type. A scalar type has depth 0.
     pub fn depth(&self) -> usize {
         match self {
             Type::Record(columns) => 1 + columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0),
@@ -135,7 +153,7 @@ impl Type {
         }
     }
 
-    /// The digits before and after the point, for an int or a decimal.
+    /// Returns the numbers of digits before and after the decimal point, if this is an int or a decimal.
     pub fn digits(&self) -> Option<(u8, u8)> {
         match self {
             Type::Int => Some((INT_DIGITS, 0)),
@@ -144,11 +162,13 @@ impl Type {
         }
     }
 
+    /// Returns the decimal type with these numbers of digits before and after the point. If the sum exceeds
+    /// [`MAX_PRECISION`], digits before the point are given up.
     pub fn decimal(whole_digits: u8, scale: u8) -> Type {
         Type::Decimal((whole_digits + scale).clamp(1, MAX_PRECISION), scale)
     }
 
-    /// The narrowest type that holds the values of both.
+    /// Returns the narrowest common type to which values of both types can be cast, if there is one.
     pub fn unify(&self, other: &Type) -> Option<Type> {
         match (self, other) {
             _ if self == other => Some(self.clone()),
@@ -160,7 +180,11 @@ impl Type {
                 let columns = a.iter().zip(b).map(|(a, b)| Some(Column::new(&a.name, a.ty.unify(&b.ty)?)));
                 columns.collect::<Option<_>>().map(Type::Record)
             }
-            _ => self.digits().zip(other.digits()).map(|(a, b)| Type::decimal(a.0.max(b.0), a.1.max(b.1))),
+            _ => {
+                let (whole_digits, scale) = self.digits()?;
+                let (other_whole_digits, other_scale) = other.digits()?;
+                Some(Type::decimal(whole_digits.max(other_whole_digits), scale.max(other_scale)))
+            }
         }
     }
 }

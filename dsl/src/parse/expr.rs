@@ -1,16 +1,20 @@
-//! Turns the grammar's matches into expressions, by precedence.
+//! Builds expressions from the grammar's matches.
+//!
+//! The grammar matches an expression as a flat list of operands and operators, and a Pratt parser here applies their
+//! precedence. Every node is made by [`new_expr`], so no tree is deeper than [`MAX_DEPTH`].
 
 use std::sync::LazyLock;
 
 use pest::pratt_parser::{Assoc, Op, PrattParser};
 
-use super::{Pair, Parts, Result, Rule, call, item, name, span, type_expr};
+use super::{Children, Pair, Result, Rule, call, item, name, span, type_expr};
 use crate::ast::{Expr, ExprKind, Literal, OPERATORS};
 use crate::{Span, literal};
 
-/// Later passes recurse over expressions.
+/// Later passes recurse over expressions, and this limit keeps them within their stack.
 const MAX_DEPTH: usize = 500;
 
+/// The operators, from the one that binds most loosely to the one that binds most tightly.
 static PRECEDENCE: LazyLock<PrattParser<Rule>> = LazyLock::new(|| {
     let infix = |rule| Op::infix(rule, Assoc::Left);
     PrattParser::new()
@@ -24,25 +28,29 @@ static PRECEDENCE: LazyLock<PrattParser<Rule>> = LazyLock::new(|| {
         .op(Op::postfix(Rule::access) | Op::postfix(Rule::index))
 });
 
+/// Converts a match of `expr`, or of a `bound` of `between`.
 pub fn expr(pair: Pair) -> Result<Expr> {
     PRECEDENCE
         .map_primary(primary)
         .map_prefix(|op, operand| {
             let operand = Box::new(operand?);
             let whole = span(&op).to(operand.span);
-            node(if op.as_rule() == Rule::not { ExprKind::Not(operand) } else { ExprKind::Negate(operand) }, whole)
+            let kind = if op.as_rule() == Rule::not { ExprKind::Not(operand) } else { ExprKind::Negate(operand) };
+            new_expr(kind, whole)
         })
         .map_infix(|left, op, right| {
-            let (left, right) = (Box::new(left?), Box::new(right?));
+            let left = Box::new(left?);
+            let right = Box::new(right?);
             let whole = left.span.to(right.span);
             let (_, op) = OPERATORS.iter().find(|(symbol, _)| *symbol == op.as_str()).expect("the grammar's operators");
-            node(ExprKind::Binary(*op, left, right), whole)
+            new_expr(ExprKind::Binary(*op, left, right), whole)
         })
         .map_postfix(|operand, op| postfix(Box::new(operand?), op))
-        .parse(Parts::of(pair).0)
+        .parse(Children::of(pair).remaining)
 }
 
-fn node(kind: ExprKind, span: Span) -> Result<Expr> {
+/// Makes a node, unless the tree would then be too deep.
+fn new_expr(kind: ExprKind, span: Span) -> Result<Expr> {
     let depth = 1 + kind.children().iter().map(|child| child.depth).max().unwrap_or(0);
     if depth > MAX_DEPTH {
         return Err(span.error(format!("this expression is more than {MAX_DEPTH} deep"), "split it up with `derive`"));
@@ -50,44 +58,57 @@ fn node(kind: ExprKind, span: Span) -> Result<Expr> {
     Ok(Expr { kind, span, depth })
 }
 
-fn boxed(pair: Pair) -> Result<Box<Expr>> {
+fn boxed_expr(pair: Pair) -> Result<Box<Expr>> {
     expr(pair).map(Box::new)
 }
 
+/// Applies `.field`, `[index]`, `is null`, `in` or `between` to `operand`.
 fn postfix(operand: Box<Expr>, op: Pair) -> Result<Expr> {
-    let (rule, whole) = (op.as_rule(), operand.span.to(span(&op)));
-    let mut parts = Parts::of(op);
-    let negated = parts.optional(Rule::negated).is_some();
+    let rule = op.as_rule();
+    let whole = operand.span.to(span(&op));
+    let mut children = Children::of(op);
+    let negated = children.optional(Rule::negated).is_some();
     let kind = match rule {
-        Rule::access => ExprKind::Field(operand, name(parts.one())),
-        Rule::index => ExprKind::Index(operand, boxed(parts.one())?),
+        Rule::access => ExprKind::Field(operand, name(children.required())),
+        Rule::index => ExprKind::Index(operand, boxed_expr(children.required())?),
         Rule::is_null => ExprKind::IsNull(operand),
-        Rule::in_list => ExprKind::In(operand, parts.rest(expr)?),
-        _ => ExprKind::Between(operand, boxed(parts.one())?, boxed(parts.one())?),
+        Rule::in_list => ExprKind::In(operand, children.rest(expr)?),
+        _ => ExprKind::Between(operand, boxed_expr(children.required())?, boxed_expr(children.required())?),
     };
-    let plain = node(kind, whole)?;
-    if negated { node(ExprKind::Not(Box::new(plain)), whole) } else { Ok(plain) }
+    let plain = new_expr(kind, whole)?;
+    if negated { new_expr(ExprKind::Not(Box::new(plain)), whole) } else { Ok(plain) }
 }
 
+/// Converts an operand without its prefix and postfix operators.
 pub fn primary(pair: Pair) -> Result<Expr> {
-    let (whole, text) = (span(&pair), pair.as_str());
-    let mut parts = Parts::of(pair.clone());
+    let whole = span(&pair);
+    let text = pair.as_str();
+    let mut children = Children::of(pair.clone());
     let kind = match pair.as_rule() {
         Rule::number => ExprKind::Literal(literal::number(text, whole)?),
         Rule::string => ExprKind::Literal(Literal::String(literal::string(text, whole)?)),
         Rule::null => ExprKind::Literal(Literal::Null),
         Rule::boolean => ExprKind::Literal(Literal::Bool(text == "true")),
         Rule::name => ExprKind::Name(name(pair).text),
-        Rule::param => ExprKind::Param(name(parts.one()).text),
-        Rule::condition => ExprKind::If(boxed(parts.one())?, boxed(parts.one())?, boxed(parts.one())?),
+        Rule::param => ExprKind::Param(name(children.required()).text),
+        Rule::condition => ExprKind::If(
+            boxed_expr(children.required())?,
+            boxed_expr(children.required())?,
+            boxed_expr(children.required())?,
+        ),
         Rule::cast => {
-            let or_null = parts.optional(Rule::try_cast).is_some();
-            ExprKind::Cast { value: boxed(parts.one())?, to: type_expr(parts.one())?, or_null }
+            let or_null = children.optional(Rule::try_cast).is_some();
+            ExprKind::Cast { value: boxed_expr(children.required())?, to: type_expr(children.required())?, or_null }
         }
-        Rule::function => ExprKind::Call(call(parts.one())?, parts.optional(Rule::expr).map(boxed).transpose()?),
-        Rule::list => ExprKind::List(parts.rest(expr)?),
-        Rule::record => ExprKind::Record(parts.rest(item)?),
+        Rule::function => {
+            let call = call(children.required())?;
+            let condition = children.optional(Rule::expr).map(boxed_expr).transpose()?;
+            ExprKind::Call(call, condition)
+        }
+        Rule::list => ExprKind::List(children.rest(expr)?),
+        Rule::record => ExprKind::Record(children.rest(item)?),
+        // The only other operand is an expression in round brackets.
         _ => return expr(pair),
     };
-    node(kind, whole)
+    new_expr(kind, whole)
 }

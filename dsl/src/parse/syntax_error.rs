@@ -1,13 +1,19 @@
-//! Says in words what the grammar expected.
+//! Turns the grammar's failure into a diagnostic.
+//!
+//! pest reports the furthest offset that it reached, and the rules that it tried there. The message puts those rules
+//! into the user's words. The hint is a guess at what the user meant, made from the text around that offset.
 
 use pest::error::{Error, ErrorVariant, InputLocation};
 
-use super::{Rule, STAGES, is_in_word, sql_habits};
+use super::stage::STAGES;
+use super::{Rule, is_word_char, sql_hints};
 use crate::{Diagnostic, Span, characters};
 
-/// How a mark or keyword is written; None for any other rule.
-pub fn spelling(rule: Rule) -> Option<String> {
-    let mark = match rule {
+/// Returns the text of a rule that matches punctuation or a keyword, and `None` for any other rule.
+///
+/// A keyword's text is taken from its rule's name, so `kw_key_by` gives `key_by`. No message shows such a keyword.
+pub fn fixed_text(rule: Rule) -> Option<String> {
+    let punctuation = match rule {
         Rule::pipe => "|",
         Rule::comma => ",",
         Rule::colon => ":",
@@ -17,10 +23,11 @@ pub fn spelling(rule: Rule) -> Option<String> {
         Rule::close => ")",
         _ => return format!("{rule:?}").strip_prefix("kw_").map(str::to_string),
     };
-    Some(mark.to_string())
+    Some(punctuation.to_string())
 }
 
-fn expectation(rule: Rule) -> Option<String> {
+/// Returns the words by which a message says that `rule` was expected. Most rules are not mentioned, and give `None`.
+fn describe_rule(rule: Rule) -> Option<String> {
     let words = match rule {
         Rule::expr | Rule::item | Rule::argument | Rule::sort_term | Rule::bound | Rule::negate => "an expression",
         Rule::compare => "an operator",
@@ -33,89 +40,120 @@ fn expectation(rule: Rule) -> Option<String> {
         Rule::lambda => "`(a, b) => { … }`",
         Rule::pipeline => "`source` or a stream's name",
         Rule::kw_by | Rule::kw_on | Rule::kw_then | Rule::kw_else | Rule::kw_as | Rule::kw_and | Rule::kw_null => {
-            return spelling(rule).map(|word| format!("`{word}`"));
+            return fixed_text(rule).map(|word| format!("`{word}`"));
         }
         _ => {
-            return spelling(rule)
-                .filter(|mark| !mark.starts_with(char::is_alphabetic))
-                .map(|mark| format!("`{mark}`"));
+            return fixed_text(rule)
+                .filter(|punctuation| !punctuation.starts_with(char::is_alphabetic))
+                .map(|punctuation| format!("`{punctuation}`"));
         }
     };
     Some(words.to_string())
 }
 
-/// `text` is what the grammar saw, and `written` the flow itself.
-pub fn describe(error: &Error<Rule>, written: &str, text: &str) -> Diagnostic {
+/// Makes the diagnostic for `error`. `original` is the flow as it was written, and `joined` is what the grammar saw.
+pub fn describe(error: &Error<Rule>, original: &str, joined: &str) -> Diagnostic {
     let (InputLocation::Pos(start) | InputLocation::Span((start, _))) = error.location;
-    let rest = &text[start..];
-    if let Some(line) = written.get(..start).and_then(|before| before.trim_end_matches([' ', '\t']).strip_suffix('\r'))
-        && !rest.starts_with('\n')
-        && !rest.is_empty()
-    {
-        return characters::lone_return(line.len());
-    }
-    if let Some(error) = rest.chars().next().filter(|c| *c != '\n').and_then(|c| characters::mistyped(c, start)) {
+    let before = &joined[..start];
+    let rest = &joined[start..];
+    if let Some(error) = character_error(original, start, rest) {
         return error;
     }
-    let length = match rest.chars().next() {
-        Some(c) if is_in_word(c) => rest.find(|c| !is_in_word(c)).unwrap_or(rest.len()),
+
+    let token = first_token(rest);
+    let found = if token.is_empty() { "the end of the statement".to_string() } else { format!("`{token}`") };
+    let message = match expected_alternatives(error).split_last() {
+        None => format!("did not expect {found} here"),
+        Some((only, [])) => format!("expected {only}, found {found}"),
+        Some((last, others)) => format!("expected {} or {last}, found {found}", others.join(", ")),
+    };
+
+    // At the end of a statement, the error points just after the last token and not after a comment that follows it.
+    let start = if token.is_empty() { before.trim_end().len() } else { start };
+    Span { start, end: start + token.len() }.error(message, hint(&joined[..start], rest))
+}
+
+/// Returns an error if the grammar stopped because of a character that the user cannot see to be wrong. It stopped at
+/// the offset `start`, where `rest` begins.
+fn character_error(original: &str, start: usize, rest: &str) -> Option<Diagnostic> {
+    let next = rest.chars().next().filter(|c| *c != '\n')?;
+    if let Some(before) = original.get(..start)
+        && let Some(line) = before.trim_end_matches([' ', '\t']).strip_suffix('\r')
+    {
+        return Some(characters::lone_carriage_return_error(line.len()));
+    }
+    characters::mistyped_character_error(next, start)
+}
+
+/// Returns the word or the single character that `text` starts with. It is empty at the end of a statement.
+fn first_token(text: &str) -> &str {
+    let length = match text.chars().next() {
+        Some(c) if is_word_char(c) => text.find(|c| !is_word_char(c)).unwrap_or(text.len()),
         Some('\n') | None => 0,
         Some(c) => c.len_utf8(),
     };
-    let token = &rest[..length];
+    &text[..length]
+}
+
+/// Describes what the grammar would have accepted, in sorted order and without duplicates.
+fn expected_alternatives(error: &Error<Rule>) -> Vec<String> {
     let mut expected: Vec<String> = Vec::new();
     if let ErrorVariant::ParsingError { positives, .. } = &error.variant {
-        expected.extend(positives.iter().filter_map(|rule| expectation(*rule)));
+        expected.extend(positives.iter().filter_map(|rule| describe_rule(*rule)));
     }
+    // "An expression" covers the more specific forms.
     if expected.iter().any(|words| words == "an expression") {
         expected.retain(|words| words != "a name" && words != "a number" && !words.contains('…'));
     }
     expected.sort();
     expected.dedup();
-    let found = if token.is_empty() { "the end of the statement".to_string() } else { format!("`{token}`") };
-    let message = match expected.split_last() {
-        None => format!("did not expect {found} here"),
-        Some((only, [])) => format!("expected {only}, found {found}"),
-        Some((last, others)) => format!("expected {} or {last}, found {found}", others.join(", ")),
-    };
-    let start = if token.is_empty() { text[..start].trim_end().len() } else { start };
-    Span { start, end: start + length }.error(message, hint(&text[..start], rest))
+    expected
 }
 
+/// Chooses the hint. `before` is all text before the error, and `rest` is all text from the error on.
 fn hint(before: &str, rest: &str) -> String {
-    let read = before.rsplit(['|', '\n']).next().unwrap_or(before);
-    match sql_habits::hint(read, rest) {
+    // This is the part of the current stage or statement that the grammar accepted.
+    let parsed = before.rsplit(['|', '\n']).next().unwrap_or(before);
+    match sql_hints::for_syntax_error(parsed, rest) {
         Some(hint) => hint.into(),
-        None if may_be_a_name(read, rest) => {
+        None if may_be_unquoted_name(parsed, rest) => {
             format!(
                 "a name with spaces or signs goes in back quotes: `unit price`; otherwise, {}",
-                usage(before, read, rest)
+                usage_hint(before, parsed, rest)
             )
         }
-        None => usage(before, read, rest),
+        None => usage_hint(before, parsed, rest),
     }
 }
 
-/// Whether the grammar stopped within a name such as `Betrag €`, or at one that a schema has in the wrong quotes.
-fn may_be_a_name(read: &str, rest: &str) -> bool {
-    let is_stage = |word: &str| STAGES.iter().any(|(known, _)| *known == word);
-    let (read, next) = (read.trim(), rest.split(|c| !is_in_word(c)).next().unwrap_or(rest));
+/// Whether the user seems to have meant a name that needs back quotes. Either the grammar stopped within a name such as
+/// `Betrag €`, or a schema has a column's name in the quotes of a string.
+fn may_be_unquoted_name(parsed: &str, rest: &str) -> bool {
+    let parsed = parsed.trim();
     if rest.starts_with(['"', '\'']) {
-        return read.contains('{') && read.ends_with(['{', ',']);
+        return parsed.contains('{') && parsed.ends_with(['{', ',']);
     }
-    let last = read.rsplit(|c| !is_in_word(c)).next().unwrap_or(read);
-    let goes_on = rest.starts_with(|c: char| is_in_word(c) || !c.is_ascii());
-    goes_on && last.starts_with(char::is_alphabetic) && last != read && !is_stage(next)
+
+    let last_word = parsed.rsplit(|c| !is_word_char(c)).next().unwrap_or(parsed);
+    let next_word = rest.split(|c| !is_word_char(c)).next().unwrap_or(rest);
+    let name_continues = rest.starts_with(|c: char| is_word_char(c) || !c.is_ascii());
+    let stage_follows = STAGES.iter().any(|stage| stage.keyword == next_word);
+    name_continues && last_word.starts_with(char::is_alphabetic) && last_word != parsed && !stage_follows
 }
 
-fn usage(before: &str, read: &str, rest: &str) -> String {
-    let stage = read.split_whitespace().next();
-    let example = STAGES.iter().find(|(word, _)| Some(*word) == stage);
-    match example {
-        _ if rest.starts_with("&&") || rest.starts_with('|') && before.ends_with('|') => "write `and` and `or`".into(),
-        Some(("filter" | "join", _)) if rest.starts_with('=') => "compare with `==`".into(),
-        Some((word, example)) => format!("`{word}` is written like this: {example}"),
-        None if STAGES.iter().any(|(word, _)| rest.starts_with(word)) => "put `|` before each stage".into(),
+/// Names a common mistake if one fits, and otherwise shows an example of the current stage or of a whole pipeline.
+fn usage_hint(before: &str, parsed: &str, rest: &str) -> String {
+    if rest.starts_with("&&") || (rest.starts_with('|') && before.ends_with('|')) {
+        return "write `and` and `or`".into();
+    }
+
+    let first_word = parsed.split_whitespace().next();
+    match STAGES.iter().find(|stage| Some(stage.keyword) == first_word) {
+        Some(stage) if matches!(stage.keyword, "filter" | "join") && rest.starts_with('=') => {
+            "compare with `==`".into()
+        }
+        Some(stage) => format!("`{}` is written like this: {}", stage.keyword, stage.example),
+        None if STAGES.iter().any(|stage| rest.starts_with(stage.keyword)) => "put `|` before each stage".into(),
         None => {
             r#"a pipeline looks like this: source file("sales.csv") { user: string } | keyBy user | reduce n = count()"#
                 .into()
