@@ -1,56 +1,75 @@
-//! Typed expressions. Every conversion is an explicit cast, so both sides of an operator already fit it.
+//! Typed expressions, as the binder makes them and the engine evaluates them.
+//!
+//! Columns are referred to by index, and every node has its type. A conversion between types is an explicit cast, so
+//! the operands of an operator already fit it. The exception is a call of a DataFusion function, whose arguments are
+//! converted to [`Function::parameters`] when it runs.
 
 use std::sync::Arc;
 
 use arrow::datatypes::FieldRef;
 use datafusion_common::ScalarValue;
 use datafusion_common::config::ConfigOptions;
-use datafusion_expr::ScalarUDF;
+use datafusion_expr::{ScalarUDF, Volatility};
 use weir_dsl::ast::{Arithmetic, BinaryOp, Comparison};
 
 use crate::Type;
 
+/// One node of a typed expression.
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
+    /// The operands, in the order that the node's kind describes.
     pub args: Vec<Expr>,
+    /// The type of the result.
     pub ty: Type,
 }
 
+/// What a node computes from its operands.
 #[derive(Clone, Debug)]
 pub enum ExprKind {
+    /// The input column with this index.
     Column(usize),
     Literal(ScalarValue),
     Not,
-    /// The second argument counts only where the first does not settle the result.
+    /// For both `And` and `Or`, the second operand matters only in rows where the first does not decide the result.
     And,
     Or,
     IsNull,
-    /// Both sides have one type, or are decimals of any scale.
+    /// The two operands have the same type, or are decimals of any precision and scale.
     Compare(Comparison),
-    /// The value, then what it is looked for in.
+    /// Whether the first operand equals one of the others.
     In,
     Arithmetic(Arithmetic),
+    /// The operands are the condition, the `then` branch and the `else` branch.
     If,
+    /// The first operand that is not null.
     Coalesce,
+    /// Converts the operand to the node's type. With `or_null`, a value that does not fit gives null and does not fail.
     Cast {
         or_null: bool,
     },
+    /// The field with this index, of an operand that is a record.
     Field(usize),
+    /// An element of a list. The operands are the list and the element's number, which counts from 1.
     Index,
+    /// A list of the operands.
     List,
+    /// A record of the operands. The names of its fields are in the node's type.
     Record,
     /// The wall clock at the start of the batch.
     Now,
+    /// A call of a scalar function, with the operands as its arguments.
     Call(Arc<Function>),
 }
 
-/// One of DataFusion's scalar functions, with the Arrow types that it takes and gives.
+/// One of DataFusion's scalar functions, bound to the Arrow types that it takes and returns in one call.
 #[derive(Debug)]
 pub struct Function {
     pub udf: Arc<ScalarUDF>,
+    /// The Arrow type to which each argument is converted before the call.
     pub parameters: Vec<FieldRef>,
     pub result: FieldRef,
+    /// DataFusion's configuration for the call, which carries the flow's time zone.
     pub config: Arc<ConfigOptions>,
 }
 
@@ -75,6 +94,7 @@ impl Expr {
         Expr::literal(ScalarValue::try_from(ty.arrow()).expect("each type has a null"), ty.clone())
     }
 
+    /// Converts this to the type `to`. No node is added if it already has that type, or is a null literal.
     pub(crate) fn cast(self, to: &Type) -> Expr {
         match &self.kind {
             _ if self.ty == *to => self,
@@ -83,55 +103,70 @@ impl Expr {
         }
     }
 
+    /// Makes a node whose result is a bool.
     pub(crate) fn test(kind: ExprKind, args: Vec<Expr>) -> Expr {
         Expr::new(kind, args, Type::Bool)
     }
 
+    /// Makes `if condition then … else …`. Both branches must have the same type.
     pub fn choose(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
         let ty = then.ty.clone();
         Expr::new(ExprKind::If, vec![condition, then, otherwise], ty)
     }
 
-    /// This where `condition` holds, and null elsewhere.
+    /// Makes an expression that has this value in rows where `condition` is true, and is null in the others.
     pub(crate) fn only_where(self, condition: Expr) -> Expr {
         let null = Expr::null(&self.ty);
         Expr::choose(condition, self, null)
     }
 
+    /// Returns the column's index, if this expression is just a column.
     pub fn as_column(&self) -> Option<usize> {
         if let ExprKind::Column(index) = self.kind { Some(index) } else { None }
     }
 
-    pub(crate) fn visit(&self, each: &mut impl FnMut(&Expr)) {
-        each(self);
-        self.args.iter().for_each(|arg| arg.visit(each));
+    /// Calls `visitor` for this node and then for every node under it.
+    pub(crate) fn visit(&self, visitor: &mut impl FnMut(&Expr)) {
+        visitor(self);
+        for arg in &self.args {
+            arg.visit(visitor);
+        }
     }
 
+    /// Returns the height of the tree, where a leaf counts as 1.
     pub(crate) fn depth(&self) -> usize {
         1 + self.args.iter().map(Expr::depth).max().unwrap_or(0)
     }
 
+    /// Returns the indices of the columns that this reads. An index appears once for each use.
     pub fn columns(&self) -> Vec<usize> {
         let mut columns = Vec::new();
-        self.visit(&mut |part| columns.extend(part.as_column()));
+        self.visit(&mut |node| columns.extend(node.as_column()));
         columns
     }
 
-    /// Replaces each column by an expression.
+    /// Returns a copy in which each column is replaced by the expression that `column` gives for its index.
     pub(crate) fn substitute(&self, column: &impl Fn(usize) -> Expr) -> Expr {
-        let args = self.args.iter().map(|arg| arg.substitute(column));
-        self.as_column().map_or_else(|| Expr::new(self.kind.clone(), args.collect(), self.ty.clone()), column)
+        if let Some(index) = self.as_column() {
+            return column(index);
+        }
+        let args = self.args.iter().map(|arg| arg.substitute(column)).collect();
+        Expr::new(self.kind.clone(), args, self.ty.clone())
     }
 
-    /// Whether the same row may give another value next time.
+    /// Whether evaluating this again for the same row may give another value, as with `now()` and `random()`.
     pub(crate) fn is_volatile(&self) -> bool {
-        let random = |function: &Function| function.udf.signature().volatility == datafusion_expr::Volatility::Volatile;
-        matches!(&self.kind, ExprKind::Now)
-            || matches!(&self.kind, ExprKind::Call(function) if random(function))
-            || self.args.iter().any(Expr::is_volatile)
+        let is_volatile_node = match &self.kind {
+            ExprKind::Now => true,
+            ExprKind::Call(function) => function.udf.signature().volatility == Volatility::Volatile,
+            _ => false,
+        };
+        is_volatile_node || self.args.iter().any(Expr::is_volatile)
     }
 
-    /// What this computes, given what each column holds. Stored state is matched by it, so it must never change.
+    /// Returns a canonical text of what this computes. `column` gives the text for the input column with an index.
+    ///
+    /// The text goes into the fingerprints by which stored state finds its node, so its form must never change.
     pub(crate) fn signature(&self, column: &impl Fn(usize) -> String) -> String {
         let name = match &self.kind {
             ExprKind::Column(index) => return column(*index),
@@ -157,6 +192,8 @@ impl Expr {
     }
 }
 
+/// Returns a literal's part of a signature. A string has its length in front, so that its content cannot be taken for
+/// the text around it.
 fn literal_signature(value: &ScalarValue) -> String {
     use ScalarValue::*;
     match value {

@@ -13,9 +13,9 @@ thread_local! {
     static IS_CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `call`, and gives the message of its panic if it has one.
+/// Runs `call`. If it panics, returns the panic's message as the error.
 ///
-/// Only panics of the calling thread are covered, so call this inside a rayon task and not around one. Whatever `call`
+/// Only panics of the calling thread are caught, so call this inside a rayon task and not around one. Whatever `call`
 /// was changing when it panicked is half done, and must be thrown away.
 pub fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T, String> {
     let was_catching = IS_CATCHING.replace(true);
@@ -29,7 +29,7 @@ pub fn is_catching_panics() -> bool {
     IS_CATCHING.get()
 }
 
-/// The message is put on one line, since that of a failed assertion has several.
+/// Returns a panic's message on one line. That of a failed assertion would otherwise have several.
 fn message_of(payload: &(dyn Any + Send)) -> String {
     let literal = payload.downcast_ref::<&str>().copied();
     let formatted = payload.downcast_ref::<String>().map(String::as_str);

@@ -1,52 +1,71 @@
-//! The values that `env` gave, which must never be shown.
+//! Keeps the values of environment variables out of what weir prints.
+//!
+//! Every value that `env(…)` reads from the environment is treated as a secret. The planner records it here, and
+//! messages, plans and scripts are searched for it before they are shown.
 
 use weir_dsl::{hide_passwords, printable};
 
+/// A value of at most this many bytes is hidden only where it is a whole word, since it may be part of many others.
+const MAX_SHORT_VALUE_BYTES: usize = 3;
+
+/// The environment variables that a flow has read.
 #[derive(Clone, Debug, Default)]
-pub struct Secrets(Vec<(String, String)>);
+pub struct Secrets {
+    variables: Vec<EnvVariable>,
+}
+
+#[derive(Clone, Debug)]
+struct EnvVariable {
+    name: String,
+    value: String,
+}
+
+/// One form in which a variable's value may appear in text.
+struct SecretForm<'a> {
+    text: String,
+    variable_name: &'a str,
+}
 
 impl Secrets {
     pub(crate) fn add(&mut self, name: &str, value: &str) {
-        if !self.0.iter().any(|(known, _)| known == name) {
-            self.0.push((name.to_string(), value.to_string()));
+        if !self.variables.iter().any(|variable| variable.name == name) {
+            self.variables.push(EnvVariable { name: name.to_string(), value: value.to_string() });
         }
     }
 
-    /// Puts `env("NAME")` wherever a value stands in `text`. A very short one counts only as a word of its own.
-    /// The password of any other URL is hidden too.
+    /// Replaces each secret value in `text` by `env("NAME")`, and hides the password of any URL that is left. A very
+    /// short value is replaced only where it is a whole word.
     pub fn redact(&self, text: &str) -> String {
-        hide_passwords(&self.replace(text, |name| format!("env(\"{name}\")")))
+        hide_passwords(&self.replace_values(text, |name| format!("env(\"{name}\")")))
     }
 
-    /// Puts `${NAME}` in those places, for a script that someone else fills in.
+    /// Replaces each secret value in `text` by `${NAME}`, for a script that someone else fills in.
     pub fn with_placeholders(&self, text: &str) -> String {
-        self.replace(text, |name| format!("${{{name}}}"))
+        self.replace_values(text, |name| format!("${{{name}}}"))
     }
 
-    /// The name of a variable whose value passes `test`, for what was worked out from one.
+    /// Returns the name of the first variable whose value passes `test`. With it, a caller can recognise a value that
+    /// was derived from a secret, such as a parsed time.
     pub fn find(&self, test: impl Fn(&str) -> bool) -> Option<&str> {
-        self.0.iter().find(|(_, value)| test(value)).map(|(name, _)| name.as_str())
+        self.variables.iter().find(|variable| test(&variable.value)).map(|variable| variable.name.as_str())
     }
 
-    fn replace(&self, text: &str, stand_in: impl Fn(&str) -> String) -> String {
-        let mut forms: Vec<(String, &str)> = Vec::new();
-        for (name, value) in &self.0 {
-            let escaped = value.escape_debug().to_string();
-            let parts = [value.as_str(), &escaped].into_iter().chain(value.split(',').filter(|part| part.len() > 3));
-            // Errors and plans have been made printable by now.
-            let shown = parts.filter(|part| !part.is_empty()).flat_map(|part| [part.to_string(), printable(part)]);
-            forms.extend(shown.map(|form| (form, name.as_str())));
-        }
-        forms.sort_by_key(|(form, _)| std::cmp::Reverse(form.len()));
-        let (mut out, mut rest) = (String::new(), text);
+    /// Replaces each secret value in `text` by what `placeholder` gives for its variable's name.
+    fn replace_values(&self, text: &str, placeholder: impl Fn(&str) -> String) -> String {
+        let forms = self.forms();
+        let mut out = String::new();
+        let mut rest = text;
         while let Some(next) = rest.chars().next() {
-            let alone = |form: &str| {
-                !out.ends_with(char::is_alphanumeric) && !rest[form.len()..].starts_with(char::is_alphanumeric)
+            let is_whole_word = |length: usize| {
+                !out.ends_with(char::is_alphanumeric) && !rest[length..].starts_with(char::is_alphanumeric)
             };
-            match forms.iter().find(|(form, _)| rest.starts_with(form.as_str()) && (form.len() > 3 || alone(form))) {
-                Some((form, name)) => {
-                    out.push_str(&stand_in(name));
-                    rest = &rest[form.len()..];
+            let found = forms.iter().find(|SecretForm { text, .. }| {
+                rest.starts_with(text.as_str()) && (text.len() > MAX_SHORT_VALUE_BYTES || is_whole_word(text.len()))
+            });
+            match found {
+                Some(form) => {
+                    out.push_str(&placeholder(form.variable_name));
+                    rest = &rest[form.text.len()..];
                 }
                 None => {
                     out.push(next);
@@ -55,5 +74,22 @@ impl Secrets {
             }
         }
         out
+    }
+
+    /// Lists the forms of all values: each as it is, escaped, and split at its commas. The longest come first, so that
+    /// a value that starts with another is replaced as a whole.
+    fn forms(&self) -> Vec<SecretForm<'_>> {
+        let mut forms = Vec::new();
+        for EnvVariable { name, value } in &self.variables {
+            let escaped = value.escape_debug().to_string();
+            let list_items = value.split(',').filter(|item| item.len() > MAX_SHORT_VALUE_BYTES);
+            for text in [value.as_str(), &escaped].into_iter().chain(list_items).filter(|text| !text.is_empty()) {
+                forms.push(SecretForm { text: text.to_string(), variable_name: name });
+                // Errors and plans have already been made printable when they are searched.
+                forms.push(SecretForm { text: printable(text), variable_name: name });
+            }
+        }
+        forms.sort_by_key(|form| std::cmp::Reverse(form.text.len()));
+        forms
     }
 }

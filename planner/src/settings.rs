@@ -1,33 +1,45 @@
-//! What `set` and `--set` change. Only `timezone` and `rejects.limit` can change a run's result.
+//! The settings of a run, which a flow changes with `set` and the command line with `--set`.
+//!
+//! Only `timezone` and `rejects.limit` can change a run's result. The others change its speed, its use of memory, or
+//! where it stores and reports things.
 
 use weir_dsl::{Diagnostic, Span};
-
-use crate::{Result, Value};
 use weir_values::{TimeFormat, Zone};
 
+use crate::{Result, Value};
+
+/// The value of every setting. A field has its setting's name, with `_` in place of `.`.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// None is every core.
+    /// The number of worker threads. `None` means one for each core.
     pub threads: Option<usize>,
+    /// The largest number of rows in a batch.
     pub batch_rows: usize,
-    /// Microseconds.
+    /// The longest time for which a batch is gathered, in microseconds.
     pub batch_latency: i64,
+    /// The share of malformed rows, from 0 to 1, above which the run stops.
     pub rejects_limit: f64,
+    /// The zone of times that are written without an offset, and of the calendar that windows and functions follow.
     pub timezone: Zone,
-    /// None is 1 GiB, or less under a lower cgroup limit.
+    /// The memory budget in bytes. `None` means 1 GiB, or less under a lower cgroup limit.
     pub memory: Option<usize>,
-    /// The part of `memory` for keyed state; None derives it.
+    /// The part of `memory` that keyed state may use, in bytes. `None` derives it from `memory`.
     pub state_memory: Option<usize>,
+    /// Whether rows may be pre-aggregated before they are routed by key.
     pub preagg: bool,
+    /// Whether the rows of a hot key may be spread over several threads.
     pub salting: bool,
-    /// Microseconds. None depends on whether a sink waits for checkpoints.
+    /// The time between checkpoints, in microseconds. With `None`, it depends on whether a sink waits for checkpoints.
     pub checkpoint_every: Option<i64>,
+    /// The URL of an object store to which checkpoints are copied.
     pub checkpoint_to: Option<String>,
-    /// Where OpenLineage's run events go.
+    /// The URL to which OpenLineage run events are sent.
     pub lineage_url: Option<String>,
+    /// The bearer token that is sent with those events.
     pub lineage_token: Option<String>,
+    /// The OpenLineage namespace of the job.
     pub lineage_namespace: Option<String>,
-    /// None is the flow's name.
+    /// The job's name in those events. `None` means the flow's name.
     pub lineage_job: Option<String>,
 }
 
@@ -53,7 +65,8 @@ impl Default for Settings {
     }
 }
 
-const NAMES: [&str; 15] = [
+/// Every name that [`Settings::set`] accepts, for the hint about an unknown one.
+const SETTING_NAMES: [&str; 15] = [
     "threads",
     "batch.rows",
     "batch.latency",
@@ -70,17 +83,19 @@ const NAMES: [&str; 15] = [
     "lineage.namespace",
     "lineage.job",
 ];
-const SWITCH: [(&str, bool); 2] = [("auto", true), ("off", false)];
-const LEAST_MEMORY: usize = 16 << 20;
-/// Sums and multiples of a budget stay far from overflow.
-const MOST_MEMORY: usize = 1024 << 40;
+/// The choices for an optimisation that can be turned off.
+const AUTO_OR_OFF: [(&str, bool); 2] = [("auto", true), ("off", false)];
+const MIN_MEMORY: usize = 16 << 20;
+/// With this limit, sums and multiples of a memory budget are far from overflowing.
+const MAX_MEMORY: usize = 1024 << 40;
 
 impl Settings {
-    /// How a time is read where nothing else is declared.
+    /// Returns the format by which a time is parsed if its column declares none.
     pub(crate) fn time_format(&self) -> TimeFormat {
         TimeFormat { zone: self.timezone.clone(), ..TimeFormat::default() }
     }
 
+    /// Checks `value` and assigns it to the setting `name`. `span` is where the name is written.
     pub(crate) fn set(&mut self, name: &str, span: Span, value: &Value) -> Result<()> {
         match name {
             "threads" => self.threads = Some(value.int(1, 256)? as usize),
@@ -88,34 +103,34 @@ impl Settings {
             "batch.latency" => self.batch_latency = value.duration(1)?,
             "rejects.limit" => self.rejects_limit = value.share()?,
             "timezone" => self.timezone = value.zone()?,
-            "memory" | "state.memory" if value.size()? > MOST_MEMORY => {
+            "memory" | "state.memory" if value.size()? > MAX_MEMORY => {
                 return Err(value.wrong("a size of 1024TiB or less", "1GiB"));
             }
-            "memory" if value.size()? < LEAST_MEMORY => return Err(value.wrong("a size of 16MiB or more", "1GiB")),
+            "memory" if value.size()? < MIN_MEMORY => return Err(value.wrong("a size of 16MiB or more", "1GiB")),
             "memory" => self.memory = Some(value.size()?),
             "state.memory" => self.state_memory = Some(value.size()?),
-            "preagg" => self.preagg = value.one_of("choice", &SWITCH)?,
-            "salting" => self.salting = value.one_of("choice", &SWITCH)?,
+            "preagg" => self.preagg = value.one_of("choice", &AUTO_OR_OFF)?,
+            "salting" => self.salting = value.one_of("choice", &AUTO_OR_OFF)?,
             "checkpoint.every" => self.checkpoint_every = Some(value.duration(1)?),
             "checkpoint.to" => self.checkpoint_to = Some(value.text()?.to_string()),
-            "lineage.url" => self.lineage_url = web_address(value)?,
-            "lineage.token" => self.lineage_token = unless_empty(value)?,
-            "lineage.namespace" => self.lineage_namespace = unless_empty(value)?,
-            "lineage.job" => self.lineage_job = unless_empty(value)?,
-            _ => return Err(Diagnostic::unknown(span, "setting", name, NAMES)),
+            "lineage.url" => self.lineage_url = optional_http_url(value)?,
+            "lineage.token" => self.lineage_token = optional_text(value)?,
+            "lineage.namespace" => self.lineage_namespace = optional_text(value)?,
+            "lineage.job" => self.lineage_job = optional_text(value)?,
+            _ => return Err(Diagnostic::unknown(span, "setting", name, SETTING_NAMES)),
         }
         Ok(())
     }
 }
 
-/// Empty text is the default, so that `env("NAME", "")` makes a setting optional.
-fn unless_empty(value: &Value) -> Result<Option<String>> {
+/// Reads text, and returns `None` if it is blank. This lets `env("NAME", "")` make a setting optional.
+fn optional_text(value: &Value) -> Result<Option<String>> {
     let text = value.text()?.trim();
     Ok((!text.is_empty()).then(|| text.to_string()))
 }
 
-fn web_address(value: &Value) -> Result<Option<String>> {
-    match unless_empty(value)? {
+fn optional_http_url(value: &Value) -> Result<Option<String>> {
+    match optional_text(value)? {
         Some(url) if !url.starts_with("http://") && !url.starts_with("https://") => {
             Err(value.wrong("a URL that starts with http:// or https://", r#""http://localhost:5000""#))
         }

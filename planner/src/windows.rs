@@ -1,7 +1,9 @@
-//! Where tumbling, hopping and cumulating windows lie.
+//! The arithmetic of tumbling, hopping and cumulating windows: which windows a time falls in, and where each starts and
+//! ends.
 //!
-//! Time is cut into numbered panes, and each numbered window is a run of panes. Windows are numbered in the order of
-//! their ends, so a row's windows, and those still open, are each a range of numbers.
+//! Time is cut into numbered *panes*, whose length divides both the windows' size and their step, so each window is a
+//! run of whole panes. Windows are numbered in the order of their ends. The windows that a row belongs to are therefore
+//! a range of numbers, and so are the windows that are still open. All times are in microseconds.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -9,59 +11,79 @@ use std::ops::RangeInclusive;
 use weir_values::{DAY, TIME_RANGE, Zone, duration_text};
 
 const HOUR: i64 = DAY / 24;
-/// Any instant would do at which zones have their present offsets.
-const IN_2025: i64 = 20_089 * DAY;
+/// The start of 2025, at which a zone's offset from UTC is looked up. Any instant would do at which zones have their
+/// present offsets.
+const REFERENCE_INSTANT: i64 = 20_089 * DAY;
 
+/// The series of windows that a `window` stage defines.
 #[derive(Clone, Debug)]
 pub struct Windows {
-    pane: i64,
-    /// In panes.
-    size: i64,
-    /// In panes.
-    every: i64,
+    /// The length of a pane, in microseconds.
+    pane_length: i64,
+    /// The length of a window. For cumulating windows, this is the length of the longest.
+    size_in_panes: i64,
+    /// The distance between the ends of two consecutive windows.
+    step_in_panes: i64,
+    /// Whether consecutive windows share their start and grow by one pane each, until they reach the full size.
     cumulative: bool,
+    /// The time at which pane 0 starts: a local time if `wall_clock` is set, and otherwise an instant.
     offset: i64,
-    /// Set when panes follow a wall clock, and so may be longer or shorter.
+    /// The zone whose wall clock the panes follow, so that a pane is longer or shorter when the clocks change. It is
+    /// `None` if all panes have the same length.
     wall_clock: Option<Zone>,
 }
 
 impl Windows {
+    /// Defines windows of length `size`, one for each `every`, which are aligned to `offset` on the clock of `zone`.
     pub(crate) fn new(size: i64, every: i64, cumulative: bool, offset: i64, zone: &Zone) -> Self {
-        let pane = gcd(size, every);
-        // Short windows keep their length when the clocks change by an hour.
-        let steady = zone.is_utc() || (HOUR % every == 0 && if cumulative { HOUR % size == 0 } else { size < DAY });
-        let offset = if steady { offset - (zone.local(IN_2025) - IN_2025) } else { offset };
-        let wall_clock = (!steady).then(|| zone.clone());
-        Windows { pane, size: size / pane, every: every / pane, cumulative, offset, wall_clock }
+        let pane_length = gcd(size, every);
+
+        // Short windows keep their length when the clocks change by an hour, so they need only the zone's offset.
+        let is_short = HOUR % every == 0 && if cumulative { HOUR % size == 0 } else { size < DAY };
+        let has_fixed_length = zone.is_utc() || is_short;
+        let zone_offset = if has_fixed_length { zone.local(REFERENCE_INSTANT) - REFERENCE_INSTANT } else { 0 };
+
+        Windows {
+            pane_length,
+            size_in_panes: size / pane_length,
+            step_in_panes: every / pane_length,
+            cumulative,
+            offset: offset - zone_offset,
+            wall_clock: (!has_fixed_length).then(|| zone.clone()),
+        }
     }
 
+    /// Whether a window has more than one pane, which is so unless the windows are tumbling.
     pub fn overlap(&self) -> bool {
-        self.size > 1
+        self.size_in_panes > 1
     }
 
     pub fn is_cumulative(&self) -> bool {
         self.cumulative
     }
 
-    /// A window's length, the step to the next one, and the offset, in microseconds.
+    /// Returns a window's length, the step to the next window, and the offset, all in microseconds.
     pub fn measures(&self) -> (i64, i64, i64) {
-        (self.size * self.pane, self.every * self.pane, self.offset)
+        (self.size_in_panes * self.pane_length, self.step_in_panes * self.pane_length, self.offset)
     }
 
-    /// The zone whose clock the measures are on, unless that is UTC's.
+    /// Returns the zone on whose clock the [measures](Self::measures) are taken, or `None` if they are in UTC.
     pub fn wall_clock(&self) -> Option<&Zone> {
         self.wall_clock.as_ref()
     }
 
+    /// Returns the instant at which a pane starts.
     pub fn pane_start(&self, pane: i64) -> i64 {
-        let local = pane * self.pane + self.offset;
+        let local = pane * self.pane_length + self.offset;
         self.wall_clock.as_ref().map_or(local, |zone| zone.reaching(local))
     }
 
+    /// Returns the number of the pane that contains the instant `time`.
     pub fn pane_at(&self, time: i64) -> i64 {
-        let Some(zone) = &self.wall_clock else { return (time - self.offset).div_euclid(self.pane) };
-        let mut pane = (zone.local(time) - self.offset).div_euclid(self.pane);
-        // In an hour that is repeated, later panes have already begun, and they may be millions.
+        let Some(zone) = &self.wall_clock else { return (time - self.offset).div_euclid(self.pane_length) };
+        let mut pane = (zone.local(time) - self.offset).div_euclid(self.pane_length);
+        // When the clocks repeat an hour, panes with later local times have already begun. There may be millions of
+        // them, so the last one is found by an exponential search.
         let mut step = 1;
         while step > 0 {
             if self.pane_start(pane + step) <= time {
@@ -74,36 +96,48 @@ impl Windows {
         pane
     }
 
+    /// Returns the numbers of the windows that contain `pane`.
     #[inline]
     pub fn covering(&self, pane: i64) -> RangeInclusive<i64> {
-        match self.cumulative {
-            true => pane..=pane.div_euclid(self.size) * self.size + self.size - 1,
-            false => (pane - self.size).div_euclid(self.every) + 1..=pane.div_euclid(self.every),
+        let size = self.size_in_panes;
+        if self.cumulative {
+            pane..=pane.div_euclid(size) * size + size - 1
+        } else {
+            (pane - size).div_euclid(self.step_in_panes) + 1..=pane.div_euclid(self.step_in_panes)
         }
     }
 
-    /// The first pane after the window.
+    /// Returns the number of the first pane after `window`.
     #[inline]
     pub fn end_pane(&self, window: i64) -> i64 {
-        if self.cumulative { window + 1 } else { window * self.every + self.size }
+        if self.cumulative { window + 1 } else { window * self.step_in_panes + self.size_in_panes }
     }
 
+    /// Returns the first instant of `window`.
     pub fn start(&self, window: i64) -> i64 {
-        self.pane_start(if self.cumulative { window.div_euclid(self.size) * self.size } else { window * self.every })
+        let first_pane = if self.cumulative {
+            window.div_euclid(self.size_in_panes) * self.size_in_panes
+        } else {
+            window * self.step_in_panes
+        };
+        self.pane_start(first_pane)
     }
 
+    /// Returns the first instant after `window`.
     pub fn end(&self, window: i64) -> i64 {
         self.pane_start(self.end_pane(window))
     }
 
-    /// Whether the clocks skipped this step, so that the window only repeats the one before.
+    /// Whether the clocks skipped the last pane of a cumulating window, so that it only repeats the window before it.
     pub fn is_repeat(&self, window: i64) -> bool {
         self.cumulative && self.wall_clock.is_some() && self.end(window) == self.pane_start(window)
     }
 
-    /// The first window that ends after `time`, which may be any i64.
+    /// Returns the first window that ends after `time`. The time may be any `i64`, even one outside the range of
+    /// timestamps.
     pub fn first_ending_after(&self, time: i64) -> i64 {
-        *self.covering(self.pane_at(time.clamp(TIME_RANGE.start() * 2, TIME_RANGE.end() * 2))).start()
+        let time = time.clamp(TIME_RANGE.start() * 2, TIME_RANGE.end() * 2);
+        *self.covering(self.pane_at(time)).start()
     }
 }
 
@@ -113,15 +147,21 @@ fn gcd(a: i64, b: i64) -> i64 {
 
 impl fmt::Display for Windows {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (size, every) = (duration_text(self.size * self.pane), duration_text(self.every * self.pane));
-        match (self.cumulative, self.overlap()) {
-            (_, false) => write!(f, "tumble {size}")?,
-            (false, _) => write!(f, "hop {size} every {every}")?,
-            (true, _) => write!(f, "cumulate {size} every {every}")?,
+        let size = duration_text(self.size_in_panes * self.pane_length);
+        let every = duration_text(self.step_in_panes * self.pane_length);
+        if !self.overlap() {
+            write!(f, "tumble {size}")?;
+        } else if self.cumulative {
+            write!(f, "cumulate {size} every {every}")?;
+        } else {
+            write!(f, "hop {size} every {every}")?;
         }
         if self.offset != 0 {
             write!(f, " offset {}", duration_text(self.offset))?;
         }
-        self.wall_clock.iter().try_for_each(|zone| write!(f, " in {}", zone.name()))
+        if let Some(zone) = &self.wall_clock {
+            write!(f, " in {}", zone.name())?;
+        }
+        Ok(())
     }
 }

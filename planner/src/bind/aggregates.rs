@@ -1,4 +1,9 @@
-//! Splits expressions with aggregates in three: what is computed per row, the aggregates, and what is made of them.
+//! Binds calls of aggregate functions.
+//!
+//! An expression with aggregates, such as `sum(a * b) / count()`, is split into three steps. The aggregates' arguments
+//! (`a * b`) are computed for each row. The aggregates then accumulate those columns. Last, the rest of the expression
+//! (the division) is computed from the aggregates' outputs. [`Aggregation`] collects the first two steps, and the
+//! binder returns the third.
 
 use std::collections::HashMap;
 
@@ -8,7 +13,8 @@ use weir_dsl::ast::{self, Arithmetic};
 use super::{BACK_QUOTES, Binder};
 use crate::{Aggregate, AggregateFunction as Function, Column, Expr, ExprKind, Ranking, Result, Type};
 
-/// Each aggregate's name, and how it is called.
+/// Each aggregate's name, and an example of its call. The example appears in hints, and its commas also determine how
+/// many arguments the aggregate takes.
 pub const AGGREGATES: [(&str, &str); 15] = [
     ("count", "count() or count(x)"),
     ("sum", "sum(x)"),
@@ -26,31 +32,45 @@ pub const AGGREGATES: [(&str, &str); 15] = [
     ("min_by", "min_by(x, by)"),
     ("lag", "lag(x)"),
 ];
+/// The largest number of values that `last_n` may keep for a key.
 const MAX_LAST_N: i64 = 100_000;
 
-/// Bound expressions see the input's columns, then the aggregates' outputs.
+/// The aggregates of one stage and the columns that they read, collected while the stage's expressions are bound.
+///
+/// In a bound expression, the stage's input columns are numbered first, and the aggregates' outputs follow them.
 pub(crate) struct Aggregation {
-    /// The input's columns, then the values that aggregates need.
+    /// The columns that are computed for each row, with their names: first the stage's own input columns, then the
+    /// aggregates' arguments.
     pub inputs: Vec<(Expr, String)>,
+    /// The aggregates so far. They refer to columns by their index in `inputs`.
     pub aggregates: Vec<Aggregate>,
-    /// What aggregates' inputs and outputs are called in errors.
+    /// The name given to the columns that are added to `inputs` from now on. Errors in a row use it.
     pub label: String,
+    /// Whether the input is a table, whose rows can be retracted and have no order.
     pub over_table: bool,
-    /// The columns that may stand outside an aggregate; None allows all, and `lag`.
+    /// Indices of the key's columns, which are the only ones allowed outside an aggregate. `None`, as in `running`,
+    /// allows every column and also allows `lag`.
     pub keys: Option<Vec<usize>>,
-    /// Earlier results of the stage, which later ones may use.
+    /// The stage's results so far, with their names. A later result may use an earlier one.
     pub results: Vec<(Expr, String)>,
-    /// The types of `inputs`.
+    /// The name and type of each element of `inputs`.
     columns: Vec<Column>,
-    /// Where in `inputs` each value that can be shared is, by its signature.
-    shared: HashMap<String, usize>,
-    width: usize,
-    outputs: Vec<Type>,
+    /// The index in `inputs` of each computed argument, so that aggregates with the same argument share one column. A
+    /// volatile argument is never shared.
+    index_by_signature: HashMap<String, usize>,
+    /// The number of the stage's own input columns.
+    input_width: usize,
+    /// The types of the output columns of all aggregates so far.
+    output_types: Vec<Type>,
 }
 
 impl Aggregation {
     pub fn new(input: &[Column], keys: Option<Vec<usize>>, over_table: bool) -> Self {
-        let inputs = input.iter().enumerate().map(|(i, c)| (Expr::column(i, &c.ty), c.name.clone())).collect();
+        let inputs = input
+            .iter()
+            .enumerate()
+            .map(|(index, column)| (Expr::column(index, &column.ty), column.name.clone()))
+            .collect();
         Aggregation {
             inputs,
             aggregates: Vec::new(),
@@ -59,17 +79,19 @@ impl Aggregation {
             keys,
             results: Vec::new(),
             columns: input.to_vec(),
-            shared: HashMap::new(),
-            width: input.len(),
-            outputs: Vec::new(),
+            index_by_signature: HashMap::new(),
+            input_width: input.len(),
+            output_types: Vec::new(),
         }
     }
 
-    pub(super) fn named(&self, name: &str) -> Option<&Expr> {
+    /// Returns the stage's earlier result called `name`, if there is one.
+    pub(super) fn earlier_result(&self, name: &str) -> Option<&Expr> {
         self.results.iter().find(|(_, known)| known == name).map(|(expr, _)| expr)
     }
 
-    pub(super) fn bare_column(&self, index: usize, column: &Column, span: Span) -> Result<Expr> {
+    /// Binds an input column that is used outside any aggregate, if that is allowed.
+    pub(super) fn column_outside_aggregate(&self, index: usize, column: &Column, span: Span) -> Result<Expr> {
         if self.keys.as_ref().is_none_or(|keys| keys.contains(&index)) {
             return Ok(Expr::column(index, &column.ty));
         }
@@ -80,30 +102,31 @@ impl Aggregation {
         ))
     }
 
-    /// The input column that holds `value`.
+    /// Returns the index of the column in `inputs` that holds `value`, and adds that column if there is none yet.
     pub fn input(&mut self, value: Expr) -> usize {
         let signature = value.signature(&|column| column.to_string());
-        if let Some(known) = value.as_column().or_else(|| self.shared.get(&signature).copied()) {
-            return known;
+        if let Some(existing) = value.as_column().or_else(|| self.index_by_signature.get(&signature).copied()) {
+            return existing;
         }
-        let place = self.inputs.len();
+        let index = self.inputs.len();
         if !value.is_volatile() {
-            self.shared.insert(signature, place);
+            self.index_by_signature.insert(signature, index);
         }
         self.columns.push(Column::new(&self.label, value.ty.clone()));
         self.inputs.push((value, self.label.clone()));
-        place
+        index
     }
 
-    /// Adds an aggregate, and gives its output columns.
+    /// Adds an aggregate of the column `input`, and returns an expression for each of its output columns.
     pub fn add(&mut self, function: Function, input: Option<usize>) -> Vec<Expr> {
         let aggregate = Aggregate { function, input };
-        let first = self.outputs.len();
-        self.outputs.extend(aggregate.output(&self.columns));
+        let first = self.output_types.len();
+        self.output_types.extend(aggregate.output(&self.columns));
         self.aggregates.push(aggregate);
-        (first..self.outputs.len()).map(|i| Expr::column(self.width + i, &self.outputs[i])).collect()
+        (first..self.output_types.len()).map(|i| Expr::column(self.input_width + i, &self.output_types[i])).collect()
     }
 
+    /// Adds an aggregate of `value` that has one output column, and returns that column.
     pub fn of(&mut self, function: Function, value: Expr) -> Expr {
         let input = self.input(value);
         self.add(function, Some(input)).remove(0)
@@ -113,19 +136,24 @@ impl Aggregation {
         self.add(Function::Count, None).remove(0)
     }
 
-    /// The cast is where a sum that overflows fails.
+    /// Adds the sum of `value`. Ints and decimals are summed in a wide decimal that does not check for overflow, so the
+    /// result is wrapped in a cast, which fails if the sum does not fit.
     pub fn sum(&mut self, value: Expr) -> Expr {
         let is_int = value.ty == Type::Int;
-        match self.of(Function::Sum, value) {
-            sum if sum.ty == Type::Float => sum,
-            sum => {
-                let ty = if is_int { Type::Int } else { sum.ty.clone() };
-                Expr::new(ExprKind::Cast { or_null: false }, vec![sum], ty)
-            }
+        let sum = self.of(Function::Sum, value);
+        if sum.ty == Type::Float {
+            return sum;
         }
+        // `Expr::cast` would leave out a cast to the type that the sum already has.
+        let ty = if is_int { Type::Int } else { sum.ty.clone() };
+        Expr::new(ExprKind::Cast { or_null: false }, vec![sum], ty)
     }
 
-    /// `value` of the best row by `term`, or else of the first or last row, among those where `guard` is not null.
+    /// Adds an aggregate that chooses one row, and returns `value` of that row.
+    ///
+    /// `term` is a sort key and whether it is ascending, and the row that sorts first is chosen. Among equal rows, or
+    /// if there is no sort key, `prefers_later` chooses the last row and not the first. Rows for which `guard` is null
+    /// are ignored.
     pub fn pick(&mut self, value: Expr, term: Option<(Expr, bool)>, prefers_later: bool, guard: Option<Expr>) -> Expr {
         let terms = term.into_iter().map(|(by, ascending)| (self.input(by), ascending)).collect();
         let ranking = Ranking { terms, prefers_later, payload: vec![self.input(value)] };
@@ -135,16 +163,22 @@ impl Aggregation {
 }
 
 impl Binder<'_> {
-    pub(super) fn aggregate(&mut self, call: &ast::Call, condition: Option<&ast::Expr>) -> Result<Expr> {
-        let (name, span) = (call.name.text.as_str(), call.span);
+    /// Binds a call of one of [`AGGREGATES`], with its `where` condition if it has one.
+    pub(super) fn bind_aggregate(&mut self, call: &ast::Call, condition: Option<&ast::Expr>) -> Result<Expr> {
+        let name = call.name.text.as_str();
+        let span = call.span;
         let usage = AGGREGATES.iter().find(|(known, _)| *known == name).map_or("", |(_, usage)| usage);
+        // The aggregation is taken out while the arguments are bound. They then see plain input columns, and an
+        // aggregate within them is refused.
         let Some(aggregation) = self.aggregation.take() else {
             return Err(span.error(
                 format!("`{name}` is an aggregate, and cannot stand here"),
                 "aggregates go in `reduce` or `running`, not inside each other; name one there and use the name",
             ));
         };
-        if call.args.len() != usage.matches(',').count() + 1 && !(name == "count" && call.args.is_empty()) {
+        let arity = usage.matches(',').count() + 1;
+        let counts_rows = name == "count" && call.args.is_empty();
+        if call.args.len() != arity && !counts_rows {
             return Err(
                 span.error(format!("`{name}` cannot take {} value(s)", call.args.len()), format!("write {usage}"))
             );
@@ -155,8 +189,11 @@ impl Binder<'_> {
                 "pick by a column instead: `max_by(x, by)` or `min_by(x, by)`",
             ));
         }
+
         let condition = condition.map(|condition| self.condition(condition)).transpose()?;
         let constants = self.constants;
+        // Aggregates skip nulls, so `where` is applied by making the argument null in the other rows. `count()` has no
+        // argument, and counts a constant in its place.
         let mut argument = |index: usize| -> Result<Expr> {
             let value = match call.args.get(index) {
                 Some(arg) => self.bind(&arg.value)?,
@@ -165,9 +202,8 @@ impl Binder<'_> {
             Ok(if let Some(condition) = &condition { value.only_where(condition.clone()) } else { value })
         };
         let mut value = argument(0)?;
-        let durations = value.ty == Type::Duration && matches!(name, "sum" | "avg" | "stddev" | "approx_percentile");
         if matches!(name, "sum" | "avg" | "stddev" | "approx_percentile") && !value.ty.is_number() {
-            let hint = if durations {
+            let hint = if value.ty == Type::Duration {
                 "divide it by its unit first: `x / 1s`"
             } else if matches!(call.args[0].value.kind, ast::ExprKind::Literal(ast::Literal::String(_))) {
                 BACK_QUOTES
@@ -179,15 +215,16 @@ impl Binder<'_> {
         if matches!(name, "stddev" | "approx_percentile") {
             value = value.cast(&Type::Float);
         }
+
         let result = match name {
-            "count" if call.args.is_empty() && condition.is_none() => aggregation.count_rows(),
+            "count" if counts_rows && condition.is_none() => aggregation.count_rows(),
             "count" => aggregation.of(Function::Count, value),
             "sum" => aggregation.sum(value),
             "min" => aggregation.of(Function::Min, value),
             "max" => aggregation.of(Function::Max, value),
             "avg" => {
-                let (sum, count) =
-                    (aggregation.of(Function::Sum, value.clone()), aggregation.of(Function::Count, value));
+                let sum = aggregation.of(Function::Sum, value.clone());
+                let count = aggregation.of(Function::Count, value);
                 super::operators::arithmetic(Arithmetic::Divide, sum, count, span)?
             }
             "stddev" => aggregation.of(Function::Stddev, value),
@@ -196,15 +233,19 @@ impl Binder<'_> {
             "approx_distinct" if aggregation.over_table => aggregation.of(Function::CountDistinct, value),
             "approx_distinct" => aggregation.of(Function::ApproxDistinct, value),
             "approx_percentile" => {
-                aggregation.of(Function::Percentile(constants.value(&call.args[1].value)?.share()?), value)
+                let fraction = constants.value(&call.args[1].value)?.share()?;
+                aggregation.of(Function::Percentile(fraction), value)
             }
             "first" | "last" => aggregation.pick(value.clone(), None, name == "last", Some(value)),
-            "last_n" => aggregation
-                .of(Function::LastN(constants.value(&call.args[1].value)?.int(1, MAX_LAST_N)? as usize), value),
+            "last_n" => {
+                let n = constants.value(&call.args[1].value)?.int(1, MAX_LAST_N)?;
+                aggregation.of(Function::LastN(n as usize), value)
+            }
             "max_by" | "min_by" => {
                 let by = argument(1)?;
                 aggregation.pick(value, Some((by.clone(), name == "min_by")), false, Some(by))
             }
+            // Only `lag` is left.
             _ if aggregation.keys.is_none() => aggregation.of(Function::Lag, value),
             _ => return Err(span.error("`lag` stands only in `running`", "write `running before = lag(x)`")),
         };

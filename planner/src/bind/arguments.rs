@@ -1,44 +1,48 @@
-//! Refuses the calls that DataFusion's signatures let through by mistake.
+//! Refuses the calls that DataFusion's signatures accept, but that could not give a useful result.
 //!
-//! Some signatures take any type, and leave the function to fail on every row. Others turn any value into text, so that
-//! `reverse` of a list would reverse the way that the list is printed.
+//! Some signatures take any type, and leave the function to fail on every row. Others convert any value to text, so
+//! that `reverse` of a list would reverse the list's printed form. The checks here report both as errors in the flow.
 
 use arrow::datatypes::FieldRef;
 use datafusion_common::ScalarValue;
 use weir_dsl::Span;
-
-use crate::{Expr, ExprKind, Result, Type};
 use weir_values::{Zone, excerpt};
 
-/// The functions that take lists and records. `concat` and `concat_ws` are given their text.
-const OF_ANY_TYPE: [&str; 4] = ["greatest", "least", "named_struct", "struct"];
+use crate::{Expr, ExprKind, Result, Type};
 
-/// Whether the function can work with arguments of these types. `parameters` are what DataFusion converts them to.
+/// The functions that accept lists and records. `concat` and `concat_ws` need no entry, because the binder has already
+/// cast their arguments to strings.
+const ACCEPT_ANY_TYPE: [&str; 4] = ["greatest", "least", "named_struct", "struct"];
+
+/// Whether the function `name` can work with arguments of these types. `parameters` are the types to which DataFusion
+/// would convert them.
 pub fn have_fitting_types(name: &str, args: &[Expr], parameters: &[FieldRef]) -> bool {
     use Type::*;
-    // A number, a bool, a date or a timestamp may stand for its text, as in `lpad(id, 8, "0")`.
-    let is_misread = |(arg, parameter): (&Expr, &FieldRef)| {
+    // A number, a bool, a date or a timestamp may be converted to its text, as in `lpad(id, 8, "0")`.
+    let is_wrongly_converted = |(arg, parameter): (&Expr, &FieldRef)| {
         arg.ty.is_nested() || (arg.ty == Duration && parameter.data_type().is_string())
     };
-    if !OF_ANY_TYPE.contains(&name) && args.iter().zip(parameters).any(is_misread) {
+    if !ACCEPT_ANY_TYPE.contains(&name) && args.iter().zip(parameters).any(is_wrongly_converted) {
         return false;
     }
+
     let types: Vec<&Type> = args.iter().map(|arg| &arg.ty).collect();
-    let has_patterns_only = || types[1..].iter().all(|ty| **ty == String);
+    // The time functions take a value and then any number of patterns.
+    let rest_are_strings = || types[1..].iter().all(|ty| **ty == String);
     match (name, &types[..]) {
         ("timezone", [_, value]) => matches!(value, Null | String | Date | Timestamp),
-        ("to_date", [value, ..]) => !matches!(value, Bool | Duration) && has_patterns_only(),
-        ("to_time", [value, ..]) => matches!(value, Null | String | Timestamp) && has_patterns_only(),
-        ("to_unixtime", [String, ..]) => has_patterns_only(),
+        ("to_date", [value, ..]) => !matches!(value, Bool | Duration) && rest_are_strings(),
+        ("to_time", [value, ..]) => matches!(value, Null | String | Timestamp) && rest_are_strings(),
+        ("to_unixtime", [String, ..]) => rest_are_strings(),
         ("to_unixtime", _) => matches!(types[..], [Null | Int | Float | Date | Timestamp]),
         (_, [value, ..]) if name.starts_with("to_timestamp") => {
-            !matches!(value, Bool | Date | Duration) && has_patterns_only()
+            !matches!(value, Bool | Date | Duration) && rest_are_strings()
         }
         _ => true,
     }
 }
 
-/// Checks the arguments that have to be the same for all rows.
+/// Checks that the arguments which must be the same for all rows use no column, and that a literal time zone exists.
 pub fn check_constants(name: &str, args: &[Expr], span: Span) -> Result<()> {
     let (what, constants) = match (name, args) {
         ("date_trunc", [unit, _]) => ("unit", vec![unit]),

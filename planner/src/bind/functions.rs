@@ -1,4 +1,9 @@
-//! Scalar functions: DataFusion's, and the few that must be lazy or read our clock.
+//! Binds calls of scalar functions.
+//!
+//! The functions are DataFusion's, and most calls become an [`ExprKind::Call`] whose argument and result types are
+//! fixed here. A few become expressions of weir's own: those that must evaluate their arguments lazily, such as
+//! `coalesce`, and those that read the clock. Some time functions keep DataFusion's signature but get weir's
+//! implementation, from `times`.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -7,7 +12,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 use datafusion_common::ScalarValue;
 use datafusion_common::config::ConfigOptions;
 use datafusion_expr::type_coercion::functions::fields_with_udf;
-use datafusion_expr::{ReturnFieldArgs, ScalarUDF};
+use datafusion_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF};
 use weir_dsl::ast::{self, Comparison};
 use weir_dsl::{Diagnostic, Span};
 
@@ -15,8 +20,9 @@ use super::aggregates::AGGREGATES;
 use super::{Binder, arguments, times};
 use crate::{Expr, ExprKind, Function, Result, Type, catch_panic};
 
-/// These speak of Arrow's types or of DataFusion's own queries, which a flow does not have.
-const NOT_OFFERED: [&str; 15] = [
+/// DataFusion's functions that a flow cannot call. They are about Arrow's types or DataFusion's own queries, and a flow
+/// has neither.
+const HIDDEN_FUNCTIONS: [&str; 15] = [
     "arrow_typeof",
     "arrow_cast",
     "arrow_try_cast",
@@ -34,9 +40,10 @@ const NOT_OFFERED: [&str; 15] = [
     "get_field",
 ];
 
-/// Each call has a configuration of its own.
+/// What a call costs in the plan's budget. It is high because each call has its own copy of DataFusion's configuration.
 const PARTS_IN_CALL: usize = 20;
 
+/// Every scalar function, under its name and under each of its aliases.
 static FUNCTIONS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     use datafusion_functions::{core, datetime, math, regex, string, unicode};
     let all = [
@@ -48,7 +55,7 @@ static FUNCTIONS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| 
         unicode::functions,
     ];
     let mut by_name: BTreeMap<String, Arc<ScalarUDF>> = BTreeMap::new();
-    for udf in all.iter().flat_map(|group| group()).filter(|udf| !NOT_OFFERED.contains(&udf.name())) {
+    for udf in all.iter().flat_map(|group| group()).filter(|udf| !HIDDEN_FUNCTIONS.contains(&udf.name())) {
         by_name.extend(udf.aliases().iter().map(|alias| (alias.clone(), udf.clone())));
         by_name.insert(udf.name().to_string(), udf);
     }
@@ -56,34 +63,31 @@ static FUNCTIONS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| 
     by_name
 });
 
-/// Every name by which a flow can call a scalar function, in alphabetical order.
+/// Returns every name by which a flow can call a scalar function, in alphabetical order.
 pub fn function_names() -> impl Iterator<Item = &'static str> {
     FUNCTIONS.keys().map(String::as_str)
 }
 
 impl Binder<'_> {
-    pub(super) fn call(&mut self, call: &ast::Call, condition: Option<&ast::Expr>) -> Result<Expr> {
-        let (name, span) = (call.name.text.as_str(), call.span);
+    /// Binds a call of a scalar function or an aggregate. `condition` is its `where`, which only an aggregate may have.
+    pub(super) fn bind_call(&mut self, call: &ast::Call, condition: Option<&ast::Expr>) -> Result<Expr> {
+        let name = call.name.text.as_str();
+        let span = call.span;
         if let Some(named) = call.args.iter().find_map(|arg| arg.name.as_ref()) {
             return Err(named.span.error(format!("`{name}` takes no named values"), "give them in order"));
         }
         if AGGREGATES.iter().any(|(known, _)| *known == name) {
-            return self.aggregate(call, condition);
+            return self.bind_aggregate(call, condition);
         }
         let Some(udf) = FUNCTIONS.get(name) else {
-            let known = AGGREGATES.iter().map(|(name, _)| *name).chain(FUNCTIONS.keys().map(String::as_str));
-            return Err(match weir_dsl::closest(name, known.clone()) {
-                Some(_) => Diagnostic::unknown(call.name.span, "function", name, known),
-                None => {
-                    call.name.span.error(format!("unknown function `{name}`"), "docs/language.md lists the functions")
-                }
-            });
+            return Err(unknown_function_error(&call.name));
         };
         if let Some(condition) = condition {
             return Err(condition
                 .span
                 .error(format!("`{name}` is no aggregate, so it takes no `where`"), "use `if … then … else …`"));
         }
+
         let mut args: Vec<Expr> = call.args.iter().map(|arg| self.bind(&arg.value)).collect::<Result<_>>()?;
         let now = || Expr::new(ExprKind::Now, Vec::new(), Type::Timestamp);
         Ok(match (udf.name(), args.len()) {
@@ -96,92 +100,121 @@ impl Binder<'_> {
             }
             ("nvl2", 3) => {
                 let mut branches = self.unify(args.split_off(1), span)?;
-                Expr::choose(Expr::test(ExprKind::IsNull, args), branches.remove(1), branches.remove(0))
+                let if_null = branches.remove(1);
+                let if_not_null = branches.remove(0);
+                Expr::choose(Expr::test(ExprKind::IsNull, args), if_null, if_not_null)
             }
             ("nullif", 2) => {
-                let value = self.copy(&args[0], span)?;
+                let value = self.clone_within_budget(&args[0], span)?;
                 let equal = Expr::test(ExprKind::Compare(Comparison::Equal), self.unify(args, span)?);
                 Expr::choose(equal, Expr::null(&value.ty), value)
             }
-            ("greatest" | "least", 1..) => self.library_call(udf, self.unify(args, span)?, span)?,
-            _ => self.library_call(udf, args, span)?,
+            ("greatest" | "least", 1..) => self.bind_udf_call(udf, self.unify(args, span)?, span)?,
+            _ => self.bind_udf_call(udf, args, span)?,
         })
     }
 
-    fn library_call(&self, udf: &Arc<ScalarUDF>, args: Vec<Expr>, span: Span) -> Result<Expr> {
+    /// Binds a call of one of DataFusion's functions. DataFusion decides to which types the arguments are converted,
+    /// and what type the result has.
+    fn bind_udf_call(&self, udf: &Arc<ScalarUDF>, args: Vec<Expr>, span: Span) -> Result<Expr> {
         self.constants.budget.spend(PARTS_IN_CALL, span)?;
         let zone = self.settings.timezone.name();
         let mut config = ConfigOptions::default();
         config.execution.time_zone = zone.parse().ok();
         let udf = udf.inner().with_updated_config(&config).map_or_else(|| udf.clone(), Arc::new);
         let name = udf.name();
-        let offered = |arg: &Expr| match &arg.ty {
+
+        // DataFusion takes a timestamp's zone from its type, so the type is given the flow's zone here.
+        let arrow_type_of = |arg: &Expr| match &arg.ty {
             Type::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
             Type::Duration if name == "date_bin" => DataType::Interval(IntervalUnit::MonthDayNano),
             ty => ty.arrow(),
         };
-        // Text is made from values in one way only.
-        let texts = matches!(name, "concat" | "concat_ws");
-        let args: Vec<Expr> = args.into_iter().map(|arg| if texts { arg.cast(&Type::String) } else { arg }).collect();
-        let given: Vec<FieldRef> = args.iter().map(|arg| Arc::new(Field::new("", offered(arg), true))).collect();
-        let misuse = || {
-            let types: Vec<String> = args.iter().map(|arg| arg.ty.to_string()).collect();
-            let usage = udf.documentation().map_or(name, |doc| &doc.syntax_example).lines().next().unwrap_or(name);
-            span.error(
-                format!("`{name}` cannot take ({})", types.join(", ")),
-                format!("it is called like this: {usage}"),
-            )
-        };
-        let parameters = fields_with_udf(&given, udf.as_ref()).map_err(|_| misuse())?;
+        // weir's own cast converts these arguments, so that a value has the same text here as everywhere else.
+        let concatenates = matches!(name, "concat" | "concat_ws");
+        let args: Vec<Expr> =
+            args.into_iter().map(|arg| if concatenates { arg.cast(&Type::String) } else { arg }).collect();
+        let arg_fields: Vec<FieldRef> =
+            args.iter().map(|arg| Arc::new(Field::new("", arrow_type_of(arg), true))).collect();
+
+        let misuse_error = || wrong_arguments_error(&udf, &args, span);
+        let parameters = fields_with_udf(&arg_fields, udf.as_ref()).map_err(|_| misuse_error())?;
         let parameters: Vec<FieldRef> = parameters.into_iter().map(times::in_microseconds).collect();
         if !arguments::have_fitting_types(name, &args, &parameters) {
-            return Err(misuse());
+            return Err(misuse_error());
         }
         arguments::check_constants(name, &args, span)?;
-        let known = |(arg, parameter): (&Expr, &FieldRef)| match &arg.kind {
+
+        // The type of some functions' result depends on the values of their literal arguments.
+        let literal_value = |(arg, parameter): (&Expr, &FieldRef)| match &arg.kind {
             ExprKind::Literal(value) => value.cast_to(parameter.data_type()).ok(),
             _ => None,
         };
-        let literals: Vec<Option<ScalarValue>> = args.iter().zip(&parameters).map(known).collect();
+        let literals: Vec<Option<ScalarValue>> = args.iter().zip(&parameters).map(literal_value).collect();
         let scalar_arguments = &literals.iter().map(Option::as_ref).collect::<Vec<_>>();
         let result = udf
             .return_field_from_args(ReturnFieldArgs { arg_fields: &parameters, scalar_arguments })
-            .map_err(|_| misuse())?;
-        let ty = Type::from_arrow(result.data_type()).ok_or_else(misuse)?;
+            .map_err(|_| misuse_error())?;
+        let ty = Type::from_arrow(result.data_type()).ok_or_else(misuse_error)?;
+
         let function = Function { udf: udf.clone(), parameters, result, config: Arc::new(config) };
-        let function = times::replace(function, &self.settings.timezone);
-        try_on_sample(&function, &args, literals, span)?;
+        let function = times::replace_implementation(function, &self.settings.timezone);
+        check_by_sample_call(&function, &args, literals, span)?;
         Ok(Expr::new(ExprKind::Call(Arc::new(function)), args, ty))
     }
 }
 
-/// A wrong pattern or unit is a mistake in the flow, and should not wait for a row to show it.
-fn try_on_sample(function: &Function, args: &[Expr], mut literals: Vec<Option<ScalarValue>>, span: Span) -> Result<()> {
-    use datafusion_expr::{ColumnarValue, ScalarFunctionArgs};
+/// There are too many functions to list in a hint, so without a close match the hint points to the manual.
+fn unknown_function_error(name: &ast::Name) -> Diagnostic {
+    let known = AGGREGATES.iter().map(|(name, _)| *name).chain(FUNCTIONS.keys().map(String::as_str));
+    if weir_dsl::closest(&name.text, known.clone()).is_some() {
+        Diagnostic::unknown(name.span, "function", &name.text, known)
+    } else {
+        name.span.error(format!("unknown function `{}`", name.text), "docs/language.md lists the functions")
+    }
+}
+
+/// Reports that `udf` does not take arguments of these types, with the usage from DataFusion's documentation.
+fn wrong_arguments_error(udf: &ScalarUDF, args: &[Expr], span: Span) -> Diagnostic {
+    let name = udf.name();
+    let types: Vec<String> = args.iter().map(|arg| arg.ty.to_string()).collect();
+    let usage = udf.documentation().map_or(name, |doc| &doc.syntax_example).lines().next().unwrap_or(name);
+    span.error(format!("`{name}` cannot take ({})", types.join(", ")), format!("it is called like this: {usage}"))
+}
+
+/// Calls a function that has a literal pattern or unit once, so that a wrong one is reported before any row is read.
+///
+/// `literals` has the value of each argument that is a literal. Sample values are made up for the others.
+fn check_by_sample_call(
+    function: &Function,
+    args: &[Expr],
+    mut literals: Vec<Option<ScalarValue>>,
+    span: Span,
+) -> Result<()> {
     let name = function.udf.name();
-    let fixed_from = match name {
+    // This is the index of the argument that holds the unit or the pattern.
+    let checked_argument = match name {
         "date_trunc" | "date_part" | "date_bin" => 0,
         _ if name.starts_with("regexp_") || name == "to_char" => 1,
         _ => return Ok(()),
     };
-    if literals.get(fixed_from).is_none_or(Option::is_none) {
+    if literals.get(checked_argument).is_none_or(Option::is_none) {
         return Ok(());
     }
     if name == "regexp_replace" {
-        // A long literal with a long replacement could give more text than there is memory for.
+        // The text is replaced by a sample. A long literal with a long replacement could give more text than there is
+        // memory for.
         literals[0] = None;
     }
-    let sample = |((literal, parameter), arg): ((Option<ScalarValue>, &FieldRef), &Expr)| match literal {
-        Some(value) => Some(ColumnarValue::Scalar(value)),
-        None if arg.ty == Type::Int => ScalarValue::new_one(parameter.data_type()).ok().map(ColumnarValue::Scalar),
-        None => ScalarValue::new_default(parameter.data_type())
-            .and_then(|value| value.to_array())
-            .ok()
-            .map(ColumnarValue::Array),
-    };
-    let Some(values) = literals.into_iter().zip(&function.parameters).zip(args).map(sample).collect() else {
-        return Ok(());
-    };
+
+    let mut values = Vec::new();
+    for ((literal, parameter), arg) in literals.into_iter().zip(&function.parameters).zip(args) {
+        match literal.map(ColumnarValue::Scalar).or_else(|| sample_value(&arg.ty, parameter.data_type())) {
+            Some(value) => values.push(value),
+            None => return Ok(()),
+        }
+    }
+
     let call = ScalarFunctionArgs {
         args: values,
         arg_fields: function.parameters.clone(),
@@ -195,4 +228,14 @@ fn try_on_sample(function: &Function, args: &[Expr], mut literals: Vec<Option<Sc
         Err(panic) => panic,
     };
     Err(span.error(format!("`{name}` cannot work with these values: {cause}"), "check the literal values"))
+}
+
+/// Makes up a value of the Arrow type `parameter` for an argument of type `ty`: 1 for an int, and otherwise a column
+/// that holds the type's default value.
+fn sample_value(ty: &Type, parameter: &DataType) -> Option<ColumnarValue> {
+    if *ty == Type::Int {
+        return ScalarValue::new_one(parameter).ok().map(ColumnarValue::Scalar);
+    }
+    let default = ScalarValue::new_default(parameter).ok()?;
+    default.to_array().ok().map(ColumnarValue::Array)
 }

@@ -1,4 +1,8 @@
-//! Resolves the names in an expression and works out its type.
+//! The binder, which turns an expression of the syntax tree into a typed [`Expr`].
+//!
+//! Binding resolves each name to a column's index, works out each node's type, and inserts a cast wherever a value is
+//! converted. A type error is reported here with its span, so the engine only meets expressions whose operands fit.
+//! Every node that is made or copied is charged to the budget that limits the size of a plan.
 
 mod aggregates;
 mod arguments;
@@ -19,68 +23,75 @@ use crate::budget::Size;
 use crate::options::{Constants, signed_literal};
 use crate::{Column, Constant, Expr, ExprKind, Result, Settings, Type, Value};
 
-/// Each stage can wrap a column once more, and values are read and written by recursion.
+/// The limit on the nesting of lists and records. Values are read and written by recursion, and the parser's limits are
+/// not enough, because each stage can wrap a column once more.
 const MAX_TYPE_DEPTH: usize = 128;
-/// For an earlier result of a stage, which is written out where it is used. No one expression is this deep.
+/// The limit on the depth of a stage's earlier result, which is copied into each later result that names it. The parser
+/// allows no single expression this deep, so only a chain of results can reach it.
 const MAX_RESULT_DEPTH: usize = 2_000;
 
-/// For a string where a column was more likely meant.
+/// The hint for a string literal in a position where a column was more likely meant.
 pub(crate) const BACK_QUOTES: &str = "if you mean a column, put its name in `back quotes`";
 
-/// What names stand for.
+/// The columns that the names in an expression can refer to.
 #[derive(Clone, Copy)]
 pub(crate) enum Scope<'a> {
+    /// A bare name is one of these columns.
     Row(&'a [Column]),
-    /// `(state, row) => …`: the row's columns come first, then the state's.
-    Lambda {
-        names: &'a ast::Lambda,
-        row: &'a [Column],
-        state: &'a [Column],
-    },
+    /// The body of `(state, row) => …`, where a column is written `state.name` or `row.name`. In the bound expression,
+    /// the row's columns are numbered first and the state's columns follow them.
+    Lambda { names: &'a ast::Lambda, row: &'a [Column], state: &'a [Column] },
 }
 
+/// Binds expressions in one scope.
 pub(crate) struct Binder<'a> {
+    /// Evaluates params and `env(…)`, and holds the plan's budget.
     pub constants: &'a Constants<'a>,
     pub settings: &'a Settings,
     pub scope: Scope<'a>,
-    /// Collects aggregates, where they may stand.
+    /// Collects the aggregates that are met. It is `None` where aggregates are not allowed.
     pub aggregation: Option<&'a mut Aggregation>,
 }
 
+/// Returns the index of the column called `name`, or an error at `span` that suggests a similar name.
 pub(crate) fn find_column(columns: &[Column], name: &str, span: Span) -> Result<usize> {
     let names = || columns.iter().map(|column| column.name.as_str());
-    names().position(|known| known == name).ok_or_else(|| Diagnostic::unknown(span, "column", name, names()))
+    names().position(|candidate| candidate == name).ok_or_else(|| Diagnostic::unknown(span, "column", name, names()))
 }
 
 impl Binder<'_> {
+    /// Binds `expr` and all expressions within it.
     pub fn bind(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        let bound = self.resolve(expr)?;
+        let bound = self.bind_node(expr)?;
         if bound.ty.depth() > MAX_TYPE_DEPTH {
             let message = format!("this value has lists or records more than {MAX_TYPE_DEPTH} deep");
             return Err(expr.span.error(message, "keep its parts in columns of their own"));
         }
-        // Its arguments have been counted.
+        // Arguments were charged when they were bound, so a node that has any is charged only for its own type.
         let parts = if bound.args.is_empty() { bound.parts() } else { bound.ty.parts() };
         self.constants.budget.spend(parts, expr.span)?;
         Ok(bound)
     }
 
-    fn copy(&self, expr: &Expr, span: Span) -> Result<Expr> {
+    /// Copies an expression that is used a second time, and charges the copy to the budget.
+    fn clone_within_budget(&self, expr: &Expr, span: Span) -> Result<Expr> {
         self.constants.budget.spend(expr.parts(), span)?;
         Ok(expr.clone())
     }
 
-    fn resolve(&mut self, expr: &ast::Expr) -> Result<Expr> {
+    /// Binds one node by its kind. Its children go through [`Self::bind`], which checks the limits.
+    fn bind_node(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let span = expr.span;
+        // A negative number is bound as one literal, and not as the negation of a positive one.
         if let Some(value) = signed_literal(expr) {
-            return literal(&value, span);
+            return bind_literal(&value, span);
         }
         Ok(match &expr.kind {
-            Syntax::Literal(value) => literal(value, span)?,
-            Syntax::Name(name) => self.name(name, span)?,
-            Syntax::Param(_) => self.constant(&self.constants.value(expr)?)?,
-            Syntax::Call(call, None) if call.name.text == "env" => self.constant(&self.constants.value(expr)?)?,
-            Syntax::Call(call, condition) => self.call(call, condition.as_deref())?,
+            Syntax::Literal(value) => bind_literal(value, span)?,
+            Syntax::Name(name) => self.bind_name(name, span)?,
+            Syntax::Param(_) => self.bind_constant(&self.constants.value(expr)?)?,
+            Syntax::Call(call, None) if call.name.text == "env" => self.bind_constant(&self.constants.value(expr)?)?,
+            Syntax::Call(call, condition) => self.bind_call(call, condition.as_deref())?,
             Syntax::Not(operand) => Expr::test(ExprKind::Not, vec![self.condition(operand)?]),
             Syntax::Negate(operand) => operators::negate(self.bind(operand)?, span)?,
             Syntax::Binary(BinaryOp::And, a, b) => {
@@ -89,38 +100,36 @@ impl Binder<'_> {
             Syntax::Binary(BinaryOp::Or, a, b) => {
                 Expr::test(ExprKind::Or, vec![self.condition(a)?, self.condition(b)?])
             }
-            Syntax::Binary(BinaryOp::Compare(op), a, b) => self.compare(*op, a, b)?,
+            Syntax::Binary(BinaryOp::Compare(op), a, b) => self.bind_comparison(*op, a, b)?,
             Syntax::Binary(BinaryOp::Arithmetic(op), a, b) => {
                 operators::arithmetic(*op, self.bind(a)?, self.bind(b)?, span)?
             }
             Syntax::IsNull(operand) => Expr::test(ExprKind::IsNull, vec![self.bind(operand)?]),
-            Syntax::In(value, list) => {
-                let mut args = vec![self.bind(value)?];
-                for item in self.bind_all(list)? {
-                    // A list, as from a param, stands for its elements.
-                    let spread = matches!(item.kind, ExprKind::List) && !matches!(args[0].ty, Type::List(_));
-                    args.extend(if spread { item.args } else { vec![item] });
-                }
+            Syntax::In(value, candidates) => {
+                let args = self.bind_in_operands(value, candidates)?;
                 Expr::test(ExprKind::In, self.unify(args, span)?)
             }
             Syntax::Between(value, low, high) => {
-                let above = self.compare(Comparison::GreaterOrEqual, value, low)?;
-                Expr::test(ExprKind::And, vec![above, self.compare(Comparison::LessOrEqual, value, high)?])
+                let above_low = self.bind_comparison(Comparison::GreaterOrEqual, value, low)?;
+                let below_high = self.bind_comparison(Comparison::LessOrEqual, value, high)?;
+                Expr::test(ExprKind::And, vec![above_low, below_high])
             }
             Syntax::If(condition, then, otherwise) => {
-                let (condition, branches) = (self.condition(condition)?, vec![self.bind(then)?, self.bind(otherwise)?]);
+                let condition = self.condition(condition)?;
+                let branches = vec![self.bind(then)?, self.bind(otherwise)?];
                 let mut args = self.unify(branches, span)?;
                 args.insert(0, condition);
                 let ty = args[1].ty.clone();
                 Expr::new(ExprKind::If, args, ty)
             }
             Syntax::Cast { value, to, or_null } => {
-                let to = schema::plain_type(to, self.constants, self.settings)?;
+                let to = schema::cast_target(to, self.constants, self.settings)?;
                 operators::cast(self.bind(value)?, &to, *or_null, span)?
             }
-            Syntax::Field(record, name) => self.field(record, name)?,
+            Syntax::Field(record, name) => self.bind_field(record, name)?,
             Syntax::Index(list, index) => {
-                let (list, index) = (self.bind(list)?, self.bind(index)?);
+                let list = self.bind(list)?;
+                let index = self.bind(index)?;
                 let (Type::List(element), Type::Int) = (list.ty.clone(), &index.ty) else {
                     let message = format!("cannot index {} by {}", list.ty, index.ty);
                     return Err(span.error(message, "`list[1]` is the first element of a list"));
@@ -129,7 +138,7 @@ impl Binder<'_> {
             }
             Syntax::List(items) => {
                 let items = self.bind_all(items)?;
-                list(self.unify(items, span)?)
+                make_list(self.unify(items, span)?)
             }
             Syntax::Record(items) if items.is_empty() => {
                 return Err(span.error("this record is empty", "write { name: value }"));
@@ -147,34 +156,55 @@ impl Binder<'_> {
         exprs.iter().map(|expr| self.bind(expr)).collect()
     }
 
+    /// Binds an expression that must be a bool. A bare `null` counts as one.
     pub fn condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
-        match self.bind(expr)? {
-            bound if matches!(bound.ty, Type::Bool | Type::Null) => Ok(bound.cast(&Type::Bool)),
-            bound => Err(expr
-                .span
-                .error(format!("expected a condition, found {}", bound.ty), "compare it: `… > 0`, or `… is not null`")),
+        let bound = self.bind(expr)?;
+        if !matches!(bound.ty, Type::Bool | Type::Null) {
+            let message = format!("expected a condition, found {}", bound.ty);
+            return Err(expr.span.error(message, "compare it: `… > 0`, or `… is not null`"));
         }
+        Ok(bound.cast(&Type::Bool))
     }
 
-    fn name(&mut self, name: &str, span: Span) -> Result<Expr> {
+    /// Binds the operands of `value in (candidates)`, and returns them with the value first.
+    fn bind_in_operands(&mut self, value: &ast::Expr, candidates: &[ast::Expr]) -> Result<Vec<Expr>> {
+        let value = self.bind(value)?;
+        let value_is_list = matches!(value.ty, Type::List(_));
+        let mut operands = vec![value];
+        for candidate in self.bind_all(candidates)? {
+            // A list, such as a param holds, stands for its elements, unless the value is a list too.
+            if matches!(candidate.kind, ExprKind::List) && !value_is_list {
+                operands.extend(candidate.args);
+            } else {
+                operands.push(candidate);
+            }
+        }
+        Ok(operands)
+    }
+
+    /// Binds a bare name. In a stage with aggregates, an earlier result of the stage hides a column of the same name.
+    fn bind_name(&mut self, name: &str, span: Span) -> Result<Expr> {
         match self.scope {
             Scope::Row(columns) => {
-                if let Some(earlier) = self.aggregation.as_ref().and_then(|aggregation| aggregation.named(name)) {
+                if let Some(earlier) =
+                    self.aggregation.as_ref().and_then(|aggregation| aggregation.earlier_result(name))
+                {
                     if earlier.depth() > MAX_RESULT_DEPTH {
                         let message =
                             format!("with the results that it uses, `{name}` is more than {MAX_RESULT_DEPTH} deep");
                         return Err(span.error(message, "compute the rest in a `derive` after this stage"));
                     }
-                    return self.copy(earlier, span);
+                    return self.clone_within_budget(earlier, span);
                 }
                 let index = find_column(columns, name, span)?;
                 match &self.aggregation {
-                    Some(aggregation) => aggregation.bare_column(index, &columns[index], span),
+                    Some(aggregation) => aggregation.column_outside_aggregate(index, &columns[index], span),
                     None => Ok(Expr::column(index, &columns[index].ty)),
                 }
             }
             Scope::Lambda { names, .. } => {
-                let (state, row) = (&names.state.text, &names.row.text);
+                let state = &names.state.text;
+                let row = &names.row.text;
                 let column = if name == state || name == row { "column" } else { name };
                 Err(span.error(
                     format!("`{name}` cannot stand alone here"),
@@ -184,23 +214,23 @@ impl Binder<'_> {
         }
     }
 
-    fn field(&mut self, record: &ast::Expr, name: &ast::Name) -> Result<Expr> {
-        if let (Scope::Lambda { names, row, state }, Syntax::Name(side)) = (self.scope, &record.kind) {
-            let (columns, first) = match side {
-                _ if *side == names.row.text => (row, 0),
-                _ if *side == names.state.text => (state, row.len()),
-                _ => {
-                    return Err(Diagnostic::unknown(
-                        record.span,
-                        "name",
-                        side,
-                        [&names.state, &names.row].map(|n| n.text.as_str()),
-                    ));
-                }
+    /// Binds `record.name`. In a lambda, `record` may also be one of the lambda's two parameters.
+    fn bind_field(&mut self, record: &ast::Expr, name: &ast::Name) -> Result<Expr> {
+        if let Scope::Lambda { names, row, state } = self.scope
+            && let Syntax::Name(parameter) = &record.kind
+        {
+            let (columns, first_index) = if *parameter == names.row.text {
+                (row, 0)
+            } else if *parameter == names.state.text {
+                (state, row.len())
+            } else {
+                let parameters = [names.state.text.as_str(), names.row.text.as_str()];
+                return Err(Diagnostic::unknown(record.span, "name", parameter, parameters));
             };
             let index = find_column(columns, &name.text, name.span)?;
-            return Ok(Expr::column(first + index, &columns[index].ty));
+            return Ok(Expr::column(first_index + index, &columns[index].ty));
         }
+
         let bound = self.bind(record)?;
         let Type::Record(columns) = &bound.ty else {
             let message = format!("{} has no field `{}`", bound.ty, name.text);
@@ -211,14 +241,14 @@ impl Binder<'_> {
         Ok(Expr::new(ExprKind::Field(index), vec![bound], ty))
     }
 
-    fn compare(&mut self, op: Comparison, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
+    fn bind_comparison(&mut self, op: Comparison, left: &ast::Expr, right: &ast::Expr) -> Result<Expr> {
         let span = left.span.to(right.span);
         if [left, right].iter().any(|side| matches!(side.kind, Syntax::Literal(Literal::Null))) {
             return Err(span.error("a comparison with null is never true", "write `is null` or `is not null`"));
         }
         let mut sides = vec![self.bind(left)?, self.bind(right)?];
         if sides[0].ty != sides[1].ty && sides.iter().all(|side| side.ty.digits().is_some()) {
-            // No one decimal type need hold both.
+            // There may be no decimal type that holds both sides, so each keeps its own precision and scale.
             sides = sides.into_iter().map(operators::as_decimal).collect();
         } else {
             sides = self.unify(sides, span)?;
@@ -226,16 +256,18 @@ impl Binder<'_> {
         Ok(Expr::test(ExprKind::Compare(op), sides))
     }
 
-    /// Casts all to one type. Next to a date or timestamp, a string literal is read as one.
+    /// Casts all expressions to their common type. If one of them is a timestamp or a date, the string literals among
+    /// them are first parsed as that type.
     fn unify(&self, mut exprs: Vec<Expr>, span: Span) -> Result<Vec<Expr>> {
-        if let Some(time) = [Type::Timestamp, Type::Date].iter().find(|time| exprs.iter().any(|expr| expr.ty == **time))
-        {
+        let has_type = |ty: &Type| exprs.iter().any(|expr| expr.ty == *ty);
+        if let Some(time_type) = [Type::Timestamp, Type::Date].into_iter().find(has_type) {
             for expr in &mut exprs {
                 if let ExprKind::Literal(ScalarValue::Utf8(Some(text))) = &expr.kind {
-                    *expr = operators::time_literal(text, time, self.settings, span)?;
+                    *expr = operators::parse_time_literal(text, &time_type, self.settings, span)?;
                 }
             }
         }
+
         let mut common = Type::Null;
         for expr in &exprs {
             common = common.unify(&expr.ty).ok_or_else(|| {
@@ -245,32 +277,37 @@ impl Binder<'_> {
         self.cast_all(exprs, &common, span)
     }
 
+    /// Casts all expressions to `to`, and charges the casts to the budget.
     fn cast_all(&self, exprs: Vec<Expr>, to: &Type, span: Span) -> Result<Vec<Expr>> {
         self.constants.budget.spend(exprs.len() * to.parts(), span)?;
         Ok(exprs.into_iter().map(|expr| expr.cast(to)).collect())
     }
 
-    fn constant(&self, value: &Value) -> Result<Expr> {
+    /// Binds the value of a param or of `env(…)` as a literal, or as a list of literals.
+    fn bind_constant(&self, value: &Value) -> Result<Expr> {
         match &value.constant {
-            Constant::Literal(known) => literal(known, value.span),
-            Constant::Word(word) => literal(&Literal::String(word.clone()), value.span),
+            Constant::Literal(constant) => bind_literal(constant, value.span),
+            Constant::Word(word) => bind_literal(&Literal::String(word.clone()), value.span),
             Constant::List(values) => {
-                let items: Vec<Expr> = values.iter().map(|item| self.constant(item)).collect::<Result<_>>()?;
+                let items: Vec<Expr> = values.iter().map(|item| self.bind_constant(item)).collect::<Result<_>>()?;
                 let common = items.iter().try_fold(Type::Null, |common, item| common.unify(&item.ty));
                 let common = common.ok_or_else(|| value.wrong("a list of one type", "[1, 2]"))?;
-                Ok(list(self.cast_all(items, &common, value.span)?))
+                Ok(make_list(self.cast_all(items, &common, value.span)?))
             }
             Constant::Record(_) => Err(value.wrong("a literal or a list", "10")),
         }
     }
 }
 
-fn list(items: Vec<Expr>) -> Expr {
+/// Makes a list of items that already have one type.
+fn make_list(items: Vec<Expr>) -> Expr {
     let element = items.first().map_or(Type::Null, |first| first.ty.clone());
     Expr::new(ExprKind::List, items, Type::List(Box::new(element)))
 }
 
-fn literal(value: &Literal, span: Span) -> Result<Expr> {
+/// Gives a literal its type. A decimal gets the smallest precision that holds it, and an integer that is too large for
+/// an int becomes a decimal.
+fn bind_literal(value: &Literal, span: Span) -> Result<Expr> {
     let decimal = |unscaled: i128, scale: u8| {
         let precision = (unscaled.unsigned_abs().to_string().len() as u8).max(scale);
         Expr::literal(ScalarValue::Decimal128(Some(unscaled), precision, scale as i8), Type::Decimal(precision, scale))

@@ -1,13 +1,17 @@
 //! The typing rules of arithmetic and casts.
+//!
+//! Each rule checks the operands' types, converts the operands as the engine's kernel expects them, and gives the
+//! result's type. Ints and decimals stay exact, except that a division always gives a float.
 
 use datafusion_common::ScalarValue;
 use weir_dsl::Span;
 use weir_dsl::ast::{Arithmetic, BinaryOp};
+use weir_values::{MAX_PRECISION, excerpt, parse_date, parse_timestamp};
 
 use crate::{Expr, ExprKind, Result, Settings, Type, UTC};
-use weir_values::MAX_PRECISION;
-use weir_values::{parse_date, parse_timestamp};
 
+/// Converts an int to a decimal, and leaves any other type as it is. A literal gets only the digits that it needs,
+/// which keeps the type of a result narrow.
 pub fn as_decimal(expr: Expr) -> Expr {
     match &expr.kind {
         ExprKind::Literal(ScalarValue::Int64(Some(value))) => {
@@ -19,6 +23,7 @@ pub fn as_decimal(expr: Expr) -> Expr {
     }
 }
 
+/// Builds `left op right`, or reports that the operator does not apply to these types.
 pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Expr> {
     use {Arithmetic::*, Type::*};
     let apply = |left, right, ty| Ok(Expr::new(ExprKind::Arithmetic(op), vec![left, right], ty));
@@ -29,10 +34,12 @@ pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result
         }
         (Int, _, Int) => apply(left, right, Int),
         (a, _, b) if a.is_number() && b.is_number() => {
-            let (left, right) = (as_decimal(left), as_decimal(right));
-            let [(a_whole, a_scale), (b_whole, b_scale)] =
-                [&left, &right].map(|side| side.ty.digits().unwrap_or_default());
+            let left = as_decimal(left);
+            let right = as_decimal(right);
+            let (a_whole, a_scale) = left.ty.digits().unwrap_or_default();
+            let (b_whole, b_scale) = right.ty.digits().unwrap_or_default();
             if op != Multiply {
+                // The extra digit is for a carry.
                 let ty = Type::decimal(a_whole.max(b_whole) + 1, a_scale.max(b_scale));
                 return apply(left.cast(&ty), right.cast(&ty), ty);
             }
@@ -63,6 +70,7 @@ pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result
     }
 }
 
+/// Builds `-operand` as a multiplication by -1.
 pub fn negate(operand: Expr, span: Span) -> Result<Expr> {
     if !(operand.ty.is_number() || matches!(operand.ty, Type::Duration | Type::Null)) {
         return Err(
@@ -86,6 +94,8 @@ fn can_cast(from: &Type, to: &Type) -> bool {
     }
 }
 
+/// Builds a cast that the user wrote. With `or_null`, as in `try_cast`, a value that does not fit gives null and does
+/// not fail.
 pub fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
     if !can_cast(&value.ty, to) {
         let hint = match (&value.ty, to) {
@@ -98,18 +108,19 @@ pub fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
     Ok(if or_null { Expr::new(ExprKind::Cast { or_null }, vec![value], to.clone()) } else { value.cast(to) })
 }
 
-pub fn time_literal(text: &str, ty: &Type, settings: &Settings, span: Span) -> Result<Expr> {
+/// Parses a string literal as a date or a timestamp, whichever `ty` is. Text without an offset is in the flow's zone.
+pub fn parse_time_literal(text: &str, ty: &Type, settings: &Settings, span: Span) -> Result<Expr> {
     let format = settings.time_format();
     let value = match ty {
         Type::Date => parse_date(text.as_bytes(), &format).map(|days| ScalarValue::Date32(Some(days))),
         _ => parse_timestamp(text.as_bytes(), &format)
             .map(|at| ScalarValue::TimestampMicrosecond(Some(at), Some(UTC.into()))),
     };
-    let misfit = |_| {
+    let not_a_time = |_| {
         span.error(
-            format!("{} is not a {ty}", weir_values::excerpt(text)),
+            format!("{} is not a {ty}", excerpt(text)),
             r#"write it like "2026-01-31" or "2026-01-31T10:00:00Z""#,
         )
     };
-    Ok(Expr::literal(value.map_err(misfit)?, ty.clone()))
+    Ok(Expr::literal(value.map_err(not_a_time)?, ty.clone()))
 }

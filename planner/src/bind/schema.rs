@@ -1,15 +1,19 @@
-//! Declared columns and their types.
+//! Binds the types that a flow writes: the schema of a source, and the target of a cast.
+//!
+//! A schema's types may have options, such as `timestamp(unit: ms)`. They say how the column's text is parsed, and are
+//! kept in its [`Field`]. They are no part of its [`Type`].
 
 use chrono::format::StrftimeItems;
 use weir_dsl::Diagnostic;
-use weir_dsl::ast::{FieldDecl, TypeExpr};
-
-use crate::options::Constants;
-use crate::{Field, Result, Settings, Type, Value};
+use weir_dsl::ast::{Call, FieldDecl, TypeExpr};
 use weir_values::Zone;
 
-const TYPES: [&str; 7] = ["bool", "int", "float", "decimal", "string", "date", "timestamp"];
-const OTHER_NAMES: [(&str, &str); 9] = [
+use crate::options::Constants;
+use crate::{Field, Options, Result, Settings, Type, Value};
+
+const TYPE_NAMES: [&str; 7] = ["bool", "int", "float", "decimal", "string", "date", "timestamp"];
+/// Names that other languages give to types, each with weir's name. They are not accepted, and serve only for hints.
+const FOREIGN_TYPE_NAMES: [(&str, &str); 9] = [
     ("boolean", "bool"),
     ("integer", "int"),
     ("bigint", "int"),
@@ -20,21 +24,23 @@ const OTHER_NAMES: [(&str, &str); 9] = [
     ("str", "string"),
     ("datetime", "timestamp"),
 ];
-const UNITS: [(&str, u8); 4] = [("s", 9), ("ms", 6), ("us", 3), ("ns", 0)];
+/// Each choice of `unit:`, with the power of ten that converts it to nanoseconds.
+const TIME_UNITS: [(&str, u8); 4] = [("s", 9), ("ms", 6), ("us", 3), ("ns", 0)];
 
+/// Binds the columns of a schema, or the fields of a record type.
 pub(crate) fn fields(declared: &[FieldDecl], constants: &Constants, settings: &Settings) -> Result<Vec<Field>> {
     let mut fields: Vec<Field> = Vec::new();
     for FieldDecl { name, ty, not_null } in declared {
         if fields.iter().any(|field| field.name == name.text) {
             return Err(name.span.error(format!("`{}` is declared twice", name.text), "remove one"));
         }
-        fields.push(Field { name: name.text.clone(), not_null: *not_null, ..field(ty, constants, settings)? });
+        fields.push(Field { name: name.text.clone(), not_null: *not_null, ..unnamed_field(ty, constants, settings)? });
     }
     Ok(fields)
 }
 
-/// The target of a cast, which has no say in how text is read.
-pub fn plain_type(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Type> {
+/// Binds the type after the `as` of a cast, which may not have named options.
+pub fn cast_target(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Type> {
     if let TypeExpr::Named(call) = ty
         && call.args.iter().any(|arg| arg.name.is_some())
     {
@@ -42,10 +48,11 @@ pub fn plain_type(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> 
             .span
             .error("a cast takes no options", "use `to_timestamp(text, format)` or `to_timestamp_millis(x)`"));
     }
-    Ok(field(ty, constants, settings)?.ty)
+    Ok(unnamed_field(ty, constants, settings)?.ty)
 }
 
-fn field(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Field> {
+/// Binds a type with its options. The caller fills in the field's name, and whether it is nullable.
+fn unnamed_field(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Field> {
     let mut time = settings.time_format();
     let (ty, children) = match ty {
         TypeExpr::Record(declared) => {
@@ -53,47 +60,54 @@ fn field(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Fi
             (Type::Record(children.iter().map(Field::column).collect()), children)
         }
         TypeExpr::List(element) => {
-            let element = field(element, constants, settings)?;
+            let element = unnamed_field(element, constants, settings)?;
             (Type::List(Box::new(element.ty.clone())), vec![element])
         }
         TypeExpr::Named(call) => {
-            let (name, options) = (call.name.text.as_str(), constants.call(call)?);
-            let ty = match name {
-                "bool" => Type::Bool,
-                "int" => Type::Int,
-                "float" => Type::Float,
-                "string" => Type::String,
-                "date" => Type::Date,
-                "timestamp" => Type::Timestamp,
-                "decimal" => {
-                    options.expect(2, &[], "decimal(12, 2)")?;
-                    let precision = options.positional[0].int(1, 38)?;
-                    Type::Decimal(precision as u8, options.positional[1].int(0, precision)? as u8)
-                }
-                _ => {
-                    let mut error = Diagnostic::unknown(call.name.span, "type", name, TYPES);
-                    if let Some((_, ours)) = OTHER_NAMES.iter().find(|(other, _)| name.eq_ignore_ascii_case(other)) {
-                        error.hint = format!("did you mean `{ours}`?");
-                    }
-                    return Err(error);
-                }
-            };
+            let options = constants.call(call)?;
+            let ty = scalar_type(call, &options)?;
             match ty {
                 Type::Timestamp => options.expect(0, &["unit", "tz", "format"], "timestamp(unit: ms)")?,
                 Type::Date => options.expect(0, &["format"], r#"date(format: "%d/%m/%Y")"#)?,
                 Type::Decimal(..) => {}
-                _ => options.expect(0, &[], name)?,
+                _ => options.expect(0, &[], &call.name.text)?,
             }
             time.zone = options.read("tz", Value::zone)?.map_or(time.zone, Zone::declared);
-            time.unit_places = options.read("unit", |unit| unit.one_of("unit", &UNITS))?;
-            time.pattern = options.read("format", pattern)?;
+            time.unit_places = options.read("unit", |unit| unit.one_of("unit", &TIME_UNITS))?;
+            time.pattern = options.read("format", strftime_pattern)?;
             (ty, Vec::new())
         }
     };
     Ok(Field { name: String::new(), ty, not_null: false, time, children })
 }
 
-fn pattern(value: &Value) -> Result<String> {
+/// Returns the type that `call` names. `options` are the call's evaluated arguments.
+fn scalar_type(call: &Call, options: &Options) -> Result<Type> {
+    Ok(match call.name.text.as_str() {
+        "bool" => Type::Bool,
+        "int" => Type::Int,
+        "float" => Type::Float,
+        "string" => Type::String,
+        "date" => Type::Date,
+        "timestamp" => Type::Timestamp,
+        "decimal" => {
+            options.expect(2, &[], "decimal(12, 2)")?;
+            let precision = options.positional[0].int(1, 38)?;
+            let scale = options.positional[1].int(0, precision)?;
+            Type::Decimal(precision as u8, scale as u8)
+        }
+        name => {
+            let mut error = Diagnostic::unknown(call.name.span, "type", name, TYPE_NAMES);
+            if let Some((_, ours)) = FOREIGN_TYPE_NAMES.iter().find(|(other, _)| name.eq_ignore_ascii_case(other)) {
+                error.hint = format!("did you mean `{ours}`?");
+            }
+            return Err(error);
+        }
+    })
+}
+
+/// Reads the option `format:`, which must be a valid pattern with at least one specifier.
+fn strftime_pattern(value: &Value) -> Result<String> {
     let pattern = value.text()?;
     match StrftimeItems::new(pattern).parse() {
         Ok(_) if pattern.contains('%') => Ok(pattern.to_string()),

@@ -1,7 +1,8 @@
-//! The time functions that weir computes itself, under DataFusion's names and with its arguments.
+//! weir's own implementations of some of DataFusion's time functions. They keep DataFusion's names and signatures.
 //!
-//! DataFusion's own go by way of nanoseconds, which hold only the years 1677 to 2262. They also count bins from
-//! midnight UTC, and split a day whose midnight comes twice. These work in microseconds, and on the zone's calendar.
+//! DataFusion's implementations convert to nanoseconds, which hold only the years 1677 to 2262. They also count bins
+//! from midnight UTC, and split a day whose midnight occurs twice. The ones here work in microseconds, and follow the
+//! calendar of the flow's time zone.
 
 mod date_bin;
 mod date_trunc;
@@ -13,38 +14,45 @@ use arrow::array::{AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit, TimestampMicrosecondType};
 use datafusion_common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature};
+use weir_values::{Zone, excerpt};
 
 use crate::{Function, Type, UTC};
-use weir_values::Zone;
 
+/// One millisecond in microseconds, which is the unit of all times here.
 const MILLISECOND: i64 = 1_000;
 const SECOND: i64 = 1_000_000;
 
+/// Which computation a call needs. That depends on the function's name and on the types of its arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Work {
+enum TimeOperation {
     DateBin,
     DateTrunc,
-    /// `to_timestamp` or `to_timestamp_nanos` of anything but text. A number times 10^`exponent` is in microseconds.
+    /// `to_timestamp` or `to_timestamp_nanos` of anything but text. Multiplying a number by 10^`exponent` gives
+    /// microseconds.
     FromNumber {
         exponent: i32,
     },
-    /// The `to_timestamp` functions of text. The result is cut to a multiple of `step` microseconds.
+    /// One of the `to_timestamp` functions of text. The result is truncated to a multiple of `step` microseconds.
     FromText {
         step: i64,
     },
+    /// `to_unixtime` of text.
     UnixtimeOfText,
-    /// `timezone` of text or a date.
+    /// `timezone` of text or a date, which is read as a local time in the zone that the first argument names.
     InNamedZone,
 }
 
+/// A DataFusion function whose implementation has been replaced.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct TimeFunction {
+    /// DataFusion's function, which still provides the name and the signature.
     original: Arc<ScalarUDF>,
-    work: Work,
+    operation: TimeOperation,
+    /// The name of the zone whose clock and calendar the operation follows.
     zone: String,
 }
 
-/// Asks for microseconds where DataFusion would convert an argument to nanoseconds.
+/// Changes a parameter's type from a timestamp in nanoseconds to one in microseconds. Other types are unchanged.
 pub fn in_microseconds(parameter: FieldRef) -> FieldRef {
     match parameter.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
@@ -54,36 +62,37 @@ pub fn in_microseconds(parameter: FieldRef) -> FieldRef {
     }
 }
 
-/// Puts weir's own version in the place of `function`, if there is one for its parameters.
-pub fn replace(function: Function, setting: &Zone) -> Function {
+/// Returns `function` with weir's implementation, if there is one for its name and parameters, and otherwise unchanged.
+pub fn replace_implementation(function: Function, flow_zone: &Zone) -> Function {
     use DataType::{Date32, Timestamp, Utf8};
     let types: Vec<&DataType> = function.parameters.iter().map(|parameter| parameter.data_type()).collect();
-    let local = setting.name();
-    // A date or a string has become a timestamp without a zone. An origin takes the place of the zone's midnight.
-    let (work, zone) = match (function.udf.name(), &types[..]) {
-        ("date_bin", [_, Timestamp(_, Some(_))]) => (Work::DateBin, local),
-        ("date_bin", [_, Timestamp(..), ..]) => (Work::DateBin, UTC),
-        ("date_trunc", [_, Timestamp(_, Some(_))]) => (Work::DateTrunc, local),
-        ("date_trunc", [_, Timestamp(..)]) => (Work::DateTrunc, UTC),
+    let local = flow_zone.name();
+    // A timestamp without a zone was converted from a date or a string, and is handled in UTC. So is a `date_bin` with
+    // an origin, because the origin replaces the zone's midnight.
+    let (operation, zone) = match (function.udf.name(), &types[..]) {
+        ("date_bin", [_, Timestamp(_, Some(_))]) => (TimeOperation::DateBin, local),
+        ("date_bin", [_, Timestamp(..), ..]) => (TimeOperation::DateBin, UTC),
+        ("date_trunc", [_, Timestamp(_, Some(_))]) => (TimeOperation::DateTrunc, local),
+        ("date_trunc", [_, Timestamp(..)]) => (TimeOperation::DateTrunc, UTC),
         ("to_timestamp" | "to_timestamp_nanos" | "to_timestamp_micros", [Utf8, ..]) => {
-            (Work::FromText { step: 1 }, local)
+            (TimeOperation::FromText { step: 1 }, local)
         }
-        ("to_timestamp_millis", [Utf8, ..]) => (Work::FromText { step: MILLISECOND }, local),
-        ("to_timestamp_seconds", [Utf8, ..]) => (Work::FromText { step: SECOND }, local),
-        ("to_timestamp", _) => (Work::FromNumber { exponent: 6 }, UTC),
-        ("to_timestamp_nanos", _) => (Work::FromNumber { exponent: -3 }, UTC),
-        ("to_unixtime", [Utf8, ..]) => (Work::UnixtimeOfText, local),
-        ("timezone", [_, Utf8 | Date32]) => (Work::InNamedZone, UTC),
+        ("to_timestamp_millis", [Utf8, ..]) => (TimeOperation::FromText { step: MILLISECOND }, local),
+        ("to_timestamp_seconds", [Utf8, ..]) => (TimeOperation::FromText { step: SECOND }, local),
+        ("to_timestamp", _) => (TimeOperation::FromNumber { exponent: 6 }, UTC),
+        ("to_timestamp_nanos", _) => (TimeOperation::FromNumber { exponent: -3 }, UTC),
+        ("to_unixtime", [Utf8, ..]) => (TimeOperation::UnixtimeOfText, local),
+        ("timezone", [_, Utf8 | Date32]) => (TimeOperation::InNamedZone, UTC),
         _ => return function,
     };
-    let result = Arc::new(Field::new("", work.result().arrow(), true));
-    let own = TimeFunction { original: function.udf, work, zone: zone.to_string() };
-    Function { udf: Arc::new(ScalarUDF::new_from_impl(own)), result, ..function }
+    let result = Arc::new(Field::new("", operation.result_type().arrow(), true));
+    let implementation = TimeFunction { original: function.udf, operation, zone: zone.to_string() };
+    Function { udf: Arc::new(ScalarUDF::new_from_impl(implementation)), result, ..function }
 }
 
-impl Work {
-    fn result(self) -> Type {
-        if self == Work::UnixtimeOfText { Type::Int } else { Type::Timestamp }
+impl TimeOperation {
+    fn result_type(self) -> Type {
+        if self == TimeOperation::UnixtimeOfText { Type::Int } else { Type::Timestamp }
     }
 }
 
@@ -97,31 +106,39 @@ impl ScalarUDFImpl for TimeFunction {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.work.result().arrow())
+        Ok(self.operation.result_type().arrow())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let (args, rows) = (&call.args[..], call.number_rows);
+        let args = &call.args[..];
+        let rows = call.number_rows;
         let zone = zone_named(&self.zone)?;
-        let times = match self.work {
-            Work::DateBin => date_bin::starts(&args[0], &timestamps(&args[1], rows)?, args.get(2), &zone)?,
-            Work::DateTrunc => date_trunc::starts(constant_text(&args[0])?, &timestamps(&args[1], rows)?, &zone)?,
-            Work::FromNumber { exponent } => to_timestamp::from_numbers(&args[0].to_array(rows)?, exponent)?,
-            Work::FromText { step } => to_timestamp::from_text(args, rows, &zone)?.unary(|time| time / step * step),
-            Work::UnixtimeOfText => {
+        let times = match self.operation {
+            TimeOperation::DateBin => date_bin::bin_starts(&args[0], &timestamps(&args[1], rows)?, args.get(2), &zone)?,
+            TimeOperation::DateTrunc => {
+                date_trunc::truncate(constant_text(&args[0])?, &timestamps(&args[1], rows)?, &zone)?
+            }
+            TimeOperation::FromNumber { exponent } => to_timestamp::from_numbers(&args[0].to_array(rows)?, exponent)?,
+            TimeOperation::FromText { step } => {
+                to_timestamp::from_text(args, rows, &zone)?.unary(|time| time / step * step)
+            }
+            TimeOperation::UnixtimeOfText => {
                 let seconds = to_timestamp::from_text(args, rows, &zone)?.unary::<_, Int64Type>(|time| time / SECOND);
                 return Ok(ColumnarValue::Array(Arc::new(seconds)));
             }
-            Work::InNamedZone => to_timestamp::in_zone(&args[1], rows, &zone_named(constant_text(&args[0])?)?)?,
+            TimeOperation::InNamedZone => {
+                to_timestamp::in_zone(&args[1], rows, &zone_named(constant_text(&args[0])?)?)?
+            }
         };
         Ok(ColumnarValue::Array(Arc::new(times.with_timezone(UTC))))
     }
 }
 
 fn zone_named(name: &str) -> Result<Zone> {
-    Zone::named(name).ok_or_else(|| exec_datafusion_err!("{} is not a time zone", weir_values::excerpt(name)))
+    Zone::named(name).ok_or_else(|| exec_datafusion_err!("{} is not a time zone", excerpt(name)))
 }
 
+/// Returns the text of a call's first argument, which must be a string literal.
 fn constant_text(arg: &ColumnarValue) -> Result<&str> {
     match arg {
         ColumnarValue::Scalar(ScalarValue::Utf8(Some(text))) => Ok(text),
@@ -129,6 +146,7 @@ fn constant_text(arg: &ColumnarValue) -> Result<&str> {
     }
 }
 
+/// Returns a timestamp argument as a column of `rows` values, even if it is a scalar.
 fn timestamps(arg: &ColumnarValue, rows: usize) -> Result<TimestampMicrosecondArray> {
     Ok(arg.to_array(rows)?.as_primitive::<TimestampMicrosecondType>().clone())
 }

@@ -1,4 +1,6 @@
-//! Timestamps from numbers, text and dates.
+//! Converts numbers, text and dates to timestamps, for the `to_timestamp` functions, `to_unixtime` and `timezone`.
+//!
+//! A null gives a null. A value that cannot be converted gives an error.
 
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
@@ -6,34 +8,40 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use datafusion_common::{Result, exec_datafusion_err, exec_err};
 use datafusion_expr::ColumnarValue;
+use weir_values::{DAY, Misfit, POWERS_OF_TEN, Zone, excerpt, parse_timestamp_as};
 
 use super::{SECOND, zone_named};
 use crate::Type;
-use weir_values::{DAY, Misfit, POWERS_OF_TEN, Zone, excerpt, parse_timestamp_as};
 
-/// A number times 10^`exponent` is in microseconds, and finer digits are dropped. A timestamp stays as it is.
+/// Multiplies each number by 10^`exponent` to give microseconds, and drops any finer digits. A column of timestamps is
+/// returned unchanged.
 pub fn from_numbers(values: &ArrayRef, exponent: i32) -> Result<TimestampMicrosecondArray> {
     let checked = |micros: Option<i64>| micros.ok_or_else(|| exec_datafusion_err!("its result overflows timestamp"));
     match values.data_type() {
-        DataType::Int64 => values.as_primitive::<Int64Type>().try_unary(|int| checked(scaled(int.into(), exponent))),
+        DataType::Int64 => {
+            values.as_primitive::<Int64Type>().try_unary(|int| checked(scale_to_micros(int.into(), exponent)))
+        }
         DataType::Decimal128(_, scale) => {
             let exponent = exponent - i32::from(*scale);
-            values.as_primitive::<Decimal128Type>().try_unary(|unscaled| checked(scaled(unscaled, exponent)))
+            values.as_primitive::<Decimal128Type>().try_unary(|unscaled| checked(scale_to_micros(unscaled, exponent)))
         }
         DataType::Float64 => values.as_primitive::<Float64Type>().try_unary(|float| {
-            checked(match float.is_finite() {
-                true if exponent > 0 => from_seconds(float),
-                true => scaled(float as i128, exponent),
-                false => None,
-            })
+            if !float.is_finite() {
+                checked(None)
+            } else if exponent > 0 {
+                checked(float_seconds_to_micros(float))
+            } else {
+                checked(scale_to_micros(float as i128, exponent))
+            }
         }),
         DataType::Timestamp(..) => Ok(values.as_primitive::<TimestampMicrosecondType>().clone()),
         _ => Ok(TimestampMicrosecondArray::new_null(values.len())),
     }
 }
 
+/// Returns `value` times 10^`exponent`, rounded towards zero, or `None` if that overflows.
 #[inline]
-fn scaled(value: i128, exponent: i32) -> Option<i64> {
+fn scale_to_micros(value: i128, exponent: i32) -> Option<i64> {
     let micros = match POWERS_OF_TEN.get(exponent.unsigned_abs() as usize) {
         Some(power) if exponent >= 0 => value.checked_mul(*power)?,
         Some(power) => value / power,
@@ -42,16 +50,18 @@ fn scaled(value: i128, exponent: i32) -> Option<i64> {
     micros.try_into().ok()
 }
 
-fn from_seconds(seconds: f64) -> Option<i64> {
+fn float_seconds_to_micros(seconds: f64) -> Option<i64> {
     let nanos = seconds * 1e9;
     if nanos.abs() < i64::MAX as f64 {
         return Some(nanos as i64 / 1_000);
     }
-    // So large a product is rounded by microseconds, which would move even a whole second.
+    // The rounding error of so large a product is over a microsecond, and would move even a whole second. The whole
+    // seconds and the fraction are therefore converted separately.
     (seconds as i64).checked_mul(SECOND)?.checked_add((seconds.fract() * 1e6).round() as i64)
 }
 
-/// `args` are the text and any patterns, which are tried in order. Text without an offset is on the clock of `zone`.
+/// Parses timestamps from text. `args` are the text and any patterns, which are tried in order until one matches. Text
+/// without an offset is a local time in `zone`.
 pub fn from_text(args: &[ColumnarValue], rows: usize, zone: &Zone) -> Result<TimestampMicrosecondArray> {
     let texts = args[0].to_array(rows)?;
     let texts = texts.as_string::<i32>().iter();
@@ -60,14 +70,15 @@ pub fn from_text(args: &[ColumnarValue], rows: usize, zone: &Zone) -> Result<Tim
         let read = |text: &str| -> Result<i64> { Ok(string_to_datetime(&rules, text)?.timestamp_micros()) };
         return texts.map(|text| text.map(read).transpose()).collect();
     }
+
     // A pattern that is the same for all rows becomes a column of one row.
     let patterns: Vec<ArrayRef> = args[1..].iter().map(|pattern| pattern.to_array(1)).collect::<Result<_>>()?;
     let read = |(row, text): (usize, Option<&str>)| -> Result<Option<i64>> {
         let mut outcome = Ok(None);
         for column in &patterns {
-            let place = row.min(column.len() - 1);
-            if let Some(text) = text.filter(|_| column.is_valid(place)) {
-                outcome = with_pattern(text, column.as_string::<i32>().value(place), zone).map(Some);
+            let index = row.min(column.len() - 1);
+            if let Some(text) = text.filter(|_| column.is_valid(index)) {
+                outcome = parse_with_pattern(text, column.as_string::<i32>().value(index), zone).map(Some);
                 if outcome.is_ok() {
                     break;
                 }
@@ -78,11 +89,12 @@ pub fn from_text(args: &[ColumnarValue], rows: usize, zone: &Zone) -> Result<Tim
     texts.enumerate().map(read).collect()
 }
 
-/// A pattern that ends in ` %Z` reads the name of the text's own zone there.
-fn with_pattern(text: &str, pattern: &str, zone: &Zone) -> Result<i64> {
+/// Parses `text` by one pattern. If the pattern ends in ` %Z`, the text's last word names the zone to use in place of
+/// `zone`.
+fn parse_with_pattern(text: &str, pattern: &str, zone: &Zone) -> Result<i64> {
     let outcome = match pattern.trim_end().strip_suffix(" %Z").zip(text.trim_end().rsplit_once(' ')) {
         Some((pattern, (text, name))) => parse_timestamp_as(text, pattern, &zone_named(name)?),
-        // chrono would pass over the name, and the time would be read in the wrong zone.
+        // Anywhere else, chrono would skip the zone's name, and the time would be read in the wrong zone.
         None if pattern.contains("%Z") => return exec_err!("`%Z` reads only a zone's name at the end, after a space"),
         None => parse_timestamp_as(text, pattern, zone),
     };
@@ -95,7 +107,7 @@ fn with_pattern(text: &str, pattern: &str, zone: &Zone) -> Result<i64> {
     })
 }
 
-/// The instant that text or a date stands for on the clock of `zone`.
+/// Returns the instants that text or dates stand for as local times in `zone`. A date stands for the start of its day.
 pub fn in_zone(value: &ColumnarValue, rows: usize, zone: &Zone) -> Result<TimestampMicrosecondArray> {
     if value.data_type() != DataType::Date32 {
         return from_text(std::slice::from_ref(value), rows, zone);
