@@ -1,8 +1,14 @@
-//! Encoded keys, and the hash that gives each its shard. The hash is part of the stored format.
+//! A vector of encoded keys, and the hash that assigns each key to a shard.
+//!
+//! A key is the [codec](super::codec)'s bytes of its columns, one after another. As in Arrow's string views, each key
+//! has a 16-byte header that holds a short key inline and points into a shared buffer for a long one. Most keys are
+//! short, and so are copied, compared and hashed as one 128-bit number.
+//!
+//! The hash is part of the stored format: if it changed, restored keys would be looked for in the wrong shards.
 
 use std::ops::Range;
 
-use arrow::array::{Array, BinaryArray};
+use arrow::array::{Array, BinaryArray, StringArray};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::growth::reserve;
@@ -10,18 +16,42 @@ use crate::data::codec::{encode_row, put_range, put_short};
 use crate::data::column::{Cells, Kind};
 use crate::data::prefetch::prefetch;
 
+/// The number of shards in every state table. It does not depend on the number of threads.
 pub const SHARDS: usize = 256;
-const INLINE: usize = 15;
-const LONG: u8 = 0xFF;
+/// The length of the longest key that is stored inline.
+const MAX_INLINE_LENGTH: usize = 15;
+/// The index of a header's last byte, which holds an inline key's length or else [`LONG_KEY_TAG`].
+const TAG_INDEX: usize = 15;
+const LONG_KEY_TAG: u8 = 0xFF;
 const HASH_BITS: u32 = 56;
 const HASH_MASK: u64 = (1 << HASH_BITS) - 1;
 
-/// Up to 15 bytes, zero-padded, then their length. Or a longer key's offset, length and hash, then [`LONG`].
+/// The fixed-size part of a key. The default is the header of the empty key.
+///
+/// | Key | Bytes 0 to 14 | Byte 15 |
+/// | --- | --- | --- |
+/// | Inline | the key, padded with zeros | its length |
+/// | Long | its offset in the buffer (4 bytes), length (4) and hash (7), little-endian | [`LONG_KEY_TAG`] |
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
-struct Head([u8; 16]);
+struct KeyHeader([u8; 16]);
 
-impl Head {
+impl KeyHeader {
+    /// Makes the header of the key `buffer[range]`. The buffer must have at least 16 bytes from the range's start on.
+    #[inline(always)]
+    fn new(buffer: &[u8], range: Range<usize>) -> KeyHeader {
+        let start = range.start;
+        let length = range.len();
+        let bits = if length <= MAX_INLINE_LENGTH {
+            let window = buffer[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
+            keep_first_bytes(window, length) | (length as u128) << 120
+        } else {
+            let hash = xxh3_64(&buffer[range]) & HASH_MASK;
+            u128::from(LONG_KEY_TAG) << 120 | u128::from(hash) << 64 | (length as u128) << 32 | start as u128
+        };
+        KeyHeader(bits.to_le_bytes())
+    }
+
     #[inline]
     fn bits(self) -> u128 {
         u128::from_le_bytes(self.0)
@@ -29,60 +59,54 @@ impl Head {
 
     #[inline]
     fn is_long(self) -> bool {
-        self.0[INLINE] == LONG
+        self.0[TAG_INDEX] == LONG_KEY_TAG
     }
 
+    /// Where a long key's bytes are in the buffer.
     #[inline]
     fn range(self) -> Range<usize> {
-        let (start, length) = (self.bits() as u32 as usize, (self.bits() >> 32) as u32 as usize);
+        let start = self.bits() as u32 as usize;
+        let length = (self.bits() >> 32) as u32 as usize;
         start..start + length
     }
 
-    /// Of `bytes[range]`. At least 16 bytes follow the range's start.
-    #[inline(always)]
-    fn of(bytes: &[u8], range: Range<usize>) -> Head {
-        let (start, length) = (range.start, range.len());
-        let bits = if length <= INLINE {
-            let bits = bytes[start..].first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
-            leading(bits, length) | (length as u128) << 120
-        } else {
-            let hash = xxh3_64(&bytes[range]) & HASH_MASK;
-            u128::from(LONG) << 120 | u128::from(hash) << 64 | (length as u128) << 32 | start as u128
-        };
-        Head(bits.to_le_bytes())
-    }
-
-    fn moved_to(self, start: usize) -> Head {
-        Head((self.bits() >> 32 << 32 | start as u128).to_le_bytes())
+    /// The header of the same long key, once its bytes have been copied to `offset` in some buffer.
+    fn with_offset(self, offset: usize) -> KeyHeader {
+        KeyHeader((self.bits() >> 32 << 32 | offset as u128).to_le_bytes())
     }
 }
 
+/// A vector of keys, such as those of a chunk's rows or of a shard's slots. It may hold a key more than once.
 #[derive(Default)]
 pub struct Keys {
-    heads: Vec<Head>,
-    long: Vec<u8>,
-    /// Bytes of `long` that no key uses any more.
-    garbage: usize,
+    headers: Vec<KeyHeader>,
+    /// The bytes of the long keys.
+    buffer: Vec<u8>,
+    /// How many bytes of `buffer` belong to keys that have been freed.
+    garbage_bytes: usize,
 }
 
-/// Consecutive keys.
+/// A slice of [`Keys`].
 #[derive(Clone)]
 pub struct KeyRun<'a> {
     pub keys: &'a Keys,
+    /// The indices in `keys` that the slice covers.
     pub places: Range<usize>,
 }
 
+/// The mixing step of the hash of inline keys: the XOR of the two halves of the 128-bit product.
 #[inline]
-fn fold(a: u64, b: u64) -> u64 {
+fn folded_multiply(a: u64, b: u64) -> u64 {
     let product = u128::from(a) * u128::from(b);
     product as u64 ^ (product >> 64) as u64
 }
 
-/// The first `length` of the 16 bytes.
+/// Sets all but the first `length` of 16 little-endian bytes to zero. The length is at most 15.
 #[inline]
-fn leading(bits: u128, length: usize) -> u128 {
+fn keep_first_bytes(bits: u128, length: usize) -> u128 {
     const MASKS: [u128; 16] = {
-        let (mut masks, mut length) = ([0; 16], 0);
+        let mut masks = [0; 16];
+        let mut length = 0;
         while length < 16 {
             masks[length] = (1 << (8 * length)) - 1;
             length += 1;
@@ -92,162 +116,207 @@ fn leading(bits: u128, length: usize) -> u128 {
     bits & MASKS[length & 15]
 }
 
-/// Of two keys of one length, 16 bytes or more. Most are too short to be worth a call to `memcmp`.
+/// Compares two keys that have the same length, of 16 bytes or more.
+///
+/// Most are too short to be worth a call to `memcmp`: their first and last 16 bytes cover them.
 #[inline(always)]
-fn same_long(a: &[u8], b: &[u8]) -> bool {
-    let middle_is_same = || a.len() <= 32 || a[16..] == b[16..];
-    a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk() && middle_is_same()
+fn long_keys_equal(a: &[u8], b: &[u8]) -> bool {
+    a.first_chunk::<16>() == b.first_chunk()
+        && a.last_chunk::<16>() == b.last_chunk()
+        && (a.len() <= 32 || a[16..] == b[16..])
 }
 
 impl Keys {
+    /// Encodes one key for each row of `columns`. With no columns, every row has the empty key.
     pub fn of(columns: &[Cells], rows: usize) -> Keys {
-        let mut keys = Keys { heads: Vec::with_capacity(rows), ..Keys::default() };
+        let mut keys = Keys { headers: Vec::with_capacity(rows), ..Keys::default() };
         match columns {
-            [] => keys.heads.resize(rows, Head::default()),
-            [cells @ Cells { kind: Kind::Text(text), .. }] => {
-                const ONES: u128 = u128::from_le_bytes([1; 16]);
-                let data = text.value_data();
-                for (row, ends) in text.value_offsets().windows(2).enumerate() {
-                    let (start, length) = (ends[0] as usize, (ends[1] - ends[0]) as usize);
-                    match data[start..].first_chunk() {
-                        // The codec's bytes, 16 at a time.
-                        Some(bytes) if length < INLINE && !cells.is_null(row) => {
-                            let bits = leading(u128::from_le_bytes(*bytes).wrapping_add(ONES), length);
-                            keys.heads.push(Head((bits | (length as u128 + 1) << 120).to_le_bytes()));
-                        }
-                        _ => keys.push_with(|key| cells.encode(row, key)),
-                    }
-                }
-            }
+            [] => keys.headers.resize(rows, KeyHeader::default()),
+            [cells @ Cells { kind: Kind::Text(text), .. }] => keys.push_texts(cells, text),
             _ => keys.push_all(rows, |row, key| encode_row(columns, row, key)),
         }
         keys
     }
 
+    /// The fast path for a key of one string column, which builds an inline header straight from the column's bytes.
+    #[inline]
+    fn push_texts(&mut self, cells: &Cells, text: &StringArray) {
+        const ONE_IN_EACH_BYTE: u128 = u128::from_le_bytes([1; 16]);
+        let data = text.value_data();
+        for (row, offsets) in text.value_offsets().windows(2).enumerate() {
+            let start = offsets[0] as usize;
+            let length = (offsets[1] - offsets[0]) as usize;
+            match data[start..].first_chunk() {
+                // The codec adds one to each byte and ends the text with a zero, which the padding supplies here.
+                Some(window) if length < MAX_INLINE_LENGTH && !cells.is_null(row) => {
+                    let bits = keep_first_bytes(u128::from_le_bytes(*window).wrapping_add(ONE_IN_EACH_BYTE), length);
+                    self.headers.push(KeyHeader((bits | (length as u128 + 1) << 120).to_le_bytes()));
+                }
+                _ => self.push_with(|key| cells.encode(row, key)),
+            }
+        }
+    }
+
+    /// Copies keys that are already encoded.
     pub fn from_array(array: &BinaryArray) -> Keys {
-        let (mut keys, bounds) = (Keys::default(), array.value_offsets());
+        let offsets = array.value_offsets();
+        let mut keys = Keys::default();
         keys.push_all(array.len(), |row, out| {
-            put_range(array.value_data(), bounds[row] as usize..bounds[row + 1] as usize, out)
+            put_range(array.value_data(), offsets[row] as usize..offsets[row + 1] as usize, out)
         });
         keys
     }
 
-    pub fn from_bytes<'a>(all: impl IntoIterator<Item = &'a [u8]>) -> Keys {
+    /// Copies keys that are already encoded.
+    pub fn from_bytes<'a>(encoded: impl IntoIterator<Item = &'a [u8]>) -> Keys {
         let mut keys = Keys::default();
-        all.into_iter().for_each(|key| keys.push_with(|out| out.extend_from_slice(key)));
+        for key in encoded {
+            keys.push_with(|out| out.extend_from_slice(key));
+        }
         keys
     }
 
+    /// Pushes the key that `write` appends to the vector that it is given.
     #[inline]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.long.len();
-        write(&mut self.long);
-        let end = self.long.len();
-        self.long.extend_from_slice(&[0; 16]);
-        let head = Head::of(&self.long, start..end);
-        self.long.truncate(if head.is_long() { end } else { start });
-        self.heads.push(head);
+        let start = self.buffer.len();
+        write(&mut self.buffer);
+        let end = self.buffer.len();
+
+        // The padding lets the header be read as 16 bytes. It is cut off again, along with the key if that is inline.
+        self.buffer.extend_from_slice(&[0; 16]);
+        let header = KeyHeader::new(&self.buffer, start..end);
+        self.buffer.truncate(if header.is_long() { end } else { start });
+        self.headers.push(header);
     }
 
-    /// Faster than pushing one at a time, since reading bytes that were just written stalls the processor.
+    /// Pushes `count` keys. For each, `write` is given its number and appends its bytes.
+    ///
+    /// This is faster than pushing one at a time, because reading bytes that were only just written stalls the
+    /// processor. Here a whole group of keys is written before any header is made.
     #[inline(always)]
     pub fn push_all(&mut self, count: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) {
-        const RUN: usize = 256;
-        self.heads.reserve(count);
-        for first in (0..count).step_by(RUN) {
-            let (length, mut bounds) = (RUN.min(count - first), [self.long.len(); RUN + 1]);
-            for (row, end) in (first..).zip(&mut bounds[1..=length]) {
-                write(row, &mut self.long);
-                *end = self.long.len();
+        const GROUP: usize = 256;
+        self.headers.reserve(count);
+        for first in (0..count).step_by(GROUP) {
+            let group_length = GROUP.min(count - first);
+            let mut offsets = [self.buffer.len(); GROUP + 1];
+            for (row, end) in (first..).zip(&mut offsets[1..=group_length]) {
+                write(row, &mut self.buffer);
+                *end = self.buffer.len();
             }
-            self.long.extend_from_slice(&[0; 16]);
-            let mut kept = bounds[0];
-            for pair in bounds[..=length].windows(2) {
-                let head = Head::of(&self.long, pair[0]..pair[1]);
-                kept = if head.is_long() { pair[1] } else { kept };
-                self.heads.push(head);
+
+            // The buffer is kept up to the end of the last long key, with any inline keys that lie before that.
+            self.buffer.extend_from_slice(&[0; 16]);
+            let mut kept_length = offsets[0];
+            for bounds in offsets[..=group_length].windows(2) {
+                let header = KeyHeader::new(&self.buffer, bounds[0]..bounds[1]);
+                kept_length = if header.is_long() { bounds[1] } else { kept_length };
+                self.headers.push(header);
             }
-            self.long.truncate(kept);
+            self.buffer.truncate(kept_length);
+
+            // The first group predicts how much the others will need. An eighth is added to spare.
             if first == 0 {
-                self.long.reserve((kept - bounds[0]) * (count / RUN) / 8 * 9);
+                self.buffer.reserve((kept_length - offsets[0]) * (count / GROUP) / 8 * 9);
             }
         }
     }
 
-    /// The keys at `rows`, in that order.
+    /// Copies the keys at `rows`, in that order.
     pub fn take(&self, rows: &[u32]) -> Keys {
-        if self.long.is_empty() {
-            return Keys { heads: rows.iter().map(|row| self.heads[*row as usize]).collect(), ..Keys::default() };
+        if self.buffer.is_empty() {
+            return Keys { headers: rows.iter().map(|row| self.headers[*row as usize]).collect(), ..Keys::default() };
         }
-        let long = Vec::with_capacity(self.long.len() / self.len().max(1) * rows.len() + 32);
-        let mut taken = Keys { heads: Vec::with_capacity(rows.len()), long, garbage: 0 };
-        rows.iter().enumerate().for_each(|(place, row)| taken.set(place, self, *row as usize));
+
+        let bytes_per_key = self.buffer.len() / self.len().max(1);
+        let mut taken = Keys {
+            headers: Vec::with_capacity(rows.len()),
+            buffer: Vec::with_capacity(bytes_per_key * rows.len() + 32),
+            garbage_bytes: 0,
+        };
+        for (index, row) in rows.iter().enumerate() {
+            taken.set(index, self, *row as usize);
+        }
         taken
     }
 
+    /// All the keys as a slice.
     pub fn all(&self) -> KeyRun<'_> {
         KeyRun { keys: self, places: 0..self.len() }
     }
 
-    /// Copies a key of `other` to `index`, which is free or just past the end.
+    /// Copies the key at `other_index` of `other` to `index`, which has been freed or is just past the end.
     #[inline]
-    pub fn set(&mut self, index: usize, other: &Keys, from: usize) {
-        let mut head = other.heads[from];
-        if head.is_long() {
-            let length = self.long.len() + head.range().len();
-            reserve(&mut self.long, length);
-            self.long.extend_from_slice(&other.long[head.range()]);
-            head = head.moved_to(self.long.len() - head.range().len());
+    pub fn set(&mut self, index: usize, other: &Keys, other_index: usize) {
+        let mut header = other.headers[other_index];
+        if header.is_long() {
+            let offset = self.buffer.len();
+            reserve(&mut self.buffer, offset + header.range().len());
+            self.buffer.extend_from_slice(&other.buffer[header.range()]);
+            header = header.with_offset(offset);
         }
-        match self.heads.get_mut(index) {
-            Some(old) => *old = head,
+        match self.headers.get_mut(index) {
+            Some(freed) => *freed = header,
             None => {
-                reserve(&mut self.heads, index + 1);
-                self.heads.push(head);
+                reserve(&mut self.headers, index + 1);
+                self.headers.push(header);
             }
         }
     }
 
+    /// Replaces the key at `index` with the empty key. Every other key keeps its index.
     pub fn free(&mut self, index: usize) {
-        let head = std::mem::take(&mut self.heads[index]);
-        self.garbage += if head.is_long() { head.range().len() } else { 0 };
-        if self.garbage > self.long.len() / 2 + self.heads.len() {
-            let mut long = Vec::with_capacity(self.long.len() - self.garbage);
-            for head in self.heads.iter_mut().filter(|head| head.is_long()) {
-                long.extend_from_slice(&self.long[head.range()]);
-                *head = head.moved_to(long.len() - head.range().len());
-            }
-            (self.long, self.garbage) = (long, 0);
+        let header = std::mem::take(&mut self.headers[index]);
+        if header.is_long() {
+            self.garbage_bytes += header.range().len();
         }
+        // Compacting visits every header and copies every live byte, so it waits for enough garbage to pay for both.
+        if self.garbage_bytes > self.buffer.len() / 2 + self.headers.len() {
+            self.compact();
+        }
+    }
+
+    /// Copies the long keys into a new buffer that has no garbage.
+    fn compact(&mut self) {
+        let mut buffer = Vec::with_capacity(self.buffer.len() - self.garbage_bytes);
+        for header in self.headers.iter_mut().filter(|header| header.is_long()) {
+            let offset = buffer.len();
+            buffer.extend_from_slice(&self.buffer[header.range()]);
+            *header = header.with_offset(offset);
+        }
+        self.buffer = buffer;
+        self.garbage_bytes = 0;
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.heads.len()
+        self.headers.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.heads.is_empty()
+        self.headers.is_empty()
     }
 
+    /// The memory that the keys have allocated.
     pub fn bytes(&self) -> usize {
-        self.heads.capacity() * size_of::<Head>() + self.long.capacity()
+        self.headers.capacity() * size_of::<KeyHeader>() + self.buffer.capacity()
     }
 
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
-        let head = &self.heads[index];
-        if head.is_long() { &self.long[head.range()] } else { &head.0[..usize::from(head.0[INLINE])] }
+        let header = &self.headers[index];
+        if header.is_long() { &self.buffer[header.range()] } else { &header.0[..usize::from(header.0[TAG_INDEX])] }
     }
 
-    /// Appends the key to `out`.
+    /// Appends the key at `index` to `out`.
     #[inline(always)]
     pub fn write(&self, index: usize, out: &mut Vec<u8>) {
-        let head = &self.heads[index];
-        if head.is_long() {
-            out.extend_from_slice(&self.long[head.range()]);
+        let header = &self.headers[index];
+        if header.is_long() {
+            out.extend_from_slice(&self.buffer[header.range()]);
         } else {
-            put_short(&head.0, head.0[INLINE].into(), out);
+            put_short(&header.0, header.0[TAG_INDEX].into(), out);
         }
     }
 
@@ -255,59 +324,114 @@ impl Keys {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    /// 56 bits, of which the top 8 are the shard.
+    /// The key's hash. It has 56 bits, of which the top 8 are the key's shard.
     #[inline(always)]
     pub fn hash(&self, index: usize) -> u64 {
-        let head = self.heads[index];
-        let (low, high) = (head.bits() as u64, (head.bits() >> 64) as u64);
-        let hash = if head.is_long() {
+        let header = self.headers[index];
+        let low = header.bits() as u64;
+        let high = (header.bits() >> 64) as u64;
+        let hash = if header.is_long() {
             high
         } else {
-            fold(fold(low ^ 0x243F_6A88_85A3_08D3, high ^ 0xF319_8A2E_0370_7345), 0x9E37_79B9_7F4A_7C15)
+            let mixed = folded_multiply(low ^ 0x243F_6A88_85A3_08D3, high ^ 0xF319_8A2E_0370_7345);
+            folded_multiply(mixed, 0x9E37_79B9_7F4A_7C15)
         };
         hash & HASH_MASK
     }
 
+    /// The shard that the key at `index` belongs to.
     #[inline]
     pub fn shard(&self, index: usize) -> usize {
         (self.hash(index) >> (HASH_BITS - 8)) as usize
     }
 
+    /// Whether the key at `index` equals the key at `other_index` of `other`.
     #[inline(always)]
     pub fn same(&self, index: usize, other: &Keys, other_index: usize) -> bool {
-        let (ours, theirs) = (self.heads[index], other.heads[other_index]);
-        match ours.is_long() {
-            false => ours.bits() == theirs.bits(),
-            true => {
-                ours.bits() >> 32 == theirs.bits() >> 32
-                    && same_long(&self.long[ours.range()], &other.long[theirs.range()])
-            }
+        let ours = self.headers[index];
+        let theirs = other.headers[other_index];
+        if !ours.is_long() {
+            return ours.bits() == theirs.bits();
         }
+        // The shift drops the offsets, and leaves the lengths, hashes and tags to be compared.
+        ours.bits() >> 32 == theirs.bits() >> 32
+            && long_keys_equal(&self.buffer[ours.range()], &other.buffer[theirs.range()])
     }
 
-    /// Any index will do.
+    /// Prefetches the header at `index`, which may be out of bounds.
     #[inline(always)]
     pub fn prefetch(&self, index: usize) {
-        prefetch(self.heads.as_ptr().wrapping_add(index));
+        prefetch(self.headers.as_ptr().wrapping_add(index));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::StringArray;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
 
     use super::*;
 
     #[test]
-    fn the_short_cut_for_text_gives_the_codec_bytes() {
+    fn the_fast_path_for_text_gives_the_codec_bytes() {
         let texts: StringArray = (0..40)
             .map(|length| (length != 3).then(|| "aé".chars().cycle().take(length).collect::<String>()))
             .collect();
         let cells = [Cells::new(&texts)];
-        let (fast, mut slow) = (Keys::of(&cells, 40), Keys::default());
-        (0..40).for_each(|row| slow.push_with(|key| cells[0].encode(row, key)));
-        assert!((0..40).all(|row| fast.same(row, &slow, row)
-            && fast.hash(row) == slow.hash(row)
-            && fast.get(row) == slow.get(row)));
+        let fast = Keys::of(&cells, 40);
+
+        let mut slow = Keys::default();
+        for row in 0..40 {
+            slow.push_with(|key| cells[0].encode(row, key));
+            assert!(fast.same(row, &slow, row));
+            assert_eq!(fast.hash(row), slow.hash(row));
+            assert_eq!(fast.get(row), slow.get(row));
+        }
+    }
+
+    #[test]
+    fn the_hash_is_the_one_that_stored_state_was_sharded_by() {
+        let keys = Keys::from_bytes(["", "a", "fifteen bytes..", "sixteen bytes..."].map(str::as_bytes));
+        assert_eq!(keys.hash(0), 0x9D_5D7E_0C61_C02B);
+        assert_eq!(keys.hash(1), 0xE7_1781_CB2C_2DCB);
+        assert_eq!(keys.hash(2), 0xAD_AE1C_8980_137B);
+        assert_eq!(keys.hash(3), xxh3_64(b"sixteen bytes...") & 0xFF_FFFF_FFFF_FFFF);
+        assert_eq!(keys.shard(1), 0xE7);
+    }
+
+    #[test]
+    fn freeing_long_keys_compacts_the_buffer_and_keeps_the_others() {
+        let all: Vec<Vec<u8>> = (0..20).map(|byte| vec![byte; 100]).collect();
+        let mut keys = Keys::from_bytes(all.iter().map(Vec::as_slice));
+        for index in (0..20).filter(|index| index % 5 != 4) {
+            keys.free(index);
+        }
+        assert!(keys.buffer.len() < 1000);
+        for index in [4, 9, 14, 19] {
+            assert_eq!(keys.get(index), all[index]);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        // The lengths lie on both sides of the inline limit, and there may be more keys than `push_all` groups.
+        #[test]
+        fn every_way_of_copying_keys_keeps_their_bytes_and_hashes(all in vec(vec(0..2u8, 0..40), 1..300)) {
+            let pushed = Keys::from_bytes(all.iter().map(Vec::as_slice));
+            let grouped = Keys::from_array(&BinaryArray::from_iter_values(&all));
+            let reversed = grouped.take(&(0..all.len() as u32).rev().collect::<Vec<_>>());
+
+            for (index, key) in all.iter().enumerate() {
+                let mirrored = all.len() - 1 - index;
+                let mut written = Vec::new();
+                reversed.write(mirrored, &mut written);
+                prop_assert_eq!(&written, key);
+                prop_assert_eq!(grouped.get(index), key.as_slice());
+                prop_assert_eq!(pushed.hash(index), reversed.hash(mirrored));
+                prop_assert!(pushed.same(index, &reversed, mirrored));
+                prop_assert_eq!(pushed.same(index, &grouped, mirrored), *key == all[mirrored]);
+            }
+        }
     }
 }

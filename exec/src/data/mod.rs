@@ -1,4 +1,8 @@
-//! How rows are held in memory and written as bytes: columns, chunks of rows, and keys.
+//! How rows are held in memory and written as bytes.
+//!
+//! Rows travel between operators as a [`chunk`] of Arrow columns, which [`column`](mod@column) reads and builds a cell
+//! at a time. The [`codec`] turns values into bytes that sort as the values do, and [`keys`] holds and hashes many
+//! such byte strings. [`growth`] and [`prefetch`] are small aids to speed.
 
 pub mod chunk;
 pub mod codec;

@@ -1,5 +1,6 @@
-//! Asks for memory before it is needed, so that many waits for it overlap.
+//! Software prefetching: asks for memory before it is needed, so that the waits for many cache misses overlap.
 
+/// Starts to load the cache line at `address`, which need not be valid. Does nothing except on x86-64.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]

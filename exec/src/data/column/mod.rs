@@ -1,4 +1,7 @@
-//! Reading, building and printing columns a cell at a time, with no boxed value in between.
+//! Reads, builds and prints Arrow columns one cell at a time, with no boxed scalar value in between.
+//!
+//! [`Cells`] reads a column and [`Builder`] builds one. Both handle exactly the Arrow types that the flow language's
+//! types map to, and [`conform`] casts a column of another type to one of those.
 
 mod builder;
 mod cells;
@@ -14,7 +17,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
-/// Converts between Arrow types; a value that does not fit is an error.
+/// Casts an array to another Arrow type. A value that does not fit is an error, and never becomes null.
 pub fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }

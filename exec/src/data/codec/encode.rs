@@ -1,0 +1,126 @@
+//! Writes values in the codec's format. Each `put_` function appends to the vector that it is given.
+//!
+//! Most values are only a few bytes long, so a call to `memcpy` would cost more than the copy. Where 16 bytes can be
+//! read, these functions copy all 16 and then cut the output back.
+
+use std::ops::Range;
+
+use arrow::array::StringArray;
+
+use super::{NULL, PRESENT, TERMINATOR, ZERO_TAG};
+use crate::data::column::{Cells, Kind, elements};
+
+/// Appends a number: a tag for its sign and length, and then its significant bytes.
+#[inline(always)]
+pub fn put_int(value: i64, out: &mut Vec<u8>) {
+    // The mask is all ones for a negative value, and zero for any other.
+    let sign_mask = value >> 63;
+    let length = (i64::BITS + 7 - (value ^ sign_mask).leading_zeros()) / 8;
+    let tag = (ZERO_TAG + length as u8) ^ sign_mask as u8;
+    let significant_bytes = value.wrapping_shl(64 - 8 * length).swap_bytes() as u64;
+    let bits = u128::from(tag) | u128::from(significant_bytes) << 8;
+    put_short(&bits.to_le_bytes(), 1 + length as usize, out);
+}
+
+/// Appends a 128-bit number. A value that also fits 64 bits gets the same bytes as from [`put_int`].
+#[inline(always)]
+pub fn put_wide(value: i128, out: &mut Vec<u8>) {
+    match i64::try_from(value) {
+        Ok(narrow) => put_int(narrow, out),
+        Err(_) => put_beyond_i64(value, out),
+    }
+}
+
+#[cold]
+fn put_beyond_i64(value: i128, out: &mut Vec<u8>) {
+    let sign_mask = value >> 127;
+    let length = (i128::BITS + 7 - (value ^ sign_mask).leading_zeros()) / 8;
+    out.push((ZERO_TAG + length as u8) ^ sign_mask as u8);
+    out.extend_from_slice(&value.to_be_bytes()[16 - length as usize..]);
+}
+
+/// Appends the first `length` of the 16 bytes, without a call to `memcpy`.
+#[inline(always)]
+pub fn put_short(bytes: &[u8; 16], length: usize, out: &mut Vec<u8>) {
+    let end = out.len() + length;
+    out.extend_from_slice(bytes);
+    out.truncate(end);
+}
+
+/// Appends `bytes[range]` to `out`. For a range of up to 16 bytes this is faster than `extend_from_slice`.
+#[inline(always)]
+pub fn put_range(bytes: &[u8], range: Range<usize>, out: &mut Vec<u8>) {
+    match bytes[range.start..].first_chunk() {
+        Some(window) if range.len() <= 16 => put_short(window, range.len(), out),
+        _ => out.extend_from_slice(&bytes[range]),
+    }
+}
+
+/// Appends a string. UTF-8 has no byte above 0xF4, so adding one to each byte leaves zero free to end the string.
+#[inline(always)]
+fn put_text(text: &StringArray, row: usize, out: &mut Vec<u8>) {
+    let start = text.value_offsets()[row] as usize;
+    let end = text.value_offsets()[row + 1] as usize;
+    match text.value_data()[start..].first_chunk::<16>() {
+        Some(window) if end - start <= 16 => put_short(&window.map(|byte| byte.wrapping_add(1)), end - start, out),
+        _ => put_long_text(text.value(row), out),
+    }
+    out.push(TERMINATOR);
+}
+
+#[inline(never)]
+fn put_long_text(text: &str, out: &mut Vec<u8>) {
+    out.extend(text.bytes().map(|byte| byte + 1));
+}
+
+/// Appends the length of `bytes` and then the bytes. Unlike the other encodings, this one does not preserve order.
+pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    put_int(bytes.len() as i64, out);
+    out.extend_from_slice(bytes);
+}
+
+/// Inverts encoded values in place, so that they sort in descending order. Inverting again restores them.
+pub fn invert(bytes: &mut [u8]) {
+    for byte in bytes {
+        *byte = !*byte;
+    }
+}
+
+/// Appends the value that each of `columns` has at `row`.
+#[inline(always)]
+pub fn encode_row(columns: &[Cells], row: usize, out: &mut Vec<u8>) {
+    for cells in columns {
+        cells.encode(row, out);
+    }
+}
+
+impl Cells {
+    /// Appends the value at `row` in the codec's format.
+    #[inline(always)]
+    pub(crate) fn encode(&self, row: usize, out: &mut Vec<u8>) {
+        match &self.kind {
+            _ if self.is_null(row) => out.push(NULL),
+            Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => put_int(values[row], out),
+            Kind::Text(values) => put_text(values, row, out),
+            Kind::List(..) | Kind::Record(_) => self.encode_nested(row, out),
+            _ => put_wide(self.ordinal(row), out),
+        }
+    }
+
+    /// Lists and records recurse, so they are kept out of line to let [`Cells::encode`] be inlined.
+    #[inline(never)]
+    fn encode_nested(&self, row: usize, out: &mut Vec<u8>) {
+        if let Kind::List(offsets, cells) = &self.kind {
+            for element in elements(offsets, row) {
+                out.push(PRESENT);
+                cells.encode(element, out);
+            }
+            out.push(TERMINATOR);
+        } else if let Kind::Record(fields) = &self.kind {
+            out.push(PRESENT);
+            for (_, cells) in fields {
+                cells.encode(row, out);
+            }
+        }
+    }
+}
