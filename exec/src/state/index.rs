@@ -1,71 +1,111 @@
-//! Gives each key a small number, its slot, by which columnar state is indexed. A removed key's slot is used again.
+//! A hash table that gives each key a small number, its slot, by which columnar state is indexed.
 //!
-//! Open addressing with linear probing. Unlike a library's map it lets a run of lookups fetch its memory all at once,
-//! and with many keys, waiting for memory is most of a lookup.
+//! A key keeps its slot until it is removed, and the slot is then used again for a later key.
+//!
+//! The table uses open addressing with linear probing. With many keys, most of a lookup is spent waiting for memory.
+//! Unlike a library's map, this table can prefetch for a whole group of lookups, so that their waits overlap.
 
 use crate::data::growth;
 use crate::data::keys::Keys;
 use crate::data::prefetch::prefetch;
 
-/// Past this many buckets, a lookup is likely to miss the cache.
-const CACHED_BUCKETS: usize = 1 << 10;
+/// With more buckets than this, a lookup is likely to miss the processor's cache.
+const MAX_CACHED_BUCKETS: usize = 1 << 10;
+/// How many lookups are prefetched together.
+const PREFETCH_GROUP: usize = 64;
+/// A bucket without a key. Any other has 32 bits of its key's hash in the high half, and the slot plus one in the low.
+const EMPTY: u64 = 0;
 
+#[inline(always)]
+fn bucket_of(hash: u32, slot: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(slot + 1)
+}
+
+#[inline(always)]
+fn hash_in(bucket: u64) -> u32 {
+    (bucket >> 32) as u32
+}
+
+/// The slot in a bucket. For an empty bucket it is a number that no key has.
+#[inline(always)]
+fn slot_in(bucket: u64) -> usize {
+    (bucket as u32 as usize).wrapping_sub(1)
+}
+
+/// A row that is about to be looked up, with the low bits of its key's hash.
+#[derive(Clone, Copy, Default)]
+struct HashedRow {
+    hash: u32,
+    row: u32,
+}
+
+/// A map from keys to slots, and from slots back to keys.
 #[derive(Default)]
 pub struct KeyIndex {
-    /// 32 bits of the hash, then the slot plus one; zero is empty.
+    /// The length is zero or a power of two. A key's home bucket is given by the low bits of its hash, and there is no
+    /// empty bucket between its home and the bucket that it is in.
     buckets: Vec<u64>,
-    most_keys: usize,
+    /// The number of keys above which `buckets` doubles.
+    max_keys: usize,
+    /// The key of each slot. A free slot holds the empty key.
     keys: Keys,
-    free: Vec<u32>,
+    free_slots: Vec<u32>,
 }
 
 impl KeyIndex {
-    /// By slot.
+    /// The keys, indexed by slot. Free slots are among them.
     pub fn keys(&self) -> &Keys {
         &self.keys
     }
 
+    /// The number of keys, which leaves out free slots.
     pub fn len(&self) -> usize {
-        self.keys.len() - self.free.len()
+        self.keys.len() - self.free_slots.len()
     }
 
+    /// The memory that the index has allocated.
     pub fn bytes(&self) -> usize {
-        self.buckets.capacity() * 8 + self.keys.bytes() + self.free.capacity() * 4
+        self.buckets.capacity() * size_of::<u64>() + self.keys.bytes() + self.free_slots.capacity() * size_of::<u32>()
     }
 
-    /// The key's slot, or else the empty bucket where it would go.
+    /// Returns the slot of the key at `row` of `keys`, or else the index of the empty bucket where it would go.
     #[inline(always)]
     fn probe(&self, hash: u32, keys: &Keys, row: usize) -> Result<u32, usize> {
         let mask = self.buckets.len().wrapping_sub(1);
         let mut at = hash as usize & mask;
         loop {
-            let bucket = self.buckets.get(at).copied().unwrap_or(0);
-            if bucket == 0 {
+            // A new index has no buckets at all.
+            let bucket = self.buckets.get(at).copied().unwrap_or(EMPTY);
+            if bucket == EMPTY {
                 return Err(at);
             }
-            if (bucket >> 32) as u32 == hash && self.keys.same(bucket as u32 as usize - 1, keys, row) {
-                return Ok(bucket as u32 - 1);
+            if hash_in(bucket) == hash && self.keys.same(slot_in(bucket), keys, row) {
+                return Ok(slot_in(bucket) as u32);
             }
             at = (at + 1) & mask;
         }
     }
 
+    /// Returns the slot of the key at `row` of `keys`, if the index has that key.
     #[inline]
     pub fn find(&self, keys: &Keys, row: usize) -> Option<u32> {
         self.probe(keys.hash(row) as u32, keys, row).ok()
     }
 
-    /// The key's slot, and whether the key is new.
+    /// Adds the key at `row` of `keys` unless it is there already. Returns its slot, and whether it was added.
     #[inline]
     pub fn intern(&mut self, keys: &Keys, row: usize) -> (u32, bool) {
         let hash = keys.hash(row) as u32;
         match self.probe(hash, keys, row) {
             Ok(slot) => (slot, false),
-            Err(at) => (self.insert(hash, at, keys, row), true),
+            Err(empty_bucket) => (self.insert(hash, empty_bucket, keys, row), true),
         }
     }
 
-    /// Appends each row's slot to `slots`, and the places in `slots` of the new keys to `created`.
+    /// Does what [`KeyIndex::intern`] does for each of `rows`, with prefetching.
+    ///
+    /// Each row's slot is appended to `slots`. For each key that was added, the index in `slots` of its first row is
+    /// appended to `created`.
     pub fn intern_all(
         &mut self,
         keys: &Keys,
@@ -73,79 +113,105 @@ impl KeyIndex {
         slots: &mut Vec<u32>,
         created: &mut Vec<u32>,
     ) {
-        const RUN: usize = 64;
         slots.reserve(rows.len());
         while rows.len() > 0 {
-            let mut run = [(0, 0); RUN];
-            let run = &mut run[..RUN.min(rows.len())];
-            let (mask, is_large) = (self.buckets.len().wrapping_sub(1), self.buckets.len() > CACHED_BUCKETS);
-            for (entry, row) in run.iter_mut().zip(rows.by_ref()) {
-                *entry = (keys.hash(row as usize) as u32, row);
-                prefetch(self.buckets.as_ptr().wrapping_add(entry.0 as usize & mask));
+            let mut group = [HashedRow::default(); PREFETCH_GROUP];
+            let group = &mut group[..PREFETCH_GROUP.min(rows.len())];
+
+            // The first pass prefetches each row's home bucket.
+            let mask = self.buckets.len().wrapping_sub(1);
+            for (hashed, row) in group.iter_mut().zip(rows.by_ref()) {
+                *hashed = HashedRow { hash: keys.hash(row as usize) as u32, row };
+                prefetch(self.buckets.as_ptr().wrapping_add(hashed.hash as usize & mask));
             }
-            if is_large {
-                run.iter().for_each(|(hash, _)| self.prefetch_key(*hash));
+
+            // The second pass prefetches the keys that those buckets point to.
+            if self.buckets.len() > MAX_CACHED_BUCKETS {
+                for hashed in group.iter() {
+                    self.prefetch_key(hashed.hash);
+                }
             }
-            for (hash, row) in run {
-                let slot = self.probe(*hash, keys, *row as usize).unwrap_or_else(|at| {
-                    created.push(slots.len() as u32);
-                    self.insert(*hash, at, keys, *row as usize)
-                });
+
+            for &HashedRow { hash, row } in group.iter() {
+                let slot = match self.probe(hash, keys, row as usize) {
+                    Ok(slot) => slot,
+                    Err(empty_bucket) => {
+                        created.push(slots.len() as u32);
+                        self.insert(hash, empty_bucket, keys, row as usize)
+                    }
+                };
                 slots.push(slot);
             }
         }
     }
 
-    /// Most keys are in their own bucket or the next.
+    /// Prefetches the key that probably has this hash. Most keys are in their home bucket or the next one.
     #[inline(always)]
     fn prefetch_key(&self, hash: u32) {
-        let [own, next] = [0, 1].map(|step| self.buckets[(hash as usize + step) & (self.buckets.len() - 1)]);
-        let bucket = std::hint::select_unpredictable((own >> 32) as u32 == hash, own, next);
-        self.keys.prefetch((bucket as u32 as usize).wrapping_sub(1));
+        let mask = self.buckets.len() - 1;
+        let home = self.buckets[hash as usize & mask];
+        let next = self.buckets[(hash as usize + 1) & mask];
+        let bucket = std::hint::select_unpredictable(hash_in(home) == hash, home, next);
+        self.keys.prefetch(slot_in(bucket));
     }
 
-    fn insert(&mut self, hash: u32, at: usize, keys: &Keys, row: usize) -> u32 {
-        let slot = self.free.pop().unwrap_or(self.keys.len() as u32);
+    /// Adds a key for which [`KeyIndex::probe`] has just returned `empty_bucket`, and returns its slot.
+    fn insert(&mut self, hash: u32, empty_bucket: usize, keys: &Keys, row: usize) -> u32 {
+        let slot = self.free_slots.pop().unwrap_or(self.keys.len() as u32);
         self.keys.set(slot as usize, keys, row);
-        let bucket = u64::from(hash) << 32 | u64::from(slot + 1);
-        if self.len() <= self.most_keys {
-            self.buckets[at] = bucket;
-            return slot;
+
+        let bucket = bucket_of(hash, slot);
+        if self.len() <= self.max_keys {
+            self.buckets[empty_bucket] = bucket;
+        } else {
+            self.grow_and_add(bucket);
         }
-        let mut grown = vec![0; (self.buckets.len() * 2).max(8)];
+        slot
+    }
+
+    /// Moves all buckets, and `new_bucket`, into a table of twice the size.
+    fn grow_and_add(&mut self, new_bucket: u64) {
+        let mut grown = vec![EMPTY; (self.buckets.len() * 2).max(8)];
         let mask = grown.len() - 1;
-        for bucket in self.buckets.iter().copied().filter(|bucket| *bucket != 0).chain([bucket]) {
-            let mut at = (bucket >> 32) as usize & mask;
-            while grown[at] != 0 {
+        let occupied = self.buckets.iter().copied().filter(|bucket| *bucket != EMPTY);
+        for bucket in occupied.chain([new_bucket]) {
+            let mut at = hash_in(bucket) as usize & mask;
+            while grown[at] != EMPTY {
                 at = (at + 1) & mask;
             }
             grown[at] = bucket;
         }
-        // Less than is there now would only make it grow again at once.
-        self.most_keys = growth::most_keys(grown.len(), hash).max(self.len());
+
+        // A limit below the present number of keys would only make the table grow again at once.
+        self.max_keys = growth::max_keys(grown.len(), hash_in(new_bucket)).max(self.len());
         self.buckets = grown;
-        slot
     }
 
+    /// Removes the key in `slot`, which must not be free.
     pub fn remove(&mut self, slot: u32) {
         let mask = self.buckets.len() - 1;
         let mut hole = self.keys.hash(slot as usize) as u32 as usize & mask;
-        while self.buckets[hole] as u32 != slot + 1 {
+        while slot_in(self.buckets[hole]) != slot as usize {
             hole = (hole + 1) & mask;
         }
-        // Later buckets of the run move up, unless that would put them before their home.
+
+        // This is backward-shift deletion, which needs no tombstones. Each later bucket, up to the next empty one,
+        // moves back into the hole unless that would put it before its home.
         let mut next = (hole + 1) & mask;
-        while self.buckets[next] != 0 {
-            let home = (self.buckets[next] >> 32) as usize;
-            if next.wrapping_sub(home) & mask >= next.wrapping_sub(hole) & mask {
+        while self.buckets[next] != EMPTY {
+            let home = hash_in(self.buckets[next]) as usize;
+            let distance_from_home = next.wrapping_sub(home) & mask;
+            let distance_from_hole = next.wrapping_sub(hole) & mask;
+            if distance_from_home >= distance_from_hole {
                 self.buckets[hole] = self.buckets[next];
                 hole = next;
             }
             next = (next + 1) & mask;
         }
-        self.buckets[hole] = 0;
+        self.buckets[hole] = EMPTY;
+
         self.keys.free(slot as usize);
-        self.free.push(slot);
+        self.free_slots.push(slot);
     }
 }
 
@@ -163,9 +229,11 @@ mod tests {
         #[test]
         fn agrees_with_a_map(steps in prop::collection::vec((0..40usize, any::<bool>()), 0..400)) {
             let all: Vec<Vec<u8>> = (0..40).map(|length| vec![length as u8; length]).collect();
-            let (keys, mut index, mut model) = (Keys::from_bytes(all.iter().map(Vec::as_slice)), KeyIndex::default(), HashMap::new());
-            for (key, insert) in steps {
-                if insert {
+            let keys = Keys::from_bytes(all.iter().map(Vec::as_slice));
+            let mut index = KeyIndex::default();
+            let mut model = HashMap::new();
+            for (key, is_insert) in steps {
+                if is_insert {
                     let (slot, is_new) = index.intern(&keys, key);
                     prop_assert_eq!(model.insert(key, slot), (!is_new).then_some(slot));
                 } else if let Some(slot) = model.remove(&key) {
@@ -175,5 +243,21 @@ mod tests {
                 prop_assert!(model.iter().all(|(key, slot)| index.keys().get(*slot as usize) == all[*key]));
             }
         }
+    }
+
+    #[test]
+    fn interning_with_prefetching_numbers_keys_by_their_first_row() {
+        const DISTINCT: u32 = 3000;
+        let all: Vec<String> = (0..DISTINCT * 2).map(|row| format!("key {}", row % DISTINCT)).collect();
+        let keys = Keys::from_bytes(all.iter().map(String::as_bytes));
+
+        let mut index = KeyIndex::default();
+        let mut slots = Vec::new();
+        let mut created = Vec::new();
+        index.intern_all(&keys, 0..DISTINCT * 2, &mut slots, &mut created);
+
+        assert!(index.buckets.len() > MAX_CACHED_BUCKETS);
+        assert!(slots.into_iter().eq((0..DISTINCT).chain(0..DISTINCT)));
+        assert!(created.into_iter().eq(0..DISTINCT));
     }
 }

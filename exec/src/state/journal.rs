@@ -1,4 +1,10 @@
-//! Journal files. Each holds one checkpoint's blocks of warm shards, in any order, then an index of them.
+//! Journal files, in which checkpoints store the shards that are in memory.
+//!
+//! A checkpoint writes at most one file. The file holds one block for each shard that changed, in any order, and then
+//! an index of the blocks. Replaying a shard's blocks from the oldest file to the newest gives the shard back.
+//! `shard/journaling.rs` says what is inside a block.
+//!
+//! Every byte is covered by a CRC-32: the index has each block's, and the checkpoint's manifest has the index's.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -11,71 +17,131 @@ use crate::data::codec::{Reader, put_int};
 use crate::parallel::lock;
 use crate::{Error, Result};
 
-/// What a checkpoint records of a journal file.
+/// What a checkpoint's manifest records of a journal file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
+    /// The file's name within the state folder.
     pub name: String,
+    /// The file's length.
     pub bytes: u64,
-    index_at: u64,
+    /// Where the index starts. It runs to the end of the file.
+    #[serde(rename = "index_at")]
+    index_offset: u64,
     index_crc: u32,
 }
 
+/// How much of each shard a journal file holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum JournalKind {
+    /// The file holds the changes since the last checkpoint, and is replayed after the earlier files.
+    Incremental,
+    /// The file holds every entry, and the earlier files are dropped.
+    Full,
+}
+
+/// One shard's part of a journal file.
+pub(super) struct JournalBlock {
+    pub bytes: Vec<u8>,
+    /// Whether the shard's blocks in earlier files no longer count.
+    pub replaces: bool,
+}
+
+/// What a file's index says of one block.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct BlockHandle {
+    /// The id of the state table.
     pub table: u32,
     pub shard: usize,
-    /// Whether the shard's earlier blocks no longer count.
+    /// Whether the shard's blocks in earlier files no longer count.
     pub replaces: bool,
-    at: u64,
+    offset: u64,
+    /// The block's length in bytes.
     pub length: usize,
     crc: u32,
 }
 
-pub struct JournalWriter {
+impl BlockHandle {
+    fn encode(&self, out: &mut Vec<u8>) {
+        put_int(self.table.into(), out);
+        put_int(self.shard as i64, out);
+        put_int(self.replaces.into(), out);
+        put_int(self.offset as i64, out);
+        put_int(self.length as i64, out);
+        put_int(self.crc.into(), out);
+    }
+
+    fn decode(index: &mut Reader) -> Self {
+        BlockHandle {
+            table: index.int() as u32,
+            shard: index.size(),
+            replaces: index.int() != 0,
+            offset: index.int() as u64,
+            length: index.size(),
+            crc: index.int() as u32,
+        }
+    }
+}
+
+/// Writes one journal file. Many threads may append to it at once.
+pub(super) struct JournalWriter {
     path: PathBuf,
     file: File,
-    /// The end of the last block, and the index so far.
-    written: Mutex<(u64, Vec<u8>)>,
+    appended: Mutex<AppendedBlocks>,
+}
+
+/// The blocks that have been given room in the file so far.
+#[derive(Default)]
+struct AppendedBlocks {
+    /// The offset just past the last block.
+    end: u64,
+    /// The encoded handle of each block.
+    index: Vec<u8>,
 }
 
 impl JournalWriter {
     pub fn create(path: PathBuf) -> Result<Self> {
         let file = File::create(&path).map_err(Error::io("create", &path))?;
-        Ok(JournalWriter { path, file, written: Mutex::default() })
+        Ok(JournalWriter { path, file, appended: Mutex::default() })
     }
 
-    pub fn append(&self, table: u32, shard: usize, block: &[u8], replaces: bool) -> Result<()> {
-        let crc = crc32fast::hash(block);
-        let at = {
-            let (end, index) = &mut *lock(&self.written);
-            let fields = [table.into(), shard as i64, replaces.into(), *end as i64, block.len() as i64, crc.into()];
-            fields.into_iter().for_each(|field| put_int(field, index));
-            std::mem::replace(end, *end + block.len() as u64)
+    pub fn append(&self, table: u32, shard: usize, block: &JournalBlock) -> Result<()> {
+        let length = block.bytes.len();
+        let crc = crc32fast::hash(&block.bytes);
+
+        // The lock is held only to reserve a range of the file, so that threads write their blocks in parallel.
+        let offset = {
+            let mut appended = lock(&self.appended);
+            let offset = appended.end;
+            BlockHandle { table, shard, replaces: block.replaces, offset, length, crc }.encode(&mut appended.index);
+            appended.end += length as u64;
+            offset
         };
-        self.file.write_all_at(block, at).map_err(Error::io("write", &self.path))
+        self.file.write_all_at(&block.bytes, offset).map_err(Error::io("write", &self.path))
     }
 
-    /// None if it got no block. The file is not synced yet.
+    /// Writes the index, but does not sync the file. If no block was appended, removes the file and returns `None`.
     pub fn finish(self) -> Result<Option<Journal>> {
-        let (index_at, index) = &*lock(&self.written);
+        let AppendedBlocks { end, index } = &*lock(&self.appended);
         if index.is_empty() {
-            return std::fs::remove_file(&self.path).map(|()| None).map_err(Error::io("remove", &self.path));
+            std::fs::remove_file(&self.path).map_err(Error::io("remove", &self.path))?;
+            return Ok(None);
         }
-        self.file.write_all_at(index, *index_at).map_err(Error::io("write", &self.path))?;
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+
+        self.file.write_all_at(index, *end).map_err(Error::io("write", &self.path))?;
         Ok(Some(Journal {
-            name,
-            bytes: index_at + index.len() as u64,
-            index_at: *index_at,
+            name: self.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            bytes: end + index.len() as u64,
+            index_offset: *end,
             index_crc: crc32fast::hash(index),
         }))
     }
 }
 
+/// An open journal file whose index has been read and verified.
 pub struct JournalReader {
     path: PathBuf,
     file: File,
-    pub blocks: Vec<Block>,
+    pub blocks: Vec<BlockHandle>,
 }
 
 impl JournalReader {
@@ -83,29 +149,63 @@ impl JournalReader {
         let path = folder.join(&journal.name);
         let file = File::open(&path).map_err(Error::io("open", &path))?;
         let mut reader = JournalReader { path, file, blocks: Vec::new() };
-        let index = reader.checked(journal.index_at, (journal.bytes - journal.index_at) as usize, journal.index_crc)?;
+
+        let index_length = (journal.bytes - journal.index_offset) as usize;
+        let index = reader.read_verified(journal.index_offset, index_length, journal.index_crc)?;
         let mut index = Reader(&index);
-        while !index.0.is_empty() {
-            let [table, shard, replaces, at, length, crc] = std::array::from_fn(|_| index.size());
-            reader.blocks.push(Block {
-                table: table as u32,
-                shard,
-                replaces: replaces != 0,
-                at: at as u64,
-                length,
-                crc: crc as u32,
-            });
+        while !index.is_empty() {
+            reader.blocks.push(BlockHandle::decode(&mut index));
         }
         Ok(reader)
     }
 
-    pub fn read(&self, block: &Block) -> Result<Vec<u8>> {
-        self.checked(block.at, block.length, block.crc)
+    /// Reads a block's bytes and verifies their checksum.
+    pub fn read(&self, block: &BlockHandle) -> Result<Vec<u8>> {
+        self.read_verified(block.offset, block.length, block.crc)
     }
 
-    fn checked(&self, at: u64, length: usize, crc: u32) -> Result<Vec<u8>> {
+    fn read_verified(&self, offset: u64, length: usize, crc: u32) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, at).map_err(Error::io("read", &self.path))?;
-        if crc32fast::hash(&bytes) == crc { Ok(bytes) } else { Err(Error::damaged(&self.path, "fails its checksum")) }
+        self.file.read_exact_at(&mut bytes, offset).map_err(Error::io("read", &self.path))?;
+        if crc32fast::hash(&bytes) != crc {
+            return Err(Error::damaged(&self.path, "fails its checksum"));
+        }
+        Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_come_back_with_their_table_and_shard() {
+        let folder = tempfile::tempdir().unwrap();
+        let written = [(7, 255, true, vec![1; 300]), (u32::MAX, 0, false, Vec::new()), (0, 3, false, vec![2, 3])];
+        let writer = JournalWriter::create(folder.path().join("journal-1")).unwrap();
+        for (table, shard, replaces, bytes) in written.clone() {
+            writer.append(table, shard, &JournalBlock { bytes, replaces }).unwrap();
+        }
+        let journal = writer.finish().unwrap().unwrap();
+        assert_eq!(journal.bytes, std::fs::metadata(folder.path().join("journal-1")).unwrap().len());
+
+        let reader = JournalReader::open(folder.path(), &journal).unwrap();
+        let read = |block: &BlockHandle| (block.table, block.shard, block.replaces, reader.read(block).unwrap());
+        assert_eq!(reader.blocks.iter().map(read).collect::<Vec<_>>(), written);
+    }
+
+    #[test]
+    fn a_journal_without_blocks_leaves_no_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal-1");
+        assert_eq!(JournalWriter::create(path.clone()).unwrap().finish().unwrap(), None);
+        assert!(!path.exists());
+    }
+
+    #[test]
+    fn the_manifest_keeps_its_field_names() {
+        let journal = Journal { name: "journal-1".into(), bytes: 9, index_offset: 2, index_crc: 5 };
+        let stored = r#"{"name":"journal-1","bytes":9,"index_at":2,"index_crc":5}"#;
+        assert_eq!(serde_json::to_string(&journal).unwrap(), stored);
     }
 }

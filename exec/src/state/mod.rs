@@ -1,12 +1,23 @@
-//! The one store through which every operator reaches its state.
+//! Keyed state: the one store through which every operator reaches what it remembers between batches.
 //!
-//! A [`Table`] maps keys to columnar [`Values`], in 256 shards chosen by a stable hash. A *warm* shard is wholly in
-//! memory, and checkpoints append its changes to a journal. When the budget runs out, shards turn *cold*: their entries
-//! move to RocksDB, memory becomes a write-back cache over it, and keys are reloaded a batch at a time.
+//! The [`Store`] holds one state [`Table`] for each kind of state that an operator keeps. A table maps encoded keys to
+//! [`Values`], and is divided by a stable hash of the key into 256 [`Shard`]s. Within a shard each key has a *slot*,
+//! a small number that indexes its value and its one timer. The key, value and timer together are an *entry*.
+//!
+//! A shard is always in one of two modes:
+//!
+//! - A *resident* shard is wholly in memory. A checkpoint appends its changes to a journal file.
+//! - A *spilled* shard has its entries in RocksDB, and its memory is a write-back cache over them. Keys are loaded a
+//!   batch at a time. A checkpoint writes the cache back and takes a copy of the database.
+//!
+//! Shards spill when the store exceeds its memory budget, and become resident again only when they have no entry left
+//! in RocksDB. Operators get the same answers in both modes; `model_tests.rs` checks that against a plain map.
 
 mod budget;
 mod index;
 mod journal;
+#[cfg(test)]
+mod model_tests;
 mod shard;
 pub mod sorter;
 mod spill;

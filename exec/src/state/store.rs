@@ -1,167 +1,220 @@
-//! All of a run's tables: keeps them within the budget, writes their changes, and reads them back.
+//! The store, which owns all the state tables of a run. It keeps them within the memory budget, writes them to
+//! checkpoints, and restores them.
+//!
+//! In a checkpoint each shard has exactly one source. If the checkpoint lists the shard as spilled, its entries are in
+//! the checkpoint's copy of RocksDB, and any journal blocks that it has are ignored. Otherwise they are in the journal.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::{JournalReader, JournalWriter};
-use super::shard::Cold;
-use super::table::Stored;
+use super::budget::StateAccount;
+use super::journal::{BlockHandle, JournalKind, JournalReader, JournalWriter};
+use super::shard::SpillSummary;
+use super::table::{AnyTable, TYPICAL_ENTRY_BYTES, Usage};
 use super::{Journal, Spill, Table, Values};
 use crate::Result;
 use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
 
-/// How many shards are restored between two looks at the budget.
-const RESTORED_AT_ONCE: usize = 32;
+/// How many shards are restored between two checks of the memory budget.
+const SHARDS_PER_RESTORE_ROUND: usize = 32;
+/// A rough size of an entry in a journal, which turns bytes into the rows of work that `parallel::map` asks for.
+const TYPICAL_JOURNAL_ENTRY_BYTES: usize = 32;
 
-pub(super) struct Budget {
-    limit: usize,
-    used: AtomicUsize,
-}
-
-impl Budget {
-    pub fn change(&self, before: usize, after: usize) {
-        if before != after {
-            self.used.fetch_add(after.wrapping_sub(before), Relaxed);
-        }
-    }
-
-    pub fn is_exceeded_with(&self, more: usize) -> bool {
-        self.used.load(Relaxed) + more > self.limit
-    }
-}
-
-/// What a checkpoint records of a cold shard.
+/// What a checkpoint's manifest records of a spilled shard.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColdShard {
+    /// The id of the state table.
     pub table: u32,
     pub shard: usize,
+    /// The number of entries that the shard has in RocksDB.
     pub entries: u64,
+    /// None of the shard's timers is due before this time.
     next_due: i64,
 }
 
-#[derive(Default)]
-pub struct Usage {
-    pub entries: u64,
-    /// In memory.
-    pub bytes: u64,
-    pub lookups: u64,
-    /// The lookups that went to disk.
-    pub misses: u64,
-}
-
+/// A state table as the store knows it.
 #[derive(Clone)]
-struct Registered {
+struct RegisteredTable {
     id: u32,
-    durable: bool,
-    table: Arc<dyn Stored>,
+    /// Whether the table is part of checkpoints.
+    is_durable: bool,
+    table: Arc<dyn AnyTable>,
 }
 
+/// One shard of one registered table.
+struct TableShard {
+    owner: RegisteredTable,
+    shard: usize,
+}
+
+/// The shard that a journal block belongs to. The order, by shard and then by table, is the order of restoring.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ReplayTarget {
+    shard: usize,
+    table: u32,
+}
+
+/// A journal block that is to be replayed, with the file that holds it.
+struct BlockToReplay<'a> {
+    file: &'a JournalReader,
+    handle: &'a BlockHandle,
+}
+
+/// All the state tables of a run, with the memory budget and the RocksDB database that they share.
 pub struct Store {
-    tables: Mutex<Vec<Registered>>,
-    budget: Arc<Budget>,
+    tables: Mutex<Vec<RegisteredTable>>,
+    account: Arc<StateAccount>,
     pub spill: Arc<Spill>,
 }
 
 impl Store {
-    /// Tables may hold `limit` bytes in memory.
+    /// Makes a store whose tables may together hold `limit` bytes in memory.
     pub fn new(limit: usize, spill: Spill) -> Self {
-        Store { tables: Mutex::default(), budget: Arc::new(Budget { limit, used: 0.into() }), spill: Arc::new(spill) }
+        Store { tables: Mutex::default(), account: Arc::new(StateAccount::new(limit)), spill: Arc::new(spill) }
     }
 
-    /// Only `durable` tables are in checkpoints.
-    pub fn table<V: Values>(&self, id: u32, values: &V, durable: bool) -> Arc<Table<V>> {
-        let table = Arc::new(Table::new(id, values, durable, &self.spill, &self.budget));
-        lock(&self.tables).push(Registered { id, durable, table: table.clone() });
+    /// Adds an empty table whose values are of the same kind as `prototype`.
+    ///
+    /// The `id` identifies the table in journals and in RocksDB. Any table can spill, but only a durable one is part of
+    /// checkpoints.
+    pub fn table<V: Values>(&self, id: u32, prototype: &V, is_durable: bool) -> Arc<Table<V>> {
+        let table = Arc::new(Table::new(id, prototype, is_durable, &self.spill, &self.account));
+        lock(&self.tables).push(RegisteredTable { id, is_durable, table: table.clone() });
         table
     }
 
+    /// The bytes that the tables may hold in memory.
     pub fn limit(&self) -> usize {
-        self.budget.limit
+        self.account.limit()
     }
 
+    /// The bytes that the tables hold in memory now.
     pub fn bytes(&self) -> usize {
-        self.budget.used.load(Relaxed)
+        self.account.used()
     }
 
-    /// Of the tables with these ids, together.
+    /// Sums the figures of the tables with these ids.
     pub fn usage(&self, ids: Range<u32>) -> Usage {
-        let (tables, mut usage) = (lock(&self.tables), Usage::default());
-        tables.iter().filter(|entry| ids.contains(&entry.id)).for_each(|entry| entry.table.add_usage(&mut usage));
+        let mut usage = Usage::default();
+        for registered in lock(&self.tables).iter() {
+            if ids.contains(&registered.id) {
+                registered.table.add_usage(&mut usage);
+            }
+        }
         usage
     }
 
-    /// Each shard of each table, the last shards first.
-    fn shards(&self) -> Vec<(Registered, usize)> {
+    /// Lists every shard of every table, from the highest shard number to the lowest.
+    fn all_shards(&self) -> Vec<TableShard> {
         let tables = lock(&self.tables);
-        (0..SHARDS).rev().flat_map(|shard| tables.iter().map(move |table| (table.clone(), shard))).collect()
+        let mut shards = Vec::new();
+        for shard in (0..SHARDS).rev() {
+            shards.extend(tables.iter().map(|owner| TableShard { owner: owner.clone(), shard }));
+        }
+        shards
     }
 
-    /// Gets back under the budget. The same shards stay warm each time, so that their keys never wait for the disk.
+    /// Evicts shards if the tables are over their limit. No operator may hold a slot across this call.
+    ///
+    /// The cache of every spilled shard is emptied. Resident shards then spill until at most three quarters of the
+    /// limit is in use. They spill in a fixed order, so the same shards stay resident each time and their keys never
+    /// wait for the disk.
     pub fn make_room(&self) -> Result<()> {
-        if !self.budget.is_exceeded_with(0) {
+        if !self.account.is_exceeded_with(0) {
             return Ok(());
         }
-        let (mut victims, mut left) = (Vec::new(), self.bytes());
-        let (cold, warm): (Vec<_>, Vec<_>) =
-            self.shards().into_iter().partition(|(entry, shard)| entry.table.cold(*shard).is_some());
-        for (place, (entry, shard)) in cold.iter().chain(&warm).enumerate() {
-            let bytes = entry.table.bytes(*shard);
-            if bytes > 0 && (place < cold.len() || left > self.budget.limit / 4 * 3) {
-                victims.push((entry, *shard));
-                left = left.saturating_sub(bytes);
+        let target_bytes = self.limit() / 4 * 3;
+        let is_spilled = |TableShard { owner, shard }: &TableShard| owner.table.spilled(*shard).is_some();
+        let (spilled, resident): (Vec<_>, Vec<_>) = self.all_shards().into_iter().partition(is_spilled);
+
+        let mut victims = Vec::new();
+        let mut remaining_bytes = self.bytes();
+        for (index, candidate) in spilled.iter().chain(&resident).enumerate() {
+            let is_cache = index < spilled.len();
+            let bytes = candidate.owner.table.shard_bytes(candidate.shard);
+            if bytes > 0 && (is_cache || remaining_bytes > target_bytes) {
+                victims.push(candidate);
+                remaining_bytes = remaining_bytes.saturating_sub(bytes);
             }
         }
-        parallel::map(victims, (self.bytes() - left) / 64, |(entry, shard)| entry.table.evict(shard)).map(drop)
+
+        let work = (self.bytes() - remaining_bytes) / TYPICAL_ENTRY_BYTES;
+        parallel::map(victims, work, |victim| victim.owner.table.evict(victim.shard))?;
+        Ok(())
     }
 
-    /// Writes the warm shards' changes, or with `whole` all their entries, to `path`, and the cold shards' to RocksDB.
-    pub fn checkpoint(&self, path: PathBuf, whole: bool) -> Result<(Option<Journal>, Vec<ColdShard>)> {
+    /// Writes the durable tables' resident shards to a journal file at `path`, and their spilled shards to RocksDB.
+    ///
+    /// The journal gets every entry if `is_full`, and otherwise the changes since the last checkpoint. Returns the
+    /// journal, unless it would be empty, and the spilled shards. The caller syncs the file, and if any shard is
+    /// spilled takes a copy of the database with [`Spill::copy_to`].
+    pub fn checkpoint(&self, path: PathBuf, is_full: bool) -> Result<(Option<Journal>, Vec<ColdShard>)> {
+        let kind = if is_full { JournalKind::Full } else { JournalKind::Incremental };
         let writer = JournalWriter::create(path)?;
-        let shards = self.shards().into_iter().filter(|(entry, _)| entry.durable).collect();
-        let cold = parallel::map(shards, self.bytes() / 64, |(Registered { id, table, .. }, shard)| {
-            if let Some((block, replaces)) = table.checkpoint(shard, whole)? {
-                writer.append(id, shard, &block, replaces)?;
+        let durable_shards = self.all_shards().into_iter().filter(|shard| shard.owner.is_durable).collect();
+
+        let work = self.bytes() / TYPICAL_ENTRY_BYTES;
+        let spilled = parallel::map(durable_shards, work, |TableShard { owner, shard }| {
+            if let Some(block) = owner.table.checkpoint(shard, kind)? {
+                writer.append(owner.id, shard, &block)?;
             }
-            Ok(table.cold(shard).map(|Cold { entries, next_due }| ColdShard { table: id, shard, entries, next_due }))
+            let Some(SpillSummary { entries, next_due }) = owner.table.spilled(shard) else { return Ok(None) };
+            Ok(Some(ColdShard { table: owner.id, shard, entries, next_due }))
         })?;
-        Ok((writer.finish()?, cold.into_iter().flatten().collect()))
+        Ok((writer.finish()?, spilled.into_iter().flatten().collect()))
     }
 
-    /// Fills the tables from a checkpoint, and passes over those of it that no stage has asked for.
-    pub fn restore(&self, folder: &Path, journals: &[Journal], cold: &[ColdShard]) -> Result<()> {
-        let tables: BTreeMap<u32, Arc<dyn Stored>> =
-            lock(&self.tables).iter().map(|entry| (entry.id, entry.table.clone())).collect();
-        let readers: Vec<JournalReader> =
+    /// Fills the empty tables from a checkpoint, and skips the checkpoint's tables that have not been added.
+    ///
+    /// The `journals` are files in `folder`, oldest first. If any shard is `spilled`, the caller has already put the
+    /// checkpoint's copy of RocksDB in the folder of this store's [`Spill`].
+    pub fn restore(&self, folder: &Path, journals: &[Journal], spilled: &[ColdShard]) -> Result<()> {
+        let tables: BTreeMap<u32, Arc<dyn AnyTable>> =
+            lock(&self.tables).iter().map(|registered| (registered.id, registered.table.clone())).collect();
+        let files: Vec<JournalReader> =
             journals.iter().map(|journal| JournalReader::open(folder, journal)).collect::<Result<_>>()?;
-        let mut blocks = BTreeMap::<(usize, u32), Vec<_>>::new();
-        for (reader, block) in readers.iter().flat_map(|reader| reader.blocks.iter().map(move |block| (reader, block)))
-        {
-            let earlier = blocks.entry((block.shard, block.table)).or_default();
-            earlier.retain(|_| !block.replaces);
-            earlier.extend(tables.contains_key(&block.table).then_some((reader, block)));
+
+        let mut blocks_by_shard = BTreeMap::<ReplayTarget, Vec<BlockToReplay>>::new();
+        for file in &files {
+            for handle in &file.blocks {
+                let target = ReplayTarget { shard: handle.shard, table: handle.table };
+                let blocks = blocks_by_shard.entry(target).or_default();
+                if handle.replaces {
+                    blocks.clear();
+                }
+                if tables.contains_key(&handle.table) {
+                    blocks.push(BlockToReplay { file, handle });
+                }
+            }
         }
-        for ColdShard { table, shard, entries, next_due } in cold.iter().filter(|cold| tables.contains_key(&cold.table))
-        {
-            blocks.remove(&(*shard, *table));
-            tables[table].restore_cold(*shard, Cold { entries: *entries, next_due: *next_due })?;
+
+        for &ColdShard { table: id, shard, entries, next_due } in spilled {
+            if let Some(table) = tables.get(&id) {
+                blocks_by_shard.remove(&ReplayTarget { shard, table: id });
+                table.restore_spilled(shard, SpillSummary { entries, next_due })?;
+            }
         }
-        if !cold.is_empty() {
-            // The copy also holds what tables that are not stored had spilled.
-            let is_cold = |id: &u32| cold.iter().any(|cold| cold.table == *id);
-            self.spill.keep_only(&tables.keys().copied().filter(is_cold).collect::<Vec<_>>())?;
+        if !spilled.is_empty() {
+            // The copy of RocksDB also holds what was spilled by tables that are not durable, or not wanted any more.
+            let has_spilled_shard = |id: &u32| spilled.iter().any(|shard| shard.table == *id);
+            let kept_tables: Vec<u32> = tables.keys().copied().filter(has_spilled_shard).collect();
+            self.spill.retain_tables(&kept_tables)?;
         }
-        let weight = journals.iter().map(|journal| journal.bytes as usize / 32).sum();
-        for group in blocks.values().collect::<Vec<_>>().chunks(RESTORED_AT_ONCE) {
-            parallel::map(group.to_vec(), weight, |blocks| {
-                blocks
-                    .iter()
-                    .try_for_each(|(reader, block)| tables[&block.table].replay(block.shard, &reader.read(block)?))
+
+        // The budget may be smaller than when the journals were written, so shards can spill as they are restored.
+        let work = journals.iter().map(|journal| journal.bytes as usize / TYPICAL_JOURNAL_ENTRY_BYTES).sum();
+        let block_lists: Vec<_> = blocks_by_shard.values().collect();
+        for round in block_lists.chunks(SHARDS_PER_RESTORE_ROUND) {
+            parallel::map(round.to_vec(), work, |blocks| {
+                for BlockToReplay { file, handle } in blocks {
+                    tables[&handle.table].replay(handle.shard, &file.read(handle)?)?;
+                }
+                Ok(())
             })?;
             self.make_room()?;
         }
@@ -180,15 +233,15 @@ mod tests {
 
     type Texts = PerKey<Vec<u8>>;
 
-    fn empty() -> (Store, Arc<Table<Texts>>) {
+    fn empty_store() -> (Store, Arc<Table<Texts>>) {
         let store = Store::new(1 << 30, Spill::new(None, 0));
         let table = store.table(0, &Texts::default(), true);
         (store, table)
     }
 
-    /// Of a table with 20 keys.
+    /// Writes the journal of a table with 20 keys.
     fn write_journal(path: PathBuf) -> Journal {
-        let (store, table) = empty();
+        let (store, table) = empty_store();
         for length in 0..20 {
             let text = vec![b'a'; length];
             let keys = Keys::from_bytes([text.as_slice()]);
@@ -203,9 +256,9 @@ mod tests {
         store.checkpoint(path, true).unwrap().0.unwrap()
     }
 
-    /// How many keys come back.
+    /// Restores a new store from the journal, and returns how many keys came back.
     fn restore(folder: &Path, journal: &Journal) -> Result<u64> {
-        let (store, table) = empty();
+        let (store, table) = empty_store();
         store.restore(folder, std::slice::from_ref(journal), &[])?;
         Ok(table.entries())
     }

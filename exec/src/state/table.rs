@@ -1,180 +1,256 @@
-//! A table: 256 shards, each behind a lock that only one task wants at a time.
+//! A state table: one operator's map from keys to values and timers, divided into 256 shards.
+//!
+//! Each shard has a lock, but work is divided by shard, so only one task wants a given lock at a time. Every change to
+//! a shard goes through [`Table::with`], which keeps the store's memory account and the shard's next due time current.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::shard::Cold;
-use super::spill::Place;
-use super::store::{Budget, Usage};
+use super::budget::StateAccount;
+use super::journal::{JournalBlock, JournalKind};
+use super::shard::SpillSummary;
+use super::spill::ShardId;
 use super::{NEVER, Shard, Spill, Values};
 use crate::Result;
-use crate::data::codec::Reader;
-use crate::data::keys::{Keys, SHARDS};
+use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
 
-/// How many entries are handled, or brought from disk, at a time.
-const PIECE: usize = 8192;
-/// How many shards a scan reads before it hands their results on.
-const SCAN_WIDTH: usize = 16;
+/// The most entries that are given to a callback, or read from RocksDB, at a time.
+const MAX_PAGE_ENTRIES: usize = 8192;
+/// A scan ends a page of a spilled shard early once the page's stored entries take this many bytes.
+const MAX_PAGE_BYTES: usize = MAX_PAGE_ENTRIES * 32;
+/// How many shards a scan reads in parallel before it hands their results on.
+const SHARDS_PER_SCAN_ROUND: usize = 16;
+/// A rough size of an entry in memory, which turns bytes into the rows of work that `parallel::map` asks for.
+pub(super) const TYPICAL_ENTRY_BYTES: usize = 64;
 
-struct Guarded<V> {
+/// A shard behind its lock, with copies of two of its figures that can be read without the lock.
+struct ShardCell<V> {
     shard: Mutex<Shard<V>>,
-    /// Copies, to be read without the lock.
     bytes: AtomicUsize,
     next_due: AtomicI64,
 }
 
+/// Where a scan goes on in one shard.
+struct ScanCursor {
+    shard: usize,
+    /// The first key to read, if the shard is spilled. A resident shard is read all at once.
+    from_key: Vec<u8>,
+}
+
+/// What one round of a scan got from one shard.
+struct ScanOutput<T> {
+    results: Vec<T>,
+    /// Where to go on, if the shard has more entries.
+    next: Option<ScanCursor>,
+}
+
+/// One operator's keyed state. It is made by [`Store::table`](super::Store::table).
 pub struct Table<V> {
-    id: u32,
-    shards: Vec<Guarded<V>>,
-    spill: Arc<Spill>,
-    budget: Arc<Budget>,
+    shards: Vec<ShardCell<V>>,
+    account: Arc<StateAccount>,
 }
 
 impl<V: Values> Table<V> {
-    pub(super) fn new(id: u32, values: &V, durable: bool, spill: &Arc<Spill>, budget: &Arc<Budget>) -> Self {
-        let shard = |shard| Mutex::new(Shard::new(values.fresh(), Place { table: id, shard }, spill.clone(), durable));
-        let shards =
-            (0..=u8::MAX).map(|index| Guarded { shard: shard(index), bytes: 0.into(), next_due: NEVER.into() });
-        Table { id, shards: shards.collect(), spill: spill.clone(), budget: budget.clone() }
+    pub(super) fn new(
+        id: u32,
+        prototype: &V,
+        is_durable: bool,
+        spill: &Arc<Spill>,
+        account: &Arc<StateAccount>,
+    ) -> Self {
+        let new_cell = |shard| ShardCell {
+            shard: Mutex::new(Shard::new(prototype.fresh(), ShardId { table: id, shard }, spill.clone(), is_durable)),
+            bytes: AtomicUsize::new(0),
+            next_due: AtomicI64::new(NEVER),
+        };
+        Table { shards: (0..=u8::MAX).map(new_cell).collect(), account: account.clone() }
     }
 
-    /// Slots stay valid from one call to the next, until the store is next asked to make room.
+    /// Locks the shard at `index` and runs `work` on it.
+    ///
+    /// Slots stay valid from one call to the next until the shard is evicted, which can happen when the store is asked
+    /// to make room and in [`Table::fire`].
     pub fn with<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
-        let guarded = &self.shards[index];
-        let mut shard = lock(&guarded.shard);
+        let cell = &self.shards[index];
+        let mut shard = lock(&cell.shard);
         let result = work(&mut shard)?;
         shard.tidy()?;
+
         let bytes = shard.bytes();
-        self.budget.change(guarded.bytes.swap(bytes, Relaxed), bytes);
-        guarded.next_due.store(shard.next_due(), Relaxed);
+        self.account.record_resize(cell.bytes.swap(bytes, Relaxed), bytes);
+        cell.next_due.store(shard.next_due(), Relaxed);
         Ok(result)
     }
 
+    /// The number of entries. A spilled shard counts a new entry only once it has been written back.
     pub fn entries(&self) -> u64 {
-        self.shards.iter().map(|guarded| lock(&guarded.shard).entries()).sum()
+        self.shards.iter().map(|cell| lock(&cell.shard).entries()).sum()
     }
 
-    /// A measure of work, for deciding whether to use more than one thread.
-    fn weight(&self, shards: &[usize]) -> usize {
-        let of = |guarded: &Guarded<V>| {
-            guarded.bytes.load(Relaxed) / 64 + lock(&guarded.shard).cold.map_or(0, |cold| cold.entries as usize)
-        };
-        shards.iter().map(|index| of(&self.shards[*index])).sum()
+    /// Estimates the rows of work in visiting a whole shard, for deciding whether to use more than one thread.
+    fn estimated_work(&self, index: usize) -> usize {
+        let cell = &self.shards[index];
+        let in_memory = cell.bytes.load(Relaxed) / TYPICAL_ENTRY_BYTES;
+        let on_disk = lock(&cell.shard).spilled.map_or(0, |spilled| spilled.entries as usize);
+        in_memory + on_disk
     }
 
-    /// Gives `fire` every entry that is due by `until`, in no order. Their timers are cleared; new ones must be later.
-    pub fn fire(&self, until: i64, fire: impl Fn(&mut Shard<V>, &[u32]) -> Result<()> + Sync + Send) -> Result<()> {
+    /// Gives `on_timers` the slot of every entry whose timer is due by `until`, in no order and from many threads.
+    ///
+    /// Those timers are cleared first. Any timer that `on_timers` sets must be later than `until`.
+    pub fn fire(
+        &self,
+        until: i64,
+        on_timers: impl Fn(&mut Shard<V>, &[u32]) -> Result<()> + Sync + Send,
+    ) -> Result<()> {
+        // Entries without a timer must not fire, even at the end of time.
         let until = until.min(NEVER - 1);
-        let shards: Vec<usize> =
+        let due_shards: Vec<usize> =
             (0..SHARDS).filter(|index| self.shards[*index].next_due.load(Relaxed) <= until).collect();
-        let weight = self.weight(&shards);
-        let each = |index| {
-            self.with(index, |shard| {
-                loop {
-                    shard.take_due(until).chunks(PIECE).try_for_each(|slots| fire(shard, slots))?;
-                    if shard.cold.is_some() && self.budget.is_exceeded_with(shard.bytes()) {
-                        shard.tidy()?;
-                        shard.evict()?;
-                    }
-                    if !shard.fetch_due(until, PIECE)? {
-                        return Ok(());
-                    }
-                }
-            })
-        };
-        parallel::map(shards, weight, each).map(drop)
+        let work = due_shards.iter().map(|index| self.estimated_work(*index)).sum();
+        parallel::map(due_shards, work, |index| self.with(index, |shard| self.fire_shard(shard, until, &on_timers)))?;
+        Ok(())
     }
 
-    /// Gives `read` every entry, in no order, and `take` its results, a bounded number at a time.
+    /// Fires the timers in memory, and then those in RocksDB a page at a time.
+    fn fire_shard(
+        &self,
+        shard: &mut Shard<V>,
+        until: i64,
+        on_timers: impl Fn(&mut Shard<V>, &[u32]) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            for slots in shard.take_due(until).chunks(MAX_PAGE_ENTRIES) {
+                on_timers(shard, slots)?;
+            }
+            // More entries may be due than fit in memory, so the cache is emptied between pages if need be.
+            if shard.spilled.is_some() && self.account.is_exceeded_with(shard.bytes()) {
+                shard.tidy()?;
+                shard.evict()?;
+            }
+            if !shard.load_due(until, MAX_PAGE_ENTRIES)? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Gives `read` the slot of every entry, in no order and from many threads, and gives `emit` what `read` returns.
+    ///
+    /// The scan goes in rounds of a few shards and calls `emit` after each, so it never holds all the results at once.
+    /// A slot is valid only during the call of `read`, because a spilled shard's entries come in a temporary shard.
     pub fn scan<T: Send>(
         &self,
         read: impl Fn(&Shard<V>, &[u32]) -> Result<T> + Sync + Send,
-        mut take: impl FnMut(Vec<T>) -> Result<()>,
+        mut emit: impl FnMut(Vec<T>) -> Result<()>,
     ) -> Result<()> {
-        let is_used = |index: &usize| self.weight(&[*index]) > 0 || lock(&self.shards[*index].shard).entries() > 0;
-        let mut cursors: VecDeque<(usize, Vec<u8>)> =
-            (0..SHARDS).filter(is_used).map(|index| (index, Vec::new())).collect();
+        let is_used = |index: &usize| self.estimated_work(*index) > 0 || lock(&self.shards[*index].shard).entries() > 0;
+        let mut cursors: VecDeque<ScanCursor> =
+            (0..SHARDS).filter(is_used).map(|shard| ScanCursor { shard, from_key: Vec::new() }).collect();
+
         while !cursors.is_empty() {
-            let round: Vec<_> = cursors.drain(..cursors.len().min(SCAN_WIDTH)).collect();
-            let weight = self.weight(&round.iter().map(|cursor| cursor.0).collect::<Vec<_>>());
+            let round: Vec<ScanCursor> = cursors.drain(..cursors.len().min(SHARDS_PER_SCAN_ROUND)).collect();
+            let work = round.iter().map(|cursor| self.estimated_work(cursor.shard)).sum();
+
             let mut results = Vec::new();
-            for (pieces, cursor) in parallel::map(round, weight, |(index, from)| self.scan_from(index, &from, &read))? {
-                results.extend(pieces);
-                cursor.into_iter().for_each(|cursor| cursors.push_front(cursor));
+            for output in parallel::map(round, work, |cursor| self.scan_shard(&cursor, &read))? {
+                results.extend(output.results);
+                if let Some(cursor) = output.next {
+                    cursors.push_front(cursor);
+                }
             }
-            take(results)?;
+            emit(results)?;
         }
         Ok(())
     }
 
-    /// All of a warm shard, or a piece of a cold one and where to go on.
-    #[allow(clippy::type_complexity)]
-    fn scan_from<T>(
+    /// Reads all of a resident shard, or one page of a spilled one.
+    fn scan_shard<T>(
         &self,
-        index: usize,
-        from: &[u8],
+        cursor: &ScanCursor,
         read: impl Fn(&Shard<V>, &[u32]) -> Result<T>,
-    ) -> Result<(Vec<T>, Option<(usize, Vec<u8>)>)> {
-        self.with(index, |shard| {
-            let read_all = |shard: &Shard<V>| {
-                shard.live_slots().chunks(PIECE).map(|slots| read(shard, slots)).collect::<Result<Vec<T>>>()
-            };
-            if shard.cold.is_none() {
-                return Ok((read_all(shard)?, None));
+    ) -> Result<ScanOutput<T>> {
+        let read_all = |shard: &Shard<V>| -> Result<Vec<T>> {
+            shard.live_slots().chunks(MAX_PAGE_ENTRIES).map(|slots| read(shard, slots)).collect()
+        };
+        self.with(cursor.shard, |shard| {
+            if shard.spilled.is_none() {
+                return Ok(ScanOutput { results: read_all(shard)?, next: None });
             }
-            shard.write_back()?;
-            let (mut piece, mut keys, mut bytes) = (shard.empty_like(), Keys::default(), 0);
-            let next = self.spill.scan(Place { table: self.id, shard: index as u8 }, from, |key, stored| {
-                keys.push_with(|out| out.extend_from_slice(key));
-                piece.insert_stored(&keys, keys.len() - 1, &mut Reader(stored));
-                bytes += stored.len();
-                keys.len() < PIECE && bytes < PIECE * 32
-            })?;
-            Ok((read_all(&piece)?, next.map(|next| (index, next))))
+            let page = shard.read_page(&cursor.from_key, MAX_PAGE_ENTRIES, MAX_PAGE_BYTES)?;
+            let next = page.next_key.map(|from_key| ScanCursor { shard: cursor.shard, from_key });
+            Ok(ScanOutput { results: read_all(&page.entries)?, next })
         })
     }
 }
 
-/// What the store needs of a table, whatever its values.
-pub(super) trait Stored: Send + Sync {
-    fn add_usage(&self, usage: &mut Usage);
-    fn bytes(&self, shard: usize) -> usize;
-    fn cold(&self, shard: usize) -> Option<Cold>;
-    fn evict(&self, shard: usize) -> Result<()>;
-    /// A warm shard's journal block, if it needs one. A cold shard is written back instead.
-    fn checkpoint(&self, shard: usize, whole: bool) -> Result<Option<(Vec<u8>, bool)>>;
-    fn replay(&self, shard: usize, block: &[u8]) -> Result<()>;
-    fn restore_cold(&self, shard: usize, cold: Cold) -> Result<()>;
+/// The size and the lookup counts of some state tables, for metrics.
+#[derive(Default)]
+pub struct Usage {
+    pub entries: u64,
+    /// The bytes that are held in memory.
+    pub bytes: u64,
+    pub lookups: u64,
+    /// The lookups that went to RocksDB.
+    pub misses: u64,
 }
 
-impl<V: Values> Stored for Table<V> {
+/// What the store needs of a table, whatever the type of its values.
+pub(super) trait AnyTable: Send + Sync {
+    /// Adds the table's figures to `usage`.
+    fn add_usage(&self, usage: &mut Usage);
+
+    /// The bytes that a shard holds in memory.
+    fn shard_bytes(&self, shard: usize) -> usize;
+
+    /// What a shard has in RocksDB, or `None` if it is resident.
+    fn spilled(&self, shard: usize) -> Option<SpillSummary>;
+
+    /// Spills a resident shard, or empties the cache of a spilled one.
+    fn evict(&self, shard: usize) -> Result<()>;
+
+    /// Returns a resident shard's journal block, if it needs one. A spilled shard is written back to RocksDB instead.
+    fn checkpoint(&self, shard: usize, kind: JournalKind) -> Result<Option<JournalBlock>>;
+
+    /// Applies a journal block to a shard that is being restored.
+    fn replay(&self, shard: usize, block: &[u8]) -> Result<()>;
+
+    /// Tells a shard that is being restored that its entries are in RocksDB.
+    fn restore_spilled(&self, shard: usize, summary: SpillSummary) -> Result<()>;
+}
+
+impl<V: Values> AnyTable for Table<V> {
     fn add_usage(&self, usage: &mut Usage) {
-        for guarded in &self.shards {
-            let shard = lock(&guarded.shard);
+        for cell in &self.shards {
+            let shard = lock(&cell.shard);
             usage.entries += shard.entries();
-            usage.bytes += guarded.bytes.load(Relaxed) as u64;
-            usage.lookups += shard.lookups.0;
-            usage.misses += shard.lookups.1;
+            usage.bytes += cell.bytes.load(Relaxed) as u64;
+            usage.lookups += shard.lookups.total;
+            usage.misses += shard.lookups.misses;
         }
     }
 
-    fn bytes(&self, shard: usize) -> usize {
+    fn shard_bytes(&self, shard: usize) -> usize {
         self.shards[shard].bytes.load(Relaxed)
     }
 
-    fn cold(&self, shard: usize) -> Option<Cold> {
-        lock(&self.shards[shard].shard).cold
+    fn spilled(&self, shard: usize) -> Option<SpillSummary> {
+        lock(&self.shards[shard].shard).spilled
     }
 
     fn evict(&self, shard: usize) -> Result<()> {
         self.with(shard, Shard::evict)
     }
 
-    fn checkpoint(&self, shard: usize, whole: bool) -> Result<Option<(Vec<u8>, bool)>> {
+    fn checkpoint(&self, shard: usize, kind: JournalKind) -> Result<Option<JournalBlock>> {
         self.with(shard, |shard| {
-            if shard.cold.is_some() { shard.write_back().map(|()| None) } else { Ok(shard.journal_block(whole)) }
+            if shard.spilled.is_some() {
+                shard.write_back()?;
+                Ok(None)
+            } else {
+                Ok(shard.take_journal_block(kind))
+            }
         })
     }
 
@@ -185,9 +261,9 @@ impl<V: Values> Stored for Table<V> {
         })
     }
 
-    fn restore_cold(&self, shard: usize, cold: Cold) -> Result<()> {
+    fn restore_spilled(&self, shard: usize, summary: SpillSummary) -> Result<()> {
         self.with(shard, |shard| {
-            shard.cold = Some(cold);
+            shard.spilled = Some(summary);
             Ok(())
         })
     }

@@ -1,41 +1,65 @@
-//! The state behind a shard's keys, indexed by slot.
+//! The values behind a shard's keys, indexed by slot.
+//!
+//! A shard sees its values only through [`Values`], so an operator is free to lay them out in columns. State that is
+//! simply one Rust value for each key implements [`Entry`], and is kept in a [`PerKey`].
+//!
+//! What `save` writes is part of the stored format. `load` must read exactly those bytes and no more, because in a
+//! journal block the next key follows with nothing to mark the boundary.
 
 use smallvec::SmallVec;
 
 use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::growth;
 
+/// The allocator is taken to round each allocation up to a multiple of this many bytes.
+const ALLOCATION_GRANULE: usize = 16;
+
+/// The values of all the slots of one shard. A slot is *empty* if it has the value of a key without rows.
 pub trait Values: Send + Sync + Sized + 'static {
-    /// Another of the same kind, with no slots.
+    /// Makes another collection with the same configuration as this one, and with no slots.
     fn fresh(&self) -> Self;
-    /// New slots are empty.
+
+    /// Adds empty slots until there are at least `slots`.
     fn grow(&mut self, slots: usize);
+
+    /// Makes the slot empty.
     fn reset(&mut self, slot: u32);
+
+    /// Appends the stored form of the slot's value to `out`.
     fn save(&self, slot: u32, out: &mut Vec<u8>);
-    /// Into an empty slot.
+
+    /// Reads what [`Values::save`] wrote into a slot that is empty.
     fn load(&mut self, slot: u32, bytes: &mut Reader);
-    /// The memory in use.
+
+    /// The memory in use. This is called after every use of a shard, so it should not visit the slots.
     fn bytes(&self) -> usize;
 }
 
-/// One key's state. The default is that of a key without rows.
+/// The value of one key. The default is the value of a key without rows.
 pub trait Entry: Default + Send + Sync + 'static {
+    /// Appends the stored form of the value to `out`.
     fn save(&self, out: &mut Vec<u8>);
+
+    /// Reads what [`Entry::save`] wrote.
     fn load(bytes: &mut Reader) -> Self;
-    /// Asks for the memory that it points to.
+
+    /// Prefetches the heap memory that the value points to.
     #[inline]
     fn prefetch(&self) {}
-    /// How much that is.
+
+    /// The bytes of heap memory that the value owns.
     #[inline]
     fn heap(&self) -> usize {
         0
     }
 }
 
-/// A vector of entries that keeps count of their memory.
+/// One value for each slot, with a running total of their heap memory.
 #[derive(Default)]
 pub struct PerKey<T> {
     entries: Vec<T>,
-    heap: usize,
+    /// The sum of [`Entry::heap`] over `entries`. It stays right because all changes go through [`PerKey::update`].
+    heap_bytes: usize,
 }
 
 impl<T: Entry> PerKey<T> {
@@ -44,15 +68,17 @@ impl<T: Entry> PerKey<T> {
         &self.entries[slot as usize]
     }
 
+    /// Changes the slot's value in place, and returns what `change` returns.
     #[inline(always)]
     pub fn update<R>(&mut self, slot: u32, change: impl FnOnce(&mut T) -> R) -> R {
         let entry = &mut self.entries[slot as usize];
-        let before = entry.heap();
+        let heap_before = entry.heap();
         let result = change(entry);
-        self.heap = self.heap + entry.heap() - before;
+        self.heap_bytes = self.heap_bytes + entry.heap() - heap_before;
         result
     }
 
+    /// Sets the slot's value, and returns the old one.
     pub fn replace(&mut self, slot: u32, entry: T) -> T {
         self.update(slot, |old| std::mem::replace(old, entry))
     }
@@ -64,7 +90,7 @@ impl<T: Entry> Values for PerKey<T> {
     }
 
     fn grow(&mut self, slots: usize) {
-        crate::data::growth::reserve(&mut self.entries, slots);
+        growth::reserve(&mut self.entries, slots);
         self.entries.resize_with(slots.max(self.entries.len()), T::default);
     }
 
@@ -81,10 +107,11 @@ impl<T: Entry> Values for PerKey<T> {
     }
 
     fn bytes(&self) -> usize {
-        self.entries.capacity() * size_of::<T>() + self.heap
+        self.entries.capacity() * size_of::<T>() + self.heap_bytes
     }
 }
 
+/// A table with this value is a set of keys.
 impl Entry for () {
     fn save(&self, _: &mut Vec<u8>) {}
 
@@ -112,7 +139,7 @@ impl Entry for Vec<u8> {
 
     #[inline]
     fn heap(&self) -> usize {
-        self.capacity().next_multiple_of(16)
+        self.capacity().next_multiple_of(ALLOCATION_GRANULE)
     }
 }
 
@@ -127,18 +154,21 @@ impl Entry for SmallVec<[u8; 32]> {
 
     #[inline]
     fn heap(&self) -> usize {
-        if self.spilled() { self.capacity().next_multiple_of(16) } else { 0 }
+        if self.spilled() { self.capacity().next_multiple_of(ALLOCATION_GRANULE) } else { 0 }
     }
 }
 
 impl<T: Entry> Entry for Option<T> {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.is_some().into(), out);
-        self.iter().for_each(|entry| entry.save(out));
+        if let Some(entry) = self {
+            entry.save(out);
+        }
     }
 
     fn load(bytes: &mut Reader) -> Self {
-        (bytes.int() != 0).then(|| T::load(bytes))
+        let is_some = bytes.int() != 0;
+        is_some.then(|| T::load(bytes))
     }
 
     #[inline]
@@ -163,7 +193,7 @@ impl<A: Entry, B: Entry> Entry for (A, B) {
     }
 }
 
-/// Two kinds of state under the same keys.
+/// A pair keeps two kinds of state under the same keys, so that one lookup serves both.
 impl<A: Values, B: Values> Values for (A, B) {
     fn fresh(&self) -> Self {
         (self.0.fresh(), self.1.fresh())
@@ -191,5 +221,39 @@ impl<A: Values, B: Values> Values for (A, B) {
 
     fn bytes(&self) -> usize {
         self.0.bytes() + self.1.bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn heap_memory_is_counted_as_values_grow_and_go() {
+        let mut values = PerKey::<Vec<u8>>::default();
+        values.grow(2);
+        let empty_bytes = values.bytes();
+
+        values.replace(0, vec![0; 1024]);
+        values.update(1, |value| value.reserve_exact(64));
+        assert_eq!(values.bytes(), empty_bytes + 1024 + 64);
+
+        values.reset(0);
+        values.reset(1);
+        assert_eq!(values.bytes(), empty_bytes);
+    }
+
+    #[test]
+    fn loading_reads_exactly_what_was_saved() {
+        type Nested = (Option<i64>, (Vec<u8>, SmallVec<[u8; 32]>));
+        let values: [Nested; 2] = [(Some(-300), (vec![1, 2], SmallVec::from_slice(&[3; 40]))), Nested::default()];
+        let mut bytes = Vec::new();
+        for value in &values {
+            value.save(&mut bytes);
+        }
+
+        let mut reader = Reader(&bytes);
+        assert_eq!([Nested::load(&mut reader), Nested::load(&mut reader)], values);
+        assert!(reader.is_empty());
     }
 }
