@@ -1,4 +1,7 @@
-//! A flow as Flink SQL: its settings, tables, views and sinks.
+//! A flow translated to Flink SQL: its settings, tables, views and inserts.
+//!
+//! The translator fills in a [`Script`]. `weir compile` prints it for Flink's SQL client, and `weir submit` sends its
+//! statements to a cluster. A function of weir's jar is declared only if some statement calls it.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -7,8 +10,9 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::sql;
 
-/// Each function of the jar, and its class.
-const FUNCTIONS: [(&str, &str); 32] = [
+/// The functions of weir's jar. Each has its SQL name without the prefix `weir_`, and its class in the Java package
+/// `weir.flink`.
+const JAR_FUNCTIONS: [(&str, &str); 32] = [
     ("cast", "Generic$Cast"),
     ("clock", "Times$Clock"),
     ("compare", "Generic$Compare"),
@@ -43,6 +47,7 @@ const FUNCTIONS: [(&str, &str); 32] = [
     ("write_key", "Generic$WriteKey"),
 ];
 
+/// The comment at the top of a printed script.
 const HEADER: &str = "\
 -- Made by weir for Apache Flink 2.x. To run it:
 --   weir compile FILE --to flink --jars DIR > job.sql
@@ -51,10 +56,10 @@ const HEADER: &str = "\
 -- Fill in each ${PLACEHOLDER} first. Timestamps are in UTC, and durations in microseconds.
 ";
 
-/// How the line of a table's option starts, for the options that hold a password.
-const LOGIN_OPTIONS: [&str; 2] = ["'properties.sasl.jaas.config' = ", "'password' = "];
+/// The table options that hold a password, each as the start of its line in a `CREATE TABLE`.
+const PASSWORD_OPTIONS: [&str; 2] = ["'properties.sasl.jaas.config' = ", "'password' = "];
 
-/// A connector that a script needs beside weir's own jar.
+/// A Flink connector whose jars a script needs, in addition to weir's own jar.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Library {
     Kafka,
@@ -62,51 +67,63 @@ pub(crate) enum Library {
     Postgres,
 }
 
+/// One SQL statement without its semicolon, and the comment lines that are printed above it.
 pub(crate) struct Statement {
     pub comments: Vec<String>,
     pub sql: String,
 }
 
+/// A whole Flink job. Its `Display` form is a script for Flink's SQL client.
 #[derive(Default)]
 pub struct Script {
+    /// Whether all input has an end, so that the job runs in Flink's batch mode.
     pub(crate) is_bounded: bool,
+    /// Flink's configuration for the job, as keys and values.
     pub(crate) settings: Vec<(&'static str, String)>,
+    /// The statements that create tables and views, in the order in which they must run.
     pub(crate) tables: Vec<Statement>,
+    /// One `INSERT INTO` for each sink that Flink writes.
     pub(crate) inserts: Vec<String>,
-    /// The sinks that weir writes itself, each as its node and the query for its rows.
+    /// The sinks that weir writes itself from rows that the job sends back. Each has the index of its node in the plan,
+    /// and the query for its rows.
     pub(crate) collected: Vec<(usize, String)>,
-    /// The sinks whose tables must exist.
+    /// The indices in the plan of the database sinks, whose tables must exist before the job starts.
     pub(crate) database_sinks: Vec<usize>,
     pub(crate) libraries: BTreeSet<Library>,
 }
 
 impl Script {
-    fn functions(&self) -> impl Iterator<Item = String> {
-        let queries = || self.inserts.iter().chain(self.collected.iter().map(|(_, query)| query));
-        let is_called = move |(name, _): &&(&str, &str)| {
-            let call = format!("weir_{name}(");
-            self.tables.iter().map(|table| &table.sql).chain(queries()).any(|sql| sql.contains(&call))
-        };
-        let declare = |(name, class): &(&str, &str)| {
-            format!("CREATE TEMPORARY SYSTEM FUNCTION weir_{name} AS 'weir.flink.{class}'")
-        };
-        FUNCTIONS.iter().filter(is_called).map(declare)
+    /// Returns a `CREATE FUNCTION` statement for each function of the jar that the script calls.
+    fn function_declarations(&self) -> impl Iterator<Item = String> {
+        JAR_FUNCTIONS
+            .iter()
+            .filter(|(name, _)| self.calls(name))
+            .map(|(name, class)| format!("CREATE TEMPORARY SYSTEM FUNCTION weir_{name} AS 'weir.flink.{class}'"))
     }
 
-    /// A hash of what the job reads, computes and writes. Its settings, comments and passwords are left out.
+    /// Whether the text of any statement has a call of the jar's function `name`.
+    fn calls(&self, name: &str) -> bool {
+        let call = format!("weir_{name}(");
+        let tables = self.tables.iter().map(|table| &table.sql);
+        let collected = self.collected.iter().map(|(_, query)| query);
+        tables.chain(&self.inserts).chain(collected).any(|sql| sql.contains(&call))
+    }
+
+    /// Returns a hash of what the job reads, computes and writes. Its settings, comments and passwords are left out, so
+    /// that they can change without making it another job.
     pub(crate) fn fingerprint(&self) -> u64 {
-        let is_login = |line: &str| LOGIN_OPTIONS.iter().any(|option| line.trim_start().starts_with(option));
+        let has_password = |line: &str| PASSWORD_OPTIONS.iter().any(|option| line.trim_start().starts_with(option));
         let statements = self.tables.iter().map(|table| &table.sql).chain(&self.inserts);
         let mut hash = Xxh3::new();
-        for line in statements.flat_map(|sql| sql.split_inclusive('\n')).filter(|line| !is_login(line)) {
+        for line in statements.flat_map(|sql| sql.split_inclusive('\n')).filter(|line| !has_password(line)) {
             hash.update(line.as_bytes());
         }
         hash.digest()
     }
 
-    /// All that comes before the sinks are fed.
+    /// Returns the statements that must run before the inserts: those that create functions, tables and views.
     pub(crate) fn definitions(&self) -> Vec<String> {
-        self.functions().chain(self.tables.iter().map(|table| table.sql.clone())).collect()
+        self.function_declarations().chain(self.tables.iter().map(|table| table.sql.clone())).collect()
     }
 }
 
@@ -116,7 +133,7 @@ impl fmt::Display for Script {
         for (name, value) in &self.settings {
             writeln!(f, "SET '{name}' = {};", sql::text(value))?;
         }
-        let functions: String = self.functions().map(|function| function + ";\n").collect();
+        let functions: String = self.function_declarations().map(|function| function + ";\n").collect();
         if !functions.is_empty() {
             write!(f, "\n{functions}")?;
         }
@@ -128,7 +145,9 @@ impl fmt::Display for Script {
             writeln!(f, "{sql};")?;
         }
         writeln!(f, "\nEXECUTE STATEMENT SET BEGIN")?;
-        self.inserts.iter().try_for_each(|insert| writeln!(f, "{insert};"))?;
+        for insert in &self.inserts {
+            writeln!(f, "{insert};")?;
+        }
         writeln!(f, "END;")
     }
 }

@@ -1,25 +1,33 @@
-//! How Flink SQL spells names, text, types and intervals.
+//! Writes names, strings, types and intervals in the syntax of Flink SQL.
+//!
+//! The translator builds SQL as plain strings. A name or a string from the flow must go through [`name`] or [`text`],
+//! which quote it so that it cannot be read as SQL.
 
 use weir_planner::Type;
 use weir_values::{DAY, Zone};
 
+/// One millisecond in microseconds.
 pub const MILLISECOND: i64 = 1000;
+/// The name by which Flink and Java know UTC.
 pub const UTC: &str = "UTC";
 
+/// Quotes an identifier.
 pub fn name(text: &str) -> String {
     format!("`{}`", text.replace('`', "``"))
 }
 
+/// Quotes a string literal. If it has control characters, it is written in the form `U&'…'` with escapes for them.
 pub fn text(text: &str) -> String {
     let quoted = text.replace('\'', "''");
     if !text.contains(char::is_control) {
         return format!("'{quoted}'");
     }
-    let escape = |letter: char| (letter.is_control() || letter == '\\').then(|| format!("\\{:04X}", u32::from(letter)));
+    let escape = |c: char| (c.is_control() || c == '\\').then(|| format!("\\{:04X}", u32::from(c)));
     format!("U&'{}'", weir_dsl::respell(&quoted, escape))
 }
 
-/// A timestamp is the time in UTC, and a duration a number of microseconds.
+/// Returns the Flink type that holds `ty`. A timestamp is held as its time in UTC, and a duration as a number of
+/// microseconds.
 pub fn type_name(ty: &Type) -> String {
     match ty {
         Type::Null | Type::String => "STRING".into(),
@@ -31,19 +39,18 @@ pub fn type_name(ty: &Type) -> String {
         Type::Timestamp => "TIMESTAMP(6)".into(),
         Type::List(element) => format!("ARRAY<{}>", type_name(element)),
         Type::Record(columns) => {
-            format!(
-                "ROW<{}>",
-                list(columns.iter().map(|field| format!("{} {}", name(&field.name), type_name(&field.ty))))
-            )
+            let fields = columns.iter().map(|field| format!("{} {}", name(&field.name), type_name(&field.ty)));
+            format!("ROW<{}>", list(fields))
         }
     }
 }
 
-/// A type as the jar's functions are told it.
+/// Returns the Flink type as a string literal, which is how a type is passed to a function of weir's jar.
 pub fn type_text(ty: &Type) -> String {
     text(&type_name(ty))
 }
 
+/// Writes Flink's own `CAST`, which follows Flink's rules and not weir's.
 pub fn cast(value: &str, ty: &Type) -> String {
     format!("CAST({value} AS {})", type_name(ty))
 }
@@ -52,10 +59,12 @@ pub fn zone_name(zone: &Zone) -> &str {
     if zone.is_utc() { UTC } else { zone.name() }
 }
 
+/// Joins `items` with commas.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.as_ref().to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// Whether `ty` is the scalar type `wanted`, or has it anywhere in its lists and records.
 pub fn contains_type(ty: &Type, wanted: &Type) -> bool {
     match ty {
         Type::List(element) => contains_type(element, wanted),
@@ -64,31 +73,38 @@ pub fn contains_type(ty: &Type, wanted: &Type) -> bool {
     }
 }
 
-/// Of zero or more whole milliseconds.
+/// Writes an interval literal. `micros` must be a whole number of milliseconds, and not negative.
 pub fn interval(micros: i64) -> String {
-    let (days, millis) = (micros / DAY, micros % DAY / MILLISECOND);
-    let (hours, minutes, seconds) = (millis / 3_600_000, millis / 60_000 % 60, millis % 60_000);
-    match (days, hours, minutes, seconds) {
-        (0, 0, 0, _) => format!("INTERVAL '{}' SECOND", seconds as f64 / 1000.0),
+    let days = micros / DAY;
+    let millis_of_day = micros % DAY / MILLISECOND;
+    let hours = millis_of_day / 3_600_000;
+    let minutes = millis_of_day / 60_000 % 60;
+    let millis = millis_of_day % 60_000;
+    match (days, hours, minutes, millis) {
+        (0, 0, 0, _) => format!("INTERVAL '{}' SECOND", millis as f64 / 1000.0),
         (0, 0, _, 0) => format!("INTERVAL '{minutes}' MINUTE"),
         (0, _, 0, 0) => format!("INTERVAL '{hours}' HOUR"),
         (..100, 0, 0, 0) => format!("INTERVAL '{days}' DAY"),
+        // Flink allows two digits for the days, unless the literal states a precision.
         _ => format!(
             "INTERVAL '{days} {hours:02}:{minutes:02}:{:02}.{:03}' DAY({}) TO SECOND(3)",
-            seconds / 1000,
-            seconds % 1000,
+            millis / 1000,
+            millis % 1000,
             days.to_string().len().max(2)
         ),
     }
 }
 
-/// The characters of `sql` that are in no quotes and no brackets.
-fn outermost(sql: &str) -> impl Iterator<Item = char> {
-    let (mut quote, mut depth) = (None, 0);
-    sql.chars().filter(move |letter| {
-        match (quote, *letter) {
-            (Some(open), _) => quote = (*letter != open).then_some(open),
-            (None, '\'' | '`') => quote = Some(*letter),
+/// Returns the characters of `sql` that are outside all quotes and round brackets. Each outermost pair of brackets is
+/// represented by its `)`.
+fn top_level_chars(sql: &str) -> impl Iterator<Item = char> {
+    let mut open_quote = None;
+    let mut depth = 0;
+    sql.chars().filter(move |&c| {
+        match (open_quote, c) {
+            (Some(quote), _) if c == quote => open_quote = None,
+            (Some(_), _) => {}
+            (None, '\'' | '`') => open_quote = Some(c),
             (None, '(') => depth += 1,
             (None, ')') if depth > 1 => depth -= 1,
             (None, ')') => return std::mem::take(&mut depth) > 0,
@@ -98,13 +114,14 @@ fn outermost(sql: &str) -> impl Iterator<Item = char> {
     })
 }
 
+/// Whether `sql` is just one quoted identifier.
 pub fn is_column(sql: &str) -> bool {
-    sql.starts_with('`') && outermost(sql).next().is_none()
+    sql.starts_with('`') && top_level_chars(sql).next().is_none()
 }
 
-/// In brackets, unless it can stand beside any operator.
+/// Puts `sql` in brackets, unless it can be the operand of any operator as it is.
 pub fn operand(sql: &str) -> String {
-    if outermost(sql).any(|letter| letter == ' ' || letter == '-') { format!("({sql})") } else { sql.to_string() }
+    if top_level_chars(sql).any(|c| c == ' ' || c == '-') { format!("({sql})") } else { sql.to_string() }
 }
 
 #[cfg(test)]

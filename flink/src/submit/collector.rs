@@ -1,4 +1,7 @@
-//! Writes the rows that come back from a job through weir's own sink, so that they look as `weir run` has them.
+//! Writes the rows that a bounded job sends back through one of weir's own sinks.
+//!
+//! Flink's client prints each row as JSON. The rows are parsed into Arrow columns and given to the same sink that `weir
+//! run` would use, so the output has the same form on both engines.
 
 use std::collections::HashMap;
 
@@ -9,36 +12,59 @@ use weir_exec::{Error, Result, RowSink, Rows};
 use weir_planner::{Column, Emit, Type};
 use weir_values::TimeFormat;
 
+/// How many rows are buffered before they are written.
 const BATCH_ROWS: usize = 8192;
 
-pub struct Collector {
+/// Buffers the rows for one sink.
+pub struct ResultCollector {
     sink: Box<dyn RowSink>,
     types: Vec<Type>,
     emit: Emit,
+    /// The rows that have not been written yet, with one builder for each column.
     builders: Vec<Builder>,
-    time: TimeFormat,
+    time_format: TimeFormat,
 }
 
-impl Collector {
-    pub fn new(sink: Box<dyn RowSink>, columns: &[Column], emit: Emit) -> Collector {
+impl ResultCollector {
+    pub fn new(sink: Box<dyn RowSink>, columns: &[Column], emit: Emit) -> ResultCollector {
         let types: Vec<Type> = columns.iter().map(|column| column.ty.clone()).collect();
-        Collector { sink, builders: Builder::all(&types, BATCH_ROWS), types, emit, time: TimeFormat::default() }
+        ResultCollector {
+            sink,
+            builders: Builder::all(&types, BATCH_ROWS),
+            types,
+            emit,
+            time_format: TimeFormat::default(),
+        }
     }
 
-    /// `row` is a JSON array.
+    /// Adds a row, which is a JSON array with one element for each column.
     pub fn push(&mut self, row: &str) -> Result<()> {
-        let cells = serde_json::from_str::<Vec<&RawValue>>(row).ok().filter(|cells| cells.len() == self.types.len());
-        let pushed = cells.and_then(|cells| {
-            cells.iter().zip(&mut self.builders).try_for_each(|(cell, into)| push(cell, into, &self.time))
-        });
-        pushed.ok_or_else(|| Error::Internal(format!("Flink gave a row of other types: {row}")))?;
-        if self.builders[0].rows() == BATCH_ROWS { self.write() } else { Ok(()) }
+        if self.push_cells(row).is_none() {
+            return Err(Error::Internal(format!("Flink gave a row of other types: {row}")));
+        }
+        if self.builders[0].rows() == BATCH_ROWS {
+            self.write_batch()?;
+        }
+        Ok(())
     }
 
-    fn write(&mut self) -> Result<()> {
+    /// Appends the row's values to the builders. Returns `None` if they do not fit the columns.
+    fn push_cells(&mut self, row: &str) -> Option<()> {
+        let cells: Vec<&RawValue> = serde_json::from_str(row).ok()?;
+        if cells.len() != self.types.len() {
+            return None;
+        }
+        for (cell, builder) in cells.into_iter().zip(&mut self.builders) {
+            push_json(cell, builder, &self.time_format)?;
+        }
+        Some(())
+    }
+
+    fn write_batch(&mut self) -> Result<()> {
         let count = self.builders[0].rows();
-        let columns = Builder::finish_all(std::mem::replace(&mut self.builders, Builder::all(&self.types, BATCH_ROWS)));
-        // A batch job gives a table's whole change at once.
+        let filled = std::mem::replace(&mut self.builders, Builder::all(&self.types, BATCH_ROWS));
+        let columns = Builder::finish_all(filled);
+        // A batch job gives only a table's final rows, so every change is an upsert.
         let upserts = (self.emit == Emit::Changes).then(|| BooleanBuffer::new_set(count));
         if count > 0 {
             self.sink.write(&[Rows { columns, count, upserts }])?;
@@ -46,33 +72,35 @@ impl Collector {
         self.sink.flush()
     }
 
+    /// Writes the remaining rows, and tells the sink that its output is complete.
     pub fn finish(mut self) -> Result<()> {
-        self.write()?;
+        self.write_batch()?;
         self.sink.finish(true)
     }
 }
 
-fn push(value: &RawValue, into: &mut Builder, time: &TimeFormat) -> Option<()> {
-    match (value.get(), into.ty()) {
-        ("null", _) => into.push_null(),
-        (micros, Type::Duration) => into.push_int(micros.parse().ok()?),
+/// Appends one JSON value to `builder`. Returns `None` if it does not fit the builder's type.
+fn push_json(value: &RawValue, builder: &mut Builder, time_format: &TimeFormat) -> Option<()> {
+    match (value.get(), builder.ty()) {
+        ("null", _) => builder.push_null(),
+        (micros, Type::Duration) => builder.push_int(micros.parse().ok()?),
         (json, Type::List(_)) => {
             for element in serde_json::from_str::<Vec<&RawValue>>(json).ok()? {
-                push(element, &mut into.children()[0], time)?;
+                push_json(element, &mut builder.children()[0], time_format)?;
             }
-            into.close();
+            builder.close();
         }
         (json, Type::Record(fields)) => {
             let members: HashMap<String, &RawValue> = serde_json::from_str(json).ok()?;
-            for (field, into) in fields.clone().iter().zip(into.children()) {
-                push(members.get(&field.name)?, into, time)?;
+            for (field, builder) in fields.clone().iter().zip(builder.children()) {
+                push_json(members.get(&field.name)?, builder, time_format)?;
             }
-            into.close();
+            builder.close();
         }
         (json, _) if json.starts_with('"') => {
-            into.push_parsed(serde_json::from_str::<String>(json).ok()?.as_bytes(), time).ok()?
+            builder.push_parsed(serde_json::from_str::<String>(json).ok()?.as_bytes(), time_format).ok()?
         }
-        (json, _) => into.push_parsed(json.as_bytes(), time).ok()?,
+        (json, _) => builder.push_parsed(json.as_bytes(), time_format).ok()?,
     }
     Some(())
 }

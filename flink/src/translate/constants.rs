@@ -1,4 +1,8 @@
-//! The columns that hold one value in every row. Flink may drop such a key, and runs a stage without keys in one task.
+//! Tracks which columns have the same value in every row.
+//!
+//! Flink's optimiser may drop such a column from a key, and it runs a stage that is left without keys in a single task.
+//! The translator must therefore know which keys may vanish. The analysis errs towards calling too many columns
+//! constant.
 
 use std::collections::HashSet;
 
@@ -6,10 +10,11 @@ use weir_planner::{Comparison, Expr, ExprKind, Node, Op, Plan};
 
 use super::query::Query;
 
-/// The names of those that `node` gives. It errs towards naming too many.
-pub fn after(plan: &Plan, node: &Node, sides: &[Query]) -> HashSet<String> {
-    let of_sides = sides.iter().map(|side| side.constants.clone());
-    let mut constants = of_sides.reduce(|one, other| &one & &other).unwrap_or_default();
+/// Returns the names of the constant columns in the output of `node`. `inputs` are the translations of its inputs.
+pub fn after(plan: &Plan, node: &Node, inputs: &[Query]) -> HashSet<String> {
+    // A column is constant in the input only if it is constant in each of the node's inputs.
+    let constants_by_input = inputs.iter().map(|input| input.constants.clone());
+    let mut constants = constants_by_input.reduce(|one, other| &one & &other).unwrap_or_default();
     let input = plan.input_of(node);
     let is_constant = |expr: &Expr| expr.columns().iter().all(|column| constants.contains(&input[*column].name));
     match &node.op {
@@ -18,19 +23,19 @@ pub fn after(plan: &Plan, node: &Node, sides: &[Query]) -> HashSet<String> {
             kept.map(|(_, column)| column.name.clone()).collect()
         }
         Op::Filter(condition) => {
-            let pinned = pinned_by(condition, &is_constant);
-            constants.extend(pinned.into_iter().map(|column| input[column].name.clone()));
+            let fixed = columns_fixed_by(condition, &is_constant);
+            constants.extend(fixed.into_iter().map(|column| input[column].name.clone()));
             constants
         }
         _ => constants,
     }
 }
 
-/// The columns that `condition` allows only one value.
-fn pinned_by(condition: &Expr, is_constant: &impl Fn(&Expr) -> bool) -> Vec<usize> {
+/// Returns the indices of the columns that can have only one value in the rows that pass `condition`.
+fn columns_fixed_by(condition: &Expr, is_constant: &impl Fn(&Expr) -> bool) -> Vec<usize> {
     match (&condition.kind, &condition.args[..]) {
         (ExprKind::Column(column), _) => vec![*column],
-        (ExprKind::And, parts) => parts.iter().flat_map(|part| pinned_by(part, is_constant)).collect(),
+        (ExprKind::And, parts) => parts.iter().flat_map(|part| columns_fixed_by(part, is_constant)).collect(),
         (ExprKind::Not | ExprKind::IsNull, [only]) => Vec::from_iter(only.as_column()),
         (ExprKind::Compare(Comparison::Equal) | ExprKind::In, [value, other])
         | (ExprKind::Compare(Comparison::Equal), [other, value])

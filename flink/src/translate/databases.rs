@@ -1,4 +1,7 @@
-//! MySQL and PostgreSQL sinks, through Flink's JDBC connector.
+//! Translates MySQL and PostgreSQL sinks to tables of Flink's JDBC connector.
+//!
+//! The flow's URL is taken apart and rewritten as a JDBC URL, a user and a password. If the URL came from `env`, a
+//! printed script has a placeholder for each of those parts. A name that the connector cannot quote is refused.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir_connectors::meaning::Database;
@@ -8,8 +11,9 @@ use super::tables::Table;
 use super::{KEEP_ON_WEIR, Result, Translator};
 use crate::script::Library;
 
-/// The words that PostgreSQL takes for a column's name only in quotes, which the connector does not add.
-const RESERVED: &str = "all analyse analyze and any array as asc asymmetric authorization binary both case cast check \
+/// The words that PostgreSQL accepts as a column's name only in quotes, which the connector does not add.
+const POSTGRES_RESERVED_WORDS: &str = "\
+    all analyse analyze and any array as asc asymmetric authorization binary both case cast check \
     collate collation column concurrently constraint create cross current_catalog current_date current_role \
     current_schema current_time current_timestamp current_user default deferrable desc distinct do else end except \
     false fetch for foreign freeze from full grant group having ilike in initially inner intersect into is isnull join \
@@ -17,7 +21,10 @@ const RESERVED: &str = "all analyse analyze and any array as asc asymmetric auth
     overlaps placing primary references returning right select session_user similar some symmetric system_user table \
     tablesample then to trailing true union unique user using variadic verbose when where window with";
 
-/// Times and nested values go as text, which neither the driver nor its machine's zone can change.
+/// Returns the type and the SQL with which a column's `value` is given to the JDBC driver.
+///
+/// Dates, timestamps and nested values are sent as text, so that neither the driver nor its machine's time zone can
+/// change them.
 pub fn as_sent(options: &Options, column: &Column, value: &str) -> (Type, String) {
     match &column.ty {
         Type::Timestamp => {
@@ -30,23 +37,32 @@ pub fn as_sent(options: &Options, column: &Column, value: &str) -> (Type, String
 }
 
 impl Translator<'_> {
+    /// Fills in the options of the Flink table for a `mysql` or `postgres` sink with these columns.
     pub(super) fn database_sink(&mut self, options: &Options, columns: &[Column], table: &mut Table) -> Result<()> {
         self.only(options, &["table", "tls", "ca", "key", "emit", "expire", "refused"])?;
         if options.read("refused", Value::word)? == Some("skip") {
             return self.refuse("a row that the database refuses always fails the job", "remove `refused: skip`");
         }
         let is_postgres = options.kind == "postgres";
-        columns.iter().try_for_each(|column| self.check_name(&column.name, is_postgres))?;
-        let (given, name) = (options.positional[0].text()?, options.required("table", "")?.text()?);
+        for column in columns {
+            self.check_column_name(&column.name, is_postgres)?;
+        }
+
+        let given_url = options.positional[0].text()?;
+        let name = options.required("table", "")?.text()?;
         let connection = Database::of(options)?;
         if connection.prefers_tls {
             return self.refuse("the URL leaves it open whether to use TLS", "add `tls: true` or `tls: false`");
         }
-        let parameters = self.parameters(options, &connection)? + &self.postgres_parameters(given, &connection);
+        let parameters =
+            self.jdbc_parameters(options, &connection)? + &self.postgres_session_parameters(given_url, &connection);
         let Database { url, user, password, .. } = connection;
         if name.contains([':', '`', '?']) {
             return self.refuse("the JDBC connector cannot quote this table's name", KEEP_ON_WEIR);
         }
+
+        // In `schema.table`, PostgreSQL's schema stays part of the table's name. MySQL's is a database, and replaces
+        // the one in the URL.
         let (database, quoted) = match name.split_once('.') {
             _ if is_postgres => {
                 (url.path().to_string(), format!("\"{}\"", name.replace('"', "\"\"").replacen('.', "\".\"", 1)))
@@ -57,31 +73,33 @@ impl Translator<'_> {
         let database = if database == url.path() { database } else { self.derived(name, "schema", database) };
         let port = url.port().map_or(String::new(), |port| format!(":{port}"));
         let server = self.derived(
-            given,
+            given_url,
             "host, port and database",
             format!("{}{port}{database}", url.host_str().unwrap_or("localhost")),
         );
         let scheme = if is_postgres { "postgresql" } else { "mysql" };
+
         table.set("connector", "jdbc");
         table.set("url", format!("jdbc:{scheme}://{server}?{parameters}"));
         if !is_postgres {
-            // It speaks to both servers.
+            // MariaDB's driver works with both MariaDB and MySQL servers.
             table.set("driver", "org.mariadb.jdbc.Driver");
         }
         table.set("table-name", self.derived(name, "quoted name", quoted));
-        table.set("username", self.derived(given, "user", user));
-        table.set("password", self.derived(given, "password", self.password(&password)));
+        table.set("username", self.derived(given_url, "user", user));
+        table.set("password", self.derived(given_url, "password", self.password(&password)));
         table.set("sink.buffer-flush.max-rows", 2000);
         table.notes.push("The table must exist. `weir submit` creates it, and so does `weir run`.".into());
         self.script.libraries.insert(if is_postgres { Library::Postgres } else { Library::MySql });
         Ok(())
     }
 
-    fn check_name(&self, name: &str, is_postgres: bool) -> Result<()> {
-        let is_word = name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+    /// Refuses a column whose name would not reach the database unchanged through the connector.
+    fn check_column_name(&self, name: &str, is_postgres: bool) -> Result<()> {
+        let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
         let needs_quotes = name.starts_with(char::is_numeric)
             || name.contains(char::is_uppercase)
-            || RESERVED.split(' ').any(|word| word == name);
+            || POSTGRES_RESERVED_WORDS.split(' ').any(|word| word == name);
         if is_word && !(is_postgres && needs_quotes) {
             return Ok(());
         }
@@ -91,11 +109,12 @@ impl Translator<'_> {
         )
     }
 
-    fn parameters(&self, options: &Options, connection: &Database) -> Result<String> {
-        let given = options.positional[0].text()?;
+    /// Returns the query of the JDBC URL: the TLS mode, and the parameters that the driver always gets.
+    fn jdbc_parameters(&self, options: &Options, connection: &Database) -> Result<String> {
+        let given_url = options.positional[0].text()?;
         let from_url = connection.ca.as_ref().map(|path| {
             let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-            self.derived(given, "authority file", path.display().to_string())
+            self.derived(given_url, "authority file", path.display().to_string())
         });
         let ca = options.read("ca", |ca| self.absolute(ca))?.or(from_url);
         let mysql = "permitMysqlScheme&connectionTimeZone=UTC&forceConnectionTimeZoneToSession=true";
@@ -111,10 +130,11 @@ impl Translator<'_> {
         })
     }
 
-    /// What the URL `given` asks of PostgreSQL besides TLS, in the driver's words. Each parameter starts with `&`.
-    fn postgres_parameters(&self, given: &str, connection: &Database) -> String {
+    /// Returns what the flow's URL asks of PostgreSQL apart from TLS, as parameters of the JDBC driver. Each parameter
+    /// starts with `&`.
+    fn postgres_session_parameters(&self, given_url: &str, connection: &Database) -> String {
         let encoded = |what: &str, value: &str| {
-            self.derived(given, what, utf8_percent_encode(value, NON_ALPHANUMERIC).to_string())
+            self.derived(given_url, what, utf8_percent_encode(value, NON_ALPHANUMERIC).to_string())
         };
         let mut parameters = String::new();
         if connection.needs_channel_binding {

@@ -1,4 +1,10 @@
-//! Expressions as SQL. Flink's own operators serve wherever they give weir's result for every value.
+//! Translates typed expressions to Flink SQL.
+//!
+//! Flink's own operator is used wherever it gives weir's result for every value. Where it would round, wrap around or
+//! order differently, the SQL calls a `weir_` function of weir's jar. An expression that neither can compute is
+//! refused.
+//!
+//! In the methods here, `columns` holds the SQL for each column of the expression's input.
 
 use datafusion_common::ScalarValue;
 use weir_planner::{Arithmetic, Comparison, Expr, ExprKind, Type};
@@ -7,9 +13,11 @@ use weir_values::{TimeFormat, parse_date, parse_timestamp, write_date, write_dec
 use super::{KEEP_ON_WEIR, Purpose, Result, Translator};
 use crate::sql::{self, operand};
 
-/// Flink gives a result one more digit than weir does, and rounds or gives null past 38.
-const SAFE_DIGITS: u8 = 36;
+/// The widest decimal result that is left to Flink's own arithmetic. Flink gives a result one more digit than weir
+/// does, and rounds it or gives null when that is more than 38.
+const MAX_NATIVE_PRECISION: u8 = 36;
 
+/// Returns the SQL symbol of a comparison.
 pub fn comparison(op: Comparison) -> &'static str {
     match op {
         Comparison::Equal => "=",
@@ -21,7 +29,8 @@ pub fn comparison(op: Comparison) -> &'static str {
     }
 }
 
-/// As weir writes it, but a duration in microseconds. None for null.
+/// Returns a literal's value as weir writes it, except that a duration is in microseconds and a float has an exponent.
+/// Returns `None` for null.
 pub fn literal_text(value: &ScalarValue) -> Option<String> {
     let mut text = Vec::new();
     match value {
@@ -35,21 +44,27 @@ pub fn literal_text(value: &ScalarValue) -> Option<String> {
     Some(String::from_utf8_lossy(&text).into_owned())
 }
 
-/// Whether Flink's order of the type's values is not weir's: it has no place for NaN, and may go by UTF-16.
+/// Whether Flink may order values of this type differently from weir. Its order of floats has no position for NaN, and
+/// it may compare strings as UTF-16.
 pub fn orders_otherwise(ty: &Type) -> bool {
     matches!(ty, Type::Float | Type::String) || ty.is_nested()
 }
 
-/// A duration, in the seconds that weir writes.
+/// Converts the SQL for a duration from microseconds to seconds, which is the unit in which weir writes durations.
 pub fn in_seconds(micros: &str) -> String {
     format!("weir_exact({micros}, '*', 0.000001)")
 }
 
-/// Flink may reorder the parts of a condition, which must not bring out a failure that weir's guard would hide.
+/// Whether `sql` calls a function of the jar that can fail for some row.
+///
+/// Flink may evaluate the parts of a condition in any order. A part that can fail is therefore put in a `CASE`, so that
+/// it is not evaluated in rows where weir would have skipped it.
 fn can_fail(sql: &str) -> bool {
     sql.replace("weir_compare(", "").contains("weir_")
 }
 
+/// Compares `a` and `b`, which have the type `ty`. Equality of strings does not depend on their order, so it is left to
+/// Flink.
 fn compare(op: Comparison, ty: &Type, a: &str, b: &str) -> String {
     let is_equality = matches!(op, Comparison::Equal | Comparison::NotEqual);
     if orders_otherwise(ty) && !(is_equality && *ty == Type::String) {
@@ -59,24 +74,26 @@ fn compare(op: Comparison, ty: &Type, a: &str, b: &str) -> String {
 }
 
 impl Translator<'_> {
-    /// With exactly its type in Flink too, where a literal has the narrowest that holds it.
+    /// Translates `expr` so that it has exactly its type in Flink too. Without a cast, Flink gives a literal the
+    /// narrowest type that holds it.
     pub(super) fn typed(&mut self, expr: &Expr, columns: &[String]) -> Result<String> {
         let value = self.expr(expr, columns)?;
-        let is_loose = match &expr.kind {
+        let may_have_other_type = match &expr.kind {
             ExprKind::Literal(literal) => !literal.is_null(),
             kind => matches!(kind, ExprKind::If | ExprKind::Coalesce),
         };
-        Ok(if is_loose && expr.ty != Type::Bool { sql::cast(&value, &expr.ty) } else { value })
+        Ok(if may_have_other_type && expr.ty != Type::Bool { sql::cast(&value, &expr.ty) } else { value })
     }
 
     pub(super) fn all_typed(&mut self, exprs: &[Expr], columns: &[String]) -> Result<Vec<String>> {
         exprs.iter().map(|expr| self.typed(expr, columns)).collect()
     }
 
+    /// Translates `expr`. In Flink the result may have a narrower type than in weir; [`Self::typed`] prevents that.
     pub(super) fn expr(&mut self, expr: &Expr, columns: &[String]) -> Result<String> {
         use ExprKind::*;
         let args = match &expr.kind {
-            Call(function) => return self.call(function, expr, columns),
+            Call(function) => return self.scalar_call(function, expr, columns),
             List | Record => self.all_typed(&expr.args, columns)?,
             Arithmetic(_) if matches!(expr.ty, Type::Decimal(..)) => self.all_typed(&expr.args, columns)?,
             _ => expr.args.iter().map(|arg| self.expr(arg, columns)).collect::<Result<_>>()?,
@@ -93,6 +110,7 @@ impl Translator<'_> {
             (IsNull, [a]) => format!("{a} IS NULL"),
             (Compare(op), _) => compare(*op, &expr.args[0].ty, &args[0], &args[1]),
             (In, [_]) => "FALSE".into(),
+            // Flink's `IN` cannot be used for a type whose equality needs `weir_compare`.
             (In, [a, ..]) if expr.args[0].ty == Type::Float || expr.args[0].ty.is_nested() => {
                 let tests = args[1..].iter().map(|b| compare(Comparison::Equal, &expr.args[0].ty, a, b));
                 tests.collect::<Vec<_>>().join(" OR ")
@@ -113,10 +131,9 @@ impl Translator<'_> {
                 Type::Record(fields) => format!("({}).{}", args[0], sql::name(&fields[*index].name)),
                 _ => sql::cast("NULL", &expr.ty),
             },
-            (Index, [list, place]) => {
-                format!(
-                    "CASE WHEN {place} BETWEEN 1 AND CARDINALITY({list}) THEN {list}[CAST(GREATEST({place}, 1) AS INT)] END"
-                )
+            (Index, [list, index]) => {
+                let element = format!("{list}[CAST(GREATEST({index}, 1) AS INT)]");
+                format!("CASE WHEN {index} BETWEEN 1 AND CARDINALITY({list}) THEN {element} END")
             }
             (List, [_, ..]) => sql::cast(&format!("ARRAY[{}]", sql::list(&args)), &expr.ty),
             (Record, [_, ..]) => sql::cast(&format!("ROW({})", sql::list(&args)), &expr.ty),
@@ -131,7 +148,9 @@ impl Translator<'_> {
         })
     }
 
-    /// A placeholder for a time that the planner has read from a secret's text.
+    /// Returns a placeholder for `value` if it is a date or timestamp that the planner parsed from a secret, and the
+    /// script is for printing. The time is written differently from the secret's text, so a search for that text would
+    /// miss it.
     pub(super) fn secret_time(&self, value: &ScalarValue) -> Option<String> {
         let format = TimeFormat { zone: self.settings.timezone.clone(), ..TimeFormat::default() };
         let name = self.secrets.find(|text| match value {
@@ -156,14 +175,22 @@ impl Translator<'_> {
         }
     }
 
+    /// Converts the SQL `value` from one type to another by weir's rules. With `or_null`, a value that does not fit
+    /// gives null.
+    ///
+    /// Flink's `CAST` is used where it gives the same result for every value, and the jar's `weir_cast` or
+    /// `weir_try_cast` otherwise.
     pub(super) fn cast(&self, value: &str, from: &Type, to: &Type, or_null: bool) -> Result<String> {
-        let widens = |whole: u8, scale: u8| matches!(to, Type::Decimal(p, s) if *s >= scale && p - s >= whole);
+        // This tests whether `to` is a decimal with at least these numbers of digits before and after the point.
+        let target_holds = |whole: u8, scale: u8| matches!(to, Type::Decimal(p, s) if *s >= scale && p - s >= whole);
         match from {
             _ if from == to => return Ok(value.into()),
             Type::Null => return Ok(sql::cast("NULL", to)),
             Type::Int | Type::Decimal(..) if *to == Type::Float => return Ok(sql::cast(value, to)),
-            Type::Int if widens(19, 0) => return Ok(sql::cast(value, to)),
-            Type::Decimal(precision, scale) if widens(precision - scale, *scale) => return Ok(sql::cast(value, to)),
+            Type::Int if target_holds(19, 0) => return Ok(sql::cast(value, to)),
+            Type::Decimal(precision, scale) if target_holds(precision - scale, *scale) => {
+                return Ok(sql::cast(value, to));
+            }
             Type::Duration if to.is_number() => {
                 return self.cast(&in_seconds(value), &Type::Decimal(38, 6), to, or_null);
             }
@@ -172,6 +199,7 @@ impl Translator<'_> {
             }
             _ => {}
         }
+
         let makes_time = sql::contains_type(to, &Type::Timestamp) || sql::contains_type(to, &Type::Date);
         if or_null && makes_time && sql::contains_type(from, &Type::String) {
             let why = "fewer spellings of a time are read there, and `try_cast` would make the others null";
@@ -182,15 +210,20 @@ impl Translator<'_> {
     }
 }
 
+/// Writes `a op b`, whose result has the type `ty`. The jar's `weir_exact` is used where Flink's operator would wrap
+/// around or round.
 pub fn arithmetic(op: Arithmetic, ty: &Type, a: &str, b: &str) -> String {
     let symbol = op.symbol();
-    let (own, exact) = (format!("{} {symbol} {}", operand(a), operand(b)), format!("weir_exact({a}, '{symbol}', {b})"));
+    let native = format!("{} {symbol} {}", operand(a), operand(b));
+    let exact = format!("weir_exact({a}, '{symbol}', {b})");
     match (op, ty) {
         (Arithmetic::Divide, _) => format!("{} / NULLIF({b}, 0)", operand(a)),
         (Arithmetic::Remainder, Type::Decimal(..)) => sql::cast(&exact, ty),
         (Arithmetic::Remainder, _) => exact,
-        (_, Type::Float) => own,
-        (_, Type::Decimal(precision, _)) => sql::cast(if *precision <= SAFE_DIGITS { &own } else { &exact }, ty),
+        (_, Type::Float) => native,
+        (_, Type::Decimal(precision, _)) => {
+            sql::cast(if *precision <= MAX_NATIVE_PRECISION { &native } else { &exact }, ty)
+        }
         _ => exact,
     }
 }

@@ -1,33 +1,40 @@
-//! The settings that a job is given.
+//! Chooses the Flink configuration of a job.
+//!
+//! Every job runs in UTC, because the script holds timestamps as UTC times and applies the flow's zone itself. A
+//! streaming job also gets settings for mini-batches, state, checkpoints and restarts.
 
 use super::{Translator, ttl};
 use crate::sql::{self, MILLISECOND};
 
-const CHECKPOINT_EVERY: i64 = 10_000_000;
+/// The time between checkpoints in microseconds, if the flow does not set `checkpoint.every`.
+const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10_000_000;
 
-const STREAMING: [(&str, &str); 10] = [
+/// The settings that are the same for every streaming job.
+const STREAMING_SETTINGS: [(&str, &str); 10] = [
     ("table.exec.mini-batch.enabled", "true"),
     ("table.exec.mini-batch.allow-latency", "1 s"),
     ("table.exec.mini-batch.size", "5000"),
     ("table.optimizer.distinct-agg.split.enabled", "true"),
-    // A sink's key is always its table's, so one task sends all of a key's changes, in order.
+    // Flink need not reorder a sink's changes. The sink's key is always its table's key, so one task sends all of a
+    // key's changes, in order.
     ("table.exec.sink.upsert-materialize", "NONE"),
     ("state.backend.type", "rocksdb"),
     ("execution.checkpointing.incremental", "true"),
     ("execution.checkpointing.externalized-checkpoint-retention", "RETAIN_ON_CANCELLATION"),
     ("restart-strategy.type", "exponential-delay"),
-    // A bad row fails the job each time, and must not do so for ever unseen.
+    // A bad row fails the job again after every restart. The attempts are limited, so that the failure is noticed.
     ("restart-strategy.exponential-delay.attempts-before-reset-backoff", "20"),
 ];
 
 impl Translator<'_> {
-    /// In microseconds.
+    /// Returns the time between checkpoints, in microseconds.
     pub(super) fn checkpoint_every(&self) -> i64 {
-        self.settings.checkpoint_every.unwrap_or(CHECKPOINT_EVERY)
+        self.settings.checkpoint_every.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL)
     }
 
+    /// Adds the job's settings to the script.
     pub(super) fn choose_settings(&mut self) {
-        let every_ms = (self.checkpoint_every() / MILLISECOND).max(10);
+        let interval_ms = (self.checkpoint_every() / MILLISECOND).max(10);
         let settings = &mut self.script.settings;
         settings.extend([
             ("pipeline.name", self.name.to_string()),
@@ -36,8 +43,8 @@ impl Translator<'_> {
             ("table.optimizer.agg-phase-strategy", "TWO_PHASE".into()),
         ]);
         if self.streaming {
-            settings.extend(STREAMING.map(|(name, value)| (name, value.to_string())));
-            settings.push(("execution.checkpointing.interval", format!("{every_ms} ms")));
+            settings.extend(STREAMING_SETTINGS.map(|(name, value)| (name, value.to_string())));
+            settings.push(("execution.checkpointing.interval", format!("{interval_ms} ms")));
             settings.push(("table.exec.state.ttl", ttl::text(self.ttl)));
         }
     }
