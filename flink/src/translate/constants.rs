@@ -6,28 +6,44 @@
 
 use std::collections::HashSet;
 
-use weir_planner::{Comparison, Expr, ExprKind, Node, Op, Plan};
+use weir_planner::logical::{LogicalNode, LogicalOp, LogicalPlan};
+use weir_planner::{Comparison, Expr, ExprKind};
 
 use super::query::Query;
 
 /// Returns the names of the constant columns in the output of `node`. `inputs` are the translations of its inputs.
-pub fn after(plan: &Plan, node: &Node, inputs: &[Query]) -> HashSet<String> {
+pub fn after(plan: &LogicalPlan, node: &LogicalNode, inputs: &[Query]) -> HashSet<String> {
     // A column is constant in the input only if it is constant in each of the node's inputs.
     let constants_by_input = inputs.iter().map(|input| input.constants.clone());
     let mut constants = constants_by_input.reduce(|one, other| &one & &other).unwrap_or_default();
-    let input = plan.input_of(node);
+    let input = plan.input_columns(node);
     let is_constant = |expr: &Expr| expr.columns().iter().all(|column| constants.contains(&input[*column].name));
     match &node.op {
-        Op::Project(exprs) => {
+        LogicalOp::Project(exprs) => {
             let kept = exprs.iter().zip(&node.columns).filter(|((expr, _), _)| is_constant(expr));
             kept.map(|(_, column)| column.name.clone()).collect()
         }
-        Op::Filter(condition) => {
+        LogicalOp::Filter(condition) => {
             let fixed = columns_fixed_by(condition, &is_constant);
             constants.extend(fixed.into_iter().map(|column| input[column].name.clone()));
             constants
         }
-        _ => constants,
+        // These keep the name of each column that they pass on.
+        LogicalOp::Source(_)
+        | LogicalOp::Rejects
+        | LogicalOp::Unnest(_)
+        | LogicalOp::LookupJoin(_)
+        | LogicalOp::Union
+        | LogicalOp::Watermark(_)
+        | LogicalOp::RejectLate { .. }
+        | LogicalOp::Window(_)
+        | LogicalOp::Aggregate(_)
+        | LogicalOp::TopN(_)
+        | LogicalOp::Deduplicate(_)
+        | LogicalOp::Running(_)
+        | LogicalOp::Fold(_)
+        | LogicalOp::Reorder
+        | LogicalOp::Sink(_) => constants,
     }
 }
 

@@ -46,8 +46,7 @@ impl Translator<'_> {
         };
         query.columns.iter_mut().for_each(|column| *column = qualified("`row`", column));
         query.carried().into_iter().for_each(|(column, _)| *column = qualified("`row`", column));
-        let matches =
-            join.on.iter().map(|key| format!("{} = {}", query.columns[key.left], lookup.columns[key.right]));
+        let matches = join.on.iter().map(|key| format!("{} = {}", query.columns[key.left], lookup.columns[key.right]));
         let on =
             matches.chain(lookup.filters.iter().map(|filter| sql::operand(filter))).collect::<Vec<_>>().join(" AND ");
         let side = if join.is_left { "LEFT " } else { "" };
@@ -92,15 +91,27 @@ impl Translator<'_> {
                         exprs.iter().map(|(expr, _)| self.typed(expr, &lookup.columns)).collect::<Result<_>>()?;
                 }
                 LogicalOp::Sink(_) => {}
-                LogicalOp::Source(_) | LogicalOp::Rejects | LogicalOp::Unnest(_) | LogicalOp::LookupJoin(_) | LogicalOp::Union | LogicalOp::Watermark(_) | LogicalOp::RejectLate { .. } | LogicalOp::Window(_) | LogicalOp::Aggregate(_) | LogicalOp::TopN(_) | LogicalOp::Deduplicate(_) | LogicalOp::Running(_) | LogicalOp::Fold(_) | LogicalOp::Reorder => {
+                LogicalOp::Source(_)
+                | LogicalOp::Rejects
+                | LogicalOp::Unnest(_)
+                | LogicalOp::LookupJoin(_)
+                | LogicalOp::Union
+                | LogicalOp::Watermark(_)
+                | LogicalOp::RejectLate { .. }
+                | LogicalOp::Window(_)
+                | LogicalOp::Aggregate(_)
+                | LogicalOp::TopN(_)
+                | LogicalOp::Deduplicate(_)
+                | LogicalOp::Running(_)
+                | LogicalOp::Fold(_)
+                | LogicalOp::Reorder => {
                     let why =
                         "a live stream can look up only one file there, with `filter`, `derive` and `select` after it";
                     return self.refuse(why, "write the lookup's rows to a file first");
                 }
             }
         }
-        let is_plain =
-            |key: &JoinKey| lookup.columns[key.right].strip_prefix("`lookup`.").is_some_and(sql::is_column);
+        let is_plain = |key: &JoinKey| lookup.columns[key.right].strip_prefix("`lookup`.").is_some_and(sql::is_column);
         if !join.on.iter().all(is_plain) {
             return self
                 .refuse("a live stream can look up only a file's own columns there, in their own types", KEEP_ON_WEIR);

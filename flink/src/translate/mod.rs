@@ -133,7 +133,8 @@ impl Translator<'_> {
             }
 
             // The end of a `let` becomes a view of that name, and a query that is read twice is written only once.
-            let readers: Vec<&LogicalNode> = plan.nodes.iter().filter(|reader| reader.inputs.contains(&index)).collect();
+            let readers: Vec<&LogicalNode> =
+                plan.nodes.iter().filter(|reader| reader.inputs.contains(&index)).collect();
             let is_read_outside = readers.iter().any(|reader| reader.stage.stream != node.stage.stream);
             if let Some(name) = node.stage.stream.as_ref().filter(|_| is_read_outside) {
                 query = self.named_view(query, name, &[]);

@@ -18,7 +18,12 @@ impl Translator<'_> {
             }
         };
         let time = if self.streaming { self.add_watermark(plan, index, &query.columns, &mut table)? } else { None };
-        Ok(Query { from: self.create(&self.source_name(), table)?, time, source: plan.nodes[index].physical_output(), ..query })
+        Ok(Query {
+            from: self.create(&self.source_name(), table)?,
+            time,
+            source: plan.nodes[index].physical_output(),
+            ..query
+        })
     }
 
     pub(super) fn source_name(&self) -> String {

@@ -99,7 +99,13 @@ impl Translator<'_> {
         }
     }
 
-    fn traced_expr(&mut self, plan: &LogicalPlan, input: &LogicalNode, expr: &Expr, columns: &[String]) -> Result<String> {
+    fn traced_expr(
+        &mut self,
+        plan: &LogicalPlan,
+        input: &LogicalNode,
+        expr: &Expr,
+        columns: &[String],
+    ) -> Result<String> {
         let mut read = vec![String::new(); input.columns.len()];
         for used in expr.columns() {
             if read[used].is_empty() {
@@ -110,7 +116,13 @@ impl Translator<'_> {
     }
 
     /// Keeps the rows that are filtered out before `node` from moving the watermark.
-    fn behind_filters(&mut self, plan: &LogicalPlan, node: &LogicalNode, mut mark: String, columns: &[String]) -> Result<String> {
+    fn behind_filters(
+        &mut self,
+        plan: &LogicalPlan,
+        node: &LogicalNode,
+        mut mark: String,
+        columns: &[String],
+    ) -> Result<String> {
         let Some(input) = plan.first_input(node) else { return Ok(mark) };
         match &node.op {
             LogicalOp::Filter(condition) => {
@@ -121,7 +133,18 @@ impl Translator<'_> {
             }
             LogicalOp::Project(_) | LogicalOp::Watermark(_) => {}
             // The planner allows no watermark after these.
-            LogicalOp::Source(_) | LogicalOp::Rejects | LogicalOp::Union | LogicalOp::RejectLate { .. } | LogicalOp::Window(_) | LogicalOp::Aggregate(_) | LogicalOp::TopN(_) | LogicalOp::Deduplicate(_) | LogicalOp::Running(_) | LogicalOp::Fold(_) | LogicalOp::Reorder | LogicalOp::Sink(_) => {}
+            LogicalOp::Source(_)
+            | LogicalOp::Rejects
+            | LogicalOp::Union
+            | LogicalOp::RejectLate { .. }
+            | LogicalOp::Window(_)
+            | LogicalOp::Aggregate(_)
+            | LogicalOp::TopN(_)
+            | LogicalOp::Deduplicate(_)
+            | LogicalOp::Running(_)
+            | LogicalOp::Fold(_)
+            | LogicalOp::Reorder
+            | LogicalOp::Sink(_) => {}
         }
         self.behind_filters(plan, input, mark, columns)
     }

@@ -196,7 +196,8 @@ impl Translator<'_> {
         if keys.iter().any(|key| needs_sort_key(&input[*key].ty)) {
             return self.refuse("a session's key there cannot be a float, a list or a record", "key by its text");
         }
-        let (query, partition) = self.keyed(query, &Keyed { keys: keys.to_vec(), lifetime: Lifetime::Forever }, input)?;
+        let (query, partition) =
+            self.keyed(query, &Keyed { keys: keys.to_vec(), lifetime: Lifetime::Forever }, input)?;
         if self.streaming {
             self.live_sessions(query, keys, gap)
         } else {
