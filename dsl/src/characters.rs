@@ -1,12 +1,8 @@
-//! Handles characters that are not what they seem: invisible ones, and the look-alikes of ASCII that input methods and
-//! word processors produce.
+//! Recognises characters that are not what they seem: invisible ones, and the full-width forms of ASCII.
 //!
-//! Such a character gets an error that names it, because the user cannot see what is wrong. It is also escaped in what
-//! weir prints, so that a flow or its data cannot send commands to a terminal.
+//! An invisible character is escaped in what weir prints, so that a flow or its data cannot send commands to a terminal.
 
 use std::fmt::{Display, Write};
-
-use crate::{Diagnostic, Span};
 
 pub const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -37,45 +33,4 @@ pub fn respell<T: Display>(text: &str, replacement_for: impl Fn(char) -> Option<
 /// Returns the ASCII character of which `c` is the full-width form. Any other character is returned unchanged.
 pub fn to_half_width(c: char) -> char {
     if matches!(c, '！'..='～') { char::from((u32::from(c) - 0xfee0) as u8) } else { c }
-}
-
-/// Returns an error if `c` is invisible or a look-alike of an ASCII character. `offset` is where `c` starts in the
-/// flow.
-///
-/// Call this only where punctuation or a digit is expected, since names and strings may contain such characters.
-pub fn mistyped_character_error(c: char, offset: usize) -> Option<Diagnostic> {
-    let span = Span { start: offset, end: offset + c.len_utf8() };
-    if is_invisible(c) {
-        return Some(span.error(format!("there is an invisible character here, U+{:04X}", u32::from(c)), "delete it"));
-    }
-    let (kind, plain): (&str, String) = match c {
-        '“' | '”' | '„' => ("curly", "\"".into()),
-        '‘' | '’' | '‚' => ("curly", "'".into()),
-        '«' | '»' => ("typographic", "\"".into()),
-        '\u{2010}'..='\u{2015}' | '\u{2212}' => ("typographic", "-".into()),
-        '×' => ("typographic", "*".into()),
-        '÷' => ("typographic", "/".into()),
-        '≤' => ("typographic", "<=".into()),
-        '≥' => ("typographic", ">=".into()),
-        '≠' => ("typographic", "!=".into()),
-        '⇒' => ("typographic", "=>".into()),
-        '「' | '」' | '『' | '』' => ("full-width", "\"".into()),
-        '。' => ("full-width", ".".into()),
-        '、' => ("full-width", ",".into()),
-        '【' => ("full-width", "[".into()),
-        '】' => ("full-width", "]".into()),
-        '《' => ("full-width", "<".into()),
-        '》' => ("full-width", ">".into()),
-        '￥' => ("full-width", "$".into()),
-        '！'..='～' => ("full-width", to_half_width(c).to_string()),
-        _ => return None,
-    };
-    Some(span.error(format!("`{c}` is a {kind} character"), format!("type the plain `{plain}`")))
-}
-
-/// Returns the error for a carriage return without a line feed. An editor may show a line break there, but the parser
-/// sees none.
-pub fn lone_carriage_return_error(offset: usize) -> Diagnostic {
-    let span = Span { start: offset, end: offset + 1 };
-    span.error("this line ends in a carriage return alone", "save the file with LF or CRLF line endings")
 }

@@ -13,6 +13,7 @@ mod diagnostic;
 mod format;
 mod line_joining;
 mod literal;
+mod mistyped_characters;
 mod parse;
 mod passwords;
 #[cfg(test)]

@@ -7,7 +7,8 @@
 //! This pass also checks that brackets and quotes are balanced, and limits nesting so that the recursive parser stays
 //! within its stack.
 
-use crate::characters::{BYTE_ORDER_MARK, lone_carriage_return_error, mistyped_character_error};
+use crate::characters::BYTE_ORDER_MARK;
+use crate::mistyped_characters::{lone_carriage_return_error, mistyped_character_error};
 use crate::{Diagnostic, Span};
 
 /// The size of the longest flow that is accepted.

@@ -3,7 +3,7 @@
 //! Only floats are rounded. Any other literal that cannot be held exactly is an error.
 
 use crate::ast::Literal;
-use crate::{Diagnostic, Span, characters};
+use crate::{Diagnostic, Span, mistyped_characters};
 
 /// Each unit of duration, with its length in microseconds.
 const DURATION_UNITS: [(&str, i128); 6] =
@@ -66,7 +66,7 @@ fn parse_exact_number(number: &str) -> Option<ExactNumber> {
 /// float, and with a unit it is a duration or a size.
 pub fn number(text: &str, span: Span) -> Result<Literal, Diagnostic> {
     if let Some(error) =
-        text.char_indices().find_map(|(at, c)| characters::mistyped_character_error(c, span.start + at))
+        text.char_indices().find_map(|(at, c)| mistyped_characters::mistyped_character_error(c, span.start + at))
     {
         return Err(error);
     }

@@ -10,17 +10,19 @@
 //!
 //! The crate does no I/O, and depends on no other crate of weir. The planner re-exports it as `weir_planner::text`.
 
+mod error_messages;
 mod number;
 mod parse_error;
 mod pattern_hints;
 mod time;
 mod types;
 
+pub use error_messages::excerpt;
 pub use number::{POWERS_OF_TEN, parse_bool, parse_decimal, parse_float, parse_int, write_decimal};
-pub use parse_error::{Misfit, excerpt};
+pub use parse_error::Misfit;
 pub use pattern_hints::as_strftime;
 pub use time::parse::{TimeFormat, parse_date, parse_timestamp, parse_timestamp_as};
 pub use time::write::{duration_text, write_date, write_timestamp};
-pub use time::zone::Zone;
+pub use time::zone::{UTC, Zone};
 pub use time::{DAY, TIME_RANGE};
-pub use types::{Column, Field, MAX_PRECISION, Type, UTC};
+pub use types::{Column, Field, MAX_PRECISION, Type};

@@ -8,11 +8,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields, TimeUnit};
 
-use crate::TimeFormat;
+use crate::{TimeFormat, UTC};
 
-/// The zone in the Arrow type of every timestamp column. The `timezone` setting does not change it: functions and
-/// windows apply that setting themselves.
-pub const UTC: &str = "+00:00";
 /// The largest number of digits in a decimal.
 pub const MAX_PRECISION: u8 = 38;
 /// The number of digits in the largest int.

@@ -7,7 +7,7 @@ use pest::error::{Error, ErrorVariant, InputLocation};
 
 use super::stage::STAGES;
 use super::{Rule, is_word_char, sql_hints};
-use crate::{Diagnostic, Span, characters};
+use crate::{Diagnostic, Span, mistyped_characters};
 
 /// Returns the text of a rule that matches punctuation or a keyword, and `None` for any other rule.
 ///
@@ -80,9 +80,9 @@ fn character_error(original: &str, start: usize, rest: &str) -> Option<Diagnosti
     if let Some(before) = original.get(..start)
         && let Some(line) = before.trim_end_matches([' ', '\t']).strip_suffix('\r')
     {
-        return Some(characters::lone_carriage_return_error(line.len()));
+        return Some(mistyped_characters::lone_carriage_return_error(line.len()));
     }
-    characters::mistyped_character_error(next, start)
+    mistyped_characters::mistyped_character_error(next, start)
 }
 
 /// Returns the word or the single character that `text` starts with. It is empty at the end of a statement.

@@ -8,6 +8,10 @@ use chrono::{DateTime, NaiveDateTime, Offset, TimeZone};
 
 use super::{DAY, SECOND, TIME_RANGE};
 
+/// The zone in the Arrow type of every timestamp column. The `timezone` setting does not change it: functions and
+/// windows apply that setting themselves.
+pub const UTC: &str = "+00:00";
+
 /// A time zone with its rules for summer time, or a fixed offset from UTC.
 #[derive(Clone, Debug)]
 pub struct Zone {
@@ -27,8 +31,8 @@ impl Default for Zone {
 impl Zone {
     /// Looks up a zone by its IANA name, or by an offset such as `+08:00`.
     pub fn named(name: &str) -> Option<Zone> {
-        let name = if name == "UTC" { crate::UTC } else { name };
-        Some(Zone { name: name.to_string(), rules: name.parse().ok()?, is_utc: name == crate::UTC, is_declared: false })
+        let name = if name == "UTC" { UTC } else { name };
+        Some(Zone { name: name.to_string(), rules: name.parse().ok()?, is_utc: name == UTC, is_declared: false })
     }
 
     /// Marks the zone as one that a column names with `tz:`.
