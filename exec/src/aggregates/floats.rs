@@ -1,44 +1,75 @@
-//! `sum` and `stddev` of floats. Both are computed from exact sums, so they depend only on the values that they hold.
+//! `sum` and `stddev` of floats.
+//!
+//! Both are computed from exact sums, so a result depends only on the values that the state holds. Neither the order of
+//! the values nor those that came and were retracted leave any rounding error behind.
 
 use std::ops::RangeInclusive;
 
-use super::exact::ExactSum;
-use super::fixed_point::{self, power_of_two};
-use super::input::Input;
-use super::kernel::Kernel;
+use super::exact_sum::ExactSum;
+use super::fixed_point::{self, ScaledFloat, power_of_two};
+use super::input::KernelInput;
+use super::kernel::AggregateKernel;
 use crate::data::codec::Reader;
 use crate::data::column::Builder;
 use crate::state::Entry;
 
+/// Sums floats exactly, and rounds the result once.
 #[derive(Clone)]
 pub struct FloatSum;
 
-impl Kernel for FloatSum {
-    type State = (i64, ExactSum);
+/// The state of [`FloatSum`].
+#[derive(Default)]
+pub struct FloatSumState {
+    /// The number of values, which tells a sum of zero from the null sum of no values.
+    count: i64,
+    sum: ExactSum,
+}
 
-    fn add(&self, (count, sum): &mut Self::State, input: &Input, row: usize, _: &mut Vec<u8>) {
-        *count += input.added.sign(row);
-        sum.add(input.value.floats()[row], input.added.sign(row));
+impl Entry for FloatSumState {
+    fn save(&self, out: &mut Vec<u8>) {
+        self.count.save(out);
+        self.sum.save(out);
     }
 
-    fn merge(&self, (count, sum): &mut Self::State, other: &Self::State) {
-        *count += other.0;
-        sum.merge(&other.1);
+    fn load(bytes: &mut Reader) -> Self {
+        FloatSumState { count: bytes.int(), sum: ExactSum::load(bytes) }
     }
 
-    fn write(&self, (count, sum): &Self::State, out: &mut [Builder]) {
-        if *count == 0 { out[0].push_null() } else { out[0].push_float(sum.value()) }
+    #[inline]
+    fn heap(&self) -> usize {
+        self.sum.heap()
+    }
+}
+
+impl AggregateKernel for FloatSum {
+    type State = FloatSumState;
+
+    fn update(&self, state: &mut FloatSumState, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
+        let sign = input.change_kinds.sign(row);
+        state.count += sign;
+        state.sum.add(input.argument.floats()[row], sign);
+    }
+
+    fn merge(&self, state: &mut FloatSumState, other: &FloatSumState) {
+        state.count += other.count;
+        state.sum.merge(&other.sum);
+    }
+
+    fn write(&self, state: &FloatSumState, out: &mut [Builder]) {
+        if state.count == 0 { out[0].push_null() } else { out[0].push_float(state.sum.value()) }
     }
 }
 
 /// Floats of these magnitudes can be multiplied by each other without overflow, and without losing bits to underflow.
 const MODERATE: RangeInclusive<f64> = power_of_two(-400)..=power_of_two(400);
-/// Floats of these magnitudes can be multiplied by a count in the same way.
+/// Floats of these magnitudes can be multiplied by a count without overflow, and without losing bits to underflow.
 const MODERATE_SQUARES: RangeInclusive<f64> = power_of_two(-850)..=power_of_two(850);
 
+/// The sample standard deviation. It is null for fewer than two values.
 #[derive(Clone)]
 pub struct Stddev;
 
+/// The state of [`Stddev`]: the number of values, their sum, and the sum of their squares.
 #[derive(Default)]
 pub struct Moments {
     count: i64,
@@ -47,6 +78,7 @@ pub struct Moments {
 }
 
 impl Moments {
+    /// Adds `value` if `sign` is 1, and retracts it if `sign` is -1.
     #[inline]
     fn add(&mut self, value: f64, sign: i64) {
         if MODERATE.contains(&value.abs()) {
@@ -58,11 +90,13 @@ impl Moments {
         self.count += sign;
     }
 
+    /// Adds or retracts the square of a value that is too large or too small to square in floats, or is not finite.
     #[cold]
     fn add_extreme_square(&mut self, value: f64, sign: i64) {
-        // Version 1 of the format counts a square that overflows as infinite. While any such square is left, all are
-        // counted in that way, since there is no telling which of them is being taken back.
-        let (values, squares) = (self.sum.infinities(), self.squares.infinities());
+        // Version 1 of the stored format counts a square that overflows as infinite. While any such square is left, all
+        // that overflow are counted in that way, since there is no telling which of them is being retracted.
+        let values = self.sum.infinities();
+        let squares = self.squares.infinities();
         let has_overflowed = squares.positive + squares.negative > values.positive + values.negative;
         if has_overflowed && (value * value).is_infinite() {
             self.squares.add(f64::INFINITY, sign);
@@ -71,31 +105,37 @@ impl Moments {
         }
     }
 
-    /// There are at least two values.
+    /// The sample standard deviation, which is NaN if any value is not finite. There must be at least two values.
     fn deviation(&self) -> f64 {
         if self.squares.infinities().positive != 0 {
             return f64::NAN;
         }
+
+        // The variance is the spread, `count * squares - sum * sum`, divided by the number of ordered pairs of values.
         let pairs = self.count as f64 * (self.count - 1) as f64;
         if let Some(spread) = self.spread_in_floats() {
             return (spread.abs() / pairs).sqrt();
         }
+
         let spread = self.squares.to_fixed_point() * self.count - fixed_point::square(&self.sum.to_fixed_point());
-        let (digits, exponent) = fixed_point::normalized(&spread);
-        fixed_point::scaled((digits / pairs).sqrt(), exponent / 2)
+        let ScaledFloat { significand, exponent } = fixed_point::rounded_magnitude(&spread);
+        fixed_point::times_power_of_two((significand / pairs).sqrt(), exponent / 2)
     }
 
-    /// The count times the sum of squares, less the square of the sum. None if floats cannot compute it exactly.
+    /// Computes `count * squares - sum * sum` without big integers. Returns `None` if floats cannot do that exactly.
     fn spread_in_floats(&self) -> Option<f64> {
         let within = |parts: &[f64], range: RangeInclusive<f64>| parts.iter().all(|part| range.contains(&part.abs()));
         let sum = self.sum.parts().filter(|parts| within(parts, MODERATE))?;
         let squares = self.squares.parts().filter(|parts| within(parts, MODERATE_SQUARES))?;
+
         let mut spread = ExactSum::default();
         for part in squares {
             spread.add_product(self.count as f64, *part, 1);
         }
         for a in sum {
-            sum.iter().for_each(|b| spread.add_product(*a, *b, -1));
+            for b in sum {
+                spread.add_product(*a, *b, -1);
+            }
         }
         Some(spread.value())
     }
@@ -118,11 +158,11 @@ impl Entry for Moments {
     }
 }
 
-impl Kernel for Stddev {
+impl AggregateKernel for Stddev {
     type State = Moments;
 
-    fn add(&self, moments: &mut Moments, input: &Input, row: usize, _: &mut Vec<u8>) {
-        moments.add(input.value.floats()[row], input.added.sign(row));
+    fn update(&self, moments: &mut Moments, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
+        moments.add(input.argument.floats()[row], input.change_kinds.sign(row));
     }
 
     fn merge(&self, moments: &mut Moments, other: &Moments) {
@@ -145,7 +185,9 @@ mod tests {
     fn scaling_the_values_scales_the_deviation() {
         let deviation = |scale: f64| {
             let mut moments = Moments::default();
-            [0.1, 0.7, -1.3, 0.0].iter().for_each(|value| moments.add(value * scale, 1));
+            for value in [0.1, 0.7, -1.3, 0.0] {
+                moments.add(value * scale, 1);
+            }
             moments.deviation()
         };
         for scale in [-1000, -600, -401, 399, 600, 1023].map(power_of_two) {
@@ -154,10 +196,12 @@ mod tests {
     }
 
     #[test]
-    fn a_square_that_overflowed_in_version_1_can_be_taken_back() {
-        // The count, the sum and the squares of the one value 1e200.
+    fn a_square_that_overflowed_in_version_1_can_be_retracted() {
+        // These are the count, the sum and the sum of squares that version 1 stored for the one value 1e200.
         let mut bytes = Vec::new();
-        [1, 1, 1e200f64.to_bits() as i64, 0, 0, 0, 1, 0].iter().for_each(|int| put_int(*int, &mut bytes));
+        for int in [1, 1, 1e200f64.to_bits() as i64, 0, 0, 0, 1, 0] {
+            put_int(int, &mut bytes);
+        }
         let mut moments = Moments::load(&mut Reader(&bytes));
         for (value, sign) in [(1.0, 1), (3e200, 1), (1e200, -1), (2.0, 1), (3.0, 1), (3e200, -1)] {
             moments.add(value, sign);

@@ -1,116 +1,159 @@
-//! A chunk as each aggregate sees it, and the bytes by which its rows are ranked.
+//! A chunk as each aggregate sees it, and the order in which an aggregate ranks the chunk's rows.
+//!
+//! A row has two measures of how good it is. Its *sort key* is exact: bytes that are smaller for a better row. Its
+//! *score* is cheap: one integer that is never smaller for a better row. Rows with different scores need no sort keys
+//! to be compared. Both measures are stored in state, so neither may change.
 
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, NullArray};
-use weir_planner::{Aggregate, AggregateFunction as Function, Ranking};
+use weir_planner::{Aggregate, AggregateFunction, Ranking};
 
-use crate::data::chunk::{Added, Chunk};
+use crate::data::chunk::{ChangeKinds, Chunk};
 use crate::data::codec::{encode_row, invert, put_int};
 use crate::data::column::{Cells, Kind};
 
-/// Each row's place in the order of arrival at its stage.
+/// The sequence numbers of a chunk's rows. They count rows in their order of arrival at the stage, and break ties.
 #[derive(Clone)]
 pub enum Positions {
+    /// The rows are numbered consecutively, starting from this number.
     From(i64),
+    /// Each row has its number listed.
     Each(Arc<[i64]>),
 }
 
-pub struct Inputs(pub(super) Vec<Input>);
-
-pub struct Input {
-    pub value: Cells,
-    pub added: Added,
-    pub is_ranked: bool,
-    skips_nulls: bool,
-    terms: Vec<(Cells, bool)>,
-    prefers_later: bool,
-    payload: Vec<Cells>,
-    row_keys: Option<BinaryArray>,
-    positions: Positions,
-}
+/// One chunk, prepared for each of a stage's aggregates.
+pub struct Inputs(Vec<KernelInput>);
 
 impl Inputs {
-    pub fn new(aggregates: &[Aggregate], chunk: &Chunk, positions: Positions) -> Self {
-        Inputs(aggregates.iter().map(|aggregate| Input::new(aggregate, chunk, positions.clone())).collect())
+    pub fn new(aggregates: &[Aggregate], chunk: &Chunk, sequence_numbers: Positions) -> Self {
+        let prepare = |aggregate| KernelInput::new(aggregate, chunk, sequence_numbers.clone());
+        Inputs(aggregates.iter().map(prepare).collect())
     }
 
+    /// Whether `aggregate` ranks rows. If no aggregate of a stage does, its sequence numbers are never read.
     pub fn needs_positions(aggregate: &Aggregate) -> bool {
-        ranking(aggregate).is_some()
+        ranking_of(aggregate).is_some()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &KernelInput> {
+        self.0.iter()
     }
 }
 
-fn ranking(aggregate: &Aggregate) -> Option<Ranking> {
-    let of_value = |ascending: Option<bool>| {
-        let terms = aggregate.input.zip(ascending).into_iter().collect();
-        Some(Ranking { terms, prefers_later: ascending.is_none(), payload: aggregate.input.into_iter().collect() })
+/// The columns of one chunk that one aggregate reads.
+pub struct KernelInput {
+    /// The aggregate's argument. It is an empty column if there is none, as in `count()`.
+    pub argument: Cells,
+    /// Whether each row is an insert or a retraction.
+    pub change_kinds: ChangeKinds,
+    /// Whether the aggregate ranks rows.
+    pub is_ranked: bool,
+    argument_has_nulls: bool,
+    /// The columns that rank the rows, most significant first.
+    order_by: Vec<OrderByColumn>,
+    /// Whether a tie goes to the larger sequence number or row key, and not to the smaller.
+    prefers_later: bool,
+    /// The columns that a ranking aggregate outputs for the rows that it picks.
+    payload: Vec<Cells>,
+    /// A table's row keys, which break ties in place of the sequence numbers.
+    row_keys: Option<BinaryArray>,
+    sequence_numbers: Positions,
+}
+
+/// A column that ranks rows, and its direction.
+struct OrderByColumn {
+    cells: Cells,
+    ascending: bool,
+}
+
+/// How `aggregate` ranks rows, if it does. The plan leaves this implicit for `min`, `max`, `last_n` and `lag`.
+fn ranking_of(aggregate: &Aggregate) -> Option<Ranking> {
+    let payload = || aggregate.input.into_iter().collect();
+    let by_argument = |ascending: bool| Ranking {
+        terms: aggregate.input.map(|column| (column, ascending)).into_iter().collect(),
+        prefers_later: false,
+        payload: payload(),
     };
     match aggregate.function {
-        Function::Min => of_value(Some(true)),
-        Function::Max => of_value(Some(false)),
-        Function::LastN(_) | Function::Lag => of_value(None),
+        AggregateFunction::Min => Some(by_argument(true)),
+        AggregateFunction::Max => Some(by_argument(false)),
+        AggregateFunction::LastN(_) | AggregateFunction::Lag => {
+            Some(Ranking { terms: Vec::new(), prefers_later: true, payload: payload() })
+        }
         _ => aggregate.ranking().cloned(),
     }
 }
 
-/// Orders as the texts' first seven bytes do.
-fn first_bytes(text: &str) -> i64 {
-    (0..7).fold(0, |bits, at| bits << 8 | i64::from(text.as_bytes().get(at).copied().unwrap_or(0)))
+/// The first seven bytes of `text`, padded with zeros, as an integer that orders as they do and is never negative.
+fn text_prefix(text: &str) -> i64 {
+    (0..7).fold(0, |bits, index| bits << 8 | i64::from(text.as_bytes().get(index).copied().unwrap_or(0)))
 }
 
-impl Input {
-    fn new(aggregate: &Aggregate, chunk: &Chunk, positions: Positions) -> Self {
-        let (cells, ranking) = (|column: usize| Cells::new(&chunk.columns[column]), ranking(aggregate));
-        let value = aggregate.input.map_or_else(|| Cells::new(&NullArray::new(0)), cells);
-        Input {
-            skips_nulls: value.has_nulls(),
-            value,
-            added: chunk.added(),
+impl KernelInput {
+    fn new(aggregate: &Aggregate, chunk: &Chunk, sequence_numbers: Positions) -> Self {
+        let cells_of = |column: usize| Cells::new(&chunk.columns[column]);
+        let argument = aggregate.input.map_or_else(|| Cells::new(&NullArray::new(0)), cells_of);
+        let ranking = ranking_of(aggregate);
+        let terms = ranking.iter().flat_map(|ranking| &ranking.terms);
+        let order_by = terms.map(|&(column, ascending)| OrderByColumn { cells: cells_of(column), ascending }).collect();
+
+        KernelInput {
+            argument_has_nulls: argument.has_nulls(),
+            argument,
+            change_kinds: chunk.change_kinds(),
             is_ranked: ranking.is_some(),
-            terms: ranking
-                .iter()
-                .flat_map(|r| &r.terms)
-                .map(|(column, ascending)| (cells(*column), *ascending))
-                .collect(),
+            order_by,
             prefers_later: ranking.as_ref().is_some_and(|ranking| ranking.prefers_later),
             payload: ranking.map_or_else(Vec::new, |ranking| chunk.cells(&ranking.payload)),
             row_keys: chunk.row_keys().cloned(),
-            positions,
+            sequence_numbers,
         }
     }
 
+    /// Whether the aggregate ignores the row, because its argument is null.
     #[inline]
     pub fn skips(&self, row: usize) -> bool {
-        self.skips_nulls && self.value.is_null(row)
+        self.argument_has_nulls && self.argument.is_null(row)
     }
 
     #[inline(always)]
-    fn position(&self, row: usize) -> i64 {
-        match &self.positions {
+    fn sequence_number(&self, row: usize) -> i64 {
+        match &self.sequence_numbers {
             Positions::From(first) => first + row as i64,
-            Positions::Each(positions) => positions[row],
+            Positions::Each(numbers) => numbers[row],
         }
     }
 
-    /// A number that is never smaller for a better row. It settles most contests without [`Input::rank`].
+    /// A number that is never smaller for a better row. It comes from the first column that ranks the rows, or from the
+    /// sequence number if there is no such column. Rows with equal scores must be compared by their sort keys.
     #[inline(always)]
-    pub fn lead(&self, row: usize) -> i64 {
-        let (value, ascending) = match self.terms.first() {
+    pub fn score(&self, row: usize) -> i64 {
+        let (value, ascending) = match self.order_by.first() {
+            // Only the row key orders these rows, so they all get the same score.
             None if self.row_keys.is_some() => return 0,
-            None => (self.position(row), !self.prefers_later),
-            Some((cells, _)) if cells.is_null(row) => return i64::MIN,
-            Some((Cells { kind: Kind::Text(text), .. }, ascending)) => (first_bytes(text.value(row)), *ascending),
-            Some((cells, ascending)) => {
-                (cells.ordinal(row).clamp((-i64::MAX).into(), i64::MAX.into()) as i64, *ascending)
+            None => (self.sequence_number(row), !self.prefers_later),
+            Some(column) if column.cells.is_null(row) => return i64::MIN,
+            Some(OrderByColumn { cells: Cells { kind: Kind::Text(text), .. }, ascending }) => {
+                (text_prefix(text.value(row)), *ascending)
+            }
+            Some(OrderByColumn { cells, ascending }) => {
+                // The range leaves out `i64::MIN`, which cannot be negated.
+                let clamped = cells.ordinal(row).clamp((-i64::MAX).into(), i64::MAX.into());
+                (clamped as i64, *ascending)
             }
         };
         if ascending { -value } else { value }
     }
 
-    /// Appends bytes that are smaller for a better row: the terms, then what breaks ties. Returns where the terms end.
+    /// Appends the row's sort key, whose bytes are smaller for a better row.
+    ///
+    /// The key holds the columns that rank the rows, and then the tie-breaker: the row key or the sequence number.
+    /// Returns the index in `out` at which the tie-breaker starts.
     #[inline]
-    pub fn rank(&self, row: usize, out: &mut Vec<u8>) -> usize {
-        for (cells, ascending) in &self.terms {
+    pub fn write_sort_key(&self, row: usize, out: &mut Vec<u8>) -> usize {
+        for OrderByColumn { cells, ascending } in &self.order_by {
+            // This flag is never inverted, so a null comes last in either direction.
             out.push(cells.is_null(row).into());
             let start = out.len();
             cells.encode(row, out);
@@ -118,19 +161,21 @@ impl Input {
                 invert(&mut out[start..]);
             }
         }
-        let terms_end = out.len();
+
+        let order_by_end = out.len();
         match &self.row_keys {
             Some(keys) => out.extend_from_slice(keys.value(row)),
-            None => put_int(self.position(row), out),
+            None => put_int(self.sequence_number(row), out),
         }
         if self.prefers_later {
-            invert(&mut out[terms_end..]);
+            invert(&mut out[order_by_end..]);
         }
-        terms_end
+        order_by_end
     }
 
+    /// Appends the row's values in the columns that the aggregate outputs.
     #[inline]
-    pub fn payload(&self, row: usize, out: &mut Vec<u8>) {
+    pub fn write_payload(&self, row: usize, out: &mut Vec<u8>) {
         encode_row(&self.payload, row, out);
     }
 }

@@ -1,189 +1,104 @@
-//! Aggregates, as columns of states that are indexed by slot.
+//! Aggregate functions, and the state that they keep for each key.
 //!
-//! Every state merges in any order and gives the same result: where order matters, it remembers its rows' positions.
+//! There are three layers:
+//!
+//! - An [`AggregateKernel`](kernel::AggregateKernel) says what one function does with one row and one key's state. The
+//!   contract that every aggregate keeps is written on that trait.
+//! - An [`Accumulator`] holds a kernel's states for many keys, indexed by slot, and runs the loops over rows.
+//! - [`Accumulators`] holds one accumulator for each aggregate of a stage. It is all that operators see.
+//!
+//! This file chooses the kernel for an aggregate of the plan.
 
-mod board;
-mod exact;
+mod accumulator;
+mod accumulators;
+mod best_row;
+mod count_distinct;
+mod exact_sum;
 mod fixed_point;
 mod floats;
+mod hyperloglog;
 mod input;
 mod kernel;
-mod ordered;
+mod min_max;
+#[cfg(test)]
+mod model_tests;
+mod multiset;
 mod percentile;
-mod sketch;
 mod sums;
+mod top_n;
 
-use weir_planner::{Aggregate, AggregateFunction as Function, Column, Type};
+use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 
-use crate::data::codec::Reader;
-use crate::data::column::Builder;
-use crate::state::Values;
-use board::{Board, Shape};
+pub use accumulator::Step;
+use accumulator::{Accumulator, RunningValue, boxed};
+pub use accumulators::Accumulators;
 pub use input::{Inputs, Positions};
-pub use kernel::Step;
-use kernel::{Accumulator, boxed};
+use min_max::MinMax;
+use top_n::{TopN, TopNOutput};
 
-/// Whether rows are ever taken back, and what then happens to a winner that goes.
+/// Whether an operator ever retracts rows and, if it does, how the next best row is found when the best one goes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Retraction {
+    /// Rows are only inserted.
     Never,
-    /// The best few rows are kept, and the operator feeds all rows again when they run out.
+    /// A key keeps its best few rows. When retractions use them up, the operator feeds it all of its rows again.
     Refilled,
+    /// A key keeps all of its rows, so it never needs a refill.
     KeepsAll,
 }
 
-/// All of a stage's aggregates.
-pub struct Accumulators {
-    /// Each with the number of its output columns.
-    each: Vec<(Box<dyn Accumulator>, usize)>,
+/// The kind of stream that a stage aggregates.
+#[derive(Clone, Copy, PartialEq)]
+enum AggregatedStream {
+    Log,
+    Table,
 }
 
+/// The types of the aggregates' output columns, in order. `input` describes the columns that they read.
 pub fn output_types(aggregates: &[Aggregate], input: &[Column]) -> Vec<Type> {
     aggregates.iter().flat_map(|aggregate| aggregate.output(input)).collect()
 }
 
-fn accumulator(
+/// Chooses the kernel for `aggregate`. The choice decides what is stored, so changing it makes old state unreadable.
+fn new_accumulator(
     aggregate: &Aggregate,
     input: &[Column],
     retraction: Retraction,
-    reads_table: bool,
+    stream: AggregatedStream,
 ) -> Box<dyn Accumulator> {
+    use AggregateFunction as Function;
+
     let ty = aggregate.input.map_or(&Type::Null, |column| &input[column].ty);
-    let lags = matches!(aggregate.function, Function::Lag);
-    let board = |n, shape| boxed(Board { n, shape, retraction }, lags);
+    let is_fixed_width = !ty.is_nested() && *ty != Type::String;
+    let retracts = retraction != Retraction::Never;
+    let running = match aggregate.function {
+        Function::Lag => RunningValue::BeforeRow,
+        _ => RunningValue::AfterRow,
+    };
+    let top_n = |n, output| boxed(TopN { n, output, retraction }, running);
+
     match aggregate.function {
-        Function::Count => boxed(sums::Count, false),
+        Function::Count => boxed(sums::Count, running),
         Function::Sum => match ty {
-            Type::Float => boxed(floats::FloatSum, false),
-            Type::Decimal(19.., _) => boxed(sums::WideSum, false),
-            _ => boxed(sums::Sum, false),
+            Type::Float => boxed(floats::FloatSum, running),
+            Type::Decimal(19.., _) => boxed(sums::WideSum, running),
+            _ => boxed(sums::Sum, running),
         },
-        Function::Stddev => boxed(floats::Stddev, false),
-        Function::ApproxDistinct if retraction == Retraction::Never => boxed(sketch::HyperLogLog, false),
-        Function::CountDistinct | Function::ApproxDistinct => boxed(sketch::Distinct, false),
+        Function::Stddev => boxed(floats::Stddev, running),
+        // A sketch cannot forget a value, so the count is exact where rows are retracted.
+        Function::ApproxDistinct if !retracts => boxed(hyperloglog::ApproxDistinct, running),
+        Function::CountDistinct | Function::ApproxDistinct => boxed(count_distinct::CountDistinct, running),
         // A table must give the same estimate whether it comes as changes or only as its final rows.
-        Function::Percentile(share) if reads_table || retraction != Retraction::Never => {
-            boxed(percentile::RetractablePercentile(share), false)
+        Function::Percentile(quantile) if stream == AggregatedStream::Table || retracts => {
+            boxed(percentile::RetractablePercentile { quantile }, running)
         }
-        Function::Percentile(share) => boxed(percentile::Percentile(share), false),
-        Function::Top { n, with_ties, .. } => board(n, Shape::Ranks { with_ties }),
-        Function::LastN(n) => board(n, Shape::List),
-        _ if retraction != Retraction::Never => board(1, Shape::Winner),
-        Function::Min | Function::Max if !ty.is_nested() && *ty != Type::String => {
-            boxed(ordered::Extreme { is_min: matches!(aggregate.function, Function::Min) }, false)
-        }
-        Function::Min | Function::Max | Function::Lag | Function::Best(_) => boxed(ordered::Best, lags),
-    }
-}
-
-impl Accumulators {
-    /// For a stage that reads a log.
-    pub fn new(aggregates: &[Aggregate], input: &[Column], retraction: Retraction) -> Self {
-        Accumulators::from_each(aggregates, input, |aggregate| accumulator(aggregate, input, retraction, false))
-    }
-
-    /// For a stage that reads a table: its changes if it `retracts`, and otherwise its final rows.
-    pub fn of_table(aggregates: &[Aggregate], input: &[Column], retracts: bool) -> Self {
-        let retraction = if retracts { Retraction::Refilled } else { Retraction::Never };
-        Accumulators::from_each(aggregates, input, |aggregate| accumulator(aggregate, input, retraction, true))
-    }
-
-    fn from_each(
-        aggregates: &[Aggregate],
-        input: &[Column],
-        make: impl Fn(&Aggregate) -> Box<dyn Accumulator>,
-    ) -> Self {
-        let each = aggregates.iter().map(|aggregate| (make(aggregate), aggregate.output(input).len()));
-        Accumulators { each: each.collect() }
-    }
-
-    /// Makes the last aggregate, a count of rows, give no column.
-    pub fn hide_last(&mut self) {
-        self.each.last_mut().into_iter().for_each(|last| last.1 = 0);
-    }
-
-    /// Whether that hidden count is zero.
-    pub fn is_gone(&self, slot: u32) -> bool {
-        self.each.last().is_some_and(|(count, _)| count.is_empty(slot))
-    }
-
-    pub fn update(&mut self, inputs: &Inputs, rows: &[u32], slots: &[u32]) {
-        self.each.iter_mut().zip(&inputs.0).for_each(|((each, _), input)| each.update(input, rows, slots));
-    }
-
-    pub fn merge(&mut self, other: &Accumulators, from: &[u32], slots: &[u32]) {
-        self.each.iter_mut().zip(&other.each).for_each(|((each, _), (other, _))| each.merge(&**other, from, slots));
-    }
-
-    /// Whether every aggregate keeps only its best rows, so that most rows change nothing.
-    pub fn is_selective(&self) -> bool {
-        self.each.iter().all(|(each, _)| each.is_selective())
-    }
-
-    /// Sets the flags of the rows that may change their slots.
-    pub fn flag_contenders(&self, inputs: &Inputs, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
-        self.each.iter().zip(&inputs.0).for_each(|((each, _), input)| each.flag_contenders(input, rows, slots, flags));
-    }
-
-    pub fn merge_within(&mut self, from: u32, into: u32) {
-        self.each.iter_mut().for_each(|(each, _)| each.merge_within(from, into));
-    }
-
-    /// How many rows a slot gives.
-    pub fn rows(&self, slot: u32) -> usize {
-        self.each.first().map_or(1, |(first, _)| first.rows(slot))
-    }
-
-    pub fn write(&self, slots: &[u32], mut out: &mut [Builder]) {
-        for (each, width) in self.each.iter().filter(|(_, width)| *width > 0) {
-            each.write(slots, out.split_off_mut(..*width).unwrap_or_default());
-        }
-    }
-
-    /// Takes the steps in order, and writes a row for each row that is added.
-    pub fn run(&mut self, inputs: &Inputs, expired: &Inputs, steps: &[Step], mut out: &mut [Builder]) {
-        for (((each, width), input), expired) in self.each.iter_mut().zip(&inputs.0).zip(&expired.0) {
-            each.run(input, expired, steps, out.split_off_mut(..*width).unwrap_or_default());
-        }
-    }
-
-    /// Whether deletes have left too few rows to tell the result. If so, they are dropped, ready for a refill.
-    pub fn reopen_if_starving(&mut self, slot: u32) -> bool {
-        let starving = self.each.iter().any(|(each, _)| each.is_starving(slot));
-        if starving {
-            self.each.iter_mut().for_each(|(each, _)| each.reopen(slot));
-        }
-        starving
-    }
-
-    pub fn refill(&mut self, inputs: &Inputs, rows: &[u32], slots: &[u32]) {
-        let ordered = self.each.iter_mut().zip(&inputs.0).filter(|(_, input)| input.is_ranked);
-        ordered.for_each(|((each, _), input)| each.update(input, rows, slots));
-    }
-}
-
-impl Values for Accumulators {
-    fn fresh(&self) -> Self {
-        Accumulators { each: self.each.iter().map(|(each, width)| (each.fresh(), *width)).collect() }
-    }
-
-    fn grow(&mut self, slots: usize) {
-        self.each.iter_mut().for_each(|(each, _)| each.grow(slots));
-    }
-
-    fn reset(&mut self, slot: u32) {
-        self.each.iter_mut().for_each(|(each, _)| each.reset(slot));
-    }
-
-    fn save(&self, slot: u32, out: &mut Vec<u8>) {
-        self.each.iter().for_each(|(each, _)| each.save(slot, out));
-    }
-
-    fn load(&mut self, slot: u32, bytes: &mut Reader) {
-        self.each.iter_mut().for_each(|(each, _)| each.load(slot, bytes));
-    }
-
-    fn bytes(&self) -> usize {
-        self.each.iter().map(|(each, _)| each.bytes()).sum()
+        Function::Percentile(quantile) => boxed(percentile::Percentile { quantile }, running),
+        Function::Top { n, with_ties, .. } => top_n(n, TopNOutput::RankedRows { with_ties }),
+        Function::LastN(n) => top_n(n, TopNOutput::List),
+        // The best row may be retracted, so the runners-up are kept as well.
+        Function::Min | Function::Max | Function::Lag | Function::Best(_) if retracts => top_n(1, TopNOutput::BestRow),
+        Function::Min if is_fixed_width => boxed(MinMax::Min, running),
+        Function::Max if is_fixed_width => boxed(MinMax::Max, running),
+        Function::Min | Function::Max | Function::Lag | Function::Best(_) => boxed(best_row::BestRow, running),
     }
 }

@@ -1,22 +1,26 @@
-//! Counts, and sums of ints and decimals. A sum has room for any number of rows, so only its result can overflow.
+//! `count`, and `sum` of ints and decimals.
+//!
+//! A sum's state is wide enough for any number of rows, so it cannot overflow on the way. Only its result can. That is
+//! written as a 128-bit decimal, and fails in the cast to the sum's type that the planner puts after it.
 
 use arrow::datatypes::i256;
 
-use super::input::Input;
-use super::kernel::Kernel;
+use super::input::KernelInput;
+use super::kernel::AggregateKernel;
 use crate::data::codec::{Reader, put_int, put_wide};
 use crate::data::column::Builder;
 use crate::state::Entry;
 
+/// Counts the rows whose argument is not null, or all rows if there is no argument.
 #[derive(Clone)]
 pub struct Count;
 
-impl Kernel for Count {
+impl AggregateKernel for Count {
     type State = i64;
 
     #[inline(always)]
-    fn add(&self, count: &mut i64, input: &Input, row: usize, _: &mut Vec<u8>) {
-        *count += input.added.sign(row);
+    fn update(&self, count: &mut i64, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
+        *count += input.change_kinds.sign(row);
     }
 
     fn merge(&self, count: &mut i64, other: &i64) {
@@ -32,80 +36,102 @@ impl Kernel for Count {
     }
 }
 
-/// Of values that fit 64 bits.
+/// Sums values that fit in 64 bits: ints, and decimals of up to 18 digits.
 #[derive(Clone)]
 pub struct Sum;
 
+/// The state of [`Sum`]. It is packed so that it takes 24 bytes, where the alignment of `i128` would make it 32.
 #[derive(Default)]
 #[repr(C, packed(8))]
-pub struct Total {
+pub struct SumState {
     sum: i128,
+    /// The number of values, which tells a sum of zero from the null sum of no values.
     count: i64,
 }
 
-impl Entry for Total {
+impl Entry for SumState {
     fn save(&self, out: &mut Vec<u8>) {
         put_wide(self.sum, out);
         put_int(self.count, out);
     }
 
     fn load(bytes: &mut Reader) -> Self {
-        Total { sum: bytes.wide(), count: bytes.int() }
+        SumState { sum: bytes.wide(), count: bytes.int() }
     }
 }
 
-impl Kernel for Sum {
-    type State = Total;
+impl AggregateKernel for Sum {
+    type State = SumState;
 
     #[inline(always)]
-    fn add(&self, total: &mut Total, input: &Input, row: usize, _: &mut Vec<u8>) {
-        let value = input.value.ordinal(row);
-        self.merge(
-            total,
-            &if input.added.get(row) { Total { sum: value, count: 1 } } else { Total { sum: -value, count: -1 } },
-        );
+    fn update(&self, state: &mut SumState, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
+        let value = input.argument.ordinal(row);
+        let change = if input.change_kinds.is_insert(row) {
+            SumState { sum: value, count: 1 }
+        } else {
+            SumState { sum: -value, count: -1 }
+        };
+        self.merge(state, &change);
     }
 
     #[inline]
-    fn merge(&self, total: &mut Total, other: &Total) {
-        *total = Total { sum: total.sum + other.sum, count: total.count + other.count };
+    fn merge(&self, state: &mut SumState, other: &SumState) {
+        *state = SumState { sum: state.sum + other.sum, count: state.count + other.count };
     }
 
-    fn write(&self, total: &Total, out: &mut [Builder]) {
-        if total.count == 0 { out[0].push_null() } else { out[0].push_decimal(total.sum) }
+    fn write(&self, state: &SumState, out: &mut [Builder]) {
+        if state.count == 0 { out[0].push_null() } else { out[0].push_decimal(state.sum) }
     }
 }
 
+/// Sums decimals of more than 18 digits.
 #[derive(Clone)]
 pub struct WideSum;
 
-impl Entry for i256 {
+/// The state of [`WideSum`].
+#[derive(Default)]
+pub struct WideSumState {
+    sum: i256,
+    /// The number of values, which tells a sum of zero from the null sum of no values.
+    count: i64,
+}
+
+impl Entry for WideSumState {
     fn save(&self, out: &mut Vec<u8>) {
-        let (low, high) = self.to_parts();
+        let (low, high) = self.sum.to_parts();
         put_wide(low as i128, out);
         put_wide(high, out);
+        put_int(self.count, out);
     }
 
     fn load(bytes: &mut Reader) -> Self {
-        i256::from_parts(bytes.wide() as u128, bytes.wide())
+        let low = bytes.wide() as u128;
+        let high = bytes.wide();
+        WideSumState { sum: i256::from_parts(low, high), count: bytes.int() }
     }
 }
 
-impl Kernel for WideSum {
-    type State = (i256, i64);
+impl AggregateKernel for WideSum {
+    type State = WideSumState;
 
     #[inline(always)]
-    fn add(&self, total: &mut (i256, i64), input: &Input, row: usize, _: &mut Vec<u8>) {
-        let sign = input.added.sign(row);
-        self.merge(total, &(i256::from_i128(input.value.ordinal(row) * i128::from(sign)), sign));
+    fn update(&self, state: &mut WideSumState, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
+        let sign = input.change_kinds.sign(row);
+        let sum = i256::from_i128(input.argument.ordinal(row) * i128::from(sign));
+        self.merge(state, &WideSumState { sum, count: sign });
     }
 
     #[inline]
-    fn merge(&self, total: &mut (i256, i64), other: &(i256, i64)) {
-        *total = (total.0.wrapping_add(other.0), total.1 + other.1);
+    fn merge(&self, state: &mut WideSumState, other: &WideSumState) {
+        *state = WideSumState { sum: state.sum.wrapping_add(other.sum), count: state.count + other.count };
     }
 
-    fn write(&self, (sum, count): &(i256, i64), out: &mut [Builder]) {
-        if *count == 0 { out[0].push_null() } else { out[0].push_decimal(sum.to_i128().unwrap_or(i128::MAX)) }
+    fn write(&self, state: &WideSumState, out: &mut [Builder]) {
+        if state.count == 0 {
+            out[0].push_null();
+        } else {
+            // The cast that follows takes `i128::MAX` to mean that the sum does not fit even 128 bits.
+            out[0].push_decimal(state.sum.to_i128().unwrap_or(i128::MAX));
+        }
     }
 }

@@ -1,8 +1,11 @@
 //! A sum of floats that loses nothing on the way, and is rounded once when it is read.
 //!
-//! So its value depends only on which terms it holds: not on their order, on how partial sums were merged, or on terms
-//! that came and were taken back. Everyday terms are added as floats. Those that floats could not add exactly, because
-//! they might overflow or underflow, are added as big integers.
+//! Its value depends only on which terms it holds: not on their order, on how partial sums were merged, or on terms
+//! that came and were retracted.
+//!
+//! Ordinary terms are added to an *expansion*, which is Shewchuk's name for a list of floats that stands for their
+//! exact sum. *Extreme* terms are those that floats could not add exactly, because they might overflow or underflow, or
+//! are not finite. The finite ones among them are added as big integers, and the others are counted.
 
 use num_bigint::BigInt;
 use smallvec::SmallVec;
@@ -11,22 +14,23 @@ use super::fixed_point::{self, power_of_two};
 use crate::data::codec::{Reader, put_bytes, put_int};
 use crate::state::Entry;
 
-/// No number of terms below this can add up to an overflow.
-const HUGE: f64 = power_of_two(900);
+/// Terms of at least this magnitude are extreme. No possible number of smaller terms can add up to an overflow.
+const MIN_EXTREME_MAGNITUDE: f64 = power_of_two(900);
 
+/// The exact sum of the terms that have been added and not retracted.
 #[derive(Default)]
 pub struct ExactSum {
-    /// Floats whose bits do not overlap, smallest first and none of them zero (Shewchuk's expansions).
+    /// The expansion: floats whose bits do not overlap, with the smallest first and none of them zero.
     parts: SmallVec<[f64; 2]>,
-    /// None while there are no such terms.
-    extremes: Option<Box<Extremes>>,
+    /// This is `None` while there are no extreme terms, or while they cancel out.
+    extremes: Option<Box<ExtremeTerms>>,
 }
 
-/// The terms that are kept out of the expansion.
+/// The extreme terms of a sum, which are kept out of its expansion.
 #[derive(Default, PartialEq)]
-struct Extremes {
+struct ExtremeTerms {
     infinities: Infinities,
-    /// The sum of the finite ones, in [`fixed_point`].
+    /// The sum of the finite extreme terms, as a [`fixed_point`] number.
     finite: BigInt,
 }
 
@@ -37,30 +41,42 @@ pub struct Infinities {
     pub negative: i64,
 }
 
-/// The nearest float to `a + b`, and what that leaves out.
+/// The result of adding two floats. Its two fields add up to the exact sum.
+struct RoundedSum {
+    /// The nearest float to the exact sum.
+    sum: f64,
+    error: f64,
+}
+
+/// Adds two floats and recovers the rounding error, by the TwoSum algorithm.
 #[inline]
-fn two_sum(a: f64, b: f64) -> (f64, f64) {
+fn two_sum(a: f64, b: f64) -> RoundedSum {
     let sum = a + b;
     let from_b = sum - a;
-    (sum, (a - (sum - from_b)) + (b - from_b))
+    RoundedSum { sum, error: (a - (sum - from_b)) + (b - from_b) }
 }
 
 impl ExactSum {
-    /// Adds `value` if `sign` is 1, and takes it back if that is -1.
+    /// Adds `value` if `sign` is 1, and retracts it if `sign` is -1.
     #[inline]
     pub fn add(&mut self, value: f64, sign: i64) {
-        if value.abs() < HUGE { self.expand(value * sign as f64) } else { self.add_extreme_product(value, 1.0, sign) }
+        if value.abs() < MIN_EXTREME_MAGNITUDE {
+            self.add_to_expansion(value * sign as f64)
+        } else {
+            self.add_extreme_product(value, 1.0, sign)
+        }
     }
 
-    /// The product and its rounding error must both be far from overflow and underflow.
+    /// Adds or retracts `a * b`. The product and its rounding error must both be far from overflow and underflow.
     #[inline]
     pub fn add_product(&mut self, a: f64, b: f64, sign: i64) {
         let product = a * b;
         self.add(product, sign);
+        // A fused multiply-add rounds only once, so it gives the product's rounding error exactly.
         self.add(a.mul_add(b, -product), sign);
     }
 
-    /// Takes any two floats.
+    /// Adds or retracts `a * b` as an extreme term. This is slow, but works for any two floats.
     #[cold]
     pub fn add_extreme_product(&mut self, a: f64, b: f64, sign: i64) {
         self.change_extremes(|extremes| {
@@ -73,28 +89,34 @@ impl ExactSum {
         });
     }
 
-    fn expand(&mut self, mut carry: f64) {
+    /// Adds `term` to each part in turn, from the smallest. The rounding errors that are not zero become the new parts.
+    fn add_to_expansion(&mut self, term: f64) {
+        let mut carry = term;
         let mut kept = 0;
-        for at in 0..self.parts.len() {
-            let (sum, error) = two_sum(self.parts[at], carry);
+        for index in 0..self.parts.len() {
+            let RoundedSum { sum, error } = two_sum(self.parts[index], carry);
             self.parts[kept] = error;
             kept += usize::from(error != 0.0);
             carry = sum;
         }
+
         self.parts.truncate(kept);
         if carry != 0.0 {
             self.parts.push(carry);
         }
     }
 
-    fn change_extremes(&mut self, change: impl FnOnce(&mut Extremes)) {
+    /// Applies `change` to the extreme terms, and frees them if nothing is left of them.
+    fn change_extremes(&mut self, change: impl FnOnce(&mut ExtremeTerms)) {
         let mut extremes = self.extremes.take().unwrap_or_default();
         change(&mut extremes);
-        self.extremes = (*extremes != Extremes::default()).then_some(extremes);
+        self.extremes = (*extremes != ExtremeTerms::default()).then_some(extremes);
     }
 
     pub fn merge(&mut self, other: &ExactSum) {
-        other.parts.iter().for_each(|part| self.add(*part, 1));
+        for part in &other.parts {
+            self.add(*part, 1);
+        }
         if let Some(theirs) = &other.extremes {
             self.change_extremes(|ours| {
                 ours.infinities.positive += theirs.infinities.positive;
@@ -108,18 +130,19 @@ impl ExactSum {
         self.extremes.as_ref().map_or_else(Infinities::default, |extremes| extremes.infinities)
     }
 
-    /// Floats that add up to the sum exactly, unless it has extreme terms.
+    /// Floats that add up to the sum exactly, or `None` if it has extreme terms.
     pub fn parts(&self) -> Option<&[f64]> {
         self.extremes.is_none().then_some(&self.parts[..])
     }
 
-    /// The sum of the finite terms.
+    /// The sum of all the finite terms, as a [`fixed_point`] number.
     pub fn to_fixed_point(&self) -> BigInt {
         let extremes = self.extremes.as_ref().map_or(BigInt::ZERO, |extremes| extremes.finite.clone());
         self.parts.iter().fold(extremes, |sum, part| sum + fixed_point::product(*part, 1.0))
     }
 
-    /// The nearest float, which is infinite if the sum is too large.
+    /// The nearest float to the sum. It is infinite if the sum is too large, and NaN if the terms include a NaN or
+    /// infinities of both signs.
     pub fn value(&self) -> f64 {
         match self.extremes.as_ref().map(|extremes| extremes.infinities) {
             None => nearest(&self.parts),
@@ -131,15 +154,19 @@ impl ExactSum {
     }
 }
 
-/// Rounds an expansion once. Adding up its parts would round several times, and one sum has many expansions.
+/// The nearest float to the value of an expansion.
+///
+/// Simply adding three or more parts would round several times. The result would then depend on which of its many
+/// expansions the sum happens to have, and so on the order of its terms.
 fn nearest(parts: &[f64]) -> f64 {
     if parts.len() <= 2 {
         return parts.iter().fold(0.0, |total, part| total + part);
     }
+
     let mut largest_first = parts.iter().rev().copied();
     let mut total = 0.0;
     while let Some(part) = largest_first.next() {
-        let (sum, error) = two_sum(total, part);
+        let RoundedSum { sum, error } = two_sum(total, part);
         if error != 0.0 {
             // The smaller parts matter only if this addition fell halfway between two floats.
             let neighbour = sum + 2.0 * error;
@@ -152,13 +179,16 @@ fn nearest(parts: &[f64]) -> f64 {
     total
 }
 
-/// The number of parts, the parts and the infinities. If a big integer follows, that number's bits are inverted.
+/// A sum is stored as the number of its parts, the parts, and the two counts of infinities. If the finite extreme terms
+/// do not add up to zero, their sum follows, and this is marked by inverting the bits of the number of parts.
 impl Entry for ExactSum {
     fn save(&self, out: &mut Vec<u8>) {
         let finite = self.extremes.as_ref().map(|extremes| &extremes.finite).filter(|finite| finite.bits() > 0);
         let length = self.parts.len() as i64;
         put_int(if finite.is_some() { !length } else { length }, out);
-        self.parts.iter().for_each(|part| put_int(part.to_bits() as i64, out));
+        for part in &self.parts {
+            put_int(part.to_bits() as i64, out);
+        }
         put_int(self.infinities().positive, out);
         put_int(self.infinities().negative, out);
         if let Some(finite) = finite {
@@ -168,17 +198,22 @@ impl Entry for ExactSum {
 
     fn load(bytes: &mut Reader) -> Self {
         let mut sum = ExactSum::default();
-        let length = bytes.int();
-        for _ in 0..length.max(!length) {
-            // Version 1 of the format has parts of any size.
-            match f64::from_bits(bytes.int() as u64) {
-                part if part.abs() < HUGE => sum.parts.push(part),
-                part => sum.add(part, 1),
+        let marked_length = bytes.int();
+        let has_finite_extremes = marked_length < 0;
+        let length = if has_finite_extremes { !marked_length } else { marked_length };
+        for _ in 0..length {
+            let part = f64::from_bits(bytes.int() as u64);
+            if part.abs() < MIN_EXTREME_MAGNITUDE {
+                sum.parts.push(part);
+            } else {
+                // Version 1 of the stored format has parts of any size.
+                sum.add(part, 1);
             }
         }
+
         let infinities = Infinities { positive: bytes.int(), negative: bytes.int() };
-        if length < 0 || infinities != Infinities::default() {
-            let finite = if length < 0 { BigInt::from_signed_bytes_le(bytes.bytes()) } else { BigInt::ZERO };
+        if has_finite_extremes || infinities != Infinities::default() {
+            let finite = if has_finite_extremes { BigInt::from_signed_bytes_le(bytes.bytes()) } else { BigInt::ZERO };
             sum.change_extremes(|extremes| {
                 extremes.infinities = infinities;
                 extremes.finite += finite;
@@ -189,8 +224,9 @@ impl Entry for ExactSum {
 
     #[inline]
     fn heap(&self) -> usize {
-        let parts = if self.parts.spilled() { self.parts.capacity() * 8 } else { 0 };
-        parts + if self.extremes.is_some() { size_of::<Extremes>() + fixed_point::MOST_BYTES } else { 0 }
+        let parts = if self.parts.spilled() { self.parts.capacity() * size_of::<f64>() } else { 0 };
+        let extremes = if self.extremes.is_some() { size_of::<ExtremeTerms>() + fixed_point::MAX_BYTES } else { 0 };
+        parts + extremes
     }
 }
 
@@ -202,7 +238,9 @@ mod tests {
 
     fn sum_of(values: &[f64]) -> ExactSum {
         let mut sum = ExactSum::default();
-        values.iter().for_each(|value| sum.add(*value, 1));
+        for value in values {
+            sum.add(*value, 1);
+        }
         sum
     }
 
@@ -232,13 +270,17 @@ mod tests {
     #[test]
     fn huge_parts_of_version_1_do_not_overflow() {
         let mut bytes = Vec::new();
-        [2, 0.5f64.to_bits() as i64, 1e308f64.to_bits() as i64, 0, 0].iter().for_each(|int| put_int(*int, &mut bytes));
+        for int in [2, 0.5f64.to_bits() as i64, 1e308f64.to_bits() as i64, 0, 0] {
+            put_int(int, &mut bytes);
+        }
         let mut sum = ExactSum::load(&mut Reader(&bytes));
-        [1e308, -1e308, -1e308].iter().for_each(|value| sum.add(*value, 1));
+        for value in [1e308, -1e308, -1e308] {
+            sum.add(value, 1);
+        }
         assert_eq!(sum.value(), 0.5);
     }
 
-    /// Few digits and close exponents make ties and cancellation common.
+    /// Generates terms with few digits and close exponents, which make ties and cancellation common.
     fn term() -> impl Strategy<Value = f64> {
         let exponent = prop_oneof![-110..110, 880..1021, -1022..-960];
         (-7..8, exponent).prop_map(|(digits, exponent): (i32, i32)| f64::from(digits) * power_of_two(exponent))
@@ -251,12 +293,14 @@ mod tests {
         fn the_value_is_that_of_the_terms_that_stay(
             staying in prop::collection::vec(term(), 0..12),
             leaving in prop::collection::vec(prop_oneof![term(), Just(f64::NAN), Just(f64::INFINITY)], 0..6),
-            cut in 0..12usize,
+            split in 0..12usize,
         ) {
-            let (first, second) = staying.split_at(cut.min(staying.len()));
+            let (first, second) = staying.split_at(split.min(staying.len()));
             let mut sum = reloaded(&sum_of(&[&leaving[..], second].concat()));
             let mut partial = sum_of(first);
-            leaving.iter().for_each(|value| partial.add(*value, -1));
+            for value in &leaving {
+                partial.add(*value, -1);
+            }
             sum.merge(&partial);
             let exact: BigInt = staying.iter().map(|value| fixed_point::product(*value, 1.0)).sum();
             prop_assert_eq!(sum.value(), fixed_point::to_float(&exact));

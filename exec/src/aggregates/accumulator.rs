@@ -1,0 +1,211 @@
+//! One aggregate's states for many keys, and the loops that feed rows to its kernel.
+//!
+//! The loops are written once, and compiled for each kernel. So an operator pays for one dynamic call for many rows,
+//! and the kernel's code is inlined into the loop.
+
+use std::any::Any;
+
+use super::input::KernelInput;
+use super::kernel::AggregateKernel;
+use crate::data::codec::Reader;
+use crate::data::column::Builder;
+use crate::data::prefetch::prefetch;
+use crate::state::{Entry, PerKey, Values};
+
+/// How many slots ahead of the one that it is writing [`Accumulator::write`] prefetches.
+const PREFETCH_DISTANCE: usize = 8;
+
+/// One instruction for computing running values, which are an aggregate's results after each row.
+#[derive(Clone, Copy)]
+pub enum Step {
+    /// Adds a row of the input, and writes its running value.
+    Add { row: u32, slot: u32 },
+    /// Retracts a row that has left the `over` frame. `row` indexes the expired rows, not the input.
+    Retract { row: u32, slot: u32 },
+    /// Empties the slot.
+    Reset { slot: u32 },
+}
+
+/// Whether a row's running value includes the row itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RunningValue {
+    AfterRow,
+    /// The value is written before the row is added, as `lag` needs.
+    BeforeRow,
+}
+
+/// An [`AggregateKernel`] and its states, indexed by slot, with the kernel's type erased.
+///
+/// Where a method takes several slices, they run in parallel: `rows[i]` belongs to `slots[i]`.
+pub trait Accumulator: Any + Send + Sync {
+    // These six are the methods of `Values`, which cannot itself be a trait object.
+    fn fresh(&self) -> Box<dyn Accumulator>;
+    fn grow(&mut self, slots: usize);
+    fn reset(&mut self, slot: u32);
+    fn save(&self, slot: u32, out: &mut Vec<u8>);
+    fn load(&mut self, slot: u32, bytes: &mut Reader);
+    fn bytes(&self) -> usize;
+
+    /// Inserts each row into its slot, or retracts it.
+    fn update(&mut self, input: &KernelInput, rows: &[u32], slots: &[u32]);
+
+    /// Merges the states at `other_slots` of `other` into `slots`. Both accumulators must have the same kernel.
+    fn merge(&mut self, other: &dyn Accumulator, other_slots: &[u32], slots: &[u32]);
+
+    /// Merges one of this accumulator's slots into another, and leaves `from` as it was.
+    fn merge_within(&mut self, from: u32, into: u32);
+
+    /// Whether the kernel can tell from a row's score alone that the row changes nothing.
+    fn is_selective(&self) -> bool;
+
+    /// Sets the flag of each row that may change its slot. It clears no flag.
+    fn flag_candidates(&self, input: &KernelInput, rows: &[u32], slots: &[u32], flags: &mut [bool]);
+
+    /// Appends each slot's result to `out`.
+    fn write(&self, slots: &[u32], out: &mut [Builder]);
+
+    /// Follows `steps` in order, and appends a running value to `out` for each row that is added.
+    fn write_running(&mut self, input: &KernelInput, expired: &KernelInput, steps: &[Step], out: &mut [Builder]);
+
+    // These four call the kernel's method of the same name on one slot.
+    fn output_rows(&self, slot: u32) -> usize;
+    fn is_empty(&self, slot: u32) -> bool;
+    fn needs_refill(&self, slot: u32) -> bool;
+    fn clear_for_refill(&mut self, slot: u32);
+}
+
+/// Makes an accumulator that has no slots yet.
+pub fn boxed<K: AggregateKernel>(kernel: K, running: RunningValue) -> Box<dyn Accumulator> {
+    Box::new(KernelAccumulator { kernel, states: PerKey::default(), running, scratch: Vec::new() })
+}
+
+/// The only implementation of [`Accumulator`].
+struct KernelAccumulator<K: AggregateKernel> {
+    kernel: K,
+    states: PerKey<K::State>,
+    running: RunningValue,
+    /// A buffer that is lent to the kernel, so that encoding a row allocates nothing.
+    scratch: Vec<u8>,
+}
+
+impl<K: AggregateKernel> KernelAccumulator<K> {
+    #[inline(always)]
+    fn update_row(&mut self, input: &KernelInput, row: u32, slot: u32) {
+        if !input.skips(row as usize) {
+            self.scratch.clear();
+            self.states.update(
+                slot,
+                #[inline(always)]
+                |state| self.kernel.update(state, input, row as usize, &mut self.scratch),
+            );
+        }
+    }
+}
+
+impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
+    fn fresh(&self) -> Box<dyn Accumulator> {
+        boxed(self.kernel.clone(), self.running)
+    }
+
+    fn grow(&mut self, slots: usize) {
+        self.states.grow(slots);
+    }
+
+    fn reset(&mut self, slot: u32) {
+        self.states.reset(slot);
+    }
+
+    fn save(&self, slot: u32, out: &mut Vec<u8>) {
+        self.states.save(slot, out);
+    }
+
+    fn load(&mut self, slot: u32, bytes: &mut Reader) {
+        self.states.load(slot, bytes);
+    }
+
+    fn bytes(&self) -> usize {
+        self.states.bytes()
+    }
+
+    fn update(&mut self, input: &KernelInput, rows: &[u32], slots: &[u32]) {
+        // The first pass asks for the states, and the second for the memory that they point to. So the cache misses
+        // overlap, where the main loop would wait for each in turn.
+        for slot in slots {
+            prefetch(self.states.get(*slot));
+        }
+        for slot in slots {
+            self.states.get(*slot).prefetch();
+        }
+
+        for (row, slot) in rows.iter().zip(slots) {
+            self.update_row(input, *row, *slot);
+        }
+    }
+
+    fn merge(&mut self, other: &dyn Accumulator, other_slots: &[u32], slots: &[u32]) {
+        let other: &Self = (other as &dyn Any).downcast_ref().expect("both come from one aggregate");
+        for (other_slot, slot) in other_slots.iter().zip(slots) {
+            self.states.update(*slot, |state| self.kernel.merge(state, other.states.get(*other_slot)));
+        }
+    }
+
+    fn merge_within(&mut self, from: u32, into: u32) {
+        // One state is moved out for the moment, since both cannot be borrowed from `states` at once.
+        let other = self.states.replace(from, K::State::default());
+        self.states.update(into, |state| self.kernel.merge(state, &other));
+        self.states.replace(from, other);
+    }
+
+    fn is_selective(&self) -> bool {
+        self.kernel.min_score(&K::State::default()).is_some()
+    }
+
+    fn flag_candidates(&self, input: &KernelInput, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+        for ((row, slot), flag) in rows.iter().zip(slots).zip(flags) {
+            // `None` is less than any `Some`, so a kernel without a minimum flags every row.
+            *flag |= Some(input.score(*row as usize)) >= self.kernel.min_score(self.states.get(*slot));
+        }
+    }
+
+    fn write(&self, slots: &[u32], out: &mut [Builder]) {
+        for (index, slot) in slots.iter().enumerate() {
+            if let Some(later) = slots.get(index + PREFETCH_DISTANCE) {
+                self.states.get(*later).prefetch();
+            }
+            self.kernel.write(self.states.get(*slot), out);
+        }
+    }
+
+    fn write_running(&mut self, input: &KernelInput, expired: &KernelInput, steps: &[Step], out: &mut [Builder]) {
+        for step in steps {
+            match *step {
+                Step::Add { row, slot } if self.running == RunningValue::BeforeRow => {
+                    self.kernel.write(self.states.get(slot), out);
+                    self.update_row(input, row, slot);
+                }
+                Step::Add { row, slot } => {
+                    self.update_row(input, row, slot);
+                    self.kernel.write(self.states.get(slot), out);
+                }
+                Step::Retract { row, slot } => self.update_row(expired, row, slot),
+                Step::Reset { slot } => self.states.reset(slot),
+            }
+        }
+    }
+
+    fn output_rows(&self, slot: u32) -> usize {
+        self.kernel.output_rows(self.states.get(slot))
+    }
+
+    fn is_empty(&self, slot: u32) -> bool {
+        self.kernel.is_empty(self.states.get(slot))
+    }
+
+    fn needs_refill(&self, slot: u32) -> bool {
+        self.kernel.needs_refill(self.states.get(slot))
+    }
+
+    fn clear_for_refill(&mut self, slot: u32) {
+        self.states.update(slot, |state| self.kernel.clear_for_refill(state));
+    }
+}

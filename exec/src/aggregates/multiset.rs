@@ -1,0 +1,85 @@
+//! An ordered multiset that keeps track of its memory, and can be stored.
+//!
+//! No value is listed with a count of zero. A count may be negative in a partial state, which can retract a value that
+//! it never had.
+
+use std::collections::BTreeMap;
+
+use crate::data::codec::{Reader, put_int};
+use crate::state::Entry;
+
+/// How many entries a node of the standard library's B-tree has room for. The first node is allocated whole.
+pub const BTREE_NODE_ENTRIES: usize = 11;
+
+/// How many times each value occurs.
+#[derive(Default)]
+pub struct Multiset<T> {
+    counts: BTreeMap<T, i64>,
+    /// The sum of [`Multiset::entry_heap`] over the values.
+    entries_heap: usize,
+}
+
+impl<T: Entry + Ord + Clone> Multiset<T> {
+    const ENTRY_BYTES: usize = size_of::<T>() + size_of::<i64>();
+
+    /// The memory that one value takes. An entry counts twice, since the tree's nodes are about half full.
+    fn entry_heap(value: &T) -> usize {
+        2 * Self::ENTRY_BYTES + value.heap()
+    }
+
+    /// Adds `delta`, which must not be zero, to the count of `value`.
+    pub fn add(&mut self, value: &T, delta: i64) {
+        match self.counts.get_mut(value) {
+            Some(count) if *count + delta != 0 => *count += delta,
+            Some(_) => {
+                if let Some((removed, _)) = self.counts.remove_entry(value) {
+                    self.entries_heap -= Self::entry_heap(&removed);
+                }
+            }
+            None => {
+                let value = value.clone();
+                self.entries_heap += Self::entry_heap(&value);
+                self.counts.insert(value, delta);
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        for (value, count) in &other.counts {
+            self.add(value, *count);
+        }
+    }
+
+    pub fn distinct_values(&self) -> usize {
+        self.counts.len()
+    }
+
+    /// Each value and its count, in ascending order of the values.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&T, &i64)> + Clone {
+        self.counts.iter()
+    }
+}
+
+impl<T: Entry + Ord + Clone> Entry for Multiset<T> {
+    fn save(&self, out: &mut Vec<u8>) {
+        put_int(self.counts.len() as i64, out);
+        for (value, count) in &self.counts {
+            value.save(out);
+            put_int(*count, out);
+        }
+    }
+
+    fn load(bytes: &mut Reader) -> Self {
+        let mut multiset = Multiset::default();
+        for _ in 0..bytes.size() {
+            let value = T::load(bytes);
+            multiset.add(&value, bytes.int());
+        }
+        multiset
+    }
+
+    fn heap(&self) -> usize {
+        let first_node = if self.counts.is_empty() { 0 } else { BTREE_NODE_ENTRIES * Self::ENTRY_BYTES };
+        self.entries_heap + first_node
+    }
+}
