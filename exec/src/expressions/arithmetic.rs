@@ -1,74 +1,102 @@
-//! `+ - * / %`. Ints, decimals and times never wrap, and dividing by zero gives null.
+//! The operators `+`, `-`, `*`, `/` and `%`.
+//!
+//! Ints, decimals and times never wrap: a result that its type cannot hold fails its row. Dividing by zero gives null,
+//! for floats too, and is not a failure.
+
+use std::ops::RangeInclusive;
 
 use weir_planner::{Arithmetic, Type};
 use weir_values::{POWERS_OF_TEN, TIME_RANGE};
 
-use super::{Outcome, Value};
+use super::operand::{Evaluated, FailedValue, Operand};
 use crate::data::column::{Builder, Cells};
 
-/// Why there is no value.
-enum Missing {
-    ZeroDivisor,
+/// Why an operation has no result.
+enum ArithmeticError {
+    DivisionByZero,
     Overflow,
 }
 
-/// The planner has given both sides of a decimal sum or remainder one scale.
-pub fn apply(op: Arithmetic, left: &Value, right: &Value, rows: usize, ty: &Type) -> Outcome {
-    let (a, b) = (Cells::new(&left.array), Cells::new(&right.array));
-    let (a_mask, b_mask) = (left.mask(), right.mask());
-    let range = match ty {
-        Type::Decimal(precision, _) => {
-            1 - POWERS_OF_TEN[usize::from(*precision)]..=POWERS_OF_TEN[usize::from(*precision)] - 1
-        }
-        Type::Timestamp => i128::from(*TIME_RANGE.start())..=i128::from(*TIME_RANGE.end()),
-        _ => i128::from(i64::MIN)..=i128::from(i64::MAX),
-    };
-    let (mut out, mut failures, is_float) = (Builder::new(ty, rows), Vec::new(), *ty == Type::Float);
+/// Computes `left op right` for each row, as values of the type `ty`.
+///
+/// Where decimals are added, subtracted or give a remainder, the planner has cast both sides to one scale.
+pub fn apply(op: Arithmetic, left: &Operand, right: &Operand, rows: usize, ty: &Type) -> Evaluated {
+    let left_cells = Cells::new(&left.array);
+    let right_cells = Cells::new(&right.array);
+    let left_mask = left.row_mask();
+    let right_mask = right.row_mask();
+    let is_float = *ty == Type::Float;
+    let range = range_of(ty);
+
+    let mut out = Builder::new(ty, rows);
+    let mut failures = Vec::new();
     for row in 0..rows {
-        let (i, j) = (row & a_mask, row & b_mask);
-        if a.is_null(i) || b.is_null(j) {
+        let left_row = row & left_mask;
+        let right_row = row & right_mask;
+        if left_cells.is_null(left_row) || right_cells.is_null(right_row) {
             out.push_null();
             continue;
         }
-        let pushed = match is_float {
-            true => floats(op, a.floats()[i], b.floats()[j]).map(|value| out.push_float(value)),
-            false => match exact(op, a.ordinal(i), b.ordinal(j)) {
-                Ok(value) if !range.contains(&value) => Err(Missing::Overflow),
-                value => value.map(|value| out.push_ordinal(value)),
-            },
+
+        let pushed = if is_float {
+            let result = apply_to_floats(op, left_cells.floats()[left_row], right_cells.floats()[right_row]);
+            result.map(|value| out.push_float(value))
+        } else {
+            match apply_to_integers(op, left_cells.ordinal(left_row), right_cells.ordinal(right_row)) {
+                Ok(value) if !range.contains(&value) => Err(ArithmeticError::Overflow),
+                result => result.map(|value| out.push_ordinal(value)),
+            }
         };
-        if let Err(missing) = pushed {
+        if let Err(error) = pushed {
             out.push_null();
-            if let Missing::Overflow = missing {
-                failures.push((row, format!("{} {} {} overflows {ty}", a.shown(i), op.symbol(), b.shown(j))));
+            if let ArithmeticError::Overflow = error {
+                let left_value = left_cells.shown(left_row);
+                let right_value = right_cells.shown(right_row);
+                let cause = format!("{left_value} {} {right_value} overflows {ty}", op.symbol());
+                failures.push(FailedValue { row, cause });
             }
         }
     }
-    (out.finish(), failures)
+    Evaluated { array: out.finish(), failures }
+}
+
+/// The integers that stand for the values of an exact type. For a decimal, those are its unscaled values.
+#[inline]
+fn range_of(ty: &Type) -> RangeInclusive<i128> {
+    match ty {
+        Type::Decimal(precision, _) => {
+            let largest = POWERS_OF_TEN[usize::from(*precision)] - 1;
+            -largest..=largest
+        }
+        Type::Timestamp => i128::from(*TIME_RANGE.start())..=i128::from(*TIME_RANGE.end()),
+        _ => i128::from(i64::MIN)..=i128::from(i64::MAX),
+    }
 }
 
 #[inline]
-fn floats(op: Arithmetic, a: f64, b: f64) -> Result<f64, Missing> {
+fn apply_to_floats(op: Arithmetic, a: f64, b: f64) -> Result<f64, ArithmeticError> {
     Ok(match op {
         Arithmetic::Add => a + b,
         Arithmetic::Subtract => a - b,
         Arithmetic::Multiply => a * b,
-        _ if b == 0.0 => return Err(Missing::ZeroDivisor),
+        _ if b == 0.0 => return Err(ArithmeticError::DivisionByZero),
         Arithmetic::Divide => a / b,
         Arithmetic::Remainder => a % b,
     })
 }
 
+/// `op` is never `/`, which the planner always computes in floats.
 #[inline]
-fn exact(op: Arithmetic, a: i128, b: i128) -> Result<i128, Missing> {
+fn apply_to_integers(op: Arithmetic, a: i128, b: i128) -> Result<i128, ArithmeticError> {
+    // Operands that fit in 64 bits avoid the slow checked multiplication and division of 128 bits.
     let value = match (op, i64::try_from(a), i64::try_from(b)) {
         (Arithmetic::Add, ..) => a.checked_add(b),
         (Arithmetic::Subtract, ..) => a.checked_sub(b),
         (Arithmetic::Multiply, Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
         (Arithmetic::Multiply, ..) => a.checked_mul(b),
-        _ if b == 0 => return Err(Missing::ZeroDivisor),
+        _ if b == 0 => return Err(ArithmeticError::DivisionByZero),
         (_, Ok(a), Ok(b)) => Some(a.wrapping_rem(b).into()),
         _ => a.checked_rem(b),
     };
-    value.ok_or(Missing::Overflow)
+    value.ok_or(ArithmeticError::Overflow)
 }

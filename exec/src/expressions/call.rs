@@ -1,116 +1,139 @@
-//! Calls DataFusion's functions. They fail for a whole column at once, so a failed call is halved until the rows to
-//! blame stand alone. A panic inside a function is a failure like any other.
+//! Calls DataFusion's functions, and finds the rows that they fail for.
+//!
+//! Such a function fails for a whole column at once. So the rows of a failed call are bisected until each row that is
+//! to blame stands alone, and the other rows get their results. A panic inside a function is a failure like any other.
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{concat, nullif, take};
+use arrow::compute::{concat, nullif};
 use datafusion_common::ScalarValue;
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs};
 use weir_planner::{Function, Type};
 
-use super::lengths::{self, Forecast, longest};
-use super::repeats::{self, Selection};
-use super::{Active, Outcome, Value, corrections};
+use super::corrections;
+use super::operand::{ActiveRows, Evaluated, FailedValue, Operand};
+use super::selection::RowSelection;
+use super::text_limit::{self, TextForecast, longest_text};
 use crate::data::column::conform;
 use crate::{Error, Result, catch_panic};
 
-/// Stands before the message of a panic.
-pub const PANICKED: &str = "it cannot handle these values";
+/// The words that come before the message of a panic, in the cause of a failure.
+pub const PANIC_PREFIX: &str = "it cannot handle these values";
 
-/// A row that [`lengths`] refuses fails without being computed. The others' text may take `room` bytes in all.
+/// Calls `function`, whose result has the type `ty`, for `rows` rows of `args`.
+///
+/// A row that [`text_limit`] rules out fails, or gives null, without being passed to the function. If the text of the
+/// other rows would take more than `text_budget` bytes in all, the call gives [`Error::TooMuchText`].
 pub fn apply(
     function: &Function,
-    args: &[Value],
+    args: &[Operand],
     rows: usize,
     ty: &Type,
-    active: Active,
-    room: usize,
-) -> Result<Outcome> {
-    let probe =
-        |args: &[Value], row: usize| invoke(function, args, row..row + 1, ty).map_or(0, |result| longest(&result));
-    let Some(forecasts) = lengths::foresee(function.udf.name(), args, rows, &probe) else {
+    active: ActiveRows,
+    text_budget: usize,
+) -> Result<Evaluated> {
+    let result_length =
+        |args: &[Operand], row: usize| invoke(function, args, row..row + 1, ty).map_or(0, |text| longest_text(&text));
+    let Some(forecasts) = text_limit::forecast(function.udf.name(), args, rows, &result_length) else {
         return compute(function, args, rows, ty, active);
     };
-    let fits = BooleanBuffer::collect_bool(rows, |row| forecasts[row].bytes().is_some());
-    if forecasts.iter().filter_map(|forecast| forecast.bytes()).sum::<usize>() > room {
+    if forecasts.iter().filter_map(|forecast| forecast.bytes()).sum::<usize>() > text_budget {
         return Err(Error::TooMuchText);
-    } else if fits.count_set_bits() == rows {
+    }
+    let allowed = BooleanBuffer::collect_bool(rows, |row| forecasts[row].bytes().is_some());
+    if allowed.count_set_bits() == rows {
         return compute(function, args, rows, ty, active);
     }
+
     let mut failures = Vec::new();
     for (row, forecast) in forecasts.iter().enumerate() {
-        if let Forecast::Fails(cause) = forecast {
-            failures.push((row, failure(function, cause)));
+        if let TextForecast::Fails(cause) = forecast {
+            failures.push(failed_call(function, row, cause));
         }
     }
-    let Selection { rows: kept, results } = repeats::only_active(&fits);
-    if kept.is_empty() {
-        return Ok((new_null_array(&ty.arrow(), rows), failures));
+
+    let selection = RowSelection::of_set_bits(&allowed);
+    if selection.rows.is_empty() {
+        return Ok(Evaluated { array: new_null_array(&ty.arrow(), rows), failures });
     }
-    let (result, failed) = compute(function, &selected(args, &kept)?, kept.len(), ty, None)?;
-    failures.extend(failed.into_iter().map(|(row, cause)| (kept.value(row) as usize, cause)));
-    Ok((take(&result, &results, None)?, failures))
+    let selected = compute(function, &selection.gather(args)?, selection.rows.len(), ty, None)?;
+    for FailedValue { row, cause } in selected.failures {
+        failures.push(FailedValue { row: selection.rows.value(row) as usize, cause });
+    }
+    Ok(Evaluated { array: selection.scatter(&selected.array)?, failures })
 }
 
-fn failure(function: &Function, cause: &str) -> String {
-    format!("`{}` failed: {cause}", function.udf.name())
+fn failed_call(function: &Function, row: usize, cause: &str) -> FailedValue {
+    FailedValue { row, cause: format!("`{}` failed: {cause}", function.udf.name()) }
 }
 
-fn selected(args: &[Value], rows: &UInt32Array) -> Result<Vec<Value>> {
-    let select = |arg: &Value| -> Result<Value> {
-        Ok(if arg.is_scalar { arg.clone() } else { Value::column(take(&arg.array, rows, None)?) })
-    };
-    args.iter().map(select).collect()
-}
-
-fn compute(function: &Function, args: &[Value], rows: usize, ty: &Type, active: Active) -> Result<Outcome> {
-    if let Some(Selection { rows, results }) = repeats::select(function.udf.name(), args, rows, active) {
-        if rows.is_empty() {
-            return Ok((new_null_array(&ty.arrow(), results.len()), Vec::new()));
-        } else if let Ok(result) = invoke(function, &selected(args, &rows)?, 0..rows.len(), ty) {
-            return Ok((take(&result, &results, None)?, Vec::new()));
+/// Tries the function on a selection of the rows if one is worth making, then on all rows, and at last by bisection.
+fn compute(function: &Function, args: &[Operand], rows: usize, ty: &Type, active: ActiveRows) -> Result<Evaluated> {
+    if let Some(selection) = RowSelection::if_worthwhile(function.udf.name(), args, rows, active) {
+        if selection.rows.is_empty() {
+            return Ok(Evaluated::without_failures(new_null_array(&ty.arrow(), rows)));
+        }
+        if let Ok(results) = invoke(function, &selection.gather(args)?, 0..selection.rows.len(), ty) {
+            return Ok(Evaluated::without_failures(selection.scatter(&results)?));
         }
     }
-    if let Ok(result) = invoke(function, args, 0..rows, ty) {
-        return Ok((result, Vec::new()));
+    if let Ok(results) = invoke(function, args, 0..rows, ty) {
+        return Ok(Evaluated::without_failures(results));
     }
-    // The rows that a condition guards against are the likely culprits, and nobody needs their results.
+
+    // The inactive rows are those that a condition guards against, so they are the likely cause. Their results are not
+    // needed, and making their arguments null saves the search for each of them.
     let mut args = args.to_vec();
     if let Some(active) = active {
         for arg in args.iter_mut().filter(|arg| !arg.is_scalar) {
             arg.array = nullif(&arg.array, &BooleanArray::new(!active, None))?;
         }
     }
-    let (mut pieces, mut failures, mut pending) = (Vec::new(), Vec::new(), Vec::new());
-    pending.push(0..rows);
+    bisect(function, &args, 0..rows, ty)
+}
+
+/// Calls the function on `rows`, and halves each range that fails until it is a single row.
+fn bisect(function: &Function, args: &[Operand], rows: Range<usize>, ty: &Type) -> Result<Evaluated> {
+    let mut results = Vec::new();
+    let mut failures = Vec::new();
+    let mut pending = vec![rows];
     while let Some(range) = pending.pop() {
-        match invoke(function, &args, range.clone(), ty) {
-            Ok(piece) => pieces.push(piece),
+        match invoke(function, args, range.clone(), ty) {
+            Ok(result) => results.push(result),
             Err(_) if range.len() > 1 => {
-                pending.extend([range.start + range.len() / 2..range.end, range.start..range.start + range.len() / 2])
+                // The first half goes on top of the stack, so that the results come in the order of the rows.
+                let middle = range.start + range.len() / 2;
+                pending.push(middle..range.end);
+                pending.push(range.start..middle);
             }
             Err(cause) => {
-                failures.push((range.start, failure(function, &cause)));
-                pieces.push(new_null_array(&ty.arrow(), range.len()));
+                failures.push(failed_call(function, range.start, &cause));
+                results.push(new_null_array(&ty.arrow(), range.len()));
             }
         }
     }
-    Ok((concat(&pieces.iter().map(|piece| piece.as_ref()).collect::<Vec<&dyn Array>>())?, failures))
+    let results: Vec<&dyn Array> = results.iter().map(|result| result.as_ref()).collect();
+    Ok(Evaluated { array: concat(&results)?, failures })
 }
 
-/// The result for these rows, or why it failed for at least one of them.
-fn invoke(function: &Function, args: &[Value], rows: Range<usize>, ty: &Type) -> std::result::Result<ArrayRef, String> {
-    match catch_panic(|| invoke_unguarded(function, args, rows, ty)) {
+/// Calls the function once. Returns its results for these rows, or why it failed for at least one of them.
+fn invoke(
+    function: &Function,
+    args: &[Operand],
+    rows: Range<usize>,
+    ty: &Type,
+) -> std::result::Result<ArrayRef, String> {
+    match catch_panic(|| invoke_may_panic(function, args, rows, ty)) {
         Ok(outcome) => outcome.map_err(|error| error.message().into_owned()),
-        Err(panic) => Err(format!("{PANICKED}: {panic}")),
+        Err(panic) => Err(format!("{PANIC_PREFIX}: {panic}")),
     }
 }
 
-fn invoke_unguarded(
+fn invoke_may_panic(
     function: &Function,
-    args: &[Value],
+    args: &[Operand],
     rows: Range<usize>,
     ty: &Type,
 ) -> datafusion_common::Result<ArrayRef> {
@@ -118,13 +141,15 @@ fn invoke_unguarded(
     let mut values = Vec::new();
     for (arg, parameter) in args.iter().zip(&function.parameters) {
         let array = if arg.is_scalar { arg.array.clone() } else { arg.array.slice(rows.start, rows.len()) };
-        let array = corrections::argument(name, array, parameter.data_type())?;
-        values.push(match arg.is_scalar {
-            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&array, 0)?),
-            false => ColumnarValue::Array(array),
-        });
+        let array = corrections::adapt_argument(name, array, parameter.data_type())?;
+        if arg.is_scalar {
+            values.push(ColumnarValue::Scalar(ScalarValue::try_from_array(&array, 0)?));
+        } else {
+            values.push(ColumnarValue::Array(array));
+        }
     }
-    corrections::spread_text(name, &mut values, rows.len())?;
+    corrections::broadcast_to_date_text(name, &mut values, rows.len())?;
+
     let result = function.udf.invoke_with_args(ScalarFunctionArgs {
         args: values.clone(),
         arg_fields: function.parameters.clone(),
@@ -132,5 +157,6 @@ fn invoke_unguarded(
         return_field: function.result.clone(),
         config_options: function.config.clone(),
     })?;
-    corrections::result(name, &values, conform(&result.into_array(rows.len())?, &ty.arrow())?, ty)
+    let result = conform(&result.into_array(rows.len())?, &ty.arrow())?;
+    corrections::check_result(name, &values, result, ty)
 }

@@ -1,42 +1,63 @@
-//! Comparisons. Arrow's kernels serve where they order values as the language does.
+//! Comparisons and `in`. They never fail, and comparing with a null gives null.
+//!
+//! Arrow's kernels are used where they order values as the language does. The other cases are compared here, row by
+//! row: floats, for which −0.0 equals 0.0 and NaN is largest; decimals, whose scales may differ; and lists and records.
 
 use std::cmp::Ordering;
 
 use arrow::array::BooleanArray;
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::cmp;
+use arrow::compute::or_kleene;
 use weir_planner::Comparison;
 use weir_values::POWERS_OF_TEN;
 
-use super::Value;
+use super::operand::Operand;
 use crate::Result;
 use crate::data::column::{Cells, Kind, float_ordinal};
 
-pub fn apply(op: Comparison, left: &Value, right: &Value, rows: usize) -> Result<BooleanArray> {
-    let (a, b) = (Cells::new(&left.array), Cells::new(&right.array));
-    let sides = Sides { op, left, right, rows };
-    Ok(match (&a.kind, &b.kind) {
+/// Computes `left op right` for each row. Both sides have one type, or are decimals of any scale.
+pub fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Result<BooleanArray> {
+    let left_cells = Cells::new(&left.array);
+    let right_cells = Cells::new(&right.array);
+    let comparer = RowComparer { op, left, right, rows };
+    Ok(match (&left_cells.kind, &right_cells.kind) {
         (Kind::Null, _) => BooleanArray::new_null(rows),
-        (Kind::Float(x), Kind::Float(y)) => sides.by(|i, j| float_ordinal(x[i]).cmp(&float_ordinal(y[j]))),
-        (Kind::Decimal(x, x_scale), Kind::Decimal(y, y_scale)) => {
-            // A side that saturates is past 38 digits, and so past the other.
-            let [x_factor, y_factor] = [y_scale.saturating_sub(*x_scale), x_scale.saturating_sub(*y_scale)]
-                .map(|places| POWERS_OF_TEN[usize::from(places)]);
+        (Kind::Float(a), Kind::Float(b)) => comparer.compare_by(|i, j| float_ordinal(a[i]).cmp(&float_ordinal(b[j]))),
+        (Kind::Decimal(a, a_scale), Kind::Decimal(b, b_scale)) => {
+            // The side with the smaller scale is brought to the larger. If that saturates, it has more than 38 digits,
+            // and so still lies beyond any value of the other side.
+            let a_factor = POWERS_OF_TEN[usize::from(b_scale.saturating_sub(*a_scale))];
+            let b_factor = POWERS_OF_TEN[usize::from(a_scale.saturating_sub(*b_scale))];
             let scaled = |value: i128, factor: i128| if factor == 1 { value } else { value.saturating_mul(factor) };
-            sides.by(|i, j| scaled(x[i], x_factor).cmp(&scaled(y[j], y_factor)))
+            comparer.compare_by(|i, j| scaled(a[i], a_factor).cmp(&scaled(b[j], b_factor)))
         }
-        (Kind::List(..) | Kind::Record(_), _) => sides.by(|i, j| {
-            let (mut x, mut y) = (Vec::new(), Vec::new());
-            a.encode(i, &mut x);
-            b.encode(j, &mut y);
-            x.cmp(&y)
-        }),
-        _ if left.is_scalar && right.is_scalar && rows > 1 => sides.constant(&kernel(op, left, right)?),
-        _ => kernel(op, left, right)?,
+        // Encoded values order as the values do.
+        (Kind::List(..) | Kind::Record(_), _) => {
+            comparer.compare_by(|i, j| encoded(&left_cells, i).cmp(&encoded(&right_cells, j)))
+        }
+        // For two scalars Arrow gives one row, however many are wanted.
+        _ if left.is_scalar && right.is_scalar && rows > 1 => comparer.repeat(&compare_with_arrow(op, left, right)?),
+        _ => compare_with_arrow(op, left, right)?,
     })
 }
 
-fn kernel(op: Comparison, left: &Value, right: &Value) -> Result<BooleanArray> {
+/// Computes `value in (items)` for each row, as the `or` of its equality with each item.
+pub fn is_in(value: &Operand, items: &[Operand], rows: usize) -> Result<BooleanArray> {
+    let mut found = BooleanArray::new(BooleanBuffer::new_unset(rows), None);
+    for item in items {
+        found = or_kleene(&found, &apply(Comparison::Equal, value, item, rows)?)?;
+    }
+    Ok(found)
+}
+
+fn encoded(cells: &Cells, row: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    cells.encode(row, &mut bytes);
+    bytes
+}
+
+fn compare_with_arrow(op: Comparison, left: &Operand, right: &Operand) -> Result<BooleanArray> {
     let kernel = match op {
         Comparison::Equal => cmp::eq,
         Comparison::NotEqual => cmp::neq,
@@ -48,37 +69,48 @@ fn kernel(op: Comparison, left: &Value, right: &Value) -> Result<BooleanArray> {
     Ok(kernel(left, right)?)
 }
 
-struct Sides<'a> {
+/// Builds the result of a comparison that Arrow's kernels do not give.
+struct RowComparer<'a> {
     op: Comparison,
-    left: &'a Value,
-    right: &'a Value,
+    left: &'a Operand,
+    right: &'a Operand,
     rows: usize,
 }
 
-impl Sides<'_> {
-    fn by(&self, order: impl Fn(usize, usize) -> Ordering) -> BooleanArray {
+impl RowComparer<'_> {
+    /// Compares each row by `order`, which is given an index into the left array and one into the right.
+    fn compare_by(&self, order: impl Fn(usize, usize) -> Ordering) -> BooleanArray {
         use Comparison::*;
-        let accepted = [
+
+        // The table has the results for less, equal and greater, so that the loop needs no branch.
+        let result_by_ordering = [
             matches!(self.op, Less | LessOrEqual | NotEqual),
             matches!(self.op, Equal | LessOrEqual | GreaterOrEqual),
             matches!(self.op, Greater | GreaterOrEqual | NotEqual),
         ];
-        let (left, right) = (self.left.mask(), self.right.mask());
+        let left_mask = self.left.row_mask();
+        let right_mask = self.right.row_mask();
         let values = BooleanBuffer::collect_bool(self.rows, |row| {
-            accepted[(order(row & left, row & right) as isize + 1) as usize]
+            let ordering = order(row & left_mask, row & right_mask);
+            result_by_ordering[(ordering as isize + 1) as usize]
         });
         BooleanArray::new(values, self.nulls())
     }
 
-    fn constant(&self, result: &BooleanArray) -> BooleanArray {
+    /// Repeats the result of comparing two scalars for every row.
+    fn repeat(&self, result: &BooleanArray) -> BooleanArray {
         BooleanArray::new(BooleanBuffer::collect_bool(self.rows, |_| result.value(0)), self.nulls())
     }
 
+    /// The result is null wherever either side is.
     fn nulls(&self) -> Option<NullBuffer> {
-        let of = |side: &Value| match side.is_scalar {
-            true => side.array.is_null(0).then(|| NullBuffer::new_null(self.rows)),
-            false => side.array.nulls().cloned(),
+        let nulls_of = |side: &Operand| {
+            if side.is_scalar {
+                side.array.is_null(0).then(|| NullBuffer::new_null(self.rows))
+            } else {
+                side.array.nulls().cloned()
+            }
         };
-        NullBuffer::union(of(self.left).as_ref(), of(self.right).as_ref())
+        NullBuffer::union(nulls_of(self.left).as_ref(), nulls_of(self.right).as_ref())
     }
 }

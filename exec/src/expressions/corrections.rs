@@ -1,4 +1,6 @@
-//! Holds DataFusion's functions to the language's rules, by adjusting what they are given and checking what they give.
+//! Makes DataFusion's functions follow the language's rules, by adjusting their arguments and checking their results.
+//!
+//! Every known difference between the two is handled here, except for the length of text, which `text_limit` forecasts.
 
 use std::sync::Arc;
 
@@ -12,21 +14,21 @@ use datafusion_expr::ColumnarValue;
 use weir_planner::Type;
 use weir_values::{DAY, POWERS_OF_TEN, TIME_RANGE, Zone};
 
-use super::cast;
-use super::lengths::{MOST_TEXT, TOO_LONG, longest};
+use super::cast::{self, OnCastFailure};
+use super::text_limit::{MOST_TEXT, TOO_LONG, longest_text};
 use crate::data::column::conform;
 
-/// No number has a digit so many places from the point.
-const MOST_PLACES: i64 = 400;
+/// No number has a digit this many places from the decimal point, on either side of it.
+const MAX_DECIMAL_PLACES: i64 = 400;
 
 /// Converts an argument of the function `name` to the type of its parameter.
-pub fn argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<ArrayRef> {
+pub fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<ArrayRef> {
     let array: ArrayRef = match (name, array.data_type()) {
-        // Arrow spells infinity and negative zero in its own way.
+        // Arrow's own cast would write infinity and negative zero differently from the language.
         (_, DataType::Float64) if parameter.is_string() => {
-            cast::apply(&array, &Type::String, false, &Zone::default()).0
+            cast::apply(&array, &Type::String, OnCastFailure::FailRow, &Zone::default()).array
         }
-        // DataFusion orders a NaN by its sign, so that of `infinity - infinity` would be the least of all floats.
+        // DataFusion orders a NaN by its sign, so `infinity - infinity` would be the least of all floats.
         ("greatest" | "least", DataType::Float64) => {
             let floats = array.as_primitive::<Float64Type>();
             Arc::new(floats.unary::<_, Float64Type>(|value| if value.is_nan() { value.abs() } else { value }))
@@ -34,76 +36,86 @@ pub fn argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<Arr
         // DataFusion would keep only the low 32 bits of the number of places.
         ("trunc", DataType::Int64) if *parameter == DataType::Int64 => {
             let places = array.as_primitive::<Int64Type>();
-            Arc::new(places.unary::<_, Int64Type>(|places| places.clamp(-MOST_PLACES, MOST_PLACES)))
+            Arc::new(places.unary::<_, Int64Type>(|places| places.clamp(-MAX_DECIMAL_PLACES, MAX_DECIMAL_PLACES)))
         }
-        // Its signature takes a bare null, but the function does not.
+        // The signature of `trunc` accepts an untyped null, but its implementation does not.
         ("trunc", DataType::Null) if parameter.is_null() => return Ok(conform(&array, &DataType::Float64)?),
         _ => array,
     };
     Ok(conform(&array, parameter)?)
 }
 
-/// Copies the text of `to_date` to each row if a pattern comes from a column, since DataFusion takes no other mix.
-pub fn spread_text(name: &str, args: &mut [ColumnarValue], rows: usize) -> Result<()> {
+/// Repeats a scalar first argument of `to_date` for each row if a pattern comes from a column. DataFusion does not
+/// accept a scalar text together with a column of patterns.
+pub fn broadcast_to_date_text(name: &str, args: &mut [ColumnarValue], rows: usize) -> Result<()> {
     if name == "to_date" && args.iter().any(|arg| matches!(arg, ColumnarValue::Array(_))) {
         args[0] = ColumnarValue::Array(args[0].to_array(rows)?);
     }
     Ok(())
 }
 
-/// Fails if any value of `result`, which the function `name` made of `args`, is more than the type `ty` holds.
-pub fn result(name: &str, args: &[ColumnarValue], result: ArrayRef, ty: &Type) -> Result<ArrayRef> {
+/// Checks the `result` that the function `name` gave for `args`, and fails if any value is out of the range of `ty`.
+///
+/// It returns the result unchanged, except where rounding a float has overflowed.
+pub fn check_result(name: &str, args: &[ColumnarValue], result: ArrayRef, ty: &Type) -> Result<ArrayRef> {
     let fits = match (name, args, ty) {
-        ("round" | "trunc", [values, places], Type::Float) => return without_overflow(result, values, places),
-        (_, _, Type::String) if longest(&result) > MOST_TEXT => return exec_err!("{TOO_LONG}"),
-        // The end of the last window of 9999 is in the next year, and so is the last instant's date east of Greenwich.
+        ("round" | "trunc", [values, places], Type::Float) => return repair_rounding(result, values, places),
+        (_, _, Type::String) if longest_text(&result) > MOST_TEXT => return exec_err!("{TOO_LONG}"),
+        // These may rightly give a value past the year 9999. The last window of that year ends in the next, and east of
+        // Greenwich the date of the last instant is in the next year too.
         ("greatest" | "least", ..) => true,
         ("to_date", [time], _) if matches!(time.data_type(), DataType::Timestamp(..)) => true,
-        (_, _, Type::Timestamp) => all::<TimestampMicrosecondType>(&result, |time| TIME_RANGE.contains(&time)),
+        (_, _, Type::Timestamp) => all_values::<TimestampMicrosecondType>(&result, |time| TIME_RANGE.contains(&time)),
         (_, _, Type::Date) => {
             let days = TIME_RANGE.start() / DAY..=TIME_RANGE.end() / DAY;
-            all::<Date32Type>(&result, |day| days.contains(&i64::from(day)))
+            all_values::<Date32Type>(&result, |day| days.contains(&i64::from(day)))
         }
         (_, _, Type::Decimal(precision, _)) => {
             let limit = POWERS_OF_TEN[usize::from(*precision)].unsigned_abs();
-            all::<Decimal128Type>(&result, |unscaled| unscaled.unsigned_abs() < limit)
+            all_values::<Decimal128Type>(&result, |unscaled| unscaled.unsigned_abs() < limit)
         }
         _ => true,
     };
     if fits { Ok(result) } else { exec_err!("its result overflows {ty}") }
 }
 
-/// Whether every value that is not null passes `test`. Nulls are looked at only if some slot does not.
-fn all<T: ArrowPrimitiveType>(array: &ArrayRef, test: impl Fn(T::Native) -> bool) -> bool {
+/// Whether every value that is not null passes `test`.
+///
+/// The first pass is fast because it ignores the null mask. Only if it fails, perhaps on the arbitrary value behind a
+/// null, is the mask read.
+fn all_values<T: ArrowPrimitiveType>(array: &ArrayRef, test: impl Fn(T::Native) -> bool) -> bool {
     let array = array.as_primitive::<T>();
     array.values().iter().all(|value| test(*value)) || array.iter().flatten().all(test)
 }
 
+/// Replaces the results of `round` or `trunc` that are not finite with the right ones.
+///
 /// DataFusion rounds a float by multiplying it by a power of ten and dividing it again, which can overflow on the way.
-fn without_overflow(rounded: ArrayRef, values: &ColumnarValue, places: &ColumnarValue) -> Result<ArrayRef> {
-    if all::<Float64Type>(&rounded, f64::is_finite) {
+fn repair_rounding(rounded: ArrayRef, values: &ColumnarValue, places: &ColumnarValue) -> Result<ArrayRef> {
+    if all_values::<Float64Type>(&rounded, f64::is_finite) {
         return Ok(rounded);
     }
+
     let values = conform(&values.to_array(rounded.len())?, &DataType::Float64)?;
     let places = conform(&places.to_array(rounded.len())?, &DataType::Int64)?;
-    // A value that overflows has no digits at so many places. A power that underflows is above every value.
     let fallback: Float64Array =
-        binary(values.as_primitive::<Float64Type>(), places.as_primitive::<Int64Type>(), |value, places| {
-            if places >= 0 || !value.is_finite() {
-                value
-            } else if places < -i64::from(f64::MAX_10_EXP) {
-                0.0
-            } else {
-                f64::INFINITY.copysign(value)
-            }
-        })?;
-    let mended: Float64Array =
-        binary(
-            rounded.as_primitive::<Float64Type>(),
-            &fallback,
-            |rounded, fallback| {
-                if rounded.is_finite() { rounded } else { fallback }
-            },
-        )?;
-    Ok(Arc::new(mended))
+        binary(values.as_primitive::<Float64Type>(), places.as_primitive::<Int64Type>(), round_out_of_range)?;
+    let finite_or_fallback = |rounded: f64, fallback: f64| if rounded.is_finite() { rounded } else { fallback };
+    let repaired: Float64Array = binary(rounded.as_primitive::<Float64Type>(), &fallback, finite_or_fallback)?;
+    Ok(Arc::new(repaired))
+}
+
+/// What rounding `value` to `places` decimal places should give, in a case where DataFusion's result is not finite.
+fn round_out_of_range(value: f64, places: i64) -> f64 {
+    if places >= 0 || !value.is_finite() {
+        // A value that overflows when it is scaled up has no digits at that many places, so rounding leaves it as it
+        // is.
+        value
+    } else if places < -i64::from(f64::MAX_10_EXP) {
+        // The unit that is rounded to is larger than any float.
+        0.0
+    } else {
+        // The value really does round to more than the largest float.
+        f64::INFINITY.copysign(value)
+    }
 }

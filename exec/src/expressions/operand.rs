@@ -1,0 +1,55 @@
+//! What the operators and functions of an expression take and give.
+
+use arrow::array::{Array, ArrayRef, Datum};
+use arrow::buffer::BooleanBuffer;
+
+/// The value of a subexpression: a column, or a scalar that stands for the same value in every row.
+#[derive(Clone)]
+pub struct Operand {
+    /// The column, or an array of one element for a scalar.
+    pub array: ArrayRef,
+    pub is_scalar: bool,
+}
+
+impl Operand {
+    pub fn column(array: ArrayRef) -> Operand {
+        Operand { array, is_scalar: false }
+    }
+
+    pub fn scalar(array: ArrayRef) -> Operand {
+        Operand { array, is_scalar: true }
+    }
+
+    /// A mask such that `row & mask` indexes the array, so that a loop needs no branch for a scalar.
+    pub fn row_mask(&self) -> usize {
+        if self.is_scalar { 0 } else { usize::MAX }
+    }
+}
+
+impl Datum for Operand {
+    fn get(&self) -> (&dyn Array, bool) {
+        (&self.array, self.is_scalar)
+    }
+}
+
+/// The rows whose results are needed, given the conditions around a subexpression. `None` means every row.
+pub type ActiveRows<'a> = Option<&'a BooleanBuffer>;
+
+/// The result of one operator or function, which may have failed for some rows.
+pub struct Evaluated {
+    /// The values, with a null for each row that failed.
+    pub array: ArrayRef,
+    pub failures: Vec<FailedValue>,
+}
+
+impl Evaluated {
+    pub fn without_failures(array: ArrayRef) -> Evaluated {
+        Evaluated { array, failures: Vec::new() }
+    }
+}
+
+/// Why one row's value could not be computed.
+pub struct FailedValue {
+    pub row: usize,
+    pub cause: String,
+}
