@@ -1,26 +1,33 @@
-//! mimalloc, which is quick because it keeps freed memory in hand and asks for huge pages.
+//! The command's allocator, mimalloc.
+//!
+//! It is fast because it holds on to freed memory and asks for transparent huge pages. A run can turn those off, for
+//! the sake of latency or of its memory budget. Nothing turns them on again.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// `mi_option_purge_delay`, which the bindings have no name for.
+/// The number of `mi_option_purge_delay`, which the bindings have no name for. The option says for how many
+/// milliseconds freed memory is held.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+/// The delay once memory is tight. The default is a second.
+const SHORT_PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
 
-/// Getting a huge page can stop a thread for milliseconds.
-pub fn forgo_huge_pages() {
+/// Turns off huge pages for the process, since getting one can stall a thread for milliseconds.
+pub fn disable_huge_pages() {
     #[cfg(target_os = "linux")]
-    // SAFETY: it takes only numbers, and may be called at any time.
+    // SAFETY: this call takes only numbers, and may be called at any time.
     unsafe {
         libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
     }
 }
 
-/// Gives up both habits, which together can take half as much again as is in use.
-pub fn economize() {
-    forgo_huge_pages();
-    // SAFETY: both take only numbers, and may be called at any time.
+/// Returns freed memory to the system promptly, and turns off huge pages. Without this, the process can take half as
+/// much memory again as is in use.
+pub fn minimize_footprint() {
+    disable_huge_pages();
+    // SAFETY: both calls take only numbers, and may be called at any time.
     unsafe {
-        libmimalloc_sys::mi_option_set(PURGE_DELAY, 10);
+        libmimalloc_sys::mi_option_set(PURGE_DELAY, SHORT_PURGE_DELAY_MILLIS);
         libmimalloc_sys::mi_collect(true);
     }
 }
@@ -29,7 +36,7 @@ pub fn economize() {
 mod tests {
     #[test]
     fn the_option_is_the_one_whose_default_is_a_second() {
-        // SAFETY: it takes only a number.
+        // SAFETY: this call takes only a number.
         assert_eq!(unsafe { libmimalloc_sys::mi_option_get(super::PURGE_DELAY) }, 1000);
     }
 }

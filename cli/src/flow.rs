@@ -1,117 +1,101 @@
-//! Reads and plans the flow that the command line names.
+//! Reads and plans the flow that the command line names, and logs the planner's warnings.
+//!
+//! The reading and planning are shared with the library. This file turns their outcomes into logs and failures.
 
-mod console;
-mod file;
-
-use std::cell::RefCell;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use weir::internal::{FlowText, Overrides, PlannerOutcome};
 use weir_connectors::{Builtin, WithoutSinks};
-use weir_dsl::Diagnostic;
+use weir_exec::Error;
 use weir_flink::{Purpose, Script};
-use weir_planner::{Catalog, Invocation, Plan, Secrets};
+use weir_planner::{Catalog, Plan, Secrets};
 
 use crate::arguments::FlowArguments;
-use crate::{Failure, WRONG_USE, say};
-pub use console::Console;
+use crate::failure::{FAILED, Failure, WRONG_USE};
+use crate::log::say;
 
+/// What messages call a flow that was given on the command line, after `-e`.
+pub const INLINE_NAME: &str = "-e";
+
+/// A flow that has been planned without an error.
 pub struct Flow {
-    /// Its file's name, without the extension.
+    /// The name of the flow's file without its extension, or "flow" if it has no file.
     pub name: String,
     pub plan: Plan,
-    /// All that is shown about the flow passes through these.
+    /// The values that the flow read with `env`. All that is shown about the flow must be redacted with them.
     pub secrets: Arc<Secrets>,
 }
 
 impl Flow {
-    /// Shows the planner's warnings.
+    /// Reads and plans the flow that the arguments name.
     pub fn load(arguments: &FlowArguments) -> Result<Flow, Failure> {
-        FlowText::named_by(arguments)?.plan(&arguments.params, &arguments.settings)
+        Flow::plan(&text_named_by(arguments)?, &Builtin, arguments.overrides())
+    }
+
+    /// Plans a flow for a command that opens none of its sinks, so that it does not matter where they would write.
+    pub fn plan_without_sinks(text: &FlowText, overrides: Overrides) -> Result<Flow, Failure> {
+        Flow::plan(text, &WithoutSinks, overrides)
+    }
+
+    fn plan(text: &FlowText, catalog: &dyn Catalog, overrides: Overrides) -> Result<Flow, Failure> {
+        let planned = report_diagnostics(text.plan(catalog, overrides))?;
+        let name = match Path::new(&text.name).file_stem() {
+            Some(stem) if text.name != INLINE_NAME => stem.to_string_lossy().into_owned(),
+            _ => "flow".to_string(),
+        };
+        Ok(Flow { name, plan: planned.output, secrets: planned.secrets })
     }
 }
 
-pub struct FlowText {
-    pub name: String,
-    pub text: String,
-    folder: PathBuf,
+/// A planned flow, and its translation to Flink SQL.
+pub struct FlinkFlow {
+    pub flow: Flow,
+    pub script: Script,
 }
 
-impl FlowText {
-    pub fn read(file: &Path) -> Result<FlowText, Failure> {
-        let text = file::read(file)?;
-        Ok(FlowText { name: file.display().to_string(), text, folder: file.parent().unwrap_or(Path::new("")).into() })
-    }
-
-    pub fn named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
-        match &arguments.file {
-            Some(file) => FlowText::read(file),
-            None => {
-                let text = arguments.text.clone().unwrap_or_default();
-                if text.ends_with(".flow") && Path::new(&text).is_file() {
-                    let message = format!("-e takes the flow itself, and {text} is a file\nhint: leave out -e");
-                    return Err(Failure::new(WRONG_USE, message));
-                }
-                Ok(FlowText { name: "-e".into(), text, folder: PathBuf::new() })
-            }
+impl FlinkFlow {
+    /// Reads, plans and translates the flow that the arguments name. Warns where Flink's answer may differ.
+    pub fn load(arguments: &FlowArguments, purpose: Purpose) -> Result<FlinkFlow, Failure> {
+        let text = text_named_by(arguments)?;
+        let flow = Flow::plan(&text, &Builtin, arguments.overrides())?;
+        let (script, warnings) = weir_flink::translate(&flow.plan, &flow.name, &flow.secrets, purpose)
+            .map_err(|error| Failure::wrong_flow(text.render("error", &error, &flow.secrets)))?;
+        for warning in &warnings {
+            say(&text.render("warning", warning, &flow.secrets));
         }
+        Ok(FlinkFlow { flow, script })
     }
+}
 
-    pub fn plan(&self, params: &[(String, String)], settings: &[(String, String)]) -> Result<Flow, Failure> {
-        self.plan_by(&Builtin, params, settings)
-    }
+pub fn read_text(file: &Path) -> Result<FlowText, Failure> {
+    FlowText::read(file).map_err(|message| Failure::new(WRONG_USE, message))
+}
 
-    /// For a command that opens none of the flow's sinks.
-    pub fn plan_without_sinks(
-        &self,
-        params: &[(String, String)],
-        settings: &[(String, String)],
-    ) -> Result<Flow, Failure> {
-        self.plan_by(&WithoutSinks, params, settings)
+/// The text of the file that the arguments name, or the text that follows `-e`.
+pub fn text_named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
+    if let Some(file) = &arguments.file {
+        return read_text(file);
     }
+    let text = arguments.text.clone().unwrap_or_default();
+    if text.ends_with(".flow") && Path::new(&text).is_file() {
+        let message = format!("-e takes the flow itself, and {text} is a file\nhint: leave out -e");
+        return Err(Failure::new(WRONG_USE, message));
+    }
+    Ok(FlowText::inline(INLINE_NAME, text))
+}
 
-    fn plan_by(
-        &self,
-        catalog: &dyn Catalog,
-        params: &[(String, String)],
-        settings: &[(String, String)],
-    ) -> Result<Flow, Failure> {
-        let (plan, secrets) = self.plan_with(params, settings, |invocation| {
-            weir_planner::plan(invocation, catalog).map(|planned| (planned.plan, planned.warnings))
-        })?;
-        let stem = Path::new(&self.name).file_stem().filter(|_| self.name != "-e");
-        Ok(Flow { name: stem.map_or("flow".into(), |stem| stem.to_string_lossy().into_owned()), plan, secrets })
+/// Logs the planner's warnings, or turns its error into a failure.
+pub fn report_diagnostics<T>(outcome: Result<PlannerOutcome<T>, String>) -> Result<PlannerOutcome<T>, Failure> {
+    let planned = outcome.map_err(Failure::wrong_flow)?;
+    for warning in &planned.warnings {
+        say(warning);
     }
+    Ok(planned)
+}
 
-    /// Shows where Flink's answer may differ.
-    pub fn for_flink(arguments: &FlowArguments, purpose: Purpose) -> Result<(Flow, Script), Failure> {
-        let text = FlowText::named_by(arguments)?;
-        let flow = text.plan(&arguments.params, &arguments.settings)?;
-        let translated = weir_flink::translate(&flow.plan, &flow.name, &flow.secrets, purpose);
-        let script = text.report(&flow.secrets, translated)?;
-        Ok((flow, script))
-    }
-
-    /// Shows the warnings that `planner` gives.
-    pub fn plan_with<T>(
-        &self,
-        params: &[(String, String)],
-        settings: &[(String, String)],
-        planner: impl FnOnce(&Invocation) -> Result<(T, Vec<Diagnostic>), Diagnostic>,
-    ) -> Result<(T, Arc<Secrets>), Failure> {
-        let (FlowText { text, folder, .. }, secrets) = (self, RefCell::default());
-        let environment = &|name: &str| std::env::var(name).ok();
-        let outcome = planner(&Invocation { text, folder, params, settings, environment, secrets: &secrets });
-        let secrets: Secrets = secrets.into_inner();
-        Ok((self.report(&secrets, outcome)?, Arc::new(secrets)))
-    }
-
-    fn report<T>(&self, secrets: &Secrets, outcome: Result<(T, Vec<Diagnostic>), Diagnostic>) -> Result<T, Failure> {
-        let shown =
-            |severity, diagnostic: &Diagnostic| secrets.redact(&diagnostic.render(severity, &self.name, &self.text));
-        let (result, warnings) =
-            outcome.map_err(|error| Failure { code: WRONG_USE, message: shown("error", &error) })?;
-        warnings.iter().for_each(|warning| say(&shown("warning", warning)));
-        Ok(result)
-    }
+/// The failure for an error of the engine, with the flow's secrets redacted.
+pub fn failure(flow: &Flow, error: &Error) -> Failure {
+    let code = if matches!(error, Error::WouldLoseState { .. }) { WRONG_USE } else { FAILED };
+    Failure::new(code, flow.secrets.redact(&error.to_string()))
 }

@@ -1,7 +1,9 @@
 //! The examples that end each `--help`. No line is longer than `WIDTH`, since a wrapped one could not be pasted.
 
+/// The column at which clap wraps the help.
 pub const WIDTH: usize = 80;
 
+/// The end of `weir --help`. Each constant after this one ends the help of the subcommand of its name.
 pub const FIRST_STEPS: &str = "\
 Paste this to find the three best customers in a million made-up sales:
   weir run -e 'source generate(sales, rows: 1000000)

@@ -1,64 +1,88 @@
-//! What the engine gets from the process: the clock, signals and standard error.
+//! The engine's host for a real run: it gives the clock, turns signals into a stop, and logs redacted warnings.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::UNIX_EPOCH;
 
 use signal_hook::consts::{SIGINT, SIGKILL, SIGTERM};
+use weir::internal::wall_clock;
 use weir_exec::{Host, Monitor, Stats};
 use weir_planner::Secrets;
 
+use crate::allocator;
+use crate::failure::{FAILED, Failure, WRONG_USE};
 use crate::flow::Flow;
 use crate::meter::Meter;
-use crate::{FAILED, Failure, WRONG_USE};
 
-/// For testing recovery: `STEP:N` kills the process when it has passed that step of a checkpoint N times.
-const CRASH_AT: &str = "WEIR_CRASH_AT";
-/// A `batch.latency` under this many microseconds puts latency before throughput.
-const PROMPT: i64 = 50_000;
+/// The environment variable with which tests of recovery set a [`CrashPoint`], as `STEP:N`.
+const CRASH_VARIABLE: &str = "WEIR_CRASH_AT";
+/// A flow whose `batch.latency` is below this is taken to want low latency more than throughput.
+const LOW_LATENCY_MICROS: i64 = 50_000;
 
+/// The host of `weir run` and of `weir explain --analyze`.
 pub struct Process {
     secrets: Arc<Secrets>,
-    stop: Arc<AtomicBool>,
-    crash: Option<(String, AtomicU64)>,
+    /// Set by the first SIGINT or SIGTERM.
+    stop_requested: Arc<AtomicBool>,
+    crash_point: Option<CrashPoint>,
     monitor: Option<Arc<Monitor>>,
+    /// The progress bar, which shares standard error with the logs.
     pub meter: Meter,
 }
 
 impl Process {
+    /// Also prepares the process for the run: installs the signal handlers, and tunes the allocator.
     pub fn new(flow: &Flow) -> Result<Process, Failure> {
-        if flow.plan.settings.batch_latency < PROMPT {
-            crate::allocator::forgo_huge_pages();
+        if flow.plan.settings.batch_latency < LOW_LATENCY_MICROS {
+            allocator::disable_huge_pages();
         }
-        let stop = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            // A second signal ends the process at once.
-            signal_hook::flag::register_conditional_default(signal, stop.clone())
-                .and_then(|_| signal_hook::flag::register(signal, stop.clone()))
-                .map_err(|error| Failure::new(FAILED, format!("cannot listen for signals: {error}")))?;
-        }
-        let crash = std::env::var(CRASH_AT).ok().map(|point| {
-            let parsed =
-                point.split_once(':').and_then(|(step, nth)| Some((step.into(), nth.parse::<u64>().ok()?.into())));
-            parsed.ok_or_else(|| Failure::new(WRONG_USE, format!("{CRASH_AT} must look like committed:2")))
-        });
         Ok(Process {
             secrets: flow.secrets.clone(),
-            stop,
-            crash: crash.transpose()?,
+            stop_requested: install_signal_handlers()?,
+            crash_point: CrashPoint::from_environment()?,
             monitor: None,
             meter: Meter::new(&flow.plan),
         })
     }
 
+    /// Makes the engine record its measurements in `monitor`.
     pub fn reporting_to(self, monitor: &Arc<Monitor>) -> Process {
         Process { monitor: Some(monitor.clone()), ..self }
     }
 }
 
-/// In microseconds since 1970.
-pub fn wall_clock() -> i64 {
-    UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+/// Returns a flag that the first SIGINT or SIGTERM sets. A second signal ends the process at once.
+fn install_signal_handlers() -> Result<Arc<AtomicBool>, Failure> {
+    let stop_requested = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        // The order matters: the handler that ends the process must test the flag before the other one sets it.
+        signal_hook::flag::register_conditional_default(signal, stop_requested.clone())
+            .and_then(|_| signal_hook::flag::register(signal, stop_requested.clone()))
+            .map_err(|error| Failure::new(FAILED, format!("cannot listen for signals: {error}")))?;
+    }
+    Ok(stop_requested)
+}
+
+/// The moment at which a test wants the process killed: when it has passed one step of a commit for the Nth time.
+struct CrashPoint {
+    step: String,
+    passes_left: AtomicU64,
+}
+
+impl CrashPoint {
+    fn from_environment() -> Result<Option<CrashPoint>, Failure> {
+        let Ok(text) = std::env::var(CRASH_VARIABLE) else { return Ok(None) };
+        let malformed = || Failure::new(WRONG_USE, format!("{CRASH_VARIABLE} must look like committed:2"));
+        let (step, passes) = text.split_once(':').ok_or_else(malformed)?;
+        let passes = passes.parse().map_err(|_| malformed())?;
+        Ok(Some(CrashPoint { step: step.to_string(), passes_left: AtomicU64::new(passes) }))
+    }
+
+    /// Counts one pass of `step`, and kills the process if that was the last.
+    fn pass(&self, step: &str) {
+        if self.step == step && self.passes_left.fetch_sub(1, Relaxed) == 1 {
+            _ = signal_hook::low_level::raise(SIGKILL);
+        }
+    }
 }
 
 impl Host for Process {
@@ -79,7 +103,7 @@ impl Host for Process {
     }
 
     fn should_stop(&self) -> bool {
-        self.stop.load(Relaxed)
+        self.stop_requested.load(Relaxed)
     }
 
     fn progress(&self, stats: &Stats, done: Option<f64>) {
@@ -87,12 +111,12 @@ impl Host for Process {
     }
 
     fn economize(&self) {
-        crate::allocator::economize();
+        allocator::minimize_footprint();
     }
 
     fn committing(&self, step: &str, _epoch: u64) {
-        if self.crash.as_ref().is_some_and(|(fatal, left)| fatal == step && left.fetch_sub(1, Relaxed) == 1) {
-            _ = signal_hook::low_level::raise(SIGKILL);
+        if let Some(crash_point) = &self.crash_point {
+            crash_point.pass(step);
         }
     }
 }

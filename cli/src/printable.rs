@@ -1,12 +1,14 @@
 //! Keeps a terminal from obeying control characters that came from data.
 
-/// Spells out each one but the line break, as JSON does, so that a line of JSON keeps its meaning.
+/// Escapes each control character but the line break. The escapes are JSON's, so that a line of JSON keeps its meaning.
 ///
-/// Hide secrets first: one that has been respelt would not be recognised.
+/// Redact secrets first, since a secret would no longer be recognised once a part of it has been escaped.
 pub fn printable(text: &str) -> String {
     weir_dsl::respell(text, |character| match character {
         '\t' | '\r' => Some(character.escape_default().to_string()),
-        _ => (character != '\n' && character.is_control()).then(|| format!("\\u{:04x}", u32::from(character))),
+        '\n' => None,
+        _ if character.is_control() => Some(format!("\\u{:04x}", u32::from(character))),
+        _ => None,
     })
 }
 
@@ -15,7 +17,7 @@ mod tests {
     use super::printable;
 
     #[test]
-    fn only_control_characters_are_respelt() {
+    fn only_control_characters_are_escaped() {
         assert_eq!(printable("é\0\t\r\u{1b}\u{7f}\u{9b}\\\n"), "é\\u0000\\t\\r\\u001b\\u007f\\u009b\\\n");
     }
 

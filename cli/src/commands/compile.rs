@@ -1,4 +1,4 @@
-//! `weir compile`.
+//! `weir compile`: prints a flow as a Flink SQL script, with placeholders where its secrets belong.
 
 use std::path::PathBuf;
 
@@ -6,8 +6,10 @@ use clap::{Args, ValueEnum};
 use weir_flink::Purpose;
 
 use crate::arguments::FlowArguments;
-use crate::flow::FlowText;
-use crate::{Failure, failure, print_unredacted, say};
+use crate::failure::Failure;
+use crate::flow::{FlinkFlow, failure};
+use crate::log::say;
+use crate::stdout::print_unredacted;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -15,23 +17,23 @@ pub struct Arguments {
     flow: FlowArguments,
     /// The engine to write a script for
     #[arg(long, value_enum, value_name = "ENGINE")]
-    to: Engine,
+    to: TargetEngine,
     /// Also put the jars that the script needs in this folder
     #[arg(long, value_name = "DIR")]
     jars: Option<PathBuf>,
 }
 
 #[derive(Clone, ValueEnum)]
-enum Engine {
+enum TargetEngine {
     Flink,
 }
 
 pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
-    let Arguments { flow, to: Engine::Flink, jars } = arguments;
-    let (flow, script) = FlowText::for_flink(flow, Purpose::Printing)?;
+    let Arguments { flow, to: TargetEngine::Flink, jars } = arguments;
+    let FlinkFlow { flow, script } = FlinkFlow::load(flow, Purpose::Printing)?;
     if let Some(folder) = jars {
         weir_flink::write_jars(&script, folder, &say).map_err(|error| failure(&flow, &error))?;
     }
-    // It has placeholders already, and redacting could spoil its SQL.
+    // The script has placeholders for its secrets already, and redacting it could spoil its SQL.
     print_unredacted(&script.to_string())
 }

@@ -1,9 +1,9 @@
-//! `weir completions`: the script with which a shell completes commands and flags.
+//! `weir completions`: prints the script with which a shell completes commands and flags.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Failure, print_unredacted};
+use crate::failure::Failure;
+use crate::stdout::print_unredacted;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -12,9 +12,10 @@ pub struct Arguments {
     shell: Shell,
 }
 
-pub fn execute(arguments: Arguments) -> Result<(), Failure> {
-    // The generator panics if a write fails, as one to a closed pipe would.
+/// `weir` is the definition of the whole command line.
+pub fn execute(arguments: &Arguments, mut weir: clap::Command) -> Result<(), Failure> {
+    // The generator panics if a write fails, as one to a closed pipe would, so it writes to memory.
     let mut script: Vec<u8> = Vec::new();
-    clap_complete::generate(arguments.shell, &mut crate::arguments::Arguments::command(), "weir", &mut script);
+    clap_complete::generate(arguments.shell, &mut weir, "weir", &mut script);
     print_unredacted(&String::from_utf8_lossy(&script))
 }

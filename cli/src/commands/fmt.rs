@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::flow::FlowText;
-use crate::{FAILED, Failure, WRONG_USE};
+use weir::internal::FlowText;
+
+use crate::failure::{FAILED, Failure};
+use crate::flow::read_text;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -16,49 +18,66 @@ pub struct Arguments {
     check: bool,
 }
 
-/// One file's failure does not hold up the others.
-pub fn execute(arguments: Arguments) -> Result<(), Failure> {
-    let failures: Vec<Failure> =
-        arguments.files.iter().filter_map(|file| format_file(file, arguments.check).err()).collect();
+/// Goes through all the files even if some fail, and then reports all failures with the highest of their exit codes.
+pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+    let handle_file = if arguments.check { check_file } else { format_file };
+    let failures: Vec<Failure> = arguments.files.iter().filter_map(|file| handle_file(file).err()).collect();
+
     let Some(code) = failures.iter().map(|failure| failure.code).max() else { return Ok(()) };
     let messages: Vec<&str> = failures.iter().map(|failure| failure.message.trim_end()).collect();
     Err(Failure { code, message: messages.join("\n") })
 }
 
-fn format_file(file: &Path, only_checks: bool) -> Result<(), Failure> {
-    let FlowText { name, text, .. } = FlowText::read(file)?;
-    let formatted = weir_dsl::format(&text).map_err(|mut error| {
-        if error.span.is_none() {
-            error.message = format!("{name}: {}", error.message);
-        }
-        Failure { code: WRONG_USE, message: error.render("error", &name, &text) }
-    })?;
-    if formatted == text {
+/// Fails with the number of the first line that formatting would change, if there is one.
+fn check_file(file: &Path) -> Result<(), Failure> {
+    let flow = read_text(file)?;
+    let formatted = format_text(&flow)?;
+    if formatted == flow.text {
         return Ok(());
     }
-    if only_checks {
-        let pairs = text.split_inclusive('\n').zip(formatted.split_inclusive('\n'));
-        let line = pairs.take_while(|(old, new)| old == new).count() + 1;
-        return Err(Failure::new(FAILED, format!("{name}:{line}: not formatted")));
-    }
-    replace(file, &formatted).map_err(|error| Failure::new(FAILED, format!("cannot write {name}: {error}")))
+    let line_pairs = flow.text.split_inclusive('\n').zip(formatted.split_inclusive('\n'));
+    let line = line_pairs.take_while(|(old, new)| old == new).count() + 1;
+    Err(Failure::new(FAILED, format!("{}:{line}: not formatted", flow.name)))
 }
 
-fn replace(file: &Path, text: &str) -> io::Result<()> {
-    // A link is followed, so that it goes on pointing at the flow.
+fn format_file(file: &Path) -> Result<(), Failure> {
+    let flow = read_text(file)?;
+    let formatted = format_text(&flow)?;
+    if formatted == flow.text {
+        return Ok(());
+    }
+    replace_atomically(file, &formatted)
+        .map_err(|error| Failure::new(FAILED, format!("cannot write {}: {error}", flow.name)))
+}
+
+fn format_text(flow: &FlowText) -> Result<String, Failure> {
+    weir_dsl::format(&flow.text).map_err(|mut error| {
+        // A diagnostic without a span is rendered without its file, and there may be several files.
+        if error.span.is_none() {
+            error.message = format!("{}: {}", flow.name, error.message);
+        }
+        Failure::wrong_flow(error.render("error", &flow.name, &flow.text))
+    })
+}
+
+/// Writes `text` to a temporary file beside `file`, with the same permissions, and renames that over `file`.
+fn replace_atomically(file: &Path, text: &str) -> io::Result<()> {
+    // A symbolic link is followed, so that it goes on pointing at the flow.
     let file = file.canonicalize()?;
     let metadata = file.metadata()?;
-    // Renaming would get round both.
+    // A rename would replace a special or read-only file without complaint, so both are refused here.
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
     if metadata.permissions().readonly() {
         return Err(io::Error::other("it is read-only"));
     }
-    let mut draft = tempfile::Builder::new().prefix(".weir-").tempfile_in(file.parent().unwrap_or(Path::new(".")))?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().set_permissions(metadata.permissions())?;
-    draft.as_file().sync_all()?;
-    draft.persist(&file)?;
+
+    let folder = file.parent().unwrap_or(Path::new("."));
+    let mut temporary = tempfile::Builder::new().prefix(".weir-").tempfile_in(folder)?;
+    temporary.write_all(text.as_bytes())?;
+    temporary.as_file().set_permissions(metadata.permissions())?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&file)?;
     Ok(())
 }

@@ -1,12 +1,12 @@
-//! `weir man`: manual pages, made from the same words as `--help`.
+//! `weir man`: writes manual pages, which are made from the same text as `--help`.
 
 use std::io::stdout;
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_mangen::Man;
 
-use crate::{FAILED, Failure, printed};
+use crate::failure::{FAILED, Failure};
+use crate::stdout::check_write;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,10 +15,11 @@ pub struct Arguments {
     folder: Option<PathBuf>,
 }
 
-pub fn execute(arguments: Arguments) -> Result<(), Failure> {
-    let command = crate::arguments::Arguments::command().disable_help_subcommand(true);
-    let Some(folder) = arguments.folder else { return printed(Man::new(command).render(&mut stdout())) };
-    std::fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(command, &folder))
+/// `weir` is the definition of the whole command line.
+pub fn execute(arguments: &Arguments, weir: clap::Command) -> Result<(), Failure> {
+    let command = weir.disable_help_subcommand(true);
+    let Some(folder) = &arguments.folder else { return check_write(Man::new(command).render(&mut stdout())) };
+    std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(command, folder))
         .map_err(|error| Failure::new(FAILED, format!("cannot write to {}: {error}", folder.display())))
 }

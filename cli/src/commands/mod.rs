@@ -1,5 +1,6 @@
-//! The subcommands, one to a file.
+//! The subcommands, one to a file. Each has its `Arguments`, whose doc comments are its `--help`, and an `execute`.
 
+pub mod check;
 pub mod compile;
 pub mod completions;
 pub mod diff;

@@ -1,63 +1,93 @@
-//! `weir run`.
+//! `weir run`: runs a flow until its input ends or a signal stops it.
+//!
+//! Around the engine it sets up what only the command has: monitoring, the HTTP server, lineage events and `--stats`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use weir::internal::check_state_folder;
 use weir_connectors::Builtin;
-use weir_exec::{Error, Readings, Run, Stats};
+use weir_exec::{Error, Monitor, Readings, Run, Stats};
 
-use crate::arguments::RunArguments;
-use crate::flow::Flow;
+use crate::arguments::{FlowArguments, ListenArguments};
+use crate::failure::{FAILED, Failure, WRONG_USE};
+use crate::flow::{Flow, failure};
 use crate::host::Process;
 use crate::lineage::RunEvents;
-use crate::watch::Watch;
-use crate::{FAILED, Failure, WRONG_USE, failure, listen, say};
+use crate::listen;
+use crate::log::say;
+use crate::monitoring::Sampler;
 
-pub fn execute(arguments: &RunArguments) -> Result<(), Failure> {
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    flow: FlowArguments,
+    /// Checkpoint to this folder, and resume from it
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Drop the stored state that a changed flow cannot take over
+    #[arg(long, requires = "state")]
+    accept_state_loss: bool,
+    /// Write figures about the run to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+    #[command(flatten)]
+    listen: ListenArguments,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let flow = Flow::load(&arguments.flow)?;
-    if flow.plan.settings.checkpoint_to.is_some() && arguments.state.is_none() {
-        return Err(Failure::new(WRONG_USE, "`checkpoint.to` needs a state folder\nhint: add --state DIR"));
-    }
-    let watch = Watch::new(&flow.plan, arguments.listen.listen.is_some());
-    let process = Arc::new(Process::new(&flow)?.reporting_to(&watch.monitor));
-    listen::start(arguments, &flow, &watch)?;
+    let state = arguments.state.as_deref();
+    check_state_folder(&flow.plan, state).map_err(|message| Failure::new(WRONG_USE, message))?;
+
+    // Recent rejects are only ever shown over HTTP.
+    let keeps_rejects = arguments.listen.listen.is_some();
+    let sampler = Arc::new(Sampler::new(&flow.plan, Monitor::new(&flow.plan, keeps_rejects)));
+    let process = Arc::new(Process::new(&flow)?.reporting_to(&sampler.monitor));
+    listen::start(&arguments.listen, arguments.flow.file.as_deref(), &flow, &sampler)?;
+
     let run = Run {
         plan: &flow.plan,
         connectors: &Builtin,
         host: process.clone(),
-        state: arguments.state.as_deref(),
+        state,
         accept_state_loss: arguments.accept_state_loss,
     };
-    let events = RunEvents::start(&flow, &*process);
-    let outcome = watch.during(&*process, || weir_exec::run(&run));
-    if let Some(events) = events {
-        events.end(matches!(outcome, Ok(Ok(_) | Err(Error::OutputClosed))), &*process);
+    let lineage_events = RunEvents::start(&flow, &*process);
+    let outcome = sampler.sample_during(&*process, || weir_exec::run(&run));
+    // A reader of the output that has gone away, as `head` does, is not a failure.
+    let has_succeeded = matches!(outcome, Ok(Ok(_) | Err(Error::OutputClosed)));
+    if let Some(events) = lineage_events {
+        events.end(has_succeeded, &*process);
     }
     let outcome = outcome?;
     process.meter.finish(outcome.as_ref().ok());
-    let written = arguments.stats.iter().try_for_each(|path| {
-        let stats = outcome.as_ref().map_or_else(|_| last_measured(watch.monitor.read()), Stats::clone);
-        write_stats(path, stats, &flow)
-    });
+
+    let stats_written = match (&arguments.stats, &outcome) {
+        (Some(path), Ok(stats)) => write_stats(path, stats.clone(), &flow),
+        (Some(path), Err(_)) => write_stats(path, stats_from(sampler.monitor.read()), &flow),
+        (None, _) => Ok(()),
+    };
     match outcome {
-        Ok(_) | Err(Error::OutputClosed) => written,
-        Err(error) => {
-            if let Err(unwritten) = written {
-                say(&unwritten.message);
+        Err(error) if !has_succeeded => {
+            if let Err(stats_failure) = stats_written {
+                say(&stats_failure.message);
             }
             Err(failure(&flow, &error))
         }
+        _ => stats_written,
     }
 }
 
-/// A run that is cut short gives no figures of its own.
-fn last_measured(readings: Readings) -> Stats {
+/// A run that ends in an error returns no statistics, so they are made from the monitor's last readings.
+fn stats_from(readings: Readings) -> Stats {
     let mut stats = readings.totals;
     stats.checkpoints = readings.checkpoint_time.count;
     stats.stages = readings.nodes.into_iter().filter_map(|node| node.exchange).collect();
     stats
 }
 
+/// Writes the file of `--stats`. Hot keys come from the data, so they are redacted.
 fn write_stats(path: &Path, mut stats: Stats, flow: &Flow) -> Result<(), Failure> {
     for hot in stats.stages.iter_mut().flat_map(|stage| &mut stage.hot_keys) {
         hot.key = flow.secrets.redact(&hot.key);

@@ -1,4 +1,4 @@
-//! `weir schema`: the columns that a source would infer from a data file, written as a flow declares them.
+//! `weir schema`: prints the columns that a source would infer from a data file, written as a flow declares them.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -7,11 +7,14 @@ use weir_connectors::Builtin;
 use weir_dsl::Diagnostic;
 use weir_planner::{Column, Invocation, Op, Type};
 
-use crate::{Failure, WRONG_USE, print_unredacted, say};
+use crate::failure::{Failure, WRONG_USE};
+use crate::log::say;
+use crate::stdout::print_unredacted;
 
+/// The width at which a schema of several lines is wrapped.
 const WIDTH: usize = 120;
-/// A longer schema would hardly fit on its source's line.
-const ONE_LINE: usize = 80;
+/// The longest schema that is printed on one line. A longer one would hardly fit on the line of its source.
+const MAX_ONE_LINE_CHARS: usize = 80;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -41,19 +44,19 @@ pub struct Arguments {
     encoding: Option<String>,
 }
 
-pub fn execute(arguments: Arguments) -> Result<(), Failure> {
-    let declared = declarations(&infer(&arguments)?);
+pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+    let declared = declarations(&infer_columns(arguments)?);
     if declared.is_empty() {
         return Err(Failure::new(WRONG_USE, format!("no column of {} can be declared", arguments.file)));
     }
     print_unredacted(&lay_out(&declared))
 }
 
-/// Plans a flow that reads the file, so that the answer is the very one that a run would get.
-fn infer(arguments: &Arguments) -> Result<Vec<Column>, Failure> {
+/// Plans a flow that reads the file, so that the answer is exactly the one that a run would get.
+fn infer_columns(arguments: &Arguments) -> Result<Vec<Column>, Failure> {
     let Arguments { file, format, delimiter, quote, escape, decimal, null, encoding } = arguments;
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let mut parts = vec![quoted(file)];
+    let mut source_arguments = vec![quoted(file)];
     let options = [
         ("format", format),
         ("delimiter", delimiter),
@@ -64,30 +67,39 @@ fn infer(arguments: &Arguments) -> Result<Vec<Column>, Failure> {
         ("encoding", encoding),
     ];
     for (name, value) in options {
-        parts.extend(value.as_deref().map(|value| format!("{name}: {}", quoted(value))));
+        if let Some(value) = value {
+            source_arguments.push(format!("{name}: {}", quoted(value)));
+        }
     }
+
     let invocation = Invocation {
-        text: &format!("source file({}) | sink discard()", parts.join(", ")),
+        text: &format!("source file({}) | sink discard()", source_arguments.join(", ")),
         folder: Path::new(""),
         params: &[],
         settings: &[],
         environment: &|_| None,
         secrets: &RefCell::default(),
     };
-    let worded = |diagnostic: &Diagnostic| {
+
+    // The user has not written this flow, so a diagnostic is shown without it, and with the flag for its option.
+    let describe = |diagnostic: &Diagnostic| {
         let mut message = format!("{}\nhint: {}", diagnostic.message, diagnostic.hint);
         if let Some((name, _)) = options.iter().find(|(name, _)| message.contains(&format!("`{name}:"))) {
             message.push_str(&format!("; here that is --{name}"));
         }
         message
     };
-    let planned = weir_planner::plan(&invocation, &Builtin).map_err(|error| Failure::new(WRONG_USE, worded(&error)))?;
-    planned.warnings.iter().for_each(|warning| say(&format!("warning: {}", worded(warning))));
+    let planned =
+        weir_planner::plan(&invocation, &Builtin).map_err(|error| Failure::new(WRONG_USE, describe(&error)))?;
+    for warning in &planned.warnings {
+        say(&format!("warning: {}", describe(warning)));
+    }
+
     let source = planned.plan.nodes.into_iter().find(|node| matches!(node.op, Op::Source(_)));
     Ok(source.map(|node| node.columns).unwrap_or_default())
 }
 
-/// Leaves out, with a warning, each column that the language has no way to write.
+/// Writes each column as `name: type`. A column that the language cannot express is left out, with a warning.
 fn declarations(columns: &[Column]) -> Vec<String> {
     let mut declared = Vec::new();
     for Column { name, ty } in columns {
@@ -100,6 +112,7 @@ fn declarations(columns: &[Column]) -> Vec<String> {
     declared
 }
 
+/// The type as a flow declares it, or `None` if it cannot be declared. A column of only nulls becomes a string.
 fn written_type(ty: &Type) -> Option<String> {
     match ty {
         Type::Duration => None,
@@ -113,15 +126,17 @@ fn written_type(ty: &Type) -> Option<String> {
     }
 }
 
+/// Puts the declarations between braces, on one line if they fit and otherwise on wrapped, indented lines.
 fn lay_out(declared: &[String]) -> String {
     let length = |text: &str| text.chars().count();
     let one_line = format!("{{ {} }}\n", declared.join(", "));
-    if length(&one_line) <= ONE_LINE {
+    if length(&one_line) <= MAX_ONE_LINE_CHARS {
         return one_line;
     }
+
     let mut lines: Vec<String> = Vec::new();
     for field in declared {
-        // With a comma before the field, and one after it.
+        // The three characters are the comma and the space before the field, and the comma after it.
         match lines.last_mut().filter(|line| length(line) + length(field) + 3 <= WIDTH) {
             Some(line) => line.push_str(&format!(", {field}")),
             None => lines.push(format!("  {field}")),

@@ -1,14 +1,15 @@
-//! `weir stop`.
+//! `weir stop`: stops a job on a Flink cluster with a savepoint, and prints where that savepoint is.
 
 use clap::Args;
 
-use super::submit::ClusterArgument;
-use crate::{FAILED, Failure, print_unredacted};
+use crate::arguments::ClusterArgument;
+use crate::failure::{FAILED, Failure};
+use crate::stdout::print_unredacted;
 
 #[derive(Args)]
 pub struct Arguments {
     /// The id that `weir submit` has printed
-    #[arg(value_parser = job_id)]
+    #[arg(value_parser = parse_job_id)]
     job: String,
     #[command(flatten)]
     cluster: ClusterArgument,
@@ -17,12 +18,14 @@ pub struct Arguments {
     to: Option<String>,
 }
 
-fn job_id(text: &str) -> Result<String, &'static str> {
+fn parse_job_id(text: &str) -> Result<String, &'static str> {
     let is_id = text.len() == 32 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
-    is_id.then(|| text.to_string()).ok_or("a job's id is 32 hex digits")
+    if is_id { Ok(text.to_string()) } else { Err("a job's id is 32 hex digits") }
 }
 
 pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
-    let stopped = arguments.cluster.cluster()?.stop(&arguments.job, arguments.to.as_deref());
-    print_unredacted(&format!("{}\n", stopped.map_err(|error| Failure::new(FAILED, error))?))
+    let cluster = arguments.cluster.cluster()?;
+    let savepoint =
+        cluster.stop(&arguments.job, arguments.to.as_deref()).map_err(|error| Failure::new(FAILED, error))?;
+    print_unredacted(&format!("{savepoint}\n"))
 }

@@ -1,13 +1,16 @@
-//! `weir submit`.
+//! `weir submit`: runs a flow on a Flink cluster. If the job is left running, its id and its page's URL are printed.
 
 use clap::Args;
 use weir_connectors::Builtin;
 use weir_exec::Error;
-use weir_flink::{Cluster, Purpose, Submission};
+use weir_flink::{Purpose, Submission};
 
-use crate::arguments::FlowArguments;
-use crate::flow::{Console, FlowText};
-use crate::{Failure, WRONG_USE, failure, print_unredacted, say};
+use crate::arguments::{ClusterArgument, FlowArguments};
+use crate::console::Console;
+use crate::failure::Failure;
+use crate::flow::{FlinkFlow, failure};
+use crate::log::say;
+use crate::stdout::print_unredacted;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,24 +26,9 @@ pub struct Arguments {
     from: Option<String>,
 }
 
-#[derive(Args)]
-pub struct ClusterArgument {
-    /// The cluster's REST address
-    #[arg(long, value_name = "URL")]
-    flink: String,
-}
-
-impl ClusterArgument {
-    /// Not clap's work, since its message would repeat any password in the URL.
-    pub fn cluster(&self) -> Result<Cluster, Failure> {
-        Cluster::at(&self.flink)
-            .map_err(|hint| Failure::new(WRONG_USE, format!("--flink cannot be used\nhint: {hint}")))
-    }
-}
-
 pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let cluster = arguments.cluster.cluster()?;
-    let (flow, script) = FlowText::for_flink(&arguments.flow, Purpose::Submitting)?;
+    let FlinkFlow { flow, script } = FlinkFlow::load(&arguments.flow, Purpose::Submitting)?;
     let submission = Submission {
         cluster: &cluster,
         plan: &flow.plan,
@@ -48,7 +36,7 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
         parallelism: arguments.parallelism,
         savepoint: arguments.from.as_deref(),
         connectors: &Builtin,
-        host: Console(vec![flow.secrets.clone()]).host(),
+        host: Console::hiding(vec![flow.secrets.clone()]).host(),
         tell: &say,
     };
     match submission.run() {

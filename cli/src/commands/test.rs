@@ -1,10 +1,12 @@
-//! `weir test`: runs a flow's `test` blocks.
+//! `weir test`: runs a flow's `test` blocks, and prints a line for each. A test that fails does not stop the others.
 
 use weir_connectors::Builtin;
 
 use crate::arguments::FlowArguments;
-use crate::flow::{Console, FlowText};
-use crate::{FAILED, Failure, say};
+use crate::console::Console;
+use crate::failure::{FAILED, Failure};
+use crate::flow::{report_diagnostics, text_named_by};
+use crate::log::say;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -12,27 +14,35 @@ pub struct Arguments {
     flow: FlowArguments,
 }
 
-pub fn execute(arguments: Arguments) -> Result<(), Failure> {
-    let (flow, FlowArguments { params, settings, .. }) = (FlowText::named_by(&arguments.flow)?, &arguments.flow);
-    let (tests, secrets) =
-        flow.plan_with(params, settings, |invocation| weir_planner::plan_tests(invocation, &Builtin))?;
+pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+    let flow = text_named_by(&arguments.flow)?;
+    let outcome =
+        flow.plan_with(arguments.flow.overrides(), |invocation| weir_planner::plan_tests(invocation, &Builtin));
+    let planned = report_diagnostics(outcome)?;
+    let tests = planned.output;
     if tests.is_empty() {
         say(&format!("warning: {} has no tests\nhint: add one: test \"name\" {{ given … expect … }}", flow.name));
         return Ok(());
     }
-    let console = Console(vec![secrets]);
-    let (host, mut failed) = (console.host(), 0usize);
+
+    let console = Console::hiding(vec![planned.secrets]);
+    let host = console.host();
+    let mut failed = 0usize;
     for test in &tests {
         let problem = match weir_exec::run_test(test, &flow.name, &Builtin, &host) {
-            Ok(unmet) => unmet.map(|difference| difference.to_string()),
+            Ok(difference) => difference.map(|difference| difference.to_string()),
             Err(error) => Some(format!("error: {error}")),
         };
-        failed += usize::from(problem.is_some());
-        console.print([format!("{:<6} {}", if problem.is_some() { "FAILED" } else { "ok" }, test.name)])?;
-        console.print(problem.iter().flat_map(|problem| problem.lines()).map(|line| format!("  {line}")))?;
+        let verdict = if problem.is_some() { "FAILED" } else { "ok" };
+        console.print([format!("{verdict:<6} {}", test.name)])?;
+        if let Some(problem) = problem {
+            failed += 1;
+            console.print(problem.lines().map(|line| format!("  {line}")))?;
+        }
     }
-    match failed {
-        0 => console.print([format!("{} test(s) passed", tests.len())]),
-        _ => Err(Failure::new(FAILED, format!("{failed} of {} test(s) failed", tests.len()))),
+
+    if failed > 0 {
+        return Err(Failure::new(FAILED, format!("{failed} of {} test(s) failed", tests.len())));
     }
+    console.print([format!("{} test(s) passed", tests.len())])
 }

@@ -1,25 +1,36 @@
-//! One request on each connection, each on a thread of its own, and each with a deadline.
+//! A minimal HTTP/1 server. Each connection carries one request, and has a thread of its own and a deadline.
 //!
-//! So a client that is slow or stuck costs one thread for a few seconds, and holds nothing that the flow needs.
+//! A client that is slow or stuck therefore costs one thread for a few seconds, and holds nothing that the flow needs.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const MOST_CONNECTIONS: usize = 256;
-const MOST_HEAD_BYTES: usize = 32 << 10;
-const READ_TIME: Duration = Duration::from_secs(5);
-const WRITE_TIME: Duration = Duration::from_secs(30);
-const LINGER: Duration = Duration::from_secs(1);
-/// After a failure to accept, such as for want of file descriptors.
-const PAUSE: Duration = Duration::from_millis(100);
+pub const JSON_CONTENT_TYPE: &str = "application/json";
+pub const UNAVAILABLE: &str = "503 Service Unavailable";
 
-const ALWAYS: &str = "Connection: close\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
+/// A connection beyond this many is closed without a response.
+const MAX_CONNECTIONS: usize = 256;
+/// The limit on the head of a request, which is its first line and its headers.
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// The time in which the whole head must arrive.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// The time in which the client must take the whole response.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the rest of a request is read and discarded after the response.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause after a failure to accept a connection, such as when no file descriptor is free.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+/// The headers of every response. They forbid caching, framing, and any content from another origin.
+const COMMON_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n\
     Referrer-Policy: no-referrer\r\nCross-Origin-Resource-Policy: same-origin\r\n\
     Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n";
 
+/// The parts of a request that the server looks at. The path and the query are still percent-encoded.
 pub struct Request<'a> {
     pub method: &'a str,
     pub path: &'a str,
@@ -28,55 +39,67 @@ pub struct Request<'a> {
     pub authorization: Option<&'a str>,
 }
 
+/// A response that is built whole in memory before any of it is sent.
 pub struct Response {
+    /// The code and its reason, as in "200 OK".
     status: &'static str,
-    headers: Vec<(&'static str, String)>,
+    /// The lines of this response's own headers, each with its line ending.
+    headers: String,
     body: String,
 }
 
 impl Response {
     pub fn ok(content_type: &str, body: impl Into<String>) -> Response {
-        Response { status: "200 OK", headers: vec![("Content-Type", content_type.into())], body: body.into() }
+        Response { status: "200 OK", headers: String::new(), body: body.into() }
+            .with_header("Content-Type", content_type)
     }
 
+    /// A response whose body is one line of plain text.
     pub fn text(status: &'static str, line: &str) -> Response {
         Response { status, ..Response::ok("text/plain; charset=utf-8", format!("{line}\n")) }
     }
 
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Response {
-        self.headers.push((name, value.to_string()));
+    pub fn with_header(mut self, name: &str, value: impl Display) -> Response {
+        self.headers.push_str(&format!("{name}: {value}\r\n"));
         self
     }
 
-    fn into_text(self, has_body: bool) -> String {
-        let mut text = format!("HTTP/1.1 {}\r\nContent-Length: {}\r\n{ALWAYS}", self.status, self.body.len());
-        text.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
-        text + "\r\n" + if has_body { self.body.as_str() } else { "" }
+    /// The status line and the headers, up to and including the blank line. This is all that `HEAD` is sent.
+    fn head(&self) -> String {
+        let Response { status, headers, body } = self;
+        format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n{COMMON_HEADERS}{headers}\r\n", body.len())
+    }
+
+    fn head_and_body(&self) -> String {
+        self.head() + &self.body
     }
 }
 
-/// Answers until the process ends.
-pub fn serve(listener: &TcpListener, answer: impl Fn(&Request) -> Response + Send + Sync + 'static) {
-    let answer = Arc::new(answer);
+/// Accepts connections until the process ends, and calls `respond` for each request.
+pub fn serve(listener: &TcpListener, respond: impl Fn(&Request) -> Response + Send + Sync + 'static) {
+    let respond = Arc::new(respond);
     for stream in listener.incoming() {
         match stream {
-            Ok(mut stream) if Arc::strong_count(&answer) <= MOST_CONNECTIONS => {
-                let answer = Arc::clone(&answer);
-                let work = move || _ = converse(&mut stream, &*answer);
-                // Without a thread, the connection is closed.
+            // Each connection's thread holds one clone of `respond`, so the clones count the connections.
+            Ok(mut stream) if Arc::strong_count(&respond) <= MAX_CONNECTIONS => {
+                let respond = Arc::clone(&respond);
+                let work = move || _ = handle_connection(&mut stream, &*respond);
+                // If no thread can be started, the stream is dropped, which closes the connection.
                 _ = std::thread::Builder::new().name("client".into()).spawn(work);
             }
             Ok(_) => {}
-            Err(_) => std::thread::sleep(PAUSE),
+            Err(_) => std::thread::sleep(ACCEPT_RETRY_DELAY),
         }
     }
 }
 
+/// The timeout to set on a socket, or an error once the deadline has passed.
 fn time_left(deadline: Instant) -> io::Result<Option<Duration>> {
     let left = deadline.saturating_duration_since(Instant::now());
     if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(Some(left)) }
 }
 
+/// Reads at least one byte. The end of the stream is an error.
 fn read_some(stream: &mut TcpStream, buffer: &mut [u8], deadline: Instant) -> io::Result<usize> {
     stream.set_read_timeout(time_left(deadline)?)?;
     match stream.read(buffer)? {
@@ -85,46 +108,57 @@ fn read_some(stream: &mut TcpStream, buffer: &mut [u8], deadline: Instant) -> io
     }
 }
 
-/// The whole reply, or None if the request's head has yet to end.
-fn reply(head: &[u8], answer: &impl Fn(&Request) -> Response) -> Option<String> {
+/// Returns the whole text to send back, or `None` if the head of the request has not all arrived yet.
+fn reply_to(received: &[u8], respond: &impl Fn(&Request) -> Response) -> Option<String> {
     let mut headers = [httparse::EMPTY_HEADER; 100];
     let mut parsed = httparse::Request::new(&mut headers);
-    let refusal = match parsed.parse(head) {
-        Ok(httparse::Status::Complete(_)) => None,
-        Ok(httparse::Status::Partial) if head.len() < MOST_HEAD_BYTES => return None,
-        Ok(httparse::Status::Partial) => Some(("431 Request Header Fields Too Large", "the request is too long")),
-        Err(_) => Some(("400 Bad Request", "this is not an HTTP/1 request")),
-    };
-    if let Some((status, why)) = refusal {
-        return Some(Response::text(status, why).into_text(true));
+    match parsed.parse(received) {
+        Ok(httparse::Status::Complete(_)) => {}
+        Ok(httparse::Status::Partial) if received.len() < MAX_HEAD_BYTES => return None,
+        Ok(httparse::Status::Partial) => {
+            let refusal = Response::text("431 Request Header Fields Too Large", "the request is too long");
+            return Some(refusal.head_and_body());
+        }
+        Err(_) => return Some(Response::text("400 Bad Request", "this is not an HTTP/1 request").head_and_body()),
     }
+
     let headers: &[httparse::Header] = parsed.headers;
     let header = |name: &str| {
         let found = headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
         std::str::from_utf8(found.value).ok()
     };
-    let (method, target) = (parsed.method.unwrap_or_default(), parsed.path.unwrap_or_default());
+    let method = parsed.method.unwrap_or_default();
+    let target = parsed.path.unwrap_or_default();
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let request = Request { method, path, query, host: header("host"), authorization: header("authorization") };
-    Some(answer(&request).into_text(method != "HEAD"))
+
+    let response = respond(&request);
+    Some(if method == "HEAD" { response.head() } else { response.head_and_body() })
 }
 
-fn converse(stream: &mut TcpStream, answer: &impl Fn(&Request) -> Response) -> io::Result<()> {
-    let (mut buffer, mut filled, deadline) = (vec![0u8; MOST_HEAD_BYTES], 0usize, Instant::now() + READ_TIME);
-    let text = loop {
+/// Reads one request, sends its response, and closes the connection.
+fn handle_connection(stream: &mut TcpStream, respond: &impl Fn(&Request) -> Response) -> io::Result<()> {
+    let mut buffer = vec![0u8; MAX_HEAD_BYTES];
+    let mut filled = 0;
+    let deadline = Instant::now() + READ_TIMEOUT;
+    let reply = loop {
         filled += read_some(stream, &mut buffer[filled..], deadline)?;
-        if let Some(text) = reply(&buffer[..filled], answer) {
-            break text;
+        if let Some(reply) = reply_to(&buffer[..filled], respond) {
+            break reply;
         }
     };
-    let (mut left, deadline) = (text.as_bytes(), Instant::now() + WRITE_TIME);
-    while !left.is_empty() {
+
+    let mut unsent = reply.as_bytes();
+    let deadline = Instant::now() + WRITE_TIMEOUT;
+    while !unsent.is_empty() {
         stream.set_write_timeout(time_left(deadline)?)?;
-        left = &left[stream.write(left)?..];
+        let written = stream.write(unsent)?;
+        unsent = &unsent[written..];
     }
+
     // Closing with bytes unread would reset the connection, and the reply could be lost.
     stream.shutdown(Shutdown::Write)?;
-    let deadline = Instant::now() + LINGER;
+    let deadline = Instant::now() + LINGER_TIMEOUT;
     while read_some(stream, &mut buffer, deadline).is_ok() {}
     Ok(())
 }

@@ -1,66 +1,89 @@
-//! `/status.json`: all that the page shows, but for the tables' rows.
+//! `/status.json`: all that the page shows, except the rows of tables. Rates are averaged over the last few seconds.
 
 use serde_json::{Value as Json, json};
-use weir_exec::RecentReject;
+use weir::internal::wall_clock;
+use weir_exec::{Phase, RecentReject};
 
-use super::tables::Table;
-use super::{Site, phase_name};
-use crate::host::wall_clock;
-use crate::watch::{Role, Span, Stage};
+use super::served_run::{ServedRun, ServedTable};
+use crate::monitoring::{Role, SampleInterval, Stage};
 
-/// A flow that is busy for less of its time has no bottleneck.
-const BUSY: f64 = 0.5;
+/// A flow whose stages together are busy for less than this share of the time has no bottleneck.
+const MIN_BUSY_SHARE: f64 = 0.5;
 
-pub fn describe(site: &Site) -> Json {
-    let (watch, now) = (&site.watch, wall_clock());
-    let (past, readings) = (watch.past(), watch.monitor.read());
-    let span = Span { from: past.recent.front().map_or(&readings, |oldest| &**oldest), to: &readings };
-    let point = watch.point(span, now);
+pub fn render(run: &ServedRun) -> Json {
+    let sampler = &run.sampler;
+    let now = wall_clock();
+    let history = sampler.history();
+    let readings = sampler.monitor.read();
+    let oldest = history.recent_readings.front().map_or(&readings, |oldest| &**oldest);
+    let recent = SampleInterval { from: oldest, to: &readings };
+    let current = sampler.summarize(recent, now);
 
-    let shares: Vec<(usize, f64)> = watch.stages.iter().map(|stage| (stage.id, busy_share(stage, span))).collect();
-    let is_busy = shares.iter().map(|(_, share)| share).sum::<f64>() >= BUSY;
-    let bottleneck = shares.iter().max_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| is_busy).map(|(id, _)| *id);
-
-    let stages: Vec<Json> = watch.stages.iter().map(|own| stage(site, own, span, now)).collect();
-    let rejects: Vec<Json> = readings.rejects.iter().map(|own| reject(site, own)).collect();
-    let tables: Vec<Json> = site.tables.iter().map(|own| table(site, own)).collect();
-    let diagnoses: Vec<Json> = past
-        .diagnoses
-        .iter()
-        .map(|own| json!({ "kind": own.kind, "stage": own.stage, "message": site.shown(&own.message) }))
-        .collect();
+    let stages: Vec<Json> = sampler.stages.iter().map(|stage| stage_json(run, stage, recent, now)).collect();
+    let rejects: Vec<Json> = readings.rejects.iter().map(|reject| reject_json(run, reject)).collect();
+    let tables: Vec<Json> = run.tables.iter().map(|table| table_json(run, table)).collect();
+    let mut diagnoses = Vec::new();
+    for diagnosis in &history.active_diagnoses {
+        let message = run.redact_and_truncate(&diagnosis.message);
+        diagnoses.push(json!({ "kind": diagnosis.id.kind, "stage": diagnosis.id.stage, "message": message }));
+    }
     let checkpoint_age = readings.checkpoint_at.map(|at| (readings.at - at).as_secs_f64());
+
     json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "flow": site.shown(&site.flow_name),
+        "flow": run.redact_and_truncate(&run.flow_name),
         "state": phase_name(readings.phase),
-        "uptime_seconds": watch.started.elapsed().as_secs_f64(),
+        "uptime_seconds": sampler.started.elapsed().as_secs_f64(),
         "rows_in": readings.totals.rows_in,
         "rows_out": readings.totals.rows_out,
         "late_rows": readings.totals.late_rows,
         "rejected_rows": readings.totals.rejected_rows,
-        "rows_in_per_second": point.rows_in_per_second,
-        "rows_out_per_second": point.rows_out_per_second,
-        "lag_rows": point.lag_rows,
-        "lag_seconds": point.lag_seconds,
-        "watermark_delay_seconds": point.watermark_delay_seconds,
+        "rows_in_per_second": current.rows_in_per_second,
+        "rows_out_per_second": current.rows_out_per_second,
+        "lag_rows": current.lag_rows,
+        "lag_seconds": current.lag_seconds,
+        "watermark_delay_seconds": current.watermark_delay_seconds,
         "checkpoint_age_seconds": checkpoint_age,
-        "bottleneck": bottleneck,
+        "bottleneck": bottleneck(&sampler.stages, recent),
         "stages": stages,
-        "history": past.history,
+        "history": history.samples,
         "rejects": rejects,
         "tables": tables,
         "diagnoses": diagnoses,
     })
 }
 
-/// After a checkpoint, a sink is waited for on another thread than the engine's.
-fn busy_share(stage: &Stage, span: Span) -> f64 {
-    span.share(|readings| stage.busy(readings)).max(span.share(|readings| stage.first(readings).blocked))
+pub fn phase_name(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Starting => "starting",
+        Phase::Running => "running",
+        Phase::Ending => "ending",
+    }
 }
 
-fn stage(site: &Site, stage: &Stage, span: Span, now: i64) -> Json {
-    let (readings, keyed) = (span.to, stage.keyed(span.to));
+/// The number of the busiest stage, unless the flow is mostly idle.
+fn bottleneck(stages: &[Stage], recent: SampleInterval) -> Option<usize> {
+    let share_of = |stage: &Stage| busy_share(stage, recent);
+    if stages.iter().map(share_of).sum::<f64>() < MIN_BUSY_SHARE {
+        return None;
+    }
+    let busiest = stages.iter().max_by(|a, b| share_of(a).total_cmp(&share_of(b)))?;
+    Some(busiest.id)
+}
+
+/// The share of the time that a stage has taken.
+///
+/// Output that follows a checkpoint is sent on another thread than the engine's. A sink's wait there is not in its busy
+/// time, so the larger of the two counts.
+fn busy_share(stage: &Stage, recent: SampleInterval) -> f64 {
+    let busy = recent.share(|readings| stage.busy(readings));
+    let blocked = recent.share(|readings| stage.first(readings).blocked);
+    busy.max(blocked)
+}
+
+fn stage_json(run: &ServedRun, stage: &Stage, recent: SampleInterval, now: i64) -> Json {
+    let readings = recent.to;
+    let keyed = stage.keyed(readings);
     let kind = match stage.role {
         Role::Source { .. } => "source",
         Role::Sink(_) => "sink",
@@ -68,21 +91,22 @@ fn stage(site: &Site, stage: &Stage, span: Span, now: i64) -> Json {
         Role::Filter | Role::Rowwise => "rowwise",
     };
     let hot_keys = keyed.iter().flat_map(|keyed| &keyed.hot_keys);
-    let hot_keys: Vec<Json> = hot_keys.map(|hot| json!({ "key": site.shown(&hot.key), "share": hot.share })).collect();
+    let hot_keys: Vec<Json> =
+        hot_keys.map(|hot| json!({ "key": run.redact_and_truncate(&hot.key), "share": hot.share })).collect();
     json!({
         "id": stage.id,
         "inputs": stage.inputs,
         "name": stage.name,
-        "text": site.shown(&stage.written.text),
+        "text": run.redact_and_truncate(&stage.written.text),
         "line": stage.written.line,
         "stream": stage.written.stream,
         "kind": kind,
         "is_table": stage.is_table,
         "rows_in": stage.rows_in(readings),
         "rows_out": stage.rows_out(readings),
-        "rows_in_per_second": span.rate(|readings| stage.rows_in(readings)),
-        "rows_out_per_second": span.rate(|readings| stage.rows_out(readings)),
-        "busy_share": busy_share(stage, span),
+        "rows_in_per_second": recent.rate(|readings| stage.rows_in(readings)),
+        "rows_out_per_second": recent.rate(|readings| stage.rows_out(readings)),
+        "busy_share": busy_share(stage, recent),
         "lag_rows": stage.first(readings).lag_rows,
         "lag_seconds": stage.lag_seconds(readings),
         "watermark_delay_seconds": stage.watermark_delay(readings, now),
@@ -93,18 +117,18 @@ fn stage(site: &Site, stage: &Stage, span: Span, now: i64) -> Json {
     })
 }
 
-fn reject(site: &Site, reject: &RecentReject) -> Json {
-    let time = (reject.time / 1000) as f64 / 1e3;
+fn reject_json(run: &ServedRun, reject: &RecentReject) -> Json {
+    let seconds_since_1970 = (reject.time / 1000) as f64 / 1e3;
     json!({
-        "time": time,
+        "time": seconds_since_1970,
         "reason": reject.reason,
-        "origin": site.shown(&reject.origin),
-        "message": site.shown(&reject.message),
-        "raw": site.shown(&reject.raw),
+        "origin": run.redact_and_truncate(&reject.origin),
+        "message": run.redact_and_truncate(&reject.message),
+        "raw": run.redact_and_truncate(&reject.raw),
     })
 }
 
-fn table(site: &Site, table: &Table) -> Json {
-    let stage = site.watch.stages.iter().find(|stage| stage.nodes.contains(&table.node)).map(|stage| stage.id);
+fn table_json(run: &ServedRun, table: &ServedTable) -> Json {
+    let stage = run.sampler.stages.iter().find(|stage| stage.nodes.contains(&table.node)).map(|stage| stage.id);
     json!({ "name": table.name, "stage": stage, "columns": table.columns, "key": table.key })
 }

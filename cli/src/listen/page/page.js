@@ -5,15 +5,15 @@
 "use strict";
 
 const POLL_MS = 1000;
-// A busy flow may keep a question about a table waiting for 30 s.
-const PATIENCE_MS = 35000;
+// A busy flow may keep a query of a table waiting for 30 s.
+const REQUEST_TIMEOUT_MS = 35000;
 // A browser opens six connections to a host, and status.json must always get one.
-const MOST_TABLE_REQUESTS = 4;
+const MAX_TABLE_REQUESTS = 4;
 const PAGE_ROWS = 10;
-// The furthest that the server pages.
-const DEEPEST_ROW = 100000;
+// The server gives no page that ends beyond this row.
+const MAX_PAGE_END = 100000;
 // Reading a table takes the engine's time, so a larger one is read only on request.
-const LIVE_ROWS = 10000;
+const MAX_LIVE_ROWS = 10000;
 
 const byId = (id) => document.getElementById(id);
 const known = (value) => value !== null && value !== undefined;
@@ -31,7 +31,7 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS(byId("edges").namespaceURI, tag), attributes, children);
 const quiet = (text, tag = "p") => html(tag, { class: "quiet" }, text);
 
-// Leaves alone what has not changed, so that a selection in it survives.
+// Replaces the children of `parent`. Those that have not changed are left alone, so that a selection in them survives.
 function show(parent, ...children) {
   const fresh = [...fill(html("div"), {}, children).childNodes];
   const old = [...parent.childNodes];
@@ -111,9 +111,9 @@ const PLOTS = [
   { title: "Watermark delay", unit: "behind the clock", format: duration, lines: { watermark_delay_seconds: "slowest watermark" } },
 ].map((plot) => ({ ...plot, legend: html("p", { class: "legend quiet" }), canvas: svg("svg", { role: "img" }) }));
 
-const lineClass = (place) => (place ? "line second" : "line");
+const lineClass = (index) => (index ? "line second" : "line");
 
-// A round number, in the unit that it will be shown in, at or above `value`.
+// Rounds `value` up to a number that is round in the unit in which it will be shown.
 function ceiling(value, format) {
   if (value <= 0) return 0;
   const unit = format === duration ? ([86400, 3600, 60].find((size) => value >= size) ?? 1) : 1;
@@ -150,18 +150,18 @@ function drawPlot({ title, format, lines, legend, canvas }, history) {
     svg("path", { class: "gridline", d: `M${left} ${y(value)}H${width}` }),
     label(left - 6, y(value), "end", format(value)),
   ]);
-  const curves = fields.flatMap((field, place) => {
+  const curves = fields.flatMap((field, index) => {
     const points = history.filter((point) => known(point[field]));
     if (!points.length) return [];
     const d = `M${points.map((point) => `${x(point)} ${y(point[field])}`).join("L")}`;
-    const area = !place && svg("path", { class: "area", d: `${d}V${y(0)}H${x(points[0])}Z` });
-    return [area, svg("path", { class: lineClass(place), d })];
+    const area = !index && svg("path", { class: "area", d: `${d}V${y(0)}H${x(points[0])}Z` });
+    return [area, svg("path", { class: lineClass(index), d })];
   });
   show(canvas, grid, curves, label(left, height - 7, "start", `${duration(seconds)} ago`), label(width, height - 7, "end", "now"));
   canvas.setAttribute("aria-label", `${title} over the last ${duration(seconds)}`);
 
-  const keys = fields.map((field, place) => {
-    const sample = svg("svg", { "aria-hidden": true }, svg("path", { class: lineClass(place), d: "M0 4H22" }));
+  const keys = fields.map((field, index) => {
+    const sample = svg("svg", { "aria-hidden": true }, svg("path", { class: lineClass(index), d: "M0 4H22" }));
     return html("span", {}, sample, `${lines[field]}: ${known(latest[field]) ? format(latest[field]) : "–"}`);
   });
   show(legend, keys);
@@ -277,7 +277,7 @@ function drawRejects({ rejects }) {
 // The browser adds the token that it asked for. `fetch` refuses a URL with one in it, so the base leaves it out.
 async function get(path) {
   const url = new URL(path, location.origin + location.pathname);
-  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(url, { cache: "no-store", signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS) });
   if (!response.ok) throw new Error((await response.text()).trim() || `status ${response.status}`);
   return response;
 }
@@ -359,14 +359,14 @@ class TableView {
 
   draw(rows, total) {
     // A look-up's count says nothing of the table's size.
-    if (!Object.keys(this.lookup).length) this.live = total <= LIVE_ROWS;
+    if (!Object.keys(this.lookup).length) this.live = total <= MAX_LIVE_ROWS;
     const end = this.offset + rows.length;
     const range = rows.length ? `${exact(this.offset + 1)}–${exact(end)} of ${exact(total)}` : "No rows";
     show(this.part(".rows"), rowsNode(this.columns, rows));
     show(this.part(".range"), `${range} · ${this.live ? "live" : `as of ${clock(Date.now() / 1000)}`}`);
     this.part(".refresh").hidden = this.live;
     this.part(".previous").disabled = !this.offset;
-    this.part(".next").disabled = end >= Math.min(total, DEEPEST_ROW);
+    this.part(".next").disabled = end >= Math.min(total, MAX_PAGE_END);
   }
 }
 
@@ -381,7 +381,7 @@ function pollTables({ tables, state }) {
     byId("tables").replaceChildren(...views.map((view) => view.card));
   }
   if (state !== "running") return;
-  const room = Math.max(0, MOST_TABLE_REQUESTS - views.filter((view) => view.pending).length);
+  const room = Math.max(0, MAX_TABLE_REQUESTS - views.filter((view) => view.pending).length);
   const due = views.filter((view) => view.live && !view.pending).sort((a, b) => a.askedAt - b.askedAt);
   due.slice(0, room).forEach((view) => view.load());
 }

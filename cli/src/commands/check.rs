@@ -1,0 +1,24 @@
+//! `weir check`: plans a flow without running it, and with `--state` says what a run would keep of that state.
+
+use std::path::PathBuf;
+
+use crate::arguments::FlowArguments;
+use crate::failure::Failure;
+use crate::flow::{Flow, failure};
+use crate::stdout::print_unredacted;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    flow: FlowArguments,
+    /// Also show what a run would keep of the state in this folder
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+    let flow = Flow::load(&arguments.flow)?;
+    let Some(folder) = &arguments.state else { return Ok(()) };
+    let report = weir_exec::check_state(&flow.plan, folder).map_err(|error| failure(&flow, &error))?;
+    print_unredacted(&flow.secrets.redact(&report))
+}

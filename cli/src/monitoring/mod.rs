@@ -1,0 +1,15 @@
+//! Turns the engine's raw measurements into what an operator reads: figures for each stage, rates and diagnoses.
+//!
+//! The engine counts by node, into a `Monitor`. `stages` groups those nodes as the flow's author wrote them, `sampler`
+//! reads the monitor once a second, and `diagnoses` looks in the samples for reasons why a flow gives no output.
+//! Nothing here changes the run.
+
+mod diagnoses;
+mod interval;
+mod sampler;
+mod stages;
+
+pub use diagnoses::DIAGNOSIS_KINDS;
+pub use interval::SampleInterval;
+pub use sampler::Sampler;
+pub use stages::{Keyed, Role, Stage, stages};
