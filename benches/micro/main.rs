@@ -1,12 +1,15 @@
-//! Times one part of the engine at a time, on one thread. Rows are decoded beforehand, unless decoding is the part.
+//! Times one part of the engine at a time, on one thread.
+//!
+//! Each benchmark is a whole flow in which that part does nearly all the work. Its rows are decoded before the timing
+//! starts, unless decoding is what is timed.
 
-mod rig;
+mod harness;
 
 use divan::Bencher;
 use divan::counter::ItemsCount;
 use tempfile::tempdir;
 
-use rig::{Decoded, ROWS, SCHEMA, plan, run};
+use harness::{DecodedRows, ROWS, SCHEMA, plan, run};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -15,11 +18,12 @@ fn main() {
     divan::Divan::default().sample_count(7).sample_size(1).config_with_args().main();
 }
 
+/// The text of a source that generates the same sales each time, spread over `keys` users.
 fn sales(keys: usize) -> String {
     format!("source generate(sales, rows: {ROWS}, keys: {keys}, seed: 1)")
 }
 
-/// All five columns, from a file in the page cache.
+/// Times the decoding of all five columns, from a file in the page cache.
 #[divan::bench(args = ["jsonl", "csv", "parquet"])]
 fn decode(bencher: Bencher, extension: &str) {
     let folder = tempdir().unwrap();
@@ -31,18 +35,20 @@ fn decode(bencher: Bencher, extension: &str) {
         .bench(|| assert_eq!(run(&reading, &weir_connectors::Builtin, None).rows_out, ROWS));
 }
 
+/// Times `stages` over the sales of `keys` users.
 fn time_stages(bencher: Bencher, keys: usize, stages: &str) {
     let plan = plan(&format!("{} | {stages} | sink discard()", sales(keys)));
-    let rows = Decoded::of(&plan);
+    let rows = DecodedRows::of(&plan);
     bencher.counter(ItemsCount::new(ROWS)).bench(|| assert_eq!(run(&plan, &rows, None).rows_in, ROWS));
 }
 
-/// Encoding, hashing and finding keys, of which there are 100,000 users.
+/// Times the encoding, hashing and look-up of keys. The rows belong to 100,000 users.
 #[divan::bench(args = ["category", "user_id", "ts", "user_id, category, product"])]
 fn hash(bencher: Bencher, key: &str) {
     time_stages(bencher, 100_000, &format!("keyBy {key} | dedup first | filter false"));
 }
 
+/// Times one accumulator over few keys, so that finding the keys costs little.
 #[divan::bench(args = [
     "count()",
     "sum(amount)",
@@ -58,15 +64,21 @@ fn accumulate(bencher: Bencher, aggregate: &str) {
     time_stages(bencher, 100_000, &format!("keyBy category | reduce x = {aggregate}"));
 }
 
-/// A count and a sum for nearly as many keys as rows: without state, with one checkpoint, and read back from it.
+/// Times a count and a sum for nearly as many keys as rows. The three cases run without a state folder, write one
+/// checkpoint, and restore from one.
 #[divan::bench(args = ["none", "write", "restore"])]
-fn checkpoint(bencher: Bencher, step: &str) {
+fn checkpoint(bencher: Bencher, case: &str) {
     let totals = "keyBy user_id | reduce n = count(), total = sum(amount) | filter false | sink discard()";
     let plan = plan(&format!("set checkpoint.every = 1h\n{} | {totals}", sales(1 << 40)));
-    let (rows, saved) = (Decoded::of(&plan), tempdir().unwrap());
+    let rows = DecodedRows::of(&plan);
+    let saved = tempdir().unwrap();
     let keys = run(&plan, &rows, Some(saved.path())).stages[0].keys;
     bencher.counter(ItemsCount::new(keys)).with_inputs(|| tempdir().unwrap()).bench_refs(|fresh| {
-        let folder = (step != "none").then(|| if step == "write" { fresh.path() } else { saved.path() });
+        let folder = match case {
+            "none" => None,
+            "write" => Some(fresh.path()),
+            _ => Some(saved.path()),
+        };
         assert_eq!(run(&plan, &rows, folder).stages[0].keys, keys);
     });
 }
