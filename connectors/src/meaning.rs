@@ -6,11 +6,12 @@ use tokio_postgres::config::ChannelBinding;
 use url::Url;
 use weir_planner::{Options, Value};
 
+use crate::connector::file::real_path::resolved;
+use crate::connector::file::source::Pattern;
+use crate::connector::sql;
+use crate::descriptor::Checked;
 use crate::format::Dialect;
 pub use crate::format::{Compression, Format};
-use crate::real_path::resolved;
-use crate::source::file::Pattern;
-use crate::{Checked, sql};
 
 /// The folder is resolved. The name stays even if it is a link's, since it tells the format.
 pub fn one_file(path: &Value) -> Checked<PathBuf> {

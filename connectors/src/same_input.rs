@@ -8,9 +8,11 @@ use std::sync::{Mutex, PoisonError};
 use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
 use weir_planner::{Column, Sink};
 
-use crate::kafka::{self, Frozen};
-use crate::source::{file, stdin};
-use crate::{Builtin, unchecked};
+use crate::Builtin;
+use crate::connector::file::source as file;
+use crate::connector::kafka::{self, Frozen};
+use crate::connector::stdin;
+use crate::descriptor::unchecked;
 
 /// A Kafka topic ends where it did when it was first opened, and a followed file where it does now.
 pub struct SameInput {

@@ -12,6 +12,9 @@ use super::Schema;
 
 pub const NOT_UTF8: &str = "the message is not UTF-8";
 
+/// The error says why a message, or its schema, cannot be read.
+pub type Outcome<T> = std::result::Result<T, String>;
+
 pub struct Decoded {
     pub columns: Vec<ArrayRef>,
     /// One for each row, rising.

@@ -8,7 +8,7 @@ use super::Format;
 use super::batch::is_utf8;
 use super::csv::Syntax;
 use super::numbers::NumberStyle;
-use crate::Checked;
+use crate::descriptor::Checked;
 
 const USUAL_NULLS: [&[u8]; 5] = [b"NA", b"N/A", b"null", b"NULL", b"\\N"];
 

@@ -4,7 +4,7 @@ use weir_dsl::respell;
 use weir_planner::Options;
 
 use super::Format;
-use crate::Checked;
+use crate::descriptor::Checked;
 
 /// Some spreadsheets take the full-width signs for the plain ones.
 const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];

@@ -1,17 +1,21 @@
 //! Bytes to columns and back. A row that cannot be read is set aside with its cause, and never harms its neighbours.
 
+pub mod avro;
 mod batch;
 mod conform;
+mod connect;
 mod csv;
+pub mod debezium;
 mod dialect;
 mod doubts;
 mod guards;
 mod infer;
 mod json;
 mod line_ends;
-mod message;
+pub mod message;
 mod misspelt;
 mod numbers;
+pub mod parquet;
 mod remark;
 mod scan;
 mod schema;
@@ -19,14 +23,15 @@ mod start;
 #[cfg(test)]
 mod tests;
 mod text;
+mod unscaled;
 mod write;
 
 use std::path::Path;
 
 use weir_planner::Options;
 
-use crate::Checked;
-pub use batch::Decoded;
+use crate::descriptor::Checked;
+pub use batch::{Decoded, Outcome};
 pub use conform::{Conformed, conform_column, maps_as_json};
 pub use csv::{ColumnSearch, Header, Leeway};
 pub use dialect::Dialect;
@@ -41,7 +46,7 @@ pub use remark::{Remark, RemarkKind};
 pub use schema::{Schema, find_name, missing_column};
 pub use start::HEAD;
 pub use text::{DecodedLines, LastRow, Refusal, TextDecoder, TextFormat, next_line, whole_lines};
-pub use write::RowWriter;
+pub use write::{RowWriter, is_upsert};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

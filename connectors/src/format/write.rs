@@ -1,5 +1,6 @@
 //! Writes rows as JSON objects or as CSV, so that they read back the same unless a guard changes them.
 
+use weir_exec::Rows;
 use weir_exec::column::{Cells, Kind, write_json_string};
 
 use super::guards::printable_json;
@@ -8,6 +9,12 @@ use super::{Format, Guards};
 
 const EMPTY_QUOTES: &[u8] = b"\"\"";
 const NULL_MARK: &str = r"\N";
+
+/// Whether a row of the output is to be written, and not deleted. Every row of a log is.
+#[inline]
+pub fn is_upsert(rows: &Rows, row: usize) -> bool {
+    rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row))
+}
 
 pub struct RowWriter {
     /// None for JSON.

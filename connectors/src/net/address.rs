@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 use weir_planner::Value;
 
-use crate::Checked;
+use crate::descriptor::Checked;
 
 #[derive(Clone)]
 pub struct Address {

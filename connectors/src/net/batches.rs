@@ -15,7 +15,7 @@ use weir_planner::Options;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Attempt, Failure, Link, Records, one_line, refusal_hint, skips_refused, timeout};
-use crate::{Checked, saved_position};
+use crate::descriptor::{Checked, saved_position};
 
 /// Passed by one row at most.
 const FULL_BYTES: usize = 4 << 20;

@@ -2,6 +2,7 @@
 
 mod address;
 pub mod batches;
+pub mod http;
 mod link;
 mod records;
 mod tls;
@@ -12,11 +13,10 @@ use std::time::Duration;
 
 use weir_planner::{Options, Value};
 
-use crate::Checked;
-use crate::arguments::period;
+use crate::descriptor::{Checked, period};
 pub use address::Address;
 pub use link::{Attempt, Failure, Link};
-pub use records::{Records, is_upsert, write_record};
+pub use records::{Records, write_record};
 pub use tls::{broken_connection, tls_config};
 pub use words::{one_line, with_causes};
 

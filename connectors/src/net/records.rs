@@ -6,15 +6,9 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use weir_exec::{Error, Result, Rows};
+use weir_exec::{Error, Result};
 
 const READ_BUFFER: usize = 256 << 10;
-
-/// Whether a row of the output is to be written, and not deleted. Every row of a log is.
-#[inline]
-pub fn is_upsert(rows: &Rows, row: usize) -> bool {
-    rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row))
-}
 
 /// Makes a record of what `write` appends.
 pub fn write_record(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {

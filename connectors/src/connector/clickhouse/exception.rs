@@ -1,0 +1,91 @@
+//! What ClickHouse's errors mean for a retry. The HTTP status says little, so they are told apart by their codes.
+
+use crate::net::batches::Verdict;
+use crate::net::http::{Client, Reply};
+use crate::net::{Failure, one_line};
+
+const INCORRECT_DATA: u32 = 117;
+/// Stands both for a table whose merges lag, and for an insert that spans too many partitions.
+const TOO_MANY_PARTS: u32 = 252;
+
+/// Troubles of the server that pass by themselves, in groups.
+const PASSING: [&[u32]; 5] = [
+    // A time-out, a broken connection, or a query that was cancelled.
+    &[95, 96, 159, 198, 209, 210, 236, 394, 473, 735],
+    // Too many queries, connections or parts, a spent quota, a full disk, or an overloaded server.
+    &[201, 202, 203, 216, 243, TOO_MANY_PARTS, 364, 373, 439, 574, 700, 745, 749, 762],
+    // A replica, a shard or the keeper is away.
+    &[225, 242, 244, 254, 265, 279, 285, 286, 289, 297, 319, 369, 416, 519, 904, 999],
+    // The table is being loaded, restarted or replaced.
+    &[218, 667, 696, 733],
+    // The object store or the cache under the table fails.
+    &[499, 500, 693, 707, 737, 900, 903, 905],
+];
+/// Lack of memory, which a batch may cause by itself, a body that was cut off, and errors without a kind.
+const DOUBTFUL: &[u32] = &[173, 241, 271, 354, 777, 778, 1000, 1001, 1002];
+/// A constraint, or a default's or a view's expression, fails for a value.
+const REFUSED: &[u32] = &[
+    6, 25, 26, 27, 38, 41, 69, 70, 72, 117, 128, 130, 131, 153, 190, 321, 349, 376, 395, 407, 441, 467, 469, 563, 632,
+    675, 676, 691,
+];
+const DENIED: &[u32] = &[164, 192, 193, 194, 195, 291, 497, 516, 720];
+
+pub struct Exception {
+    code: u32,
+    /// The whole reply, which may hold secrets.
+    text: String,
+    /// The start of the reply, fit to show.
+    pub why: String,
+}
+
+impl Exception {
+    /// Reads a body that starts with `Code: 60`, or holds that as the exception of a JSON result.
+    pub fn of(reply: &Reply, client: &Client) -> Option<Exception> {
+        let text = String::from_utf8_lossy(&reply.body).into_owned();
+        let code = text.split_once("Code: ")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()?;
+        Some(Exception { code, text, why: client.describe(reply) })
+    }
+
+    /// The name of the materialized view that failed, if one did.
+    pub fn view(&self) -> Option<String> {
+        let (_, rest) = self.text.rsplit_once("while pushing to view ")?;
+        let end = [", e.what()", " (", "\n"].iter().filter_map(|ending| rest.find(ending)).min();
+        Some(one_line(rest[..end.unwrap_or(rest.len())].trim_end_matches('.')))
+    }
+
+    /// What the exception means for any statement.
+    pub fn failure(&self) -> Failure {
+        if PASSING.iter().any(|group| group.contains(&self.code)) {
+            Failure::busy(&self.why)
+        } else if DOUBTFUL.contains(&self.code) {
+            Failure::passing(&self.why)
+        } else if DENIED.contains(&self.code) {
+            Failure::lasting(&self.why, "check the URL's user and password, and that user's rights")
+        } else {
+            Failure::lasting(&self.why, "check the database and the table")
+        }
+    }
+
+    /// What the exception means for the batch of an insert.
+    pub fn verdict(&self) -> Result<Verdict, Failure> {
+        match self.code {
+            // Waiting would not help, but half of the batch spans fewer partitions.
+            TOO_MANY_PARTS if self.text.contains("Too many partitions") => Ok(Verdict::Refused(self.why.clone())),
+            // No row is to blame, so `refused: skip` must not drop them all.
+            INCORRECT_DATA if self.text.contains("Exception: Type of '") => {
+                Err(Failure::lasting(&self.why, "the table was altered: run again, and weir reads its new types"))
+            }
+            code if REFUSED.contains(&code) => Ok(Verdict::Refused(self.why.clone())),
+            code if DOUBTFUL.contains(&code) => Ok(Verdict::Faulted(self.why.clone())),
+            _ => match self.failure() {
+                // Functions fail for a value with more codes than can be listed.
+                Failure::Lasting { why, .. }
+                    if self.text.contains("while executing 'FUNCTION") && !DENIED.contains(&self.code) =>
+                {
+                    Ok(Verdict::Refused(why))
+                }
+                failure => Err(failure),
+            },
+        }
+    }
+}

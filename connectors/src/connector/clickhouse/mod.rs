@@ -1,0 +1,71 @@
+//! Batched inserts into ClickHouse, over its HTTP interface.
+//!
+//! Rows with a key go to a `ReplacingMergeTree`, in which the highest `_version` of a key wins, and `_deleted` marks
+//! one that has gone. A log's rows carry `_writer` and `_row`, by which those that have arrived already are left out.
+
+mod cells;
+mod exception;
+mod insert;
+mod log;
+mod server;
+mod sorting_key;
+mod table;
+mod types;
+
+use weir_exec::{Destination, Opening, Result};
+use weir_planner::{Column, Emit, Options, SinkInfo, Value};
+
+use crate::descriptor::{Checked, options_of, unchecked};
+use crate::net::batches::{Batches, Rules};
+use crate::net::http::{Client, Endpoint};
+use cells::CellEncoder;
+use insert::Inserter;
+use server::Server;
+use table::{OWN_COLUMNS, Wanted};
+
+const URL: &str = "http://user:password@localhost:8123";
+/// Each insert makes a part that has to be merged, so fewer are better.
+const BATCH_ROWS: usize = 100_000;
+
+pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+    let names = [["table", "database"].as_slice(), Endpoint::OPTIONS, Rules::OPTIONS].concat();
+    options.expect(1, &names, &format!("clickhouse(\"{URL}\", table: \"sales\")"))?;
+    Endpoint::new(&options.positional[0], options, URL)?;
+    Rules::new(options, BATCH_ROWS)?;
+    table_name(options)?;
+    options.read("database", Value::text)?;
+    if let Some(column) = columns.iter().find(|column| OWN_COLUMNS.contains(&column.name.as_str())) {
+        let message = format!("`clickhouse` keeps the name `{}` for a column of its own", column.name);
+        return Err(options.span.error(message, "rename the stream's with `select`"));
+    }
+    Ok(SinkInfo { by_key: true })
+}
+
+pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+    let options = options_of(sink)?;
+    let name = table_name(options).map_err(unchecked)?;
+    let endpoint = Endpoint::new(&options.positional[0], options, URL).map_err(unchecked)?;
+    let link = endpoint.link(&format!("clickhouse table `{name}`"), opening.host);
+    let client = Client::new(endpoint).map_err(|why| link.error(why))?;
+    let mut server = Server::new(client, options.read("database", Value::text).map_err(unchecked)?);
+    // A window's results have a key too, but never change, so they are spared the cost of replacing.
+    let key = sink.key.as_deref().filter(|_| sink.emit != Emit::Log || options.get("key").is_some());
+    let wanted = Wanted { name, columns, key };
+    let table = link.connect(|| wanted.prepare(&server))?;
+    let is_forced_async = table.is_modern && !link.connect(|| server.turn_off_async_insert())?;
+    if key.is_none() && (is_forced_async || table.asks_for_async_insert) {
+        let owner = if is_forced_async { "user" } else { "table" };
+        link.warn(&format!("this {owner}'s settings keep `async_insert` on, so a retry or a crash can double rows"));
+    }
+    let inserter = Box::new(Inserter::new(server, table, columns, link.clone()));
+    let publisher = Batches::new(inserter, link, Rules::new(options, BATCH_ROWS).map_err(unchecked)?, &opening)?;
+    Ok(Destination::Published(Box::new(CellEncoder), Box::new(publisher)))
+}
+
+fn table_name(options: &Options) -> Checked<&str> {
+    let value = options.required("table", r#""sales""#)?;
+    match value.text()? {
+        "" => Err(value.wrong("a table's name", r#""sales""#)),
+        name => Ok(name),
+    }
+}

@@ -1,0 +1,6 @@
+//! Local files.
+
+pub mod overlap;
+pub mod real_path;
+pub mod sink;
+pub mod source;

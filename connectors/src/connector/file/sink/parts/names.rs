@@ -1,0 +1,67 @@
+//! What parts are called: `sales.csv.gz` gives `sales-00000001.csv.gz`, so that name order is the order of the rows.
+//!
+//! Every other file starts with a dot and has an ending of its own, so that no reader's pattern matches it.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::connector::file::sink::replacement::folder_of;
+use crate::format::Compression;
+
+pub struct Names {
+    pub folder: PathBuf,
+    stem: String,
+    /// With its dots.
+    extensions: String,
+}
+
+impl Names {
+    /// None if `path` does not end in a file's name.
+    pub fn new(path: &Path) -> Option<Names> {
+        let name = path.file_name()?.to_str()?;
+        let plain = if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path };
+        let stem = plain.file_stem()?.to_str()?;
+        let extensions = name.strip_prefix(stem)?.to_string();
+        Some(Names { folder: folder_of(path).to_path_buf(), stem: stem.to_string(), extensions })
+    }
+
+    /// All the parts, for a message.
+    pub fn pattern(&self) -> String {
+        self.folder.join(format!("{}-*{}", self.stem, self.extensions)).display().to_string()
+    }
+
+    pub fn part(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{}-{number:08}{}", self.stem, self.extensions))
+    }
+
+    pub fn draft(&self, number: u64) -> PathBuf {
+        self.hidden(&format!("{number}.draft"))
+    }
+
+    pub fn journal(&self, number: u64) -> PathBuf {
+        self.hidden(&format!("{number}.journal"))
+    }
+
+    pub fn hidden(&self, ending: &str) -> PathBuf {
+        self.folder.join(format!(".{}{}.{ending}", self.stem, self.extensions))
+    }
+
+    /// The number of the last part that is there, or zero.
+    pub fn highest(&self) -> io::Result<u64> {
+        let number = |name: &str| {
+            let digits = name.strip_prefix(&self.stem)?.strip_prefix('-')?.strip_suffix(&self.extensions)?;
+            digits.parse::<u32>().ok().filter(|_| digits.len() >= 8)
+        };
+        let mut highest = 0;
+        for entry in fs::read_dir(&self.folder)? {
+            highest = highest.max(entry?.file_name().to_str().and_then(number).unwrap_or(0));
+        }
+        Ok(highest.into())
+    }
+
+    /// Makes new and changed names last.
+    pub fn sync(&self) -> io::Result<()> {
+        File::open(&self.folder)?.sync_all()
+    }
+}

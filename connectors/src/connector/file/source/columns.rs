@@ -1,0 +1,43 @@
+//! Finds out which columns a glob's files have, for when one of them lacks a column.
+//!
+//! A column that was added at some point is missing from the older files, and is null there. One that no file has is
+//! far more likely misspelt. The files are searched only once one of them lacks a column, newest name first.
+
+use std::fs::File;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use weir_values::TimeFormat;
+
+use super::infer::head_of;
+use super::pattern::{Found, Pattern};
+use super::shared_file::SharedFile;
+use crate::format::parquet::stored_fields;
+use crate::format::{ColumnSearch, Format, TextFormat, find_name, whole_lines};
+
+pub fn column_search(pattern: Pattern, format: TextFormat) -> Arc<ColumnSearch> {
+    let found_names: Mutex<Vec<Vec<String>>> = Mutex::default();
+    Arc::new(move |column: &str| {
+        let has_column = |names: &[String]| find_name(column, names.iter().map(String::as_str)).is_some();
+        let mut found_names = found_names.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(names) = found_names.iter().find(|names| has_column(names)) {
+            return Some(names.clone());
+        }
+        let files = pattern.list().unwrap_or_default();
+        let names = files.iter().rev().filter_map(|file| column_names(file, &format)).find(|names| has_column(names));
+        found_names.extend(names.clone());
+        names
+    })
+}
+
+/// None if the file cannot be read, which is reported when its turn comes.
+fn column_names(found: &Found, format: &TextFormat) -> Option<Vec<String>> {
+    let file = Arc::new(File::open(&found.path).ok()?);
+    if format.dialect.format == Format::Parquet {
+        let fields =
+            stored_fields(&SharedFile { file, size: found.metadata.len() }, &found.name, &TimeFormat::default())
+                .ok()?;
+        return Some(fields.into_iter().map(|field| field.name).collect());
+    }
+    let (head, ends) = head_of(found, file, &format.dialect).ok()?;
+    Some(format.header_names(whole_lines(&head, ends), ends))
+}

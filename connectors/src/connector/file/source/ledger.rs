@@ -1,0 +1,85 @@
+//! A file source's position: how far each file has been read, and what shows that it is still the same file.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+
+use serde::{Deserialize, Serialize};
+use weir_exec::Error;
+
+use crate::format::Header;
+use crate::input::text::Mark;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub files: Vec<Entry>,
+    /// How many partition ids have been given out. None is used twice.
+    pub partitions: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub partition: u32,
+    /// Finds a followed file that was renamed between two runs.
+    pub inode: u64,
+    pub stamp: Stamp,
+    pub mark: Mark,
+    pub finished: bool,
+    /// The offset of a followed file's text, after the NULs that truncation left. The mark counts from there.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub start: u64,
+    /// A followed file's header, which is no longer in the file once that is truncated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<Header>,
+    /// The offset at which a truncation cut a followed file's line in two, until something after it has been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_line: Option<u64>,
+}
+
+fn is_zero(offset: &u64) -> bool {
+    *offset == 0
+}
+
+impl Entry {
+    pub fn changed(&self) -> Error {
+        Error::outside(
+            format!("{} has changed since an earlier run read it", self.name),
+            "put it back as it was, and add new rows at its end or in a new file; or start with an empty --state folder",
+        )
+    }
+}
+
+/// While this is the same, a file is not read again to check it.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    modified: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Stamp {
+        Stamp { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Entry;
+
+    #[test]
+    fn an_entry_of_version_1_starts_where_its_file_does() {
+        let stored = json!({
+            "name": "app.csv",
+            "partition": 0,
+            "inode": 7,
+            "stamp": { "size": 8, "modified": [1, 2] },
+            "mark": { "offset": 8, "lines": 2, "crc": 3 },
+            "finished": false,
+        });
+        let entry: Entry = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!((entry.start, entry.mark.offset, entry.header.is_none()), (0, 8, true));
+        assert_eq!(json!(entry), stored);
+    }
+}

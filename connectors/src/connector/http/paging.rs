@@ -1,0 +1,331 @@
+//! Finds a reply's rows and the URL of the next page, and notices paging that would never end or may end too soon.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use reqwest::StatusCode;
+use serde_json::value::RawValue;
+use url::Url;
+use weir_planner::{Options, Value};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::link_header::next_link;
+use super::page::{JsonPath, rows_of};
+use crate::descriptor::Checked;
+use crate::format::quote_non_finite;
+use crate::net::http::{Reply, with_parameter};
+use crate::net::{Attempt, Failure};
+
+/// In one poll.
+const MOST_PAGES: usize = 1_000_000;
+/// One after another. An API that filters each page after cutting it can give many.
+const MOST_EMPTY_PAGES: usize = 10_000;
+
+/// Where the next page is.
+enum Next {
+    /// In the header `Link`, if there is one.
+    Header,
+    /// At a URL in the reply.
+    Url(JsonPath),
+    /// At a token in the reply, which goes into this parameter.
+    Cursor(JsonPath, String),
+    /// This parameter counts pages.
+    Page(String),
+    /// This parameter counts rows.
+    Offset(String),
+}
+
+pub struct Paging {
+    rows: JsonPath,
+    next: Next,
+}
+
+impl Paging {
+    pub const OPTIONS: &[&str] = &["rows", "next", "cursor", "page", "offset"];
+
+    pub fn new(options: &Options) -> Checked<Paging> {
+        let parameter = |name| {
+            options.read(name, |value: &Value| match value.text()? {
+                "" => Err(value.wrong("the name of a query parameter", r#""page""#)),
+                name => Ok(name.to_string()),
+            })
+        };
+        let path = options.read("next", JsonPath::new)?;
+        let next = match (path, parameter("cursor")?, parameter("page")?, parameter("offset")?) {
+            (None, None, None, None) => Next::Header,
+            (Some(path), None, None, None) => Next::Url(path),
+            (Some(path), Some(name), None, None) => Next::Cursor(path, name),
+            (None, None, Some(name), None) => Next::Page(name),
+            (None, None, None, Some(name)) => Next::Offset(name),
+            _ => {
+                let hint = "give one of `next:`, `next:` with `cursor:`, `page:` and `offset:`";
+                return Err(options.span.error("these ways of paging do not go together", hint));
+            }
+        };
+        Ok(Paging { rows: options.read("rows", JsonPath::new)?.unwrap_or_default(), next })
+    }
+}
+
+pub struct Walk {
+    paging: Paging,
+    start: Url,
+    /// None between polls.
+    upcoming: Option<Url>,
+    /// Hashes of this poll's URLs, and of its latest rows.
+    visited: HashSet<u64>,
+    latest_rows: Option<u64>,
+    /// Since the last that had rows.
+    empty_pages: usize,
+    /// Why the page that ended the poll may not be the API's last.
+    doubt: Option<String>,
+}
+
+impl Walk {
+    pub fn new(paging: Paging, start: Url) -> Walk {
+        Walk { paging, start, upcoming: None, visited: HashSet::new(), latest_rows: None, empty_pages: 0, doubt: None }
+    }
+
+    /// The URL to fetch now. After a poll's last page, it is the first again.
+    pub fn advance(&mut self) -> Url {
+        let url = self.upcoming.take().unwrap_or_else(|| self.begin());
+        self.visited.insert(xxh3_64(url.as_str().as_bytes()));
+        url
+    }
+
+    /// How many this poll has come to.
+    pub fn pages(&self) -> usize {
+        self.visited.len()
+    }
+
+    /// Whether the page that was read last ended its poll.
+    pub fn is_over(&self) -> bool {
+        self.upcoming.is_none()
+    }
+
+    pub fn take_doubt(&mut self) -> Option<String> {
+        self.doubt.take()
+    }
+
+    fn begin(&mut self) -> Url {
+        self.visited.clear();
+        (self.latest_rows, self.empty_pages) = (None, 0);
+        let url = self.start.clone();
+        match &self.paging.next {
+            Next::Page(name) => with_parameter(&url, name, &count_in(&url, name).unwrap_or(1).to_string()),
+            Next::Offset(name) => with_parameter(&url, name, &count_in(&url, name).unwrap_or(0).to_string()),
+            _ => url,
+        }
+    }
+
+    /// Gives the reply's rows, and notes where the next page is. `quote` makes the server's words fit to show.
+    pub fn read(&mut self, url: &Url, reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Vec<String>> {
+        let parsed = document_of(reply, &quote)?;
+        let found = parsed.as_deref();
+        // A page without a body has no rows, but its `Link` may still name another.
+        let document = found.unwrap_or(RawValue::NULL);
+        let rows = found.map_or(Ok(RawValue::NULL), |document| self.paging.rows.find(document));
+        let rows = rows.map_err(|problem| Failure::lasting(quote(problem.as_bytes()), "check the path in `rows:`"))?;
+        let (hash, rows) = (xxh3_64(rows.get().as_bytes()), rows_of(rows)?);
+        let counted = |name: &str, step: u64| {
+            let count = count_in(url, name).unwrap_or(0).saturating_add(step);
+            (!rows.is_empty()).then(|| with_parameter(url, name, &count.to_string()))
+        };
+        let next = match &self.paging.next {
+            Next::Header => next_link(&reply.headers, &reply.url)?.map(|target| follow(reply, &target)).transpose()?,
+            Next::Url(path) => token(path, document)?.map(|target| follow(reply, &target)).transpose()?,
+            Next::Cursor(path, name) => token(path, document)?.map(|token| with_parameter(url, name, &token)),
+            Next::Page(name) => counted(name, 1),
+            Next::Offset(name) => counted(name, rows.len() as u64),
+        };
+        if next.is_none() {
+            self.doubt = self.doubt_about_end(reply, found, rows.len());
+        }
+        let is_visited = next.as_ref().is_some_and(|next| self.visited.contains(&xxh3_64(next.as_str().as_bytes())));
+        // Some APIs end with an empty page that points to itself.
+        if is_visited && rows.is_empty() {
+            return Ok(rows);
+        }
+        let counts = matches!(self.paging.next, Next::Page(_) | Next::Offset(_));
+        self.empty_pages = if rows.is_empty() { self.empty_pages + 1 } else { 0 };
+        if is_visited || (counts && self.latest_rows == Some(hash)) {
+            return Err(endless("the API gives the same page again, so paging would never end"));
+        }
+        if next.is_some() && self.empty_pages >= MOST_EMPTY_PAGES {
+            return Err(endless(&format!(
+                "the API has given {MOST_EMPTY_PAGES} empty pages in a row, and names another"
+            )));
+        }
+        if next.is_some() && self.pages() >= MOST_PAGES {
+            return Err(endless(&format!("the API has given {MOST_PAGES} pages in one poll, and names another")));
+        }
+        (self.upcoming, self.latest_rows) = (next, Some(hash));
+        Ok(rows)
+    }
+
+    /// Looks for a sign that more rows follow a page which names no other. `document` is None for an empty body.
+    fn doubt_about_end(&self, reply: &Reply, document: Option<&RawValue>, rows: usize) -> Option<String> {
+        if !matches!(next_link(&reply.headers, &reply.url), Ok(None)) {
+            return Some("its header `Link` names a next one; without arguments for paging, that is followed".into());
+        }
+        let is_first = self.pages() == 1;
+        match (&self.paging.next, document) {
+            (Next::Page(_) | Next::Offset(_), _) => None,
+            (_, None) if !is_first && reply.status != StatusCode::NO_CONTENT => Some("its body is empty".into()),
+            // On a later page the path has proved right, and is left out because nothing follows.
+            (Next::Url(path) | Next::Cursor(path, _), Some(document)) if is_first && rows > 0 => {
+                path.find(document).err().map(|problem| format!("`next:` may be wrong: {problem}"))
+            }
+            (Next::Header, _) if reply.status == StatusCode::PARTIAL_CONTENT => {
+                Some("the server answered 206 Partial Content; say how to page, as with `offset:`".into())
+            }
+            _ => None,
+        }
+    }
+}
+
+/// The JSON of a reply, or None if its body is empty.
+fn document_of(reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Option<Cow<'_, RawValue>>> {
+    const ASK_FOR_PLAIN: &str = r#"ask for a plain reply, with `headers: { "Accept-Encoding": "identity" }`"#;
+    if let Some(why) = &reply.compression_error {
+        return Err(Failure::lasting(format!("the reply cannot be decompressed: {why}"), ASK_FOR_PLAIN));
+    }
+    let body = reply.body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&reply.body);
+    if body.trim_ascii().is_empty() {
+        return Ok(None);
+    }
+    let parsed = serde_json::from_slice::<&RawValue>(body).map(Cow::Borrowed).or_else(|error| {
+        let requoted = quote_non_finite(body).and_then(|json| serde_json::from_slice::<Box<RawValue>>(&json).ok());
+        requoted.map(Cow::Owned).ok_or(error)
+    });
+    parsed.map(Some).map_err(|error| match reply.unknown_encoding() {
+        Some(name) => {
+            let why = format!("the reply is not JSON, and weir does not read its encoding, `{}`", quote(name));
+            Failure::lasting(why, ASK_FOR_PLAIN)
+        }
+        None => Failure::lasting(format!("the reply is not JSON ({error}): {}", quote(body)), "check the URL"),
+    })
+}
+
+fn endless(why: &str) -> Failure {
+    Failure::lasting(why, "check `next:`, `cursor:`, `page:` or `offset:` against the API's documentation")
+}
+
+fn count_in(url: &Url, name: &str) -> Option<u64> {
+    url.query_pairs().find(|(known, _)| known == name)?.1.parse().ok()
+}
+
+/// None on the last page, where APIs leave it out, or make it null, false or empty.
+fn token(path: &JsonPath, document: &RawValue) -> Attempt<Option<String>> {
+    let Ok(value) = path.find(document) else { return Ok(None) };
+    match value.get() {
+        "null" | "false" | "\"\"" => Ok(None),
+        text if text.starts_with(['{', '[', 't']) => {
+            Err(Failure::lasting("`next:` leads to neither text nor a number", "check its path"))
+        }
+        text => Ok(Some(serde_json::from_str(text).unwrap_or_else(|_| text.to_string()))),
+    }
+}
+
+/// A relative target starts from the URL that answered, which after a redirect is not the one that was asked for
+/// (RFC 3986, section 5.1.3). It must stay on that server, for which the secrets in the headers are meant.
+fn follow(reply: &Reply, target: &str) -> Attempt<Url> {
+    reply.url.join(target).ok().filter(|next| next.origin() == reply.url.origin()).ok_or_else(|| {
+        let hint = "the scheme, host and port must stay the same; if `next:` leads to a token, add `cursor:`";
+        Failure::lasting("the next page is not on this server", hint)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use reqwest::header::{HeaderMap, HeaderValue, LINK};
+
+    use super::*;
+    use crate::fuzz::{damaged, seeded};
+
+    const BODIES: &[&[u8]] = &[
+        br#"{"data":[{"items":[{"x":1},{"x":[2.5,"a"]}]}],"next":"?after=a%20b"}"#,
+        br#"{"data":[{"items":{"x":1}}],"next":"http://127.0.0.1:1/b"}"#,
+        br#"{"data":[{"items":null}],"next":17}"#,
+    ];
+    const LINKS: &[&[u8]] = &[br#"</a?p=1>; rel="first", <http://127.0.0.1:1/a?p=2>; rel="next""#];
+
+    fn walk(way: usize) -> Walk {
+        let next = match way {
+            0 => Next::Cursor(JsonPath::dotted("next"), "after".into()),
+            1 => Next::Url(JsonPath::dotted("next")),
+            2 => Next::Page("p".into()),
+            3 => Next::Offset("skip".into()),
+            _ => Next::Header,
+        };
+        Walk::new(Paging { rows: JsonPath::dotted("data.0.items"), next }, Url::parse("http://127.0.0.1:1/a").unwrap())
+    }
+
+    fn turn(walk: &mut Walk, body: &[u8], link: &[u8]) -> Result<Vec<String>, String> {
+        let mut headers = HeaderMap::new();
+        if let Ok(link) = HeaderValue::from_bytes(link) {
+            headers.insert(LINK, link);
+        }
+        let url = walk.advance();
+        let reply =
+            Reply { url: url.clone(), status: StatusCode::OK, headers, body: body.to_vec(), compression_error: None };
+        assert_eq!(url.origin(), walk.start.origin());
+        walk.read(&url, &reply, |words| String::from_utf8_lossy(words).into_owned()).map_err(|failure| match failure {
+            Failure::Lasting { why, .. } => why,
+            _ => panic!("the same page would be fetched again"),
+        })
+    }
+
+    fn page(items: &str, next: usize) -> Vec<u8> {
+        format!(r#"{{"data":[{{"items":{items}}}],"next":{next}}}"#).into_bytes()
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_reply_gives_rows_of_json_or_ends_the_run(
+            way in 0..5_usize,
+            replies in vec((damaged(BODIES), damaged(LINKS)), 1..8),
+        ) {
+            let mut walk = walk(way);
+            for (body, link) in replies {
+                for row in turn(&mut walk, &body, &link).unwrap_or_default() {
+                    prop_assert!(serde_json::from_str::<&RawValue>(&row).is_ok());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn empty_pages_cannot_go_on_for_ever() {
+        let mut walk = walk(0);
+        // The page with a row starts the count again.
+        let items = |number: usize| if number == 5 { "[1]" } else { "[]" };
+        let failed = (1..20_000).find(|number| turn(&mut walk, &page(items(*number), *number), b"").is_err());
+        assert_eq!(failed, Some(5 + MOST_EMPTY_PAGES));
+    }
+
+    #[test]
+    fn a_poll_cannot_go_on_for_ever() {
+        let mut walk = walk(0);
+        assert_eq!(turn(&mut walk, &page("[1]", 1), b""), Ok(vec!["1".to_string()]));
+        walk.visited.extend(3..MOST_PAGES as u64);
+        assert!(turn(&mut walk, &page("[2]", 2), b"").is_ok());
+        assert!(turn(&mut walk, &page("[3]", 3), b"").is_err_and(|why| why.contains("1000000 pages")));
+    }
+
+    #[test]
+    fn a_page_has_only_so_many_rows() {
+        let items = format!("[{}0]", "0,".repeat(10_000_000));
+        assert!(turn(&mut walk(0), &page(&items, 1), b"").is_err_and(|why| why.contains("10000001 rows")));
+    }
+
+    #[test]
+    fn a_deep_row_is_left_for_the_decoder_to_refuse() {
+        let row = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+        let rows = turn(&mut walk(0), &page(&format!("[{row}]"), 1), b"");
+        assert_eq!(rows, Ok(vec![row]));
+    }
+}

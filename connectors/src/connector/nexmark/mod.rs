@@ -1,0 +1,177 @@
+//! The bids of the Nexmark benchmark, with the distributions of its generator's default settings.
+//!
+//! Nexmark's site sees 10,000 events a second, in rounds of one new person, three new auctions and 46 bids. Only the
+//! bids are made here, but the round says what time it is, and which people and auctions there are to choose from.
+
+use weir_exec::column::Builder;
+use weir_planner::{Options, Type};
+
+use crate::descriptor::Checked;
+use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, write_label};
+
+const EVENTS_PER_MILLISECOND: u64 = 10;
+const AUCTIONS_PER_ROUND: u64 = 3;
+const BIDS_PER_ROUND: u64 = 46;
+const EVENTS_PER_ROUND: u64 = 1 + AUCTIONS_PER_ROUND + BIDS_PER_ROUND;
+const FIRST_ID: u64 = 1000;
+/// The hot auction and the hot bidder give way to others after this many new ones.
+const HOT_SPAN: u64 = 100;
+const OPEN_AUCTIONS: u64 = 100;
+const ACTIVE_PEOPLE: u64 = 1000;
+/// A bid may name one of the next few auctions or people, as though it had overtaken their events.
+const LEAD: u64 = 10;
+/// These are numbered after the others.
+const HOT_CHANNELS: [&str; 4] = ["Google", "Facebook", "Baidu", "Apple"];
+const OTHER_CHANNELS: u64 = 10_000;
+/// As many as one random number can give evenly.
+const LETTERS_PER_ROLL: u64 = 12;
+
+#[derive(Clone, Copy)]
+pub struct Bids {
+    dice: Dice,
+}
+
+enum Draw {
+    HotAuction,
+    Auction,
+    HotBidder,
+    Bidder,
+    Price,
+    HotChannel,
+    Channel,
+    Folder,
+    HasChannelId,
+    ExtraLength,
+    Extra,
+}
+
+impl DataSet for Bids {
+    const NAME: &'static str = "nexmark";
+    const COUNT: &'static str = "events";
+    const COLUMNS: &'static [(&'static str, Type)] = &[
+        ("auction", Type::Int),
+        ("bidder", Type::Int),
+        ("price", Type::Int),
+        ("channel", Type::String),
+        ("url", Type::String),
+        ("date_time", Type::Timestamp),
+        ("extra", Type::String),
+    ];
+    const ROW_BYTES: usize = 300;
+
+    fn read(options: &Options) -> Checked<Bids> {
+        options.expect(1, &["events", "rate", "seed", "key"], "nexmark(bids, events: 1000000)")?;
+        options.positional[0].one_of("data set", &[("bids", ())])?;
+        Ok(Bids { dice: Dice::read(options)? })
+    }
+
+    #[inline]
+    fn push(&self, place: usize, row: u64, builder: &mut Builder) {
+        match place {
+            0 => builder.push_int((FIRST_ID + self.auction(row)) as i64),
+            1 => builder.push_int((FIRST_ID + self.bidder(row)) as i64),
+            2 => builder.push_int(self.price(row)),
+            3 => builder.push_written(|out| write_channel(out, self.channel(row))),
+            4 => builder.push_written(|out| self.write_url(out, self.channel(row))),
+            5 => builder.push_int(milliseconds(row) as i64 * 1000),
+            _ => builder.push_written(|out| self.write_extra(out, row)),
+        }
+    }
+}
+
+impl Bids {
+    /// From 0 up to, but never, `count`.
+    #[inline]
+    fn pick(&self, row: u64, draw: Draw, count: u64) -> u64 {
+        self.dice.roll(row, draw as u64) % count
+    }
+
+    /// Half of all bids are for the hot auction.
+    fn auction(&self, row: u64) -> u64 {
+        let newest = (row / BIDS_PER_ROUND + 1) * AUCTIONS_PER_ROUND - 1;
+        if self.pick(row, Draw::HotAuction, 2) > 0 {
+            return newest / HOT_SPAN * HOT_SPAN;
+        }
+        let oldest = newest.saturating_sub(OPEN_AUCTIONS);
+        oldest + self.pick(row, Draw::Auction, newest + 1 + LEAD - oldest)
+    }
+
+    /// Three bids in four come from the hot bidder.
+    fn bidder(&self, row: u64) -> u64 {
+        let newest = row / BIDS_PER_ROUND;
+        if self.pick(row, Draw::HotBidder, 4) > 0 {
+            return newest / HOT_SPAN * HOT_SPAN + 1;
+        }
+        let oldest = (newest + 1).saturating_sub(ACTIVE_PEOPLE);
+        oldest + self.pick(row, Draw::Bidder, newest + 1 + LEAD - oldest)
+    }
+
+    /// In cents, from a dollar to a million, with every power of ten as likely as the next.
+    fn price(&self, row: u64) -> i64 {
+        10f64.powf(2.0 + 6.0 * self.dice.fraction(row, Draw::Price as u64)).round() as i64
+    }
+
+    /// Half of all bids come through a hot channel.
+    fn channel(&self, row: u64) -> u64 {
+        if self.pick(row, Draw::HotChannel, 2) > 0 {
+            OTHER_CHANNELS + self.pick(row, Draw::Channel, HOT_CHANNELS.len() as u64)
+        } else {
+            self.pick(row, Draw::Channel, OTHER_CHANNELS)
+        }
+    }
+
+    /// A channel always has the same address.
+    fn write_url(&self, out: &mut Vec<u8>, channel: u64) {
+        out.extend_from_slice(b"https://www.example.com/");
+        for folder in 0..3 {
+            let mut random = self.dice.roll(channel * 3 + folder, Draw::Folder as u64);
+            let length = 3 + take(&mut random, 2);
+            for _ in 0..length {
+                let is_gap = take(&mut random, 13) == 0;
+                out.push(if is_gap { b'_' } else { letter(&mut random) });
+            }
+            out.push(b'/');
+        }
+        out.extend_from_slice(b"item.htm?query=1");
+        if channel < OTHER_CHANNELS && self.pick(channel, Draw::HasChannelId, 10) > 0 {
+            let id = (channel as i32).reverse_bits().unsigned_abs();
+            write_label(out, b"&channel_id=", u64::from(id));
+        }
+    }
+
+    /// Padding, which brings a bid's numbers and time to about 100 bytes.
+    fn write_extra(&self, out: &mut Vec<u8>, row: u64) {
+        let length = 54 + self.pick(row, Draw::ExtraLength, 28);
+        for part in 0..length.div_ceil(LETTERS_PER_ROLL) {
+            // `Extra` is the last draw, so the numbers after it are free.
+            let mut random = self.dice.roll(row, Draw::Extra as u64 + part);
+            let count = LETTERS_PER_ROLL.min(length - part * LETTERS_PER_ROLL);
+            out.extend((0..count).map(|_| letter(&mut random)));
+        }
+    }
+}
+
+fn write_channel(out: &mut Vec<u8>, channel: u64) {
+    match channel.checked_sub(OTHER_CHANNELS) {
+        Some(hot) => out.extend_from_slice(HOT_CHANNELS[hot as usize].as_bytes()),
+        None => write_label(out, b"channel-", channel),
+    }
+}
+
+fn milliseconds(row: u64) -> u64 {
+    let event = row / BIDS_PER_ROUND * EVENTS_PER_ROUND + 1 + AUCTIONS_PER_ROUND + row % BIDS_PER_ROUND;
+    FIRST_TIME + event / EVENTS_PER_MILLISECOND
+}
+
+/// Uses up one digit of `random`, in the base `count`.
+#[inline]
+fn take(random: &mut u64, count: u64) -> u64 {
+    let digit = *random % count;
+    *random /= count;
+    digit
+}
+
+#[inline]
+fn letter(random: &mut u64) -> u8 {
+    b'a' + take(random, 26) as u8
+}

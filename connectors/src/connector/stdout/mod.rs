@@ -1,0 +1,120 @@
+//! The `stdout` sink: a table for a person, and lines for a program.
+
+mod grid;
+mod live_table;
+mod screen;
+mod scrolling_table;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::mem;
+use std::path::Path;
+
+use serde_json::Value as Json;
+use weir_exec::{Destination, Error, Opening, Publisher, Result, RowSink, Rows, encode};
+use weir_planner::{Column, Emit, Options, Sink, SinkInfo};
+
+use crate::descriptor::{Checked, saved_position, unchecked};
+use crate::format::{Format, Guards};
+use crate::output::{Lines, OPTIONS, Shape};
+use live_table::LiveTable;
+use scrolling_table::ScrollingTable;
+
+pub fn check(options: &Options) -> Checked<SinkInfo> {
+    options.expect(0, &OPTIONS, "stdout(format: csv)")?;
+    Guards::read(options, format_of(options)?.unwrap_or(Format::Json))?;
+    Ok(SinkInfo { by_key: false })
+}
+
+pub fn open(options: &Options, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+    let (format, terminal) = (format_of(options).map_err(unchecked)?, io::stdout().is_terminal());
+    let guards = Guards::read(options, format.unwrap_or(Format::Json)).map_err(unchecked)?;
+    let shape = Shape::new(columns, sink.emit, Guards { terminal, ..guards });
+    if format.is_none() && terminal {
+        return Ok(match &sink.key {
+            Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
+            _ => Destination::Direct(Box::new(ScrollingTable::new(shape))),
+        });
+    }
+    let is_final = shape.is_final();
+    let lines = Lines::new(shape, format.unwrap_or(Format::Json), None);
+    let pipe = Pipe { header: lines.header(), epoch: saved_position(&opening)? };
+    Ok(match is_final {
+        true => Destination::Direct(Box::new(FinalLines { lines, pipe })),
+        false => Destination::Published(Box::new(lines), Box::new(pipe)),
+    })
+}
+
+fn format_of(options: &Options) -> Checked<Option<Format>> {
+    options.read("format", |format| format.one_of("format", &Format::TEXT))
+}
+
+fn unwritable(source: io::Error) -> Error {
+    match source.kind() {
+        ErrorKind::BrokenPipe => Error::OutputClosed,
+        _ => Error::Io { action: "write to standard output".into(), source },
+    }
+}
+
+struct Pipe {
+    /// Empty once it is written.
+    header: Vec<u8>,
+    /// The last that is known to be published. One that was in doubt is sent again: a pipe cannot be asked.
+    epoch: Option<u64>,
+}
+
+impl Pipe {
+    /// Holds the lock throughout, so that another sink's lines never land inside one of these.
+    fn send(&mut self, mut lines: impl Read) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        out.write_all(&mem::take(&mut self.header))?;
+        io::copy(&mut lines, &mut out)?;
+        out.flush()
+    }
+}
+
+impl Publisher for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.send(bytes).map_err(unwritable)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn publish(&mut self, epoch: u64, outbox: &Path, again: bool) -> Result<()> {
+        if !again || self.epoch < Some(epoch) {
+            self.send(File::open(outbox).map_err(Error::io("read", outbox))?).map_err(unwritable)?;
+            self.epoch = Some(epoch);
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        self.write(&[])
+    }
+
+    fn position(&self) -> Json {
+        self.epoch.into()
+    }
+}
+
+struct FinalLines {
+    lines: Lines,
+    pipe: Pipe,
+}
+
+impl RowSink for FinalLines {
+    fn write(&mut self, rows: &[Rows]) -> Result<()> {
+        encode(&self.lines, rows, |bytes| self.pipe.write(bytes))
+    }
+
+    /// A table with no rows still has its header.
+    fn finish(&mut self, complete: bool) -> Result<()> {
+        if complete { self.pipe.write(&[]) } else { Ok(()) }
+    }
+
+    fn forgets(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,126 @@
+//! Schemas and data that are damaged, or that ask for more than they hold.
+
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::read::AvroReader;
+use super::registry::Found;
+use super::shape::Shape;
+use crate::format::message::testing::{Pair, check_batch, complaints, table};
+use crate::fuzz::{damaged, seeded};
+
+const FRAME: &[u8] = b"\0\0\0\0\x01";
+const SALE: &str = r#"{"type":"record","name":"shop.Sale","fields":[
+    {"name":"id","type":"long"},
+    {"name":"lines","type":{"type":"array","items":
+        ["null",{"type":"record","name":"Line","fields":[{"name":"n","type":"int"}]}]}},
+    {"name":"price","type":{"type":"bytes","logicalType":"decimal","precision":9,"scale":2}},
+    {"name":"day","type":{"type":"int","logicalType":"date"}},
+    {"name":"at","type":{"type":"long","logicalType":"timestamp-millis"}},
+    {"name":"note","type":{"type":"map","values":["string","Line",
+        {"type":"array","items":{"type":"record","name":"Empty","fields":[]}},
+        {"type":"enum","name":"Kind","symbols":["A","B"]},{"type":"fixed","name":"Two","size":2}]}}]}"#;
+/// The second has a block with its size, and a note in each branch of the union.
+const SALES: &[&[u8]] = &[
+    b"\0\0\0\0\x01\x0E\0\x02\x07\x02\x02\0",
+    b"\0\0\0\0\x01\x0E\x03\x06\0\x02\x04\0\x04\x04\xD2\x02\x02\
+      \x0A\x02a\0\x02x\x02b\x02\x02\x02c\x04\x06\0\x02d\x06\x02\x02e\x08yz\0",
+];
+const LARGEST_INT: &[u8] = b"\xFE\xFF\xFF\xFF\x0F";
+
+fn reader(schema: &str) -> AvroReader {
+    let mut reader = AvroReader::offline(&table(1));
+    reader.learn(1, Ok(Found { schema: schema.to_string(), library: Vec::new() }));
+    reader
+}
+
+fn values(values: &[&[u8]]) -> Vec<Pair> {
+    values.iter().map(|value| (None, Some(value.to_vec()))).collect()
+}
+
+fn record(name: &str, types: &[Json]) -> Json {
+    let field = |(place, ty): (usize, &Json)| json!({ "name": format!("f{place}"), "type": ty });
+    json!({ "type": "record", "name": name, "fields": types.iter().enumerate().map(field).collect::<Vec<_>>() })
+}
+
+/// Records that each hold the one before, `times` times.
+fn chain(length: usize, times: usize) -> Json {
+    let link = |place: usize| {
+        let inner = if place == 0 { json!("int") } else { json!(format!("r{}", place - 1)) };
+        record(&format!("r{place}"), &vec![inner; times])
+    };
+    record("Chain", &(0..length).map(link).collect::<Vec<_>>())
+}
+
+fn complaint(schema: &Json, datum: &[u8]) -> Option<String> {
+    let pairs: [Pair; 1] = [(None, Some([FRAME, datum].concat()))];
+    complaints(&reader(&schema.to_string()), &pairs).remove(0)
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_message_is_a_row_or_is_malformed(
+        pairs in vec((option::of(damaged(SALES)), option::weighted(0.8, damaged(SALES))), 1..8),
+    ) {
+        check_batch(&reader(SALE), &pairs);
+    }
+
+    #[test]
+    fn any_schema_is_used_or_refused(schema in damaged(&[SALE.as_bytes()])) {
+        check_batch(&reader(&String::from_utf8_lossy(&schema)), &values(SALES));
+    }
+
+    #[test]
+    fn any_branch_of_a_union_is_a_row_or_is_malformed(data in vec(damaged(&[b"\0", b"\x02\x0E", b"\x04\x02a"]), 1..8)) {
+        let union = json!(["null", record("Sale", &[json!("long")]), "string"]);
+        let pairs: Vec<Pair> = data.iter().map(|datum| (None, Some([FRAME, datum.as_slice()].concat()))).collect();
+        check_batch(&reader(&union.to_string()), &pairs);
+    }
+}
+
+#[test]
+fn the_messages_that_get_damaged_are_sound() {
+    assert_eq!(complaints(&reader(SALE), &values(SALES)), [None, None]);
+}
+
+#[test]
+fn a_datum_cannot_ask_for_more_than_it_holds() {
+    let array = |items: Json| json!({ "type": "array", "items": items });
+    let fixed = |size: u32| json!(["null", { "type": "fixed", "name": "Wide", "size": size }]);
+    let endless = [LARGEST_INT, b"\0".as_slice()].concat();
+    let thousand_nulls = [b"\xD0\x0F".as_slice(), [0_u8; 1001].as_slice()].concat();
+    let cases: [(Json, &[u8], &str); 6] = [
+        (array(json!("null")), &endless, "more than the message holds"),
+        (array(record("Empty", &[])), &endless, "more than the message holds"),
+        (array(json!("long")), &endless, "do not fit"),
+        (json!("string"), &endless, "do not fit"),
+        (fixed(2_000_000_000), b"\0", "more than 256MiB"),
+        (array(fixed(1_000_000)), &thousand_nulls, "more than 256MiB"),
+    ];
+    for (ty, datum, words) in cases {
+        let why = complaint(&record("Sale", &[ty]), datum).unwrap();
+        assert!(why.contains(words), "{why}");
+    }
+    assert_eq!(complaint(&record("Sale", &[array(record("Empty", &[]))]), b"\xD0\x0F\0"), None);
+}
+
+#[test]
+fn data_that_are_too_large_together_are_admitted_apart() {
+    let shape = Shape::of(&json!(["null", { "type": "fixed", "name": "Wide", "size": 1 << 20 }])).unwrap();
+    let nulls = |count: usize| std::iter::repeat_n(b"\0".as_slice(), count);
+    assert!(shape.admit(nulls(300)).is_err());
+    assert_eq!(shape.admit(nulls(150)), Ok(()));
+}
+
+#[test]
+fn a_schema_cannot_grow_without_limit_by_naming_its_types() {
+    for (schema, words) in [(chain(40, 2), "more than 20000 types"), (chain(150, 1), "more than 100 levels")] {
+        let why = complaint(&schema, b"\0").unwrap();
+        assert!(why.contains(words), "{why}");
+    }
+    assert_eq!(complaint(&chain(3, 2), &[0; 14]), None);
+}

@@ -1,0 +1,117 @@
+//! Writes rows as Avro, under a schema that is made from the columns.
+//!
+//! Every field may be null and defaults to null, so adding or dropping a column is compatible in both directions.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow_avro::schema::{FingerprintStrategy, SCHEMA_METADATA_KEY};
+use arrow_avro::writer::format::AvroSoeFormat;
+use arrow_avro::writer::{EncodedRows, WriterBuilder};
+use serde_json::{Value as Json, json};
+use weir_exec::column::Builder;
+use weir_exec::{Result, Rows};
+use weir_planner::{Column, Options, Type};
+
+use crate::descriptor::Checked;
+
+/// The full name of the record that holds a whole row.
+pub const VALUE_RECORD: &str = "weir.Value";
+
+/// Refuses a sink that has a column, at any depth, whose name Avro does not allow.
+pub fn check_field_names(options: &Options, columns: &[Column]) -> Checked<()> {
+    if let Some(name) = columns.iter().find_map(illegal_name) {
+        let hint = "rename it with `select`, to ASCII letters, digits and `_`, with no digit first";
+        return Err(options.span.error(format!("Avro cannot have a field called `{name}`"), hint));
+    }
+    Ok(())
+}
+
+fn illegal_name(column: &Column) -> Option<&str> {
+    let is_legal = column.name.starts_with(|first: char| !first.is_ascii_digit())
+        && column.name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let mut ty = &column.ty;
+    while let Type::List(element) = ty {
+        ty = element;
+    }
+    match ty {
+        _ if !is_legal => Some(&column.name),
+        Type::Record(columns) => columns.iter().find_map(illegal_name),
+        _ => None,
+    }
+}
+
+/// `name` is the record's full name. Those inside it are named after their path, so no two are alike.
+fn record_schema(name: &str, columns: &[Column]) -> Json {
+    let field = |column: &Column| {
+        let ty = nullable_schema(&format!("{name}_fields.{}_record", column.name), &column.ty);
+        json!({ "name": column.name, "type": ty, "default": null })
+    };
+    json!({ "type": "record", "name": name, "fields": columns.iter().map(field).collect::<Vec<_>>() })
+}
+
+fn nullable_schema(name: &str, ty: &Type) -> Json {
+    let schema = match ty {
+        Type::Null => return json!("null"),
+        Type::Bool => json!("boolean"),
+        Type::Int | Type::Duration => json!("long"),
+        Type::Float => json!("double"),
+        Type::String => json!("string"),
+        Type::Decimal(precision, scale) => {
+            json!({ "type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale })
+        }
+        Type::Date => json!({ "type": "int", "logicalType": "date" }),
+        Type::Timestamp => json!({ "type": "long", "logicalType": "timestamp-micros" }),
+        Type::List(element) => json!({ "type": "array", "items": nullable_schema(name, element) }),
+        Type::Record(columns) => record_schema(name, columns),
+    };
+    json!(["null", schema])
+}
+
+/// Writes some of a sink's columns as an Avro record.
+pub struct RecordWriter {
+    /// The indexes of the record's columns among the sink's.
+    indexes: Vec<usize>,
+    schema: SchemaRef,
+    /// The Avro schema, as JSON.
+    pub schema_text: String,
+    /// The schema's id in a registry, with which each message starts.
+    pub schema_id: u32,
+}
+
+impl RecordWriter {
+    /// `name` is the record's full name, and `all` are the sink's columns.
+    pub fn new(name: &str, all: &[Column], indexes: Vec<usize>) -> Result<RecordWriter> {
+        let columns: Vec<Column> = indexes.iter().map(|index| all[*index].clone()).collect();
+        let text = record_schema(name, &columns).to_string();
+        let schema = Schema::new_with_metadata(Type::arrow_fields(&columns), [(SCHEMA_METADATA_KEY, text.as_str())]);
+        let record = RecordWriter { indexes, schema: Arc::new(schema), schema_text: text, schema_id: 0 };
+        // Encoding fails only for a type, never for a value, so a trial with one row stands for all the others.
+        let null_row = |column: &Column| {
+            let mut builder = Builder::new(&column.ty, 1);
+            builder.push_null();
+            builder.finish()
+        };
+        record.encode(&all.iter().map(null_row).collect::<Vec<_>>(), 1)?;
+        Ok(record)
+    }
+
+    fn encode(&self, all: &[ArrayRef], count: usize) -> std::result::Result<EncodedRows, ArrowError> {
+        let columns = self.indexes.iter().map(|index| Arc::clone(&all[*index])).collect();
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
+        let builder = WriterBuilder::new(Schema::clone(&self.schema));
+        let mut encoder = builder
+            .with_fingerprint_strategy(FingerprintStrategy::Id(self.schema_id))
+            .build_encoder::<AvroSoeFormat>()?;
+        encoder.encode(&batch)?;
+        Ok(encoder.flush())
+    }
+
+    /// Each row as a message in a schema registry's framing.
+    pub fn messages(&self, rows: &Rows) -> EncodedRows {
+        self.encode(&rows.columns, rows.count).expect("rows have the types of their columns, which passed a trial")
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads messages that each hold one row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use weir_planner::{Field, Options};
+use weir_values::excerpt;
+
+use crate::descriptor::Checked;
+use crate::format::csv::CsvDecoder;
+use crate::format::json::JsonDecoder;
+use crate::format::{Decoded, Dialect, Format, HEAD, Schema, TextDecoder, TextFormat, find_name, misspelt_fields};
+
+/// How many of a row's names a warning lists.
+const LISTED_NAMES: usize = 10;
+
+pub struct MessageDecoder {
+    format: TextFormat,
+    decoder: TextDecoder,
+}
+
+impl MessageDecoder {
+    pub const OPTIONS: &[&str] = &["format", "delimiter", "quote", "escape", "null", "decimal"];
+
+    /// JSON, unless `format:` says CSV or TSV; then the cells are in the order of `fields`.
+    pub fn new(options: &Options, fields: &[Field], used: &[bool]) -> Checked<Self> {
+        let format = options.read("format", |format| format.one_of("format", &Format::TEXT))?.unwrap_or(Format::Json);
+        Ok(MessageDecoder::with_dialect(Dialect::read(options, format)?, fields, used))
+    }
+
+    pub fn with_dialect(dialect: Dialect, fields: &[Field], used: &[bool]) -> Self {
+        let schema = Arc::new(Schema { fields: fields.to_vec(), used: used.to_vec(), inferred: false });
+        let format = TextFormat { schema, dialect };
+        let decoder = match format.dialect.format {
+            Format::Json => TextDecoder::Json(JsonDecoder::new(&format)),
+            _ => TextDecoder::Csv(CsvDecoder::in_field_order(&format)),
+        };
+        MessageDecoder { format, decoder }
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format.dialect.format == Format::Json
+    }
+
+    /// Each message gives one row or one malformed entry, whose locator is the message's index.
+    pub fn decode<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
+        match &self.decoder {
+            TextDecoder::Csv(decoder) => decoder.decode_messages(messages),
+            TextDecoder::Json(decoder) => decoder.decode_messages(messages),
+        }
+    }
+
+    /// Remarks on the columns that a source's first messages lack, and that look like slips. Each follows its name.
+    pub fn misspelt_fields<'a>(&self, sample: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
+        let mut lines = Vec::new();
+        for message in sample {
+            if lines.len() < HEAD {
+                // In JSON a line feed can only be white space.
+                lines.extend(message.iter().map(|byte| if *byte == b'\n' { b' ' } else { *byte }));
+                lines.push(b'\n');
+            }
+        }
+        let mut remarks = misspelt_fields(&lines, &self.format);
+        if remarks.is_empty() && self.is_json() {
+            remarks.extend(self.foreign_rows(&lines));
+        }
+        remarks
+    }
+
+    /// A remark if none of the `lines` has any of the columns, as when the rows are wrapped in something else.
+    fn foreign_rows(&self, lines: &[u8]) -> Option<String> {
+        let schema = &self.format.schema;
+        schema.wanted().next()?;
+        let mut members: BTreeMap<String, IgnoredAny> = BTreeMap::new();
+        for line in lines.split(|byte| *byte == b'\n') {
+            members.append(&mut serde_json::from_slice(line).unwrap_or_default());
+        }
+        let names = members.keys().map(String::as_str);
+        if members.is_empty() || schema.fields.iter().any(|field| find_name(&field.name, names.clone()).is_some()) {
+            return None;
+        }
+        let listed: Vec<String> = names.take(LISTED_NAMES).map(excerpt).collect();
+        Some(format!(
+            "has none of the declared columns in its first rows, so they are null; it has {}",
+            listed.join(", ")
+        ))
+    }
+}

@@ -1,0 +1,87 @@
+//! What a Parquet file's footer says: its columns, and how many rows each row group has.
+//!
+//! A footer has no checksum. It counts the rows three times, though: for the file, for each group and for each column
+//! of a group. The counts must agree, since a flow that uses no column has nothing else to go by.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::reader::ChunkReader;
+use parquet::schema::types::SchemaDescriptor;
+use weir_exec::Result;
+use weir_planner::{Field, Type};
+use weir_values::TimeFormat;
+
+use super::damage::{guarded, unreadable};
+use super::values::own_type;
+
+pub struct Footer {
+    pub metadata: Arc<ParquetMetaData>,
+    /// The top-level columns, with the types that the library would give them.
+    pub columns: Fields,
+    /// Parquet stores each scalar within a column apart, as a leaf. This is the index of each column's first leaf.
+    pub first_leaves: Vec<usize>,
+    /// The first row of each group, and then the number of rows.
+    pub bounds: Vec<usize>,
+}
+
+impl Footer {
+    pub fn read(file: &impl ChunkReader, name: &str) -> Result<Footer> {
+        let loaded = guarded(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))
+            .map_err(|cause| unreadable(name, cause))?;
+        let bounds = group_bounds(loaded.metadata())
+            .ok_or_else(|| unreadable(name, "the counts of rows in its footer do not agree"))?;
+        Ok(Footer {
+            metadata: Arc::clone(loaded.metadata()),
+            columns: loaded.schema().fields().clone(),
+            first_leaves: first_leaves(loaded.parquet_schema()),
+            bounds,
+        })
+    }
+
+    pub fn rows(&self) -> usize {
+        self.bounds[self.bounds.len() - 1]
+    }
+}
+
+fn first_leaves(schema: &SchemaDescriptor) -> Vec<usize> {
+    let mut leaves: Vec<usize> = (0..schema.num_columns()).collect();
+    leaves.dedup_by_key(|leaf| schema.get_column_root_idx(*leaf));
+    leaves
+}
+
+/// None if the counts disagree.
+fn group_bounds(metadata: &ParquetMetaData) -> Option<Vec<usize>> {
+    let mut bounds = vec![0];
+    let mut rows = 0usize;
+    for group in metadata.row_groups() {
+        if !agrees_with_a_column(group) {
+            return None;
+        }
+        rows = rows.checked_add(usize::try_from(group.num_rows()).ok()?)?;
+        bounds.push(rows);
+    }
+    // Too low a count for the file loses nothing, and some old writers left it at zero.
+    usize::try_from(metadata.file_metadata().num_rows()).is_ok_and(|claimed| claimed <= rows).then_some(bounds)
+}
+
+/// A leaf has a value or a null for each row, and within a list it may have more.
+fn agrees_with_a_column(group: &RowGroupMetaData) -> bool {
+    let agrees = |chunk: &ColumnChunkMetaData| match chunk.column_descr().max_rep_level() {
+        0 => chunk.num_values() == group.num_rows(),
+        _ => chunk.num_values() >= group.num_rows(),
+    };
+    group.columns().is_empty() || group.columns().iter().any(agrees)
+}
+
+/// The columns of a file, for a source that declares none.
+pub fn stored_fields(file: &impl ChunkReader, name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
+    let footer = Footer::read(file, name)?;
+    let fields = footer.columns.iter().map(|column| match own_type(column.data_type()) {
+        Type::Null => Field::plain(column.name(), Type::String, time),
+        ty => Field::plain(column.name(), ty, time),
+    });
+    Ok(fields.collect())
+}

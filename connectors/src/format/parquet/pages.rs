@@ -1,0 +1,88 @@
+//! Hands the pages of one column of one row group to the library's decoders.
+//!
+//! A page's checksum does not cover its header, and the decoders reserve memory for as many values as the header
+//! counts. Memory that runs out ends the process, so the count is checked first.
+
+use std::sync::Arc;
+
+use parquet::arrow::arrow_reader::RowGroups;
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::reader::ChunkReader;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+/// One column of one row group, presented as if the file held nothing else.
+pub struct ColumnPages<'a, R> {
+    pub file: &'a R,
+    pub metadata: &'a ParquetMetaData,
+    pub group: &'a RowGroupMetaData,
+    pub first_leaf: usize,
+}
+
+impl<R: ChunkReader + Clone + 'static> RowGroups for ColumnPages<'_, R> {
+    fn num_rows(&self) -> usize {
+        self.group.num_rows() as usize
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
+        let chunk = self.group.column(self.first_leaf + leaf);
+        let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.num_rows(), None)?;
+        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages { pages, chunk_values: chunk.num_values() })))))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.group))
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        self.metadata
+    }
+}
+
+struct OneChunk(Option<Box<dyn PageReader>>);
+
+impl Iterator for OneChunk {
+    type Item = Result<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for OneChunk {}
+
+struct CheckedPages<R: ChunkReader> {
+    pages: SerializedPageReader<R>,
+    /// How many values the footer counts in all the data pages together.
+    chunk_values: i64,
+}
+
+impl<R: ChunkReader> PageReader for CheckedPages<R> {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
+        // The smallest entry of a dictionary is one bit.
+        let most = if page.is_dictionary_page() { page.buffer().len() as i64 * 8 } else { self.chunk_values };
+        let values = page.num_values();
+        if i64::from(values) > most {
+            return Err(ParquetError::General(format!("a page counts {values} values, and can hold at most {most}")));
+        }
+        Ok(Some(page))
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.pages.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.pages.skip_next_page()
+    }
+}
+
+impl<R: ChunkReader> Iterator for CheckedPages<R> {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}

@@ -1,0 +1,211 @@
+//! Runs a source of made-up rows. A row depends only on its number and the seed, so any range can be made on any
+//! thread, in any run, and the source's position is one number.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use arrow::array::{ArrayRef, NullArray};
+use rayon::prelude::*;
+use serde_json::Value as Json;
+use weir_exec::column::Builder;
+use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Provenance, Result, Slice, Source};
+use weir_planner::{Field, Options, SourceInfo, Type};
+use weir_values::TimeFormat;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::batching::{Batching, Budget, Round};
+use super::origin::row_as_json;
+use crate::descriptor::{Checked, saved_position, unchecked};
+
+/// 2026-01-01, in milliseconds.
+pub const FIRST_TIME: u64 = 1_767_225_600_000;
+/// Keeps every time before the year 9999.
+pub const MOST_ROWS: i64 = 10_000_000_000_000;
+const SLICE_ROWS: u64 = 1 << 14;
+const SLICES_PER_THREAD: usize = 4;
+
+pub trait DataSet: Copy + Send + Sync + 'static {
+    /// The source's name in a flow.
+    const NAME: &'static str;
+    /// The option that says how many rows there are.
+    const COUNT: &'static str;
+    const COLUMNS: &'static [(&'static str, Type)];
+    /// About the memory that a row takes.
+    const ROW_BYTES: usize;
+
+    /// Checks the options' names, and reads all but the count and `rate`.
+    fn read(options: &Options) -> Checked<Self>;
+
+    /// Pushes one cell of the column at `place`.
+    fn push(&self, place: usize, row: u64, builder: &mut Builder);
+}
+
+pub fn check<D: DataSet>(options: &Options, has_schema: bool) -> Checked<SourceInfo> {
+    D::read(options)?;
+    if has_schema {
+        let message = format!("`{}` has its own columns", D::NAME);
+        return Err(options.span.error(message, "remove the schema, and `select` from them"));
+    }
+    let fields = D::COLUMNS.iter().map(|column| Field::plain(column.0, column.1.clone(), &TimeFormat::default()));
+    let bounded = Schedule::read(options, D::COUNT)?.rows.is_some();
+    Ok(SourceInfo { fields: fields.collect(), bounded, tombstones: false })
+}
+
+pub fn open<D: DataSet>(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+    let data = D::read(&source.options).map_err(unchecked)?;
+    let schedule = Schedule::read(&source.options, D::COUNT).map_err(unchecked)?;
+    let next: u64 = saved_position(&opening)?.unwrap_or(0);
+    let cursor = Cursor { data, schedule, used: source.used.clone(), next, first: next, started: None };
+    Ok(Box::new(Generator { batching: Batching::new(opening.host), cursor }))
+}
+
+pub fn whole(options: &Options, name: &'static str, least: i64, most: i64) -> Checked<Option<u64>> {
+    options.read(name, |value| value.int(least, most).map(|number| number as u64))
+}
+
+/// Random numbers without state. `draw` says what a number is for, so that a row's columns are independent.
+#[derive(Clone, Copy)]
+pub struct Dice {
+    seed: u64,
+}
+
+impl Dice {
+    pub fn read(options: &Options) -> Checked<Dice> {
+        Ok(Dice { seed: whole(options, "seed", 0, i64::MAX)?.unwrap_or(0) })
+    }
+
+    #[inline]
+    pub fn roll(self, row: u64, draw: u64) -> u64 {
+        xxh3_64_with_seed(&(u128::from(row) | (u128::from(draw) << 64)).to_le_bytes(), self.seed)
+    }
+
+    /// From 0 up to, but never, 1.
+    #[inline]
+    pub fn fraction(self, row: u64, draw: u64) -> f64 {
+        (self.roll(row, draw) >> 11) as f64 / (1u64 << 53) as f64
+    }
+}
+
+#[inline]
+pub fn write_label(out: &mut Vec<u8>, prefix: &[u8], number: u64) {
+    out.extend_from_slice(prefix);
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+fn make_column<D: DataSet>(data: D, place: usize, rows: Range<u64>) -> ArrayRef {
+    let mut builder = Builder::new(&D::COLUMNS[place].1, (rows.end - rows.start) as usize);
+    for row in rows {
+        data.push(place, row, &mut builder);
+    }
+    builder.finish()
+}
+
+fn make_slice<D: DataSet>(data: D, rows: Range<u64>, used: &[bool]) -> Slice {
+    let count = (rows.end - rows.start) as usize;
+    let column = |(place, used): (usize, &bool)| -> ArrayRef {
+        if *used { make_column(data, place, rows.clone()) } else { Arc::new(NullArray::new(count)) }
+    };
+    Slice {
+        columns: used.iter().enumerate().map(column).collect(),
+        partition: 0,
+        locators: (0..count as u32).collect(),
+        malformed: Vec::new(),
+        provenance: Arc::new(Origin { data, first: rows.start }),
+    }
+}
+
+struct Origin<D> {
+    data: D,
+    first: u64,
+}
+
+impl<D: DataSet> Provenance for Origin<D> {
+    fn describe(&self, locator: u32) -> (String, String) {
+        let row = self.first + u64::from(locator);
+        let names: Vec<&str> = D::COLUMNS.iter().map(|column| column.0).collect();
+        let columns: Vec<_> = (0..names.len()).map(|place| make_column(self.data, place, row..row + 1)).collect();
+        (format!("{}:{}", D::NAME, row + 1), row_as_json(&names, &columns, 0))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Schedule {
+    rows: Option<u64>,
+    /// Rows a second.
+    rate: Option<u64>,
+}
+
+impl Schedule {
+    fn read(options: &Options, count: &'static str) -> Checked<Schedule> {
+        Ok(Schedule { rows: whole(options, count, 0, MOST_ROWS)?, rate: whole(options, "rate", 1, MOST_ROWS)? })
+    }
+}
+
+struct Cursor<D> {
+    data: D,
+    schedule: Schedule,
+    used: Vec<bool>,
+    next: u64,
+    /// The row and the time at which this run began, from which the rate counts.
+    first: u64,
+    started: Option<Instant>,
+}
+
+impl<D: DataSet> Cursor<D> {
+    fn round(&mut self, budget: Budget) -> Round {
+        let last = self.schedule.rows.unwrap_or(MOST_ROWS as u64);
+        let at_once = rayon::current_num_threads() * SLICES_PER_THREAD * SLICE_ROWS as usize;
+        let count = budget.rows.min(budget.memory / D::ROW_BYTES).clamp(1, at_once);
+        let end = self.pace((self.next + count as u64).min(last).max(self.next), budget.wait);
+        let starts: Vec<u64> = (self.next..end).step_by(SLICE_ROWS as usize).collect();
+        let slice = |start: u64| make_slice(self.data, start..end.min(start + SLICE_ROWS), &self.used);
+        let slices = starts.into_par_iter().map(slice).collect();
+        self.next = end;
+        Round { slices, ended: end >= last, ..Round::default() }
+    }
+
+    /// Waits until the rows up to `end` are due, but no longer than `wait`. Gives the end of those that are.
+    fn pace(&mut self, end: u64, wait: Duration) -> u64 {
+        let Some(rate) = self.schedule.rate else { return end };
+        let started = *self.started.get_or_insert_with(Instant::now);
+        let due_after = Duration::from_secs_f64((end - self.first) as f64 / rate as f64);
+        let remaining = due_after.saturating_sub(started.elapsed());
+        sleep(remaining.min(wait));
+        if remaining <= wait {
+            return end;
+        }
+        let due = (started.elapsed().as_secs_f64() * rate as f64) as u64;
+        (self.first + due).clamp(self.next, end)
+    }
+}
+
+struct Generator<D> {
+    batching: Batching,
+    cursor: Cursor<D>,
+}
+
+impl<D: DataSet> Source for Generator<D> {
+    fn poll(&mut self, limits: Limits) -> Result<Delivery> {
+        let mut delivery = self.batching.fill(limits, |budget| Ok(self.cursor.round(budget)))?;
+        let next = self.cursor.next;
+        delivery.done =
+            self.cursor.schedule.rows.map(|rows| if next >= rows { 1.0 } else { next as f64 / rows as f64 });
+        if !delivery.ended {
+            delivery.partitions.push(Partition { id: 0, name: D::NAME.into(), caught_up: false });
+        }
+        Ok(delivery)
+    }
+
+    fn position(&self) -> Json {
+        self.cursor.next.into()
+    }
+
+    /// With a rate, the rows that are due are there to be read.
+    fn extent(&self) -> Option<Extent> {
+        let Cursor { schedule, next, first, started, .. } = &self.cursor;
+        let due = first.saturating_add((started.as_ref()?.elapsed().as_secs_f64() * schedule.rate? as f64) as u64);
+        Some(Extent { read: *next, end: due.min(schedule.rows.unwrap_or(u64::MAX)).max(*next) })
+    }
+}

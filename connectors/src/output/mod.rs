@@ -1,0 +1,41 @@
+//! What the sinks that write a stream of bytes share, whether it goes to a file or to standard output.
+
+mod lines;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use weir_exec::Rows;
+use weir_planner::{Column, Emit, Type};
+
+use crate::format::{Guards, is_upsert};
+pub use lines::Lines;
+
+/// The planner reads the last three.
+pub const OPTIONS: [&str; 5] = ["format", "spreadsheet", "key", "emit", "expire"];
+
+/// The columns as they are written: a table's changes start with `_op`.
+pub struct Shape {
+    pub columns: Vec<Column>,
+    emit: Emit,
+    guards: Guards,
+}
+
+impl Shape {
+    pub fn new(columns: &[Column], emit: Emit, guards: Guards) -> Shape {
+        let operation = (emit == Emit::Changes).then(|| Column::new("_op", Type::String));
+        Shape { columns: operation.into_iter().chain(columns.iter().cloned()).collect(), emit, guards }
+    }
+
+    pub fn is_final(&self) -> bool {
+        matches!(self.emit, Emit::Final { .. })
+    }
+
+    pub fn arrays(&self, rows: &Rows) -> Vec<ArrayRef> {
+        let operations = (self.emit == Emit::Changes).then(|| {
+            let words = (0..rows.count).map(|row| if is_upsert(rows, row) { "upsert" } else { "delete" });
+            Arc::new(StringArray::from_iter_values(words)) as ArrayRef
+        });
+        operations.into_iter().chain(rows.columns.iter().cloned()).collect()
+    }
+}
