@@ -1,4 +1,4 @@
-//! `weir explain`: the plan in words, as a chart or as lineage, and with `--analyze` what a run of it measures.
+//! `weir explain`: shows the plan in words, as a chart or as lineage. With `--analyze` it also runs the flow.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,11 +10,13 @@ use weir_exec::{Connectors, Destination, Monitor, Opening, Readings, RowSink, Ro
 use weir_planner::Column;
 
 use crate::arguments::FlowArguments;
-use crate::flow::Flow;
+use crate::failure::{Failure, WRONG_USE};
+use crate::flow::{Flow, failure};
 use crate::host::Process;
+use crate::log::say;
+use crate::monitoring::{MonitoredStage, StageRole, stages};
 use crate::printable::printable;
-use crate::watch::{Role, Stage, stages};
-use crate::{Failure, WRONG_USE, failure, lineage, print_unredacted, say};
+use crate::stdout::print_unredacted;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,84 +27,89 @@ pub struct Arguments {
     analyze: bool,
     /// Words, a Mermaid chart, or an OpenLineage event with each column's lineage
     #[arg(long, value_enum, default_value = "text")]
-    format: Format,
+    format: ExplainFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+enum ExplainFormat {
     Text,
     Mermaid,
     Openlineage,
 }
 
 pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
-    if arguments.analyze && arguments.format != Format::Text {
+    if arguments.analyze && arguments.format != ExplainFormat::Text {
         return Err(Failure::new(WRONG_USE, "--analyze gives only text\nhint: leave out --format"));
     }
     let flow = Flow::load(&arguments.flow)?;
     let text = match arguments.format {
-        Format::Text if arguments.analyze => flow.secrets.redact(&analyze(&flow)?),
-        Format::Text => flow.secrets.redact(&weir_planner::explain(&flow.plan)),
-        // These hide secrets themselves, and a second pass would break their quoting.
-        Format::Mermaid => weir_planner::mermaid(&flow.plan),
-        Format::Openlineage => lineage::document(&flow),
+        ExplainFormat::Text if arguments.analyze => flow.secrets.redact(&analyze(&flow)?),
+        ExplainFormat::Text => flow.secrets.redact(&flow.plan.explain()),
+        // These two hide secrets themselves, and a second pass would break their quoting.
+        ExplainFormat::Mermaid => flow.plan.mermaid(),
+        ExplainFormat::Openlineage => weir_lineage::job_event(flow.lineage_job()),
     };
-    // Inferred columns take their names from data.
+    // An inferred column takes its name from the data, so it may hold control characters.
     print_unredacted(&printable(&text))
 }
 
-struct WithoutSinks;
+/// Opens a flow's real sources, and throws away whatever its sinks are sent.
+struct DiscardingSinks;
 
-impl Connectors for WithoutSinks {
+impl Connectors for DiscardingSinks {
     fn source(&self, source: &weir_planner::Source, opening: Opening) -> weir_exec::Result<Box<dyn Source>> {
         Connectors::source(&Builtin, source, opening)
     }
 
     fn sink(&self, _: &weir_planner::Sink, _: &[Column], _: Opening) -> weir_exec::Result<Destination> {
-        Ok(Destination::Direct(Box::new(Nowhere)))
+        Ok(Destination::Direct(Box::new(DiscardingSinks)))
     }
 }
 
-struct Nowhere;
-
-impl RowSink for Nowhere {
+impl RowSink for DiscardingSinks {
     fn write(&mut self, _: &[Rows]) -> weir_exec::Result<()> {
         Ok(())
     }
 }
 
+/// Runs the flow, and gives the plan in words with a line of measurements under each stage's heading.
 fn analyze(flow: &Flow) -> Result<String, Failure> {
-    let (plan, monitor, stages) = (&flow.plan, Monitor::new(&flow.plan, false), stages(&flow.plan));
+    let plan = &flow.plan.physical;
+    let monitor = Monitor::new(plan, false);
+    let stages = stages(&flow.plan.logical);
     let process = Arc::new(Process::new(flow)?.reporting_to(&monitor));
-    if stages.iter().any(|stage| stage.role == Role::Source { is_bounded: false }) {
+    if stages.iter().any(|stage| stage.role == StageRole::Source { is_bounded: false }) {
         say("a source is unbounded, so this measures until it ends, or until Ctrl-C");
     }
-    let run = Run { plan, connectors: &WithoutSinks, host: process.clone(), state: None, accept_state_loss: false };
+    let run = Run { plan, connectors: &DiscardingSinks, host: process.clone(), state: None, accept_state_loss: false };
     let outcome = weir_exec::run(&run);
     process.meter.finish(outcome.as_ref().ok());
     outcome.map_err(|error| failure(flow, &error))?;
 
     let readings = monitor.read();
-    let all: Duration = stages.iter().map(|stage| stage.busy(&readings)).sum();
-    let (mut out, mut left) = (String::new(), stages.iter());
-    for line in weir_planner::explain(plan).split_inclusive('\n') {
+    let total_time: Duration = stages.iter().map(|stage| stage.busy(&readings)).sum();
+    let mut out = String::new();
+    let mut remaining_stages = stages.iter();
+    for line in flow.plan.explain().split_inclusive('\n') {
         out.push_str(line);
         // Only a stage's heading is not indented.
-        if !line.starts_with(' ') {
-            out.extend(left.next().map(|stage| measured(stage, &readings, all)));
+        if !line.starts_with(' ')
+            && let Some(stage) = remaining_stages.next()
+        {
+            out.push_str(&measurements(stage, &readings, total_time));
         }
     }
     Ok(out)
 }
 
-fn measured(stage: &Stage, readings: &Readings, all: Duration) -> String {
-    let (rows_in, rows_out) = (HumanCount(stage.rows_in(readings)), HumanCount(stage.rows_out(readings)));
+fn measurements(stage: &MonitoredStage, readings: &Readings, total_time: Duration) -> String {
+    let rows_in = HumanCount(stage.rows_in(readings));
+    let rows_out = HumanCount(stage.rows_out(readings));
     let time = stage.busy(readings);
-    let share = 100.0 * time.as_secs_f64() / all.as_secs_f64().max(1e-9);
-    let held = stage.keyed(readings).map(|keyed| {
-        let (exchanged, keys, bytes) =
-            (HumanCount(keyed.rows_exchanged), HumanCount(keyed.keys), HumanBytes(keyed.bytes));
-        format!("; {exchanged} rows exchanged; {keys} keys held, in {bytes}")
+    let share = 100.0 * time.as_secs_f64() / total_time.as_secs_f64().max(1e-9);
+    let state = stage.keyed(readings).map_or(String::new(), |keyed| {
+        let exchanged = HumanCount(keyed.rows_exchanged);
+        format!("; {exchanged} rows exchanged; {} keys held, in {}", HumanCount(keyed.keys), HumanBytes(keyed.bytes))
     });
-    format!("   measured {rows_in} rows in, {rows_out} out; {time:.1?} ({share:.0}%){}\n", held.unwrap_or_default())
+    format!("   measured {rows_in} rows in, {rows_out} out; {time:.1?} ({share:.0}%){state}\n")
 }

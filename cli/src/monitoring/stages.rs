@@ -1,137 +1,154 @@
-//! The plan as its author sees it: stages, numbered as in `weir explain`, each of which is one or more nodes.
+//! The plan as its author sees it: stages, numbered as in `weir explain`.
+//!
+//! The engine measures each physical node. A stage may have several, and its figures are gathered from them here.
 
 use std::time::{Duration, Instant};
 
 use weir_exec::{HotKey, NodeReadings, Readings};
-use weir_planner::{Node, Op, Plan};
+use weir_planner::logical::{LogicalNode, LogicalOp, LogicalPlan};
 
+/// What a stage does, as far as its figures and diagnoses depend on that.
 #[derive(Clone, PartialEq)]
-pub enum Role {
-    Source {
-        is_bounded: bool,
-    },
-    /// With the connector's name.
-    Sink(String),
+pub enum StageRole {
+    Source { is_bounded: bool },
+    Sink { connector: String },
     Keyed,
     Filter,
     Rowwise,
 }
 
-pub struct Stage {
+pub struct MonitoredStage {
+    /// The stage's number in `weir explain`, from 1.
     pub id: usize,
+    /// What messages call the stage, such as `reduce on line 3`.
     pub name: String,
     pub written: weir_planner::Stage,
-    pub role: Role,
+    pub role: StageRole,
     pub is_table: bool,
+    /// The ids of the stages that this one reads.
     pub inputs: Vec<usize>,
-    /// The delay of the watermark before it, in microseconds.
-    pub delay: Option<i64>,
-    /// Rising, and never empty.
+    /// The longest delay among the watermarks that the stage's rows have passed, in microseconds.
+    pub watermark_delay: Option<i64>,
+    /// The indices of the stage's physical nodes, in rising order. There is at least one.
     pub nodes: Vec<usize>,
 }
 
-pub fn stages(plan: &Plan) -> Vec<Stage> {
-    let mut stages: Vec<Stage> = Vec::new();
-    let mut places: Vec<usize> = Vec::new();
-    for (index, node) in plan.nodes.iter().enumerate() {
-        let is_own = |stage: &Stage| stage.written.offset == node.stage.offset && stage.written.text == node.stage.text;
-        let place = stages.iter().position(is_own).unwrap_or(stages.len());
-        if place == stages.len() {
-            stages.push(Stage::starting_with(node, place + 1));
-        }
-        places.push(place);
-        let inputs: Vec<usize> = node.inputs.iter().map(|input| places[*input]).filter(|at| *at != place).collect();
-        let delay = inputs.iter().filter_map(|input| stages[*input].delay).max();
-        let stage = &mut stages[place];
-        stage.nodes.push(index);
-        stage.inputs.extend(inputs.iter().map(|input| input + 1));
-        stage.is_table = node.is_table;
-        stage.delay =
-            if let Op::Watermark(watermark) = &node.op { Some(watermark.delay) } else { stage.delay.or(delay) };
-        if node.op.is_keyed() && !matches!(stage.role, Role::Source { .. }) {
-            stage.role = Role::Keyed;
-        }
-    }
-    stages
-}
-
-/// What a keyed stage holds, and how its rows were spread.
+/// What a keyed stage holds, and how its rows were spread over the workers.
 #[derive(Default)]
-pub struct Keyed {
+pub struct KeyedStageReadings {
     pub keys: u64,
     pub bytes: u64,
+    /// How many keys of spilled shards were found in memory, and how many had to be read from disk.
     pub hits: u64,
     pub misses: u64,
     pub rows_in: u64,
+    /// How many rows were left to send to the shards after pre-aggregation.
     pub rows_exchanged: u64,
     pub worker_rows: Vec<u64>,
     pub hot_keys: Vec<HotKey>,
 }
 
-impl Stage {
-    fn starting_with(node: &Node, id: usize) -> Stage {
-        let role = match &node.op {
-            Op::Source(source) => Role::Source { is_bounded: source.bounded },
-            Op::Sink(sink) => Role::Sink(sink.options.as_ref().map(|options| options.kind.clone()).unwrap_or_default()),
-            Op::Filter(_) => Role::Filter,
-            _ => Role::Rowwise,
+/// The stages of a plan that has been lowered.
+pub fn stages(plan: &LogicalPlan) -> Vec<MonitoredStage> {
+    let mut stages: Vec<MonitoredStage> = Vec::new();
+    for stage in plan.stages() {
+        let nodes: Vec<&LogicalNode> = stage.nodes.iter().map(|node| &plan.nodes[*node]).collect();
+        let first = nodes[0];
+        let watermark_delay = match &first.op {
+            LogicalOp::Watermark(watermark) => Some(watermark.delay),
+            _ => stage.inputs.iter().filter_map(|input| stages.get(*input)?.watermark_delay).max(),
         };
-        let name = node.name().split(" (").next().unwrap_or_default().to_string();
-        let written = node.stage.clone();
-        Stage { id, name, written, role, is_table: false, inputs: Vec::new(), delay: None, nodes: Vec::new() }
+        stages.push(MonitoredStage {
+            id: stages.len() + 1,
+            name: first.stage_name(),
+            written: first.stage.clone(),
+            role: role_of(&nodes),
+            is_table: nodes[nodes.len() - 1].is_table,
+            inputs: stage.inputs.iter().map(|input| input + 1).collect(),
+            watermark_delay,
+            nodes: nodes.iter().flat_map(|node| node.lowered.clone()).collect(),
+        });
     }
+    stages
+}
 
-    pub fn parts<'a>(&'a self, readings: &'a Readings) -> impl Iterator<Item = &'a NodeReadings> {
+/// The role of the stage that has these nodes. A source with a key has keyed nodes too, and is still a source.
+fn role_of(nodes: &[&LogicalNode]) -> StageRole {
+    match &nodes[0].op {
+        LogicalOp::Source(source) => StageRole::Source { is_bounded: source.bounded },
+        LogicalOp::Sink(sink) => {
+            StageRole::Sink { connector: sink.options.as_ref().map_or(String::new(), |options| options.kind.clone()) }
+        }
+        LogicalOp::Filter(_) => StageRole::Filter,
+        _ if nodes.iter().any(|node| node.op.is_keyed()) => StageRole::Keyed,
+        _ => StageRole::Rowwise,
+    }
+}
+
+impl MonitoredStage {
+    /// The readings of each of the stage's nodes.
+    pub fn node_readings<'a>(&'a self, readings: &'a Readings) -> impl Iterator<Item = &'a NodeReadings> {
         self.nodes.iter().map(move |node| &readings.nodes[*node])
     }
 
-    pub fn first<'a>(&self, readings: &'a Readings) -> &'a NodeReadings {
+    pub fn first_node_readings<'a>(&self, readings: &'a Readings) -> &'a NodeReadings {
         &readings.nodes[self.nodes[0]]
     }
 
     pub fn rows_in(&self, readings: &Readings) -> u64 {
-        self.first(readings).rows_in
+        self.first_node_readings(readings).rows_in
     }
 
     pub fn rows_out(&self, readings: &Readings) -> u64 {
-        self.parts(readings).last().map_or(0, |node| node.rows_out)
+        self.node_readings(readings).last().map_or(0, |node| node.rows_out)
     }
 
+    /// How long the engine has worked on this stage.
     pub fn busy(&self, readings: &Readings) -> Duration {
-        self.parts(readings).map(|node| node.busy).sum()
+        self.node_readings(readings).map(|node| node.busy).sum()
     }
 
-    /// The readings of a sink.
+    /// The stage's readings, if it is a sink.
     pub fn sink<'a>(&self, readings: &'a Readings) -> Option<&'a NodeReadings> {
-        matches!(self.role, Role::Sink(_)).then(|| self.first(readings))
+        matches!(self.role, StageRole::Sink { .. }).then(|| self.first_node_readings(readings))
     }
 
+    /// How long an unbounded source has been behind its input. It is None for any other stage.
     pub fn lag_seconds(&self, readings: &Readings) -> Option<f64> {
+        if self.role != (StageRole::Source { is_bounded: false }) {
+            return None;
+        }
         let age = |since: Instant| (readings.at - since).as_secs_f64();
-        (self.role == Role::Source { is_bounded: false }).then(|| self.first(readings).behind_since.map_or(0.0, age))
+        Some(self.first_node_readings(readings).behind_since.map_or(0.0, age))
     }
 
-    /// `now` is the wall clock, in microseconds.
-    pub fn watermark_delay(&self, readings: &Readings, now: i64) -> Option<f64> {
-        self.parts(readings).find_map(|node| node.watermark).map(|mark| now.saturating_sub(mark) as f64 / 1e6)
+    /// How far the stage's watermark is behind `now`, which is the wall clock in microseconds.
+    pub fn watermark_lag_seconds(&self, readings: &Readings, now: i64) -> Option<f64> {
+        let watermark = self.node_readings(readings).find_map(|node| node.watermark)?;
+        Some(now.saturating_sub(watermark) as f64 / 1e6)
     }
 
-    pub fn keyed(&self, readings: &Readings) -> Option<Keyed> {
-        let (mut keyed, mut is_keyed) = (Keyed::default(), self.role == Role::Keyed);
-        for node in self.parts(readings) {
-            keyed.keys += node.state_keys;
-            keyed.bytes += node.state_bytes;
-            keyed.hits += node.cache_hits;
-            keyed.misses += node.cache_misses;
+    /// None unless the stage has keyed state.
+    pub fn keyed(&self, readings: &Readings) -> Option<KeyedStageReadings> {
+        let mut total = KeyedStageReadings::default();
+        let mut is_keyed = self.role == StageRole::Keyed;
+        for node in self.node_readings(readings) {
+            total.keys += node.state_keys;
+            total.bytes += node.state_bytes;
+            total.hits += node.cache_hits;
+            total.misses += node.cache_misses;
+
             let Some(exchange) = &node.exchange else { continue };
             is_keyed = true;
-            keyed.rows_in += exchange.rows_in;
-            keyed.rows_exchanged += exchange.rows_exchanged;
-            keyed.worker_rows.resize(exchange.worker_rows.len(), 0);
-            keyed.worker_rows.iter_mut().zip(&exchange.worker_rows).for_each(|(all, rows)| *all += rows);
-            // The last one's keys are those that the flow names.
-            keyed.hot_keys.clone_from(&exchange.hot_keys);
+            total.rows_in += exchange.rows_in;
+            total.rows_exchanged += exchange.rows_exchanged;
+            total.worker_rows.resize(exchange.worker_rows.len(), 0);
+            for (all_rows, rows) in total.worker_rows.iter_mut().zip(&exchange.worker_rows) {
+                *all_rows += rows;
+            }
+            // Only the last node's keys are those that the flow names. An earlier one may key by distinct values.
+            total.hot_keys.clone_from(&exchange.hot_keys);
         }
-        is_keyed.then_some(keyed)
+        is_keyed.then_some(total)
     }
 }
