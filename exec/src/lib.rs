@@ -1,42 +1,52 @@
 //! Runs a plan: the operators, their state, and the checkpoints that carry it from one run to the next.
+//!
+//! Each module imports only those above it in this table, and `error` and `parallel`.
+//!
+//! | Module | What it holds |
+//! | --- | --- |
+//! | `data` | Columns, chunks and batches of rows, and their encoding as bytes |
+//! | `expressions` | The evaluation of expressions over columns |
+//! | `state` | Keyed state, in memory and spilled to RocksDB |
+//! | `aggregates` | The accumulators of aggregate functions |
+//! | `nodes` | What is known of a plan's node before it runs: its input ports, its properties and its state id |
+//! | `observation` | The statistics and metrics that other threads can read |
+//! | `interfaces` | The traits for the host program, for sources and for sinks |
+//! | `rejects` | The rows that are set aside |
+//! | `operators` | The running code of each kind of node |
+//! | `checkpoint` | Writing and committing checkpoints, and matching stored state to a changed flow |
+//! | `runtime` | The threads and the loop that take batches from the sources through the operators |
+//! | `inspect` | The tools behind `weir test`, `weir diff` and `weir state` |
 
 mod aggregates;
 mod checkpoint;
-#[cfg(test)]
-mod clock_tests;
-mod connector;
 mod data;
-mod driver;
-mod engine;
 mod error;
 mod expressions;
-mod feed;
-mod immediate;
 mod inspect;
-mod monitor;
+mod interfaces;
+mod nodes;
+mod observation;
 mod operators;
 mod parallel;
 mod rejects;
-mod skew;
+mod runtime;
 mod state;
-mod stats;
 #[cfg(test)]
 mod testing;
 
 pub use checkpoint::check_state;
-pub use connector::*;
+pub use data::chunk::{Inheritance, Provenance};
 pub use data::codec::put_range;
 pub use data::column;
-pub use driver::{Run, run};
 pub use error::{Error, Result};
-pub use immediate::encode;
-pub use inspect::*;
-pub use monitor::{Histogram, Monitor, NodeReadings, Phase, Readings, RecentReject, TablePage, TableQuery};
-pub use parallel::{lock, spawn};
-pub use stats::{HotKey, StageStats, Stats};
+pub use inspect::{Difference, Output, compare_outputs, list_state, outputs, run_test, stage_rows};
+pub use interfaces::{
+    Acknowledger, Connectors, Delivery, Destination, Encoder, Extent, Host, Limits, Opening, Partition, Publisher,
+    RowSink, Rows, Slice, Source, encode,
+};
+pub use observation::{
+    Histogram, HotKey, Monitor, NodeReadings, Phase, Readings, RecentReject, StageStats, Stats, TablePage, TableQuery,
+};
+pub use parallel::{lock, spawn, threads};
+pub use runtime::{Run, run};
 pub use weir_planner::catch_panic;
-
-/// How many threads a flow with these settings works with.
-pub fn threads(settings: &weir_planner::Settings) -> usize {
-    settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
-}

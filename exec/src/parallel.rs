@@ -11,6 +11,11 @@ const LEAST_ROWS: usize = 2048;
 /// Expressions are evaluated by recursion. Only what is used of it takes memory.
 const WORKER_STACK: usize = 64 << 20;
 
+/// How many threads a flow with these settings works with.
+pub fn threads(settings: &weir_planner::Settings) -> usize {
+    settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+}
+
 /// Only the first call in a process has an effect.
 pub fn start_workers(threads: usize) {
     _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(WORKER_STACK).build_global();

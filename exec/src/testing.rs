@@ -11,12 +11,12 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value as Json;
 use weir_planner::{Catalog, Column, Field, Invocation, Options, Settings, SinkInfo, SourceInfo, UTC};
 
-use crate::connector::*;
 use crate::data::column::Cells;
-use crate::engine::Engine;
-use crate::operators::{Environment, Start};
+use crate::interfaces::*;
+use crate::operators::Start;
 use crate::parallel::lock;
-use crate::{Result, Stats};
+use crate::runtime::{Engine, new_environment};
+use crate::{Provenance, Result, Stats};
 
 type Checked<T> = std::result::Result<T, weir_dsl::Diagnostic>;
 
@@ -141,7 +141,7 @@ impl Trial<'_> {
             Invocation { text, folder, params: &[], settings: &[], environment: &|_| None, secrets: &secrets };
         let plan = weir_planner::plan(&invocation, &*bench).unwrap().plan;
         let host: Arc<dyn Host> = bench.clone();
-        let env = Environment::new(&plan.settings, &*bench, &host, None, false);
+        let env = new_environment(&plan.settings, &*bench, &host, None, false);
         let mut starts = Start::all(&plan, &env).unwrap();
         starts.last_mut().unwrap().sink = Some(Box::new(Lines(bench.output.clone())));
         test(&mut Trial { bench: &bench, engine: Engine::new(&plan, &env, starts).unwrap() });

@@ -10,10 +10,11 @@ use weir_planner::{Identity, Node, Op, Plan, sink_identity, version_1_identities
 use super::manifest::{Manifest, Role, Stage};
 use super::outline::{Outline, outlines};
 use super::upgrade;
+use crate::nodes::StateId;
 
 #[derive(Clone, Copy, Default)]
 pub struct Seat<'a> {
-    pub slot: u32,
+    pub state_id: StateId,
     pub stored: Option<&'a Stage>,
     pub is_new: bool,
 }
@@ -28,9 +29,9 @@ pub struct Carry<'a> {
     /// Whether state of version 1 is about to be used.
     pub upgrades: bool,
     pub seats: Vec<Seat<'a>>,
-    /// The slots of the stored stages that have found a node.
-    pub taken: BTreeSet<u32>,
-    pub next_slot: u32,
+    /// The state ids of the stored stages that have found a node.
+    pub taken: BTreeSet<StateId>,
+    pub next_state_id: StateId,
     /// The nodes that were given a stage for no better reason than that both compute the same.
     pub guessed: Vec<usize>,
 }
@@ -71,12 +72,12 @@ const ROUNDS: [(Test, bool); 7] = [
 /// A connector's options may hold a password, so they are not stored.
 pub fn label(node: &Node) -> String {
     let line = node.stage.line;
-    match &node.op {
-        Op::Source(source) => format!("the position of `source {}` on line {line}", source.options.kind),
-        Op::Sink(sink) => {
-            format!("`sink {}` on line {line}", sink.options.as_ref().map_or("", |options| &options.kind))
-        }
-        _ => format!("`{}` on line {line}", node.stage.text),
+    if let Op::Source(source) = &node.op {
+        format!("the position of `source {}` on line {line}", source.options.kind)
+    } else if let Op::Sink(sink) = &node.op {
+        format!("`sink {}` on line {line}", sink.options.as_ref().map_or("", |options| &options.kind))
+    } else {
+        format!("`{}` on line {line}", node.stage.text)
     }
 }
 
@@ -105,7 +106,7 @@ impl<'a> Carry<'a> {
             knows_lookups: lookups.is_some(),
             seats: vec![Seat::default(); plan.nodes.len()],
             taken: BTreeSet::new(),
-            next_slot: stored.next_slot,
+            next_state_id: stored.next_state_id,
         };
         for role in [Role::Keyed, Role::Sink, Role::FinalSink, Role::Source] {
             for (is_like, must_be_unique) in ROUNDS {
@@ -113,7 +114,7 @@ impl<'a> Carry<'a> {
             }
         }
         (0..plan.nodes.len()).for_each(|node| carry.match_follower(node));
-        carry.give_slots();
+        carry.give_state_ids();
         carry
     }
 
@@ -125,15 +126,15 @@ impl<'a> Carry<'a> {
         self.stored
             .stages
             .iter()
-            .filter(move |stage| self.computes_the_same(node, stage) && !self.taken.contains(&stage.slot))
+            .filter(move |stage| self.computes_the_same(node, stage) && !self.taken.contains(&stage.state_id))
     }
 
     fn seat(&mut self, node: usize, stage: &'a Stage) {
         self.seats[node].stored = Some(stage);
-        self.taken.insert(stage.slot);
+        self.taken.insert(stage.state_id);
         if matches!(stage.role, Role::Keyed | Role::Derived) {
-            for (helper, slot) in self.outlines[node].helpers.iter().zip(&stage.helpers) {
-                self.seats[*helper].stored = self.stored.stage(*slot);
+            for (helper, state_id) in self.outlines[node].helpers.iter().zip(&stage.helpers) {
+                self.seats[*helper].stored = self.stored.stage(*state_id);
             }
         }
     }
@@ -187,25 +188,30 @@ impl<'a> Carry<'a> {
 
     /// Gives `node`'s sources the positions that `stage` had reached, unless one of them has another already.
     fn bind_sources(&mut self, node: usize, stage: &Stage) -> bool {
-        let (ours, theirs) =
-            (self.outlines[node].sources.clone(), stage.sources.iter().filter_map(|slot| self.stored.stage(*slot)));
+        let (ours, theirs) = (
+            self.outlines[node].sources.clone(),
+            stage.sources.iter().filter_map(|state_id| self.stored.stage(*state_id)),
+        );
         let pairs: Vec<(usize, &Stage)> = ours.iter().copied().zip(theirs).collect();
         let agrees = |(source, stored): &(usize, &Stage)| {
             self.computes_the_same(*source, stored)
-                && self.seats[*source].stored.is_none_or(|bound| bound.memo == stored.memo)
+                && self.seats[*source].stored.is_none_or(|bound| bound.operator_state == stored.operator_state)
         };
         if ours.len() != stage.sources.len() || !pairs.iter().all(agrees) {
             return false;
         }
         for (source, stored) in pairs {
-            self.taken.insert(stored.slot);
+            self.taken.insert(stored.state_id);
             self.seats[source].stored.get_or_insert(stored);
         }
         true
     }
 
-    fn were(&self, nodes: &[usize], slots: &[u32]) -> bool {
-        nodes.iter().map(|node| self.seats[*node].stored.map(|stage| stage.slot)).eq(slots.iter().copied().map(Some))
+    fn were(&self, nodes: &[usize], state_ids: &[StateId]) -> bool {
+        nodes
+            .iter()
+            .map(|node| self.seats[*node].stored.map(|stage| stage.state_id))
+            .eq(state_ids.iter().copied().map(Some))
     }
 
     /// Whether `stage` has seen just the changes that `node`'s table input has given out.
@@ -224,49 +230,51 @@ impl<'a> Carry<'a> {
             Some(Role::Derived | Role::Checks) => {
                 self.free_stages(node).find(|stage| self.had_the_same_table(node, stage))
             }
-            // Twins may share a memo.
-            Some(Role::Memo) => {
+            // Twins may share operator state.
+            Some(Role::OperatorState) => {
                 let fits = |stage: &&Stage| {
                     self.computes_the_same(node, stage) && self.were(&self.outlines[node].sources, &stage.sources)
                 };
                 let fitting = self.stored.stages.iter().filter(fits);
-                fitting.min_by_key(|stage| (!is_exact(stage), self.taken.contains(&stage.slot)))
+                fitting.min_by_key(|stage| (!is_exact(stage), self.taken.contains(&stage.state_id)))
             }
             _ => None,
         };
         found.into_iter().for_each(|stage| self.seat(node, stage));
     }
 
-    /// A stored slot is never given out again. Nodes that store nothing get those above the rest, for this run only.
-    fn give_slots(&mut self) {
+    /// A stored state id is never given out again. Nodes that store nothing get those above the rest, for this run
+    /// only.
+    fn give_state_ids(&mut self) {
         let mut used = BTreeSet::new();
         for node in 0..self.seats.len() {
             let (Some(role), stored) = (self.outlines[node].role, self.seats[node].stored) else { continue };
             self.seats[node].is_new = match stored {
                 Some(stage) => role == Role::Sink && !self.had_the_same_table(node, stage),
-                None => !matches!(role, Role::Memo | Role::FinalSink),
+                None => !matches!(role, Role::OperatorState | Role::FinalSink),
             };
-            self.seats[node].slot =
-                stored.map(|stage| stage.slot).filter(|slot| used.insert(*slot)).unwrap_or_else(|| {
-                    self.next_slot += 1;
-                    self.next_slot - 1
-                });
+            let kept = stored.map(|stage| stage.state_id).filter(|state_id| used.insert(*state_id));
+            self.seats[node].state_id = kept.unwrap_or_else(|| self.next_state_id.allocate());
         }
-        let others = self.seats.iter_mut().zip(&self.outlines).filter(|(_, outline)| outline.role.is_none());
-        others.zip(self.next_slot..).for_each(|((seat, _), slot)| seat.slot = slot);
+        let mut temporary_ids = self.next_state_id;
+        for (seat, outline) in self.seats.iter_mut().zip(&self.outlines) {
+            if outline.role.is_none() {
+                seat.state_id = temporary_ids.allocate();
+            }
+        }
     }
 
     /// What checkpoints of this flow record, each with its node.
     pub fn stages(&self) -> Vec<(usize, Stage)> {
-        let slots = |nodes: &[usize]| nodes.iter().map(|node| self.seats[*node].slot).collect();
+        let state_ids = |nodes: &[usize]| nodes.iter().map(|node| self.seats[*node].state_id).collect();
         let describe = |(index, (node, outline)): (usize, (&Node, &Outline))| {
             let role = outline.role?;
-            let is_reported = !matches!(role, Role::Helper | Role::Checks | Role::Memo);
+            let is_reported = !matches!(role, Role::Helper | Role::Checks | Role::OperatorState);
             let sink = sink_identity(self.plan, node);
             let sinks: BTreeSet<u64> =
                 outline.sinks.iter().map(|sink| self.plan.nodes[*sink].identity.computes).collect();
             let stage = Stage {
-                slot: self.seats[index].slot,
+                state_id: self.seats[index].state_id,
                 role,
                 label: if is_reported { label(node) } else { node.name() },
                 stream: node.stage.stream.clone(),
@@ -275,11 +283,11 @@ impl<'a> Carry<'a> {
                 derivation: node.identity.derivation,
                 lookups: outline.lookups,
                 rebuildable: outline.rebuildable,
-                sources: slots(&outline.sources),
-                parents: slots(&outline.parents),
-                helpers: slots(&outline.helpers),
+                sources: state_ids(&outline.sources),
+                parents: state_ids(&outline.parents),
+                helpers: state_ids(&outline.helpers),
                 sinks: sinks.into_iter().collect(),
-                memo: Json::Null,
+                operator_state: Json::Null,
                 outbox: None,
                 keys: None,
                 target: sink.as_ref().map(|sink| sink.target),

@@ -3,16 +3,14 @@
 //! A windowed table keeps those only while its final rows are wanted. A manifest does not say whether they were, but it
 //! shows it: a sink that takes changes has the role `Sink` there, and a final one has not.
 
-use weir_planner::Op;
-
 use super::carry::Carry;
 use super::manifest::{Manifest, Role, Stage};
-use super::outline::forgets_closed_windows;
+use crate::nodes::OpProperties;
 
 /// Whether the final rows of `stage`, one of `stages`, are wanted. `gates` has what each stage `computes` that only
 /// holds rows back.
 fn is_read_at_the_end(stage: &Stage, stages: &[Stage], gates: &[u64]) -> bool {
-    let readers = stages.iter().filter(|other| other.role == Role::Derived && other.parents.contains(&stage.slot));
+    let readers = stages.iter().filter(|other| other.role == Role::Derived && other.parents.contains(&stage.state_id));
     if let Some(gate) = readers.clone().find(|reader| gates.contains(&reader.computes)) {
         return is_read_at_the_end(gate, stages, gates);
     }
@@ -29,7 +27,7 @@ pub fn missing<'a>(carry: &Carry<'a>, stored: &Manifest) -> Vec<&'a Stage> {
     let (nodes, stages): (Vec<usize>, Vec<Stage>) = carry.stages().into_iter().unzip();
     let mut gates = Vec::new();
     for (node, known_as) in carry.plan.nodes.iter().zip(&carry.known_as) {
-        if matches!(node.op, Op::Gate { .. }) {
+        if OpProperties::of(&node.op).only_holds_back() {
             gates.extend([node.identity.computes, known_as.computes]);
         }
     }
@@ -38,7 +36,7 @@ pub fn missing<'a>(carry: &Carry<'a>, stored: &Manifest) -> Vec<&'a Stage> {
         let (node, Some(before)) = (&carry.plan.nodes[index], carry.seats[index].stored) else { continue };
         let needs_them = node.is_table
             && node.demand.snapshot
-            && forgets_closed_windows(&node.op)
+            && OpProperties::of(&node.op).forgets_closed_windows()
             && is_read_at_the_end(stage, &stages, &gates);
         if needs_them && !is_read_at_the_end(before, &stored.stages, &gates) {
             missing.push(before);

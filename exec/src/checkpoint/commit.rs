@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::folder::Folder;
 use super::manifest::Manifest;
 use super::remote::Remote;
+use crate::nodes::StateId;
 use crate::{Acknowledger, Error, Host, Publisher, Result};
 
 const UPLOAD_PAUSE: Duration = Duration::from_secs(2);
@@ -15,9 +16,9 @@ pub struct Committer {
     pub folder: Arc<Folder>,
     pub remote: Option<Remote>,
     pub host: Arc<dyn Host>,
-    /// By slot.
-    pub publishers: BTreeMap<u32, Box<dyn Publisher>>,
-    pub acknowledgers: BTreeMap<u32, Acknowledger>,
+    /// By state id.
+    pub publishers: BTreeMap<StateId, Box<dyn Publisher>>,
+    pub acknowledgers: BTreeMap<StateId, Acknowledger>,
     /// The latest that counts.
     pub committed: Manifest,
 }
@@ -26,7 +27,9 @@ impl Committer {
     /// Publishes what the last run may not have, and readies the sinks for more.
     pub fn recover(&mut self, accepts_loss: bool) -> Result<()> {
         let waiting = self.committed.stages.iter().filter(|stage| stage.outbox.is_some());
-        if let Some(stage) = waiting.clone().find(|stage| !self.publishers.contains_key(&stage.slot) && !accepts_loss) {
+        if let Some(stage) =
+            waiting.clone().find(|stage| !self.publishers.contains_key(&stage.state_id) && !accepts_loss)
+        {
             let report = format!("  lost     output that waits for {}, which now goes to a terminal\n", stage.label);
             return Err(Error::WouldLoseState { report });
         }
@@ -55,7 +58,10 @@ impl Committer {
         self.settle()?;
         step("settled");
         for stage in &self.committed.stages {
-            self.acknowledgers.get(&stage.slot).into_iter().for_each(|acknowledge| acknowledge(&stage.memo));
+            self.acknowledgers
+                .get(&stage.state_id)
+                .into_iter()
+                .for_each(|acknowledge| acknowledge(&stage.operator_state));
         }
         self.folder.prune(&self.committed, epoch)?;
         if let Some(Err(error)) = self.remote.as_mut().map(Remote::prune) {
@@ -67,13 +73,16 @@ impl Committer {
 
     fn note_positions(&self, manifest: &mut Manifest) {
         for stage in &mut manifest.stages {
-            self.publishers.get(&stage.slot).into_iter().for_each(|publisher| stage.memo = publisher.position());
+            self.publishers
+                .get(&stage.state_id)
+                .into_iter()
+                .for_each(|publisher| stage.operator_state = publisher.position());
         }
     }
 
     fn publish(&mut self, again: bool) -> Result<()> {
         for stage in &self.committed.stages {
-            if let Some((publisher, outbox)) = self.publishers.get_mut(&stage.slot).zip(stage.outbox.as_ref()) {
+            if let Some((publisher, outbox)) = self.publishers.get_mut(&stage.state_id).zip(stage.outbox.as_ref()) {
                 publisher.publish(self.committed.epoch, &self.folder.path.join(&outbox.name), again)?;
             }
         }

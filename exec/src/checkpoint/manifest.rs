@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::random::random_id;
+use crate::nodes::StateId;
 use crate::state::{ColdShard, Journal};
 use crate::{Error, Result};
 
@@ -22,7 +23,9 @@ pub struct Manifest {
     /// Tells this state from every other.
     pub id: String,
     pub epoch: u64,
-    pub next_slot: u32,
+    /// No stage of this state has ever had this id or a higher one.
+    #[serde(rename = "next_slot")]
+    pub next_state_id: StateId,
     pub stages: Vec<Stage>,
     pub journals: Vec<Journal>,
     pub cold: Vec<ColdShard>,
@@ -54,14 +57,16 @@ pub enum Role {
     Helper,
     /// Remembers which rows of a table fail its expressions, or, for `rejects`, which of those it has given.
     Checks,
-    /// Has a memo and no tables: a watermark, say.
-    Memo,
+    /// Has operator state and no state tables: a watermark, say.
+    #[serde(rename = "memo")]
+    OperatorState,
 }
 
 /// A plan node that has state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
-    pub slot: u32,
+    #[serde(rename = "slot")]
+    pub state_id: StateId,
     pub role: Role,
     /// For reports.
     pub label: String,
@@ -74,13 +79,15 @@ pub struct Stage {
     pub lookups: u64,
     /// Whether it could be built again from the tables before it.
     pub rebuildable: bool,
-    /// Slots: of the sources that feed it, of the keyed stages whose table it reads, and of its helpers.
-    pub sources: Vec<u32>,
-    pub parents: Vec<u32>,
-    pub helpers: Vec<u32>,
+    /// State ids: of the sources that feed it, of the keyed stages whose table it reads, and of its helpers.
+    pub sources: Vec<StateId>,
+    pub parents: Vec<StateId>,
+    pub helpers: Vec<StateId>,
     /// What each sink that it feeds `computes`.
     pub sinks: Vec<u64>,
-    pub memo: Json,
+    /// What the node keeps beside its state tables. For a source or a sink, that is its position.
+    #[serde(rename = "memo")]
+    pub operator_state: Json,
     /// Output that may not have been published yet.
     pub outbox: Option<StoredFile>,
     /// How many it holds, for `weir state`. Older manifests lack it.
@@ -104,7 +111,7 @@ impl Manifest {
             version: VERSION,
             id,
             epoch: 0,
-            next_slot: 0,
+            next_state_id: StateId::default(),
             stages: Vec::new(),
             journals: Vec::new(),
             cold: Vec::new(),
@@ -170,8 +177,8 @@ impl Manifest {
             .collect()
     }
 
-    pub fn stage(&self, slot: u32) -> Option<&Stage> {
-        self.stages.iter().find(|stage| stage.slot == slot)
+    pub fn stage(&self, state_id: StateId) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.state_id == state_id)
     }
 }
 

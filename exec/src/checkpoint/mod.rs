@@ -22,10 +22,9 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
-use weir_planner::{Node, Op, Plan};
+use weir_planner::{Node, Plan};
 
-use crate::engine::Engine;
-use crate::feed::Feed;
+use crate::nodes::{ExternalDependency, OpProperties, StateId};
 use crate::operators::Start;
 use crate::parallel::{lock, spawn};
 use crate::state::Store;
@@ -56,6 +55,20 @@ pub fn check_state(plan: &Plan, folder: &Path) -> Result<String> {
         return Err(Error::WouldLoseState { report: report.text });
     }
     Ok(report.doubts.iter().fold(report.text, |text, doubt| format!("{text}warning: {doubt}\n")))
+}
+
+/// What a checkpoint reads from a running flow, between two batches. Nodes are given by their index in the plan.
+pub trait PausedFlow {
+    fn store(&self) -> &Store;
+    /// Whether every source has ended.
+    fn has_ended(&self) -> bool;
+    /// Each source's node and position. If one is not known yet this gives None, and the next deliveries will bring it.
+    fn source_positions(&self) -> Option<Vec<(usize, Json)>>;
+    /// Has every operator write out what it would otherwise lose in a crash.
+    fn before_checkpoint(&self) -> Result<()>;
+    fn operator_state(&self, node: usize) -> Json;
+    /// How many keys the node holds, if it counts them.
+    fn key_count(&self, node: usize) -> Option<u64>;
 }
 
 /// A locked folder, whose checkpoint is whole.
@@ -113,7 +126,7 @@ pub struct Checkpoints {
 }
 
 impl Checkpoints {
-    /// Gives each node the slot and memo of the stored stage that it matches.
+    /// Gives each node the state id and operator state of the stored stage that it matches.
     pub fn take_over(
         state: &mut State,
         plan: &Plan,
@@ -122,11 +135,12 @@ impl Checkpoints {
         accepts_loss: bool,
     ) -> Result<Self> {
         let zone = crc32fast::hash(plan.settings.timezone.name().as_bytes());
-        let goes_by = |(start, node): (&Start, &Node)| match node.op {
-            Op::Filter(_) | Op::Project(_) => zone.into(),
+        let goes_by = |(start, node): (&Start, &Node)| match OpProperties::of(&node.op).depends_on {
+            ExternalDependency::Nothing => 0,
+            ExternalDependency::TimeZone => zone.into(),
             // A sink that begins to keep track of shared keys needs all the table's rows for that.
-            Op::Sink(_) => start.shares_key().into(),
-            _ => start.lookup.as_ref().map_or(0, |lookup| lookup.fingerprint),
+            ExternalDependency::KeySharing => start.shares_key().into(),
+            ExternalDependency::Lookup(_) => start.lookup.as_ref().map_or(0, |lookup| lookup.fingerprint),
         };
         let lookups: Vec<u64> = starts.iter().zip(&plan.nodes).map(goes_by).collect();
         let carry = Carry::new(plan, &state.stored, Some(&lookups));
@@ -138,8 +152,9 @@ impl Checkpoints {
         report.doubts.iter().for_each(|doubt| host.warn(doubt));
         report.resent.iter().for_each(|sink| warn_of_resending(&**host, sink));
         for (start, seat) in starts.iter_mut().zip(&carry.seats) {
-            (start.slot, start.is_new) = (seat.slot, seat.is_new);
-            start.memo = seat.stored.map(|stage| stage.memo.clone()).filter(|memo| !memo.is_null());
+            (start.state_id, start.is_new) = (seat.state_id, seat.is_new);
+            start.operator_state =
+                seat.stored.map(|stage| stage.operator_state.clone()).filter(|state| !state.is_null());
         }
         if let Some(monitor) = host.monitor() {
             monitor.update(|readings| readings.checkpoint_at = Some(Instant::now()));
@@ -156,7 +171,7 @@ impl Checkpoints {
         Ok(Checkpoints {
             folder: state.folder.clone(),
             host: host.clone(),
-            latest: Manifest { version: VERSION, stages, next_slot: carry.next_slot, ..state.stored.clone() },
+            latest: Manifest { version: VERSION, stages, next_state_id: carry.next_state_id, ..state.stored.clone() },
             nodes,
             outboxes: Vec::new(),
             idle: Some(committer),
@@ -172,12 +187,12 @@ impl Checkpoints {
         self.latest.epoch > 0
     }
 
-    pub fn identity(&self, slot: u32) -> String {
-        format!("{}-{slot}", self.latest.id)
+    pub fn identity(&self, state_id: StateId) -> String {
+        format!("{}-{state_id}", self.latest.id)
     }
 
-    pub fn acknowledge_to(&mut self, slot: u32, acknowledger: Acknowledger) -> Result<()> {
-        self.committer()?.acknowledgers.insert(slot, acknowledger);
+    pub fn acknowledge_to(&mut self, state_id: StateId, acknowledger: Acknowledger) -> Result<()> {
+        self.committer()?.acknowledgers.insert(state_id, acknowledger);
         Ok(())
     }
 
@@ -187,10 +202,11 @@ impl Checkpoints {
         encoder: Box<dyn Encoder>,
         publisher: Box<dyn Publisher>,
     ) -> Result<Box<dyn RowSink>> {
-        let slot = start.slot;
-        self.committer()?.publishers.insert(slot, publisher);
-        let stage = self.latest.stage(slot).ok_or_else(|| Error::Internal("a sink has no stage to wait in".into()))?;
-        let mut outbox = Outbox::new(self.folder.path.clone(), slot, self.latest.epoch + 1);
+        let state_id = start.state_id;
+        self.committer()?.publishers.insert(state_id, publisher);
+        let stage =
+            self.latest.stage(state_id).ok_or_else(|| Error::Internal("a sink has no stage to wait in".into()))?;
+        let mut outbox = Outbox::new(self.folder.path.clone(), state_id, self.latest.epoch + 1);
         if stage.role == Role::FinalSink {
             outbox.digest = stage.encoding.map(|encoding| TableDigest::new(encoding, start.shares_key()));
         }
@@ -208,15 +224,11 @@ impl Checkpoints {
         self.idle.as_mut().ok_or_else(gone)
     }
 
-    /// Brings tables and sinks to where the stored checkpoint stands, and records the flow as it is now.
-    pub fn resume(&mut self, store: &Store, engine: &mut Engine, feed: &Feed) -> Result<()> {
+    /// Brings the state tables and the sinks to where the stored checkpoint stands.
+    pub fn restore(&mut self, store: &Store) -> Result<()> {
         store.restore(&self.folder.path, &self.latest.journals, &self.latest.cold)?;
         let accepts_loss = self.accepts_loss;
-        self.committer()?.recover(accepts_loss)?;
-        engine.catch_up()?;
-        // Hands on the lookups' rejects, which this checkpoint will count as reported.
-        engine.tick()?;
-        self.take(store, engine, feed)
+        self.committer()?.recover(accepts_loss)
     }
 
     fn due_in(&self) -> u64 {
@@ -237,22 +249,22 @@ impl Checkpoints {
         }
     }
 
-    pub fn take_if_due(&mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<()> {
+    pub fn take_if_due(&mut self, flow: &impl PausedFlow) -> Result<()> {
         if self.busy.as_ref().is_some_and(JoinHandle::is_finished) {
             self.committer()?;
         }
         let is_time = self.busy.is_none() && self.due_in() == 0;
         let is_full = self.waiting_bytes() > MOST_WAITING_BYTES;
         // The last one comes after the final rows.
-        if (is_time || is_full) && !feed.has_ended() { self.take(store, engine, feed) } else { Ok(()) }
+        if (is_time || is_full) && !flow.has_ended() { self.take(flow) } else { Ok(()) }
     }
 
     /// Takes the last one, waits until its output is published, and says how many there were.
-    pub fn finish(mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<u64> {
-        if feed.has_ended() {
+    pub fn finish(mut self, flow: &impl PausedFlow) -> Result<u64> {
+        if flow.has_ended() {
             self.drop_final_tables_sent_before()?;
         }
-        self.take(store, engine, feed)?;
+        self.take(flow)?;
         self.committer()?.publishers.values_mut().try_for_each(|publisher| publisher.finish())?;
         Ok(self.count)
     }
@@ -261,7 +273,7 @@ impl Checkpoints {
     fn drop_final_tables_sent_before(&mut self) -> Result<()> {
         for stage in self.latest.stages.iter_mut().filter(|stage| stage.role == Role::FinalSink) {
             let mut outboxes = self.outboxes.iter().map(|outbox| lock(outbox));
-            let Some(mut outbox) = outboxes.find(|outbox| outbox.slot == stage.slot) else { continue };
+            let Some(mut outbox) = outboxes.find(|outbox| outbox.state_id == stage.state_id) else { continue };
             let digest = outbox.digest.as_ref().map(|digest| digest.sum);
             match std::mem::replace(&mut stage.sent, digest) {
                 Some(sent) if Some(sent) == digest => {
@@ -289,12 +301,14 @@ impl Checkpoints {
         self.count > 0 && journals.len() > 1 && (all > 2 * first + (1 << 20) || journals.len() >= MOST_JOURNALS)
     }
 
-    fn take(&mut self, store: &Store, engine: &Engine, feed: &Feed) -> Result<()> {
-        let Some(positions) = feed.positions() else { return Ok(()) };
+    /// Takes a checkpoint, unless a source's position is not known yet or nothing has changed since the last one.
+    pub fn take(&mut self, flow: &impl PausedFlow) -> Result<()> {
+        let Some(positions) = flow.source_positions() else { return Ok(()) };
         self.committer()?;
         self.taken_at = self.host.now();
         let (monitor, started) = (self.host.monitor(), Instant::now());
-        engine.before_checkpoint()?;
+        flow.before_checkpoint()?;
+        let store = flow.store();
         let (epoch, is_whole, mut next) = (self.latest.epoch + 1, self.needs_whole_journal(), self.latest.clone());
         let journal;
         (journal, next.cold) = store.checkpoint(self.folder.path.join(format!("journal-{epoch}")), is_whole)?;
@@ -302,8 +316,8 @@ impl Checkpoints {
         next.journals.extend(journal);
         let mut positions: BTreeMap<usize, Json> = positions.into_iter().collect();
         for (stage, node) in next.stages.iter_mut().zip(&self.nodes) {
-            stage.memo = positions.remove(node).unwrap_or_else(|| engine.memo(*node));
-            stage.keys = engine.with_operator(*node, |operator, _| Ok(operator.stage().map(|stats| stats.keys)))?;
+            stage.operator_state = positions.remove(node).unwrap_or_else(|| flow.operator_state(*node));
+            stage.keys = flow.key_count(*node);
         }
         if self.count > 0 && next == self.latest && self.waiting_bytes() == 0 {
             monitor.iter().for_each(|monitor| monitor.update(|readings| readings.checkpoint_at = Some(started)));
@@ -313,8 +327,11 @@ impl Checkpoints {
         next.spill = if next.cold.is_empty() { Vec::new() } else { self.folder.save_spill(&store.spill, epoch)? };
         self.latest = next.clone();
         for mut outbox in self.outboxes.iter().map(|outbox| lock(outbox)) {
-            let slot = outbox.slot;
-            next.stages.iter_mut().filter(|stage| stage.slot == slot).for_each(|stage| stage.outbox = outbox.seal());
+            let state_id = outbox.state_id;
+            next.stages
+                .iter_mut()
+                .filter(|stage| stage.state_id == state_id)
+                .for_each(|stage| stage.outbox = outbox.seal());
             outbox.epoch = epoch + 1;
         }
         let mut committer = self.idle.take().ok_or_else(|| Error::Internal("two checkpoints overlap".into()))?;

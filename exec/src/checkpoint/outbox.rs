@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex};
 
 use super::digest::TableDigest;
 use super::manifest::StoredFile;
-use crate::immediate::encode;
+use crate::interfaces::encode;
+use crate::nodes::StateId;
 use crate::parallel::lock;
 use crate::{Encoder, Error, Result, RowSink, Rows};
 
 pub struct Outbox {
     folder: PathBuf,
-    pub slot: u32,
+    pub state_id: StateId,
     /// Of the checkpoint to come.
     pub epoch: u64,
     pub bytes: u64,
@@ -24,12 +25,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(folder: PathBuf, slot: u32, epoch: u64) -> Self {
-        Outbox { folder, slot, epoch, bytes: 0, digest: None, file: None, crc: crc32fast::Hasher::new() }
+    pub fn new(folder: PathBuf, state_id: StateId, epoch: u64) -> Self {
+        Outbox { folder, state_id, epoch, bytes: 0, digest: None, file: None, crc: crc32fast::Hasher::new() }
     }
 
     fn name(&self) -> String {
-        format!("outbox-{}-{}", self.epoch, self.slot)
+        format!("outbox-{}-{}", self.epoch, self.state_id)
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use weir_planner::{Emit, FirstSeen, Group, Lifetime, Node, Op, Plan};
+use weir_planner::{Node, Plan};
 
 use super::manifest::Role;
+use crate::nodes::{InputPort, OpProperties, StoredState, input_ports};
 
 #[derive(Clone, Default)]
 pub struct Outline {
@@ -22,26 +23,23 @@ pub struct Outline {
 }
 
 fn role(plan: &Plan, node: &Node) -> Option<Role> {
-    let reads_table = plan.reads_table(node);
-    match &node.op {
-        Op::Source(_) => Some(Role::Source),
-        Op::Sink(sink) if matches!(sink.emit, Emit::Final { .. }) => Some(Role::FinalSink),
-        Op::Sink(_) => Some(Role::Sink),
-        Op::Rejects => Some(Role::Checks),
-        Op::Join(_) | Op::Union => Some(Role::Memo),
-        _ if reads_table && !node.wants().live => None,
-        Op::FirstSeen(FirstSeen { value: Some(_), .. }) => Some(Role::Helper),
-        op if op.is_keyed() => Some(if reads_table { Role::Derived } else { Role::Keyed }),
-        Op::Filter(_) | Op::Project(_) | Op::Assign(_) if reads_table => Some(Role::Checks),
-        Op::Watermark(_) | Op::Assign(_) => Some(Role::Memo),
-        _ => None,
-    }
-}
-
-pub fn forgets_closed_windows(op: &Op) -> bool {
-    match op {
-        Op::Group(Group { keyed, .. }) => matches!(keyed.lifetime, Lifetime::Window { .. }),
-        op => matches!(op, Op::Spans(_)),
+    let inputs = input_ports(plan, node);
+    let reads_table = inputs.iter().any(|input| input.is_table);
+    let is_built_anew = inputs.iter().any(InputPort::brings_only_final_rows);
+    match OpProperties::of(&node.op).stores {
+        StoredState::Nothing => None,
+        StoredState::SourcePosition => Some(Role::Source),
+        StoredState::SinkPosition { is_final: true } => Some(Role::FinalSink),
+        StoredState::SinkPosition { is_final: false } => Some(Role::Sink),
+        StoredState::GivenRejects => Some(Role::Checks),
+        StoredState::OperatorState => Some(Role::OperatorState),
+        // The remaining kinds are stored only by a node that follows its input batch by batch.
+        _ if is_built_anew => None,
+        StoredState::DistinctValues => Some(Role::Helper),
+        StoredState::KeyedState => Some(if reads_table { Role::Derived } else { Role::Keyed }),
+        StoredState::FailingRows => reads_table.then_some(Role::Checks),
+        StoredState::WatermarkOrFailingRows if reads_table => Some(Role::Checks),
+        StoredState::Watermark | StoredState::WatermarkOrFailingRows => Some(Role::OperatorState),
     }
 }
 
@@ -75,14 +73,16 @@ pub fn outlines(plan: &Plan, lookups: Option<&[u64]>) -> Vec<Outline> {
                 outline.lookups =
                     (outline.lookups.rotate_left(1) ^ before.lookups).wrapping_add(lookups.map_or(0, |all| all[index]));
                 let is_root = !plan.reads_table(&plan.nodes[input]);
-                outline.rebuildable &=
-                    (is_root || before.rebuildable) && !forgets_closed_windows(&plan.nodes[input].op);
+                outline.rebuildable &= (is_root || before.rebuildable)
+                    && !OpProperties::of(&plan.nodes[input].op).forgets_closed_windows();
             }
         }
         outlines.push(outline);
     }
     for (index, node) in plan.nodes.iter().enumerate().rev() {
-        outlines[index].sinks.extend(matches!(node.op, Op::Sink(_)).then_some(index));
+        if matches!(outlines[index].role, Some(Role::Sink | Role::FinalSink)) {
+            outlines[index].sinks.insert(index);
+        }
         let sinks = outlines[index].sinks.clone();
         node.inputs.iter().for_each(|input| outlines[*input].sinks.extend(&sinks));
     }

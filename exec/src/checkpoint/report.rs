@@ -1,10 +1,11 @@
 //! Tells a person what a changed flow keeps and loses.
 
-use weir_planner::{Emit, Op};
+use weir_planner::{Emit, Node, Op};
 
 use super::carry::{Carry, label};
 use super::manifest::{Manifest, Role, Stage};
 use super::{closed_windows, upgrade};
+use crate::nodes::{OpProperties, StateContents};
 
 #[derive(Default)]
 pub struct Report {
@@ -37,7 +38,8 @@ impl Report {
         let mut report = Report::default();
         let stages = carry.stages();
         let lines = verdicts(carry, &stages);
-        let unclaimed: Vec<&Stage> = stored.stages.iter().filter(|stage| !carry.taken.contains(&stage.slot)).collect();
+        let unclaimed: Vec<&Stage> =
+            stored.stages.iter().filter(|stage| !carry.taken.contains(&stage.state_id)).collect();
 
         for stage in &unclaimed {
             if matches!(stage.role, Role::Source | Role::Keyed | Role::Derived) && !stage.rebuildable {
@@ -96,12 +98,12 @@ impl Line {
     /// Where the parts of one stage have different verdicts, it says which part this is.
     fn text(&self, carry: &Carry, all: &[Line]) -> String {
         let is_split = all.iter().any(|other| other.label == self.label && other.verdict != self.verdict);
-        let part = match carry.plan.nodes[self.node].op {
+        let part = match contents_of(&carry.plan.nodes[self.node]) {
             _ if !is_split => "",
-            Op::Reorder | Op::Gate { .. } => "the held rows of ",
-            Op::Fold(_) => "the running states of ",
-            Op::Spans(_) => "the open windows of ",
-            _ => "the results of ",
+            Some(StateContents::HeldRows) => "the held rows of ",
+            Some(StateContents::FoldStates) => "the running states of ",
+            Some(StateContents::OpenWindows) => "the open windows of ",
+            Some(StateContents::Results) | None => "the results of ",
         };
         let verdict = match self.verdict {
             Verdict::Kept => "kept",
@@ -110,6 +112,10 @@ impl Line {
         };
         format!("  {verdict:<8} {part}{}\n", self.label)
     }
+}
+
+fn contents_of(node: &Node) -> Option<StateContents> {
+    OpProperties::of(&node.op).keyed.map(|keyed| keyed.contents)
 }
 
 fn verdicts(carry: &Carry, stages: &[(usize, Stage)]) -> Vec<Line> {
@@ -143,7 +149,7 @@ fn half_kept<'a>(carry: &Carry<'a>, lines: &[Line]) -> Vec<&'a Stage> {
     let nodes = &carry.plan.nodes;
     let has_new_table = |fold: &&Line| {
         let is_of_its_stage = |line: &Line| nodes[line.node].stage.offset == nodes[fold.node].stage.offset;
-        matches!(nodes[fold.node].op, Op::Fold(_))
+        contents_of(&nodes[fold.node]) == Some(StateContents::FoldStates)
             && lines.iter().any(|line| line.verdict == Verdict::New && line.node > fold.node && is_of_its_stage(line))
     };
     lines.iter().filter(has_new_table).filter_map(|fold| carry.seats[fold.node].stored).collect()

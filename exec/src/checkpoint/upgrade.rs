@@ -8,6 +8,7 @@ use weir_planner::{AggregateFunction, Expr, ExprKind, Node, Op, Plan, Type};
 
 use super::carry::Carry;
 use super::manifest::Role;
+use crate::nodes::{OpProperties, Port, input_ports};
 
 /// How the names of the functions start that were wrong in some time zones, or failed for the year 9999.
 const CORRECTED_FUNCTIONS: [&str; 6] = ["date_trunc", "date_bin", "to_timestamp", "to_char", "to_unixtime", "timezone"];
@@ -40,24 +41,24 @@ pub fn kept_with_old_results(carry: &Carry) -> Vec<usize> {
         let outline = &carry.outlines[*node];
         outline.role == Some(Role::Derived)
             && !outline.rebuildable
-            && !matches!(carry.plan.nodes[*node].op, Op::Gate { .. })
+            && !OpProperties::of(&carry.plan.nodes[*node].op).only_holds_back()
             && carry.seats[*node].stored.is_some()
-            && correction_at(carry.plan, carry.plan.nodes[*node].inputs[0]) == Correction::Visible
+            && correction_of_inputs(carry.plan, &carry.plan.nodes[*node]) == Correction::Visible
     };
     (0..carry.plan.nodes.len()).filter(is_affected).collect()
 }
 
 /// The largest correction from the stage that makes the first table up to `node`.
-fn correction_at(plan: &Plan, mut node: usize) -> Correction {
-    let mut largest = Correction::None;
-    loop {
-        let current = &plan.nodes[node];
-        largest = largest.max(correction_of(plan, current));
-        if !plan.reads_table(current) {
-            return largest;
-        }
-        node = current.inputs[0];
-    }
+fn correction_at(plan: &Plan, node: usize) -> Correction {
+    let node = &plan.nodes[node];
+    correction_of(plan, node).max(correction_of_inputs(plan, node))
+}
+
+/// The largest correction in any of the tables that `node` reads.
+fn correction_of_inputs(plan: &Plan, node: &Node) -> Correction {
+    let inputs = input_ports(plan, node);
+    let tables = inputs.iter().filter(|input| input.is_table);
+    tables.map(|input| correction_at(plan, input.producer)).max().unwrap_or(Correction::None)
 }
 
 fn correction_of(plan: &Plan, node: &Node) -> Correction {
@@ -68,12 +69,25 @@ fn correction_of(plan: &Plan, node: &Node) -> Correction {
         }
         Op::Group(group) => &group.aggregates,
         Op::Spans(spans) => &spans.aggregates,
-        _ => return Correction::None,
+        Op::Source(_)
+        | Op::Rejects
+        | Op::Unnest(_)
+        | Op::Join(_)
+        | Op::Union
+        | Op::Watermark(_)
+        | Op::Assign(_)
+        | Op::FirstSeen(_)
+        | Op::Running(_)
+        | Op::Fold(_)
+        | Op::Reorder
+        | Op::Gate { .. }
+        | Op::Sink(_) => return Correction::None,
     };
+    let input = input_ports(plan, node)[Port::FIRST].columns;
     let corrections = aggregates.iter().map(|aggregate| match aggregate.function {
         AggregateFunction::Percentile(_) => Correction::Visible,
         AggregateFunction::Stddev => Correction::Slight,
-        AggregateFunction::Sum if aggregate.output(plan.input_of(node)) == [Type::Float] => Correction::Slight,
+        AggregateFunction::Sum if aggregate.output(input) == [Type::Float] => Correction::Slight,
         _ => Correction::None,
     });
     corrections.max().unwrap_or(Correction::None)

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use weir_planner::{Emit, Sink};
 
+use crate::data::chunk::ChangeKinds;
 use crate::data::column::{Cells, write_json_string};
 use crate::parallel::lock;
 use crate::{Result, RowSink, Rows};
@@ -47,12 +48,12 @@ impl RowSink for Collector {
         let mut held = lock(&self.held);
         for rows in all {
             let cells = Cells::all(&rows.columns);
+            let kinds = ChangeKinds::from_inserts(rows.upserts.clone());
             for row in 0..rows.count {
-                let is_added = rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row));
                 match self.key.as_ref().map(|key| spell(key.iter().map(|column| &cells[*column]), row)) {
-                    Some(key) if is_added => _ = held.by_key.insert(key, spell(&cells, row)),
+                    Some(key) if kinds.is_insert(row) => _ = held.by_key.insert(key, spell(&cells, row)),
                     Some(key) => _ = held.by_key.remove(&key),
-                    None => held.count(spell(&cells, row), if is_added { 1 } else { -1 }),
+                    None => held.count(spell(&cells, row), kinds.sign(row)),
                 }
             }
         }

@@ -20,12 +20,17 @@ pub struct Output {
 pub fn outputs(plan: &Plan, connectors: &dyn Connectors, host: &Arc<dyn Host>, now: i64) -> Result<Vec<Output>> {
     let mut plan = plan.clone();
     for node in &mut plan.nodes {
-        match &mut node.op {
-            // Whether a partition seems silent is a matter of timing.
-            Op::Watermark(watermark) => (watermark.idle, watermark.advance) = (None, false),
-            // Such a sink keeps every row of a table, even two with one key.
-            Op::Sink(sink) if !sink.by_key => (sink.key, sink.rekeyed) = (None, false),
-            _ => {}
+        // Whether a partition seems silent is a matter of timing.
+        if let Op::Watermark(watermark) = &mut node.op {
+            watermark.idle = None;
+            watermark.advance = false;
+        }
+        // A sink that does not write by key keeps every row of a table, even two with one key.
+        if let Op::Sink(sink) = &mut node.op
+            && !sink.by_key
+        {
+            sink.key = None;
+            sink.rekeyed = false;
         }
     }
     let rig = Rig::new(&plan, connectors, host, now);

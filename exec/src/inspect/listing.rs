@@ -9,7 +9,7 @@ use weir_values::{TIME_RANGE, write_timestamp};
 use super::stored::{keyed_stages, read_checkpoint};
 use crate::Result;
 use crate::checkpoint::{Manifest, Role, Stage};
-use crate::operators::TABLES_PER_SLOT;
+use crate::nodes::StateId;
 use crate::state::JournalReader;
 
 pub fn list_state(folder: &Path) -> Result<String> {
@@ -17,19 +17,19 @@ pub fn list_state(folder: &Path) -> Result<String> {
         let whole: u64 = manifest.files().iter().map(|file| file.bytes).sum();
         let mut lines = vec![format!("checkpoint {}, {whole} bytes", manifest.epoch), String::new()];
         lines.push(format!("{:>5} {:>12} {:>14}", "stage", "keys", "bytes"));
-        let bytes = bytes_by_slot(folder, manifest)?;
+        let bytes = bytes_by_state_id(folder, manifest)?;
         for stage in keyed_stages(manifest) {
             let keys = stage.keys.map_or_else(|| "?".into(), |keys| keys.to_string());
-            let bytes = bytes.get(&stage.slot).unwrap_or(&0);
-            lines.push(format!("{:>5} {keys:>12} {bytes:>14}  {}", stage.slot, name(stage)));
+            let bytes = bytes.get(&stage.state_id).unwrap_or(&0);
+            lines.push(format!("{:>5} {keys:>12} {bytes:>14}  {}", stage.state_id, name(stage)));
         }
         lines.push(String::new());
         for stage in &manifest.stages {
             if stage.role == Role::Source {
                 lines.push(format!("{}:", name(stage)));
-                lines.extend(position(&stage.memo).iter().map(|line| format!("  {line}")));
+                lines.extend(position(&stage.operator_state).iter().map(|line| format!("  {line}")));
             }
-            if let Some(told) = stage.memo["told"].as_i64().filter(|_| stage.role == Role::Memo) {
+            if let Some(told) = stage.operator_state["told"].as_i64().filter(|_| stage.role == Role::OperatorState) {
                 lines.push(format!("{}: {}", name(stage), time(told)));
             }
             if let Some(outbox) = &stage.outbox {
@@ -54,7 +54,7 @@ fn time(micros: i64) -> String {
 }
 
 /// The journal blocks that still count, and a share of RocksDB's files by the entries that each stage has there.
-fn bytes_by_slot(folder: &Path, manifest: &Manifest) -> Result<BTreeMap<u32, u64>> {
+fn bytes_by_state_id(folder: &Path, manifest: &Manifest) -> Result<BTreeMap<StateId, u64>> {
     let mut shards = BTreeMap::<(u32, usize), u64>::new();
     for journal in &manifest.journals {
         for block in JournalReader::open(folder, journal)?.blocks {
@@ -68,25 +68,25 @@ fn bytes_by_slot(folder: &Path, manifest: &Manifest) -> Result<BTreeMap<u32, u64
         let share = cold.entries as f64 / entries.max(1) as f64;
         shards.insert((cold.table, cold.shard), (spilled as f64 * share) as u64);
     }
-    let mut slots = BTreeMap::<u32, u64>::new();
+    let mut totals = BTreeMap::<StateId, u64>::new();
     for ((table, _), bytes) in shards {
-        *slots.entry(table / TABLES_PER_SLOT).or_default() += bytes;
+        *totals.entry(StateId::of_table(table)).or_default() += bytes;
     }
-    Ok(slots)
+    Ok(totals)
 }
 
 /// Files and topics are put into words; any other source's position is shown as it is stored.
-fn position(memo: &Json) -> Vec<String> {
+fn position(stored: &Json) -> Vec<String> {
     let file = |file: &Json| {
         let finished = if file["finished"] == true { ", finished" } else { "" };
         format!("{} at offset {}{finished}", file["name"].as_str().unwrap_or_default(), file["mark"]["offset"])
     };
-    match (memo["files"].as_array(), memo["offsets"].as_array()) {
+    match (stored["files"].as_array(), stored["offsets"].as_array()) {
         (Some(files), _) => files.iter().map(file).collect(),
         (_, Some(offsets)) => {
             offsets.iter().enumerate().map(|(id, offset)| format!("partition {id} at offset {offset}")).collect()
         }
-        _ if memo.is_null() => vec!["none".into()],
-        _ => vec![memo.to_string()],
+        _ if stored.is_null() => vec!["none".into()],
+        _ => vec![stored.to_string()],
     }
 }

@@ -9,10 +9,10 @@ use weir_planner::{Column, Op, Plan, Sink};
 
 use super::collector::Collector;
 use crate::checkpoint::{Checkpoints, State};
-use crate::engine::Engine;
-use crate::feed::Feed;
-use crate::operators::{Environment, Start};
-use crate::{Connectors, Delivery, Destination, Error, Host, Limits, Opening, Result, Slice, Source, Stats, rejects};
+use crate::nodes::reads_rejects;
+use crate::operators::Start;
+use crate::runtime::{BetweenBatches, Engine, Feed, new_environment, resume};
+use crate::{Connectors, Delivery, Destination, Error, Host, Limits, Opening, Result, Slice, Source, Stats};
 
 struct StoppedClock {
     host: Arc<dyn Host>,
@@ -91,7 +91,7 @@ impl<'a> Rig<'a> {
         let plan = self.plan;
         let mut state = folder.map(|folder| State::open(folder, None)).transpose()?;
         let work_folder = state.as_ref().map(State::work_folder);
-        let mut env = Environment::new(&plan.settings, self, &self.stopped, work_folder, rejects::are_read_by(plan));
+        let mut env = new_environment(&plan.settings, self, &self.stopped, work_folder, reads_rejects(plan));
         env.durable = state.is_some();
         let mut starts = Start::all(plan, &env)?;
         let mut checkpoints = match &mut state {
@@ -104,10 +104,12 @@ impl<'a> Rig<'a> {
         let feed = Feed::start(Vec::new(), &env)?;
         let mut engine = Engine::new(plan, &env, starts)?;
         if let Some(checkpoints) = &mut checkpoints {
-            checkpoints.resume(&env.store, &mut engine, &feed)?;
+            resume(checkpoints, &mut engine, &feed)?;
         }
         work(&mut engine)?;
-        checkpoints.map(|checkpoints| checkpoints.finish(&env.store, &engine, &feed)).transpose()?;
+        checkpoints
+            .map(|checkpoints| checkpoints.finish(&BetweenBatches { engine: &engine, feed: &feed }))
+            .transpose()?;
         Ok(())
     }
 

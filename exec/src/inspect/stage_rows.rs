@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use tempfile::TempDir;
-use weir_planner::{Column, Node, Op, Placement, Plan, Spans};
+use weir_planner::{Column, Node, Plan};
 
 use super::collector::{object, spell};
 use super::stored::{keyed_stages, read_checkpoint};
@@ -14,7 +14,9 @@ use crate::checkpoint::{Carry, Manifest, Stage};
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::decode_rows;
 use crate::data::column::Cells;
-use crate::operators::{self, Environment, Progress, Setup, Start, TABLES_PER_SLOT, types};
+use crate::nodes::{OpProperties, PerPort, Port, StageFunction, StateId, StateListing, input_ports};
+use crate::operators::{self, Environment, Progress, Setup, Start, types};
+use crate::runtime::new_environment;
 use crate::state::{Entry, PerKey, Shard};
 use crate::{Connectors, Error, Host, Result};
 
@@ -32,14 +34,14 @@ pub fn stage_rows(
     read_checkpoint(folder, |manifest| {
         let stage = find_stage(manifest, wanted)?;
         let seats = Carry::as_stored(plan, manifest).seats;
-        let node = seats.iter().position(|seat| seat.stored.is_some_and(|stored| stored.slot == stage.slot));
+        let node = seats.iter().position(|seat| seat.stored.is_some_and(|stored| stored.state_id == stage.state_id));
         let node = node.ok_or_else(|| {
             let message = format!("nothing in this flow computes {} of the stored one", stage.label);
             Error::outside(message, "name the flow that wrote the state, with the same --param values")
         })?;
         let work = TempDir::with_prefix("weir-").map_err(Error::io("create a folder in", &std::env::temp_dir()))?;
-        let env = Environment::new(&plan.settings, connectors, host, Some(work.path().to_path_buf()), true);
-        let reading = Reading { plan, env: &env, folder, work: work.path(), manifest, slot: stage.slot };
+        let env = new_environment(&plan.settings, connectors, host, Some(work.path().to_path_buf()), true);
+        let reading = Reading { plan, env: &env, folder, work: work.path(), manifest, state_id: stage.state_id };
         let mut lines = reading.lines(node)?;
         for reject in env.rejects.take() {
             host.warn(&format!("a row is left out: {}", reject.message));
@@ -50,7 +52,7 @@ pub fn stage_rows(
 }
 
 fn find_stage<'a>(manifest: &'a Manifest, wanted: &str) -> Result<&'a Stage> {
-    let is_wanted = |stage: &&Stage| stage.slot.to_string() == wanted || stage.stream.as_deref() == Some(wanted);
+    let is_wanted = |stage: &&Stage| stage.state_id.to_string() == wanted || stage.stream.as_deref() == Some(wanted);
     let found: Vec<&Stage> = keyed_stages(manifest).filter(is_wanted).collect();
     // A window's held rows come after it, and are only what has yet to be shown.
     let last = found.iter().rfind(|stage| stage.keys.is_some()).or(found.last());
@@ -65,9 +67,9 @@ fn line(columns: &[Column], cells: &[Cells], row: usize) -> String {
 }
 
 fn add_lines(columns: &[Column], chunk: &Chunk, lines: &mut Lines) {
-    let (cells, added) = (Cells::all(&chunk.columns), chunk.added());
+    let (cells, kinds) = (Cells::all(&chunk.columns), chunk.change_kinds());
     let key = |row: usize| chunk.row_keys().map_or_else(Vec::new, |keys| keys.value(row).to_vec());
-    lines.extend((0..chunk.rows).filter(|row| added.get(*row)).map(|row| (key(row), line(columns, &cells, row))));
+    lines.extend((0..chunk.rows).filter(|row| kinds.is_insert(*row)).map(|row| (key(row), line(columns, &cells, row))));
 }
 
 struct Reading<'a> {
@@ -77,7 +79,7 @@ struct Reading<'a> {
     /// RocksDB writes as it opens, so it gets a copy here.
     work: &'a Path,
     manifest: &'a Manifest,
-    slot: u32,
+    state_id: StateId,
 }
 
 impl<'a> Reading<'a> {
@@ -85,7 +87,7 @@ impl<'a> Reading<'a> {
     fn restore(&self) -> Result<()> {
         let Reading { folder, manifest, .. } = *self;
         let cold: Vec<_> =
-            manifest.cold.iter().filter(|cold| cold.table / TABLES_PER_SLOT == self.slot).cloned().collect();
+            manifest.cold.iter().filter(|cold| StateId::of_table(cold.table) == self.state_id).cloned().collect();
         for file in manifest.spill.iter().filter(|_| !cold.is_empty()) {
             let from = folder.join(&file.name);
             fs::copy(&from, self.work.join(from.file_name().unwrap_or_default())).map_err(Error::io("copy", &from))?;
@@ -93,33 +95,45 @@ impl<'a> Reading<'a> {
         self.env.store.restore(folder, &manifest.journals, &cold)
     }
 
-    fn operator(&self, node: &'a Node, slot: u32) -> Result<Box<dyn operators::Operator + 'a>> {
-        operators::build(Setup { plan: self.plan, node, env: self.env, start: Start { slot, ..Start::default() } })
+    fn operator(&self, node: &'a Node, state_id: StateId) -> Result<Box<dyn operators::Operator + 'a>> {
+        operators::build(Setup::new(self.plan, node, self.env, Start { state_id, ..Start::default() }))
     }
 
     fn lines(&self, index: usize) -> Result<Lines> {
         let node = &self.plan.nodes[index];
-        let input = self.plan.input_of(node);
-        let mut columns: Vec<Column> = node.op.keys().iter().map(|key| input[*key].clone()).collect();
-        match &node.op {
-            Op::FirstSeen(first) => {
-                columns.extend(first.value.map(|value| input[value].clone()));
-                match self.plan.reads_table(node) {
-                    true => self.entries::<i64>(&columns, |_| Some(&[])),
-                    false => self.entries::<()>(&columns, |_| Some(&[])),
+        let Some(keyed) = OpProperties::of(&node.op).keyed else {
+            return Err(Error::Internal(format!("{} has no keyed state", node.name())));
+        };
+        let input = input_ports(self.plan, node)[Port::FIRST];
+        let mut columns: Vec<Column> = keyed.key.iter().map(|key| input.columns[*key].clone()).collect();
+        match keyed.listing {
+            StateListing::Keys { value } => {
+                columns.extend(value.map(|value| input.columns[value].clone()));
+                if input.is_table {
+                    self.entries::<i64>(&columns, |_| Some(&[]))
+                } else {
+                    self.entries::<()>(&columns, |_| Some(&[]))
                 }
             }
-            Op::Fold(_) => {
-                columns.extend_from_slice(&node.columns[input.len()..]);
+            StateListing::EncodedStates => {
+                columns.extend_from_slice(self.appended_columns(node));
                 self.entries::<Vec<u8>>(&columns, |state| (!state.is_empty()).then_some(state.as_slice()))
             }
-            _ => self.given_out(index, &columns),
+            StateListing::Replay
+            | StateListing::ReplayAggregates
+            | StateListing::FireAllTimers
+            | StateListing::Release => self.given_out(index, keyed.listing, &columns),
         }
+    }
+
+    /// The columns that `node` appends to those of its first port.
+    fn appended_columns(&self, node: &'a Node) -> &'a [Column] {
+        &node.columns[input_ports(self.plan, node)[Port::FIRST].columns.len()..]
     }
 
     /// For a table whose entries, after their keys, are just the values that `rest` finds in them.
     fn entries<T: Entry>(&self, columns: &[Column], rest: fn(&T) -> Option<&[u8]>) -> Result<Lines> {
-        let table = self.env.store.table(self.slot * TABLES_PER_SLOT, &PerKey::<T>::default(), false);
+        let table = self.env.store.table(self.state_id.table_id(0), &PerKey::<T>::default(), false);
         self.restore()?;
         let (types, mut lines) = (types(columns), Lines::new());
         let read = |shard: &Shard<PerKey<T>>, slots: &[u32]| -> Result<Lines> {
@@ -140,26 +154,30 @@ impl<'a> Reading<'a> {
         let (nodes, mut last, mut finishers) = (&self.plan.nodes, index, Vec::new());
         for (place, node) in nodes.iter().enumerate() {
             let is_next = node.inputs == [last] && node.stage.offset == nodes[index].stage.offset;
-            if is_next && matches!(node.op, Op::Project(_) | Op::Filter(_) | Op::Gate { .. }) {
-                finishers.extend((!node.op.is_keyed()).then_some(node));
-                last = place;
+            match OpProperties::of(&node.op).function {
+                _ if !is_next => continue,
+                StageFunction::Main => continue,
+                StageFunction::RowByRow => finishers.push(node),
+                StageFunction::HoldsBack { .. } => {}
             }
+            last = place;
         }
         finishers
     }
 
     /// Has the stage's own operator give out all that it holds.
-    fn given_out(&self, index: usize, keys: &[Column]) -> Result<Lines> {
+    fn given_out(&self, index: usize, listing: StateListing, keys: &[Column]) -> Result<Lines> {
         let node = &self.plan.nodes[index];
-        let is_running = matches!(node.op, Op::Running(_));
+        let is_running = listing == StateListing::ReplayAggregates;
         // Those of `running` need a row of its input.
         let after = if is_running { Vec::new() } else { self.finishers(index) };
         let columns = match is_running {
-            true => numbered(keys, &node.columns[self.plan.input_of(node).len()..]),
+            true => numbered(keys, self.appended_columns(node)),
             false => after.last().copied().unwrap_or(node).columns.clone(),
         };
-        let mut operator = self.operator(node, self.slot)?;
-        let finishers = after.iter().zip(self.manifest.next_slot..).map(|(node, slot)| self.operator(node, slot));
+        let mut operator = self.operator(node, self.state_id)?;
+        let mut unused_ids = self.manifest.next_state_id;
+        let finishers = after.iter().map(|node| self.operator(node, unused_ids.allocate()));
         let mut finishers = finishers.collect::<Result<Vec<_>>>()?;
         self.restore()?;
 
@@ -168,7 +186,7 @@ impl<'a> Reading<'a> {
             let mut batches = vec![batch];
             for finisher in &mut finishers {
                 for batch in std::mem::take(&mut batches) {
-                    finisher.push(batch, now, &mut |finished| {
+                    finisher.push(Port::FIRST, batch, now, &mut |finished| {
                         batches.push(finished);
                         Ok(())
                     })?;
@@ -182,13 +200,14 @@ impl<'a> Reading<'a> {
             }
             Ok(())
         };
-        match &node.op {
-            // These have no rows until time passes, so it is made to, for this copy.
-            Op::Reorder | Op::Spans(Spans { placement: Placement::Panes(_), .. }) => {
-                operator.advance(Progress { watermark: i64::MAX, ..Progress::default() }, now, &mut take)?;
-            }
-            Op::Gate { .. } => operator.release(&mut take)?,
-            _ => operator.replay(&mut take)?,
+        if listing == StateListing::FireAllTimers {
+            let end_of_time = Progress { watermark: i64::MAX, ..Progress::default() };
+            let inputs: PerPort<&Progress> = node.inputs.iter().map(|_| &end_of_time).collect();
+            operator.advance(inputs, now, &mut take)?;
+        } else if listing == StateListing::Release {
+            operator.release(&mut take)?;
+        } else {
+            operator.replay(&mut take)?;
         }
         Ok(lines)
     }

@@ -8,7 +8,8 @@ use weir_planner::{Column, Op, Plan, Step, Test};
 use super::Difference;
 use super::rig::Rig;
 use super::written::{judge, slice};
-use crate::engine::Engine;
+use crate::nodes::{OpProperties, StageFunction};
+use crate::runtime::Engine;
 use crate::{Connectors, Delivery, Error, Host, Partition, Result};
 
 /// The first expectation that is not met, if any. `file` names the flow in the origins of rows.
@@ -93,7 +94,7 @@ fn raise_watermarks(engine: &mut Engine, plan: &Plan, time: i64) -> Result<()> {
 /// With the clock stopped, they would never be due.
 fn show_early_results(engine: &mut Engine, plan: &Plan) -> Result<()> {
     for (index, node) in plan.nodes.iter().enumerate() {
-        if matches!(node.op, Op::Gate { early: Some(_) }) {
+        if OpProperties::of(&node.op).function == (StageFunction::HoldsBack { shows_early: true }) {
             engine.with_operator(index, |operator, out| operator.release(out))?;
         }
     }
@@ -102,9 +103,12 @@ fn show_early_results(engine: &mut Engine, plan: &Plan) -> Result<()> {
 
 /// Those of a given source, if the plan or one of its lookups reads it.
 fn columns_of(plan: &Plan, given: usize) -> Option<&[Column]> {
-    plan.nodes.iter().find_map(|node| match &node.op {
-        Op::Source(source) if source.options.span.start == given => Some(node.columns.as_slice()),
-        Op::Join(join) => columns_of(&join.lookup, given),
-        _ => None,
+    plan.nodes.iter().find_map(|node| {
+        if let Op::Source(source) = &node.op
+            && source.options.span.start == given
+        {
+            return Some(node.columns.as_slice());
+        }
+        columns_of(&OpProperties::of(&node.op).lookup()?.lookup, given)
     })
 }

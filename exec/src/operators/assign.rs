@@ -14,8 +14,9 @@ use weir_values::write_timestamp;
 
 use super::failures::Failures;
 use super::progress::{AFTER_ALL_ROWS, Silence, Step};
-use super::{Environment, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag, ints};
+use crate::nodes::{PerPort, Port};
 use crate::parallel::lock;
 use crate::rejects::Reason;
 use crate::{NodeReadings, Result};
@@ -96,17 +97,18 @@ impl Pane {
 
 impl<'a> Assign<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Assign) -> Result<Self> {
-        let marks = setup.memo()?.unwrap_or(Marks { watermark: i64::MIN, sealed: i64::MIN, needed: i64::MIN });
+        let marks =
+            setup.operator_state()?.unwrap_or(Marks { watermark: i64::MIN, sealed: i64::MIN, needed: i64::MIN });
         Ok(Assign {
             plan,
             env: setup.env,
-            failures: Failures::new(setup),
-            judges: !setup.reads_table(),
+            failures: Failures::new(setup, Port::FIRST),
+            judges: !setup.inputs[Port::FIRST].is_table,
             watermark: marks.watermark,
             sealed: marks.sealed,
             needed: marks.needed.into(),
             late: Mutex::default(),
-            time_name: plan.column.map_or("the watermark's column", |column| &setup.input()[column].name),
+            time_name: plan.column.map_or("the watermark's column", |column| &setup.columns(Port::FIRST)[column].name),
         })
     }
 
@@ -245,7 +247,7 @@ impl<'a> Assign<'a> {
 }
 
 impl Operator for Assign<'_> {
-    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
         let kind = batch.kind;
         let pieces = match &self.plan.placement {
             Placement::Windows(windows) if windows.overlap() => {
@@ -258,7 +260,8 @@ impl Operator for Assign<'_> {
             .try_for_each(|chunks| out(Batch::new(chunks, kind).map(|chunk| self.apply(chunk, kind, now))?))
     }
 
-    fn advance(&mut self, progress: Progress, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+        let progress = inputs[Port::FIRST];
         let steps = progress.steps.iter().map(|step| self.passed_on(*step, self.reached(*step, i64::MIN))).collect();
         let last = Step { ordinal: AFTER_ALL_ROWS, watermark: progress.watermark, open_start: progress.open_start };
         self.watermark = self.reached(last, now);
@@ -275,23 +278,27 @@ impl Operator for Assign<'_> {
         // `union` that ran ahead of them would find their rows late.
         let silence = progress.silence.clone().filter(|_| self.plan.basis != Basis::Arrival);
         let silence = silence.map(|silence| Silence { advances_from: None, ..silence });
-        Ok(Progress { watermark, open_start, steps, silence, ..progress })
-    }
-
-    fn caught_up(&mut self) {
-        self.failures.caught_up();
+        Ok(Progress { watermark, open_start, steps, silence, ..progress.clone() })
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
         self.failures.conclude()
     }
+}
 
+impl Checkpointed for Assign<'_> {
+    fn caught_up(&mut self) {
+        self.failures.caught_up();
+    }
+
+    fn operator_state(&self) -> Json {
+        json!(Marks { watermark: self.watermark, sealed: self.sealed, needed: self.needed.load(Relaxed) })
+    }
+}
+
+impl Inspected for Assign<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
         readings.judged_rows = readings.rows_in;
         (readings.late_rows, readings.late_seconds) = *lock(&self.late);
-    }
-
-    fn memo(&self) -> Json {
-        json!(Marks { watermark: self.watermark, sealed: self.sealed, needed: self.needed.load(Relaxed) })
     }
 }

@@ -10,6 +10,7 @@ use super::failures::Failures;
 use super::{Out, Setup};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::column::Cells;
+use crate::nodes::Port;
 use crate::{Result, parallel};
 
 /// A row that would make more than this many fails.
@@ -112,8 +113,8 @@ pub struct FanOut<'a> {
 }
 
 impl<'a> FanOut<'a> {
-    pub fn new(setup: &Setup<'a>) -> Self {
-        FanOut { name: setup.node.name(), room: setup.env.memory.batch, failures: Failures::unstored(setup) }
+    pub fn new(setup: &Setup<'a>, port: Port) -> Self {
+        FanOut { name: setup.node.name(), room: setup.env.memory.batch, failures: Failures::unstored(setup, port) }
     }
 
     pub fn push(&self, pairing: &impl Pairing, batch: Batch, out: Out) -> Result<()> {

@@ -7,133 +7,158 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use serde_json::Value as Json;
 use weir_planner::Lifetime;
 
-use super::{Operator, Out, Progress, Setup, lifetime};
+use super::keyed::{
+    Combining, Exchange, Keyed, KeyedDriver, KeyedLogic, Range, Routed, RoutedRange, ShardRows, lifetime,
+};
+use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::{Batch, Chunk, Tag};
-use crate::skew::{Exchange, Keyed, Range, Routed, in_tasks};
-use crate::state::{Found, KeyIndex, PerKey, Shard, Table};
+use crate::nodes::{PerPort, Port};
+use crate::state::{KeyIndex, PerKey, Shard};
 use crate::{Result, StageStats, parallel};
 
-enum Seen {
-    Keys(Arc<Table<PerKey<()>>>),
-    /// Over a table: how many rows have each key.
-    Counts(Arc<Table<PerKey<i64>>>),
+enum Seen<'a> {
+    Keys(KeyedDriver<'a, MarkNewKeys>),
+    Counts(KeyedDriver<'a, MarkFirstAndLast>),
 }
 
-pub struct FirstSeen {
+pub struct FirstSeen<'a> {
     exchange: Exchange,
-    seen: Seen,
+    seen: Seen<'a>,
     value: Option<usize>,
     lifetime: Lifetime,
     is_table: bool,
 }
 
-struct Part {
+/// A chunk of the rows that may get the mark.
+struct Candidates {
     chunk: Chunk,
-    routed: Routed,
     ttl: Option<(i64, ScalarBuffer<i64>)>,
 }
 
-impl FirstSeen {
-    pub fn new(setup: &Setup, plan: &weir_planner::FirstSeen) -> Result<Self> {
-        let seen = match setup.reads_changes() {
-            true => Seen::Counts(setup.table(0, &PerKey::default())),
-            false => Seen::Keys(setup.table(0, &PerKey::default())),
-        };
-        let exchange =
-            setup.exchange(plan.keyed.keys.iter().copied().chain(plan.value).collect(), plan.keyed.lifetime)?;
-        Ok(FirstSeen {
-            exchange,
-            seen,
-            value: plan.value,
-            lifetime: plan.keyed.lifetime,
-            is_table: setup.node.is_table,
-        })
-    }
+/// For each chunk of candidates, the rows that get the mark.
+type MarkedRows = Vec<Vec<u32>>;
 
-    /// Leaves out the rows that repeat an earlier one of the range. Also says how many were looked at, and were left.
-    fn thin(&self, Range { chunks, route }: Range, now: i64) -> (Vec<Part>, (usize, usize)) {
-        let (mut parts, mut local, mut combined_rows) = (Vec::new(), KeyIndex::default(), 0);
-        for Keyed { chunk, keys, .. } in chunks {
-            let (combined, mut rows) = route.divide(&keys);
-            let (mut slots, mut created) = (Vec::new(), Vec::new());
-            local.intern_all(&keys, combined.iter().copied(), &mut slots, &mut created);
-            rows.extend(created.iter().map(|place| combined[*place as usize]));
-            combined_rows += combined.len();
-            let ttl = lifetime::ttl_times(self.lifetime, &chunk, now);
-            parts.push(Part { chunk, routed: Routed::new(&keys, rows.iter().copied()), ttl });
-        }
-        (parts, (combined_rows, local.len()))
-    }
+/// Over a log: marks the row that creates its key, or that comes after the key's TTL has run out.
+struct MarkNewKeys {
+    lifetime: Lifetime,
+}
 
-    fn mark_new(
+impl KeyedLogic for MarkNewKeys {
+    type State = PerKey<()>;
+    type Input = Candidates;
+    type Output = MarkedRows;
+
+    fn on_rows(
         &self,
-        shard: &mut Shard<PerKey<()>>,
-        index: usize,
-        parts: &[Part],
-        marked: &mut [Vec<u32>],
+        shard: &mut Shard<Self::State>,
+        rows: ShardRows<Candidates>,
+        marked: &mut MarkedRows,
     ) -> Result<()> {
-        let mut found = Found::default();
-        for (Part { routed, ttl, .. }, marked) in parts.iter().zip(marked) {
-            let rows = routed.rows(index);
-            found.slots.clear();
-            found.created.clear();
-            if let Some((ttl, times)) = ttl {
-                shard.find(routed.keys(index), &mut found)?;
-                let restarts = rows
-                    .iter()
-                    .zip(&found.slots)
-                    .filter(|(row, slot)| shard.renew(**slot, times[**row as usize], *ttl));
-                marked.extend(restarts.map(|(row, _)| *row));
-            } else {
-                shard.find_or_create(routed.keys(index), &mut found)?;
-                lifetime::time_windows(self.lifetime, shard, &found);
+        for group in rows.groups() {
+            let marked = &mut marked[group.index];
+            if let Some((ttl, times)) = &group.input.ttl {
+                let restarts = group.iter().filter(|(row, slot)| shard.renew(*slot, times[*row], *ttl));
+                marked.extend(restarts.map(|(row, _)| row as u32));
             }
-            marked.extend(found.created.iter().map(|place| rows[*place as usize]));
+            marked.extend(group.rows_with_new_keys());
         }
+        rows.set_window_timers(shard, self.lifetime);
         Ok(())
     }
 
-    fn mark_first_and_last(
-        &self,
-        shard: &mut Shard<PerKey<i64>>,
-        index: usize,
-        parts: &[Part],
-        marked: &mut [Vec<u32>],
-    ) -> Result<()> {
-        let mut found = Found::default();
-        for (Part { chunk, routed, .. }, marked) in parts.iter().zip(marked) {
-            let (rows, first, added) = (routed.rows(index), found.slots.len(), chunk.added());
-            shard.find(routed.keys(index), &mut found)?;
-            for (row, slot) in rows.iter().zip(&found.slots[first..]) {
-                let after = shard.values.get(*slot) + added.sign(*row as usize);
-                let before = shard.values.replace(*slot, after);
-                marked.extend((before == 0 || after == 0).then_some(*row));
-            }
-        }
-        lifetime::time_windows(self.lifetime, shard, &found);
-        for slot in shard.distinct(&found).0 {
-            if *shard.values.get(slot) == 0 {
-                shard.remove(slot);
-            }
-        }
-        Ok(())
+    /// A later row of a key changes nothing but its TTL.
+    fn changes_every_key(&self) -> bool {
+        matches!(self.lifetime, Lifetime::Ttl { .. })
     }
+}
 
-    /// For each part, its rows that get the mark.
-    fn mark(&self, parts: &[Part]) -> Result<Vec<Vec<u32>>> {
-        let tasks = in_tasks(parts.iter().map(|part| &part.routed), |shards| {
-            let mut marked = vec![Vec::new(); parts.len()];
-            for index in shards.iter().copied() {
-                match &self.seen {
-                    Seen::Keys(table) => table.with(index, |shard| self.mark_new(shard, index, parts, &mut marked))?,
-                    Seen::Counts(table) => {
-                        table.with(index, |shard| self.mark_first_and_last(shard, index, parts, &mut marked))?
-                    }
+/// Over a table's changes: counts the rows of each key, and marks the insert of the first and the retraction of the
+/// last.
+struct MarkFirstAndLast {
+    lifetime: Lifetime,
+}
+
+impl KeyedLogic for MarkFirstAndLast {
+    type State = PerKey<i64>;
+    type Input = Candidates;
+    type Output = MarkedRows;
+
+    fn on_rows(
+        &self,
+        shard: &mut Shard<Self::State>,
+        rows: ShardRows<Candidates>,
+        marked: &mut MarkedRows,
+    ) -> Result<()> {
+        for group in rows.groups() {
+            let marked = &mut marked[group.index];
+            let kinds = group.input.chunk.change_kinds();
+            for (row, slot) in group.iter() {
+                let after = shard.values.get(slot) + kinds.sign(row);
+                let before = shard.values.replace(slot, after);
+                if before == 0 || after == 0 {
+                    marked.push(row as u32);
                 }
             }
-            Ok(marked)
-        })?;
-        Ok((0..parts.len()).map(|place| tasks.iter().flat_map(|marked| &marked[place]).copied().collect()).collect())
+        }
+        rows.set_window_timers(shard, self.lifetime);
+        rows.remove_keys(shard, |counts, slot| *counts.get(slot) == 0);
+        Ok(())
+    }
+}
+
+/// Routes a range's rows, but for those that its route combines and that repeat an earlier row of the range.
+fn route_without_repeats(range: Range, lifetime: Lifetime, now: i64) -> RoutedRange<Candidates> {
+    let mut routed = Vec::new();
+    let mut local = KeyIndex::default();
+    let mut combined_rows = 0;
+    for Keyed { chunk, keys, .. } in range.chunks {
+        let (combined, mut rows) = range.route.divide(&keys);
+        let (mut slots, mut created) = (Vec::new(), Vec::new());
+        local.intern_all(&keys, combined.iter().copied(), &mut slots, &mut created);
+        rows.extend(created.iter().map(|index| combined[*index as usize]));
+        combined_rows += combined.len();
+        let ttl = lifetime::ttl_times(lifetime, &chunk, now);
+        routed.push(Routed::new(&keys, rows.iter().copied()).with_input(Candidates { chunk, ttl }));
+    }
+    RoutedRange { rows: routed, partials: None, combined_rows, combined_results: local.len() }
+}
+
+impl<'a> FirstSeen<'a> {
+    pub fn new(setup: &Setup<'a>, plan: &weir_planner::FirstSeen) -> Result<Self> {
+        let lifetime = plan.keyed.lifetime;
+        let seen = if setup.inputs[Port::FIRST].brings_changes() {
+            Seen::Counts(setup.keyed(0, &PerKey::default(), MarkFirstAndLast { lifetime }))
+        } else {
+            Seen::Keys(setup.keyed(0, &PerKey::default(), MarkNewKeys { lifetime }))
+        };
+        let key = plan.keyed.keys.iter().copied().chain(plan.value).collect();
+        let exchange = setup.exchange(Port::FIRST, key, lifetime)?;
+        Ok(FirstSeen { exchange, seen, value: plan.value, lifetime, is_table: setup.node.is_table })
+    }
+
+    /// A flag for each row of `candidates`, which is set if the row gets the mark.
+    fn mark(&mut self, candidates: Batch, now: i64) -> Result<BooleanBuffer> {
+        let mut marks = unset(candidates.rows());
+        let combining = match (&self.seen, self.lifetime) {
+            (Seen::Counts(_), _) | (_, Lifetime::Ttl { .. }) => Combining::Never,
+            (Seen::Keys(_), Lifetime::Forever | Lifetime::Window { .. }) => Combining::Preaggregate,
+        };
+        let routed =
+            self.exchange.route(candidates, combining, |range| Ok(route_without_repeats(range, self.lifetime, now)))?;
+        let start = || vec![Vec::new(); routed.len()];
+        let tasks = match &self.seen {
+            Seen::Keys(driver) => driver.process(&routed, start, Ok)?,
+            Seen::Counts(driver) => driver.process(&routed, start, Ok)?,
+        };
+
+        let mut first = 0;
+        for (index, routed) in routed.iter().enumerate() {
+            for row in tasks.iter().flat_map(|marked| &marked[index]) {
+                marks.set_bit(first + *row as usize, true);
+            }
+            first += routed.input.chunk.rows;
+        }
+        Ok(marks.finish())
     }
 
     /// The rows that have a value, without the columns that are no part of the key.
@@ -175,27 +200,13 @@ fn unset(rows: usize) -> BooleanBufferBuilder {
     flags
 }
 
-impl Operator for FirstSeen {
-    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
+impl Operator for FirstSeen<'_> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
         let (kind, rows) = (batch.kind, batch.rows());
-        let combines = matches!(self.seen, Seen::Keys(_)) && !matches!(self.lifetime, Lifetime::Ttl { .. });
         let candidates = parallel::map(batch.chunks.iter().collect(), rows, |chunk| self.candidates(chunk))?;
         let counts: Vec<usize> = candidates.iter().map(|chunk| chunk.rows).collect();
-        let (ranges, mut parts) = (self.exchange.ranges(Batch::new(candidates, kind), combines)?, Vec::new());
-        for (worker, (thinned, (combined, left))) in
-            parallel::map(ranges, rows, |range| Ok(self.thin(range, now)))?.into_iter().enumerate()
-        {
-            self.exchange.combined(worker, combined, left);
-            parts.extend(thinned);
-        }
-        self.exchange.sent(parts.iter().map(|part| &part.routed));
-        let (mut marks, mut first) = (unset(counts.iter().sum()), 0);
-        for (part, marked) in parts.iter().zip(self.mark(&parts)?) {
-            marked.into_iter().for_each(|row| marks.set_bit(first + row as usize, true));
-            first += part.chunk.rows;
-        }
-        drop(parts);
-        let (marks, mut first) = (marks.finish(), 0);
+        let marks = self.mark(Batch::new(candidates, kind), now)?;
+        let mut first = 0;
         let own = counts.into_iter().map(|count| {
             first += count;
             marks.slice(first - count, count)
@@ -204,23 +215,28 @@ impl Operator for FirstSeen {
         out(Batch::new(parallel::map(chunks, rows, |(chunk, marks)| Ok(self.append(chunk, marks)))?, kind))
     }
 
-    fn advance(&mut self, progress: Progress, now: i64, _: Out) -> Result<Progress> {
-        let until = lifetime::due_until(self.lifetime, &progress, now, self.is_table);
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+        let progress = inputs[Port::FIRST];
+        let until = lifetime::due_until(self.lifetime, progress, now, self.is_table);
         match &self.seen {
-            Seen::Keys(table) => lifetime::forget(table, until)?,
-            Seen::Counts(table) => lifetime::forget(table, until)?,
-        }
-        Ok(progress)
+            Seen::Keys(driver) => driver.fire_timers(until)?,
+            Seen::Counts(driver) => driver.fire_timers(until)?,
+        };
+        Ok(progress.clone())
     }
+}
 
-    fn memo(&self) -> Json {
+impl Checkpointed for FirstSeen<'_> {
+    fn operator_state(&self) -> Json {
         self.exchange.position.into()
     }
+}
 
-    fn stage(&self) -> Option<StageStats> {
+impl Inspected for FirstSeen<'_> {
+    fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(match &self.seen {
-            Seen::Keys(table) => table.entries(),
-            Seen::Counts(table) => table.entries(),
+            Seen::Keys(driver) => driver.key_count(),
+            Seen::Counts(driver) => driver.key_count(),
         }))
     }
 }

@@ -4,16 +4,16 @@
 //! that were given out then are remembered, and a later run gives only the others.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use super::{Environment, Operator, Out, Progress, Setup, lifetime};
+use super::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing};
+use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
 use crate::Result;
 use crate::data::chunk::{Batch, BatchKind};
 use crate::data::codec::put_bytes;
-use crate::data::keys::{Keys, SHARDS};
+use crate::data::keys::Keys;
+use crate::nodes::{PerPort, Port};
 use crate::rejects::{Origin, Reject, as_chunk};
-use crate::skew::Routed;
-use crate::state::{Found, PerKey, Shard, Table};
+use crate::state::{PerKey, Shard};
 
 /// A batch's rejects come after its rows, so their ordinals start above those of any batch.
 const FIRST_ORDINAL: u32 = 1 << 31;
@@ -21,9 +21,25 @@ const FIRST_ORDINAL: u32 = 1 << 31;
 /// By row key, raw text and message: how many such rows were failing when the input last ended.
 type Given = PerKey<i64>;
 
+struct CountGivenRows;
+
+impl KeyedLogic for CountGivenRows {
+    type State = Given;
+    type Input = ();
+    type Output = ();
+
+    fn on_rows(&self, shard: &mut Shard<Given>, rows: ShardRows<()>, _: &mut ()) -> Result<()> {
+        for slot in rows.slots() {
+            shard.values.update(*slot, |count| *count += 1);
+            mark_for_clearing(shard, *slot);
+        }
+        Ok(())
+    }
+}
+
 pub struct RejectStream<'a> {
     env: &'a Environment<'a>,
-    given: Arc<Table<Given>>,
+    given: KeyedDriver<'a, CountGivenRows>,
     numbers_rows: bool,
 }
 
@@ -31,7 +47,7 @@ impl<'a> RejectStream<'a> {
     pub fn new(setup: &Setup<'a>) -> Self {
         RejectStream {
             env: setup.env,
-            given: setup.table(0, &Given::default()),
+            given: setup.keyed(0, &Given::default(), CountGivenRows),
             numbers_rows: setup.start.numbers_rows,
         }
     }
@@ -40,7 +56,7 @@ impl<'a> RejectStream<'a> {
         let mut earlier = self.take_given()?;
         let count = failing.len();
         let keys: Vec<Vec<u8>> = failing.iter().map(key_of).collect();
-        self.note_as_given(&Keys::from_bytes(keys.iter().map(Vec::as_slice)))?;
+        self.given.apply(&[Routed::all(&Keys::from_bytes(keys.iter().map(Vec::as_slice)))])?;
         let mut keys = keys.iter();
         failing.retain(|_| match keys.next().and_then(|key| earlier.get_mut(key)) {
             Some(left) if *left > 0 => {
@@ -67,24 +83,8 @@ impl<'a> RejectStream<'a> {
             given.extend(pieces.into_iter().flatten());
             Ok(())
         })?;
-        lifetime::clear(&self.given)?;
+        self.given.clear()?;
         Ok(given)
-    }
-
-    fn note_as_given(&self, keys: &Keys) -> Result<()> {
-        let routed = Routed::new(keys, 0..keys.len() as u32);
-        for index in (0..SHARDS).filter(|index| !routed.rows(*index).is_empty()) {
-            self.given.with(index, |shard| {
-                let mut found = Found::default();
-                shard.find(routed.keys(index), &mut found)?;
-                for slot in found.slots {
-                    shard.values.update(slot, |count| *count += 1);
-                    lifetime::mark_for_clearing(shard, slot);
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
     }
 }
 
@@ -100,18 +100,24 @@ fn key_of(reject: &Reject) -> Vec<u8> {
 }
 
 impl Operator for RejectStream<'_> {
-    fn push(&mut self, batch: Batch, _: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
         out(batch)
     }
 
-    /// Its input has `ended` only in the last call, when the tables give their final rows.
-    fn advance(&mut self, progress: Progress, _: i64, out: Out) -> Result<Progress> {
+    /// The node has no port. The engine gives it one progress, which has `ended` only in the last round, when
+    /// the tables give their final rows.
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
+        let progress = inputs[Port::FIRST];
         let mut rejects = self.env.rejects.take();
         if progress.ended && self.env.durable {
             rejects = self.not_given_before(rejects)?;
         }
         let chunk = as_chunk(&rejects);
         out(Batch::new(vec![if self.numbers_rows { chunk.numbered(FIRST_ORDINAL) } else { chunk }], BatchKind::Rows))?;
-        Ok(progress)
+        Ok(progress.clone())
     }
 }
+
+impl Checkpointed for RejectStream<'_> {}
+
+impl Inspected for RejectStream<'_> {}

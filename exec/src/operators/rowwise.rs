@@ -4,9 +4,10 @@ use weir_planner::Expr;
 use weir_values::Zone;
 
 use super::failures::Failures;
-use super::{Operator, Out, Setup};
+use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::expressions::{Evaluator, MOST_TEXT, holds};
+use crate::nodes::{PerPort, Port};
 use crate::{Error, Result, parallel};
 
 /// How much text one function may make for a batch. Any one row's fits, so halving a batch comes to an end.
@@ -25,7 +26,7 @@ pub struct Compute<'a> {
 
 impl<'a> Compute<'a> {
     pub fn new(setup: &Setup<'a>, work: Work<'a>) -> Self {
-        Compute { work, zone: &setup.env.settings.timezone, failures: Failures::new(setup) }
+        Compute { work, zone: &setup.env.settings.timezone, failures: Failures::new(setup, Port::FIRST) }
     }
 
     fn apply(&self, chunk: &Chunk, kind: BatchKind, now: i64, room: usize) -> Result<Chunk> {
@@ -75,15 +76,23 @@ impl<'a> Compute<'a> {
 }
 
 impl Operator for Compute<'_> {
-    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
         self.compute(batch, now, out)
     }
 
-    fn caught_up(&mut self) {
-        self.failures.caught_up();
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+        Ok(inputs[Port::FIRST].clone())
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
         self.failures.conclude()
     }
 }
+
+impl Checkpointed for Compute<'_> {
+    fn caught_up(&mut self) {
+        self.failures.caught_up();
+    }
+}
+
+impl Inspected for Compute<'_> {}

@@ -4,10 +4,11 @@ use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::compute::take;
 
 use super::fan_out::{Fan, FanOut, Pairing, Pairs};
-use super::{Operator, Out, Setup};
+use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::Result;
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::column::Cells;
+use crate::nodes::{PerPort, Port};
 
 pub struct Unnest<'a> {
     elements: Elements,
@@ -21,7 +22,7 @@ struct Elements {
 
 impl<'a> Unnest<'a> {
     pub fn new(setup: &Setup<'a>, column: usize) -> Self {
-        Unnest { elements: Elements { column }, fan_out: FanOut::new(setup) }
+        Unnest { elements: Elements { column }, fan_out: FanOut::new(setup, Port::FIRST) }
     }
 }
 
@@ -53,11 +54,19 @@ impl Pairing for Elements {
 }
 
 impl Operator for Unnest<'_> {
-    fn push(&mut self, batch: Batch, _: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
         self.fan_out.push(&self.elements, batch, out)
+    }
+
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+        Ok(inputs[Port::FIRST].clone())
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
         self.fan_out.conclude()
     }
 }
+
+impl Checkpointed for Unnest<'_> {}
+
+impl Inspected for Unnest<'_> {}

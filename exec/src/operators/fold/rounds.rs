@@ -15,7 +15,7 @@ use crate::Result;
 use crate::data::chunk::Chunk;
 use crate::data::codec::decode_rows;
 use crate::expressions::Evaluator;
-use crate::operators::scatter::{Address, Computed};
+use crate::operators::keyed::scatter::{Address, Computed};
 
 /// The rows whose steps failed, and why.
 pub type Failed<Row> = Vec<(Row, String)>;

@@ -13,17 +13,18 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringArray};
 use arrow::compute::interleave;
-use weir_planner::{Column, Node, Op, Type};
+use weir_planner::{Column, Node, Op};
 
-use crate::aggregates::Accumulators;
+use super::AggregateGroups;
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::decode_rows;
 use crate::data::column::{Builder, Cells};
 use crate::data::keys::Keys;
+use crate::nodes::Port;
+use crate::operators::keyed::{KeyedDriver, Routed};
 use crate::operators::{Setup, types_at};
 use crate::rejects::{Origin, Reason, Reject, Rejects};
-use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, KeyIndex, Shard, Table};
+use crate::state::KeyIndex;
 use crate::{Inheritance, Result};
 
 /// How many completed rows go in one chunk. Each may hold megabytes, and a column's text must stay under 2GiB.
@@ -70,21 +71,21 @@ pub struct Inheriting<'a> {
 impl<'a> Inheriting<'a> {
     /// None unless the grouping is the table of a source with tombstones.
     pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Option<Self> {
-        let input = &setup.plan.nodes[*setup.node.inputs.first()?];
+        let input = &setup.plan.nodes[setup.inputs[Port::FIRST].producer];
         if !matches!(&input.op, Op::Source(source) if source.tombstones) {
             return None;
         }
         Some(Inheriting {
             node: setup.node,
             rejects: &setup.env.rejects,
-            columns: setup.input(),
+            columns: setup.columns(Port::FIRST),
             keys: plan.keyed.keys.clone(),
             payload: plan.aggregates.first()?.ranking()?.payload.clone(),
         })
     }
 
     /// A batch of whole rows that changes `table` as `batch` means to.
-    pub fn complete(&self, batch: Batch, table: &Table<Accumulators>) -> Result<Batch> {
+    pub fn complete(&self, batch: Batch, table: &KeyedDriver<AggregateGroups>) -> Result<Batch> {
         let inheritances = |chunk: &Chunk| chunk.source.as_ref().map_or(0, |(_, source)| source.inheritances().len());
         if batch.chunks.iter().all(|chunk| inheritances(chunk) == 0) {
             return Ok(batch);
@@ -148,19 +149,16 @@ impl<'a> Inheriting<'a> {
     }
 
     /// The table's rows for `keys`, each chunk with the numbers of its keys. A key that it lacks gives nulls.
-    fn stored_rows(&self, keys: &Keys, table: &Table<Accumulators>) -> Result<Vec<(Chunk, Vec<u32>)>> {
-        let routed = Routed::new(keys, 0..keys.len() as u32);
+    fn stored_rows(&self, keys: &Keys, table: &KeyedDriver<AggregateGroups>) -> Result<Vec<(Chunk, Vec<u32>)>> {
         let (key_types, payload_types) = (types_at(self.columns, &self.keys), types_at(self.columns, &self.payload));
         let places = [self.keys.as_slice(), self.payload.as_slice()].concat();
-        let read = |index: usize| {
-            let numbers = routed.rows(index);
+        table.look_up(&Routed::all(keys), |shard, numbers, slots| {
             let mut columns = decode_rows(numbers.iter().map(|number| keys.get(*number as usize)), &key_types);
-            columns.extend(table.with(index, |shard| payloads(shard, &routed, index, &payload_types))?);
-            Ok((Chunk::sparse(self.columns.len(), &places, columns, numbers.len()), numbers.to_vec()))
-        };
-        let tasks =
-            in_tasks([&routed].into_iter(), |shards| shards.iter().copied().map(read).collect::<Result<Vec<_>>>())?;
-        Ok(tasks.into_iter().flatten().collect())
+            let mut payloads = Builder::all(&payload_types, slots.len());
+            shard.values.write(slots, &mut payloads);
+            columns.extend(Builder::finish_all(payloads));
+            (Chunk::sparse(self.columns.len(), &places, columns, numbers.len()), numbers.to_vec())
+        })
     }
 
     /// The rows that have been completed, and that no later row has replaced.
@@ -197,16 +195,4 @@ fn find_heirs<'c>(chunk: &'c Chunk, keys: &Keys, wanted: &mut KeyIndex) -> Vec<H
         heirs.push(Heir { row, key: key as usize, inheritance });
     }
     heirs
-}
-
-/// What the shard at `index` keeps for its keys among `routed`. It is left as it was.
-fn payloads(shard: &mut Shard<Accumulators>, routed: &Routed, index: usize, types: &[Type]) -> Result<Vec<ArrayRef>> {
-    let mut found = Found::default();
-    shard.find_or_create(routed.keys(index), &mut found)?;
-    let mut builders = Builder::all(types, found.slots.len());
-    shard.values.write(&found.slots, &mut builders);
-    for place in &found.created {
-        shard.remove(found.slots[*place as usize]);
-    }
-    Ok(Builder::finish_all(builders))
 }

@@ -9,6 +9,7 @@ use weir_planner::{Column, Lifetime, Node, Op, Plan};
 
 use crate::Result;
 use crate::data::chunk::{Batch, Chunk};
+use crate::nodes::Port;
 use crate::operators::assign::time_text;
 use crate::operators::{Environment, Setup};
 use crate::rejects::{Origin, Reason, Reject};
@@ -30,7 +31,7 @@ impl<'a> Stragglers<'a> {
         (closes_windows && takes_united_windows(setup.plan, setup.node)).then(|| Stragglers {
             env: setup.env,
             node: setup.node,
-            input: setup.input(),
+            input: setup.columns(Port::FIRST),
             window_end: plan.keyed.keys[0],
             closed_until: i64::MIN,
         })

@@ -4,16 +4,14 @@ use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, UInt32Array, new_empty_array};
 use arrow::compute::{concat, take};
-use weir_planner::Op;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::data::chunk::Chunk;
 use crate::data::codec::encode_row;
 use crate::data::column::Cells;
 use crate::data::keys::Keys;
-use crate::engine::Engine;
+use crate::operators::Environment;
 use crate::operators::fan_out::{Fan, Pairing, Pairs};
-use crate::operators::{Environment, Start};
 use crate::parallel::lock;
 use crate::rejects::{Reject, Rejects};
 use crate::state::{KeyIndex, Spill, Store};
@@ -57,21 +55,11 @@ impl RowSink for Collector {
 
 /// All the rows of the lookup's plan, and those that it rejected.
 fn run(join: &weir_planner::Join, name: &str, outer: &Environment) -> Result<(Vec<Vec<ArrayRef>>, Vec<Reject>)> {
-    let (plan, pieces) = (&*join.lookup, Arc::default());
+    let pieces = Arc::default();
     let store = Store::new(outer.memory.state / 2, Spill::new(None, outer.memory.spill / 2));
     let env = Environment { store, rejects: Rejects::new(outer.rejects.is_read), durable: false, ..*outer };
-    let mut starts = Start::all(plan, &env)?;
-    if let Some(end) = starts.last_mut() {
-        end.sink =
-            Some(Box::new(Collector { pieces: Arc::clone(&pieces), room: outer.memory.lookup, name: name.into() }));
-    }
-    let mut engine = Engine::new(plan, &env, starts)?;
-    for (index, node) in plan.nodes.iter().enumerate() {
-        if let Op::Source(source) = &node.op {
-            engine.read_to_end(index, source)?;
-        }
-    }
-    engine.conclude()?;
+    let collector = Collector { pieces: Arc::clone(&pieces), room: outer.memory.lookup, name: name.into() };
+    (env.run_bounded_plan)(&join.lookup, &env, Box::new(collector))?;
     let pieces = std::mem::take(&mut *lock(&pieces));
     Ok((pieces, env.rejects.take()))
 }

@@ -5,8 +5,9 @@ mod lookup;
 use serde_json::Value as Json;
 
 use super::fan_out::FanOut;
-use super::{Environment, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::Batch;
+use crate::nodes::{PerPort, Port};
 use crate::{Error, Result};
 pub use lookup::Lookup;
 
@@ -22,8 +23,8 @@ pub struct Join<'a> {
 impl<'a> Join<'a> {
     pub fn new(mut setup: Setup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
         let mut lookup = setup.start.lookup.take().ok_or_else(|| Error::Internal("a lookup was not loaded".into()))?;
-        lookup.report_rejects(setup.memo()?, &setup.env.rejects);
-        let (env, fan_out) = (setup.env, FanOut::new(&setup));
+        lookup.report_rejects(setup.operator_state()?, &setup.env.rejects);
+        let (env, fan_out) = (setup.env, FanOut::new(&setup, Port::FIRST));
         Ok(Join { plan, env, name: setup.node.name(), lookup, fan_out, loaded_at: env.host.now() })
     }
 
@@ -45,25 +46,30 @@ impl<'a> Join<'a> {
 }
 
 impl Operator for Join<'_> {
-    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
         self.refresh(now);
         self.fan_out.push(&self.lookup, batch, out)
     }
 
-    fn peek(&mut self, batch: Batch, _: i64, out: Out) -> Result<()> {
-        self.fan_out.peek(&self.lookup, batch, out)
-    }
-
-    fn advance(&mut self, progress: Progress, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+        let progress = inputs[Port::FIRST];
         self.refresh(now);
-        Ok(progress)
+        Ok(progress.clone())
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
         self.fan_out.conclude()
     }
+}
 
-    fn memo(&self) -> Json {
+impl Checkpointed for Join<'_> {
+    fn operator_state(&self) -> Json {
         self.lookup.fingerprint.into()
+    }
+}
+
+impl Inspected for Join<'_> {
+    fn peek(&self, batch: Batch, out: Out) -> Result<()> {
+        self.fan_out.peek(&self.lookup, batch, out)
     }
 }

@@ -1,24 +1,26 @@
 //! Spreads a hot key's running values over all workers, as a prefix sum.
 //!
-//! Each stretch totals its rows of the key. The key's shard adds up the totals in order, and so tells each stretch the
-//! state that it starts from. Then the stretches run side by side.
+//! Each range totals its rows of the key. The key's shard adds up the totals in order, and so tells each range the
+//! state that it starts from. Then the ranges run side by side.
 
-use super::{Part, Results, State};
-use crate::Result;
+use super::{InputChunk, Results};
 use crate::aggregates::{Accumulators, Inputs, Step};
 use crate::data::keys::Keys;
-use crate::skew::Routed;
-use crate::state::{Found, KeyIndex, Shard, Values};
+use crate::state::{KeyIndex, Values};
 
+/// The rows of one range whose keys are hot.
 pub struct HotRows {
+    /// The index of the range within its batch.
+    pub range: usize,
+    /// The index of the range's first chunk within the batch.
+    first_chunk: usize,
     index: KeyIndex,
     totals: Accumulators,
-    /// For each part, its hot rows and their keys' numbers.
+    /// For each chunk of the range, its hot rows and their keys' numbers.
     rows: Vec<(Vec<u32>, Vec<u32>)>,
-    pub routed: Routed,
 }
 
-/// The states of some of a stretch's hot keys, from before its first row.
+/// The states of some of a range's hot keys, from before its first row.
 pub struct Starts {
     numbers: Vec<u32>,
     states: Accumulators,
@@ -31,13 +33,8 @@ impl Starts {
 }
 
 impl HotRows {
-    pub fn new(like: &Accumulators) -> Self {
-        HotRows {
-            index: KeyIndex::default(),
-            totals: like.fresh(),
-            rows: Vec::new(),
-            routed: Routed::all(Keys::default()),
-        }
+    pub fn new(like: &Accumulators, range: usize, first_chunk: usize) -> Self {
+        HotRows { range, first_chunk, index: KeyIndex::default(), totals: like.fresh(), rows: Vec::new() }
     }
 
     pub fn rows(&self) -> usize {
@@ -52,32 +49,29 @@ impl HotRows {
         self.rows.push((rows, numbers));
     }
 
-    pub fn route(&mut self) {
-        self.routed = Routed::all(Keys::from_bytes(self.index.keys().iter()));
+    /// The hot keys, by their numbers.
+    pub fn keys(&self) -> &Keys {
+        self.index.keys()
     }
 
-    /// Notes the states of the shard's hot keys in `starts`, then adds the stretch's totals to them.
-    pub fn pass_over(&self, shard: &mut Shard<State>, index: usize, starts: &mut Starts) -> Result<()> {
-        let (numbers, mut found) = (self.routed.rows(index), Found::default());
-        if !numbers.is_empty() {
-            shard.find(self.routed.keys(index), &mut found)?;
-            starts.states.grow(self.index.len());
-            starts.states.merge(&shard.values.0, &found.slots, numbers);
-            starts.numbers.extend(numbers);
-            shard.values.0.merge(&self.totals, numbers, &found.slots);
-        }
-        Ok(())
+    /// Notes the stored states of the hot keys with these `numbers` in `starts`, then adds the range's totals to them.
+    pub fn pass_over(&self, stored: &mut Accumulators, numbers: &[u32], slots: &[u32], starts: &mut Starts) {
+        starts.states.grow(self.index.len());
+        starts.states.merge(stored, slots, numbers);
+        starts.numbers.extend(numbers);
+        stored.merge(&self.totals, numbers, slots);
     }
 
-    pub fn run<'a>(&self, starts: impl Iterator<Item = &'a Starts>, parts: &[Part], results: &mut Results) {
+    /// Computes the results of the hot rows. `chunks` are those of the whole batch.
+    pub fn run<'a>(&self, starts: impl Iterator<Item = &'a Starts>, chunks: &[&InputChunk], results: &mut Results) {
         let mut states = self.totals.fresh();
         states.grow(self.index.len());
         starts.for_each(|starts| states.merge(&starts.states, &starts.numbers, &starts.numbers));
-        for (part, (rows, numbers)) in parts.iter().zip(&self.rows) {
+        for (chunk, (rows, numbers)) in chunks[self.first_chunk..].iter().zip(&self.rows) {
             let steps: Vec<Step> =
                 rows.iter().zip(numbers).map(|(row, slot)| Step::Add { row: *row, slot: *slot }).collect();
-            states.run(&part.inputs, &part.inputs, &steps, &mut results.builders);
-            results.rows.extend(rows.iter().map(|row| Some((part.place, *row))));
+            states.run(&chunk.inputs, &chunk.inputs, &steps, &mut results.builders);
+            results.rows.extend(rows.iter().map(|row| Some((chunk.index, *row))));
         }
     }
 }

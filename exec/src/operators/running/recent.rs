@@ -2,11 +2,10 @@
 
 use std::cell::RefCell;
 
-use arrow::buffer::BooleanBuffer;
 use weir_planner::{Aggregate, Column, Type};
 
 use crate::aggregates::{Inputs, Positions};
-use crate::data::chunk::Chunk;
+use crate::data::chunk::{ChangeKinds, Chunk};
 use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_bytes, put_int};
 use crate::data::column::Cells;
 use crate::operators::types_at;
@@ -33,7 +32,7 @@ impl Over {
         let chunk = Chunk::sparse(self.width, &self.columns, decode_rows(rows.iter(), &self.types), rows.len());
         Inputs::new(
             aggregates,
-            &chunk.with_added(BooleanBuffer::new_unset(rows.len())),
+            &chunk.with_change_kinds(ChangeKinds::retractions(rows.len())),
             Positions::Each(positions.into()),
         )
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use crate::data::codec::{Reader, put_bytes, put_int};
-use crate::operators::lifetime;
+use crate::operators::keyed::lifetime;
 use crate::state::Entry;
 
 /// About what a map takes for its first node, and then for each row.

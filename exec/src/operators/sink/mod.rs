@@ -1,20 +1,19 @@
 //! The end of a pipeline: it writes a log as it comes, a table's net changes after each batch, or its final rows.
 
-mod change_builder;
 mod holders;
 mod latest;
-mod net;
 mod shared_key;
 mod uniqueness;
 mod updates;
 
-use arrow::buffer::BooleanBuffer;
 use weir_planner::{Emit, Type};
 
-use super::{Environment, Operator, Out, Progress, Setup, types};
+use super::changes::{Updates, consolidate, consolidate_adjacent, without_deletes, without_replaced};
+use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup, types};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
 use crate::data::column::Cells;
+use crate::nodes::{PerPort, Port};
 use crate::state::sorter::Sorter;
 use crate::{Error, NodeReadings, Result, RowSink, Rows, Stats, parallel};
 use latest::Latest;
@@ -43,8 +42,8 @@ pub struct Sink<'a> {
     sorter: Option<Sorter>,
     /// Whether a final table must come in key order, whatever its size.
     is_always_sorted: bool,
-    /// Whether an upsert is enough to replace the row with its key.
-    upserts_replace: bool,
+    /// Updates go as upserts where that is enough to replace the row with its key.
+    updates: Updates,
     pending: Option<Pending<'a>>,
     shared_key: Option<SharedKey<'a>>,
     rows_in: usize,
@@ -68,10 +67,10 @@ impl<'a> Sink<'a> {
         let is_always_sorted = plan.emit == Emit::Final { ranked: true } || has_one_row_per_key;
         let has_whole_key = plan.key.is_some() && setup.start.uniqueness != Uniqueness::Incomplete;
         Ok(Sink {
-            upserts_replace: has_whole_key && !sink.wants_old_rows(),
+            updates: if has_whole_key && !sink.wants_old_rows() { Updates::AsUpserts } else { Updates::WithOldRow },
             plan,
             env: setup.env,
-            types: types(setup.input()),
+            types: types(setup.columns(Port::FIRST)),
             sink,
             waiting: Vec::new(),
             sorter,
@@ -85,12 +84,7 @@ impl<'a> Sink<'a> {
 
     fn write(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let as_rows = |chunk: Chunk| {
-            let upserts = (self.plan.emit == Emit::Changes).then(|| {
-                BooleanBuffer::collect_bool(chunk.rows, {
-                    let added = chunk.added();
-                    move |row| added.get(row)
-                })
-            });
+            let upserts = (self.plan.emit == Emit::Changes).then(|| chunk.change_kinds().into_inserts(chunk.rows));
             Rows { count: chunk.rows, columns: chunk.columns, upserts }
         };
         let rows: Vec<Rows> = chunks.into_iter().filter(|chunk| chunk.rows > 0).map(as_rows).collect();
@@ -108,15 +102,25 @@ impl<'a> Sink<'a> {
                 let changes = shared_key.apply(batches.into_iter().flat_map(|batch| batch.chunks).collect())?;
                 self.as_wanted(changes)?
             }
-            None => net::net(batches, self.plan, self.upserts_replace)?,
+            None => self.consolidate(batches)?,
         };
         self.pass_on(changes)
     }
 
+    /// Leaves only what the sink must hear of `batches`: no change that was undone.
+    fn consolidate(&self, mut batches: Vec<Batch>) -> Result<Vec<Chunk>> {
+        let updates = self.updates;
+        if batches.len() == 1 && !self.plan.rekeyed {
+            return Ok(batches.remove(0).map(|chunk| consolidate_adjacent(chunk, updates))?.chunks);
+        }
+        let other_key = self.plan.key.as_deref().filter(|_| self.plan.rekeyed);
+        consolidate(batches.into_iter().flat_map(|batch| batch.chunks).collect(), other_key, updates)
+    }
+
     /// Takes changes that have each update's old row, and leaves those out unless the sink wants them.
     fn as_wanted(&self, changes: Vec<Chunk>) -> Result<Vec<Chunk>> {
-        match self.plan.key.as_deref().filter(|_| self.upserts_replace) {
-            Some(key) => changes.into_iter().map(|chunk| net::without_replaced(chunk, key)).collect(),
+        match self.plan.key.as_deref().filter(|_| self.updates == Updates::AsUpserts) {
+            Some(key) => changes.into_iter().map(|chunk| without_replaced(chunk, key)).collect(),
             None => Ok(changes),
         }
     }
@@ -127,7 +131,7 @@ impl<'a> Sink<'a> {
         self.write_changes()?;
         let (Some(shared_key), Some(key)) = (&mut self.shared_key, &self.plan.key) else { return Ok(()) };
         let changes = shared_key.apply(expired.chunks)?;
-        let updates = changes.into_iter().map(|chunk| net::without_deletes(chunk, key)).collect::<Result<_>>()?;
+        let updates = changes.into_iter().map(|chunk| without_deletes(chunk, key)).collect::<Result<_>>()?;
         let updates = self.as_wanted(updates)?;
         self.pass_on(updates)
     }
@@ -179,7 +183,7 @@ impl<'a> Sink<'a> {
 }
 
 impl Operator for Sink<'_> {
-    fn push(&mut self, batch: Batch, _: i64, _: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, _: Out) -> Result<()> {
         if batch.kind == BatchKind::Expiry && self.plan.keeps_expired {
             return if self.shared_key.is_some() { self.forget_expired(batch) } else { Ok(()) };
         }
@@ -205,7 +209,8 @@ impl Operator for Sink<'_> {
         }
     }
 
-    fn advance(&mut self, progress: Progress, _: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+        let progress = inputs[Port::FIRST];
         if self.plan.emit == Emit::Changes {
             self.write_changes()?;
         }
@@ -213,7 +218,7 @@ impl Operator for Sink<'_> {
             shared_key.advance(progress.watermark);
         }
         self.sink.flush()?;
-        Ok(progress)
+        Ok(progress.clone())
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
@@ -225,6 +230,12 @@ impl Operator for Sink<'_> {
         sorter.drain_chunks(decode, |chunks| self.write(chunks))
     }
 
+    fn close(&mut self, complete: bool) -> Result<()> {
+        self.sink.finish(complete)
+    }
+}
+
+impl Checkpointed for Sink<'_> {
     fn before_checkpoint(&mut self) -> Result<()> {
         // A replay of a stored table has had no batch to end it.
         if self.plan.emit == Emit::Changes {
@@ -232,16 +243,14 @@ impl Operator for Sink<'_> {
         }
         self.write_pending()
     }
+}
 
-    fn close(&mut self, complete: bool) -> Result<()> {
-        self.sink.finish(complete)
-    }
-
+impl Inspected for Sink<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
         readings.rows_out = self.rows_out;
     }
 
-    fn tally(&self, stats: &mut Stats) {
+    fn add_totals(&self, stats: &mut Stats) {
         stats.rows_out += self.rows_out;
     }
 }

@@ -6,6 +6,7 @@
 use weir_planner::AggregateFunction::Top;
 use weir_planner::{Lifetime, Node, Op, Placement, Plan};
 
+use crate::nodes::{Port, input_ports};
 use crate::operators::{Lookup, Start};
 
 /// A window's end and start are the first two columns of a grouping's output.
@@ -28,9 +29,10 @@ pub enum Uniqueness {
 pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[Start]) -> Uniqueness {
     let node = &plan.nodes[node];
     let Op::Sink(sink) = &node.op else { return Uniqueness::Unique };
-    let Some(key) = sink.key.as_ref().filter(|_| plan.reads_table(node)) else { return Uniqueness::Unique };
+    let input = input_ports(plan, node)[Port::FIRST];
+    let Some(key) = sink.key.as_ref().filter(|_| input.is_table) else { return Uniqueness::Unique };
     let is_chosen = sink.options.as_ref().is_some_and(|options| options.get("key").is_some());
-    if identify_rows(plan, node.inputs[0], key.clone(), starts) {
+    if identify_rows(plan, input.producer, key.clone(), starts) {
         Uniqueness::Unique
     } else if sink.by_key || is_chosen {
         Uniqueness::Shared
@@ -47,7 +49,8 @@ fn identify_rows(plan: &Plan, mut node: usize, mut columns: Vec<usize>, starts: 
             Op::Group(_) | Op::Spans(_) => return hold_key_of(plan, current, columns),
             Op::Project(exprs) => columns = columns.iter().filter_map(|column| exprs[*column].0.as_column()).collect(),
             Op::Join(_) if !starts[node].lookup.as_ref().is_some_and(Lookup::repeats_keys) => {
-                columns.retain(|column| *column < plan.input_of(current).len());
+                let own_columns = input_ports(plan, current)[Port::FIRST].columns.len();
+                columns.retain(|column| *column < own_columns);
             }
             Op::Filter(_) | Op::Gate { .. } => {}
             _ => return false,

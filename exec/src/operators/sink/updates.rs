@@ -1,88 +1,74 @@
 //! Pairs each key's old row with its new one, for a sink that must be told both, such as one that writes Debezium.
 
-use std::sync::Arc;
-
-use arrow::buffer::BooleanBuffer;
 use weir_planner::Type;
 
-use super::change_builder::ChangeBuilder;
+use crate::Result;
 use crate::data::chunk::Chunk;
-use crate::data::codec::encode_row;
-use crate::data::column::Cells;
-use crate::data::keys::Keys;
-use crate::operators::{Setup, lifetime, types};
-use crate::skew::{Routed, in_tasks};
-use crate::state::{Found, PerKey, Shard, Table};
-use crate::{Result, parallel};
+use crate::nodes::Port;
+use crate::operators::changes::{ChangeBuilder, ChangedRows, NetChange};
+use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing, route_chunks};
+use crate::operators::{Setup, types};
+use crate::state::{PerKey, Shard};
 
 /// By the sink's key: the row that the sink was last sent, and the present one.
-type OldAndNew = PerKey<(Option<Vec<u8>>, Option<Vec<u8>>)>;
+type OldAndNew = PerKey<NetChange<Vec<u8>>>;
+
+struct NetUpdates;
+
+impl KeyedLogic for NetUpdates {
+    type State = OldAndNew;
+    type Input = ChangedRows;
+    type Output = ();
+
+    fn on_rows(&self, shard: &mut Shard<OldAndNew>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
+        for group in rows.groups() {
+            for (row, slot) in group.iter() {
+                shard.values.update(slot, |net| group.input.apply_to(row, net));
+                mark_for_clearing(shard, slot);
+            }
+        }
+        Ok(())
+    }
+}
 
 /// The keys that have changed since the sink was last written to.
 pub struct PendingUpdates<'a> {
-    table: Arc<Table<OldAndNew>>,
+    driver: KeyedDriver<'a, NetUpdates>,
     key: &'a [usize],
     types: Vec<Type>,
 }
 
 impl<'a> PendingUpdates<'a> {
     pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
-        PendingUpdates { table: setup.scratch_table(&OldAndNew::default()), key, types: types(setup.input()) }
+        let driver = setup.keyed_scratch(0, &OldAndNew::default(), NetUpdates);
+        PendingUpdates { driver, key, types: types(setup.columns(Port::FIRST)) }
     }
 
-    /// Takes net changes with their old rows: for each key at most one delete and one upsert, in either order.
+    /// Takes net changes with their old rows: for each key at most one retraction and one insert, in either order.
     pub fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
-        let (mut deletes, mut upserts) = (Vec::new(), Vec::new());
+        let mut retractions = Vec::new();
+        let mut inserts = Vec::new();
         for chunk in chunks {
-            let added = chunk.added();
-            let is_added = BooleanBuffer::collect_bool(chunk.rows, |row| added.get(row));
-            deletes.push(chunk.clone().filter(!&is_added)?);
-            upserts.push(chunk.filter(is_added)?);
+            let is_insert = chunk.change_kinds().into_inserts(chunk.rows);
+            retractions.push(chunk.clone().filter(!&is_insert)?);
+            inserts.push(chunk.filter(is_insert)?);
         }
-        self.record(deletes, false)?;
-        self.record(upserts, true)
-    }
-
-    fn record(&self, chunks: Vec<Chunk>, are_added: bool) -> Result<()> {
-        let rows = chunks.iter().map(|chunk| chunk.rows).sum();
-        let parts = parallel::map(chunks, rows, |chunk| {
-            Ok((Routed::all(Keys::of(&chunk.cells(self.key), chunk.rows)), Cells::all(&chunk.columns)))
-        })?;
-        let record = |index: usize, shard: &mut Shard<OldAndNew>| {
-            for (routed, cells) in &parts {
-                let mut found = Found::default();
-                shard.find(routed.keys(index), &mut found)?;
-                for (row, slot) in routed.rows(index).iter().zip(found.slots) {
-                    let mut bytes = Vec::new();
-                    encode_row(cells, *row as usize, &mut bytes);
-                    shard.values.update(slot, |(old, new)| {
-                        if are_added {
-                            *new = Some(bytes);
-                        } else if new.take().is_none() {
-                            // This is the key's first change, so the sink has the row that it deletes.
-                            *old = Some(bytes);
-                        }
-                    });
-                    lifetime::mark_for_clearing(shard, slot);
-                }
-            }
-            Ok(())
-        };
-        let each = |shards: &[usize]| {
-            shards.iter().try_for_each(|index| self.table.with(*index, |shard| record(*index, shard)))
-        };
-        in_tasks(parts.iter().map(|part| &part.0), each).map(drop)
+        let route = |chunk: &Chunk| Ok(Routed::by_columns(chunk, self.key).with_input(ChangedRows::of(chunk)));
+        for chunks in [retractions, inserts] {
+            self.driver.apply(&route_chunks(&chunks, route)?)?;
+        }
+        Ok(())
     }
 
     pub fn drain(&self, take: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
         let pair = |shard: &Shard<OldAndNew>, slots: &[u32]| {
             let mut changes = ChangeBuilder::default();
-            for (old, new) in slots.iter().map(|slot| shard.values.get(*slot)) {
-                changes.add(old.as_deref(), new.as_deref());
+            for slot in slots {
+                changes.add(shard.values.get(*slot).as_slices());
             }
             Ok(changes.into_chunk(&self.types))
         };
-        self.table.scan(pair, take)?;
-        lifetime::clear(&self.table)
+        self.driver.scan(pair, take)?;
+        self.driver.clear()
     }
 }

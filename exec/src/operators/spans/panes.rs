@@ -7,8 +7,8 @@ use weir_planner::Windows;
 use super::list::{List, Pool, Span, SpanLists};
 use super::window_key;
 use crate::Result;
-use crate::operators::changes::{Changes, NOTHING};
-use crate::skew::Part;
+use crate::operators::keyed::AggregateInput;
+use crate::operators::keyed::results::{NOTHING, ResultRows};
 use crate::state::Shard;
 use crate::state::sorter::Sorter;
 
@@ -23,9 +23,9 @@ fn next_window(span: &Span) -> i64 {
     span.marks[1]
 }
 
-pub fn add(windows: &Windows, shard: &mut Shard<SpanLists>, part: &Part, rows: &[u32], slots: &[u32]) {
+pub fn add(windows: &Windows, shard: &mut Shard<SpanLists>, input: &AggregateInput, rows: &[u32], slots: &[u32]) {
     let cell = |(row, slot): (&u32, &u32)| {
-        let marks = [0, 1].map(|mark| part.marks[mark][*row as usize]);
+        let marks = [0, 1].map(|mark| input.marks[mark][*row as usize]);
         let (cell, is_new) =
             shard.values.update(*slot, |list, pool| match list.binary_search_by_key(&marks, |span| span.marks) {
                 Ok(place) => (list[place].cell, false),
@@ -40,7 +40,7 @@ pub fn add(windows: &Windows, shard: &mut Shard<SpanLists>, part: &Part, rows: &
         cell
     };
     let cells: Vec<u32> = rows.iter().zip(slots).map(cell).collect();
-    part.add_to(&mut shard.values.pool.states, rows, &cells);
+    input.add_to(&mut shard.values.pool.states, rows, &cells);
 }
 
 /// Gives `emit` each of a key's windows that ends by `until`, with the cell of its result. Returns the next one's end.
@@ -97,7 +97,7 @@ pub fn close(
     shard: &mut Shard<SpanLists>,
     slots: &[u32],
     until: i64,
-    closed: &mut Changes,
+    closed: &mut ResultRows,
     sorter: &Sorter,
 ) -> Result<()> {
     for slot in slots {

@@ -2,8 +2,8 @@
 
 use super::list::{Span, SpanLists};
 use super::window_key;
-use crate::operators::changes::{Changes, NOTHING, Written};
-use crate::skew::Part;
+use crate::operators::keyed::AggregateInput;
+use crate::operators::keyed::results::{NOTHING, ResultRows, Written};
 use crate::state::Shard;
 
 #[derive(Clone, Copy)]
@@ -19,10 +19,10 @@ impl Sessions {
         span.marks[1] + self.gap
     }
 
-    pub fn add(self, shard: &mut Shard<SpanLists>, part: &Part, rows: &[u32], slots: &[u32]) {
+    pub fn add(self, shard: &mut Shard<SpanLists>, input: &AggregateInput, rows: &[u32], slots: &[u32]) {
         let (mut cells, mut merges) = (Vec::with_capacity(rows.len()), Vec::new());
         for (row, slot) in rows.iter().zip(slots) {
-            let [first, last] = [0, 1].map(|mark| part.marks[mark][*row as usize]);
+            let [first, last] = [0, 1].map(|mark| input.marks[mark][*row as usize]);
             let due = shard.values.update(*slot, |list, pool| {
                 let from = list.partition_point(|span| self.end(span) < first);
                 let to = from + list[from..].iter().take_while(|span| span.marks[0] - self.gap <= last).count();
@@ -41,7 +41,7 @@ impl Sessions {
             shard.set_due(*slot, due);
         }
         let pool = &mut shard.values.pool;
-        part.add_to(&mut pool.states, rows, &cells);
+        input.add_to(&mut pool.states, rows, &cells);
         // Only now, since earlier rows went to the sessions that were swallowed.
         for (from, into) in merges {
             pool.states.merge_within(from, into);
@@ -49,7 +49,7 @@ impl Sessions {
         }
     }
 
-    fn write_until(self, shard: &Shard<SpanLists>, slots: &[u32], until: i64, changes: &mut Changes) -> Vec<Shown> {
+    fn write_until(self, shard: &Shard<SpanLists>, slots: &[u32], until: i64, changes: &mut ResultRows) -> Vec<Shown> {
         let ended = |slot: &u32| {
             let slot = *slot;
             shard
@@ -63,12 +63,12 @@ impl Sessions {
         sessions.into_iter().zip(changes.write(&shard.values.pool.states, &cells)).collect()
     }
 
-    pub fn write(self, shard: &Shard<SpanLists>, slots: &[u32], changes: &mut Changes) -> Vec<Shown> {
+    pub fn write(self, shard: &Shard<SpanLists>, slots: &[u32], changes: &mut ResultRows) -> Vec<Shown> {
         self.write_until(shard, slots, i64::MAX, changes)
     }
 
     /// A session whose start or end has moved is another row of the table.
-    pub fn pair(self, shard: &Shard<SpanLists>, before: Vec<Shown>, after: Vec<Shown>, changes: &mut Changes) {
+    pub fn pair(self, shard: &Shard<SpanLists>, before: Vec<Shown>, after: Vec<Shown>, changes: &mut ResultRows) {
         let mut before: std::collections::BTreeMap<_, _> = before.into_iter().collect();
         let mut pair = |(slot, [first, last]): (u32, [i64; 2]), old, new| {
             changes.pair(window_key(first, last + self.gap, shard.key(slot)), old, new)
@@ -77,7 +77,7 @@ impl Sessions {
         before.into_iter().for_each(|(session, old)| pair(session, old, NOTHING));
     }
 
-    pub fn close(self, shard: &mut Shard<SpanLists>, slots: &[u32], until: i64, closed: &mut Changes) {
+    pub fn close(self, shard: &mut Shard<SpanLists>, slots: &[u32], until: i64, closed: &mut ResultRows) {
         self.pair(shard, Vec::new(), self.write_until(shard, slots, until, closed), closed);
         for slot in slots {
             let open = shard.values.get(*slot).iter().position(|span| self.end(span) > until);

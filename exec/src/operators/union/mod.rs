@@ -6,8 +6,9 @@ mod time;
 
 use serde_json::Value as Json;
 
-use super::{Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::Batch;
+use crate::nodes::{PerPort, Port};
 use crate::{NodeReadings, Result};
 use merge::Merge;
 pub use order::mark_ordered_unions;
@@ -26,28 +27,28 @@ impl<'a> Union<'a> {
 }
 
 impl Operator for Union<'_> {
-    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
-        self.push_side(0, batch, now, out)
-    }
-
-    fn push_side(&mut self, side: usize, batch: Batch, _: i64, out: Out) -> Result<()> {
+    fn push(&mut self, port: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
         match &mut self.merge {
-            Some(merge) => merge.add(side, batch, out),
+            Some(merge) => merge.add(port.index(), batch, out),
             None => out(batch),
         }
     }
 
-    fn advance_sides(&mut self, sides: [&Progress; 2], _: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
         if let Some(merge) = &mut self.merge {
             merge.drain(out)?;
         }
-        Ok(self.time.unite(sides))
+        Ok(self.time.unite([inputs[Port::FIRST], inputs[Port::SECOND]]))
     }
+}
 
-    fn memo(&self) -> Json {
-        self.time.memo()
+impl Checkpointed for Union<'_> {
+    fn operator_state(&self) -> Json {
+        self.time.operator_state()
     }
+}
 
+impl Inspected for Union<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
         readings.silent = self.time.holder();
     }

@@ -5,15 +5,20 @@
 
 use std::collections::BTreeSet;
 
-use weir_planner::{Aggregate, AggregateFunction, FirstSeen, Lifetime, Op, Plan};
+use weir_planner::{Op, Plan};
 
+use crate::nodes::{InputOrder, OpProperties};
 use crate::operators::Start;
 
 /// Marks each such union in `starts`, and each source that has to number its rows for one.
 pub fn mark_ordered_unions(plan: &Plan, starts: &mut [Start]) {
     let mut order_matters = vec![false; plan.nodes.len()];
     for (index, node) in plan.nodes.iter().enumerate().rev() {
-        let needs_order = depends_on_order(&node.op, order_matters[index]);
+        let needs_order = match OpProperties::of(&node.op).input_order {
+            InputOrder::Matters => true,
+            InputOrder::MattersIfOutputOrderDoes => order_matters[index],
+            InputOrder::Irrelevant => false,
+        };
         for input in &node.inputs {
             order_matters[*input] |= needs_order;
         }
@@ -21,7 +26,7 @@ pub fn mark_ordered_unions(plan: &Plan, starts: &mut [Start]) {
 
     let mut sources: Vec<BTreeSet<usize>> = Vec::new();
     for (index, node) in plan.nodes.iter().enumerate() {
-        if let [first, second] = node.inputs[..]
+        if let (Op::Union, &[first, second]) = (&node.op, node.inputs.as_slice())
             && order_matters[index]
         {
             for shared in sources[first].intersection(&sources[second]) {
@@ -32,25 +37,4 @@ pub fn mark_ordered_unions(plan: &Plan, starts: &mut [Start]) {
         let inherited = node.inputs.iter().flat_map(|input| &sources[*input]).copied();
         sources.push(inherited.chain(node.inputs.is_empty().then_some(index)).collect());
     }
-}
-
-/// Whether the order of `op`'s input matters, given whether that of its output does.
-fn depends_on_order(op: &Op, output_order_matters: bool) -> bool {
-    match op {
-        Op::Group(group) => {
-            matches!(group.keyed.lifetime, Lifetime::Ttl { .. }) || !group.aggregates.iter().all(takes_any_order)
-        }
-        Op::Spans(spans) => !spans.aggregates.iter().all(takes_any_order),
-        // Which row of equals is marked as a distinct value makes no difference to their count.
-        Op::FirstSeen(FirstSeen { value: Some(_), .. }) => output_order_matters,
-        Op::Filter(_) | Op::Project(_) | Op::Unnest(_) | Op::Join(_) | Op::Assign(_) | Op::Union => {
-            output_order_matters
-        }
-        _ => true,
-    }
-}
-
-fn takes_any_order(aggregate: &Aggregate) -> bool {
-    use AggregateFunction::*;
-    matches!(aggregate.function, Count | Sum | Min | Max | Stddev | CountDistinct | ApproxDistinct | Percentile(_))
 }

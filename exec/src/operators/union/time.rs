@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_planner::{Op, Plan};
 
+use crate::nodes::Port;
 use crate::operators::progress::{Silence, Step};
 use crate::operators::watermark::{PATIENCE, say_who_holds_back};
 use crate::operators::{Progress, Setup};
@@ -33,8 +34,9 @@ pub struct UnitedTime<'a> {
 
 impl<'a> UnitedTime<'a> {
     pub fn new(setup: &Setup<'a>) -> Result<Self> {
-        let floor = setup.memo()?.unwrap_or(Floor { watermark: i64::MIN, open_start: i64::MIN });
-        let [first, second] = [0, 1].map(|side| watermarks_before(setup.plan, setup.node.inputs[side]));
+        let floor = setup.operator_state()?.unwrap_or(Floor { watermark: i64::MIN, open_start: i64::MIN });
+        let [first, second] =
+            [Port::FIRST, Port::SECOND].map(|port| watermarks_before(setup.plan, setup.inputs[port].producer));
         Ok(UnitedTime {
             host: &**setup.env.host,
             floor,
@@ -108,7 +110,7 @@ impl<'a> UnitedTime<'a> {
         self.holder.as_ref().map(|silence| (silence.partition.to_string(), silence.length))
     }
 
-    pub fn memo(&self) -> Json {
+    pub fn operator_state(&self) -> Json {
         if self.floor.watermark == i64::MIN { Json::Null } else { json!(self.floor) }
     }
 }

@@ -9,12 +9,14 @@ use std::time::Duration;
 use arrow::array::{Array, Int64Array};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
+use weir_planner::{Column, Node};
 use weir_values::duration_text;
 
 use super::assign::time_text;
 use super::progress::Silence;
-use super::{Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::{Batch, Chunk, Tag};
+use crate::nodes::{PerPort, Port};
 use crate::rejects::Origin;
 use crate::{Host, NodeReadings, Partition, Result, Stats, parallel};
 use steps::Rise;
@@ -40,7 +42,9 @@ struct PartitionSilence {
 
 pub struct Watermark<'a> {
     plan: &'a weir_planner::Watermark,
-    setup: Setup<'a>,
+    host: &'a dyn Host,
+    node: &'a Node,
+    input: &'a [Column],
     marks: Marks,
     silences: BTreeMap<u32, PartitionSilence>,
     /// How long the source has been listened to without having any partition, as a glob that matches no file yet.
@@ -77,11 +81,13 @@ impl Times {
 
 impl<'a> Watermark<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Watermark) -> Result<Self> {
-        let marks = setup.memo()?.unwrap_or(Marks { partitions: BTreeMap::new(), reached: i64::MIN, told: i64::MIN });
-        let setup = Setup { start: Default::default(), ..*setup };
+        let marks =
+            setup.operator_state()?.unwrap_or(Marks { partitions: BTreeMap::new(), reached: i64::MIN, told: i64::MIN });
         Ok(Watermark {
             plan,
-            setup,
+            host: &**setup.env.host,
+            node: setup.node,
+            input: setup.columns(Port::FIRST),
             marks,
             silences: BTreeMap::new(),
             without_partitions: Duration::ZERO,
@@ -99,8 +105,8 @@ impl<'a> Watermark<'a> {
         let before = self.ahead_rows;
         self.ahead_rows += ahead.len() as u64;
         if let Some(row) = ahead.first().filter(|_| before.checked_ilog10() != self.ahead_rows.checked_ilog10()) {
-            let origin = Origin::of(chunk, *row, self.setup.node, self.setup.input()).describe().0;
-            self.setup.env.host.warn(&format!(
+            let origin = Origin::of(chunk, *row, self.node, self.input).describe().0;
+            self.host.warn(&format!(
                 "{origin}: its time {} is more than {} ahead of the clock, so it is kept but does not move the watermark \
                  (`max_ahead`; {} such rows so far)",
                 time_text(chunk.ints(self.plan.column)[*row]),
@@ -136,7 +142,7 @@ impl<'a> Watermark<'a> {
                 self.holder = Some((partition.name.clone(), silence.length));
             }
             if !std::mem::replace(&mut silence.warned, true) {
-                say_who_holds_back(&**self.setup.env.host, &partition.name);
+                say_who_holds_back(self.host, &partition.name);
             }
         }
     }
@@ -146,7 +152,7 @@ impl<'a> Watermark<'a> {
         let lengths = partitions.iter().map(|partition| self.silences[&partition.id].length);
         let length = lengths.min().unwrap_or(self.without_partitions);
         let slowest = partitions.iter().min_by_key(|partition| self.mark(partition));
-        let unnamed = || format!("the source of the {}", self.setup.node.name()).into();
+        let unnamed = || format!("the source of the {}", self.node.name()).into();
         (!length.is_zero()).then(|| Silence {
             length,
             partition: slowest.map_or_else(unnamed, |partition| partition.name.clone()),
@@ -174,7 +180,7 @@ pub fn say_who_holds_back(host: &dyn Host, partition: &str) {
 }
 
 impl Operator for Watermark<'_> {
-    fn push(&mut self, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
         let (plan, rows) = (self.plan, batch.rows());
         let latest = plan.max_ahead.map_or(i64::MAX, |ahead| now.saturating_add(ahead));
         let timed = parallel::map(batch.chunks, rows, |chunk| Ok((Times::of(&chunk, plan.column, latest), chunk)))?;
@@ -200,11 +206,12 @@ impl Operator for Watermark<'_> {
         out(Batch::new(chunks, batch.kind))
     }
 
-    fn advance(&mut self, progress: Progress, _: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+        let progress = inputs[Port::FIRST];
         let rises = std::mem::take(&mut self.rises);
         let steps = match progress.steps.is_empty() {
             true => Arc::default(),
-            false => steps::steps(&rises, &self.marks.partitions, self.marks.told, &progress).into(),
+            false => steps::steps(&rises, &self.marks.partitions, self.marks.told, progress).into(),
         };
         self.without_partitions =
             if progress.partitions.is_empty() { self.without_partitions + progress.waited } else { Duration::ZERO };
@@ -213,7 +220,7 @@ impl Operator for Watermark<'_> {
             self.marks.partitions.clear();
             self.holder = None;
         } else if !progress.partitions.is_empty() {
-            self.listen(&progress);
+            self.listen(progress);
             self.marks.told = self.marks.told.max(self.lowest(&progress.partitions));
             let unfinished: std::collections::BTreeSet<u32> =
                 progress.partitions.iter().map(|partition| partition.id).collect();
@@ -221,9 +228,17 @@ impl Operator for Watermark<'_> {
             self.silences.retain(|id, _| unfinished.contains(id));
         }
         let silence = if progress.ended { None } else { self.silence(&progress.partitions) };
-        Ok(Progress { watermark: self.marks.told, silence, steps, ..progress })
+        Ok(Progress { watermark: self.marks.told, silence, steps, ..progress.clone() })
     }
+}
 
+impl Checkpointed for Watermark<'_> {
+    fn operator_state(&self) -> Json {
+        json!(self.marks)
+    }
+}
+
+impl Inspected for Watermark<'_> {
     fn raise_watermark(&mut self, time: i64) {
         let Marks { partitions, reached, told } = &mut self.marks;
         for mark in [partitions.entry(0).or_insert(time), reached, told] {
@@ -231,15 +246,12 @@ impl Operator for Watermark<'_> {
         }
     }
 
-    fn memo(&self) -> Json {
-        json!(self.marks)
-    }
-
     fn measure(&self, readings: &mut NodeReadings) {
+        readings.watermark = Some(self.marks.told).filter(|watermark| *watermark > i64::MIN);
         readings.silent = self.holder.as_ref().map(|(name, length)| (name.to_string(), *length));
     }
 
-    fn tally(&self, stats: &mut Stats) {
+    fn add_totals(&self, stats: &mut Stats) {
         stats.ahead_rows += self.ahead_rows;
     }
 }

@@ -1,0 +1,12 @@
+//! What is known of a plan's node before it runs: its input ports, its properties, and the id of its state.
+
+mod ports;
+mod properties;
+mod state_id;
+
+pub use ports::{InputPort, PerPort, Port, input_ports};
+pub use properties::{
+    ExternalDependency, InputOrder, OpProperties, RowOrigin, StageFunction, StateContents, StateListing, StoredState,
+    reads_rejects,
+};
+pub use state_id::StateId;

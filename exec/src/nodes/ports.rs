@@ -1,0 +1,89 @@
+//! A node's inputs, each described apart from the others.
+//!
+//! A node has a port for each entry of `Node::inputs`, in that order. Ports may differ in their columns, in whether
+//! they bring a log or a table, and in what the node needs from them. One node may feed several ports of another.
+
+use std::ops::Index;
+
+use smallvec::SmallVec;
+use weir_planner::{Column, Demand, Node, Plan};
+
+/// One of a node's inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Port(usize);
+
+impl Port {
+    /// For most operators this is the only port.
+    pub const FIRST: Port = Port(0);
+    pub const SECOND: Port = Port(1);
+
+    /// The port's index in `Node::inputs`.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// A value for each of a node's ports.
+#[derive(Clone)]
+pub struct PerPort<T>(SmallVec<[T; 2]>);
+
+impl<T> PerPort<T> {
+    /// For a node with one port.
+    pub fn single(value: T) -> Self {
+        PerPort::from_iter([value])
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter()
+    }
+
+    pub fn enumerate(&self) -> impl Iterator<Item = (Port, &T)> {
+        self.0.iter().enumerate().map(|(index, value)| (Port(index), value))
+    }
+}
+
+impl<T> FromIterator<T> for PerPort<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
+        PerPort(values.into_iter().collect())
+    }
+}
+
+impl<T> Index<Port> for PerPort<T> {
+    type Output = T;
+
+    fn index(&self, port: Port) -> &T {
+        &self.0[port.0]
+    }
+}
+
+/// What comes in at one port.
+#[derive(Clone, Copy)]
+pub struct InputPort<'a> {
+    /// The index in the plan of the node that feeds the port.
+    pub producer: usize,
+    pub columns: &'a [Column],
+    pub is_table: bool,
+    /// What the node needs from a table at this port. A log's rows come whatever this says.
+    pub demand: Demand,
+}
+
+impl InputPort<'_> {
+    /// Whether the port brings a table's changes, batch by batch.
+    pub fn brings_changes(&self) -> bool {
+        self.is_table && self.demand.live
+    }
+
+    /// Whether the port brings nothing but a table's final rows. State that is built from those is built anew in each
+    /// run, and is not stored.
+    pub fn brings_only_final_rows(&self) -> bool {
+        self.is_table && !self.demand.live
+    }
+}
+
+pub fn input_ports<'a>(plan: &'a Plan, node: &Node) -> PerPort<InputPort<'a>> {
+    let describe = |producer: &usize| {
+        let input = &plan.nodes[*producer];
+        InputPort { producer: *producer, columns: &input.columns, is_table: input.is_table, demand: node.wants() }
+    };
+    node.inputs.iter().map(describe).collect()
+}

@@ -1,0 +1,368 @@
+//! The one table of what the runtime, checkpoints and inspection need to know about each kind of node.
+//!
+//! [`OpProperties::of`] has no wildcard arm, and no arm takes defaults from elsewhere. So a new `Op` does not compile
+//! until it answers every question here. Add a field for a new question, rather than matching on `Op` where it is
+//! asked.
+
+use weir_planner::{Aggregate, AggregateFunction, Emit, FirstSeen, Join, Lifetime, Op, Placement, Plan};
+
+#[derive(Clone, Copy)]
+pub struct OpProperties<'a> {
+    pub origin: RowOrigin,
+    pub stores: StoredState,
+    /// Set for a node whose main work is on keyed state. Such a node has state metrics, and `weir state` lists it.
+    pub keyed: Option<KeyedProperties<'a>>,
+    /// Set for a node that holds every row of the table that it gives, so that it can replay them.
+    pub table: Option<KeptTable>,
+    pub depends_on: ExternalDependency<'a>,
+    pub function: StageFunction,
+    pub input_order: InputOrder,
+}
+
+/// Where a node's rows and its progress come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RowOrigin {
+    /// The deliveries of a source, which the engine hands to the node's consumers by itself.
+    Source,
+    /// The rejects of all other nodes. This stream ends after every other.
+    Rejects,
+    /// The nodes that feed its ports.
+    Ports,
+}
+
+/// What a checkpoint holds for a node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StoredState {
+    Nothing,
+    SourcePosition,
+    /// `is_final` says that the sink takes a table's final rows.
+    SinkPosition {
+        is_final: bool,
+    },
+    /// The failing rows of tables that have been given to the `rejects` stream.
+    GivenRejects,
+    /// Operator state and no state tables, whatever the node reads.
+    OperatorState,
+    /// How far event time has come, as operator state.
+    Watermark,
+    /// Over a table, which of its rows fail the node's expressions. Over a log, nothing.
+    FailingRows,
+    /// [`StoredState::FailingRows`] over a table, and [`StoredState::Watermark`] over a log.
+    WatermarkOrFailingRows,
+    KeyedState,
+    /// Keyed state that holds the distinct values for a later node of the same stage, and is kept or lost with it.
+    DistinctValues,
+}
+
+impl StoredState {
+    /// Whether all that the node remembers of a table is which of its rows fail.
+    pub fn is_only_failing_rows(self) -> bool {
+        matches!(self, StoredState::FailingRows | StoredState::WatermarkOrFailingRows)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct KeyedProperties<'a> {
+    /// The indexes of the key's columns at the first port. It is empty if the node makes up its own keys.
+    pub key: &'a [usize],
+    pub contents: StateContents,
+    pub listing: StateListing,
+}
+
+/// What a node's keyed state means to a user. Reports go by this to tell the nodes of one stage apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StateContents {
+    Results,
+    OpenWindows,
+    /// The states of a `fold`. The table of those states, if the stage gives one, is kept by a later node.
+    FoldStates,
+    HeldRows,
+}
+
+/// How `weir state` turns a node's keyed state into rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StateListing {
+    /// Each entry is only a key, which ends with the input's column `value` if that is given.
+    Keys { value: Option<usize> },
+    /// Each entry holds the encoded columns that the node appends to its input.
+    EncodedStates,
+    /// The operator replays its table.
+    Replay,
+    /// The operator replays its aggregates alone, each row with its key as the row key.
+    ReplayAggregates,
+    /// The operator gives no rows until time passes, so a copy of it is taken to the end of time.
+    FireAllTimers,
+    /// The operator releases what it holds back.
+    Release,
+}
+
+#[derive(Clone, Copy)]
+pub struct KeptTable {
+    /// Set for a table of windows: how long after its end a window may still change. The window's state is then
+    /// dropped, unless the table's final rows are wanted.
+    pub window_lateness: Option<i64>,
+}
+
+/// What a node's output depends on, beside its input and the text of the flow. When that changes, state that was built
+/// from the output has to be built again.
+#[derive(Clone, Copy)]
+pub enum ExternalDependency<'a> {
+    Nothing,
+    TimeZone,
+    /// The rows of this join's lookup, which is loaded before the node starts and is too large to copy.
+    Lookup(&'a Join),
+    /// Whether several rows may have the same value of a sink's key.
+    KeySharing,
+}
+
+/// What a node does for the stage that it belongs to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StageFunction {
+    /// It does work that none of the other variants describes.
+    Main,
+    /// It filters or reshapes each row by itself. After a keyed node, it turns results into the stage's columns.
+    RowByRow,
+    /// It only delays a table's changes. With `shows_early`, the wall clock releases them from time to time.
+    HoldsBack { shows_early: bool },
+}
+
+/// Whether a node's results depend on the order of its input's rows.
+#[derive(Clone, Copy)]
+pub enum InputOrder {
+    Matters,
+    /// The node passes the order on, so it matters only if it does to a later node.
+    MattersIfOutputOrderDoes,
+    Irrelevant,
+}
+
+impl<'a> OpProperties<'a> {
+    pub fn of(op: &'a Op) -> Self {
+        match op {
+            Op::Source(_) => OpProperties {
+                origin: RowOrigin::Source,
+                stores: StoredState::SourcePosition,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Rejects => OpProperties {
+                origin: RowOrigin::Rejects,
+                stores: StoredState::GivenRejects,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Filter(_) | Op::Project(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::FailingRows,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::TimeZone,
+                function: StageFunction::RowByRow,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::Unnest(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::Nothing,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::Join(join) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::OperatorState,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Lookup(join),
+                function: StageFunction::Main,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::Union => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::OperatorState,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::Watermark(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::Watermark,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Assign(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::WatermarkOrFailingRows,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::FirstSeen(FirstSeen { keyed, value: None }) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &keyed.keys,
+                    contents: StateContents::Results,
+                    listing: StateListing::Keys { value: None },
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            // Which of several equal rows is marked as the distinct value makes no difference to their count.
+            Op::FirstSeen(FirstSeen { keyed, value: value @ Some(_) }) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::DistinctValues,
+                keyed: Some(KeyedProperties {
+                    key: &keyed.keys,
+                    contents: StateContents::Results,
+                    listing: StateListing::Keys { value: *value },
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::Group(group) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &group.keyed.keys,
+                    contents: StateContents::Results,
+                    listing: StateListing::Replay,
+                }),
+                table: Some(KeptTable {
+                    window_lateness: match group.keyed.lifetime {
+                        Lifetime::Window { lateness } => Some(lateness),
+                        Lifetime::Forever | Lifetime::Ttl { .. } => None,
+                    },
+                }),
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: match group.keyed.lifetime {
+                    Lifetime::Ttl { .. } => InputOrder::Matters,
+                    Lifetime::Forever | Lifetime::Window { .. } => order_for(&group.aggregates),
+                },
+            },
+            Op::Spans(spans) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &spans.keys,
+                    contents: StateContents::OpenWindows,
+                    listing: if matches!(spans.placement, Placement::Panes(_)) {
+                        StateListing::FireAllTimers
+                    } else {
+                        StateListing::Replay
+                    },
+                }),
+                table: Some(KeptTable { window_lateness: Some(0) }),
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: order_for(&spans.aggregates),
+            },
+            Op::Running(running) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &running.keyed.keys,
+                    contents: StateContents::Results,
+                    listing: StateListing::ReplayAggregates,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Fold(fold) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &fold.keyed.keys,
+                    contents: StateContents::FoldStates,
+                    listing: StateListing::EncodedStates,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Reorder => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &[],
+                    contents: StateContents::HeldRows,
+                    listing: StateListing::FireAllTimers,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Gate { early } => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &[],
+                    contents: StateContents::HeldRows,
+                    listing: StateListing::Release,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::HoldsBack { shows_early: early.is_some() },
+                input_order: InputOrder::Matters,
+            },
+            Op::Sink(sink) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::SinkPosition { is_final: matches!(sink.emit, Emit::Final { .. }) },
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::KeySharing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+        }
+    }
+
+    /// The join whose lookup the node needs, if it is one.
+    pub fn lookup(&self) -> Option<&'a Join> {
+        if let ExternalDependency::Lookup(join) = self.depends_on { Some(join) } else { None }
+    }
+
+    pub fn forgets_closed_windows(&self) -> bool {
+        self.table.is_some_and(|table| table.window_lateness.is_some())
+    }
+
+    pub fn only_holds_back(&self) -> bool {
+        matches!(self.function, StageFunction::HoldsBack { .. })
+    }
+}
+
+fn order_for(aggregates: &[Aggregate]) -> InputOrder {
+    use AggregateFunction::*;
+    let takes_any_order = |aggregate: &Aggregate| match aggregate.function {
+        Count | Sum | Min | Max | Stddev | CountDistinct | ApproxDistinct | Percentile(_) => true,
+        LastN(_) | Lag | Best(_) | Top { .. } => false,
+    };
+    if aggregates.iter().all(takes_any_order) { InputOrder::Irrelevant } else { InputOrder::Matters }
+}
+
+/// Whether one of the plan's pipelines starts with `rejects`.
+pub fn reads_rejects(plan: &Plan) -> bool {
+    plan.nodes.iter().any(|node| OpProperties::of(&node.op).origin == RowOrigin::Rejects)
+}

@@ -1,0 +1,14 @@
+//! What can be seen of a run from outside: its totals, the readings of each node, and the rows of its tables.
+//!
+//! This module only holds measurements and hands them out. The runtime takes them, so nothing here knows the engine.
+
+mod monitor;
+mod readings;
+mod stats;
+mod tables;
+
+pub use monitor::Monitor;
+pub use readings::{Histogram, NodeReadings, Phase, Readings, RecentReject};
+pub use stats::{HotKey, StageStats, Stats};
+pub(crate) use tables::Question;
+pub use tables::{TablePage, TableQuery};

@@ -1,0 +1,238 @@
+//! Nets the changes in some chunks, so that none is left that another undoes. Those that stay keep their order.
+
+use arrow::buffer::BooleanBuffer;
+
+use super::NetChange;
+use crate::data::chunk::{ChangeKind, ChangeKinds, Chunk, Tag};
+use crate::data::codec::encode_row;
+use crate::data::column::Cells;
+use crate::data::keys::Keys;
+use crate::state::KeyIndex;
+use crate::{Result, parallel};
+
+/// How an update is written in consolidated changes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Updates {
+    /// As the retraction of the old row and the insert of the new one.
+    WithOldRow,
+    /// As the insert alone, which stands for the retraction of the row that had its key.
+    AsUpserts,
+}
+
+/// Nets a chunk in which each of a table's rows changes at most once, as is so within one batch. The old and the new
+/// row of an update are then neighbours, so no hash table is needed.
+pub fn consolidate_adjacent(chunk: Chunk, updates: Updates) -> Result<Chunk> {
+    if chunk.tag(Tag::ChangeKind).is_none() {
+        return Ok(chunk);
+    }
+    let keys = chunk.encoded_row_keys();
+    let kinds = chunk.change_kinds();
+    let cells = Cells::all(&chunk.columns);
+    let is_update = |new: &usize| !kinds.is_insert(new - 1) && kinds.is_insert(*new) && keys.same(new - 1, &keys, *new);
+    let is_same = |old: &usize, new: &usize| cells.iter().all(|cells| cells.same(*old, cells, *new));
+
+    let mut keep = vec![true; chunk.rows];
+    for new in (1..chunk.rows).filter(is_update) {
+        keep[new - 1] = false;
+        keep[new] = false;
+        let update = NetChange { old: Some(new - 1), new: Some(new) };
+        update.emit(is_same, |kind, row| keep[row] = kind.is_insert() || updates == Updates::WithOldRow);
+    }
+    chunk.filter(keep.into())
+}
+
+/// The keys by which one chunk's changes are netted.
+struct EncodedChunk {
+    keys: Keys,
+    /// Each row's key, followed by all its columns.
+    whole_rows: Keys,
+}
+
+/// What is known of one distinct row.
+#[derive(Clone, Copy, Default)]
+struct RowCount {
+    /// How often the row was inserted, less how often it was retracted.
+    net: i64,
+    /// Where the row was last seen.
+    chunk: usize,
+    row: usize,
+}
+
+/// Nets changes that may come in any order. Each row that is left stands where it was last seen.
+///
+/// Rows are identified by the columns `key`, or else by the table's own row key. Several rows may share `key`, so whole
+/// rows are counted, where a [`NetChange`] would hold only one row for a key.
+pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, updates: Updates) -> Result<Vec<Chunk>> {
+    let rows = chunks.iter().map(|chunk| chunk.rows).sum();
+    let encoded = parallel::map(chunks.iter().collect(), rows, |chunk: &Chunk| Ok(encode(chunk, key)))?;
+
+    let mut distinct = KeyIndex::default();
+    let mut counts = Vec::<RowCount>::new();
+    for (index, (chunk, encoded)) in chunks.iter().zip(&encoded).enumerate() {
+        let kinds = chunk.change_kinds();
+        for row in 0..chunk.rows {
+            let slot = distinct.intern(&encoded.whole_rows, row).0 as usize;
+            counts.resize(distinct.len(), RowCount::default());
+            counts[slot] = RowCount { net: counts[slot].net + kinds.sign(row), chunk: index, row };
+        }
+    }
+
+    let mut upserted = KeyIndex::default();
+    if updates == Updates::AsUpserts {
+        for count in counts.iter().filter(|count| count.net > 0) {
+            upserted.intern(&encoded[count.chunk].keys, count.row);
+        }
+    }
+    let mut nets: Vec<Vec<i64>> = chunks.iter().map(|chunk| vec![0; chunk.rows]).collect();
+    for RowCount { net, chunk, row } in counts {
+        if net > 0 || upserted.find(&encoded[chunk].keys, row).is_none() {
+            nets[chunk][row] = net;
+        }
+    }
+
+    let keep_net_changes = |(chunk, nets): (Chunk, Vec<i64>)| {
+        let kind_of = |row: usize| if nets[row] > 0 { ChangeKind::Insert } else { ChangeKind::Retraction };
+        let keep = BooleanBuffer::collect_bool(nets.len(), |row| nets[row] != 0);
+        chunk.with_change_kinds(ChangeKinds::from_fn(nets.len(), kind_of)).filter(keep)
+    };
+    chunks.into_iter().zip(nets).map(keep_net_changes).collect()
+}
+
+fn encode(chunk: &Chunk, key: Option<&[usize]>) -> EncodedChunk {
+    let keys = match key {
+        Some(key) => Keys::of(&chunk.cells(key), chunk.rows),
+        None => chunk.encoded_row_keys(),
+    };
+    let cells = Cells::all(&chunk.columns);
+    let mut whole_rows = Keys::default();
+    for (row, key) in keys.iter().enumerate() {
+        whole_rows.push_with(|out| {
+            out.extend_from_slice(key);
+            encode_row(&cells, row, out);
+        });
+    }
+    EncodedChunk { keys, whole_rows }
+}
+
+/// Whether `row`, one of a chunk's `rows`, is the old row of an update: a retraction whose key the next row has too.
+#[inline]
+pub fn is_replaced(kinds: &ChangeKinds, rows: usize, row: usize, next_has_same_key: impl FnOnce() -> bool) -> bool {
+    row + 1 < rows && !kinds.is_insert(row) && next_has_same_key()
+}
+
+/// Leaves out the old rows of updates. Each must stand just before the new row with its `key`.
+pub fn without_replaced(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
+    let replaced = replaced_rows(&chunk, key);
+    chunk.filter(!&replaced)
+}
+
+/// Leaves out the retractions that are no part of an update. An update's two rows must be neighbours.
+pub fn without_deletes(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
+    let keep = &chunk.change_kinds().into_inserts(chunk.rows) | &replaced_rows(&chunk, key);
+    chunk.filter(keep)
+}
+
+fn replaced_rows(chunk: &Chunk, key: &[usize]) -> BooleanBuffer {
+    let kinds = chunk.change_kinds();
+    let cells = chunk.cells(key);
+    BooleanBuffer::collect_bool(chunk.rows, |row| {
+        is_replaced(&kinds, chunk.rows, row, || cells.iter().all(|cells| cells.same(row, cells, row + 1)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, BinaryArray, Int64Array};
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A change to a table of two columns, of which the first is the key.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    struct TestChange {
+        kind: ChangeKind,
+        key: i64,
+        value: i64,
+    }
+
+    /// Each key's value.
+    type TestTable = BTreeMap<i64, i64>;
+
+    fn tables() -> impl Strategy<Value = TestTable> {
+        prop::collection::btree_map(0..5i64, 0..3i64, 0..5)
+    }
+
+    /// One batch that turns `before` into `after`. It also updates the rows that stay the same, as a projection may.
+    fn batch_between(before: &TestTable, after: &TestTable) -> Vec<TestChange> {
+        let mut changes = Vec::new();
+        for key in 0..5 {
+            for (kind, table) in [(ChangeKind::Retraction, before), (ChangeKind::Insert, after)] {
+                changes.extend(table.get(&key).map(|value| TestChange { kind, key, value: *value }));
+            }
+        }
+        changes
+    }
+
+    /// The model: the changes that are needed to turn `before` into `after`, by key.
+    fn needed_between(before: &TestTable, after: &TestTable, updates: Updates) -> Vec<TestChange> {
+        let mut changes = batch_between(before, after);
+        changes.retain(|change| before.get(&change.key) != after.get(&change.key));
+        if updates == Updates::AsUpserts {
+            changes.retain(|change| change.kind.is_insert() || !after.contains_key(&change.key));
+        }
+        changes
+    }
+
+    fn to_chunk(changes: &[TestChange]) -> Chunk {
+        let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(changes.iter().map(|change| change.key)));
+        let values: ArrayRef = Arc::new(Int64Array::from_iter_values(changes.iter().map(|change| change.value)));
+        let row_keys = BinaryArray::from_iter_values(changes.iter().map(|change| change.key.to_be_bytes()));
+        Chunk::new(vec![keys, values], changes.len())
+            .with(Tag::RowKey, row_keys)
+            .with_change_kinds(ChangeKinds::from_fn(changes.len(), |row| changes[row].kind))
+    }
+
+    fn from_chunk(chunk: &Chunk) -> Vec<TestChange> {
+        let kinds = chunk.change_kinds();
+        let change = |row| TestChange { kind: kinds.kind(row), key: chunk.ints(0)[row], value: chunk.ints(1)[row] };
+        (0..chunk.rows).map(change).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn one_batch_nets_to_the_difference_in_order(before in tables(), after in tables()) {
+            let chunk = to_chunk(&batch_between(&before, &after));
+            for updates in [Updates::WithOldRow, Updates::AsUpserts] {
+                let netted = consolidate_adjacent(chunk.clone(), updates).unwrap();
+                prop_assert_eq!(from_chunk(&netted), needed_between(&before, &after, updates));
+            }
+
+            let mut changes = needed_between(&before, &after, Updates::WithOldRow);
+            let upserts = without_replaced(to_chunk(&changes), &[0]).unwrap();
+            prop_assert_eq!(from_chunk(&upserts), needed_between(&before, &after, Updates::AsUpserts));
+
+            let kept = without_deletes(to_chunk(&changes), &[0]).unwrap();
+            changes.retain(|change| after.contains_key(&change.key));
+            prop_assert_eq!(from_chunk(&kept), changes);
+        }
+
+        #[test]
+        fn many_batches_net_to_the_difference(history in prop::collection::vec(tables(), 1..6)) {
+            let chunks: Vec<Chunk> =
+                history.windows(2).map(|step| to_chunk(&batch_between(&step[0], &step[1]))).collect();
+            for key in [None, Some([0].as_slice())] {
+                for updates in [Updates::WithOldRow, Updates::AsUpserts] {
+                    let netted = consolidate(chunks.clone(), key, updates).unwrap();
+                    let mut changes: Vec<TestChange> = netted.iter().flat_map(from_chunk).collect();
+                    changes.sort_by_key(|change| (change.key, change.kind.is_insert()));
+                    prop_assert_eq!(changes, needed_between(&history[0], &history[history.len() - 1], updates));
+                }
+            }
+        }
+    }
+}

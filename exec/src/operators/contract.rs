@@ -1,0 +1,115 @@
+//! The contract between the engine and an operator.
+//!
+//! [`Operator`] is the flow of data. [`Checkpointed`] and [`Inspected`] hold what happens beside it, and every one of
+//! their methods has a default for an operator that has nothing to save or to show.
+
+use serde_json::Value as Json;
+
+use super::Progress;
+use crate::data::chunk::Batch;
+use crate::nodes::{PerPort, Port};
+use crate::{Error, NodeReadings, Result, StageStats, Stats};
+
+/// Takes an operator's output, and pushes it through the later operators before it returns.
+pub type Out<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+
+/// The running code of a node.
+///
+/// # Order
+///
+/// The engine calls operators on one thread, in rounds. A round begins when a source delivers a batch, or when some
+/// time has passed without one. `now` is the wall clock, which is read once for each round.
+///
+/// 1. The batch is pushed through the plan, depth first. An operator may get any number of calls of
+///    [`push`](Operator::push), none of them empty. The batches of one port come in the order in which their producer
+///    gave them. Ports may take turns in any way.
+/// 2. Every operator gets one call of [`advance`](Operator::advance), in the order of the plan. By then its producers
+///    have advanced, and all that they gave out in this round has been pushed. So rows always come before the progress
+///    that covers them.
+///
+/// A checkpoint is taken only between two rounds. Rows may also be pushed between rounds, when a stored table is
+/// replayed or held rows are released.
+///
+/// # Eviction of state
+///
+/// The store may spill any shard during a call of `out`, and between two calls of the operator. That renumbers the
+/// shard's slots. So a slot is valid only until the operator next calls `out` or returns.
+///
+/// # End of input
+///
+/// `Progress::ended` says that a port will bring no more rows of a log, and no more changes, in this run. It stays set
+/// in every later round. A later run over the same state may find more input.
+///
+/// When every source has ended there is one last round, in which [`conclude`](Operator::conclude) directly follows each
+/// operator's `advance`. A table's final rows are pushed in that round. A run that is stopped early has no such round.
+/// Either way the last checkpoint comes next, and then [`close`](Operator::close). After an error, nothing is called.
+pub trait Operator: Checkpointed + Inspected {
+    /// Takes a batch that has come in at `port`.
+    fn push(&mut self, port: Port, batch: Batch, now: i64, out: Out) -> Result<()>;
+
+    /// Takes the progress of each port, gives out the rows that are now due, and returns the progress of the output.
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress>;
+
+    /// Gives out what could not be known before the end of all input.
+    fn conclude(&mut self, _out: Out) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends the run. `complete` says that all input has ended.
+    fn close(&mut self, _complete: bool) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// How an operator takes part in checkpoints, and in resuming a flow that has changed.
+///
+/// State tables need nothing here: the store saves them, and fills them after the operator has been built. When a run
+/// resumes, the nodes that are new to the flow then catch up, through `release`, `replay` and `caught_up` in that
+/// order.
+pub trait Checkpointed {
+    /// Writes out whatever is in neither a state table nor the operator state, and would be lost in a crash.
+    fn before_checkpoint(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What a checkpoint must hold beside the state tables. The next run finds it in `Setup::operator_state`.
+    fn operator_state(&self) -> Json {
+        Json::Null
+    }
+
+    /// Gives out the changes that the operator is holding back.
+    fn release(&mut self, _out: Out) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives out all the rows of the table that the operator keeps.
+    fn replay(&mut self, _out: Out) -> Result<()> {
+        Ok(())
+    }
+
+    /// Says that the nodes which are new to the flow have been given the stored tables.
+    fn caught_up(&mut self) {}
+}
+
+/// How metrics, table queries and a flow's tests reach an operator, between two rounds.
+pub trait Inspected {
+    /// Adds the operator's share to the totals of the run. This is asked after every batch, so it must be cheap.
+    fn add_totals(&self, _totals: &mut Stats) {}
+
+    /// Fills in the readings that only the operator knows.
+    fn measure(&self, _readings: &mut NodeReadings) {}
+
+    /// How rows were spread over the workers, for an operator that has an exchange.
+    fn stage_stats(&self) -> Option<StageStats> {
+        None
+    }
+
+    /// Gives what `push` would, without changing or reporting anything. A table query asks this of an operator that
+    /// has a lookup, and makes a throw-away copy of any other.
+    fn peek(&self, _batch: Batch, _out: Out) -> Result<()> {
+        Err(Error::Internal("a stage without a lookup was asked to peek".into()))
+    }
+
+    /// For the `watermark` step of a test: takes the one partition of the given rows to have reached `time`.
+    fn raise_watermark(&mut self, _time: i64) {}
+}

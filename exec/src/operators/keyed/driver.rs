@@ -1,0 +1,387 @@
+//! Runs an operator's logic over its state table: for the rows of a batch, and for the timers that are due.
+//!
+//! One task has a shard to itself, and sees a key's rows in arrival order. The logic is called once for a shard, and
+//! not for each row, so it can work on columns. It never learns whether a shard is spilled: the driver has brought
+//! every key that it names into memory.
+
+use std::sync::Arc;
+
+use super::routed::rows_per_shard;
+use super::{Routed, ShardRows};
+use crate::data::keys::SHARDS;
+use crate::state::sorter::Sorter;
+use crate::state::{Found, Shard, Store, Table, Values};
+use crate::{Result, parallel};
+
+/// More tasks than threads even out shards of unequal weight.
+const TASKS_PER_THREAD: usize = 8;
+const MIN_ROWS_PER_TASK: usize = 1024;
+/// The time of the timers that [`mark_for_clearing`] sets.
+const CLEARING_TIME: i64 = 0;
+
+/// What rows and timers do to an operator's keys. Several shards are worked on at once, hence `&self`.
+pub trait KeyedLogic: Sync {
+    /// The state of a shard's keys, by slot.
+    type State: Values;
+    /// What the rows of one [`Routed`] are read from.
+    type Input: Sync;
+    /// What one task gathers from the shards that it works through.
+    type Output;
+
+    /// Applies a batch's rows to the keys of one shard. A key may be removed once all its rows have been applied.
+    fn on_rows(
+        &self,
+        shard: &mut Shard<Self::State>,
+        rows: ShardRows<Self::Input>,
+        output: &mut Self::Output,
+    ) -> Result<()>;
+
+    /// Takes some keys whose timers are due, in no order. Their timers have been cleared, and a new one must be later
+    /// than `firing.until`. By default the keys are removed.
+    fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _firing: &Firing) -> Result<()> {
+        for slot in slots {
+            shard.remove(*slot);
+        }
+        Ok(())
+    }
+
+    /// Whether every key that gets a row counts as changed, and so is written by the next checkpoint or spill. If not,
+    /// only new keys do, and `on_rows` must call `Shard::mark_changed` for any other that it changes.
+    fn changes_every_key(&self) -> bool {
+        true
+    }
+}
+
+/// One firing of a state table's timers.
+pub struct Firing<'a> {
+    /// The timers up to this time, inclusive, are due.
+    pub until: i64,
+    /// Takes what the timers give out. Sorting it makes the order independent of shards, threads and spilling.
+    pub output: &'a Sorter,
+}
+
+/// An operator's logic, with the state table that it works on.
+pub struct KeyedDriver<'a, L: KeyedLogic> {
+    pub logic: L,
+    table: Arc<Table<L::State>>,
+    store: &'a Store,
+}
+
+impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
+    pub fn new(store: &'a Store, table: Arc<Table<L::State>>, logic: L) -> Self {
+        KeyedDriver { logic, table, store }
+    }
+
+    /// Gives `routed` rows to a logic that has no output.
+    pub fn apply(&self, routed: &[Routed<L::Input>]) -> Result<()>
+    where
+        L: KeyedLogic<Output = ()>,
+    {
+        self.process(routed, || (), Ok).map(drop)
+    }
+
+    /// Gives `routed` rows to the logic. Each task takes an output from `start`, works through a few shards, and hands
+    /// that output to `finish` on the same thread. The results come in the order of the shards.
+    pub fn process<T: Send>(
+        &self,
+        routed: &[Routed<L::Input>],
+        start: impl Fn() -> L::Output + Sync,
+        finish: impl Fn(L::Output) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        in_tasks(routed, |shards| {
+            let mut output = start();
+            for index in shards.iter().copied() {
+                self.table.with(index, |shard| {
+                    let rows = self.find_slots(shard, index, routed)?;
+                    self.logic.on_rows(shard, rows, &mut output)
+                })?;
+            }
+            finish(output)
+        })
+    }
+
+    fn find_slots<'r>(
+        &self,
+        shard: &mut Shard<L::State>,
+        index: usize,
+        routed: &'r [Routed<L::Input>],
+    ) -> Result<ShardRows<'r, L::Input>> {
+        let mut found = Found::default();
+        for routed in routed.iter().filter(|routed| !routed.rows(index).is_empty()) {
+            if self.logic.changes_every_key() {
+                shard.find(routed.keys(index), &mut found)?;
+            } else {
+                shard.find_or_create(routed.keys(index), &mut found)?;
+            }
+        }
+        Ok(ShardRows::new(index, routed, found))
+    }
+
+    /// Fires the timers that are due by `until`, and returns what they gave out.
+    pub fn fire_timers(&self, until: i64) -> Result<Sorter> {
+        let output = self.new_sorter();
+        self.fire_timers_into(until, &output)?;
+        Ok(output)
+    }
+
+    /// As [`KeyedDriver::fire_timers`], for an operator that has other records to sort with those of its timers.
+    pub fn fire_timers_into(&self, until: i64, output: &Sorter) -> Result<()> {
+        let firing = Firing { until, output };
+        self.table.fire(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))
+    }
+
+    pub fn new_sorter(&self) -> Sorter {
+        Sorter::new(self.store)
+    }
+
+    /// Removes every key that was given to [`mark_for_clearing`]. The logic must have the default `on_timer`.
+    pub fn clear(&self) -> Result<()> {
+        self.fire_timers(CLEARING_TIME).map(drop)
+    }
+
+    /// Reads the state of `keys` and leaves it as it was. `read` is given one shard at a time, with the rows of `keys`
+    /// that belong to it and their slots. The slot of a key that the table lacks is empty.
+    pub fn look_up<T: Send>(
+        &self,
+        keys: &Routed<()>,
+        read: impl Fn(&Shard<L::State>, &[u32], &[u32]) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let read_shard = |index: &usize| {
+            self.table.with(*index, |shard| {
+                let mut found = Found::default();
+                shard.find_or_create(keys.keys(*index), &mut found)?;
+                let result = read(shard, keys.rows(*index), &found.slots);
+                for created in &found.created {
+                    shard.remove(found.slots[*created as usize]);
+                }
+                Ok(result)
+            })
+        };
+        let tasks =
+            in_tasks(std::slice::from_ref(keys), |shards| shards.iter().map(read_shard).collect::<Result<Vec<T>>>())?;
+        Ok(tasks.into_iter().flatten().collect())
+    }
+
+    /// Goes back to slots that `on_rows` has seen, for work that spans several shards. Those slots are valid until the
+    /// operator next gives out a batch or returns.
+    pub fn revisit<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
+        self.table.with(shard, |shard| Ok(work(shard)))
+    }
+
+    /// Gives `read` every key, in no order, and `take` its results, a bounded number at a time.
+    pub fn scan<T: Send>(
+        &self,
+        read: impl Fn(&Shard<L::State>, &[u32]) -> Result<T> + Sync + Send,
+        take: impl FnMut(Vec<T>) -> Result<()>,
+    ) -> Result<()> {
+        self.table.scan(read, take)
+    }
+
+    pub fn key_count(&self) -> u64 {
+        self.table.entries()
+    }
+}
+
+/// Marks a key of a state table that has no other use for timers, so that [`KeyedDriver::clear`] finds it, on disk too.
+pub fn mark_for_clearing<V: Values>(shard: &mut Shard<V>, slot: u32) {
+    shard.set_due(slot, CLEARING_TIME);
+}
+
+/// Gives `work` the shards that have rows, a few at a time and in parallel.
+fn in_tasks<I, T: Send>(routed: &[Routed<I>], work: impl Fn(&[usize]) -> Result<T> + Sync + Send) -> Result<Vec<T>> {
+    let counts = rows_per_shard(routed);
+    let rows: usize = counts.iter().sum();
+    let shards: Vec<usize> = (0..SHARDS).filter(|shard| counts[*shard] > 0).collect();
+    let tasks = (rows / MIN_ROWS_PER_TASK).clamp(1, rayon::current_num_threads() * TASKS_PER_THREAD);
+    parallel::map(shards.chunks(shards.len().div_ceil(tasks).max(1)).collect(), rows, work)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
+    use arrow::array::Int64Array;
+
+    use super::*;
+    use crate::data::chunk::Chunk;
+    use crate::data::codec::{Reader, Records, put_int};
+    use crate::data::keys::Keys;
+    use crate::state::{PerKey, Spill};
+
+    /// With the first limit all state stays in memory. With the second, `Store::make_room` spills every shard.
+    const MEMORY_LIMITS: [usize; 2] = [1 << 30, 0];
+
+    /// Counts each key's rows. A key is a number, which is also the time at which it is given out and removed.
+    #[derive(Default)]
+    struct CountRows {
+        /// Whether a key's later rows are left out if their numbers are odd.
+        skips_odd_rows: bool,
+    }
+
+    /// A row as the logic saw it.
+    #[derive(Debug, PartialEq, PartialOrd, Eq, Ord)]
+    struct CountedRow {
+        group: usize,
+        row: usize,
+        count: i64,
+        is_new: bool,
+    }
+
+    impl KeyedLogic for CountRows {
+        type State = PerKey<i64>;
+        type Input = ();
+        type Output = Vec<CountedRow>;
+
+        fn on_rows(
+            &self,
+            shard: &mut Shard<Self::State>,
+            mut rows: ShardRows<()>,
+            seen: &mut Self::Output,
+        ) -> Result<()> {
+            if self.skips_odd_rows {
+                rows.retain(|group, flags| {
+                    for (flag, row) in flags.iter_mut().zip(group.rows) {
+                        *flag |= row % 2 == 0;
+                    }
+                });
+            }
+            for group in rows.groups() {
+                let new_rows: Vec<u32> = group.rows_with_new_keys().collect();
+                for (row, slot) in group.iter() {
+                    let count = shard.values.get(slot) + 1;
+                    shard.values.replace(slot, count);
+                    seen.push(CountedRow { group: group.index, row, count, is_new: new_rows.contains(&(row as u32)) });
+                }
+            }
+            for slot in rows.new_slots() {
+                shard.set_due(slot, Reader(shard.key(slot)).int());
+            }
+            Ok(())
+        }
+
+        fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], firing: &Firing) -> Result<()> {
+            let mut records = Records::default();
+            for slot in slots {
+                records.push(|out| {
+                    shard.write_key(*slot, out);
+                    put_int(*shard.values.get(*slot), out);
+                });
+                shard.remove(*slot);
+            }
+            firing.output.add(records)
+        }
+    }
+
+    fn new_store(limit: usize) -> Store {
+        Store::new(limit, Spill::new(None, 16 << 20))
+    }
+
+    fn new_driver(store: &Store, logic: CountRows) -> KeyedDriver<'_, CountRows> {
+        KeyedDriver::new(store, store.table(0, &PerKey::default(), false), logic)
+    }
+
+    fn route(keys: &[i64]) -> Routed<()> {
+        let mut encoded = Keys::default();
+        for key in keys {
+            encoded.push_with(|out| put_int(*key, out));
+        }
+        Routed::all(&encoded)
+    }
+
+    /// Gives the driver a batch, and then lets the store spill, as the engine would. Returns the rows in their order.
+    fn push(driver: &KeyedDriver<CountRows>, groups: &[Vec<i64>]) -> Vec<CountedRow> {
+        let routed: Vec<_> = groups.iter().map(|keys| route(keys)).collect();
+        let mut seen: Vec<CountedRow> = driver.process(&routed, Vec::new, Ok).unwrap().into_iter().flatten().collect();
+        driver.store.make_room().unwrap();
+        seen.sort();
+        seen
+    }
+
+    /// The keys that are due, each with its count.
+    fn fire(driver: &KeyedDriver<CountRows>, until: i64) -> Vec<[i64; 2]> {
+        let decode = |records: &[&[u8]]| {
+            let numbers = records.iter().flat_map(|record| {
+                let mut reader = Reader(record);
+                [reader.int(), reader.int()]
+            });
+            Chunk::new(vec![Arc::new(Int64Array::from_iter_values(numbers))], records.len() * 2)
+        };
+        let mut fired = Vec::new();
+        let take = |chunks: Vec<Chunk>| {
+            for chunk in chunks {
+                fired.extend(chunk.ints(0).chunks(2).map(|pair| [pair[0], pair[1]]));
+            }
+            Ok(())
+        };
+        driver.fire_timers(until).unwrap().drain_chunks(decode, take).unwrap();
+        fired
+    }
+
+    #[test]
+    fn each_key_sees_its_rows_in_arrival_order_in_memory_and_spilled() {
+        for limit in MEMORY_LIMITS {
+            for skips_odd_rows in [false, true] {
+                let store = new_store(limit);
+                let driver = new_driver(&store, CountRows { skips_odd_rows });
+                let mut counts = BTreeMap::<i64, i64>::new();
+                for batch in 1..=3 {
+                    // There are enough rows for several tasks, and each batch brings some new keys.
+                    let keys = |rows: i64, step: i64| (0..rows).map(|row| row * step % (500 * batch + 1)).collect();
+                    let groups: [Vec<i64>; 3] = [keys(300, 7), Vec::new(), keys(4000, 11)];
+                    let mut expected = Vec::new();
+                    for (group, keys) in groups.iter().enumerate() {
+                        for (row, key) in keys.iter().enumerate() {
+                            let count = counts.entry(*key).or_default();
+                            if *count == 0 || !skips_odd_rows || row % 2 == 0 {
+                                *count += 1;
+                                expected.push(CountedRow { group, row, count: *count, is_new: *count == 1 });
+                            }
+                        }
+                    }
+                    assert_eq!(push(&driver, &groups), expected);
+                }
+                assert_eq!(driver.key_count(), counts.len() as u64);
+                assert_eq!(store.spill.is_open(), limit == 0);
+            }
+        }
+    }
+
+    #[test]
+    fn timers_fire_once_and_in_key_order_in_memory_and_spilled() {
+        for limit in MEMORY_LIMITS {
+            let store = new_store(limit);
+            let driver = new_driver(&store, CountRows::default());
+            push(&driver, &[(1..=600).rev().collect()]);
+            push(&driver, &[(1..=300).collect()]);
+
+            assert!(fire(&driver, 0).is_empty());
+            assert_eq!(fire(&driver, 300), (1..=300).map(|key| [key, 2]).collect::<Vec<_>>());
+            assert!(fire(&driver, 300).is_empty());
+
+            // A key that has been removed starts afresh.
+            push(&driver, &[vec![300]]);
+            assert_eq!(fire(&driver, i64::MAX), (300..=600).map(|key| [key, 1]).collect::<Vec<_>>());
+            assert_eq!(driver.key_count(), 0);
+        }
+    }
+
+    #[test]
+    fn a_look_up_leaves_no_key_behind() {
+        for limit in MEMORY_LIMITS {
+            let store = new_store(limit);
+            let driver = new_driver(&store, CountRows::default());
+            push(&driver, &[vec![1, 2, 2]]);
+
+            let read = |shard: &Shard<PerKey<i64>>, rows: &[u32], slots: &[u32]| -> Vec<(u32, i64)> {
+                rows.iter().zip(slots).map(|(row, slot)| (*row, *shard.values.get(*slot))).collect()
+            };
+            let mut counts = driver.look_up(&route(&[2, 3, 1]), read).unwrap().concat();
+            counts.sort_unstable();
+            assert_eq!(counts, [(0, 2), (1, 0), (2, 1)]);
+
+            store.make_room().unwrap();
+            assert_eq!(driver.key_count(), 2);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! What all keyed operators share: the way from a batch to the state of its keys, and from a timer back to rows.
+//!
+//! An operator implements [`KeyedLogic`], which says what rows and timers do to the keys of one shard, and owns a
+//! [`KeyedDriver`], which does the rest. A batch takes two steps:
+//!
+//! 1. Its rows are routed, that is, grouped by the shards of their keys. An operator whose keys are the user's does
+//!    this through an [`Exchange`], which can first combine the rows of frequent keys, so that a hot key does not
+//!    overload one worker. Any other calls [`route_chunks`].
+//! 2. The driver works through the shards in parallel, finds each row's slot, and calls the logic.
+
+mod driver;
+mod exchange;
+mod hot_keys;
+pub mod lifetime;
+mod preaggregate;
+pub mod results;
+mod routed;
+pub mod scatter;
+mod shard_rows;
+
+pub use driver::{Firing, KeyedDriver, KeyedLogic, mark_for_clearing};
+pub use exchange::{Combining, Exchange, Keyed, Range, RoutedRange};
+pub use preaggregate::{AggregateInput, Marks, preaggregate};
+pub use routed::{Routed, route_chunks};
+pub use shard_rows::{DistinctSlots, RowGroup, ShardRows};

@@ -1,0 +1,93 @@
+//! Rows grouped by the shards of their keys.
+
+use crate::data::chunk::Chunk;
+use crate::data::keys::{KeyRun, Keys, SHARDS};
+use crate::{Result, parallel};
+
+/// Some rows, such as those of one chunk, in the order of their shards and in arrival order within each shard.
+pub struct Routed<T> {
+    /// What an operator's logic reads the rows from, by their numbers.
+    pub input: T,
+    /// The keys are put in the same order as the rows, so that a shard's task reads consecutive memory.
+    keys: Keys,
+    order: Vec<u32>,
+    /// Where in `keys` and `order` each shard's rows start.
+    starts: [u32; SHARDS + 1],
+}
+
+impl Routed<()> {
+    /// Routes a row for each of `keys`.
+    pub fn all(keys: &Keys) -> Self {
+        Routed::new(keys, 0..keys.len() as u32)
+    }
+
+    /// Routes only `rows`, which are indexes into `keys`.
+    pub fn new(keys: &Keys, rows: impl Iterator<Item = u32> + Clone) -> Self {
+        let shards: Vec<u8> = rows.clone().map(|row| keys.shard(row as usize) as u8).collect();
+        let mut starts = [0; SHARDS + 1];
+        for shard in &shards {
+            starts[usize::from(*shard) + 1] += 1;
+        }
+        for shard in 0..SHARDS {
+            starts[shard + 1] += starts[shard];
+        }
+
+        let mut order = vec![0; shards.len()];
+        let mut next = starts;
+        for (row, shard) in rows.zip(shards) {
+            order[next[usize::from(shard)] as usize] = row;
+            next[usize::from(shard)] += 1;
+        }
+        Routed { input: (), keys: keys.take(&order), order, starts }
+    }
+
+    /// Routes all of a chunk's rows by its columns `key`.
+    pub fn by_columns(chunk: &Chunk, key: &[usize]) -> Self {
+        Routed::all(&Keys::of(&chunk.cells(key), chunk.rows))
+    }
+
+    /// Returns the rows in their routed order, and numbers them by that order from now on. The caller must put its
+    /// input in the same order.
+    pub fn renumber(&mut self) -> Vec<u32> {
+        let numbers = (0..self.order.len() as u32).collect();
+        std::mem::replace(&mut self.order, numbers)
+    }
+
+    pub fn with_input<T>(self, input: T) -> Routed<T> {
+        Routed { input, keys: self.keys, order: self.order, starts: self.starts }
+    }
+}
+
+impl<T> Routed<T> {
+    /// The key of each of [`Routed::rows`].
+    #[inline]
+    pub(super) fn keys(&self, shard: usize) -> KeyRun<'_> {
+        KeyRun { keys: &self.keys, places: self.starts[shard] as usize..self.starts[shard + 1] as usize }
+    }
+
+    /// The numbers of the rows whose keys belong to `shard`.
+    #[inline]
+    pub(super) fn rows(&self, shard: usize) -> &[u32] {
+        &self.order[self.starts[shard] as usize..self.starts[shard + 1] as usize]
+    }
+}
+
+/// Routes each chunk by itself, in parallel if that is worth it.
+pub fn route_chunks<T: Send>(
+    chunks: &[Chunk],
+    route: impl Fn(&Chunk) -> Result<Routed<T>> + Sync + Send,
+) -> Result<Vec<Routed<T>>> {
+    let rows = chunks.iter().map(|chunk| chunk.rows).sum();
+    parallel::map(chunks.iter().collect(), rows, route)
+}
+
+/// How many rows each shard gets.
+pub(super) fn rows_per_shard<T>(all: &[Routed<T>]) -> [usize; SHARDS] {
+    let mut counts = [0; SHARDS];
+    for routed in all {
+        for (shard, count) in counts.iter_mut().enumerate() {
+            *count += routed.rows(shard).len();
+        }
+    }
+    counts
+}

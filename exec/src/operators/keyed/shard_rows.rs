@@ -1,0 +1,158 @@
+//! The rows of a batch that belong to one shard, each with the slot of its key.
+
+use weir_planner::Lifetime;
+
+use super::Routed;
+use super::lifetime::window_end;
+use crate::state::{Found, Shard, Values};
+
+/// What [`KeyedLogic::on_rows`](super::KeyedLogic::on_rows) is given. Every row's key has a slot by then, and a key
+/// that is new has an empty one.
+pub struct ShardRows<'a, T> {
+    shard: usize,
+    routed: &'a [Routed<T>],
+    /// The slots of all the rows, group after group.
+    found: Found,
+    /// Set once [`ShardRows::retain`] has left some rows out.
+    retained: Option<RetainedRows>,
+}
+
+struct RetainedRows {
+    rows: Vec<u32>,
+    /// Where in `rows` each routed input's rows start, and lastly where they all end.
+    starts: Vec<usize>,
+}
+
+/// The shard's rows from one [`Routed`], in arrival order.
+pub struct RowGroup<'a, T> {
+    /// The index of that [`Routed`] among those of the batch.
+    pub index: usize,
+    pub input: &'a T,
+    /// The numbers by which `input` knows the rows.
+    pub rows: &'a [u32],
+    /// The slot of each of `rows`.
+    pub slots: &'a [u32],
+    /// How many of the shard's rows are in earlier groups.
+    offset: usize,
+    /// The indexes, among all the shard's rows, of those that created their keys.
+    created: &'a [u32],
+}
+
+impl<T> RowGroup<'_, T> {
+    /// Each row's number, with its slot.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (usize, u32)> {
+        self.rows.iter().zip(self.slots).map(|(row, slot)| (*row as usize, *slot))
+    }
+
+    /// The rows that were the first of a new key.
+    pub fn rows_with_new_keys(&self) -> impl Iterator<Item = u32> {
+        let created_before = |end: usize| self.created.partition_point(|index| (*index as usize) < end);
+        let own = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
+        own.iter().map(|index| self.rows[*index as usize - self.offset])
+    }
+}
+
+impl<'a, T> ShardRows<'a, T> {
+    pub(super) fn new(shard: usize, routed: &'a [Routed<T>], found: Found) -> Self {
+        ShardRows { shard, routed, found, retained: None }
+    }
+
+    /// The index of the shard.
+    pub fn shard(&self) -> usize {
+        self.shard
+    }
+
+    /// The groups that have rows, in the order in which they were given to the driver.
+    #[inline]
+    pub fn groups(&self) -> impl Iterator<Item = RowGroup<'_, T>> {
+        let mut end = 0;
+        self.routed.iter().enumerate().filter_map(move |(index, routed)| {
+            let rows = match &self.retained {
+                Some(RetainedRows { rows, starts }) => &rows[starts[index]..starts[index + 1]],
+                None => routed.rows(self.shard),
+            };
+            let offset = end;
+            end += rows.len();
+            let slots = &self.found.slots[offset..end];
+            let group = RowGroup { index, input: &routed.input, rows, slots, offset, created: &self.found.created };
+            (!rows.is_empty()).then_some(group)
+        })
+    }
+
+    /// The slot of every row. A slot comes as often as its key does.
+    pub fn slots(&self) -> &[u32] {
+        &self.found.slots
+    }
+
+    /// The slots of the keys that the rows created.
+    pub fn new_slots(&self) -> impl Iterator<Item = u32> {
+        self.found.created.iter().map(|index| self.found.slots[*index as usize])
+    }
+
+    /// Each slot once: first those of the keys that were there before, and then the new ones.
+    pub fn distinct_slots<V: Values>(&self, shard: &mut Shard<V>) -> DistinctSlots {
+        let (slots, existing) = shard.distinct(&self.found);
+        DistinctSlots { slots, existing }
+    }
+
+    /// Removes those of the rows' keys whose state `is_empty`. No slot may be used after this.
+    pub fn remove_keys<V: Values>(self, shard: &mut Shard<V>, is_empty: impl Fn(&V, u32) -> bool) {
+        for slot in self.distinct_slots(shard).slots {
+            if is_empty(&shard.values, slot) {
+                shard.remove(slot);
+            }
+        }
+    }
+
+    /// If the keys are windows, sets the timer of each new one to the time at which it can no longer change.
+    pub fn set_window_timers<V: Values>(&self, shard: &mut Shard<V>, lifetime: Lifetime) {
+        if let Lifetime::Window { lateness } = lifetime {
+            for slot in self.new_slots() {
+                shard.set_due(slot, window_end(shard.key(slot)) + lateness);
+            }
+        }
+    }
+
+    /// Leaves out some rows. `flag` is given each group with a flag for each of its rows, and sets the flags of those
+    /// that stay. A row that created its key always stays. This may be called only once.
+    pub fn retain(&mut self, mut flag: impl FnMut(&RowGroup<T>, &mut [bool])) {
+        let mut flags = vec![false; self.found.slots.len()];
+        for index in &self.found.created {
+            flags[*index as usize] = true;
+        }
+        for group in self.groups() {
+            flag(&group, &mut flags[group.offset..group.offset + group.rows.len()]);
+        }
+
+        let Found { slots, created } = &mut self.found;
+        let mut created = created.iter_mut().peekable();
+        let mut rows = vec![0; slots.len()];
+        let mut starts = vec![0];
+        let mut offset = 0;
+        let mut kept = 0;
+        for routed in self.routed {
+            let own = routed.rows(self.shard);
+            for (index, row) in (offset..offset + own.len()).zip(own) {
+                if let Some(created) = created.next_if(|created| **created as usize == index) {
+                    *created = kept as u32;
+                }
+                // Every row is written, and the next overwrites one that goes, since a branch could not be predicted.
+                rows[kept] = *row;
+                slots[kept] = slots[index];
+                kept += usize::from(flags[index]);
+            }
+            offset += own.len();
+            starts.push(kept);
+        }
+        slots.truncate(kept);
+        self.retained = Some(RetainedRows { rows, starts });
+    }
+}
+
+#[derive(Default)]
+pub struct DistinctSlots {
+    pub slots: Vec<u32>,
+    /// How many of `slots`, from the first on, belong to keys that were there before.
+    pub existing: usize,
+}

@@ -1,0 +1,128 @@
+//! What an operator is built from: the run's shared environment, its node's ports, and the state that it starts with.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+use weir_planner::{Column, Lifetime, Node, Plan, Settings};
+
+use super::keyed::{Exchange, KeyedDriver, KeyedLogic};
+use super::{Lookup, sink, union};
+use crate::nodes::{InputPort, OpProperties, PerPort, Port, StateId, input_ports};
+use crate::rejects::Rejects;
+use crate::state::{Memory, Store};
+use crate::{Connectors, Error, Host, Opening, Result, RowSink};
+
+/// What all of one plan's operators share.
+pub struct Environment<'a> {
+    pub host: &'a Arc<dyn Host>,
+    pub connectors: &'a dyn Connectors,
+    pub settings: &'a Settings,
+    pub memory: Memory,
+    pub store: Store,
+    pub rejects: Rejects,
+    /// Whether there are checkpoints.
+    pub durable: bool,
+    /// Runs a plan of bounded sources to its end on this thread, into the given sink. That is how a lookup is loaded.
+    /// The runtime supplies it, so that no operator has to know the engine.
+    pub run_bounded_plan: fn(&Plan, &Environment, Box<dyn RowSink>) -> Result<()>,
+}
+
+impl Environment<'_> {
+    pub fn opening(&self, identity: Option<String>, position: Option<Json>) -> Opening<'_> {
+        Opening {
+            settings: self.settings,
+            host: self.host,
+            memory: self.memory.whole,
+            identity,
+            position,
+            has_missed_rows: false,
+        }
+    }
+}
+
+/// What a node starts with, beyond the plan.
+#[derive(Default)]
+pub struct Start {
+    pub state_id: StateId,
+    /// What the node last gave as its operator state. For a source or a sink, that is its position.
+    pub operator_state: Option<Json>,
+    /// Whether it has yet to see the rows that its table input already has.
+    pub is_new: bool,
+    pub sink: Option<Box<dyn RowSink>>,
+    pub lookup: Option<Lookup>,
+    /// For the sink of a table: whether several rows may have the same value of the sink's key.
+    pub uniqueness: sink::Uniqueness,
+    /// For a union: whether it merges its sides in the order of their source.
+    pub merges_sides: bool,
+    /// For a source, or for `rejects`: whether it numbers its rows for such a union.
+    pub numbers_rows: bool,
+}
+
+impl Start {
+    /// Whether it is a sink that must settle which of several rows has a key.
+    pub fn shares_key(&self) -> bool {
+        self.uniqueness == sink::Uniqueness::Shared
+    }
+
+    /// As for a run without state, and with the lookups loaded.
+    pub fn all(plan: &Plan, env: &Environment) -> Result<Vec<Start>> {
+        let mut state_ids = StateId::default();
+        let mut starts = Vec::new();
+        for node in &plan.nodes {
+            let join = OpProperties::of(&node.op).lookup();
+            let lookup = join.map(|join| Lookup::load(join, &node.name(), env)).transpose()?;
+            starts.push(Start { state_id: state_ids.allocate(), lookup, ..Start::default() });
+        }
+        union::mark_ordered_unions(plan, &mut starts);
+        for node in 0..starts.len() {
+            starts[node].uniqueness = sink::uniqueness_of_key(plan, node, &starts);
+        }
+        Ok(starts)
+    }
+}
+
+/// All that one node's operator is built from.
+pub struct Setup<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) node: &'a Node,
+    pub(super) inputs: PerPort<InputPort<'a>>,
+    pub(super) env: &'a Environment<'a>,
+    pub(super) start: Start,
+}
+
+impl<'a> Setup<'a> {
+    pub fn new(plan: &'a Plan, node: &'a Node, env: &'a Environment<'a>, start: Start) -> Self {
+        Setup { plan, node, inputs: input_ports(plan, node), env, start }
+    }
+
+    /// The columns that come in at `port`.
+    pub(super) fn columns(&self, port: Port) -> &'a [Column] {
+        self.inputs[port].columns
+    }
+
+    /// A driver for `logic` over the node's state table `number`, whose values are of the same kind as `like`.
+    pub(super) fn keyed<L: KeyedLogic>(&self, number: u32, like: &L::State, logic: L) -> KeyedDriver<'a, L> {
+        let durable = self.env.durable && !self.inputs.iter().any(InputPort::brings_only_final_rows);
+        let store = &self.env.store;
+        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), like, durable), logic)
+    }
+
+    /// As [`Setup::keyed`], for a state table that is empty at every checkpoint and so is not stored.
+    pub(super) fn keyed_scratch<L: KeyedLogic>(&self, number: u32, like: &L::State, logic: L) -> KeyedDriver<'a, L> {
+        let store = &self.env.store;
+        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), like, false), logic)
+    }
+
+    /// What the operator gave as its operator state in the checkpoint that the run resumes from.
+    pub(super) fn operator_state<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let unreadable = |error| Error::Internal(format!("the state of {} cannot be read: {error}", self.node.name()));
+        self.start.operator_state.as_ref().map(|stored| T::deserialize(stored).map_err(unreadable)).transpose()
+    }
+
+    /// An exchange for the rows of `port`, by the columns `key`. The node's operator state is taken to be its position.
+    pub(super) fn exchange(&self, port: Port, key: Vec<usize>, lifetime: Lifetime) -> Result<Exchange> {
+        let position = self.operator_state()?.unwrap_or(0);
+        Ok(Exchange::new(self.node.name(), key, self.columns(port), lifetime, self.env.settings, position))
+    }
+}
