@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use weir_exec::Stats;
-use weir_planner::{Emit, Op, Plan};
+use weir_planner::{DataLocation, Emit, Op, Plan};
 
 use crate::say;
 
@@ -25,7 +25,9 @@ impl Meter {
     pub fn new(plan: &Plan) -> Meter {
         let streams_to_stdout = plan.nodes.iter().any(|node| match &node.op {
             Op::Sink(sink) => {
-                sink.options.as_ref().is_some_and(|options| options.kind == "stdout")
+                sink.options
+                    .as_ref()
+                    .is_some_and(|options| options.connector().location == DataLocation::StandardStream)
                     && !matches!(sink.emit, Emit::Final { .. })
             }
             _ => false,

@@ -60,8 +60,9 @@ pub struct Database {
 
 impl Database {
     pub fn of(options: &Options) -> Checked<Database> {
-        let sql::Endpoint { address, tls, ca, postgres, .. } =
-            sql::Endpoint::new(options, &Vec::from_iter(options.names()))?;
+        let example = format!(r#"{}(env("DB_URL"), table: "sales")"#, options.kind);
+        options.expect(1, &Vec::from_iter(options.names()), &example)?;
+        let sql::Endpoint { address, tls, ca, postgres, .. } = sql::Endpoint::new(options)?;
         Ok(Database {
             url: address.url,
             user: address.user.unwrap_or_default(),

@@ -32,7 +32,7 @@ mod windows;
 
 pub use bind::function_names;
 pub use build::{Invocation, plan_tests};
-pub use catalog::{Catalog, SinkInfo, SourceInfo};
+pub use catalog::{Catalog, ConnectorInfo, DataLocation, OptionSpec, SinkInfo, SourceInfo};
 pub use definitions::{
     Aggregate, AggregateFunction, Basis, Emit, Fold, Keyed, Lifetime, Ranking, Running, Sink, Source, Stage, Watermark,
 };

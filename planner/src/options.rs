@@ -8,7 +8,7 @@ use weir_dsl::ast::{self, ExprKind, Item, Literal};
 use weir_dsl::{Diagnostic, Span};
 
 use crate::budget::{Budget, Size};
-use crate::{Result, Secrets};
+use crate::{ConnectorInfo, Result, Secrets};
 use weir_values::Zone;
 
 #[derive(Clone, Debug)]
@@ -172,9 +172,21 @@ pub struct Options {
     pub span: Span,
     pub positional: Vec<Value>,
     named: Vec<(ast::Name, Value)>,
+    /// What the catalog says of the source or sink that has these options. For a stage it is the default.
+    connector: Box<ConnectorInfo>,
 }
 
 impl Options {
+    /// What the catalog says of the source or sink that has these options.
+    pub fn connector(&self) -> &ConnectorInfo {
+        &self.connector
+    }
+
+    /// Keeps the catalog's description. Every source and sink needs one before its fingerprint is computed.
+    pub(crate) fn set_connector(&mut self, connector: ConnectorInfo) {
+        *self.connector = connector;
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.named.iter().find(|(known, _)| known.text == name).map(|(_, value)| value)
     }
@@ -279,7 +291,13 @@ impl Constants<'_> {
     }
 
     pub fn options(&self, kind: &str, span: Span, items: &[Item]) -> Result<Options> {
-        let mut options = Options { kind: kind.to_string(), span, positional: Vec::new(), named: Vec::new() };
+        let mut options = Options {
+            kind: kind.to_string(),
+            span,
+            positional: Vec::new(),
+            named: Vec::new(),
+            connector: Box::default(),
+        };
         for item in items {
             let value = self.value(&item.value)?;
             match &item.name {

@@ -1,14 +1,37 @@
-//! One folder for each connector.
+//! The connectors, each in a folder of its own. None of them imports another.
+//!
+//! To add one, make a folder whose `mod.rs` has a `CONNECTORS` constant, and declare it below. The build script reads
+//! these `mod` lines and lists the constants. Hints name the connectors in the order of the lines, and the blank lines
+//! keep rustfmt from sorting them.
 
-pub mod clickhouse;
-pub mod discard;
 pub mod file;
-pub mod generate;
-pub mod http;
-pub mod influx;
-pub mod kafka;
-pub mod nexmark;
-pub mod redis;
+mod stdin;
+mod stdout;
+
+mod kafka;
 pub mod sql;
-pub mod stdin;
-pub mod stdout;
+
+mod redis;
+
+mod clickhouse;
+mod influx;
+
+mod http;
+
+mod generate;
+mod nexmark;
+
+mod discard;
+
+use crate::descriptor::Connector;
+
+/// The `CONNECTORS` of each folder above.
+const BY_FOLDER: &[&[Connector]] = include!(concat!(env!("OUT_DIR"), "/connectors.rs"));
+
+pub fn all() -> impl Iterator<Item = &'static Connector> {
+    BY_FOLDER.iter().copied().flatten()
+}
+
+pub fn named(name: &str) -> Option<&'static Connector> {
+    all().find(|connector| connector.name == name)
+}

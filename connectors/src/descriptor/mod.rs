@@ -1,14 +1,41 @@
-//! What every connector builds on.
+//! How a connector describes itself to the rest of weir.
+//!
+//! A [`Connector`] has a name, and a source, a sink or both. Each of those is a type that holds its typed options and
+//! implements [`SourceConnector`] or [`SinkConnector`]. The planner's check and the engine's opening both begin with
+//! that type's `parse`, so they cannot disagree about what an option means.
 
+mod dataset;
+mod frozen;
 mod options;
+mod sink;
+mod source;
 
 use serde::de::DeserializeOwned;
 use weir_dsl::Diagnostic;
 use weir_exec::{Error, Opening, Result};
+use weir_planner::DataLocation;
 
-pub use options::{options_of, period, place_of, required_schema};
+pub use dataset::{Dataset, ShownOptions, host_and_path};
+pub use frozen::FrozenInputs;
+pub use options::{KEY, TABLE_OPTIONS, period, place_of, required_schema};
+pub use sink::{SinkConnector, SinkDescriptor};
+pub use source::{SourceConnector, SourceDescriptor};
 
+/// The outcome of a check. Its error points into the flow's text.
 pub type Checked<T> = std::result::Result<T, Diagnostic>;
+
+/// All that weir knows of one connector.
+pub struct Connector {
+    /// What a flow calls it.
+    pub name: &'static str,
+    /// What messages call it.
+    pub title: &'static str,
+    pub location: DataLocation,
+    /// Names the data for lineage. A source and a sink of the same data get the same name.
+    pub dataset: fn(&ShownOptions) -> Dataset,
+    pub source: Option<SourceDescriptor>,
+    pub sink: Option<SinkDescriptor>,
+}
 
 /// For options that are read again when a connector opens, having passed the planner's check.
 pub fn unchecked(diagnostic: Diagnostic) -> Error {

@@ -1,18 +1,26 @@
-//! Reads the kinds of argument that several connectors take.
+//! Reads the kinds of option that several connectors take.
 
 use std::time::Duration;
 
 use weir_dsl::Diagnostic;
-use weir_exec::{Error, Result};
-use weir_planner::{Column, Field, Options, Sink, Value};
+use weir_planner::{Column, Field, OptionSpec, Options, Value};
 
 use super::Checked;
 
-pub fn options_of(sink: &Sink) -> Result<&Options> {
-    sink.options.as_ref().ok_or_else(|| Error::Internal("a lookup was opened as a sink".into()))
+/// The option `key:`, which the planner reads. A source's key adds a stage with a fingerprint of its own, and a sink's
+/// is hashed as the planner has settled it, so the option itself does not count.
+pub const KEY: OptionSpec = OptionSpec::harmless("key");
+
+/// The options by which any sink is told how to write a table. The planner reads them, and hashes what it settles.
+pub const TABLE_OPTIONS: &[OptionSpec] = &[KEY, OptionSpec::harmless("emit"), OptionSpec::harmless("expire")];
+
+/// Refuses an option that is in none of the `groups`, and any other number of values without a name than `unnamed`.
+pub(super) fn expect(options: &Options, unnamed: usize, groups: &[&[OptionSpec]], example: &str) -> Checked<()> {
+    let names: Vec<&str> = groups.iter().copied().flatten().map(|spec| spec.name).collect();
+    options.expect(unnamed, &names, example)
 }
 
-/// For a source on a server, whose columns cannot be inferred because a check does not connect.
+/// For a source whose columns cannot be inferred, as on a server, to which a check does not connect.
 pub fn required_schema(options: &Options, declared: Option<Vec<Field>>) -> Checked<Vec<Field>> {
     declared.ok_or_else(|| {
         let article = if options.kind == "http" { "an" } else { "a" };

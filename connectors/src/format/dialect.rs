@@ -2,7 +2,7 @@
 
 use encoding_rs::{Encoding, UTF_8};
 use memchr::memmem;
-use weir_planner::{Options, Value};
+use weir_planner::{OptionSpec, Options, Value};
 
 use super::Format;
 use super::batch::is_utf8;
@@ -28,7 +28,22 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    pub const OPTIONS: [&str; 8] = ["format", "delimiter", "quote", "escape", "null", "decimal", "header", "encoding"];
+    /// The options that say how a row is written, in a message or on a line.
+    pub const ROW_OPTIONS: &[OptionSpec] = &[
+        OptionSpec::encoding("format"),
+        OptionSpec::encoding("delimiter"),
+        OptionSpec::encoding("quote"),
+        OptionSpec::encoding("escape"),
+        OptionSpec::encoding("null"),
+        OptionSpec::encoding("decimal"),
+    ];
+    /// The options that only a whole text has.
+    pub const TEXT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("header"), OptionSpec::encoding("encoding")];
+
+    /// Whether the options say `header: false`, as fingerprints have always told it.
+    pub fn is_headerless(options: &Options) -> bool {
+        options.get("header").is_some_and(|header| header.spelling().is_ok_and(|word| word == "false"))
+    }
 
     pub fn plain(format: Format) -> Dialect {
         Dialect {

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use weir_exec::{Opening, Result};
 
 use super::warnings::{Warning, Warnings};
-use crate::descriptor::unchecked;
-use crate::format::{ColumnSearch, Dialect, Format, Schema, TextFormat, find_name, missing_column};
+use crate::format::{ColumnSearch, Dialect, Schema, TextFormat, find_name, missing_column};
 
 #[derive(Clone)]
 pub struct Reading {
@@ -24,16 +23,15 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn new(source: &weir_planner::Source, format: Format, opening: &Opening) -> Result<Reading> {
-        let dialect = Dialect::read(&source.options, format).map_err(unchecked)?;
-        Ok(Reading {
+    pub fn new(source: &weir_planner::Source, dialect: Dialect, opening: &Opening) -> Reading {
+        Reading {
             format: TextFormat { schema: Arc::new(Schema::of(source)), dialect },
             checksums: opening.identity.is_some(),
             is_growing: !source.bounded,
             column_search: None,
             warnings: Arc::new(Warnings::new(opening.host)),
             has_sample: Arc::default(),
-        })
+        }
     }
 
     /// The place of each used field among the `names` of a file's columns, or None if it is null in that file.

@@ -11,13 +11,13 @@ use rayon::prelude::*;
 use serde_json::Value as Json;
 use weir_exec::column::Builder;
 use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Provenance, Result, Slice, Source};
-use weir_planner::{Field, Options, SourceInfo, Type};
+use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Type};
 use weir_values::TimeFormat;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::batching::{Batching, Budget, Round};
 use super::origin::row_as_json;
-use crate::descriptor::{Checked, saved_position, unchecked};
+use crate::descriptor::{Checked, SourceConnector, saved_position};
 
 /// 2026-01-01, in milliseconds.
 pub const FIRST_TIME: u64 = 1_767_225_600_000;
@@ -31,34 +31,48 @@ pub trait DataSet: Copy + Send + Sync + 'static {
     const NAME: &'static str;
     /// The option that says how many rows there are.
     const COUNT: &'static str;
+    /// All the named options of the source.
+    const OPTIONS: &'static [OptionSpec];
     const COLUMNS: &'static [(&'static str, Type)];
     /// About the memory that a row takes.
     const ROW_BYTES: usize;
 
-    /// Checks the options' names, and reads all but the count and `rate`.
+    /// Reads all the options but the count and `rate`.
     fn read(options: &Options) -> Checked<Self>;
 
     /// Pushes one cell of the column at `place`.
     fn push(&self, place: usize, row: u64, builder: &mut Builder);
 }
 
-pub fn check<D: DataSet>(options: &Options, has_schema: bool) -> Checked<SourceInfo> {
-    D::read(options)?;
-    if has_schema {
-        let message = format!("`{}` has its own columns", D::NAME);
-        return Err(options.span.error(message, "remove the schema, and `select` from them"));
-    }
-    let fields = D::COLUMNS.iter().map(|column| Field::plain(column.0, column.1.clone(), &TimeFormat::default()));
-    let bounded = Schedule::read(options, D::COUNT)?.rows.is_some();
-    Ok(SourceInfo { fields: fields.collect(), bounded, tombstones: false })
+/// The options of a source that makes up the rows of `D`.
+pub struct SyntheticSource<D> {
+    data: D,
+    schedule: Schedule,
 }
 
-pub fn open<D: DataSet>(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-    let data = D::read(&source.options).map_err(unchecked)?;
-    let schedule = Schedule::read(&source.options, D::COUNT).map_err(unchecked)?;
-    let next: u64 = saved_position(&opening)?.unwrap_or(0);
-    let cursor = Cursor { data, schedule, used: source.used.clone(), next, first: next, started: None };
-    Ok(Box::new(Generator { batching: Batching::new(opening.host), cursor }))
+impl<D: DataSet> SourceConnector for SyntheticSource<D> {
+    const OPTIONS: &[&[OptionSpec]] = &[D::OPTIONS];
+
+    fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
+        let data = D::read(options)?;
+        if declared.is_some() {
+            let message = format!("`{}` has its own columns", D::NAME);
+            return Err(options.span.error(message, "remove the schema, and `select` from them"));
+        }
+        Ok(SyntheticSource { data, schedule: Schedule::read(options, D::COUNT)? })
+    }
+
+    fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
+        let fields = D::COLUMNS.iter().map(|(name, ty)| Field::plain(*name, ty.clone(), &TimeFormat::default()));
+        Ok(SourceInfo { fields: fields.collect(), bounded: self.schedule.rows.is_some(), tombstones: false })
+    }
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        let SyntheticSource { data, schedule } = self;
+        let next: u64 = saved_position(&opening)?.unwrap_or(0);
+        let cursor = Cursor { data, schedule, used: source.used.clone(), next, first: next, started: None };
+        Ok(Box::new(Generator { batching: Batching::new(opening.host), cursor }))
+    }
 }
 
 pub fn whole(options: &Options, name: &'static str, least: i64, most: i64) -> Checked<Option<u64>> {

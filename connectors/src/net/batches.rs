@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use weir_exec::{Opening, Publisher, Result};
-use weir_planner::Options;
+use weir_planner::{OptionSpec, Options};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Attempt, Failure, Link, Records, one_line, refusal_hint, skips_refused, timeout};
@@ -61,7 +61,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub const OPTIONS: &[&str] = &["batch", "refused", "key", "emit", "expire"];
+    pub const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("batch"), OptionSpec::harmless("refused")];
 
     pub fn new(options: &Options, default_rows: usize) -> Checked<Rules> {
         let rows = options.read("batch", |batch| batch.int(1, 1_000_000))?;

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
 use weir_exec::Rows;
-use weir_planner::{Column, Emit, Type};
+use weir_planner::{Column, Emit, OptionSpec, Type};
 
 use crate::format::{Guards, is_upsert};
 pub use lines::Lines;
 
-/// The planner reads the last three.
-pub const OPTIONS: [&str; 5] = ["format", "spreadsheet", "key", "emit", "expire"];
+/// The options that say how rows are written.
+pub const FORMAT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("format"), OptionSpec::encoding("spreadsheet")];
 
 /// The columns as they are written: a table's changes start with `_op`.
 pub struct Shape {

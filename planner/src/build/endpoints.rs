@@ -31,7 +31,7 @@ impl Builder<'_> {
         let options = self.constants.call(call);
         // A test gives the rows, so it can do without the environment variables that say where they come from.
         let is_stand_in = options.is_err() && self.for_tests && schema.is_some();
-        let options = if is_stand_in { self.stand_in_options(call)? } else { options? };
+        let mut options = if is_stand_in { self.stand_in_options(call)? } else { options? };
 
         let declared = schema.map(|schema| bind::fields(schema, self.constants, self.settings)).transpose()?;
         if declared.as_ref().is_some_and(Vec::is_empty) {
@@ -41,6 +41,7 @@ impl Builder<'_> {
             Some(fields) if is_stand_in => SourceInfo { fields, bounded: true, tombstones: true },
             declared => self.catalog.source(&options, declared, self.settings)?,
         };
+        options.set_connector(self.catalog.describe_source(&options));
         self.all_bounded &= info.bounded;
 
         let mut stream = Stream::log(info.fields.iter().map(Field::column).collect(), info.bounded);
@@ -75,13 +76,14 @@ impl Builder<'_> {
         self.constants.options("given", call.span, &key.cloned().collect::<Vec<_>>())
     }
 
-    pub(super) fn sink(&mut self, stream: Stream, options: Options) -> Result<()> {
+    pub(super) fn sink(&mut self, stream: Stream, mut options: Options) -> Result<()> {
         self.warn_of_unused_keys(&stream);
         if let Some(window) = &stream.pending_window {
             let hint = "follow it with `reduce`, `maxBy`, `minBy`, `dedup` or `topN`";
             return Err(window.span.error("no stage uses this `window`", hint));
         }
         let info = self.catalog.sink(&options, &stream.columns)?;
+        options.set_connector(self.catalog.describe_sink(&options));
         let table_key = stream.key();
         let key = options.read("key", |key| key_columns(&stream, key))?.or(table_key.clone());
 

@@ -1,59 +1,29 @@
-//! Fingerprints of sources and sinks. Every option counts, unless it is listed here as harmless.
+//! Fingerprints of sources and sinks. The catalog says which options count, and for what.
+//!
+//! Fingerprints are stored with the state, so the text that is hashed here must never change.
 
 use weir_dsl::ast::Literal;
 
 use super::{hash, list};
+use crate::catalog::OptionRole;
 use crate::{Column, Constant, Field, Options, Sink, Source, Type, Value};
 use weir_values::TimeFormat;
-
-/// These say how to reach a server, or how fast to go. Some hold secrets, of which not even a hash may be stored.
-const HARMLESS: &[&str] = &["brokers", "options", "registry", "headers", "token", "tls", "ca", "timeout"];
-/// These say where a source starts and stops, and how it waits. A `key` adds a stage with a fingerprint of its own.
-const HARMLESS_FOR_SOURCES: &[&str] =
-    &["follow", "every", "rate", "events", "start", "stop", "group", "purged", "replaced", "key"];
-/// A sink's `emit` and `key` are hashed as the planner has settled them, and not as they are written.
-const HARMLESS_FOR_SINKS: &[&str] =
-    &["batch", "refused", "replaced", "roll_size", "roll_every", "emit", "key", "expire"];
-
-/// These say how a source's bytes are read. They change its values, but its position still holds.
-const READING: &[&str] = &[
-    "format",
-    "delimiter",
-    "quote",
-    "escape",
-    "null",
-    "decimal",
-    "header",
-    "encoding",
-    "decimal_strings",
-    "key_format",
-];
-/// These say where a sink writes, beside the values that have no name.
-const TARGET: &[&str] = &["table", "database", "retention", "org", "bucket", "measurement", "prefix", "zset"];
 
 /// Which data a source reads. A stored position is of use only for the same.
 pub fn origin(source: &Source) -> String {
     // The fields are part of `reading`. The rest follows from the options, or from which columns later stages read.
     let Source { options, fields: _, used: _, inferred: _, bounded: _, tombstones: _ } = source;
-    let counts = |name: &str| {
-        // For `http`, this option says where the rows are in a reply.
-        let is_a_limit = options.kind == "generate" && name == "rows";
-        !is_a_limit && ![HARMLESS, HARMLESS_FOR_SOURCES, READING].concat().contains(&name)
-    };
-    format!("{} {}", unnamed(options), named(options, counts))
+    format!("{} {}", unnamed(options), named(options, &[OptionRole::Target]))
 }
 
 /// How a source's rows are read, and the lineage of each of its `columns`.
 pub fn reading(source: &Source, columns: &[Column]) -> (u64, Vec<u64>) {
     let options = &source.options;
-    let reading = hash!("{}", named(options, |name| READING.contains(&name)));
-    let word = |name: &str| options.get(name).and_then(|value| value.spelling().ok());
-    let is_headerless = word("header").as_deref() == Some("false");
-    let is_a_line_of_cells = options.kind == "kafka" && matches!(word("format").as_deref(), Some("csv" | "tsv"));
-    let lineage = |(place, column): (usize, &Column)| {
-        let spelling = source.fields.get(place).map(field);
-        let place = (is_headerless || is_a_line_of_cells).then_some(place);
-        hash!("{column} {} {} {reading}", list(spelling), list(place))
+    let reading = hash!("{}", named(options, &[OptionRole::Encoding]));
+    let by_position = options.connector().reads_by_position;
+    let lineage = |(index, column): (usize, &Column)| {
+        let spelling = source.fields.get(index).map(field);
+        hash!("{column} {} {} {reading}", list(spelling), list(by_position.then_some(index)))
     };
     (reading, columns.iter().enumerate().map(lineage).collect())
 }
@@ -73,7 +43,7 @@ fn field(declared: &Field) -> String {
 /// Where a sink writes.
 pub fn target(sink: &Sink) -> u64 {
     let Some(options) = &sink.options else { return 0 };
-    hash!("{} {}", unnamed(options), named(options, |name| TARGET.contains(&name)))
+    hash!("{} {}", unnamed(options), named(options, &[OptionRole::Target]))
 }
 
 /// What a sink makes of rows with these `columns`.
@@ -81,18 +51,19 @@ pub fn encoding(sink: &Sink, columns: &[Column]) -> u64 {
     // `emit` is part of what the sink computes, and `by_key` and `rekeyed` follow from the rest. Whether expired rows
     // are deleted applies from now on.
     let Sink { options, emit: _, key, by_key: _, rekeyed: _, keeps_expired: _ } = sink;
-    let counts = |name: &str| ![HARMLESS, HARMLESS_FOR_SINKS].concat().contains(&name);
-    let options = options.as_ref().map(|options| named(options, counts));
+    let options = options.as_ref().map(|options| named(options, &[OptionRole::Target, OptionRole::Encoding]));
     hash!("{} by {} with {}", list(columns), list(key.iter().flatten()), list(options))
 }
 
+/// The connector's name, and the values that have no name.
 fn unnamed(options: &Options) -> String {
     format!("{}({})", options.kind, list(options.positional.iter().map(value)))
 }
 
-/// The options that count, in an order that does not depend on how they were written.
-fn named(options: &Options, counts: impl Fn(&str) -> bool) -> String {
-    let mut names: Vec<&str> = options.names().filter(|name| counts(name)).collect();
+/// The options that have one of the `roles`, in an order that does not depend on how they were written.
+fn named(options: &Options, roles: &[OptionRole]) -> String {
+    let mut names: Vec<&str> =
+        options.names().filter(|name| roles.contains(&options.connector().role_of(name))).collect();
     names.sort_unstable();
     list(names.into_iter().filter_map(|name| Some(format!("{name}: {}", value(options.get(name)?)))))
 }

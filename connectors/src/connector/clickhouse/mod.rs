@@ -13,9 +13,9 @@ mod table;
 mod types;
 
 use weir_exec::{Destination, Opening, Result};
-use weir_planner::{Column, Emit, Options, SinkInfo, Value};
+use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Sink, SinkInfo, Value};
 
-use crate::descriptor::{Checked, options_of, unchecked};
+use crate::descriptor::{Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
 use crate::net::batches::{Batches, Rules};
 use crate::net::http::{Client, Endpoint};
 use cells::CellEncoder;
@@ -27,39 +27,74 @@ const URL: &str = "http://user:password@localhost:8123";
 /// Each insert makes a part that has to be merged, so fewer are better.
 const BATCH_ROWS: usize = 100_000;
 
-pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
-    let names = [["table", "database"].as_slice(), Endpoint::OPTIONS, Rules::OPTIONS].concat();
-    options.expect(1, &names, &format!("clickhouse(\"{URL}\", table: \"sales\")"))?;
-    Endpoint::new(&options.positional[0], options, URL)?;
-    Rules::new(options, BATCH_ROWS)?;
-    table_name(options)?;
-    options.read("database", Value::text)?;
-    if let Some(column) = columns.iter().find(|column| OWN_COLUMNS.contains(&column.name.as_str())) {
-        let message = format!("`clickhouse` keeps the name `{}` for a column of its own", column.name);
-        return Err(options.span.error(message, "rename the stream's with `select`"));
-    }
-    Ok(SinkInfo { by_key: true })
+const EXAMPLE: &str = r#"clickhouse("http://user:password@localhost:8123", table: "sales")"#;
+
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "clickhouse",
+    title: "ClickHouse",
+    location: DataLocation::Server,
+    dataset,
+    source: None,
+    sink: Some(SinkDescriptor::new::<ClickHouseOptions>(EXAMPLE)),
+}];
+
+fn dataset(shown: &ShownOptions) -> Dataset {
+    Dataset::on_server(shown, None, &shown.given(&["database", "table"]))
 }
 
-pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let options = options_of(sink)?;
-    let name = table_name(options).map_err(unchecked)?;
-    let endpoint = Endpoint::new(&options.positional[0], options, URL).map_err(unchecked)?;
-    let link = endpoint.link(&format!("clickhouse table `{name}`"), opening.host);
-    let client = Client::new(endpoint).map_err(|why| link.error(why))?;
-    let mut server = Server::new(client, options.read("database", Value::text).map_err(unchecked)?);
-    // A window's results have a key too, but never change, so they are spared the cost of replacing.
-    let key = sink.key.as_deref().filter(|_| sink.emit != Emit::Log || options.get("key").is_some());
-    let wanted = Wanted { name, columns, key };
-    let table = link.connect(|| wanted.prepare(&server))?;
-    let is_forced_async = table.is_modern && !link.connect(|| server.turn_off_async_insert())?;
-    if key.is_none() && (is_forced_async || table.asks_for_async_insert) {
-        let owner = if is_forced_async { "user" } else { "table" };
-        link.warn(&format!("this {owner}'s settings keep `async_insert` on, so a retry or a crash can double rows"));
+struct ClickHouseOptions {
+    endpoint: Endpoint,
+    rules: Rules,
+    table: String,
+    database: Option<String>,
+    /// Whether the flow gives `key:`, and does not leave it to the stream.
+    has_key_option: bool,
+}
+
+impl SinkConnector for ClickHouseOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[
+        &[OptionSpec::target("table"), OptionSpec::target("database")],
+        Endpoint::OPTIONS,
+        Rules::OPTIONS,
+        TABLE_OPTIONS,
+    ];
+
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
+        let endpoint = Endpoint::new(&options.positional[0], options, URL)?;
+        let rules = Rules::new(options, BATCH_ROWS)?;
+        let table = table_name(options)?.to_string();
+        let database = options.read("database", Value::text)?.map(str::to_string);
+        if let Some(column) = columns.iter().find(|column| OWN_COLUMNS.contains(&column.name.as_str())) {
+            let message = format!("`clickhouse` keeps the name `{}` for a column of its own", column.name);
+            return Err(options.span.error(message, "rename the stream's with `select`"));
+        }
+        Ok(ClickHouseOptions { endpoint, rules, table, database, has_key_option: options.get("key").is_some() })
     }
-    let inserter = Box::new(Inserter::new(server, table, columns, link.clone()));
-    let publisher = Batches::new(inserter, link, Rules::new(options, BATCH_ROWS).map_err(unchecked)?, &opening)?;
-    Ok(Destination::Published(Box::new(CellEncoder), Box::new(publisher)))
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: true }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let ClickHouseOptions { endpoint, rules, table: name, database, has_key_option } = self;
+        let link = endpoint.link(&format!("clickhouse table `{name}`"), opening.host);
+        let client = Client::new(endpoint).map_err(|why| link.error(why))?;
+        let mut server = Server::new(client, database.as_deref());
+        // A window's results have a key too, but never change, so they are spared the cost of replacing.
+        let key = sink.key.as_deref().filter(|_| sink.emit != Emit::Log || has_key_option);
+        let wanted = Wanted { name: &name, columns, key };
+        let table = link.connect(|| wanted.prepare(&server))?;
+        let is_forced_async = table.is_modern && !link.connect(|| server.turn_off_async_insert())?;
+        if key.is_none() && (is_forced_async || table.asks_for_async_insert) {
+            let owner = if is_forced_async { "user" } else { "table" };
+            link.warn(&format!(
+                "this {owner}'s settings keep `async_insert` on, so a retry or a crash can double rows"
+            ));
+        }
+        let inserter = Box::new(Inserter::new(server, table, columns, link.clone()));
+        let publisher = Batches::new(inserter, link, rules, &opening)?;
+        Ok(Destination::Published(Box::new(CellEncoder), Box::new(publisher)))
+    }
 }
 
 fn table_name(options: &Options) -> Checked<&str> {

@@ -1,17 +1,37 @@
-//! The `discard` sink.
+//! The `discard` sink, which throws its rows away.
 
-use weir_exec::{Result, RowSink, Rows};
-use weir_planner::{Options, SinkInfo};
+use weir_exec::{Destination, Opening, Result, RowSink, Rows};
+use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo};
 
-use crate::descriptor::Checked;
-use crate::output::OPTIONS;
+use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
 
-pub fn check_discard(options: &Options) -> Checked<SinkInfo> {
-    options.expect(0, &OPTIONS[2..], "discard()")?;
-    Ok(SinkInfo { by_key: false })
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "discard",
+    title: "discard",
+    location: DataLocation::Nowhere,
+    dataset: Dataset::internal,
+    source: None,
+    sink: Some(SinkDescriptor::new::<Discard>("discard()")),
+}];
+
+struct Discard;
+
+impl SinkConnector for Discard {
+    const UNNAMED_VALUES: usize = 0;
+    const OPTIONS: &[&[OptionSpec]] = &[TABLE_OPTIONS];
+
+    fn parse(_options: &Options, _columns: &[Column]) -> Checked<Self> {
+        Ok(Discard)
+    }
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: false }
+    }
+
+    fn open(self, _sink: &Sink, _columns: &[Column], _opening: Opening) -> Result<Destination> {
+        Ok(Destination::Direct(Box::new(self)))
+    }
 }
-
-pub struct Discard;
 
 impl RowSink for Discard {
     fn write(&mut self, _rows: &[Rows]) -> Result<()> {

@@ -1,10 +1,19 @@
 //! Made-up sales, with an optional hot user.
 
 use weir_exec::column::Builder;
-use weir_planner::{Options, Type, Value};
+use weir_planner::{DataLocation, OptionSpec, Options, Type, Value};
 
-use crate::descriptor::Checked;
-use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, MOST_ROWS, whole, write_label};
+use crate::descriptor::{Checked, Connector, Dataset, KEY, SourceDescriptor};
+use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, MOST_ROWS, SyntheticSource, whole, write_label};
+
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "generate",
+    title: "generate",
+    location: DataLocation::Local,
+    dataset: Dataset::internal,
+    source: Some(SourceDescriptor::new::<SyntheticSource<Sales>>("generate(sales, rows: 1000000, keys: 1000)")),
+    sink: None,
+}];
 
 #[derive(Clone, Copy)]
 pub struct Sales {
@@ -24,6 +33,14 @@ enum Draw {
 impl DataSet for Sales {
     const NAME: &'static str = "generate";
     const COUNT: &'static str = "rows";
+    const OPTIONS: &'static [OptionSpec] = &[
+        OptionSpec::harmless("rows"),
+        OptionSpec::target("keys"),
+        OptionSpec::target("hot"),
+        OptionSpec::harmless("rate"),
+        OptionSpec::target("seed"),
+        KEY,
+    ];
     const COLUMNS: &'static [(&'static str, Type)] = &[
         ("user_id", Type::String),
         ("category", Type::String),
@@ -34,8 +51,6 @@ impl DataSet for Sales {
     const ROW_BYTES: usize = 72;
 
     fn read(options: &Options) -> Checked<Sales> {
-        let example = "generate(sales, rows: 1000000, keys: 1000)";
-        options.expect(1, &["rows", "keys", "hot", "rate", "seed", "key"], example)?;
         options.positional[0].one_of("data set", &[("sales", ())])?;
         Ok(Sales {
             keys: whole(options, "keys", 1, MOST_ROWS)?.unwrap_or(1000),

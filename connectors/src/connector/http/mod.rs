@@ -7,10 +7,15 @@ mod paging;
 mod sink;
 mod source;
 
-use weir_exec::{Destination, Opening, Result, Source};
-use weir_planner::{Column, Emit, Field, Options, Settings, SinkInfo, SourceInfo};
+use std::time::Duration;
 
-use crate::descriptor::{Checked, options_of, period, required_schema, unchecked};
+use weir_exec::{Destination, Opening, Result, Source};
+use weir_planner::{Column, DataLocation, Emit, Field, OptionSpec, Options, Settings, Sink, SinkInfo, SourceInfo};
+
+use crate::descriptor::{
+    Checked, Connector, Dataset, KEY, ShownOptions, SinkConnector, SinkDescriptor, SourceConnector, SourceDescriptor,
+    TABLE_OPTIONS, host_and_path, period, required_schema,
+};
 use crate::format::MessageDecoder;
 use crate::net::batches::{Batches, Rules};
 use crate::net::http::{Client, Endpoint};
@@ -22,43 +27,87 @@ use source::HttpSource;
 const SOURCE_URL: &str = "https://api.example.com/orders";
 const SINK_URL: &str = "https://hooks.example.com/alerts";
 
-pub fn check_source(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<SourceInfo> {
-    let names = [Endpoint::OPTIONS, Paging::OPTIONS, &["every", "key"]].concat();
-    options.expect(1, &names, &format!("http(\"{SOURCE_URL}\", every: 1m)"))?;
-    Endpoint::new(&options.positional[0], options, SOURCE_URL)?;
-    Paging::new(options)?;
-    let fields = required_schema(options, declared)?;
-    Ok(SourceInfo { fields, bounded: options.read("every", period)?.is_none(), tombstones: false })
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "http",
+    title: "HTTP",
+    location: DataLocation::Server,
+    dataset,
+    source: Some(SourceDescriptor::new::<HttpSourceOptions>(r#"http("https://api.example.com/orders", every: 1m)"#)),
+    sink: Some(SinkDescriptor::new::<HttpSinkOptions>(r#"http("https://hooks.example.com/alerts")"#)),
+}];
+
+/// The path is left out, since APIs and webhooks keep tokens there.
+fn dataset(shown: &ShownOptions) -> Dataset {
+    let url = shown.target();
+    let scheme = if url.starts_with("http://") { "http" } else { "https" };
+    let (host, _) = host_and_path(&url);
+    Dataset { namespace: format!("{scheme}://{host}"), name: "/".into() }
 }
 
-pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
-    options.expect(1, &[Endpoint::OPTIONS, Rules::OPTIONS, &["body"]].concat(), &format!("http(\"{SINK_URL}\")"))?;
-    Endpoint::new(&options.positional[0], options, SINK_URL)?;
-    Body::new(options)?.rules(options)?;
-    if columns.iter().any(|column| column.name == "_op") {
-        return Err(options.span.error("`http` keeps the name `_op` for a table's changes", "rename it with `select`"));
+struct HttpSourceOptions {
+    endpoint: Endpoint,
+    paging: Paging,
+    fields: Vec<Field>,
+    /// How often the API is polled. None if it is read once.
+    every: Option<Duration>,
+}
+
+impl SourceConnector for HttpSourceOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[Endpoint::OPTIONS, Paging::OPTIONS, &[OptionSpec::harmless("every"), KEY]];
+
+    fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
+        Ok(HttpSourceOptions {
+            endpoint: Endpoint::new(&options.positional[0], options, SOURCE_URL)?,
+            paging: Paging::new(options)?,
+            fields: required_schema(options, declared)?,
+            every: options.read("every", period)?,
+        })
     }
-    Ok(SinkInfo { by_key: true })
+
+    fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
+        Ok(SourceInfo { fields: self.fields, bounded: self.every.is_none(), tombstones: false })
+    }
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        let link = self.endpoint.link("http source", opening.host);
+        let client =
+            Client::new(Endpoint { follows_redirects: true, ..self.endpoint }).map_err(|why| link.error(why))?;
+        let pages = Pages::new(client, link, self.paging);
+        let decoder = MessageDecoder::json(&source.fields, &source.used);
+        Ok(Box::new(HttpSource::open(pages, decoder, self.every, &opening)?))
+    }
 }
 
-pub fn source(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-    let options = &source.options;
-    let endpoint = Endpoint::new(&options.positional[0], options, SOURCE_URL).map_err(unchecked)?;
-    let link = endpoint.link("http source", opening.host);
-    let client = Client::new(Endpoint { follows_redirects: true, ..endpoint }).map_err(|why| link.error(why))?;
-    let pages = Pages::new(client, link, Paging::new(options).map_err(unchecked)?);
-    let decoder = MessageDecoder::new(options, &source.fields, &source.used).map_err(unchecked)?;
-    let every = options.read("every", period).map_err(unchecked)?;
-    Ok(Box::new(HttpSource::open(pages, decoder, every, &opening)?))
+struct HttpSinkOptions {
+    endpoint: Endpoint,
+    body: Body,
+    rules: Rules,
 }
 
-pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let options = options_of(sink)?;
-    let endpoint = Endpoint::new(&options.positional[0], options, SINK_URL).map_err(unchecked)?;
-    let body = Body::new(options).map_err(unchecked)?;
-    let link = endpoint.link("http sink", opening.host);
-    let client = Client::new(endpoint).map_err(|why| link.error(why))?;
-    let poster = Box::new(Poster::new(client, body));
-    let publisher = Batches::new(poster, link, body.rules(options).map_err(unchecked)?, &opening)?;
-    Ok(Destination::Published(Box::new(JsonEncoder::new(columns, sink.emit == Emit::Changes)), Box::new(publisher)))
+impl SinkConnector for HttpSinkOptions {
+    const OPTIONS: &[&[OptionSpec]] =
+        &[Endpoint::OPTIONS, Rules::OPTIONS, TABLE_OPTIONS, &[OptionSpec::encoding("body")]];
+
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
+        let endpoint = Endpoint::new(&options.positional[0], options, SINK_URL)?;
+        let body = Body::new(options)?;
+        let rules = body.rules(options)?;
+        if columns.iter().any(|column| column.name == "_op") {
+            let message = "`http` keeps the name `_op` for a table's changes";
+            return Err(options.span.error(message, "rename it with `select`"));
+        }
+        Ok(HttpSinkOptions { endpoint, body, rules })
+    }
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: true }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let link = self.endpoint.link("http sink", opening.host);
+        let client = Client::new(self.endpoint).map_err(|why| link.error(why))?;
+        let publisher = Batches::new(Box::new(Poster::new(client, self.body)), link, self.rules, &opening)?;
+        let encoder = JsonEncoder::new(columns, sink.emit == Emit::Changes);
+        Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
+    }
 }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use reqwest::StatusCode;
 use serde_json::value::RawValue;
 use url::Url;
-use weir_planner::{Options, Value};
+use weir_planner::{OptionSpec, Options, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::link_header::next_link;
@@ -41,7 +41,13 @@ pub struct Paging {
 }
 
 impl Paging {
-    pub const OPTIONS: &[&str] = &["rows", "next", "cursor", "page", "offset"];
+    pub const OPTIONS: &[OptionSpec] = &[
+        OptionSpec::target("rows"),
+        OptionSpec::target("next"),
+        OptionSpec::target("cursor"),
+        OptionSpec::target("page"),
+        OptionSpec::target("offset"),
+    ];
 
     pub fn new(options: &Options) -> Checked<Paging> {
         let parameter = |name| {

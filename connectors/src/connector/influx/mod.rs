@@ -7,45 +7,89 @@ use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
 use url::Url;
 use weir_exec::{Destination, Opening, Result};
-use weir_planner::{Column, Options, SinkInfo, Value};
+use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo, Value};
 
-use crate::descriptor::{Checked, options_of, unchecked};
+use crate::descriptor::{
+    Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS, unchecked,
+};
 use crate::net::batches::{Batch, Batches, Rules, Target, Verdict};
 use crate::net::http::{Client, Endpoint, header_value};
 use crate::net::{Attempt, Failure};
 use lines::{LineEncoder, unfit};
-use shape::Shape;
+use shape::PointOptions;
 
 const URL: &str = "http://localhost:8086?db=metrics";
-const OPTIONS: &[&str] = &["measurement", "time", "tags", "database", "retention", "bucket", "org", "token"];
+const EXAMPLE: &str = r#"influx("http://localhost:8086?db=metrics", measurement: "sales")"#;
 /// What InfluxDB's manual advises.
 const BATCH_ROWS: usize = 5000;
 
-pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
-    let example = format!("influx(\"{URL}\", measurement: \"sales\")");
-    options.expect(1, &[OPTIONS, Endpoint::OPTIONS, Rules::OPTIONS].concat(), &example)?;
-    Route::new(options)?;
-    Rules::new(options, BATCH_ROWS)?;
-    Shape::new(options, columns, &[])?;
-    Ok(SinkInfo { by_key: true })
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "influx",
+    title: "InfluxDB",
+    location: DataLocation::Server,
+    dataset,
+    source: None,
+    sink: Some(SinkDescriptor::new::<InfluxOptions>(EXAMPLE)),
+}];
+
+fn dataset(shown: &ShownOptions) -> Dataset {
+    Dataset::on_server(shown, None, &shown.given(&["database", "bucket", "measurement"]))
 }
 
-pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let options = options_of(sink)?;
-    let shape = Shape::new(options, columns, sink.key.as_deref().unwrap_or_default()).map_err(unchecked)?;
-    let Route { endpoint, path, query } = Route::new(options).map_err(unchecked)?;
-    let link = endpoint.link(&format!("influx measurement `{}`", shape.measurement), opening.host);
-    let client = Client::new(endpoint).map_err(|why| link.error(why))?;
-    let query: Vec<(&str, &str)> = query.iter().map(|(name, value)| (*name, value.as_str())).collect();
-    let writer = Writer { url: client.url(path, &query), client };
-    // No points are enough to have the login and the database checked. Some versions then refuse them as too few.
-    link.connect(|| match writer.post(Vec::new())? {
-        Verdict::Faulted(why) => Err(Failure::passing(why)),
-        Verdict::Taken | Verdict::Refused(_) => Ok(()),
-    })?;
-    let encoder = LineEncoder::new(&shape, columns, link.clone());
-    let rules = Rules::new(options, BATCH_ROWS).map_err(unchecked)?;
-    Ok(Destination::Published(Box::new(encoder), Box::new(Batches::new(Box::new(writer), link, rules, &opening)?)))
+struct InfluxOptions {
+    route: Route,
+    rules: Rules,
+    point: PointOptions,
+}
+
+impl SinkConnector for InfluxOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[
+        &[
+            OptionSpec::target("measurement"),
+            OptionSpec::encoding("time"),
+            OptionSpec::encoding("tags"),
+            OptionSpec::target("database"),
+            OptionSpec::target("retention"),
+            OptionSpec::target("bucket"),
+            OptionSpec::target("org"),
+            OptionSpec::secret("token"),
+        ],
+        Endpoint::OPTIONS,
+        Rules::OPTIONS,
+        TABLE_OPTIONS,
+    ];
+
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
+        let route = Route::new(options)?;
+        let rules = Rules::new(options, BATCH_ROWS)?;
+        let point = PointOptions::parse(options, columns)?;
+        // Columns that make no point even without the key's tags are refused before the run.
+        point.shape(columns, &[])?;
+        Ok(InfluxOptions { route, rules, point })
+    }
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: true }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let shape = self.point.shape(columns, sink.key.as_deref().unwrap_or_default()).map_err(unchecked)?;
+        let Route { endpoint, path, query } = self.route;
+        let link = endpoint.link(&format!("influx measurement `{}`", shape.measurement), opening.host);
+        let client = Client::new(endpoint).map_err(|why| link.error(why))?;
+        let query: Vec<(&str, &str)> = query.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        let writer = Writer { url: client.url(path, &query), client };
+        // No points are enough to have the login and the database checked. Some versions then refuse them as too few.
+        link.connect(|| match writer.post(Vec::new())? {
+            Verdict::Faulted(why) => Err(Failure::passing(why)),
+            Verdict::Taken | Verdict::Refused(_) => Ok(()),
+        })?;
+        let encoder = LineEncoder::new(&shape, columns, link.clone());
+        Ok(Destination::Published(
+            Box::new(encoder),
+            Box::new(Batches::new(Box::new(writer), link, self.rules, &opening)?),
+        ))
+    }
 }
 
 /// Where points are posted. A bucket means version 2, and a database version 1.

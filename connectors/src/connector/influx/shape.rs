@@ -1,5 +1,6 @@
 //! Which column is a point's time, which are its tags and which its fields.
 
+use weir_dsl::Span;
 use weir_planner::{Column, Options, Type, Value};
 
 use crate::descriptor::{Checked, place_of};
@@ -23,34 +24,51 @@ fn is_writable(name: &str) -> bool {
     !name.is_empty() && !name.contains(|letter: char| letter == '\\' || letter.is_control())
 }
 
-impl Shape {
-    pub fn new(options: &Options, columns: &[Column], key: &[usize]) -> Checked<Shape> {
+/// What the options say of a point. The stream's key, which adds tags, is known only once the sink is planned.
+pub struct PointOptions {
+    measurement: String,
+    /// The index of the column that gives the time.
+    time: usize,
+    /// The indexes of the columns in `tags:`.
+    tags: Vec<usize>,
+    /// Where the flow has the sink, for errors.
+    span: Span,
+}
+
+impl PointOptions {
+    pub fn parse(options: &Options, columns: &[Column]) -> Checked<PointOptions> {
         let name = options.required("measurement", r#""sales""#)?;
         let measurement = name.text()?.to_string();
         if !is_writable(&measurement) || measurement.starts_with('#') {
             return Err(name.wrong("a name with no backslash or line break, and no `#` at its start,", r#""sales""#));
         }
         let time = time_column(options, columns)?;
+        let names = options.get("tags").map(Value::list).unwrap_or_default();
+        let tags = names.iter().map(|tag| place_of(tag, columns)).collect::<Checked<_>>()?;
+        Ok(PointOptions { measurement, time, tags, span: options.span })
+    }
+
+    /// Sorts the columns into tags and fields, for a stream with this `key`.
+    pub fn shape(&self, columns: &[Column], key: &[usize]) -> Checked<Shape> {
+        let time = self.time;
         let is_window = |place: usize| [WINDOW_START, WINDOW_END].contains(&columns[place].name.as_str());
         let mut tags: Vec<usize> =
             key.iter().copied().filter(|place| !(is_window(*place) && is_window(time))).collect();
-        for tag in options.get("tags").map(Value::list).unwrap_or_default() {
-            tags.push(place_of(tag, columns)?);
-        }
+        tags.extend(&self.tags);
         tags.retain(|place| *place != time);
         tags.sort_by(|a, b| columns[*a].name.cmp(&columns[*b].name));
         tags.dedup();
         let fields: Vec<usize> = (0..columns.len()).filter(|place| *place != time && !tags.contains(place)).collect();
         if fields.is_empty() {
             let message = "a point needs a field, and every column here is a tag or the time";
-            return Err(options.span.error(message, "add one, as with `derive n = 1`"));
+            return Err(self.span.error(message, "add one, as with `derive n = 1`"));
         }
         let mut names = tags.iter().chain(&fields).map(|place| columns[*place].name.as_str());
         if let Some(name) = names.find(|name| !is_writable(name) || RESERVED.contains(name)) {
             let message = format!("InfluxDB cannot have a tag or a field called `{}`", name.escape_debug());
-            return Err(options.span.error(message, "rename the column with `select`"));
+            return Err(self.span.error(message, "rename the column with `select`"));
         }
-        Ok(Shape { measurement, time, tags, fields })
+        Ok(Shape { measurement: self.measurement.clone(), time, tags, fields })
     }
 }
 

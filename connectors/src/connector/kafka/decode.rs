@@ -14,7 +14,7 @@ use weir_exec::{Host, Inheritance, Provenance, Result, Slice};
 use super::layout::{Fact, Layout};
 use super::messages::{Message, Messages};
 use crate::format::message::{KeyFiller, KeyValue, Pick, Reader, Run, merged, with_null_keys};
-use crate::format::{Decoded, Dialect, Format, MessageDecoder, Outcome};
+use crate::format::{Decoded, MessageDecoder, Outcome};
 
 /// How many of a topic's first messages are searched for misspelt columns.
 const SAMPLED_MESSAGES: usize = 100;
@@ -94,7 +94,7 @@ impl Decoder {
         // A key column that the values lack is no slip: it is taken from the key, or else its row is rejected.
         let in_value: Vec<bool> =
             wanted.used.iter().zip(&wanted.in_key).map(|(used, in_key)| *used && !in_key).collect();
-        let json = MessageDecoder::with_dialect(Dialect::plain(Format::Json), &wanted.fields, &in_value);
+        let json = MessageDecoder::json(&wanted.fields, &in_value);
         for remark in json.misspelt_fields(outlines.iter().map(Vec::as_slice)) {
             self.host.warn(&format!("the topic `{}` {remark}", self.topic));
         }

@@ -1,12 +1,17 @@
 //! A topic's `format:`, and the options that go with only some formats.
 
-use weir_planner::Options;
+use weir_planner::{OptionSpec, Options};
 
 use crate::descriptor::Checked;
 use crate::format::Format;
 use crate::net::http::Endpoint;
 
-pub const REGISTRY_OPTIONS: [&str; 4] = ["registry", "ca", "headers", "timeout"];
+pub const REGISTRY_OPTIONS: &[OptionSpec] = &[
+    OptionSpec::secret("registry"),
+    OptionSpec::harmless("ca"),
+    OptionSpec::secret("headers"),
+    OptionSpec::harmless("timeout"),
+];
 const REGISTRY_EXAMPLE: &str = "http://localhost:8081";
 
 const TEXT: &[&str] = &["json", "csv", "tsv"];

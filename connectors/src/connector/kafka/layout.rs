@@ -1,7 +1,7 @@
 //! Where each of a source's columns comes from: a message's row, or the facts about the message itself.
 
 use weir_exec::column::Builder;
-use weir_planner::{Field, Options, Type};
+use weir_planner::{Field, Options, Source, Type};
 use weir_values::TIME_RANGE;
 
 use super::messages::Message;
@@ -74,26 +74,40 @@ pub struct Layout {
     pub facts: Vec<(Fact, Declared)>,
 }
 
-impl Layout {
-    pub fn new(options: &Options, fields: &[Field], used: &[bool], tombstones: bool) -> Checked<Layout> {
-        let key = options.read("key", |key| key.list().iter().map(|name| name.word()).collect::<Checked<Vec<_>>>())?;
-        let key = key.unwrap_or_default();
-        let has_text_keys = options.read("key_format", |value| value.one_of("key format", &[("text", true)]))?;
+/// What a source's options and schema say of its columns, before it is known which of them the flow uses.
+pub struct ColumnOptions {
+    /// The names in `key:`.
+    key: Vec<String>,
+    has_text_keys: bool,
+    /// For each declared column, the fact that fills it, if it is not read from the row.
+    facts: Vec<Option<Fact>>,
+}
+
+impl ColumnOptions {
+    pub fn parse(options: &Options, fields: &[Field]) -> Checked<ColumnOptions> {
+        let key = key::names(options)?;
+        let key_format = options.read("key_format", |value| value.one_of("key format", &[("text", ())]))?;
+        let facts = fields.iter().map(|field| Fact::of(field, options)).collect::<Checked<_>>()?;
+        Ok(ColumnOptions { key, has_text_keys: key_format.is_some(), facts })
+    }
+
+    pub fn layout(&self, source: &Source) -> Layout {
         let mut wanted = Wanted {
-            key_width: tombstones.then_some(key.len()),
-            has_text_keys: has_text_keys.unwrap_or(false),
+            key_width: source.tombstones.then_some(self.key.len()),
+            has_text_keys: self.has_text_keys,
             ..Wanted::default()
         };
-        let (mut values, mut facts) = (Vec::new(), Vec::new());
-        for (place, (field, used)) in fields.iter().zip(used).enumerate() {
+        let mut values = Vec::new();
+        let mut facts = Vec::new();
+        for (place, (field, used)) in source.fields.iter().zip(&source.used).enumerate() {
             let declared = Declared { field: field.clone(), place, used: *used };
-            if let Some(fact) = Fact::of(field, options)? {
+            if let Some(fact) = self.facts[place] {
                 facts.push((fact, declared));
                 continue;
             }
             values.push(declared);
-            wanted.push(field, *used, key.contains(&field.name.as_str()));
+            wanted.push(field, *used, self.key.contains(&field.name));
         }
-        Ok(Layout { wanted, values, facts })
+        Layout { wanted, values, facts }
     }
 }

@@ -4,10 +4,19 @@
 //! bids are made here, but the round says what time it is, and which people and auctions there are to choose from.
 
 use weir_exec::column::Builder;
-use weir_planner::{Options, Type};
+use weir_planner::{DataLocation, OptionSpec, Options, Type};
 
-use crate::descriptor::Checked;
-use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, write_label};
+use crate::descriptor::{Checked, Connector, Dataset, KEY, SourceDescriptor};
+use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, SyntheticSource, write_label};
+
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "nexmark",
+    title: "nexmark",
+    location: DataLocation::Local,
+    dataset: Dataset::internal,
+    source: Some(SourceDescriptor::new::<SyntheticSource<Bids>>("nexmark(bids, events: 1000000)")),
+    sink: None,
+}];
 
 const EVENTS_PER_MILLISECOND: u64 = 10;
 const AUCTIONS_PER_ROUND: u64 = 3;
@@ -48,6 +57,8 @@ enum Draw {
 impl DataSet for Bids {
     const NAME: &'static str = "nexmark";
     const COUNT: &'static str = "events";
+    const OPTIONS: &'static [OptionSpec] =
+        &[OptionSpec::harmless("events"), OptionSpec::harmless("rate"), OptionSpec::target("seed"), KEY];
     const COLUMNS: &'static [(&'static str, Type)] = &[
         ("auction", Type::Int),
         ("bidder", Type::Int),
@@ -60,7 +71,6 @@ impl DataSet for Bids {
     const ROW_BYTES: usize = 300;
 
     fn read(options: &Options) -> Checked<Bids> {
-        options.expect(1, &["events", "rate", "seed", "key"], "nexmark(bids, events: 1000000)")?;
         options.positional[0].one_of("data set", &[("bids", ())])?;
         Ok(Bids { dice: Dice::read(options)? })
     }

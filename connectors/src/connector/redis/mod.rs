@@ -4,38 +4,74 @@ mod commands;
 mod server;
 
 use weir_exec::{Destination, Error, Opening, Result};
-use weir_planner::{Column, Options, SinkInfo};
+use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo};
 
-use crate::descriptor::{Checked, options_of, unchecked};
+use crate::descriptor::{Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
 use crate::net::Link;
 use crate::net::batches::{Batches, Rules};
 use commands::{CommandEncoder, Layout};
 use server::{Endpoint, Server};
 
 const EXAMPLE: &str = r#"redis("redis://localhost:6379", prefix: "user:")"#;
-const OPTIONS: &[&str] = &["prefix", "zset", "member", "score", "ca", "timeout"];
 /// Other clients wait while a batch is applied.
 const BATCH_ROWS: usize = 1000;
 
-pub fn check_sink(options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
-    options.expect(1, &[OPTIONS, Rules::OPTIONS].concat(), EXAMPLE)?;
-    Endpoint::new(options)?;
-    Layout::new(options, columns)?;
-    Rules::new(options, BATCH_ROWS)?;
-    Ok(SinkInfo { by_key: true })
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "redis",
+    title: "Redis",
+    location: DataLocation::Server,
+    dataset,
+    source: None,
+    sink: Some(SinkDescriptor::new::<RedisOptions>(EXAMPLE)),
+}];
+
+fn dataset(shown: &ShownOptions) -> Dataset {
+    let mut path = Vec::from_iter(shown.database_in_url());
+    path.extend(shown.given(&["prefix", "zset"]));
+    Dataset::on_server(shown, Some(6379), &path)
 }
 
-pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let options = options_of(sink)?;
-    let key = sink.key.as_deref().ok_or_else(|| {
-        Error::outside("`redis` names each row by its key, and this stream has none", "choose one with `key: […]`")
-    })?;
-    let layout = Layout::new(options, columns).map_err(unchecked)?;
-    let encoder = CommandEncoder::new(layout, columns, key)?;
-    let endpoint = Endpoint::new(options).map_err(unchecked)?;
-    let link = Link::new("redis", &endpoint.address, opening.host);
-    let mut server = Server::new(&endpoint).map_err(|why| link.error(why))?;
-    link.connect(|| server.reach())?;
-    let rules = Rules::new(options, BATCH_ROWS).map_err(unchecked)?;
-    Ok(Destination::Published(Box::new(encoder), Box::new(Batches::new(Box::new(server), link, rules, &opening)?)))
+struct RedisOptions {
+    endpoint: Endpoint,
+    layout: Layout,
+    rules: Rules,
+}
+
+impl SinkConnector for RedisOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[
+        &[
+            OptionSpec::target("prefix"),
+            OptionSpec::target("zset"),
+            OptionSpec::encoding("member"),
+            OptionSpec::encoding("score"),
+            OptionSpec::harmless("ca"),
+            OptionSpec::harmless("timeout"),
+        ],
+        Rules::OPTIONS,
+        TABLE_OPTIONS,
+    ];
+
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
+        Ok(RedisOptions {
+            endpoint: Endpoint::new(options)?,
+            layout: Layout::new(options, columns)?,
+            rules: Rules::new(options, BATCH_ROWS)?,
+        })
+    }
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: true }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let key = sink.key.as_deref().ok_or_else(|| {
+            Error::outside("`redis` names each row by its key, and this stream has none", "choose one with `key: […]`")
+        })?;
+        let encoder = CommandEncoder::new(self.layout, columns, key)?;
+        let link = Link::new("redis", &self.endpoint.address, opening.host);
+        let mut server = Server::new(&self.endpoint).map_err(|why| link.error(why))?;
+        link.connect(|| server.reach())?;
+        let publisher = Batches::new(Box::new(server), link, self.rules, &opening)?;
+        Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
+    }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use weir_exec::Opening;
-use weir_planner::{Options, Value};
+use weir_planner::{OptionSpec, Options, Value};
 
 use super::connection::{Connection, TLS_HINT};
 use super::dialect::Dialect;
@@ -26,14 +26,19 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Refuses other options than its own and `more`.
-    pub fn new(options: &Options, more: &[&str]) -> Checked<Endpoint> {
+    pub const OPTIONS: &[OptionSpec] = &[
+        OptionSpec::target("table"),
+        OptionSpec::harmless("tls"),
+        OptionSpec::harmless("ca"),
+        OptionSpec::harmless("timeout"),
+    ];
+
+    /// `options` has one value without a name.
+    pub fn new(options: &Options) -> Checked<Endpoint> {
         let (dialect, schemes) = match options.kind.as_str() {
             "mysql" => (Dialect::MySql, ["mysql", "mariadb"]),
             _ => (Dialect::Postgres, ["postgres", "postgresql"]),
         };
-        let names = [["table", "tls", "ca", "timeout"].as_slice(), more].concat();
-        options.expect(1, &names, &format!(r#"{}(env("DB_URL"), table: "sales")"#, options.kind))?;
         let (url, example) = (&options.positional[0], format!("{}://user@localhost/database", schemes[0]));
         let address = Address::new(url, &schemes, &example)?;
         if address.user.is_none() || address.path().is_empty() {

@@ -1,5 +1,6 @@
 //! Standard input: one partition with no position, since what has been read cannot be read again.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
 use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
-use weir_planner::{Field, Options, SourceInfo};
+use weir_planner::{DataLocation, Field, OptionSpec, Options, Settings, SourceInfo};
 
-use crate::descriptor::{Checked, unchecked};
+use crate::descriptor::{
+    Checked, Connector, Dataset, FrozenInputs, KEY, SourceConnector, SourceDescriptor, required_schema,
+};
 use crate::format::{Dialect, Format};
 use crate::input::batching::{Batching, Round};
 use crate::input::feed::{Feed, as_lines, buffered};
@@ -26,39 +29,71 @@ const SILENCE: Duration = Duration::from_millis(100);
 
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
-pub fn check(options: &Options, declared: Option<Vec<Field>>) -> Checked<SourceInfo> {
-    options.expect(0, &[Dialect::OPTIONS.as_slice(), &["key"]].concat(), "stdin(format: json)")?;
-    Dialect::read(options, format_of(options)?)?;
-    let fields = declared.ok_or_else(|| {
-        options.span.error("a `stdin` source needs a schema", "list its columns after it, as { name: type, … }")
-    })?;
-    Ok(SourceInfo { fields, bounded: false, tombstones: false })
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "stdin",
+    title: "stdin",
+    location: DataLocation::StandardStream,
+    dataset: Dataset::internal,
+    source: Some(SourceDescriptor::new::<StdinOptions>("stdin(format: json)")),
+    sink: None,
+}];
+
+struct StdinOptions {
+    dialect: Dialect,
+    fields: Vec<Field>,
 }
 
-pub fn open(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-    if TAKEN.swap(true, Ordering::Relaxed) {
-        return Err(Error::outside("two sources read `stdin`", "name one with `let`, and read that name twice"));
+impl SourceConnector for StdinOptions {
+    const UNNAMED_VALUES: usize = 0;
+    const OPTIONS: &[&[OptionSpec]] = &[Dialect::ROW_OPTIONS, Dialect::TEXT_OPTIONS, &[KEY]];
+    const ENDS_WHEN_FROZEN: bool = true;
+
+    fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
+        let format = options.read("format", |format| format.one_of("format", &Format::TEXT))?.unwrap_or(Format::Json);
+        Ok(StdinOptions { dialect: Dialect::read(options, format)?, fields: required_schema(options, declared)? })
     }
-    open_from(io::stdin(), source, opening)
+
+    fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
+        Ok(SourceInfo { fields: self.fields, bounded: false, tombstones: false })
+    }
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        if TAKEN.swap(true, Ordering::Relaxed) {
+            return Err(Error::outside("two sources read `stdin`", "name one with `let`, and read that name twice"));
+        }
+        self.open_from(io::stdin(), source, opening)
+    }
+
+    fn open_frozen(
+        self,
+        source: &weir_planner::Source,
+        opening: Opening,
+        inputs: &FrozenInputs,
+    ) -> Result<Box<dyn Source>> {
+        let input = File::open(&inputs.stdin).map_err(Error::io("open", &inputs.stdin))?;
+        self.open_from(input, source, opening)
+    }
+
+    fn reads_by_position(options: &Options) -> bool {
+        Dialect::is_headerless(options)
+    }
 }
 
-/// Reads `input` as if it were standard input.
-pub fn open_from(
-    input: impl io::Read + Send + 'static,
-    source: &weir_planner::Source,
-    opening: Opening,
-) -> Result<Box<dyn Source>> {
-    let format = format_of(&source.options).map_err(unchecked)?;
-    let reading = Reading::new(source, format, &opening)?;
-    let text = Text::new(NAME, 0, &reading);
-    let warnings = Arc::clone(&reading.warnings);
-    let feed = Feed::start(move || Ok(as_lines(buffered(input), &reading.format.dialect)?.0));
-    let feed = feed.map_err(Error::io("read", Path::new(NAME)))?;
-    Ok(Box::new(Stdin { batching: Batching::new(opening.host), feed, text, warnings }))
-}
-
-fn format_of(options: &Options) -> Checked<Format> {
-    Ok(options.read("format", |format| format.one_of("format", &Format::TEXT))?.unwrap_or(Format::Json))
+impl StdinOptions {
+    /// Reads `input` as if it were standard input.
+    fn open_from(
+        self,
+        input: impl io::Read + Send + 'static,
+        source: &weir_planner::Source,
+        opening: Opening,
+    ) -> Result<Box<dyn Source>> {
+        let reading = Reading::new(source, self.dialect, &opening);
+        let text = Text::new(NAME, 0, &reading);
+        let warnings = Arc::clone(&reading.warnings);
+        let feed = Feed::start(move || Ok(as_lines(buffered(input), &reading.format.dialect)?.0));
+        let feed = feed.map_err(Error::io("read", Path::new(NAME)))?;
+        Ok(Box::new(Stdin { batching: Batching::new(opening.host), feed, text, warnings }))
+    }
 }
 
 struct Stdin {

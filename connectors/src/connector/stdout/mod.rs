@@ -12,41 +12,59 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 use weir_exec::{Destination, Error, Opening, Publisher, Result, RowSink, Rows, encode};
-use weir_planner::{Column, Emit, Options, Sink, SinkInfo};
+use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Sink, SinkInfo};
 
-use crate::descriptor::{Checked, saved_position, unchecked};
+use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS, saved_position};
 use crate::format::{Format, Guards};
-use crate::output::{Lines, OPTIONS, Shape};
+use crate::output::{FORMAT_OPTIONS, Lines, Shape};
 use live_table::LiveTable;
 use scrolling_table::ScrollingTable;
 
-pub fn check(options: &Options) -> Checked<SinkInfo> {
-    options.expect(0, &OPTIONS, "stdout(format: csv)")?;
-    Guards::read(options, format_of(options)?.unwrap_or(Format::Json))?;
-    Ok(SinkInfo { by_key: false })
+pub const CONNECTORS: &[Connector] = &[Connector {
+    name: "stdout",
+    title: "stdout",
+    location: DataLocation::StandardStream,
+    dataset: Dataset::internal,
+    source: None,
+    sink: Some(SinkDescriptor::new::<StdoutOptions>("stdout(format: csv)")),
+}];
+
+struct StdoutOptions {
+    /// None if the flow names no format. A terminal is then shown a table, and a pipe is sent JSON.
+    format: Option<Format>,
+    guards: Guards,
 }
 
-pub fn open(options: &Options, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let (format, terminal) = (format_of(options).map_err(unchecked)?, io::stdout().is_terminal());
-    let guards = Guards::read(options, format.unwrap_or(Format::Json)).map_err(unchecked)?;
-    let shape = Shape::new(columns, sink.emit, Guards { terminal, ..guards });
-    if format.is_none() && terminal {
-        return Ok(match &sink.key {
-            Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
-            _ => Destination::Direct(Box::new(ScrollingTable::new(shape))),
-        });
+impl SinkConnector for StdoutOptions {
+    const UNNAMED_VALUES: usize = 0;
+    const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS];
+
+    fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
+        let format = options.read("format", |format| format.one_of("format", &Format::TEXT))?;
+        Ok(StdoutOptions { format, guards: Guards::read(options, format.unwrap_or(Format::Json))? })
     }
-    let is_final = shape.is_final();
-    let lines = Lines::new(shape, format.unwrap_or(Format::Json), None);
-    let pipe = Pipe { header: lines.header(), epoch: saved_position(&opening)? };
-    Ok(match is_final {
-        true => Destination::Direct(Box::new(FinalLines { lines, pipe })),
-        false => Destination::Published(Box::new(lines), Box::new(pipe)),
-    })
-}
 
-fn format_of(options: &Options) -> Checked<Option<Format>> {
-    options.read("format", |format| format.one_of("format", &Format::TEXT))
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: false }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let terminal = io::stdout().is_terminal();
+        let shape = Shape::new(columns, sink.emit, Guards { terminal, ..self.guards });
+        if self.format.is_none() && terminal {
+            return Ok(match &sink.key {
+                Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
+                _ => Destination::Direct(Box::new(ScrollingTable::new(shape))),
+            });
+        }
+        let is_final = shape.is_final();
+        let lines = Lines::new(shape, self.format.unwrap_or(Format::Json), None);
+        let pipe = Pipe { header: lines.header(), epoch: saved_position(&opening)? };
+        if is_final {
+            return Ok(Destination::Direct(Box::new(FinalLines { lines, pipe })));
+        }
+        Ok(Destination::Published(Box::new(lines), Box::new(pipe)))
+    }
 }
 
 fn unwritable(source: io::Error) -> Error {

@@ -6,12 +6,13 @@
 use weir_dsl::Diagnostic;
 use weir_planner::{Emit, Lifetime, Op, Plan, Value};
 
-/// One warning for each Debezium sink of a table with a TTL, unless `expire:` shows that the choice was made.
-pub fn unsent_expiries(plan: &Plan) -> Vec<Diagnostic> {
+/// One warning for each sink of this `connector` that writes a table with a TTL as Debezium's events, unless its
+/// `expire:` shows that the choice was made.
+pub fn unsent_expiries(plan: &Plan, connector: &str) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for node in &plan.nodes {
         let Op::Sink(sink) = &node.op else { continue };
-        let Some(options) = sink.options.as_ref().filter(|options| options.kind == "kafka") else { continue };
+        let Some(options) = sink.options.as_ref().filter(|options| options.kind == connector) else { continue };
         let is_debezium = matches!(options.get("format").map(Value::word), Some(Ok("debezium")));
         if is_debezium
             && sink.emit == Emit::Changes

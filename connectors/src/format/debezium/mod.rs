@@ -14,13 +14,13 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_exec::Inheritance;
-use weir_planner::Options;
+use weir_planner::{OptionSpec, Options};
 use weir_values::excerpt;
 
 use crate::descriptor::Checked;
 use crate::format::connect::{DecimalStrings, Envelope, LatestSchema, Members, Node, Spelling, member, parse};
 use crate::format::message::{KeyReader, MessageBatch, Reader, Rewritten, Run, Wanted};
-use crate::format::{Dialect, Format, MessageDecoder, Outcome};
+use crate::format::{MessageDecoder, Outcome};
 pub use expiry::unsent_expiries;
 use placeholder::{is_old_value, is_placeholder};
 pub use write::EventWriter;
@@ -65,6 +65,26 @@ enum Change {
     Delete(Vec<u8>),
 }
 
+/// The options of a source with `format: debezium`.
+#[derive(Clone, Copy)]
+pub struct DebeziumOptions {
+    decimal_strings: Option<DecimalStrings>,
+}
+
+impl DebeziumOptions {
+    pub const OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("decimal_strings")];
+
+    pub fn parse(options: &Options) -> Checked<DebeziumOptions> {
+        if options.get("key").is_none() {
+            let message = "`format: debezium` gives a table, which needs a key";
+            return Err(options.span.error(message, "add the primary key of the captured table, such as `key: [id]`"));
+        }
+        let choices = [("base64", DecimalStrings::Base64), ("text", DecimalStrings::Text)];
+        let decimal_strings = options.read("decimal_strings", |value| value.one_of("`decimal_strings`", &choices))?;
+        Ok(DebeziumOptions { decimal_strings })
+    }
+}
+
 pub struct DebeziumReader {
     wanted: Wanted,
     spelling: Spelling,
@@ -72,18 +92,8 @@ pub struct DebeziumReader {
 }
 
 impl DebeziumReader {
-    pub fn new(options: &Options, wanted: &Wanted) -> Checked<DebeziumReader> {
-        if options.get("key").is_none() {
-            let message = "`format: debezium` gives a table, which needs a key";
-            return Err(options.span.error(message, "add the primary key of the captured table, such as `key: [id]`"));
-        }
-        let choices = [("base64", DecimalStrings::Base64), ("text", DecimalStrings::Text)];
-        let decimal_strings = options.read("decimal_strings", |value| value.one_of("`decimal_strings`", &choices))?;
-        Ok(DebeziumReader::with_decimal_strings(decimal_strings, wanted))
-    }
-
-    pub fn with_decimal_strings(decimal_strings: Option<DecimalStrings>, wanted: &Wanted) -> DebeziumReader {
-        let spelling = Spelling { decimal_strings, is_debezium: true };
+    pub fn new(options: DebeziumOptions, wanted: &Wanted) -> DebeziumReader {
+        let spelling = Spelling { decimal_strings: options.decimal_strings, is_debezium: true };
         DebeziumReader { wanted: wanted.clone(), spelling, keys: KeyReader::new(wanted, spelling) }
     }
 
@@ -132,7 +142,7 @@ impl DebeziumReader {
     }
 
     fn decode(&self, rows: &Rewritten, used: &[bool]) -> Run {
-        rows.decode(&MessageDecoder::with_dialect(Dialect::plain(Format::Json), &self.wanted.fields, used))
+        rows.decode(&MessageDecoder::json(&self.wanted.fields, used))
     }
 
     /// The `unchanged` fields are not read, so that they may be missing even if they are declared `not null`.

@@ -5,10 +5,10 @@ use proptest::option;
 use proptest::prelude::*;
 use weir_planner::Type;
 
-use super::DebeziumReader;
+use super::{DebeziumOptions, DebeziumReader};
 use crate::format::message::testing::{Pair, check_batch, complaints, table};
 use crate::format::message::{TextReader, Wanted};
-use crate::format::{Dialect, Format, MessageDecoder};
+use crate::format::{Dialect, Format};
 use crate::fuzz::{damaged, seeded};
 
 const KEYS: &[&[u8]] = &[
@@ -32,12 +32,11 @@ const EVENTS: &[&[u8]] = &[
 ];
 
 fn json(wanted: &Wanted) -> TextReader {
-    let decoder = MessageDecoder::with_dialect(Dialect::plain(Format::Json), &wanted.fields, &wanted.used);
-    TextReader::with_decoder(decoder, wanted)
+    TextReader::new(Dialect::plain(Format::Json), wanted)
 }
 
 fn debezium() -> DebeziumReader {
-    DebeziumReader::with_decimal_strings(None, &table(1))
+    DebeziumReader::new(DebeziumOptions { decimal_strings: None }, &table(1))
 }
 
 fn complaint_of_event(event: &[u8]) -> Option<String> {

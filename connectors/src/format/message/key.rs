@@ -7,13 +7,20 @@
 use serde_json::value::RawValue;
 use weir_exec::Rows;
 use weir_exec::column::{Builder, Cells};
-use weir_planner::{Column, Field, Type};
+use weir_planner::{Column, Field, Options, Type, Value};
 use weir_values::TimeFormat;
 
+use crate::descriptor::Checked;
 use crate::format::connect::{Members, member, parse};
 use crate::format::{Format, Outcome, RowWriter};
 
 const NULL: &[u8] = br"\N";
+
+/// The column names in a source's `key:`. There are none if it has no such option.
+pub fn names(options: &Options) -> Checked<Vec<String>> {
+    let names = options.get("key").map(Value::list).unwrap_or_default();
+    names.iter().map(|name| name.word().map(str::to_string)).collect()
+}
 
 fn looks_null(text: &[u8]) -> bool {
     matches!(text, [b'\\', more @ .., b'N'] if more.iter().all(|byte| *byte == b'\\'))

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
-use weir_planner::{Field, Options};
+use weir_planner::Field;
 use weir_values::excerpt;
 
-use crate::descriptor::Checked;
 use crate::format::csv::CsvDecoder;
 use crate::format::json::JsonDecoder;
 use crate::format::{Decoded, Dialect, Format, HEAD, Schema, TextDecoder, TextFormat, find_name, misspelt_fields};
@@ -21,14 +20,11 @@ pub struct MessageDecoder {
 }
 
 impl MessageDecoder {
-    pub const OPTIONS: &[&str] = &["format", "delimiter", "quote", "escape", "null", "decimal"];
-
-    /// JSON, unless `format:` says CSV or TSV; then the cells are in the order of `fields`.
-    pub fn new(options: &Options, fields: &[Field], used: &[bool]) -> Checked<Self> {
-        let format = options.read("format", |format| format.one_of("format", &Format::TEXT))?.unwrap_or(Format::Json);
-        Ok(MessageDecoder::with_dialect(Dialect::read(options, format)?, fields, used))
+    pub fn json(fields: &[Field], used: &[bool]) -> Self {
+        MessageDecoder::with_dialect(Dialect::plain(Format::Json), fields, used)
     }
 
+    /// In CSV and TSV, the cells are in the order of `fields`.
     pub fn with_dialect(dialect: Dialect, fields: &[Field], used: &[bool]) -> Self {
         let schema = Arc::new(Schema { fields: fields.to_vec(), used: used.to_vec(), inferred: false });
         let format = TextFormat { schema, dialect };

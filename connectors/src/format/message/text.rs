@@ -1,13 +1,10 @@
 //! Reads messages of JSON, CSV or TSV. A JSON row may stand in Kafka Connect's envelope.
 
-use weir_planner::Options;
-
 use super::key_reader::KeyReader;
 use super::reader::{Reader, Rewritten, Run, Wanted};
 use super::{MessageBatch, MessageDecoder};
-use crate::descriptor::Checked;
 use crate::format::connect::{Envelope, LatestSchema, Members, Node, Spelling, parse};
-use crate::format::{Outcome, find_name, quote_non_finite};
+use crate::format::{Dialect, Outcome, find_name, quote_non_finite};
 
 const ENVELOPE_NAMES: [&str; 2] = ["schema", "payload"];
 
@@ -28,11 +25,8 @@ pub struct TextReader {
 }
 
 impl TextReader {
-    pub fn new(options: &Options, wanted: &Wanted) -> Checked<TextReader> {
-        Ok(TextReader::with_decoder(MessageDecoder::new(options, &wanted.fields, &wanted.used)?, wanted))
-    }
-
-    pub fn with_decoder(values: MessageDecoder, wanted: &Wanted) -> TextReader {
+    pub fn new(dialect: Dialect, wanted: &Wanted) -> TextReader {
+        let values = MessageDecoder::with_dialect(dialect, &wanted.fields, &wanted.used);
         let is_declared =
             |name: &&str| find_name(name, wanted.fields.iter().map(|field| field.name.as_str())).is_some();
         let namesakes: Vec<&str> = ENVELOPE_NAMES.into_iter().filter(is_declared).collect();

@@ -16,7 +16,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode};
 use url::Url;
 use weir_exec::{Error, Host};
-use weir_planner::{Constant, Options, Value};
+use weir_planner::{Constant, OptionSpec, Options, Value};
 
 use super::retry_after::asked_wait;
 use crate::descriptor::Checked;
@@ -45,7 +45,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub const OPTIONS: &[&str] = &["headers", "ca", "timeout"];
+    pub const OPTIONS: &[OptionSpec] =
+        &[OptionSpec::secret("headers"), OptionSpec::harmless("ca"), OptionSpec::harmless("timeout")];
 
     /// Reads [`Endpoint::OPTIONS`]. `example` is a URL, without quotes.
     pub fn new(url: &Value, options: &Options, example: &str) -> Checked<Endpoint> {

@@ -1,6 +1,7 @@
 //! The `file` sink: chooses how a file is written, and writes a final table as text.
 
 mod log_file;
+mod overlap;
 mod parquet_file;
 mod parts;
 mod replacement;
@@ -11,12 +12,13 @@ use std::mem;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Error, Opening, Result, RowSink, Rows, encode};
-use weir_planner::{Column, Emit, Options, SinkInfo};
+use weir_planner::{Column, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
 
-use crate::descriptor::{Checked, unchecked};
+use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};
 use crate::format::{Compression, Format, Guards};
-use crate::output::{Lines, OPTIONS, Shape};
+use crate::output::{FORMAT_OPTIONS, Lines, Shape};
 use log_file::LogFile;
 use parquet_file::ParquetFile;
 use parts::Roll;
@@ -25,20 +27,9 @@ use replacement::Replacement;
 const FINAL_IS_WHOLE: &str = "a final table is one file, and does not roll";
 const FINAL_HINT: &str = "remove `roll_size:` and `roll_every:`, or write the table with `emit: changes`";
 
-pub fn check(options: &Options) -> Checked<SinkInfo> {
-    options.expect(1, &[OPTIONS.as_slice(), &Roll::OPTIONS].concat(), r#"file("totals.csv")"#)?;
-    Guards::read(options, Format::of_file(options)?)?;
-    if Roll::read(options)?.is_some()
-        && let Some(emit) = options.get("emit").filter(|emit| matches!(emit.word(), Ok("final")))
-    {
-        return Err(emit.span.error(FINAL_IS_WHOLE, FINAL_HINT));
-    }
-    Ok(SinkInfo { by_key: false })
-}
-
 /// What a sink does to the file at its path.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Writing {
+enum Writing {
     /// Empties it, and adds to it as rows come.
     InPlace,
     /// Replaces it once all input is read.
@@ -49,60 +40,90 @@ pub enum Writing {
     Parts,
 }
 
-impl Writing {
-    /// As `open` chooses without `--state`. With the path of the file, or of the first part.
-    pub fn of(options: &Options, emit: Emit) -> Checked<(Writing, PathBuf)> {
-        let path = options.positional[0].path()?;
-        Ok(match emit {
+pub struct FileSinkOptions {
+    path: PathBuf,
+    format: Format,
+    guards: Guards,
+    /// None if the flow asks for one file.
+    roll: Option<Roll>,
+}
+
+impl FileSinkOptions {
+    /// How `open` writes without `--state`, and the path of the file or of the first part.
+    fn writing(self, emit: Emit) -> (Writing, PathBuf) {
+        let path = self.path;
+        match emit {
             Emit::Final { .. } => (Writing::AtEnd, path),
-            _ if Roll::read(options)?.is_some() => (Writing::Parts, parts::first_part(&path).unwrap_or(path)),
-            _ if Format::of_file(options)? == Format::Parquet => (Writing::WhenStopped, path),
+            _ if self.roll.is_some() => (Writing::Parts, parts::first_part(&path).unwrap_or(path)),
+            _ if self.format == Format::Parquet => (Writing::WhenStopped, path),
             _ => (Writing::InPlace, path),
-        })
+        }
     }
 }
 
-pub fn open(options: &Options, emit: Emit, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let path = options.positional[0].path().map_err(unchecked)?;
-    let (format, terminal) = (Format::of_file(options).map_err(unchecked)?, is_terminal(&path));
-    if terminal && (format == Format::Parquet || Compression::of_path(&path).is_some()) {
-        let message = format!("{} is a terminal, which cannot show binary output", path.display());
-        return Err(Error::outside(message, "write it to a file or a pipe"));
+impl SinkConnector for FileSinkOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS, Roll::OPTIONS];
+
+    fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
+        let format = Format::of_file(options)?;
+        let guards = Guards::read(options, format)?;
+        let roll = Roll::read(options)?;
+        if roll.is_some()
+            && let Some(emit) = options.get("emit").filter(|emit| matches!(emit.word(), Ok("final")))
+        {
+            return Err(emit.span.error(FINAL_IS_WHOLE, FINAL_HINT));
+        }
+        Ok(FileSinkOptions { path: options.positional[0].path()?, format, guards, roll })
     }
-    let guards = Guards::read(options, format).map_err(unchecked)?;
-    let shape = Shape::new(columns, emit, Guards { terminal, ..guards });
-    let is_final = shape.is_final();
-    let mut roll = Roll::read(options).map_err(unchecked)?;
-    if roll.is_none() && format == Format::Parquet && !is_final && opening.identity.is_some() {
-        opening.host.warn(&format!(
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: false }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let FileSinkOptions { path, format, guards, mut roll } = self;
+        let terminal = is_terminal(&path);
+        if terminal && (format == Format::Parquet || Compression::of_path(&path).is_some()) {
+            let message = format!("{} is a terminal, which cannot show binary output", path.display());
+            return Err(Error::outside(message, "write it to a file or a pipe"));
+        }
+        let shape = Shape::new(columns, sink.emit, Guards { terminal, ..guards });
+        let is_final = shape.is_final();
+        if roll.is_none() && format == Format::Parquet && !is_final && opening.identity.is_some() {
+            opening.host.warn(&format!(
             "Parquet cannot grow, so with --state {} is written as numbered parts; `roll_size:` and `roll_every:` say \
              when one ends",
             path.display()
         ));
-        roll = Some(Roll::USUAL);
-    }
-    // The position of parts is a number, and that of one file is not.
-    if !is_final && opening.position.as_ref().is_some_and(|position| position.is_number() != roll.is_some()) {
-        let begun = if roll.is_some() { "one file" } else { "numbered parts" };
-        let hint = "put `roll_size:` and `roll_every:` back as they were, or give the sink a new path";
-        return Err(Error::outside(format!("{} was begun as {begun}", path.display()), hint));
-    }
-    if let Some(roll) = roll {
-        if is_final {
-            return Err(Error::outside(format!("{}: {FINAL_IS_WHOLE}", path.display()), FINAL_HINT));
+            roll = Some(Roll::USUAL);
         }
-        return parts::open(&path, format, shape, roll, &opening);
+        // The position of parts is a number, and that of one file is not.
+        if !is_final && opening.position.as_ref().is_some_and(|position| position.is_number() != roll.is_some()) {
+            let begun = if roll.is_some() { "one file" } else { "numbered parts" };
+            let hint = "put `roll_size:` and `roll_every:` back as they were, or give the sink a new path";
+            return Err(Error::outside(format!("{} was begun as {begun}", path.display()), hint));
+        }
+        if let Some(roll) = roll {
+            if is_final {
+                return Err(Error::outside(format!("{}: {FINAL_IS_WHOLE}", path.display()), FINAL_HINT));
+            }
+            return parts::open(&path, format, shape, roll, &opening);
+        }
+        if format == Format::Parquet {
+            return Ok(Destination::Direct(Box::new(ParquetFile::create(path, shape, opening.memory)?)));
+        }
+        let lines = Lines::new(shape, format, Compression::of_path(&path));
+        if !is_final {
+            let log = LogFile::new(path, &lines, &opening)?;
+            return Ok(Destination::Published(Box::new(lines), Box::new(log)));
+        }
+        let file = Replacement::new(&path).map_err(Error::io("create", &path))?;
+        Ok(Destination::Direct(Box::new(FinalText { header: lines.header(), lines, path, file })))
     }
-    if format == Format::Parquet {
-        return Ok(Destination::Direct(Box::new(ParquetFile::create(path, shape, opening.memory)?)));
+
+    fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        overlap::check(plan)
     }
-    let lines = Lines::new(shape, format, Compression::of_path(&path));
-    if !is_final {
-        let log = LogFile::new(path, &lines, &opening)?;
-        return Ok(Destination::Published(Box::new(lines), Box::new(log)));
-    }
-    let file = Replacement::new(&path).map_err(Error::io("create", &path))?;
-    Ok(Destination::Direct(Box::new(FinalText { header: lines.header(), lines, path, file })))
 }
 
 /// As `/dev/stdout` may be. Only a device is opened to ask, since opening a named pipe waits for its reader.

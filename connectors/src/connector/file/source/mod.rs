@@ -13,47 +13,96 @@ mod text_file;
 
 use std::path::Path;
 
+use weir_dsl::{Diagnostic, Span};
 use weir_exec::{Opening, Result, Source};
-use weir_planner::{Field, Options, Settings, SourceInfo};
+use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
 
-use crate::descriptor::{Checked, unchecked};
+use super::file_sources;
+use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector};
 use crate::format::{Compression, Dialect, Format};
 use crate::input::reading::Reading;
 use bounded::Bounded;
 use follow::Follow;
-pub use infer::doubtful_columns;
 pub use pattern::{Found, Pattern};
 
-pub fn check(options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
-    options.expect(1, &[Dialect::OPTIONS.as_slice(), &["follow", "key"]].concat(), r#"file("sales-*.csv")"#)?;
-    let path = &options.positional[0];
-    let (pattern, format, follows) = (Pattern::new(path)?, Format::of_file(options)?, options.flag("follow")?);
-    let dialect = Dialect::read(options, format)?;
-    if follows && (format == Format::Parquet || Compression::of_path(Path::new(path.text()?)).is_some()) {
-        return Err(path.span.error("only plain text can be followed", "remove `follow`, or follow a text file"));
-    }
-    if follows
-        && dialect.encoding.is_some()
-        && let Some(encoding) = options.get("encoding")
-    {
-        let hint = "pipe it from `tail -F` into `source stdin(encoding: …)`, or remove `follow`";
-        return Err(encoding.span.error("a followed file must be UTF-8, so it takes no other `encoding:`", hint));
-    }
-    let fields = match declared {
-        Some(fields) => fields,
-        None => infer::fields(&pattern, &dialect, settings, path.span)?,
-    };
-    Ok(SourceInfo { fields, bounded: !follows, tombstones: false })
+pub struct FileSourceOptions {
+    pattern: Pattern,
+    /// Where the flow gives the path, for errors.
+    path_span: Span,
+    dialect: Dialect,
+    follows: bool,
+    /// None if the columns are to be inferred.
+    declared: Option<Vec<Field>>,
 }
 
-pub fn open(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-    let pattern = Pattern::new(&source.options.positional[0]).map_err(unchecked)?;
-    let mut reading = Reading::new(source, Format::of_file(&source.options).map_err(unchecked)?, &opening)?;
-    if pattern.is_glob() {
-        reading.column_search = Some(columns::column_search(pattern.clone(), reading.format.clone()));
+impl SourceConnector for FileSourceOptions {
+    const OPTIONS: &[&[OptionSpec]] =
+        &[Dialect::ROW_OPTIONS, Dialect::TEXT_OPTIONS, &[OptionSpec::harmless("follow"), KEY]];
+    const ENDS_WHEN_FROZEN: bool = true;
+
+    fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
+        let path = &options.positional[0];
+        let pattern = Pattern::new(path)?;
+        let format = Format::of_file(options)?;
+        let follows = options.flag("follow")?;
+        let dialect = Dialect::read(options, format)?;
+        if follows && (format == Format::Parquet || Compression::of_path(Path::new(path.text()?)).is_some()) {
+            return Err(path.span.error("only plain text can be followed", "remove `follow`, or follow a text file"));
+        }
+        if follows
+            && dialect.encoding.is_some()
+            && let Some(encoding) = options.get("encoding")
+        {
+            let hint = "pipe it from `tail -F` into `source stdin(encoding: …)`, or remove `follow`";
+            return Err(encoding.span.error("a followed file must be UTF-8, so it takes no other `encoding:`", hint));
+        }
+        Ok(FileSourceOptions { pattern, path_span: path.span, dialect, follows, declared })
     }
-    match source.bounded {
-        true => Ok(Box::new(Bounded::open(&pattern, reading, &opening)?)),
-        false => Ok(Box::new(Follow::open(pattern, reading, &opening)?)),
+
+    fn info(self, settings: &Settings) -> Checked<SourceInfo> {
+        let fields = match self.declared {
+            Some(fields) => fields,
+            None => infer::fields(&self.pattern, &self.dialect, settings, self.path_span)?,
+        };
+        Ok(SourceInfo { fields, bounded: !self.follows, tombstones: false })
+    }
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        let pattern = self.pattern;
+        let mut reading = Reading::new(source, self.dialect, &opening);
+        if pattern.is_glob() {
+            reading.column_search = Some(columns::column_search(pattern.clone(), reading.format.clone()));
+        }
+        if source.bounded {
+            Ok(Box::new(Bounded::open(&pattern, reading, &opening)?))
+        } else {
+            Ok(Box::new(Follow::open(pattern, reading, &opening)?))
+        }
+    }
+
+    /// A followed file is read only to where it ends now.
+    fn open_frozen(
+        self,
+        source: &weir_planner::Source,
+        opening: Opening,
+        _inputs: &FrozenInputs,
+    ) -> Result<Box<dyn Source>> {
+        self.open(&weir_planner::Source { bounded: true, ..source.clone() }, opening)
+    }
+
+    fn reads_by_position(options: &Options) -> bool {
+        Dialect::is_headerless(options)
+    }
+
+    fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        let mut warnings = Vec::new();
+        for (source, _) in file_sources(plan) {
+            for warning in infer::doubtful_columns(source)? {
+                if !warnings.contains(&warning) {
+                    warnings.push(warning);
+                }
+            }
+        }
+        Ok(warnings)
     }
 }

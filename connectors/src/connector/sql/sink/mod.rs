@@ -17,12 +17,12 @@ use std::path::Path;
 
 use serde_json::Value as Json;
 use weir_exec::{Destination, Opening, Publisher, Result};
-use weir_planner::{Column, Emit, Options, SinkInfo};
+use weir_planner::{Column, Emit, OptionSpec, Options, Sink, SinkInfo};
 
 use super::connection::{Connection, Fault};
 use super::dialect::Dialect;
 use super::endpoint::{Endpoint, Line};
-use crate::descriptor::{Checked, options_of, saved_position, unchecked};
+use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS, saved_position};
 use crate::net::{Attempt, Link, Records, skips_refused};
 use create::Layout;
 use encode::ChangeEncoder;
@@ -31,17 +31,36 @@ use refusals::Refusals;
 use target::Target;
 use writer::Writer;
 
-const OPTIONS: [&str; 4] = ["key", "emit", "expire", "refused"];
-
-pub fn check_sink(options: &Options, _columns: &[Column]) -> Checked<SinkInfo> {
-    Endpoint::new(options, &OPTIONS)?;
-    skips_refused(options)?;
-    Ok(SinkInfo { by_key: true })
+pub struct SqlSinkOptions {
+    endpoint: Endpoint,
+    skips_refused: bool,
+    /// Whether the flow gives `key:`, and does not leave it to the stream.
+    has_key_option: bool,
 }
 
-pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-    let options = options_of(sink)?;
-    let endpoint = Endpoint::new(options, &OPTIONS).map_err(unchecked)?;
+impl SinkConnector for SqlSinkOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[Endpoint::OPTIONS, TABLE_OPTIONS, &[OptionSpec::harmless("refused")]];
+
+    fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
+        Ok(SqlSinkOptions {
+            endpoint: Endpoint::new(options)?,
+            skips_refused: skips_refused(options)?,
+            has_key_option: options.get("key").is_some(),
+        })
+    }
+
+    fn info(&self) -> SinkInfo {
+        SinkInfo { by_key: true }
+    }
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        open_table(self, sink, columns, opening)
+    }
+}
+
+/// Connects, creates the table if it is missing, and checks that the stream's columns fit it.
+fn open_table(options: SqlSinkOptions, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+    let endpoint = options.endpoint;
     let (dialect, link, mut line) = (endpoint.dialect, endpoint.link(&opening), Line::new(&endpoint));
     let (layout, published) = (Layout::new(columns, sink.key.as_deref()), saved_position::<u64>(&opening)?);
     let identity = opening.identity.as_deref();
@@ -59,13 +78,13 @@ pub fn sink(sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> 
     let encoder = ChangeEncoder::new(dialect, shape.clone(), layout.key).for_table(&description);
     // The rows of a log with `key:` replace each other anyway, and the column's type says which ones do. In MySQL, nearly
     // every existing key merges spellings, so that brings only a warning.
-    let replaces_rows = sink.emit == Emit::Log && options.get("key").is_some();
+    let replaces_rows = sink.emit == Emit::Log && options.has_key_option;
     let target = Target {
         dialect,
         table: endpoint.table.quoted(dialect),
         description,
         shape,
-        skips_refused: skips_refused(options).map_err(unchecked)?,
+        skips_refused: options.skips_refused,
         keeps_spellings_apart: dialect == Dialect::Postgres && !replaces_rows,
         room: (opening.memory / 64).clamp(1 << 20, 16 << 20),
     };

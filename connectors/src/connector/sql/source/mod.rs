@@ -15,17 +15,16 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use serde_json::Value as Json;
 use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source, spawn};
-use weir_planner::{Field, Options, Settings, SourceInfo};
+use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
 use super::endpoint::{Endpoint, Line};
-use crate::descriptor::{Checked, period, required_schema, saved_position, unchecked};
+use crate::descriptor::{Checked, KEY, SourceConnector, period, required_schema, saved_position};
 use crate::format::MessageDecoder;
 use page::Page;
 use progress::{Order, Position, Progress, is_infinite};
 use query::Query;
 use reader::{Message, Reader, Standing};
 
-const OPTIONS: [&str; 4] = ["cursor", "every", "stop", "key"];
 const EVERY: Duration = Duration::from_secs(1);
 
 struct Schedule {
@@ -47,17 +46,44 @@ impl Schedule {
     }
 }
 
-pub fn check_source(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<SourceInfo> {
-    Endpoint::new(options, &OPTIONS)?;
-    let bounded = Schedule::new(options)?.every.is_none();
-    let fields = required_schema(options, declared)?;
-    Ok(SourceInfo { fields, bounded, tombstones: false })
+pub struct SqlSourceOptions {
+    endpoint: Endpoint,
+    schedule: Schedule,
+    fields: Vec<Field>,
 }
 
-pub fn source(source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-    let endpoint = Endpoint::new(&source.options, &OPTIONS).map_err(unchecked)?;
-    let Schedule { cursor, every } = Schedule::new(&source.options).map_err(unchecked)?;
-    let decoder = MessageDecoder::new(&source.options, &source.fields, &source.used).map_err(unchecked)?;
+impl SourceConnector for SqlSourceOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[
+        Endpoint::OPTIONS,
+        &[OptionSpec::target("cursor"), OptionSpec::harmless("every"), OptionSpec::harmless("stop"), KEY],
+    ];
+
+    fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
+        Ok(SqlSourceOptions {
+            endpoint: Endpoint::new(options)?,
+            schedule: Schedule::new(options)?,
+            fields: required_schema(options, declared)?,
+        })
+    }
+
+    fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
+        Ok(SourceInfo { fields: self.fields, bounded: self.schedule.every.is_none(), tombstones: false })
+    }
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        open_table(self.endpoint, self.schedule, source, opening)
+    }
+}
+
+/// Connects, checks the table against the source's columns, and starts the thread that reads it.
+fn open_table(
+    endpoint: Endpoint,
+    schedule: Schedule,
+    source: &weir_planner::Source,
+    opening: Opening,
+) -> Result<Box<dyn Source>> {
+    let Schedule { cursor, every } = schedule;
+    let decoder = MessageDecoder::json(&source.fields, &source.used);
     let (link, mut line) = (endpoint.link(&opening), Line::new(&endpoint));
     let query =
         link.connect(|| line.with(|connection| Query::new(connection, &endpoint, source, cursor.as_deref(), &link)))?;

@@ -17,7 +17,7 @@ use std::time::Duration;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use serde_json::Value as Json;
 use weir_exec::{Destination, Error, Host, Opening, Publisher, Result, spawn};
-use weir_planner::{Options, Value};
+use weir_planner::{OptionSpec, Options, Value};
 
 use crate::descriptor::{Checked, saved_position};
 use crate::format::Format;
@@ -37,7 +37,7 @@ pub struct Roll {
 }
 
 impl Roll {
-    pub const OPTIONS: [&str; 2] = ["roll_size", "roll_every"];
+    pub const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("roll_size"), OptionSpec::harmless("roll_every")];
     pub const USUAL: Roll = Roll { bytes: Some(128 << 20), age: Some(60_000_000) };
 
     /// None if the sink asks for one file.

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use weir_dsl::Diagnostic;
 use weir_planner::{Op, Plan, Sink, Source, Value};
 
-use super::real_path::resolved;
-use super::sink::Writing;
-use super::source::{Found, Pattern};
-use crate::descriptor::Checked;
+use super::{FileSinkOptions, Writing};
+use crate::connector::file::real_path::resolved;
+use crate::connector::file::source::{Found, Pattern};
+use crate::connector::file::{NAME, file_sources};
+use crate::descriptor::{Checked, SinkConnector};
 
 const NEW_PATH: &str = "give the sink a path that no source reads";
 
@@ -42,22 +43,6 @@ pub fn check(plan: &Plan) -> Checked<Vec<Diagnostic>> {
         }
     }
     Ok(warnings)
-}
-
-/// Those of lookups too, each with whether it goes on looking for files while the flow runs.
-pub fn file_sources(plan: &Plan) -> Vec<(&Source, bool)> {
-    let mut sources = Vec::new();
-    for node in &plan.nodes {
-        match &node.op {
-            Op::Source(source) if source.options.kind == "file" => sources.push((source, !source.bounded)),
-            Op::Join(join) => {
-                let inner = file_sources(&join.lookup).into_iter();
-                sources.extend(inner.map(|(source, is_live)| (source, is_live || join.refresh.is_some())));
-            }
-            _ => {}
-        }
-    }
-    sources
 }
 
 struct Input {
@@ -93,8 +78,8 @@ struct Output<'a> {
 impl<'a> Output<'a> {
     /// None unless it writes a regular file: a device or a pipe may be shared.
     fn of(sink: &'a Sink, line: usize) -> Checked<Option<Output<'a>>> {
-        let Some(options) = sink.options.as_ref().filter(|options| options.kind == "file") else { return Ok(None) };
-        let (writing, written) = Writing::of(options, sink.emit)?;
+        let Some(options) = sink.options.as_ref().filter(|options| options.kind == NAME) else { return Ok(None) };
+        let (writing, written) = FileSinkOptions::parse(options, &[])?.writing(sink.emit);
         if fs::metadata(&written).is_ok_and(|found| !found.is_file()) {
             return Ok(None);
         }

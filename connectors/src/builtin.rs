@@ -1,0 +1,169 @@
+//! Answers the planner and the engine by finding a connector's descriptor. No connector is named here.
+
+use std::path::PathBuf;
+
+use weir_dsl::Diagnostic;
+use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
+use weir_planner::{
+    Catalog, Column, ConnectorInfo, Field, Options, Plan, Secrets, Settings, Sink, SinkInfo, SourceInfo,
+};
+
+use crate::connector;
+use crate::descriptor::{Checked, Dataset, FrozenInputs, ShownOptions, SinkDescriptor, SourceDescriptor, unchecked};
+
+/// The connectors that weir comes with.
+pub struct Builtin;
+
+impl Catalog for Builtin {
+    fn source(&self, options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
+        find_source(options)?.check(options, declared, settings)
+    }
+
+    fn sink(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+        find_sink(options)?.check(options, columns)
+    }
+
+    fn review(&self, plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        let mut warnings = Vec::new();
+        for sink in connector::all().filter_map(|connector| connector.sink.as_ref()) {
+            warnings.extend((sink.review)(plan)?);
+        }
+        warnings.extend(WithoutSinks.review(plan)?);
+        Ok(warnings)
+    }
+
+    fn describe_source(&self, options: &Options) -> ConnectorInfo {
+        let mut info = common_info(options);
+        if let Ok(source) = find_source(options) {
+            info.options = source.options.concat();
+            info.reads_by_position = (source.reads_by_position)(options);
+        }
+        info
+    }
+
+    fn describe_sink(&self, options: &Options) -> ConnectorInfo {
+        let mut info = common_info(options);
+        if let Ok(sink) = find_sink(options) {
+            info.options = sink.options.concat();
+        }
+        info
+    }
+}
+
+impl Connectors for Builtin {
+    fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        find_source(&source.options).map_err(unchecked)?.open(source, opening, None)
+    }
+
+    fn sink(&self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        let options = sink.options.as_ref().ok_or_else(|| Error::Internal("a lookup was opened as a sink".into()))?;
+        find_sink(options).map_err(unchecked)?.open(options, sink, columns, opening)
+    }
+}
+
+/// The catalog for a plan whose sinks will not be opened, so that it does not matter where they would write.
+pub struct WithoutSinks;
+
+impl Catalog for WithoutSinks {
+    fn source(&self, options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
+        Catalog::source(&Builtin, options, declared, settings)
+    }
+
+    fn sink(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+        Catalog::sink(&Builtin, options, columns)
+    }
+
+    fn review(&self, plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        let mut warnings = Vec::new();
+        for source in connector::all().filter_map(|connector| connector.source.as_ref()) {
+            warnings.extend((source.review)(plan)?);
+        }
+        Ok(warnings)
+    }
+
+    fn describe_source(&self, options: &Options) -> ConnectorInfo {
+        Builtin.describe_source(options)
+    }
+
+    fn describe_sink(&self, options: &Options) -> ConnectorInfo {
+        Builtin.describe_sink(options)
+    }
+}
+
+/// Opens sources for several runs that must see the same input, and come to an end.
+///
+/// A Kafka topic ends where it did when it was first opened, and a followed file where it does now.
+pub struct SameInput {
+    inputs: FrozenInputs,
+}
+
+impl SameInput {
+    /// The file `stdin` stands for standard input.
+    pub fn new(stdin: PathBuf) -> Self {
+        SameInput { inputs: FrozenInputs::new(stdin) }
+    }
+
+    /// Whether `source` comes to an end when it is opened here.
+    pub fn ends(source: &weir_planner::Source) -> bool {
+        source.bounded || find_source(&source.options).is_ok_and(|descriptor| descriptor.ends_when_frozen)
+    }
+}
+
+impl Connectors for SameInput {
+    fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        find_source(&source.options).map_err(unchecked)?.open(source, opening, Some(&self.inputs))
+    }
+
+    fn sink(&self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        Connectors::sink(&Builtin, sink, columns, opening)
+    }
+}
+
+impl Dataset {
+    /// The dataset of the source or sink that has these `options`, with the `secrets` hidden.
+    pub fn of(options: &Options, secrets: &Secrets) -> Dataset {
+        let shown = ShownOptions { options, secrets };
+        match connector::named(&options.kind) {
+            Some(connector) => (connector.dataset)(&shown),
+            None => Dataset::internal(&shown),
+        }
+    }
+}
+
+fn find_source(options: &Options) -> Checked<&'static SourceDescriptor> {
+    connector::named(&options.kind).and_then(|connector| connector.source.as_ref()).ok_or_else(|| {
+        let sources = connector::all().filter(|connector| connector.source.is_some());
+        Diagnostic::unknown(options.span, "source", &options.kind, sources.map(|connector| connector.name))
+    })
+}
+
+fn find_sink(options: &Options) -> Checked<&'static SinkDescriptor> {
+    connector::named(&options.kind).and_then(|connector| connector.sink.as_ref()).ok_or_else(|| {
+        let sinks = connector::all().filter(|connector| connector.sink.is_some());
+        Diagnostic::unknown(options.span, "sink", &options.kind, sinks.map(|connector| connector.name))
+    })
+}
+
+/// The part of a description that a connector's source and sink share.
+fn common_info(options: &Options) -> ConnectorInfo {
+    let mut info = ConnectorInfo::default();
+    if let Some(connector) = connector::named(&options.kind) {
+        info.location = connector.location;
+        info.title = Some(connector.title);
+    }
+    info
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_folder_is_listed_in_the_order_of_the_hints() {
+        let sources = connector::all().filter(|connector| connector.source.is_some()).map(|connector| connector.name);
+        let sinks = connector::all().filter(|connector| connector.sink.is_some()).map(|connector| connector.name);
+        assert!(Vec::from_iter(sources).join(" ").starts_with("file stdin kafka mysql postgres http generate nexmark"));
+        let sinks = Vec::from_iter(sinks).join(" ");
+        assert!(sinks.starts_with("file stdout kafka mysql postgres redis clickhouse influx http discard"));
+    }
+}

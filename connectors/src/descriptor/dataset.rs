@@ -1,0 +1,77 @@
+//! What a source or sink is called in lineage, by OpenLineage's naming conventions.
+//!
+//! Values of `env` are hidden before a URL is taken apart, since its parts would no longer be recognised. A login and a
+//! query are dropped, and so is the path of a web address, where APIs and webhooks keep tokens.
+
+use weir_planner::{Options, Secrets, Value};
+
+/// The name of the data that a source reads or a sink writes, as OpenLineage has it. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Dataset {
+    /// Where the data are kept, such as `kafka://localhost:9092`.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Dataset {
+    /// Names data that exist only inside weir, after the connector.
+    pub(crate) fn internal(shown: &ShownOptions) -> Dataset {
+        let connector = &shown.options.kind;
+        let target = shown.target();
+        let name = if target.is_empty() { connector.clone() } else { format!("{connector}.{target}") };
+        Dataset { namespace: "weir".into(), name }
+    }
+
+    /// Names data on the server of the connector's URL. `path` leads to them there, from the widest name to the
+    /// narrowest. `default_port` is added to a host that has no port.
+    pub(crate) fn on_server(shown: &ShownOptions, default_port: Option<u16>, path: &[String]) -> Dataset {
+        let url = shown.target();
+        let (host, _) = host_and_path(&url);
+        // A hidden value may hold the port.
+        let has_port = host.contains("env(") || (host.contains(':') && !host.ends_with(']'));
+        let port = default_port.filter(|_| !has_port).map(|port| format!(":{port}")).unwrap_or_default();
+        Dataset { namespace: format!("{}://{host}{port}", shown.options.kind), name: path.join(".") }
+    }
+}
+
+/// A connector's options, to be read as text in which secrets are hidden. Of a list, only the first value is shown.
+pub struct ShownOptions<'a> {
+    pub options: &'a Options,
+    pub secrets: &'a Secrets,
+}
+
+impl ShownOptions<'_> {
+    /// The first value that has no name, such as a path, a topic or a URL. It is empty if there is none.
+    pub fn target(&self) -> String {
+        self.options.positional.first().map(|value| self.show(value)).unwrap_or_default()
+    }
+
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.options.get(name).map(|value| self.show(value))
+    }
+
+    /// The values of those of the options that are given, in the order of `names`.
+    pub fn given(&self, names: &[&str]) -> Vec<String> {
+        names.iter().filter_map(|name| self.get(name)).collect()
+    }
+
+    /// The database that the path of the connector's URL names, if it has a path.
+    pub fn database_in_url(&self) -> Option<String> {
+        let url = self.target();
+        let (_, path) = host_and_path(&url);
+        (!path.is_empty()).then(|| path.to_string())
+    }
+
+    fn show(&self, value: &Value) -> String {
+        let first = value.list().first().and_then(|first| first.spelling().ok());
+        self.secrets.redact(&first.unwrap_or_default())
+    }
+}
+
+/// A URL's host with its port, and its path without the outer slashes. The text need not be a valid URL.
+pub fn host_and_path(url: &str) -> (&str, &str) {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest).trim();
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    (authority.rsplit('@').next().unwrap_or_default(), path.trim_matches('/'))
+}

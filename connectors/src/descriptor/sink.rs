@@ -1,0 +1,67 @@
+//! What a sink implements, and the descriptor through which the catalog and the engine call it.
+
+use weir_dsl::Diagnostic;
+use weir_exec::{Destination, Opening, Result};
+use weir_planner::{Column, OptionSpec, Options, Plan, Sink, SinkInfo};
+
+use super::options::expect;
+use super::{Checked, unchecked};
+
+/// A sink's typed options, and what can be done with them.
+pub trait SinkConnector: Sized {
+    /// How many values it takes without a name, such as a path or a URL.
+    const UNNAMED_VALUES: usize = 1;
+    /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
+    const OPTIONS: &[&[OptionSpec]];
+
+    /// Reads the options, and checks them against the stream's `columns`. It connects to nothing.
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self>;
+
+    /// Tells the planner how the sink takes a table.
+    fn info(&self) -> SinkInfo;
+
+    fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination>;
+
+    /// Checks what only the whole plan shows, and gives warnings. It is called once for a plan whose sinks will open.
+    fn review(_plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        Ok(Vec::new())
+    }
+}
+
+/// A [`SinkConnector`] without its type, so that all sinks fit in one list.
+pub struct SinkDescriptor {
+    example: &'static str,
+    check: fn(&Options, &[Column], &str) -> Checked<SinkInfo>,
+    open: fn(&Options, &Sink, &[Column], Opening, &str) -> Result<Destination>,
+    pub options: &'static [&'static [OptionSpec]],
+    pub review: fn(&Plan) -> Checked<Vec<Diagnostic>>,
+}
+
+impl SinkDescriptor {
+    /// `example` shows the sink as a flow writes it, for hints.
+    pub const fn new<S: SinkConnector>(example: &'static str) -> SinkDescriptor {
+        SinkDescriptor {
+            example,
+            check: |options, columns, example| Ok(parse::<S>(options, columns, example)?.info()),
+            open: |options, sink, columns, opening, example| {
+                parse::<S>(options, columns, example).map_err(unchecked)?.open(sink, columns, opening)
+            },
+            options: S::OPTIONS,
+            review: S::review,
+        }
+    }
+
+    pub fn check(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+        (self.check)(options, columns, self.example)
+    }
+
+    /// `options` are those of `sink`.
+    pub fn open(&self, options: &Options, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+        (self.open)(options, sink, columns, opening, self.example)
+    }
+}
+
+fn parse<S: SinkConnector>(options: &Options, columns: &[Column], example: &str) -> Checked<S> {
+    expect(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
+    S::parse(options, columns)
+}

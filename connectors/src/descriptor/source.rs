@@ -1,0 +1,115 @@
+//! What a source implements, and the descriptor through which the catalog and the engine call it.
+
+use weir_dsl::Diagnostic;
+use weir_exec::{Opening, Result, Source};
+use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
+
+use super::options::expect;
+use super::{Checked, FrozenInputs, unchecked};
+
+/// A source's typed options, and what can be done with them.
+pub trait SourceConnector: Sized {
+    /// How many values it takes without a name, such as a path or a URL.
+    const UNNAMED_VALUES: usize = 1;
+    /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
+    const OPTIONS: &[&[OptionSpec]];
+    /// Whether `open_frozen` gives an end to a source that has none.
+    const ENDS_WHEN_FROZEN: bool = false;
+
+    /// Reads the options, with no I/O. `declared` is the schema that follows the source in the flow.
+    fn parse(options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<Self>;
+
+    /// Tells the planner what the source gives. It may read a file to infer the columns, but connects to nothing.
+    fn info(self, settings: &Settings) -> Checked<SourceInfo>;
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>>;
+
+    /// Opens the source for `weir diff`, whose runs share `inputs` and must all see the same rows.
+    fn open_frozen(
+        self,
+        source: &weir_planner::Source,
+        opening: Opening,
+        _inputs: &FrozenInputs,
+    ) -> Result<Box<dyn Source>> {
+        self.open(source, opening)
+    }
+
+    /// Whether columns are found by their order and not by name. The answer is part of stored fingerprints.
+    fn reads_by_position(_options: &Options) -> bool {
+        false
+    }
+
+    /// Checks what only the whole plan shows, and gives warnings. It is called once for any plan.
+    fn review(_plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        Ok(Vec::new())
+    }
+}
+
+type CheckSource = fn(&Options, Option<Vec<Field>>, &Settings, &str) -> Checked<SourceInfo>;
+type OpenSource = fn(&weir_planner::Source, Opening, Option<&FrozenInputs>, &str) -> Result<Box<dyn Source>>;
+
+/// A [`SourceConnector`] without its type, so that all sources fit in one list.
+pub struct SourceDescriptor {
+    example: &'static str,
+    check: CheckSource,
+    open: OpenSource,
+    pub options: &'static [&'static [OptionSpec]],
+    pub ends_when_frozen: bool,
+    pub reads_by_position: fn(&Options) -> bool,
+    pub review: fn(&Plan) -> Checked<Vec<Diagnostic>>,
+}
+
+impl SourceDescriptor {
+    /// `example` shows the source as a flow writes it, for hints.
+    pub const fn new<S: SourceConnector>(example: &'static str) -> SourceDescriptor {
+        SourceDescriptor {
+            example,
+            check: |options, declared, settings, example| {
+                parse::<S>(options, declared, settings, example)?.info(settings)
+            },
+            open: open::<S>,
+            options: S::OPTIONS,
+            ends_when_frozen: S::ENDS_WHEN_FROZEN,
+            reads_by_position: S::reads_by_position,
+            review: S::review,
+        }
+    }
+
+    pub fn check(&self, options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
+        (self.check)(options, declared, settings, self.example)
+    }
+
+    /// `frozen` is given only by `weir diff`.
+    pub fn open(
+        &self,
+        source: &weir_planner::Source,
+        opening: Opening,
+        frozen: Option<&FrozenInputs>,
+    ) -> Result<Box<dyn Source>> {
+        (self.open)(source, opening, frozen, self.example)
+    }
+}
+
+fn parse<S: SourceConnector>(
+    options: &Options,
+    declared: Option<Vec<Field>>,
+    settings: &Settings,
+    example: &str,
+) -> Checked<S> {
+    expect(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
+    S::parse(options, declared, settings)
+}
+
+fn open<S: SourceConnector>(
+    source: &weir_planner::Source,
+    opening: Opening,
+    frozen: Option<&FrozenInputs>,
+    example: &str,
+) -> Result<Box<dyn Source>> {
+    let declared = (!source.inferred).then(|| source.fields.clone());
+    let parsed = parse::<S>(&source.options, declared, opening.settings, example).map_err(unchecked)?;
+    match frozen {
+        Some(inputs) => parsed.open_frozen(source, opening, inputs),
+        None => parsed.open(source, opening),
+    }
+}
