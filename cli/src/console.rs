@@ -12,7 +12,7 @@ use weir_exec::{Host, Stats};
 use weir_planner::Secrets;
 
 use crate::failure::Failure;
-use crate::log::say;
+use crate::log::log_message;
 use crate::printable::printable;
 use crate::stdout::check_write;
 
@@ -62,7 +62,7 @@ impl Host for Console {
     }
 
     fn warn(&self, message: &str) {
-        say(&self.redact(format!("warning: {message}")));
+        log_message(&self.redact(format!("warning: {message}")));
     }
 
     fn should_stop(&self) -> bool {

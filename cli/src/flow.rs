@@ -9,48 +9,52 @@ use weir::internal::{FlowText, Overrides, PlannerOutcome};
 use weir_connectors::{Builtin, WithoutSinks};
 use weir_exec::Error;
 use weir_flink::{Purpose, Script};
-use weir_planner::{Catalog, Plan, Secrets};
+use weir_planner::{Catalog, FlowPlan, Secrets};
 
 use crate::arguments::FlowArguments;
 use crate::failure::{FAILED, Failure, WRONG_USE};
-use crate::log::say;
+use crate::log::log_message;
 
 /// What messages call a flow that was given on the command line, after `-e`.
 pub const INLINE_NAME: &str = "-e";
 
 /// A flow that has been planned without an error.
-pub struct Flow {
+pub struct PlannedFlow {
     /// The name of the flow's file without its extension, or "flow" if it has no file.
     pub name: String,
-    pub plan: Plan,
+    pub plan: FlowPlan,
     /// The values that the flow read with `env`. All that is shown about the flow must be redacted with them.
     pub secrets: Arc<Secrets>,
 }
 
-impl Flow {
+impl PlannedFlow {
     /// Reads and plans the flow that the arguments name.
-    pub fn load(arguments: &FlowArguments) -> Result<Flow, Failure> {
-        Flow::plan(&text_named_by(arguments)?, &Builtin, arguments.overrides())
+    pub fn load(arguments: &FlowArguments) -> Result<PlannedFlow, Failure> {
+        PlannedFlow::plan(&text_named_by(arguments)?, &Builtin, arguments.overrides())
     }
 
     /// Plans a flow for a command that opens none of its sinks, so that it does not matter where they would write.
-    pub fn plan_without_sinks(text: &FlowText, overrides: Overrides) -> Result<Flow, Failure> {
-        Flow::plan(text, &WithoutSinks, overrides)
+    pub fn plan_without_sinks(text: &FlowText, overrides: Overrides) -> Result<PlannedFlow, Failure> {
+        PlannedFlow::plan(text, &WithoutSinks, overrides)
     }
 
-    fn plan(text: &FlowText, catalog: &dyn Catalog, overrides: Overrides) -> Result<Flow, Failure> {
+    pub fn lineage_job(&self) -> weir_lineage::Job<'_> {
+        weir_lineage::Job { name: &self.name, plan: &self.plan, secrets: &self.secrets }
+    }
+
+    fn plan(text: &FlowText, catalog: &dyn Catalog, overrides: Overrides) -> Result<PlannedFlow, Failure> {
         let planned = report_diagnostics(text.plan(catalog, overrides))?;
         let name = match Path::new(&text.name).file_stem() {
             Some(stem) if text.name != INLINE_NAME => stem.to_string_lossy().into_owned(),
             _ => "flow".to_string(),
         };
-        Ok(Flow { name, plan: planned.output, secrets: planned.secrets })
+        Ok(PlannedFlow { name, plan: planned.output, secrets: planned.secrets })
     }
 }
 
 /// A planned flow, and its translation to Flink SQL.
 pub struct FlinkFlow {
-    pub flow: Flow,
+    pub flow: PlannedFlow,
     pub script: Script,
 }
 
@@ -58,11 +62,11 @@ impl FlinkFlow {
     /// Reads, plans and translates the flow that the arguments name. Warns where Flink's answer may differ.
     pub fn load(arguments: &FlowArguments, purpose: Purpose) -> Result<FlinkFlow, Failure> {
         let text = text_named_by(arguments)?;
-        let flow = Flow::plan(&text, &Builtin, arguments.overrides())?;
-        let (script, warnings) = weir_flink::translate(&flow.plan, &flow.name, &flow.secrets, purpose)
+        let flow = PlannedFlow::plan(&text, &Builtin, arguments.overrides())?;
+        let (script, warnings) = weir_flink::translate_flow(&flow.plan, &flow.name, &flow.secrets, purpose)
             .map_err(|error| Failure::wrong_flow(text.render("error", &error, &flow.secrets)))?;
         for warning in &warnings {
-            say(&text.render("warning", warning, &flow.secrets));
+            log_message(&text.render("warning", warning, &flow.secrets));
         }
         Ok(FlinkFlow { flow, script })
     }
@@ -89,13 +93,13 @@ pub fn text_named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
 pub fn report_diagnostics<T>(outcome: Result<PlannerOutcome<T>, String>) -> Result<PlannerOutcome<T>, Failure> {
     let planned = outcome.map_err(Failure::wrong_flow)?;
     for warning in &planned.warnings {
-        say(warning);
+        log_message(warning);
     }
     Ok(planned)
 }
 
 /// The failure for an error of the engine, with the flow's secrets redacted.
-pub fn failure(flow: &Flow, error: &Error) -> Failure {
+pub fn run_failure(flow: &PlannedFlow, error: &Error) -> Failure {
     let code = if matches!(error, Error::WouldLoseState { .. }) { WRONG_USE } else { FAILED };
     Failure::new(code, flow.secrets.redact(&error.to_string()))
 }

@@ -10,8 +10,8 @@ use weir_planner::Secrets;
 
 use crate::allocator;
 use crate::failure::{FAILED, Failure, WRONG_USE};
-use crate::flow::Flow;
-use crate::meter::Meter;
+use crate::flow::PlannedFlow;
+use crate::progress_meter::ProgressMeter;
 
 /// The environment variable with which tests of recovery set a [`CrashPoint`], as `STEP:N`.
 const CRASH_VARIABLE: &str = "WEIR_CRASH_AT";
@@ -19,34 +19,34 @@ const CRASH_VARIABLE: &str = "WEIR_CRASH_AT";
 const LOW_LATENCY_MICROS: i64 = 50_000;
 
 /// The host of `weir run` and of `weir explain --analyze`.
-pub struct Process {
+pub struct ProcessHost {
     secrets: Arc<Secrets>,
     /// Set by the first SIGINT or SIGTERM.
     stop_requested: Arc<AtomicBool>,
     crash_point: Option<CrashPoint>,
     monitor: Option<Arc<Monitor>>,
     /// The progress bar, which shares standard error with the logs.
-    pub meter: Meter,
+    pub meter: ProgressMeter,
 }
 
-impl Process {
+impl ProcessHost {
     /// Also prepares the process for the run: installs the signal handlers, and tunes the allocator.
-    pub fn new(flow: &Flow) -> Result<Process, Failure> {
-        if flow.plan.settings.batch_latency < LOW_LATENCY_MICROS {
+    pub fn new(flow: &PlannedFlow) -> Result<ProcessHost, Failure> {
+        if flow.plan.physical.settings.batch_latency < LOW_LATENCY_MICROS {
             allocator::disable_huge_pages();
         }
-        Ok(Process {
+        Ok(ProcessHost {
             secrets: flow.secrets.clone(),
             stop_requested: install_signal_handlers()?,
             crash_point: CrashPoint::from_environment()?,
             monitor: None,
-            meter: Meter::new(&flow.plan),
+            meter: ProgressMeter::new(&flow.plan.physical),
         })
     }
 
     /// Makes the engine record its measurements in `monitor`.
-    pub fn reporting_to(self, monitor: &Arc<Monitor>) -> Process {
-        Process { monitor: Some(monitor.clone()), ..self }
+    pub fn reporting_to(self, monitor: &Arc<Monitor>) -> ProcessHost {
+        ProcessHost { monitor: Some(monitor.clone()), ..self }
     }
 }
 
@@ -85,17 +85,17 @@ impl CrashPoint {
     }
 }
 
-impl Host for Process {
+impl Host for ProcessHost {
     fn now(&self) -> i64 {
         wall_clock()
     }
 
     fn warn(&self, message: &str) {
-        self.meter.aside(|| tracing::warn!("{}", self.secrets.redact(message)));
+        self.meter.suspend_while(|| tracing::warn!("{}", self.secrets.redact(message)));
     }
 
     fn diagnose(&self, kind: &str, message: &str) {
-        self.meter.aside(|| tracing::warn!(diagnosis = kind, "{}", self.secrets.redact(message)));
+        self.meter.suspend_while(|| tracing::warn!(diagnosis = kind, "{}", self.secrets.redact(message)));
     }
 
     fn monitor(&self) -> Option<Arc<Monitor>> {

@@ -46,7 +46,7 @@ pub fn start(flag: Option<LogFormat>) -> Result<(), Failure> {
 }
 
 /// Logs a message that has been redacted. A leading `error: ` or `warning: ` gives its level, which is otherwise info.
-pub fn say(message: &str) {
+pub fn log_message(message: &str) {
     if let Some(message) = message.strip_prefix("error: ") {
         tracing::error!("{message}");
     } else if let Some(message) = message.strip_prefix("warning: ") {
@@ -161,9 +161,9 @@ mod tests {
     #[test]
     fn text_is_the_trimmed_message_after_its_severity() {
         let writes = writes_of(LogFormat::Text, || {
-            say("error: it broke\nhint: mend it \n\n");
+            log_message("error: it broke\nhint: mend it \n\n");
             tracing::warn!(diagnosis = "slow_sink", "it is slow");
-            say("  listening");
+            log_message("  listening");
         });
         assert_eq!(writes, ["error: it broke\nhint: mend it\n", "warning: it is slow\n", "  listening\n"]);
     }
@@ -171,9 +171,9 @@ mod tests {
     #[test]
     fn json_has_its_keys_in_a_fixed_order() {
         let writes = writes_of(LogFormat::Json, || {
-            say("error: it broke\nhint: \"mend\" it\n");
+            log_message("error: it broke\nhint: \"mend\" it\n");
             tracing::warn!(diagnosis = "slow_sink", "it is slow");
-            say("listening");
+            log_message("listening");
         });
         let expected = [
             concat!(r#""level":"ERROR","message":"it broke\nhint: \"mend\" it"}"#, "\n"),
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn control_characters_are_escaped_once() {
-        let log = || say("\u{1b}[0m \u{7} \u{7f} \u{9b} \t \r é");
+        let log = || log_message("\u{1b}[0m \u{7} \u{7f} \u{9b} \t \r é");
         let escaped = r"\u001b[0m \u0007 \u007f \u009b \t \r é";
 
         assert_eq!(writes_of(LogFormat::Text, log), [format!("{escaped}\n")]);

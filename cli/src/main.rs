@@ -9,22 +9,18 @@ mod failure;
 mod flow;
 mod help;
 mod host;
-mod lineage;
 mod listen;
 mod log;
-mod meter;
 mod monitoring;
 mod printable;
+mod progress_meter;
 mod stdout;
 
 use std::process::ExitCode;
 
 use command_line::CommandLine;
-use failure::{FAILED, Failure, WRONG_USE};
-use flow::failure;
-use log::say;
-use monitoring as watch;
-use stdout::print_unredacted;
+use failure::{FAILED, Failure};
+use log::log_message;
 
 /// The exit code that Rust gives a program whose main thread panics.
 const PANICKED: i32 = 101;
@@ -43,7 +39,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { code, message }) => {
-            say(&message);
+            log_message(&message);
             ExitCode::from(code)
         }
     }

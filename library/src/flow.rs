@@ -142,7 +142,7 @@ impl Flow {
             _ = events.send(RunEvent::Warning(without_severity(warning).to_string()));
         }
 
-        let plan = &planned.output;
+        let plan = &planned.output.physical;
         let state = self.state_folder.as_deref();
         check_state_folder(plan, state).map_err(wrong_flow)?;
         if plan.settings.lineage_url.is_some() {

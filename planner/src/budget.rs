@@ -6,9 +6,8 @@
 use std::cell::Cell;
 
 use weir_dsl::Span;
-use weir_dsl::ast::Literal;
 
-use crate::{Column, Constant, Expr, Options, Result, Type, Value};
+use crate::{Column, Expr, Result, Type};
 
 const MAX_PARTS: usize = 2_000_000;
 const BYTES_IN_PART: usize = 100;
@@ -79,22 +78,5 @@ impl Size for Expr {
             _ => 0,
         };
         text + self.ty.parts() + self.args.parts()
-    }
-}
-
-impl Size for Value {
-    fn parts(&self) -> usize {
-        1 + match &self.constant {
-            Constant::Literal(Literal::String(text)) | Constant::Word(text) => text.parts(),
-            Constant::Literal(_) => 0,
-            Constant::List(values) => values.parts(),
-            Constant::Record(entries) => entries.iter().map(|(name, value)| name.parts() + value.parts()).sum(),
-        }
-    }
-}
-
-impl Size for Options {
-    fn parts(&self) -> usize {
-        self.values().map(Value::parts).sum()
     }
 }

@@ -1,4 +1,4 @@
-//! What the planner asks of connectors. It knows no connector by name, and learns all about one from a [`Catalog`].
+//! What the planner asks of connectors. It learns all about a connector from a [`Catalog`].
 
 use weir_dsl::Diagnostic;
 
@@ -19,15 +19,15 @@ pub trait Catalog {
 
     /// Says what a source's options mean, and where its data are.
     ///
-    /// By default every named option is taken for a secret, so a change to one does not change a fingerprint. A
-    /// catalog that wraps another should pass this call on.
-    fn describe_source(&self, _options: &Options) -> ConnectorInfo {
-        ConnectorInfo::default()
+    /// The default keeps a catalog that does not know this method working as it always has. A catalog that wraps
+    /// another should pass this call on.
+    fn describe_source(&self, options: &Options) -> ConnectorInfo {
+        ConnectorInfo::as_in_first_release(options)
     }
 
     /// As [`Catalog::describe_source`], for a sink.
-    fn describe_sink(&self, _options: &Options) -> ConnectorInfo {
-        ConnectorInfo::default()
+    fn describe_sink(&self, options: &Options) -> ConnectorInfo {
+        ConnectorInfo::as_in_first_release(options)
     }
 }
 
@@ -59,7 +59,22 @@ pub struct ConnectorInfo {
     pub title: Option<&'static str>,
 }
 
+/// The only named options that were part of a fingerprint in the first release, whose planner knew them by name.
+pub(crate) const FIRST_RELEASE_TARGETS: [&str; 6] = ["table", "database", "bucket", "measurement", "prefix", "zset"];
+/// The sources that the first release let a `test` block read for real.
+const FIRST_RELEASE_LOCAL_SOURCES: [&str; 3] = ["file", "generate", "nexmark"];
+
 impl ConnectorInfo {
+    /// What the first release took for granted of any connector. New connectors add nothing here.
+    fn as_in_first_release(options: &Options) -> ConnectorInfo {
+        let is_local = FIRST_RELEASE_LOCAL_SOURCES.contains(&options.kind.as_str());
+        ConnectorInfo {
+            options: FIRST_RELEASE_TARGETS.map(OptionSpec::target).to_vec(),
+            location: if is_local { DataLocation::Local } else { DataLocation::Server },
+            ..ConnectorInfo::default()
+        }
+    }
+
     pub(crate) fn role_of(&self, option: &str) -> OptionRole {
         self.options.iter().find(|spec| spec.name == option).map_or(OptionRole::Secret, |spec| spec.role)
     }

@@ -311,3 +311,20 @@ impl Constants<'_> {
         Ok(options)
     }
 }
+
+impl Size for Value {
+    fn parts(&self) -> usize {
+        1 + match &self.constant {
+            Constant::Literal(Literal::String(text)) | Constant::Word(text) => text.parts(),
+            Constant::Literal(_) => 0,
+            Constant::List(values) => values.parts(),
+            Constant::Record(entries) => entries.iter().map(|(name, value)| name.parts() + value.parts()).sum(),
+        }
+    }
+}
+
+impl Size for Options {
+    fn parts(&self) -> usize {
+        self.values().map(Value::parts).sum()
+    }
+}

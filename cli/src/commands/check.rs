@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::arguments::FlowArguments;
 use crate::failure::Failure;
-use crate::flow::{Flow, failure};
+use crate::flow::{PlannedFlow, run_failure};
 use crate::stdout::print_unredacted;
 
 #[derive(clap::Args)]
@@ -17,8 +17,8 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
-    let flow = Flow::load(&arguments.flow)?;
+    let flow = PlannedFlow::load(&arguments.flow)?;
     let Some(folder) = &arguments.state else { return Ok(()) };
-    let report = weir_exec::check_state(&flow.plan, folder).map_err(|error| failure(&flow, &error))?;
+    let report = weir_exec::check_state(&flow.plan.physical, folder).map_err(|error| run_failure(&flow, &error))?;
     print_unredacted(&flow.secrets.redact(&report))
 }

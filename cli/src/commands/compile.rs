@@ -7,8 +7,8 @@ use weir_flink::Purpose;
 
 use crate::arguments::FlowArguments;
 use crate::failure::Failure;
-use crate::flow::{FlinkFlow, failure};
-use crate::log::say;
+use crate::flow::{FlinkFlow, run_failure};
+use crate::log::log_message;
 use crate::stdout::print_unredacted;
 
 #[derive(Args)]
@@ -32,7 +32,7 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { flow, to: TargetEngine::Flink, jars } = arguments;
     let FlinkFlow { flow, script } = FlinkFlow::load(flow, Purpose::Printing)?;
     if let Some(folder) = jars {
-        weir_flink::write_jars(&script, folder, &say).map_err(|error| failure(&flow, &error))?;
+        weir_flink::write_jars(&script, folder, &log_message).map_err(|error| run_failure(&flow, &error))?;
     }
     // The script has placeholders for its secrets already, and redacting it could spoil its SQL.
     print_unredacted(&script.to_string())

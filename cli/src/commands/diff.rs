@@ -14,8 +14,8 @@ use weir_planner::{Op, Plan};
 use crate::arguments::parse_assignment;
 use crate::console::Console;
 use crate::failure::{FAILED, Failure, WRONG_USE};
-use crate::flow::{Flow, read_text};
-use crate::log::say;
+use crate::flow::{PlannedFlow, read_text};
+use crate::log::log_message;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,7 +37,7 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let old = plan_one_side(&old_text, &new_text, arguments)?;
     let new = plan_one_side(&new_text, &old_text, arguments)?;
 
-    let saved_stdin = if reads_stdin(&old.plan) || reads_stdin(&new.plan) {
+    let saved_stdin = if reads_stdin(&old.plan.physical) || reads_stdin(&new.plan.physical) {
         Some(save_stdin().map_err(|error| Failure::new(FAILED, format!("cannot save standard input: {error}")))?)
     } else {
         None
@@ -47,14 +47,14 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let console = Console::hiding(vec![old.secrets.clone(), new.secrets.clone()]);
     let host = console.host();
     let now = host.now();
-    let run = |flow: &Flow, text: &FlowText| -> Result<Vec<Output>, Failure> {
-        let outputs = weir_exec::outputs(&flow.plan, &input, &host, now);
+    let run = |flow: &PlannedFlow, text: &FlowText| -> Result<Vec<Output>, Failure> {
+        let outputs = weir_exec::outputs(&flow.plan.physical, &input, &host, now);
         outputs.map_err(|error| console.failure(FAILED, format!("running {}: {error}", text.name)))
     };
     let differences = weir_exec::compare_outputs(&run(&old, &old_text)?, &run(&new, &new_text)?);
 
     if differences.is_empty() {
-        say("the two flows give the same rows");
+        log_message("the two flows give the same rows");
         return Ok(());
     }
     console.print(differences.iter().map(ToString::to_string))?;
@@ -63,13 +63,13 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 /// Plans `text` without the params that only `other` declares. Refuses it if one of its sources never ends.
-fn plan_one_side(text: &FlowText, other: &FlowText, arguments: &Arguments) -> Result<Flow, Failure> {
+fn plan_one_side(text: &FlowText, other: &FlowText, arguments: &Arguments) -> Result<PlannedFlow, Failure> {
     // A param that neither flow declares is left in, for the planner to refuse.
     let mut params = arguments.params.clone();
     params.retain(|(name, _)| declares_param(text, name) || !declares_param(other, name));
-    let flow = Flow::plan_without_sinks(text, Overrides { params: &params, settings: &arguments.settings })?;
+    let flow = PlannedFlow::plan_without_sinks(text, Overrides { params: &params, settings: &arguments.settings })?;
 
-    for node in &flow.plan.nodes {
+    for node in &flow.plan.physical.nodes {
         if let Op::Source(source) = &node.op
             && !SameInput::ends(source)
         {

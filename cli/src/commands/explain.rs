@@ -11,9 +11,9 @@ use weir_planner::Column;
 
 use crate::arguments::FlowArguments;
 use crate::failure::{Failure, WRONG_USE};
-use crate::flow::{Flow, failure};
-use crate::host::Process;
-use crate::log::say;
+use crate::flow::{PlannedFlow, run_failure};
+use crate::host::ProcessHost;
+use crate::log::log_message;
 use crate::monitoring::{MonitoredStage, StageRole, stages};
 use crate::printable::printable;
 use crate::stdout::print_unredacted;
@@ -41,7 +41,7 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     if arguments.analyze && arguments.format != ExplainFormat::Text {
         return Err(Failure::new(WRONG_USE, "--analyze gives only text\nhint: leave out --format"));
     }
-    let flow = Flow::load(&arguments.flow)?;
+    let flow = PlannedFlow::load(&arguments.flow)?;
     let text = match arguments.format {
         ExplainFormat::Text if arguments.analyze => flow.secrets.redact(&analyze(&flow)?),
         ExplainFormat::Text => flow.secrets.redact(&flow.plan.explain()),
@@ -73,18 +73,18 @@ impl RowSink for DiscardingSinks {
 }
 
 /// Runs the flow, and gives the plan in words with a line of measurements under each stage's heading.
-fn analyze(flow: &Flow) -> Result<String, Failure> {
+fn analyze(flow: &PlannedFlow) -> Result<String, Failure> {
     let plan = &flow.plan.physical;
     let monitor = Monitor::new(plan, false);
     let stages = stages(&flow.plan.logical);
-    let process = Arc::new(Process::new(flow)?.reporting_to(&monitor));
+    let process = Arc::new(ProcessHost::new(flow)?.reporting_to(&monitor));
     if stages.iter().any(|stage| stage.role == StageRole::Source { is_bounded: false }) {
-        say("a source is unbounded, so this measures until it ends, or until Ctrl-C");
+        log_message("a source is unbounded, so this measures until it ends, or until Ctrl-C");
     }
     let run = Run { plan, connectors: &DiscardingSinks, host: process.clone(), state: None, accept_state_loss: false };
     let outcome = weir_exec::run(&run);
     process.meter.finish(outcome.as_ref().ok());
-    outcome.map_err(|error| failure(flow, &error))?;
+    outcome.map_err(|error| run_failure(flow, &error))?;
 
     let readings = monitor.read();
     let total_time: Duration = stages.iter().map(|stage| stage.busy(&readings)).sum();

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use weir::internal::check_state_folder;
 use weir_connectors::Builtin;
 use weir_exec::{Error, Monitor, Readings, Run, Stats};
+use weir_lineage::RunEvents;
 
 use crate::arguments::{FlowArguments, ListenArguments};
 use crate::failure::{FAILED, Failure, WRONG_USE};
-use crate::flow::{Flow, failure};
-use crate::host::Process;
-use crate::lineage::RunEvents;
+use crate::flow::{PlannedFlow, run_failure};
+use crate::host::ProcessHost;
 use crate::listen;
-use crate::log::say;
+use crate::log::log_message;
 use crate::monitoring::Sampler;
 
 #[derive(clap::Args)]
@@ -36,24 +36,24 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
-    let flow = Flow::load(&arguments.flow)?;
+    let flow = PlannedFlow::load(&arguments.flow)?;
     let state = arguments.state.as_deref();
-    check_state_folder(&flow.plan, state).map_err(|message| Failure::new(WRONG_USE, message))?;
+    check_state_folder(&flow.plan.physical, state).map_err(|message| Failure::new(WRONG_USE, message))?;
 
     // Recent rejects are only ever shown over HTTP.
     let keeps_rejects = arguments.listen.listen.is_some();
-    let sampler = Arc::new(Sampler::new(&flow.plan, Monitor::new(&flow.plan, keeps_rejects)));
-    let process = Arc::new(Process::new(&flow)?.reporting_to(&sampler.monitor));
+    let sampler = Arc::new(Sampler::new(&flow.plan.logical, Monitor::new(&flow.plan.physical, keeps_rejects)));
+    let process = Arc::new(ProcessHost::new(&flow)?.reporting_to(&sampler.monitor));
     listen::start(&arguments.listen, arguments.flow.file.as_deref(), &flow, &sampler)?;
 
     let run = Run {
-        plan: &flow.plan,
+        plan: &flow.plan.physical,
         connectors: &Builtin,
         host: process.clone(),
         state,
         accept_state_loss: arguments.accept_state_loss,
     };
-    let lineage_events = RunEvents::start(&flow, &*process);
+    let lineage_events = RunEvents::start(flow.lineage_job(), &*process);
     let outcome = sampler.sample_during(&*process, || weir_exec::run(&run));
     // A reader of the output that has gone away, as `head` does, is not a failure.
     let has_succeeded = matches!(outcome, Ok(Ok(_) | Err(Error::OutputClosed)));
@@ -71,9 +71,9 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     match outcome {
         Err(error) if !has_succeeded => {
             if let Err(stats_failure) = stats_written {
-                say(&stats_failure.message);
+                log_message(&stats_failure.message);
             }
-            Err(failure(&flow, &error))
+            Err(run_failure(&flow, &error))
         }
         _ => stats_written,
     }
@@ -88,7 +88,7 @@ fn stats_from(readings: Readings) -> Stats {
 }
 
 /// Writes the file of `--stats`. Hot keys come from the data, so they are redacted.
-fn write_stats(path: &Path, mut stats: Stats, flow: &Flow) -> Result<(), Failure> {
+fn write_stats(path: &Path, mut stats: Stats, flow: &PlannedFlow) -> Result<(), Failure> {
     for hot in stats.stages.iter_mut().flat_map(|stage| &mut stage.hot_keys) {
         hot.key = flow.secrets.redact(&hot.key);
     }

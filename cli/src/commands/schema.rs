@@ -8,7 +8,7 @@ use weir_dsl::Diagnostic;
 use weir_planner::{Column, Invocation, Op, Type};
 
 use crate::failure::{Failure, WRONG_USE};
-use crate::log::say;
+use crate::log::log_message;
 use crate::stdout::print_unredacted;
 
 /// The width at which a schema of several lines is wrapped.
@@ -92,7 +92,7 @@ fn infer_columns(arguments: &Arguments) -> Result<Vec<Column>, Failure> {
     let planned =
         weir_planner::plan(&invocation, &Builtin).map_err(|error| Failure::new(WRONG_USE, describe(&error)))?;
     for warning in &planned.warnings {
-        say(&format!("warning: {}", describe(warning)));
+        log_message(&format!("warning: {}", describe(warning)));
     }
 
     let source = planned.plan.nodes.into_iter().find(|node| matches!(node.op, Op::Source(_)));
@@ -105,8 +105,8 @@ fn declarations(columns: &[Column]) -> Vec<String> {
     for Column { name, ty } in columns {
         match (weir_dsl::written_name(name), written_type(ty)) {
             (Some(name), Some(ty)) => declared.push(format!("{name}: {ty}")),
-            (None, _) => say(&format!("warning: {name:?} is left out, since a flow cannot spell that name")),
-            (_, None) => say(&format!("warning: {name:?} is left out, since a flow cannot declare its type")),
+            (None, _) => log_message(&format!("warning: {name:?} is left out, since a flow cannot spell that name")),
+            (_, None) => log_message(&format!("warning: {name:?} is left out, since a flow cannot declare its type")),
         }
     }
     declared

@@ -9,7 +9,7 @@ use weir_exec::Error;
 use crate::arguments::parse_assignment;
 use crate::console::Console;
 use crate::failure::{FAILED, Failure, WRONG_USE};
-use crate::flow::{Flow, read_text};
+use crate::flow::{PlannedFlow, read_text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,9 +38,9 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     }
 
     if let (Some(stage), Some(file)) = (stage, flow) {
-        let flow = Flow::plan_without_sinks(&read_text(file)?, Overrides { params, settings })?;
+        let flow = PlannedFlow::plan_without_sinks(&read_text(file)?, Overrides { params, settings })?;
         let console = Console::hiding(vec![flow.secrets]);
-        let rows = weir_exec::stage_rows(&flow.plan, folder, stage, &Builtin, &console.host());
+        let rows = weir_exec::stage_rows(&flow.plan.physical, folder, stage, &Builtin, &console.host());
         console.print(rows.map_err(|error| console.failure(exit_code(&error), error))?)
     } else {
         let console = Console::hiding(Vec::new());

@@ -8,8 +8,8 @@ use weir_flink::{Purpose, Submission};
 use crate::arguments::{ClusterArgument, FlowArguments};
 use crate::console::Console;
 use crate::failure::Failure;
-use crate::flow::{FlinkFlow, failure};
-use crate::log::say;
+use crate::flow::{FlinkFlow, run_failure};
+use crate::log::log_message;
 use crate::stdout::print_unredacted;
 
 #[derive(Args)]
@@ -31,17 +31,17 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let FlinkFlow { flow, script } = FlinkFlow::load(&arguments.flow, Purpose::Submitting)?;
     let submission = Submission {
         cluster: &cluster,
-        plan: &flow.plan,
+        plan: &flow.plan.physical,
         script: &script,
         parallelism: arguments.parallelism,
         savepoint: arguments.from.as_deref(),
         connectors: &Builtin,
         host: Console::hiding(vec![flow.secrets.clone()]).host(),
-        tell: &say,
+        tell: &log_message,
     };
     match submission.run() {
         Ok(Some(job)) => print_unredacted(&format!("{job}\n{}\n", cluster.page_of(&job))),
         Ok(None) | Err(Error::OutputClosed) => Ok(()),
-        Err(error) => Err(failure(&flow, &error)),
+        Err(error) => Err(run_failure(&flow, &error)),
     }
 }

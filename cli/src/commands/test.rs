@@ -6,7 +6,7 @@ use crate::arguments::FlowArguments;
 use crate::console::Console;
 use crate::failure::{FAILED, Failure};
 use crate::flow::{report_diagnostics, text_named_by};
-use crate::log::say;
+use crate::log::log_message;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -21,7 +21,10 @@ pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let planned = report_diagnostics(outcome)?;
     let tests = planned.output;
     if tests.is_empty() {
-        say(&format!("warning: {} has no tests\nhint: add one: test \"name\" {{ given … expect … }}", flow.name));
+        log_message(&format!(
+            "warning: {} has no tests\nhint: add one: test \"name\" {{ given … expect … }}",
+            flow.name
+        ));
         return Ok(());
     }
 

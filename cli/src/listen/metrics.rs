@@ -9,7 +9,7 @@ use weir::internal::wall_clock;
 use weir_exec::{Histogram, Phase, Readings};
 
 use super::served_run::ServedRun;
-use crate::monitoring::{DIAGNOSIS_KINDS, Keyed, Stage};
+use crate::monitoring::{DIAGNOSIS_KINDS, KeyedStageReadings, MonitoredStage};
 
 /// The response as it is being built. Every metric's name is given here without its prefix, `weir_`.
 #[derive(Default)]
@@ -103,10 +103,10 @@ fn add_run_metrics(metrics: &mut Metrics, readings: &Readings) {
 }
 
 /// A metric that does not apply to this stage, such as the lag of a filter, is left out.
-fn add_stage_metrics(metrics: &mut Metrics, labels: &str, stage: &Stage, readings: &Readings) {
+fn add_stage_metrics(metrics: &mut Metrics, labels: &str, stage: &MonitoredStage, readings: &Readings) {
     let sink = stage.sink(readings);
-    let lag_rows = stage.first(readings).lag_rows;
-    let delay = stage.watermark_delay(readings, wall_clock());
+    let lag_rows = stage.first_node_readings(readings).lag_rows;
+    let delay = stage.watermark_lag_seconds(readings, wall_clock());
     for (name, help, value) in [
         ("stage_rows_in_total", "Rows that a stage took.", Some(stage.rows_in(readings) as f64)),
         ("stage_rows_out_total", "Rows that a stage gave.", Some(stage.rows_out(readings) as f64)),
@@ -123,7 +123,7 @@ fn add_stage_metrics(metrics: &mut Metrics, labels: &str, stage: &Stage, reading
     }
 }
 
-fn add_keyed_stage_metrics(metrics: &mut Metrics, labels: &str, keyed: &Keyed, run: &ServedRun) {
+fn add_keyed_stage_metrics(metrics: &mut Metrics, labels: &str, keyed: &KeyedStageReadings, run: &ServedRun) {
     let per_exchanged_row =
         |rows: u64| if keyed.rows_exchanged == 0 { 1.0 } else { rows as f64 / keyed.rows_exchanged as f64 };
     // This total, over the true total, is the busiest worker's rows over the mean.

@@ -17,8 +17,8 @@ use weir_exec::Phase;
 
 use crate::arguments::ListenArguments;
 use crate::failure::{FAILED, Failure, WRONG_USE};
-use crate::flow::{Flow, INLINE_NAME};
-use crate::log::say;
+use crate::flow::{INLINE_NAME, PlannedFlow};
+use crate::log::log_message;
 use crate::monitoring::Sampler;
 use access::{AccessPolicy, TOKEN_VARIABLE};
 use http::{JSON_CONTENT_TYPE, Request, Response, UNAVAILABLE};
@@ -28,7 +28,7 @@ use served_run::{ServedRun, ServedTable};
 pub fn start(
     arguments: &ListenArguments,
     flow_file: Option<&Path>,
-    flow: &Flow,
+    flow: &PlannedFlow,
     sampler: &Arc<Sampler>,
 ) -> Result<(), Failure> {
     let Some(address) = &arguments.listen else { return Ok(()) };
@@ -37,14 +37,14 @@ pub fn start(
 
     let cannot_listen = |error: std::io::Error| Failure::new(FAILED, format!("cannot listen on {address}: {error}"));
     let listener = TcpListener::bind(policy.address).map_err(cannot_listen)?;
-    say(&format!("listening on http://{}/", listener.local_addr().map_err(cannot_listen)?));
+    log_message(&format!("listening on http://{}/", listener.local_addr().map_err(cannot_listen)?));
 
     let file_name = flow_file.and_then(Path::file_name);
     let run = ServedRun {
         sampler: sampler.clone(),
         secrets: flow.secrets.clone(),
         flow_name: file_name.map_or(INLINE_NAME.into(), |name| name.to_string_lossy().into_owned()),
-        tables: ServedTable::all_in(&flow.plan),
+        tables: ServedTable::all_in(&flow.plan.physical),
     };
     let serve = move || http::serve(&listener, move |request| respond(&policy, &run, request));
     std::thread::Builder::new().name("listener".into()).spawn(serve).map_err(cannot_listen)?;

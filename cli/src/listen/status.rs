@@ -5,7 +5,7 @@ use weir::internal::wall_clock;
 use weir_exec::{Phase, RecentReject};
 
 use super::served_run::{ServedRun, ServedTable};
-use crate::monitoring::{Role, SampleInterval, Stage};
+use crate::monitoring::{MonitoredStage, SampleInterval, StageRole};
 
 /// A flow whose stages together are busy for less than this share of the time has no bottleneck.
 const MIN_BUSY_SHARE: f64 = 0.5;
@@ -62,8 +62,8 @@ pub fn phase_name(phase: Phase) -> &'static str {
 }
 
 /// The number of the busiest stage, unless the flow is mostly idle.
-fn bottleneck(stages: &[Stage], recent: SampleInterval) -> Option<usize> {
-    let share_of = |stage: &Stage| busy_share(stage, recent);
+fn bottleneck(stages: &[MonitoredStage], recent: SampleInterval) -> Option<usize> {
+    let share_of = |stage: &MonitoredStage| busy_share(stage, recent);
     if stages.iter().map(share_of).sum::<f64>() < MIN_BUSY_SHARE {
         return None;
     }
@@ -75,20 +75,20 @@ fn bottleneck(stages: &[Stage], recent: SampleInterval) -> Option<usize> {
 ///
 /// Output that follows a checkpoint is sent on another thread than the engine's. A sink's wait there is not in its busy
 /// time, so the larger of the two counts.
-fn busy_share(stage: &Stage, recent: SampleInterval) -> f64 {
+fn busy_share(stage: &MonitoredStage, recent: SampleInterval) -> f64 {
     let busy = recent.share(|readings| stage.busy(readings));
-    let blocked = recent.share(|readings| stage.first(readings).blocked);
+    let blocked = recent.share(|readings| stage.first_node_readings(readings).blocked);
     busy.max(blocked)
 }
 
-fn stage_json(run: &ServedRun, stage: &Stage, recent: SampleInterval, now: i64) -> Json {
+fn stage_json(run: &ServedRun, stage: &MonitoredStage, recent: SampleInterval, now: i64) -> Json {
     let readings = recent.to;
     let keyed = stage.keyed(readings);
     let kind = match stage.role {
-        Role::Source { .. } => "source",
-        Role::Sink(_) => "sink",
-        Role::Keyed => "keyed",
-        Role::Filter | Role::Rowwise => "rowwise",
+        StageRole::Source { .. } => "source",
+        StageRole::Sink { .. } => "sink",
+        StageRole::Keyed => "keyed",
+        StageRole::Filter | StageRole::Rowwise => "rowwise",
     };
     let hot_keys = keyed.iter().flat_map(|keyed| &keyed.hot_keys);
     let hot_keys: Vec<Json> =
@@ -107,9 +107,9 @@ fn stage_json(run: &ServedRun, stage: &Stage, recent: SampleInterval, now: i64) 
         "rows_in_per_second": recent.rate(|readings| stage.rows_in(readings)),
         "rows_out_per_second": recent.rate(|readings| stage.rows_out(readings)),
         "busy_share": busy_share(stage, recent),
-        "lag_rows": stage.first(readings).lag_rows,
+        "lag_rows": stage.first_node_readings(readings).lag_rows,
         "lag_seconds": stage.lag_seconds(readings),
-        "watermark_delay_seconds": stage.watermark_delay(readings, now),
+        "watermark_delay_seconds": stage.watermark_lag_seconds(readings, now),
         "state_keys": keyed.as_ref().map(|keyed| keyed.keys),
         "state_bytes": keyed.as_ref().map(|keyed| keyed.bytes),
         "retries": stage.sink(readings).map(|sink| sink.retries),

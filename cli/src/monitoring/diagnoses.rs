@@ -8,7 +8,7 @@ use weir_exec::Readings;
 use weir_values::duration_text;
 
 use super::interval::SampleInterval;
-use super::stages::{Role, Stage};
+use super::stages::{MonitoredStage, StageRole};
 
 pub const SILENT_PARTITION: &str = "silent_partition";
 const FILTER_DROPS_ALL: &str = "filter_drops_all";
@@ -73,7 +73,12 @@ struct LatenessTotals {
 
 impl StageDiagnoser {
     /// Returns the diagnoses that hold for `stage` at the end of `recent`.
-    pub fn diagnose(&mut self, stage: &Stage, recent: SampleInterval, progress: RunProgress) -> Vec<Diagnosis> {
+    pub fn diagnose(
+        &mut self,
+        stage: &MonitoredStage,
+        recent: SampleInterval,
+        progress: RunProgress,
+    ) -> Vec<Diagnosis> {
         let findings = [
             (SILENT_PARTITION, silent_partition(stage, recent.to)),
             (FILTER_DROPS_ALL, self.filter_drops_all(stage, recent.to, progress)),
@@ -90,9 +95,14 @@ impl StageDiagnoser {
     }
 
     /// Finds a filter that has passed no row, either for some time or in a whole run that gave no output.
-    fn filter_drops_all(&mut self, stage: &Stage, readings: &Readings, progress: RunProgress) -> Option<String> {
+    fn filter_drops_all(
+        &mut self,
+        stage: &MonitoredStage,
+        readings: &Readings,
+        progress: RunProgress,
+    ) -> Option<String> {
         let rows = stage.rows_in(readings);
-        if stage.role != Role::Filter || rows == 0 || stage.rows_out(readings) > 0 {
+        if stage.role != StageRole::Filter || rows == 0 || stage.rows_out(readings) > 0 {
             return None;
         }
 
@@ -106,11 +116,11 @@ impl StageDiagnoser {
     }
 
     /// Finds a stage at which many rows are late. A verdict holds until enough new rows have come for another.
-    fn late_rows(&mut self, stage: &Stage, readings: &Readings) -> Option<String> {
+    fn late_rows(&mut self, stage: &MonitoredStage, readings: &Readings) -> Option<String> {
         let totals = LatenessTotals {
-            tested_rows: stage.parts(readings).map(|node| node.judged_rows).max().unwrap_or(0),
-            late_rows: stage.parts(readings).map(|node| node.late_rows).sum(),
-            late_seconds: stage.parts(readings).map(|node| node.late_seconds).sum(),
+            tested_rows: stage.node_readings(readings).map(|node| node.judged_rows).max().unwrap_or(0),
+            late_rows: stage.node_readings(readings).map(|node| node.late_rows).sum(),
+            late_seconds: stage.node_readings(readings).map(|node| node.late_seconds).sum(),
         };
         let before = self.lateness_at_verdict;
         let new_rows = totals.tested_rows - before.tested_rows;
@@ -127,11 +137,11 @@ impl StageDiagnoser {
 }
 
 /// The lateness that is shown includes the watermark's delay, so that the user can compare the two.
-fn describe_late_rows(stage: &Stage, share: f64, mean_late_seconds: f64) -> String {
-    let lateness = rough_duration(mean_late_seconds + stage.delay.unwrap_or(0) as f64 / 1e6);
+fn describe_late_rows(stage: &MonitoredStage, share: f64, mean_late_seconds: f64) -> String {
+    let lateness = rough_duration(mean_late_seconds + stage.watermark_delay.unwrap_or(0) as f64 / 1e6);
     let finding = format!("{:.0}% of rows are late by about {lateness}", share * 100.0);
     let name = &stage.name;
-    match stage.delay.map(duration_text) {
+    match stage.watermark_delay.map(duration_text) {
         Some(delay) => {
             format!("{finding}, and the watermark allows {delay}; raise its delay, or {name} leaves them out")
         }
@@ -140,8 +150,8 @@ fn describe_late_rows(stage: &Stage, share: f64, mean_late_seconds: f64) -> Stri
 }
 
 /// Reports a partition that the engine has found to hold back the watermark by its silence.
-fn silent_partition(stage: &Stage, readings: &Readings) -> Option<String> {
-    let (name, silent_for) = stage.parts(readings).find_map(|node| node.silent.as_ref())?;
+fn silent_partition(stage: &MonitoredStage, readings: &Readings) -> Option<String> {
+    let (name, silent_for) = stage.node_readings(readings).find_map(|node| node.silent.as_ref())?;
     // A `union` finds such a partition too, when one of its sides waits for the other.
     let location = if stage.written.text.starts_with("union") { "before the `union` on" } else { "on" };
     Some(format!(
@@ -153,9 +163,9 @@ fn silent_partition(stage: &Stage, readings: &Readings) -> Option<String> {
 }
 
 /// Finds a sink for which the flow has been waiting most of the time.
-fn slow_sink(stage: &Stage, recent: SampleInterval) -> Option<String> {
-    let Role::Sink(connector) = &stage.role else { return None };
-    let share = recent.share(|readings| stage.first(readings).blocked);
+fn slow_sink(stage: &MonitoredStage, recent: SampleInterval) -> Option<String> {
+    let StageRole::Sink { connector } = &stage.role else { return None };
+    let share = recent.share(|readings| stage.first_node_readings(readings).blocked);
     if recent.length() < MIN_TIME || share < SLOW_SINK_SHARE {
         return None;
     }

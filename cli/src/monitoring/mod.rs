@@ -12,4 +12,4 @@ mod stages;
 pub use diagnoses::DIAGNOSIS_KINDS;
 pub use interval::SampleInterval;
 pub use sampler::Sampler;
-pub use stages::{Keyed, Role, Stage, stages};
+pub use stages::{KeyedStageReadings, MonitoredStage, StageRole, stages};

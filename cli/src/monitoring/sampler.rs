@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use weir_exec::{Host, Monitor, Readings};
-use weir_planner::Plan;
+use weir_planner::logical::LogicalPlan;
 
 use super::diagnoses::{Diagnosis, DiagnosisId, RunProgress, SILENT_PARTITION, StageDiagnoser};
 use super::interval::SampleInterval;
-use super::stages::{Stage, stages};
+use super::stages::{MonitoredStage, stages};
 use crate::failure::{FAILED, Failure};
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
@@ -52,14 +52,14 @@ pub struct SampleHistory {
 /// Samples one run. The HTTP server's threads read it while the sampling thread writes it.
 pub struct Sampler {
     pub monitor: Arc<Monitor>,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<MonitoredStage>,
     pub started: Instant,
     history: Mutex<SampleHistory>,
 }
 
 impl Sampler {
-    /// `monitor` must have been made for `plan`.
-    pub fn new(plan: &Plan, monitor: Arc<Monitor>) -> Sampler {
+    /// `monitor` must have been made for the physical plan that `plan` was lowered to.
+    pub fn new(plan: &LogicalPlan, monitor: Arc<Monitor>) -> Sampler {
         let recent_readings = VecDeque::from([Arc::new(monitor.read())]);
         let history = Mutex::new(SampleHistory { recent_readings, ..SampleHistory::default() });
         Sampler { monitor, stages: stages(plan), started: Instant::now(), history }
@@ -82,9 +82,13 @@ impl Sampler {
             time: (now / 1000) as f64 / 1e3,
             rows_in_per_second: interval.rate(|readings| readings.totals.rows_in),
             rows_out_per_second: interval.rate(|readings| readings.totals.rows_out),
-            lag_rows: stages().filter_map(|stage| stage.first(latest).lag_rows).reduce(u64::saturating_add),
+            lag_rows: stages()
+                .filter_map(|stage| stage.first_node_readings(latest).lag_rows)
+                .reduce(u64::saturating_add),
             lag_seconds: stages().filter_map(|stage| stage.lag_seconds(latest)).reduce(f64::max),
-            watermark_delay_seconds: stages().filter_map(|stage| stage.watermark_delay(latest, now)).reduce(f64::max),
+            watermark_delay_seconds: stages()
+                .filter_map(|stage| stage.watermark_lag_seconds(latest, now))
+                .reduce(f64::max),
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weir_dsl::Diagnostic;
-use weir_planner::{Catalog, Invocation, Plan, Secrets};
+use weir_planner::{Catalog, FlowPlan, Invocation, Secrets};
 
 use super::flow_file;
 
@@ -50,10 +50,8 @@ impl FlowText {
     }
 
     /// Plans the flow for a run. An error is a rendered diagnostic.
-    pub fn plan(&self, catalog: &dyn Catalog, overrides: Overrides) -> Result<PlannerOutcome<Plan>, String> {
-        self.plan_with(overrides, |invocation| {
-            weir_planner::plan(invocation, catalog).map(|planned| (planned.plan, planned.warnings))
-        })
+    pub fn plan(&self, catalog: &dyn Catalog, overrides: Overrides) -> Result<PlannerOutcome<FlowPlan>, String> {
+        self.plan_with(overrides, |invocation| FlowPlan::new(invocation, catalog))
     }
 
     /// Calls `planner` on the flow, and collects the secrets that it reads. An error is a rendered diagnostic.

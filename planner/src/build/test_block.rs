@@ -6,7 +6,9 @@ use weir_dsl::ast::{self, ExprKind, Name, StageKind, Statement, TestStep};
 use super::{Builder, Invocation, params, test_rows};
 use crate::logical::{LogicalOp, LogicalPlan};
 use crate::lower::lower;
-use crate::{Catalog, Cell, Emit, Expectation, Field, GivenRow, Result, Sink, Source, Step, Test, Type, Value};
+use crate::{
+    Catalog, Cell, DataLocation, Emit, Expectation, Field, GivenRow, Result, Sink, Source, Step, Test, Type, Value,
+};
 use weir_values::{TimeFormat, parse_timestamp};
 
 /// Each step's word, and how it is written.
@@ -16,8 +18,6 @@ const STEPS: [(&str, &str); 4] = [
     ("watermark", r#"watermark "2026-01-01T10:00:00Z""#),
     ("restart", "restart"),
 ];
-/// The sources that a test may read for real, since they connect to nothing.
-const LOCAL: [&str; 3] = ["file", "generate", "nexmark"];
 /// A row has a cell for each column, even one that it leaves out.
 const CELLS_IN_PART: usize = 4;
 
@@ -54,12 +54,15 @@ fn is_given(steps: &[Step], source: &Source) -> bool {
     steps.iter().any(|step| matches!(step, Step::Given { source: given, .. } if *given == source.options.span.start))
 }
 
+/// Whether a test may read the source for real, because it connects to nothing.
+fn is_local(source: &Source) -> bool {
+    source.options.connector().location == DataLocation::Local
+}
+
 fn refuse_connections(plan: &LogicalPlan, steps: &[Step], test: &Name) -> Result<()> {
     plan.nodes.iter().try_for_each(|node| match &node.op {
         LogicalOp::LookupJoin(join) => refuse_connections(&join.lookup, steps, test),
-        LogicalOp::Source(source)
-            if source.bounded && !LOCAL.contains(&&*source.options.kind) && !is_given(steps, source) =>
-        {
+        LogicalOp::Source(source) if source.bounded && !is_local(source) && !is_given(steps, source) => {
             let message = format!("this test needs the source on line {}, and connects to nothing", node.stage.line);
             let name = node.stage.stream.as_deref().unwrap_or("NAME");
             Err(test.span.error(message, format!("write out its rows: given {name} = […]")))

@@ -5,6 +5,7 @@
 
 use super::connector::without_login;
 use super::{hash, list};
+use crate::catalog::FIRST_RELEASE_TARGETS;
 use crate::{Aggregate, AggregateFunction, Constant, Emit, Identity, Lifetime, Node, Op, Options, Placement, Ranking};
 
 /// Where a node's rows and each of its columns come from.
@@ -139,7 +140,7 @@ fn target(options: &Options) -> String {
         Constant::List(values) => list(values.iter().map(|value| value.spelling().unwrap_or_default())),
         _ => without_login(value.spelling().unwrap_or_default()),
     };
-    let places = ["table", "database", "bucket", "measurement", "prefix", "zset"].map(|name| options.get(name));
+    let places = FIRST_RELEASE_TARGETS.map(|name| options.get(name));
     format!("{} {}", options.kind, list(options.positional.iter().chain(places.into_iter().flatten()).map(spelt)))
 }
 
