@@ -1,115 +1,166 @@
-//! Makes a written checkpoint last, then publishes its output. A crash may come between any two steps.
+//! The commit protocol: makes a written checkpoint durable, and then publishes its output.
+//!
+//! A crash may come between any two steps. Output is published only after the manifest that names it is committed, and
+//! stays in the manifest until it is known to be published. So the next run either finds the checkpoint before, of
+//! whose successor no sink has seen anything, or finds this one and publishes what may be missing.
+//!
+//! The host is told of each step by name, so that tests can crash there.
+//!
+//! | Step | What holds after it |
+//! | --- | --- |
+//! | `written` | The checkpoint's files are written, but may not be on disk |
+//! | `synced` | They are on disk |
+//! | `committed` | The manifest is renamed into place, so the next run starts from this checkpoint |
+//! | `uploaded` | The object store, if there is one, has the checkpoint too |
+//! | `published` | The sinks have the contents of the outboxes |
+//! | `settled` | The manifest is rewritten without the outboxes |
+//! | `pruned` | The sources' positions are acknowledged, and files that are no longer needed are removed |
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::folder::Folder;
+use super::folder::StateFolder;
 use super::manifest::Manifest;
-use super::remote::Remote;
+use super::remote::RemoteCopy;
 use crate::nodes::StateId;
 use crate::{Acknowledger, Error, Host, Publisher, Result};
 
-const UPLOAD_PAUSE: Duration = Duration::from_secs(2);
+const UPLOAD_RETRY_DELAY: Duration = Duration::from_secs(2);
 
+/// Everything that a commit needs, so that it can move to another thread.
 pub struct Committer {
-    pub folder: Arc<Folder>,
-    pub remote: Option<Remote>,
+    pub folder: Arc<StateFolder>,
+    pub remote: Option<RemoteCopy>,
     pub host: Arc<dyn Host>,
-    /// By state id.
+    /// The publisher of each sink that has an outbox.
     pub publishers: BTreeMap<StateId, Box<dyn Publisher>>,
+    /// The callback of each source that wants to be told its committed position.
     pub acknowledgers: BTreeMap<StateId, Acknowledger>,
-    /// The latest that counts.
+    /// The manifest that the state folder holds now.
     pub committed: Manifest,
 }
 
+/// Whether a sink may already have some of the output that is being published.
+#[derive(Clone, Copy, PartialEq)]
+enum PublishAttempt {
+    First,
+    /// An earlier run committed the output, and may have published any part of it.
+    Recovery,
+}
+
 impl Committer {
-    /// Publishes what the last run may not have, and readies the sinks for more.
+    /// Publishes the output that the last run committed but may not have published, and readies the sinks for more.
     pub fn recover(&mut self, accepts_loss: bool) -> Result<()> {
-        let waiting = self.committed.stages.iter().filter(|stage| stage.outbox.is_some());
-        if let Some(stage) =
-            waiting.clone().find(|stage| !self.publishers.contains_key(&stage.state_id) && !accepts_loss)
-        {
-            let report = format!("  lost     output that waits for {}, which now goes to a terminal\n", stage.label);
+        let mut waiting_sinks = self.committed.stages.iter().filter(|node| node.outbox.is_some());
+        if !accepts_loss && let Some(sink) = waiting_sinks.find(|sink| !self.publishers.contains_key(&sink.state_id)) {
+            let report = format!("  lost     output that waits for {}, which now goes to a terminal\n", sink.label);
             return Err(Error::WouldLoseState { report });
         }
+
         if self.committed.epoch > 0 {
             self.upload()?;
         }
-        self.publish(true)?;
-        self.publishers.values_mut().try_for_each(|publisher| publisher.resume())
-    }
-
-    pub fn commit(&mut self, mut manifest: Manifest) -> Result<()> {
-        let (host, epoch) = (self.host.clone(), manifest.epoch);
-        let step = |name| host.committing(name, epoch);
-        step("written");
-        let old = self.committed.files();
-        self.folder.sync(&manifest.files().into_iter().filter(|file| !old.contains(file)).collect::<Vec<_>>())?;
-        step("synced");
-        self.note_positions(&mut manifest);
-        self.folder.commit(&manifest)?;
-        self.committed = manifest;
-        step("committed");
-        self.upload()?;
-        step("uploaded");
-        self.publish(false)?;
-        step("published");
-        self.settle()?;
-        step("settled");
-        for stage in &self.committed.stages {
-            self.acknowledgers
-                .get(&stage.state_id)
-                .into_iter()
-                .for_each(|acknowledge| acknowledge(&stage.operator_state));
+        self.publish(PublishAttempt::Recovery)?;
+        for publisher in self.publishers.values_mut() {
+            publisher.resume()?;
         }
-        self.folder.prune(&self.committed, epoch)?;
-        if let Some(Err(error)) = self.remote.as_mut().map(Remote::prune) {
-            self.host.warn(&format!("old checkpoints are left for now: {error}"));
-        }
-        step("pruned");
         Ok(())
     }
 
-    fn note_positions(&self, manifest: &mut Manifest) {
-        for stage in &mut manifest.stages {
-            self.publishers
-                .get(&stage.state_id)
-                .into_iter()
-                .for_each(|publisher| stage.operator_state = publisher.position());
+    /// Takes a checkpoint whose files are written through every step of the protocol.
+    pub fn commit(&mut self, mut manifest: Manifest) -> Result<()> {
+        let host = self.host.clone();
+        let epoch = manifest.epoch;
+        let passed_step = |name| host.committing(name, epoch);
+        passed_step("written");
+
+        let synced_files = self.committed.files();
+        let mut new_files = manifest.files();
+        new_files.retain(|file| !synced_files.contains(file));
+        self.folder.sync(&new_files)?;
+        passed_step("synced");
+
+        self.record_sink_positions(&mut manifest);
+        self.folder.commit(&manifest)?;
+        self.committed = manifest;
+        passed_step("committed");
+
+        self.upload()?;
+        passed_step("uploaded");
+
+        self.publish(PublishAttempt::First)?;
+        passed_step("published");
+
+        self.settle()?;
+        passed_step("settled");
+
+        self.acknowledge_sources();
+        self.folder.prune(&self.committed, epoch)?;
+        if let Some(remote) = &mut self.remote
+            && let Err(error) = remote.prune()
+        {
+            self.host.warn(&format!("old checkpoints are left for now: {error}"));
+        }
+        passed_step("pruned");
+        Ok(())
+    }
+
+    fn record_sink_positions(&self, manifest: &mut Manifest) {
+        for node in &mut manifest.stages {
+            if let Some(publisher) = self.publishers.get(&node.state_id) {
+                node.operator_state = publisher.position();
+            }
         }
     }
 
-    fn publish(&mut self, again: bool) -> Result<()> {
-        for stage in &self.committed.stages {
-            if let Some((publisher, outbox)) = self.publishers.get_mut(&stage.state_id).zip(stage.outbox.as_ref()) {
-                publisher.publish(self.committed.epoch, &self.folder.path.join(&outbox.name), again)?;
+    fn acknowledge_sources(&self) {
+        for node in &self.committed.stages {
+            if let Some(acknowledge) = self.acknowledgers.get(&node.state_id) {
+                acknowledge(&node.operator_state);
+            }
+        }
+    }
+
+    /// Sends each outbox of the committed checkpoint to its sink.
+    fn publish(&mut self, attempt: PublishAttempt) -> Result<()> {
+        for node in &self.committed.stages {
+            if let Some(publisher) = self.publishers.get_mut(&node.state_id)
+                && let Some(outbox) = &node.outbox
+            {
+                let path = self.folder.path.join(&outbox.name);
+                publisher.publish(self.committed.epoch, &path, attempt == PublishAttempt::Recovery)?;
             }
         }
         Ok(())
     }
 
-    /// Records that the output is out, so that no later run has to ask the sinks about it.
+    /// Records that the output is published, so that no later run has to ask the sinks about it.
     fn settle(&mut self) -> Result<()> {
-        if self.committed.stages.iter().all(|stage| stage.outbox.is_none()) {
+        if self.committed.stages.iter().all(|node| node.outbox.is_none()) {
             return Ok(());
         }
+
         let mut settled = self.committed.clone();
-        settled.stages.iter_mut().for_each(|stage| stage.outbox = None);
-        self.note_positions(&mut settled);
+        for node in &mut settled.stages {
+            node.outbox = None;
+        }
+        self.record_sink_positions(&mut settled);
         self.folder.commit(&settled)?;
         self.committed = settled;
         self.upload()
     }
 
-    /// Fails if another run has taken the store over, so nothing may be published before this.
+    /// Copies the committed checkpoint to the object store, if there is one, and waits out an outage of the store.
+    ///
+    /// This fails if another run has taken the store over, so nothing may be published before it.
     fn upload(&mut self) -> Result<()> {
         let Some(remote) = &mut self.remote else { return Ok(()) };
         loop {
             match remote.upload(&self.folder, &self.committed, &*self.host) {
-                Err(Error::Outside { message, .. }) if remote.is_worth_waiting_for() && !self.host.should_stop() => {
+                Err(Error::Outside { message, .. }) if remote.is_worth_retrying() && !self.host.should_stop() => {
                     self.host.warn(&format!("{message}; output waits while this is tried again"));
-                    std::thread::sleep(UPLOAD_PAUSE);
+                    std::thread::sleep(UPLOAD_RETRY_DELAY);
                 }
                 outcome => return outcome,
             }

@@ -1,4 +1,7 @@
-//! A digest of a final table, by which a later run knows that its sink has been sent the same one.
+//! A digest of a final table, by which a later run knows that its sink has been sent the same table already.
+//!
+//! The digest is a sum of the rows' hashes, since a large table comes in no fixed order and a sum does not depend on
+//! the order. It is stored in the manifest, so the way it is computed is part of the stored format.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -6,39 +9,53 @@ use crate::data::codec::encode_row;
 use crate::data::column::Cells;
 use crate::{Result, Rows, parallel};
 
-/// The sum of the rows' hashes. A large table comes in no fixed order, and a sum does not depend on that.
+/// The digest of the rows that a final sink has been given so far.
 pub struct TableDigest {
     pub sum: u64,
-    /// Whether each row's place counts too. It does where rows may share a key, since the last of them wins.
+    /// Whether each row's number in the table seeds its hash. It does where rows may share a key, since the last of
+    /// them wins in the sink.
     is_ordered: bool,
-    rows: u64,
+    row_count: u64,
+}
+
+/// Consecutive rows of the table.
+struct NumberedRows<'a> {
+    /// How many rows of the table come before these.
+    first_row_number: u64,
+    rows: &'a Rows,
 }
 
 impl TableDigest {
-    /// The same rows under other names, or in another format, are another table, so the sink's `encoding` counts.
+    /// The same rows under other names, or in another format, are another table. So the sum starts from `encoding`,
+    /// the fingerprint of what the sink makes of a row.
     pub fn new(encoding: u64, is_ordered: bool) -> Self {
-        TableDigest { sum: encoding, is_ordered, rows: 0 }
+        TableDigest { sum: encoding, is_ordered, row_count: 0 }
     }
 
-    pub fn add(&mut self, pieces: &[Rows]) -> Result<()> {
-        let mut placed = Vec::new();
-        for rows in pieces {
-            placed.push((self.rows, rows));
-            self.rows += rows.count as u64;
+    /// Adds the table's next rows.
+    pub fn add(&mut self, chunks: &[Rows]) -> Result<()> {
+        let mut numbered = Vec::new();
+        for rows in chunks {
+            numbered.push(NumberedRows { first_row_number: self.row_count, rows });
+            self.row_count += rows.count as u64;
         }
-        let count = pieces.iter().map(|rows| rows.count).sum();
-        let sums = parallel::map(placed, count, |(first, rows)| Ok(self.sum_of(rows, first)))?;
+
+        let added_rows = chunks.iter().map(|rows| rows.count).sum();
+        let sums = parallel::map(numbered, added_rows, |chunk| Ok(self.sum_of_hashes(chunk)))?;
         self.sum = sums.into_iter().fold(self.sum, u64::wrapping_add);
         Ok(())
     }
 
-    fn sum_of(&self, rows: &Rows, first_place: u64) -> u64 {
-        let (cells, mut bytes) = (Cells::all(&rows.columns), Vec::new());
-        let hash = |row: usize| {
-            bytes.clear();
-            encode_row(&cells, row, &mut bytes);
-            xxh3_64_with_seed(&bytes, if self.is_ordered { first_place + row as u64 } else { 0 })
-        };
-        (0..rows.count).map(hash).fold(0, u64::wrapping_add)
+    fn sum_of_hashes(&self, NumberedRows { first_row_number, rows }: NumberedRows) -> u64 {
+        let cells = Cells::all(&rows.columns);
+        let mut encoded = Vec::new();
+        let mut sum = 0u64;
+        for row in 0..rows.count {
+            encoded.clear();
+            encode_row(&cells, row, &mut encoded);
+            let seed = if self.is_ordered { first_row_number + row as u64 } else { 0 };
+            sum = sum.wrapping_add(xxh3_64_with_seed(&encoded, seed));
+        }
+        sum
     }
 }

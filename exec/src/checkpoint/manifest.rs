@@ -1,6 +1,9 @@
-//! The `checkpoint` file, which names all else that a checkpoint consists of. `docs/state.md` describes it.
+//! The manifest: the file `checkpoint`, which describes a checkpoint and names all its other files.
+//!
+//! It is a header line, `weir-state VERSION CRC32`, followed by a line of JSON. The serde names in this file are the
+//! stored format, which every later weir must read, so a field or variant that is renamed keeps its stored name.
 
-use std::path::Path;
+use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
@@ -10,106 +13,139 @@ use crate::nodes::StateId;
 use crate::state::{ColdShard, Journal};
 use crate::{Error, Result};
 
-pub const FILE_NAME: &str = "checkpoint";
+pub const MANIFEST_FILE: &str = "checkpoint";
 const MAGIC: &str = "weir-state";
-/// The format that is written. Every earlier one is read.
-pub const VERSION: u32 = 2;
+/// The version of the format that is written. Every earlier one is read.
+pub const FORMAT_VERSION: u32 = 2;
 
+/// The description of one checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// The format that its stages were stored in. The file's first line says so too, but has no checksum.
+    /// The version of the format that the nodes were stored in. The header says so too, but has no checksum.
     #[serde(default = "first_version")]
     pub version: u32,
-    /// Tells this state from every other.
+    /// A random id that all checkpoints of this state share, and that tells it from every other state.
     pub id: String,
+    /// The checkpoint's number, counted from 1. It is 0 in a blank manifest.
     pub epoch: u64,
-    /// No stage of this state has ever had this id or a higher one.
+    /// No node of this state has ever been stored with this id or a higher one.
     #[serde(rename = "next_slot")]
     pub next_state_id: StateId,
-    pub stages: Vec<Stage>,
+    /// The nodes that have state, in the order of the plan that wrote the checkpoint.
+    #[serde(rename = "stages")]
+    pub stages: Vec<StoredNode>,
+    /// The journals, oldest first. Replaying them restores the shards that were in memory.
     pub journals: Vec<Journal>,
+    /// The shards that were spilled, whose entries are in the files of `spill`.
     pub cold: Vec<ColdShard>,
+    /// The files of a RocksDB checkpoint. There are none if no shard was spilled.
     pub spill: Vec<StoredFile>,
 }
 
+/// One of a checkpoint's files, with what is needed to verify it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StoredFile {
-    /// Relative to the state folder.
+    /// The file's path, relative to the state folder.
     pub name: String,
     pub bytes: u64,
-    /// None for a file that holds checksums of its own.
+    /// The CRC-32 of the whole file, or None for a file that holds checksums of its own.
     pub crc: Option<u32>,
 }
 
+/// The kind of state that a node has. It decides how that state is matched to an edited flow.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum StateRole {
+    /// A source, which stores its position.
     Source,
-    /// Takes a log, or a table's changes.
+    /// A sink that takes a log, or a table's changes.
     Sink,
-    /// Takes a table's final rows.
+    /// A sink that takes a table's final rows.
     FinalSink,
-    /// Has state by key, built from a log.
+    /// A node whose keyed state is built from a log. Once lost, that state cannot be rebuilt.
+    #[serde(rename = "keyed")]
     Keyed,
-    /// Has state by key, built from a table's changes.
+    /// A node whose keyed state is built from a table's changes.
+    #[serde(rename = "derived")]
     Derived,
-    /// Holds the distinct values for a keyed stage, and shares its fate.
+    /// A node that holds the distinct values for a keyed node of the same stage, and is kept or lost with it.
+    #[serde(rename = "helper")]
     Helper,
-    /// Remembers which rows of a table fail its expressions, or, for `rejects`, which of those it has given.
-    Checks,
-    /// Has operator state and no state tables: a watermark, say.
+    /// A node that remembers which rows of a table fail its expressions. The `rejects` node has this role too, and
+    /// remembers which of those rows it has given out.
+    #[serde(rename = "checks")]
+    FailingRows,
+    /// A node that has operator state, such as a watermark, and no state tables.
     #[serde(rename = "memo")]
     OperatorState,
 }
 
-/// A plan node that has state.
+impl StateRole {
+    /// Whether the node has keyed state in its own right, be it built from a log or from a table.
+    pub fn is_keyed_node(self) -> bool {
+        matches!(self, StateRole::Keyed | StateRole::Derived)
+    }
+}
+
+/// What a checkpoint records of a plan node that has state. The plan itself is not stored, so this also holds all that
+/// a later run needs in order to match the state to an edited flow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stage {
+pub struct StoredNode {
     #[serde(rename = "slot")]
     pub state_id: StateId,
-    pub role: Role,
-    /// For reports.
+    pub role: StateRole,
+    /// What reports and `weir state` call the node.
     pub label: String,
+    /// The name of the `let` that the node is in, if any.
     pub stream: Option<String>,
+    /// The node's [`weir_planner::Identity::computes`].
     pub computes: u64,
+    /// The node's [`weir_planner::Identity::exact`].
     pub exact: u64,
+    /// The node's [`weir_planner::Identity::derivation`].
     pub derivation: u64,
-    /// A fingerprint of what its table input was made with beside the flow: the lookups and the time zone. For a sink
-    /// it also says whether rows may share a key.
-    pub lookups: u64,
-    /// Whether it could be built again from the tables before it.
-    pub rebuildable: bool,
-    /// State ids: of the sources that feed it, of the keyed stages whose table it reads, and of its helpers.
+    /// A fingerprint of what its input table was made with beside the flow: the lookups and the time zone. For a sink
+    /// it also covers whether rows may share a key.
+    #[serde(rename = "lookups")]
+    pub external_fingerprint: u64,
+    /// Whether its state could be built again from the tables upstream.
+    #[serde(rename = "rebuildable")]
+    pub is_rebuildable: bool,
+    /// The sources upstream of the node.
     pub sources: Vec<StateId>,
-    pub parents: Vec<StateId>,
-    pub helpers: Vec<StateId>,
-    /// What each sink that it feeds `computes`.
+    /// The nearest keyed nodes upstream whose tables it reads.
+    #[serde(rename = "parents")]
+    pub upstream_tables: Vec<StateId>,
+    /// The nodes that hold its distinct values.
+    #[serde(rename = "helpers")]
+    pub distinct_nodes: Vec<StateId>,
+    /// The `computes` fingerprints of the sinks downstream of the node.
     pub sinks: Vec<u64>,
     /// What the node keeps beside its state tables. For a source or a sink, that is its position.
     #[serde(rename = "memo")]
     pub operator_state: Json,
-    /// Output that may not have been published yet.
+    /// A sink's output that may not have been published yet.
     pub outbox: Option<StoredFile>,
-    /// How many it holds, for `weir state`. Older manifests lack it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// How many keys the node holds, for `weir state`. Older manifests lack it.
+    #[serde(rename = "keys", default, skip_serializing_if = "Option::is_none")]
     pub keys: Option<u64>,
-    /// For a sink: the two fingerprints of its `SinkIdentity`. Version 1 lacks them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub target: Option<u64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub encoding: Option<u64>,
-    /// For a final sink: a digest of the table that it was last sent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub sent: Option<u64>,
+    /// A sink's fingerprint of where it writes. Version 1 lacks it.
+    #[serde(rename = "target", default, skip_serializing_if = "Option::is_none")]
+    pub sink_target: Option<u64>,
+    /// A sink's fingerprint of what it makes of a row. Version 1 lacks it.
+    #[serde(rename = "encoding", default, skip_serializing_if = "Option::is_none")]
+    pub sink_encoding: Option<u64>,
+    /// The digest of the table that a final sink was last sent.
+    #[serde(rename = "sent", default, skip_serializing_if = "Option::is_none")]
+    pub sent_digest: Option<u64>,
 }
 
 impl Manifest {
-    /// Of a state that has had no checkpoint.
+    /// The manifest of a new state, which has had no checkpoint.
     pub fn blank() -> Manifest {
-        let id = random_id();
         Manifest {
-            version: VERSION,
-            id,
+            version: FORMAT_VERSION,
+            id: random_id(),
             epoch: 0,
             next_state_id: StateId::default(),
             stages: Vec::new(),
@@ -123,66 +159,79 @@ impl Manifest {
         self.encode_with(&())
     }
 
-    /// Writes the fields of `more` beside the manifest's own. `decode` passes over them.
-    pub fn encode_with(&self, more: &impl Serialize) -> Result<Vec<u8>> {
+    /// Encodes the manifest with the fields of `extra` beside its own. [`Manifest::decode`] ignores those.
+    pub fn encode_with(&self, extra: &impl Serialize) -> Result<Vec<u8>> {
         #[derive(Serialize)]
-        struct Body<'a, T> {
+        struct ExtendedManifest<'a, T> {
             #[serde(flatten)]
             manifest: &'a Manifest,
             #[serde(flatten)]
-            more: &'a T,
+            extra: &'a T,
         }
-        let body = Body { manifest: self, more };
-        let body = serde_json::to_string(&body).map_err(|error| Error::Internal(error.to_string()))? + "\n";
-        Ok(format!("{MAGIC} {} {:08x}\n{body}", self.version, crc32fast::hash(body.as_bytes())).into_bytes())
+
+        let extended = ExtendedManifest { manifest: self, extra };
+        let body = serde_json::to_string(&extended).map_err(|error| Error::Internal(error.to_string()))? + "\n";
+        Ok(format!("{MAGIC} {} {}\n{body}", self.version, checksum_text(&body)).into_bytes())
     }
 
-    /// `path` is for errors.
+    /// Verifies and parses a manifest. `path` only names it in errors.
     pub fn decode(bytes: &[u8], path: &Path) -> Result<Manifest> {
         let text = String::from_utf8_lossy(bytes);
-        let (head, body) = text.split_once('\n').unwrap_or((&text, ""));
-        let [MAGIC, version, ref rest @ ..] = head.split(' ').collect::<Vec<_>>()[..] else {
+        let (header, body) = text.split_once('\n').unwrap_or((&text, ""));
+        let header_words: Vec<&str> = header.split(' ').collect();
+        let [MAGIC, version, ref rest_of_header @ ..] = header_words[..] else {
             return Err(Error::damaged(path, format!("does not start with `{MAGIC}`")));
         };
-        if version.parse::<u32>().is_ok_and(|version| version > VERSION) {
-            let message =
-                format!("{} has format version {version}, and this weir reads up to version {VERSION}", path.display());
+
+        // The version is checked first, so that a later format is refused as such, and not as damage.
+        if version.parse::<u32>().is_ok_and(|version| version > FORMAT_VERSION) {
+            let message = format!(
+                "{} has format version {version}, and this weir reads up to version {FORMAT_VERSION}",
+                path.display()
+            );
             return Err(Error::outside(message, "run it with the weir that wrote it, or a later one"));
         }
-        if rest != [format!("{:08x}", crc32fast::hash(body.as_bytes()))] {
+        if rest_of_header != [checksum_text(body)] {
             return Err(Error::damaged(path, "fails its checksum"));
         }
+
         let manifest: Manifest =
             serde_json::from_str(body).map_err(|error| Error::damaged(path, format!("cannot be read: {error}")))?;
         if version.parse() != Ok(manifest.version) {
             return Err(Error::damaged(path, "has the wrong version in its first line"));
         }
-        let stays_inside =
-            |name: &str| Path::new(name).components().all(|part| matches!(part, std::path::Component::Normal(_)));
-        match manifest.files().into_iter().find(|file| !stays_inside(&file.name)) {
-            Some(file) => Err(Error::damaged(path, format!("names {}, which is outside its folder", file.name))),
-            None => Ok(manifest),
+        if let Some(file) = manifest.files().iter().find(|file| !stays_inside_folder(&file.name)) {
+            return Err(Error::damaged(path, format!("names {}, which is outside its folder", file.name)));
         }
+        Ok(manifest)
     }
 
+    /// Lists every file of the checkpoint but the manifest: the journals, RocksDB's files and the outboxes.
     pub fn files(&self) -> Vec<StoredFile> {
-        let journals = self.journals.iter().map(|journal| StoredFile {
-            name: journal.name.clone(),
-            bytes: journal.bytes,
-            crc: None,
-        });
-        journals
-            .chain(self.spill.iter().cloned())
-            .chain(self.stages.iter().filter_map(|stage| stage.outbox.clone()))
-            .collect()
+        let mut files = Vec::new();
+        for journal in &self.journals {
+            files.push(StoredFile { name: journal.name.clone(), bytes: journal.bytes, crc: None });
+        }
+        files.extend(self.spill.iter().cloned());
+        files.extend(self.stages.iter().filter_map(|node| node.outbox.clone()));
+        files
     }
 
-    pub fn stage(&self, state_id: StateId) -> Option<&Stage> {
-        self.stages.iter().find(|stage| stage.state_id == state_id)
+    pub fn node(&self, state_id: StateId) -> Option<&StoredNode> {
+        self.stages.iter().find(|node| node.state_id == state_id)
     }
 }
 
-/// Only the first version does not name itself in the JSON.
+/// The checksum of the JSON, as the header writes it.
+fn checksum_text(body: &str) -> String {
+    format!("{:08x}", crc32fast::hash(body.as_bytes()))
+}
+
+fn stays_inside_folder(name: &str) -> bool {
+    Path::new(name).components().all(|component| matches!(component, Component::Normal(_)))
+}
+
+/// A manifest whose JSON has no `version` is of the first version, the only one that did not write the field.
 fn first_version() -> u32 {
     1
 }
@@ -194,6 +243,20 @@ mod tests {
     use super::*;
     use crate::testing::{damage, seeded};
 
+    #[test]
+    fn a_node_keeps_its_stored_names_and_their_order() {
+        let stored = concat!(
+            r#"{"slot":1,"role":"keyed","label":"a","stream":"b","computes":2,"exact":3,"derivation":4,"lookups":5,"#,
+            r#""rebuildable":true,"sources":[6],"parents":[7],"helpers":[8],"sinks":[9],"memo":10,"#,
+            r#""outbox":{"name":"c","bytes":11,"crc":12},"keys":13,"target":14,"encoding":15,"sent":16}"#,
+        );
+        for role in ["source", "sink", "final_sink", "keyed", "derived", "helper", "checks", "memo"] {
+            let stored = stored.replace("keyed", role);
+            let node: StoredNode = serde_json::from_str(&stored).unwrap();
+            assert_eq!(serde_json::to_string(&node).unwrap(), stored);
+        }
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
@@ -201,11 +264,12 @@ mod tests {
         fn a_damaged_manifest_is_an_error(at in 0..10_000usize, flipped in prop::option::of(1..=255u8)) {
             let spill = vec![StoredFile { name: "spill-3/CURRENT".into(), bytes: 16, crc: Some(7) }];
             let manifest = Manifest { id: "0123456789abcdef".into(), epoch: 3, spill, ..Manifest::blank() };
-            let (mut bytes, path) = (manifest.encode().unwrap(), Path::new(FILE_NAME));
+            let mut bytes = manifest.encode().unwrap();
+            let path = Path::new(MANIFEST_FILE);
             prop_assert_eq!(Manifest::decode(&bytes, path).unwrap(), manifest);
             damage(&mut bytes, at, flipped);
             let message = Manifest::decode(&bytes, path).unwrap_err().to_string();
-            prop_assert!(message.contains(FILE_NAME), "{}", message);
+            prop_assert!(message.contains(MANIFEST_FILE), "{}", message);
         }
     }
 }

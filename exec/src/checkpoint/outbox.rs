@@ -1,4 +1,7 @@
-//! With `--state`, a sink's output waits in a file that becomes part of the next checkpoint.
+//! The outbox: a file in which a sink's encoded output waits until a checkpoint has been committed.
+//!
+//! With `--state`, it acts as a write-ahead log for the sink. The file becomes part of the next checkpoint, and is
+//! published only after that is committed. A sink has one file for each epoch in which it has output.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,14 +15,17 @@ use crate::nodes::StateId;
 use crate::parallel::lock;
 use crate::{Encoder, Error, Result, RowSink, Rows};
 
+/// The output that one sink has been given since the last checkpoint.
 pub struct Outbox {
     folder: PathBuf,
     pub state_id: StateId,
-    /// Of the checkpoint to come.
+    /// The epoch of the checkpoint that the output will be part of.
     pub epoch: u64,
+    /// How much has been written since the last checkpoint.
     pub bytes: u64,
-    /// Only a final table has one.
+    /// The digest of all rows of this run. Only the sink of a final table has one.
     pub digest: Option<TableDigest>,
+    /// The epoch's file, which is created by the first write.
     file: Option<File>,
     crc: crc32fast::Hasher,
 }
@@ -29,13 +35,16 @@ impl Outbox {
         Outbox { folder, state_id, epoch, bytes: 0, digest: None, file: None, crc: crc32fast::Hasher::new() }
     }
 
-    fn name(&self) -> String {
+    fn file_name(&self) -> String {
         format!("outbox-{}-{}", self.epoch, self.state_id)
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        let path = self.folder.join(self.name());
-        let file = self.file.take().map_or_else(|| File::create(&path), Ok).map_err(Error::io("create", &path))?;
+        let path = self.folder.join(self.file_name());
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => File::create(&path).map_err(Error::io("create", &path))?,
+        };
         self.file.insert(file).write_all(bytes).map_err(Error::io("write", &path))?;
         self.crc.update(bytes);
         self.bytes += bytes.len() as u64;
@@ -49,14 +58,15 @@ impl Outbox {
         std::fs::remove_file(&path).map_err(Error::io("remove", &path))
     }
 
-    /// Ends the file, if there is one. It is not synced yet.
+    /// Closes the epoch's file, if there is one, and describes it for the manifest. The commit syncs it later.
     pub fn seal(&mut self) -> Option<StoredFile> {
         self.file.take()?;
         let crc = Some(std::mem::take(&mut self.crc).finalize());
-        Some(StoredFile { name: self.name(), bytes: std::mem::take(&mut self.bytes), crc })
+        Some(StoredFile { name: self.file_name(), bytes: std::mem::take(&mut self.bytes), crc })
     }
 }
 
+/// What the sink's operator writes to. It shares the outbox with the coordinator, which seals it at each checkpoint.
 pub struct OutboxSink {
     pub encoder: Box<dyn Encoder>,
     pub outbox: Arc<Mutex<Outbox>>,

@@ -1,4 +1,4 @@
-//! Numbers that differ from call to call and from run to run. They are not fit for secrets.
+//! Random numbers for ids and backoffs. They differ from call to call and from run to run, but are not fit for secrets.
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
@@ -8,7 +8,7 @@ pub fn random_number() -> u64 {
     RandomState::new().hash_one(SystemTime::now())
 }
 
-/// Sixteen hexadecimal digits that tell one state, or one run, from another.
+/// Returns sixteen hexadecimal digits that tell one state, or one run, from another.
 pub fn random_id() -> String {
     format!("{:016x}", random_number())
 }

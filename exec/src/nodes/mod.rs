@@ -1,4 +1,7 @@
 //! What is known of a plan's node before it runs: its input ports, its properties, and the id of its state.
+//!
+//! Nothing here holds rows or state. Operators, the runtime, checkpoints and inspection all ask this module, so that
+//! they agree on what a node is.
 
 mod ports;
 mod properties;

@@ -28,7 +28,7 @@ impl Port {
 pub struct PerPort<T>(SmallVec<[T; 2]>);
 
 impl<T> PerPort<T> {
-    /// For a node with one port.
+    /// Makes the values of a node that has one port.
     pub fn single(value: T) -> Self {
         PerPort::from_iter([value])
     }
@@ -62,8 +62,9 @@ pub struct InputPort<'a> {
     /// The index in the plan of the node that feeds the port.
     pub producer: usize,
     pub columns: &'a [Column],
+    /// Whether the port brings a table, and not a log.
     pub is_table: bool,
-    /// What the node needs from a table at this port. A log's rows come whatever this says.
+    /// What the node needs from a table at this port. It has no effect on a log, whose rows always come.
     pub demand: Demand,
 }
 
@@ -80,6 +81,7 @@ impl InputPort<'_> {
     }
 }
 
+/// Describes each of the inputs of `node`.
 pub fn input_ports<'a>(plan: &'a Plan, node: &Node) -> PerPort<InputPort<'a>> {
     let describe = |producer: &usize| {
         let input = &plan.nodes[*producer];

@@ -6,13 +6,15 @@
 
 use weir_planner::{Aggregate, AggregateFunction, Emit, FirstSeen, Join, Lifetime, Op, Placement, Plan};
 
+/// The properties of one kind of node. They follow from its `Op` alone, whatever its inputs are.
 #[derive(Clone, Copy)]
 pub struct OpProperties<'a> {
     pub origin: RowOrigin,
     pub stores: StoredState,
-    /// Set for a node whose main work is on keyed state. Such a node has state metrics, and `weir state` lists it.
+    /// This is set for a node whose main work is on keyed state. Such a node has state metrics, and `weir state`
+    /// lists it.
     pub keyed: Option<KeyedProperties<'a>>,
-    /// Set for a node that holds every row of the table that it gives, so that it can replay them.
+    /// This is set for a node that holds every row of the table that it gives, so that it can replay them.
     pub table: Option<KeptTable>,
     pub depends_on: ExternalDependency<'a>,
     pub function: StageFunction,
@@ -22,11 +24,11 @@ pub struct OpProperties<'a> {
 /// Where a node's rows and its progress come from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RowOrigin {
-    /// The deliveries of a source, which the engine hands to the node's consumers by itself.
+    /// They come from a source's deliveries, which the engine itself hands to the node's consumers.
     Source,
-    /// The rejects of all other nodes. This stream ends after every other.
+    /// They are the rejects of all other nodes. This stream ends after every other.
     Rejects,
-    /// The nodes that feed its ports.
+    /// They come from the nodes that feed its ports.
     Ports,
 }
 
@@ -35,22 +37,24 @@ pub enum RowOrigin {
 pub enum StoredState {
     Nothing,
     SourcePosition,
-    /// `is_final` says that the sink takes a table's final rows.
     SinkPosition {
+        /// Whether the sink takes a table's final rows, and not a log or a table's changes.
         is_final: bool,
     },
-    /// The failing rows of tables that have been given to the `rejects` stream.
+    /// The node stores which failing rows of tables it has already given to the `rejects` stream.
     GivenRejects,
-    /// Operator state and no state tables, whatever the node reads.
+    /// The node stores operator state and no state tables, whatever it reads.
     OperatorState,
-    /// How far event time has come, as operator state.
+    /// The node stores how far event time has come, as operator state.
     Watermark,
-    /// Over a table, which of its rows fail the node's expressions. Over a log, nothing.
+    /// Over a table, the node stores which rows fail its expressions. Over a log, it stores nothing.
     FailingRows,
-    /// [`StoredState::FailingRows`] over a table, and [`StoredState::Watermark`] over a log.
+    /// This means [`StoredState::FailingRows`] over a table, and [`StoredState::Watermark`] over a log.
     WatermarkOrFailingRows,
+    /// The node stores state tables, and perhaps operator state beside them.
     KeyedState,
-    /// Keyed state that holds the distinct values for a later node of the same stage, and is kept or lost with it.
+    /// The node's keyed state holds the distinct values for a later node of the same stage, and is kept or lost with
+    /// that node's.
     DistinctValues,
 }
 
@@ -61,6 +65,7 @@ impl StoredState {
     }
 }
 
+/// The properties that only a node with keyed state has.
 #[derive(Clone, Copy)]
 pub struct KeyedProperties<'a> {
     /// The indexes of the key's columns at the first port. It is empty if the node makes up its own keys.
@@ -72,10 +77,14 @@ pub struct KeyedProperties<'a> {
 /// What a node's keyed state means to a user. Reports go by this to tell the nodes of one stage apart.
 #[derive(Clone, Copy, PartialEq)]
 pub enum StateContents {
+    /// The state is what the stage has computed so far. This goes for any node that no other variant describes.
     Results,
+    /// The state is the aggregates of windows that have not closed yet.
     OpenWindows,
-    /// The states of a `fold`. The table of those states, if the stage gives one, is kept by a later node.
+    /// The state is each key's state in a `fold`. The table of those states, if the stage gives one, is kept by a later
+    /// node.
     FoldStates,
+    /// The state is rows that wait to be passed on.
     HeldRows,
 }
 
@@ -96,9 +105,10 @@ pub enum StateListing {
     Release,
 }
 
+/// The properties of a table whose rows a node holds.
 #[derive(Clone, Copy)]
 pub struct KeptTable {
-    /// Set for a table of windows: how long after its end a window may still change. The window's state is then
+    /// For a table of windows, this says how long after its end a window may still change. The window's state is then
     /// dropped, unless the table's final rows are wanted.
     pub window_lateness: Option<i64>,
 }
@@ -108,10 +118,12 @@ pub struct KeptTable {
 #[derive(Clone, Copy)]
 pub enum ExternalDependency<'a> {
     Nothing,
+    /// The node's expressions may depend on the `timezone` setting.
     TimeZone,
-    /// The rows of this join's lookup, which is loaded before the node starts and is too large to copy.
+    /// The node depends on the rows of this join's lookup, which is loaded before the node starts and is too large to
+    /// copy.
     Lookup(&'a Join),
-    /// Whether several rows may have the same value of a sink's key.
+    /// The node is a sink, and depends on whether several rows may have the same value of its key.
     KeySharing,
 }
 
@@ -255,7 +267,7 @@ impl<'a> OpProperties<'a> {
                 function: StageFunction::Main,
                 input_order: match group.keyed.lifetime {
                     Lifetime::Ttl { .. } => InputOrder::Matters,
-                    Lifetime::Forever | Lifetime::Window { .. } => order_for(&group.aggregates),
+                    Lifetime::Forever | Lifetime::Window { .. } => input_order_for(&group.aggregates),
                 },
             },
             Op::Spans(spans) => OpProperties {
@@ -273,7 +285,7 @@ impl<'a> OpProperties<'a> {
                 table: Some(KeptTable { window_lateness: Some(0) }),
                 depends_on: ExternalDependency::Nothing,
                 function: StageFunction::Main,
-                input_order: order_for(&spans.aggregates),
+                input_order: input_order_for(&spans.aggregates),
             },
             Op::Running(running) => OpProperties {
                 origin: RowOrigin::Ports,
@@ -339,21 +351,24 @@ impl<'a> OpProperties<'a> {
         }
     }
 
-    /// The join whose lookup the node needs, if it is one.
+    /// Gives the node's join if the node needs a lookup to be loaded before it starts.
     pub fn lookup(&self) -> Option<&'a Join> {
         if let ExternalDependency::Lookup(join) = self.depends_on { Some(join) } else { None }
     }
 
+    /// Whether the node's table is one of windows, which drops the closed ones unless its final rows are wanted.
     pub fn forgets_closed_windows(&self) -> bool {
         self.table.is_some_and(|table| table.window_lateness.is_some())
     }
 
+    /// Whether the node only delays a table's changes, and computes nothing.
     pub fn only_holds_back(&self) -> bool {
         matches!(self.function, StageFunction::HoldsBack { .. })
     }
 }
 
-fn order_for(aggregates: &[Aggregate]) -> InputOrder {
+/// Whether the result of any of `aggregates` depends on the order of the rows.
+fn input_order_for(aggregates: &[Aggregate]) -> InputOrder {
     use AggregateFunction::*;
     let takes_any_order = |aggregate: &Aggregate| match aggregate.function {
         Count | Sum | Min | Max | Stddev | CountDistinct | ApproxDistinct | Percentile(_) => true,

@@ -1,4 +1,6 @@
-//! The number by which a node's state is stored.
+//! The state id: the number under which a node's state is stored.
+//!
+//! Each id owns a fixed range of the store's table ids, so the owner of a state table can be told from its id alone.
 
 use std::fmt;
 use std::ops::Range;

@@ -1,4 +1,4 @@
-//! Replaces the store's manifest only if it is still the one that this run last read or wrote.
+//! Fencing by compare-and-swap: replaces the store's manifest only if it is the one that this run last read or wrote.
 //!
 //! Every manifest names the run that wrote it, so no two runs write the same bytes. Of two runs on one store, the first
 //! to replace the manifest therefore keeps the store, and the other finds out at its next attempt.
@@ -10,167 +10,186 @@ use std::time::{Duration, Instant};
 
 use object_store::PutMode;
 
+use super::client::{FetchedObject, ObjectClient, PAUSE_WHEN_THROTTLED, asks_to_slow_down, if_match};
 use super::probe::has_conditional_puts;
-use super::store::{Object, PAUSE_WHEN_THROTTLED, Store, asks_to_slow_down, if_match};
 use crate::checkpoint::folder::write_synced;
-use crate::checkpoint::manifest::FILE_NAME;
+use crate::checkpoint::manifest::MANIFEST_FILE;
 use crate::checkpoint::random::random_number;
 use crate::{Error, Result};
 
-const ATTEMPTS: usize = 5;
-/// A store that was only overloaded for a moment is not spared for longer than this.
-const THROTTLED_FOR: Duration = Duration::from_secs(60);
+const MAX_ATTEMPTS: usize = 5;
+/// How long writes are spaced out after the store has asked to slow down. This ends, since the store may only have
+/// been overloaded for a moment.
+const THROTTLING_PERIOD: Duration = Duration::from_secs(60);
+/// In a folder, a run writes its manifest under this prefix and its id before it renames it.
 const DRAFT_PREFIX: &str = "checkpoint.new.";
-/// The bounds of the span from which a backoff is drawn.
-const SHORTEST_BACKOFF_SPAN: Duration = Duration::from_millis(50);
-const LONGEST_BACKOFF_SPAN: Duration = Duration::from_secs(2);
+/// A backoff is drawn at random from a span of time, whose length lies between these bounds.
+const MIN_BACKOFF_SPAN: Duration = Duration::from_millis(50);
+const MAX_BACKOFF_SPAN: Duration = Duration::from_secs(2);
 
 /// How the manifest is compared and replaced.
-enum Method {
+enum ReplaceMethod {
+    /// The store compares the ETag as part of the put.
     ConditionalPut,
-    /// In this folder, since the library has no conditional put for files.
+    /// A draft is renamed within this folder, since `object_store` has no conditional put for files.
     Rename(PathBuf),
-    /// Another run can come between the two steps, so this catches most collisions but not all.
+    /// The manifest is read, compared and then overwritten. Another run can come between the read and the put, so this
+    /// catches most collisions but not all.
     ReadThenPut,
 }
 
 /// Why an attempt is not known to have replaced the manifest.
-enum Refusal {
+enum ReplaceFailure {
+    /// The comparison failed, or another run removed this one's draft.
     Conflict,
+    /// The store asked for fewer requests.
     Throttled(Error),
     Failed(Error),
 }
 
+/// Whether this run still has the store.
 #[derive(PartialEq)]
-pub enum Outcome {
+pub enum FenceOutcome {
     Replaced,
     /// The store holds a manifest that this run has never seen, or none at all.
     Fenced,
 }
 
+/// What one run knows of the store's manifest, and how it replaces it.
 pub struct Fence {
-    writer: String,
+    run_id: String,
     /// The manifest that the store should hold.
-    expected: Option<Object>,
-    /// None until the first replacement, since finding it out takes a write.
-    method: Option<Method>,
-    attempted_at: Instant,
-    throttled_at: Option<Instant>,
+    expected: Option<FetchedObject>,
+    /// This is None until the first replacement, since finding the method out takes a write.
+    method: Option<ReplaceMethod>,
+    last_attempt_at: Instant,
+    last_throttled_at: Option<Instant>,
 }
 
 impl Fence {
-    pub fn new(writer: String, expected: Option<Object>) -> Fence {
-        Fence { writer, expected, method: None, attempted_at: Instant::now(), throttled_at: None }
+    pub fn new(run_id: String, expected: Option<FetchedObject>) -> Fence {
+        Fence { run_id, expected, method: None, last_attempt_at: Instant::now(), last_throttled_at: None }
     }
 
     /// Whether the store has turned out to be unable to stop a second run for certain.
     pub fn is_weak(&self) -> bool {
-        matches!(self.method, Some(Method::ReadThenPut))
+        matches!(self.method, Some(ReplaceMethod::ReadThenPut))
     }
 
-    pub fn is_expected(&self, found: Option<&Object>) -> bool {
+    /// Whether `found` is the manifest that this run last read or wrote. None stands for a store without one.
+    pub fn is_expected(&self, found: Option<&FetchedObject>) -> bool {
         found.map(|found| &found.bytes) == self.expected.as_ref().map(|expected| &expected.bytes)
     }
 
+    /// Replaces the manifest with `bytes`, unless another run has replaced it first.
+    ///
     /// After an error, the store may or may not hold `bytes`, and only the same bytes may be tried next.
-    pub fn replace(&mut self, store: &Store, bytes: Vec<u8>) -> Result<Outcome> {
+    pub fn replace(&mut self, client: &ObjectClient, bytes: Vec<u8>) -> Result<FenceOutcome> {
         if self.method.is_none() {
-            self.method = Some(self.method_for(store)?);
+            self.method = Some(self.choose_method(client)?);
         }
-        let mut latest_error = store.failed("write", FILE_NAME, "another write to it is always under way");
-        for _ in 0..ATTEMPTS {
-            if self.throttled_at.is_some_and(|throttled_at| throttled_at.elapsed() < THROTTLED_FOR) {
-                std::thread::sleep(PAUSE_WHEN_THROTTLED.saturating_sub(self.attempted_at.elapsed()));
+
+        let mut latest_error = client.request_error("write", MANIFEST_FILE, "another write to it is always under way");
+        for _ in 0..MAX_ATTEMPTS {
+            if self.last_throttled_at.is_some_and(|last_throttled_at| last_throttled_at.elapsed() < THROTTLING_PERIOD) {
+                std::thread::sleep(PAUSE_WHEN_THROTTLED.saturating_sub(self.last_attempt_at.elapsed()));
             }
-            let attempt = self.attempt(store, &bytes);
-            self.attempted_at = Instant::now();
-            let refusal = match attempt {
+            let attempt = self.attempt(client, &bytes);
+            self.last_attempt_at = Instant::now();
+            let failure = match attempt {
                 Ok(e_tag) => {
-                    self.expected = Some(Object { bytes, e_tag });
-                    return Ok(Outcome::Replaced);
+                    self.expected = Some(FetchedObject { bytes, e_tag });
+                    return Ok(FenceOutcome::Replaced);
                 }
-                Err(refusal) => refusal,
+                Err(failure) => failure,
             };
 
             // A put whose reply was lost looks like a failure, and its repetition like a conflict.
-            let found = store.read(FILE_NAME)?;
+            let found = client.read(MANIFEST_FILE)?;
             if found.as_ref().is_some_and(|found| found.bytes == bytes) {
                 self.expected = found;
-                return Ok(Outcome::Replaced);
+                return Ok(FenceOutcome::Replaced);
             }
             if !self.is_expected(found.as_ref()) {
-                return Ok(Outcome::Fenced);
+                return Ok(FenceOutcome::Fenced);
             }
-            match refusal {
-                Refusal::Conflict => self.note_false_conflict(found),
-                Refusal::Throttled(error) => {
-                    self.throttled_at = Some(Instant::now());
+            match failure {
+                ReplaceFailure::Conflict => self.handle_false_conflict(found),
+                ReplaceFailure::Throttled(error) => {
+                    self.last_throttled_at = Some(Instant::now());
                     latest_error = error;
                 }
-                Refusal::Failed(error) => return Err(error),
+                ReplaceFailure::Failed(error) => return Err(error),
             }
         }
         Err(latest_error)
     }
 
-    fn method_for(&self, store: &Store) -> Result<Method> {
-        Ok(match &store.folder {
-            Some(folder) => Method::Rename(folder.clone()),
-            None if has_conditional_puts(store, &format!("probe.{}", self.writer))? => Method::ConditionalPut,
-            None => Method::ReadThenPut,
+    fn choose_method(&self, client: &ObjectClient) -> Result<ReplaceMethod> {
+        Ok(match &client.folder {
+            Some(folder) => ReplaceMethod::Rename(folder.clone()),
+            None if has_conditional_puts(client, &format!("probe.{}", self.run_id))? => ReplaceMethod::ConditionalPut,
+            None => ReplaceMethod::ReadThenPut,
         })
     }
 
-    /// The manifest is unchanged, yet the condition failed. A store that refuses the very ETag that it gives out would
-    /// never take a conditional put.
-    fn note_false_conflict(&mut self, found: Option<Object>) {
-        let has_same_e_tag = found.as_ref().zip(self.expected.as_ref()).is_some_and(|(a, b)| a.e_tag == b.e_tag);
-        if has_same_e_tag && matches!(self.method, Some(Method::ConditionalPut)) {
-            self.method = Some(Method::ReadThenPut);
+    /// Handles a condition that failed although the manifest is unchanged. A store that refuses the very ETag that it
+    /// gives out would never take a conditional put, so it is not sent any more of them.
+    fn handle_false_conflict(&mut self, found: Option<FetchedObject>) {
+        if let (Some(found), Some(expected)) = (&found, &self.expected)
+            && found.e_tag == expected.e_tag
+            && matches!(self.method, Some(ReplaceMethod::ConditionalPut))
+        {
+            self.method = Some(ReplaceMethod::ReadThenPut);
         }
         self.expected = found;
     }
 
-    /// Gives the new manifest's ETag.
-    fn attempt(&self, store: &Store, bytes: &[u8]) -> std::result::Result<Option<String>, Refusal> {
+    /// Tries once to replace the manifest, and gives the new one's ETag.
+    fn attempt(&self, client: &ObjectClient, bytes: &[u8]) -> std::result::Result<Option<String>, ReplaceFailure> {
         let mode = match (&self.method, &self.expected) {
-            (Some(Method::Rename(folder)), _) => return self.rename_in(folder, store, bytes).map(|()| None),
-            (Some(Method::ConditionalPut), Some(expected)) => if_match(expected.e_tag.clone()),
-            (Some(Method::ConditionalPut), None) => PutMode::Create,
-            (Some(Method::ReadThenPut) | None, _) => {
-                self.compare(store)?;
+            (Some(ReplaceMethod::Rename(folder)), _) => return self.rename_in(folder, client, bytes).map(|()| None),
+            (Some(ReplaceMethod::ConditionalPut), Some(expected)) => if_match(expected.e_tag.clone()),
+            (Some(ReplaceMethod::ConditionalPut), None) => PutMode::Create,
+            (Some(ReplaceMethod::ReadThenPut) | None, _) => {
+                self.compare(client)?;
                 PutMode::Overwrite
             }
         };
-        store.put(FILE_NAME, bytes, mode).map_err(|error| match error {
-            object_store::Error::Precondition { .. } => Refusal::Conflict,
-            object_store::Error::AlreadyExists { .. } if self.expected.is_none() => Refusal::Conflict,
-            _ if asks_to_slow_down(&error) => Refusal::Throttled(store.failed("write", FILE_NAME, error)),
-            _ => Refusal::Failed(store.failed("write", FILE_NAME, error)),
+        client.put(MANIFEST_FILE, bytes, mode).map_err(|error| match error {
+            object_store::Error::Precondition { .. } => ReplaceFailure::Conflict,
+            object_store::Error::AlreadyExists { .. } if self.expected.is_none() => ReplaceFailure::Conflict,
+            _ if asks_to_slow_down(&error) => {
+                ReplaceFailure::Throttled(client.request_error("write", MANIFEST_FILE, error))
+            }
+            _ => ReplaceFailure::Failed(client.request_error("write", MANIFEST_FILE, error)),
         })
     }
 
-    fn compare(&self, store: &Store) -> std::result::Result<(), Refusal> {
-        let found = store.read(FILE_NAME).map_err(Refusal::Failed)?;
-        if self.is_expected(found.as_ref()) { Ok(()) } else { Err(Refusal::Conflict) }
+    /// Reads the manifest, and reports a conflict unless it is the expected one.
+    fn compare(&self, client: &ObjectClient) -> std::result::Result<(), ReplaceFailure> {
+        let found = client.read(MANIFEST_FILE).map_err(ReplaceFailure::Failed)?;
+        if self.is_expected(found.as_ref()) { Ok(()) } else { Err(ReplaceFailure::Conflict) }
     }
 
+    /// Replaces the manifest of a store that is a folder.
+    ///
     /// A run writes its draft, removes every other run's, compares, and renames its draft into place. If two runs do so
     /// at once, the later one either removes the other's draft or sees its manifest. A lock would do the same, but a
     /// machine that hangs while it holds one would keep its replacement out.
-    fn rename_in(&self, folder: &Path, store: &Store, bytes: &[u8]) -> std::result::Result<(), Refusal> {
-        let failed = |error: io::Error| Refusal::Failed(store.failed("write", FILE_NAME, error));
-        let draft = folder.join(format!("{DRAFT_PREFIX}{}", self.writer));
+    fn rename_in(&self, folder: &Path, client: &ObjectClient, bytes: &[u8]) -> std::result::Result<(), ReplaceFailure> {
+        let failed = |error: io::Error| ReplaceFailure::Failed(client.request_error("write", MANIFEST_FILE, error));
+        let draft = folder.join(format!("{DRAFT_PREFIX}{}", self.run_id));
         let started = Instant::now();
         write_synced(&draft, bytes).and_then(|()| remove_other_drafts(folder, &draft)).map_err(failed)?;
-        if let Err(refusal) = self.compare(store) {
+        if let Err(failure) = self.compare(client) {
             _ = fs::remove_file(&draft);
-            return Err(refusal);
+            return Err(failure);
         }
-        match fs::rename(&draft, folder.join(FILE_NAME)) {
+        match fs::rename(&draft, folder.join(MANIFEST_FILE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 back_off(started.elapsed());
-                Err(Refusal::Conflict)
+                Err(ReplaceFailure::Conflict)
             }
             renamed => renamed.and_then(|()| File::open(folder)?.sync_all()).map_err(failed),
         }
@@ -180,7 +199,7 @@ impl Fence {
 /// Two runs that have removed each other's draft would do so again if they stayed in step. So each waits for a random
 /// time, which is longer where the disk is slower.
 fn back_off(attempt_took: Duration) {
-    let span = (attempt_took * 4).clamp(SHORTEST_BACKOFF_SPAN, LONGEST_BACKOFF_SPAN);
+    let span = (attempt_took * 4).clamp(MIN_BACKOFF_SPAN, MAX_BACKOFF_SPAN);
     let thousandths = (random_number() % 1000) as u32;
     std::thread::sleep(span * thousandths / 1000);
 }
@@ -228,10 +247,10 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             let start = Barrier::new(2);
             let wins = |writer: &str| {
-                let store = Store::open(&format!("file://{}", folder.path().display())).unwrap();
+                let client = ObjectClient::open(&format!("file://{}", folder.path().display())).unwrap();
                 let mut fence = Fence::new(writer.to_owned(), None);
                 start.wait();
-                fence.replace(&store, writer.into()).unwrap() == Outcome::Replaced
+                fence.replace(&client, writer.into()).unwrap() == FenceOutcome::Replaced
             };
             let (a_wins, b_wins) = std::thread::scope(|scope| {
                 let a = scope.spawn(|| wins("a"));
@@ -239,7 +258,7 @@ mod tests {
                 (a.join().unwrap(), b_wins)
             });
             assert_ne!(a_wins, b_wins);
-            assert_eq!(fs::read_to_string(folder.path().join(FILE_NAME)).unwrap(), if a_wins { "a" } else { "b" });
+            assert_eq!(fs::read_to_string(folder.path().join(MANIFEST_FILE)).unwrap(), if a_wins { "a" } else { "b" });
         }
     }
 }

@@ -1,130 +1,110 @@
-//! `checkpoint.to`: a copy of the latest checkpoint in an object store. Its manifest is put last.
+//! Keeps a copy of the latest checkpoint in the object store that `checkpoint.to` names.
 //!
-//! Two runs may use one store by mistake, as when a machine that was given up for lost comes back. Three rules keep them
-//! from harming each other:
+//! The files are uploaded first and the manifest is put last, so the store always holds a whole checkpoint.
 //!
-//! - A run replaces the manifest before it publishes anything, and only if no other run has done so meanwhile.
+//! Two runs may use one store by mistake, as when a machine that was given up for lost comes back. Three rules keep
+//! them from harming each other:
+//!
+//! - A run replaces the manifest before it publishes anything, and only if no other run has done so meanwhile. If one
+//!   has, this run is *fenced*, and stops.
 //! - An object's name ends in the id of the run that uploaded it, so no run overwrites another's.
 //! - A run removes only objects that it knew of before it replaced the manifest, and which that manifest does not need.
 //!   No later manifest can need those.
 
+mod authorship;
+mod client;
 mod fence;
 mod probe;
-mod store;
 mod writers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
-use super::folder::{Folder, is_sst, number_in};
-use super::manifest::{FILE_NAME, Manifest, StoredFile};
+use super::folder::{StateFolder, number_in_file_name};
+use super::manifest::{MANIFEST_FILE, Manifest, StoredFile};
 use super::random::random_id;
 use crate::{Error, Host, Result};
-use fence::{Fence, Outcome};
-use store::Store;
+use authorship::{Authorship, flat_name};
+use client::ObjectClient;
+use fence::{Fence, FenceOutcome};
 
-/// What the store's manifest says beyond a folder's. A weir of format version 1 wrote none of it.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Authorship {
-    /// The id of the run that put the manifest.
-    writer: Option<String>,
-    /// The id of the run that uploaded each file, by the file's flat name.
-    uploaders: BTreeMap<String, String>,
-}
-
-pub struct Remote {
-    store: Store,
+/// One run's view of the copy in the object store.
+pub struct RemoteCopy {
+    client: ObjectClient,
     fence: Fence,
-    /// This run's id.
-    writer: String,
-    /// The checkpoint that the store holds.
+    /// A random id that tells this run from every other.
+    run_id: String,
+    /// The checkpoint that the store held when this run last read or replaced its manifest.
     pub uploaded: Option<Manifest>,
+    /// Which runs wrote the manifest and the files of `uploaded`.
     authorship: Authorship,
     /// The objects that this run has uploaded for a manifest that is not in the store yet.
-    sent: BTreeSet<String>,
-    /// Objects that may be in the store though its manifest does not need them.
-    stale: BTreeSet<String>,
-    is_listed: bool,
+    pending_objects: BTreeSet<String>,
+    /// The objects that may be in the store and may no longer be needed. Pruning spares those that still are.
+    prune_candidates: BTreeSet<String>,
+    /// Whether this run has listed the store's objects, which it does once.
+    has_listed: bool,
+    /// Why the listing failed. That does not stop a commit, and is reported by the next pruning.
     listing_error: Option<Error>,
     is_fenced: bool,
-    has_warned: bool,
+    has_warned_of_weak_fence: bool,
 }
 
-/// Table files keep their names from one copy of RocksDB to the next, so they are uploaded once.
-fn flat_name(file: &StoredFile) -> String {
-    match file.name.split_once('/') {
-        Some((_, name)) if is_sst(name) => format!("spill-{name}"),
-        _ => file.name.replace('/', "-"),
-    }
-}
-
-impl Authorship {
-    /// `manifest` has passed its checksum already.
-    fn decode(manifest: &[u8], path: &Path) -> Result<Authorship> {
-        let body = manifest.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
-        serde_json::from_slice(body).map_err(|error| Error::damaged(path, format!("cannot be read: {error}")))
-    }
-
-    fn object_name(&self, file: &StoredFile) -> String {
-        let name = flat_name(file);
-        match self.uploaders.get(&name) {
-            Some(uploader) => format!("{name}.{uploader}"),
-            None => name,
+impl RemoteCopy {
+    /// Connects to the store and reads its manifest, if it has one. It writes no object yet.
+    pub fn open(url: &str) -> Result<RemoteCopy> {
+        let client = ObjectClient::open(url)?;
+        let found = client.read(MANIFEST_FILE)?;
+        let mut uploaded = None;
+        let mut authorship = Authorship::default();
+        if let Some(found) = &found {
+            let manifest_url = client.object_url(MANIFEST_FILE);
+            uploaded = Some(Manifest::decode(&found.bytes, Path::new(&manifest_url))?);
+            authorship = Authorship::decode(&found.bytes, Path::new(&manifest_url))?;
         }
-    }
 
-    fn object_names(&self, manifest: &Manifest) -> BTreeSet<String> {
-        manifest.files().iter().map(|file| self.object_name(file)).collect()
-    }
-}
-
-impl Remote {
-    pub fn open(url: &str) -> Result<Remote> {
-        let store = Store::open(url)?;
-        let found = store.read(FILE_NAME)?;
-        let place = store.place(FILE_NAME);
-        let uploaded = found.as_ref().map(|found| Manifest::decode(&found.bytes, Path::new(&place))).transpose()?;
-        let authorship = found.as_ref().map(|found| Authorship::decode(&found.bytes, Path::new(&place))).transpose()?;
-        let writer = random_id();
-        Ok(Remote {
-            store,
-            fence: Fence::new(writer.clone(), found),
-            writer,
+        let run_id = random_id();
+        Ok(RemoteCopy {
+            client,
+            fence: Fence::new(run_id.clone(), found),
+            run_id,
             uploaded,
-            authorship: authorship.unwrap_or_default(),
-            sent: BTreeSet::new(),
-            stale: BTreeSet::new(),
-            is_listed: false,
+            authorship,
+            pending_objects: BTreeSet::new(),
+            prune_candidates: BTreeSet::new(),
+            has_listed: false,
             listing_error: None,
             is_fenced: false,
-            has_warned: false,
+            has_warned_of_weak_fence: false,
         })
     }
 
-    /// Whether this run has put a manifest.
-    fn has_written(&self) -> bool {
-        self.authorship.writer.as_ref() == Some(&self.writer)
+    fn has_put_manifest(&self) -> bool {
+        self.authorship.writer.as_ref() == Some(&self.run_id)
     }
 
-    /// A store that has taken a checkpoint in this run is waited for; one that never has is probably set up wrongly.
-    pub fn is_worth_waiting_for(&self) -> bool {
-        self.has_written() && !self.is_fenced
+    /// Whether a failed upload should be tried again. A store that has taken a checkpoint in this run is waited for,
+    /// but one that never has is probably set up wrongly.
+    pub fn is_worth_retrying(&self) -> bool {
+        self.has_put_manifest() && !self.is_fenced
     }
 
-    /// Refuses a store that the folder's checkpoints would wrongly replace.
-    pub fn check_follows(&self, local: &Manifest, folder: &Folder) -> Result<()> {
+    /// Checks that the folder's checkpoint `local` is the store's or a successor of it. Otherwise an upload would
+    /// destroy a checkpoint that the folder knows nothing of.
+    pub fn check_may_be_replaced_by(&self, local: &Manifest, folder: &StateFolder) -> Result<()> {
         let Some(theirs) = self.uploaded.as_ref().filter(|theirs| *theirs != local) else { return Ok(()) };
-        let followed = writers::read(folder)?;
-        let has_parted = followed.zip(self.authorship.writer.as_ref()).is_some_and(|(all, one)| !all.contains(one));
-        let (url, folder) = (&self.store.url, folder.path.display());
+        let has_diverged = match (writers::read(folder)?, &self.authorship.writer) {
+            (Some(known_writers), Some(writer)) => !known_writers.contains(writer),
+            _ => false,
+        };
+
+        let url = &self.client.url;
+        let folder = folder.path.display();
         let message = if theirs.id != local.id {
             format!("{url} holds another state than {folder}")
         } else if theirs.epoch > local.epoch {
             format!("{url} holds a later checkpoint than {folder}")
-        } else if has_parted {
+        } else if has_diverged {
             format!("another weir has taken over {url} since {folder} was last used with it")
         } else {
             return Ok(());
@@ -135,19 +115,21 @@ impl Remote {
         Err(Error::outside(message, hint))
     }
 
-    pub fn download(&self, file: &StoredFile, folder: &Folder) -> Result<()> {
+    /// Copies one file of the store's checkpoint into `folder`.
+    pub fn download(&self, file: &StoredFile, folder: &StateFolder) -> Result<()> {
         let name = self.authorship.object_name(file);
-        self.store.download(&name, file.bytes, &folder.path.join(&file.name)).map_err(|error| {
-            // A run that is still going on prunes the checkpoint that is being downloaded.
-            match self.store.read(FILE_NAME) {
-                Ok(found) if !self.fence.is_expected(found.as_ref()) => self.fenced(folder),
+        self.client.download(&name, file.bytes, &folder.path.join(&file.name)).map_err(|error| {
+            // If the manifest has changed, the cause is that another run is going on, and has pruned this checkpoint.
+            match self.client.read(MANIFEST_FILE) {
+                Ok(found) if !self.fence.is_expected(found.as_ref()) => self.fenced_error(folder),
                 _ => error,
             }
         })
     }
 
-    fn fenced(&self, folder: &Folder) -> Error {
-        let (url, folder) = (&self.store.url, folder.path.display());
+    fn fenced_error(&self, folder: &StateFolder) -> Error {
+        let url = &self.client.url;
+        let folder = folder.path.display();
         Error::outside(
             format!(
                 "another weir has taken over {url}, or its checkpoint was removed, so this run is fenced and stops"
@@ -156,42 +138,48 @@ impl Remote {
         )
     }
 
-    /// The first call of a run takes the store over, even if the store holds `manifest` already.
-    pub fn upload(&mut self, folder: &Folder, manifest: &Manifest, host: &dyn Host) -> Result<()> {
-        if !self.has_written() {
-            writers::add(folder, self.authorship.writer.iter().chain([&self.writer]).cloned().collect())?;
+    /// Makes `manifest` the store's checkpoint, or fails if this run is fenced. The first call of a run takes the store
+    /// over, even if the store holds `manifest` already.
+    pub fn upload(&mut self, folder: &StateFolder, manifest: &Manifest, host: &dyn Host) -> Result<()> {
+        if !self.has_put_manifest() {
+            writers::add(folder, self.authorship.writer.iter().chain([&self.run_id]).cloned().collect())?;
         }
         let authorship = self.upload_files(folder, manifest)?;
         self.list_once();
+
         let bytes = manifest.encode_with(&authorship)?;
-        if self.fence.replace(&self.store, bytes)? == Outcome::Fenced {
+        if self.fence.replace(&self.client, bytes)? == FenceOutcome::Fenced {
             self.is_fenced = true;
-            // Whatever is left is pruned by the next run that starts.
-            _ = self.remove_sent();
-            return Err(self.fenced(folder));
+            // If this fails, what is left is pruned by the next run that starts.
+            _ = self.remove_pending_objects();
+            return Err(self.fenced_error(folder));
         }
-        let replaced = self.needed_objects();
-        self.stale.extend(replaced);
-        self.sent.clear();
+
+        let previous_objects = self.needed_objects();
+        self.prune_candidates.extend(previous_objects);
+        self.pending_objects.clear();
         self.uploaded = Some(manifest.clone());
         self.authorship = authorship;
-        if self.fence.is_weak() && !self.has_warned {
-            self.has_warned = true;
+
+        if self.fence.is_weak() && !self.has_warned_of_weak_fence {
+            self.has_warned_of_weak_fence = true;
             host.warn(&format!(
                 "{} has no conditional puts, so a second machine on it may go unnoticed; let only one use it",
-                self.store.url
+                self.client.url
             ));
         }
         Ok(())
     }
 
-    /// Uploads the files that the store lacks, and says who uploaded each of the manifest's.
-    fn upload_files(&mut self, folder: &Folder, manifest: &Manifest) -> Result<Authorship> {
-        // After runs without the store, a name may have come to mean another file.
+    /// Uploads those of the manifest's files that the store lacks, and returns the authorship of all of them.
+    fn upload_files(&mut self, folder: &StateFolder, manifest: &Manifest) -> Result<Authorship> {
+        // The store's files are reused only if it has this epoch or the one before. After runs without the store, a
+        // name may have come to mean another file.
         let previous = self.uploaded.as_ref().filter(|uploaded| uploaded.epoch + 1 >= manifest.epoch);
         let in_store: BTreeSet<String> =
             previous.iter().flat_map(|previous| previous.files()).map(|file| flat_name(&file)).collect();
-        let mut authorship = Authorship { writer: Some(self.writer.clone()), uploaders: BTreeMap::new() };
+
+        let mut authorship = Authorship { writer: Some(self.run_id.clone()), uploaders: BTreeMap::new() };
         for file in manifest.files() {
             let name = flat_name(&file);
             if in_store.contains(&name) {
@@ -200,51 +188,57 @@ impl Remote {
                 }
                 continue;
             }
-            authorship.uploaders.insert(name, self.writer.clone());
+
+            authorship.uploaders.insert(name, self.run_id.clone());
             let object = authorship.object_name(&file);
-            if !self.sent.contains(&object) {
-                self.store.upload(&object, file.bytes, &folder.path.join(&file.name))?;
-                self.sent.insert(object);
+            if !self.pending_objects.contains(&object) {
+                self.client.upload(&object, file.bytes, &folder.path.join(&file.name))?;
+                self.pending_objects.insert(object);
             }
         }
         Ok(authorship)
     }
 
-    /// Removes what a fenced run uploaded in vain. If only the reply to its put was lost, the run that took over has
-    /// gone on from that manifest, and may need its files.
-    fn remove_sent(&self) -> Result<()> {
-        let Some(found) = self.store.read(FILE_NAME)? else { return Ok(()) };
-        let place = self.store.place(FILE_NAME);
-        let manifest = Manifest::decode(&found.bytes, Path::new(&place))?;
-        let needed = Authorship::decode(&found.bytes, Path::new(&place))?.object_names(&manifest);
-        self.sent.difference(&needed).try_for_each(|name| self.store.remove(name))
+    /// Removes what this run uploaded in vain before it was fenced, except what the store's manifest needs. If this
+    /// run's put succeeded and only the reply was lost, the run that took over has gone on from that manifest.
+    fn remove_pending_objects(&self) -> Result<()> {
+        let Some(found) = self.client.read(MANIFEST_FILE)? else { return Ok(()) };
+        let manifest_url = self.client.object_url(MANIFEST_FILE);
+        let manifest = Manifest::decode(&found.bytes, Path::new(&manifest_url))?;
+        let needed = Authorship::decode(&found.bytes, Path::new(&manifest_url))?.object_names(&manifest);
+        for name in self.pending_objects.difference(&needed) {
+            self.client.remove(name)?;
+        }
+        Ok(())
     }
 
-    /// Finds what earlier runs left behind. A listing made after the manifest was put could hold a successor's files.
+    /// Finds the objects that earlier runs left behind. It must be called before the manifest is put, since a listing
+    /// made after that could hold the files of a run that has taken over.
     fn list_once(&mut self) {
-        if self.is_listed {
+        if self.has_listed {
             return;
         }
-        match self.store.list() {
+        match self.client.list() {
             Ok(names) => {
-                self.stale.extend(names.into_iter().filter(|name| number_in(name).is_some()));
-                self.is_listed = true;
+                self.prune_candidates.extend(names.into_iter().filter(|name| number_in_file_name(name).is_some()));
+                self.has_listed = true;
                 self.listing_error = None;
             }
             Err(error) => self.listing_error = Some(error),
         }
     }
 
+    /// The names of the objects that make up the uploaded checkpoint.
     fn needed_objects(&self) -> BTreeSet<String> {
         self.uploaded.as_ref().map(|uploaded| self.authorship.object_names(uploaded)).unwrap_or_default()
     }
 
     /// Removes weir's objects that the uploaded checkpoint does not need. The latest upload must have succeeded.
     pub fn prune(&mut self) -> Result<()> {
-        self.stale = &self.stale - &self.needed_objects();
-        while let Some(name) = self.stale.first() {
-            self.store.remove(name)?;
-            self.stale.pop_first();
+        self.prune_candidates = &self.prune_candidates - &self.needed_objects();
+        while let Some(name) = self.prune_candidates.first() {
+            self.client.remove(name)?;
+            self.prune_candidates.pop_first();
         }
         self.listing_error.take().map_or(Ok(()), Err)
     }

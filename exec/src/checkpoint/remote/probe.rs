@@ -5,41 +5,49 @@
 
 use object_store::Error::{NotImplemented, Precondition};
 
-use super::store::{PAUSE_WHEN_THROTTLED, Store, asks_to_slow_down, has_status, if_match};
+use super::client::{ObjectClient, PAUSE_WHEN_THROTTLED, asks_to_slow_down, has_status, if_match};
 use crate::Result;
 
-const ATTEMPTS: usize = 5;
+const MAX_ATTEMPTS: usize = 5;
 
+/// What a store does with a put whose condition is false.
 #[derive(PartialEq)]
-enum Answer {
+enum ProbeAnswer {
+    /// It refuses the put because of the condition, as it should.
     ConditionFailed,
-    ConditionUnknown,
+    /// It refuses the put because it does not support conditions.
+    ConditionUnsupported,
+    /// It ignores the condition, and stores the object.
     Stored,
 }
 
-/// No object is called `name`, and none is afterwards.
-pub fn has_conditional_puts(store: &Store, name: &str) -> Result<bool> {
-    let mut answer = put_on_false_condition(store, name);
-    if matches!(answer, Ok(Answer::Stored)) {
+/// Probes the store with puts to `name`. No object may have that name, and one that the probe makes is removed again.
+pub fn has_conditional_puts(client: &ObjectClient, name: &str) -> Result<bool> {
+    let mut answer = put_on_false_condition(client, name);
+    if matches!(answer, Ok(ProbeAnswer::Stored)) {
         // Some stores look at the condition only once the object exists.
-        answer = put_on_false_condition(store, name);
-        _ = store.remove(name);
+        answer = put_on_false_condition(client, name);
+        _ = client.remove(name);
     }
-    Ok(answer? == Answer::ConditionFailed)
+    Ok(answer? == ProbeAnswer::ConditionFailed)
 }
 
-fn put_on_false_condition(store: &Store, name: &str) -> Result<Answer> {
+fn put_on_false_condition(client: &ObjectClient, name: &str) -> Result<ProbeAnswer> {
     let e_tag = format!("\"{}\"", "0".repeat(32));
     let mut attempts = 0;
     loop {
         attempts += 1;
-        match store.put(name, b"probe", if_match(Some(e_tag.clone()))) {
-            Ok(_) => return Ok(Answer::Stored),
-            Err(Precondition { .. }) => return Ok(Answer::ConditionFailed),
-            Err(NotImplemented { .. }) => return Ok(Answer::ConditionUnknown),
-            Err(error) if has_status(&error, 400) || has_status(&error, 501) => return Ok(Answer::ConditionUnknown),
-            Err(error) if asks_to_slow_down(&error) && attempts < ATTEMPTS => std::thread::sleep(PAUSE_WHEN_THROTTLED),
-            Err(error) => return Err(store.failed("write", name, error)),
+        match client.put(name, b"probe", if_match(Some(e_tag.clone()))) {
+            Ok(_) => return Ok(ProbeAnswer::Stored),
+            Err(Precondition { .. }) => return Ok(ProbeAnswer::ConditionFailed),
+            Err(NotImplemented { .. }) => return Ok(ProbeAnswer::ConditionUnsupported),
+            Err(error) if has_status(&error, 400) || has_status(&error, 501) => {
+                return Ok(ProbeAnswer::ConditionUnsupported);
+            }
+            Err(error) if asks_to_slow_down(&error) && attempts < MAX_ATTEMPTS => {
+                std::thread::sleep(PAUSE_WHEN_THROTTLED)
+            }
+            Err(error) => return Err(client.request_error("write", name, error)),
         }
     }
 }

@@ -1,0 +1,132 @@
+//! Works out which of a plan's nodes have state, and which other nodes that state depends on.
+//!
+//! The manifest records the same facts about each stored node, with state ids in place of node indexes. The lists are
+//! compared with the stored ones in order, so their order is part of the stored format.
+
+use std::collections::BTreeSet;
+
+use weir_planner::{Node, Plan};
+
+use crate::checkpoint::manifest::StateRole;
+use crate::nodes::{InputPort, OpProperties, StoredState, input_ports};
+
+/// What one node's state depends on. Other nodes are given by their index in the plan.
+#[derive(Clone, Default)]
+pub struct NodeDependencies {
+    /// It is None for a node that stores nothing. Such a node still passes the other fields on to its consumers.
+    pub role: Option<StateRole>,
+    /// The sources upstream of the node. A source lists itself.
+    pub sources: Vec<usize>,
+    /// The nearest keyed nodes upstream whose tables the node reads. It is empty for a node that reads a log.
+    pub upstream_tables: Vec<usize>,
+    /// The earlier nodes of the same stage that hold distinct values for this one.
+    pub distinct_nodes: Vec<usize>,
+    /// The sinks downstream of the node. A sink lists itself.
+    pub sinks: BTreeSet<usize>,
+    /// Combines the external fingerprints of this node and those upstream, as far back as they read tables.
+    pub external_fingerprint: u64,
+    /// Whether the node reads tables, and those still have every row that they gave out, so that they can fill it anew.
+    pub is_rebuildable: bool,
+}
+
+/// Gives the dependencies of each node. `external_fingerprints` has a fingerprint of each node's `ExternalDependency`,
+/// such as a lookup or the time zone.
+pub fn node_dependencies(plan: &Plan, external_fingerprints: Option<&[u64]>) -> Vec<NodeDependencies> {
+    // A plan lists each node after its inputs, so one pass forwards finds all that is upstream.
+    let mut all: Vec<NodeDependencies> = Vec::new();
+    for index in 0..plan.nodes.len() {
+        let own_fingerprint = external_fingerprints.map_or(0, |fingerprints| fingerprints[index]);
+        all.push(upstream_dependencies(plan, index, own_fingerprint, &all));
+    }
+
+    // One pass backwards finds the sinks.
+    for (index, node) in plan.nodes.iter().enumerate().rev() {
+        if matches!(all[index].role, Some(StateRole::Sink | StateRole::FinalSink)) {
+            all[index].sinks.insert(index);
+        }
+        let sinks = all[index].sinks.clone();
+        for input in &node.inputs {
+            all[*input].sinks.extend(&sinks);
+        }
+    }
+    all
+}
+
+/// Gives all but the sinks for the node at `index`, from the dependencies of the `earlier` nodes.
+fn upstream_dependencies(
+    plan: &Plan,
+    index: usize,
+    own_fingerprint: u64,
+    earlier: &[NodeDependencies],
+) -> NodeDependencies {
+    let node = &plan.nodes[index];
+    let role = state_role(plan, node);
+    let mut found = NodeDependencies { role, is_rebuildable: plan.reads_table(node), ..NodeDependencies::default() };
+    if role == Some(StateRole::Source) {
+        found.sources.push(index);
+    }
+
+    for &input in &node.inputs {
+        let input_node = &plan.nodes[input];
+        let inherited = &earlier[input];
+        let is_input_keyed = inherited.role.is_some_and(StateRole::is_keyed_node);
+        add_missing(&mut found.sources, &inherited.sources);
+
+        // Distinct values are handed down within their stage, as far as the keyed node that counts them.
+        let is_same_stage = input_node.stage.offset == node.stage.offset;
+        if is_same_stage && !is_input_keyed {
+            found.distinct_nodes.extend(&inherited.distinct_nodes);
+            if inherited.role == Some(StateRole::Helper) {
+                found.distinct_nodes.push(input);
+            }
+        }
+
+        if input_node.is_table {
+            if is_input_keyed {
+                add_missing(&mut found.upstream_tables, &[input]);
+            } else {
+                add_missing(&mut found.upstream_tables, &inherited.upstream_tables);
+            }
+
+            let combined = found.external_fingerprint.rotate_left(1) ^ inherited.external_fingerprint;
+            found.external_fingerprint = combined.wrapping_add(own_fingerprint);
+
+            let is_made_from_log = !plan.reads_table(input_node);
+            let keeps_all_rows = !OpProperties::of(&input_node.op).forgets_closed_windows();
+            found.is_rebuildable &= keeps_all_rows && (is_made_from_log || inherited.is_rebuildable);
+        }
+    }
+    found
+}
+
+/// The role in which `node` is stored, or None if it stores nothing.
+fn state_role(plan: &Plan, node: &Node) -> Option<StateRole> {
+    let inputs = input_ports(plan, node);
+    let reads_table = inputs.iter().any(|input| input.is_table);
+    let is_built_in_each_run = inputs.iter().any(InputPort::brings_only_final_rows);
+    match OpProperties::of(&node.op).stores {
+        StoredState::Nothing => None,
+        StoredState::SourcePosition => Some(StateRole::Source),
+        StoredState::SinkPosition { is_final: true } => Some(StateRole::FinalSink),
+        StoredState::SinkPosition { is_final: false } => Some(StateRole::Sink),
+        StoredState::GivenRejects => Some(StateRole::FailingRows),
+        StoredState::OperatorState => Some(StateRole::OperatorState),
+        // The remaining kinds are stored only by a node that follows its input batch by batch.
+        _ if is_built_in_each_run => None,
+        StoredState::DistinctValues => Some(StateRole::Helper),
+        StoredState::KeyedState if reads_table => Some(StateRole::Derived),
+        StoredState::KeyedState => Some(StateRole::Keyed),
+        StoredState::FailingRows | StoredState::WatermarkOrFailingRows if reads_table => Some(StateRole::FailingRows),
+        StoredState::FailingRows => None,
+        StoredState::Watermark | StoredState::WatermarkOrFailingRows => Some(StateRole::OperatorState),
+    }
+}
+
+/// Appends those of `more` that `nodes` lacks, keeping their order.
+fn add_missing(nodes: &mut Vec<usize>, more: &[usize]) {
+    for node in more {
+        if !nodes.contains(node) {
+            nodes.push(*node);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the checkpoint that a run starts from.
+//!
+//! That is the state folder's checkpoint if it has one, and otherwise the one in the object store that `checkpoint.to`
+//! names. A run starts from nothing only if neither has one. A damaged checkpoint is an error.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::folder::{StateFolder, read_manifest};
+use super::manifest::Manifest;
+use super::remote::RemoteCopy;
+use crate::Result;
+
+/// A locked state folder, which has every file of its checkpoint.
+pub struct OpenedState {
+    pub(super) folder: Arc<StateFolder>,
+    pub(super) remote: Option<RemoteCopy>,
+    /// The checkpoint that the run starts from. It is blank for a new state.
+    pub(super) stored: Manifest,
+}
+
+impl OpenedState {
+    /// Locks and verifies the folder, and removes the files that its checkpoint does not need.
+    pub fn open(path: &Path, remote_url: Option<&str>) -> Result<OpenedState> {
+        let folder = StateFolder::lock(path)?;
+        let local = read_manifest(path)?;
+        let remote = remote_url.map(RemoteCopy::open).transpose()?;
+
+        let stored = if let Some(local) = local {
+            folder.verify(&local)?;
+            if let Some(remote) = &remote {
+                remote.check_may_be_replaced_by(&local, &folder)?;
+            }
+            local
+        } else if let Some(remote) = &remote
+            && let Some(uploaded) = &remote.uploaded
+        {
+            download_checkpoint(remote, uploaded, &folder)?;
+            uploaded.clone()
+        } else {
+            Manifest::blank()
+        };
+
+        folder.prune(&stored, u64::MAX)?;
+        folder.prepare_work_folder(&stored)?;
+        Ok(OpenedState { folder: Arc::new(folder), remote, stored })
+    }
+
+    /// The folder in which RocksDB works during this run.
+    pub fn work_folder(&self) -> PathBuf {
+        self.folder.work_folder()
+    }
+}
+
+/// Copies the object store's checkpoint into `folder`. The manifest is committed last, so a download that is
+/// interrupted leaves a folder without a checkpoint.
+fn download_checkpoint(remote: &RemoteCopy, manifest: &Manifest, folder: &StateFolder) -> Result<()> {
+    let files = manifest.files();
+    for file in &files {
+        remote.download(file, folder)?;
+    }
+    folder.verify(manifest)?;
+    folder.sync(&files)?;
+    folder.commit(manifest)
+}
