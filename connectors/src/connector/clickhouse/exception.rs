@@ -1,15 +1,17 @@
-//! What ClickHouse's errors mean for a retry. The HTTP status says little, so they are told apart by their codes.
+//! Sorts ClickHouse's exceptions into those to retry, those that a row caused, and fatal ones.
+//!
+//! The HTTP status says little, so exceptions are told apart by their codes, and a few by their text as well.
 
 use crate::net::batches::Verdict;
 use crate::net::http::{Client, Reply};
 use crate::net::{Failure, one_line};
 
 const INCORRECT_DATA: u32 = 117;
-/// Stands both for a table whose merges lag, and for an insert that spans too many partitions.
+/// This code stands both for a table whose merges lag, and for an insert that spans too many partitions.
 const TOO_MANY_PARTS: u32 = 252;
 
-/// Troubles of the server that pass by themselves, in groups.
-const PASSING: [&[u32]; 5] = [
+/// The codes of troubles that pass by themselves, so that the statement is retried without limit.
+const TRANSIENT_CODES: [&[u32]; 5] = [
     // A time-out, a broken connection, or a query that was cancelled.
     &[95, 96, 159, 198, 209, 210, 236, 394, 473, 735],
     // Too many queries, connections or parts, a spent quota, a full disk, or an overloaded server.
@@ -21,29 +23,34 @@ const PASSING: [&[u32]; 5] = [
     // The object store or the cache under the table fails.
     &[499, 500, 693, 707, 737, 900, 903, 905],
 ];
-/// Lack of memory, which a batch may cause by itself, a body that was cut off, and errors without a kind.
-const DOUBTFUL: &[u32] = &[173, 241, 271, 354, 777, 778, 1000, 1001, 1002];
-/// A constraint, or a default's or a view's expression, fails for a value.
-const REFUSED: &[u32] = &[
+/// The codes for which either the batch or the server may be at fault: a lack of memory, a body that was cut off, and
+/// errors without a kind.
+const AMBIGUOUS_CODES: &[u32] = &[173, 241, 271, 354, 777, 778, 1000, 1001, 1002];
+/// The codes for a value that makes a constraint fail, or a default's or a view's expression.
+const BAD_VALUE_CODES: &[u32] = &[
     6, 25, 26, 27, 38, 41, 69, 70, 72, 117, 128, 130, 131, 153, 190, 321, 349, 376, 395, 407, 441, 467, 469, 563, 632,
     675, 676, 691,
 ];
-const DENIED: &[u32] = &[164, 192, 193, 194, 195, 291, 497, 516, 720];
+/// The codes for a failed login or a missing privilege.
+const ACCESS_DENIED_CODES: &[u32] = &[164, 192, 193, 194, 195, 291, 497, 516, 720];
 
-pub struct Exception {
+/// An error that ClickHouse reported in the body of a reply.
+pub struct ServerException {
     code: u32,
     /// The whole reply, which may hold secrets.
     text: String,
-    /// The start of the reply, fit to show.
+    /// The start of the reply, which is safe to show in a message.
     pub why: String,
 }
 
-impl Exception {
-    /// Reads a body that starts with `Code: 60`, or holds that as the exception of a JSON result.
-    pub fn of(reply: &Reply, client: &Client) -> Option<Exception> {
+impl ServerException {
+    /// Finds the exception in a body that starts like `Code: 60`, or that holds such a text in a JSON result.
+    pub fn of(reply: &Reply, client: &Client) -> Option<ServerException> {
         let text = String::from_utf8_lossy(&reply.body).into_owned();
-        let code = text.split_once("Code: ")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()?;
-        Some(Exception { code, text, why: client.describe(reply) })
+        let (_, after_label) = text.split_once("Code: ")?;
+        let digits = after_label.split(|letter: char| !letter.is_ascii_digit()).next()?;
+        let code = digits.parse().ok()?;
+        Some(ServerException { code, text, why: client.describe(reply) })
     }
 
     /// The name of the materialized view that failed, if one did.
@@ -53,20 +60,20 @@ impl Exception {
         Some(one_line(rest[..end.unwrap_or(rest.len())].trim_end_matches('.')))
     }
 
-    /// What the exception means for any statement.
+    /// Says whether the statement that ended with this exception is worth a retry.
     pub fn failure(&self) -> Failure {
-        if PASSING.iter().any(|group| group.contains(&self.code)) {
+        if TRANSIENT_CODES.iter().any(|group| group.contains(&self.code)) {
             Failure::busy(&self.why)
-        } else if DOUBTFUL.contains(&self.code) {
+        } else if AMBIGUOUS_CODES.contains(&self.code) {
             Failure::passing(&self.why)
-        } else if DENIED.contains(&self.code) {
+        } else if ACCESS_DENIED_CODES.contains(&self.code) {
             Failure::lasting(&self.why, "check the URL's user and password, and that user's rights")
         } else {
             Failure::lasting(&self.why, "check the database and the table")
         }
     }
 
-    /// What the exception means for the batch of an insert.
+    /// Says what the exception means for the batch of an insert. It is an error if no row can be to blame.
     pub fn verdict(&self) -> Result<Verdict, Failure> {
         match self.code {
             // Waiting would not help, but half of the batch spans fewer partitions.
@@ -75,12 +82,12 @@ impl Exception {
             INCORRECT_DATA if self.text.contains("Exception: Type of '") => {
                 Err(Failure::lasting(&self.why, "the table was altered: run again, and weir reads its new types"))
             }
-            code if REFUSED.contains(&code) => Ok(Verdict::Refused(self.why.clone())),
-            code if DOUBTFUL.contains(&code) => Ok(Verdict::Faulted(self.why.clone())),
+            code if BAD_VALUE_CODES.contains(&code) => Ok(Verdict::Refused(self.why.clone())),
+            code if AMBIGUOUS_CODES.contains(&code) => Ok(Verdict::Faulted(self.why.clone())),
             _ => match self.failure() {
                 // Functions fail for a value with more codes than can be listed.
                 Failure::Lasting { why, .. }
-                    if self.text.contains("while executing 'FUNCTION") && !DENIED.contains(&self.code) =>
+                    if self.text.contains("while executing 'FUNCTION") && !ACCESS_DENIED_CODES.contains(&self.code) =>
                 {
                     Ok(Verdict::Refused(why))
                 }

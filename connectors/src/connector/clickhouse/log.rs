@@ -1,53 +1,58 @@
 //! Finds out which rows of a log have arrived, and whether the table's materialized views may lack them.
 //!
-//! ClickHouse writes a table first and its views afterwards, and takes nothing back when a view fails. Rows that are
+//! ClickHouse writes a table first and its views afterwards, and rolls nothing back when a view fails. Rows that are
 //! in the table cannot be sent again without doubling them, so a view that has missed them has to be reported.
 
 use std::collections::HashSet;
 
-use super::exception::Exception;
-use super::server::Server;
-use super::table::Table;
+use super::exception::ServerException;
+use super::server::ClickHouseClient;
+use super::table::CheckedTable;
 use crate::net::batches::Batch;
 use crate::net::{Attempt, Failure};
 
-/// One batch of a log, as the server has it.
+/// Asks the server about one batch of a log.
 pub struct LogBatch<'a> {
-    server: &'a Server,
-    table: &'a Table,
+    server: &'a ClickHouseClient,
+    table: &'a CheckedTable,
     query_id: &'a str,
-    /// The condition that selects the batch's rows.
-    rows: String,
+    /// The `WHERE` condition that selects the batch's rows.
+    condition: String,
 }
 
 impl<'a> LogBatch<'a> {
-    pub fn new(server: &'a Server, table: &'a Table, query_id: &'a str, batch: &Batch) -> LogBatch<'a> {
+    pub fn new(
+        server: &'a ClickHouseClient,
+        table: &'a CheckedTable,
+        query_id: &'a str,
+        batch: &Batch,
+    ) -> LogBatch<'a> {
         let end = batch.first + batch.rows.len() as u64;
-        let rows = format!("_writer = {} AND _row >= {} AND _row < {end}", batch.writer, batch.first);
-        LogBatch { server, table, query_id, rows }
+        let condition = format!("_writer = {} AND _row >= {} AND _row < {end}", batch.writer, batch.first);
+        LogBatch { server, table, query_id, condition }
     }
 
-    /// The numbers of the rows that the table has already.
+    /// Returns the `_row` numbers of those of the batch's rows that the table has already.
     pub fn arrived(&self) -> Attempt<HashSet<u64>> {
-        let query = format!("SELECT toString(_row) FROM {} WHERE {}", self.table.name, self.rows);
+        let query = format!("SELECT toString(_row) FROM {} WHERE {}", self.table.name, self.condition);
         let found = self.server.select(&query, Some(self.query_id))?;
         Ok(found.iter().flatten().filter_map(|number| number.parse().ok()).collect())
     }
 
-    /// The warning for rows that arrived by an insert whose outcome is unknown. None if the table has no views.
-    pub fn doubt_about_views(&self) -> Attempt<Option<String>> {
+    /// The warning for rows that arrived by an insert whose outcome is unknown. It is `None` if the table has no views.
+    pub fn warning_about_views(&self) -> Attempt<Option<String>> {
         Ok(self.views()?.map(|views| {
             format!(
                 "the rows WHERE {} are not sent again where the table has them; if their insert failed or was cut \
                  short, they may be missing from its views: {views}",
-                self.rows
+                self.condition
             )
         }))
     }
 
     /// Fails if the insert that ended with `exception` has left rows in the table that a view may lack.
     /// `arrived_before` is how many of the batch's rows the table had before that insert.
-    pub fn check_views(&self, exception: &Exception, arrived_before: usize) -> Attempt<()> {
+    pub fn check_views(&self, exception: &ServerException, arrived_before: usize) -> Attempt<()> {
         let lacking = match exception.view() {
             Some(view) => format!("its view {view} failed"),
             None => match self.views()? {
@@ -58,7 +63,7 @@ impl<'a> LogBatch<'a> {
         let written = match self.arrived() {
             Ok(arrived) if arrived.len() <= arrived_before => return Ok(()),
             Ok(_) => "has taken",
-            // A user who may only insert cannot look, and the insert's own error says more than that one.
+            // A user who may only insert cannot run that query, and the insert's own error says more than the query's.
             Err(Failure::Lasting { .. }) => "may have taken",
             Err(failure) => return Err(failure),
         };
@@ -67,14 +72,18 @@ impl<'a> LogBatch<'a> {
             format!(
                 "mend the cause, and add to the view what it lacks of the table's rows WHERE {}; \
                  with --state, the next run goes on without sending them again",
-                self.rows
+                self.condition
             ),
         ))
     }
 
-    /// Lists the materialized views that read the table. They are asked for each time, since one can be added at any.
+    /// Lists the materialized views that read the table. The server is asked each time, since a view can be added at
+    /// any moment.
     fn views(&self) -> Attempt<Option<String>> {
-        let query = format!("SELECT arrayJoin(dependencies_table) FROM system.tables WHERE {}", self.table.entry);
+        let query = format!(
+            "SELECT arrayJoin(dependencies_table) FROM system.tables WHERE {}",
+            self.table.system_tables_condition
+        );
         let mut views = self.server.select(&query, None)?.concat();
         views.sort();
         Ok((!views.is_empty()).then(|| views.join(", ")))

@@ -1,7 +1,8 @@
-//! Batched inserts into ClickHouse, over its HTTP interface.
+//! The ClickHouse sink, which sends batched inserts over the HTTP interface.
 //!
-//! Rows with a key go to a `ReplacingMergeTree`, in which the highest `_version` of a key wins, and `_deleted` marks
-//! one that has gone. A log's rows carry `_writer` and `_row`, by which those that have arrived already are left out.
+//! ClickHouse has no transactions, so an insert is made safe to repeat. Rows with a key go to a `ReplacingMergeTree`,
+//! in which the highest `_version` of a key wins, and `_deleted` marks a key that has been deleted. A log's rows carry
+//! `_writer` and `_row`, by which a retry finds and leaves out those that have arrived already.
 
 mod cells;
 mod exception;
@@ -20,12 +21,12 @@ use crate::net::batches::{Batches, Rules};
 use crate::net::http::{Client, Endpoint};
 use cells::CellEncoder;
 use insert::Inserter;
-use server::Server;
-use table::{OWN_COLUMNS, Wanted};
+use server::ClickHouseClient;
+use table::{OWN_COLUMNS, RequiredMergeTree};
 
-const URL: &str = "http://user:password@localhost:8123";
-/// Each insert makes a part that has to be merged, so fewer are better.
-const BATCH_ROWS: usize = 100_000;
+const EXAMPLE_URL: &str = "http://user:password@localhost:8123";
+/// The default of `batch:`. Each insert makes a data part that ClickHouse has to merge, so few large ones are best.
+const DEFAULT_BATCH_ROWS: usize = 100_000;
 
 const EXAMPLE: &str = r#"clickhouse("http://user:password@localhost:8123", table: "sales")"#;
 
@@ -38,12 +39,15 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: Some(SinkDescriptor::new::<ClickHouseOptions>(EXAMPLE)),
 }];
 
+/// Names the table `database.table` for lineage, or `table` if `database:` is not given.
 fn dataset(shown: &ShownOptions) -> Dataset {
     Dataset::on_server(shown, None, &shown.given(&["database", "table"]))
 }
 
+/// The parsed options of a `clickhouse` sink.
 struct ClickHouseOptions {
     endpoint: Endpoint,
+    /// How large a batch is, and what happens to a row that is refused.
     rules: Rules,
     table: String,
     database: Option<String>,
@@ -60,8 +64,8 @@ impl SinkConnector for ClickHouseOptions {
     ];
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
-        let endpoint = Endpoint::new(&options.positional[0], options, URL)?;
-        let rules = Rules::new(options, BATCH_ROWS)?;
+        let endpoint = Endpoint::new(&options.positional[0], options, EXAMPLE_URL)?;
+        let rules = Rules::new(options, DEFAULT_BATCH_ROWS)?;
         let table = table_name(options)?.to_string();
         let database = options.read("database", Value::text)?.map(str::to_string);
         if let Some(column) = columns.iter().find(|column| OWN_COLUMNS.contains(&column.name.as_str())) {
@@ -79,11 +83,14 @@ impl SinkConnector for ClickHouseOptions {
         let ClickHouseOptions { endpoint, rules, table: name, database, has_key_option } = self;
         let link = endpoint.link(&format!("clickhouse table `{name}`"), opening.host);
         let client = Client::new(endpoint).map_err(|why| link.error(why))?;
-        let mut server = Server::new(client, database.as_deref());
-        // A window's results have a key too, but never change, so they are spared the cost of replacing.
+        let mut server = ClickHouseClient::new(client, database.as_deref());
+
+        // A window's results have a key too, but never change. So they are written as a log, which spares the cost of
+        // replacing, unless the flow gives `key:`.
         let key = sink.key.as_deref().filter(|_| sink.emit != Emit::Log || has_key_option);
-        let wanted = Wanted { name: &name, columns, key };
-        let table = link.connect(|| wanted.prepare(&server))?;
+        let required = RequiredMergeTree { name: &name, columns, key };
+        let table = link.connect(|| required.prepare(&server))?;
+
         let is_forced_async = table.is_modern && !link.connect(|| server.turn_off_async_insert())?;
         if key.is_none() && (is_forced_async || table.asks_for_async_insert) {
             let owner = if is_forced_async { "user" } else { "table" };
@@ -91,12 +98,14 @@ impl SinkConnector for ClickHouseOptions {
                 "this {owner}'s settings keep `async_insert` on, so a retry or a crash can double rows"
             ));
         }
+
         let inserter = Box::new(Inserter::new(server, table, columns, link.clone()));
         let publisher = Batches::new(inserter, link, rules, &opening)?;
         Ok(Destination::Published(Box::new(CellEncoder), Box::new(publisher)))
     }
 }
 
+/// Reads `table:`, which must not be empty.
 fn table_name(options: &Options) -> Checked<&str> {
     let value = options.required("table", r#""sales""#)?;
     match value.text()? {

@@ -1,21 +1,21 @@
-//! Reads a table's sorting key, as `system.tables` spells it.
+//! Parses the text of a table's sorting key, as `system.tables` shows it.
 //!
 //! A `ReplacingMergeTree` keeps one row for each value of its sorting key. A column that appears there only inside an
 //! expression, as in `toDate(ts)`, therefore does not keep rows apart.
 
 /// The columns that are elements of the sorting key by themselves.
 pub fn plain_columns(sorting_key: &str) -> Vec<String> {
-    elements(sorting_key).into_iter().filter_map(column_name).collect()
+    split_elements(sorting_key).into_iter().filter_map(column_name).collect()
 }
 
 /// Splits at the commas that are in neither brackets nor quotes.
-fn elements(list: &str) -> Vec<&str> {
+fn split_elements(list: &str) -> Vec<&str> {
     let mut elements = Vec::new();
     let mut start = 0;
     let mut depth = 0;
     let mut open_quote = None;
     let mut letters = list.char_indices();
-    while let Some((place, letter)) = letters.next() {
+    while let Some((offset, letter)) = letters.next() {
         match (open_quote, letter) {
             (Some(_), '\\') => _ = letters.next(),
             (Some(quote), _) if quote == letter => open_quote = None,
@@ -23,8 +23,8 @@ fn elements(list: &str) -> Vec<&str> {
             (None, '(' | '[') => depth += 1,
             (None, ')' | ']') => depth -= 1,
             (None, ',') if depth == 0 => {
-                elements.push(&list[start..place]);
-                start = place + 1;
+                elements.push(&list[start..offset]);
+                start = offset + 1;
             }
             _ => {}
         }
@@ -33,7 +33,7 @@ fn elements(list: &str) -> Vec<&str> {
     elements
 }
 
-/// Gives None for an expression.
+/// Returns the name of the column that `element` is, without its quotes, or `None` if it is an expression.
 fn column_name(element: &str) -> Option<String> {
     let element = element.trim().trim_end_matches(" DESC").trim_start_matches('(').trim_end_matches(')');
     let Some(quoted) = element.strip_prefix('`') else {
@@ -51,6 +51,7 @@ fn column_name(element: &str) -> Option<String> {
     }
 }
 
+/// The character that a backslash followed by `letter` stands for.
 fn unescaped(letter: char) -> char {
     match letter {
         '0' => '\0',

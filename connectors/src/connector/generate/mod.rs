@@ -1,4 +1,7 @@
-//! Made-up sales, with an optional hot user.
+//! The `generate` source, which makes up sales for trials and benchmarks.
+//!
+//! A row depends only on its number and the options. Products are skewed towards low numbers, and `hot:` gives one user
+//! a share of all rows, to test a hot key.
 
 use weir_exec::column::Builder;
 use weir_planner::{DataLocation, OptionSpec, Options, Type, Value};
@@ -15,14 +18,18 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: None,
 }];
 
+/// The data set `sales`.
 #[derive(Clone, Copy)]
 pub struct Sales {
+    /// How many users there are, beside the hot one.
     keys: u64,
+    /// The share of rows that go to the hot user, `u0`.
     hot: f64,
     dice: Dice,
 }
 
-enum Draw {
+/// What a random number is for. A variant's number goes into the hash, so reordering them changes the rows.
+enum SalesDraw {
     Hot,
     User,
     Product,
@@ -60,30 +67,32 @@ impl DataSet for Sales {
     }
 
     #[inline]
-    fn push(&self, place: usize, row: u64, builder: &mut Builder) {
-        match place {
+    fn push(&self, column_index: usize, row: u64, builder: &mut Builder) {
+        match column_index {
             0 => builder.push_written(|out| write_label(out, b"u", self.user(row))),
             1 => builder.push_written(|out| write_label(out, b"cat", self.product(row) % 50)),
             2 => builder.push_written(|out| write_label(out, b"sku", self.product(row))),
-            3 => builder.push_decimal((1 + self.roll(row, Draw::Amount) % 99_999).into()),
-            _ => builder.push_int((FIRST_TIME + row * 4 + self.roll(row, Draw::Jitter) % 3000) as i64 * 1000),
+            3 => builder.push_decimal((1 + self.random(row, SalesDraw::Amount) % 99_999).into()),
+            // Rows are 4 ms apart, and each has up to 3 s added, so they come a little out of order.
+            _ => builder.push_int((FIRST_TIME + row * 4 + self.random(row, SalesDraw::Jitter) % 3000) as i64 * 1000),
         }
     }
 }
 
 impl Sales {
     #[inline]
-    fn roll(&self, row: u64, draw: Draw) -> u64 {
+    fn random(&self, row: u64, draw: SalesDraw) -> u64 {
         self.dice.roll(row, draw as u64)
     }
 
     fn user(&self, row: u64) -> u64 {
-        let is_hot = self.dice.fraction(row, Draw::Hot as u64) < self.hot;
-        if is_hot { 0 } else { 1 + self.roll(row, Draw::User) % self.keys }
+        let is_hot = self.dice.fraction(row, SalesDraw::Hot as u64) < self.hot;
+        if is_hot { 0 } else { 1 + self.random(row, SalesDraw::User) % self.keys }
     }
 
+    /// Picks one of 20,000 products. Cubing the fraction makes the low numbers the most popular.
     fn product(&self, row: u64) -> u64 {
-        let fraction = self.dice.fraction(row, Draw::Product as u64);
+        let fraction = self.dice.fraction(row, SalesDraw::Product as u64);
         (fraction * fraction * fraction * 20_000.0) as u64
     }
 }

@@ -1,7 +1,9 @@
-//! Rows as points of InfluxDB 1 or 2. A point is known by its tags and its time, so sending it again changes nothing.
+//! The InfluxDB sink, which writes rows as points to version 1 or 2.
+//!
+//! InfluxDB identifies a point by its measurement, its tags and its time, so sending a point again changes nothing.
 
 mod lines;
-mod shape;
+mod point;
 
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -15,13 +17,13 @@ use crate::descriptor::{
 use crate::net::batches::{Batch, Batches, Rules, Target, Verdict};
 use crate::net::http::{Client, Endpoint, header_value};
 use crate::net::{Attempt, Failure};
-use lines::{LineEncoder, unfit};
-use shape::PointOptions;
+use lines::{InvalidPoint, LineEncoder};
+use point::PointOptions;
 
-const URL: &str = "http://localhost:8086?db=metrics";
+const EXAMPLE_URL: &str = "http://localhost:8086?db=metrics";
 const EXAMPLE: &str = r#"influx("http://localhost:8086?db=metrics", measurement: "sales")"#;
-/// What InfluxDB's manual advises.
-const BATCH_ROWS: usize = 5000;
+/// The default of `batch:`, which is the size that InfluxDB's manual advises.
+const DEFAULT_BATCH_ROWS: usize = 5000;
 
 pub const CONNECTORS: &[Connector] = &[Connector {
     name: "influx",
@@ -32,12 +34,15 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: Some(SinkDescriptor::new::<InfluxOptions>(EXAMPLE)),
 }];
 
+/// Names the measurement for lineage, after its database or bucket if an option gives that.
 fn dataset(shown: &ShownOptions) -> Dataset {
     Dataset::on_server(shown, None, &shown.given(&["database", "bucket", "measurement"]))
 }
 
+/// The parsed options of an `influx` sink.
 struct InfluxOptions {
-    route: Route,
+    route: WriteRoute,
+    /// How large a batch is, and what happens to a row that is refused.
     rules: Rules,
     point: PointOptions,
 }
@@ -60,11 +65,12 @@ impl SinkConnector for InfluxOptions {
     ];
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
-        let route = Route::new(options)?;
-        let rules = Rules::new(options, BATCH_ROWS)?;
+        let route = WriteRoute::new(options)?;
+        let rules = Rules::new(options, DEFAULT_BATCH_ROWS)?;
         let point = PointOptions::parse(options, columns)?;
-        // Columns that make no point even without the key's tags are refused before the run.
-        point.shape(columns, &[])?;
+        // The key is not known yet. Columns that cannot form a point even without the key's tags are refused now,
+        // before the run.
+        point.schema(columns, &[])?;
         Ok(InfluxOptions { route, rules, point })
     }
 
@@ -73,67 +79,79 @@ impl SinkConnector for InfluxOptions {
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-        let shape = self.point.shape(columns, sink.key.as_deref().unwrap_or_default()).map_err(unchecked)?;
-        let Route { endpoint, path, query } = self.route;
-        let link = endpoint.link(&format!("influx measurement `{}`", shape.measurement), opening.host);
+        let schema = self.point.schema(columns, sink.key.as_deref().unwrap_or_default()).map_err(unchecked)?;
+        let WriteRoute { endpoint, path, query } = self.route;
+        let link = endpoint.link(&format!("influx measurement `{}`", schema.measurement), opening.host);
         let client = Client::new(endpoint).map_err(|why| link.error(why))?;
         let query: Vec<(&str, &str)> = query.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        let writer = Writer { url: client.url(path, &query), client };
-        // No points are enough to have the login and the database checked. Some versions then refuse them as too few.
+        let writer = PointWriter { url: client.url(path, &query), client };
+
+        // A write of no points is enough to have the login and the database checked. Some versions then refuse it for
+        // being empty, which does not matter.
         link.connect(|| match writer.post(Vec::new())? {
             Verdict::Faulted(why) => Err(Failure::passing(why)),
             Verdict::Taken | Verdict::Refused(_) => Ok(()),
         })?;
-        let encoder = LineEncoder::new(&shape, columns, link.clone());
-        Ok(Destination::Published(
-            Box::new(encoder),
-            Box::new(Batches::new(Box::new(writer), link, self.rules, &opening)?),
-        ))
+
+        let encoder = LineEncoder::new(&schema, columns, link.clone());
+        let publisher = Batches::new(Box::new(writer), link, self.rules, &opening)?;
+        Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
     }
 }
 
 /// Where points are posted. A bucket means version 2, and a database version 1.
-struct Route {
+struct WriteRoute {
     endpoint: Endpoint,
+    /// The segments of the write API's path.
     path: &'static [&'static str],
-    /// Beside what the URL's own query says.
+    /// The query parameters that are added to those of the URL.
     query: Vec<(&'static str, String)>,
 }
 
-impl Route {
-    fn new(options: &Options) -> Checked<Route> {
-        let mut endpoint = Endpoint::new(&options.positional[0], options, URL)?;
+impl WriteRoute {
+    fn new(options: &Options) -> Checked<WriteRoute> {
+        let mut endpoint = Endpoint::new(&options.positional[0], options, EXAMPLE_URL)?;
         if let Some(token) = options.get("token") {
             endpoint.headers.insert(AUTHORIZATION, header_value(&format!("Token {}", token.text()?), token)?);
         }
+
         let mut query: Vec<(&'static str, String)> = Vec::new();
         for (option, name) in [("database", "db"), ("retention", "rp"), ("bucket", "bucket"), ("org", "org")] {
-            query.extend(options.read(option, Value::text)?.map(|value| (name, value.to_string())));
+            if let Some(value) = options.read(option, Value::text)? {
+                query.push((name, value.to_string()));
+            }
         }
-        let has = |name: &str| {
+
+        let has_parameter = |name: &str| {
             query.iter().any(|(known, _)| *known == name)
                 || endpoint.address.url.query_pairs().any(|(known, _)| known == name)
         };
-        let (path, microseconds): (&'static [&'static str], &str) =
-            match (has("db"), has("rp"), has("bucket"), has("org") || has("orgID")) {
-                (true, _, false, false) => (&["write"], "u"),
-                (false, false, true, true) => (&["api", "v2", "write"], "us"),
-                _ => {
-                    let hint = "give `database:` for InfluxDB 1, or `bucket:`, `org:` and `token:` for InfluxDB 2";
-                    return Err(options.span.error("`influx` needs either a database, or a bucket and its org", hint));
-                }
-            };
-        query.push(("precision", microseconds.to_string()));
-        Ok(Route { endpoint, path, query })
+        let (path, precision): (&'static [&'static str], &str) = match (
+            has_parameter("db"),
+            has_parameter("rp"),
+            has_parameter("bucket"),
+            has_parameter("org") || has_parameter("orgID"),
+        ) {
+            (true, _, false, false) => (&["write"], "u"),
+            (false, false, true, true) => (&["api", "v2", "write"], "us"),
+            _ => {
+                let hint = "give `database:` for InfluxDB 1, or `bucket:`, `org:` and `token:` for InfluxDB 2";
+                return Err(options.span.error("`influx` needs either a database, or a bucket and its org", hint));
+            }
+        };
+        query.push(("precision", precision.to_string()));
+        Ok(WriteRoute { endpoint, path, query })
     }
 }
 
-struct Writer {
+/// Posts batches of lines to the write API.
+struct PointWriter {
     client: Client,
     url: Url,
 }
 
-impl Writer {
+impl PointWriter {
+    /// Posts `lines`, and judges the reply by its HTTP status.
     fn post(&self, lines: Vec<u8>) -> Attempt<Verdict> {
         let request = self.client.request(Method::POST, self.url.clone());
         let reply = self.client.send(request.header(CONTENT_TYPE, "text/plain; charset=utf-8").body(lines))?;
@@ -150,15 +168,18 @@ impl Writer {
     }
 }
 
-impl Target for Writer {
+impl Target for PointWriter {
     fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
-        match batch.rows.iter().find_map(|row| unfit(row)) {
-            Some((why, _)) => Ok(Verdict::Refused(why.to_string())),
+        match batch.rows.iter().find_map(|row| InvalidPoint::read(row)) {
+            Some(InvalidPoint { why, .. }) => Ok(Verdict::Refused(why.to_string())),
             None => self.post(batch.rows.join(&b'\n')),
         }
     }
 
     fn show(&self, row: &[u8]) -> String {
-        unfit(row).map_or_else(|| String::from_utf8_lossy(row).into_owned(), |(_, json)| json.to_string())
+        match InvalidPoint::read(row) {
+            Some(invalid) => invalid.row_json.to_string(),
+            None => String::from_utf8_lossy(row).into_owned(),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The bids of the Nexmark benchmark, with the distributions of its generator's default settings.
+//! The `nexmark` source: the Nexmark benchmark's bids, with the distributions of its generator's default settings.
 //!
 //! Nexmark's site sees 10,000 events a second, in rounds of one new person, three new auctions and 46 bids. Only the
 //! bids are made here, but the round says what time it is, and which people and auctions there are to choose from.
@@ -22,25 +22,30 @@ const EVENTS_PER_MILLISECOND: u64 = 10;
 const AUCTIONS_PER_ROUND: u64 = 3;
 const BIDS_PER_ROUND: u64 = 46;
 const EVENTS_PER_ROUND: u64 = 1 + AUCTIONS_PER_ROUND + BIDS_PER_ROUND;
+/// The id of the first auction, and of the first person.
 const FIRST_ID: u64 = 1000;
 /// The hot auction and the hot bidder give way to others after this many new ones.
-const HOT_SPAN: u64 = 100;
+const HOT_ID_SPAN: u64 = 100;
+/// A bid that is not for the hot auction goes back at most this many auctions from the newest.
 const OPEN_AUCTIONS: u64 = 100;
+/// A bid that is not from the hot bidder goes back at most to this many of the newest people.
 const ACTIVE_PEOPLE: u64 = 1000;
 /// A bid may name one of the next few auctions or people, as though it had overtaken their events.
-const LEAD: u64 = 10;
-/// These are numbered after the others.
+const ID_LEAD: u64 = 10;
+/// The channels that half of all bids come through. Their numbers follow those of the other channels.
 const HOT_CHANNELS: [&str; 4] = ["Google", "Facebook", "Baidu", "Apple"];
 const OTHER_CHANNELS: u64 = 10_000;
-/// As many as one random number can give evenly.
+/// How many letters one 64-bit random number can give with an even distribution.
 const LETTERS_PER_ROLL: u64 = 12;
 
+/// The data set `bids`. A bid depends only on its row number and the seed.
 #[derive(Clone, Copy)]
 pub struct Bids {
     dice: Dice,
 }
 
-enum Draw {
+/// What a random number is for. A variant's number goes into the hash, so reordering them changes the rows.
+enum BidDraw {
     HotAuction,
     Auction,
     HotBidder,
@@ -76,87 +81,87 @@ impl DataSet for Bids {
     }
 
     #[inline]
-    fn push(&self, place: usize, row: u64, builder: &mut Builder) {
-        match place {
+    fn push(&self, column_index: usize, row: u64, builder: &mut Builder) {
+        match column_index {
             0 => builder.push_int((FIRST_ID + self.auction(row)) as i64),
             1 => builder.push_int((FIRST_ID + self.bidder(row)) as i64),
             2 => builder.push_int(self.price(row)),
             3 => builder.push_written(|out| write_channel(out, self.channel(row))),
             4 => builder.push_written(|out| self.write_url(out, self.channel(row))),
-            5 => builder.push_int(milliseconds(row) as i64 * 1000),
+            5 => builder.push_int(event_time_millis(row) as i64 * 1000),
             _ => builder.push_written(|out| self.write_extra(out, row)),
         }
     }
 }
 
 impl Bids {
-    /// From 0 up to, but never, `count`.
+    /// Returns a random number in `0..count`.
     #[inline]
-    fn pick(&self, row: u64, draw: Draw, count: u64) -> u64 {
+    fn pick(&self, row: u64, draw: BidDraw, count: u64) -> u64 {
         self.dice.roll(row, draw as u64) % count
     }
 
-    /// Half of all bids are for the hot auction.
+    /// Picks a bid's auction, counted from 0. Half of all bids are for the hot auction.
     fn auction(&self, row: u64) -> u64 {
         let newest = (row / BIDS_PER_ROUND + 1) * AUCTIONS_PER_ROUND - 1;
-        if self.pick(row, Draw::HotAuction, 2) > 0 {
-            return newest / HOT_SPAN * HOT_SPAN;
+        if self.pick(row, BidDraw::HotAuction, 2) > 0 {
+            return newest / HOT_ID_SPAN * HOT_ID_SPAN;
         }
         let oldest = newest.saturating_sub(OPEN_AUCTIONS);
-        oldest + self.pick(row, Draw::Auction, newest + 1 + LEAD - oldest)
+        oldest + self.pick(row, BidDraw::Auction, newest + 1 + ID_LEAD - oldest)
     }
 
-    /// Three bids in four come from the hot bidder.
+    /// Picks a bid's bidder, counted from 0. Three bids in four come from the hot bidder.
     fn bidder(&self, row: u64) -> u64 {
         let newest = row / BIDS_PER_ROUND;
-        if self.pick(row, Draw::HotBidder, 4) > 0 {
-            return newest / HOT_SPAN * HOT_SPAN + 1;
+        if self.pick(row, BidDraw::HotBidder, 4) > 0 {
+            return newest / HOT_ID_SPAN * HOT_ID_SPAN + 1;
         }
         let oldest = (newest + 1).saturating_sub(ACTIVE_PEOPLE);
-        oldest + self.pick(row, Draw::Bidder, newest + 1 + LEAD - oldest)
+        oldest + self.pick(row, BidDraw::Bidder, newest + 1 + ID_LEAD - oldest)
     }
 
-    /// In cents, from a dollar to a million, with every power of ten as likely as the next.
+    /// Picks a price in cents, from a dollar to a million, with every power of ten as likely as the next.
     fn price(&self, row: u64) -> i64 {
-        10f64.powf(2.0 + 6.0 * self.dice.fraction(row, Draw::Price as u64)).round() as i64
+        10f64.powf(2.0 + 6.0 * self.dice.fraction(row, BidDraw::Price as u64)).round() as i64
     }
 
-    /// Half of all bids come through a hot channel.
+    /// Picks the number of a bid's channel. Half of all bids come through a hot channel.
     fn channel(&self, row: u64) -> u64 {
-        if self.pick(row, Draw::HotChannel, 2) > 0 {
-            OTHER_CHANNELS + self.pick(row, Draw::Channel, HOT_CHANNELS.len() as u64)
+        if self.pick(row, BidDraw::HotChannel, 2) > 0 {
+            OTHER_CHANNELS + self.pick(row, BidDraw::Channel, HOT_CHANNELS.len() as u64)
         } else {
-            self.pick(row, Draw::Channel, OTHER_CHANNELS)
+            self.pick(row, BidDraw::Channel, OTHER_CHANNELS)
         }
     }
 
-    /// A channel always has the same address.
+    /// Appends a channel's URL, which is always the same for that channel.
     fn write_url(&self, out: &mut Vec<u8>, channel: u64) {
         out.extend_from_slice(b"https://www.example.com/");
         for folder in 0..3 {
-            let mut random = self.dice.roll(channel * 3 + folder, Draw::Folder as u64);
-            let length = 3 + take(&mut random, 2);
+            let mut random = self.dice.roll(channel * 3 + folder, BidDraw::Folder as u64);
+            let length = 3 + take_digit(&mut random, 2);
             for _ in 0..length {
-                let is_gap = take(&mut random, 13) == 0;
-                out.push(if is_gap { b'_' } else { letter(&mut random) });
+                let is_gap = take_digit(&mut random, 13) == 0;
+                out.push(if is_gap { b'_' } else { take_letter(&mut random) });
             }
             out.push(b'/');
         }
         out.extend_from_slice(b"item.htm?query=1");
-        if channel < OTHER_CHANNELS && self.pick(channel, Draw::HasChannelId, 10) > 0 {
+        if channel < OTHER_CHANNELS && self.pick(channel, BidDraw::HasChannelId, 10) > 0 {
             let id = (channel as i32).reverse_bits().unsigned_abs();
             write_label(out, b"&channel_id=", u64::from(id));
         }
     }
 
-    /// Padding, which brings a bid's numbers and time to about 100 bytes.
+    /// Appends random letters as padding, which brings a bid's numbers and time to about 100 bytes.
     fn write_extra(&self, out: &mut Vec<u8>, row: u64) {
-        let length = 54 + self.pick(row, Draw::ExtraLength, 28);
+        let length = 54 + self.pick(row, BidDraw::ExtraLength, 28);
         for part in 0..length.div_ceil(LETTERS_PER_ROLL) {
             // `Extra` is the last draw, so the numbers after it are free.
-            let mut random = self.dice.roll(row, Draw::Extra as u64 + part);
+            let mut random = self.dice.roll(row, BidDraw::Extra as u64 + part);
             let count = LETTERS_PER_ROLL.min(length - part * LETTERS_PER_ROLL);
-            out.extend((0..count).map(|_| letter(&mut random)));
+            out.extend((0..count).map(|_| take_letter(&mut random)));
         }
     }
 }
@@ -168,20 +173,21 @@ fn write_channel(out: &mut Vec<u8>, channel: u64) {
     }
 }
 
-fn milliseconds(row: u64) -> u64 {
+/// The time of a bid, in milliseconds since 1970. It follows from the bid's number among all events.
+fn event_time_millis(row: u64) -> u64 {
     let event = row / BIDS_PER_ROUND * EVENTS_PER_ROUND + 1 + AUCTIONS_PER_ROUND + row % BIDS_PER_ROUND;
     FIRST_TIME + event / EVENTS_PER_MILLISECOND
 }
 
-/// Uses up one digit of `random`, in the base `count`.
+/// Removes the lowest digit of `random` in the base `count`, and returns it.
 #[inline]
-fn take(random: &mut u64, count: u64) -> u64 {
+fn take_digit(random: &mut u64, count: u64) -> u64 {
     let digit = *random % count;
     *random /= count;
     digit
 }
 
 #[inline]
-fn letter(random: &mut u64) -> u8 {
-    b'a' + take(random, 26) as u8
+fn take_letter(random: &mut u64) -> u8 {
+    b'a' + take_digit(random, 26) as u8
 }

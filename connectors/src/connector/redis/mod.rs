@@ -1,4 +1,6 @@
-//! Rows as Redis hashes, or as the members of sorted sets. Every command sets or removes, so a replay changes nothing.
+//! The Redis sink, which writes rows as hashes or as the members of sorted sets.
+//!
+//! Every command sets or removes a value, and none increments one. So sending a batch again changes nothing.
 
 mod commands;
 mod server;
@@ -9,12 +11,12 @@ use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo};
 use crate::descriptor::{Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
 use crate::net::Link;
 use crate::net::batches::{Batches, Rules};
-use commands::{CommandEncoder, Layout};
-use server::{Endpoint, Server};
+use commands::{CommandEncoder, RedisDataType};
+use server::{RedisEndpoint, RedisWriter};
 
 const EXAMPLE: &str = r#"redis("redis://localhost:6379", prefix: "user:")"#;
-/// Other clients wait while a batch is applied.
-const BATCH_ROWS: usize = 1000;
+/// The default of `batch:`. It is small, since other clients wait while Redis applies a batch.
+const DEFAULT_BATCH_ROWS: usize = 1000;
 
 pub const CONNECTORS: &[Connector] = &[Connector {
     name: "redis",
@@ -25,15 +27,18 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: Some(SinkDescriptor::new::<RedisOptions>(EXAMPLE)),
 }];
 
+/// Names the data for lineage: the database's number, if the URL has one, and then the prefix or the sorted set.
 fn dataset(shown: &ShownOptions) -> Dataset {
     let mut path = Vec::from_iter(shown.database_in_url());
     path.extend(shown.given(&["prefix", "zset"]));
     Dataset::on_server(shown, Some(6379), &path)
 }
 
+/// The parsed options of a `redis` sink.
 struct RedisOptions {
-    endpoint: Endpoint,
-    layout: Layout,
+    endpoint: RedisEndpoint,
+    data_type: RedisDataType,
+    /// How large a batch is, and what happens to a row that is refused.
     rules: Rules,
 }
 
@@ -53,9 +58,9 @@ impl SinkConnector for RedisOptions {
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
         Ok(RedisOptions {
-            endpoint: Endpoint::new(options)?,
-            layout: Layout::new(options, columns)?,
-            rules: Rules::new(options, BATCH_ROWS)?,
+            endpoint: RedisEndpoint::new(options)?,
+            data_type: RedisDataType::new(options, columns)?,
+            rules: Rules::new(options, DEFAULT_BATCH_ROWS)?,
         })
     }
 
@@ -67,10 +72,11 @@ impl SinkConnector for RedisOptions {
         let key = sink.key.as_deref().ok_or_else(|| {
             Error::outside("`redis` names each row by its key, and this stream has none", "choose one with `key: […]`")
         })?;
-        let encoder = CommandEncoder::new(self.layout, columns, key)?;
+        let encoder = CommandEncoder::new(self.data_type, columns, key)?;
+
         let link = Link::new("redis", &self.endpoint.address, opening.host);
-        let mut server = Server::new(&self.endpoint).map_err(|why| link.error(why))?;
-        link.connect(|| server.reach())?;
+        let mut server = RedisWriter::new(&self.endpoint).map_err(|why| link.error(why))?;
+        link.connect(|| server.connect_now())?;
         let publisher = Batches::new(Box::new(server), link, self.rules, &opening)?;
         Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
     }

@@ -1,4 +1,5 @@
-//! The connection. A batch is one pipeline within MULTI and EXEC, so readers never see half of it.
+//! Connects to Redis and sends batches. A batch is one pipeline between `MULTI` and `EXEC`, so readers never see half
+//! of it.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,46 +12,51 @@ use weir_exec::Error;
 use weir_planner::Options;
 use weir_values::excerpt;
 
-use super::commands::Record;
+use super::commands::CommandRecord;
 use crate::descriptor::Checked;
 use crate::net::batches::{Batch, Target, Verdict};
 use crate::net::{self, Address, Attempt, CONNECT_TIMEOUT, Failure, broken_connection, tls_config};
 
-const URL: &str = "redis://:password@localhost:6379/0";
+const EXAMPLE_URL: &str = "redis://:password@localhost:6379/0";
 
-pub struct Endpoint {
+/// The options that say which server to use, and how to connect to it.
+pub struct RedisEndpoint {
     pub address: Address,
+    /// The number of the database, from the URL's path.
     database: u32,
+    /// The file with the certificate authority to trust.
     ca: Option<PathBuf>,
     timeout: Duration,
 }
 
-impl Endpoint {
-    pub fn new(options: &Options) -> Checked<Endpoint> {
+impl RedisEndpoint {
+    pub fn new(options: &Options) -> Checked<RedisEndpoint> {
         let url = &options.positional[0];
-        let address = Address::new(url, &["redis", "rediss"], URL)?;
+        let address = Address::new(url, &["redis", "rediss"], EXAMPLE_URL)?;
         let database = match address.path().as_str() {
             _ if address.url.query().is_some() || address.url.fragment().is_some() => None,
             "" => Some(0),
             path => path.parse().ok(),
         };
-        let database = database
-            .ok_or_else(|| url.wrong("a URL that ends with a host, a port or a database's number", &excerpt(URL)))?;
+        let database = database.ok_or_else(|| {
+            url.wrong("a URL that ends with a host, a port or a database's number", &excerpt(EXAMPLE_URL))
+        })?;
         let ca = net::ca(options, &address, "rediss")?;
-        Ok(Endpoint { address, database, ca, timeout: net::timeout(options)? })
+        Ok(RedisEndpoint { address, database, ca, timeout: net::timeout(options)? })
     }
 }
 
-pub struct Server {
+/// Sends batches over one connection, which is opened again after a failure.
+pub struct RedisWriter {
     client: Client,
     database: u32,
     timeout: Duration,
-    /// Only while no reply is outstanding.
-    idle: Option<Connection>,
+    /// The open connection. It is kept here only while no reply is outstanding, so a failure drops it.
+    idle_connection: Option<Connection>,
 }
 
-impl Server {
-    pub fn new(endpoint: &Endpoint) -> Attempt<Server> {
+impl RedisWriter {
+    pub fn new(endpoint: &RedisEndpoint) -> Attempt<RedisWriter> {
         let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
         if let Some(user) = &endpoint.address.user {
             login = login.set_username(user);
@@ -58,8 +64,10 @@ impl Server {
         if let Some(password) = &endpoint.address.password {
             login = login.set_password(password);
         }
-        let info = endpoint.address.url.as_str().into_connection_info().map_err(failure)?.set_redis_settings(login);
-        // The client takes the process's provider, and panics if none is chosen and several are built in.
+        let info =
+            endpoint.address.url.as_str().into_connection_info().map_err(classify_error)?.set_redis_settings(login);
+        // The client library uses the process's default TLS provider, and panics if none is chosen and several are
+        // built in.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let client = match &endpoint.ca {
             None => Client::open(info),
@@ -70,34 +78,36 @@ impl Server {
                 Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert })
             }
         };
-        Ok(Server {
-            client: client.map_err(failure)?,
+        Ok(RedisWriter {
+            client: client.map_err(classify_error)?,
             database: endpoint.database,
             timeout: endpoint.timeout,
-            idle: None,
+            idle_connection: None,
         })
     }
 
-    pub fn reach(&mut self) -> Attempt<()> {
-        self.idle = Some(self.connect()?);
+    /// Connects now, so that a wrong address or login is reported before any row is read.
+    pub fn connect_now(&mut self) -> Attempt<()> {
+        self.idle_connection = Some(self.connect()?);
         Ok(())
     }
 
     fn connect(&self) -> Attempt<Connection> {
-        let mut connection = self.client.get_connection_with_timeout(CONNECT_TIMEOUT).map_err(failure)?;
-        connection.set_read_timeout(Some(self.timeout)).map_err(failure)?;
-        connection.set_write_timeout(Some(self.timeout)).map_err(failure)?;
-        // The client could choose the database, but it would drop the error's code, which tells a busy server.
+        let mut connection = self.client.get_connection_with_timeout(CONNECT_TIMEOUT).map_err(classify_error)?;
+        connection.set_read_timeout(Some(self.timeout)).map_err(classify_error)?;
+        connection.set_write_timeout(Some(self.timeout)).map_err(classify_error)?;
+        // The client library could select the database, but it would drop the error's code, by which a busy server is
+        // recognised.
         if self.database != 0 {
-            cmd("SELECT").arg(self.database).query::<()>(&mut connection).map_err(failure)?;
+            cmd("SELECT").arg(self.database).query::<()>(&mut connection).map_err(classify_error)?;
         }
-        cmd("PING").query::<()>(&mut connection).map_err(failure)?;
+        cmd("PING").query::<()>(&mut connection).map_err(classify_error)?;
         Ok(connection)
     }
 }
 
-/// By the first word of the server's error. None where a row's command is the cause.
-fn trouble(code: &str, why: &str) -> Option<Failure> {
+/// Classifies a server's error by its `code`, which is its first word. Returns `None` if a row's command is the cause.
+fn classify_server_error(code: &str, why: &str) -> Option<Failure> {
     Some(match code {
         "BUSY" | "LOADING" | "MASTERDOWN" | "MISCONF" | "NOREPLICAS" | "OOM" | "READONLY" | "REDIRECT" | "TRYAGAIN" => {
             Failure::busy(why)
@@ -117,19 +127,21 @@ fn trouble(code: &str, why: &str) -> Option<Failure> {
     })
 }
 
-fn failure(error: RedisError) -> Failure {
+/// Classifies an error of the client library.
+fn classify_error(error: RedisError) -> Failure {
     let why = error.to_string();
     match error.kind() {
         ErrorKind::Io if error.is_timeout() => Failure::passing("the server timed out"),
         ErrorKind::Io | ErrorKind::Parse => broken_connection(why),
         // A server that is full or busy says so in answer to the first command, which may be the login.
-        kind => trouble(error.code().unwrap_or_default(), &why).unwrap_or_else(|| {
+        kind => classify_server_error(error.code().unwrap_or_default(), &why).unwrap_or_else(|| {
             let is_login = kind == ErrorKind::AuthenticationFailed;
             Failure::lasting(why, if is_login { "check the URL's user and password" } else { "check the URL" })
         }),
     }
 }
 
+/// Finds an error in a reply, or among the replies that `EXEC` returns.
 fn first_error(reply: Reply) -> Option<ServerError> {
     match reply {
         Reply::ServerError(error) => Some(error),
@@ -138,39 +150,47 @@ fn first_error(reply: Reply) -> Option<ServerError> {
     }
 }
 
-impl Target for Server {
+impl Target for RedisWriter {
     fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
-        let (mut pipeline, mut replies) = (cmd("MULTI").get_packed_command(), 2);
+        let mut pipeline = cmd("MULTI").get_packed_command();
+        // `MULTI` and `EXEC` get a reply each, and so does every command between them.
+        let mut replies = 2;
         for row in batch.rows {
-            let record = Record::read(row).ok_or_else(|| Error::Internal("commands cannot be read back".into()))?;
+            let record =
+                CommandRecord::read(row).ok_or_else(|| Error::Internal("commands cannot be read back".into()))?;
             pipeline.extend_from_slice(record.commands);
             replies += record.count;
         }
         cmd("EXEC").write_packed_command(&mut pipeline);
 
-        let mut connection = self.idle.take().map_or_else(|| self.connect(), Ok)?;
-        connection.send_packed_command(&pipeline).map_err(failure)?;
+        let mut connection = self.idle_connection.take().map_or_else(|| self.connect(), Ok)?;
+        connection.send_packed_command(&pipeline).map_err(classify_error)?;
         let mut refusal = None;
         for _ in 0..replies {
-            let reply = connection.recv_response().map_err(failure)?;
+            let reply = connection.recv_response().map_err(classify_error)?;
             refusal = refusal.or_else(|| first_error(reply));
         }
         let Some(error) = refusal else {
-            self.idle = Some(connection);
+            self.idle_connection = Some(connection);
             return Ok(Verdict::Taken);
         };
+
         let why = format!("{} {}", error.code(), error.details().unwrap_or_default());
-        // EXEC wraps what was wrong with the server at that moment.
+        // When `EXEC` aborts because of the server's state, its message has the real code after "because of: ".
         let code = why.split_once("because of: ").and_then(|(_, cause)| cause.split(' ').next());
-        // The connection is dropped then, since after a failover the same name leads to another server.
-        if let Some(failure) = trouble(code.unwrap_or(error.code()), &why) {
-            return Err(failure);
+        // If the server is at fault the connection is dropped, since after a failover the same name leads to another
+        // server.
+        if let Some(server_failure) = classify_server_error(code.unwrap_or(error.code()), &why) {
+            return Err(server_failure);
         }
-        self.idle = Some(connection);
+        self.idle_connection = Some(connection);
         Ok(Verdict::Refused(why))
     }
 
     fn show(&self, row: &[u8]) -> String {
-        format!("{:?}", String::from_utf8_lossy(Record::read(row).map(|record| record.label).unwrap_or_default()))
+        format!(
+            "{:?}",
+            String::from_utf8_lossy(CommandRecord::read(row).map(|record| record.label).unwrap_or_default())
+        )
     }
 }

@@ -1,4 +1,7 @@
-//! What is asked of a database's client.
+//! The interface that the MySQL and PostgreSQL clients share.
+//!
+//! A client runs SQL text and returns rows as text. It sorts each error into one that a row caused, which a sink can
+//! narrow down and skip, and any other, which is retried or ends the run.
 
 use weir_exec::Error;
 
@@ -7,88 +10,95 @@ use crate::net::{Attempt, Failure};
 pub const LOGIN_HINT: &str = "check the user and the password in the URL, and whether the server demands `tls: true`";
 pub const RIGHTS_HINT: &str = "grant the user that right; with --state, a sink also keeps a table `weir_epochs`";
 pub const DATABASE_HINT: &str = "create the database, or correct its name in the URL";
+/// A failure is also recognised as one of TLS by this hint, when deciding whether to fall back to plain TCP.
 pub const TLS_HINT: &str = "the server needs a certificate for the URL's host, signed by a public authority or by the \
                             one in the file that `ca:` names";
 pub const OTHER_HINT: &str = "check the table's definition, and the server's log";
 pub const TIMED_OUT: &str = "the server did not answer within `timeout:`";
 
-/// A value as the server spells it; None for a null.
-pub type Cell<'a> = Option<&'a [u8]>;
-pub type Visitor<'a> = &'a mut dyn FnMut(&[Cell]) -> Attempt<()>;
-pub type Outcome = Result<(), Fault>;
+/// One value of a result row, in the server's text format. It is `None` for a null.
+pub type TextValue<'a> = Option<&'a [u8]>;
+/// Called with each row of a result. An error ends the query.
+pub type RowVisitor<'a> = &'a mut dyn FnMut(&[TextValue]) -> Attempt<()>;
+pub type StatementResult = Result<(), StatementError>;
 
-pub enum Fault {
-    /// The server will not take one of the statement's values or rows.
+/// Why a statement failed.
+pub enum StatementError {
+    /// The server will not take one of the statement's values or rows. This holds the server's message.
     Refused(String),
+    /// No row is to blame. The cause may be the network, a lock or a missing privilege.
     Other(Failure),
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Failure {
-        match fault {
-            Fault::Refused(why) => Failure::lasting(why, OTHER_HINT),
-            Fault::Other(failure) => failure,
+impl From<StatementError> for Failure {
+    fn from(error: StatementError) -> Failure {
+        match error {
+            StatementError::Refused(why) => Failure::lasting(why, OTHER_HINT),
+            StatementError::Other(failure) => failure,
         }
     }
 }
 
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Fault {
-        Fault::Other(failure)
+impl From<Failure> for StatementError {
+    fn from(failure: Failure) -> StatementError {
+        StatementError::Other(failure)
     }
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
-        Fault::Other(error.into())
+impl From<Error> for StatementError {
+    fn from(error: Error) -> StatementError {
+        StatementError::Other(error.into())
     }
 }
 
+/// An open, blocking connection to a database server.
 pub trait Connection: Send {
-    /// Runs one statement, and shows `visit` each row as it arrives.
-    fn run(&mut self, sql: &str, visit: Visitor) -> Outcome;
+    /// Runs one statement, and calls `visit` with each row as it arrives.
+    fn query(&mut self, sql: &str, visit: RowVisitor) -> StatementResult;
 
     /// The longest statement that the server takes, in bytes.
-    fn longest_statement(&self) -> usize;
+    fn max_statement_bytes(&self) -> usize;
 
-    fn execute(&mut self, sql: &str) -> Outcome {
-        self.run(sql, &mut |_| Ok(()))
+    /// Runs a statement, and ignores any rows that it returns.
+    fn execute(&mut self, sql: &str) -> StatementResult {
+        self.query(sql, &mut |_| Ok(()))
     }
 
     /// Begins a transaction, which lasts until [`Connection::commit`] or [`Connection::rollback`].
-    fn begin(&mut self) -> Outcome {
+    fn begin(&mut self) -> StatementResult {
         self.execute("BEGIN")
     }
 
-    fn commit(&mut self) -> Outcome {
+    fn commit(&mut self) -> StatementResult {
         self.execute("COMMIT")
     }
 
-    fn rollback(&mut self) -> Outcome {
+    fn rollback(&mut self) -> StatementResult {
         self.execute("ROLLBACK")
     }
 
-    /// A small answer, whole. A null comes as empty text.
-    fn texts(&mut self, sql: &str) -> Attempt<Vec<Vec<String>>> {
+    /// Runs a query with a small result, and collects its rows. A null becomes an empty string.
+    fn query_all(&mut self, sql: &str) -> Attempt<Vec<Vec<String>>> {
         let mut rows = Vec::new();
-        self.run(sql, &mut |row| {
-            rows.push(row.iter().copied().map(text).collect());
+        self.query(sql, &mut |row| {
+            rows.push(row.iter().copied().map(value_to_string).collect());
             Ok(())
         })?;
         Ok(rows)
     }
 
-    /// The first value of the answer, if it has a row.
-    fn value(&mut self, sql: &str) -> Attempt<Option<String>> {
-        Ok(self.texts(sql)?.into_iter().flatten().next())
+    /// Runs a query, and returns the first value of its first row, if it has one.
+    fn query_value(&mut self, sql: &str) -> Attempt<Option<String>> {
+        Ok(self.query_all(sql)?.into_iter().flatten().next())
     }
 }
 
-pub fn text(cell: Cell) -> String {
+/// Copies a value into a string. A null becomes an empty string.
+pub fn value_to_string(cell: TextValue) -> String {
     String::from_utf8_lossy(cell.unwrap_or_default()).into_owned()
 }
 
-/// Whether TLS itself said no, and not the network under it.
+/// Whether the error comes from TLS itself, as for an untrusted certificate, and not from the network under it.
 pub fn is_tls_refusal(error: &std::io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
 }

@@ -1,47 +1,63 @@
-//! How each server spells names, values and the statements that are not standard.
+//! Quoting and upsert syntax, which differ between MySQL and PostgreSQL.
+//!
+//! Statements are built as text, so names and values must be quoted here. No name or value can end its own quotes.
 
 use std::io::Write;
 
+/// The kind of server that a statement is written for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Dialect {
-    /// And MariaDB.
+pub enum SqlDialect {
+    /// MySQL or MariaDB.
     MySql,
     Postgres,
 }
 
-impl Dialect {
-    pub fn kind(self) -> &'static str {
+impl SqlDialect {
+    /// The connector's name in a flow.
+    pub fn connector_name(self) -> &'static str {
         match self {
-            Dialect::MySql => "mysql",
-            Dialect::Postgres => "postgres",
+            SqlDialect::MySql => "mysql",
+            SqlDialect::Postgres => "postgres",
         }
     }
 
-    pub fn name(self, name: &str) -> String {
+    /// Quotes the name of a table, a column or a collation.
+    pub fn quote_name(self, name: &str) -> String {
         match self {
-            Dialect::MySql => format!("`{}`", name.replace('`', "``")),
-            Dialect::Postgres => format!("\"{}\"", name.replace('"', "\"\"")),
+            SqlDialect::MySql => format!("`{}`", name.replace('`', "``")),
+            SqlDialect::Postgres => format!("\"{}\"", name.replace('"', "\"\"")),
         }
     }
 
-    pub fn names(self, names: &[String]) -> String {
-        names.iter().map(|name| self.name(name)).collect::<Vec<_>>().join(", ")
+    /// Quotes each of the names, and joins them with commas.
+    pub fn quote_names(self, names: &[String]) -> String {
+        names.iter().map(|name| self.quote_name(name)).collect::<Vec<_>>().join(", ")
     }
 
-    /// What a backslash means between plain quotes depends on a setting, which a proxy may lose. These spellings
-    /// mean the same under every setting.
+    /// Appends `text` as a string literal.
+    ///
+    /// What a backslash means between plain quotes depends on a session setting, which a proxy may lose. So text with a
+    /// backslash is written in a form that means the same under every setting: in hexadecimal for MySQL, and as an
+    /// escape string (`E'…'`) for PostgreSQL.
     pub fn write_literal(self, text: &[u8], out: &mut Vec<u8>) {
         if !text.iter().any(|byte| matches!(byte, b'\'' | b'\\' | 0)) {
             out.push(b'\'');
             out.extend_from_slice(text);
-        } else if self == Dialect::MySql && text.iter().any(|byte| matches!(byte, b'\\' | 0)) {
+        } else if self == SqlDialect::MySql && text.iter().any(|byte| matches!(byte, b'\\' | 0)) {
             out.extend_from_slice(b"_utf8mb4 X'");
-            text.iter().for_each(|byte| _ = write!(out, "{byte:02x}"));
+            for byte in text {
+                _ = write!(out, "{byte:02x}");
+            }
         } else {
-            out.extend((self == Dialect::Postgres && text.contains(&b'\\')).then_some(b'E'));
+            if self == SqlDialect::Postgres && text.contains(&b'\\') {
+                out.push(b'E');
+            }
             out.push(b'\'');
             for byte in text {
-                out.extend(matches!(byte, b'\'' | b'\\').then_some(*byte));
+                // A quote or a backslash is escaped by doubling it.
+                if matches!(byte, b'\'' | b'\\') {
+                    out.push(*byte);
+                }
                 out.push(*byte);
             }
         }
@@ -54,22 +70,23 @@ impl Dialect {
         String::from_utf8_lossy(&out).into_owned()
     }
 
-    /// Makes an insert replace the `others` of a row whose `key` is there already. `key` is not empty.
-    pub fn on_conflict(self, key: &[String], others: &[String]) -> String {
+    /// The clause that turns an `INSERT` into an upsert: if a row with the same `key` exists, its `updated` columns are
+    /// replaced. If `updated` is empty, that row stays as it is. `key` must not be empty.
+    pub fn on_conflict(self, key: &[String], updated: &[String]) -> String {
         let assign = |names: &[String]| {
-            let assignments = names.iter().map(|name| self.name(name)).map(|name| match self {
-                // MySQL's newer spelling is unknown to MariaDB.
-                Dialect::MySql => format!("{name} = VALUES({name})"),
-                Dialect::Postgres => format!("{name} = excluded.{name}"),
+            let assignments = names.iter().map(|name| self.quote_name(name)).map(|name| match self {
+                // MySQL's newer syntax, with a row alias, is unknown to MariaDB.
+                SqlDialect::MySql => format!("{name} = VALUES({name})"),
+                SqlDialect::Postgres => format!("{name} = excluded.{name}"),
             });
             assignments.collect::<Vec<_>>().join(", ")
         };
-        match (self, others.is_empty()) {
-            (Dialect::MySql, true) => format!(" ON DUPLICATE KEY UPDATE {}", assign(key)),
-            (Dialect::MySql, false) => format!(" ON DUPLICATE KEY UPDATE {}", assign(others)),
-            (Dialect::Postgres, true) => format!(" ON CONFLICT ({}) DO NOTHING", self.names(key)),
-            (Dialect::Postgres, false) => {
-                format!(" ON CONFLICT ({}) DO UPDATE SET {}", self.names(key), assign(others))
+        match (self, updated.is_empty()) {
+            (SqlDialect::MySql, true) => format!(" ON DUPLICATE KEY UPDATE {}", assign(key)),
+            (SqlDialect::MySql, false) => format!(" ON DUPLICATE KEY UPDATE {}", assign(updated)),
+            (SqlDialect::Postgres, true) => format!(" ON CONFLICT ({}) DO NOTHING", self.quote_names(key)),
+            (SqlDialect::Postgres, false) => {
+                format!(" ON CONFLICT ({}) DO UPDATE SET {}", self.quote_names(key), assign(updated))
             }
         }
     }
@@ -81,14 +98,14 @@ mod tests {
 
     #[test]
     fn no_text_can_end_its_literal() {
-        let both = |text| [Dialect::MySql.literal(text), Dialect::Postgres.literal(text)];
+        let both = |text| [SqlDialect::MySql.literal(text), SqlDialect::Postgres.literal(text)];
         assert_eq!(both("it's"), ["'it''s'", "'it''s'"]);
         assert_eq!(both(r"\'"), ["_utf8mb4 X'5c27'", r"E'\\'''"]);
     }
 
     #[test]
     fn no_name_can_end_its_quotes() {
-        assert_eq!(Dialect::MySql.name("a`b"), "`a``b`");
-        assert_eq!(Dialect::Postgres.name("a\"b"), "\"a\"\"b\"");
+        assert_eq!(SqlDialect::MySql.quote_name("a`b"), "`a``b`");
+        assert_eq!(SqlDialect::Postgres.quote_name("a\"b"), "\"a\"\"b\"");
     }
 }

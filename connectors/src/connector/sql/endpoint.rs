@@ -1,4 +1,6 @@
-//! The server and the table that a connector names, and a connection to them that is made anew after any failure.
+//! The options that the source and the sink share: which server and table to use, and how to connect.
+//!
+//! A connection is never used again after a failure, so a retry cannot land in a half-finished transaction.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,21 +9,25 @@ use weir_exec::Opening;
 use weir_planner::{OptionSpec, Options, Value};
 
 use super::connection::{Connection, TLS_HINT};
-use super::dialect::Dialect;
-use super::parameters::{Parameters, PostgresParameters, Tls};
+use super::dialect::SqlDialect;
+use super::parameters::{PostgresParameters, Tls, UrlParameters};
 use super::table::TableName;
 use super::{mysql_client, postgres_client};
 use crate::descriptor::Checked;
 use crate::net::{self, Address, Attempt, Failure, Link};
 
+/// A table, and all that is needed to connect to its server.
 #[derive(Clone)]
 pub struct Endpoint {
-    pub dialect: Dialect,
+    pub dialect: SqlDialect,
     pub address: Address,
     pub table: TableName,
     pub tls: Tls,
+    /// The file with the certificate authority to trust. It is `None` when TLS is off.
     pub ca: Option<PathBuf>,
+    /// How long to wait for the server's answer.
     pub timeout: Duration,
+    /// The URL parameters that only PostgreSQL has. For MySQL they keep their defaults.
     pub postgres: PostgresParameters,
 }
 
@@ -33,63 +39,71 @@ impl Endpoint {
         OptionSpec::harmless("timeout"),
     ];
 
-    /// `options` has one value without a name.
+    /// Parses the URL and [`Endpoint::OPTIONS`]. The caller has checked that there is exactly one value without a name.
     pub fn new(options: &Options) -> Checked<Endpoint> {
         let (dialect, schemes) = match options.kind.as_str() {
-            "mysql" => (Dialect::MySql, ["mysql", "mariadb"]),
-            _ => (Dialect::Postgres, ["postgres", "postgresql"]),
+            "mysql" => (SqlDialect::MySql, ["mysql", "mariadb"]),
+            _ => (SqlDialect::Postgres, ["postgres", "postgresql"]),
         };
-        let (url, example) = (&options.positional[0], format!("{}://user@localhost/database", schemes[0]));
+        let url = &options.positional[0];
+        let example = format!("{}://user@localhost/database", schemes[0]);
         let address = Address::new(url, &schemes, &example)?;
         if address.user.is_none() || address.path().is_empty() {
             return Err(url.wrong("a URL with a user and a database", &format!("\"{example}\"")));
         }
-        let Parameters { tls: url_tls, ca: url_ca, postgres, .. } = Parameters::new(&address, url, dialect)?;
+
+        let UrlParameters { tls: url_tls, ca: url_ca, postgres, .. } = UrlParameters::new(&address, url, dialect)?;
         let ca = options.read("ca", Value::path)?;
         let implied = if ca.is_some() { Tls::Required } else { url_tls.unwrap_or(Tls::Off) };
-        let chosen = options.read("tls", |tls| match tls.bool()? {
-            true => Ok(Tls::Required),
-            false if implied == Tls::Required => {
+        let chosen = options.read("tls", |tls| {
+            if tls.bool()? {
+                Ok(Tls::Required)
+            } else if implied == Tls::Required {
                 Err(tls.span.error("`ca:` or the URL asks for TLS", "remove that, or `tls: false`"))
+            } else {
+                Ok(Tls::Off)
             }
-            false => Ok(Tls::Off),
         })?;
         let tls = chosen.unwrap_or(implied);
         let ca = ca.or(url_ca).filter(|_| tls != Tls::Off);
+
         let mut table = TableName::new(options.required("table", r#""sales""#)?)?;
         table.schema = table.schema.or_else(|| postgres.schema.clone());
         Ok(Endpoint { dialect, address, table, tls, ca, timeout: net::timeout(options)?, postgres })
     }
 
+    /// Opens a connection. If TLS is only preferred and fails, it connects again without TLS.
     fn connect(&self) -> Attempt<Box<dyn Connection>> {
         let connect = match self.dialect {
-            Dialect::MySql => mysql_client::connect,
-            Dialect::Postgres => postgres_client::connect,
+            SqlDialect::MySql => mysql_client::connect,
+            SqlDialect::Postgres => postgres_client::connect,
         };
-        match connect(self, self.tls != Tls::Off) {
+        match connect(self, self.tls) {
             Err(Failure::Lasting { hint, .. }) if self.tls == Tls::Preferred && hint == TLS_HINT => {
-                connect(self, false)
+                connect(self, Tls::Off)
             }
             outcome => outcome,
         }
     }
 
+    /// Makes the handle that retries requests, and that names this table and server in errors and warnings.
     pub fn link(&self, opening: &Opening) -> Link {
-        Link::new(format!("{} table `{}`", self.dialect.kind(), self.table), &self.address, opening.host)
+        Link::new(format!("{} table `{}`", self.dialect.connector_name(), self.table), &self.address, opening.host)
     }
 }
 
-pub struct Line {
+/// A connection that is opened on first use, and opened again after any failure.
+pub struct LazyConnection {
     endpoint: Endpoint,
     connection: Option<Box<dyn Connection>>,
 }
 
-impl Line {
-    pub fn new(endpoint: &Endpoint) -> Line {
-        Line { endpoint: endpoint.clone(), connection: None }
+impl LazyConnection {
+    pub fn new(endpoint: &Endpoint) -> LazyConnection {
+        LazyConnection { endpoint: endpoint.clone(), connection: None }
     }
 
-    /// If `work` fails the connection is closed, which rolls back whatever it had begun.
+    /// Runs `work` on the connection. If `work` fails the connection is closed, which rolls back any open transaction.
     pub fn with<T>(&mut self, work: impl FnOnce(&mut dyn Connection) -> Attempt<T>) -> Attempt<T> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,

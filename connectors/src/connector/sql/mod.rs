@@ -1,7 +1,8 @@
 //! MySQL and PostgreSQL tables as sources and sinks.
 //!
-//! Both are spoken to in SQL text, and answer in text. So all that differs between them is in [`dialect`], in the
-//! statements and queries that name it, and in one small module for each client.
+//! weir sends both servers plain SQL text and reads their answers as text, with no prepared statements. So the source
+//! and the sink are shared. What differs is in [`dialect`], in the statements that match on the dialect, and in one
+//! small module for each client library.
 
 mod connection;
 mod dialect;
@@ -43,7 +44,7 @@ pub const CONNECTORS: &[Connector] = &[
     },
 ];
 
-/// The name is `database.table`. The URL gives the database, unless the table's name does.
+/// Names the table `database.table` for lineage. The URL gives the database, unless the table's name has one.
 fn mysql_dataset(shown: &ShownOptions) -> Dataset {
     let table = shown.get("table").unwrap_or_default();
     let mut path = Vec::new();
@@ -54,7 +55,8 @@ fn mysql_dataset(shown: &ShownOptions) -> Dataset {
     Dataset::on_server(shown, Some(3306), &path)
 }
 
-/// The name is `database.schema.table`. The URL gives the schema, unless the table's name does.
+/// Names the table `database.schema.table` for lineage. Unless the table's name has a schema, that is the URL's
+/// `schema` parameter, or else `public`.
 fn postgres_dataset(shown: &ShownOptions) -> Dataset {
     let table = shown.get("table").unwrap_or_default();
     let mut path = Vec::from_iter(shown.database_in_url());

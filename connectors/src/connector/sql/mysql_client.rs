@@ -1,4 +1,6 @@
-//! A connection to MySQL or MariaDB, and what their errors mean for us.
+//! Connects to MySQL or MariaDB, and sorts their errors into those to retry, those that a row caused, and fatal ones.
+//!
+//! Every session is in UTC, `utf8mb4` and strict mode, whatever the server's defaults are.
 
 use std::io::{self, ErrorKind};
 
@@ -6,32 +8,36 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, DriverError, Error, MySqlError, OptsBuilder, SslOpts, Value};
 
 use super::connection::{
-    Cell, Connection, DATABASE_HINT, Fault, LOGIN_HINT, OTHER_HINT, Outcome, RIGHTS_HINT, TIMED_OUT, TLS_HINT, Visitor,
-    is_tls_refusal,
+    Connection, DATABASE_HINT, LOGIN_HINT, OTHER_HINT, RIGHTS_HINT, RowVisitor, StatementError, StatementResult,
+    TIMED_OUT, TLS_HINT, TextValue, is_tls_refusal,
 };
 use super::endpoint::Endpoint;
+use super::parameters::Tls;
 use crate::net::{Attempt, CONNECT_TIMEOUT, Failure, tls_config};
 
-const PORT: u16 = 3306;
-/// For the packet's own head.
+const DEFAULT_PORT: u16 = 3306;
+/// The bytes of `max_allowed_packet` that are left for the packet's header.
 const PACKET_MARGIN: usize = 16;
-/// In seconds. Each of the server's time-outs can be this long.
-const LONGEST_WAIT: u64 = 86_400;
+/// A length that each of the server's time-out settings accepts.
+const MAX_TIMEOUT_SECONDS: u64 = 86_400;
 
-struct MySql {
+struct MySqlConnection {
     conn: Conn,
-    packet: usize,
+    max_allowed_packet: usize,
 }
 
-pub fn connect(endpoint: &Endpoint, tls: bool) -> Attempt<Box<dyn Connection>> {
+/// Logs in, over TLS unless `tls` is `Off`, and sets up the session.
+pub fn connect(endpoint: &Endpoint, tls: Tls) -> Attempt<Box<dyn Connection>> {
+    let uses_tls = tls != Tls::Off;
     let address = &endpoint.address;
     if let Some(ca) = &endpoint.ca {
         // The client reads the file itself, but would report a bad one as a failure of the network.
         tls_config(Some(ca.as_path()))?;
     }
+
     let options = OptsBuilder::new()
         .ip_or_hostname(Some(address.host()))
-        .tcp_port(address.url.port().unwrap_or(PORT))
+        .tcp_port(address.url.port().unwrap_or(DEFAULT_PORT))
         .user(address.user.clone())
         .pass(address.password.clone())
         .db_name(Some(address.path()))
@@ -39,27 +45,29 @@ pub fn connect(endpoint: &Endpoint, tls: bool) -> Attempt<Box<dyn Connection>> {
         .tcp_connect_timeout(Some(CONNECT_TIMEOUT))
         .read_timeout(Some(endpoint.timeout))
         .write_timeout(Some(endpoint.timeout))
-        .ssl_opts(tls.then(|| SslOpts::default().with_root_cert_path(endpoint.ca.clone())));
-    let mut client = MySql { conn: Conn::new(options).map_err(fault)?, packet: 0 };
+        .ssl_opts(uses_tls.then(|| SslOpts::default().with_root_cert_path(endpoint.ca.clone())));
+    let mut client = MySqlConnection { conn: Conn::new(options).map_err(classify_error)?, max_allowed_packet: 0 };
+
     // Without strict mode, a value that does not fit is cut to size. The time-outs free the locks of a connection
     // that was lost without the server's noticing.
-    let wait = endpoint.timeout.as_secs().clamp(1, LONGEST_WAIT);
+    let timeout_seconds = endpoint.timeout.as_secs().clamp(1, MAX_TIMEOUT_SECONDS);
     client.execute(&format!(
         "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
          sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', \
-         lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}, wait_timeout = {}",
-        wait.max(300)
+         lock_wait_timeout = {timeout_seconds}, innodb_lock_wait_timeout = {timeout_seconds}, wait_timeout = {}",
+        timeout_seconds.max(300)
     ))?;
-    client.packet = client.value("SELECT @@max_allowed_packet")?.and_then(|size| size.parse().ok()).unwrap_or(1 << 20);
+    client.max_allowed_packet =
+        client.query_value("SELECT @@max_allowed_packet")?.and_then(|size| size.parse().ok()).unwrap_or(1 << 20);
     Ok(Box::new(client))
 }
 
-impl Connection for MySql {
-    fn run(&mut self, sql: &str, visit: Visitor) -> Outcome {
-        for row in self.conn.query_iter(sql).map_err(fault)? {
-            let row = row.map_err(fault)?;
-            let cells: Vec<Cell> = (0..row.len())
-                .map(|place| match row.as_ref(place) {
+impl Connection for MySqlConnection {
+    fn query(&mut self, sql: &str, visit: RowVisitor) -> StatementResult {
+        for row in self.conn.query_iter(sql).map_err(classify_error)? {
+            let row = row.map_err(classify_error)?;
+            let cells: Vec<TextValue> = (0..row.len())
+                .map(|index| match row.as_ref(index) {
                     Some(Value::Bytes(bytes)) => Some(bytes.as_slice()),
                     _ => None,
                 })
@@ -69,18 +77,19 @@ impl Connection for MySql {
         Ok(())
     }
 
-    fn longest_statement(&self) -> usize {
-        self.packet.saturating_sub(PACKET_MARGIN)
+    fn max_statement_bytes(&self) -> usize {
+        self.max_allowed_packet.saturating_sub(PACKET_MARGIN)
     }
 }
 
-fn fault(error: Error) -> Fault {
-    Fault::Other(match error {
-        Error::MySqlError(error) => return refusal(error),
-        Error::IoError(error) => broken(&error),
+/// Classifies any error of the client library.
+fn classify_error(error: Error) -> StatementError {
+    StatementError::Other(match error {
+        Error::MySqlError(error) => return classify_server_error(error),
+        Error::IoError(error) => classify_io_error(&error),
         Error::CodecError(error) => {
             match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>()) {
-                Some(cause) => broken(cause),
+                Some(cause) => classify_io_error(cause),
                 None => Failure::lasting(&error, "check that this is a MySQL server, and its `max_allowed_packet`"),
             }
         }
@@ -97,7 +106,7 @@ fn fault(error: Error) -> Fault {
     })
 }
 
-fn broken(error: &io::Error) -> Failure {
+fn classify_io_error(error: &io::Error) -> Failure {
     match error.kind() {
         _ if is_tls_refusal(error) => Failure::lasting(format!("TLS failed: {error}"), TLS_HINT),
         ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::passing(TIMED_OUT),
@@ -105,8 +114,9 @@ fn broken(error: &io::Error) -> Failure {
     }
 }
 
-fn refusal(MySqlError { state, message, code }: MySqlError) -> Fault {
-    Fault::Other(match code {
+/// Classifies an error that the server sent, by its error number or else by its SQLSTATE.
+fn classify_server_error(MySqlError { state, message, code }: MySqlError) -> StatementError {
+    StatementError::Other(match code {
         // Too many connections.
         1040 | 1203 | 1226 => Failure::busy(message),
         // Out of disk or memory, not ready, or shutting down.
@@ -122,18 +132,19 @@ fn refusal(MySqlError { state, message, code }: MySqlError) -> Fault {
         1045 | 1130 | 1698 | 3159 => Failure::lasting(format!("cannot log in: {message}"), LOGIN_HINT),
         1044 | 1142 | 1143 => Failure::lasting(message, RIGHTS_HINT),
         1049 => Failure::lasting(message, DATABASE_HINT),
-        // The states of the following errors do not say that a row caused them. These are for a bad value.
-        1265 | 1300 | 1366 | 1411 | 1525 => return Fault::Refused(message),
+        // The SQLSTATE of the errors from here on does not show that a row caused them. These first are for a bad
+        // value.
+        1265 | 1300 | 1366 | 1411 | 1525 => return StatementError::Refused(message),
         // A failed check of a table or a view, and a trigger's signal.
-        1369 | 1643 | 1644 | 3819 => return Fault::Refused(message),
+        1369 | 1643 | 1644 | 3819 => return StatementError::Refused(message),
         // A row that has no partition, or is too large for a page.
-        1118 | 1526 | 1591 => return Fault::Refused(message),
+        1118 | 1526 | 1591 => return StatementError::Refused(message),
         // A value that an index on an expression cannot take.
-        3751 | 3752 | 3903..=3907 => return Fault::Refused(message),
-        // A key to delete that the column's character set cannot spell.
-        1267 | 1270 | 1271 | 3854 | 3988 => return Fault::Refused(message),
+        3751 | 3752 | 3903..=3907 => return StatementError::Refused(message),
+        // A key to delete that the column's character set cannot represent.
+        1267 | 1270 | 1271 | 3854 | 3988 => return StatementError::Refused(message),
         // A bad value, a broken constraint, and a trigger's signal with a number of its own.
-        _ if matches!(state.get(..2), Some("22" | "23" | "45")) => return Fault::Refused(message),
+        _ if matches!(state.get(..2), Some("22" | "23" | "45")) => return StatementError::Refused(message),
         _ => Failure::lasting(message, OTHER_HINT),
     })
 }

@@ -1,6 +1,7 @@
-//! The parameters after the `?` of a database's URL, as hosted services and other clients spell them.
+//! Parses the parameters after the `?` of a database's URL, in the forms that hosted services and other clients use.
 //!
-//! Each one is obeyed, or is known to tune only another client, or is refused. None turns off the checks of TLS.
+//! Each parameter is obeyed, or is known to tune only another client and is ignored, or is refused. No parameter turns
+//! off the verification of certificates.
 
 use std::path::PathBuf;
 
@@ -8,12 +9,12 @@ use serde_json::{Map, Value as Json};
 use tokio_postgres::config::ChannelBinding;
 use weir_planner::Value;
 
-use super::dialect::Dialect;
+use super::dialect::SqlDialect;
 use crate::descriptor::Checked;
 use crate::net::Address;
 
-/// These tune another client's pool, caches, waits or handshake, or tell a service where the URL came from. They
-/// change neither the server nor the rows.
+/// Parameters that tune another client's pool, caches, time-outs or handshake, or tell a service where the URL came
+/// from. They change neither the server nor the rows. The names are in the form that `normalize` gives.
 const IGNORED: &[&str] = &[
     "allowpublickeyretrieval",
     "autoreconnect",
@@ -41,7 +42,7 @@ const IGNORED: &[&str] = &[
     "workaround",
 ];
 
-/// From the laxest to the strictest.
+/// Whether a connection uses TLS. The variants are ordered from the laxest to the strictest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tls {
     Off,
@@ -61,37 +62,40 @@ pub enum TargetSession {
     Primary,
 }
 
+/// What a URL's parameters ask for.
 #[derive(Clone, Default)]
-pub struct Parameters {
-    /// None if the URL does not say.
+pub struct UrlParameters {
+    /// The strictest mode that a parameter asks for, or `None` if the URL does not say.
     pub tls: Option<Tls>,
-    /// The file with the authority's certificate.
+    /// The file with the certificate authority to trust.
     pub ca: Option<PathBuf>,
     pub postgres: PostgresParameters,
     /// Whether a parameter about certificates was given. It asks for TLS, unless another one turns TLS off.
     implies_tls: bool,
 }
 
+/// The parameters that only a PostgreSQL URL may have.
 #[derive(Clone, Default)]
 pub struct PostgresParameters {
     pub channel_binding: Option<ChannelBinding>,
     pub target_session: TargetSession,
-    /// Sent to the server at the login. Some services find the user's database by them.
+    /// Command-line options that are sent to the server at login. Some services find the user's database by them.
     pub options: Option<String>,
     pub application_name: Option<String>,
-    /// The schema of a table whose name has none.
+    /// The schema to use if `table:` names none.
     pub schema: Option<String>,
 }
 
-impl Parameters {
-    /// `url` is the value that `address` was read from.
-    pub fn new(address: &Address, url: &Value, dialect: Dialect) -> Checked<Parameters> {
-        let mut parameters = Parameters::default();
+impl UrlParameters {
+    /// Parses the query of `address`. `url` is the flow's value that `address` came from, at which errors point.
+    pub fn new(address: &Address, url: &Value, dialect: SqlDialect) -> Checked<UrlParameters> {
+        let mut parameters = UrlParameters::default();
         for (name, value) in address.url.query_pairs() {
-            if parameters.take(&plain(&name), &value, url, dialect).is_none() {
-                return refuse(&name, address, url);
+            if parameters.apply(&normalize(&name), &value, url, dialect).is_none() {
+                return refuse_parameter(&name, address, url);
             }
         }
+
         if parameters.implies_tls && parameters.tls != Some(Tls::Off) {
             parameters.tls = Some(Tls::Required);
         }
@@ -105,9 +109,9 @@ impl Parameters {
         Ok(parameters)
     }
 
-    /// Gives None if the name or the value is not understood.
-    fn take(&mut self, name: &str, value: &str, url: &Value, dialect: Dialect) -> Option<()> {
-        match (name, plain(value).as_str()) {
+    /// Applies one parameter, whose `name` is normalized. Returns `None` if the name or the value is not understood.
+    fn apply(&mut self, name: &str, value: &str, url: &Value, dialect: SqlDialect) -> Option<()> {
+        match (name, normalize(value).as_str()) {
             ("ssl", _) if is_tls_object(value) => self.tls = Some(Tls::Required),
             ("sslmode" | "ssl" | "tls" | "usessl", mode) => self.tls = self.tls.max(Some(tls_mode(mode)?)),
             ("sslaccept", "strict" | "acceptinvalidcerts") => self.implies_tls = true,
@@ -119,7 +123,7 @@ impl Parameters {
                 self.implies_tls = true;
             }
             _ if IGNORED.contains(&name) => {}
-            _ if dialect == Dialect::Postgres => return self.postgres.take(name, value),
+            _ if dialect == SqlDialect::Postgres => return self.postgres.apply(name, value),
             _ => return None,
         }
         Some(())
@@ -127,8 +131,9 @@ impl Parameters {
 }
 
 impl PostgresParameters {
-    fn take(&mut self, name: &str, value: &str) -> Option<()> {
-        match (name, plain(value).as_str()) {
+    /// Applies one parameter, whose `name` is normalized. Returns `None` if the name or the value is not understood.
+    fn apply(&mut self, name: &str, value: &str) -> Option<()> {
+        match (name, normalize(value).as_str()) {
             ("channelbinding", "require") => self.channel_binding = Some(ChannelBinding::Require),
             ("channelbinding", "prefer") => self.channel_binding = Some(ChannelBinding::Prefer),
             ("channelbinding", "disable") => self.channel_binding = Some(ChannelBinding::Disable),
@@ -148,8 +153,8 @@ impl PostgresParameters {
     }
 }
 
-/// Clients differ in how they join words, as in `ssl-mode`, `ssl_mode` and `sslMode`.
-fn plain(word: &str) -> String {
+/// Drops case, dashes and underscores, since clients write `ssl-mode`, `ssl_mode` or `sslMode`.
+fn normalize(word: &str) -> String {
     word.to_ascii_lowercase().replace(['-', '_'], "")
 }
 
@@ -169,8 +174,9 @@ fn is_tls_object(value: &str) -> bool {
         .is_ok_and(|object| object.keys().all(|key| key == "rejectUnauthorized"))
 }
 
-fn refuse(name: &str, address: &Address, url: &Value) -> Checked<Parameters> {
-    let hint = match plain(name).as_str() {
+/// Returns the error for a parameter that is not understood.
+fn refuse_parameter(name: &str, address: &Address, url: &Value) -> Checked<UrlParameters> {
+    let hint = match normalize(name).as_str() {
         "user" | "password" | "host" | "port" | "dbname" => {
             "put the login, the host, the port and the database before the `?`"
         }
@@ -180,7 +186,8 @@ fn refuse(name: &str, address: &Address, url: &Value) -> Checked<Parameters> {
         "sslmode" => "its value is one of disable, prefer, require, verify-ca and verify-full",
         _ => "correct it or remove it; the options `tls:`, `ca:` and `timeout:` set up the connection",
     };
-    // A value may be a secret. So may a name, if an `@` shows that the query is the rest of a password.
+    // The value is never shown, since it may be a secret. The name may be one too, if an `@` shows that the query is
+    // really the rest of a password.
     let is_safe_to_show = !address.url.query().unwrap_or_default().contains('@')
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_'));
     let named = if is_safe_to_show { format!(": `{name}`") } else { String::new() };

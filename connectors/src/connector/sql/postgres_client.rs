@@ -1,6 +1,7 @@
-//! A connection to PostgreSQL, and what its errors mean for us.
+//! Connects to PostgreSQL, and sorts its errors into those to retry, those that a row caused, and fatal ones.
 //!
-//! The client's own blocking wrapper cannot give up on a silent server, so this one drives it instead.
+//! The blocking wrapper of `tokio_postgres` cannot give up on a silent server, so this file drives the async client
+//! on a runtime of its own, with time-outs.
 //!
 //! A pooler such as PgBouncer may give each transaction another session, which other clients use in between. So
 //! nothing is kept in the session: there are no prepared statements or advisory locks, and every transaction makes its
@@ -19,32 +20,37 @@ use tokio_postgres::{Client, Config, Error, NoTls, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::connection::{
-    Cell, Connection, DATABASE_HINT, Fault, LOGIN_HINT, OTHER_HINT, Outcome, RIGHTS_HINT, TIMED_OUT, TLS_HINT, Visitor,
-    is_tls_refusal,
+    Connection, DATABASE_HINT, LOGIN_HINT, OTHER_HINT, RIGHTS_HINT, RowVisitor, StatementError, StatementResult,
+    TIMED_OUT, TLS_HINT, TextValue, is_tls_refusal,
 };
 use super::endpoint::Endpoint;
-use super::parameters::TargetSession;
+use super::parameters::{TargetSession, Tls};
 use crate::net::{Attempt, CONNECT_TIMEOUT, Failure, tls_config, with_causes};
 
-const PORT: u16 = 5432;
+const DEFAULT_PORT: u16 = 5432;
 /// The server takes messages of up to 1 GiB, and keeps several copies of a statement.
-const LONGEST_STATEMENT: usize = 512 << 20;
+const MAX_STATEMENT_BYTES: usize = 512 << 20;
 
-struct Postgres {
+struct PostgresConnection {
     client: Client,
-    /// Runs the connection, for as long as a call blocks on it.
+    /// Drives the connection, but only while a call blocks on it.
     runtime: Runtime,
     timeout: Duration,
-    /// The statements that start each transaction.
+    /// The `SET LOCAL` statements that start each transaction.
     settings: String,
     is_in_transaction: bool,
 }
 
-pub fn connect(endpoint: &Endpoint, tls: bool) -> Attempt<Box<dyn Connection>> {
-    let (address, timeout, mut config) = (&endpoint.address, endpoint.timeout, Config::new());
+/// Logs in, over TLS unless `tls` is `Off`. The caller decides whether to fall back to plain TCP.
+pub fn connect(endpoint: &Endpoint, tls: Tls) -> Attempt<Box<dyn Connection>> {
+    let uses_tls = tls != Tls::Off;
+    let address = &endpoint.address;
+    let timeout = endpoint.timeout;
+
+    let mut config = Config::new();
     config
         .host(address.host())
-        .port(address.url.port().unwrap_or(PORT))
+        .port(address.url.port().unwrap_or(DEFAULT_PORT))
         .user(address.user.clone().unwrap_or_default())
         .dbname(address.path())
         .application_name(endpoint.postgres.application_name.as_deref().unwrap_or("weir"))
@@ -56,65 +62,74 @@ pub fn connect(endpoint: &Endpoint, tls: bool) -> Attempt<Box<dyn Connection>> {
             TargetSession::Any | TargetSession::Primary => TargetSessionAttrs::Any,
         })
         .connect_timeout(CONNECT_TIMEOUT)
-        .ssl_mode(if tls { SslMode::Require } else { SslMode::Disable });
+        .ssl_mode(if uses_tls { SslMode::Require } else { SslMode::Disable });
     if let Some(password) = &address.password {
         config.password(password);
     }
     if let Some(options) = &endpoint.postgres.options {
         config.options(options);
     }
+
     let runtime = Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|source| weir_exec::Error::Io { action: "start a client".into(), source })?;
-    let client = if tls {
+    let client = if uses_tls {
         let tls = MakeRustlsConnect::new(tls_config(endpoint.ca.as_deref())?);
-        let (client, connection) = runtime.block_on(within(timeout, config.connect(tls)))?;
+        let (client, connection) = runtime.block_on(await_login(timeout, config.connect(tls)))?;
         runtime.spawn(connection);
         client
     } else {
-        let (client, connection) = runtime.block_on(within(timeout, config.connect(NoTls)))?;
+        let (client, connection) = runtime.block_on(await_login(timeout, config.connect(NoTls)))?;
         runtime.spawn(connection);
         client
     };
-    let mut postgres = Postgres { client, runtime, timeout, settings: settings(timeout), is_in_transaction: false };
+
+    let mut postgres =
+        PostgresConnection { client, runtime, timeout, settings: settings(timeout), is_in_transaction: false };
     if endpoint.postgres.target_session == TargetSession::Primary
-        && postgres.value("SELECT pg_is_in_recovery()")?.as_deref() == Some("t")
+        && postgres.query_value("SELECT pg_is_in_recovery()")?.as_deref() == Some("t")
     {
         return Err(Failure::passing("the server is a standby, and the URL asks for a primary"));
     }
     Ok(Box::new(postgres))
 }
 
-/// The time-outs free the locks of a connection that was lost without the server's noticing. Scans that are not
-/// synchronized give an unchanged table's rows in the same order each time.
+/// The `SET LOCAL` statements that start each transaction.
+///
+/// The first ones fix the text format of values. With `synchronize_seqscans` off, an unchanged table's rows come in the
+/// same order each time. The time-outs free the locks of a connection that was lost without the server's noticing.
 fn settings(timeout: Duration) -> String {
-    let wait = timeout.as_millis().clamp(1000, i32::MAX as u128);
+    let timeout_millis = timeout.as_millis().clamp(1000, i32::MAX as u128);
     format!(
         "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3; \
          SET LOCAL IntervalStyle = 'postgres'; SET LOCAL bytea_output = 'hex'; \
-         SET LOCAL synchronize_seqscans = off; SET LOCAL lock_timeout = {wait}; \
+         SET LOCAL synchronize_seqscans = off; SET LOCAL lock_timeout = {timeout_millis}; \
          SET LOCAL idle_in_transaction_session_timeout = {}",
-        wait.max(60_000)
+        timeout_millis.max(60_000)
     )
 }
 
-async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Fault> {
-    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::passing(TIMED_OUT))?.map_err(fault)
+/// Awaits the login for at most `timeout`.
+async fn await_login<T>(timeout: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, StatementError> {
+    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::passing(TIMED_OUT))?.map_err(classify_error)
 }
 
-/// As [`within`], but after the login. A pooler lets a client log in while its server is away and holds the query back,
-/// so silence no longer suggests a wrong address.
-async fn answer<T>(timeout: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Fault> {
-    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::busy(TIMED_OUT))?.map_err(fault)
+/// Awaits a query's answer for at most `timeout`.
+///
+/// Here a time-out means a busy server, and not a wrong address: a pooler lets a client log in while its server is
+/// away, and holds the query back.
+async fn await_answer<T>(timeout: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, StatementError> {
+    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::busy(TIMED_OUT))?.map_err(classify_error)
 }
 
-async fn run(client: &Client, timeout: Duration, sql: &str, visit: Visitor<'_>) -> Outcome {
-    let mut messages = pin!(answer(timeout, client.simple_query_raw(sql)).await?);
+/// Runs `sql` by the simple query protocol, which returns every value as text.
+async fn simple_query(client: &Client, timeout: Duration, sql: &str, visit: RowVisitor<'_>) -> StatementResult {
+    let mut messages = pin!(await_answer(timeout, client.simple_query_raw(sql)).await?);
     loop {
-        let next = answer(timeout, async { messages.next().await.transpose() }).await?;
+        let next = await_answer(timeout, async { messages.next().await.transpose() }).await?;
         match next {
             Some(SimpleQueryMessage::Row(row)) => {
-                let cells = (0..row.len()).map(|place| row.try_get(place).map(|text| text.map(str::as_bytes)));
-                visit(&cells.collect::<Result<Vec<Cell>, Error>>().map_err(fault)?)?;
+                let cells = (0..row.len()).map(|index| row.try_get(index).map(|text| text.map(str::as_bytes)));
+                visit(&cells.collect::<Result<Vec<TextValue>, Error>>().map_err(classify_error)?)?;
             }
             Some(_) => {}
             None => return Ok(()),
@@ -122,48 +137,49 @@ async fn run(client: &Client, timeout: Duration, sql: &str, visit: Visitor<'_>) 
     }
 }
 
-impl Postgres {
-    /// The transaction is over even if `statement` fails.
-    fn end(&mut self, statement: &str) -> Outcome {
+impl PostgresConnection {
+    /// Runs `COMMIT` or `ROLLBACK`. The transaction is over even if that statement fails.
+    fn end_transaction(&mut self, statement: &str) -> StatementResult {
         let outcome = self.execute(statement);
         self.is_in_transaction = false;
         outcome
     }
 }
 
-impl Connection for Postgres {
-    fn run(&mut self, sql: &str, visit: Visitor) -> Outcome {
-        // Statements that are sent together are one transaction.
+impl Connection for PostgresConnection {
+    fn query(&mut self, sql: &str, visit: RowVisitor) -> StatementResult {
+        // Statements that are sent together form one implicit transaction, so `SET LOCAL` holds for `sql`.
         let sql = if self.is_in_transaction { sql } else { &format!("{}; {sql}", self.settings) };
-        self.runtime.block_on(run(&self.client, self.timeout, sql, visit))
+        self.runtime.block_on(simple_query(&self.client, self.timeout, sql, visit))
     }
 
-    fn begin(&mut self) -> Outcome {
+    fn begin(&mut self) -> StatementResult {
         self.is_in_transaction = true;
         let statements = format!("BEGIN; {}", self.settings);
         self.execute(&statements)
     }
 
-    fn commit(&mut self) -> Outcome {
-        self.end("COMMIT")
+    fn commit(&mut self) -> StatementResult {
+        self.end_transaction("COMMIT")
     }
 
-    fn rollback(&mut self) -> Outcome {
-        self.end("ROLLBACK")
+    fn rollback(&mut self) -> StatementResult {
+        self.end_transaction("ROLLBACK")
     }
 
-    fn longest_statement(&self) -> usize {
-        LONGEST_STATEMENT
+    fn max_statement_bytes(&self) -> usize {
+        MAX_STATEMENT_BYTES
     }
 }
 
-fn fault(error: Error) -> Fault {
+/// Classifies any error of the client library.
+fn classify_error(error: Error) -> StatementError {
     if let Some(error) = error.as_db_error() {
-        return refusal(error);
+        return classify_server_error(error);
     }
     let why = with_causes(&error);
-    // The client does not tell the kind of an error, but for its words.
-    Fault::Other(match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
+    // The client library does not expose the kind of an error, so some kinds are recognised by their text.
+    StatementError::Other(match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
         Some(cause) if is_tls_refusal(cause) => Failure::lasting(format!("TLS failed: {cause}"), TLS_HINT),
         Some(_) if why.contains("parsing") || why.contains("encoding") => {
             Failure::lasting(why, "check that this is a PostgreSQL server")
@@ -179,22 +195,23 @@ fn fault(error: Error) -> Fault {
     })
 }
 
-fn refusal(error: &DbError) -> Fault {
+/// Classifies an error that the server sent, by its SQLSTATE: the class (two characters) or the whole code.
+fn classify_server_error(error: &DbError) -> StatementError {
     let code = error.code().code();
     let why = match error.detail() {
         Some(detail) => format!("{} ({})", error.message(), detail.trim_end_matches('.')),
         None => error.message().to_string(),
     };
-    Fault::Other(match (code.get(..2).unwrap_or(code), code) {
+    StatementError::Other(match (code.get(..2).unwrap_or(code), code) {
         // PostgreSQL says where in its code an error arose, and a pooler does not.
         (_, "08P01" | "XX000") if error.file().is_none() => pooler_failure(why),
         // Too many connections, and a server that is starting.
         (_, "53300" | "57P03") => Failure::busy(why),
-        // A broken connection, a deadlock, too little room, and a server that is stopping.
+        // A broken connection, a deadlock, a lack of resources, and a server that is stopping.
         ("08" | "40" | "53" | "57", _) if code != "08P01" => Failure::passing(why),
-        // A lock that was not had in time, an idle transaction, and a server that is read-only, as in a failover.
+        // A lock time-out, an idle transaction's time-out, and a server that is read-only, as in a failover.
         (_, "55P03" | "25P03" | "25006") => Failure::passing(why),
-        _ if is_caused_by_a_row(error) => return Fault::Refused(why),
+        _ if is_caused_by_a_row(error) => return StatementError::Refused(why),
         ("28", _) => Failure::lasting(format!("cannot log in: {why}"), LOGIN_HINT),
         (_, "42501") => Failure::lasting(why, RIGHTS_HINT),
         (_, "3D000") => Failure::lasting(why, DATABASE_HINT),
@@ -221,7 +238,8 @@ fn is_caused_by_a_row(error: &DbError) -> bool {
     }
 }
 
-/// A pooler has one code for all its errors, so only the words tell a wrong login from a server that is away.
+/// Classifies a pooler's error. A pooler has one code for all its errors, so only the text tells a wrong login from a
+/// server that is away.
 fn pooler_failure(why: String) -> Failure {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| why.contains(phrase));
     if says(&["authentication failed", "no such user", "user not found", "login rejected", "SSL required", "sslmode"]) {

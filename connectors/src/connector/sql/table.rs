@@ -1,21 +1,25 @@
-//! What the server says about a table.
+//! Reads a table's columns and keys from the server's catalog.
+//!
+//! Both servers' catalog queries return rows of the same form, so one function builds the definition from either.
 
 use std::fmt;
 
 use weir_planner::Value;
 
 use super::connection::Connection;
-use super::dialect::Dialect;
+use super::dialect::SqlDialect;
 use crate::descriptor::Checked;
 use crate::format::{find_name, missing_column};
 use crate::net::{Attempt, Failure};
 
-/// MariaDB's and MySQL's collations that tell all strings apart. Plain `utf8mb4_bin` ignores spaces at the end.
+/// The collations, MariaDB's and then MySQL's, under which strings are equal only if their bytes are. Plain
+/// `utf8mb4_bin` will not do, since it ignores trailing spaces.
 pub const EXACT_COLLATIONS: [&str; 2] = ["utf8mb4_nopad_bin", "utf8mb4_0900_bin"];
 
+/// The value of `table:`, split at its first dot.
 #[derive(Clone)]
 pub struct TableName {
-    /// In MySQL, another database than the URL's.
+    /// The schema in PostgreSQL, or the database in MySQL. `None` stands for the connection's default.
     pub schema: Option<String>,
     pub name: String,
 }
@@ -30,15 +34,15 @@ impl TableName {
         Ok(TableName { schema: schema.map(str::to_string), name: name.to_string() })
     }
 
-    pub fn quoted(&self, dialect: Dialect) -> String {
-        let schema = self.schema.as_ref().map(|schema| dialect.name(schema) + ".");
-        schema.unwrap_or_default() + dialect.name(&self.name).as_str()
+    pub fn quoted(&self, dialect: SqlDialect) -> String {
+        let schema = self.schema.as_ref().map(|schema| dialect.quote_name(schema) + ".");
+        schema.unwrap_or_default() + dialect.quote_name(&self.name).as_str()
     }
 
-    /// Picks its rows in MySQL's `information_schema`.
+    /// The `WHERE` condition that selects this table's rows in the views of MySQL's `information_schema`.
     pub fn mysql_condition(&self) -> String {
-        let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| Dialect::MySql.literal(schema));
-        format!("table_schema = {schema} AND table_name = {}", Dialect::MySql.literal(&self.name))
+        let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| SqlDialect::MySql.literal(schema));
+        format!("table_schema = {schema} AND table_name = {}", SqlDialect::MySql.literal(&self.name))
     }
 }
 
@@ -51,10 +55,11 @@ impl fmt::Display for TableName {
     }
 }
 
-/// The servers' types, as far as they differ for us.
+/// A group of column types that weir reads and writes in the same way.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Class {
+pub enum TypeClass {
     Bool,
+    /// MySQL's `BIT`.
     Bits,
     Int,
     Float,
@@ -63,83 +68,111 @@ pub enum Class {
     Bytes,
     Json,
     Date,
-    /// A date and a time, with no zone.
-    WallClock,
+    /// A date and a time with no zone: MySQL's `datetime` and PostgreSQL's `timestamp`.
+    LocalDateTime,
+    /// A point in time: MySQL's `timestamp` and PostgreSQL's `timestamptz`.
     Instant,
-    /// Such as an enum, an array or an address. It is read and written in its spelling as text.
+    /// Any other type, such as an enum, an array or a network address. It is read and written as text.
     Other,
 }
 
-impl Class {
-    fn of(type_name: &str, dialect: Dialect) -> Class {
+impl TypeClass {
+    fn of(type_name: &str, dialect: SqlDialect) -> TypeClass {
         match type_name {
-            "bool" => Class::Bool,
-            "bit" if dialect == Dialect::MySql => Class::Bits,
-            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" | "int2" | "int4" | "int8" => Class::Int,
-            "float" | "double" | "float4" | "float8" => Class::Float,
-            "decimal" | "numeric" => Class::Decimal,
-            "char" | "bpchar" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "citext" => Class::Text,
-            "uuid" => Class::Text,
-            "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "bytea" => Class::Bytes,
-            "json" | "jsonb" => Class::Json,
-            "date" => Class::Date,
-            "timestamp" if dialect == Dialect::MySql => Class::Instant,
-            "timestamptz" => Class::Instant,
-            "datetime" | "timestamp" => Class::WallClock,
-            _ => Class::Other,
+            "bool" => TypeClass::Bool,
+            "bit" if dialect == SqlDialect::MySql => TypeClass::Bits,
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" | "int2" | "int4" | "int8" => {
+                TypeClass::Int
+            }
+            "float" | "double" | "float4" | "float8" => TypeClass::Float,
+            "decimal" | "numeric" => TypeClass::Decimal,
+            "char" | "bpchar" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "citext" => {
+                TypeClass::Text
+            }
+            "uuid" => TypeClass::Text,
+            "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "bytea" => TypeClass::Bytes,
+            "json" | "jsonb" => TypeClass::Json,
+            "date" => TypeClass::Date,
+            "timestamp" if dialect == SqlDialect::MySql => TypeClass::Instant,
+            "timestamptz" => TypeClass::Instant,
+            "datetime" | "timestamp" => TypeClass::LocalDateTime,
+            _ => TypeClass::Other,
         }
     }
 }
 
+/// One column of a table on the server.
 #[derive(Clone)]
 pub struct TableColumn {
     pub name: String,
-    pub class: Class,
-    /// The server's name for the type, without its size. A domain has that of the type which it narrows.
+    pub class: TypeClass,
+    /// The server's name for the type, without its size. For a PostgreSQL domain, this is the name of the base type.
     pub type_name: String,
-    /// The type as it was declared.
-    pub spelling: String,
-    /// The decimal places of a number or a time, if they are limited.
-    pub places: Option<u8>,
+    /// The type as it was declared, such as `varchar(20)`, for messages.
+    pub declared_type: String,
+    /// The number of decimal places of a number, or of a time's seconds, if the type limits it.
+    pub scale: Option<u8>,
     pub is_nullable: bool,
+    /// Whether the server fills the column in when an insert leaves it out.
     pub has_default: bool,
-    /// Whether it is a float of 32 bits.
+    /// Whether the column holds 32-bit floats.
     pub is_single_float: bool,
-    /// In MySQL, the collation of any text. In PostgreSQL, only one that is not deterministic, or `citext`.
+    /// In MySQL, the collation of any text column. In PostgreSQL, only a nondeterministic collation, or `citext` for
+    /// that type. It is empty otherwise.
     pub collation: String,
 }
 
 impl TableColumn {
     /// Whether strings that differ, such as "a" and "A", may be equal in this column.
-    pub fn merges_spellings(&self) -> bool {
+    pub fn compares_loosely(&self) -> bool {
         !self.collation.is_empty() && !EXACT_COLLATIONS.contains(&self.collation.as_str())
     }
 }
 
-pub struct Table {
-    pub columns: Vec<TableColumn>,
-    pub primary_key: Vec<String>,
-    pub is_key_deferrable: bool,
-    /// Only in MySQL: the other unique indexes, each with its columns.
-    pub unique: Vec<(String, Vec<String>)>,
+/// A unique index other than the primary key.
+pub struct UniqueIndex {
+    pub name: String,
+    /// The indexed columns. One of which only a prefix is indexed is listed as `column(length)`.
+    pub columns: Vec<String>,
 }
 
-impl Table {
-    /// None if there is no such table.
-    pub fn describe(connection: &mut dyn Connection, dialect: Dialect, name: &TableName) -> Attempt<Option<Table>> {
-        let [columns, indexes] = match dialect {
-            Dialect::MySql => mysql_queries(name),
-            Dialect::Postgres => postgres_queries(name),
+/// What the server's catalog says about a table.
+pub struct TableDefinition {
+    pub columns: Vec<TableColumn>,
+    /// The names of the primary key's columns, in order. It is empty if the table has no primary key.
+    pub primary_key: Vec<String>,
+    /// Whether the primary key is `DEFERRABLE`, which only PostgreSQL allows.
+    pub is_key_deferrable: bool,
+    /// These are read only from MySQL, whose upsert fires on a conflict in any unique index.
+    pub unique_indexes: Vec<UniqueIndex>,
+}
+
+impl TableDefinition {
+    /// Reads the definition of the table `name`. Returns `None` if there is no such table.
+    pub fn describe(
+        connection: &mut dyn Connection,
+        dialect: SqlDialect,
+        name: &TableName,
+    ) -> Attempt<Option<TableDefinition>> {
+        let CatalogQueries { columns, indexes } = match dialect {
+            SqlDialect::MySql => mysql_queries(name),
+            SqlDialect::Postgres => postgres_queries(name),
         };
-        let mut table =
-            Table { columns: Vec::new(), primary_key: Vec::new(), is_key_deferrable: false, unique: Vec::new() };
-        for row in connection.texts(&columns)? {
-            let [name, type_name, spelling, places, is_nullable, has_default, collation] = shaped::<7>(row)?;
+        let mut table = TableDefinition {
+            columns: Vec::new(),
+            primary_key: Vec::new(),
+            is_key_deferrable: false,
+            unique_indexes: Vec::new(),
+        };
+
+        for row in connection.query_all(&columns)? {
+            let [name, type_name, declared_type, places, is_nullable, has_default, collation] =
+                expect_columns::<7>(row)?;
             table.columns.push(TableColumn {
                 name,
-                class: Class::of(&type_name, dialect),
-                spelling,
-                places: places.parse().ok(),
+                class: TypeClass::of(&type_name, dialect),
+                declared_type,
+                scale: places.parse().ok(),
                 is_nullable: is_nullable == "1",
                 has_default: has_default == "1",
                 is_single_float: matches!(type_name.as_str(), "float" | "float4"),
@@ -147,50 +180,60 @@ impl Table {
                 collation,
             });
         }
-        for row in connection.texts(&indexes)? {
-            let [index, column, is_deferrable] = shaped::<3>(row)?;
+
+        for row in connection.query_all(&indexes)? {
+            let [index, column, is_deferrable] = expect_columns::<3>(row)?;
             table.is_key_deferrable |= is_deferrable == "1";
-            match table.unique.last_mut() {
+            match table.unique_indexes.last_mut() {
                 _ if index == "PRIMARY" => table.primary_key.push(column),
-                Some((name, columns)) if *name == index => columns.push(column),
-                _ => table.unique.push((index, vec![column])),
+                Some(last) if last.name == index => last.columns.push(column),
+                _ => table.unique_indexes.push(UniqueIndex { name: index, columns: vec![column] }),
             }
         }
         Ok((!table.columns.is_empty()).then_some(table))
     }
 
-    /// By the rule for a file's columns: exactly, or else ignoring case.
+    /// Finds a column by the same rule as in a file's header: by its exact name, or else ignoring case.
     pub fn column(&self, wanted: &str) -> Attempt<&TableColumn> {
         let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
-        find_name(wanted, names.iter().copied()).map(|place| &self.columns[place]).ok_or_else(|| {
+        find_name(wanted, names.iter().copied()).map(|index| &self.columns[index]).ok_or_else(|| {
             let refusal = missing_column(wanted, &names);
             Failure::lasting(format!("the table {}", refusal.problem), refusal.hint)
         })
     }
 }
 
-fn shaped<const N: usize>(row: Vec<String>) -> Attempt<[String; N]> {
+fn expect_columns<const N: usize>(row: Vec<String>) -> Attempt<[String; N]> {
     row.try_into().map_err(|_| Failure::lasting("the table's description cannot be read", "check what server this is"))
 }
 
-fn mysql_queries(name: &TableName) -> [String; 2] {
-    let this = name.mysql_condition();
+/// The two queries that describe a table. Their flags are 1 or 0.
+struct CatalogQueries {
+    /// Returns, for each column: name, type name, declared type, scale, is nullable, has a default, collation.
+    columns: String,
+    /// Returns, for each column of a unique index, in order: index name (or `PRIMARY`), column name, is deferrable.
+    indexes: String,
+}
+
+fn mysql_queries(name: &TableName) -> CatalogQueries {
+    let this_table = name.mysql_condition();
     let columns = format!(
         "SELECT column_name, data_type, column_type, COALESCE(numeric_scale, datetime_precision), \
          is_nullable = 'YES', column_default IS NOT NULL OR extra <> '', collation_name \
-         FROM information_schema.columns WHERE {this} ORDER BY ordinal_position"
+         FROM information_schema.columns WHERE {this_table} ORDER BY ordinal_position"
     );
-    // An index on the start of a column is not one on the column.
+    // An index on a prefix of a column does not count as one on the column, so the length is added to the name.
     let indexes = format!(
         "SELECT index_name, CONCAT(column_name, COALESCE(CONCAT('(', sub_part, ')'), '')), 0 \
-         FROM information_schema.statistics WHERE {this} AND non_unique = 0 ORDER BY index_name, seq_in_index"
+         FROM information_schema.statistics WHERE {this_table} AND non_unique = 0 ORDER BY index_name, seq_in_index"
     );
-    [columns, indexes]
+    CatalogQueries { columns, indexes }
 }
 
-fn postgres_queries(name: &TableName) -> [String; 2] {
-    let this = format!("to_regclass({})", Dialect::Postgres.literal(&name.quoted(Dialect::Postgres)));
-    // A domain counts as the type that it narrows. A collation is read as JSON, since older servers lack that column.
+fn postgres_queries(name: &TableName) -> CatalogQueries {
+    let this_table = format!("to_regclass({})", SqlDialect::Postgres.literal(&name.quoted(SqlDialect::Postgres)));
+    // A domain counts as its base type. The collation's row is read as JSON, since older servers lack the column
+    // `collisdeterministic`.
     let columns = format!(
         "SELECT a.attname, base.typname, format_type(a.atttypid, a.atttypmod), \
          CASE WHEN size < 0 THEN NULL WHEN base.typname = 'numeric' THEN (size - 4) & 65535 ELSE size END, \
@@ -201,12 +244,12 @@ fn postgres_queries(name: &TableName) -> [String; 2] {
          LEFT JOIN pg_collation rules ON rules.oid = a.attcollation \
          JOIN pg_type base ON base.oid = COALESCE(NULLIF(own.typbasetype, 0), own.oid), \
          GREATEST(a.atttypmod, own.typtypmod) AS size \
-         WHERE a.attrelid = {this} AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
+         WHERE a.attrelid = {this_table} AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
     );
     let indexes = format!(
         "SELECT 'PRIMARY', a.attname, c.condeferrable::int FROM pg_constraint c \
          JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attnum = ANY (c.conkey) \
-         WHERE c.conrelid = {this} AND c.contype = 'p' ORDER BY array_position(c.conkey, a.attnum)"
+         WHERE c.conrelid = {this_table} AND c.contype = 'p' ORDER BY array_position(c.conkey, a.attnum)"
     );
-    [columns, indexes]
+    CatalogQueries { columns, indexes }
 }

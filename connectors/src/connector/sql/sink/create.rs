@@ -1,51 +1,57 @@
-//! Creates the table that a stream needs, with keys that are equal only if their bytes are.
+//! Creates the table that a stream needs, if it does not exist.
+//!
+//! In a table that weir creates, text keys are equal only if their bytes are, as they are in the stream.
 
 use weir_planner::{Column, Type};
 
 use crate::connector::sql::connection::{Connection, RIGHTS_HINT};
-use crate::connector::sql::dialect::Dialect;
-use crate::connector::sql::table::{EXACT_COLLATIONS, Table, TableName};
+use crate::connector::sql::dialect::SqlDialect;
+use crate::connector::sql::table::{EXACT_COLLATIONS, TableDefinition, TableName};
 use crate::net::{Attempt, Failure};
 
-/// InnoDB's limit. A character counts as four, and no other type takes more than `FIXED_KEY_BYTES`.
-const KEY_BYTES: usize = 3072;
-const FIXED_KEY_BYTES: usize = 20;
+/// InnoDB's limit on the length of an index key. A character of `utf8mb4` counts as four bytes.
+const MAX_KEY_BYTES: usize = 3072;
+/// No key column other than text takes more bytes than this.
+const MAX_FIXED_COLUMN_BYTES: usize = 20;
 
-pub struct Layout {
+/// The columns and the primary key that a table needs in order to hold a stream.
+pub struct RequiredTable {
     pub columns: Vec<Column>,
-    /// Empty if rows are only added.
+    /// The indexes of the key's columns. It is empty if rows are only inserted.
     pub key: Vec<usize>,
 }
 
-impl Layout {
-    /// A stream of one row has a key of no columns, which SQL cannot say. It gets a last column that is always 1.
-    pub fn new(columns: &[Column], key: Option<&[usize]>) -> Layout {
-        let mut layout = Layout { columns: columns.to_vec(), key: key.unwrap_or_default().to_vec() };
+impl RequiredTable {
+    /// A stream of one row has a key of no columns, which SQL cannot express. Such a stream gets a last column `_row`
+    /// as its key, which is always 1.
+    pub fn new(columns: &[Column], key: Option<&[usize]>) -> RequiredTable {
+        let mut required = RequiredTable { columns: columns.to_vec(), key: key.unwrap_or_default().to_vec() };
         if key.is_some_and(<[usize]>::is_empty) {
-            layout.key.push(columns.len());
-            layout.columns.push(Column::new("_row", Type::Int));
+            required.key.push(columns.len());
+            required.columns.push(Column::new("_row", Type::Int));
         }
-        layout
+        required
     }
 }
 
-/// Looks first, so that a user who may not create tables can still write to one.
+/// Returns the table's definition, after creating the table if need be. It looks before it creates, so that a user who
+/// may not create tables can still write to one.
 pub fn if_missing(
     connection: &mut dyn Connection,
-    dialect: Dialect,
+    dialect: SqlDialect,
     name: &TableName,
-    layout: &Layout,
-) -> Attempt<Table> {
-    if let Some(table) = Table::describe(connection, dialect, name)? {
+    required: &RequiredTable,
+) -> Attempt<TableDefinition> {
+    if let Some(table) = TableDefinition::describe(connection, dialect, name)? {
         return Ok(table);
     }
-    let key_text = match dialect {
-        Dialect::MySql => mysql_key_text(connection, layout)?,
-        Dialect::Postgres => "text".into(),
+    let key_text_type = match dialect {
+        SqlDialect::MySql => mysql_key_text_type(connection, required)?,
+        SqlDialect::Postgres => "text".into(),
     };
-    let created = connection.execute(&statement(dialect, name, layout, &key_text));
+    let created = connection.execute(&create_statement(dialect, name, required, &key_text_type));
     // A failure does not matter if another run has just created it.
-    match (Table::describe(connection, dialect, name)?, created.map_err(Failure::from)) {
+    match (TableDefinition::describe(connection, dialect, name)?, created.map_err(Failure::from)) {
         (Some(table), _) => Ok(table),
         (None, Err(Failure::Lasting { why, hint })) => {
             Err(Failure::lasting(format!("cannot create the table `{name}`: {why}"), hint))
@@ -55,26 +61,29 @@ pub fn if_missing(
     }
 }
 
-fn statement(dialect: Dialect, name: &TableName, layout: &Layout, key_text: &str) -> String {
-    let define = |(place, column): (usize, &Column)| {
-        let is_key_text = layout.key.contains(&place) && is_text(&column.ty);
-        let ty = if is_key_text { key_text.to_string() } else { type_for(&column.ty, dialect) };
-        format!("{} {ty}", dialect.name(&column.name))
+/// The `CREATE TABLE` statement. `key_text_type` is the type for the key's text columns.
+fn create_statement(dialect: SqlDialect, name: &TableName, required: &RequiredTable, key_text_type: &str) -> String {
+    let define = |(index, column): (usize, &Column)| {
+        let is_key_text = required.key.contains(&index) && is_text(&column.ty);
+        let ty = if is_key_text { key_text_type.to_string() } else { type_for(&column.ty, dialect) };
+        format!("{} {ty}", dialect.quote_name(&column.name))
     };
-    let mut parts: Vec<String> = layout.columns.iter().enumerate().map(define).collect();
-    let key: Vec<String> = layout.key.iter().map(|place| layout.columns[*place].name.clone()).collect();
+    let mut definitions: Vec<String> = required.columns.iter().enumerate().map(define).collect();
+    let key: Vec<String> = required.key.iter().map(|index| required.columns[*index].name.clone()).collect();
     if !key.is_empty() {
-        parts.push(format!("PRIMARY KEY ({})", dialect.names(&key)));
+        definitions.push(format!("PRIMARY KEY ({})", dialect.quote_names(&key)));
     }
-    let storage = if dialect == Dialect::MySql { " ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
-    format!("CREATE TABLE {} ({}){storage}", name.quoted(dialect), parts.join(", "))
+    let storage = if dialect == SqlDialect::MySql { " ENGINE = InnoDB CHARACTER SET utf8mb4" } else { "" };
+    format!("CREATE TABLE {} ({}){storage}", name.quoted(dialect), definitions.join(", "))
 }
 
+/// Whether a key column of this type is stored as text.
 fn is_text(ty: &Type) -> bool {
     matches!(ty, Type::String | Type::Null) || ty.is_nested()
 }
 
-pub fn type_for(ty: &Type, dialect: Dialect) -> String {
+/// The column type that weir creates for values of `ty`.
+pub fn type_for(ty: &Type, dialect: SqlDialect) -> String {
     let (mysql, postgres) = match ty {
         Type::Decimal(precision, scale) => return format!("decimal({precision}, {scale})"),
         Type::Duration => ("decimal(19, 6)", "decimal(19, 6)"),
@@ -87,20 +96,22 @@ pub fn type_for(ty: &Type, dialect: Dialect) -> String {
         Type::Timestamp => ("datetime(6)", "timestamptz"),
         Type::Record(_) | Type::List(_) => ("json", "jsonb"),
     };
-    String::from(if dialect == Dialect::MySql { mysql } else { postgres })
+    String::from(if dialect == SqlDialect::MySql { mysql } else { postgres })
 }
 
-/// The key's text columns share the room that an index has.
-fn mysql_key_text(connection: &mut dyn Connection, layout: &Layout) -> Attempt<String> {
-    let texts = layout.key.iter().filter(|place| is_text(&layout.columns[**place].ty)).count();
-    let bytes = KEY_BYTES.saturating_sub((layout.key.len() - texts) * FIXED_KEY_BYTES) / texts.max(1);
-    let collation = connection.value(&format!(
+/// Chooses the type of the key's text columns, which share the bytes that an index key may have. A server with no exact
+/// collation gets `varbinary`.
+fn mysql_key_text_type(connection: &mut dyn Connection, required: &RequiredTable) -> Attempt<String> {
+    let text_columns = required.key.iter().filter(|index| is_text(&required.columns[**index].ty)).count();
+    let bytes = MAX_KEY_BYTES.saturating_sub((required.key.len() - text_columns) * MAX_FIXED_COLUMN_BYTES)
+        / text_columns.max(1);
+    let collation = connection.query_value(&format!(
         "SELECT collation_name FROM information_schema.collations WHERE collation_name IN ('{}') \
          ORDER BY collation_name DESC",
         EXACT_COLLATIONS.join("', '")
     ))?;
     Ok(match collation {
-        Some(collation) => format!("varchar({}) COLLATE {}", bytes / 4, Dialect::MySql.name(&collation)),
+        Some(collation) => format!("varchar({}) COLLATE {}", bytes / 4, SqlDialect::MySql.quote_name(&collation)),
         None => format!("varbinary({bytes})"),
     })
 }

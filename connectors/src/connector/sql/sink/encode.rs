@@ -4,39 +4,58 @@ use arrow::array::Int64Array;
 use weir_exec::column::{Cells, Kind};
 use weir_exec::{Encoder, Rows};
 
-use super::changes::{DELETE, SHAPE, Shape, UPSERT};
-use crate::connector::sql::dialect::Dialect;
-use crate::connector::sql::table::{Class, Table, TableColumn};
+use super::changes::{ChangeHeader, DELETE_TAG, HEADER_TAG, UPSERT_TAG};
+use crate::connector::sql::dialect::SqlDialect;
+use crate::connector::sql::table::{TableColumn, TableDefinition, TypeClass};
 use crate::format::is_upsert;
 use crate::net::write_record;
 
+/// Encodes rows as the records that [`super::changes`] describes.
 pub struct ChangeEncoder {
-    dialect: Dialect,
-    shape: Shape,
+    dialect: SqlDialect,
+    header: ChangeHeader,
+    /// The indexes of the key's columns.
     key: Vec<usize>,
-    all: Vec<usize>,
-    /// For each column of the key, its description if MySQL rounds the numbers that it stores there.
+    /// The indexes of all columns, in order.
+    all_columns: Vec<usize>,
+    /// For each column of the key, its definition if MySQL rounds the numbers that it stores there.
     rounded_keys: Vec<Option<TableColumn>>,
 }
 
+/// A value of a row that the table cannot hold.
+struct UnwritableValue {
+    /// The index of the value's column.
+    column: usize,
+    /// What is wrong, as words that follow the column's name.
+    problem: &'static str,
+}
+
 impl ChangeEncoder {
-    pub fn new(dialect: Dialect, shape: Shape, key: Vec<usize>) -> ChangeEncoder {
-        ChangeEncoder { dialect, all: (0..shape.columns.len()).collect(), shape, key, rounded_keys: Vec::new() }
+    pub fn new(dialect: SqlDialect, header: ChangeHeader, key: Vec<usize>) -> ChangeEncoder {
+        ChangeEncoder {
+            dialect,
+            all_columns: (0..header.columns.len()).collect(),
+            header,
+            key,
+            rounded_keys: Vec::new(),
+        }
     }
 
-    /// MySQL compares a key's literal with the rounded value that it has stored, so a delete must name that value.
-    pub fn for_table(mut self, table: &Table) -> ChangeEncoder {
+    /// Notes which key columns of `table` round their values. MySQL compares a key's literal with the rounded value
+    /// that it has stored, so a delete must name that value.
+    pub fn for_table(mut self, table: &TableDefinition) -> ChangeEncoder {
         let is_rounded = |column: &&TableColumn| {
-            let rounds = column.is_single_float || (column.class == Class::Float && column.places.is_some());
-            rounds && self.dialect == Dialect::MySql
+            let rounds = column.is_single_float || (column.class == TypeClass::Float && column.scale.is_some());
+            rounds && self.dialect == SqlDialect::MySql
         };
-        let columns = self.shape.key.iter().map(|name| table.column(name).ok().filter(is_rounded).cloned());
+        let columns = self.header.key.iter().map(|name| table.column(name).ok().filter(is_rounded).cloned());
         self.rounded_keys = columns.collect();
         self
     }
 
-    /// Writes the literals of `columns`, and a NUL. Gives the first column that the server has no literal for, and why.
-    fn write_list(
+    /// Appends the literals of `columns` with commas between them, and then a NUL. A value that has no literal is
+    /// written as `NULL`, and the first such value is returned. `text` is a scratch buffer.
+    fn write_literals(
         &self,
         columns: &[usize],
         rounded: &[Option<TableColumn>],
@@ -44,16 +63,18 @@ impl ChangeEncoder {
         row: usize,
         text: &mut Vec<u8>,
         out: &mut Vec<u8>,
-    ) -> Option<(usize, &'static str)> {
+    ) -> Option<UnwritableValue> {
         let mut first_problem = None;
-        for (place, column) in columns.iter().enumerate() {
-            out.extend((place > 0).then_some(b','));
+        for (index, column) in columns.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
             let start = out.len();
             if let Err(problem) = self.write_value(&cells[*column], row, text, out) {
                 out.extend_from_slice(b"NULL");
-                first_problem = first_problem.or(Some((*column, problem)));
+                first_problem = first_problem.or(Some(UnwritableValue { column: *column, problem }));
             }
-            if let Some(Some(column)) = rounded.get(place)
+            if let Some(Some(column)) = rounded.get(index)
                 && let Some(stored) = as_stored(&out[start..], column)
             {
                 out.truncate(start);
@@ -64,6 +85,7 @@ impl ChangeEncoder {
         first_problem
     }
 
+    /// Appends one value's literal, or returns why the server has none for it. `text` is a scratch buffer.
     fn write_value(
         &self,
         cells: &Cells,
@@ -77,25 +99,29 @@ impl ChangeEncoder {
         }
         text.clear();
         match &cells.kind {
-            // Both servers take these for a boolean and for a number.
+            // Both servers accept 1 and 0 in a boolean column and in a numeric one.
             Kind::Bool(values) => text.push(if values.value(row) { b'1' } else { b'0' }),
             _ => cells.write_text(row, text),
         }
         match (self.dialect, &cells.kind) {
-            (Dialect::MySql, Kind::Float(values)) if !values[row].is_finite() => {
+            (SqlDialect::MySql, Kind::Float(values)) if !values[row].is_finite() => {
                 return Err("is NaN or infinite, which MySQL cannot hold");
             }
-            // In quotes, MySQL would compare them as floats. PostgreSQL reads what is in quotes as the column's type.
-            (Dialect::MySql, Kind::Bool(_) | Kind::Int(_) | Kind::Float(_) | Kind::Decimal(..) | Kind::Duration(_)) => {
+            // MySQL gets numbers bare, since it would compare quoted ones as floats. PostgreSQL gets them in quotes,
+            // and reads those as the column's type.
+            (
+                SqlDialect::MySql,
+                Kind::Bool(_) | Kind::Int(_) | Kind::Float(_) | Kind::Decimal(..) | Kind::Duration(_),
+            ) => {
                 out.extend_from_slice(text);
             }
             // MySQL takes no `Z`; the connection is in UTC.
-            (Dialect::MySql, Kind::Timestamp(_)) => self.dialect.write_literal(&text[..text.len() - 1], out),
-            (Dialect::Postgres, Kind::Text(_)) if text.contains(&0) => {
+            (SqlDialect::MySql, Kind::Timestamp(_)) => self.dialect.write_literal(&text[..text.len() - 1], out),
+            (SqlDialect::Postgres, Kind::Text(_)) if text.contains(&0) => {
                 return Err("holds a NUL character, which PostgreSQL's text cannot");
             }
             // PostgreSQL has no year 0: the year before 1 is 1 BC.
-            (Dialect::Postgres, Kind::Date(_) | Kind::Timestamp(_)) if text.starts_with(b"0000") => {
+            (SqlDialect::Postgres, Kind::Date(_) | Kind::Timestamp(_)) if text.starts_with(b"0000") => {
                 text[3] = b'1';
                 text.extend_from_slice(b" BC");
                 self.dialect.write_literal(text, out);
@@ -106,10 +132,10 @@ impl ChangeEncoder {
     }
 }
 
-/// The number that a MySQL float column keeps for `literal`. None if it keeps none.
+/// The number that a MySQL float column stores for `literal`. It is `None` unless that is a finite number.
 fn as_stored(literal: &[u8], column: &TableColumn) -> Option<f64> {
     let mut number: f64 = std::str::from_utf8(literal).ok()?.parse().ok()?;
-    if let Some(places) = column.places {
+    if let Some(places) = column.scale {
         let scale = 10_f64.powi(places.into());
         number = number.floor() + ((number - number.floor()) * scale).round_ties_even() / scale;
     }
@@ -122,27 +148,30 @@ fn as_stored(literal: &[u8], column: &TableColumn) -> Option<f64> {
 impl Encoder for ChangeEncoder {
     fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
         write_record(out, |out| {
-            out.push(SHAPE);
-            serde_json::to_writer(out, &self.shape).expect("a vector takes any text");
+            out.push(HEADER_TAG);
+            serde_json::to_writer(out, &self.header).expect("a vector takes any text");
         });
-        let (mut cells, mut text) = (Cells::all(&rows.columns), Vec::new());
-        // The column that stands for a key of no columns.
-        cells.resize_with(self.all.len(), || Cells::new(&Int64Array::from(vec![1_i64; rows.count])));
+
+        let mut text = Vec::new();
+        let mut cells = Cells::all(&rows.columns);
+        // A stream whose key has no columns gets the extra column `_row`, which is always 1.
+        cells.resize_with(self.all_columns.len(), || Cells::new(&Int64Array::from(vec![1_i64; rows.count])));
         for row in 0..rows.count {
             let is_upsert = is_upsert(rows, row);
             write_record(out, |out| {
-                out.push(if is_upsert { UPSERT } else { DELETE });
+                out.push(if is_upsert { UPSERT_TAG } else { DELETE_TAG });
                 // A key that cannot be written comes out null, and so its delete finds nothing.
-                self.write_list(&self.key, &self.rounded_keys, &cells, row, &mut text, out);
+                self.write_literals(&self.key, &self.rounded_keys, &cells, row, &mut text, out);
                 if !is_upsert {
                     out.push(0);
                     return;
                 }
-                let misfit = self.write_list(&self.all, &[], &cells, row, &mut text, out);
-                let null = self.key.iter().find(|column| cells[**column].is_null(row));
-                let null = null.map(|column| (*column, "is null, and a primary key cannot be"));
-                if let Some((column, problem)) = null.or(misfit) {
-                    out.extend_from_slice(format!("`{}` {problem}", self.shape.columns[column]).as_bytes());
+                let unwritable = self.write_literals(&self.all_columns, &[], &cells, row, &mut text, out);
+                let null_key = self.key.iter().find(|column| cells[**column].is_null(row));
+                let null_key = null_key
+                    .map(|column| UnwritableValue { column: *column, problem: "is null, and a primary key cannot be" });
+                if let Some(UnwritableValue { column, problem }) = null_key.or(unwritable) {
+                    out.extend_from_slice(format!("`{}` {problem}", self.header.columns[column]).as_bytes());
                 }
             });
         }
@@ -164,8 +193,9 @@ mod tests {
             count: 2,
             upserts: Some([true, false].into_iter().collect()),
         };
-        let (shape, mut bytes) = (Shape { columns: vec!["k".into(), "n".into()], key: vec!["k".into()] }, Vec::new());
-        ChangeEncoder::new(Dialect::MySql, shape, vec![0]).encode(&rows, &mut bytes);
+        let header = ChangeHeader { columns: vec!["k".into(), "n".into()], key: vec!["k".into()] };
+        let mut bytes = Vec::new();
+        ChangeEncoder::new(SqlDialect::MySql, header, vec![0]).encode(&rows, &mut bytes);
         assert_eq!(
             bytes,
             b"\x22\0\0\0S{\"columns\":[\"k\",\"n\"],\"key\":[\"k\"]}\x0B\0\0\0U'a'\0'a',7\0\x06\0\0\0D'b'\0\0"

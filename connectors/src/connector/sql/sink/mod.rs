@@ -1,13 +1,14 @@
-//! Writes a stream to a table: upserts and deletes if it has a key, and plain inserts if not.
+//! The MySQL and PostgreSQL sink. It upserts and deletes rows if the stream has a key, and only inserts them if not.
 //!
-//! With `--state`, a checkpoint's output is one transaction that also records the checkpoint's number. So every
-//! doubt, after a crash or a broken connection, is settled by beginning again and looking at that number.
+//! With `--state`, a checkpoint's output is one transaction that also records the checkpoint's epoch in the table
+//! `weir_epochs`. So if a crash or a broken connection leaves a commit in doubt, the sink begins again and reads that
+//! epoch. Each checkpoint is therefore written exactly once.
 
 mod changes;
+mod compatibility;
 mod create;
 mod encode;
-mod fit;
-mod ledger;
+mod epochs;
 mod refusals;
 mod statements;
 mod target;
@@ -19,20 +20,22 @@ use serde_json::Value as Json;
 use weir_exec::{Destination, Opening, Publisher, Result};
 use weir_planner::{Column, Emit, OptionSpec, Options, Sink, SinkInfo};
 
-use super::connection::{Connection, Fault};
-use super::dialect::Dialect;
-use super::endpoint::{Endpoint, Line};
+use super::connection::{Connection, StatementError};
+use super::dialect::SqlDialect;
+use super::endpoint::{Endpoint, LazyConnection};
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS, saved_position};
 use crate::net::{Attempt, Link, Records, skips_refused};
-use create::Layout;
+use create::RequiredTable;
 use encode::ChangeEncoder;
-use ledger::{Ledger, Stamp};
-use refusals::Refusals;
-use target::Target;
-use writer::Writer;
+use epochs::{CheckpointStamp, EpochTable};
+use refusals::{RefusedRowSource, RefusedRows};
+use target::TargetTable;
+use writer::TransactionWriter;
 
+/// The parsed options of a `mysql` or `postgres` sink.
 pub struct SqlSinkOptions {
     endpoint: Endpoint,
+    /// Whether a row that cannot be written is skipped with a warning, in place of ending the run.
     skips_refused: bool,
     /// Whether the flow gives `key:`, and does not leave it to the stream.
     has_key_option: bool,
@@ -61,59 +64,75 @@ impl SinkConnector for SqlSinkOptions {
 /// Connects, creates the table if it is missing, and checks that the stream's columns fit it.
 fn open_table(options: SqlSinkOptions, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
     let endpoint = options.endpoint;
-    let (dialect, link, mut line) = (endpoint.dialect, endpoint.link(&opening), Line::new(&endpoint));
-    let (layout, published) = (Layout::new(columns, sink.key.as_deref()), saved_position::<u64>(&opening)?);
+    let dialect = endpoint.dialect;
+    let link = endpoint.link(&opening);
+    let mut lazy_connection = LazyConnection::new(&endpoint);
+    let required = RequiredTable::new(columns, sink.key.as_deref());
+    let published = saved_position::<u64>(&opening)?;
     let identity = opening.identity.as_deref();
-    let ledger = identity.map(|identity| Ledger::new(&endpoint, identity, published.unwrap_or(0)));
-    let (description, shape) = link.connect(|| {
-        line.with(|connection| {
-            let table = create::if_missing(connection, dialect, &endpoint.table, &layout)?;
-            let shape = fit::check(&table, &layout, dialect, &link)?;
-            fit::check_engine(connection, dialect, &endpoint.table)?;
-            ledger.iter().try_for_each(|ledger| ledger.prepare(connection))?;
-            Ok((table, shape))
+    let epoch_table = identity.map(|identity| EpochTable::new(&endpoint, identity, published.unwrap_or(0)));
+
+    let (definition, header) = link.connect(|| {
+        lazy_connection.with(|connection| {
+            let table = create::if_missing(connection, dialect, &endpoint.table, &required)?;
+            let header = compatibility::check_table(&table, &required, dialect, &link)?;
+            compatibility::check_engine(connection, dialect, &endpoint.table)?;
+            if let Some(epoch_table) = &epoch_table {
+                epoch_table.create_if_missing(connection)?;
+            }
+            Ok((table, header))
         })
     })?;
-    let has_key = !layout.key.is_empty();
-    let encoder = ChangeEncoder::new(dialect, shape.clone(), layout.key).for_table(&description);
-    // The rows of a log with `key:` replace each other anyway, and the column's type says which ones do. In MySQL, nearly
-    // every existing key merges spellings, so that brings only a warning.
+
+    let has_key = !required.key.is_empty();
+    let encoder = ChangeEncoder::new(dialect, header.clone(), required.key).for_table(&definition);
+    // The rows of a log with `key:` replace each other anyway, and the column's type says which ones do. In MySQL,
+    // nearly every existing key has a loose collation, so that brings only a warning at the start.
     let replaces_rows = sink.emit == Emit::Log && options.has_key_option;
-    let target = Target {
+    let target = TargetTable {
         dialect,
         table: endpoint.table.quoted(dialect),
-        description,
-        shape,
+        definition,
+        header,
         skips_refused: options.skips_refused,
-        keeps_spellings_apart: dialect == Dialect::Postgres && !replaces_rows,
-        room: (opening.memory / 64).clamp(1 << 20, 16 << 20),
+        refuses_key_collisions: dialect == SqlDialect::Postgres && !replaces_rows,
+        group_bytes: (opening.memory / 64).clamp(1 << 20, 16 << 20),
     };
-    let publisher = TablePublisher { link, line, target, ledger, has_key };
+    let publisher = TablePublisher { link, lazy_connection, target, epoch_table, has_key };
     Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
 }
 
+/// Writes encoded changes to the table, one transaction at a time.
 struct TablePublisher {
     link: Link,
-    line: Line,
-    target: Target,
-    /// With `--state`.
-    ledger: Option<Ledger>,
+    lazy_connection: LazyConnection,
+    target: TargetTable,
+    /// This is `None` without `--state`.
+    epoch_table: Option<EpochTable>,
     has_key: bool,
 }
 
 impl TablePublisher {
-    /// Writes what `open` gives in one transaction. `in_doubt` says that it may have been committed before.
-    fn deliver<'a>(
+    /// Writes the records that `open` gives in one transaction, and retries until it commits or fails for good.
+    ///
+    /// `stamp` identifies the checkpoint that the records come from, if any. `in_doubt` says that an earlier run may
+    /// have committed them already.
+    fn write_transaction<'a>(
         &mut self,
         open: impl Fn() -> Result<Records<'a>>,
-        stamp: Option<Stamp>,
+        stamp: Option<CheckpointStamp>,
         mut in_doubt: bool,
     ) -> Result<()> {
-        let TablePublisher { link, line, target, ledger, has_key } = self;
-        let (link, target, claim) = (&*link, &*target, ledger.as_ref().zip(stamp));
-        let mut is_careful = false;
-        // They outlive an attempt, since the next one may find that its commit went through.
-        let mut refusals = Refusals::new(target.skips_refused, stamp.is_some());
+        let TablePublisher { link, lazy_connection, target, epoch_table, has_key } = self;
+        let link = &*link;
+        let target = &*target;
+        let claim = epoch_table.as_ref().zip(stamp);
+        let row_source = if stamp.is_some() { RefusedRowSource::Checkpoint } else { RefusedRowSource::Stream };
+        // The first refusal turns this on, and the transaction is then made again to find the rows to blame.
+        let mut is_bisecting = false;
+        // The refusals outlive an attempt, since the next attempt may find that the commit went through.
+        let mut refusals = RefusedRows::new(target.skips_refused, row_source);
+
         let mut transact = |connection: &mut dyn Connection| -> Attempt<()> {
             if in_doubt && claim.is_none() && !*has_key {
                 link.warn("a commit got no answer, so its rows are sent again and may be doubled; --state prevents it");
@@ -121,30 +140,33 @@ impl TablePublisher {
             }
             loop {
                 connection.begin()?;
-                if let Some((ledger, stamp)) = claim
-                    && !ledger.claim(connection, stamp, in_doubt, link)?
+                if let Some((epoch_table, stamp)) = claim
+                    && !epoch_table.claim(connection, stamp, in_doubt, link)?
                 {
                     return Ok(connection.rollback()?);
                 }
-                refusals = Refusals::new(target.skips_refused, stamp.is_some());
-                let writer = Writer { connection: &mut *connection, target, is_careful, refusals: &mut refusals };
+
+                refusals = RefusedRows::new(target.skips_refused, row_source);
+                let writer =
+                    TransactionWriter { connection: &mut *connection, target, is_bisecting, refusals: &mut refusals };
                 let outcome = match writer.write_all(open()?) {
                     Ok(()) => {
                         // A deferred constraint refuses the commit itself, which leaves no doubt.
                         let committed = connection.commit();
-                        in_doubt |= matches!(committed, Err(Fault::Other(_)));
+                        in_doubt |= matches!(committed, Err(StatementError::Other(_)));
                         committed
                     }
-                    Err(Fault::Refused(why)) => connection.rollback().and(Err(Fault::Refused(why))),
-                    Err(fault) => Err(fault),
+                    Err(StatementError::Refused(why)) => connection.rollback().and(Err(StatementError::Refused(why))),
+                    Err(error) => Err(error),
                 };
                 match outcome {
-                    Err(Fault::Refused(_)) if !is_careful => is_careful = true,
+                    Err(StatementError::Refused(_)) if !is_bisecting => is_bisecting = true,
                     outcome => return Ok(outcome?),
                 }
             }
         };
-        link.persist(|| line.with(&mut transact))?;
+
+        link.persist(|| lazy_connection.with(&mut transact))?;
         refusals.warn(link);
         Ok(())
     }
@@ -152,7 +174,7 @@ impl TablePublisher {
 
 impl Publisher for TablePublisher {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.deliver(|| Ok(Records::of(bytes)), None, false)
+        self.write_transaction(|| Ok(Records::of(bytes)), None, false)
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -160,14 +182,14 @@ impl Publisher for TablePublisher {
     }
 
     fn publish(&mut self, epoch: u64, file: &Path, again: bool) -> Result<()> {
-        self.deliver(|| Records::open(file), Some(Stamp::of(epoch, file)?), again)?;
-        if let Some(ledger) = &mut self.ledger {
-            ledger.published = epoch;
+        self.write_transaction(|| Records::open(file), Some(CheckpointStamp::of(epoch, file)?), again)?;
+        if let Some(epoch_table) = &mut self.epoch_table {
+            epoch_table.published = epoch;
         }
         Ok(())
     }
 
     fn position(&self) -> Json {
-        self.ledger.as_ref().map_or(Json::Null, |ledger| ledger.published.into())
+        self.epoch_table.as_ref().map_or(Json::Null, |epoch_table| epoch_table.published.into())
     }
 }

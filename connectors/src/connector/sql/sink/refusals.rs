@@ -1,57 +1,74 @@
-//! What becomes of a row that cannot be written: it stops the run with advice, or it is skipped with a warning.
+//! Handles a row that cannot be written: it ends the run with a hint or, under `refused: skip`, is skipped.
+//!
+//! Warnings are held back until the transaction commits, so a retry does not report a row twice.
 
-use super::changes::{Change, Shape};
-use crate::connector::sql::connection::Outcome;
+use super::changes::{ChangeHeader, EncodedChange};
+use crate::connector::sql::connection::StatementResult;
 use crate::net::{Failure, Link, refusal_hint};
 
-const MOST_NAMED: usize = 20;
+/// How many skipped rows of one transaction get a warning each. The rest are only counted.
+const MAX_DESCRIBED_ROWS: usize = 20;
 
 /// The advice for a value that no table could hold, such as a null key, when editing the flow still helps.
-const EDIT_THE_FLOW: &str =
+const EDIT_FLOW_HINT: &str =
     "`filter` or `coalesce` it before the sink, or add `refused: skip` to the sink to go on without such rows";
 /// The advice for such a value in a checkpoint.
-const ONLY_SKIP: &str = "the row waits in the checkpoint, where a change to the flow's stages does not reach it; add \
-                         `refused: skip` to the sink to go on without such rows, and run again";
+const SKIP_ONLY_HINT: &str = "the row waits in the checkpoint, where a change to the flow's stages does not reach it; \
+                              add `refused: skip` to the sink to go on without such rows, and run again";
 
-/// The refusals of one transaction.
-pub struct Refusals {
-    skips: bool,
-    /// Whether the rows come from a checkpoint.
-    waits: bool,
-    named: Vec<String>,
-    more: usize,
+/// Where a transaction's rows come from, which decides what the user can do about a refused one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RefusedRowSource {
+    /// The rows come straight from the flow, so an edited flow would make other rows.
+    Stream,
+    /// The rows are stored in a checkpoint, and come again however the flow is edited.
+    Checkpoint,
 }
 
-impl Refusals {
-    pub fn new(skips: bool, waits: bool) -> Refusals {
-        Refusals { skips, waits, named: Vec::new(), more: 0 }
+/// The rows that one transaction could not write.
+pub struct RefusedRows {
+    skips_refused: bool,
+    row_source: RefusedRowSource,
+    /// A description of each of the first skipped rows, with the reason.
+    described: Vec<String>,
+    /// How many rows were skipped beyond those described.
+    undescribed: usize,
+}
+
+impl RefusedRows {
+    pub fn new(skips_refused: bool, row_source: RefusedRowSource) -> RefusedRows {
+        RefusedRows { skips_refused, row_source, described: Vec::new(), undescribed: 0 }
     }
 
-    pub fn add(&mut self, shape: &Shape, change: &Change, why: &str) -> Outcome {
-        let row = format!("{}: {why}", change.named(shape));
-        if !self.skips {
-            let hint = match (change.problem.is_empty(), self.waits) {
-                (true, waits) => refusal_hint(waits),
-                (false, true) => ONLY_SKIP,
-                (false, false) => EDIT_THE_FLOW,
+    /// Records that `change` is skipped for the reason `why`, or fails if the sink does not skip rows.
+    pub fn add(&mut self, header: &ChangeHeader, change: &EncodedChange, why: &str) -> StatementResult {
+        let row = format!("{}: {why}", change.describe(header));
+        if !self.skips_refused {
+            let is_in_checkpoint = self.row_source == RefusedRowSource::Checkpoint;
+            let hint = if change.problem.is_empty() {
+                refusal_hint(is_in_checkpoint)
+            } else if is_in_checkpoint {
+                SKIP_ONLY_HINT
+            } else {
+                EDIT_FLOW_HINT
             };
             return Err(Failure::lasting(format!("cannot write {row}"), hint).into());
         }
-        if self.named.len() < MOST_NAMED {
-            self.named.push(row);
+        if self.described.len() < MAX_DESCRIBED_ROWS {
+            self.described.push(row);
         } else {
-            self.more += 1;
+            self.undescribed += 1;
         }
         Ok(())
     }
 
-    /// Tells of the skipped rows, once their transaction is committed.
+    /// Warns of the skipped rows. It is called once their transaction is committed.
     pub fn warn(&self, link: &Link) {
-        for row in &self.named {
+        for row in &self.described {
             link.warn(&format!("skipped {row}"));
         }
-        if self.more > 0 {
-            link.warn(&format!("skipped {} more refused row(s)", self.more));
+        if self.undescribed > 0 {
+            link.warn(&format!("skipped {} more refused row(s)", self.undescribed));
         }
     }
 }

@@ -1,20 +1,23 @@
 //! The table that a sink writes to, as it was found at the start, and the sink's rules for writing to it.
 
-use super::changes::Shape;
-use crate::connector::sql::dialect::Dialect;
-use crate::connector::sql::table::Table;
+use super::changes::ChangeHeader;
+use crate::connector::sql::dialect::SqlDialect;
+use crate::connector::sql::table::TableDefinition;
 
-pub struct Target {
-    pub dialect: Dialect,
+/// What stays the same for every transaction of a sink.
+pub struct TargetTable {
+    pub dialect: SqlDialect,
     /// The table's name, quoted.
     pub table: String,
-    pub description: Table,
-    /// The shape of this run's rows, which has been checked against the table.
-    pub shape: Shape,
+    /// The table's definition, as it was read when the sink opened.
+    pub definition: TableDefinition,
+    /// The columns and the key of this run's rows, which have been checked against the table.
+    pub header: ChangeHeader,
+    /// Whether a row that cannot be written is skipped with a warning, in place of ending the run.
     pub skips_refused: bool,
-    /// Whether a key is refused if the table holds another spelling of it. If not, the two share a row.
-    /// It is true only for PostgreSQL.
-    pub keeps_spellings_apart: bool,
-    /// How many bytes of changes are held at once.
-    pub room: usize,
+    /// Whether a key is refused if the table holds one that differs but compares as equal, such as "a" for "A" in a
+    /// `citext` column. If not, the two share a row. It can be true only for PostgreSQL.
+    pub refuses_key_collisions: bool,
+    /// About how many bytes of changes are held in memory at once.
+    pub group_bytes: usize,
 }

@@ -1,6 +1,7 @@
-//! Reads a table once, or again and again for the rows whose cursor column has moved on.
+//! The MySQL and PostgreSQL source. It reads a table once, or polls it for rows whose cursor column has advanced.
 //!
-//! A thread of its own talks to the server, so that a slow query or an outage never holds up the engine.
+//! A reader thread talks to the server, so that a slow query or an outage never holds up the engine. It sends each page
+//! of rows together with the position after them, so a checkpoint's position covers exactly the rows delivered.
 
 mod floats;
 mod page;
@@ -17,38 +18,42 @@ use serde_json::Value as Json;
 use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source, spawn};
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
-use super::endpoint::{Endpoint, Line};
+use super::endpoint::{Endpoint, LazyConnection};
 use crate::descriptor::{Checked, KEY, SourceConnector, period, required_schema, saved_position};
 use crate::format::MessageDecoder;
-use page::Page;
-use progress::{Order, Position, Progress, is_infinite};
-use query::Query;
-use reader::{Message, Reader, Standing};
+use page::RowPage;
+use progress::{ResumeStrategy, ScanPosition, ScanProgress, is_infinite};
+use query::ScanQuery;
+use reader::{ReaderMessage, ReaderStatus, TableReader};
 
-const EVERY: Duration = Duration::from_secs(1);
+const DEFAULT_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-struct Schedule {
+/// The options that say whether the table is polled, and how often.
+struct PollSchedule {
+    /// The name of a column that rises with each new or changed row.
     cursor: Option<String>,
-    /// None if the source ends after one pass.
+    /// The pause between polls. It is `None` if the source ends after one pass.
     every: Option<Duration>,
 }
 
-impl Schedule {
-    fn new(options: &Options) -> Checked<Schedule> {
+impl PollSchedule {
+    fn new(options: &Options) -> Checked<PollSchedule> {
         let cursor = options.read("cursor", |cursor| cursor.word().map(str::to_string))?;
         if let Some(value) = options.get("every").or(options.get("stop")).filter(|_| cursor.is_none()) {
             let hint = "name a column that rises with each new or changed row, as in `cursor: updated_at`";
             return Err(value.span.error("without `cursor:`, the table is read only once", hint));
         }
-        let every = options.read("every", period)?.unwrap_or(EVERY);
+        let every = options.read("every", period)?.unwrap_or(DEFAULT_POLL_INTERVAL);
         let stops = options.read("stop", |stop| stop.one_of("`stop`", &[("latest", ())]))?.is_some();
-        Ok(Schedule { every: (cursor.is_some() && !stops).then_some(every), cursor })
+        Ok(PollSchedule { every: (cursor.is_some() && !stops).then_some(every), cursor })
     }
 }
 
+/// The parsed options of a `mysql` or `postgres` source.
 pub struct SqlSourceOptions {
     endpoint: Endpoint,
-    schedule: Schedule,
+    schedule: PollSchedule,
+    /// The columns that the flow declares.
     fields: Vec<Field>,
 }
 
@@ -61,7 +66,7 @@ impl SourceConnector for SqlSourceOptions {
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         Ok(SqlSourceOptions {
             endpoint: Endpoint::new(options)?,
-            schedule: Schedule::new(options)?,
+            schedule: PollSchedule::new(options)?,
             fields: required_schema(options, declared)?,
         })
     }
@@ -78,43 +83,52 @@ impl SourceConnector for SqlSourceOptions {
 /// Connects, checks the table against the source's columns, and starts the thread that reads it.
 fn open_table(
     endpoint: Endpoint,
-    schedule: Schedule,
+    schedule: PollSchedule,
     source: &weir_planner::Source,
     opening: Opening,
 ) -> Result<Box<dyn Source>> {
-    let Schedule { cursor, every } = schedule;
+    let PollSchedule { cursor, every } = schedule;
     let decoder = MessageDecoder::json(&source.fields, &source.used);
-    let (link, mut line) = (endpoint.link(&opening), Line::new(&endpoint));
-    let query =
-        link.connect(|| line.with(|connection| Query::new(connection, &endpoint, source, cursor.as_deref(), &link)))?;
-    let position = Position::resume(saved_position(&opening)?, query.way()).map_err(|failure| link.error(failure))?;
-    if query.order == Order::Cursor && position.last.iter().any(|value| is_infinite(value.as_bytes())) {
+    let link = endpoint.link(&opening);
+    let mut lazy_connection = LazyConnection::new(&endpoint);
+    let query = link.connect(|| {
+        lazy_connection.with(|connection| ScanQuery::new(connection, &endpoint, source, cursor.as_deref(), &link))
+    })?;
+
+    let position = ScanPosition::resume(saved_position(&opening)?, query.strategy_description())
+        .map_err(|failure| link.error(failure))?;
+    if query.strategy == ResumeStrategy::Cursor && position.last.iter().any(|value| is_infinite(value.as_bytes())) {
         link.warn(
             "an earlier run moved the cursor to an infinite value, so no other row is read; use a new --state to read \
              the table from its start",
         );
     }
+
     let (sender, messages) = bounded(1);
-    let reader = Reader {
-        progress: Progress::new(query.order, position.clone()),
+    let reader = TableReader {
+        progress: ScanProgress::new(query.strategy, position.clone()),
         query,
-        page: Page::default(),
-        page_rows: opening.settings.batch_rows,
-        page_bytes: (opening.memory / 256).clamp(64 << 10, 4 << 20),
+        page: RowPage::default(),
+        max_page_rows: opening.settings.batch_rows,
+        max_page_bytes: (opening.memory / 256).clamp(64 << 10, 4 << 20),
         sender,
     };
-    // It is never joined: it may be waiting for a server that never answers.
-    spawn("weir-sql", move || reader.run(&link, line, every))?;
+    // The thread is never joined, since it may be waiting for a server that never answers.
+    spawn("weir-sql", move || reader.run(&link, lazy_connection, every))?;
+
     let name = endpoint.table.to_string().into();
-    Ok(Box::new(TableSource { name, decoder, messages, position, standing: Standing::Behind }))
+    Ok(Box::new(TableSource { name, decoder, messages, position, status: ReaderStatus::Behind }))
 }
 
+/// The engine's side of the source, which decodes the pages that the reader thread sends.
 struct TableSource {
+    /// The table's name, which also names the source's only partition.
     name: Arc<str>,
     decoder: MessageDecoder,
-    messages: Receiver<Result<Message>>,
-    position: Position,
-    standing: Standing,
+    messages: Receiver<Result<ReaderMessage>>,
+    /// The position after the last page that was delivered.
+    position: ScanPosition,
+    status: ReaderStatus,
 }
 
 impl Source for TableSource {
@@ -124,17 +138,17 @@ impl Source for TableSource {
         let mut delivery = Delivery { waited: started.elapsed(), ..Delivery::default() };
         match received {
             Ok(message) => {
-                let Message { page, step, standing } = message?;
+                let ReaderMessage { page, update, status } = message?;
                 delivery.slices.extend(page.decode(&self.decoder, &self.name));
-                self.position.take(step);
-                self.standing = standing;
+                self.position.apply(update);
+                self.status = status;
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Err(Error::Internal("a table's reader has gone".into())),
         }
-        delivery.ended = self.standing == Standing::Ended;
+        delivery.ended = self.status == ReaderStatus::Ended;
         if !delivery.ended {
-            let caught_up = self.standing == Standing::CaughtUp;
+            let caught_up = self.status == ReaderStatus::CaughtUp;
             delivery.partitions.push(Partition { id: 0, name: Arc::clone(&self.name), caught_up });
         }
         Ok(delivery)

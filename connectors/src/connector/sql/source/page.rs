@@ -1,5 +1,7 @@
-//! Some rows of a table, each as a JSON object of the server's spellings. So values are read, and found malformed,
-//! by the same rules as in any other source.
+//! Holds consecutive rows of a query's result, each written as a JSON object of the server's text values.
+//!
+//! The JSON decoder then reads them, so values are parsed, and found malformed, by the same rules as in any other
+//! source.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -8,38 +10,51 @@ use serde::de::IgnoredAny;
 use weir_exec::column::write_json_string;
 use weir_exec::{Provenance, Slice};
 
-use super::query::{Member, Query};
+use super::query::{ScanQuery, UsedColumn};
 use super::times;
-use crate::connector::sql::connection::Cell;
+use crate::connector::sql::connection::TextValue;
 use crate::format::{Decoded, MessageDecoder};
 
-#[derive(Default)]
-pub struct Page {
-    text: Vec<u8>,
-    /// For each row: where its object starts, where the words that name it start, and where they end.
-    bounds: Vec<[usize; 3]>,
+/// Where one row lies in a page's text. Its JSON object is followed by its label, which names it if it is rejected.
+#[derive(Clone, Copy)]
+struct RowOffsets {
+    json_start: usize,
+    label_start: usize,
+    label_end: usize,
 }
 
-impl Page {
+/// The rows that the reader thread sends to the engine at once.
+#[derive(Default)]
+pub struct RowPage {
+    text: Vec<u8>,
+    offsets: Vec<RowOffsets>,
+}
+
+impl RowPage {
     pub fn rows(&self) -> usize {
-        self.bounds.len()
+        self.offsets.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.text.len() + size_of_val(self.bounds.as_slice())
+        self.text.len() + size_of_val(self.offsets.as_slice())
     }
 
-    /// `number` names the row if the table has no primary key.
-    pub fn push(&mut self, query: &Query, row: &[Cell], number: u64) {
-        let (start, out) = (self.text.len(), &mut self.text);
+    /// Appends a row. Its label is `/` before each value of its primary key, or `:number` if the table has no such key.
+    pub fn push(&mut self, query: &ScanQuery, row: &[TextValue], number: u64) {
+        let out = &mut self.text;
+        let json_start = out.len();
         out.push(b'{');
-        for (place, member) in query.members.iter().enumerate() {
-            out.extend((place > 0).then_some(b','));
-            out.extend_from_slice(&member.label);
-            write_value(member, row.get(member.place).copied().flatten(), out);
+        for (index, column) in query.used_columns.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            out.extend_from_slice(&column.json_key);
+            write_value(column, row.get(column.index).copied().flatten(), out);
         }
         out.push(b'}');
-        let (name, key) = (out.len(), query.key(row));
+
+        let label_start = out.len();
+        let key = query.key(row);
         for part in key {
             out.push(b'/');
             out.extend_from_slice(part.unwrap_or_default());
@@ -47,31 +62,33 @@ impl Page {
         if key.is_empty() {
             _ = write!(out, ":{number}");
         }
-        self.bounds.push([start, name, out.len()]);
+        self.offsets.push(RowOffsets { json_start, label_start, label_end: out.len() });
     }
 
+    /// Decodes the rows into Arrow columns. Returns `None` for an empty page.
     pub fn decode(self, decoder: &MessageDecoder, table: &Arc<str>) -> Option<Slice> {
-        if self.bounds.is_empty() {
+        if self.offsets.is_empty() {
             return None;
         }
         let Decoded { columns, locators, malformed } =
-            decoder.decode(self.bounds.iter().map(|[start, end, _]| &self.text[*start..*end]));
-        let provenance = Arc::new(Origin { table: Arc::clone(table), page: self });
+            decoder.decode(self.offsets.iter().map(|row| &self.text[row.json_start..row.label_start]));
+        let provenance = Arc::new(PageProvenance { table: Arc::clone(table), page: self });
         Some(Slice { columns, partition: 0, locators, malformed, provenance })
     }
 }
 
-fn write_value(member: &Member, cell: Cell, out: &mut Vec<u8>) {
+/// Appends one value as JSON: a record or a list as it is, and anything else as a string.
+fn write_value(column: &UsedColumn, cell: TextValue, out: &mut Vec<u8>) {
     let Some(bytes) = cell else { return out.extend_from_slice(b"null") };
-    // The decoder will say that this is not UTF-8.
+    // An invalid byte is passed on, so that the decoder rejects the row as not UTF-8.
     let Ok(text) = std::str::from_utf8(bytes) else { return out.extend_from_slice(b"\"\xFF\"") };
-    let respelt = member.postgres_times.as_ref().and_then(|ty| times::respelt(text, ty));
-    let text = respelt.as_deref().unwrap_or(text);
-    if member.is_nested && serde_json::from_str::<IgnoredAny>(text).is_ok() {
-        // A line break can only stand between the parts of valid JSON.
+    let rewritten = column.postgres_times.as_ref().and_then(|ty| times::to_rfc3339(text, ty));
+    let text = rewritten.as_deref().unwrap_or(text);
+    if column.is_nested && serde_json::from_str::<IgnoredAny>(text).is_ok() {
+        // In valid JSON a line break can only stand between tokens, so a space can replace it.
         out.extend(text.bytes().map(|byte| if byte == b'\n' { b' ' } else { byte }));
-    } else if member.is_instant && respelt.is_none() && is_ordinary_time(text) {
-        // The connection is in UTC, whatever the flow's zone for times that name none.
+    } else if column.is_instant && rewritten.is_none() && is_ordinary_time(text) {
+        // The connection is in UTC. The `Z` keeps the flow's default time zone from being applied.
         write_json_string(text.strip_suffix("+00").unwrap_or(text), out);
         out.insert(out.len() - 1, b'Z');
     } else {
@@ -79,20 +96,21 @@ fn write_value(member: &Member, cell: Cell, out: &mut Vec<u8>) {
     }
 }
 
-/// False for PostgreSQL's `infinity` and times BC, and for MySQL's zero date, to which no zone can be added.
+/// Whether a zone can be appended to the time. It cannot to PostgreSQL's `infinity`, a time BC or MySQL's zero date.
 fn is_ordinary_time(text: &str) -> bool {
     text.ends_with(|last: char| last.is_ascii_digit()) && !text.starts_with("0000-00")
 }
 
-struct Origin {
+/// Keeps a page after it is decoded, so that a rejected row can be named and shown.
+struct PageProvenance {
     table: Arc<str>,
-    page: Page,
+    page: RowPage,
 }
 
-impl Provenance for Origin {
+impl Provenance for PageProvenance {
     fn describe(&self, locator: u32) -> (String, String) {
-        let [start, name, end] = self.page.bounds[locator as usize];
+        let RowOffsets { json_start, label_start, label_end } = self.page.offsets[locator as usize];
         let text = |from: usize, to: usize| String::from_utf8_lossy(&self.page.text[from..to]).into_owned();
-        (format!("{}{}", self.table, text(name, end)), text(start, name))
+        (format!("{}{}", self.table, text(label_start, label_end)), text(json_start, label_start))
     }
 }

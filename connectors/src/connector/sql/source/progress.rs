@@ -1,32 +1,39 @@
-//! How far a table has been read, so that the next query, or the next run, neither loses a row nor repeats one.
+//! Tracks how far a table has been read, so that the next query, or the next run, neither loses a row nor repeats one.
+//!
+//! A query may return rows that were delivered already. [`ScanProgress`] recognises those, in a way that depends on the
+//! [`ResumeStrategy`], and moves the stored [`ScanPosition`] past the others.
 
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::connector::sql::connection::{Cell, text};
+use crate::connector::sql::connection::{TextValue, value_to_string};
 use crate::net::{Attempt, Failure};
 
-const START_AFRESH: &str = "to read the table from its start, use a new --state";
+const NEW_STATE_HINT: &str = "to read the table from its start, use a new --state";
 
+/// How a query goes on from where the last one stopped.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    /// A row may still come with the cursor's last value, and with any key. So a query starts at that value, not
-    /// after it, and the rows that were seen there are known by their hashes.
+pub enum ResumeStrategy {
+    /// The flow names a cursor column. A row may still come with the cursor's last value, and with any key. So a query
+    /// starts at that value, not after it, and the rows that were delivered there are recognised by their hashes.
     Cursor,
-    /// A query starts after the last primary key.
-    Key,
-    /// A query starts at the top, and the rows that were read must come first again.
-    Count,
+    /// A query starts after the last primary key that was read.
+    PrimaryKey,
+    /// There is nothing to seek by. A query starts at the top, and the rows that were read must come first again.
+    RowCount,
 }
 
-/// This is part of the stored format, and so are the hashes in it.
+/// The source's position in a checkpoint. Its serde names and its hashes are part of the stored format.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Position {
-    /// In words: what `last` holds the values of.
-    way: String,
+pub struct ScanPosition {
+    /// The strategy and its columns, in words. Only a run with the same description can use the position.
+    #[serde(rename = "way")]
+    strategy_description: String,
+    /// The cursor's value, or the primary key's values, in the last row that was read.
     pub last: Vec<String>,
+    /// The hashes of the delivered rows whose cursor equals `last`.
     pub seen: Vec<u64>,
     /// Whether `seen` was hashed from MySQL's floats in full. Version 1 of the format hashed their six digits.
     #[serde(default)]
@@ -34,53 +41,69 @@ pub struct Position {
     /// The hashes of the delivered rows whose cursor is infinite. Every query brings them again.
     #[serde(default)]
     infinite: Vec<u64>,
+    /// How many rows have been delivered.
     pub rows: u64,
-    /// Of all the rows, when they are counted.
+    /// A running hash of all delivered rows. Only [`ResumeStrategy::RowCount`] uses it.
     digest: u64,
-    /// Whether a table that is read once has been.
+    /// Whether a table without a cursor has been read to its end.
     pub is_done: bool,
 }
 
-/// A new position, whose `seen` leaves out the first `kept`, since there may be many.
-pub struct Step {
-    kept: usize,
-    position: Position,
+/// A new position, as the reader thread sends it. `seen` may be long, so only its new hashes are sent.
+pub struct PositionUpdate {
+    /// How many hashes at the start of the previous `seen` still hold.
+    kept_hashes: usize,
+    /// The new position, whose `seen` has only the hashes that follow those kept.
+    position: ScanPosition,
 }
 
-impl Position {
-    pub fn resume(saved: Option<Position>, way: String) -> Attempt<Position> {
+impl ScanPosition {
+    /// Returns the saved position, or a fresh one if nothing was read yet. Fails if the strategy has changed.
+    pub fn resume(saved: Option<ScanPosition>, strategy_description: String) -> Attempt<ScanPosition> {
         match saved.filter(|saved| saved.rows > 0 || saved.is_done) {
-            Some(saved) if saved.way != way => Err(Failure::lasting(
-                format!("an earlier run read it by {}, and this one would go by {way}", saved.way),
-                START_AFRESH,
+            Some(saved) if saved.strategy_description != strategy_description => Err(Failure::lasting(
+                format!(
+                    "an earlier run read it by {}, and this one would go by {strategy_description}",
+                    saved.strategy_description
+                ),
+                NEW_STATE_HINT,
             )),
             Some(saved) => Ok(saved),
-            None => Ok(Position { way, ..Position::default() }),
+            None => Ok(ScanPosition { strategy_description, ..ScanPosition::default() }),
         }
     }
 
-    pub fn take(&mut self, Step { kept, position }: Step) {
+    pub fn apply(&mut self, PositionUpdate { kept_hashes, position }: PositionUpdate) {
         let mut seen = std::mem::take(&mut self.seen);
-        seen.truncate(kept);
+        seen.truncate(kept_hashes);
         seen.extend_from_slice(&position.seen);
-        *self = Position { seen, ..position };
+        *self = ScanPosition { seen, ..position };
     }
 }
 
-pub struct Progress {
-    order: Order,
-    pub position: Position,
-    /// How many of `seen` the last step left in place.
-    told: usize,
-    /// The hashes in `seen` that this query has yet to bring, and how often.
-    awaited: HashMap<u64, usize>,
-    /// The same for the hashes in `infinite`.
-    awaited_infinite: HashMap<u64, usize>,
-    /// The number and the digest of this query's rows.
-    counted: (u64, u64),
+/// The number of rows that a query has returned so far, and their running hash.
+#[derive(Default)]
+struct RowDigest {
+    rows: u64,
+    digest: u64,
 }
 
-fn hash(row: &[Cell], seed: u64) -> u64 {
+/// The reader thread's position, and what it must know of the running query to recognise delivered rows.
+pub struct ScanProgress {
+    strategy: ResumeStrategy,
+    pub position: ScanPosition,
+    /// How many hashes at the start of `position.seen` the engine's copy of the position has too.
+    sent_hashes: usize,
+    /// The hashes in `position.seen` that this query has yet to return, each with how many times.
+    expected: HashMap<u64, usize>,
+    /// The hashes in `position.infinite` that this query has yet to return, each with how many times.
+    expected_infinite: HashMap<u64, usize>,
+    /// What this query has returned. Only [`ResumeStrategy::RowCount`] uses it.
+    counted: RowDigest,
+}
+
+/// Hashes a row so that a null differs from an empty string. The result is stored, so it must not change.
+fn hash_row(row: &[TextValue], seed: u64) -> u64 {
     row.iter().fold(seed, |seed, cell| match cell {
         Some(bytes) => xxh3_64_with_seed(bytes, seed),
         None => xxh3_64_with_seed(b"", !seed),
@@ -93,7 +116,7 @@ pub fn is_infinite(cursor: &[u8]) -> bool {
     matches!(cursor, b"infinity" | b"NaN")
 }
 
-fn tally(hashes: &[u64]) -> HashMap<u64, usize> {
+fn count_hashes(hashes: &[u64]) -> HashMap<u64, usize> {
     let mut counts = HashMap::new();
     for hash in hashes {
         *counts.entry(*hash).or_default() += 1;
@@ -101,59 +124,64 @@ fn tally(hashes: &[u64]) -> HashMap<u64, usize> {
     counts
 }
 
-fn has_changed() -> Failure {
+fn rows_changed_failure() -> Failure {
     Failure::lasting(
         "reading was broken off, and cannot go on: the rows have changed, and there is no primary key to go by",
-        format!("give the table a primary key, or name a `cursor:`; {START_AFRESH}"),
+        format!("give the table a primary key, or name a `cursor:`; {NEW_STATE_HINT}"),
     )
 }
 
-impl Progress {
-    pub fn new(order: Order, position: Position) -> Progress {
-        Progress {
-            order,
-            told: position.seen.len(),
+impl ScanProgress {
+    pub fn new(strategy: ResumeStrategy, position: ScanPosition) -> ScanProgress {
+        ScanProgress {
+            strategy,
+            sent_hashes: position.seen.len(),
             position,
-            awaited: HashMap::new(),
-            awaited_infinite: HashMap::new(),
-            counted: (0, 0),
+            expected: HashMap::new(),
+            expected_infinite: HashMap::new(),
+            counted: RowDigest::default(),
         }
     }
 
-    /// Called before each query.
+    /// Prepares for a new query, which may return delivered rows again.
     pub fn begin(&mut self) {
-        self.counted = (0, 0);
-        self.awaited = tally(&self.position.seen);
-        self.awaited_infinite = tally(&self.position.infinite);
+        self.counted = RowDigest::default();
+        self.expected = count_hashes(&self.position.seen);
+        self.expected_infinite = count_hashes(&self.position.infinite);
     }
 
-    /// Called for each row. `marks` are its cursor or its key, and `rounded` is the row with MySQL's spelling of floats.
-    pub fn is_new(&mut self, marks: &[Cell], row: &[Cell], rounded: &[Cell]) -> Attempt<bool> {
+    /// Returns whether the query's next row has yet to be delivered, and if so moves the position past it.
+    ///
+    /// `resume_values` are the row's cursor or primary key. `rounded` is the same row with its floats as MySQL prints
+    /// them, with six digits.
+    pub fn is_new(&mut self, resume_values: &[TextValue], row: &[TextValue], rounded: &[TextValue]) -> Attempt<bool> {
         let last = self.position.last.iter().map(|value| Some(value.as_bytes()));
-        if !last.eq(marks.iter().copied()) {
-            if self.order == Order::Cursor && marks.iter().copied().flatten().any(is_infinite) {
+        if !last.eq(resume_values.iter().copied()) {
+            if self.strategy == ResumeStrategy::Cursor && resume_values.iter().copied().flatten().any(is_infinite) {
                 return Ok(self.is_new_at_infinity(row));
             }
             self.position.has_exact_floats = true;
-            self.position.last = marks.iter().copied().map(text).collect();
+            self.position.last = resume_values.iter().copied().map(value_to_string).collect();
             self.position.seen.clear();
-            self.awaited = HashMap::new();
-            self.told = 0;
+            self.expected = HashMap::new();
+            self.sent_hashes = 0;
         }
-        match self.order {
-            Order::Key => {}
-            Order::Cursor => {
-                let hash = hash(if self.position.has_exact_floats { row } else { rounded }, 0);
-                if take_one(&mut self.awaited, hash) {
+
+        match self.strategy {
+            ResumeStrategy::PrimaryKey => {}
+            ResumeStrategy::Cursor => {
+                let hash = hash_row(if self.position.has_exact_floats { row } else { rounded }, 0);
+                if take_one(&mut self.expected, hash) {
                     return Ok(false);
                 }
                 self.position.seen.push(hash);
             }
-            Order::Count => {
-                let (rows, digest) = (self.counted.0 + 1, hash(rounded, self.counted.1));
-                self.counted = (rows, digest);
+            ResumeStrategy::RowCount => {
+                let rows = self.counted.rows + 1;
+                let digest = hash_row(rounded, self.counted.digest);
+                self.counted = RowDigest { rows, digest };
                 if rows == self.position.rows && digest != self.position.digest {
-                    return Err(has_changed());
+                    return Err(rows_changed_failure());
                 }
                 if rows <= self.position.rows {
                     return Ok(false);
@@ -165,9 +193,10 @@ impl Progress {
         Ok(true)
     }
 
-    fn is_new_at_infinity(&mut self, row: &[Cell]) -> bool {
-        let hash = hash(row, 0);
-        if take_one(&mut self.awaited_infinite, hash) {
+    /// Does the work of `is_new` for a row whose cursor is infinite, and leaves `last` where it is.
+    fn is_new_at_infinity(&mut self, row: &[TextValue]) -> bool {
+        let hash = hash_row(row, 0);
+        if take_one(&mut self.expected_infinite, hash) {
             return false;
         }
         self.position.infinite.push(hash);
@@ -175,47 +204,56 @@ impl Progress {
         true
     }
 
-    /// Called when a query has brought all its rows.
+    /// Settles the position once a query has returned all its rows.
     pub fn end(&mut self) -> Attempt<()> {
-        if self.order == Order::Count && self.counted.0 < self.position.rows {
-            return Err(has_changed());
+        if self.strategy == ResumeStrategy::RowCount && self.counted.rows < self.position.rows {
+            return Err(rows_changed_failure());
         }
         // A row that has changed is forgotten, so that it is new again if it changes back.
-        if self.awaited.values().any(|count| *count > 0) {
-            self.position.seen.retain(|hash| !take_one(&mut self.awaited, *hash));
-            self.told = 0;
+        if self.expected.values().any(|count| *count > 0) {
+            self.position.seen.retain(|hash| !take_one(&mut self.expected, *hash));
+            self.sent_hashes = 0;
         }
-        self.position.infinite.retain(|hash| !take_one(&mut self.awaited_infinite, *hash));
-        self.position.is_done = self.order != Order::Cursor;
+        self.position.infinite.retain(|hash| !take_one(&mut self.expected_infinite, *hash));
+        self.position.is_done = self.strategy != ResumeStrategy::Cursor;
         Ok(())
     }
 
-    /// What has changed since the last step.
-    pub fn step(&mut self) -> Step {
+    /// Returns what has changed in the position since the last call.
+    pub fn take_update(&mut self) -> PositionUpdate {
         let seen = std::mem::take(&mut self.position.seen);
-        let position = Position { seen: seen[self.told..].to_vec(), ..self.position.clone() };
-        let kept = std::mem::replace(&mut self.told, seen.len());
+        let position = ScanPosition { seen: seen[self.sent_hashes..].to_vec(), ..self.position.clone() };
+        let kept_hashes = std::mem::replace(&mut self.sent_hashes, seen.len());
         self.position.seen = seen;
-        Step { kept, position }
+        PositionUpdate { kept_hashes, position }
     }
 }
 
+/// Lowers the count of `hash` by one. Returns false if it had none left.
 fn take_one(counts: &mut HashMap<u64, usize>, hash: u64) -> bool {
-    counts.get_mut(&hash).filter(|count| **count > 0).map(|count| *count -= 1).is_some()
+    match counts.get_mut(&hash) {
+        Some(count) if *count > 0 => {
+            *count -= 1;
+            true
+        }
+        _ => false,
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The new rows among those of one query. A row's first letter is its cursor.
-    fn scan(progress: &mut Progress, rows: &str) -> Option<String> {
+    /// Returns the new rows among those of one query, or `None` if it fails. A row's first character is its cursor.
+    fn scan(progress: &mut ScanProgress, rows: &str) -> Option<String> {
         progress.begin();
         let mut new: Vec<&str> = Vec::new();
         for row in rows.split(' ') {
             let cells = [Some(&row.as_bytes()[..1]), Some(row.as_bytes())];
-            let marks = &cells[..usize::from(progress.order == Order::Cursor)];
-            new.extend(progress.is_new(marks, &cells, &cells).ok()?.then_some(row));
+            let resume_values = &cells[..usize::from(progress.strategy == ResumeStrategy::Cursor)];
+            if progress.is_new(resume_values, &cells, &cells).ok()? {
+                new.push(row);
+            }
         }
         progress.end().ok()?;
         Some(new.join(" "))
@@ -223,21 +261,22 @@ mod tests {
 
     #[test]
     fn rows_that_share_a_cursor_value_come_once_each() {
-        let (mut progress, mut told) = (Progress::new(Order::Cursor, Position::default()), Position::default());
+        let mut progress = ScanProgress::new(ResumeStrategy::Cursor, ScanPosition::default());
+        let mut engine_copy = ScanPosition::default();
         let queries = [("1a 2b", "1a 2b"), ("2a 2b 2b", "2a 2b"), ("2c 2b 2b", "2c"), ("2a 2b 2b 3a", "2a 3a")];
         for (rows, new) in queries {
             assert_eq!(scan(&mut progress, rows).as_deref(), Some(new));
-            told.take(progress.step());
-            assert_eq!(told.seen, progress.position.seen);
+            engine_copy.apply(progress.take_update());
+            assert_eq!(engine_copy.seen, progress.position.seen);
         }
     }
 
     #[test]
     fn a_position_of_version_1_knows_its_rows_by_their_rounded_floats() {
         let row = |cursor: &'static str, float: &'static str| [Some(float.as_bytes()), Some(cursor.as_bytes())];
-        let seen = hash(&row("1", "1234570"), 0);
+        let seen = hash_row(&row("1", "1234570"), 0);
         let stored = format!(r#"{{"way":"","last":["1"],"seen":[{seen}],"rows":1,"digest":0,"is_done":false}}"#);
-        let mut progress = Progress::new(Order::Cursor, serde_json::from_str(&stored).unwrap());
+        let mut progress = ScanProgress::new(ResumeStrategy::Cursor, serde_json::from_str(&stored).unwrap());
         let mut is_new = |cursor, float| {
             progress.begin();
             let exact = row(cursor, float);
@@ -252,7 +291,7 @@ mod tests {
 
     #[test]
     fn counted_rows_must_come_first_again() {
-        let mut progress = Progress::new(Order::Count, Position::default());
+        let mut progress = ScanProgress::new(ResumeStrategy::RowCount, ScanPosition::default());
         assert_eq!(scan(&mut progress, "a b").as_deref(), Some("a b"));
         assert_eq!(scan(&mut progress, "a b c").as_deref(), Some("c"));
         assert_eq!(scan(&mut progress, "a c b d"), None);

@@ -1,184 +1,208 @@
-//! The query that reads a table. It selects the schema's columns, then the primary key, then the cursor. From
-//! MySQL it then selects each `FLOAT` among them once more, as a `DOUBLE`.
+//! Builds the `SELECT` that reads a table from a position on.
+//!
+//! A result row has the schema's columns, then the primary key, then the cursor. From MySQL it then has each `FLOAT`
+//! among them once more, as a `DOUBLE`. Rows are ordered by the cursor and then by the primary key.
 
 use weir_exec::column::write_json_string;
 use weir_planner::{Source, Type};
 
-use super::progress::Order;
+use super::progress::ResumeStrategy;
 use super::times::has_times;
-use crate::connector::sql::connection::{Cell, Connection};
-use crate::connector::sql::dialect::Dialect;
+use crate::connector::sql::connection::{Connection, TextValue};
+use crate::connector::sql::dialect::SqlDialect;
 use crate::connector::sql::endpoint::Endpoint;
-use crate::connector::sql::table::{Class, Table, TableColumn};
+use crate::connector::sql::table::{TableColumn, TableDefinition, TypeClass};
 use crate::net::{Attempt, Failure, Link};
 
-/// A column that the flow uses.
-pub struct Member {
-    pub place: usize,
-    /// Its name in JSON, and a colon.
-    pub label: Vec<u8>,
+/// A selected column that the flow uses, and how to write its values as JSON.
+pub struct UsedColumn {
+    /// The column's index in a result row.
+    pub index: usize,
+    /// The column's name as a JSON string, followed by a colon.
+    pub json_key: Vec<u8>,
+    /// Whether the flow declares it as a record or a list.
     pub is_nested: bool,
+    /// Whether its type on the server is a point in time, and so is printed in UTC.
     pub is_instant: bool,
-    /// Its declared type, if that has dates or timestamps and they come from PostgreSQL.
+    /// The type that the flow declares, if that has dates or timestamps and the server is PostgreSQL.
     pub postgres_times: Option<Type>,
 }
 
-pub struct Query {
-    dialect: Dialect,
-    pub order: Order,
-    pub members: Vec<Member>,
-    /// Up to its condition, and after it.
-    head: String,
-    tail: String,
-    /// Where the primary key stands in a row.
+/// A source's `SELECT`, and where each value is in its result rows.
+pub struct ScanQuery {
+    dialect: SqlDialect,
+    pub strategy: ResumeStrategy,
+    pub used_columns: Vec<UsedColumn>,
+    /// The text before the `WHERE` clause.
+    select_from: String,
+    /// The `ORDER BY` clause, which is empty if there is neither a cursor nor a primary key.
+    order_by: String,
+    /// The indexes of the primary key's values in a result row.
     key: std::ops::Range<usize>,
-    /// The last columns, which say how far the reading has come: the cursor, the primary key or none.
-    marks: Vec<TableColumn>,
-    /// Where the values stand that are selected once more, after the marks.
-    pub floats: Vec<usize>,
+    /// The columns by which a query resumes: the cursor, the primary key or none. They end a row, but for the doubles.
+    resume_columns: Vec<TableColumn>,
+    /// The indexes of the `FLOAT` values that are selected again as doubles, at the very end of a row.
+    pub float_indexes: Vec<usize>,
 }
 
-impl Query {
+impl ScanQuery {
+    /// Reads the table's definition, checks that it has the source's columns, and chooses how to resume.
     pub fn new(
         connection: &mut dyn Connection,
         endpoint: &Endpoint,
         source: &Source,
         cursor: Option<&str>,
         link: &Link,
-    ) -> Attempt<Query> {
-        let (dialect, from) = (endpoint.dialect, format!("FROM {} t", endpoint.table.quoted(endpoint.dialect)));
-        let table = Table::describe(connection, dialect, &endpoint.table)?.ok_or_else(|| {
+    ) -> Attempt<ScanQuery> {
+        let dialect = endpoint.dialect;
+        let from = format!("FROM {} t", endpoint.table.quoted(dialect));
+        let table = TableDefinition::describe(connection, dialect, &endpoint.table)?.ok_or_else(|| {
             Failure::lasting("the table does not exist", "check `table:`, the URL's database, and the user's rights")
         })?;
-        let (mut selected, mut members) = (Vec::new(), Vec::new());
+
+        let mut selected = Vec::new();
+        let mut used_columns = Vec::new();
         let mut columns = Vec::new();
-        for (place, field) in source.fields.iter().enumerate() {
-            let (column, is_nested, mut label) = (table.column(&field.name)?, field.ty.is_nested(), Vec::new());
-            selected.push(as_text(column, is_nested, dialect));
+        for (index, field) in source.fields.iter().enumerate() {
+            let column = table.column(&field.name)?;
+            let is_nested = field.ty.is_nested();
+            selected.push(select_expression(column, is_nested, dialect));
             columns.push(column);
-            write_json_string(&field.name, &mut label);
-            label.push(b':');
-            let is_instant = column.class == Class::Instant;
-            let postgres_times = (dialect == Dialect::Postgres && has_times(&field.ty)).then(|| field.ty.clone());
-            members.extend(source.used[place].then_some(Member {
-                place,
-                label,
-                is_nested,
-                is_instant,
-                postgres_times,
-            }));
+            if source.used[index] {
+                let mut json_key = Vec::new();
+                write_json_string(&field.name, &mut json_key);
+                json_key.push(b':');
+                let is_instant = column.class == TypeClass::Instant;
+                let postgres_times =
+                    (dialect == SqlDialect::Postgres && has_times(&field.ty)).then(|| field.ty.clone());
+                used_columns.push(UsedColumn { index, json_key, is_nested, is_instant, postgres_times });
+            }
         }
-        // A key on a part of a column is as good as none.
+
+        // A primary key on a prefix of a column is listed as `column(length)`. No column has that name, so it counts as
+        // no key.
         let key: Option<Vec<_>> = table.primary_key.iter().map(|name| table.column(name).ok().cloned()).collect();
         let key: Vec<TableColumn> = key.unwrap_or_default();
         let cursor = cursor.map(|name| cursor_column(&table, name)).transpose()?;
         if let Some(cursor) = cursor.filter(|cursor| cursor.is_nullable) {
             let query = format!("SELECT 1 {from} WHERE {} IS NULL LIMIT 1", qualified(cursor, dialect));
-            if connection.value(&query)?.is_some() {
+            if connection.query_value(&query)?.is_some() {
                 link.warn(&format!("some rows have a null `{}`, and are not read until it has a value", cursor.name));
             }
         }
-        selected.extend(key.iter().chain(cursor).map(|column| as_text(column, false, dialect)));
-        let mut floats = Vec::new();
-        for (place, column) in columns.into_iter().chain(&key).enumerate() {
-            if dialect == Dialect::MySql && column.is_single_float {
-                floats.push(place);
+        selected.extend(key.iter().chain(cursor).map(|column| select_expression(column, false, dialect)));
+
+        let mut float_indexes = Vec::new();
+        for (index, column) in columns.into_iter().chain(&key).enumerate() {
+            if dialect == SqlDialect::MySql && column.is_single_float {
+                float_indexes.push(index);
                 selected.push(format!("{} + 0e0", qualified(column, dialect)));
             }
         }
+
         let sorted: Vec<_> = cursor.into_iter().chain(&key).map(|column| qualified(column, dialect)).collect();
-        let is_comparable = |column: &TableColumn| rises(column) || matches!(column.class, Class::Text | Class::Bytes);
-        let (order, marks) = match cursor {
-            Some(cursor) => (Order::Cursor, vec![cursor.clone()]),
-            None if !key.is_empty() && key.iter().all(is_comparable) => (Order::Key, key.clone()),
-            None => (Order::Count, Vec::new()),
+        let is_comparable = |column: &TableColumn| {
+            has_exact_order(column) || matches!(column.class, TypeClass::Text | TypeClass::Bytes)
         };
-        Ok(Query {
+        let (strategy, resume_columns) = match cursor {
+            Some(cursor) => (ResumeStrategy::Cursor, vec![cursor.clone()]),
+            None if !key.is_empty() && key.iter().all(is_comparable) => (ResumeStrategy::PrimaryKey, key.clone()),
+            None => (ResumeStrategy::RowCount, Vec::new()),
+        };
+        Ok(ScanQuery {
             dialect,
-            order,
-            members,
-            head: format!("SELECT {} {from}", selected.join(", ")),
-            tail: if sorted.is_empty() { String::new() } else { format!(" ORDER BY {}", sorted.join(", ")) },
+            strategy,
+            used_columns,
+            select_from: format!("SELECT {} {from}", selected.join(", ")),
+            order_by: if sorted.is_empty() { String::new() } else { format!(" ORDER BY {}", sorted.join(", ")) },
             key: source.fields.len()..source.fields.len() + key.len(),
-            marks,
-            floats,
+            resume_columns,
+            float_indexes,
         })
     }
 
-    /// Says what a position is one in. It is stored, so these words must not change.
-    pub fn way(&self) -> String {
-        let names = self.marks.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ");
-        match self.order {
-            Order::Cursor => format!("the cursor `{names}`"),
-            Order::Key => format!("the primary key ({names})"),
-            Order::Count => "counting its rows".into(),
+    /// Describes the resume strategy in words. The text is stored in positions and compared, so it must not change.
+    pub fn strategy_description(&self) -> String {
+        let names = self.resume_columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ");
+        match self.strategy {
+            ResumeStrategy::Cursor => format!("the cursor `{names}`"),
+            ResumeStrategy::PrimaryKey => format!("the primary key ({names})"),
+            ResumeStrategy::RowCount => "counting its rows".into(),
         }
     }
 
-    /// For the rows from the marks `last` on; empty for all.
-    pub fn after(&self, last: &[String]) -> String {
-        let columns = self.marks.iter().map(|column| qualified(column, self.dialect)).collect::<Vec<_>>().join(", ");
-        let values = self.marks.iter().zip(last).map(|(column, value)| self.literal(column, value));
+    /// The statement that resumes from the cursor or key values `last`. If `last` is empty, it reads from the start.
+    pub fn sql_from(&self, last: &[String]) -> String {
+        let columns =
+            self.resume_columns.iter().map(|column| qualified(column, self.dialect)).collect::<Vec<_>>().join(", ");
+        let values = self.resume_columns.iter().zip(last).map(|(column, value)| self.literal(column, value));
         let values = values.collect::<Vec<_>>().join(", ");
-        let condition = match (self.order, last.is_empty()) {
-            (Order::Cursor, true) => format!(" WHERE {columns} IS NOT NULL"),
-            (Order::Cursor, false) => format!(" WHERE {columns} >= {values}"),
-            (Order::Key, false) => format!(" WHERE ({columns}) > ({values})"),
+        let condition = match (self.strategy, last.is_empty()) {
+            (ResumeStrategy::Cursor, true) => format!(" WHERE {columns} IS NOT NULL"),
+            (ResumeStrategy::Cursor, false) => format!(" WHERE {columns} >= {values}"),
+            (ResumeStrategy::PrimaryKey, false) => format!(" WHERE ({columns}) > ({values})"),
             _ => String::new(),
         };
-        format!("{}{condition}{}", self.head, self.tail)
+        format!("{}{condition}{}", self.select_from, self.order_by)
     }
 
+    /// Turns a value that the query returned back into a literal that compares equal to it.
     fn literal(&self, column: &TableColumn, value: &str) -> String {
         let is_number = !value.is_empty() && value.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'-' | b'.'));
         match (self.dialect, column.class) {
             // In quotes, MySQL may compare it as a float.
-            (Dialect::MySql, Class::Int | Class::Decimal) if is_number => value.to_string(),
-            (Dialect::MySql, Class::Bytes) => format!("UNHEX({})", self.dialect.literal(value)),
-            (Dialect::Postgres, Class::Bytes) => format!("decode({}, 'hex')", self.dialect.literal(value)),
+            (SqlDialect::MySql, TypeClass::Int | TypeClass::Decimal) if is_number => value.to_string(),
+            (SqlDialect::MySql, TypeClass::Bytes) => format!("UNHEX({})", self.dialect.literal(value)),
+            (SqlDialect::Postgres, TypeClass::Bytes) => format!("decode({}, 'hex')", self.dialect.literal(value)),
             _ => self.dialect.literal(value),
         }
     }
 
-    pub fn marks<'r, 'c>(&self, row: &'r [Cell<'c>]) -> &'r [Cell<'c>] {
-        &row[row.len().saturating_sub(self.marks.len())..]
+    /// The cursor's or the primary key's values in `row`, from which any trailing doubles have been cut.
+    pub fn resume_values<'r, 'c>(&self, row: &'r [TextValue<'c>]) -> &'r [TextValue<'c>] {
+        &row[row.len().saturating_sub(self.resume_columns.len())..]
     }
 
-    pub fn key<'r, 'c>(&self, row: &'r [Cell<'c>]) -> &'r [Cell<'c>] {
+    /// The primary key's values in `row`.
+    pub fn key<'r, 'c>(&self, row: &'r [TextValue<'c>]) -> &'r [TextValue<'c>] {
         row.get(self.key.clone()).unwrap_or_default()
     }
 }
 
-/// Whether equal values are spelt alike, and the spelling reads back as the same value.
-fn rises(column: &TableColumn) -> bool {
-    matches!(column.class, Class::Int | Class::Decimal | Class::Date | Class::WallClock | Class::Instant)
+/// Whether the column is an exact number or a time: equal values print alike, and the text reads back unchanged.
+fn has_exact_order(column: &TableColumn) -> bool {
+    matches!(
+        column.class,
+        TypeClass::Int | TypeClass::Decimal | TypeClass::Date | TypeClass::LocalDateTime | TypeClass::Instant
+    )
 }
 
-fn cursor_column<'a>(table: &'a Table, name: &str) -> Attempt<&'a TableColumn> {
+/// Finds the column that `cursor:` names, and checks that a query can resume from its values.
+fn cursor_column<'a>(table: &'a TableDefinition, name: &str) -> Attempt<&'a TableColumn> {
     let column = table.column(name)?;
-    if rises(column) && (column.class != Class::Decimal || column.places.is_some()) {
+    if has_exact_order(column) && (column.class != TypeClass::Decimal || column.scale.is_some()) {
         return Ok(column);
     }
     Err(Failure::lasting(
-        format!("the cursor `{}` is {}, whose values have no exact order", column.name, column.spelling),
+        format!("the cursor `{}` is {}, whose values have no exact order", column.name, column.declared_type),
         "use an integer, a decimal with a fixed scale, a date or a timestamp",
     ))
 }
 
-/// With the table's name before it, `ORDER BY` cannot take it for the selected value of the same name.
-fn qualified(column: &TableColumn, dialect: Dialect) -> String {
-    format!("t.{}", dialect.name(&column.name))
+/// The column's name with the table's alias, so that `ORDER BY` cannot take it for a selected value of the same name.
+fn qualified(column: &TableColumn, dialect: SqlDialect) -> String {
+    format!("t.{}", dialect.quote_name(&column.name))
 }
 
-/// Selects a column in a spelling that a flow can read.
-fn as_text(column: &TableColumn, is_nested: bool, dialect: Dialect) -> String {
+/// The expression that selects a column in a text form that the JSON decoder can parse.
+fn select_expression(column: &TableColumn, is_nested: bool, dialect: SqlDialect) -> String {
     let name = qualified(column, dialect);
     match (dialect, column.class) {
-        (Dialect::MySql, Class::Bits) => format!("{name} + 0"),
-        (Dialect::MySql, Class::Bytes) => format!("LOWER(HEX({name}))"),
-        (Dialect::Postgres, Class::Bytes) => format!("encode({name}, 'hex')"),
-        (Dialect::Postgres, Class::Bool) => format!("{name}::text"),
-        (Dialect::Postgres, Class::Other) if is_nested => format!("to_json({name})"),
+        (SqlDialect::MySql, TypeClass::Bits) => format!("{name} + 0"),
+        (SqlDialect::MySql, TypeClass::Bytes) => format!("LOWER(HEX({name}))"),
+        (SqlDialect::Postgres, TypeClass::Bytes) => format!("encode({name}, 'hex')"),
+        (SqlDialect::Postgres, TypeClass::Bool) => format!("{name}::text"),
+        (SqlDialect::Postgres, TypeClass::Other) if is_nested => format!("to_json({name})"),
         _ => name,
     }
 }

@@ -1,4 +1,6 @@
-//! The thread that runs a source's queries, and hands on their rows in pages.
+//! The thread that runs a source's queries, and sends their rows to the engine in pages.
+//!
+//! A failed query is retried from the position that it reached, so no row is sent twice.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -7,103 +9,121 @@ use crossbeam_channel::Sender;
 use weir_exec::{Error, Result};
 
 use super::floats;
-use super::page::Page;
-use super::progress::{Progress, Step};
-use super::query::Query;
-use crate::connector::sql::connection::{Cell, Connection};
-use crate::connector::sql::endpoint::Line;
+use super::page::RowPage;
+use super::progress::{PositionUpdate, ScanProgress};
+use super::query::ScanQuery;
+use crate::connector::sql::connection::{Connection, TextValue};
+use crate::connector::sql::endpoint::LazyConnection;
 use crate::net::{Attempt, Link};
 
 /// With this many rows at the last cursor value, reading them again at each poll is a burden.
-const MANY_EQUAL: usize = 100_000;
+const MANY_ROWS_AT_CURSOR: usize = 100_000;
 
+/// Whether the source has more rows to deliver.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum ReaderStatus {
+    /// A query is running, or is being retried.
     Behind,
+    /// The last poll has been read to its end, and another will follow.
     CaughtUp,
     Ended,
 }
 
-pub struct Message {
-    pub page: Page,
-    pub step: Step,
-    pub standing: Standing,
+/// A page of rows, with the position and the status after its last row.
+pub struct ReaderMessage {
+    pub page: RowPage,
+    pub update: PositionUpdate,
+    pub status: ReaderStatus,
 }
 
-pub struct Reader {
-    pub query: Query,
-    pub progress: Progress,
-    pub page: Page,
-    pub page_rows: usize,
-    pub page_bytes: usize,
-    pub sender: Sender<Result<Message>>,
+/// The state of the reader thread.
+pub struct TableReader {
+    pub query: ScanQuery,
+    pub progress: ScanProgress,
+    /// The rows that have not been sent yet.
+    pub page: RowPage,
+    /// A page is sent once it has this many rows, or `max_page_bytes` bytes.
+    pub max_page_rows: usize,
+    pub max_page_bytes: usize,
+    pub sender: Sender<Result<ReaderMessage>>,
 }
 
-impl Reader {
-    /// Ends with the table, with an error, or when no one listens any more.
-    pub fn run(mut self, link: &Link, line: Line, every: Option<Duration>) {
-        if let Err(error) = self.poll(link, line, every) {
+impl TableReader {
+    /// Reads until the table ends, an error lasts, or the engine drops its end of the channel.
+    pub fn run(mut self, link: &Link, lazy_connection: LazyConnection, every: Option<Duration>) {
+        if let Err(error) = self.poll(link, lazy_connection, every) {
             _ = self.sender.send(Err(error));
         }
     }
 
-    fn poll(&mut self, link: &Link, mut line: Line, every: Option<Duration>) -> Result<()> {
+    /// Scans the table once, or again after each pause of `every`.
+    fn poll(&mut self, link: &Link, mut lazy_connection: LazyConnection, every: Option<Duration>) -> Result<()> {
         let mut has_warned = false;
         while !self.progress.position.is_done {
             link.persist(|| {
-                let outcome = line.with(|connection| self.scan(connection));
+                let outcome = lazy_connection.with(|connection| self.scan(connection));
                 if outcome.is_err() {
-                    self.send(Standing::Behind)?;
+                    self.send(ReaderStatus::Behind)?;
                 }
                 outcome
             })?;
+
             let Some(every) = every else { break };
-            self.send(Standing::CaughtUp)?;
-            let equal = self.progress.position.seen.len();
-            if equal >= MANY_EQUAL && !has_warned {
-                link.warn(&format!("{equal} rows share the last cursor value, and each poll reads them again"));
+            self.send(ReaderStatus::CaughtUp)?;
+            let rows_at_cursor = self.progress.position.seen.len();
+            if rows_at_cursor >= MANY_ROWS_AT_CURSOR && !has_warned {
+                link.warn(&format!(
+                    "{rows_at_cursor} rows share the last cursor value, and each poll reads them again"
+                ));
                 has_warned = true;
             }
             sleep(every);
         }
-        self.send(Standing::Ended)
+        self.send(ReaderStatus::Ended)
     }
 
-    /// One statement, so that the rows come from one snapshot.
+    /// Reads the rows after the position. It uses one statement, so that the rows come from one snapshot.
     fn scan(&mut self, connection: &mut dyn Connection) -> Attempt<()> {
         self.progress.begin();
-        let sql = self.query.after(&self.progress.position.last);
-        connection.run(&sql, &mut |row| self.take(row))?;
+        let sql = self.query.sql_from(&self.progress.position.last);
+        connection.query(&sql, &mut |row| self.handle_row(row))?;
         self.progress.end()
     }
 
-    fn take(&mut self, row: &[Cell]) -> Attempt<()> {
-        if self.query.floats.is_empty() {
-            return self.take_exact(row, row);
+    /// Handles one row of the result, after restoring the digits that MySQL drops from its floats.
+    fn handle_row(&mut self, row: &[TextValue]) -> Attempt<()> {
+        if self.query.float_indexes.is_empty() {
+            return self.push_if_new(row, row);
         }
-        let (rounded, doubles) = row.split_at(row.len() - self.query.floats.len());
-        let respell = |(place, double): (&usize, &Cell)| Some((*place, floats::respelt(rounded[*place], *double)?));
-        let respelt: Vec<(usize, String)> = self.query.floats.iter().zip(doubles).filter_map(respell).collect();
+        let (rounded, doubles) = row.split_at(row.len() - self.query.float_indexes.len());
+        let mut exact_floats: Vec<(usize, String)> = Vec::new();
+        for (&index, &double) in self.query.float_indexes.iter().zip(doubles) {
+            if let Some(text) = floats::exact_text(rounded[index], double) {
+                exact_floats.push((index, text));
+            }
+        }
         let mut exact = rounded.to_vec();
-        for (place, text) in &respelt {
-            exact[*place] = Some(text.as_bytes());
+        for (index, text) in &exact_floats {
+            exact[*index] = Some(text.as_bytes());
         }
-        self.take_exact(&exact, rounded)
+        self.push_if_new(&exact, rounded)
     }
 
-    /// `rounded` is the same row with its floats as the server spells them.
-    fn take_exact(&mut self, row: &[Cell], rounded: &[Cell]) -> Attempt<()> {
-        if self.progress.is_new(self.query.marks(row), row, rounded)? {
+    /// Adds `row` to the page unless it was delivered before. `rounded` is the row as the server printed it.
+    fn push_if_new(&mut self, row: &[TextValue], rounded: &[TextValue]) -> Attempt<()> {
+        if self.progress.is_new(self.query.resume_values(row), row, rounded)? {
             self.page.push(&self.query, row, self.progress.position.rows);
-            if self.page.rows() >= self.page_rows || self.page.bytes() >= self.page_bytes {
-                self.send(Standing::Behind)?;
+            if self.page.rows() >= self.max_page_rows || self.page.bytes() >= self.max_page_bytes {
+                self.send(ReaderStatus::Behind)?;
             }
         }
         Ok(())
     }
 
-    fn send(&mut self, standing: Standing) -> Result<()> {
-        let message = Message { page: std::mem::take(&mut self.page), step: self.progress.step(), standing };
+    /// Sends the page, even an empty one. It blocks while the engine has not taken the previous message.
+    fn send(&mut self, status: ReaderStatus) -> Result<()> {
+        let message =
+            ReaderMessage { page: std::mem::take(&mut self.page), update: self.progress.take_update(), status };
         self.sender.send(Ok(message)).map_err(|_| Error::OutputClosed)
     }
 }

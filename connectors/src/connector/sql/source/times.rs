@@ -1,4 +1,4 @@
-//! PostgreSQL's dates and timestamps that RFC 3339 spells otherwise, or not at all.
+//! Rewrites those of PostgreSQL's dates and timestamps that RFC 3339 writes in another way, or cannot write.
 //!
 //! `infinity` and `-infinity` become the last and the first time that a flow can hold, so they still compare as later
 //! and earlier than the others. The year 1 BC is a flow's year 0.
@@ -10,6 +10,7 @@ use weir_planner::Type;
 
 use crate::format::find_name;
 
+/// Whether `ty` is a date or a timestamp, or has one nested in it.
 pub fn has_times(ty: &Type) -> bool {
     match ty {
         Type::Date | Type::Timestamp => true,
@@ -19,8 +20,8 @@ pub fn has_times(ty: &Type) -> bool {
     }
 }
 
-/// Gives the text of a value that is to be read as `ty`, or None if the server's text will do.
-pub fn respelt(text: &str, ty: &Type) -> Option<String> {
+/// Rewrites the times in a value that is to be read as `ty`. Returns `None` if the server's text will do.
+pub fn to_rfc3339(text: &str, ty: &Type) -> Option<String> {
     match (ty, text) {
         (Type::Date, "infinity") => Some("9999-12-31".into()),
         (Type::Date, "-infinity") => Some("0000-01-01".into()),
@@ -33,33 +34,34 @@ pub fn respelt(text: &str, ty: &Type) -> Option<String> {
                 None => format!("0000{after_year}"),
             })
         }
-        _ if text.contains("infinity\"") || text.contains(" BC\"") => respelt_json(text, ty),
+        _ if text.contains("infinity\"") || text.contains(" BC\"") => json_to_rfc3339(text, ty),
         _ => None,
     }
 }
 
-/// The other values in `json` keep their text, so that no number is rounded.
-fn respelt_json(json: &str, ty: &Type) -> Option<String> {
-    let part = |value: &RawValue, ty: &Type| respelt_json(value.get(), ty).unwrap_or_else(|| value.get().to_string());
+/// Rewrites the times inside a JSON value. The other values keep their text, so that no number is rounded.
+fn json_to_rfc3339(json: &str, ty: &Type) -> Option<String> {
+    let rewrite =
+        |value: &RawValue, ty: &Type| json_to_rfc3339(value.get(), ty).unwrap_or_else(|| value.get().to_string());
     match ty {
         Type::Date | Type::Timestamp => {
-            let time = respelt(serde_json::from_str(json).ok()?, ty)?;
+            let time = to_rfc3339(serde_json::from_str(json).ok()?, ty)?;
             Some(format!("\"{time}\""))
         }
         Type::List(element) => {
             let values: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-            let parts: Vec<String> = values.into_iter().map(|value| part(value, element)).collect();
-            Some(format!("[{}]", parts.join(",")))
+            let rewritten: Vec<String> = values.into_iter().map(|value| rewrite(value, element)).collect();
+            Some(format!("[{}]", rewritten.join(",")))
         }
         Type::Record(columns) => {
-            let members: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
-            let mut parts = Vec::new();
-            for (name, value) in members {
-                let place = find_name(&name, columns.iter().map(|column| column.name.as_str()));
-                let ty = place.map_or(&Type::Null, |place| &columns[place].ty);
-                parts.push(format!("{}:{}", serde_json::Value::String(name), part(value, ty)));
+            let used_columns: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+            let mut rewritten = Vec::new();
+            for (name, value) in used_columns {
+                let index = find_name(&name, columns.iter().map(|column| column.name.as_str()));
+                let ty = index.map_or(&Type::Null, |index| &columns[index].ty);
+                rewritten.push(format!("{}:{}", serde_json::Value::String(name), rewrite(value, ty)));
             }
-            Some(format!("{{{}}}", parts.join(",")))
+            Some(format!("{{{}}}", rewritten.join(",")))
         }
         _ => None,
     }

@@ -1,4 +1,7 @@
-//! Which column is a point's time, which are its tags and which its fields.
+//! Decides which column is a point's time, which columns are its tags, and which are its fields.
+//!
+//! The columns of the stream's key become tags, unless the time stands for them. So rows with different keys become
+//! different points.
 
 use weir_dsl::Span;
 use weir_planner::{Column, Options, Type, Value};
@@ -7,19 +10,20 @@ use crate::descriptor::{Checked, place_of};
 
 /// InfluxDB refuses or silently drops a tag or a field of these names.
 const RESERVED: [&str; 3] = ["time", "_field", "_measurement"];
-/// A window's end tells it from the key's others, which its start does not for `cumulate`.
+/// A window's end is the default time, since it tells a key's windows apart. For `cumulate`, the start does not.
 const WINDOW_END: &str = "window_end";
 const WINDOW_START: &str = "window_start";
 
-pub struct Shape {
+/// How a stream's columns make a point. Each column is the time, a tag or a field, and is given by its index.
+pub struct PointSchema {
     pub measurement: String,
     pub time: usize,
-    /// By name, which spares the server sorting them.
+    /// The tags are sorted by name, which spares the server sorting them.
     pub tags: Vec<usize>,
     pub fields: Vec<usize>,
 }
 
-/// The line protocol has no way to escape these in a name.
+/// Whether the line protocol can hold the name. It has no way to escape a backslash or a control character there.
 fn is_writable(name: &str) -> bool {
     !name.is_empty() && !name.contains(|letter: char| letter == '\\' || letter.is_control())
 }
@@ -49,38 +53,42 @@ impl PointOptions {
     }
 
     /// Sorts the columns into tags and fields, for a stream with this `key`.
-    pub fn shape(&self, columns: &[Column], key: &[usize]) -> Checked<Shape> {
+    pub fn schema(&self, columns: &[Column], key: &[usize]) -> Checked<PointSchema> {
         let time = self.time;
-        let is_window = |place: usize| [WINDOW_START, WINDOW_END].contains(&columns[place].name.as_str());
+        let is_window = |index: usize| [WINDOW_START, WINDOW_END].contains(&columns[index].name.as_str());
+        // If the time is one of a window's bounds, it stands for both, and neither becomes a tag.
         let mut tags: Vec<usize> =
-            key.iter().copied().filter(|place| !(is_window(*place) && is_window(time))).collect();
+            key.iter().copied().filter(|index| !(is_window(*index) && is_window(time))).collect();
         tags.extend(&self.tags);
-        tags.retain(|place| *place != time);
+        tags.retain(|index| *index != time);
         tags.sort_by(|a, b| columns[*a].name.cmp(&columns[*b].name));
         tags.dedup();
-        let fields: Vec<usize> = (0..columns.len()).filter(|place| *place != time && !tags.contains(place)).collect();
+
+        let fields: Vec<usize> = (0..columns.len()).filter(|index| *index != time && !tags.contains(index)).collect();
         if fields.is_empty() {
             let message = "a point needs a field, and every column here is a tag or the time";
             return Err(self.span.error(message, "add one, as with `derive n = 1`"));
         }
-        let mut names = tags.iter().chain(&fields).map(|place| columns[*place].name.as_str());
+
+        let mut names = tags.iter().chain(&fields).map(|index| columns[*index].name.as_str());
         if let Some(name) = names.find(|name| !is_writable(name) || RESERVED.contains(name)) {
             let message = format!("InfluxDB cannot have a tag or a field called `{}`", name.escape_debug());
             return Err(self.span.error(message, "rename the column with `select`"));
         }
-        Ok(Shape { measurement: self.measurement.clone(), time, tags, fields })
+        Ok(PointSchema { measurement: self.measurement.clone(), time, tags, fields })
     }
 }
 
+/// Finds the column that gives the time: the one that `time:` names, or else `window_end`, or else the only timestamp.
 fn time_column(options: &Options, columns: &[Column]) -> Checked<usize> {
-    let times: Vec<usize> = (0..columns.len()).filter(|place| columns[*place].ty == Type::Timestamp).collect();
+    let times: Vec<usize> = (0..columns.len()).filter(|index| columns[*index].ty == Type::Timestamp).collect();
     if let Some(name) = options.get("time") {
-        let place = place_of(name, columns)?;
-        return if times.contains(&place) { Ok(place) } else { Err(name.wrong("a timestamp column", "time: ts")) };
+        let index = place_of(name, columns)?;
+        return if times.contains(&index) { Ok(index) } else { Err(name.wrong("a timestamp column", "time: ts")) };
     }
-    let window_end = times.iter().find(|place| columns[**place].name == WINDOW_END);
+    let window_end = times.iter().find(|index| columns[**index].name == WINDOW_END);
     match (window_end, times.as_slice()) {
-        (Some(place), _) | (None, [place]) => Ok(*place),
+        (Some(index), _) | (None, [index]) => Ok(*index),
         (None, []) => Err(options.span.error(
             "a point needs a time, and this stream has no timestamp column",
             "keep one, or add one to the `reduce`, such as `ts = max(ts)`",
