@@ -1,4 +1,4 @@
-//! A server's URL. It prints without its login and its query, which is where secrets stand.
+//! A server's URL, which is printed without its login and its query, since those are where secrets stand.
 
 use std::fmt;
 
@@ -8,9 +8,10 @@ use weir_planner::Value;
 
 use crate::descriptor::Checked;
 
+/// A checked URL, with its user and password taken out and percent-decoded.
 #[derive(Clone)]
 pub struct Address {
-    /// Without the user and the password. Its query may hold a token, so print the address and not this.
+    /// The URL without the user and the password. Its query may hold a token, so print the `Address` and not this.
     pub url: Url,
     pub user: Option<String>,
     pub password: Option<String>,
@@ -21,7 +22,8 @@ fn decoded(text: &str) -> String {
 }
 
 impl Address {
-    /// `example` is a URL, without quotes.
+    /// Reads the URL in an option, which must have one of the `schemes`. `example` is a URL for the hint, without
+    /// quotes.
     pub fn new(value: &Value, schemes: &[&str], example: &str) -> Checked<Address> {
         Address::parse(value.text()?, schemes).map_err(|problem| {
             let hint = format!("for example: \"{example}\"; in a password, write @ / ? # % as %40 %2F %3F %23 %25");
@@ -29,7 +31,7 @@ impl Address {
         })
     }
 
-    /// The error never quotes `text`.
+    /// Parses a URL that has one of the `schemes`. The error never quotes `text`, which may hold a password.
     pub fn parse(text: &str, schemes: &[&str]) -> Result<Address, String> {
         let mut url = Url::parse(text.trim()).map_err(|error| error.to_string())?;
         if !schemes.contains(&url.scheme()) {
@@ -38,8 +40,10 @@ impl Address {
         if url.host_str().is_none_or(str::is_empty) {
             return Err("it names no host".into());
         }
+
         let given = |text: &str| (!text.is_empty()).then(|| decoded(text));
-        let (user, password) = (given(url.username()), url.password().and_then(given));
+        let user = given(url.username());
+        let password = url.password().and_then(given);
         // A bare `/`, `?` or `#` in a password ends the host early, and the rest of it would be shown as a path.
         let is_web = matches!(url.scheme(), "http" | "https");
         if !is_web && password.is_none() && url.port().is_some() && url[Position::BeforePath..].contains('@') {
@@ -49,7 +53,7 @@ impl Address {
         Ok(Address { url, user, password })
     }
 
-    /// An IPv6 address comes without its brackets.
+    /// The host's name or IP address. An IPv6 address comes without its brackets.
     pub fn host(&self) -> String {
         match self.url.host() {
             Some(Host::Ipv6(address)) => address.to_string(),
@@ -66,8 +70,10 @@ impl Address {
     pub fn scrubbed(&self, text: &str) -> String {
         let text = self.url.query().map_or_else(|| text.to_string(), |query| text.replace(&format!("?{query}"), ""));
         let Some(password) = self.password.as_deref() else { return text };
-        // Only as a word of its own, so that a short password neither garbles the text nor gives itself away.
-        let (mut out, mut copied) = (String::new(), 0);
+        // The password is hidden only where it is a word of its own. Otherwise a short one would garble the text, and
+        // so give itself away.
+        let mut out = String::new();
+        let mut copied = 0;
         for (start, _) in text.match_indices(password) {
             let end = start + password.len();
             if !text[..start].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {

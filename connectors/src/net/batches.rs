@@ -1,8 +1,8 @@
 //! Publishes a sink's rows in batches, to a server that has no transactions.
 //!
-//! Rows are numbered from the state's first on, so a batch that is sent again, after a crash too, is known by its
-//! place. A batch that is refused is halved until one row is to blame. So what comes before that row is written, and
-//! the row can be named.
+//! Rows are numbered from the first that the sink has written with this state. So a batch that is sent again, even
+//! after a crash, can be recognised by the number of its first row. A batch that the server refuses is split in halves
+//! until a single row is to blame. That way all the rows before it are written, and the error can name the row.
 
 use std::ops::Range;
 use std::path::Path;
@@ -17,75 +17,90 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Attempt, Failure, Link, Records, one_line, refusal_hint, skips_refused, timeout};
 use crate::descriptor::{Checked, saved_position};
 
-/// Passed by one row at most.
-const FULL_BYTES: usize = 4 << 20;
+/// A batch ends with the row that takes it to this many bytes.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
+/// The rows of one request, and what a server needs to recognise them if they come twice.
 pub struct Batch<'a> {
-    /// The encoder's records; at least one.
+    /// The encoder's records. There is at least one.
     pub rows: &'a [&'a [u8]],
-    /// The same in every run on one state, and in no other run.
+    /// Identifies the sink. It is the same in every run on one state, and in no other run.
     pub writer: u64,
-    /// How many rows this writer has had before.
+    /// The number of the first row, which is how many rows this writer has had before it.
     pub first: u64,
     /// Whether some of the rows may have arrived already.
     pub in_doubt: bool,
 }
 
+/// What a server has made of a batch.
 pub enum Verdict {
+    /// All the rows are written.
     Taken,
-    /// Something in the batch can never be written, and why.
+    /// Something in the batch can never be written, for this reason.
     Refused(String),
     /// The server failed, and does not say whether the batch or its own health is the cause.
     Faulted(String),
 }
 
+/// A server to which batches can be sent. This is all that a sink without transactions has to implement.
 pub trait Target: Send {
+    /// Makes one attempt to write the batch. The caller does the retries.
     fn send(&mut self, batch: &Batch) -> Attempt<Verdict>;
 
-    /// A record, for people.
+    /// Renders a record for an error or a warning.
     fn show(&self, row: &[u8]) -> String {
         String::from_utf8_lossy(row).into_owned()
     }
 
-    /// For records that cannot be read without knowing the stream's columns: a fingerprint of those.
+    /// A hash of the stream's columns, if the records cannot be read without knowing those. It is stored, so that
+    /// records which wait in a checkpoint are never sent as if they had other columns.
     fn layout(&self) -> u64 {
         0
     }
 }
 
+/// A sink's options for batching.
 pub struct Rules {
+    /// The most rows in one batch.
     rows: usize,
+    /// Whether the sink has `refused: skip`.
     skips_refused: bool,
-    /// How long a batch may keep making the server fail.
-    patience: Duration,
+    /// How long a batch is retried while its verdict is `Faulted`.
+    fault_timeout: Duration,
 }
 
 impl Rules {
     pub const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("batch"), OptionSpec::harmless("refused")];
 
+    /// Reads [`Rules::OPTIONS`] and `timeout:`.
     pub fn new(options: &Options, default_rows: usize) -> Checked<Rules> {
         let rows = options.read("batch", |batch| batch.int(1, 1_000_000))?;
         Ok(Rules {
             rows: rows.map_or(default_rows, |rows| rows as usize),
             skips_refused: skips_refused(options)?,
-            patience: timeout(options)?,
+            fault_timeout: timeout(options)?,
         })
     }
 }
 
+/// Where the sink would go on after a restart. The field names are part of the stored format.
 #[derive(Deserialize)]
-struct Position {
+struct BatchPosition {
+    /// How many rows have been written or skipped.
     rows: u64,
+    /// The value of [`Target::layout`].
     layout: u64,
 }
 
+/// The publisher that cuts records into batches, and sends them to a [`Target`] in order.
 pub struct Batches {
     target: Box<dyn Target>,
     link: Link,
     rules: Rules,
     writer: u64,
+    /// How many rows have been written or skipped, in all runs on this state.
     sent: u64,
-    /// Of the output that an earlier run may have left.
+    /// The [`Target::layout`] of any output that an earlier run has left in the checkpoint.
     earlier_layout: Option<u64>,
     /// Whether output comes by way of a checkpoint, where it stays until it is written.
     output_waits: bool,
@@ -93,18 +108,22 @@ pub struct Batches {
 
 impl Batches {
     pub fn new(target: Box<dyn Target>, link: Link, rules: Rules, opening: &Opening) -> Result<Batches> {
+        // A run without state has no identity, so it makes up one that no other run has.
         let name =
             opening.identity.clone().unwrap_or_else(|| format!("{:?} {}", SystemTime::now(), std::process::id()));
-        let saved = saved_position::<Position>(opening)?;
-        let (sent, earlier_layout) = saved.map_or((0, None), |saved| (saved.rows, Some(saved.layout)));
+        let saved = saved_position::<BatchPosition>(opening)?;
+        let sent = saved.as_ref().map_or(0, |saved| saved.rows);
+        let earlier_layout = saved.map(|saved| saved.layout);
         Ok(Batches { target, link, rules, writer: xxh3_64(name.as_bytes()), sent, earlier_layout, output_waits: false })
     }
 
+    /// Sends all the `records`, in batches. `in_doubt` says that an earlier run may have sent some of them.
     fn send_all(&mut self, mut records: Records, in_doubt: bool) -> Result<()> {
-        let (mut bytes, mut ranges) = (Vec::new(), Vec::<Range<usize>>::new());
+        let mut bytes = Vec::new();
+        let mut ranges: Vec<Range<usize>> = Vec::new();
         loop {
             while ranges.len() < self.rules.rows
-                && bytes.len() < FULL_BYTES
+                && bytes.len() < MAX_BATCH_BYTES
                 && let Some(record) = records.read()?
             {
                 ranges.push(bytes.len()..bytes.len() + record.len());
@@ -119,6 +138,7 @@ impl Batches {
         }
     }
 
+    /// Sends one batch. If it is refused, its halves are sent in turn.
     fn send(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<()> {
         match (self.offer(rows, in_doubt)?, rows) {
             (None, _) => {}
@@ -139,7 +159,8 @@ impl Batches {
         Ok(())
     }
 
-    /// Gives the reason if the rows are refused.
+    /// Sends one batch, with retries. It returns the server's reason if the batch is refused, and None if it is
+    /// written.
     fn offer(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<Option<String>> {
         let Batches { target, link, rules, writer, sent, .. } = self;
         let mut batch = Batch { rows, writer: *writer, first: *sent, in_doubt };
@@ -151,12 +172,13 @@ impl Batches {
             match verdict? {
                 Verdict::Taken => Ok(None),
                 Verdict::Refused(why) => Ok(Some(why)),
-                Verdict::Faulted(why) if since.elapsed() < rules.patience => {
+                Verdict::Faulted(why) if since.elapsed() < rules.fault_timeout => {
                     faulty_since = Some(since);
                     Err(Failure::passing(why))
                 }
                 Verdict::Faulted(why) => {
-                    let (count, first) = (rows.len(), one_line(&target.show(rows[0])));
+                    let count = rows.len();
+                    let first = one_line(&target.show(rows[0]));
                     let hint = if count == 1 {
                         "mend the cause that the server's log gives; `timeout:` sets how long this is tried"
                     } else {

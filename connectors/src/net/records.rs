@@ -1,4 +1,4 @@
-//! A sink's output as records, on their way from its encoder to its publisher, perhaps by way of a checkpoint.
+//! The bytes in which a sink's output goes from its encoder to its publisher, perhaps by way of a checkpoint.
 //!
 //! A record is its length, 32 bits and little-endian, then its bytes. This is part of the stored format.
 
@@ -22,28 +22,30 @@ pub fn write_record(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 /// Reads records one at a time, so that an outbox need not fit in memory.
 pub struct Records<'a> {
     input: Box<dyn BufRead + 'a>,
+    /// What an error calls the input.
     path: &'a Path,
     record: Vec<u8>,
 }
 
 impl<'a> Records<'a> {
-    /// Of what `Publisher::write` is given.
+    /// Reads records from memory, as `Publisher::write` is given them.
     pub fn of(bytes: &'a [u8]) -> Records<'a> {
         Records { input: Box::new(bytes), path: Path::new("a sink's output"), record: Vec::new() }
     }
 
-    /// Of what `Publisher::publish` is given.
+    /// Reads records from an outbox, which is the checkpoint's file that `Publisher::publish` is given.
     pub fn open(path: &'a Path) -> Result<Records<'a>> {
         let file = File::open(path).map_err(Error::io("read", path))?;
         Ok(Records { input: Box::new(BufReader::with_capacity(READ_BUFFER, file)), path, record: Vec::new() })
     }
 
-    /// The next record; None at the end.
+    /// Returns the next record, or None at the end.
     pub fn read(&mut self) -> Result<Option<&[u8]>> {
         let found = self.advance().map_err(Error::io("read", self.path))?;
         Ok(found.then_some(self.record.as_slice()))
     }
 
+    /// Reads the next record into `self.record`, and returns whether there was one.
     fn advance(&mut self) -> io::Result<bool> {
         if self.input.fill_buf()?.is_empty() {
             return Ok(false);
@@ -55,8 +57,10 @@ impl<'a> Records<'a> {
         if let Some(whole) = self.input.fill_buf()?.get(..length) {
             self.record.extend_from_slice(whole);
             self.input.consume(length);
+            return Ok(true);
+        }
         // The buffer grows with what is really there, so a damaged length allocates nothing.
-        } else if Read::take(&mut self.input, length as u64).read_to_end(&mut self.record)? < length {
+        if Read::take(&mut self.input, length as u64).read_to_end(&mut self.record)? < length {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok(true)

@@ -9,7 +9,7 @@ use rustls::{ClientConfig, RootCertStore};
 
 use super::{Attempt, Failure};
 
-/// Trusts the certificates in the PEM file `ca`, or else the system's.
+/// Configures a client that trusts the certificates in the PEM file `ca`, or else the system's.
 pub fn tls_config(ca: Option<&Path>) -> Attempt<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match ca {
@@ -32,7 +32,8 @@ fn certificates(path: &Path) -> Attempt<Vec<CertificateDer<'static>>> {
     Err(Failure::lasting(why, "name a PEM file with the certificate of the authority that signed the server's"))
 }
 
-/// A server may come back, but will hardly change its certificate.
+/// Classifies a failed connection by its error's text. A refused certificate is permanent, since a server will hardly
+/// change it. Anything else is transient, since the server may come back.
 pub fn broken_connection(why: String) -> Failure {
     if why.contains("invalid peer certificate") {
         return Failure::lasting(why, "check the host's name, and give the authority's certificate with `ca:`");

@@ -9,13 +9,15 @@ use url::Url;
 
 use crate::net::{Attempt, Failure};
 
-struct Link<'a> {
-    /// None if no `<…>` stands before the parameters.
+/// One link in the header.
+struct WebLink<'a> {
+    /// The text between `<` and `>`. It is None if there is no such text before the parameters.
     target: Option<&'a [u8]>,
+    /// The name and the unquoted value of each parameter.
     parameters: Vec<(&'a [u8], Vec<u8>)>,
 }
 
-/// The target of `<…>; rel="next"`, which may be relative. `page` is the URL that gave the reply.
+/// Returns the target of `<…>; rel="next"`, which may be relative. `page` is the URL that gave the reply.
 pub fn next_link(headers: &HeaderMap, page: &Url) -> Attempt<Option<String>> {
     let mut is_unreadable = false;
     for value in headers.get_all(LINK) {
@@ -35,8 +37,8 @@ pub fn next_link(headers: &HeaderMap, page: &Url) -> Attempt<Option<String>> {
     Ok(None)
 }
 
-impl Link<'_> {
-    /// Only the first parameter of a name counts.
+impl WebLink<'_> {
+    /// The value of the parameter that is called `wanted`. If there are several, only the first counts.
     fn parameter(&self, wanted: &str) -> Option<&[u8]> {
         let (_, value) = self.parameters.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted.as_bytes()))?;
         Some(value.as_slice())
@@ -48,7 +50,7 @@ impl Link<'_> {
         relations.any(|relation| relation.eq_ignore_ascii_case(b"next"))
     }
 
-    /// A link with an `anchor` may tell what follows another resource.
+    /// Whether the link starts from `page`. One with an `anchor` may say what follows another resource.
     fn is_about(&self, page: &Url) -> bool {
         self.parameter("anchor").is_none_or(|anchor| page.join(&url_of(anchor)).is_ok_and(|anchor| anchor == *page))
     }
@@ -59,10 +61,10 @@ fn url_of(bytes: &[u8]) -> String {
     percent_encode(bytes, CONTROLS).to_string()
 }
 
-/// Gives the links, and what could not be read after a `<` or a quote that is never closed.
-fn parse(mut rest: &[u8]) -> (Vec<Link<'_>>, &[u8]) {
+/// Returns the links in one value of the header, and the text that is left after a `<` or a quote that is never closed.
+fn parse(mut rest: &[u8]) -> (Vec<WebLink<'_>>, &[u8]) {
     let mut links = Vec::new();
-    let mut link = Link { target: None, parameters: Vec::new() };
+    let mut link = WebLink { target: None, parameters: Vec::new() };
     loop {
         rest = rest.trim_ascii_start();
         let (target, after) = match rest {
@@ -84,14 +86,15 @@ fn parse(mut rest: &[u8]) -> (Vec<Link<'_>>, &[u8]) {
                 continue;
             }
         };
-        links.push(std::mem::replace(&mut link, Link { target, parameters: Vec::new() }));
+        links.push(std::mem::replace(&mut link, WebLink { target, parameters: Vec::new() }));
         rest = after;
     }
     links.push(link);
     (links, rest)
 }
 
-/// Reads what follows a parameter's name, and gives the rest too. None if a quote is never closed.
+/// Reads what follows a parameter's name, and returns the value and the rest of the text. It gives None if a quote is
+/// never closed.
 fn parameter_value(text: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     let Some(text) = text.strip_prefix(b"=") else { return Some((Vec::new(), text)) };
     let Some(quoted) = text.trim_ascii_start().strip_prefix(b"\"") else {
@@ -112,6 +115,7 @@ fn parameter_value(text: &[u8]) -> Option<(Vec<u8>, &[u8])> {
     (!rest.first().is_some_and(u8::is_ascii_alphanumeric)).then_some((value, rest))
 }
 
+/// Splits `text` before its first byte that is in `ends`, or else at its end.
 fn split_before<'a>(text: &'a [u8], ends: &[u8]) -> (&'a [u8], &'a [u8]) {
     text.split_at(text.iter().position(|byte| ends.contains(byte)).unwrap_or(text.len()))
 }

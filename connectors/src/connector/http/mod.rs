@@ -1,8 +1,11 @@
 //! JSON over HTTP as a source and a sink.
+//!
+//! The source reads the pages of an API, once or at intervals. One reading of all the pages, from the first to the
+//! last, is called a poll. The sink posts rows in batches.
 
 mod link_header;
 mod page;
-mod pages;
+mod page_fetcher;
 mod paging;
 mod sink;
 mod source;
@@ -10,7 +13,7 @@ mod source;
 use std::time::Duration;
 
 use weir_exec::{Destination, Opening, Result, Source};
-use weir_planner::{Column, DataLocation, Emit, Field, OptionSpec, Options, Settings, Sink, SinkInfo, SourceInfo};
+use weir_planner::{Column, DataLocation, Field, OptionSpec, Options, Settings, Sink, SinkInfo, SourceInfo};
 
 use crate::descriptor::{
     Checked, Connector, Dataset, KEY, ShownOptions, SinkConnector, SinkDescriptor, SourceConnector, SourceDescriptor,
@@ -19,11 +22,12 @@ use crate::descriptor::{
 use crate::format::MessageDecoder;
 use crate::net::batches::{Batches, Rules};
 use crate::net::http::{Client, Endpoint};
-use pages::Pages;
-use paging::Paging;
-use sink::{Body, JsonEncoder, Poster};
+use page_fetcher::PageFetcher;
+use paging::PagingOptions;
+use sink::{BodyFormat, HttpTarget, JsonEncoder};
 use source::HttpSource;
 
+/// This URL and the next are examples, for hints.
 const SOURCE_URL: &str = "https://api.example.com/orders";
 const SINK_URL: &str = "https://hooks.example.com/alerts";
 
@@ -36,7 +40,7 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: Some(SinkDescriptor::new::<HttpSinkOptions>(r#"http("https://hooks.example.com/alerts")"#)),
 }];
 
-/// The path is left out, since APIs and webhooks keep tokens there.
+/// Names the server for lineage. The path is left out, since APIs and webhooks keep tokens there.
 fn dataset(shown: &ShownOptions) -> Dataset {
     let url = shown.target();
     let scheme = if url.starts_with("http://") { "http" } else { "https" };
@@ -44,21 +48,23 @@ fn dataset(shown: &ShownOptions) -> Dataset {
     Dataset { namespace: format!("{scheme}://{host}"), name: "/".into() }
 }
 
+/// The checked options of an `http` source.
 struct HttpSourceOptions {
     endpoint: Endpoint,
-    paging: Paging,
+    paging: PagingOptions,
     fields: Vec<Field>,
-    /// How often the API is polled. None if it is read once.
+    /// How often the API is polled. It is None if the API is read only once.
     every: Option<Duration>,
 }
 
 impl SourceConnector for HttpSourceOptions {
-    const OPTIONS: &[&[OptionSpec]] = &[Endpoint::OPTIONS, Paging::OPTIONS, &[OptionSpec::harmless("every"), KEY]];
+    const OPTIONS: &[&[OptionSpec]] =
+        &[Endpoint::OPTIONS, PagingOptions::OPTIONS, &[OptionSpec::harmless("every"), KEY]];
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         Ok(HttpSourceOptions {
             endpoint: Endpoint::new(&options.positional[0], options, SOURCE_URL)?,
-            paging: Paging::new(options)?,
+            paging: PagingOptions::new(options)?,
             fields: required_schema(options, declared)?,
             every: options.read("every", period)?,
         })
@@ -72,15 +78,16 @@ impl SourceConnector for HttpSourceOptions {
         let link = self.endpoint.link("http source", opening.host);
         let client =
             Client::new(Endpoint { follows_redirects: true, ..self.endpoint }).map_err(|why| link.error(why))?;
-        let pages = Pages::new(client, link, self.paging);
+        let pages = PageFetcher::new(client, link, self.paging);
         let decoder = MessageDecoder::json(&source.fields, &source.used);
         Ok(Box::new(HttpSource::open(pages, decoder, self.every, &opening)?))
     }
 }
 
+/// The checked options of an `http` sink.
 struct HttpSinkOptions {
     endpoint: Endpoint,
-    body: Body,
+    body: BodyFormat,
     rules: Rules,
 }
 
@@ -90,7 +97,7 @@ impl SinkConnector for HttpSinkOptions {
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
         let endpoint = Endpoint::new(&options.positional[0], options, SINK_URL)?;
-        let body = Body::new(options)?;
+        let body = BodyFormat::new(options)?;
         let rules = body.rules(options)?;
         if columns.iter().any(|column| column.name == "_op") {
             let message = "`http` keeps the name `_op` for a table's changes";
@@ -106,8 +113,8 @@ impl SinkConnector for HttpSinkOptions {
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let link = self.endpoint.link("http sink", opening.host);
         let client = Client::new(self.endpoint).map_err(|why| link.error(why))?;
-        let publisher = Batches::new(Box::new(Poster::new(client, self.body)), link, self.rules, &opening)?;
-        let encoder = JsonEncoder::new(columns, sink.emit == Emit::Changes);
+        let publisher = Batches::new(Box::new(HttpTarget::new(client, self.body)), link, self.rules, &opening)?;
+        let encoder = JsonEncoder::new(columns, sink.emit);
         Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
     }
 }

@@ -1,4 +1,6 @@
-//! The rows of one reply. They stay text until the schema's decoder reads them, so that numbers keep every digit.
+//! Finds the rows in one reply of an API.
+//!
+//! The rows stay JSON text until the schema's decoder reads them, so that numbers keep every digit.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -13,17 +15,20 @@ use weir_planner::Value;
 use crate::descriptor::Checked;
 use crate::net::{Attempt, Failure};
 
-/// A row of two bytes takes many times that once it stands alone.
-const MOST_ROWS: usize = 10_000_000;
-/// Of the members that an object has in place of the one that is wanted.
-const MOST_NAMED: usize = 100;
+/// The most rows in one page. A row of two bytes takes many times that much memory as a string of its own.
+const MAX_ROWS: usize = 10_000_000;
+/// The most names that an error lists when an object lacks the member that is wanted.
+const MAX_LISTED_NAMES: usize = 100;
 
+/// The rows of one reply.
 pub struct Page {
     /// The server's host and port.
     pub server: Arc<str>,
-    /// From 1, within its poll.
+    /// The page's number within its poll, from 1.
     pub number: u64,
+    /// The JSON text of each row.
     pub rows: Vec<String>,
+    /// Whether this page ends its poll.
     pub is_last: bool,
 }
 
@@ -34,12 +39,12 @@ impl Provenance for Page {
     }
 }
 
-/// Members' names, or places in arrays from 0, that lead into a JSON document.
+/// A path into a JSON document. Each step is a member's name, or an index into an array, from 0.
 #[derive(Default)]
 pub struct JsonPath(Vec<String>);
 
 impl JsonPath {
-    /// Dots part the steps, unless they are given as a list.
+    /// Reads a path whose steps are separated by dots, or are given as a list.
     pub fn new(value: &Value) -> Checked<JsonPath> {
         let steps: Vec<&str> = match value.text() {
             Ok(text) => text.split('.').collect(),
@@ -56,64 +61,77 @@ impl JsonPath {
         JsonPath(path.split('.').map(str::to_string).collect())
     }
 
-    /// The error says where the path ends too soon.
+    /// Follows the path into `document`. The error names the step that is missing.
     pub fn find<'a>(&self, document: &'a RawValue) -> Result<&'a RawValue, String> {
-        self.0.iter().try_fold(document, |value, step| {
+        let mut value = document;
+        for step in &self.0 {
             let mut json = serde_json::Deserializer::from_str(value.get());
-            let (found, others) = json.deserialize_any(Step(step)).unwrap_or_default();
-            found.ok_or_else(|| match Vec::from_iter(others).as_slice() {
+            let Picked { found, other_names } = json.deserialize_any(ChildPicker { step }).unwrap_or_default();
+            value = found.ok_or_else(|| match Vec::from_iter(other_names).as_slice() {
                 [] => format!("the reply has no `{step}`"),
                 names => format!("the reply has no `{step}`, only: {}", names.join(", ")),
-            })
-        })
+            })?;
+        }
+        Ok(value)
     }
 }
 
-/// Picks one member or element, and keeps no list of the others, which may be millions.
-struct Step<'a>(&'a str);
+/// Picks one member of an object or one element of an array. It does not keep the others, which may be millions.
+struct ChildPicker<'a> {
+    step: &'a str,
+}
 
-impl<'de> Visitor<'de> for Step<'_> {
-    /// With some of the other members' names.
-    type Value = (Option<&'de RawValue>, BTreeSet<String>);
+/// What a [`ChildPicker`] has seen.
+#[derive(Default)]
+struct Picked<'de> {
+    found: Option<&'de RawValue>,
+    /// Some of the names of the object's other members, for an error.
+    other_names: BTreeSet<String>,
+}
+
+impl<'de> Visitor<'de> for ChildPicker<'_> {
+    type Value = Picked<'de>;
 
     fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str("an object or an array")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-        let (mut found, mut others) = (None, BTreeSet::new());
+        let mut picked = Picked::default();
         while let Some((name, value)) = members.next_entry::<&'de RawValue, &'de RawValue>()? {
-            // A name with half a surrogate pair is no string, but it must not hide the members after it.
+            // A name with half a surrogate pair is not a valid string, but it must not hide the members after it.
             let name: String = serde_json::from_str(name.get()).unwrap_or_else(|_| name.get().to_string());
-            if name == self.0 {
-                found = Some(value);
-            } else if others.len() < MOST_NAMED {
-                others.insert(name);
+            if name == self.step {
+                picked.found = Some(value);
+            } else if picked.other_names.len() < MAX_LISTED_NAMES {
+                picked.other_names.insert(name);
             }
         }
-        Ok((found, others))
+        Ok(picked)
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<Self::Value, A::Error> {
-        let (wanted, mut place, mut found) = (self.0.parse::<usize>().ok(), 0, None);
+        let wanted = self.step.parse::<usize>().ok();
+        let mut picked = Picked::default();
+        let mut index = 0;
         while let Some(element) = elements.next_element::<&'de RawValue>()? {
-            if wanted == Some(place) {
-                found = Some(element);
+            if wanted == Some(index) {
+                picked.found = Some(element);
             }
-            place += 1;
+            index += 1;
         }
-        Ok((found, BTreeSet::new()))
+        Ok(picked)
     }
 }
 
-/// An array's elements, nothing for null, and anything else as one row.
+/// Splits `value` into rows. An array gives its elements, null gives none, and anything else is one row.
 pub fn rows_of(value: &RawValue) -> Attempt<Vec<String>> {
     let text = value.get();
-    // A shorter text cannot hold too many. Counting takes no memory, since what is ignored has no size.
-    if text.len() > 2 * MOST_ROWS {
+    // A shorter text cannot hold too many rows. Counting takes no memory, since `IgnoredAny` has no size.
+    if text.len() > 2 * MAX_ROWS {
         let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map_or(1, |rows| rows.len());
-        if count > MOST_ROWS {
-            let why = format!("the reply has {count} rows, and the limit is {MOST_ROWS}");
+        if count > MAX_ROWS {
+            let why = format!("the reply has {count} rows, and the limit is {MAX_ROWS}");
             return Err(Failure::lasting(why, "ask the server for smaller pages"));
         }
     }

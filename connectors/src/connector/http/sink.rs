@@ -1,4 +1,6 @@
-//! Posts rows as JSON. A request that is made again has the same `Idempotency-Key` and the same body.
+//! Posts rows as JSON, in batches.
+//!
+//! A request that is repeated has the same `Idempotency-Key` and the same body, so a server can drop the duplicate.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +8,7 @@ use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use weir_exec::column::Cells;
 use weir_exec::{Encoder, Rows};
-use weir_planner::{Column, Options};
+use weir_planner::{Column, Emit, Options};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::descriptor::Checked;
@@ -15,51 +17,59 @@ use crate::net::batches::{Batch, Rules, Target, Verdict};
 use crate::net::http::Client;
 use crate::net::{Attempt, Failure, write_record};
 
-const BATCH_ROWS: usize = 500;
+/// The default for `batch:`.
+const DEFAULT_BATCH_ROWS: usize = 500;
 /// How long a server that has never answered is tried.
-const FIRST_CONTACT: Duration = Duration::from_secs(10);
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How a request's body holds its rows, by the option `body:`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Body {
+pub enum BodyFormat {
+    /// The body is a JSON array of objects.
     Array,
+    /// The body has one JSON object on each line.
     Lines,
+    /// The body is one JSON object, so each row has a request of its own.
     Object,
 }
 
-impl Body {
-    pub fn new(options: &Options) -> Checked<Body> {
-        let choices = [("array", Body::Array), ("lines", Body::Lines), ("object", Body::Object)];
-        Ok(options.read("body", |body| body.one_of("`body`", &choices))?.unwrap_or(Body::Array))
+impl BodyFormat {
+    pub fn new(options: &Options) -> Checked<BodyFormat> {
+        let choices = [("array", BodyFormat::Array), ("lines", BodyFormat::Lines), ("object", BodyFormat::Object)];
+        Ok(options.read("body", |body| body.one_of("`body`", &choices))?.unwrap_or(BodyFormat::Array))
     }
 
+    /// Reads the options for batching, which depend on the body's format.
     pub fn rules(self, options: &Options) -> Checked<Rules> {
         match options.get("batch") {
-            Some(batch) if self == Body::Object => {
+            Some(batch) if self == BodyFormat::Object => {
                 Err(batch.span.error("`body: object` posts each row by itself", "remove `batch:`"))
             }
-            _ => Rules::new(options, if self == Body::Object { 1 } else { BATCH_ROWS }),
+            _ => Rules::new(options, if self == BodyFormat::Object { 1 } else { DEFAULT_BATCH_ROWS }),
         }
     }
 
+    /// Builds a request's body from rows that are JSON objects.
     fn write(self, rows: &[&[u8]]) -> Vec<u8> {
         match self {
-            Body::Array => [b"[".as_slice(), rows.join(&b',').as_slice(), b"]".as_slice()].concat(),
-            Body::Lines => [rows.join(&b'\n').as_slice(), b"\n".as_slice()].concat(),
-            Body::Object => rows.concat(),
+            BodyFormat::Array => [b"[".as_slice(), rows.join(&b',').as_slice(), b"]".as_slice()].concat(),
+            BodyFormat::Lines => [rows.join(&b'\n').as_slice(), b"\n".as_slice()].concat(),
+            BodyFormat::Object => rows.concat(),
         }
     }
 }
 
-/// A record is a row as a JSON object.
+/// Encodes each row as a record that holds one JSON object.
 pub struct JsonEncoder {
     writer: RowWriter,
+    /// Whether each object begins with `_op`, which says whether it is an upsert or a delete.
     marks_changes: bool,
 }
 
 impl JsonEncoder {
-    pub fn new(columns: &[Column], marks_changes: bool) -> JsonEncoder {
+    pub fn new(columns: &[Column], emit: Emit) -> JsonEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-        JsonEncoder { writer: RowWriter::new(Format::Json, &names), marks_changes }
+        JsonEncoder { writer: RowWriter::new(Format::Json, &names), marks_changes: emit == Emit::Changes }
     }
 }
 
@@ -73,6 +83,7 @@ impl Encoder for JsonEncoder {
                 }
                 let is_upsert = is_upsert(rows, row);
                 out.extend_from_slice(if is_upsert { br#"{"_op":"upsert""# } else { br#"{"_op":"delete""# });
+                // The row's own opening brace becomes the comma after `_op`.
                 let brace = out.len();
                 self.writer.write(&cells, row, out);
                 out[brace] = b',';
@@ -81,23 +92,28 @@ impl Encoder for JsonEncoder {
     }
 }
 
-pub struct Poster {
+/// Sends each batch in one POST request.
+pub struct HttpTarget {
     client: Client,
-    body: Body,
+    body: BodyFormat,
+    /// Whether the server has ever replied, with any status.
     has_answered: bool,
+    /// When the first request was made.
     first_tried: Option<Instant>,
 }
 
-impl Poster {
-    /// Any request might set something off, so the first is the first batch.
-    pub fn new(mut client: Client, body: Body) -> Poster {
-        let kind = if body == Body::Lines { "application/x-ndjson" } else { "application/json" };
+impl HttpTarget {
+    /// Makes no request to test the server, since any request might have an effect there. The first request is the
+    /// first batch.
+    pub fn new(mut client: Client, body: BodyFormat) -> HttpTarget {
+        let kind = if body == BodyFormat::Lines { "application/x-ndjson" } else { "application/json" };
         client.endpoint.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
-        Poster { client, body, has_answered: false, first_tried: None }
+        HttpTarget { client, body, has_answered: false, first_tried: None }
     }
 }
 
-/// The place tells equal batches apart. The body does so for different ones after a state was put back from a backup.
+/// Hashes the batch's writer, the number of its first row, and its body. The number tells equal batches apart. The body
+/// tells apart different batches that have the same number, as after a state was restored from a backup.
 fn idempotency_key(batch: &Batch, body: &[u8]) -> String {
     let mut hash = Xxh3::new();
     hash.update(&batch.writer.to_le_bytes());
@@ -106,19 +122,23 @@ fn idempotency_key(batch: &Batch, body: &[u8]) -> String {
     format!("{:032x}", hash.digest128())
 }
 
-impl Target for Poster {
+impl Target for HttpTarget {
     fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
-        let (client, body) = (&self.client, self.body.write(batch.rows));
+        let client = &self.client;
+        let body = self.body.write(batch.rows);
         let first_tried = *self.first_tried.get_or_insert_with(Instant::now);
         let request = client.request(Method::POST, client.url(&[], &[]));
         let reply = match client.send(request.header("idempotency-key", idempotency_key(batch, &body)).body(body)) {
-            Err(Failure::Passing { why, .. }) if !self.has_answered && first_tried.elapsed() >= FIRST_CONTACT => {
+            Err(Failure::Passing { why, .. })
+                if !self.has_answered && first_tried.elapsed() >= FIRST_CONTACT_TIMEOUT =>
+            {
                 let hint = "check the URL, and that the server is running";
                 return Err(Failure::lasting(format!("cannot reach the server: {why}"), hint));
             }
             reply => reply?,
         };
         self.has_answered = true;
+
         match reply.status.as_u16() {
             200..=299 => Ok(Verdict::Taken),
             409 | 413 | 500 if reply.asked_wait().is_some() => Err(client.failure(&reply)),

@@ -1,44 +1,23 @@
 //! Kafka topics as sources and sinks.
 //!
-//! The checkpoint is the only authority on what has been read: a consumer group is told of it, and never asked. On
-//! the way out, each checkpoint's output goes in transactions, which leave receipts that a later run can find.
+//! The checkpoint is the only authority on what has been read. Its offsets are committed to a consumer group, but never
+//! read back from there. A sink sends each checkpoint's output in transactions, and each transaction records in Kafka
+//! how far the output has got, so that a later run sends nothing twice.
+//!
+//! `source` and `sink` do not import each other. Both use `client`, which wraps librdkafka, and the files beside it.
 
-mod admin;
-mod avro;
-mod compaction;
-mod cursor;
-mod debezium;
-mod decode;
-mod encoding;
-mod endpoint;
-mod fetcher;
-mod frames;
-mod group;
-mod ids;
-mod layout;
-mod link;
-mod messages;
-mod offsets;
+mod client;
+mod message_format;
 mod position;
-mod producer;
-mod range;
-mod receipts;
-mod recovery;
 mod sink;
-mod sink_options;
 mod source;
-mod source_options;
-mod transactions;
-mod trouble;
-mod truncation;
-mod watch;
-mod worker;
+mod topic_ids;
 
 use weir_planner::{DataLocation, OptionSpec};
 
 use crate::descriptor::{Connector, Dataset, ShownOptions, SinkDescriptor, SourceDescriptor, host_and_path};
-use sink_options::KafkaSinkOptions;
-use source_options::KafkaSourceOptions;
+use sink::KafkaSinkOptions;
+use source::KafkaSourceOptions;
 
 const NAME: &str = "kafka";
 const EXAMPLE: &str = r#"kafka("sales", brokers: "localhost:9092", format: json)"#;
@@ -54,14 +33,15 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: Some(SinkDescriptor::new::<KafkaSinkOptions>(EXAMPLE)),
 }];
 
-/// A topic is named under its first broker.
+/// Names a topic for lineage. The first of its brokers stands for the cluster.
 fn dataset(shown: &ShownOptions) -> Dataset {
     let brokers = shown.get("brokers").unwrap_or_default();
     let (host, _) = host_and_path(brokers.split(',').next().unwrap_or_default());
     Dataset { namespace: format!("kafka://{host}"), name: shown.target() }
 }
 
-/// A connector's consumer group and transactional id. One prefix lets one access rule cover them all.
+/// The name of a source's consumer group, or of a sink's transactional id. All such names have the same prefix, so that
+/// one ACL can cover them.
 fn broker_side_name(identity: &str) -> String {
     format!("weir-{}", identity.trim_start_matches("weir-"))
 }

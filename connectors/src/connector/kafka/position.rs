@@ -1,31 +1,37 @@
-//! What a checkpoint keeps of a topic. This is part of the stored format.
+//! What a checkpoint stores about a topic. The field names are part of the stored format.
 //!
-//! Version 1 has `offsets` alone, so everything else may be missing. Each list is indexed by partition.
+//! Version 1 of that format has only `offsets`, so every other field may be missing. Each list is indexed by partition.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_exec::{Error, Result};
 
-use super::ids::TopicIds;
+use super::topic_ids::TopicIds;
 
+/// Where a Kafka source or sink would go on after a restart.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct Position {
-    /// For a source, the next offsets to read. For a sink, where a search for its receipts may start.
+pub struct KafkaPosition {
+    /// For a source, these are the next offsets to read. For a sink, they are where a search for its own messages may
+    /// start, since no output that is in doubt lies before them.
     pub offsets: Vec<i64>,
+    /// The ids of the topic to which the offsets belong.
     #[serde(flatten)]
     pub ids: TopicIds,
+    /// Each partition's [`PartitionPosition::message_end`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     message_ends: Vec<i64>,
+    /// Each partition's [`PartitionPosition::leader_epoch`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     leader_epochs: Vec<Option<i32>>,
-    /// For a source that reads a compacted topic as a table: see [`Compaction`](super::compaction::Compaction).
+    /// When a source that reads a compacted topic as a table was last caught up, in microseconds since 1970.
+    /// `source/compaction.rs` says what that is for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caught_up_at: Option<i64>,
 }
 
 /// How far one partition has been read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bookmark {
+pub struct PartitionPosition {
     /// The offset after all that has been delivered. It also moves past offsets that hold no committed message, so
     /// that transaction markers neither keep a bounded run waiting nor show as lag.
     pub next: i64,
@@ -36,40 +42,41 @@ pub struct Bookmark {
     pub leader_epoch: Option<i32>,
 }
 
-impl Bookmark {
-    /// For a partition that has given no message yet.
-    pub fn unread(next: i64, leader_epoch: Option<i32>) -> Bookmark {
-        Bookmark { next, message_end: 0, leader_epoch }
+impl PartitionPosition {
+    /// The position in a partition that has given no message yet.
+    pub fn unread(next: i64, leader_epoch: Option<i32>) -> PartitionPosition {
+        PartitionPosition { next, message_end: 0, leader_epoch }
     }
 }
 
-impl Position {
-    /// Knows nothing but the offsets, and the topic that they are of.
-    pub fn at(offsets: Vec<i64>, ids: TopicIds) -> Position {
-        Position { offsets, ids, ..Position::default() }
+impl KafkaPosition {
+    /// A position that has only offsets and the ids of their topic, as a sink's does.
+    pub fn at(offsets: Vec<i64>, ids: TopicIds) -> KafkaPosition {
+        KafkaPosition { offsets, ids, ..KafkaPosition::default() }
     }
 
-    pub fn of_source(bookmarks: &[Bookmark], ids: TopicIds, caught_up_at: Option<i64>) -> Position {
-        Position {
-            offsets: bookmarks.iter().map(|bookmark| bookmark.next).collect(),
+    pub fn of_source(positions: &[PartitionPosition], ids: TopicIds, caught_up_at: Option<i64>) -> KafkaPosition {
+        KafkaPosition {
+            offsets: positions.iter().map(|position| position.next).collect(),
             ids,
-            message_ends: bookmarks.iter().map(|bookmark| bookmark.message_end).collect(),
-            leader_epochs: bookmarks.iter().map(|bookmark| bookmark.leader_epoch).collect(),
+            message_ends: positions.iter().map(|position| position.message_end).collect(),
+            leader_epochs: positions.iter().map(|position| position.leader_epoch).collect(),
             caught_up_at,
         }
     }
 
-    pub fn bookmarks(&self) -> Vec<Bookmark> {
-        let bookmark = |(partition, &next): (usize, &i64)| Bookmark {
+    /// The position in each partition. Where no `message_end` is stored, every offset is taken to have held a message.
+    pub fn positions(&self) -> Vec<PartitionPosition> {
+        let position = |(partition, &next): (usize, &i64)| PartitionPosition {
             next,
             message_end: self.message_ends.get(partition).copied().unwrap_or(next),
             leader_epoch: self.leader_epochs.get(partition).copied().flatten(),
         };
-        self.offsets.iter().enumerate().map(bookmark).collect()
+        self.offsets.iter().enumerate().map(position).collect()
     }
 
-    pub fn from_json(stored: &Json) -> Result<Position> {
-        Position::deserialize(stored).map_err(|error| Error::Damaged {
+    pub fn from_json(stored: &Json) -> Result<KafkaPosition> {
+        KafkaPosition::deserialize(stored).map_err(|error| Error::Damaged {
             file: "a Kafka position".into(),
             problem: format!("cannot be read: {error}"),
         })
@@ -86,8 +93,8 @@ mod tests {
 
     #[test]
     fn a_position_of_version_1_has_no_ids_or_epochs() {
-        let position = Position::from_json(&json!({ "offsets": [7] })).unwrap();
-        assert_eq!(position.bookmarks(), [Bookmark { next: 7, message_end: 7, leader_epoch: None }]);
+        let position = KafkaPosition::from_json(&json!({ "offsets": [7] })).unwrap();
+        assert_eq!(position.positions(), [PartitionPosition { next: 7, message_end: 7, leader_epoch: None }]);
         assert_eq!(position.to_json(), json!({ "offsets": [7] }));
     }
 
@@ -101,7 +108,7 @@ mod tests {
             "leader_epochs": [2, null],
             "caught_up_at": 5,
         });
-        let read = Position::from_json(&stored).unwrap();
-        assert_eq!(Position::of_source(&read.bookmarks(), read.ids, read.caught_up_at).to_json(), stored);
+        let read = KafkaPosition::from_json(&stored).unwrap();
+        assert_eq!(KafkaPosition::of_source(&read.positions(), read.ids, read.caught_up_at).to_json(), stored);
     }
 }

@@ -1,6 +1,7 @@
-//! Requests to one server over HTTP or HTTPS, with its login and headers, and what its answers mean for a retry.
+//! Makes requests to one server over HTTP or HTTPS, with its login and headers, and says which failures to retry.
 //!
-//! Nothing that leaves here holds a secret. Webhooks and APIs keep tokens in the path too, so only the host is shown.
+//! No error text that leaves here holds a secret. Webhooks and APIs keep tokens in the path too, so only the host is
+//! shown.
 
 use std::error::Error as _;
 use std::io::{self, Read};
@@ -24,23 +25,26 @@ use crate::net::{
     self, Address, Attempt, CONNECT_TIMEOUT, Failure, Link, broken_connection, one_line, tls_config, with_causes,
 };
 
-pub(super) const LARGEST_REPLY: usize = 256 << 20;
-const MOST_REDIRECTS: usize = 10;
+pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
+const MAX_REDIRECTS: usize = 10;
 const ENCODINGS: &str = "gzip, deflate, br, zstd";
-/// Hiding anything shorter would garble messages, and so give it away.
-const SHORTEST_SECRET: usize = 4;
+/// A shorter secret is not hidden. Replacing it everywhere would garble messages, and so give it away.
+const MIN_SECRET_LENGTH: usize = 4;
 
 /// Where requests go, and what each of them carries.
 #[derive(Clone)]
 pub struct Endpoint {
-    /// Its user and password are sent as basic authentication.
+    /// The server's URL. Any user and password in it are sent as basic authentication.
     pub address: Address,
     pub headers: HeaderMap,
+    /// A PEM file of the certificates to trust in place of the system's.
     pub ca: Option<PathBuf>,
+    /// How long one request may take.
     pub timeout: Duration,
-    /// In bytes, once it is decompressed.
+    /// The most bytes in a reply's body, once it is decompressed.
     pub largest_reply: usize,
-    /// Only within the server, and only for reading: a redirected POST would lose its body.
+    /// Whether redirects within the same server are followed. Only readers set this, since a redirected POST would lose
+    /// its body.
     pub follows_redirects: bool,
 }
 
@@ -48,7 +52,7 @@ impl Endpoint {
     pub const OPTIONS: &[OptionSpec] =
         &[OptionSpec::secret("headers"), OptionSpec::harmless("ca"), OptionSpec::harmless("timeout")];
 
-    /// Reads [`Endpoint::OPTIONS`]. `example` is a URL, without quotes.
+    /// Reads `url` and [`Endpoint::OPTIONS`]. `example` is a URL for hints, without quotes.
     pub fn new(url: &Value, options: &Options, example: &str) -> Checked<Endpoint> {
         let address = Address::new(url, &["http", "https"], example)?;
         let ca = net::ca(options, &address, "https")?;
@@ -57,12 +61,12 @@ impl Endpoint {
             headers: options.read("headers", headers)?.unwrap_or_default(),
             ca,
             timeout: net::timeout(options)?,
-            largest_reply: LARGEST_REPLY,
+            largest_reply: MAX_REPLY_BYTES,
             follows_redirects: false,
         })
     }
 
-    /// Every message starts with `subject` and the host.
+    /// Makes the [`Link`] that retries requests to this endpoint. Its messages start with `subject` and the host.
     pub fn link(&self, subject: &str, host: &Arc<dyn Host>) -> Link {
         let mut shown = self.address.clone();
         shown.url.set_path("");
@@ -70,6 +74,7 @@ impl Endpoint {
     }
 }
 
+/// Reads the record in `headers:`.
 fn headers(record: &Value) -> Checked<HeaderMap> {
     let Constant::Record(entries) = &record.constant else {
         return Err(record.wrong("headers", r#"{ "Authorization": concat("Bearer ", env("TOKEN")) }"#));
@@ -83,7 +88,7 @@ fn headers(record: &Value) -> Checked<HeaderMap> {
     Ok(headers)
 }
 
-/// `text` is made from `value`.
+/// Makes a header's value of `text`, and marks it as a secret. An error points at `value`, from which `text` was made.
 pub fn header_value(text: &str, value: &Value) -> Checked<HeaderValue> {
     let mut header = HeaderValue::from_str(text.trim())
         .map_err(|_| value.span.error("a header cannot hold this value", "remove its line breaks"))?;
@@ -91,59 +96,65 @@ pub fn header_value(text: &str, value: &Value) -> Checked<HeaderValue> {
     Ok(header)
 }
 
+/// A server's response, with its whole body.
 pub struct Reply {
     /// The URL that answered, after any redirects. It may hold secrets.
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// Why the body could not be decompressed, in which case it is empty. Only its reader has to care: a sink's rows
-    /// were taken all the same.
+    /// Why the body could not be decompressed, in which case it is empty. This matters only to a caller that reads the
+    /// body: a sink's rows were written all the same.
     pub compression_error: Option<String>,
 }
 
 impl Reply {
+    /// How long the server asks the client to wait before a retry, if it does.
     pub fn asked_wait(&self) -> Option<Duration> {
         asked_wait(&self.headers)
     }
 
-    /// The client removes the header `Content-Encoding` when it decompresses, so this is one that it does not know.
+    /// The name of an encoding that the body is still in. The client removes the header `Content-Encoding` when it
+    /// decompresses, so any that is left names an encoding that it does not know.
     pub fn unknown_encoding(&self) -> Option<&[u8]> {
         self.headers.get(CONTENT_ENCODING).map(HeaderValue::as_bytes).filter(|name| *name != b"identity")
     }
 
-    /// Decompresses up to `most` bytes of a body in gzip. reqwest would stop after the first of several members, and
-    /// knows only one spelling of the name (see RFC 9110, section 8.4.1).
-    fn gunzip(&mut self, most: u64) {
+    /// Decompresses up to `limit` bytes of a body in gzip. This is not left to reqwest, which would stop after the
+    /// first of several members, and knows only one spelling of the name (see RFC 9110, section 8.4.1).
+    fn gunzip(&mut self, limit: u64) {
         let is_gzip = |name: &[u8]| name.eq_ignore_ascii_case(b"gzip") || name.eq_ignore_ascii_case(b"x-gzip");
         if self.body.is_empty() || !self.unknown_encoding().is_some_and(is_gzip) {
             return;
         }
         self.headers.remove(CONTENT_ENCODING);
         let packed = std::mem::take(&mut self.body);
-        if let Err(error) = MultiGzDecoder::new(packed.as_slice()).take(most).read_to_end(&mut self.body) {
+        if let Err(error) = MultiGzDecoder::new(packed.as_slice()).take(limit).read_to_end(&mut self.body) {
             self.compression_error = Some(error.to_string());
             self.body.clear();
         }
     }
 }
 
+/// A blocking client for one endpoint. Each call makes one attempt, and [`Link`] does the retries.
 pub struct Client {
     inner: reqwest::blocking::Client,
     pub endpoint: Endpoint,
-    /// Longest first.
+    /// The texts to hide in messages. The longest come first, since one secret may contain another.
     secrets: Vec<String>,
 }
 
 impl Client {
-    /// Does not connect yet.
+    /// Builds the client, without connecting.
     pub fn new(mut endpoint: Endpoint) -> Attempt<Client> {
-        let faulty = |error: reqwest::Error| Error::Internal(format!("HTTP client: {}", error.without_url()));
-        let (origin, follows) = (endpoint.address.url.origin(), endpoint.follows_redirects);
+        let internal_error = |error: reqwest::Error| Error::Internal(format!("HTTP client: {}", error.without_url()));
+        let origin = endpoint.address.url.origin();
+        let follows = endpoint.follows_redirects;
         let redirects = Policy::custom(move |hop| {
-            let goes_on = follows && hop.url().origin() == origin && hop.previous().len() <= MOST_REDIRECTS;
+            let goes_on = follows && hop.url().origin() == origin && hop.previous().len() <= MAX_REDIRECTS;
             if goes_on { hop.follow() } else { hop.stop() }
         });
+
         let mut builder = reqwest::blocking::Client::builder()
             .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
             .tls_backend_preconfigured(tls_config(endpoint.ca.as_deref())?)
@@ -152,15 +163,18 @@ impl Client {
             .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(ENCODINGS))]))
             .redirect(redirects)
             .referer(false);
-        let (address, host) = (&endpoint.address, endpoint.address.host());
+        let address = &endpoint.address;
+        let host = address.host();
         if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
             builder = builder.no_proxy();
         }
-        let inner = builder.build().map_err(faulty)?;
+        let inner = builder.build().map_err(internal_error)?;
+
+        // A request is built, and never sent, to have reqwest encode the header for basic authentication.
         if (address.user.is_some() || address.password.is_some()) && !endpoint.headers.contains_key(AUTHORIZATION) {
             let user = address.user.as_deref().unwrap_or_default();
             let login = inner.get(address.url.clone()).basic_auth(user, address.password.as_deref());
-            endpoint.headers.extend(login.build().map_err(faulty)?.headers().clone());
+            endpoint.headers.extend(login.build().map_err(internal_error)?.headers().clone());
         }
         Ok(Client { inner, secrets: secrets(&endpoint), endpoint })
     }
@@ -176,13 +190,14 @@ impl Client {
         query.iter().fold(url, |url, (name, value)| with_parameter(&url, name, value))
     }
 
+    /// Starts a request that has the endpoint's headers and timeout.
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
         self.inner.request(method, url).headers(self.endpoint.headers.clone()).timeout(self.endpoint.timeout)
     }
 
-    /// Gives the reply whatever its status is.
+    /// Sends the request, and returns the reply whatever its status is.
     pub fn send(&self, request: RequestBuilder) -> Attempt<Reply> {
-        let response = request.send().map_err(|error| self.unsent(error))?;
+        let response = request.send().map_err(|error| self.send_failure(error))?;
         let mut reply = Reply {
             url: response.url().clone(),
             status: response.status(),
@@ -190,6 +205,7 @@ impl Client {
             body: Vec::new(),
             compression_error: None,
         };
+
         let largest = self.endpoint.largest_reply;
         let too_large = || {
             let hint = "check the URL, or ask the server for smaller pages";
@@ -199,7 +215,7 @@ impl Client {
             return Err(too_large());
         }
         if let Err(error) = response.take(largest as u64 + 1).read_to_end(&mut reply.body) {
-            let Some(why) = compression_error(&error) else { return Err(self.unanswered(&error)) };
+            let Some(why) = compression_error(&error) else { return Err(self.connection_failure(&error)) };
             reply.compression_error = Some(why);
             reply.body.clear();
         }
@@ -212,18 +228,20 @@ impl Client {
         Ok(reply)
     }
 
-    /// Gives the reply only if it is a success.
+    /// Sends the request, and returns the reply only if its status is a success.
     pub fn fetch(&self, request: RequestBuilder) -> Attempt<Reply> {
         let reply = self.send(request)?;
         if reply.status.is_success() { Ok(reply) } else { Err(self.failure(&reply)) }
     }
 
-    /// What a reply that is not a success means, where the server has no rules of its own.
+    /// Classifies a reply that is not a success by its status, for a server that has no rules of its own.
     pub fn failure(&self, reply: &Reply) -> Failure {
-        let (why, wait) = (self.describe(reply), reply.asked_wait());
+        let why = self.describe(reply);
+        let wait = reply.asked_wait();
         match reply.status.as_u16() {
             300..=399 => Failure::lasting(why, "give the URL that it redirects to"),
-            // These last, unless the server says when to come back. APIs answer 403 to a client that is too fast.
+            // These are permanent, unless the server says when to come back. APIs answer 403 to a client that is too
+            // fast.
             403 | 409 | 413 | 420 | 423 if wait.is_some() => Failure::Passing { why, wait },
             429 | 503 if wait.is_none() => Failure::busy(why),
             401 | 403 | 407 => Failure::lasting(why, "check the login or the token, and its rights"),
@@ -232,6 +250,7 @@ impl Client {
         }
     }
 
+    /// The reply's status and the start of its body, for a message.
     pub fn describe(&self, reply: &Reply) -> String {
         match self.quote(&reply.body).as_str() {
             "" => format!("the server answered {}", reply.status),
@@ -239,22 +258,24 @@ impl Client {
         }
     }
 
-    /// The server's words on one short line. It may have echoed the request.
+    /// Puts the server's text on one short line. Secrets are hidden, since the server may have echoed the request.
     pub fn quote(&self, words: &[u8]) -> String {
         let text = String::from_utf8_lossy(words).into_owned();
         one_line(&self.secrets.iter().fold(text, |text, secret| text.replace(secret.as_str(), "***")))
     }
 
-    fn unsent(&self, error: reqwest::Error) -> Failure {
+    /// Classifies an error that came before any response.
+    fn send_failure(&self, error: reqwest::Error) -> Failure {
         if error.is_builder() {
             let why = self.quote(with_causes(&error.without_url()).as_bytes());
             let hint = "check the URL, and `next:` if it is given; a URL must be shorter than 64KiB";
             return Failure::lasting(format!("the request cannot be made: {why}"), hint);
         }
-        self.unanswered(&error.without_url())
+        self.connection_failure(&error.without_url())
     }
 
-    fn unanswered(&self, error: &dyn std::error::Error) -> Failure {
+    /// Classifies a connection that could not be made, or broke.
+    fn connection_failure(&self, error: &dyn std::error::Error) -> Failure {
         broken_connection(self.quote(with_causes(error).as_bytes()))
     }
 }
@@ -268,7 +289,8 @@ fn compression_error(error: &io::Error) -> Option<String> {
     (cause.is::<io::Error>() || why.contains("after body has been decompressed")).then_some(why)
 }
 
-/// Replaces any pair of that name, and leaves the spelling of the others alone.
+/// Returns `url` with the query parameter `name` set to `value`. Any earlier value is dropped, and the other parameters
+/// keep their exact spelling.
 pub fn with_parameter(url: &Url, name: &str, value: &str) -> Url {
     let is_other = |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(known, _)| known != name);
     let others: Vec<&str> = url.query().unwrap_or_default().split('&').filter(is_other).collect();
@@ -278,19 +300,23 @@ pub fn with_parameter(url: &Url, name: &str, value: &str) -> Url {
     changed
 }
 
+/// Collects all that may be a secret: the password, the sensitive headers, the path, the query, and the query's values
+/// other than names of databases, buckets and organisations.
 fn secrets(endpoint: &Endpoint) -> Vec<String> {
     let url = &endpoint.address.url;
     let mut secrets: Vec<String> = endpoint.address.password.iter().cloned().collect();
     for value in endpoint.headers.values().filter(|value| value.is_sensitive()) {
         let value = String::from_utf8_lossy(value.as_bytes());
         // A token may be quoted without its scheme.
-        secrets.extend(value.split_once(' ').map(|(_, token)| token.to_string()));
+        if let Some((_, token)) = value.split_once(' ') {
+            secrets.push(token.to_string());
+        }
         secrets.push(value.into_owned());
     }
     secrets.extend([url.path(), url.query().unwrap_or_default()].map(str::to_string));
     let values = url.query_pairs().filter(|(name, _)| !["db", "database", "bucket", "org"].contains(&name.as_ref()));
     secrets.extend(values.map(|(_, value)| value.into_owned()));
-    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+    secrets.retain(|secret| secret.len() >= MIN_SECRET_LENGTH);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets
 }

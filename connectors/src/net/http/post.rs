@@ -1,15 +1,17 @@
-//! One JSON document sent to a server, for reports that a run can do without: one attempt, and a short wait.
+//! Posts one JSON document to a server, for reports that a run can do without. There is one attempt, and a short wait.
 
 use std::time::Duration;
 
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 
-use super::client::{Client, Endpoint, LARGEST_REPLY};
+use super::client::{Client, Endpoint, MAX_REPLY_BYTES};
 use crate::net::{Address, Failure};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Posts `body` to `url`, with `token` as a bearer token if there is one.
+///
 /// A `url` without a path gets `usual_path`. The error holds neither the URL nor the token.
 pub fn post_json(url: &str, usual_path: &str, token: Option<&str>, body: String) -> Result<(), String> {
     let mut address =
@@ -31,7 +33,7 @@ pub fn post_json(url: &str, usual_path: &str, token: Option<&str>, body: String)
         headers,
         ca: None,
         timeout: TIMEOUT,
-        largest_reply: LARGEST_REPLY,
+        largest_reply: MAX_REPLY_BYTES,
         follows_redirects: false,
     };
     let sent = Client::new(endpoint).and_then(|client| {

@@ -1,32 +1,37 @@
-//! How long a server asks its client to wait, by `Retry-After` (RFC 9110, section 10.2.3) or by a spent rate limit.
+//! Finds how long a server asks its client to wait, by `Retry-After` (RFC 9110, section 10.2.3) or by the headers of a
+//! rate limit that is used up.
 
 use std::time::Duration;
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 use reqwest::header::HeaderMap;
 
-/// Some servers give a time in seconds since 1970 in place of a wait. None means a wait of over 31 years.
+/// Some servers give a time in seconds since 1970 in place of a wait. A number from this one on is taken for such a
+/// time, since no server means a wait of over 31 years.
 const FIRST_UNIX_TIME: f64 = 1e9;
-/// Others give that time in milliseconds. As seconds, this would be over 30,000 years away.
+/// Other servers give that time in milliseconds. As seconds, this number would be over 30,000 years away.
 const FIRST_UNIX_MILLIS: f64 = 1e12;
-/// No standard says what `X-RateLimit-Reset` counts, so a long wait may be a misreading. Asking early costs one request.
-const LONGEST_RESET: Duration = Duration::from_secs(3600);
+/// No standard says what `X-RateLimit-Reset` counts, so a longer wait may be a misreading. Asking too early costs only
+/// one request.
+const MAX_RESET_WAIT: Duration = Duration::from_secs(3600);
 /// The obsolete forms of a date that a client must still read: those of RFC 850 and of C's `asctime`.
 const OLD_DATES: [&str; 2] = ["%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y"];
 
-/// A time that has passed gives a wait of zero, which still tells that the server expects a retry.
+/// The wait that a reply's headers ask for. A time that has passed gives a wait of zero, which still shows that the
+/// server expects a retry.
 pub fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
     // The server's own clock is the one that its dates go by.
     let now = header("date").and_then(date).unwrap_or_else(Utc::now);
     let wait = |name: &str| wait_for(header(name)?, now);
     let is_spent = header("x-ratelimit-remaining") == Some("0");
-    let reset = || wait("x-ratelimit-reset").filter(|_| is_spent).map(|wait| wait.min(LONGEST_RESET));
+    let reset = || wait("x-ratelimit-reset").filter(|_| is_spent).map(|wait| wait.min(MAX_RESET_WAIT));
     wait("retry-after").or_else(reset)
 }
 
+/// Reads a header's value, which may be a number of seconds, a Unix time or a date.
 fn wait_for(text: &str, now: DateTime<Utc>) -> Option<Duration> {
-    // A proxy that adds its own value makes a list.
+    // The value is a list if a proxy has added its own.
     let until = match text.split(',').next()?.trim().parse::<f64>() {
         Ok(millis) if millis >= FIRST_UNIX_MILLIS => DateTime::from_timestamp_millis(millis.ceil() as i64)?,
         Ok(seconds) if seconds >= FIRST_UNIX_TIME => DateTime::from_timestamp(seconds.ceil() as i64, 0)?,

@@ -1,0 +1,116 @@
+//! The options of a `kafka` source, and how one is opened from them.
+
+use weir_exec::{Opening, Result, Source};
+use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Value};
+
+use super::columns::ColumnOptions;
+use super::decode::TopicDecoder;
+use super::range::ReadRange;
+use super::reader::KafkaSource;
+use crate::connector::kafka::client::endpoint::KafkaEndpoint;
+use crate::connector::kafka::message_format::{REGISTRY_OPTIONS, TopicFormat};
+use crate::connector::kafka::{CLUSTER_OPTIONS, broker_side_name};
+use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector, required_schema};
+use crate::format::Dialect;
+use crate::format::avro::AvroReader;
+use crate::format::debezium::{DebeziumOptions, DebeziumReader};
+use crate::format::message::{Reader, TextReader};
+use crate::net::http;
+
+/// The format of the messages' values, with the options for reading it.
+enum ValueFormat {
+    Text(Dialect),
+    Debezium(DebeziumOptions),
+    Avro { registry: Box<http::Endpoint> },
+}
+
+/// The checked options of a `kafka` source.
+pub struct KafkaSourceOptions {
+    endpoint: KafkaEndpoint,
+    range: ReadRange,
+    /// The consumer group to which checkpointed offsets are committed, if the flow names one.
+    group: Option<String>,
+    fields: Vec<Field>,
+    columns: ColumnOptions,
+    format: ValueFormat,
+}
+
+impl SourceConnector for KafkaSourceOptions {
+    const OPTIONS: &[&[OptionSpec]] = &[
+        CLUSTER_OPTIONS,
+        &[
+            OptionSpec::harmless("start"),
+            OptionSpec::harmless("stop"),
+            OptionSpec::harmless("purged"),
+            OptionSpec::harmless("replaced"),
+            OptionSpec::harmless("group"),
+            KEY,
+            OptionSpec::encoding("key_format"),
+        ],
+        DebeziumOptions::OPTIONS,
+        Dialect::ROW_OPTIONS,
+        REGISTRY_OPTIONS,
+    ];
+    const ENDS_WHEN_FROZEN: bool = true;
+
+    fn parse(options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<Self> {
+        let endpoint = KafkaEndpoint::new(options)?;
+        let topic_format = TopicFormat::read(options)?;
+        let group = options.read("group", group_of)?;
+        let range = ReadRange::new(options, settings)?;
+        let fields = required_schema(options, declared)?;
+        let columns = ColumnOptions::parse(options, &fields)?;
+        let format = match topic_format {
+            TopicFormat::Text(format) => ValueFormat::Text(Dialect::read(options, format)?),
+            TopicFormat::Debezium => ValueFormat::Debezium(DebeziumOptions::parse(options)?),
+            TopicFormat::Avro(registry) => ValueFormat::Avro { registry },
+        };
+        Ok(KafkaSourceOptions { endpoint, range, group, fields, columns, format })
+    }
+
+    fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
+        Ok(SourceInfo { fields: self.fields, bounded: self.range.is_bounded(), tombstones: true })
+    }
+
+    fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
+        let mapping = self.columns.mapping(source);
+        let reader: Box<dyn Reader> = match self.format {
+            ValueFormat::Text(dialect) => Box::new(TextReader::new(dialect, &mapping.wanted)),
+            ValueFormat::Debezium(options) => Box::new(DebeziumReader::new(options, &mapping.wanted)),
+            ValueFormat::Avro { registry } => Box::new(AvroReader::open(*registry, &mapping.wanted, opening.host)?),
+        };
+        let decoder = TopicDecoder::new(mapping, reader, &self.endpoint.topic, opening.host);
+
+        if self.group.is_some() && opening.identity.is_none() {
+            opening.host.warn("`group:` has no effect here: offsets are committed only for the checkpoints of --state");
+        }
+        let group =
+            opening.identity.as_deref().map(|identity| self.group.unwrap_or_else(|| broker_side_name(identity)));
+        Ok(Box::new(KafkaSource::open(self.endpoint, self.range, decoder, source.tombstones, group, &opening)?))
+    }
+
+    /// For all the runs that share `inputs`, the topic ends where it did when the first of them opened it.
+    fn open_frozen(
+        mut self,
+        source: &weir_planner::Source,
+        opening: Opening,
+        inputs: &FrozenInputs,
+    ) -> Result<Box<dyn Source>> {
+        let brokers = source.options.get("brokers").map(Value::list).unwrap_or_default();
+        let brokers: Vec<&str> = brokers.iter().filter_map(|broker| broker.word().ok()).collect();
+        self.range.confine(inputs.shared(vec![brokers.join(","), self.endpoint.topic.clone()]));
+        self.open(source, opening)
+    }
+
+    /// A CSV or TSV message has no header line, so its cells are matched to columns by their order.
+    fn reads_by_position(options: &Options) -> bool {
+        matches!(options.get("format").map(Value::word), Some(Ok("csv" | "tsv")))
+    }
+}
+
+fn group_of(value: &Value) -> Checked<String> {
+    match value.text()? {
+        "" => Err(value.wrong("a consumer group's name", r#""sales-board""#)),
+        name => Ok(name.to_string()),
+    }
+}

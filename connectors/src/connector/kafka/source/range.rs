@@ -1,0 +1,151 @@
+//! Decides which offsets a run reads: from the saved position or `start:`, up to `stop:`.
+
+use std::sync::{Arc, OnceLock};
+
+use rdkafka::ClientConfig;
+use rdkafka::consumer::Consumer as _;
+use weir_exec::Result;
+use weir_planner::{Options, Settings, Value};
+use weir_values::{TimeFormat, parse_timestamp};
+
+use super::recovery::RecoveryPolicy;
+use crate::connector::kafka::client::admin;
+use crate::connector::kafka::client::connection::{Consumer, TopicConnection};
+use crate::connector::kafka::client::offsets;
+use crate::connector::kafka::position::{KafkaPosition, PartitionPosition};
+use crate::connector::kafka::topic_ids::TopicIds;
+use crate::descriptor::Checked;
+
+/// The stop offset of a partition that is read for ever.
+pub const NO_STOP: i64 = i64::MAX;
+
+/// The offsets that a topic held at one moment. Both lists are indexed by partition.
+#[derive(Clone)]
+pub struct TopicBounds {
+    firsts: Vec<i64>,
+    ends: Vec<i64>,
+}
+
+/// The bounds of a topic for all the runs of one `weir diff`. The first source to open the topic sets them.
+pub type SharedBounds = Arc<OnceLock<TopicBounds>>;
+
+/// The value of `start:` or `stop:`, which names one offset in each partition.
+#[derive(Clone, Copy)]
+enum OffsetSpec {
+    Earliest,
+    Latest,
+    /// The first message at or after this time, in milliseconds since 1970.
+    Time(i64),
+}
+
+impl OffsetSpec {
+    /// Reads one of the `words`, or else a time, which is rounded up to a millisecond.
+    fn new(value: &Value, words: &[(&str, OffsetSpec)], settings: &Settings) -> Checked<OffsetSpec> {
+        let text = value.word().unwrap_or_default();
+        if let Some((_, spec)) = words.iter().find(|(word, _)| *word == text) {
+            return Ok(*spec);
+        }
+        let format = TimeFormat { zone: settings.timezone.clone(), ..TimeFormat::default() };
+        let micros = parse_timestamp(text.as_bytes(), &format).map_err(|_| {
+            let words: Vec<&str> = words.iter().map(|(word, _)| *word).collect();
+            value.wrong(&format!("{} or a time", words.join(", ")), r#""2026-01-01T00:00:00Z""#)
+        })?;
+        Ok(OffsetSpec::Time((micros.max(0) + 999) / 1000))
+    }
+}
+
+/// A [`ReadRange`] as offsets of the topic as it is now.
+pub struct ResolvedRange {
+    pub ids: TopicIds,
+    pub partitions: Vec<PartitionRange>,
+    /// Each partition's end offset when the range was resolved.
+    pub ends: Vec<i64>,
+}
+
+/// The part of one partition that is to be read.
+pub struct PartitionRange {
+    pub start: PartitionPosition,
+    /// The first offset not to read, or [`NO_STOP`].
+    pub stop: i64,
+}
+
+/// What a source's options say about where it starts and stops.
+pub struct ReadRange {
+    start: OffsetSpec,
+    stop: Option<OffsetSpec>,
+    recovery: RecoveryPolicy,
+    /// Only `weir diff` sets this.
+    shared_bounds: Option<SharedBounds>,
+}
+
+impl ReadRange {
+    pub fn new(options: &Options, settings: &Settings) -> Checked<ReadRange> {
+        let words = [("earliest", OffsetSpec::Earliest), ("latest", OffsetSpec::Latest)];
+        let start = options.read("start", |start| OffsetSpec::new(start, &words, settings))?;
+        let stop = options.read("stop", |stop| OffsetSpec::new(stop, &words[1..], settings))?;
+        Ok(ReadRange {
+            start: start.unwrap_or(OffsetSpec::Earliest),
+            stop,
+            recovery: RecoveryPolicy::new(options)?,
+            shared_bounds: None,
+        })
+    }
+
+    /// Limits the range to bounds that are shared with other runs. This makes the source bounded.
+    pub fn confine(&mut self, shared_bounds: SharedBounds) {
+        self.stop.get_or_insert(OffsetSpec::Latest);
+        self.shared_bounds = Some(shared_bounds);
+    }
+
+    pub fn is_bounded(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    /// Asks the brokers for the offsets that this range means. A `saved` position takes the place of `start:`, unless
+    /// the recovery policy says otherwise. `consumer` must have been made from `config`.
+    pub fn resolve(
+        &self,
+        connection: &Arc<TopicConnection>,
+        config: &ClientConfig,
+        consumer: &Consumer,
+        saved: Option<&KafkaPosition>,
+    ) -> Result<ResolvedRange> {
+        let topic = connection.topic();
+        let ask = || {
+            let ids = admin::topic_ids(consumer.client(), topic)?;
+            Ok((ids, offsets::bounds_of_all(consumer, topic)?))
+        };
+        let (ids, bounds) = connection.retry(ask)?;
+        let recovered = match saved {
+            Some(saved) => self.recovery.resume_positions(connection, config, saved, &ids, &bounds)?,
+            None => None,
+        };
+
+        let current = TopicBounds {
+            firsts: bounds.iter().map(|bounds| bounds.first).collect(),
+            ends: bounds.iter().map(|bounds| bounds.end).collect(),
+        };
+        let TopicBounds { firsts, ends } = match &self.shared_bounds {
+            Some(shared_bounds) => shared_bounds.get_or_init(|| current).clone(),
+            None => current,
+        };
+        let find = |spec: OffsetSpec| match spec {
+            OffsetSpec::Earliest => Ok(firsts.clone()),
+            OffsetSpec::Latest => Ok(ends.clone()),
+            OffsetSpec::Time(millis) => connection.retry(|| Ok(offsets::at_time(consumer, topic, millis, &ends)?)),
+        };
+        // A partition that is new since the last run is read whole, whatever `start:` says.
+        let starts = find(if recovered.is_some() { OffsetSpec::Earliest } else { self.start })?;
+        let stops = self.stop.map(find).transpose()?.unwrap_or_else(|| vec![NO_STOP; ends.len()]);
+
+        let recovered = recovered.unwrap_or_default();
+        let mut partitions = Vec::new();
+        for (partition, (start, bounds)) in starts.into_iter().zip(&bounds).enumerate() {
+            let position =
+                recovered.get(partition).copied().unwrap_or(PartitionPosition::unread(start, bounds.leader_epoch));
+            let limit = if self.shared_bounds.is_some() { ends[partition] } else { NO_STOP };
+            partitions.push(PartitionRange { start: position, stop: stops[partition].min(limit) });
+        }
+        Ok(ResolvedRange { ids, partitions, ends })
+    }
+}

@@ -1,0 +1,84 @@
+//! Detects log truncation: a partition's loss of messages that were read, as when a replica that was behind becomes its
+//! leader. New messages then reuse the lost offsets, so the partition's end offset does not show the loss.
+//!
+//! The leader is asked where an earlier leader epoch ended (KIP-320). librdkafka has no call for that. But it asks
+//! whenever a consumer seeks to an offset that has an epoch, and reports an error if the epoch ended before that
+//! offset.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use rdkafka::ClientConfig;
+
+use crate::connector::kafka::client::connection::{FIRST_CONTACT_TIMEOUT, RETRY_PAUSE, TopicConnection, serve_events};
+use crate::connector::kafka::client::error::{ClientError, ErrorCode, KafkaAttempt};
+use crate::connector::kafka::client::fetcher::{FetchEvent, Fetcher};
+use crate::connector::kafka::position::PartitionPosition;
+
+/// What has become of a partition's messages before a saved position.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TruncationVerdict {
+    Intact,
+    /// From this offset on, the partition may hold other messages than it did.
+    DivergesAt(i64),
+    /// The leader does not know the position's leader epoch, as after a restore from a backup.
+    UnknownEpoch,
+}
+
+/// Checks each of these partitions for truncation before its position. The result is keyed by partition.
+pub fn validate(
+    connection: &Arc<TopicConnection>,
+    config: &ClientConfig,
+    positions: &[(usize, PartitionPosition)],
+) -> KafkaAttempt<BTreeMap<usize, TruncationVerdict>> {
+    let mut verdicts = BTreeMap::new();
+    if positions.is_empty() {
+        return Ok(verdicts);
+    }
+    // Any message, or the partition's end, shows that the seek has passed validation. An open transaction would hold
+    // back both from a `read_committed` consumer.
+    let consumer = connection.consumer(config.clone().set("isolation.level", "read_uncommitted"))?;
+    let fetcher = Fetcher::new(Arc::new(consumer), connection.topic())?;
+    fetcher.start_by_seeking(positions)?;
+
+    let mut waiting: BTreeSet<usize> = positions.iter().map(|(partition, _)| *partition).collect();
+    let mut last_progress = Instant::now();
+    while !waiting.is_empty() {
+        for fetched in fetcher.take(usize::MAX, RETRY_PAUSE) {
+            let partition = fetched.partition();
+            if !waiting.remove(&partition) {
+                continue;
+            }
+            let verdict = match fetched.event() {
+                FetchEvent::Message | FetchEvent::End => TruncationVerdict::Intact,
+                FetchEvent::Error(error) if error.is_lost_offset() => verdict_in(&error.text),
+                FetchEvent::Error(error) => return Err(error.into()),
+            };
+            verdicts.insert(partition, verdict);
+            fetcher.pause(partition)?;
+            last_progress = Instant::now();
+        }
+        serve_events(fetcher.consumer());
+        if last_progress.elapsed() >= FIRST_CONTACT_TIMEOUT {
+            let text = "the partitions' leaders do not say whether they were truncated".to_string();
+            return Err(ClientError { code: ErrorCode::OperationTimedOut, text }.into());
+        }
+    }
+    Ok(verdicts)
+}
+
+/// Reads the verdict from the text of librdkafka's error, which is the only place where it gives the epoch's end.
+///
+/// Any other text counts as [`TruncationVerdict::Intact`], so a new wording would hide a loss.
+/// `tests/connectors/kafka/test_kafka_truncation.py` fails if either of librdkafka's two messages changes.
+fn verdict_in(error: &str) -> TruncationVerdict {
+    let Some((_, rest)) = error.split_once("broker end offset is ") else {
+        // The seek has passed validation, and retention has purged the offset since.
+        return TruncationVerdict::Intact;
+    };
+    match rest.split(' ').next().and_then(|digits| digits.parse::<i64>().ok()) {
+        Some(end) if end >= 0 => TruncationVerdict::DivergesAt(end),
+        _ => TruncationVerdict::UnknownEpoch,
+    }
+}

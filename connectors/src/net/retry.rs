@@ -1,0 +1,180 @@
+//! Retries a connector's requests to its server, and words its errors and warnings.
+//!
+//! A server that has never answered is probably named wrongly, so the first request gives up after a few seconds. After
+//! that, transient failures are retried with exponential backoff for as long as the run lasts. Every message names the
+//! server, and has its password hidden.
+
+use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use weir_exec::{Error, Host, Result, catch_panic, lock};
+
+use super::Address;
+
+/// How long a server has to answer for the first time.
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(3);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// How soon a pause notices a request to stop.
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How long retries last before the first warning.
+const WARN_AFTER: Duration = Duration::from_secs(1);
+/// The shortest time between two warnings of retries.
+const WARN_EVERY: Duration = Duration::from_secs(30);
+/// How long a run that was asked to stop still waits for a server.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// The outcome of one try at a request.
+pub type Attempt<T> = std::result::Result<T, Failure>;
+
+/// Why one try has failed, and whether another may succeed.
+pub enum Failure {
+    /// The failure is transient. It is worth a retry, though not before any `wait` that the server asked for.
+    Passing { why: String, wait: Option<Duration> },
+    /// The failure is permanent: the server would say the same again.
+    Lasting { why: String, hint: String },
+    /// The server is not the cause, and the run ends with this error.
+    Other(Error),
+}
+
+impl Failure {
+    pub fn passing(why: impl Display) -> Failure {
+        Failure::Passing { why: why.to_string(), wait: None }
+    }
+
+    /// The failure of a server that has answered that it cannot serve just now. Since it has answered,
+    /// [`Link::connect`] does not give up on it.
+    pub fn busy(why: impl Display) -> Failure {
+        Failure::Passing { why: why.to_string(), wait: Some(Duration::ZERO) }
+    }
+
+    pub fn lasting(why: impl Display, hint: impl Display) -> Failure {
+        Failure::Lasting { why: why.to_string(), hint: hint.to_string() }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Other(error)
+    }
+}
+
+/// Retries one connector's requests, and names its server in messages. It holds no connection itself.
+#[derive(Clone)]
+pub struct Link {
+    subject: String,
+    address: Address,
+    host: Arc<dyn Host>,
+    /// When this or any clone of it last warned of a retry.
+    warned: Arc<Mutex<Option<Instant>>>,
+}
+
+impl Link {
+    /// Every message starts with `subject`, such as "mysql table `sales`", and the address.
+    pub fn new(subject: impl Display, address: &Address, host: &Arc<dyn Host>) -> Link {
+        Link { subject: subject.to_string(), address: address.clone(), host: Arc::clone(host), warned: Arc::default() }
+    }
+
+    /// Like [`Link::persist`], for the first request. It gives up after a few seconds if the server has not answered.
+    pub fn connect<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+        let started = Instant::now();
+        let mut has_answered = false;
+        self.persist(|| {
+            let outcome = attempt();
+            // A server that asks for a wait has answered, even if it hangs up on a later attempt.
+            has_answered |= matches!(outcome, Err(Failure::Passing { wait: Some(_), .. }));
+            match outcome {
+                Err(Failure::Passing { why, .. }) if !has_answered && started.elapsed() >= FIRST_CONTACT_TIMEOUT => {
+                    let hint = "check the URL, and that the server is running";
+                    Err(Failure::lasting(format!("cannot reach the server: {why}"), hint))
+                }
+                outcome => outcome,
+            }
+        })
+    }
+
+    /// Repeats `attempt` until it succeeds or fails permanently, or the run is asked to stop.
+    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+        let started = Instant::now();
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let (why, wait) = match catching_panics(&mut attempt) {
+                Ok(value) => return Ok(value),
+                Err(Failure::Passing { why, wait }) => (why, wait),
+                Err(failure) => return Err(self.error(failure)),
+            };
+            self.host.retrying();
+
+            let failed_at = Instant::now();
+            let pause = backoff.max(wait.unwrap_or_default());
+            if pause > MAX_BACKOFF {
+                self.warn_of_retry(&format!("{why}; it asks for a wait of {:.0}s", pause.as_secs_f64()));
+            } else if started.elapsed() + pause >= WARN_AFTER {
+                self.warn_of_retry(&why);
+            }
+
+            while let Some(left) = pause.checked_sub(failed_at.elapsed()) {
+                if started.elapsed() >= STOP_GRACE && self.host.should_stop() {
+                    let hint = "with --state nothing is lost: run the same command once the server is back";
+                    return Err(self.failed(&format!("stopped while waiting for the server: {why}"), hint));
+                }
+                sleep(left.min(STOP_CHECK_INTERVAL));
+            }
+            backoff = (backoff * 2).min(MAX_BACKOFF);
+        }
+    }
+
+    /// Warns at most once in [`WARN_EVERY`], however often it is called.
+    pub fn warn_of_retry(&self, why: &str) {
+        let mut warned = lock(&self.warned);
+        if warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
+            *warned = Some(Instant::now());
+            self.warn(&format!("{why}; retrying"));
+        }
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.host.warn(&self.with_context(message));
+    }
+
+    /// Turns a failure into an error that ends the run.
+    pub fn error(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Passing { why, .. } => self.failed(&why, "check that the server is running"),
+            Failure::Lasting { why, hint } => self.failed(&why, &hint),
+            Failure::Other(error) => error,
+        }
+    }
+
+    /// Makes an error that ends the run, and names the server.
+    pub fn failed(&self, message: &str, hint: &str) -> Error {
+        Error::outside(self.with_context(message), hint)
+    }
+
+    /// Puts the subject and the address before `message`, and hides its secrets.
+    fn with_context(&self, message: &str) -> String {
+        format!("{} at {}: {}", self.subject, self.address, self.address.scrubbed(message))
+    }
+}
+
+/// Runs `attempt`, and turns a panic into a permanent failure. A client library may panic on a response that breaks its
+/// protocol, and its state is unknown afterwards.
+fn catching_panics<T>(attempt: impl FnOnce() -> Attempt<T>) -> Attempt<T> {
+    catch_panic(attempt).unwrap_or_else(|panic| {
+        let hint = "check what server this is, and any proxy before it";
+        Err(Failure::lasting(format!("the server's answer cannot be read: {panic}"), hint))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clients_panic_is_a_lasting_failure() {
+        let outcome = catching_panics::<()>(|| panic!("a length is negative"));
+        assert!(matches!(outcome, Err(Failure::Lasting { why, .. }) if why.ends_with("a length is negative")));
+    }
+}
