@@ -1,4 +1,9 @@
-//! Judges each row's time, rejects the late rows, and tells the others where they belong.
+//! The window assigner: it rejects the rows that are late, and appends to the others the window, pane or time that
+//! later nodes group them by.
+//!
+//! A row is judged by its own [`Tag::Watermark`], which is its partition's watermark just before it, so lateness does
+//! not depend on where batches end. A row is also never let into a window that later nodes have been told to close,
+//! whether in this run or in an earlier one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,69 +26,92 @@ use crate::parallel::lock;
 use crate::rejects::Reason;
 use crate::{NodeReadings, Result};
 
-/// Overlapping windows make many rows of one, so a batch is cut to give about this many at a time.
-const MOST_PLACED: usize = 1 << 18;
+/// Overlapping windows make many rows of one, so a batch is cut to give about this many rows at a time.
+const MAX_OUTPUT_ROWS: usize = 1 << 18;
 
-#[derive(Serialize, Deserialize)]
-struct Marks {
-    /// The furthest that the basis has come.
-    watermark: i64,
-    /// The end of an input closed everything up to here.
-    sealed: i64,
-    /// What would close everything so far.
-    needed: i64,
-}
-
-pub struct Assign<'a> {
+pub struct WindowAssigner<'a> {
     plan: &'a weir_planner::Assign,
     env: &'a Environment<'a>,
     failures: Failures<'a>,
-    /// A table's changes come only for windows that are open.
-    judges: bool,
+    /// This is false over a table, whose changes come only for windows that are still open.
+    checks_lateness: bool,
+    /// The furthest that the plan's [`Basis`] has come.
     watermark: i64,
-    sealed: i64,
-    needed: AtomicI64,
+    /// When the input last ended, in this run or an earlier one, that closed every window up to this time.
+    closed_by_end_of_input: i64,
+    /// The watermark that would close the windows of all rows so far. For sessions, the gap has yet to be added.
+    watermark_to_close_all: AtomicI64,
+    /// How messages name the column that gives a row's time.
     time_name: &'a str,
-    /// How many rows were late, and by about how many seconds in all.
-    late: Mutex<(u64, f64)>,
+    late: Mutex<LateTotals>,
 }
 
-pub fn time_text(time: i64) -> String {
-    let mut text = Vec::new();
-    write_timestamp(time, &mut text);
-    String::from_utf8_lossy(&text).into_owned()
+/// The operator state. Its fields are described on [`WindowAssigner`].
+#[derive(Serialize, Deserialize)]
+struct AssignerState {
+    watermark: i64,
+    #[serde(rename = "sealed")]
+    closed_by_end_of_input: i64,
+    #[serde(rename = "needed")]
+    watermark_to_close_all: i64,
 }
 
-pub fn timestamps(times: impl Into<ScalarBuffer<i64>>) -> ArrayRef {
-    Arc::new(TimestampMicrosecondArray::new(times.into(), None).with_timezone(UTC))
-}
-
-/// The rows that stay, one for each place that they go to, with the columns that say where.
+/// The late rows of this run, for metrics.
 #[derive(Default)]
-struct Placed {
-    rows: Vec<u32>,
-    columns: [Vec<i64>; 2],
-    late: Vec<u32>,
+struct LateTotals {
+    rows: u64,
+    /// An estimate of how far those rows were behind the watermark, summed over all of them.
+    seconds: f64,
 }
 
-impl Placed {
+/// A row that is about to be assigned.
+struct TimedRow {
+    /// The row's index in its chunk.
+    row: u32,
+    time: i64,
+    /// The watermark that decides whether this row is late.
+    watermark: i64,
+}
+
+/// What becomes of one chunk's rows.
+struct Assignments {
+    /// The input row of each output row. A row that is in several open windows is listed once for each.
+    rows: Vec<u32>,
+    /// The values of the first appended column: the window's start, the pane's number, or the row's time.
+    first_column: Vec<i64>,
+    /// The values of the second appended column, if there is one: the window's end, or the number of the first open
+    /// window that has the pane.
+    second_column: Vec<i64>,
+    late_rows: Vec<u32>,
+}
+
+impl Assignments {
+    fn with_capacity(rows: usize) -> Self {
+        Assignments {
+            rows: Vec::with_capacity(rows),
+            first_column: Vec::with_capacity(rows),
+            second_column: Vec::with_capacity(rows),
+            late_rows: Vec::new(),
+        }
+    }
+
     #[inline]
     fn push(&mut self, row: u32, first: i64, second: i64) {
         self.rows.push(row);
-        self.columns[0].push(first);
-        self.columns[1].push(second);
+        self.first_column.push(first);
+        self.second_column.push(second);
     }
 }
 
-/// The pane of the last row, which is most often the next one's too.
+/// The pane of the previous row. The next row is most often in the same one, which saves working out its windows.
 #[derive(Default)]
-struct Pane {
+struct CurrentPane {
     number: i64,
     times: Range<i64>,
 }
 
-impl Pane {
-    /// Whether it had to move.
+impl CurrentPane {
+    /// Moves to the pane that contains `time`, and returns whether that is a different pane.
     #[inline]
     fn move_to(&mut self, time: i64, windows: &Windows) -> bool {
         let moves = !self.times.contains(&time);
@@ -95,190 +123,250 @@ impl Pane {
     }
 }
 
-impl<'a> Assign<'a> {
+impl<'a> WindowAssigner<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Assign) -> Result<Self> {
-        let marks =
-            setup.operator_state()?.unwrap_or(Marks { watermark: i64::MIN, sealed: i64::MIN, needed: i64::MIN });
-        Ok(Assign {
+        let state = setup.operator_state()?.unwrap_or(AssignerState {
+            watermark: i64::MIN,
+            closed_by_end_of_input: i64::MIN,
+            watermark_to_close_all: i64::MIN,
+        });
+        Ok(WindowAssigner {
             plan,
             env: setup.env,
             failures: Failures::new(setup, Port::FIRST),
-            judges: !setup.inputs[Port::FIRST].is_table,
-            watermark: marks.watermark,
-            sealed: marks.sealed,
-            needed: marks.needed.into(),
+            checks_lateness: !setup.inputs[Port::FIRST].is_table,
+            watermark: state.watermark,
+            closed_by_end_of_input: state.closed_by_end_of_input,
+            watermark_to_close_all: state.watermark_to_close_all.into(),
             late: Mutex::default(),
             time_name: plan.column.map_or("the watermark's column", |column| &setup.columns(Port::FIRST)[column].name),
         })
     }
 
-    fn floor(&self) -> i64 {
-        if self.judges { self.watermark.max(self.sealed) } else { i64::MIN }
+    /// The lowest watermark that a row can be judged by, because later nodes have already acted on it.
+    fn min_watermark(&self) -> i64 {
+        if self.checks_lateness { self.watermark.max(self.closed_by_end_of_input) } else { i64::MIN }
     }
 
-    /// How far the basis has come once the input has taken `step`, and the clock shows `now`.
-    fn reached(&self, step: Step, now: i64) -> i64 {
+    /// How far the plan's basis has come once the input has reached `input`, and the wall clock shows `now`.
+    fn watermark_after(&self, input: Step, now: i64) -> i64 {
         self.watermark.max(match self.plan.basis {
-            Basis::Watermark => step.watermark,
+            Basis::Watermark => input.watermark,
             Basis::End => i64::MIN,
             Basis::Arrival => now,
-            Basis::WindowStart => step.open_start,
-            Basis::WindowEnd(lateness) => step.watermark.saturating_sub(lateness),
+            Basis::WindowStart => input.open_start,
+            Basis::WindowEnd(lateness) => input.watermark.saturating_sub(lateness),
         })
     }
 
-    /// What later stages are told of the input's `step`, with which the basis has `reached` this time.
-    fn passed_on(&self, step: Step, reached: i64) -> Step {
-        let floor = reached.max(self.sealed);
-        let (watermark, open_start) = match &self.plan.placement {
-            Placement::InTime { .. } => (reached, step.open_start),
-            // A row right at the watermark can still join a session that ends there.
-            Placement::Session { .. } => (floor.saturating_sub(1), floor),
-            _ if floor == i64::MIN => (floor, floor),
-            Placement::Windows(windows) | Placement::Panes(windows) => {
-                (floor, windows.start(windows.first_ending_after(floor.saturating_sub(self.plan.lateness))))
-            }
-        };
-        Step { watermark, open_start, ..step }
-    }
-
-    /// `rows` gives each row's number, its time, and the watermark that it is judged by.
-    fn place(&self, rows: impl Iterator<Item = (u32, i64, i64)>, capacity: usize) -> Placed {
-        let columns = [(); 2].map(|()| Vec::with_capacity(capacity));
-        let mut placed = Placed { rows: Vec::with_capacity(capacity), columns, late: Vec::new() };
-        let (mut pane, mut needed, lateness) = (Pane::default(), i64::MIN, self.plan.lateness);
+    /// What later nodes are told when the input has reached `input`, and the basis has thereby reached `reached`.
+    fn output_step(&self, input: Step, reached: i64) -> Step {
+        let closed = reached.max(self.closed_by_end_of_input);
         match &self.plan.placement {
-            Placement::Windows(windows) => {
-                let mut bounds = Vec::new();
-                for (row, time, mark) in rows {
-                    if pane.move_to(time, windows) {
-                        let covering = windows.covering(pane.number).filter(|window| !windows.is_repeat(*window));
-                        bounds.clear();
-                        bounds.extend(covering.map(|window| (windows.start(window), windows.end(window))));
-                        needed = bounds.iter().fold(needed, |needed, (_, end)| needed.max(end + lateness));
-                    }
-                    let before = placed.rows.len();
-                    for (start, end) in &bounds {
-                        if end + lateness > mark {
-                            placed.push(row, *start, *end);
-                        }
-                    }
-                    if placed.rows.len() == before {
-                        placed.late.push(row);
-                    }
-                }
-            }
-            Placement::Panes(windows) => {
-                let (mut first, mut first_end, mut last_end) = (0, 0, 0);
-                for (row, time, mark) in rows {
-                    if pane.move_to(time, windows) {
-                        let covering = windows.covering(pane.number);
-                        first = *covering.start();
-                        (first_end, last_end) = (windows.end(first), windows.end(*covering.end()));
-                        needed = needed.max(last_end);
-                    }
-                    match () {
-                        _ if first_end > mark => placed.push(row, pane.number, first),
-                        _ if last_end > mark => placed.push(row, pane.number, windows.first_ending_after(mark)),
-                        _ => placed.late.push(row),
-                    }
-                }
-            }
-            Placement::Session { .. } | Placement::InTime { .. } => {
-                for (row, time, mark) in rows {
-                    if time < mark {
-                        placed.late.push(row);
-                    } else {
-                        placed.rows.push(row);
-                        placed.columns[0].push(time);
-                        needed = needed.max(time);
-                    }
-                }
+            Placement::InTime { .. } => Step { watermark: reached, ..input },
+            // A row right at the watermark can still join a session that ends there.
+            Placement::Session { .. } => Step { watermark: closed.saturating_sub(1), open_start: closed, ..input },
+            Placement::Windows(windows) | Placement::Panes(windows) => {
+                let open_start = if closed == i64::MIN {
+                    i64::MIN
+                } else {
+                    windows.start(windows.first_ending_after(closed.saturating_sub(self.plan.lateness)))
+                };
+                Step { watermark: closed, open_start, ..input }
             }
         }
-        self.needed.fetch_max(needed, Relaxed);
-        placed
     }
 
-    fn apply(&self, chunk: Chunk, kind: BatchKind, now: i64) -> Result<Chunk> {
-        let floor = self.floor();
-        let column = match self.plan.column {
-            Some(column) => chunk.columns[column].clone(),
-            None => match chunk.tag(Tag::Time).filter(|_| self.plan.basis != Basis::Arrival) {
-                Some(times) => times.clone(),
-                None => timestamps(vec![now.max(floor); chunk.rows]),
-            },
-        };
-        let times = ints(&column);
-        let marks = chunk.tag(Tag::Watermark).filter(|_| self.plan.basis == Basis::Watermark).map(ints);
-        let mark = |row: usize| marks.as_ref().map_or(floor, |marks| marks[row].max(floor));
-        let judged = |row: usize| (row as u32, times[row], mark(row));
-        let Placed { rows, columns: [first, second], late } =
-            match column.nulls().filter(|nulls| nulls.null_count() > 0) {
-                None => self.place((0..chunk.rows).map(judged), chunk.rows),
+    fn assign_rows(&self, rows: impl Iterator<Item = TimedRow>, capacity: usize) -> Assignments {
+        match &self.plan.placement {
+            Placement::Windows(windows) => self.assign_to_windows(rows, capacity, windows),
+            Placement::Panes(windows) => self.assign_to_panes(rows, capacity, windows),
+            Placement::Session { .. } | Placement::InTime { .. } => self.keep_rows_in_time(rows, capacity),
+        }
+    }
+
+    /// Gives a row one copy for each of its windows that is open. A row is late if there is none.
+    fn assign_to_windows(
+        &self,
+        rows: impl Iterator<Item = TimedRow>,
+        capacity: usize,
+        windows: &Windows,
+    ) -> Assignments {
+        let lateness = self.plan.lateness;
+        let mut assigned = Assignments::with_capacity(capacity);
+        let mut closes_all = i64::MIN;
+        let mut pane = CurrentPane::default();
+        let mut windows_of_pane: Vec<Range<i64>> = Vec::new();
+
+        for TimedRow { row, time, watermark } in rows {
+            if pane.move_to(time, windows) {
+                let covering = windows.covering(pane.number).filter(|window| !windows.is_repeat(*window));
+                windows_of_pane.clear();
+                windows_of_pane.extend(covering.map(|window| windows.start(window)..windows.end(window)));
+                for window in &windows_of_pane {
+                    closes_all = closes_all.max(window.end + lateness);
+                }
+            }
+
+            let rows_before = assigned.rows.len();
+            for window in &windows_of_pane {
+                if window.end + lateness > watermark {
+                    assigned.push(row, window.start, window.end);
+                }
+            }
+            if assigned.rows.len() == rows_before {
+                assigned.late_rows.push(row);
+            }
+        }
+        self.watermark_to_close_all.fetch_max(closes_all, Relaxed);
+        assigned
+    }
+
+    /// Gives a row its pane, and the first of the pane's windows that is open. A row is late if there is none.
+    fn assign_to_panes(&self, rows: impl Iterator<Item = TimedRow>, capacity: usize, windows: &Windows) -> Assignments {
+        let mut assigned = Assignments::with_capacity(capacity);
+        let mut closes_all = i64::MIN;
+        let mut pane = CurrentPane::default();
+        let mut first_window = 0;
+        let mut first_window_end = 0;
+        let mut last_window_end = 0;
+
+        for TimedRow { row, time, watermark } in rows {
+            if pane.move_to(time, windows) {
+                let covering = windows.covering(pane.number);
+                first_window = *covering.start();
+                first_window_end = windows.end(first_window);
+                last_window_end = windows.end(*covering.end());
+                closes_all = closes_all.max(last_window_end);
+            }
+
+            if first_window_end > watermark {
+                assigned.push(row, pane.number, first_window);
+            } else if last_window_end > watermark {
+                assigned.push(row, pane.number, windows.first_ending_after(watermark));
+            } else {
+                assigned.late_rows.push(row);
+            }
+        }
+        self.watermark_to_close_all.fetch_max(closes_all, Relaxed);
+        assigned
+    }
+
+    /// Gives a row only its time. A row is late if that is before the watermark.
+    fn keep_rows_in_time(&self, rows: impl Iterator<Item = TimedRow>, capacity: usize) -> Assignments {
+        let mut assigned = Assignments::with_capacity(capacity);
+        let mut closes_all = i64::MIN;
+        for TimedRow { row, time, watermark } in rows {
+            if time < watermark {
+                assigned.late_rows.push(row);
+            } else {
+                assigned.rows.push(row);
+                assigned.first_column.push(time);
+                closes_all = closes_all.max(time);
+            }
+        }
+        self.watermark_to_close_all.fetch_max(closes_all, Relaxed);
+        assigned
+    }
+
+    /// Each row's time: that of the plan's column, or else that of the watermark's column, or else the wall clock's.
+    fn time_column(&self, chunk: &Chunk, now: i64) -> ArrayRef {
+        if let Some(column) = self.plan.column {
+            return chunk.columns[column].clone();
+        }
+        match chunk.tag(Tag::Time) {
+            Some(times) if self.plan.basis != Basis::Arrival => times.clone(),
+            _ => timestamps(vec![now.max(self.min_watermark()); chunk.rows]),
+        }
+    }
+
+    fn assign_chunk(&self, chunk: Chunk, kind: BatchKind, now: i64) -> Result<Chunk> {
+        let time_column = self.time_column(&chunk, now);
+        let times = ints(&time_column);
+        let min_watermark = self.min_watermark();
+        let watermarks = chunk.tag(Tag::Watermark).filter(|_| self.plan.basis == Basis::Watermark).map(ints);
+        let watermark_of = |row: usize| watermarks.as_ref().map_or(min_watermark, |own| own[row].max(min_watermark));
+        let timed_row = |row: usize| TimedRow { row: row as u32, time: times[row], watermark: watermark_of(row) };
+
+        let Assignments { rows, first_column, second_column, late_rows } =
+            match time_column.nulls().filter(|nulls| nulls.null_count() > 0) {
+                None => self.assign_rows((0..chunk.rows).map(timed_row), chunk.rows),
                 Some(nulls) => {
                     let message = format!("the row has no time: `{}` is null", self.time_name);
                     let failed: BTreeMap<_, _> =
                         (0..chunk.rows).filter(|row| nulls.is_null(*row)).map(|row| (row, message.clone())).collect();
                     self.failures.record(&chunk, failed, kind)?;
-                    self.place(nulls.valid_indices().map(judged), chunk.rows)
+                    self.assign_rows(nulls.valid_indices().map(timed_row), chunk.rows)
                 }
             };
-        // One row in the middle speaks for the chunk.
-        if let Some(row) = late.get(late.len() / 2).map(|row| *row as usize) {
-            let (behind, mut all) = (mark(row).saturating_sub(times[row]) as f64 / 1e6, lock(&self.late));
-            *all = (all.0 + late.len() as u64, all.1 + behind * late.len() as f64);
+
+        // The metric takes all of a chunk's late rows to be as late as the one in the middle.
+        if let Some(row) = late_rows.get(late_rows.len() / 2).map(|row| *row as usize) {
+            let seconds_behind = watermark_of(row).saturating_sub(times[row]) as f64 / 1e6;
+            let mut totals = lock(&self.late);
+            totals.rows += late_rows.len() as u64;
+            totals.seconds += seconds_behind * late_rows.len() as f64;
         }
-        self.env.rejects.add_late(&late, &**self.env.host, |row| {
-            let message =
-                format!("its time is {}, and the watermark was at {}", time_text(times[row]), time_text(mark(row)));
+        self.env.rejects.add_late(&late_rows, &**self.env.host, |row| {
+            let time = time_text(times[row]);
+            let watermark = time_text(watermark_of(row));
+            let message = format!("its time is {time}, and the watermark was at {watermark}");
             self.failures.reject(Reason::Late, &chunk, row, message)
         });
-        let appended = match self.plan.placement {
-            Placement::Windows(_) => vec![timestamps(first), timestamps(second)],
+
+        let appended: Vec<ArrayRef> = match self.plan.placement {
+            Placement::Windows(_) => vec![timestamps(first_column), timestamps(second_column)],
             Placement::Panes(_) => {
-                [first, second].map(|numbers| Arc::new(Int64Array::from(numbers)) as ArrayRef).into()
+                vec![Arc::new(Int64Array::from(first_column)), Arc::new(Int64Array::from(second_column))]
             }
-            Placement::Session { .. } => vec![timestamps(first)],
+            Placement::Session { .. } => vec![timestamps(first_column)],
             Placement::InTime { .. } => Vec::new(),
         };
         chunk.expand(rows, 0, appended)
     }
 }
 
-impl Operator for Assign<'_> {
+impl Operator for WindowAssigner<'_> {
     fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
         let kind = batch.kind;
-        let pieces = match &self.plan.placement {
+        let smaller_batches = match &self.plan.placement {
             Placement::Windows(windows) if windows.overlap() => {
-                batch.split(MOST_PLACED.div_ceil(windows.covering(0).count() + 1))
+                batch.split(MAX_OUTPUT_ROWS.div_ceil(windows.covering(0).count() + 1))
             }
             _ => vec![batch.chunks],
         };
-        pieces
-            .into_iter()
-            .try_for_each(|chunks| out(Batch::new(chunks, kind).map(|chunk| self.apply(chunk, kind, now))?))
+        for chunks in smaller_batches {
+            out(Batch::new(chunks, kind).map(|chunk| self.assign_chunk(chunk, kind, now))?)?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
-        let progress = inputs[Port::FIRST];
-        let steps = progress.steps.iter().map(|step| self.passed_on(*step, self.reached(*step, i64::MIN))).collect();
-        let last = Step { ordinal: AFTER_ALL_ROWS, watermark: progress.watermark, open_start: progress.open_start };
-        self.watermark = self.reached(last, now);
-        let needed = self.needed.load(Relaxed);
-        if progress.ended && self.judges && needed > i64::MIN {
-            self.sealed = match self.plan.placement {
-                Placement::Session { gap } => needed + gap + 1,
+        let input = inputs[Port::FIRST];
+        // The wall clock moves only after the batch, so it has no part in the steps within it.
+        let steps =
+            input.steps.iter().map(|step| self.output_step(*step, self.watermark_after(*step, i64::MIN))).collect();
+        let after_batch = Step { ordinal: AFTER_ALL_ROWS, watermark: input.watermark, open_start: input.open_start };
+        self.watermark = self.watermark_after(after_batch, now);
+
+        let closes_all = self.watermark_to_close_all.load(Relaxed);
+        if input.ended && self.checks_lateness && closes_all > i64::MIN {
+            self.closed_by_end_of_input = match self.plan.placement {
+                Placement::Session { gap } => closes_all + gap + 1,
                 Placement::InTime { flushes: false } => i64::MIN,
-                _ => needed,
+                Placement::InTime { flushes: true } | Placement::Windows(_) | Placement::Panes(_) => closes_all,
             };
         }
-        let Step { watermark, open_start, .. } = self.passed_on(last, self.watermark);
-        // Windows that go by the clock wait for no row. Others are moved on by their own watermark alone, since a later
-        // `union` that ran ahead of them would find their rows late.
-        let silence = progress.silence.clone().filter(|_| self.plan.basis != Basis::Arrival);
-        let silence = silence.map(|silence| Silence { advances_from: None, ..silence });
-        Ok(Progress { watermark, open_start, steps, silence, ..progress.clone() })
+        let Step { watermark, open_start, .. } = self.output_step(after_batch, self.watermark);
+
+        // Windows that go by the wall clock wait for no row, so their stream is never silent. Other windows are moved
+        // on by their own watermark alone, since a later `union` that ran ahead of them would find their rows late.
+        let silence = if self.plan.basis == Basis::Arrival {
+            None
+        } else {
+            input.silence.clone().map(|silence| Silence { advances_from: None, ..silence })
+        };
+        Ok(Progress { watermark, open_start, steps, silence, ..input.clone() })
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
@@ -286,19 +374,37 @@ impl Operator for Assign<'_> {
     }
 }
 
-impl Checkpointed for Assign<'_> {
+impl Checkpointed for WindowAssigner<'_> {
     fn caught_up(&mut self) {
         self.failures.caught_up();
     }
 
     fn operator_state(&self) -> Json {
-        json!(Marks { watermark: self.watermark, sealed: self.sealed, needed: self.needed.load(Relaxed) })
+        json!(AssignerState {
+            watermark: self.watermark,
+            closed_by_end_of_input: self.closed_by_end_of_input,
+            watermark_to_close_all: self.watermark_to_close_all.load(Relaxed),
+        })
     }
 }
 
-impl Inspected for Assign<'_> {
+impl Inspected for WindowAssigner<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
+        let late = lock(&self.late);
         readings.judged_rows = readings.rows_in;
-        (readings.late_rows, readings.late_seconds) = *lock(&self.late);
+        readings.late_rows = late.rows;
+        readings.late_seconds = late.seconds;
     }
+}
+
+/// Formats a time, in microseconds since 1970, for a message.
+pub fn time_text(time: i64) -> String {
+    let mut text = Vec::new();
+    write_timestamp(time, &mut text);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+/// Makes a timestamp column of times in microseconds since 1970.
+pub fn timestamps(times: impl Into<ScalarBuffer<i64>>) -> ArrayRef {
+    Arc::new(TimestampMicrosecondArray::new(times.into(), None).with_timezone(UTC))
 }

@@ -10,7 +10,7 @@ use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{Error, NodeReadings, Result, StageStats, Stats};
 
-/// Takes an operator's output, and pushes it through the later operators before it returns.
+/// The collector of an operator's output. It pushes a batch through the later operators before it returns.
 pub type Out<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 
 /// The running code of a node.
@@ -87,13 +87,13 @@ pub trait Checkpointed {
         Ok(())
     }
 
-    /// Says that the nodes which are new to the flow have been given the stored tables.
+    /// Tells the operator that the nodes which are new to the flow have been given the stored tables.
     fn caught_up(&mut self) {}
 }
 
 /// How metrics, table queries and a flow's tests reach an operator, between two rounds.
 pub trait Inspected {
-    /// Adds the operator's share to the totals of the run. This is asked after every batch, so it must be cheap.
+    /// Adds the operator's share to the totals of the run. This is called after every batch, so it must be cheap.
     fn add_totals(&self, _totals: &mut Stats) {}
 
     /// Fills in the readings that only the operator knows.
@@ -104,12 +104,12 @@ pub trait Inspected {
         None
     }
 
-    /// Gives what `push` would, without changing or reporting anything. A table query asks this of an operator that
-    /// has a lookup, and makes a throw-away copy of any other.
+    /// Gives out what `push` would, without changing or reporting anything. A table query calls this on an operator
+    /// that has a lookup table, which is too large to copy. For any other operator it pushes to a temporary copy.
     fn peek(&self, _batch: Batch, _out: Out) -> Result<()> {
         Err(Error::Internal("a stage without a lookup was asked to peek".into()))
     }
 
-    /// For the `watermark` step of a test: takes the one partition of the given rows to have reached `time`.
+    /// Raises the watermark to `time`, for the `watermark` step of a flow's test. A test's rows are all in partition 0.
     fn raise_watermark(&mut self, _time: i64) {}
 }

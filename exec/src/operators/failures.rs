@@ -1,4 +1,7 @@
-//! What becomes of a row whose expression fails. A log's row is rejected; a table's may yet change for the better.
+//! Deals with the rows on which an operator fails, as when an expression divides by zero.
+//!
+//! A log's row is rejected at once. A table's row may yet be replaced by one that does not fail, so it is only left out
+//! of the output and counted in state. The rows that still fail when the input ends are rejected then.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,17 +18,18 @@ use crate::nodes::Port;
 use crate::rejects::{Origin, Reason, Reject, abridged};
 use crate::state::{PerKey, Shard};
 
-/// By row key, raw text and message: how often it came, less how often it went.
-type Standing = PerKey<i64>;
+/// How often each failing row was inserted, less how often it was retracted. The key is the row as JSON, then the
+/// failure's message, then the row's key in its table.
+type FailingRowCounts = PerKey<i64>;
 
 struct CountFailingRows;
 
 impl KeyedLogic for CountFailingRows {
-    type State = Standing;
+    type State = FailingRowCounts;
     type Input = Vec<ChangeKind>;
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<Standing>, rows: ShardRows<Self::Input>, _: &mut ()) -> Result<()> {
+    fn on_rows(&self, shard: &mut Shard<FailingRowCounts>, rows: ShardRows<Self::Input>, _: &mut ()) -> Result<()> {
         for group in rows.groups() {
             for (row, slot) in group.iter() {
                 shard.values.update(slot, |count| *count += group.input[row].sign());
@@ -36,88 +40,121 @@ impl KeyedLogic for CountFailingRows {
     }
 }
 
+/// Takes the failing rows of one operator's port.
 pub struct Failures<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
-    input: &'a [Column],
-    standing: Option<KeyedDriver<'a, CountFailingRows>>,
-    /// Whether it is new to the flow, and has yet to be given the table's rows. Until then, changes are not counted.
+    input_columns: &'a [Column],
+    /// The table's rows that fail at present. If this is None, failing rows are rejected at once.
+    failing_rows: Option<KeyedDriver<'a, CountFailingRows>>,
+    /// Whether the node is new to the flow, and the table has yet to be replayed to it. Until then, only the rows of
+    /// that replay are counted. After it, a replay is meant for other nodes, and only changes are counted.
     awaits_replay: bool,
-    warned: AtomicBool,
+    has_warned: AtomicBool,
 }
 
 impl<'a> Failures<'a> {
-    /// For the rows that come in at `port`.
+    /// Takes the failing rows of `port`. If that brings a table's changes, this uses the node's state table 0.
     pub fn new(setup: &Setup<'a>, port: Port) -> Self {
-        Failures::with(setup, port, setup.inputs[port].brings_changes())
+        let mut failures = Failures::rejecting_at_once(setup, port);
+        if setup.inputs[port].brings_changes() {
+            failures.failing_rows = Some(setup.keyed(0, &FailingRowCounts::default(), CountFailingRows));
+        }
+        failures
     }
 
-    /// For a node that has no tables in checkpoints. Where those are taken it would forget which of a table's rows
-    /// fail, so it rejects them at once.
-    pub fn unstored(setup: &Setup<'a>, port: Port) -> Self {
-        Failures::with(setup, port, setup.inputs[port].brings_changes() && !setup.env.durable)
+    /// As [`Failures::new`], for a node whose state tables are no part of checkpoints. In a run with checkpoints, a
+    /// restart would forget which of a table's rows fail, so those are rejected at once.
+    pub fn without_stored_state(setup: &Setup<'a>, port: Port) -> Self {
+        if setup.env.durable { Failures::rejecting_at_once(setup, port) } else { Failures::new(setup, port) }
     }
 
-    fn with(setup: &Setup<'a>, port: Port, waits: bool) -> Self {
+    fn rejecting_at_once(setup: &Setup<'a>, port: Port) -> Self {
         Failures {
             env: setup.env,
             node: setup.node,
-            input: setup.columns(port),
-            standing: waits.then(|| setup.keyed(0, &Standing::default(), CountFailingRows)),
+            input_columns: setup.columns(port),
+            failing_rows: None,
             awaits_replay: setup.start.is_new,
-            warned: AtomicBool::new(false),
+            has_warned: AtomicBool::new(false),
         }
     }
 
+    /// The operator must call this from [`Checkpointed::caught_up`](super::Checkpointed::caught_up).
     pub fn caught_up(&mut self) {
         self.awaits_replay = false;
     }
 
+    /// Builds the reject for a row of the input, without reporting it.
     pub fn reject(&self, reason: Reason, chunk: &Chunk, row: usize, message: String) -> Reject {
-        Reject { reason, origin: Origin::of(chunk, row, self.node, self.input), message }
+        Reject { reason, origin: Origin::of(chunk, row, self.node, self.input_columns), message }
     }
 
+    /// Rejects or counts the rows of `chunk` that have a message in `failed`. The caller leaves them out of its output.
     pub fn record(&self, chunk: &Chunk, failed: BTreeMap<usize, String>, kind: BatchKind) -> Result<()> {
-        let kinds = chunk.change_kinds();
-        let Some((standing, row_keys)) =
-            self.standing.as_ref().zip(chunk.row_keys()).filter(|_| kind != BatchKind::Snapshot)
-        else {
-            for (row, message) in failed.into_iter().filter(|(row, _)| kinds.is_insert(*row)) {
-                self.env.rejects.add(self.reject(Reason::Error, chunk, row, message));
-            }
+        let (Some(failing_rows), Some(row_keys)) = (&self.failing_rows, chunk.row_keys()) else {
+            self.reject_inserts(chunk, failed);
             return Ok(());
         };
-        if failed.is_empty() || (kind == BatchKind::Replay) != self.awaits_replay {
+        if kind == BatchKind::Snapshot {
+            // A table's final rows will not change any more.
+            self.reject_inserts(chunk, failed);
+            return Ok(());
+        }
+        let is_replay = kind == BatchKind::Replay;
+        if failed.is_empty() || is_replay != self.awaits_replay {
             return Ok(());
         }
 
+        let kinds = chunk.change_kinds();
         let mut keys = Keys::default();
         let mut failed_kinds = Vec::new();
         for (row, message) in failed {
-            let raw = chunk.row_as_json(row, self.input);
-            if kinds.is_insert(row) && !self.warned.swap(true, Relaxed) {
-                let (stage, raw) = (self.node.name(), abridged(&raw));
+            let raw = chunk.row_as_json(row, self.input_columns);
+            if kinds.is_insert(row) && !self.has_warned.swap(true, Relaxed) {
+                let stage = self.node.name();
+                let raw = abridged(&raw);
                 self.env.host.warn(&format!("{stage}: {message}; the row {raw} is left out while it fails"));
             }
-            let parts = [raw.as_bytes(), message.as_bytes(), row_keys.value(row)];
-            keys.push_with(|key| parts.iter().for_each(|part| put_bytes(part, key)));
+            keys.push_with(|key| {
+                put_bytes(raw.as_bytes(), key);
+                put_bytes(message.as_bytes(), key);
+                put_bytes(row_keys.value(row), key);
+            });
             failed_kinds.push(kinds.kind(row));
         }
-        standing.apply(&[Routed::all(&keys).with_input(failed_kinds)])
+        failing_rows.apply(&[Routed::all(&keys).with_input(failed_kinds)])
     }
 
-    /// Rejects the rows that still fail, unless the table's final rows have come this way and done so.
+    /// A retraction that fails is not rejected, since the insert that it takes back already was.
+    fn reject_inserts(&self, chunk: &Chunk, failed: BTreeMap<usize, String>) {
+        let kinds = chunk.change_kinds();
+        for (row, message) in failed {
+            if kinds.is_insert(row) {
+                self.env.rejects.add(self.reject(Reason::Error, chunk, row, message));
+            }
+        }
+    }
+
+    /// Rejects the rows that still fail at the end of the input.
     pub fn conclude(&self) -> Result<()> {
-        let Some(standing) = self.standing.as_ref().filter(|_| !self.node.demand.snapshot) else { return Ok(()) };
-        let reject = |shard: &Shard<Standing>, slots: &[u32]| {
+        let Some(failing_rows) = &self.failing_rows else { return Ok(()) };
+        if self.node.demand.snapshot {
+            // The table's final rows have come through this node, and those that fail were rejected then.
+            return Ok(());
+        }
+
+        let reject_all = |shard: &Shard<FailingRowCounts>, slots: &[u32]| {
             for slot in slots {
                 let mut key = Reader(shard.key(*slot));
-                let [raw, message] = [(); 2].map(|()| String::from_utf8_lossy(key.bytes()).into_owned());
-                let origin = Origin::Computed { stage: self.node.name(), raw, row_key: key.bytes().to_vec() };
+                let raw = String::from_utf8_lossy(key.bytes()).into_owned();
+                let message = String::from_utf8_lossy(key.bytes()).into_owned();
+                let row_key = key.bytes().to_vec();
+                let origin = Origin::Computed { stage: self.node.name(), raw, row_key };
                 self.env.rejects.add(Reject { reason: Reason::Error, origin, message });
             }
             Ok(())
         };
-        standing.scan(reject, |_| Ok(()))
+        failing_rows.scan(reject_all, |_| Ok(()))
     }
 }

@@ -1,4 +1,7 @@
-//! How far time has come at one place in the plan. Each operator is told this after a batch, and tells the next.
+//! How far a stream has come in event time, and whether it has ended or gone silent.
+//!
+//! After each batch, an operator is given the progress of its inputs and returns that of its output. Rows always come
+//! before the progress that covers them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,57 +11,65 @@ use arrow::array::UInt32Array;
 use crate::Partition;
 use crate::data::chunk::{Batch, Tag};
 
-/// The [`Tag::Ordinal`] of what no row brought about, but the clock or the end of the input.
+/// The [`Tag::Ordinal`] of output that was caused by the wall clock or by the end of the input, and not by a row.
 pub const AFTER_ALL_ROWS: u32 = u32::MAX;
 
+/// How far a stream has come, at the end of a round. A time of `i64::MIN` means that nothing is known yet.
 #[derive(Clone)]
 pub struct Progress {
     /// A window that ends by this time gets no more rows, unless it allows lateness.
     pub watermark: i64,
-    /// No window that can still change starts earlier.
+    /// No window that can still change starts before this time.
     pub open_start: i64,
+    /// Whether the stream will bring no more rows of a log, and no more changes, in this run.
     pub ended: bool,
-    /// Of the source, up to its watermark.
+    /// The source's partitions that may still bring rows. They are needed only as far as the `watermark` node, and a
+    /// union does not pass them on.
     pub partitions: Arc<[Partition]>,
+    /// How long the source waited for input before this round. Time for which the engine held it up does not count.
     pub waited: Duration,
-    /// Set while none of the stream's partitions has anything to read.
+    /// This is set while none of the stream's partitions has anything to read.
     pub silence: Option<Silence>,
     /// How time moved from row to row of the batch, starting with where it stood before the first. It is empty unless
     /// the batch's rows have a [`Tag::Ordinal`].
     pub steps: Arc<[Step]>,
-    /// With `steps`: the partitions that ended within the batch, in the order in which they did.
+    /// The partitions that ended within the batch, in the order in which they did. It has a meaning only with `steps`.
     pub finished: Arc<[Finished]>,
 }
 
+/// A period in which none of a stream's partitions has had anything to read.
 #[derive(Clone)]
 pub struct Silence {
-    /// How long no partition has had a row.
+    /// How long it is since any partition had a row.
     pub length: Duration,
-    /// One of them, for messages.
+    /// The name of one of the silent partitions, for messages.
     pub partition: Arc<str>,
     /// Whether the silence has lasted for the watermark's `idle`, so that nothing need wait for the stream.
     pub is_idle: bool,
-    /// With `advance`: the watermark from which time moves on by the length of the silence.
+    /// This is set if the watermark has the option `advance`, and so follows the wall clock while the stream is idle.
+    /// The watermark is then this time plus `length`.
     pub advances_from: Option<i64>,
 }
 
-/// How far time had come just after one row of a batch.
+/// The `watermark` and `open_start` of a [`Progress`], as they stood just after one row of a batch.
 #[derive(Clone, Copy)]
 pub struct Step {
+    /// The row's [`Tag::Ordinal`].
     pub ordinal: u32,
     pub watermark: i64,
     pub open_start: i64,
 }
 
+/// A partition that has ended within a batch.
 #[derive(Clone, Copy)]
 pub struct Finished {
     pub partition: u32,
-    /// The ordinal of its last row.
+    /// The ordinal of the partition's last row, or [`AFTER_ALL_ROWS`] if it has no row in the batch.
     pub last_row: u32,
 }
 
 impl Step {
-    /// Where a source stands, which knows nothing of time.
+    /// The only step that a source gives, since a source knows nothing of event time.
     pub const START: Step = Step { ordinal: 0, watermark: i64::MIN, open_start: i64::MIN };
 }
 
@@ -82,13 +93,14 @@ impl Progress {
         self.silence.as_ref().is_some_and(|silence| silence.is_idle)
     }
 
-    /// The ordinal of the row with which the watermark reached `time`.
+    /// Returns the ordinal of the row with which the watermark reached `time`, or else [`AFTER_ALL_ROWS`].
     pub fn ordinal_at(&self, time: i64) -> u32 {
-        let place = self.steps.partition_point(|step| step.watermark < time);
-        self.steps.get(place).map_or(AFTER_ALL_ROWS, |step| step.ordinal)
+        let index = self.steps.partition_point(|step| step.watermark < time);
+        self.steps.get(index).map_or(AFTER_ALL_ROWS, |step| step.ordinal)
     }
 
-    /// Tags the rows of closed windows, whose first column is the window's end, with the row that closed each.
+    /// Tags each row of a closed window with the ordinal of the input row that closed it, if the input has ordinals.
+    /// The first column of `batch` must be the window's end.
     pub fn tag_closed_windows(&self, batch: Batch) -> Batch {
         if self.steps.is_empty() {
             return batch;

@@ -12,23 +12,23 @@ use crate::data::chunk::{Batch, BatchKind};
 use crate::data::codec::put_bytes;
 use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
-use crate::rejects::{Origin, Reject, as_chunk};
+use crate::rejects::{Origin, Reject, rejects_to_chunk};
 use crate::state::{PerKey, Shard};
 
 /// A batch's rejects come after its rows, so their ordinals start above those of any batch.
 const FIRST_ORDINAL: u32 = 1 << 31;
 
-/// By row key, raw text and message: how many such rows were failing when the input last ended.
-type Given = PerKey<i64>;
+/// How many rows were failing in each way when the input last ended. [`key_of`] gives the key.
+type EmittedCounts = PerKey<i64>;
 
-struct CountGivenRows;
+struct CountEmittedRows;
 
-impl KeyedLogic for CountGivenRows {
-    type State = Given;
+impl KeyedLogic for CountEmittedRows {
+    type State = EmittedCounts;
     type Input = ();
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<Given>, rows: ShardRows<()>, _: &mut ()) -> Result<()> {
+    fn on_rows(&self, shard: &mut Shard<EmittedCounts>, rows: ShardRows<()>, _: &mut ()) -> Result<()> {
         for slot in rows.slots() {
             shard.values.update(*slot, |count| *count += 1);
             mark_for_clearing(shard, *slot);
@@ -39,7 +39,9 @@ impl KeyedLogic for CountGivenRows {
 
 pub struct RejectStream<'a> {
     env: &'a Environment<'a>,
-    given: KeyedDriver<'a, CountGivenRows>,
+    /// The failing rows that were given out at the end of an earlier run.
+    emitted: KeyedDriver<'a, CountEmittedRows>,
+    /// Whether the rows need ordinals, for a later union that merges its sides.
     numbers_rows: bool,
 }
 
@@ -47,16 +49,19 @@ impl<'a> RejectStream<'a> {
     pub fn new(setup: &Setup<'a>) -> Self {
         RejectStream {
             env: setup.env,
-            given: setup.keyed(0, &Given::default(), CountGivenRows),
+            emitted: setup.keyed(0, &EmittedCounts::default(), CountEmittedRows),
             numbers_rows: setup.start.numbers_rows,
         }
     }
 
-    fn not_given_before(&self, mut failing: Vec<Reject>) -> Result<Vec<Reject>> {
-        let mut earlier = self.take_given()?;
+    /// Takes all the rows that fail at the end of this run, and returns those that no earlier run has given out. All of
+    /// them are remembered, in place of the earlier ones.
+    fn without_already_emitted(&self, mut failing: Vec<Reject>) -> Result<Vec<Reject>> {
+        let mut earlier = self.take_emitted_counts()?;
         let count = failing.len();
         let keys: Vec<Vec<u8>> = failing.iter().map(key_of).collect();
-        self.given.apply(&[Routed::all(&Keys::from_bytes(keys.iter().map(Vec::as_slice)))])?;
+        self.emitted.apply(&[Routed::all(&Keys::from_bytes(keys.iter().map(Vec::as_slice)))])?;
+
         let mut keys = keys.iter();
         failing.retain(|_| match keys.next().and_then(|key| earlier.get_mut(key)) {
             Some(left) if *left > 0 => {
@@ -65,30 +70,33 @@ impl<'a> RejectStream<'a> {
             }
             _ => true,
         });
+
         let repeated = count - failing.len();
         if repeated > 0 {
-            self.env.rejects.discount(repeated as u64);
+            self.env.rejects.subtract_from_count(repeated as u64);
             let message = format!("{repeated} row(s) of a table still fail; an earlier run gave them to `rejects`");
             self.env.host.warn(&message);
         }
         Ok(failing)
     }
 
-    fn take_given(&self) -> Result<HashMap<Vec<u8>, i64>> {
-        let read = |shard: &Shard<Given>, slots: &[u32]| -> Result<Vec<(Vec<u8>, i64)>> {
+    /// Reads the stored counts, and empties the state table.
+    fn take_emitted_counts(&self) -> Result<HashMap<Vec<u8>, i64>> {
+        let read = |shard: &Shard<EmittedCounts>, slots: &[u32]| -> Result<Vec<(Vec<u8>, i64)>> {
             Ok(slots.iter().map(|slot| (shard.key(*slot).to_vec(), *shard.values.get(*slot))).collect())
         };
-        let mut given = HashMap::new();
-        self.given.scan(read, |pieces| {
-            given.extend(pieces.into_iter().flatten());
+        let mut counts = HashMap::new();
+        self.emitted.scan(read, |shards| {
+            counts.extend(shards.into_iter().flatten());
             Ok(())
         })?;
-        self.given.clear()?;
-        Ok(given)
+        self.emitted.clear()?;
+        Ok(counts)
     }
 }
 
-/// The stage that rejected the row is left out, since its name holds a line number, which an edit may change.
+/// Identifies a reject across runs, by its row key, its text and its message. The stage that rejected the row is left
+/// out, since its name holds a line number, which an edit may change.
 fn key_of(reject: &Reject) -> Vec<u8> {
     let mut key = Vec::new();
     if let Origin::Computed { raw, row_key, .. } = &reject.origin {
@@ -104,16 +112,20 @@ impl Operator for RejectStream<'_> {
         out(batch)
     }
 
-    /// The node has no port. The engine gives it one progress, which has `ended` only in the last round, when
-    /// the tables give their final rows.
+    /// Gives out the rejects that are pending. The node has no port, so the engine gives it a progress of its own. That
+    /// has `ended` only in the last round, when the tables give their final rows.
     fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let mut rejects = self.env.rejects.take();
         if progress.ended && self.env.durable {
-            rejects = self.not_given_before(rejects)?;
+            rejects = self.without_already_emitted(rejects)?;
         }
-        let chunk = as_chunk(&rejects);
-        out(Batch::new(vec![if self.numbers_rows { chunk.numbered(FIRST_ORDINAL) } else { chunk }], BatchKind::Rows))?;
+
+        let mut chunk = rejects_to_chunk(&rejects);
+        if self.numbers_rows {
+            chunk = chunk.numbered(FIRST_ORDINAL);
+        }
+        out(Batch::new(vec![chunk], BatchKind::Rows))?;
         Ok(progress.clone())
     }
 }

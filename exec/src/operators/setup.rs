@@ -7,7 +7,8 @@ use serde_json::Value as Json;
 use weir_planner::{Column, Lifetime, Node, Plan, Settings};
 
 use super::keyed::{Exchange, KeyedDriver, KeyedLogic};
-use super::{Lookup, sink, union};
+use super::sink::{self, KeyUniqueness};
+use super::{LookupTable, union};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, StateId, input_ports};
 use crate::rejects::Rejects;
 use crate::state::{Memory, Store};
@@ -21,7 +22,7 @@ pub struct Environment<'a> {
     pub memory: Memory,
     pub store: Store,
     pub rejects: Rejects,
-    /// Whether there are checkpoints.
+    /// Whether the run takes checkpoints.
     pub durable: bool,
     /// Runs a plan of bounded sources to its end on this thread, into the given sink. That is how a lookup is loaded.
     /// The runtime supplies it, so that no operator has to know the engine.
@@ -29,6 +30,8 @@ pub struct Environment<'a> {
 }
 
 impl Environment<'_> {
+    /// Gathers what a connector is opened with. `position` is where it stood in the checkpoint that the run resumes
+    /// from.
     pub fn opening(&self, identity: Option<String>, position: Option<Json>) -> Opening<'_> {
         Opening {
             settings: self.settings,
@@ -41,39 +44,42 @@ impl Environment<'_> {
     }
 }
 
-/// What a node starts with, beyond the plan.
+/// What a node starts a run with, beyond what the plan says of it.
 #[derive(Default)]
 pub struct Start {
     pub state_id: StateId,
     /// What the node last gave as its operator state. For a source or a sink, that is its position.
     pub operator_state: Option<Json>,
-    /// Whether it has yet to see the rows that its table input already has.
+    /// Whether the node is new to a flow that resumes, and so has yet to see the rows that its input table already has.
     pub is_new: bool,
+    /// The opened connector, if the node is a sink.
     pub sink: Option<Box<dyn RowSink>>,
-    pub lookup: Option<Lookup>,
-    /// For the sink of a table: whether several rows may have the same value of the sink's key.
-    pub uniqueness: sink::Uniqueness,
-    /// For a union: whether it merges its sides in the order of their source.
+    /// The loaded table, if the node is a lookup join.
+    pub lookup: Option<LookupTable>,
+    /// Whether several rows may have the same key, if the node is the sink of a table.
+    pub uniqueness: KeyUniqueness,
+    /// Whether the node is a union that merges its sides in the order of their common source.
     pub merges_sides: bool,
-    /// For a source, or for `rejects`: whether it numbers its rows for such a union.
+    /// Whether the node is a source, or the `rejects` stream, that gives its rows ordinals for such a union.
     pub numbers_rows: bool,
 }
 
 impl Start {
-    /// Whether it is a sink that must settle which of several rows has a key.
+    /// Whether the node is a sink that must choose among several rows with the same key.
     pub fn shares_key(&self) -> bool {
-        self.uniqueness == sink::Uniqueness::Shared
+        self.uniqueness == KeyUniqueness::Shared
     }
 
-    /// As for a run without state, and with the lookups loaded.
+    /// Returns the start of every node for a run without stored state. This loads the lookup tables, but opens no sink.
     pub fn all(plan: &Plan, env: &Environment) -> Result<Vec<Start>> {
         let mut state_ids = StateId::default();
         let mut starts = Vec::new();
         for node in &plan.nodes {
             let join = OpProperties::of(&node.op).lookup();
-            let lookup = join.map(|join| Lookup::load(join, &node.name(), env)).transpose()?;
+            let lookup = join.map(|join| LookupTable::load(join, &node.name(), env)).transpose()?;
             starts.push(Start { state_id: state_ids.allocate(), lookup, ..Start::default() });
         }
+
         union::mark_ordered_unions(plan, &mut starts);
         for node in 0..starts.len() {
             starts[node].uniqueness = sink::uniqueness_of_key(plan, node, &starts);
@@ -101,17 +107,23 @@ impl<'a> Setup<'a> {
         self.inputs[port].columns
     }
 
-    /// A driver for `logic` over the node's state table `number`, whose values are of the same kind as `like`.
-    pub(super) fn keyed<L: KeyedLogic>(&self, number: u32, like: &L::State, logic: L) -> KeyedDriver<'a, L> {
+    /// Creates the node's state table `number`, and returns a driver that runs `logic` over it. Each shard's values
+    /// start as an empty copy of `template`.
+    pub(super) fn keyed<L: KeyedLogic>(&self, number: u32, template: &L::State, logic: L) -> KeyedDriver<'a, L> {
         let durable = self.env.durable && !self.inputs.iter().any(InputPort::brings_only_final_rows);
         let store = &self.env.store;
-        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), like, durable), logic)
+        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), template, durable), logic)
     }
 
     /// As [`Setup::keyed`], for a state table that is empty at every checkpoint and so is not stored.
-    pub(super) fn keyed_scratch<L: KeyedLogic>(&self, number: u32, like: &L::State, logic: L) -> KeyedDriver<'a, L> {
+    pub(super) fn keyed_scratch<L: KeyedLogic>(
+        &self,
+        number: u32,
+        template: &L::State,
+        logic: L,
+    ) -> KeyedDriver<'a, L> {
         let store = &self.env.store;
-        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), like, false), logic)
+        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), template, false), logic)
     }
 
     /// What the operator gave as its operator state in the checkpoint that the run resumes from.
@@ -120,9 +132,10 @@ impl<'a> Setup<'a> {
         self.start.operator_state.as_ref().map(|stored| T::deserialize(stored).map_err(unreadable)).transpose()
     }
 
-    /// An exchange for the rows of `port`, by the columns `key`. The node's operator state is taken to be its position.
+    /// Creates an exchange that routes the rows of `port` by the columns `key`. The node's operator state must be the
+    /// exchange's sequence number, which counts the rows that it has routed.
     pub(super) fn exchange(&self, port: Port, key: Vec<usize>, lifetime: Lifetime) -> Result<Exchange> {
-        let position = self.operator_state()?.unwrap_or(0);
-        Ok(Exchange::new(self.node.name(), key, self.columns(port), lifetime, self.env.settings, position))
+        let sequence_number = self.operator_state()?.unwrap_or(0);
+        Ok(Exchange::new(self.node.name(), key, self.columns(port), lifetime, self.env.settings, sequence_number))
     }
 }

@@ -1,9 +1,11 @@
-//! Gives a row for each element of a list.
+//! The `unnest` operator: it gives a row for each element of a list, with that element in the list's column.
+//!
+//! The rows come in the order of the elements. A list that is null or empty gives no row.
 
 use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::compute::take;
 
-use super::fan_out::{Fan, FanOut, Pairing, Pairs};
+use super::flat_map::{Expansion, FlatMap, FlatMapFunction, OutputIndexes};
 use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::Result;
 use crate::data::chunk::{Batch, Chunk};
@@ -11,51 +13,56 @@ use crate::data::column::Cells;
 use crate::nodes::{PerPort, Port};
 
 pub struct Unnest<'a> {
-    elements: Elements,
-    fan_out: FanOut<'a>,
+    elements: ListElements,
+    flat_map: FlatMap<'a>,
 }
 
-/// Pairs a row with the places of its elements, among those of all the column's lists.
-struct Elements {
+/// Expands a row by the list in `column`. An item is an index into the Arrow array of all the lists' elements.
+struct ListElements {
     column: usize,
 }
 
 impl<'a> Unnest<'a> {
     pub fn new(setup: &Setup<'a>, column: usize) -> Self {
-        Unnest { elements: Elements { column }, fan_out: FanOut::new(setup, Port::FIRST) }
+        Unnest { elements: ListElements { column }, flat_map: FlatMap::new(setup, Port::FIRST) }
     }
 }
 
-impl Pairing for Elements {
-    fn fans(&self, chunk: &Chunk) -> Vec<Fan> {
+impl FlatMapFunction for ListElements {
+    fn expansions(&self, chunk: &Chunk) -> Vec<Expansion> {
         let lists = chunk.columns[self.column].as_list::<i32>();
         let offsets = lists.value_offsets();
-        let fan = |row: usize| match lists.is_valid(row) {
-            true => Fan { places: offsets[row] as u32..offsets[row + 1] as u32, bytes: 0 },
-            false => Fan::default(),
+        let expansion = |row: usize| {
+            if lists.is_valid(row) {
+                Expansion { items: offsets[row] as u32..offsets[row + 1] as u32, bytes_per_row: 0 }
+            } else {
+                Expansion::default()
+            }
         };
-        (0..chunk.rows).map(fan).collect()
+        (0..chunk.rows).map(expansion).collect()
     }
 
-    fn copied(&self, chunk: &Chunk) -> Vec<Cells> {
+    fn copied_columns(&self, chunk: &Chunk) -> Vec<Cells> {
         let mut cells = Cells::all(&chunk.columns);
         cells.remove(self.column);
         cells
     }
 
-    fn make(&self, chunk: &Chunk, Pairs { rows, places, given }: Pairs) -> Result<Chunk> {
-        let mut others = chunk.clone();
-        let lists = others.columns.remove(self.column);
-        let elements = take(lists.as_list::<i32>().values(), &UInt32Array::from(places), None)?;
-        let mut made = others.expand(rows, given, vec![elements])?;
-        made.columns[self.column..].rotate_right(1);
-        Ok(made)
+    fn build(&self, chunk: &Chunk, indexes: OutputIndexes) -> Result<Chunk> {
+        let mut other_columns = chunk.clone();
+        let lists = other_columns.columns.remove(self.column);
+        let elements = take(lists.as_list::<i32>().values(), &UInt32Array::from(indexes.items), None)?;
+
+        let mut output = other_columns.expand(indexes.input_rows, indexes.first_copy, vec![elements])?;
+        // The elements were appended as the last column, and belong where the lists were.
+        output.columns[self.column..].rotate_right(1);
+        Ok(output)
     }
 }
 
 impl Operator for Unnest<'_> {
     fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
-        self.fan_out.push(&self.elements, batch, out)
+        self.flat_map.push(&self.elements, batch, out)
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
@@ -63,7 +70,7 @@ impl Operator for Unnest<'_> {
     }
 
     fn conclude(&mut self, _: Out) -> Result<()> {
-        self.fan_out.conclude()
+        self.flat_map.conclude()
     }
 }
 

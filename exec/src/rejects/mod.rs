@@ -1,4 +1,7 @@
-//! Rows that could not be read, computed or placed in time. They wait here until the end of their batch.
+//! The rows that are set aside, because they are malformed, make an operator fail, or come late.
+//!
+//! Rejects wait here until the end of their batch. If a pipeline reads the `rejects` stream, they become its rows.
+//! Otherwise late rows are dropped with a warning, and any other reject stops the run.
 
 mod malformed;
 
@@ -13,18 +16,24 @@ use crate::parallel::lock;
 use crate::{Error, Host, Provenance};
 pub use malformed::MalformedShare;
 
-const MOST_SAMPLED: usize = 5;
-/// In characters.
-const MOST_QUOTED: usize = 1000;
+/// How many rejects are kept for monitoring, between two calls of [`Rejects::take_sample`].
+const MAX_SAMPLED_REJECTS: usize = 5;
+/// How many characters of a row's text a message quotes.
+const MAX_QUOTED_CHARS: usize = 1000;
 
+/// Why a row was rejected.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reason {
+    /// The source could not decode the row.
     Malformed,
+    /// An operator failed on the row.
     Error,
+    /// The row came after the watermark had passed it.
     Late,
 }
 
 impl Reason {
+    /// The name that the `rejects` stream shows.
     pub fn name(self) -> &'static str {
         match self {
             Reason::Malformed => "malformed",
@@ -34,21 +43,28 @@ impl Reason {
     }
 }
 
+/// Where a rejected row came from.
 #[derive(Clone)]
 pub enum Origin {
+    /// The row can be traced back to a source.
     Read {
+        /// The number of the slice of input that the row was read in. Slices are counted in arrival order.
         slice: u64,
         locator: u32,
         provenance: Arc<dyn Provenance>,
     },
-    /// `row_key` is empty unless the row is a table's.
+    /// The row was made by an operator.
     Computed {
+        /// The name of the node that rejected the row.
         stage: String,
+        /// The row as JSON.
         raw: String,
+        /// The row's key in its table. It is empty for a log's row.
         row_key: Vec<u8>,
     },
 }
 
+/// A row that has been set aside.
 #[derive(Clone)]
 pub struct Reject {
     pub reason: Reason,
@@ -57,7 +73,7 @@ pub struct Reject {
 }
 
 impl Origin {
-    /// Of a row that came into `node`, whose input has `columns`.
+    /// Returns the origin of a row that came into `node`, whose input has `columns`.
     pub fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> Origin {
         match (&chunk.source, chunk.locator(row)) {
             (Some((slice, provenance)), Some(locator)) => {
@@ -71,7 +87,7 @@ impl Origin {
         }
     }
 
-    /// Where the row is from, and its text.
+    /// Returns where the row is from, such as `file:line` or a stage's name, and the row's text.
     pub fn describe(&self) -> (String, String) {
         match self {
             Origin::Read { locator, provenance, .. } => provenance.describe(*locator),
@@ -79,49 +95,64 @@ impl Origin {
         }
     }
 
-    fn order(&self) -> (u64, u32, &str) {
+    /// Rows that were read sort in arrival order. Computed rows come after them, in the order of their text.
+    fn sort_key(&self) -> impl Ord {
         match self {
             Origin::Read { slice, locator, .. } => (*slice, *locator, ""),
-            Origin::Computed { raw, .. } => (u64::MAX, 0, raw),
+            Origin::Computed { raw, .. } => (u64::MAX, 0, raw.as_str()),
         }
     }
 }
 
-/// A row's text as a message quotes it.
+/// Shortens a row's text to the length that a message may quote.
 pub fn abridged(raw: &str) -> String {
-    raw.char_indices().nth(MOST_QUOTED).map_or_else(|| raw.to_string(), |(end, _)| format!("{}…", &raw[..end]))
+    match raw.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((end, _)) => format!("{}…", &raw[..end]),
+        None => raw.to_string(),
+    }
 }
 
 impl Reject {
+    /// Returns the error with which the run stops, when no pipeline takes the row.
     pub fn into_error(self) -> Error {
         let origin = match self.origin {
             Origin::Computed { stage, raw, .. } if raw == "{}" => stage.to_string(),
             Origin::Computed { stage, raw, .. } => format!("{stage}, for the row {}", abridged(&raw)),
-            read => read.describe().0,
+            read @ Origin::Read { .. } => {
+                let (location, _) = read.describe();
+                location
+            }
         };
         Error::BadRow { origin, message: self.message }
     }
 }
 
-/// As the rows of the `rejects` stream.
-pub fn as_chunk(rejects: &[Reject]) -> Chunk {
+/// Returns the rows of the `rejects` stream, whose columns are the reason, the origin, the message and the raw text.
+pub fn rejects_to_chunk(rejects: &[Reject]) -> Chunk {
     let mut builders = Builder::all(&[const { Type::String }; 4], rejects.len());
     for reject in rejects {
         let (origin, raw) = reject.origin.describe();
         let texts = [reject.reason.name(), &origin, &reject.message, &raw];
-        builders.iter_mut().zip(texts).for_each(|(builder, text)| builder.push_text(text.as_bytes()));
+        for (builder, text) in builders.iter_mut().zip(texts) {
+            builder.push_text(text.as_bytes());
+        }
     }
     Chunk::new(Builder::finish_all(builders), rejects.len())
 }
 
+/// Collects and counts the rejects of a run. Any thread may add to it.
 #[derive(Default)]
 pub struct Rejects {
-    /// Whether a pipeline reads them.
+    /// Whether a pipeline reads the `rejects` stream.
     pub is_read: bool,
+    /// The rejects that have been added since [`Rejects::take`] was last called.
     pending: Mutex<Vec<Reject>>,
-    late: AtomicU64,
-    others: AtomicU64,
+    late_count: AtomicU64,
+    /// How many rows were rejected for any reason but lateness.
+    other_count: AtomicU64,
+    /// A few recent rejects, for monitoring.
     sample: Mutex<Vec<Reject>>,
+    /// Whether a sample has been asked for, and is not yet full.
     wants_sample: AtomicBool,
 }
 
@@ -131,7 +162,8 @@ impl Rejects {
     }
 
     pub fn add(&self, reject: Reject) {
-        if reject.reason == Reason::Late { &self.late } else { &self.others }.fetch_add(1, Relaxed);
+        let count = if reject.reason == Reason::Late { &self.late_count } else { &self.other_count };
+        count.fetch_add(1, Relaxed);
         self.offer_to_sample(|| reject.clone());
         lock(&self.pending).push(reject);
     }
@@ -140,49 +172,59 @@ impl Rejects {
         if self.wants_sample.load(Relaxed) {
             let mut sample = lock(&self.sample);
             sample.push(reject());
-            self.wants_sample.store(sample.len() < MOST_SAMPLED, Relaxed);
+            self.wants_sample.store(sample.len() < MAX_SAMPLED_REJECTS, Relaxed);
         }
     }
 
-    /// The first few since the last call. None are kept before the first.
+    /// Returns the first few rejects since the last call. No sample is kept until this has been called once.
     pub fn take_sample(&self) -> Vec<Reject> {
         self.wants_sample.store(true, Relaxed);
         std::mem::take(&mut *lock(&self.sample))
     }
 
-    /// Where nothing reads them they are only counted, with a warning each time their number gains a digit.
+    /// Adds late `rows`, for each of which `reject` can build the reject. If no pipeline reads rejects, the rows are
+    /// dropped and only counted, with a warning each time that their number gains a digit.
     pub fn add_late(&self, rows: &[u32], host: &dyn Host, reject: impl Fn(usize) -> Reject) {
         if self.is_read {
-            return rows.iter().for_each(|row| self.add(reject(*row as usize)));
+            for row in rows {
+                self.add(reject(*row as usize));
+            }
+            return;
         }
-        rows.iter().take(MOST_SAMPLED).for_each(|row| self.offer_to_sample(|| reject(*row as usize)));
-        let before = self.late.fetch_add(rows.len() as u64, Relaxed);
+
+        for row in rows.iter().take(MAX_SAMPLED_REJECTS) {
+            self.offer_to_sample(|| reject(*row as usize));
+        }
+        let before = self.late_count.fetch_add(rows.len() as u64, Relaxed);
         let total = before + rows.len() as u64;
-        if let Some(row) = rows.first().filter(|_| before.checked_ilog10() != total.checked_ilog10()) {
+        if let Some(row) = rows.first()
+            && before.checked_ilog10() != total.checked_ilog10()
+        {
             let Reject { origin, message, .. } = reject(*row as usize);
-            host.warn(&format!("late rows are being dropped, {total} so far; {}: {message}", origin.describe().0));
+            let (location, _) = origin.describe();
+            host.warn(&format!("late rows are being dropped, {total} so far; {location}: {message}"));
         }
     }
 
-    /// Whether the run will stop at the end of this batch.
+    /// Whether the run will stop at the end of this batch, because a row was rejected and no pipeline reads rejects.
     pub fn is_fatal(&self) -> bool {
         !self.is_read && !lock(&self.pending).is_empty()
     }
 
-    /// In arrival order.
+    /// Removes and returns the pending rejects. They are sorted by origin, so threads have no part in their order.
     pub fn take(&self) -> Vec<Reject> {
         let mut rejects = std::mem::take(&mut *lock(&self.pending));
-        rejects.sort_by(|a, b| a.origin.order().cmp(&b.origin.order()));
+        rejects.sort_by(|a, b| a.origin.sort_key().cmp(&b.origin.sort_key()));
         rejects
     }
 
-    /// Takes back the count of rows that have turned out to be rejected already.
-    pub fn discount(&self, rows: u64) {
-        self.others.fetch_sub(rows, Relaxed);
+    /// Takes `rows` off the count of rejects, when it turns out that an earlier run has already rejected them.
+    pub fn subtract_from_count(&self, rows: u64) {
+        self.other_count.fetch_sub(rows, Relaxed);
     }
 
-    /// The late rows, and the others.
+    /// Returns how many rows were late, and how many were rejected for any other reason.
     pub fn counts(&self) -> (u64, u64) {
-        (self.late.load(Relaxed), self.others.load(Relaxed))
+        (self.late_count.load(Relaxed), self.other_count.load(Relaxed))
     }
 }

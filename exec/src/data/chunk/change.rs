@@ -30,7 +30,7 @@ impl ChangeKind {
 /// The kind of change of each row of a chunk.
 #[derive(Clone)]
 pub struct ChangeKinds {
-    /// A set bit for each insert. None stands for a chunk of nothing but inserts, which then costs no memory.
+    /// This has a set bit for each insert. None stands for a chunk of nothing but inserts, which then costs no memory.
     inserts: Option<BooleanBuffer>,
 }
 
@@ -44,11 +44,12 @@ impl ChangeKinds {
         ChangeKinds { inserts: Some(BooleanBuffer::collect_bool(rows, |row| kind_of(row).is_insert())) }
     }
 
+    /// The kinds for a chunk of nothing but retractions.
     pub fn retractions(rows: usize) -> Self {
         ChangeKinds { inserts: Some(BooleanBuffer::new_unset(rows)) }
     }
 
-    /// A bit for each of the chunk's `rows`, which is set for an insert.
+    /// Returns a bit for each of the chunk's `rows`, which is set for an insert.
     pub fn into_inserts(self, rows: usize) -> BooleanBuffer {
         self.inserts.unwrap_or_else(|| BooleanBuffer::new_set(rows))
     }

@@ -1,4 +1,7 @@
-//! What flows between operators: a batch, made of chunks that threads can work on apart.
+//! What flows between operators: a batch of rows, made of chunks that threads can work on separately.
+//!
+//! A chunk holds its rows as Arrow columns, and beside those some hidden columns, its tags. All of them have a value
+//! for each row, and the methods that select rows apply to columns and tags alike.
 
 mod change;
 mod provenance;
@@ -19,39 +22,46 @@ use crate::data::keys::Keys;
 pub use change::{ChangeKind, ChangeKinds};
 pub use provenance::{Inheritance, Provenance};
 
-/// Columns that travel with the rows, unseen by the flow.
+/// The hidden columns that can travel with the rows. A flow cannot read them.
 #[derive(Clone, Copy)]
 pub enum Tag {
     /// Whether the row is an insert, and not a retraction. Read it with [`Chunk::change_kinds`].
     ChangeKind,
-    /// What identifies a table's row, as bytes that sort in key order.
+    /// The key of a table's row, as bytes that sort in key order. A log's rows have none.
     RowKey,
-    /// The value of the watermark's column.
+    /// The row's event time, which is the value of the column that the watermark follows.
     Time,
     /// The watermark of the row's own partition, just before the row.
     Watermark,
-    /// What the provenance knows the row by. After a `union` it is null for the rows that were computed.
+    /// The number by which the chunk's [`Provenance`] finds the row in the source. After a `union` it is null for the
+    /// rows that were computed, and not read.
     Locator,
-    /// The place, in its batch of input, of the source's row that brought this one about. It never falls from one row
+    /// The index, within its batch of input, of the source's row that caused this one. It never decreases from one row
     /// to the next. Only the rows of a source that both sides of a `union` come from have it.
     Ordinal,
 }
 
+/// Consecutive rows of a batch, as Arrow columns. Cloning a chunk copies no values.
 #[derive(Clone, Default)]
 pub struct Chunk {
+    /// A column that no later node reads may have Arrow's null type, whatever its type in the plan.
     pub columns: Vec<ArrayRef>,
     pub rows: usize,
+    /// The hidden columns that the chunk has, indexed by [`Tag`].
     pub tags: [Option<ArrayRef>; 6],
+    /// The id of the source's partition that the rows were read from.
     pub partition: u32,
-    /// Where the rows were read, and how many slices of input came before.
+    /// The slice of input that the rows were read in: its number, which counts slices in arrival order, and its
+    /// provenance. It is None for rows that an operator has computed, such as aggregates.
     pub source: Option<(u64, Arc<dyn Provenance>)>,
 }
 
+/// What the rows of a batch stand for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum BatchKind {
     /// A log's rows, or a table's changes.
     Rows,
-    /// Deletes of rows that outlived their TTL.
+    /// The retractions of a table's rows that have outlived their TTL.
     Expiry,
     /// Part of a table's final rows.
     Snapshot,
@@ -59,12 +69,14 @@ pub enum BatchKind {
     Replay,
 }
 
+/// The rows that pass through the graph together, in the order of the chunks.
 #[derive(Clone)]
 pub struct Batch {
     pub chunks: Vec<Chunk>,
     pub kind: BatchKind,
 }
 
+/// Returns the values of an int or timestamp array, ignoring its nulls. Any other array gives zeros.
 pub fn ints(array: &ArrayRef) -> ScalarBuffer<i64> {
     match Cells::new(array).kind {
         Kind::Int(values) | Kind::Timestamp(values) => values,
@@ -77,18 +89,23 @@ impl Chunk {
         Chunk { columns, rows, ..Chunk::default() }
     }
 
-    /// A chunk of `width` columns, of which only those at `places` are known.
-    pub fn sparse(width: usize, places: &[usize], known: Vec<ArrayRef>, rows: usize) -> Chunk {
+    /// Makes a chunk of `width` columns that has the `known` columns at `indexes`. The others have Arrow's null type.
+    pub fn sparse(width: usize, indexes: &[usize], known: Vec<ArrayRef>, rows: usize) -> Chunk {
         let mut columns = vec![Arc::new(NullArray::new(rows)) as ArrayRef; width];
-        places.iter().zip(known).for_each(|(place, column)| columns[*place] = column);
+        for (index, column) in indexes.iter().zip(known) {
+            columns[*index] = column;
+        }
         Chunk::new(columns, rows)
     }
 
-    /// Without the other columns' values, and without the tags that only a log's rows have.
+    /// Returns a chunk of the same width in which only `columns` have values. Of the tags it keeps only a table's: the
+    /// kind of change and the row key.
     pub fn only(&self, columns: &[usize]) -> Chunk {
         let known = columns.iter().map(|column| self.columns[*column].clone()).collect();
         let mut kept = Chunk::sparse(self.columns.len(), columns, known, self.rows);
-        [Tag::ChangeKind, Tag::RowKey].into_iter().for_each(|tag| kept.tags[tag as usize] = self.tag(tag).cloned());
+        for tag in [Tag::ChangeKind, Tag::RowKey] {
+            kept.tags[tag as usize] = self.tag(tag).cloned();
+        }
         kept
     }
 
@@ -96,6 +113,7 @@ impl Chunk {
         self.tags[tag as usize].as_ref()
     }
 
+    /// Sets the hidden column `tag`.
     pub fn with(mut self, tag: Tag, column: impl Array + 'static) -> Chunk {
         self.tags[tag as usize] = Some(Arc::new(column));
         self
@@ -106,6 +124,7 @@ impl Chunk {
         self.with(Tag::ChangeKind, BooleanArray::new(inserts, None))
     }
 
+    /// Returns each row's kind of change. In a chunk without that tag, every row is an insert.
     pub fn change_kinds(&self) -> ChangeKinds {
         ChangeKinds::from_inserts(self.tag(Tag::ChangeKind).map(|inserts| inserts.as_boolean().values().clone()))
     }
@@ -114,21 +133,22 @@ impl Chunk {
         self.tag(Tag::RowKey).map(|keys| keys.as_binary())
     }
 
-    /// A table's row keys, ready to be looked up.
+    /// Returns a table's row keys in the form in which an index looks them up. It is empty for a log.
     pub fn encoded_row_keys(&self) -> Keys {
         self.row_keys().map_or_else(Keys::default, Keys::from_array)
     }
 
+    /// Returns each row's [`Tag::Locator`], ignoring nulls. It is empty if the chunk lacks that tag.
     pub fn locators(&self) -> &[u32] {
         self.tag(Tag::Locator).map_or(&[], |locators| locators.as_primitive::<UInt32Type>().values())
     }
 
-    /// None if the row was not read from a source.
+    /// Returns one row's [`Tag::Locator`], or None if the row was not read from a source.
     pub fn locator(&self, row: usize) -> Option<u32> {
         self.tag(Tag::Locator).filter(|locators| locators.is_valid(row)).map(|_| self.locators()[row])
     }
 
-    /// Empty if the rows have none.
+    /// Returns each row's [`Tag::Ordinal`]. It is empty if the chunk lacks that tag.
     pub fn ordinals(&self) -> &[u32] {
         self.tag(Tag::Ordinal).map_or(&[], |ordinals| ordinals.as_primitive::<UInt32Type>().values())
     }
@@ -144,11 +164,16 @@ impl Chunk {
         ints(&self.columns[column])
     }
 
-    /// Each row's time: `now` if that is given, or else the watermark column's.
+    /// Returns each row's time: `now` if that is given, or else the row's [`Tag::Time`], or else 0.
     pub fn times(&self, now: Option<i64>) -> ScalarBuffer<i64> {
-        self.tag(Tag::Time).filter(|_| now.is_none()).map_or_else(|| vec![now.unwrap_or(0); self.rows].into(), ints)
+        match (now, self.tag(Tag::Time)) {
+            (Some(now), _) => vec![now; self.rows].into(),
+            (None, Some(times)) => ints(times),
+            (None, None) => vec![0; self.rows].into(),
+        }
     }
 
+    /// Returns typed views of the columns at the indexes `columns`, for reading them row by row.
     pub fn cells(&self, columns: &[usize]) -> Vec<Cells> {
         columns.iter().map(|column| Cells::new(&self.columns[*column])).collect()
     }
@@ -156,7 +181,7 @@ impl Chunk {
     /// One row as a JSON object, whose fields are named after `columns`.
     pub fn row_as_json(&self, row: usize, columns: &[Column]) -> String {
         let mut text = vec![b'{'];
-        // The planner's own columns have names in brackets.
+        // The columns that the planner has added are left out. Their names start with a bracket.
         for (column, values) in columns.iter().zip(&self.columns).filter(|(column, _)| !column.name.starts_with('(')) {
             if text.len() > 1 {
                 text.push(b',');
@@ -169,22 +194,27 @@ impl Chunk {
         String::from_utf8_lossy(&text).into_owned()
     }
 
-    fn map(&self, rows: usize, each: impl Fn(&ArrayRef) -> std::result::Result<ArrayRef, ArrowError>) -> Result<Chunk> {
+    /// Applies `transform` to every column and every tag. It must give arrays of `rows` values.
+    fn map_arrays(
+        &self,
+        rows: usize,
+        transform: impl Fn(&ArrayRef) -> std::result::Result<ArrayRef, ArrowError>,
+    ) -> Result<Chunk> {
         let mut mapped = Chunk { rows, partition: self.partition, source: self.source.clone(), ..Chunk::default() };
-        // Arrow is slow to filter the columns that nothing reads.
-        let column = |column: &ArrayRef| match column.data_type() {
+        // The columns that nothing reads are made anew, because Arrow is slow to filter them.
+        let map_column = |column: &ArrayRef| match column.data_type() {
             DataType::Null => Ok(Arc::new(NullArray::new(rows)) as ArrayRef),
-            _ => each(column),
+            _ => transform(column),
         };
-        mapped.columns = self.columns.iter().map(column).collect::<std::result::Result<_, _>>()?;
+        mapped.columns = self.columns.iter().map(map_column).collect::<std::result::Result<_, _>>()?;
         for (tag, old) in mapped.tags.iter_mut().zip(&self.tags) {
-            *tag = old.as_ref().map(&each).transpose()?;
+            *tag = old.as_ref().map(&transform).transpose()?;
         }
         Ok(mapped)
     }
 
     pub fn slice(&self, start: usize, rows: usize) -> Chunk {
-        self.map(rows, |column| Ok(column.slice(start, rows))).expect("slicing cannot fail")
+        self.map_arrays(rows, |column| Ok(column.slice(start, rows))).expect("slicing cannot fail")
     }
 
     pub fn filter(self, keep: BooleanBuffer) -> Result<Chunk> {
@@ -192,36 +222,43 @@ impl Chunk {
             return Ok(self);
         }
         let predicate = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
-        self.map(predicate.count(), |column| predicate.filter(column))
+        self.map_arrays(predicate.count(), |column| predicate.filter(column))
     }
 
+    /// Returns the rows at the indexes `rows`, in that order.
     pub fn take(&self, rows: Vec<u32>) -> Result<Chunk> {
         if rows.iter().copied().eq(0..self.rows as u32) {
             return Ok(self.clone());
         }
         let rows = UInt32Array::from(rows);
-        self.map(rows.len(), |column| take(column, &rows, None))
+        self.map_arrays(rows.len(), |column| take(column, &rows, None))
     }
 
-    /// Takes `rows`, in which a row may stand several times in a run, and appends `added`. A table's copies each get
-    /// a key of their own, numbered from `first_copy`, and an update's two rows stay side by side.
+    /// Returns the rows at the indexes `rows`, with the columns `added` appended. An index may be repeated, but its
+    /// copies must be consecutive.
+    ///
+    /// In a table, each copy gets a row key of its own: that of its row, followed by the copy's number, counted from
+    /// `first_copy`. If any row is repeated, the result is sorted by those keys, so that the old and the new row of an
+    /// update are still neighbours.
     pub fn expand(&self, rows: Vec<u32>, first_copy: usize, added: Vec<ArrayRef>) -> Result<Chunk> {
-        let repeats = rows.windows(2).any(|pair| pair[0] == pair[1]);
-        let keys = self.row_keys().map(|old| {
+        let has_repeats = rows.windows(2).any(|pair| pair[0] == pair[1]);
+        let keys = self.row_keys().map(|old_keys| {
             let mut keys = Records::default();
             for (copy, row) in rows.chunk_by(|a, b| a == b).flat_map(|run| run.iter().enumerate()) {
                 keys.push(|key| {
-                    key.extend_from_slice(old.value(*row as usize));
+                    key.extend_from_slice(old_keys.value(*row as usize));
                     put_int((first_copy + copy) as i64, key);
                 });
             }
             keys.into_array()
         });
+
         let mut expanded = self.take(rows)?;
         expanded.columns.extend(added);
         let Some(keys) = keys else { return Ok(expanded) };
+
         let mut order: Vec<u32> = (0..expanded.rows as u32).collect();
-        if repeats {
+        if has_repeats {
             order.sort_by_key(|row| keys.value(*row as usize));
         }
         expanded.with(Tag::RowKey, keys).take(order)
@@ -229,6 +266,7 @@ impl Chunk {
 }
 
 impl Batch {
+    /// Makes a batch of those `chunks` that have rows.
     pub fn new(mut chunks: Vec<Chunk>, kind: BatchKind) -> Batch {
         chunks.retain(|chunk| chunk.rows > 0);
         Batch { chunks, kind }
@@ -238,28 +276,33 @@ impl Batch {
         self.chunks.iter().map(|chunk| chunk.rows).sum()
     }
 
-    /// Cuts it into consecutive runs of `size` rows; the last may have fewer.
+    /// Cuts the batch into the chunks of several batches of `size` rows. The last of them may have fewer.
     pub fn split(self, size: usize) -> Vec<Vec<Chunk>> {
-        let (mut runs, mut room) = (Vec::<Vec<Chunk>>::new(), 0);
+        let mut batches = Vec::new();
+        let mut current = Vec::new();
+        let mut current_rows = 0;
         for chunk in self.chunks {
             let mut start = 0;
             while start < chunk.rows {
-                if room == 0 {
-                    runs.push(Vec::new());
-                    room = size;
+                let rows = (size - current_rows).min(chunk.rows - start);
+                current.push(if rows == chunk.rows { chunk.clone() } else { chunk.slice(start, rows) });
+                current_rows += rows;
+                start += rows;
+                if current_rows == size {
+                    batches.push(std::mem::take(&mut current));
+                    current_rows = 0;
                 }
-                let rows = room.min(chunk.rows - start);
-                let piece = if rows == chunk.rows { chunk.clone() } else { chunk.slice(start, rows) };
-                runs.last_mut().into_iter().for_each(|run| run.push(piece.clone()));
-                (start, room) = (start + rows, room - rows);
             }
         }
-        runs
+        if !current.is_empty() {
+            batches.push(current);
+        }
+        batches
     }
 
-    /// Works on each chunk, in parallel if that is worth it.
-    pub fn map(self, each: impl Fn(Chunk) -> Result<Chunk> + Sync + Send) -> Result<Batch> {
+    /// Applies `transform` to each chunk, in parallel if that is worth it.
+    pub fn map(self, transform: impl Fn(Chunk) -> Result<Chunk> + Sync + Send) -> Result<Batch> {
         let rows = self.rows();
-        Ok(Batch::new(crate::parallel::map(self.chunks, rows, each)?, self.kind))
+        Ok(Batch::new(crate::parallel::map(self.chunks, rows, transform)?, self.kind))
     }
 }

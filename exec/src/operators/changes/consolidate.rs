@@ -12,19 +12,20 @@ use crate::{Result, parallel};
 
 /// How an update is written in consolidated changes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Updates {
-    /// As the retraction of the old row and the insert of the new one.
+pub enum UpdateEncoding {
+    /// An update is the retraction of the old row and the insert of the new one.
     WithOldRow,
-    /// As the insert alone, which stands for the retraction of the row that had its key.
+    /// An update is the insert alone, which implies the retraction of the row that had its key.
     AsUpserts,
 }
 
 /// Nets a chunk in which each of a table's rows changes at most once, as is so within one batch. The old and the new
 /// row of an update are then neighbours, so no hash table is needed.
-pub fn consolidate_adjacent(chunk: Chunk, updates: Updates) -> Result<Chunk> {
+pub fn consolidate_adjacent(chunk: Chunk, encoding: UpdateEncoding) -> Result<Chunk> {
     if chunk.tag(Tag::ChangeKind).is_none() {
         return Ok(chunk);
     }
+
     let keys = chunk.encoded_row_keys();
     let kinds = chunk.change_kinds();
     let cells = Cells::all(&chunk.columns);
@@ -36,13 +37,14 @@ pub fn consolidate_adjacent(chunk: Chunk, updates: Updates) -> Result<Chunk> {
         keep[new - 1] = false;
         keep[new] = false;
         let update = NetChange { old: Some(new - 1), new: Some(new) };
-        update.emit(is_same, |kind, row| keep[row] = kind.is_insert() || updates == Updates::WithOldRow);
+        update.emit(is_same, |kind, row| keep[row] = kind.is_insert() || encoding == UpdateEncoding::WithOldRow);
     }
     chunk.filter(keep.into())
 }
 
 /// The keys by which one chunk's changes are netted.
 struct EncodedChunk {
+    /// Each row's key.
     keys: Keys,
     /// Each row's key, followed by all its columns.
     whole_rows: Keys,
@@ -53,8 +55,9 @@ struct EncodedChunk {
 struct RowCount {
     /// How often the row was inserted, less how often it was retracted.
     net: i64,
-    /// Where the row was last seen.
+    /// The index of the chunk in which the row was last seen.
     chunk: usize,
+    /// The row's index in that chunk.
     row: usize,
 }
 
@@ -62,27 +65,31 @@ struct RowCount {
 ///
 /// Rows are identified by the columns `key`, or else by the table's own row key. Several rows may share `key`, so whole
 /// rows are counted, where a [`NetChange`] would hold only one row for a key.
-pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, updates: Updates) -> Result<Vec<Chunk>> {
+pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, encoding: UpdateEncoding) -> Result<Vec<Chunk>> {
     let rows = chunks.iter().map(|chunk| chunk.rows).sum();
-    let encoded = parallel::map(chunks.iter().collect(), rows, |chunk: &Chunk| Ok(encode(chunk, key)))?;
+    let encoded = parallel::map(chunks.iter().collect(), rows, |chunk: &Chunk| Ok(encode_chunk(chunk, key)))?;
 
     let mut distinct = KeyIndex::default();
     let mut counts = Vec::<RowCount>::new();
     for (index, (chunk, encoded)) in chunks.iter().zip(&encoded).enumerate() {
         let kinds = chunk.change_kinds();
         for row in 0..chunk.rows {
-            let slot = distinct.intern(&encoded.whole_rows, row).0 as usize;
+            let (number, _) = distinct.intern(&encoded.whole_rows, row);
+            let number = number as usize;
             counts.resize(distinct.len(), RowCount::default());
-            counts[slot] = RowCount { net: counts[slot].net + kinds.sign(row), chunk: index, row };
+            counts[number] = RowCount { net: counts[number].net + kinds.sign(row), chunk: index, row };
         }
     }
 
+    // An upsert implies the retraction of its key's old row, so retractions of these keys are left out.
     let mut upserted = KeyIndex::default();
-    if updates == Updates::AsUpserts {
+    if encoding == UpdateEncoding::AsUpserts {
         for count in counts.iter().filter(|count| count.net > 0) {
             upserted.intern(&encoded[count.chunk].keys, count.row);
         }
     }
+
+    // A row's net count goes where the row was last seen. Every other change gets 0, and is left out.
     let mut nets: Vec<Vec<i64>> = chunks.iter().map(|chunk| vec![0; chunk.rows]).collect();
     for RowCount { net, chunk, row } in counts {
         if net > 0 || upserted.find(&encoded[chunk].keys, row).is_none() {
@@ -98,7 +105,7 @@ pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, updates: Updates) 
     chunks.into_iter().zip(nets).map(keep_net_changes).collect()
 }
 
-fn encode(chunk: &Chunk, key: Option<&[usize]>) -> EncodedChunk {
+fn encode_chunk(chunk: &Chunk, key: Option<&[usize]>) -> EncodedChunk {
     let keys = match key {
         Some(key) => Keys::of(&chunk.cells(key), chunk.rows),
         None => chunk.encoded_row_keys(),
@@ -126,12 +133,14 @@ pub fn without_replaced(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
     chunk.filter(!&replaced)
 }
 
-/// Leaves out the retractions that are no part of an update. An update's two rows must be neighbours.
+/// Leaves out the deletes, which are the retractions that are no part of an update.
+/// An update's two rows must be neighbours.
 pub fn without_deletes(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
     let keep = &chunk.change_kinds().into_inserts(chunk.rows) | &replaced_rows(&chunk, key);
     chunk.filter(keep)
 }
 
+/// Returns a set bit for each row that is the old row of an update.
 fn replaced_rows(chunk: &Chunk, key: &[usize]) -> BooleanBuffer {
     let kinds = chunk.change_kinds();
     let cells = chunk.cells(key);
@@ -177,10 +186,10 @@ mod tests {
     }
 
     /// The model: the changes that are needed to turn `before` into `after`, by key.
-    fn needed_between(before: &TestTable, after: &TestTable, updates: Updates) -> Vec<TestChange> {
+    fn needed_between(before: &TestTable, after: &TestTable, encoding: UpdateEncoding) -> Vec<TestChange> {
         let mut changes = batch_between(before, after);
         changes.retain(|change| before.get(&change.key) != after.get(&change.key));
-        if updates == Updates::AsUpserts {
+        if encoding == UpdateEncoding::AsUpserts {
             changes.retain(|change| change.kind.is_insert() || !after.contains_key(&change.key));
         }
         changes
@@ -207,14 +216,14 @@ mod tests {
         #[test]
         fn one_batch_nets_to_the_difference_in_order(before in tables(), after in tables()) {
             let chunk = to_chunk(&batch_between(&before, &after));
-            for updates in [Updates::WithOldRow, Updates::AsUpserts] {
-                let netted = consolidate_adjacent(chunk.clone(), updates).unwrap();
-                prop_assert_eq!(from_chunk(&netted), needed_between(&before, &after, updates));
+            for encoding in [UpdateEncoding::WithOldRow, UpdateEncoding::AsUpserts] {
+                let netted = consolidate_adjacent(chunk.clone(), encoding).unwrap();
+                prop_assert_eq!(from_chunk(&netted), needed_between(&before, &after, encoding));
             }
 
-            let mut changes = needed_between(&before, &after, Updates::WithOldRow);
+            let mut changes = needed_between(&before, &after, UpdateEncoding::WithOldRow);
             let upserts = without_replaced(to_chunk(&changes), &[0]).unwrap();
-            prop_assert_eq!(from_chunk(&upserts), needed_between(&before, &after, Updates::AsUpserts));
+            prop_assert_eq!(from_chunk(&upserts), needed_between(&before, &after, UpdateEncoding::AsUpserts));
 
             let kept = without_deletes(to_chunk(&changes), &[0]).unwrap();
             changes.retain(|change| after.contains_key(&change.key));
@@ -226,11 +235,11 @@ mod tests {
             let chunks: Vec<Chunk> =
                 history.windows(2).map(|step| to_chunk(&batch_between(&step[0], &step[1]))).collect();
             for key in [None, Some([0].as_slice())] {
-                for updates in [Updates::WithOldRow, Updates::AsUpserts] {
-                    let netted = consolidate(chunks.clone(), key, updates).unwrap();
+                for encoding in [UpdateEncoding::WithOldRow, UpdateEncoding::AsUpserts] {
+                    let netted = consolidate(chunks.clone(), key, encoding).unwrap();
                     let mut changes: Vec<TestChange> = netted.iter().flat_map(from_chunk).collect();
                     changes.sort_by_key(|change| (change.key, change.kind.is_insert()));
-                    prop_assert_eq!(changes, needed_between(&history[0], &history[history.len() - 1], updates));
+                    prop_assert_eq!(changes, needed_between(&history[0], &history[history.len() - 1], encoding));
                 }
             }
         }

@@ -16,7 +16,7 @@ pub fn put_change(kind: ChangeKind, row: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(row);
 }
 
-/// A chunk of `count` changes, of which `change_at` gives each in its encoded form.
+/// Decodes `count` changes into a chunk. `change_at` gives the encoded change at an index.
 pub fn decode_changes<'a>(count: usize, change_at: impl Fn(usize) -> &'a [u8], types: &[Type]) -> Chunk {
     let columns = decode_rows((0..count).map(|index| &change_at(index)[1..]), types);
     let kind_of = |index: usize| if change_at(index)[0] == 1 { ChangeKind::Insert } else { ChangeKind::Retraction };
@@ -63,6 +63,7 @@ pub struct ChangeBuilder {
 }
 
 impl ChangeBuilder {
+    /// Appends the changes that `net` comes to. There are none if its old and new rows are equal.
     pub fn add(&mut self, net: NetChange<&[u8]>) {
         net.emit(PartialEq::eq, |kind, row| self.changes.push(|out| put_change(kind, row, out)));
     }

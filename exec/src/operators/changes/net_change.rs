@@ -1,4 +1,7 @@
 //! The net effect of any number of changes to one key.
+//!
+//! A key has at most one row, so its inserts and retractions alternate. Only the row that it had before the first
+//! change, and the row that it has after the last, need to be kept.
 
 use crate::data::chunk::ChangeKind;
 use crate::data::codec::Reader;

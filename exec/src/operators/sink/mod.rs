@@ -1,14 +1,21 @@
-//! The end of a pipeline: it writes a log as it comes, a table's net changes after each batch, or its final rows.
+//! The sink operator, which hands the rows at the end of a pipeline to a connector.
+//!
+//! What it writes depends on the plan's [`Emit`]:
+//!
+//! - A log's rows are written as they come.
+//! - A table's changes are netted at the end of each batch. If several rows may share the sink's key, they go through
+//!   the [`UpsertMaterializer`]. They may then wait in a [`ChangeBuffer`], but never past the next checkpoint.
+//! - A table's final rows are sorted by key, unless there are many and their order does not matter.
 
-mod holders;
-mod latest;
-mod shared_key;
+mod last_change_buffer;
+mod net_change_buffer;
+mod rows_with_key;
 mod uniqueness;
-mod updates;
+mod upsert_materializer;
 
 use weir_planner::{Emit, Type};
 
-use super::changes::{Updates, consolidate, consolidate_adjacent, without_deletes, without_replaced};
+use super::changes::{UpdateEncoding, consolidate, consolidate_adjacent, without_deletes, without_replaced};
 use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup, types};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
@@ -16,72 +23,90 @@ use crate::data::column::Cells;
 use crate::nodes::{PerPort, Port};
 use crate::state::sorter::Sorter;
 use crate::{Error, NodeReadings, Result, RowSink, Rows, Stats, parallel};
-use latest::Latest;
-use shared_key::SharedKey;
-pub use uniqueness::{Uniqueness, uniqueness_of_key};
-use updates::PendingUpdates;
+use last_change_buffer::LastChangeBuffer;
+use net_change_buffer::NetChangeBuffer;
+pub use uniqueness::{KeyUniqueness, uniqueness_of_key};
+use upsert_materializer::UpsertMaterializer;
 
-/// Changes are written before the end of their batch once this many wait.
-const MOST_WAITING_CHANGES: usize = 1 << 20;
-/// A table without ranks is sorted too, if it is small enough for people to read it.
-const MOST_SORTED_ROWS: usize = 100_000;
+/// Changes are netted and passed on before the end of their batch once more than this many are waiting.
+const MAX_WAITING_CHANGES: usize = 1 << 20;
+/// Final rows that need no order are still sorted, for people to read, if there are no more than this many.
+const MAX_ROWS_SORTED_FOR_READING: usize = 100_000;
 
-/// Where changes are gathered by key before they are written.
-enum Pending<'a> {
-    Latest(Latest<'a>),
-    Updates(PendingUpdates<'a>),
+/// Gathers a table's changes by the sink's key, across batches.
+enum ChangeBuffer<'a> {
+    /// This spares a sink that writes by key all but each key's last change before a checkpoint.
+    LastChange(LastChangeBuffer<'a>),
+    /// This pairs old rows with new ones, for a sink that wants both. All changes must go through it.
+    NetChange(NetChangeBuffer<'a>),
 }
 
-pub struct Sink<'a> {
+pub struct SinkOperator<'a> {
     plan: &'a weir_planner::Sink,
     env: &'a Environment<'a>,
     types: Vec<Type>,
-    sink: Box<dyn RowSink>,
+    connector: Box<dyn RowSink>,
+    /// The batches that have been pushed, and not yet netted, sorted or written.
     waiting: Vec<Batch>,
-    /// Until a final table turns out to be too large for it.
+    /// Sorts a table's final rows. It is dropped if they need no order and turn out to be too many.
     sorter: Option<Sorter>,
-    /// Whether a final table must come in key order, whatever its size.
+    /// Whether a table's final rows must come in key order, however many there are.
     is_always_sorted: bool,
     /// Updates go as upserts where that is enough to replace the row with its key.
-    updates: Updates,
-    pending: Option<Pending<'a>>,
-    shared_key: Option<SharedKey<'a>>,
+    update_encoding: UpdateEncoding,
+    buffer: Option<ChangeBuffer<'a>>,
+    materializer: Option<UpsertMaterializer<'a>>,
     rows_in: usize,
     rows_out: u64,
 }
 
-impl<'a> Sink<'a> {
+impl<'a> SinkOperator<'a> {
     pub fn new(mut setup: Setup<'a>, plan: &'a weir_planner::Sink) -> Result<Self> {
-        let sink = setup.start.sink.take().ok_or_else(|| Error::Internal("a sink was not opened".into()))?;
+        let connector = setup.start.sink.take().ok_or_else(|| Error::Internal("a sink was not opened".into()))?;
         let sorter = matches!(plan.emit, Emit::Final { .. }).then(|| Sorter::new(&setup.env.store));
+
         let key_of_changes = plan.key.as_deref().filter(|_| plan.emit == Emit::Changes);
-        let pending = match key_of_changes {
-            Some(key) if sink.wants_old_rows() => Some(Pending::Updates(PendingUpdates::new(&setup, key))),
-            Some(key) if setup.env.durable && plan.by_key => Some(Pending::Latest(Latest::new(&setup, key))),
+        let buffer = match key_of_changes {
+            Some(key) if connector.wants_old_rows() => Some(ChangeBuffer::NetChange(NetChangeBuffer::new(&setup, key))),
+            Some(key) if setup.env.durable && plan.by_key => {
+                Some(ChangeBuffer::LastChange(LastChangeBuffer::new(&setup, key)))
+            }
             _ => None,
         };
-        // A file with a final table lists every row, whatever its key.
-        let has_one_row_per_key = setup.start.shares_key() && (plan.by_key || plan.emit == Emit::Changes);
-        let shared_key = plan.key.as_deref().filter(|_| has_one_row_per_key).map(|key| SharedKey::new(&setup, key));
-        // Of the final rows that share a key, a store holds the last that it is sent.
-        let is_always_sorted = plan.emit == Emit::Final { ranked: true } || has_one_row_per_key;
-        let has_whole_key = plan.key.is_some() && setup.start.uniqueness != Uniqueness::Incomplete;
-        Ok(Sink {
-            updates: if has_whole_key && !sink.wants_old_rows() { Updates::AsUpserts } else { Updates::WithOldRow },
+
+        // A file of a table's final rows lists every row, whatever its key, and so needs no materializer.
+        let picks_one_row_per_key = setup.start.shares_key() && (plan.by_key || plan.emit == Emit::Changes);
+        let materializer = match &plan.key {
+            Some(key) if picks_one_row_per_key => Some(UpsertMaterializer::new(&setup, key)),
+            _ => None,
+        };
+        // Of the final rows that share a key, a database keeps the last that it is sent, so their order matters.
+        let is_always_sorted = plan.emit == Emit::Final { ranked: true } || picks_one_row_per_key;
+
+        let has_whole_key = plan.key.is_some() && setup.start.uniqueness != KeyUniqueness::Incomplete;
+        let update_encoding = if has_whole_key && !connector.wants_old_rows() {
+            UpdateEncoding::AsUpserts
+        } else {
+            UpdateEncoding::WithOldRow
+        };
+
+        Ok(SinkOperator {
             plan,
             env: setup.env,
             types: types(setup.columns(Port::FIRST)),
-            sink,
+            connector,
             waiting: Vec::new(),
             sorter,
             is_always_sorted,
-            pending,
-            shared_key,
+            update_encoding,
+            buffer,
+            materializer,
             rows_in: 0,
             rows_out: 0,
         })
     }
 
+    /// Hands rows to the connector, unless a rejected row is about to stop the run.
     fn write(&mut self, chunks: Vec<Chunk>) -> Result<()> {
         let as_rows = |chunk: Chunk| {
             let upserts = (self.plan.emit == Emit::Changes).then(|| chunk.change_kinds().into_inserts(chunk.rows));
@@ -92,116 +117,138 @@ impl<'a> Sink<'a> {
             return Ok(());
         }
         self.rows_out += rows.iter().map(|rows| rows.count as u64).sum::<u64>();
-        self.sink.write(&rows)
+        self.connector.write(&rows)
     }
 
-    fn write_changes(&mut self) -> Result<()> {
+    /// Nets the waiting changes, and then writes or buffers them.
+    fn process_waiting_changes(&mut self) -> Result<()> {
         let batches = std::mem::take(&mut self.waiting);
-        let changes = match &mut self.shared_key {
-            Some(shared_key) => {
-                let changes = shared_key.apply(batches.into_iter().flat_map(|batch| batch.chunks).collect())?;
-                self.as_wanted(changes)?
+        let changes = match &mut self.materializer {
+            Some(materializer) => {
+                let changes = materializer.apply(batches.into_iter().flat_map(|batch| batch.chunks).collect())?;
+                self.encode_updates(changes)?
             }
             None => self.consolidate(batches)?,
         };
-        self.pass_on(changes)
+        self.write_or_buffer(changes)
     }
 
-    /// Leaves only what the sink must hear of `batches`: no change that was undone.
+    /// Returns the changes in `batches` without those that a later one undoes.
     fn consolidate(&self, mut batches: Vec<Batch>) -> Result<Vec<Chunk>> {
-        let updates = self.updates;
+        let encoding = self.update_encoding;
         if batches.len() == 1 && !self.plan.rekeyed {
-            return Ok(batches.remove(0).map(|chunk| consolidate_adjacent(chunk, updates))?.chunks);
+            return Ok(batches.remove(0).map(|chunk| consolidate_adjacent(chunk, encoding))?.chunks);
         }
-        let other_key = self.plan.key.as_deref().filter(|_| self.plan.rekeyed);
-        consolidate(batches.into_iter().flat_map(|batch| batch.chunks).collect(), other_key, updates)
+        let key = if self.plan.rekeyed { self.plan.key.as_deref() } else { None };
+        consolidate(batches.into_iter().flat_map(|batch| batch.chunks).collect(), key, encoding)
     }
 
-    /// Takes changes that have each update's old row, and leaves those out unless the sink wants them.
-    fn as_wanted(&self, changes: Vec<Chunk>) -> Result<Vec<Chunk>> {
-        match self.plan.key.as_deref().filter(|_| self.updates == Updates::AsUpserts) {
-            Some(key) => changes.into_iter().map(|chunk| without_replaced(chunk, key)).collect(),
-            None => Ok(changes),
+    /// Takes changes that have each update's old row, and leaves those rows out if the sink takes upserts.
+    fn encode_updates(&self, changes: Vec<Chunk>) -> Result<Vec<Chunk>> {
+        match &self.plan.key {
+            Some(key) if self.update_encoding == UpdateEncoding::AsUpserts => {
+                changes.into_iter().map(|chunk| without_replaced(chunk, key)).collect()
+            }
+            _ => Ok(changes),
         }
     }
 
-    /// For rows that have outlived their TTL, and that the sink keeps. A live row with the same key takes their place.
+    /// Takes the retractions of rows that have outlived their TTL, for a sink that keeps such rows. No delete is
+    /// written. But if a live row has the same key as an expired one, it takes that one's place in the sink.
     fn forget_expired(&mut self, expired: Batch) -> Result<()> {
         // A row's last change may still be waiting, and must be written before the row is forgotten.
-        self.write_changes()?;
-        let (Some(shared_key), Some(key)) = (&mut self.shared_key, &self.plan.key) else { return Ok(()) };
-        let changes = shared_key.apply(expired.chunks)?;
+        self.process_waiting_changes()?;
+        let (Some(materializer), Some(key)) = (&mut self.materializer, &self.plan.key) else { return Ok(()) };
+        let changes = materializer.apply(expired.chunks)?;
         let updates = changes.into_iter().map(|chunk| without_deletes(chunk, key)).collect::<Result<_>>()?;
-        let updates = self.as_wanted(updates)?;
-        self.pass_on(updates)
+        let updates = self.encode_updates(updates)?;
+        self.write_or_buffer(updates)
     }
 
-    /// Writes net changes, or holds them until the checkpoint that publishes them.
-    fn pass_on(&mut self, changes: Vec<Chunk>) -> Result<()> {
-        // Holding changes back must not push state out of memory.
+    /// Writes net changes, or buffers them until the checkpoint that publishes them.
+    fn write_or_buffer(&mut self, changes: Vec<Chunk>) -> Result<()> {
+        // The buffer shares the memory for state, and must not cause any state to be spilled.
         let store = &self.env.store;
-        let may_hold = self.env.durable && store.bytes() < store.limit() / 4 * 3 && !store.spill.is_open();
-        match &self.pending {
-            _ if changes.is_empty() => Ok(()),
-            Some(Pending::Latest(latest)) if may_hold => latest.add(changes),
-            Some(Pending::Updates(updates)) => {
-                updates.add(changes)?;
-                if may_hold { Ok(()) } else { self.write_pending() }
+        let may_buffer = self.env.durable && store.bytes() < store.limit() / 4 * 3 && !store.spill.is_open();
+        if changes.is_empty() {
+            return Ok(());
+        }
+
+        match &self.buffer {
+            Some(ChangeBuffer::LastChange(buffer)) if may_buffer => buffer.add(changes),
+            Some(ChangeBuffer::NetChange(buffer)) => {
+                buffer.add(changes)?;
+                if may_buffer { Ok(()) } else { self.flush_buffer() }
             }
-            _ => self.write_pending().and_then(|()| self.write(changes)),
+            Some(ChangeBuffer::LastChange(_)) | None => {
+                self.flush_buffer()?;
+                self.write(changes)
+            }
         }
     }
 
-    fn write_pending(&mut self) -> Result<()> {
-        let pending = self.pending.take();
-        match &pending {
-            Some(Pending::Latest(latest)) => latest.drain(|chunks| self.write(chunks))?,
-            Some(Pending::Updates(updates)) => updates.drain(|chunks| self.write(chunks))?,
+    fn flush_buffer(&mut self) -> Result<()> {
+        // The buffer is taken out for the while, because writing borrows all of `self`.
+        let buffer = self.buffer.take();
+        match &buffer {
+            Some(ChangeBuffer::LastChange(buffer)) => buffer.drain(|chunks| self.write(chunks))?,
+            Some(ChangeBuffer::NetChange(buffer)) => buffer.drain(|chunks| self.write(chunks))?,
             None => {}
         }
-        self.pending = pending;
+        self.buffer = buffer;
         Ok(())
     }
 
+    /// Writes the waiting rows as they came.
     fn write_waiting(&mut self) -> Result<()> {
-        std::mem::take(&mut self.waiting).into_iter().try_for_each(|batch| self.write(batch.chunks))
+        for batch in std::mem::take(&mut self.waiting) {
+            self.write(batch.chunks)?;
+        }
+        Ok(())
     }
 
-    fn sort_waiting(&mut self) -> Result<()> {
+    /// Gives the waiting final rows to the sorter, if there is one, as records that sort by the table's row key.
+    fn move_waiting_to_sorter(&mut self) -> Result<()> {
         let Some(sorter) = &self.sorter else { return Ok(()) };
         let chunks: Vec<Chunk> = self.waiting.drain(..).flat_map(|batch| batch.chunks).collect();
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
-        let add = |chunk: Chunk| {
-            let (cells, mut records) = (Cells::all(&chunk.columns), Records::default());
-            for (row, key) in chunk.row_keys().into_iter().flatten().flatten().enumerate() {
-                records.push(|out| put_keyed(key, |out| encode_row(&cells, row, out), out));
+        let add_to_sorter = |chunk: Chunk| {
+            let cells = Cells::all(&chunk.columns);
+            let mut records = Records::default();
+            if let Some(row_keys) = chunk.row_keys() {
+                for (row, key) in row_keys.iter().flatten().enumerate() {
+                    records.push(|out| put_keyed(key, |out| encode_row(&cells, row, out), out));
+                }
             }
             sorter.add(records)
         };
-        parallel::map(chunks, rows, add).map(drop)
+        parallel::map(chunks, rows, add_to_sorter)?;
+        Ok(())
     }
 }
 
-impl Operator for Sink<'_> {
+impl Operator for SinkOperator<'_> {
     fn push(&mut self, _: Port, batch: Batch, _: i64, _: Out) -> Result<()> {
         if batch.kind == BatchKind::Expiry && self.plan.keeps_expired {
-            return if self.shared_key.is_some() { self.forget_expired(batch) } else { Ok(()) };
+            return if self.materializer.is_some() { self.forget_expired(batch) } else { Ok(()) };
         }
-        if let Some(shared_key) = self.shared_key.as_mut().filter(|shared_key| !shared_key.has_warned())
+        if let Some(materializer) = &mut self.materializer
             && batch.kind == BatchKind::Snapshot
+            && !materializer.has_warned()
         {
             // All the final rows are sent, so this serves only for the warning that some of them share a key.
-            shared_key.apply(batch.chunks.clone())?;
+            materializer.apply(batch.chunks.clone())?;
         }
+
         self.rows_in += batch.rows();
         self.waiting.push(batch);
         match self.plan.emit {
-            Emit::Changes if self.waiting.iter().map(Batch::rows).sum::<usize>() > MOST_WAITING_CHANGES => {
-                self.write_changes()
+            Emit::Changes if self.waiting.iter().map(Batch::rows).sum::<usize>() > MAX_WAITING_CHANGES => {
+                self.process_waiting_changes()
             }
             Emit::Changes => Ok(()),
-            Emit::Final { .. } if self.is_always_sorted => self.sort_waiting(),
-            Emit::Final { .. } if self.rows_in <= MOST_SORTED_ROWS => Ok(()),
+            Emit::Final { .. } if self.is_always_sorted => self.move_waiting_to_sorter(),
+            Emit::Final { .. } if self.rows_in <= MAX_ROWS_SORTED_FOR_READING => Ok(()),
             Emit::Final { .. } | Emit::Log => {
                 self.sorter = None;
                 self.write_waiting()
@@ -210,42 +257,48 @@ impl Operator for Sink<'_> {
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
-        let progress = inputs[Port::FIRST];
+        let input = inputs[Port::FIRST];
         if self.plan.emit == Emit::Changes {
-            self.write_changes()?;
+            self.process_waiting_changes()?;
         }
-        if let Some(shared_key) = &mut self.shared_key {
-            shared_key.advance(progress.watermark);
+        if let Some(materializer) = &mut self.materializer {
+            materializer.advance(input.watermark);
         }
-        self.sink.flush()?;
-        Ok(progress.clone())
+        self.connector.flush()?;
+        Ok(input.clone())
     }
 
+    /// Writes the sorted final rows.
     fn conclude(&mut self, _: Out) -> Result<()> {
-        self.sort_waiting()?;
-        let (Some(sorter), types) = (self.sorter.take(), self.types.clone()) else { return Ok(()) };
+        self.move_waiting_to_sorter()?;
+        let Some(sorter) = self.sorter.take() else { return Ok(()) };
+        let types = self.types.clone();
         let decode = |records: &[&[u8]]| {
-            Chunk::new(decode_rows(records.iter().map(|record| split_keyed(record).1), &types), records.len())
+            let rows = records.iter().map(|record| {
+                let (_, row) = split_keyed(record);
+                row
+            });
+            Chunk::new(decode_rows(rows, &types), records.len())
         };
         sorter.drain_chunks(decode, |chunks| self.write(chunks))
     }
 
     fn close(&mut self, complete: bool) -> Result<()> {
-        self.sink.finish(complete)
+        self.connector.finish(complete)
     }
 }
 
-impl Checkpointed for Sink<'_> {
+impl Checkpointed for SinkOperator<'_> {
     fn before_checkpoint(&mut self) -> Result<()> {
-        // A replay of a stored table has had no batch to end it.
+        // The rows of a replayed table may still be waiting, because no `advance` follows a replay.
         if self.plan.emit == Emit::Changes {
-            self.write_changes()?;
+            self.process_waiting_changes()?;
         }
-        self.write_pending()
+        self.flush_buffer()
     }
 }
 
-impl Inspected for Sink<'_> {
+impl Inspected for SinkOperator<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
         readings.rows_out = self.rows_out;
     }

@@ -1,94 +1,164 @@
-//! Works out from the plan whether a sink's key can be trusted to name one row of its table.
+//! Works out from the plan whether a sink's key is unique among the rows of its table.
 //!
-//! It can if it holds the table's whole key. Otherwise the sink has to keep track of who has each key, which costs
-//! state. So "may share" is always a safe answer, and the rules here only spare that cost in the common cases.
+//! It is unique if it holds the table's whole key. Otherwise the sink has to keep every row in state, to know which of
+//! them has each key. So "not unique" is always a safe answer, and the rules here only spare that state in the common
+//! cases. No match on `Op` here has a wildcard arm, so a new operator has to say what it does to keys and windows.
 
 use weir_planner::AggregateFunction::Top;
-use weir_planner::{Lifetime, Node, Op, Placement, Plan};
+use weir_planner::{Aggregate, Group, Lifetime, Node, Op, Placement, Plan};
 
 use crate::nodes::{Port, input_ports};
-use crate::operators::{Lookup, Start};
+use crate::operators::{LookupTable, Start};
 
-/// A window's end and start are the first two columns of a grouping's output.
+/// A window's end and start are the first two columns of an aggregation's output, and are part of its key.
 const WINDOW_END: usize = 0;
 const WINDOW_START: usize = 1;
+const WINDOW_COLUMNS: usize = 2;
 
 /// What a sink's key says about the rows of its table.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Uniqueness {
-    /// No two rows have the same value of it. This also stands for a node without a key.
+pub enum KeyUniqueness {
+    /// No two rows have the same key. This also stands for any node that is not the sink of a table with a key.
     #[default]
     Unique,
-    /// Several rows may share it, and the sink is to hold one of them.
+    /// Several rows may have the same key, and the sink is to hold only one of them.
     Shared,
-    /// Several rows may share it, as the matches of a `join` do, but it is only the table's own key, and the sink is a
-    /// file or standard output. That lists every row, so it is written as if it had no key.
+    /// Several rows may have the same key, as the matches of a `join` do. But the key is only the table's own, not one
+    /// that the user chose, and the sink is a file or standard output. Such a sink lists every row, so it is written as
+    /// if it had no key.
     Incomplete,
 }
 
-pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[Start]) -> Uniqueness {
+/// Judges the key of the plan's node `node`. The lookup tables in `starts` must have been loaded.
+pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[Start]) -> KeyUniqueness {
     let node = &plan.nodes[node];
-    let Op::Sink(sink) = &node.op else { return Uniqueness::Unique };
+    let Op::Sink(sink) = &node.op else { return KeyUniqueness::Unique };
     let input = input_ports(plan, node)[Port::FIRST];
-    let Some(key) = sink.key.as_ref().filter(|_| input.is_table) else { return Uniqueness::Unique };
-    let is_chosen = sink.options.as_ref().is_some_and(|options| options.get("key").is_some());
-    if identify_rows(plan, input.producer, key.clone(), starts) {
-        Uniqueness::Unique
-    } else if sink.by_key || is_chosen {
-        Uniqueness::Shared
+    let Some(key) = sink.key.as_ref().filter(|_| input.is_table) else { return KeyUniqueness::Unique };
+
+    let is_chosen_by_user = sink.options.as_ref().is_some_and(|options| options.get("key").is_some());
+    if is_unique_key(plan, input.producer, key.clone(), starts) {
+        KeyUniqueness::Unique
+    } else if sink.by_key || is_chosen_by_user {
+        KeyUniqueness::Shared
     } else {
-        Uniqueness::Incomplete
+        KeyUniqueness::Incomplete
     }
 }
 
-/// Whether no two rows of `node`'s table can agree in all of `columns`.
-fn identify_rows(plan: &Plan, mut node: usize, mut columns: Vec<usize>, starts: &[Start]) -> bool {
+/// Whether no two rows of the table that the node `index` gives can agree in all of `columns`. The columns are traced
+/// upstream to the aggregation that made the table.
+fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts: &[Start]) -> bool {
     loop {
-        let current = &plan.nodes[node];
-        match &current.op {
-            Op::Group(_) | Op::Spans(_) => return hold_key_of(plan, current, columns),
-            Op::Project(exprs) => columns = columns.iter().filter_map(|column| exprs[*column].0.as_column()).collect(),
-            Op::Join(_) if !starts[node].lookup.as_ref().is_some_and(Lookup::repeats_keys) => {
-                let own_columns = input_ports(plan, current)[Port::FIRST].columns.len();
-                columns.retain(|column| *column < own_columns);
+        let node = &plan.nodes[index];
+        match &node.op {
+            Op::Group(group) => {
+                let key = AggregationKey {
+                    width: group.keyed.keys.len(),
+                    windows: fixed_windows_of(plan, node, group),
+                    rank_column: rank_column(node, &group.aggregates),
+                };
+                return key.is_determined_by(columns);
+            }
+            Op::Spans(spans) => {
+                let key = AggregationKey {
+                    width: WINDOW_COLUMNS + spans.keys.len(),
+                    windows: Some(&spans.placement),
+                    rank_column: rank_column(node, &spans.aggregates),
+                };
+                return key.is_determined_by(columns);
+            }
+            Op::Project(exprs) => {
+                // Only a column that is copied as it is can be traced further.
+                let input_column = |column: &usize| {
+                    let (expr, _) = &exprs[*column];
+                    expr.as_column()
+                };
+                columns = columns.iter().filter_map(input_column).collect();
+            }
+            Op::Join(_) => {
+                if starts[index].lookup.as_ref().is_some_and(LookupTable::has_duplicate_keys) {
+                    return false;
+                }
+                let input_width = input_ports(plan, node)[Port::FIRST].columns.len();
+                columns.retain(|column| *column < input_width);
             }
             Op::Filter(_) | Op::Gate { .. } => {}
-            _ => return false,
+            Op::Source(_)
+            | Op::Rejects
+            | Op::Unnest(_)
+            | Op::Union
+            | Op::Watermark(_)
+            | Op::Assign(_)
+            | Op::FirstSeen(_)
+            | Op::Running(_)
+            | Op::Fold(_)
+            | Op::Reorder
+            | Op::Sink(_) => return false,
         }
-        node = current.inputs[0];
+        index = node.inputs[0];
     }
 }
 
-/// Whether `columns` of a grouping's output settle its whole key.
-fn hold_key_of(plan: &Plan, grouping: &Node, mut columns: Vec<usize>) -> bool {
-    let (aggregates, key_width, windows) = match &grouping.op {
-        Op::Group(group) => {
-            let is_windowed = matches!(group.keyed.lifetime, Lifetime::Window { .. });
-            let windows = is_windowed.then(|| placement_before(plan, grouping)).flatten();
-            // A later stage over sessions has other keys, under which two sessions may have the same start.
-            let fixed_windows = windows.filter(|windows| matches!(windows, Placement::Windows(_)));
-            (&group.aggregates, group.keyed.keys.len(), fixed_windows)
+/// The columns that identify a row in an aggregation's output.
+struct AggregationKey<'a> {
+    /// How many columns the group's key has, a window's included. They are the first of the output.
+    width: usize,
+    /// This is set if the key starts with a window of which one bound may determine the other.
+    windows: Option<&'a Placement>,
+    /// The column that tells a group's rows apart, if a group has several.
+    rank_column: Option<usize>,
+}
+
+impl AggregationKey<'_> {
+    /// Whether rows that agree in `columns` must agree in the whole key.
+    fn is_determined_by(&self, mut columns: Vec<usize>) -> bool {
+        if let Some(windows) = self.windows {
+            let windows_share_starts = matches!(windows, Placement::Windows(windows) if windows.is_cumulative());
+            if columns.contains(&WINDOW_END) || (columns.contains(&WINDOW_START) && !windows_share_starts) {
+                columns.extend([WINDOW_END, WINDOW_START]);
+            }
         }
-        Op::Spans(spans) => (&spans.aggregates, spans.keys.len() + 2, Some(&spans.placement)),
-        _ => return false,
-    };
-    if let Some(windows) = windows {
-        let shares_starts = matches!(windows, Placement::Windows(windows) if windows.is_cumulative());
-        if columns.contains(&WINDOW_END) || (columns.contains(&WINDOW_START) && !shares_starts) {
-            columns.extend([WINDOW_END, WINDOW_START]);
-        }
+        (0..self.width).chain(self.rank_column).all(|column| columns.contains(&column))
     }
+}
+
+/// A top-N gives several rows for a group, with their rank in the last column.
+fn rank_column(node: &Node, aggregates: &[Aggregate]) -> Option<usize> {
     let is_ranked = aggregates.iter().any(|aggregate| matches!(aggregate.function, Top { .. }));
-    let rank = is_ranked.then(|| grouping.columns.len() - 1);
-    (0..key_width).chain(rank).all(|column| columns.contains(&column))
+    is_ranked.then(|| node.columns.len() - 1)
 }
 
-/// The windows that the rows of `node`'s input were last put in, unless they come from several places.
-fn placement_before<'a>(plan: &'a Plan, mut node: &'a Node) -> Option<&'a Placement> {
+/// The windows that a `Group` node aggregates in, if their bounds are fixed. Sessions do not count: a later stage over
+/// sessions has other keys, under which two sessions may have the same start.
+fn fixed_windows_of<'a>(plan: &'a Plan, node: &'a Node, group: &Group) -> Option<&'a Placement> {
+    if !matches!(group.keyed.lifetime, Lifetime::Window { .. }) {
+        return None;
+    }
+    upstream_placement(plan, node).filter(|placement| matches!(placement, Placement::Windows(_)))
+}
+
+/// The windows that the rows of `node`'s input were last assigned to. It is None if the rows come from several nodes.
+fn upstream_placement<'a>(plan: &'a Plan, mut node: &'a Node) -> Option<&'a Placement> {
     while let [input] = node.inputs[..] {
         node = &plan.nodes[input];
-        if let Op::Assign(assign) = &node.op {
-            return Some(&assign.placement);
+        match &node.op {
+            Op::Assign(assign) => return Some(&assign.placement),
+            Op::Source(_) | Op::Rejects | Op::Union => return None,
+            // These assign no windows of their own.
+            Op::Filter(_)
+            | Op::Project(_)
+            | Op::Unnest(_)
+            | Op::Join(_)
+            | Op::Watermark(_)
+            | Op::FirstSeen(_)
+            | Op::Group(_)
+            | Op::Spans(_)
+            | Op::Running(_)
+            | Op::Fold(_)
+            | Op::Reorder
+            | Op::Gate { .. }
+            | Op::Sink(_) => {}
         }
     }
     None

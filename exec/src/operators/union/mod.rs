@@ -1,8 +1,11 @@
-//! Unites two logs: their rows, and how far time has come in them.
+//! The `union` operator: it combines the rows of two logs, which are its sides, and their progress in event time.
+//!
+//! Rows normally pass straight through. They are held to the end of the round only where both sides come from one
+//! source and a later node depends on their order.
 
-mod merge;
-mod order;
-mod time;
+mod order_analysis;
+mod ordered_merge;
+mod progress;
 
 use serde_json::Value as Json;
 
@@ -10,26 +13,27 @@ use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{NodeReadings, Result};
-use merge::Merge;
-pub use order::mark_ordered_unions;
-use time::UnitedTime;
+pub use order_analysis::mark_ordered_unions;
+use ordered_merge::OrderedMerge;
+use progress::UnionProgress;
 
 pub struct Union<'a> {
-    /// Set if both sides come from one source, and a later stage depends on the order of their rows.
-    merge: Option<Merge<'a>>,
-    time: UnitedTime<'a>,
+    /// This is set if [`mark_ordered_unions`] has found that the rows must be put back in their source's order.
+    merge: Option<OrderedMerge<'a>>,
+    progress: UnionProgress<'a>,
 }
 
 impl<'a> Union<'a> {
     pub fn new(setup: &Setup<'a>) -> Result<Self> {
-        Ok(Union { merge: setup.start.merges_sides.then(|| Merge::new(setup)), time: UnitedTime::new(setup)? })
+        let merge = setup.start.merges_sides.then(|| OrderedMerge::new(setup));
+        Ok(Union { merge, progress: UnionProgress::new(setup)? })
     }
 }
 
 impl Operator for Union<'_> {
     fn push(&mut self, port: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
         match &mut self.merge {
-            Some(merge) => merge.add(port.index(), batch, out),
+            Some(merge) => merge.add(port, batch, out),
             None => out(batch),
         }
     }
@@ -38,18 +42,19 @@ impl Operator for Union<'_> {
         if let Some(merge) = &mut self.merge {
             merge.drain(out)?;
         }
-        Ok(self.time.unite([inputs[Port::FIRST], inputs[Port::SECOND]]))
+        Ok(self.progress.combine([inputs[Port::FIRST], inputs[Port::SECOND]]))
     }
 }
 
 impl Checkpointed for Union<'_> {
     fn operator_state(&self) -> Json {
-        self.time.operator_state()
+        self.progress.operator_state()
     }
 }
 
 impl Inspected for Union<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
-        readings.silent = self.time.holder();
+        readings.silent =
+            self.progress.blocking_silence().map(|silence| (silence.partition.to_string(), silence.length));
     }
 }

@@ -1,15 +1,15 @@
-//! Settles which row a sink holds when several rows of its table have the same value of the sink's key.
+//! Decides which row a sink holds when several rows of its table have the same value of the sink's key.
 //!
-//! It holds the one with the largest key of the table, and a key is deleted only when no row has it. That depends on
-//! the table alone, and not on the order of its changes or on where batches end. To know it, every row is kept here
-//! under the sink's key.
+//! The winner is the row with the largest row key, which is the table's own key. A key is deleted from the sink only
+//! when no row has it. So what the sink holds depends on the table alone, and not on the order of its changes or on
+//! where batches end. To know the next winner when one is retracted, every row is kept in state under the sink's key.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::BinaryArray;
 use weir_planner::{Column, Node, Plan, Type};
 
-use super::holders::Holders;
+use super::rows_with_key::RowsWithKey;
 use crate::data::chunk::Chunk;
 use crate::data::codec::decode_rows;
 use crate::nodes::{OpProperties, Port};
@@ -20,12 +20,13 @@ use crate::rejects::abridged;
 use crate::state::{PerKey, Shard};
 use crate::{Error, Result};
 
-pub struct SharedKey<'a> {
+pub struct UpsertMaterializer<'a> {
     driver: KeyedDriver<'a, PickWinners<'a>>,
     types: Vec<Type>,
-    /// Whether the table still has an earlier flow's rows. It is restored after the sink is made.
-    is_outdated: bool,
-    /// Set if the table is one of windows.
+    /// Whether the state table still has the rows of an earlier version of the flow. It is restored only after the
+    /// operator has been built, so it cannot be cleared before the first changes come.
+    has_outdated_state: bool,
+    /// If the table's rows are windows, this is how long after its end a window may still change.
     lateness: Option<i64>,
 }
 
@@ -33,9 +34,10 @@ pub struct SharedKey<'a> {
 struct PickWinners<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
+    /// The indexes, among `columns`, of the sink's key.
     key: &'a [usize],
     columns: &'a [Column],
-    /// Windows that end by this time change no more.
+    /// If the table's rows are windows, those that end by this time change no more.
     closed_until: Option<i64>,
     has_warned: AtomicBool,
 }
@@ -46,33 +48,36 @@ struct TableChanges {
     row_keys: BinaryArray,
 }
 
-impl<'a> SharedKey<'a> {
+impl<'a> UpsertMaterializer<'a> {
     pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
         let columns = setup.columns(Port::FIRST);
         let has_warned = AtomicBool::new(false);
         let logic = PickWinners { env: setup.env, node: setup.node, key, columns, closed_until: None, has_warned };
-        SharedKey {
+        UpsertMaterializer {
             driver: setup.keyed(1, &PerKey::default(), logic),
             types: types(columns),
-            is_outdated: setup.start.is_new,
+            has_outdated_state: setup.start.is_new,
             lateness: window_lateness(setup.plan, setup.node),
         }
     }
 
+    /// Whether two rows have been found to share a key. The user is warned of that only once.
     pub fn has_warned(&self) -> bool {
         self.driver.logic.has_warned.load(Relaxed)
     }
 
-    /// To be called once all changes up to that watermark have been applied.
+    /// Notes which windows have closed. All changes up to `watermark` must have been applied.
     pub fn advance(&mut self, watermark: i64) {
         self.driver.logic.closed_until = self.lateness.map(|lateness| watermark.saturating_sub(lateness));
     }
 
-    /// Takes a table's changes in their order, and gives those of the winning rows, an old row before its new one.
+    /// Takes a table's changes in their order, and returns the changes of the winning rows. An old row comes directly
+    /// before the new one that replaces it.
     pub fn apply(&mut self, chunks: Vec<Chunk>) -> Result<Vec<Chunk>> {
-        if std::mem::take(&mut self.is_outdated) {
+        if std::mem::take(&mut self.has_outdated_state) {
             self.driver.clear()?;
         }
+
         let routed = route_chunks(&chunks, |chunk| {
             let Some(row_keys) = chunk.row_keys().cloned() else {
                 return Err(Error::Internal("a table's changes came without their keys".into()));
@@ -85,7 +90,7 @@ impl<'a> SharedKey<'a> {
 }
 
 impl KeyedLogic for PickWinners<'_> {
-    type State = PerKey<Holders>;
+    type State = PerKey<RowsWithKey>;
     type Input = TableChanges;
     type Output = ChangeBuilder;
 
@@ -103,49 +108,54 @@ impl KeyedLogic for PickWinners<'_> {
         for group in rows.groups() {
             let input = group.input;
             for (row, slot) in group.iter() {
-                shard.values.update(slot, |holders| {
+                shard.values.update(slot, |rows_with_key| {
                     if input.rows.kinds.is_insert(row) {
                         bytes.clear();
                         input.rows.put_row(row, &mut bytes);
-                        holders.insert(input.row_keys.value(row), &bytes);
+                        rows_with_key.insert(input.row_keys.value(row), &bytes);
                     } else {
-                        holders.remove(input.row_keys.value(row));
+                        rows_with_key.remove(input.row_keys.value(row));
                     }
                 });
             }
         }
 
         for (slot, old_winner) in touched.into_iter().zip(old_winners) {
-            if shard.values.get(slot).are_several() {
-                self.warn_of_sharing(shard.key(slot));
+            if shard.values.get(slot).has_several() {
+                self.warn_of_shared_key(shard.key(slot));
             }
             if let Some(closed_until) = self.closed_until {
-                shard.values.update(slot, |holders| holders.drop_hidden(closed_until));
+                shard.values.update(slot, |rows_with_key| rows_with_key.drop_rows_that_cannot_win(closed_until));
             }
             let winner = shard.values.get(slot).winner();
             changes.add(NetChange { old: old_winner.as_deref(), new: winner });
-            if winner.is_some() { mark_for_clearing(shard, slot) } else { shard.remove(slot) }
+            if winner.is_some() {
+                mark_for_clearing(shard, slot);
+            } else {
+                shard.remove(slot);
+            }
         }
         Ok(())
     }
 }
 
 impl PickWinners<'_> {
-    fn warn_of_sharing(&self, key: &[u8]) {
+    fn warn_of_shared_key(&self, key: &[u8]) {
         if self.has_warned.swap(true, Relaxed) {
             return;
         }
         let values = decode_rows([key].into_iter(), &types_at(self.columns, self.key));
         let columns: Vec<Column> = self.key.iter().map(|column| self.columns[*column].clone()).collect();
         self.env.host.warn(&format!(
-            "{}: several rows share the key {}; the sink holds only the one that comes last in the table's own key order",
+            "{}: several rows share the key {}; the sink holds only the one that comes last in the table's own key \
+             order",
             self.node.name(),
             abridged(&Chunk::new(values, 1).row_as_json(0, &columns)),
         ));
     }
 }
 
-/// If the table under `sink` is one of windows: how long after its end a window may still change.
+/// Returns how long after its end a window may still change, if the rows of the table that `sink` reads are windows.
 fn window_lateness<'a>(plan: &'a Plan, sink: &'a Node) -> Option<i64> {
     let mut node = sink;
     while let [input] = node.inputs[..] {

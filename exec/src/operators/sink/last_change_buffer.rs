@@ -1,4 +1,7 @@
-//! A sink that writes by key publishes a checkpoint's changes together, so it needs only each key's last one.
+//! Buffers a table's changes until the next checkpoint, and keeps only the last change of each key.
+//!
+//! A sink that writes by key publishes all of a checkpoint's changes together, so nobody could see the earlier ones.
+//! The buffer is emptied before every checkpoint, so it is never stored.
 
 use smallvec::SmallVec;
 use weir_planner::Type;
@@ -11,7 +14,7 @@ use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_f
 use crate::operators::{Setup, types};
 use crate::state::{PerKey, Shard};
 
-/// By the sink's key: its last change, encoded.
+/// The last change of each value of the sink's key, as an encoded change.
 type LastChanges = PerKey<SmallVec<[u8; 32]>>;
 
 struct KeepLastChange;
@@ -37,28 +40,31 @@ impl KeyedLogic for KeepLastChange {
     }
 }
 
-pub struct Latest<'a> {
+pub struct LastChangeBuffer<'a> {
     driver: KeyedDriver<'a, KeepLastChange>,
+    /// The indexes of the columns of the sink's key.
     key: &'a [usize],
     types: Vec<Type>,
 }
 
-impl<'a> Latest<'a> {
+impl<'a> LastChangeBuffer<'a> {
     pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
         let driver = setup.keyed_scratch(0, &LastChanges::default(), KeepLastChange);
-        Latest { driver, key, types: types(setup.columns(Port::FIRST)) }
+        LastChangeBuffer { driver, key, types: types(setup.columns(Port::FIRST)) }
     }
 
+    /// Takes a table's changes in their order. Each replaces any earlier change of its key.
     pub fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
         let route = |chunk: &Chunk| Ok(Routed::by_columns(chunk, self.key).with_input(ChangedRows::of(chunk)));
         self.driver.apply(&route_chunks(&chunks, route)?)
     }
 
-    pub fn drain(&self, take: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
+    /// Gives `write` the buffered changes, in no order, and empties the buffer.
+    pub fn drain(&self, write: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
         let decode = |shard: &Shard<LastChanges>, slots: &[u32]| {
             Ok(decode_changes(slots.len(), |index| shard.values.get(slots[index]), &self.types))
         };
-        self.driver.scan(decode, take)?;
+        self.driver.scan(decode, write)?;
         self.driver.clear()
     }
 }

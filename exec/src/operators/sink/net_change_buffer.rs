@@ -1,4 +1,7 @@
-//! Pairs each key's old row with its new one, for a sink that must be told both, such as one that writes Debezium.
+//! Pairs each key's old row with its new one, for a sink that must be sent both, such as one that writes Debezium.
+//!
+//! However often a key changes while it is buffered, the sink gets at most one insert, update or delete for it. The
+//! buffer is emptied before every checkpoint, so it is never stored.
 
 use weir_planner::Type;
 
@@ -10,17 +13,17 @@ use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_f
 use crate::operators::{Setup, types};
 use crate::state::{PerKey, Shard};
 
-/// By the sink's key: the row that the sink was last sent, and the present one.
-type OldAndNew = PerKey<NetChange<Vec<u8>>>;
+/// For each value of the sink's key, the encoded row that the sink was last sent, and the present one.
+type NetChanges = PerKey<NetChange<Vec<u8>>>;
 
-struct NetUpdates;
+struct AccumulateNetChanges;
 
-impl KeyedLogic for NetUpdates {
-    type State = OldAndNew;
+impl KeyedLogic for AccumulateNetChanges {
+    type State = NetChanges;
     type Input = ChangedRows;
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<OldAndNew>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
+    fn on_rows(&self, shard: &mut Shard<NetChanges>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
         for group in rows.groups() {
             for (row, slot) in group.iter() {
                 shard.values.update(slot, |net| group.input.apply_to(row, net));
@@ -32,16 +35,17 @@ impl KeyedLogic for NetUpdates {
 }
 
 /// The keys that have changed since the sink was last written to.
-pub struct PendingUpdates<'a> {
-    driver: KeyedDriver<'a, NetUpdates>,
+pub struct NetChangeBuffer<'a> {
+    driver: KeyedDriver<'a, AccumulateNetChanges>,
+    /// The indexes of the columns of the sink's key.
     key: &'a [usize],
     types: Vec<Type>,
 }
 
-impl<'a> PendingUpdates<'a> {
+impl<'a> NetChangeBuffer<'a> {
     pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
-        let driver = setup.keyed_scratch(0, &OldAndNew::default(), NetUpdates);
-        PendingUpdates { driver, key, types: types(setup.columns(Port::FIRST)) }
+        let driver = setup.keyed_scratch(0, &NetChanges::default(), AccumulateNetChanges);
+        NetChangeBuffer { driver, key, types: types(setup.columns(Port::FIRST)) }
     }
 
     /// Takes net changes with their old rows: for each key at most one retraction and one insert, in either order.
@@ -53,6 +57,8 @@ impl<'a> PendingUpdates<'a> {
             retractions.push(chunk.clone().filter(!&is_insert)?);
             inserts.push(chunk.filter(is_insert)?);
         }
+
+        // The retractions go first, so that none is taken to undo the insert that it came with.
         let route = |chunk: &Chunk| Ok(Routed::by_columns(chunk, self.key).with_input(ChangedRows::of(chunk)));
         for chunks in [retractions, inserts] {
             self.driver.apply(&route_chunks(&chunks, route)?)?;
@@ -60,15 +66,16 @@ impl<'a> PendingUpdates<'a> {
         Ok(())
     }
 
-    pub fn drain(&self, take: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
-        let pair = |shard: &Shard<OldAndNew>, slots: &[u32]| {
+    /// Gives `write` the net change of each key, an old row directly before its new one, and empties the buffer.
+    pub fn drain(&self, write: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
+        let decode = |shard: &Shard<NetChanges>, slots: &[u32]| {
             let mut changes = ChangeBuilder::default();
             for slot in slots {
                 changes.add(shard.values.get(*slot).as_slices());
             }
             Ok(changes.into_chunk(&self.types))
         };
-        self.driver.scan(pair, take)?;
+        self.driver.scan(decode, write)?;
         self.driver.clear()
     }
 }

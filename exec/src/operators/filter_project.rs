@@ -1,0 +1,126 @@
+//! The operator for filters and projections, which evaluate expressions on each row by itself.
+//!
+//! Rows keep their order and their tags. A row on which an expression fails is left out, and handed to [`Failures`].
+
+use weir_planner::Expr;
+use weir_values::Zone;
+
+use super::failures::Failures;
+use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use crate::data::chunk::{Batch, BatchKind, Chunk};
+use crate::expressions::{Evaluator, MOST_TEXT, holds};
+use crate::nodes::{PerPort, Port};
+use crate::{Error, Result, parallel};
+
+/// How much text one function may make for a batch. The text of any one row fits, so halving a batch comes to an end.
+const MAX_BATCH_TEXT_BYTES: usize = 2 * MOST_TEXT;
+
+/// The expressions that a [`FilterProject`] evaluates.
+pub enum RowExpressions<'a> {
+    /// Keeps the rows for which the condition is true.
+    Filter(&'a Expr),
+    /// Replaces the columns. Each expression comes with its column's name, for messages.
+    Project(&'a [(Expr, String)]),
+}
+
+pub struct FilterProject<'a> {
+    expressions: RowExpressions<'a>,
+    zone: &'a Zone,
+    failures: Failures<'a>,
+}
+
+/// The outcome of evaluating one chunk within its share of [`MAX_BATCH_TEXT_BYTES`].
+enum ChunkOutcome {
+    Evaluated(Chunk),
+    /// The chunk would have made too much text. This holds the input, to be tried again in halves.
+    TooMuchText(Chunk),
+}
+
+impl<'a> FilterProject<'a> {
+    pub fn new(setup: &Setup<'a>, expressions: RowExpressions<'a>) -> Self {
+        FilterProject { expressions, zone: &setup.env.settings.timezone, failures: Failures::new(setup, Port::FIRST) }
+    }
+
+    fn evaluate_chunk(&self, chunk: &Chunk, kind: BatchKind, now: i64, text_budget: usize) -> Result<Chunk> {
+        let mut evaluator = Evaluator::new(&chunk.columns, chunk.rows, now, self.zone);
+        evaluator.room = text_budget;
+
+        // None means that every row is kept.
+        let mut keep = None;
+        let columns = match self.expressions {
+            RowExpressions::Filter(condition) => {
+                keep = Some(holds(&evaluator.column(condition, "filter")?));
+                chunk.columns.clone()
+            }
+            RowExpressions::Project(exprs) => {
+                exprs.iter().map(|(expr, name)| evaluator.column(expr, name)).collect::<Result<_>>()?
+            }
+        };
+
+        if !evaluator.failures.is_empty() {
+            let succeeded = evaluator.succeeded();
+            keep = Some(match keep {
+                Some(keep) => &keep & &succeeded,
+                None => succeeded,
+            });
+            self.failures.record(chunk, evaluator.failures, kind)?;
+        }
+
+        let output = Chunk { columns, ..chunk.clone() };
+        match keep {
+            Some(keep) => output.filter(keep),
+            None => Ok(output),
+        }
+    }
+
+    /// A chunk that would make more than its share of text is halved, and each half becomes a batch of its own.
+    fn evaluate_batch(&self, batch: Batch, now: i64, out: Out) -> Result<()> {
+        let kind = batch.kind;
+        let rows = batch.rows();
+        let outcomes = parallel::map(batch.chunks, rows, |chunk| {
+            let text_budget = MAX_BATCH_TEXT_BYTES * chunk.rows / rows.max(1);
+            match self.evaluate_chunk(&chunk, kind, now, text_budget) {
+                Err(Error::TooMuchText) => Ok(ChunkOutcome::TooMuchText(chunk)),
+                result => result.map(ChunkOutcome::Evaluated),
+            }
+        })?;
+
+        let mut evaluated = Vec::new();
+        for outcome in outcomes {
+            match outcome {
+                ChunkOutcome::Evaluated(chunk) => evaluated.push(chunk),
+                ChunkOutcome::TooMuchText(chunk) => {
+                    // The earlier chunks go first, to keep the rows in order.
+                    out(Batch::new(std::mem::take(&mut evaluated), kind))?;
+                    let half = chunk.rows.div_ceil(2);
+                    for chunks in Batch::new(vec![chunk], kind).split(half) {
+                        self.evaluate_batch(Batch::new(chunks, kind), now, &mut *out)?;
+                    }
+                }
+            }
+        }
+        out(Batch::new(evaluated, kind))
+    }
+}
+
+impl Operator for FilterProject<'_> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+        self.evaluate_batch(batch, now, out)
+    }
+
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+        Ok(inputs[Port::FIRST].clone())
+    }
+
+    fn conclude(&mut self, _: Out) -> Result<()> {
+        self.failures.conclude()
+    }
+}
+
+impl Checkpointed for FilterProject<'_> {
+    fn caught_up(&mut self) {
+        self.failures.caught_up();
+    }
+}
+
+impl Inspected for FilterProject<'_> {}

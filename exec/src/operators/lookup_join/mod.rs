@@ -1,0 +1,83 @@
+//! The lookup join: it appends to each row the columns of its matches in a table that is held in memory.
+//!
+//! The table is loaded before the run starts, and again each time that the plan's `refresh` has passed. A row sees the
+//! table as it is when the row arrives, and rows that were joined earlier are not updated.
+
+mod table;
+
+use serde_json::Value as Json;
+
+use super::flat_map::FlatMap;
+use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
+use crate::data::chunk::Batch;
+use crate::nodes::{PerPort, Port};
+use crate::{Error, Result};
+pub use table::LookupTable;
+
+pub struct LookupJoin<'a> {
+    plan: &'a weir_planner::Join,
+    env: &'a Environment<'a>,
+    node_name: String,
+    table: LookupTable,
+    flat_map: FlatMap<'a>,
+    /// The wall-clock time of the last attempt to load the table.
+    loaded_at: i64,
+}
+
+impl<'a> LookupJoin<'a> {
+    pub fn new(mut setup: Setup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
+        let mut table = setup.start.lookup.take().ok_or_else(|| Error::Internal("a lookup was not loaded".into()))?;
+        table.report_rejects(setup.operator_state()?, &setup.env.rejects);
+        let flat_map = FlatMap::new(&setup, Port::FIRST);
+        let env = setup.env;
+        Ok(LookupJoin { plan, env, node_name: setup.node.name(), table, flat_map, loaded_at: env.host.now() })
+    }
+
+    fn reload_if_due(&mut self, now: i64) {
+        let is_due = self.plan.refresh.is_some_and(|interval| now - self.loaded_at >= interval);
+        if !is_due {
+            return;
+        }
+        match LookupTable::load(self.plan, &self.node_name, self.env) {
+            Ok(mut table) => {
+                table.report_rejects(Some(self.table.fingerprint), &self.env.rejects);
+                self.table = table;
+            }
+            // The run goes on, because the lookup's file may only be in the middle of being replaced.
+            Err(error) => {
+                let name = &self.node_name;
+                self.env.host.warn(&format!("{name} keeps its old lookup, since reloading failed: {error}"));
+            }
+        }
+        self.loaded_at = self.env.host.now();
+    }
+}
+
+impl Operator for LookupJoin<'_> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+        self.reload_if_due(now);
+        self.flat_map.push(&self.table, batch, out)
+    }
+
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+        self.reload_if_due(now);
+        Ok(inputs[Port::FIRST].clone())
+    }
+
+    fn conclude(&mut self, _: Out) -> Result<()> {
+        self.flat_map.conclude()
+    }
+}
+
+impl Checkpointed for LookupJoin<'_> {
+    /// The fingerprint tells the next run whether the table's rejects have been reported already.
+    fn operator_state(&self) -> Json {
+        self.table.fingerprint.into()
+    }
+}
+
+impl Inspected for LookupJoin<'_> {
+    fn peek(&self, batch: Batch, out: Out) -> Result<()> {
+        self.flat_map.peek(&self.table, batch, out)
+    }
+}
