@@ -1,7 +1,8 @@
 //! JSON as Kafka Connect writes it, for Debezium and for any other connector.
 //!
 //! A key or a value may stand in an envelope, `{"schema": …, "payload": …}`, whose schema names the logical type of
-//! each value. The payload is [spelt again](values) as plain JSON, so that it obeys the same rules as any other JSON.
+//! each value. The payload is [rewritten](values) as plain JSON and then decoded, so it obeys the same rules as any
+//! other JSON.
 
 mod times;
 mod values;
@@ -16,14 +17,15 @@ use weir_values::excerpt;
 use crate::format::{Outcome, find_name};
 pub use values::{DecimalStrings, Spelling};
 
-/// In bytes. Once read, a schema can take many times the room of its text.
-const LARGEST_SCHEMA: usize = 8 << 20;
+/// The longest schema that is parsed. A parsed schema can take many times the memory of its text.
+const MAX_SCHEMA_BYTES: usize = 8 << 20;
 const SCHEMA: &[u8] = br#""schema""#;
 const PAYLOAD: &[u8] = br#""payload""#;
 
-/// The members of a JSON object.
+/// The members of a JSON object by name, with their values left unparsed.
 pub type Members<'a> = BTreeMap<String, &'a RawValue>;
 
+/// Kafka Connect's wrapper around a key or a value. Both parts are left unparsed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Envelope<'a> {
@@ -34,7 +36,7 @@ pub struct Envelope<'a> {
 }
 
 impl<'a> Envelope<'a> {
-    /// A test that is cheap enough for every message. It never fails for an envelope.
+    /// Whether `json` may be an envelope. This is cheap enough for every message, and is never false for an envelope.
     #[inline]
     pub fn is_possible(json: &[u8]) -> bool {
         let first = first_member(json);
@@ -47,8 +49,10 @@ impl<'a> Envelope<'a> {
         }
     }
 
-    /// None unless `json` has exactly the two members, and its schema is an object or null.
-    /// Fails if it has no other member up to where it stops being JSON: read as a row, it could give only nulls.
+    /// Returns None unless `json` has exactly the two members, and its schema is an object or null.
+    ///
+    /// Fails if the JSON is invalid and shows no other member before the error. Read as a row, it could give only
+    /// nulls.
     pub fn read(json: &'a [u8]) -> Outcome<Option<Envelope<'a>>> {
         if !Envelope::is_possible(json) {
             return Ok(None);
@@ -60,7 +64,7 @@ impl<'a> Envelope<'a> {
         }
     }
 
-    /// Whether `json` is an envelope whose payload is null, which Kafka Connect may write in the place of a tombstone.
+    /// Whether `json` is an envelope whose payload is null, which Kafka Connect may write instead of a tombstone.
     #[inline]
     pub fn is_empty(json: &[u8]) -> bool {
         // Only a message that ends with a null, or starts with its payload, is worth parsing for this.
@@ -71,7 +75,7 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// The text of an object from its first member's name on. It is empty for anything else.
+/// The text of an object from its first member's name on. It is empty if `json` is not an object.
 #[inline]
 fn first_member(json: &[u8]) -> &[u8] {
     json.trim_ascii_start().strip_prefix(b"{").unwrap_or_default().trim_ascii_start()
@@ -81,11 +85,15 @@ fn first_member(json: &[u8]) -> &[u8] {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Node {
+    /// The value's name in its record.
     field: Option<String>,
-    /// The name of its logical type.
+    /// The name of the value's logical type, such as `io.debezium.time.Date`.
     name: Option<String>,
+    /// The parameters of the logical type, such as a decimal's scale.
     parameters: Option<BTreeMap<String, String>>,
+    /// The schemas of a record's members.
     fields: Vec<Node>,
+    /// The schema of a list's elements.
     items: Option<Box<Node>>,
 }
 
@@ -100,7 +108,7 @@ impl Node {
     }
 }
 
-/// Every message repeats its schema, so the latest is kept with its text.
+/// Caches the last schema that was parsed, by its text, since every message repeats its schema.
 #[derive(Default)]
 pub struct LatestSchema<'a> {
     text: &'a str,
@@ -108,10 +116,11 @@ pub struct LatestSchema<'a> {
 }
 
 impl<'a> LatestSchema<'a> {
+    /// Parses `schema`, unless it is the cached one. Returns None if it is missing or null.
     pub fn read(&mut self, schema: Option<&'a RawValue>) -> Outcome<Option<&Node>> {
         let text = schema.map_or("null", RawValue::get);
-        if text.len() > LARGEST_SCHEMA {
-            return Err(format!("the envelope's schema is larger than {}MiB", LARGEST_SCHEMA >> 20));
+        if text.len() > MAX_SCHEMA_BYTES {
+            return Err(format!("the envelope's schema is larger than {}MiB", MAX_SCHEMA_BYTES >> 20));
         }
         if text != self.text {
             *self = LatestSchema { text, node: parse(text.as_bytes(), "a Kafka Connect schema")? };
@@ -120,13 +129,13 @@ impl<'a> LatestSchema<'a> {
     }
 }
 
-/// The member that a field is read from, with its own name.
+/// Finds the member that `field` is read from, and returns its name and value. Names match as in [`find_name`].
 pub fn member<'m, 'a>(members: &'m Members<'a>, field: &Field) -> Option<(&'m str, &'a RawValue)> {
     let loosely = || members.iter().nth(find_name(&field.name, members.keys().map(String::as_str))?);
     members.get_key_value(&field.name).or_else(loosely).map(|(name, value)| (name.as_str(), *value))
 }
 
-/// `wanted` names what `json` should be, for the error.
+/// Deserializes `json`. `wanted` says what it should be, such as "an object", for the error message.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], wanted: &str) -> Outcome<T> {
     serde_json::from_slice(json).map_err(|error| {
         let cause = if error.is_data() { String::new() } else { format!(": {error}") };

@@ -1,6 +1,8 @@
-//! Spells Kafka Connect's values as plain JSON: decimals come as base64, and dates and times as counts.
+//! Rewrites Kafka Connect's values as plain JSON. In Connect's JSON, decimals come as base64, and dates and times as
+//! counts since 1970.
 //!
-//! The message's schema says which is which. Without one the declared type does, as far as it can without a guess.
+//! The message's schema says which value is which. Without a schema the declared type does, and a value that could be
+//! read in two ways is an error.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -9,7 +11,7 @@ use weir_exec::column::write_json_string;
 use weir_planner::{Field, Type};
 use weir_values::{Misfit, excerpt, parse_decimal, write_decimal};
 
-use super::times::{Infinity, Unit, write_count, write_days, write_without_zone};
+use super::times::{EpochUnit, InfiniteTime, TimeBasis, write_days, write_epoch_count, write_without_zone};
 use super::{Members, Node, member, parse};
 use crate::format::Outcome;
 use crate::format::unscaled::{self, write_scaled};
@@ -19,36 +21,42 @@ const VARIABLE_DECIMAL: &str = "io.debezium.data.VariableScaleDecimal";
 /// The `unit_places` of a column that is declared with `unit: ms`.
 const PLACES_OF_MILLIS: u8 = 6;
 
+/// Debezium's form of a decimal whose column has no fixed scale. `value` is the unscaled integer in base64.
 #[derive(Deserialize)]
 struct VariableDecimal {
     scale: i32,
     value: String,
 }
 
-/// What a string in a decimal column is, where no schema says.
+/// How a string in a decimal column is encoded, where no schema says.
 #[derive(Clone, Copy)]
 pub enum DecimalStrings {
     Base64,
     Text,
 }
 
+/// Rewrites one source's values as plain JSON. Its fields settle what a message's schema leaves open.
 #[derive(Clone, Copy)]
 pub struct Spelling {
+    /// None if the source does not say. A string is then read in whichever way it is valid, and rejected if it is valid
+    /// in both.
     pub decimal_strings: Option<DecimalStrings>,
     /// Debezium uses Connect's `Timestamp` for a column with no zone. From any other connector it is an instant.
     pub is_debezium: bool,
 }
 
 impl Spelling {
-    /// For an envelope in a topic that is not known to be Debezium's.
+    /// The rules for an envelope in a topic that is not known to be Debezium's.
     pub const CONNECT: Spelling = Spelling { decimal_strings: Some(DecimalStrings::Text), is_debezium: false };
 
-    /// An object with the `fields` that are `used`.
+    /// Rewrites an object, keeping only the `fields` that are `used`. `node` is the object's schema, if there is one.
     pub fn row(&self, members: &Members, node: Option<&Node>, fields: &[Field], used: &[bool]) -> Outcome<Vec<u8>> {
         let mut out = vec![b'{'];
         for (field, _) in fields.iter().zip(used).filter(|(_, used)| **used) {
             let Some((name, value)) = member(members, field) else { continue };
-            out.extend((out.len() > 1).then_some(b','));
+            if out.len() > 1 {
+                out.push(b',');
+            }
             write_json_string(&field.name, &mut out);
             out.push(b':');
             self.value(value, node.and_then(|node| node.member(name)), field, &mut out)
@@ -58,6 +66,7 @@ impl Spelling {
         Ok(out)
     }
 
+    /// Appends `value` as plain JSON that can be read as `field`. `node` is the value's schema, if there is one.
     pub fn value(&self, value: &RawValue, node: Option<&Node>, field: &Field, out: &mut Vec<u8>) -> Outcome<()> {
         let json = value.get().as_bytes();
         let logical = node.and_then(|node| node.name.as_deref());
@@ -68,49 +77,64 @@ impl Spelling {
             }
             ([b'[', ..], Type::List(_), _) => {
                 out.push(b'[');
-                for (place, element) in parse::<Vec<&RawValue>>(json, "a list")?.into_iter().enumerate() {
-                    out.extend((place > 0).then_some(b','));
+                for (index, element) in parse::<Vec<&RawValue>>(json, "a list")?.into_iter().enumerate() {
+                    if index > 0 {
+                        out.push(b',');
+                    }
                     self.value(element, node.and_then(|node| node.items.as_deref()), &field.children[0], out)?;
                 }
                 out.push(b']');
             }
             ([b'{', ..], ty, _) if logical == Some(VARIABLE_DECIMAL) || (node.is_none() && ty.is_number()) => {
                 let VariableDecimal { scale, value } = parse(json, "a decimal with its scale")?;
-                write_scaled(digits_of(&value)?, scale, out);
+                write_scaled(unscaled_from_base64(&value)?, scale, out);
             }
             ([b'"', ..], _, Some(node)) if logical == Some(DECIMAL) => {
-                write_scaled(digits_of(&parse::<String>(json, "text")?)?, node.scale()?, out);
+                write_scaled(unscaled_from_base64(&parse::<String>(json, "text")?)?, node.scale()?, out);
             }
             ([b'"', ..], Type::Decimal(precision, scale), None) => {
-                match self.undescribed_decimal(&parse::<String>(json, "text")?, *precision, *scale)? {
+                match self.decimal_without_schema(&parse::<String>(json, "text")?, *precision, *scale)? {
                     Some(digits) => write_decimal(digits, *scale, out),
                     None => out.extend_from_slice(json),
                 }
             }
-            ([b'"', ..], Type::Date | Type::Timestamp, _) => write_spelt_time(json, logical, field, out),
+            ([b'"', ..], Type::Date | Type::Timestamp, _) => write_time_string(json, logical, field, out),
             ([b'-' | b'0'..=b'9', ..], Type::Date, None) => write_days(json, field, out)?,
             ([b'-' | b'0'..=b'9', ..], Type::Date | Type::Timestamp | Type::String, _) => {
-                self.counted_time(json, logical, field, out)?;
+                self.write_number_or_time(json, logical, field, out)?;
             }
             _ => out.extend_from_slice(json),
         }
         Ok(())
     }
 
-    /// `json` is a number, which is a time if its `logical` type says so.
-    fn counted_time(&self, json: &[u8], logical: Option<&str>, field: &Field, out: &mut Vec<u8>) -> Outcome<()> {
+    /// Appends the number `json`, as a date or a timestamp if its `logical` type says that it is one.
+    fn write_number_or_time(
+        &self,
+        json: &[u8],
+        logical: Option<&str>,
+        field: &Field,
+        out: &mut Vec<u8>,
+    ) -> Outcome<()> {
         match logical {
             Some("io.debezium.time.Date" | "org.apache.kafka.connect.data.Date") => write_days(json, field, out),
             Some("org.apache.kafka.connect.data.Timestamp") => {
-                write_count(json, Unit::Millis, self.is_debezium, field, out)
+                let basis = if self.is_debezium { TimeBasis::WallClock } else { TimeBasis::Utc };
+                write_epoch_count(json, EpochUnit::Millis, basis, field, out)
             }
-            Some("io.debezium.time.Timestamp") => write_count(json, Unit::Millis, true, field, out),
-            Some("io.debezium.time.MicroTimestamp") => write_count(json, Unit::Micros, true, field, out),
-            Some("io.debezium.time.NanoTimestamp") => write_count(json, Unit::Nanos, true, field, out),
+            Some("io.debezium.time.Timestamp") => {
+                write_epoch_count(json, EpochUnit::Millis, TimeBasis::WallClock, field, out)
+            }
+            Some("io.debezium.time.MicroTimestamp") => {
+                write_epoch_count(json, EpochUnit::Micros, TimeBasis::WallClock, field, out)
+            }
+            Some("io.debezium.time.NanoTimestamp") => {
+                write_epoch_count(json, EpochUnit::Nanos, TimeBasis::WallClock, field, out)
+            }
             _ => {
-                let unit = (field.time.unit_places == Some(PLACES_OF_MILLIS)).then_some(Unit::Millis);
+                let unit = (field.time.unit_places == Some(PLACES_OF_MILLIS)).then_some(EpochUnit::Millis);
                 let count = serde_json::from_slice::<i64>(json).ok().filter(|_| field.ty == Type::Timestamp);
-                match count.and_then(|count| Infinity::of_count(count, unit)) {
+                match count.and_then(|count| InfiniteTime::of_count(count, unit)) {
                     Some(infinity) => infinity.write(field, out),
                     None => out.extend_from_slice(json),
                 }
@@ -119,10 +143,11 @@ impl Spelling {
         }
     }
 
-    /// None if it is to be read as text.
-    fn undescribed_decimal(&self, text: &str, precision: u8, scale: u8) -> Outcome<Option<i128>> {
+    /// Decodes a string in a decimal column that has no schema. Returns the unscaled integer if the string is base64,
+    /// and None if it is to be read as text.
+    fn decimal_without_schema(&self, text: &str, precision: u8, scale: u8) -> Outcome<Option<i128>> {
         let is_number = || parse_decimal(text.as_bytes(), precision, scale) != Err(Misfit::Syntax);
-        match (self.decimal_strings, digits_of(text)) {
+        match (self.decimal_strings, unscaled_from_base64(text)) {
             (Some(DecimalStrings::Text), _) | (None, Err(_)) => Ok(None),
             (None, Ok(_)) if is_number() => Err(format!(
                 "{} is both a number and base64; say which with `decimal_strings: text` or `decimal_strings: base64`",
@@ -133,9 +158,9 @@ impl Spelling {
     }
 }
 
-/// `json` is a string, for a date or timestamp column.
-fn write_spelt_time(json: &[u8], logical: Option<&str>, field: &Field, out: &mut Vec<u8>) {
-    match (Infinity::of_text(json), logical) {
+/// Appends the string `json`, which is the value of a date or timestamp column.
+fn write_time_string(json: &[u8], logical: Option<&str>, field: &Field, out: &mut Vec<u8>) {
+    match (InfiniteTime::of_text(json), logical) {
         (Some(infinity), _) => infinity.write(field, out),
         // A column's own `format:` expects the text as it is.
         (None, Some("io.debezium.time.IsoTimestamp" | "io.debezium.time.IsoDate")) if field.time.pattern.is_none() => {
@@ -145,7 +170,8 @@ fn write_spelt_time(json: &[u8], logical: Option<&str>, field: &Field, out: &mut
     }
 }
 
-fn digits_of(base64: &str) -> Outcome<i128> {
+/// Decodes the unscaled integer of a decimal.
+fn unscaled_from_base64(base64: &str) -> Outcome<i128> {
     let bytes = BASE64_STANDARD.decode(base64).unwrap_or_default();
     if bytes.is_empty() {
         return Err(format!("{} is not a decimal in base64", excerpt(base64)));

@@ -28,7 +28,8 @@ pub fn unsent_expiries(plan: &Plan, connector: &str) -> Vec<Diagnostic> {
     warnings
 }
 
-/// Whether the table at `node` has a TTL. A later grouping takes expired rows for deletes, and passes those on.
+/// Whether the table at `node` forgets rows when their TTL passes. Only the last aggregation counts: it takes the
+/// expired rows of its input for retractions, and passes those on.
 fn loses_expired_rows(plan: &Plan, node: usize) -> bool {
     let node = &plan.nodes[node];
     match &node.op {

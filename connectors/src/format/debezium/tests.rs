@@ -1,4 +1,4 @@
-//! Whatever its bytes are, a message gives one row or one complaint.
+//! Whatever its bytes are, a JSON or Debezium message gives exactly one row or one reject.
 
 use proptest::collection::vec;
 use proptest::option;
@@ -39,7 +39,7 @@ fn debezium() -> DebeziumReader {
     DebeziumReader::new(DebeziumOptions { decimal_strings: None }, &table(1))
 }
 
-fn complaint_of_event(event: &[u8]) -> Option<String> {
+fn reject_reason(event: &[u8]) -> Option<String> {
     complaints(&debezium(), &[(None, Some(event.to_vec()))]).remove(0)
 }
 
@@ -71,9 +71,9 @@ proptest! {
 }
 
 #[test]
-fn the_events_that_get_damaged_are_sound() {
+fn the_undamaged_events_are_valid() {
     for event in EVENTS {
-        assert_eq!(complaint_of_event(event), None);
+        assert_eq!(reject_reason(event), None);
     }
 }
 
@@ -88,7 +88,7 @@ fn an_envelope_past_a_limit_is_malformed() {
     ];
     for (schema, note, words) in cases {
         let event = format!(r#"{{"schema":{schema},"payload":{{"op":"c","after":{{"id":1,"note":{note}}}}}}}"#);
-        let why = complaint_of_event(event.as_bytes()).unwrap();
+        let why = reject_reason(event.as_bytes()).unwrap();
         assert!(why.contains(words), "{why}");
     }
 }

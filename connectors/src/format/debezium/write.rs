@@ -1,7 +1,7 @@
 //! Writes changes as Debezium's events, without the schema envelope.
 //!
-//! A reader such as Flink takes back `before` and adds `after`, whatever their key. So an update must be one `u` with
-//! the row that it replaces: as a second `c`, it would be counted twice.
+//! A reader such as Flink retracts `before` and inserts `after`, whatever their key. So an update must be one `u` event
+//! with the row that it replaces: as a second `c` event, it would be counted twice.
 
 use weir_exec::Rows;
 use weir_exec::column::Cells;
@@ -10,7 +10,7 @@ use weir_planner::Column;
 use crate::format::message::key::TextKey;
 use crate::format::{Format, RowWriter, is_upsert};
 
-/// The indexes of an event's rows among those that are encoded.
+/// The indexes of an event's old and new row among the sink's rows. At least one is present.
 #[derive(Clone, Copy)]
 struct EventRows {
     before: Option<usize>,
@@ -18,6 +18,7 @@ struct EventRows {
 }
 
 impl EventRows {
+    /// Debezium's code for the event: create, update or delete.
     fn op(self) -> u8 {
         match (self.before, self.after) {
             (None, _) => b'c',

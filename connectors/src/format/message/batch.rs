@@ -16,7 +16,7 @@ struct ByteRanges {
     value: Option<Range<u32>>,
 }
 
-/// Messages that are decoded together. Each is known by its index.
+/// Messages that are decoded together. A message is identified by its index here.
 #[derive(Default)]
 pub struct MessageBatch {
     ranges: Vec<ByteRanges>,

@@ -1,8 +1,8 @@
-//! A row's key as the key that weir's sink gives a message, and back.
+//! Encodes a row's key columns as a message's key, in the way of weir's own sink, and parses such keys back.
 //!
-//! A key of one column is that value's plain text, as a Java client's `StringSerializer` would write it. Any other is
-//! a JSON object. A message without a key has no fixed partition and cannot be compacted, so null is spelt `\N`, and a
-//! string that looks like that (`\N`, `\\N`, …) gets one more backslash: different keys never share their bytes.
+//! A key of one column is that value's plain text, as a Java client's `StringSerializer` would write it. Any other is a
+//! JSON object. A message without a key has no fixed partition and cannot be compacted, so null is written as `\N`. A
+//! string that looks like that (`\N`, `\\N`, …) gets one more backslash, so different keys never share their bytes.
 
 use serde_json::value::RawValue;
 use weir_exec::Rows;
@@ -22,10 +22,12 @@ pub fn names(options: &Options) -> Checked<Vec<String>> {
     names.iter().map(|name| name.word().map(str::to_string)).collect()
 }
 
+/// Whether `text` is one or more backslashes and then `N`.
 fn looks_null(text: &[u8]) -> bool {
     matches!(text, [b'\\', more @ .., b'N'] if more.iter().all(|byte| *byte == b'\\'))
 }
 
+/// Appends the key of a row whose key is this one column.
 pub fn write_plain(cells: &Cells, row: usize, out: &mut Vec<u8>) {
     let start = out.len();
     cells.write_text(row, out);
@@ -38,7 +40,9 @@ pub fn write_plain(cells: &Cells, row: usize, out: &mut Vec<u8>) {
 
 /// Writes a row's key as text.
 pub struct TextKey {
+    /// Indexes of the key's columns among the sink's columns.
     columns: Vec<usize>,
+    /// Writes the key's columns as a JSON object.
     pub object: RowWriter,
 }
 
@@ -48,11 +52,12 @@ impl TextKey {
         TextKey { columns: key.to_vec(), object: RowWriter::new(Format::Json, &names) }
     }
 
+    /// The key's columns of `rows`, for [`TextKey::write`].
     pub fn cells(&self, rows: &Rows) -> Vec<Cells> {
         self.columns.iter().map(|column| Cells::new(&rows.columns[*column])).collect()
     }
 
-    /// `cells` are the key's.
+    /// Appends the key of `row`. `cells` are the key's columns only.
     pub fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
         match cells {
             [only] => write_plain(only, row, out),
@@ -62,59 +67,63 @@ impl TextKey {
 }
 
 /// The inverse of [`write_plain`].
-pub fn read_plain(key: &[u8], field: &Field, into: &mut Builder) -> Outcome<()> {
+pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> Outcome<()> {
     match key {
-        NULL => push_null(field, into),
-        _ if looks_null(key) => push_text(&key[1..], field, into),
-        _ if field.ty.is_nested() => push_json(key, field, into),
-        _ => push_text(key, field, into),
+        NULL => push_null(field, builder),
+        _ if looks_null(key) => push_text(&key[1..], field, builder),
+        _ if field.ty.is_nested() => push_json(key, field, builder),
+        _ => push_text(key, field, builder),
     }
 }
 
-/// A missing member is refused: taken for null, it would name some other row.
-pub fn push_member(members: &Members, field: &Field, into: &mut Builder) -> Outcome<()> {
+/// Pushes the member that `field` names. A missing member is an error: read as null, the key would name some other row.
+pub fn push_member(members: &Members, field: &Field, builder: &mut Builder) -> Outcome<()> {
     let (_, value) = member(members, field).ok_or_else(|| lacks(field))?;
-    push_json(value.get().as_bytes(), field, into)
+    push_json(value.get().as_bytes(), field, builder)
 }
 
+/// The message for a key that does not have `field`.
 pub fn lacks(field: &Field) -> String {
     format!("it lacks `{}`", field.name)
 }
 
-pub fn push_null(field: &Field, into: &mut Builder) -> Outcome<()> {
+pub fn push_null(field: &Field, builder: &mut Builder) -> Outcome<()> {
     if field.not_null {
         return Err(format!("`{}` is null, and is declared `not null`", field.name));
     }
-    into.push_null();
+    builder.push_null();
     Ok(())
 }
 
-pub fn push_text(bytes: &[u8], field: &Field, into: &mut Builder) -> Outcome<()> {
+/// Parses `bytes` as the field's type, and pushes the value.
+pub fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> Outcome<()> {
     let text = str::from_utf8(bytes).map_err(|_| format!("`{}` is not UTF-8", field.name))?;
     // The sink writes times in the standard way, whatever the format of this column in a message's value.
-    into.push_parsed(bytes, &field.time)
-        .or_else(|misfit| into.push_parsed(bytes, &TimeFormat::default()).map_err(|_| misfit))
+    builder
+        .push_parsed(bytes, &field.time)
+        .or_else(|misfit| builder.push_parsed(bytes, &TimeFormat::default()).map_err(|_| misfit))
         .map_err(|misfit| format!("`{}`: {}", field.name, misfit.describe(text, &field.ty)))
 }
 
-pub fn push_json(json: &[u8], field: &Field, into: &mut Builder) -> Outcome<()> {
+/// Parses one JSON value as the field's type, and pushes it. A record must have all its members.
+pub fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> Outcome<()> {
     match (&field.ty, json) {
-        (_, b"null") => return push_null(field, into),
+        (_, b"null") => return push_null(field, builder),
         (Type::Record(_), _) => {
             let members: Members = parse(json, "an object")?;
-            for (child, into) in field.children.iter().zip(into.children()) {
-                push_member(&members, child, into)?;
+            for (child, builder) in field.children.iter().zip(builder.children()) {
+                push_member(&members, child, builder)?;
             }
         }
         (Type::List(_), _) => {
             for element in parse::<Vec<&RawValue>>(json, "a list")? {
-                push_json(element.get().as_bytes(), &field.children[0], &mut into.children()[0])?;
+                push_json(element.get().as_bytes(), &field.children[0], &mut builder.children()[0])?;
             }
         }
-        (_, [b'"', ..]) => return push_text(parse::<String>(json, "text")?.as_bytes(), field, into),
-        _ => return push_text(json, field, into),
+        (_, [b'"', ..]) => return push_text(parse::<String>(json, "text")?.as_bytes(), field, builder),
+        _ => return push_text(json, field, builder),
     }
-    into.close();
+    builder.close();
     Ok(())
 }
 
@@ -130,7 +139,8 @@ mod tests {
     fn null_and_the_strings_that_look_like_it_stay_apart() {
         let strings = [None, Some(""), Some("N"), Some(r"\N"), Some(r"\\N"), Some("null"), Some(r#"{"id":1}"#)];
         let column = arrow::array::StringArray::from(strings.to_vec());
-        let (cells, mut read) = (Cells::new(&column), Builder::new(&Type::String, 0));
+        let cells = Cells::new(&column);
+        let mut read = Builder::new(&Type::String, 0);
         for row in 0..strings.len() {
             let mut key = Vec::new();
             write_plain(&cells, row, &mut key);

@@ -1,4 +1,7 @@
-//! What a format does for a source: it reads some messages' values as rows, and some messages' keys as key columns.
+//! The trait that a message format implements for a source, and the types that it works with.
+//!
+//! A reader decodes the values of some messages as rows, and the keys of some as key columns. Messages that must be
+//! read in different ways, such as upserts and deletes, come back in separate groups of rows.
 
 use std::sync::Arc;
 
@@ -10,17 +13,18 @@ use weir_planner::{Field, Type};
 use super::{MessageBatch, MessageDecoder};
 use crate::format::Decoded;
 
-/// The columns that come from a message's value or key, and not from the facts about it.
+/// The declared columns that come from a message's value or key. Metadata columns, such as `_key`, are not among them.
 #[derive(Clone, Default)]
 pub struct Wanted {
     /// A key column is nullable here even if it is declared `not null`, since a value may leave it to the key.
     pub fields: Vec<Field>,
+    /// Whether the flow uses each field.
     pub used: Vec<bool>,
-    /// Whether each field is one of the table's key columns.
+    /// Whether each field is a used column of the table's key.
     pub in_key: Vec<bool>,
     /// Whether each field is declared `not null`, which is checked for a key column once the key has been read.
     pub declared_not_null: Vec<bool>,
-    /// How many columns the table's key has, facts included; None for a log.
+    /// How many columns the table's key has, including metadata columns. It is None for a log.
     pub key_width: Option<usize>,
     /// Whether `key_format: text` says that a key is plain text, whatever it looks like.
     pub has_text_keys: bool,
@@ -36,23 +40,25 @@ impl Wanted {
         self.declared_not_null.push(field.not_null);
     }
 
-    /// The fields that are key columns, each with its place. There are none if the key is all facts, such as `_key`.
+    /// The fields that are key columns, each with its index. There are none if the key has only metadata columns.
     pub fn key_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
-        self.fields.iter().enumerate().filter(|(place, _)| self.in_key[*place])
+        self.fields.iter().enumerate().filter(|(field_index, _)| self.in_key[*field_index])
     }
 
     /// Whether each field is read from a message's key: `only` that one, or else every key column.
     pub fn read_from_key(&self, only: Option<usize>) -> Vec<bool> {
-        let is_read = |(place, in_key): (usize, &bool)| *in_key && only.is_none_or(|only| only == place);
+        let is_read = |(field_index, in_key): (usize, &bool)| *in_key && only.is_none_or(|only| only == field_index);
         self.in_key.iter().enumerate().map(is_read).collect()
     }
 }
 
-/// Rows of some of the messages. A locator is a message's index, and a column that was not read has the null type.
+/// A group of rows that were read in the same way from some of a batch's messages. A locator is a message's index, and
+/// a column that was not read has the null type.
 pub struct Run {
     pub rows: Decoded,
+    /// Whether the rows are deletes, and not upserts.
     pub deletes: bool,
-    /// The rows that only the table can complete. Their columns are counted among the [`Wanted`] fields.
+    /// The rows that can be completed only from the table's state. Their column indexes refer to the [`Wanted`] fields.
     pub inheritances: Vec<Inheritance>,
 }
 
@@ -61,41 +67,52 @@ impl Run {
         Run { rows, deletes: false, inheritances: Vec::new() }
     }
 
-    /// `rows` has been read from the messages at `indices`, and counts among those.
+    /// Wraps `rows` that were decoded from the messages at `indices`. It turns each locator from an index into
+    /// `indices` into the message's own index.
     pub fn among(indices: &[u32], mut rows: Decoded) -> Run {
-        let malformed = rows.malformed.iter_mut().map(|(locator, _)| locator);
-        rows.locators.iter_mut().chain(malformed).for_each(|locator| *locator = indices[*locator as usize]);
+        for locator in &mut rows.locators {
+            *locator = indices[*locator as usize];
+        }
+        for (locator, _) in &mut rows.malformed {
+            *locator = indices[*locator as usize];
+        }
         Run::new(rows)
     }
 
+    /// A group with no rows, only malformed messages.
     pub fn refused(malformed: Vec<(u32, String)>) -> Run {
         Run::new(Decoded { columns: Vec::new(), locators: Vec::new(), malformed })
     }
 }
 
-/// Each method that reads puts each of the messages at `indices` in one run, as a row or as malformed.
+/// A message format, as a source uses it.
+///
+/// Both `read_` methods account for each message at `indices` exactly once, as a row or as malformed, in one of the
+/// groups that they return.
 pub trait Reader: Send + Sync {
-    /// Called with values or keys before any of them is read, on a thread that may wait.
+    /// Is called with values or keys before any of them is read, on a thread that may block. A format can fetch their
+    /// schemas here.
     fn prepare(&mut self, _parts: &mut dyn Iterator<Item = &[u8]>) -> Result<()> {
         Ok(())
     }
 
-    /// The messages all have values.
+    /// Reads the values as rows. Every message at `indices` has a value.
     fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run>;
 
-    /// Reads the key columns, or `only` the one at that place. The messages all have keys.
+    /// Reads the key columns from the keys, or `only` the field at that index. Every message at `indices` has a key.
     fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<Run>;
 
-    /// Whether a table's message with this value means what one without a value does.
+    /// Whether a table's message with this value is a delete, like a message with no value.
     fn is_tombstone(&self, _value: &[u8]) -> bool {
         false
     }
 
-    /// A JSON object with the names that a value's row has. None if it has no names, or cannot be read.
+    /// A JSON object that has the same names as the value's row, which shows what the row omits. Returns None if the
+    /// format has no names, or the value cannot be read.
     fn outline(&self, value: &[u8]) -> Option<Vec<u8>>;
 }
 
-/// Rows that have been spelt again as plain JSON, and the message that each is from.
+/// Rows that have been rewritten as plain JSON, each with the index of its message.
 #[derive(Default)]
 pub struct Rewritten {
     indices: Vec<u32>,
@@ -113,10 +130,10 @@ impl Rewritten {
     }
 }
 
-/// A run's place among others, and a row's place in that run.
+/// The index of a group among others, and of a row in that group. It is a tuple because Arrow's `interleave` takes one.
 pub type Pick = (usize, usize);
 
-/// One column of the picked rows. Each of the runs has rows.
+/// Gathers one column of the picked rows. Each of the `runs` must have rows.
 pub fn merged(runs: &[Run], column: usize, ty: &Type, picks: &[Pick]) -> Result<ArrayRef> {
     let stored = ty.arrow();
     if *ty == Type::Null || picks.is_empty() {

@@ -1,11 +1,11 @@
-//! Checks for the tests of any format of messages: each message gives one row or one complaint.
+//! Test helpers for any message format. They check that each message gives exactly one row or one reject.
 
 use weir_planner::{Column, Field, Type};
 use weir_values::TimeFormat;
 
 use super::{KeyValue, MessageBatch, Reader, Run, Wanted};
 
-/// A key and a value.
+/// A message's key and its value.
 pub type Pair = (Option<Vec<u8>>, Option<Vec<u8>>);
 
 /// A table whose key is its first `key_width` columns.
@@ -33,7 +33,8 @@ fn messages(pairs: &[Pair]) -> MessageBatch {
     messages
 }
 
-/// Why each message is malformed; None for one that gave a row. Of a message without a value, the key is read.
+/// Reads the messages, and returns for each why it is malformed, or None if it gave a row. If a message has no value,
+/// its key is read.
 pub fn complaints(reader: &dyn Reader, pairs: &[Pair]) -> Vec<Option<String>> {
     let messages = messages(pairs);
     let (valued, tombstones): (Vec<u32>, Vec<u32>) =
@@ -54,7 +55,7 @@ pub fn complaints(reader: &dyn Reader, pairs: &[Pair]) -> Vec<Option<String>> {
     outcomes.into_iter().map(|(_, why)| why).collect()
 }
 
-/// Each message must also fare as it would alone.
+/// Checks that each message has the same outcome in a batch as it has alone.
 pub fn check_batch(reader: &dyn Reader, pairs: &[Pair]) {
     let alone: Vec<Option<String>> = pairs.chunks(1).flat_map(|one| complaints(reader, one)).collect();
     assert_eq!(complaints(reader, pairs), alone);

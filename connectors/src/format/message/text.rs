@@ -9,19 +9,21 @@ use crate::format::{Dialect, Outcome, find_name, quote_non_finite};
 const ENVELOPE_NAMES: [&str; 2] = ["schema", "payload"];
 
 /// What an envelope holds.
-struct Payload<'a, 's> {
+struct EnvelopePayload<'a, 's> {
     json: &'a [u8],
     schema: Option<&'s Node>,
 }
 
+/// The [`Reader`] for the text formats.
 pub struct TextReader {
     wanted: Wanted,
     values: MessageDecoder,
     keys: KeyReader,
-    /// False for CSV, and for a flow that declares only an envelope's own members, and so reads it as it is.
+    /// Whether envelopes are unwrapped. They are not for CSV, nor for a flow that declares only `schema` or `payload`,
+    /// and so reads the envelope itself.
     opens_envelopes: bool,
-    /// The declared columns that are called like an envelope's members.
-    namesakes: Vec<&'static str>,
+    /// Those of `schema` and `payload` that are declared as columns.
+    declared_envelope_names: Vec<&'static str>,
 }
 
 impl TextReader {
@@ -29,48 +31,53 @@ impl TextReader {
         let values = MessageDecoder::with_dialect(dialect, &wanted.fields, &wanted.used);
         let is_declared =
             |name: &&str| find_name(name, wanted.fields.iter().map(|field| field.name.as_str())).is_some();
-        let namesakes: Vec<&str> = ENVELOPE_NAMES.into_iter().filter(is_declared).collect();
+        let declared_envelope_names: Vec<&str> = ENVELOPE_NAMES.into_iter().filter(is_declared).collect();
         TextReader {
             wanted: wanted.clone(),
             keys: KeyReader::new(wanted, Spelling::CONNECT),
-            opens_envelopes: values.is_json() && namesakes.len() < wanted.fields.len(),
+            opens_envelopes: values.is_json() && declared_envelope_names.len() < wanted.fields.len(),
             values,
-            namesakes,
+            declared_envelope_names,
         }
     }
 
-    /// The payload of the envelope that a row stands in. None if the value is the row itself.
-    fn open<'a, 's>(&self, value: &'a [u8], latest: &'s mut LatestSchema<'a>) -> Outcome<Option<Payload<'a, 's>>> {
+    /// The payload of the envelope around a row. Returns None if the value is the row itself.
+    fn open_envelope<'a, 's>(
+        &self,
+        value: &'a [u8],
+        schema_cache: &'s mut LatestSchema<'a>,
+    ) -> Outcome<Option<EnvelopePayload<'a, 's>>> {
         if !self.opens_envelopes {
             return Ok(None);
         }
-        self.open_standard(value, latest).or_else(|why| {
-            // A row may hold `NaN`, though an envelope may not. With that in quotes, it shows which of them this is.
+        self.open_strict_json(value, schema_cache).or_else(|why| {
+            // A row may hold `NaN`, but an envelope may not. Parsing again with it quoted shows which of the two this
+            // is.
             let is_row =
-                |quoted: Vec<u8>| matches!(self.open_standard(&quoted, &mut LatestSchema::default()), Ok(None));
+                |quoted: Vec<u8>| matches!(self.open_strict_json(&quoted, &mut LatestSchema::default()), Ok(None));
             if quote_non_finite(value).is_some_and(is_row) { Ok(None) } else { Err(why) }
         })
     }
 
-    /// Like [`TextReader::open`], for a value that keeps to JSON's standard.
-    fn open_standard<'a, 's>(
+    /// Like [`TextReader::open_envelope`], for a value that keeps to JSON's standard.
+    fn open_strict_json<'a, 's>(
         &self,
         value: &'a [u8],
-        latest: &'s mut LatestSchema<'a>,
-    ) -> Outcome<Option<Payload<'a, 's>>> {
+        schema_cache: &'s mut LatestSchema<'a>,
+    ) -> Outcome<Option<EnvelopePayload<'a, 's>>> {
         let Some(envelope) = Envelope::read(value)? else { return Ok(None) };
-        let schema = latest.read(Some(envelope.schema));
+        let schema = schema_cache.read(Some(envelope.schema));
         // A column called `payload` is the envelope's own member, unless the row inside has one too.
         let is_inside = |name: &&str| matches!(&schema, Ok(Some(node)) if node.member(name).is_some());
-        if !self.namesakes.iter().all(is_inside) {
+        if !self.declared_envelope_names.iter().all(is_inside) {
             return Ok(None);
         }
-        Ok(Some(Payload { json: envelope.payload.get().as_bytes(), schema: schema? }))
+        Ok(Some(EnvelopePayload { json: envelope.payload.get().as_bytes(), schema: schema? }))
     }
 
-    /// The row in an envelope, as plain JSON. None if the value is the row itself.
-    fn unwrapped<'a>(&self, value: &'a [u8], latest: &mut LatestSchema<'a>) -> Outcome<Option<Vec<u8>>> {
-        let Some(Payload { json, schema }) = self.open(value, latest)? else { return Ok(None) };
+    /// The row inside an envelope, as plain JSON. Returns None if the value is the row itself.
+    fn unwrapped<'a>(&self, value: &'a [u8], schema_cache: &mut LatestSchema<'a>) -> Outcome<Option<Vec<u8>>> {
+        let Some(EnvelopePayload { json, schema }) = self.open_envelope(value, schema_cache)? else { return Ok(None) };
         if schema.is_none() {
             return Ok(Some(json.to_vec()));
         }
@@ -82,21 +89,22 @@ impl TextReader {
 impl Reader for TextReader {
     fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
         let value = |index: &u32| messages.get(*index).value.unwrap_or_default();
-        let as_they_are = |indices: &[u32]| Run::among(indices, self.values.decode(indices.iter().map(value)));
+        let decode_bare = |indices: &[u32]| Run::among(indices, self.values.decode(indices.iter().map(value)));
         if !self.opens_envelopes || !indices.iter().map(value).any(Envelope::is_possible) {
-            return vec![as_they_are(indices)];
+            return vec![decode_bare(indices)];
         }
-        let mut latest = LatestSchema::default();
+        let mut schema_cache = LatestSchema::default();
         let mut payloads = Rewritten::default();
-        let (mut bare, mut malformed) = (Vec::new(), Vec::new());
+        let mut bare = Vec::new();
+        let mut malformed = Vec::new();
         for index in indices {
-            match self.unwrapped(value(index), &mut latest) {
+            match self.unwrapped(value(index), &mut schema_cache) {
                 Ok(None) => bare.push(*index),
                 Ok(Some(row)) => payloads.push(*index, row),
                 Err(why) => malformed.push((*index, why)),
             }
         }
-        vec![as_they_are(&bare), payloads.decode(&self.values), Run::refused(malformed)]
+        vec![decode_bare(&bare), payloads.decode(&self.values), Run::refused(malformed)]
     }
 
     fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<Run> {
@@ -104,7 +112,7 @@ impl Reader for TextReader {
     }
 
     fn is_tombstone(&self, value: &[u8]) -> bool {
-        let declares_envelope = !self.opens_envelopes && !self.namesakes.is_empty();
+        let declares_envelope = !self.opens_envelopes && !self.declared_envelope_names.is_empty();
         self.values.is_json() && !declares_envelope && Envelope::is_empty(value)
     }
 
@@ -112,8 +120,8 @@ impl Reader for TextReader {
         if !self.values.is_json() {
             return None;
         }
-        let mut latest = LatestSchema::default();
-        let payload = self.open(value, &mut latest).ok()?;
+        let mut schema_cache = LatestSchema::default();
+        let payload = self.open_envelope(value, &mut schema_cache).ok()?;
         Some(payload.map_or(value, |payload| payload.json).to_vec())
     }
 }

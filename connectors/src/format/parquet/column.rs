@@ -1,4 +1,7 @@
-//! Says how the library is to decode one stored column: which of its leaves, and into which Arrow types.
+//! Plans how the `parquet` crate decodes one top-level column: which of its leaves, and into which Arrow types.
+//!
+//! A leaf is one scalar within a column, which Parquet stores by itself. The leaves of a record's undeclared members
+//! are not decoded.
 
 use std::sync::Arc;
 
@@ -15,28 +18,31 @@ use weir_planner::{Field, Type};
 
 use super::footer::Footer;
 use super::pages::ColumnPages;
-use super::values::{Leaves, declared_element, declared_member, in_own_type};
+use super::values::{Leaves, declared_element, declared_member, to_language_type};
 
+/// The plan for decoding one column of one file. It serves all the file's row groups.
 pub struct StoredColumn {
+    /// The index of the column's first leaf among all the leaves of the file.
     first_leaf: usize,
+    /// The `parquet` crate's description of the nesting and the types to decode.
     levels: FieldLevels,
     /// The leaves that are decoded, in order.
     leaves: Vec<ColumnDescPtr>,
 }
 
 impl StoredColumn {
-    /// `place` is among the footer's columns, and `field` is what the column is read as.
-    pub fn new(footer: &Footer, place: usize, field: &Field) -> Result<StoredColumn> {
+    /// Plans to read the column at `index` among the footer's columns as `field`.
+    pub fn new(footer: &Footer, index: usize, field: &Field) -> Result<StoredColumn> {
         let file_schema = footer.metadata.file_metadata().schema_descr();
-        let first_leaf = footer.first_leaves[place];
+        let first_leaf = footer.first_leaves[index];
         let leaves = &file_schema.columns()[first_leaf..];
-        let decoded = decoded_as(&footer.columns[place], &int96_type(footer), &mut leaves.iter());
+        let decoded = decoded_as(&footer.columns[index], &int96_type(footer), &mut leaves.iter());
 
         let mut is_read = Vec::new();
         mark_leaves(decoded.data_type(), Some(field), true, &mut is_read);
         let chosen: Vec<usize> = (0..is_read.len()).filter(|leaf| is_read[*leaf]).collect();
 
-        // The library walks the whole schema for each reader, so it is given a schema of this column alone.
+        // The `parquet` crate walks the whole schema for each reader, so it is given a schema of this column alone.
         let column = with_intervals_as_bytes(&file_schema.get_column_root_ptr(first_leaf))?;
         let root = StoredType::group_type_builder("schema").with_fields(vec![column]).build()?;
         let schema = SchemaDescriptor::new(Arc::new(root));
@@ -62,14 +68,14 @@ impl StoredColumn {
         ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &pages, batch_rows, selection)
     }
 
-    /// Brings what a reader of this column gave to one of the language's types.
+    /// Converts an array from a reader of this column to one of the language's types.
     pub fn in_own_type(&self, array: &ArrayRef, field: &Field) -> std::result::Result<ArrayRef, ArrowError> {
-        in_own_type(array, Some(field), field, &mut self.leaves.iter())
+        to_language_type(array, Some(field), field, &mut self.leaves.iter())
     }
 }
 
-/// The library would choose nanoseconds, which reach only from 1677 to 2262. Spark and Hive store an instant in UTC,
-/// but Impala stores the time on the clock.
+/// The Arrow type for legacy INT96 timestamps. The `parquet` crate would choose nanoseconds, which reach only from 1677
+/// to 2262. Spark and Hive store an instant in UTC, but Impala stores local time.
 fn int96_type(footer: &Footer) -> DataType {
     match footer.metadata.file_metadata().created_by() {
         Some(writer) if writer.starts_with("impala") => DataType::Timestamp(TimeUnit::Microsecond, None),
@@ -77,7 +83,8 @@ fn int96_type(footer: &Footer) -> DataType {
     }
 }
 
-/// Arrow has several layouts for lists, bytes and repeated values, and a file may ask for any. One of each is chosen.
+/// The Arrow field that `stored` is decoded into. Arrow has several layouts for lists, bytes and repeated values, and a
+/// file may ask for any. One of each is chosen, so that later steps need to handle only that one.
 fn decoded_as(stored: &FieldRef, int96: &DataType, leaves: &mut Leaves) -> FieldRef {
     use DataType::*;
     let data_type = match stored.data_type() {
@@ -96,7 +103,8 @@ fn decoded_as(stored: &FieldRef, int96: &DataType, leaves: &mut Leaves) -> Field
     Arc::new((**stored).clone().with_data_type(data_type))
 }
 
-/// Says for each leaf of `stored` whether it is decoded. Those of a member that its record does not declare are not.
+/// Appends to `marks`, for each leaf of `stored`, whether it is decoded. `is_read` is false inside a member that its
+/// record does not declare.
 fn mark_leaves(stored: &DataType, declared: Option<&Field>, is_read: bool, marks: &mut Vec<bool>) {
     match stored {
         DataType::Struct(members) => {
@@ -113,7 +121,8 @@ fn mark_leaves(stored: &DataType, declared: Option<&Field>, is_read: bool, marks
     }
 }
 
-/// The library would drop the months of an interval, so it is not told that the twelve bytes are one.
+/// Retypes every interval in `stored` as twelve plain bytes, because the `parquet` crate would drop an interval's
+/// months.
 fn with_intervals_as_bytes(stored: &TypePtr) -> Result<TypePtr> {
     Ok(Arc::new(match &**stored {
         StoredType::GroupType { basic_info, fields } => {

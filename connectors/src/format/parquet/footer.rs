@@ -14,20 +14,22 @@ use weir_exec::Result;
 use weir_planner::{Field, Type};
 use weir_values::TimeFormat;
 
-use super::damage::{guarded, unreadable};
-use super::values::own_type;
+use super::errors::{guarded, unreadable};
+use super::values::language_type;
 
+/// A file's footer, whose row counts have been checked.
 pub struct Footer {
     pub metadata: Arc<ParquetMetaData>,
-    /// The top-level columns, with the types that the library would give them.
+    /// The top-level columns, with the types that the `parquet` crate would give them.
     pub columns: Fields,
     /// Parquet stores each scalar within a column apart, as a leaf. This is the index of each column's first leaf.
     pub first_leaves: Vec<usize>,
-    /// The first row of each group, and then the number of rows.
+    /// The index of the first row of each row group, and then the number of rows in the file.
     pub bounds: Vec<usize>,
 }
 
 impl Footer {
+    /// Reads and checks the footer of `file`, which errors call `name`.
     pub fn read(file: &impl ChunkReader, name: &str) -> Result<Footer> {
         let loaded = guarded(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))
             .map_err(|cause| unreadable(name, cause))?;
@@ -52,7 +54,7 @@ fn first_leaves(schema: &SchemaDescriptor) -> Vec<usize> {
     leaves
 }
 
-/// None if the counts disagree.
+/// Computes [`Footer::bounds`]. Returns None if the row counts disagree.
 fn group_bounds(metadata: &ParquetMetaData) -> Option<Vec<usize>> {
     let mut bounds = vec![0];
     let mut rows = 0usize;
@@ -67,7 +69,8 @@ fn group_bounds(metadata: &ParquetMetaData) -> Option<Vec<usize>> {
     usize::try_from(metadata.file_metadata().num_rows()).is_ok_and(|claimed| claimed <= rows).then_some(bounds)
 }
 
-/// A leaf has a value or a null for each row, and within a list it may have more.
+/// Whether some leaf's count of values bears out the group's count of rows. A leaf has a value or a null for each row,
+/// and within a list it may have more.
 fn agrees_with_a_column(group: &RowGroupMetaData) -> bool {
     let agrees = |chunk: &ColumnChunkMetaData| match chunk.column_descr().max_rep_level() {
         0 => chunk.num_values() == group.num_rows(),
@@ -79,7 +82,7 @@ fn agrees_with_a_column(group: &RowGroupMetaData) -> bool {
 /// The columns of a file, for a source that declares none.
 pub fn stored_fields(file: &impl ChunkReader, name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
     let footer = Footer::read(file, name)?;
-    let fields = footer.columns.iter().map(|column| match own_type(column.data_type()) {
+    let fields = footer.columns.iter().map(|column| match language_type(column.data_type()) {
         Type::Null => Field::plain(column.name(), Type::String, time),
         ty => Field::plain(column.name(), ty, time),
     });

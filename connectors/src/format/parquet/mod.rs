@@ -3,13 +3,13 @@
 //! The bytes come from any `ChunkReader`, which gives ranges of them, so nothing here knows where a file is kept.
 
 mod column;
-mod damage;
+mod errors;
 mod footer;
 mod pages;
 mod values;
 mod write;
 
 pub use column::StoredColumn;
-pub use damage::{guarded, unreadable_column};
+pub use errors::{guarded, unreadable_column};
 pub use footer::{Footer, stored_fields};
 pub use write::{add_batch, parquet_writer};

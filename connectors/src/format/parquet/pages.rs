@@ -1,4 +1,4 @@
-//! Hands the pages of one column of one row group to the library's decoders.
+//! Hands the pages of one column of one row group to the `parquet` crate's decoders.
 //!
 //! A page's checksum does not cover its header, and the decoders reserve memory for as many values as the header
 //! counts. Memory that runs out ends the process, so the count is checked first.
@@ -40,6 +40,7 @@ impl<R: ChunkReader + Clone + 'static> RowGroups for ColumnPages<'_, R> {
     }
 }
 
+/// Yields the page reader of one column chunk, as the `parquet` crate expects an iterator over chunks.
 struct OneChunk(Option<Box<dyn PageReader>>);
 
 impl Iterator for OneChunk {
@@ -52,6 +53,7 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
+/// A page reader that refuses a page whose header counts more values than it can hold.
 struct CheckedPages<R: ChunkReader> {
     pages: SerializedPageReader<R>,
     /// How many values the footer counts in all the data pages together.
@@ -62,10 +64,12 @@ impl<R: ChunkReader> PageReader for CheckedPages<R> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
         // The smallest entry of a dictionary is one bit.
-        let most = if page.is_dictionary_page() { page.buffer().len() as i64 * 8 } else { self.chunk_values };
+        let max_values = if page.is_dictionary_page() { page.buffer().len() as i64 * 8 } else { self.chunk_values };
         let values = page.num_values();
-        if i64::from(values) > most {
-            return Err(ParquetError::General(format!("a page counts {values} values, and can hold at most {most}")));
+        if i64::from(values) > max_values {
+            return Err(ParquetError::General(format!(
+                "a page counts {values} values, and can hold at most {max_values}"
+            )));
         }
         Ok(Some(page))
     }

@@ -1,7 +1,8 @@
-//! Brings a decoded Parquet column to the nearest of the language's types. What has none becomes text.
+//! Converts a decoded Parquet column to the nearest of the language's types. A value that has no such type becomes a
+//! string.
 //!
 //! The rules are the same at every depth. They go by the column's Arrow type, by what the file's schema says of each
-//! leaf, and by the field that the flow declares at that place, if there is one.
+//! leaf, and by the field that the flow declares for that part of the column, if there is one.
 
 use std::sync::Arc;
 
@@ -22,16 +23,16 @@ pub type Leaves<'a> = std::slice::Iter<'a, ColumnDescPtr>;
 
 type Converted = Result<ArrayRef, ArrowError>;
 
-/// The type that a column is inferred to have.
-pub fn own_type(stored: &DataType) -> Type {
+/// The language's type for a column of this Arrow type. It is the inferred type where no columns are declared.
+pub fn language_type(stored: &DataType) -> Type {
     use DataType::*;
     match stored {
         Struct(members) => {
-            let columns = members.iter().map(|member| Column::new(member.name(), own_type(member.data_type())));
+            let columns = members.iter().map(|member| Column::new(member.name(), language_type(member.data_type())));
             Type::Record(columns.collect())
         }
         List(element) | LargeList(element) | FixedSizeList(element, _) | ListView(element) | LargeListView(element) => {
-            Type::List(Box::new(own_type(element.data_type())))
+            Type::List(Box::new(language_type(element.data_type())))
         }
         other => Type::from_arrow(other).unwrap_or(Type::String),
     }
@@ -40,7 +41,7 @@ pub fn own_type(stored: &DataType) -> Type {
 /// The field that a stored record's member is read as.
 pub fn declared_member<'f>(record: Option<&'f Field>, name: &str) -> Option<&'f Field> {
     let members = &record.filter(|record| matches!(record.ty, Type::Record(_)))?.children;
-    find_name(name, members.iter().map(|member| member.name.as_str())).map(|place| &members[place])
+    find_name(name, members.iter().map(|member| member.name.as_str())).map(|index| &members[index])
 }
 
 /// The field that a stored list's elements are read as.
@@ -48,15 +49,16 @@ pub fn declared_element(list: Option<&Field>) -> Option<&Field> {
     list.filter(|list| matches!(list.ty, Type::List(_)))?.children.first()
 }
 
-/// `outer` is the nearest field that is declared around this place. Its zone holds where none is declared.
-pub fn in_own_type(array: &ArrayRef, declared: Option<&Field>, outer: &Field, leaves: &mut Leaves) -> Converted {
+/// Converts `array`, and advances `leaves` past its scalars. `declared` is the field that it is read as, if any.
+/// `outer` is the nearest declared field around it, whose time zone applies if `declared` is None.
+pub fn to_language_type(array: &ArrayRef, declared: Option<&Field>, outer: &Field, leaves: &mut Leaves) -> Converted {
     let nearest = declared.unwrap_or(outer);
     match array.data_type() {
         DataType::Struct(members) => {
             let mut fields = Vec::new();
             let mut columns = Vec::new();
             for (member, column) in members.iter().zip(array.as_struct().columns()) {
-                let column = in_own_type(column, declared_member(declared, member.name()), nearest, leaves)?;
+                let column = to_language_type(column, declared_member(declared, member.name()), nearest, leaves)?;
                 fields.push(ArrowField::new(member.name(), column.data_type().clone(), true));
                 columns.push(column);
             }
@@ -64,43 +66,45 @@ pub fn in_own_type(array: &ArrayRef, declared: Option<&Field>, outer: &Field, le
         }
         DataType::List(_) => {
             let lists = array.as_list::<i32>();
-            let elements = in_own_type(lists.values(), declared_element(declared), nearest, leaves)?;
+            let elements = to_language_type(lists.values(), declared_element(declared), nearest, leaves)?;
             let field = Arc::new(ArrowField::new_list_field(elements.data_type().clone(), true));
             Ok(Arc::new(ListArray::try_new(field, lists.offsets().clone(), elements, array.nulls().cloned())?))
         }
         DataType::Map(..) => {
             let maps = array.as_map();
-            let keys = in_own_type(maps.keys(), None, nearest, leaves)?;
-            Ok(maps_as_json(maps, &keys, &in_own_type(maps.values(), None, nearest, leaves)?))
+            let keys = to_language_type(maps.keys(), None, nearest, leaves)?;
+            Ok(maps_as_json(maps, &keys, &to_language_type(maps.values(), None, nearest, leaves)?))
         }
         _ => {
             let leaf = leaves.next().ok_or_else(|| ArrowError::SchemaError("it has too few leaves".into()))?;
-            scalars(array, declared, nearest, leaf)
+            convert_scalars(array, declared, nearest, leaf)
         }
     }
 }
 
-fn scalars(array: &ArrayRef, declared: Option<&Field>, nearest: &Field, leaf: &ColumnDescriptor) -> Converted {
+/// Converts the values of one leaf.
+fn convert_scalars(array: &ArrayRef, declared: Option<&Field>, nearest: &Field, leaf: &ColumnDescriptor) -> Converted {
     use DataType::*;
     match array.data_type() {
         Timestamp(unit, None) if declared.is_none_or(|field| field.ty == Type::Timestamp) => {
-            instants(array, *unit, Some(nearest))
+            timestamps_to_utc(array, *unit, Some(nearest))
         }
-        Timestamp(unit, _) => instants(array, *unit, None),
+        Timestamp(unit, _) => timestamps_to_utc(array, *unit, None),
         UInt64 => conform(array, &Int64).or_else(|_| conform(array, &Decimal128(20, 0))),
-        FixedSizeBinary(16) if leaf.logical_type_ref() == Some(&LogicalType::Uuid) => Ok(uuids(array)),
-        FixedSizeBinary(12) if leaf.converted_type() == ConvertedType::INTERVAL => intervals(array),
-        // The library checks only those strings that the file calls plain text, and so not JSON.
+        FixedSizeBinary(16) if leaf.logical_type_ref() == Some(&LogicalType::Uuid) => Ok(uuids_to_text(array)),
+        FixedSizeBinary(12) if leaf.converted_type() == ConvertedType::INTERVAL => intervals_to_text(array),
+        // The `parquet` crate checks only those strings that the file calls plain text, and so not JSON.
         Utf8 | LargeUtf8 | Utf8View if leaf.converted_type() != ConvertedType::UTF8 => {
             conform(&conform(array, &Binary)?, &Utf8)
         }
         Binary | FixedSizeBinary(_) => Ok(text_or_hex(&conform(array, &Binary)?)),
-        other => conform(array, &own_type(other).arrow()),
+        other => conform(array, &language_type(other).arrow()),
     }
 }
 
-/// Times with no zone are on the wall clock of `local_field`, as they are in text.
-fn instants(array: &ArrayRef, unit: TimeUnit, local_field: Option<&Field>) -> Converted {
+/// Converts timestamps to microseconds in UTC. Given a `local_field`, they are local times in that field's zone, as
+/// times with no zone are in text.
+fn timestamps_to_utc(array: &ArrayRef, unit: TimeUnit, local_field: Option<&Field>) -> Converted {
     let counts = conform(array, &DataType::Int64)?;
     let counts = counts.as_primitive::<Int64Type>();
     let mut micros = match unit {
@@ -116,30 +120,31 @@ fn instants(array: &ArrayRef, unit: TimeUnit, local_field: Option<&Field>) -> Co
     Ok(Arc::new(micros.with_timezone(UTC)))
 }
 
-fn uuids(array: &ArrayRef) -> ArrayRef {
-    let spell = |bytes: &[u8]| Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string());
-    Arc::new(array.as_fixed_size_binary().iter().map(|bytes| bytes.and_then(spell)).collect::<StringArray>())
+fn uuids_to_text(array: &ArrayRef) -> ArrayRef {
+    let to_text = |bytes: &[u8]| Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string());
+    Arc::new(array.as_fixed_size_binary().iter().map(|bytes| bytes.and_then(to_text)).collect::<StringArray>())
 }
 
-/// An interval is three numbers of four bytes: months, days and milliseconds.
-fn intervals(array: &ArrayRef) -> Converted {
+/// Converts intervals to strings. Each is stored as three numbers of four bytes: months, days and milliseconds.
+fn intervals_to_text(array: &ArrayRef) -> Converted {
     let intervals = array.as_fixed_size_binary();
-    let number = |bytes: &[u8], place: usize| i32::from_le_bytes(bytes.as_chunks::<4>().0[place]);
+    let number = |bytes: &[u8], index: usize| i32::from_le_bytes(bytes.as_chunks::<4>().0[index]);
     let without_months = |bytes: &[u8]| IntervalDayTime::new(number(bytes, 1), number(bytes, 2));
-    let rests: IntervalDayTimeArray = intervals.iter().map(|bytes| bytes.map(without_months)).collect();
-    let rests = conform(&(Arc::new(rests) as ArrayRef), &DataType::Utf8)?;
-    let texts = intervals.iter().zip(rests.as_string::<i32>()).map(|(bytes, rest)| match number(bytes?, 0) {
+    let days_and_millis: IntervalDayTimeArray = intervals.iter().map(|bytes| bytes.map(without_months)).collect();
+    let days_and_millis = conform(&(Arc::new(days_and_millis) as ArrayRef), &DataType::Utf8)?;
+    let texts = intervals.iter().zip(days_and_millis.as_string::<i32>()).map(|(bytes, rest)| match number(bytes?, 0) {
         0 => rest.map(String::from),
         months => rest.map(|rest| format!("{months} mons {rest}")),
     });
     Ok(Arc::new(texts.collect::<StringArray>()))
 }
 
-/// Hive and Impala store text as bare bytes, so bytes that are UTF-8 are text. Others are spelt as PostgreSQL does.
+/// Converts bytes to strings. Hive and Impala store text as bare bytes, so valid UTF-8 is taken for text. Anything else
+/// is written as `\x` and hex digits, as PostgreSQL does.
 fn text_or_hex(array: &ArrayRef) -> ArrayRef {
-    let spell = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| format!("\\x{}", hex(bytes)), String::from);
+    let to_text = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| format!("\\x{}", hex(bytes)), String::from);
     conform(array, &DataType::Utf8).unwrap_or_else(|_| {
-        Arc::new(array.as_binary::<i32>().iter().map(|bytes| bytes.map(spell)).collect::<StringArray>())
+        Arc::new(array.as_binary::<i32>().iter().map(|bytes| bytes.map(to_text)).collect::<StringArray>())
     })
 }
 

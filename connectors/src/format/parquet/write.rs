@@ -1,4 +1,5 @@
-//! Writes Arrow batches as Parquet, in row groups that keep within a share of the memory.
+//! Writes Arrow batches as Parquet. A row group is buffered until it is complete, so its size is limited in rows and in
+//! bytes.
 
 use std::io::Write;
 
@@ -8,15 +9,17 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
-const GROUP_ROWS: usize = 1 << 18;
+const MAX_ROW_GROUP_ROWS: usize = 1 << 18;
 
+/// A writer that compresses with Snappy.
 pub fn parquet_writer<W: Write + Send>(file: W, schema: SchemaRef) -> parquet::errors::Result<ArrowWriter<W>> {
-    let properties =
-        WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(Some(GROUP_ROWS));
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_max_row_group_row_count(Some(MAX_ROW_GROUP_ROWS));
     ArrowWriter::try_new(file, schema, Some(properties.build()))
 }
 
-/// A row group ends early once it takes a sixteenth of `memory`.
+/// Appends `batch`, and ends the row group early once it takes more than a sixteenth of the `memory` budget.
 pub fn add_batch<W: Write + Send>(
     writer: &mut ArrowWriter<W>,
     batch: &RecordBatch,

@@ -1,10 +1,11 @@
-//! How a file that cannot be read is reported. The library refuses most damage, and panics on some.
+//! The errors for a Parquet file that cannot be read. The `parquet` crate returns an error for most corruption, but
+//! panics on some, so calls that read a file go through [`guarded`].
 
 use std::fmt::Display;
 
 use weir_exec::{Error, catch_panic};
 
-/// Runs a call of the library, and gives the cause if it fails in either way.
+/// Runs a call into the `parquet` crate, and turns its error or its panic into a message.
 pub fn guarded<T, E: Display>(call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     match catch_panic(call) {
         Ok(outcome) => outcome.map_err(|error| error.to_string()),

@@ -1,4 +1,4 @@
-//! Reads messages that each hold one row.
+//! Decodes messages that each hold one row of JSON, CSV or TSV. It knows nothing of keys or envelopes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,8 +12,9 @@ use crate::format::json::JsonDecoder;
 use crate::format::{Decoded, Dialect, Format, HEAD, Schema, TextDecoder, TextFormat, find_name, misspelt_fields};
 
 /// How many of a row's names a warning lists.
-const LISTED_NAMES: usize = 10;
+const MAX_LISTED_NAMES: usize = 10;
 
+/// Decodes a list of byte strings into columns, one row from each.
 pub struct MessageDecoder {
     format: TextFormat,
     decoder: TextDecoder,
@@ -47,7 +48,8 @@ impl MessageDecoder {
         }
     }
 
-    /// Remarks on the columns that a source's first messages lack, and that look like slips. Each follows its name.
+    /// Warnings about declared columns that a `sample` of a source's first messages lacks, where that looks like a
+    /// mistake. Each is worded to follow the source's name.
     pub fn misspelt_fields<'a>(&self, sample: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
         let mut lines = Vec::new();
         for message in sample {
@@ -57,16 +59,18 @@ impl MessageDecoder {
                 lines.push(b'\n');
             }
         }
-        let mut remarks = misspelt_fields(&lines, &self.format);
-        if remarks.is_empty() && self.is_json() {
-            remarks.extend(self.foreign_rows(&lines));
+        let mut warnings = misspelt_fields(&lines, &self.format);
+        if warnings.is_empty() && self.is_json() {
+            warnings.extend(self.warning_if_no_column_matches(&lines));
         }
-        remarks
+        warnings
     }
 
-    /// A remark if none of the `lines` has any of the columns, as when the rows are wrapped in something else.
-    fn foreign_rows(&self, lines: &[u8]) -> Option<String> {
+    /// A warning if none of the `lines` has any of the declared columns, as when the rows are wrapped in something
+    /// else.
+    fn warning_if_no_column_matches(&self, lines: &[u8]) -> Option<String> {
         let schema = &self.format.schema;
+        // A flow that uses no column misses nothing.
         schema.wanted().next()?;
         let mut members: BTreeMap<String, IgnoredAny> = BTreeMap::new();
         for line in lines.split(|byte| *byte == b'\n') {
@@ -76,7 +80,7 @@ impl MessageDecoder {
         if members.is_empty() || schema.fields.iter().any(|field| find_name(&field.name, names.clone()).is_some()) {
             return None;
         }
-        let listed: Vec<String> = names.take(LISTED_NAMES).map(excerpt).collect();
+        let listed: Vec<String> = names.take(MAX_LISTED_NAMES).map(excerpt).collect();
         Some(format!(
             "has none of the declared columns in its first rows, so they are null; it has {}",
             listed.join(", ")
