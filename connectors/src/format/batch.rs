@@ -1,4 +1,7 @@
-//! The rows that a decoder has read so far. A row is pushed field by field, then accepted or taken back.
+//! Collects the rows that a decoder reads.
+//!
+//! A row is pushed field by field, and then accepted or rejected. Rejecting it removes whatever was pushed for it, so
+//! between rows all used columns have the same length.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,52 +15,60 @@ use super::Schema;
 
 pub const NOT_UTF8: &str = "the message is not UTF-8";
 
-/// The error says why a message, or its schema, cannot be read.
+/// The result of reading a message or its schema. The error says why it cannot be read.
 pub type Outcome<T> = std::result::Result<T, String>;
 
+/// The rows that a decoder has read, and those that it rejected.
+///
+/// A locator says where a row came from: it is a byte offset for lines of text, and an index for messages.
 pub struct Decoded {
+    /// One column for each field. That of an unused field has the null type.
     pub columns: Vec<ArrayRef>,
-    /// One for each row, rising.
+    /// The locator of each row, in ascending order.
     pub locators: Vec<u32>,
-    /// The locator of each row that could not be read, rising, and why.
+    /// The locator of each row that could not be read, in ascending order, with the reason.
     pub malformed: Vec<(u32, String)>,
 }
 
-pub struct Batch {
-    /// One for each field; those of unused fields stay empty.
+/// Builds a [`Decoded`] row by row.
+pub struct RowsBuilder {
+    /// One builder for each field. Those of unused fields stay empty.
     pub builders: Vec<Builder>,
     locators: Vec<u32>,
     malformed: Vec<(u32, String)>,
 }
 
-impl Batch {
-    pub fn new(schema: &Schema, rows: usize) -> Batch {
+impl RowsBuilder {
+    /// Reserves room for `rows` rows.
+    pub fn new(schema: &Schema, rows: usize) -> RowsBuilder {
         let fields = schema.fields.iter().zip(&schema.used);
-        let builders = fields.map(|(field, used)| match used {
-            true => Builder::new(&field.ty, rows),
-            false => Builder::new(&Type::Null, 0),
-        });
-        Batch { builders: builders.collect(), locators: Vec::with_capacity(rows), malformed: Vec::new() }
+        let builders = fields
+            .map(|(field, used)| if *used { Builder::new(&field.ty, rows) } else { Builder::new(&Type::Null, 0) });
+        RowsBuilder { builders: builders.collect(), locators: Vec::with_capacity(rows), malformed: Vec::new() }
     }
 
-    /// With room for about as many rows as `text` has lines.
-    pub fn for_lines(schema: &Schema, text: &[u8]) -> Batch {
+    /// Reserves room for about as many rows as `text` has lines, going by its first 16 KiB.
+    pub fn for_lines(schema: &Schema, text: &[u8]) -> RowsBuilder {
         let sample = &text[..text.len().min(16 << 10)];
         let lines = memchr::memchr_iter(b'\n', sample).count() * text.len() / sample.len().max(1);
         // Blank lines must not reserve more than real rows of this schema could fill.
-        let most = text.len() / schema.fields.len().max(2);
-        Batch::new(schema, (lines + lines / 16).min(most) + 1)
+        let max_rows = text.len() / schema.fields.len().max(2);
+        RowsBuilder::new(schema, (lines + lines / 16).min(max_rows) + 1)
     }
 
+    /// Completes the current row, which has a value in the builder of every used field.
     #[inline]
     pub fn accept(&mut self, locator: usize) {
         self.locators.push(locator as u32);
     }
 
+    /// Removes the values of the current row, and records why it is malformed.
     #[cold]
     pub fn reject(&mut self, locator: usize, message: String) {
         let rows = self.locators.len();
-        self.builders.iter_mut().for_each(|builder| builder.truncate(rows));
+        for builder in &mut self.builders {
+            builder.truncate(rows);
+        }
         self.malformed.push((locator as u32, message));
     }
 
@@ -74,7 +85,7 @@ pub fn is_utf8(bytes: &[u8]) -> bool {
     simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
-/// Pushes `bytes[range]`.
+/// Pushes `bytes[range]` to a string column.
 #[inline(always)]
 pub fn push_text(builder: &mut Builder, bytes: &[u8], range: Range<usize>) {
     builder.push_written(|out| put_range(bytes, range, out));

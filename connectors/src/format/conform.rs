@@ -1,7 +1,7 @@
-//! Brings a typed column, as Parquet or Avro stores it, to a field's type.
+//! Converts a typed column, as Parquet or Avro stores it, to a field's type.
 //!
-//! A column that surely fits is relabelled or widened. Any other is read value by value from its JSON spelling, so
-//! the rules are those of text: nothing is rounded, and a value that does not fit spoils only its row.
+//! A column that surely fits is relabelled or widened. In any other, each value is written as JSON and read back, so
+//! the rules are those of text: nothing is rounded, and a value that does not fit rejects only its own row.
 
 use std::sync::Arc;
 
@@ -13,32 +13,37 @@ use weir_planner::{Field, Type};
 use weir_values::{DAY, TIME_RANGE};
 
 use super::Schema;
-use super::json::{Json, ValueReader};
+use super::json::{JsonText, ValueReader};
 use super::numbers::NumberStyle;
 
+/// A column that has been converted to its field's type.
 pub struct Conformed {
+    /// The converted values, with a null for each that does not fit.
     pub column: ArrayRef,
     /// The values as they were stored, in one of the language's types.
     pub stored: ArrayRef,
-    /// The rows that do not fit, rising, and why.
+    /// The index of each row whose value does not fit, in ascending order, with the reason.
     pub misfits: Vec<(u32, String)>,
 }
 
-/// `stored` holds one of the language's types.
+/// Converts `stored`, which must already have one of the language's types, to the type of `field`.
 pub fn conform_column(stored: &ArrayRef, field: &Field, schema: &Schema) -> Result<Conformed, ArrowError> {
     let stored = Arc::clone(stored);
-    if let Some(column) = as_it_is(&stored, field)? {
+    if let Some(column) = convert_whole(&stored, field)? {
         return Ok(Conformed { column, stored, misfits: Vec::new() });
     }
-    let (cells, mut builder) = (Cells::new(&stored), Builder::new(&field.ty, stored.len()));
+
+    let cells = Cells::new(&stored);
+    let mut builder = Builder::new(&field.ty, stored.len());
     let mut reader = ValueReader::new(field, NumberStyle::Plain);
-    let (mut text, mut misfits) = (Vec::new(), Vec::new());
+    let mut text = Vec::new();
+    let mut misfits = Vec::new();
     for row in 0..stored.len() {
         text.clear();
         cells.write_json(row, &mut text);
-        let json = Json::document(&text);
-        if let Err(fault) = reader.read(&json, 0, &mut builder) {
-            misfits.push((row as u32, fault.describe(&json, 0, schema)));
+        let json = JsonText::document(&text);
+        if let Err(error) = reader.read(&json, 0, &mut builder) {
+            misfits.push((row as u32, error.describe(&json, 0, schema)));
             builder.truncate(row);
             builder.push_null();
         }
@@ -46,20 +51,23 @@ pub fn conform_column(stored: &ArrayRef, field: &Field, schema: &Schema) -> Resu
     Ok(Conformed { column: builder.finish(), stored, misfits })
 }
 
-/// The language has no maps, so each becomes the text of a JSON object. `keys` and `values` are those of `maps`, in
-/// the language's types.
+/// Converts each map to the text of a JSON object, since the language has no maps. `keys` and `values` are those of
+/// `maps`, already in the language's types.
 pub fn maps_as_json(maps: &MapArray, keys: &ArrayRef, values: &ArrayRef) -> ArrayRef {
-    let (keys, values) = (Cells::new(keys), Cells::new(values));
+    let keys = Cells::new(keys);
+    let values = Cells::new(values);
     let mut texts = Builder::new(&Type::String, maps.len());
-    for (row, ends) in maps.value_offsets().windows(2).enumerate() {
+    for (row, offsets) in maps.value_offsets().windows(2).enumerate() {
         if maps.is_null(row) {
             texts.push_null();
             continue;
         }
         texts.push_written(|out| {
             out.push(b'{');
-            for (place, entry) in (ends[0] as usize..ends[1] as usize).enumerate() {
-                out.extend((place > 0).then_some(b','));
+            for (index, entry) in (offsets[0] as usize..offsets[1] as usize).enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
                 write_json_string(&keys.shown(entry), out);
                 out.push(b':');
                 values.write_json(entry, out);
@@ -70,17 +78,19 @@ pub fn maps_as_json(maps: &MapArray, keys: &ArrayRef, values: &ArrayRef) -> Arra
     texts.finish()
 }
 
-/// The column, if no value of it needs a closer look.
-fn as_it_is(stored: &ArrayRef, field: &Field) -> Result<Option<ArrayRef>, ArrowError> {
+/// Converts the column as a whole. Returns None if its values must be checked one by one.
+fn convert_whole(stored: &ArrayRef, field: &Field) -> Result<Option<ArrayRef>, ArrowError> {
     if (field.not_null && stored.logical_null_count() > 0) || forbids_inner_nulls(field) {
         return Ok(None);
     }
     let wanted = field.ty.arrow();
     Ok(match (stored.data_type(), &field.ty) {
         (found, _) if *found == wanted => has_times_in_range(stored).then(|| stored.clone()),
-        (DataType::Decimal128(digits, places), Type::Decimal(precision, scale)) if *places == *scale as i8 => {
+        (DataType::Decimal128(stored_precision, stored_scale), Type::Decimal(precision, scale))
+            if *stored_scale == *scale as i8 =>
+        {
             let decimals = stored.as_primitive::<Decimal128Type>();
-            let fits = digits <= precision || decimals.validate_decimal_precision(*precision).is_ok();
+            let fits = stored_precision <= precision || decimals.validate_decimal_precision(*precision).is_ok();
             fits.then(|| Arc::new(decimals.clone().with_data_type(wanted)) as ArrayRef)
         }
         (DataType::Int64, Type::Float) => Some(conform(stored, &wanted)?),

@@ -1,4 +1,5 @@
-//! The options that say how a source's text is written.
+//! The options that say how a source's text is written, such as its delimiter, quoting and encoding. They are validated
+//! here, once, so the decoders can rely on them.
 
 use encoding_rs::{Encoding, UTF_8};
 use memchr::memmem;
@@ -6,24 +7,31 @@ use weir_planner::{OptionSpec, Options, Value};
 
 use super::Format;
 use super::batch::is_utf8;
-use super::csv::Syntax;
+use super::csv::CsvSyntax;
 use super::numbers::NumberStyle;
 use crate::descriptor::Checked;
 
+/// Common ways to write null. They count as null in any column that is not a string.
 const USUAL_NULLS: [&[u8]; 5] = [b"NA", b"N/A", b"null", b"NULL", b"\\N"];
 
+/// How the text of one source is written.
 #[derive(Clone)]
 pub struct Dialect {
     pub format: Format,
-    /// None for UTF-8. Any other is made UTF-8 before a decoder sees it.
+    /// None for UTF-8. Any other encoding is converted to UTF-8 before a decoder sees it.
     pub encoding: Option<&'static Encoding>,
+    /// Whether a CSV text has a header row.
     pub header: bool,
+    /// The value of `delimiter:`, if it is given. See [`Dialect::delimiters`].
     delimiter: Option<u8>,
+    /// None if cells are never quoted.
     pub(super) quote: Option<u8>,
     pub(super) escape: Option<u8>,
     /// Whether `quote:` or `escape:` is given.
     has_quoting_options: bool,
+    /// The texts that `null:` names.
     nulls: Vec<String>,
+    /// The style that `decimal:` names, if it is given.
     decimal: Option<NumberStyle>,
 }
 
@@ -40,11 +48,12 @@ impl Dialect {
     /// The options that only a whole text has.
     pub const TEXT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("header"), OptionSpec::encoding("encoding")];
 
-    /// Whether the options say `header: false`, as fingerprints have always told it.
+    /// Whether the options say `header: false`. Fingerprints depend on this exact test, so it must not change.
     pub fn is_headerless(options: &Options) -> bool {
         options.get("header").is_some_and(|header| header.spelling().is_ok_and(|word| word == "false"))
     }
 
+    /// The dialect of a source that gives no options.
     pub fn plain(format: Format) -> Dialect {
         Dialect {
             format,
@@ -59,13 +68,14 @@ impl Dialect {
         }
     }
 
+    /// Reads the options, and refuses those that do not apply to `format`.
     pub fn read(options: &Options, format: Format) -> Checked<Dialect> {
-        let idle: &[&str] = match format {
+        let inapplicable: &[&str] = match format {
             Format::Csv | Format::Tsv => &[],
             Format::Json => &["delimiter", "quote", "escape", "null", "header"],
             Format::Parquet => &["delimiter", "quote", "escape", "null", "header", "decimal", "encoding"],
         };
-        if let Some((name, value)) = idle.iter().find_map(|name| Some((name, options.get(name)?))) {
+        if let Some((name, value)) = inapplicable.iter().find_map(|name| Some((name, options.get(name)?))) {
             return Err(value
                 .span
                 .error(format!("`{name}:` means nothing in this format"), "remove it, or set `format: csv`"));
@@ -83,11 +93,12 @@ impl Dialect {
         dialect.with_quoting(options)
     }
 
+    /// Applies `quote:` and `escape:`.
     fn with_quoting(mut self, options: &Options) -> Checked<Dialect> {
         let quote = options.read("quote", quote)?;
         let escape = options.read("escape", escape)?;
         self.has_quoting_options = quote.is_some() || escape.is_some();
-        // Between tabs, the databases write escapes in the place of quotes.
+        // Tab-separated exports from databases use escapes instead of quotes.
         let is_export = escape.is_some_and(|escape| escape != b'"') && self.delimiters() == [b'\t'];
         self.quote = quote.unwrap_or(if is_export { None } else { self.quote });
         // A quote that escapes itself is a doubled one, which is always read.
@@ -102,24 +113,25 @@ impl Dialect {
         Ok(self)
     }
 
-    pub(super) fn syntax(&self, delimiter: u8) -> Syntax {
-        Syntax {
+    /// The syntax of a CSV text with this `delimiter`, before anything is learned from its first rows.
+    pub(super) fn syntax(&self, delimiter: u8) -> CsvSyntax {
+        CsvSyntax {
             delimiter,
             quote: self.quote,
             escape: self.escape,
             has_quoted_header: false,
-            has_stray_quotes: !self.has_quoting_options,
+            allows_stray_quotes: !self.has_quoting_options,
             keeps_last_cr: false,
         }
     }
 
-    /// Whether `bytes` were valid in the encoding. Converting leaves U+FFFD in the place of those that were not.
-    pub(super) fn is_text(&self, bytes: &[u8]) -> bool {
+    /// Whether `bytes` were valid in the source's encoding. Conversion to UTF-8 replaces invalid bytes with U+FFFD.
+    pub(super) fn is_valid_text(&self, bytes: &[u8]) -> bool {
         is_utf8(bytes) && (self.encoding.is_none() || memmem::find(bytes, "\u{FFFD}".as_bytes()).is_none())
     }
 
-    /// What to say of bytes that are not text.
-    pub(super) fn not_text(&self) -> String {
+    /// The message for bytes that fail [`Dialect::is_valid_text`].
+    pub(super) fn invalid_text_message(&self) -> String {
         match self.encoding {
             None => "the text is not UTF-8; name its encoding on the source, such as `encoding: \"windows-1252\"` or \
                      `encoding: \"gbk\"`"
@@ -136,6 +148,7 @@ impl Dialect {
         }
     }
 
+    /// How numbers are written in a text with this `delimiter`, which is None for JSON.
     pub(super) fn numbers(&self, delimiter: Option<u8>) -> NumberStyle {
         self.decimal.unwrap_or(if delimiter == Some(b';') { NumberStyle::LikelyComma } else { NumberStyle::Plain })
     }
@@ -171,7 +184,7 @@ fn delimiter(value: &Value) -> Checked<u8> {
     }
 }
 
-/// None if cells are never quoted.
+/// Reads `quote:`. Returns None if cells are never quoted.
 fn quote(value: &Value) -> Checked<Option<u8>> {
     match value.word().map(str::as_bytes) {
         Ok(b"none" | b"") => Ok(None),

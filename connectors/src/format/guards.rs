@@ -1,4 +1,5 @@
-//! Keeps data from being obeyed by the program that shows it: a spreadsheet or a terminal.
+//! Escapes output so that the program that shows it does not execute it. A spreadsheet would run a cell as a formula
+//! (CSV injection), and a terminal would obey control characters.
 
 use weir_dsl::respell;
 use weir_planner::Options;
@@ -6,16 +7,20 @@ use weir_planner::Options;
 use super::Format;
 use crate::descriptor::Checked;
 
-/// Some spreadsheets take the full-width signs for the plain ones.
+/// The characters that start a formula. Some spreadsheets take the full-width signs for the plain ones.
 const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
+/// The programs that a sink's output is escaped for. By default there are none.
 #[derive(Clone, Copy, Default)]
 pub struct Guards {
+    /// Whether a CSV cell that could be run as a formula gets an apostrophe in front.
     pub spreadsheet: bool,
+    /// Whether control characters are written as escapes.
     pub terminal: bool,
 }
 
 impl Guards {
+    /// Reads a sink's `spreadsheet:` option. `terminal` is left off, since no option sets it.
     pub fn read(options: &Options, format: Format) -> Checked<Guards> {
         let spreadsheet = options.flag("spreadsheet")?;
         match options.get("spreadsheet") {
@@ -26,23 +31,24 @@ impl Guards {
         }
     }
 
-    /// A CSV cell's text as it may be shown.
-    pub(super) fn cell(self, text: &str) -> String {
+    /// Escapes the text of a CSV cell. CSV's own quoting is applied afterwards.
+    pub(super) fn escape_cell(self, text: &str) -> String {
         let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(FORMULA_SIGNS);
-        let mut shown = if self.terminal { printable(text) } else { text.to_string() };
+        let mut escaped = if self.terminal { printable(text) } else { text.to_string() };
         if self.spreadsheet && is_formula {
-            shown.insert(0, '\'');
+            escaped.insert(0, '\'');
         }
-        shown
+        escaped
     }
 }
 
-/// Spells out control characters, which a terminal would obey.
+/// Replaces control characters, which a terminal would obey, with escapes such as `\n`.
 pub fn printable(text: &str) -> String {
     respell(text, |character| character.is_control().then(|| character.escape_debug()))
 }
 
-/// The same value with no control character. JSON itself lets DEL and the C1 controls stand in a string.
+/// Escapes the control characters in JSON without changing its value. JSON itself allows DEL and the C1 controls in a
+/// string.
 pub fn printable_json(json: &str) -> String {
     respell(json, |character| character.is_control().then(|| format!("\\u{:04x}", u32::from(character))))
 }

@@ -8,7 +8,8 @@ use std::io::{self, Read};
 use super::start::{BYTE_ORDER_MARK, HEAD};
 use super::{Dialect, Format};
 
-/// Whether the lines of a text that starts with `head` end in a carriage return alone. None if it takes more to tell.
+/// Whether the lines of a text that starts with `head` end in a carriage return alone. Returns None if more bytes are
+/// needed to tell.
 pub fn ends_lines_in_returns(head: &[u8], dialect: &Dialect) -> Option<bool> {
     // MySQL's exports leave a carriage return in a cell as it is.
     if dialect.escape.is_some() {
@@ -31,7 +32,8 @@ fn has_return_between_objects(line: &[u8]) -> bool {
     parts().zip(parts().skip(1)).any(|(before, after)| before.ends_with(b"}") && after.starts_with(b"{"))
 }
 
-/// A carriage return in quotes is data, and one before a delimiter is padding. `line` does not end in one.
+/// Whether a carriage return in `line` ends a row of CSV. One in quotes is data, and one before a delimiter is padding.
+/// `line` must not end in one.
 fn has_return_between_rows(line: &[u8], dialect: &Dialect) -> bool {
     let delimiters = dialect.delimiters();
     let mut is_quoted = false;
@@ -57,6 +59,7 @@ pub fn returns_to_line_feeds(bytes: &mut [u8]) {
     }
 }
 
+/// A reader that replaces each carriage return with a line feed.
 pub struct ReturnsAsLineFeeds<R>(pub R);
 
 impl<R: Read> Read for ReturnsAsLineFeeds<R> {

@@ -1,28 +1,38 @@
-//! Something about a text that is read all the same, and that the user should hear of.
+//! Warnings about an input that can be read, but perhaps not as the user meant.
 
 use weir_values::excerpt;
 
-/// A source warns once for each kind and subject.
+/// What a warning is about. A source warns once for each kind and subject.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RemarkKind {
+    /// A quote in CSV encloses no cell, and is read as plain text.
     StrayQuote,
+    /// A quoted cell spans lines that could be rows.
     AmbiguousQuote,
+    /// The last row looks like a row of totals.
     Totals,
+    /// A file lacks a used column, which is therefore null.
     MissingColumn,
+    /// A declared JSON field is missing, and a key has a similar name.
     MisspeltField,
+    /// A column or a key was not in the sample from which the columns were inferred, and is not read.
     NotInferred,
+    /// It is uncertain which row is the header.
     DoubtfulHeader,
+    /// A growing file has no usable header yet.
     AwaitedHeader,
+    /// Rows have cells to the right of the header's last name.
     UnnamedColumn,
 }
 
+/// One warning about an input.
 pub struct Remark {
     pub kind: RemarkKind,
-    /// The column that it is about, if any.
+    /// The column that the warning is about, or else an empty string.
     pub subject: String,
-    /// An offset in the row that it is about, if any.
+    /// An offset within the row that the warning is about, if it is about a row.
     pub at: Option<usize>,
-    /// It follows the text's name, or its name and the row's line.
+    /// The message, worded to follow the input's name, or its name and the row's line number.
     pub text: String,
 }
 

@@ -1,13 +1,16 @@
-//! Finds the bytes that matter to a decoder, sixteen at a time. Bit `i` of a mask stands for byte `i`.
+//! SIMD searches for the bytes that matter to the CSV and JSON decoders, sixteen bytes at a time.
+//!
+//! Bit `i` of a mask stands for byte `i`. x86-64 uses SSE2, and other processors get the same masks from 64-bit
+//! arithmetic.
 
 #[cfg(not(target_arch = "x86_64"))]
 use portable as lanes;
 #[cfg(target_arch = "x86_64")]
 use sse2 as lanes;
 
-/// The delimiters, newlines and quotes among the first 64 bytes.
+/// A mask of the delimiters, newlines and quotes among the first 64 bytes.
 #[inline(always)]
-pub fn csv_marks(bytes: &[u8], delimiter: u8) -> u64 {
+pub fn csv_structurals(bytes: &[u8], delimiter: u8) -> u64 {
     let Some(block) = bytes.first_chunk::<64>() else {
         return bytes
             .iter()
@@ -15,10 +18,11 @@ pub fn csv_marks(bytes: &[u8], delimiter: u8) -> u64 {
             .fold(0, |mask, byte| (mask << 1) | u64::from([delimiter, b'\n', b'"'].contains(byte)));
     };
     let lanes = block.as_chunks::<16>().0.iter().rev();
-    lanes.fold(0, |mask, lane| (mask << 16) | u64::from(lanes::csv_marks(lane, delimiter)))
+    lanes.fold(0, |mask, lane| (mask << 16) | u64::from(lanes::csv_structurals(lane, delimiter)))
 }
 
-/// The first quote, backslash or control character from `at` on, or else the end.
+/// The offset of the first quote, backslash or control character from `at` on, or else the length of `bytes`. The first
+/// 32 bytes are tried 16 at a time, and the rest in wider steps.
 #[inline(always)]
 pub fn string_stop(bytes: &[u8], at: usize) -> usize {
     match bytes[at..].first_chunk().map_or(0, lanes::string_stops) {
@@ -31,7 +35,8 @@ pub fn string_stop(bytes: &[u8], at: usize) -> usize {
     }
 }
 
-/// Wide steps, since the number of steps cannot be predicted.
+/// Goes on through a long string 64 bytes at a time. The steps are wide because the processor cannot predict their
+/// number.
 #[inline(always)]
 fn far_string_stop(bytes: &[u8], mut at: usize) -> usize {
     while let Some(block) = bytes[at..].first_chunk::<64>() {
@@ -44,6 +49,7 @@ fn far_string_stop(bytes: &[u8], mut at: usize) -> usize {
     last_string_stop(bytes, at)
 }
 
+/// Searches the last bytes of the input, which are too few for a wide step.
 fn last_string_stop(bytes: &[u8], mut at: usize) -> usize {
     while let Some(lane) = bytes[at..].first_chunk::<16>() {
         match lanes::string_stops(lane) {
@@ -55,12 +61,15 @@ fn last_string_stop(bytes: &[u8], mut at: usize) -> usize {
     stop.map_or(bytes.len(), |stop| at + stop)
 }
 
-/// How many digits `word` starts with, and their value. It takes no branch on their number, which varies.
+/// Returns how many digits `word` starts with, and their value. It does not branch on the count, which varies from row
+/// to row.
 #[inline(always)]
 pub fn leading_digits(word: &[u8; 8]) -> (usize, u64) {
     const ONES: u64 = u64::MAX / 0xFF;
+    // Each digit becomes its value, and any other byte becomes more than 9.
     let digits = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'0'));
     let count = ((digits | digits.wrapping_add(ONES * (0x7F - 9))) & (ONES << 7)).trailing_zeros() / 8;
+    // The shift drops the bytes after the digits. Each multiplication then joins neighbouring groups of digits.
     let aligned = digits.unbounded_shl(64 - 8 * count);
     let pairs = (aligned.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
     let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
@@ -72,7 +81,7 @@ mod sse2 {
     use std::arch::x86_64::*;
 
     #[inline(always)]
-    pub fn csv_marks(lane: &[u8; 16], delimiter: u8) -> u32 {
+    pub fn csv_structurals(lane: &[u8; 16], delimiter: u8) -> u32 {
         // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads just the 16 bytes of `lane`.
         unsafe {
             let bytes = _mm_loadu_si128(lane.as_ptr().cast());
@@ -96,19 +105,20 @@ mod sse2 {
     }
 }
 
-/// The same on the bytes of two ordinary words.
+/// The same masks without SIMD instructions, from two 64-bit words.
 #[cfg(any(test, not(target_arch = "x86_64")))]
 mod portable {
     const ONES: u64 = u64::MAX / 0xFF;
     const LOW_BITS: u64 = ONES * 0x7F;
 
-    /// The top bit of each byte that equals `byte`.
+    /// Sets the top bit of each byte of `word` that equals `byte`, and no other bit.
     #[inline(always)]
     fn equal(word: u64, byte: u8) -> u64 {
         let difference = word ^ (ONES * u64::from(byte));
         !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS)
     }
 
+    /// Gathers the bits that `top_bits` sets in each half of `lane` into one bit for each byte.
     #[inline(always)]
     fn mask(lane: &[u8; 16], top_bits: impl Fn(u64) -> u64) -> u32 {
         let gather = |word: u64| ((top_bits(word) >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u32;
@@ -117,7 +127,7 @@ mod portable {
     }
 
     #[inline(always)]
-    pub fn csv_marks(lane: &[u8; 16], delimiter: u8) -> u32 {
+    pub fn csv_structurals(lane: &[u8; 16], delimiter: u8) -> u32 {
         mask(lane, |word| equal(word, delimiter) | equal(word, b'\n') | equal(word, b'"'))
     }
 
@@ -140,17 +150,21 @@ mod tests {
         #[test]
         fn digits_and_strings_end_where_a_plain_loop_says(text in "[0-9]{0,9}[a/:é]{0,150}[\"\\\\]?.{8}") {
             let count = text.bytes().take(8).take_while(u8::is_ascii_digit).count();
-            prop_assert_eq!(leading_digits(text.as_bytes().first_chunk().unwrap()), (count, text[..count].parse().unwrap_or(0)));
+            let value = text[..count].parse().unwrap_or(0);
+            prop_assert_eq!(leading_digits(text.as_bytes().first_chunk().unwrap()), (count, value));
             let stop = text.bytes().position(|byte| byte < 0x20 || b"\"\\".contains(&byte));
             prop_assert_eq!(string_stop(text.as_bytes(), 0), stop.unwrap_or(text.len()));
         }
 
         #[test]
         fn masks_agree_with_a_plain_loop(lane in any::<[u8; 16]>()) {
-            let plain = |hit: fn(u8) -> bool| lane.iter().rev().fold(0, |mask, byte| (mask << 1) | u32::from(hit(*byte)));
+            let plain = |hit: fn(u8) -> bool| {
+                lane.iter().rev().fold(0, |mask, byte| (mask << 1) | u32::from(hit(*byte)))
+            };
             let marks = plain(|byte| b";\n\"".contains(&byte));
             let stops = plain(|byte| byte < 0x20 || b"\"\\".contains(&byte));
-            prop_assert_eq!([lanes::csv_marks(&lane, b';'), portable::csv_marks(&lane, b';')], [marks; 2]);
+            prop_assert_eq!(lanes::csv_structurals(&lane, b';'), marks);
+            prop_assert_eq!(portable::csv_structurals(&lane, b';'), marks);
             prop_assert_eq!([lanes::string_stops(&lane), portable::string_stops(&lane)], [stops; 2]);
         }
     }

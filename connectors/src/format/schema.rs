@@ -7,12 +7,16 @@ use weir_values::excerpt;
 
 use super::{Refusal, Remark};
 
+/// The problem with a null in a `not null` field.
 pub const IS_NULL: &str = "it is null or missing, but declared `not null`";
 
+/// The fields of a source, and which of them the flow needs.
 #[derive(Clone)]
 pub struct Schema {
     pub fields: Vec<Field>,
+    /// Whether the flow uses each field. An unused field is not decoded.
     pub used: Vec<bool>,
+    /// Whether the fields were inferred from the data, and not declared.
     pub inferred: bool,
 }
 
@@ -21,26 +25,26 @@ impl Schema {
         Schema { fields: source.fields.clone(), used: source.used.clone(), inferred: source.inferred }
     }
 
-    /// The fields that are read, each with its place.
+    /// The used fields, each with its index.
     pub fn wanted(&self) -> impl Iterator<Item = (usize, &Field)> {
-        self.fields.iter().enumerate().filter(|(place, _)| self.used[*place])
+        self.fields.iter().enumerate().filter(|(index, _)| self.used[*index])
     }
 
-    /// For a file whose columns have these `names`: the used fields that it lacks, and the columns that it has beyond
-    /// those inferred from another file.
+    /// The warnings for a file whose columns have these `names`: one for each used field that it lacks and, if the
+    /// schema was inferred, one for each column that the schema lacks.
     pub fn remarks_on(&self, names: &[&str]) -> Vec<Remark> {
-        let place_of = |field: &Field| find_name(&field.name, names.iter().copied());
-        let lacking = self.wanted().filter(|(_, field)| place_of(field).is_none());
-        let mut remarks: Vec<Remark> = lacking.map(|(_, field)| Remark::missing_column(&field.name)).collect();
+        let index_of = |field: &Field| find_name(&field.name, names.iter().copied());
+        let missing = self.wanted().filter(|(_, field)| index_of(field).is_none());
+        let mut warnings: Vec<Remark> = missing.map(|(_, field)| Remark::missing_column(&field.name)).collect();
         if self.inferred {
-            let known: HashSet<usize> = self.fields.iter().filter_map(place_of).collect();
-            let others = names.iter().enumerate().filter(|(place, _)| !known.contains(place));
-            remarks.extend(others.map(|(_, name)| Remark::column_not_inferred(name)));
+            let known: HashSet<usize> = self.fields.iter().filter_map(index_of).collect();
+            let others = names.iter().enumerate().filter(|(index, _)| !known.contains(index));
+            warnings.extend(others.map(|(_, name)| Remark::column_not_inferred(name)));
         }
-        remarks
+        warnings
     }
 
-    /// Why a row is malformed, when one of its values is the cause.
+    /// The message for a row that is malformed because its value in `column` has this `problem`.
     pub fn blame(&self, column: &str, problem: &str) -> String {
         let message = format!("column `{}`: {problem}", column.escape_debug());
         if !self.inferred {
@@ -54,25 +58,28 @@ impl Schema {
     }
 }
 
-/// The place of `wanted` among `names`: exactly, or else ignoring case and outer spaces.
+/// The index of `wanted` among `names`. An exact match wins over one that ignores case and outer spaces.
 pub fn find_name<'a>(wanted: &str, mut names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
     names.clone().position(|name| name == wanted).or_else(|| names.position(|name| loosely_equal(name, wanted)))
 }
 
 fn loosely_equal(a: &str, b: &str) -> bool {
-    let (a, b) = (a.trim(), b.trim());
+    let a = a.trim();
+    let b = b.trim();
     if a.is_ascii() && b.is_ascii() {
         return a.eq_ignore_ascii_case(b);
     }
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
+/// The error for an input that lacks the column `wanted`. Its hint gives a similar name among `names`, or lists the
+/// first of them.
 pub fn missing_column(wanted: &str, names: &[&str]) -> Refusal {
-    const LISTED: usize = 30;
-    let listed = &names[..names.len().min(LISTED)];
+    const MAX_LISTED_NAMES: usize = 30;
+    let listed = &names[..names.len().min(MAX_LISTED_NAMES)];
     let short = names.iter().copied().filter(|name| name.len() < 200);
     let hint = match weir_dsl::closest(wanted, short) {
-        Some(near) => format!("did you mean {}?", excerpt(near)),
+        Some(similar) => format!("did you mean {}?", excerpt(similar)),
         None => format!("it has {}", listed.iter().map(|name| excerpt(name)).collect::<Vec<_>>().join(", ")),
     };
     Refusal { problem: format!("has no column `{wanted}`"), hint }

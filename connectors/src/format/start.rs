@@ -1,13 +1,13 @@
-//! Refuses a file whose first bytes show that it is not lines of UTF-8 text.
+//! Checks the first bytes of an input for signs that it is not UTF-8 text: UTF-16, an archive or compressed data.
 
 use super::Refusal;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
-/// A header is looked for in so many of a text's first bytes, and columns are inferred from as many.
+/// How many of a text's first bytes are searched for a header, and sampled to infer columns.
 pub const HEAD: usize = 1 << 20;
 
-/// `head` without its byte order mark, unless it is plainly not lines of text.
-pub fn readable(head: &[u8]) -> Result<&[u8], Refusal> {
+/// Returns `head` without its byte order mark. Fails if it is plainly not UTF-8 text.
+pub fn check_text_start(head: &[u8]) -> Result<&[u8], Refusal> {
     let utf16 =
         |label: &str| Refusal::new("is UTF-16, not UTF-8", format!("add `encoding: \"{label}\"` to the source"));
     match head {
@@ -17,6 +17,7 @@ pub fn readable(head: &[u8]) -> Result<&[u8], Refusal> {
         [b'P', b'K', 3, 4, ..] => {
             Err(Refusal::new("is a ZIP archive or a workbook, not text", "unpack it, or save the sheet as CSV"))
         }
+        // These are the magic numbers of gzip and Zstandard.
         [0x1F, 0x8B, ..] | [0x28, 0xB5, 0x2F, 0xFD, ..] => {
             Err(Refusal::new("is compressed", "decompress it, or read it from a file whose name ends in .gz or .zst"))
         }

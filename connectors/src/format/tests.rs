@@ -1,4 +1,5 @@
-//! Holds the decoders to `serde_json` and `csv`, and pins the forms that people save files in.
+//! Checks the CSV and JSON decoders against the `csv` and `serde_json` crates, and on the forms that people save files
+//! in.
 
 use std::sync::Arc;
 
@@ -21,7 +22,7 @@ fn text_format(format: Format, columns: &[(&str, Type)]) -> TextFormat {
     TextFormat { schema, dialect: Dialect::plain(format) }
 }
 
-/// The rows as JSON, and the messages of the malformed ones.
+/// Decodes a whole text. Returns its rows as JSON, and the messages for the malformed ones.
 fn read(format: Format, columns: &[(&str, Type)], text: &[u8]) -> (Vec<Value>, Vec<String>) {
     let Some((decoder, start)) = text_format(format, columns).begin(text, true, &Leeway::default()).unwrap() else {
         return (Vec::new(), Vec::new());
@@ -73,8 +74,11 @@ fn any_line() -> impl Strategy<Value = String> {
     })
 }
 
-const EVERY_TYPE_JSON: &[u8] =
-    br#"{"s":"a\u00e9\ud83d\ude00","i":-12,"d":19.99,"f":1e3,"t":"2026-01-02T03:04:05.678+08:00","l":[1,"2"],"o":{"b":true}}"#;
+const EVERY_TYPE_JSON: &[u8] = concat!(
+    r#"{"s":"a\u00e9\ud83d\ude00","i":-12,"d":19.99,"f":1e3,"#,
+    r#""t":"2026-01-02T03:04:05.678+08:00","l":[1,"2"],"o":{"b":true}}"#,
+)
+.as_bytes();
 const EVERY_TYPE_CSV: &[u8] = b"a;-12;1.234,50;1e3;2 Jan 2026 10:30";
 
 fn every_type() -> Vec<(&'static str, Type)> {
@@ -95,8 +99,8 @@ fn mutants(line: &'static [u8]) -> impl Strategy<Value = Vec<u8>> {
     let edits = prop::collection::vec((any::<prop::sample::Index>(), byte, 0..3u8), 0..4);
     let mutant = edits.prop_map(move |edits| {
         let mut bytes = line.to_vec();
-        for (place, byte, kind) in edits {
-            let at = place.index(bytes.len());
+        for (index, byte, kind) in edits {
+            let at = index.index(bytes.len());
             match kind {
                 0 => bytes[at] = byte,
                 1 => bytes.insert(at, byte),
@@ -112,6 +116,7 @@ fn any_bytes() -> impl Strategy<Value = Vec<u8>> {
     prop::collection::vec(any::<u8>(), 0..300)
 }
 
+/// Counts the lines of `text` that have some byte other than the `blanks`.
 fn lines_with_more_than(blanks: &[u8], text: &[u8]) -> usize {
     text.split(|byte| *byte == b'\n').filter(|line| line.iter().any(|byte| !blanks.contains(byte))).count()
 }
@@ -123,7 +128,8 @@ proptest! {
     fn json_agrees_with_serde(lines in prop::collection::vec(any_line(), 1..8)) {
         let parsed = lines.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let wanted: Vec<_> = parsed.map(|row| json!({ "k": row["k"], "x": row["x"] })).collect();
-        let (rows, malformed) = read(Format::Json, &[("k", Type::String), ("x", Type::Int)], lines.join("\n").as_bytes());
+        let columns = [("k", Type::String), ("x", Type::Int)];
+        let (rows, malformed) = read(Format::Json, &columns, lines.join("\n").as_bytes());
         prop_assert_eq!(malformed.len(), 0);
         prop_assert_eq!(rows, wanted);
     }
@@ -131,14 +137,14 @@ proptest! {
     #[test]
     fn damaged_json_is_judged_as_serde_does(
         line in any_line(),
-        place in any::<prop::sample::Index>(),
+        index in any::<prop::sample::Index>(),
         byte in prop::sample::select(b"\"\\{}[],:0-.e \xFF\x00".to_vec()),
         cut in any::<bool>(),
     ) {
         let mut damaged = line.clone().into_bytes();
-        let place = 1 + place.index(damaged.len() - 1);
-        damaged[place] = byte;
-        damaged.truncate(if cut { place } else { line.len() });
+        let index = 1 + index.index(damaged.len() - 1);
+        damaged[index] = byte;
+        damaged.truncate(if cut { index } else { line.len() });
         let text = [line.as_bytes(), damaged.as_slice(), line.as_bytes()].join(&b'\n');
         let (rows, malformed) = read(Format::Json, &[("k", Type::String)], &text);
         prop_assert_eq!(rows.len() + malformed.len(), 3);
@@ -179,7 +185,8 @@ proptest! {
     #[test]
     fn each_unquoted_csv_line_is_read_or_rejected(text in prop_oneof![mutants(EVERY_TYPE_CSV), any_bytes()]) {
         let text: Vec<u8> = text.into_iter().filter(|byte| *byte != b'"').collect();
-        let (rows, malformed) = read(Format::Csv, &every_type()[..5], &[b"s;i;d;f;t\n".as_slice(), text.as_slice()].concat());
+        let with_header = [b"s;i;d;f;t\n".as_slice(), text.as_slice()].concat();
+        let (rows, malformed) = read(Format::Csv, &every_type()[..5], &with_header);
         prop_assert_eq!(rows.len() + malformed.len(), lines_with_more_than(b"; \t\r\x0C", &text));
     }
 
@@ -189,14 +196,15 @@ proptest! {
     ) {
         let text = format!("k,x\n{}", rows.join("\n"));
         let columns = [("k", Type::String), ("x", Type::String)];
-        let (decoder, start) = text_format(Format::Csv, &columns).begin(text.as_bytes(), true, &Leeway::default()).unwrap().unwrap();
+        let format = text_format(Format::Csv, &columns);
+        let (decoder, start) = format.begin(text.as_bytes(), true, &Leeway::default()).unwrap().unwrap();
         let remarks = decoder.decode(&text.as_bytes()[start..], true).remarks;
         let has_stray_quote = remarks.iter().any(|remark| remark.kind == RemarkKind::StrayQuote);
         let (found, malformed) = read(Format::Csv, &columns, text.as_bytes());
         let mut wanted = Vec::new();
         for record in ::csv::ReaderBuilder::new().flexible(true).from_reader(text.as_bytes()).records() {
             let record = record.unwrap();
-            let cell = |place: usize| record.get(place).filter(|cell| !cell.is_empty());
+            let cell = |index: usize| record.get(index).filter(|cell| !cell.is_empty());
             if record.iter().any(|cell| !cell.is_empty()) {
                 wanted.push(json!({ "k": cell(0), "x": cell(1) }));
             }
@@ -205,7 +213,7 @@ proptest! {
     }
 
     #[test]
-    fn a_csv_row_fares_the_same_whatever_came_before(
+    fn a_csv_row_is_read_the_same_whatever_came_before(
         text in prop::collection::vec(prop::sample::select(b"aa11,,\"\n\n\r \xC3\xA9".to_vec()), 0..400),
     ) {
         let format = text_format(Format::Csv, &[("k", Type::String), ("x", Type::Int)]);
@@ -275,7 +283,7 @@ fn saved_forms_of_csv_read_alike() {
 }
 
 #[test]
-fn a_stray_quote_is_text_or_spoils_only_its_line() {
+fn a_stray_quote_is_text_or_rejects_only_its_line() {
     let (rows, malformed) =
         read(Format::Csv, &[("k", Type::String), ("x", Type::Int)], b"k,x\n\"a,1\nb,2\n\"c\",3\n\"d\ne,5");
     let row = |k: &str, x: i64| json!({ "k": k, "x": x });
@@ -284,7 +292,7 @@ fn a_stray_quote_is_text_or_spoils_only_its_line() {
 }
 
 #[test]
-fn a_nested_misfit_names_its_column_and_is_taken_back() {
+fn a_nested_type_error_names_its_column_and_leaves_no_values() {
     let record = Type::Record(vec![Column::new("xs", Type::List(Box::new(Type::Int)))]);
     let (rows, malformed) = read(Format::Json, &[("r", record)], b"{\"r\":{\"xs\":[1,1.9]}}\n{\"r\":{\"xs\":[\"2\"]}}");
     assert_eq!(rows, [json!({ "r": { "xs": [2] } })]);

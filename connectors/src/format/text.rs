@@ -1,18 +1,22 @@
-//! What CSV and JSON Lines have in common: a start that says how to go on, then rows that begin on a new line.
+//! What CSV and JSON Lines have in common.
+//!
+//! A text is read in two steps. [`TextFormat::begin`] examines its first lines, such as a CSV header, and makes a
+//! [`TextDecoder`]. That decoder then reads any run of whole lines that starts at a row, on any thread.
 
 use std::mem;
 use std::sync::Arc;
 
 use weir_exec::Error;
 
-use super::csv::{CsvDecoder, Header, Leeway, decoder_under, find_header, header_names, remark_on_waiting};
+use super::csv::{CsvDecoder, Header, Leeway, decoder_for_header, find_header, header_names, warning_while_waiting};
 use super::json::JsonDecoder;
-use super::start::{HEAD, readable};
+use super::start::{HEAD, check_text_start};
 use super::{Decoded, Dialect, Format, Remark, Schema};
 
-/// Why a whole file cannot be read. The problem follows its name.
+/// An error that keeps a whole input from being read, and not just one row.
 #[derive(Debug)]
 pub struct Refusal {
+    /// What is wrong, worded to follow the input's name: "is compressed".
     pub problem: String,
     pub hint: String,
 }
@@ -22,11 +26,13 @@ impl Refusal {
         Refusal { problem: problem.into(), hint: hint.into() }
     }
 
+    /// The error for the input called `name`.
     pub fn of(self, name: &str) -> Error {
         Error::outside(format!("{name} {}", self.problem), self.hint)
     }
 }
 
+/// The columns that a text is read into, and the options that say how it is written.
 #[derive(Clone)]
 pub struct TextFormat {
     pub schema: Arc<Schema>,
@@ -34,52 +40,57 @@ pub struct TextFormat {
 }
 
 impl TextFormat {
-    /// The decoder for a text that starts with the lines of `head`, and where its rows start. None if it takes more
-    /// lines to tell, or if the text `ends` here and is blank.
-    pub fn begin(&self, head: &[u8], ends: bool, leeway: &Leeway) -> Result<Option<(TextDecoder, usize)>, Refusal> {
-        let text = readable(head)?;
-        let mark = head.len() - text.len();
-        Ok(match self.dialect.format {
-            _ if text.is_empty() => None,
-            Format::Json => Some((TextDecoder::Json(JsonDecoder::new(self)), mark)),
-            _ if !self.dialect.header => CsvDecoder::without_header(self, text, ends, HEAD - mark)
-                .map(|decoder| (TextDecoder::Csv(decoder), mark)),
-            _ => self
-                .header(text, ends, HEAD - mark, leeway)?
-                .map(|(decoder, start)| (TextDecoder::Csv(decoder), mark + start)),
-        })
+    /// Makes the decoder for a text that starts with the lines of `head`, and returns it with the offset of the first
+    /// row. `at_eof` says whether the text ends with `head`. Returns None if more lines are needed, or if the whole
+    /// text is blank.
+    pub fn begin(&self, head: &[u8], at_eof: bool, leeway: &Leeway) -> Result<Option<(TextDecoder, usize)>, Refusal> {
+        let text = check_text_start(head)?;
+        let bom_length = head.len() - text.len();
+        if text.is_empty() {
+            return Ok(None);
+        }
+        if self.dialect.format == Format::Json {
+            return Ok(Some((TextDecoder::Json(JsonDecoder::new(self)), bom_length)));
+        }
+        if !self.dialect.header {
+            let decoder = CsvDecoder::for_headerless_text(self, text, at_eof, HEAD - bom_length);
+            return Ok(decoder.map(|decoder| (TextDecoder::Csv(decoder), bom_length)));
+        }
+        let found = self.search_header(text, at_eof, HEAD - bom_length, leeway)?;
+        Ok(found.map(|(decoder, start)| (TextDecoder::Csv(decoder), bom_length + start)))
     }
 
-    /// Why `begin` gives no decoder yet for a growing text, if that looks like a slip.
+    /// A warning that says why `begin` gives no decoder yet for a growing text, if the cause looks like a mistake.
     pub fn remark_on_waiting(&self, head: &[u8], leeway: &Leeway) -> Option<Remark> {
-        remark_on_waiting(readable(head).ok()?, self, leeway)
+        warning_while_waiting(check_text_start(head).ok()?, self, leeway)
     }
 
-    /// The decoder for rows under a header that was read before. None if the options no longer allow that header.
+    /// The decoder for rows under a header that was read before. Returns None if the options no longer allow that
+    /// header.
     pub fn under(&self, header: &Header, leeway: &Leeway) -> Result<Option<TextDecoder>, Refusal> {
         if self.dialect.format == Format::Json || !header.suits(&self.dialect) {
             return Ok(None);
         }
-        Ok(Some(TextDecoder::Csv(decoder_under(header.clone(), self, leeway)?)))
+        Ok(Some(TextDecoder::Csv(decoder_for_header(header.clone(), self, leeway)?)))
     }
 
     /// The names in the header of the CSV text that starts with `head`, which need not have all the fields.
-    pub fn header_names(&self, head: &[u8], ends: bool) -> Vec<String> {
-        readable(head).map(|text| header_names(text, ends, self)).unwrap_or_default()
+    pub fn header_names(&self, head: &[u8], at_eof: bool) -> Vec<String> {
+        check_text_start(head).map(|text| header_names(text, at_eof, self)).unwrap_or_default()
     }
 
-    /// Looks no further than `most` bytes, so that an endless text with no header is not kept.
-    fn header(
+    /// Searches only the first `max_bytes` for the header, so that an endless text with none is not kept in memory.
+    fn search_header(
         &self,
         text: &[u8],
-        ends: bool,
-        most: usize,
+        at_eof: bool,
+        max_bytes: usize,
         leeway: &Leeway,
     ) -> Result<Option<(CsvDecoder, usize)>, Refusal> {
-        if text.len() <= most {
-            return find_header(text, ends, self, leeway);
+        if text.len() <= max_bytes {
+            return find_header(text, at_eof, self, leeway);
         }
-        let found = find_header(whole_lines(&text[..most], false), true, self, leeway)?;
+        let found = find_header(whole_lines(&text[..max_bytes], false), true, self, leeway)?;
         found.map(Some).ok_or_else(|| {
             let problem = format!("has no header in its first {} MiB", HEAD >> 20);
             Refusal::new(problem, "check `format:`; if it has none, set `header: false`")
@@ -87,42 +98,46 @@ impl TextFormat {
     }
 }
 
-/// Leaves out a last line that has no newline, unless the text `ends` there.
-pub fn whole_lines(text: &[u8], ends: bool) -> &[u8] {
-    if ends { text } else { &text[..memchr::memrchr(b'\n', text).map_or(0, |newline| newline + 1)] }
+/// `text` without a last line that has no newline. That line is kept if the input ends there (`at_eof`).
+pub fn whole_lines(text: &[u8], at_eof: bool) -> &[u8] {
+    if at_eof { text } else { &text[..memchr::memrchr(b'\n', text).map_or(0, |newline| newline + 1)] }
 }
 
-/// Where the line after the one that holds `at` starts, or else the end.
+/// The offset of the line after the one that holds `at`, or else the length of `text`.
 pub fn next_line(text: &[u8], at: usize) -> usize {
     memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |newline| at + newline + 1)
 }
 
+/// The result of decoding a run of lines.
 pub struct DecodedLines {
     /// A row's locator is its offset in the lines.
     pub rows: Decoded,
-    /// How many bytes were read: all, but for a last row that a quote or an escape keeps open.
+    /// How many bytes were consumed. That is all of them, except for a last row that a quote or an escape keeps open.
     pub taken: usize,
     pub remarks: Vec<Remark>,
-    /// None if there is no row, or only notes such as stand below a table.
+    /// What the last row of CSV looks like. It is None for JSON, and if there are no rows or only notes such as stand
+    /// below a table.
     pub last_row: Option<LastRow>,
 }
 
+/// Whether the last row of a run of lines looks like a row of totals.
 pub enum LastRow {
     Ordinary,
-    /// The remark holds if no row follows.
+    /// The warning applies only if no later row follows in the input.
     Totals(Remark),
 }
 
+/// Decodes the rows of one text.
 pub enum TextDecoder {
     Csv(CsvDecoder),
     Json(JsonDecoder),
 }
 
 impl TextDecoder {
-    /// Reads whole lines.
-    pub fn decode(&self, lines: &[u8], ends: bool) -> DecodedLines {
+    /// Decodes whole lines. `at_eof` says whether the text ends with them.
+    pub fn decode(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
         match self {
-            TextDecoder::Csv(decoder) => decoder.decode_lines(lines, ends),
+            TextDecoder::Csv(decoder) => decoder.decode_lines(lines, at_eof),
             TextDecoder::Json(decoder) => decoder.decode_lines(lines),
         }
     }
@@ -134,9 +149,10 @@ impl TextDecoder {
         }
     }
 
+    /// Returns the warnings that came up while the header was chosen. A second call returns none.
     pub fn take_header_remarks(&mut self) -> Vec<Remark> {
         match self {
-            TextDecoder::Csv(decoder) => mem::take(&mut decoder.header_remarks),
+            TextDecoder::Csv(decoder) => mem::take(&mut decoder.header_warnings),
             TextDecoder::Json(_) => Vec::new(),
         }
     }

@@ -1,13 +1,14 @@
-//! Decimals as Java sends them, in Avro and in Kafka Connect alike: the digits as bytes, and any scale.
+//! Decimals as Java sends them, in Avro and in Kafka Connect alike: an unscaled integer as bytes, and any scale.
 
 use std::io::Write;
 
 use weir_values::write_decimal;
 
-/// Past this scale, either way, a decimal is written with an exponent, so that a schema cannot ask for endless zeros.
-const MOST_ZEROS: i32 = 38;
+/// A decimal whose scale is further from zero than this is written with an exponent, so that a schema cannot ask for
+/// endless zeros.
+const MAX_PLAIN_SCALE: i32 = 38;
 
-/// The digits are a big-endian number in two's complement. None if there are no bytes, or more digits than fit.
+/// Reads a big-endian integer in two's complement. Returns None if there are no bytes, or if the value overflows.
 pub fn from_bytes(bytes: &[u8]) -> Option<i128> {
     let (first, rest) = bytes.split_first()?;
     rest.iter().try_fold(i128::from(first.cast_signed()), |sum, byte| sum.checked_mul(256)?.checked_add((*byte).into()))
@@ -15,11 +16,11 @@ pub fn from_bytes(bytes: &[u8]) -> Option<i128> {
 
 /// Writes `digits` × 10^-`scale` as a JSON number.
 pub fn write_scaled(digits: i128, scale: i32, out: &mut Vec<u8>) {
-    if (0..=MOST_ZEROS).contains(&scale) {
+    if (0..=MAX_PLAIN_SCALE).contains(&scale) {
         write_decimal(digits, scale as u8, out);
     } else if digits == 0 {
         out.push(b'0');
-    } else if (-MOST_ZEROS..0).contains(&scale) {
+    } else if (-MAX_PLAIN_SCALE..0).contains(&scale) {
         write_decimal(digits, 0, out);
         out.resize(out.len() + scale.unsigned_abs() as usize, b'0');
     } else {

@@ -1,4 +1,5 @@
-//! Writes rows as JSON objects or as CSV, so that they read back the same unless a guard changes them.
+//! Writes rows as JSON objects or as CSV. They read back as the same values, unless they are escaped for a spreadsheet
+//! or a terminal.
 
 use weir_exec::Rows;
 use weir_exec::column::{Cells, Kind, write_json_string};
@@ -16,36 +17,41 @@ pub fn is_upsert(rows: &Rows, row: usize) -> bool {
     rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row))
 }
 
+/// Encodes rows of fixed columns, one at a time.
 pub struct RowWriter {
-    /// None for JSON.
+    /// The delimiter of CSV or TSV. It is None for JSON.
     delimiter: Option<u8>,
-    /// What stands before each column's value.
-    leads: Vec<Vec<u8>>,
+    /// The bytes before each column's value: a separator and, in JSON, the key.
+    prefixes: Vec<Vec<u8>>,
     guards: Guards,
     /// Whether a reader will have to find the delimiter from the text.
     is_file: bool,
 }
 
 impl RowWriter {
-    /// Parquet has no form for one row, and is written as JSON.
+    /// A writer for columns with these `names`. Parquet has no form for a single row, so it is written as JSON.
     pub fn new(format: Format, names: &[&str]) -> Self {
         let delimiter = matches!(format, Format::Csv | Format::Tsv).then(|| format.delimiter());
-        let leads = names.iter().enumerate().map(|(place, name)| {
-            let mut lead = Vec::from_iter((place > 0).then_some(delimiter.unwrap_or(b',')));
-            if delimiter.is_none() {
-                write_json_string(name, &mut lead);
-                lead.push(b':');
+        let prefixes = names.iter().enumerate().map(|(index, name)| {
+            let mut prefix = Vec::new();
+            if index > 0 {
+                prefix.push(delimiter.unwrap_or(b','));
             }
-            lead
+            if delimiter.is_none() {
+                write_json_string(name, &mut prefix);
+                prefix.push(b':');
+            }
+            prefix
         });
-        RowWriter { delimiter, leads: leads.collect(), guards: Guards::default(), is_file: false }
+        RowWriter { delimiter, prefixes: prefixes.collect(), guards: Guards::default(), is_file: false }
     }
 
+    /// Escapes the output for a spreadsheet or a terminal.
     pub fn guarded(self, guards: Guards) -> Self {
         RowWriter { guards, ..self }
     }
 
-    /// For rows that stand under a header, as messages do not.
+    /// Says that the rows will stand under a header, as messages do not.
     pub(crate) fn for_file(self) -> Self {
         RowWriter { is_file: true, ..self }
     }
@@ -54,12 +60,12 @@ impl RowWriter {
     pub fn header(&self, names: &[&str]) -> Vec<u8> {
         let mut out = Vec::new();
         if let Some(delimiter) = self.delimiter {
-            // Without it, Excel reads the file in the system's legacy encoding.
+            // Without a byte order mark, Excel reads the file in the system's legacy encoding.
             if self.guards.spreadsheet && !self.guards.terminal {
                 out.extend_from_slice(BYTE_ORDER_MARK);
             }
-            for (lead, name) in self.leads.iter().zip(names) {
-                out.extend_from_slice(lead);
+            for (prefix, name) in self.prefixes.iter().zip(names) {
+                out.extend_from_slice(prefix);
                 self.write_text(name, delimiter, &mut out);
             }
             out.push(b'\n');
@@ -67,13 +73,13 @@ impl RowWriter {
         out
     }
 
-    /// One row, with no line end.
+    /// Appends one row, with no line end.
     pub fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
         let Some(delimiter) = self.delimiter else {
             let start = out.len();
             out.push(b'{');
-            for (lead, column) in self.leads.iter().zip(cells) {
-                out.extend_from_slice(lead);
+            for (prefix, column) in self.prefixes.iter().zip(cells) {
+                out.extend_from_slice(prefix);
                 column.write_json(row, out);
             }
             if self.guards.terminal {
@@ -86,8 +92,10 @@ impl RowWriter {
             return self.write_only_cell(only, row, delimiter, out);
         }
         let start = out.len();
-        for (place, column) in cells.iter().enumerate() {
-            out.extend((place > 0).then_some(delimiter));
+        for (index, column) in cells.iter().enumerate() {
+            if index > 0 {
+                out.push(delimiter);
+            }
             if !column.is_null(row) {
                 self.write_value(column, row, delimiter, out);
             }
@@ -98,7 +106,7 @@ impl RowWriter {
         }
     }
 
-    /// In a single column, a null cannot be an empty cell, since a blank line would not be seen as a row.
+    /// Writes a row of a single column. Its null cannot be an empty cell, since a blank line is not read as a row.
     #[inline]
     fn write_only_cell(&self, column: &Cells, row: usize, delimiter: u8, out: &mut Vec<u8>) {
         match &column.kind {
@@ -110,7 +118,7 @@ impl RowWriter {
             Kind::Text(texts) if texts.value(row) == NULL_MARK => write_quoted(NULL_MARK.as_bytes(), out),
             // With no comma in the file, a reader could take one of these for the delimiter.
             Kind::Text(texts) if self.is_file && delimiter == b',' && has_other_delimiter(texts.value(row)) => {
-                write_quoted(self.guards.cell(texts.value(row)).as_bytes(), out)
+                write_quoted(self.guards.escape_cell(texts.value(row)).as_bytes(), out)
             }
             _ => self.write_value(column, row, delimiter, out),
         }
@@ -127,9 +135,10 @@ impl RowWriter {
 
     #[inline]
     fn write_text(&self, text: &str, delimiter: u8, out: &mut Vec<u8>) {
-        match self.guards.spreadsheet || self.guards.terminal {
-            true => write_cell(self.guards.cell(text).as_bytes(), delimiter, out),
-            false => write_cell(text.as_bytes(), delimiter, out),
+        if self.guards.spreadsheet || self.guards.terminal {
+            write_cell(self.guards.escape_cell(text).as_bytes(), delimiter, out);
+        } else {
+            write_cell(text.as_bytes(), delimiter, out);
         }
     }
 }
@@ -138,6 +147,8 @@ fn has_other_delimiter(text: &str) -> bool {
     memchr::memchr3(b';', b'\t', b'|', text.as_bytes()).is_some()
 }
 
+/// Writes a string, in quotes if it is empty, has white space at either end, or holds a character that is special in
+/// CSV.
 fn write_cell(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
     let special = |byte: &u8| *byte == delimiter || matches!(byte, b'"' | b'\n' | b'\r');
     if !text.is_empty() && text.trim_ascii().len() == text.len() && !text.iter().any(special) {
@@ -150,7 +161,9 @@ fn write_quoted(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     for piece in text.split_inclusive(|byte| *byte == b'"') {
         out.extend_from_slice(piece);
-        out.extend(piece.ends_with(b"\"").then_some(b'"'));
+        if piece.ends_with(b"\"") {
+            out.push(b'"');
+        }
     }
     out.push(b'"');
 }

@@ -1,83 +1,91 @@
-//! The characters that give CSV its structure, and the cells that they mark out.
+//! The syntax of a CSV text, and the cells that it marks out.
+//!
+//! A cell is only a range of the input. Its bytes are trimmed or unescaped when they are asked for, so an unused cell
+//! costs no copy.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+/// The characters that give one CSV text its structure, and what is known of its writer's habits.
 #[derive(Clone, Copy)]
-pub struct Syntax {
+pub struct CsvSyntax {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
-    /// Whether a quote at a cell's start may turn out to be plain text. It may unless an option speaks of quoting.
-    pub has_stray_quotes: bool,
+    /// Whether a quote at a cell's start may turn out to be plain text. It may, unless `quote:` or `escape:` is given.
+    pub allows_stray_quotes: bool,
     /// Whether every name in the header is in quotes, which shows that the writer quotes cells.
     pub has_quoted_header: bool,
     /// Whether lines are known to end in LF alone, so that a CR before it belongs to the last cell.
     pub keeps_last_cr: bool,
 }
 
-impl Syntax {
-    /// Whether it is that of RFC 4180, with any delimiter.
+impl CsvSyntax {
+    /// Whether quoting follows RFC 4180, with any delimiter. Only then can the fast splitter be used.
     pub fn is_standard(self) -> bool {
         self.quote == Some(b'"') && self.escape.is_none()
     }
 
-    /// Whether cells commonly hold the delimiter, as they do a comma and hardly ever a tab.
+    /// Whether the delimiter is common inside cells, as a comma is and a tab is not.
     pub fn has_common_delimiter(self) -> bool {
         self.delimiter != b'|' && !self.delimiter.is_ascii_control()
     }
 }
 
-/// How many cells a row has. It may leave out those with no name at the header's end, or add empty ones.
+/// How many cells a row may have.
 #[derive(Clone, Copy)]
-pub struct Width {
-    pub least: usize,
-    pub most: usize,
+pub struct RowWidth {
+    /// A row needs a cell for each column up to the header's last name.
+    pub min_cells: usize,
+    /// The number of the header's cells, including nameless ones at its end. Cells beyond these must be empty.
+    pub max_cells: usize,
 }
 
-impl Width {
-    pub fn exactly(cells: usize) -> Width {
-        Width { least: cells, most: cells }
+impl RowWidth {
+    pub fn exactly(cells: usize) -> RowWidth {
+        RowWidth { min_cells: cells, max_cells: cells }
     }
 
     #[inline(always)]
-    pub fn fits(self, cells: &[Cell], bytes: &[u8]) -> bool {
-        cells.len() >= self.least && cells.iter().skip(self.most).all(|cell| cell.is_empty(bytes))
+    pub fn fits(self, cells: &[CellSpan], bytes: &[u8]) -> bool {
+        cells.len() >= self.min_cells && cells.iter().skip(self.max_cells).all(|cell| cell.is_empty(bytes))
     }
 }
 
 /// How a cell's text follows from its bytes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
-    /// Without quotes, so that its padding is trimmed.
+pub enum CellForm {
+    /// The cell has no quotes, and white space around it is trimmed.
     Bare,
-    /// As it stands.
+    /// The bytes are the text, with nothing to trim or unescape.
     Verbatim,
-    /// Between quotes, with doubled quotes or escapes inside.
+    /// The cell is quoted, and holds doubled quotes or escapes.
     QuotedEscaped,
-    /// Without quotes, and with escapes.
+    /// The cell is not quoted, and holds escapes.
     Escaped,
 }
 
+/// Where one cell lies in the input, and how it is written.
 #[derive(Clone, Copy)]
-pub struct Cell {
+pub struct CellSpan {
     start: u32,
     end: u32,
-    pub form: Form,
+    pub form: CellForm,
 }
 
-impl Cell {
+impl CellSpan {
     /// `range` leaves out the cell's quotes.
     #[inline(always)]
-    pub fn new(range: Range<usize>, form: Form) -> Cell {
-        Cell { start: range.start as u32, end: range.end as u32, form }
+    pub fn new(range: Range<usize>, form: CellForm) -> CellSpan {
+        CellSpan { start: range.start as u32, end: range.end as u32, form }
     }
 
-    /// Without its quotes, or else without its padding.
+    /// The range of the cell's content: inside its quotes, or else without the white space around it.
     #[inline(always)]
     pub fn range(self, bytes: &[u8]) -> Range<usize> {
-        let (mut start, mut end) = (self.start as usize, self.end as usize);
-        if self.form == Form::Bare {
+        let mut start = self.start as usize;
+        let mut end = self.end as usize;
+        if self.form == CellForm::Bare {
             while start < end && bytes[end - 1].is_ascii_whitespace() {
                 end -= 1;
             }
@@ -93,17 +101,18 @@ impl Cell {
         self.range(bytes).is_empty()
     }
 
-    pub fn text(self, bytes: &[u8], syntax: Syntax) -> Cow<'_, [u8]> {
+    /// The cell's content with its escapes and doubled quotes resolved.
+    pub fn text(self, bytes: &[u8], syntax: CsvSyntax) -> Cow<'_, [u8]> {
         let written = &bytes[self.range(bytes)];
         match self.form {
-            Form::Bare | Form::Verbatim => Cow::Borrowed(written),
-            Form::QuotedEscaped => Cow::Owned(unescaped(written, syntax.quote, syntax.escape)),
-            Form::Escaped => Cow::Owned(unescaped(written, None, syntax.escape)),
+            CellForm::Bare | CellForm::Verbatim => Cow::Borrowed(written),
+            CellForm::QuotedEscaped => Cow::Owned(unescaped(written, syntax.quote, syntax.escape)),
+            CellForm::Escaped => Cow::Owned(unescaped(written, None, syntax.escape)),
         }
     }
 }
 
-/// In `written`, each `quote` is doubled or follows the `escape`.
+/// Resolves the escapes in `written`, in which each `quote` is doubled or follows the `escape` character.
 fn unescaped(written: &[u8], quote: Option<u8>, escape: Option<u8>) -> Vec<u8> {
     let mut text = Vec::with_capacity(written.len());
     let mut bytes = written.iter().copied();

@@ -1,15 +1,22 @@
-//! Reads CSV straight into columns. Only the cells of used fields are looked at.
+//! Decodes CSV straight into columns. Every row is split into cells, but only the cells of used fields are parsed.
+//!
+//! A row either gives one value to every used column or is rejected whole. The result is the same wherever the text is
+//! cut into pieces, so pieces can be decoded in parallel.
+//!
+//! `split` and `bytewise` cut rows into cells. `header_search` finds the header of a source whose columns are known,
+//! and `sample` guesses it for one whose columns must be inferred.
 
 mod bytewise;
-mod candidate;
 mod cell;
-mod flaw;
-mod head;
+mod cell_class;
+mod first_rows;
 mod header;
-mod looks;
+mod header_candidate;
+mod header_search;
 mod sample;
 mod split;
-mod stray;
+mod split_error;
+mod stray_quote;
 mod totals;
 
 use arrow::array::new_null_array;
@@ -17,13 +24,14 @@ use weir_exec::column::Builder;
 use weir_planner::{Field, Type};
 use weir_values::Misfit;
 
-pub use cell::Syntax;
-use cell::{Cell, Form, Width};
-pub use header::{ColumnSearch, Header, Leeway, decoder_under, find_header, header_names, remark_on_waiting};
-pub use sample::{Sample, sample};
-use split::{Split, Splitter};
+pub use cell::CsvSyntax;
+use cell::{CellForm, CellSpan, RowWidth};
+pub use header::Header;
+pub use header_search::{ColumnSearch, Leeway, decoder_for_header, find_header, header_names, warning_while_waiting};
+pub use sample::{CsvSample, sample};
+use split::{RowSplitter, SplitOutcome};
 
-use super::batch::{Batch, NOT_UTF8, is_utf8, push_text};
+use super::batch::{NOT_UTF8, RowsBuilder, is_utf8, push_text};
 use super::dialect::is_usual_null;
 use super::numbers::NumberStyle;
 use super::schema::IS_NULL;
@@ -32,170 +40,224 @@ use super::{Decoded, DecodedLines, Remark, RemarkKind, TextFormat};
 const STRAY_QUOTE: &str = "a quote that encloses no cell is read as plain text, here and in any later row; if the file \
                            is correctly quoted, as weir's own output is, set `quote: '\"'`; if cells are never quoted, \
                            `quote: none`; or if a backslash escapes quotes, `escape: '\\'`";
-const AMBIGUOUS_QUOTE: &str = "a quoted cell spans lines that could be rows, and is read as one cell; set `quote: none` \
-                               if they are rows, or `quote: '\"'` if not";
+const AMBIGUOUS_QUOTE: &str = "a quoted cell spans lines that could be rows, and is read as one cell; set \
+                               `quote: none` if they are rows, or `quote: '\"'` if not";
 
+/// Where the value of a used field is found in a row.
+#[derive(Clone, Copy)]
+struct FieldCell {
+    /// The field's index in the schema.
+    field_index: usize,
+    /// The cell's index in the row.
+    cell_index: usize,
+}
+
+/// Decodes the rows of one CSV text, or CSV messages. It keeps no state between calls, so threads can share it.
 pub struct CsvDecoder {
     format: TextFormat,
+    /// The header that maps cells to fields. It is None if the cells are in the order of the fields.
     pub header: Option<Header>,
-    /// The doubts that came up while the header was chosen.
-    pub header_remarks: Vec<Remark>,
-    syntax: Syntax,
-    width: Width,
+    /// The warnings that came up while the header was chosen.
+    pub header_warnings: Vec<Remark>,
+    syntax: CsvSyntax,
+    width: RowWidth,
     numbers: NumberStyle,
     /// Each used field, with the cell that holds it.
-    reads: Vec<(usize, usize)>,
-    /// The used fields that the header lacks.
-    absent: Vec<usize>,
-    /// Whether `\N` is null even in a string column, and a quoted empty cell is an empty string. It is so with an escape
-    /// character, and with a single column, where a null cannot be an empty cell because that is a blank line.
+    field_cells: Vec<FieldCell>,
+    /// Indexes of the used fields that the header lacks. Their columns are all null.
+    missing_fields: Vec<usize>,
+    /// Whether `\N` is null even in a string column, and a quoted empty cell is an empty string. It is so with an
+    /// escape character, and with a single column, where a null cannot be an empty cell because that is a blank line.
     marks_nulls: bool,
 }
 
 impl CsvDecoder {
-    /// `cells` has the place of each field in a row.
-    fn new(format: &TextFormat, delimiter: u8, cells: &[Option<usize>], width: Width) -> CsvDecoder {
+    /// `cells` has, for each field, the index of its cell in a row, or None if rows lack the field.
+    fn new(format: &TextFormat, delimiter: u8, cells: &[Option<usize>], width: RowWidth) -> CsvDecoder {
         let wanted = || format.schema.wanted().map(|(field, _)| field);
         CsvDecoder {
             format: format.clone(),
             header: None,
-            header_remarks: Vec::new(),
+            header_warnings: Vec::new(),
             syntax: format.dialect.syntax(delimiter),
             width,
             numbers: format.dialect.numbers(Some(delimiter)),
-            reads: wanted().filter_map(|field| Some((field, cells[field]?))).collect(),
-            absent: wanted().filter(|field| cells[*field].is_none()).collect(),
-            marks_nulls: format.dialect.escape.is_some() || width.most == 1,
+            field_cells: wanted()
+                .filter_map(|field_index| Some(FieldCell { field_index, cell_index: cells[field_index]? }))
+                .collect(),
+            missing_fields: wanted().filter(|field| cells[*field].is_none()).collect(),
+            marks_nulls: format.dialect.escape.is_some() || width.max_cells == 1,
         }
     }
 
-    fn under(header: Header, format: &TextFormat) -> CsvDecoder {
-        let cells: Vec<_> = format.schema.fields.iter().map(|field| header.place_of(field)).collect();
+    fn with_header(header: Header, format: &TextFormat) -> CsvDecoder {
+        let cells: Vec<_> = format.schema.fields.iter().map(|field| header.index_of(field)).collect();
         let mut decoder = CsvDecoder::new(format, header.delimiter, &cells, header.width());
         decoder.syntax.has_quoted_header = header.is_quoted;
         CsvDecoder { header: Some(header), ..decoder }
     }
 
+    /// A decoder for rows that have one cell for each field, in the schema's order.
     pub fn in_field_order(format: &TextFormat) -> CsvDecoder {
         let cells: Vec<_> = (0..format.schema.fields.len()).map(Some).collect();
-        CsvDecoder::new(format, format.dialect.delimiters()[0], &cells, Width::exactly(cells.len()))
+        CsvDecoder::new(format, format.dialect.delimiters()[0], &cells, RowWidth::exactly(cells.len()))
     }
 
-    /// The decoder for a text with no header that starts with the lines of `head`. None if it takes more lines to
-    /// tell. It looks no further than `most` bytes.
-    pub fn without_header(format: &TextFormat, head: &[u8], ends: bool, most: usize) -> Option<CsvDecoder> {
+    /// The decoder for a text with no header that starts with the lines of `head`. Returns None if more lines are
+    /// needed to tell how they end. It looks no further than `max_bytes`.
+    pub fn for_headerless_text(format: &TextFormat, head: &[u8], at_eof: bool, max_bytes: usize) -> Option<CsvDecoder> {
         let mut decoder = CsvDecoder::in_field_order(format);
         // MySQL does not escape a CR, so only the end of the first row tells it from half of a CRLF.
         if decoder.syntax.escape.is_some() && decoder.syntax.quote.is_none() {
-            let mut splitter = decoder.splitter(head, ends);
-            if matches!(splitter.split(), Split::End) && !ends && head.len() < most {
+            let mut splitter = decoder.splitter(head, at_eof);
+            if matches!(splitter.split(), SplitOutcome::End) && !at_eof && head.len() < max_bytes {
                 return None;
             }
-            let row = &head[..splitter.at];
-            decoder.syntax.keeps_last_cr = row.len() <= most && row.ends_with(b"\n") && !row.ends_with(b"\r\n");
+            let row = &head[..splitter.next_row];
+            decoder.syntax.keeps_last_cr = row.len() <= max_bytes && row.ends_with(b"\n") && !row.ends_with(b"\r\n");
         }
         Some(decoder)
     }
 
-    fn splitter<'a>(&self, lines: &'a [u8], ends: bool) -> Splitter<'a> {
-        Splitter::new(lines, self.syntax, Some(self.width), ends)
+    fn splitter<'a>(&self, lines: &'a [u8], at_eof: bool) -> RowSplitter<'a> {
+        RowSplitter::new(lines, self.syntax, Some(self.width), at_eof)
     }
 
-    pub fn decode_lines(&self, lines: &[u8], ends: bool) -> DecodedLines {
-        let mut batch = Batch::for_lines(&self.format.schema, lines);
-        let mut splitter = self.splitter(lines, ends);
-        let taken = match self.marks_nulls {
-            true => self.push_rows::<true>(lines, &mut splitter, &mut batch),
-            false => self.push_rows::<false>(lines, &mut splitter, &mut batch),
+    /// Decodes whole lines. Unless the text ends with them (`at_eof`), a last row that is still open is left unread.
+    pub fn decode_lines(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
+        let mut output = RowsBuilder::for_lines(&self.format.schema, lines);
+        let mut splitter = self.splitter(lines, at_eof);
+        let taken = if self.marks_nulls {
+            self.push_rows::<true>(lines, &mut splitter, &mut output)
+        } else {
+            self.push_rows::<false>(lines, &mut splitter, &mut output)
         };
-        let mut rows = batch.finish(&self.format.schema);
-        for &field in &self.absent {
+
+        let mut rows = output.finish(&self.format.schema);
+        for &field in &self.missing_fields {
             rows.columns[field] = new_null_array(rows.columns[field].data_type(), rows.locators.len());
         }
-        let stray = splitter.first_stray.map(|at| Remark::of_row(RemarkKind::StrayQuote, at, STRAY_QUOTE));
-        let ambiguous =
-            splitter.first_ambiguous.map(|at| Remark::of_row(RemarkKind::AmbiguousQuote, at, AMBIGUOUS_QUOTE));
+
+        let mut remarks = Vec::new();
+        if let Some(at) = splitter.first_stray_quote {
+            remarks.push(Remark::of_row(RemarkKind::StrayQuote, at, STRAY_QUOTE));
+        }
+        if let Some(at) = splitter.first_ambiguous_quote {
+            remarks.push(Remark::of_row(RemarkKind::AmbiguousQuote, at, AMBIGUOUS_QUOTE));
+        }
         let last_row = self.last_row(&lines[..taken], &rows.locators);
-        DecodedLines { rows, taken, remarks: stray.into_iter().chain(ambiguous).collect(), last_row }
+        DecodedLines { rows, taken, remarks, last_row }
     }
 
-    /// Gives how many bytes it took.
+    /// Pushes or rejects each complete row, and returns the number of bytes consumed. `MARKS_NULLS` is
+    /// `self.marks_nulls`, made a constant so that the loop does not test it for each cell.
     #[inline(always)]
-    fn push_rows<const MARKS_NULLS: bool>(&self, lines: &[u8], splitter: &mut Splitter, batch: &mut Batch) -> usize {
+    fn push_rows<const MARKS_NULLS: bool>(
+        &self,
+        lines: &[u8],
+        splitter: &mut RowSplitter,
+        output: &mut RowsBuilder,
+    ) -> usize {
         let dialect = &self.format.dialect;
-        let all_text = dialect.is_text(lines);
+        let is_all_valid_text = dialect.is_valid_text(lines);
         loop {
-            let start = splitter.at;
+            let start = splitter.next_row;
             match splitter.split() {
-                Split::Row if splitter.is_empty() && self.is_blank(&splitter.cells) => {}
-                Split::Row if !all_text && !dialect.is_text(&lines[start..splitter.at]) => {
-                    batch.reject(start, dialect.not_text())
+                SplitOutcome::Row if splitter.is_empty() && self.is_blank(&splitter.cells) => {}
+                SplitOutcome::Row if !is_all_valid_text && !dialect.is_valid_text(&lines[start..splitter.next_row]) => {
+                    output.reject(start, dialect.invalid_text_message())
                 }
-                Split::Row if !self.width.fits(&splitter.cells, lines) && !splitter.split_without_quoting(start) => {
-                    batch.reject(start, self.wrong_width(splitter.cells.len(), &lines[start..splitter.at]))
+                SplitOutcome::Row
+                    if !self.width.fits(&splitter.cells, lines) && !splitter.split_without_quoting(start) =>
+                {
+                    output.reject(
+                        start,
+                        self.describe_wrong_width(splitter.cells.len(), &lines[start..splitter.next_row]),
+                    )
                 }
-                Split::Row => self.push_row::<MARKS_NULLS>(lines, &splitter.cells, start, batch),
-                Split::Broken(flaw) => batch.reject(start, flaw.describe()),
-                Split::End => return start,
+                SplitOutcome::Row => self.push_row::<MARKS_NULLS>(lines, &splitter.cells, start, output),
+                SplitOutcome::Malformed(cause) => output.reject(start, cause.describe()),
+                SplitOutcome::End => return start,
             }
         }
     }
 
+    /// Decodes messages that each hold exactly one row. A row's locator is its message's index.
     pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
-        let mut batch = Batch::new(&self.format.schema, messages.len());
+        let mut output = RowsBuilder::new(&self.format.schema, messages.len());
         let mut splitter = self.splitter(&[], true);
         for (index, message) in messages.enumerate() {
             splitter.start_message(message);
             match splitter.split() {
-                Split::Row if !is_utf8(message) => batch.reject(index, NOT_UTF8.into()),
-                Split::Row if !message[splitter.at..].trim_ascii().is_empty() => {
-                    batch.reject(index, "the message holds more than one row".into());
+                SplitOutcome::Row if !is_utf8(message) => output.reject(index, NOT_UTF8.into()),
+                SplitOutcome::Row if !message[splitter.next_row..].trim_ascii().is_empty() => {
+                    output.reject(index, "the message holds more than one row".into());
                 }
-                Split::Row if !self.width.fits(&splitter.cells, message) && !splitter.split_without_quoting(0) => {
-                    batch.reject(index, self.wrong_width(splitter.cells.len(), message));
+                SplitOutcome::Row
+                    if !self.width.fits(&splitter.cells, message) && !splitter.split_without_quoting(0) =>
+                {
+                    output.reject(index, self.describe_wrong_width(splitter.cells.len(), message));
                 }
-                Split::Row if self.marks_nulls => self.push_row::<true>(message, &splitter.cells, index, &mut batch),
-                Split::Row => self.push_row::<false>(message, &splitter.cells, index, &mut batch),
-                Split::Broken(flaw) => batch.reject(index, flaw.describe()),
-                Split::End => batch.reject(index, "the message is empty".into()),
+                SplitOutcome::Row if self.marks_nulls => {
+                    self.push_row::<true>(message, &splitter.cells, index, &mut output)
+                }
+                SplitOutcome::Row => self.push_row::<false>(message, &splitter.cells, index, &mut output),
+                SplitOutcome::Malformed(cause) => output.reject(index, cause.describe()),
+                SplitOutcome::End => output.reject(index, "the message is empty".into()),
             }
         }
-        batch.finish(&self.format.schema)
+        output.finish(&self.format.schema)
     }
 
+    /// The length in bytes of the row that `lines` start with, including its line end.
     pub fn row_length(&self, lines: &[u8]) -> usize {
         let mut splitter = self.splitter(lines, true);
         splitter.split();
-        splitter.at
+        splitter.next_row
     }
 
-    /// Whether cells that are all empty are no row. Quotes show that a row was meant, unless every cell has them anyway.
+    /// Whether a row whose cells are all empty is skipped as a blank line. Quotes show that a row of nulls was meant,
+    /// unless the writer quotes every cell anyway.
     #[cold]
-    fn is_blank(&self, cells: &[Cell]) -> bool {
-        let quoted = cells.iter().filter(|cell| cell.form != Form::Bare).count();
+    fn is_blank(&self, cells: &[CellSpan]) -> bool {
+        let quoted = cells.iter().filter(|cell| cell.form != CellForm::Bare).count();
         let quotes_all = !self.marks_nulls && (self.syntax.has_quoted_header || quoted == cells.len());
-        cells.len() < self.width.least || quotes_all || quoted == 0
+        cells.len() < self.width.min_cells || quotes_all || quoted == 0
     }
 
     #[inline(always)]
-    fn push_row<const MARKS_NULLS: bool>(&self, bytes: &[u8], cells: &[Cell], locator: usize, batch: &mut Batch) {
-        for &(place, cell) in &self.reads {
-            let (field, cell) = (&self.format.schema.fields[place], cells[cell]);
-            let builder = &mut batch.builders[place];
-            let pushed = match MARKS_NULLS {
-                true => self.push_marked_cell(bytes, cell, field, builder),
-                false => self.push_cell(bytes, cell, field, builder),
+    fn push_row<const MARKS_NULLS: bool>(
+        &self,
+        bytes: &[u8],
+        cells: &[CellSpan],
+        locator: usize,
+        output: &mut RowsBuilder,
+    ) {
+        for &FieldCell { field_index, cell_index } in &self.field_cells {
+            let field = &self.format.schema.fields[field_index];
+            let cell = cells[cell_index];
+            let builder = &mut output.builders[field_index];
+            let pushed = if MARKS_NULLS {
+                self.push_cell_with_null_marks(bytes, cell, field, builder)
+            } else {
+                self.push_cell(bytes, cell, field, builder)
             };
             if let Err(misfit) = pushed {
-                return batch.reject(locator, self.describe(misfit, &cell.text(bytes, self.syntax), field));
+                return output.reject(locator, self.describe_bad_cell(misfit, &cell.text(bytes, self.syntax), field));
             }
         }
-        batch.accept(locator);
+        output.accept(locator);
     }
 
-    /// Fails with no misfit if the cell is null and must not be.
+    /// Parses one cell into its column. The error is None if the cell is null in a `not null` field.
     #[inline(always)]
-    fn push_cell(&self, bytes: &[u8], cell: Cell, field: &Field, builder: &mut Builder) -> Result<(), Option<Misfit>> {
+    fn push_cell(
+        &self,
+        bytes: &[u8],
+        cell: CellSpan,
+        field: &Field,
+        builder: &mut Builder,
+    ) -> Result<(), Option<Misfit>> {
         let range = cell.range(bytes);
         let text = &bytes[range.clone()];
         if self.format.dialect.is_null(text) {
@@ -203,36 +265,36 @@ impl CsvDecoder {
         }
         if matches!(field.ty, Type::String) {
             match cell.form {
-                Form::Bare | Form::Verbatim => push_text(builder, bytes, range),
-                Form::QuotedEscaped | Form::Escaped => builder.push_text(&cell.text(bytes, self.syntax)),
+                CellForm::Bare | CellForm::Verbatim => push_text(builder, bytes, range),
+                CellForm::QuotedEscaped | CellForm::Escaped => builder.push_text(&cell.text(bytes, self.syntax)),
             }
             return Ok(());
         }
-        let text = if cell.form == Form::Bare { text } else { text.trim_ascii() };
+        let text = if cell.form == CellForm::Bare { text } else { text.trim_ascii() };
         match self.numbers.push(text, field, builder) {
             Err(_) if text.is_empty() || is_usual_null(text) => push_null(field, builder),
             pushed => pushed.map_err(Some),
         }
     }
 
-    /// As `push_cell`, where nulls are marked.
+    /// Like `push_cell`, for a text in which `\N` marks a null. See `marks_nulls`.
     #[inline(always)]
-    fn push_marked_cell(
+    fn push_cell_with_null_marks(
         &self,
         bytes: &[u8],
-        cell: Cell,
+        cell: CellSpan,
         field: &Field,
         builder: &mut Builder,
     ) -> Result<(), Option<Misfit>> {
         let is_string = matches!(field.ty, Type::String);
         match (cell.form, &bytes[cell.range(bytes)]) {
-            (Form::Bare, &[mark, b'N']) if mark == self.syntax.escape.unwrap_or(b'\\') => push_null(field, builder),
-            (Form::Verbatim, []) if is_string && !self.format.dialect.is_named_null(b"") => {
+            (CellForm::Bare, &[mark, b'N']) if mark == self.syntax.escape.unwrap_or(b'\\') => push_null(field, builder),
+            (CellForm::Verbatim, []) if is_string && !self.format.dialect.is_named_null(b"") => {
                 builder.push_text(b"");
                 Ok(())
             }
             // MySQL escapes a delimiter in a number or a time as well.
-            (Form::Escaped | Form::QuotedEscaped, _) if !is_string => {
+            (CellForm::Escaped | CellForm::QuotedEscaped, _) if !is_string => {
                 let text = cell.text(bytes, self.syntax);
                 self.numbers.push(text.trim_ascii(), field, builder).map_err(Some)
             }
@@ -241,14 +303,15 @@ impl CsvDecoder {
     }
 
     #[cold]
-    fn describe(&self, misfit: Option<Misfit>, text: &[u8], field: &Field) -> String {
+    fn describe_bad_cell(&self, misfit: Option<Misfit>, text: &[u8], field: &Field) -> String {
         let problem = misfit.map(|misfit| misfit.describe(&String::from_utf8_lossy(text), &field.ty));
         self.format.schema.blame(&field.name, problem.as_deref().unwrap_or(IS_NULL))
     }
 
+    /// The message for a row of `found` cells, with a hint at the likeliest cause.
     #[cold]
-    fn wrong_width(&self, found: usize, row: &[u8]) -> String {
-        let wanted = self.width.least;
+    fn describe_wrong_width(&self, found: usize, row: &[u8]) -> String {
+        let wanted = self.width.min_cells;
         let has_escape = row.windows(2).any(|pair| pair == [b'\\', self.syntax.delimiter] || pair == b"\\\n");
         let hint = if has_escape && self.syntax.escape.is_none() {
             "; if a backslash escapes what follows it, set `escape: '\\'`"
@@ -263,6 +326,7 @@ impl CsvDecoder {
     }
 }
 
+/// Pushes a null, or fails as `push_cell` does if the field is `not null`.
 #[inline(always)]
 fn push_null(field: &Field, builder: &mut Builder) -> Result<(), Option<Misfit>> {
     if field.not_null {

@@ -1,13 +1,14 @@
-//! Notices a row of totals at the end of a file. It is read like any other row, so it doubles every sum.
+//! Detects a row of totals at the end of a file, for a warning. Such a row is read like any other, so it doubles every
+//! sum.
 
 use weir_values::excerpt;
 
 use super::CsvDecoder;
 use crate::format::{LastRow, Remark, RemarkKind};
 
-/// The most rows of one cell that are taken for notes below a table.
-const MOST_NOTES: usize = 30;
-/// What reports and spreadsheets call such a row, in lower case.
+/// Up to this many last rows that fill only one cell are taken for notes below the table.
+const MAX_NOTE_ROWS: usize = 30;
+/// The labels that reports and spreadsheets give a row of totals, in lower case.
 const LABELS: [&str; 30] = [
     "total",
     "totals",
@@ -42,15 +43,16 @@ const LABELS: [&str; 30] = [
 ];
 
 impl CsvDecoder {
-    /// Looks at the last of the rows that start at `locators`, passing over any notes below it.
+    /// Classifies the last of the rows that start at the offsets in `locators`, skipping any notes below it. Returns
+    /// None if there are only notes, or no rows.
     pub(super) fn last_row(&self, lines: &[u8], locators: &[u32]) -> Option<LastRow> {
-        for start in locators.iter().rev().take(MOST_NOTES).map(|start| *start as usize) {
+        for start in locators.iter().rev().take(MAX_NOTE_ROWS).map(|start| *start as usize) {
             let mut splitter = self.splitter(&lines[start..], true);
             splitter.split();
             let texts = splitter.cells.iter().map(|cell| cell.text(&lines[start..], self.syntax));
             let mut texts = texts.filter(|text| !text.is_empty());
             let first = texts.next().unwrap_or_default();
-            if texts.next().is_none() && self.width.least > 1 {
+            if texts.next().is_none() && self.width.min_cells > 1 {
                 continue;
             }
             let label = String::from_utf8_lossy(&first);
@@ -64,11 +66,11 @@ impl CsvDecoder {
             );
             return Some(LastRow::Totals(Remark::of_row(RemarkKind::Totals, start, text)));
         }
-        (locators.len() > MOST_NOTES).then_some(LastRow::Ordinary)
+        (locators.len() > MAX_NOTE_ROWS).then_some(LastRow::Ordinary)
     }
 }
 
-/// Whether a row's first text starts with such a label as a word of its own, as `TOTAL:` and `Total 2026` do.
+/// Whether `text` starts with one of the `LABELS` as a whole word, as `TOTAL:` and `Total 2026` do.
 fn is_label_of_totals(text: &str) -> bool {
     let text = text.trim_start_matches(|character: char| !character.is_alphanumeric()).to_lowercase();
     let mut rests = LABELS.iter().filter_map(|label| text.strip_prefix(label));

@@ -1,23 +1,28 @@
 //! Lets a file that is one JSON array of objects be read as JSON Lines.
+//!
+//! Each byte is replaced by exactly one byte, so offsets in the result are still offsets in the file.
 
 use std::io::{self, Read};
 
 use crate::format::start::BYTE_ORDER_MARK;
 
-/// Whether a text that starts with `head` is an array of objects, or nothing but an empty one. None if it takes more
-/// to tell.
+/// Whether a text that starts with `head` is an array of objects, or nothing but an empty array. Returns None if more
+/// bytes are needed to tell.
 pub fn starts_an_array(head: &[u8]) -> Option<bool> {
     let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii();
     let is_array = matches!(text.strip_prefix(b"[").map(<[u8]>::trim_ascii), Some([b'{', ..] | [b']']));
     (!BYTE_ORDER_MARK.starts_with(text) && text != b"[").then_some(is_array)
 }
 
-/// Changes byte for byte, so that each item of the array is one line. Whatever follows the array is left alone.
+/// A reader that puts each element of the array on a line of its own. Whatever follows the array is left alone.
 pub struct ArrayAsLines<R> {
     input: R,
+    /// How many brackets and braces are open, including the array's own.
     depth: usize,
     in_string: bool,
+    /// Whether the previous byte was the backslash of an escape.
     escaped: bool,
+    /// Whether the array has ended.
     closed: bool,
 }
 
@@ -26,10 +31,10 @@ impl<R> ArrayAsLines<R> {
         ArrayAsLines { input, depth: 0, in_string: false, escaped: false, closed: false }
     }
 
-    fn change(&mut self, byte: u8) -> u8 {
+    fn translate(&mut self, byte: u8) -> u8 {
         match byte {
             _ if self.closed => {}
-            // Still a space between values, and still an error in a string.
+            // Like a newline, a carriage return is white space between values and an error in a string.
             b'\n' => return b'\r',
             _ if self.escaped => self.escaped = false,
             b'"' => self.in_string = !self.in_string,
@@ -57,7 +62,7 @@ impl<R: Read> Read for ArrayAsLines<R> {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "its JSON array is never closed"));
         }
         for byte in &mut buffer[..length] {
-            *byte = self.change(*byte);
+            *byte = self.translate(*byte);
         }
         Ok(length)
     }

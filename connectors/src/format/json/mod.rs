@@ -1,4 +1,7 @@
-//! Reads JSON objects straight into columns, led by the schema. Other members are validated and passed over.
+//! Decodes JSON objects straight into columns, guided by the schema. No tree of values is built.
+//!
+//! Members that no used field names are validated and skipped. A row either gives one value to every used column or is
+//! rejected whole.
 
 mod array;
 mod non_finite;
@@ -13,19 +16,21 @@ use weir_values::excerpt;
 
 pub use array::{ArrayAsLines, starts_an_array};
 pub use non_finite::quote_non_finite;
-use object::ObjectReader;
-use syntax::{Fault, Step, expected};
-pub use syntax::{Json, MOST_NESTING, Next};
+use object::{ObjectReader, UnknownKey};
+use syntax::{JsonError, JsonResult, expected};
+pub use syntax::{JsonText, MAX_NESTING, NextItem};
 pub use value::ValueReader;
 
-use super::batch::{Batch, NOT_UTF8, is_utf8};
+use super::batch::{NOT_UTF8, RowsBuilder, is_utf8};
 use super::numbers::NumberStyle;
 use super::text::next_line;
 use super::{Decoded, DecodedLines, Dialect, Remark, RemarkKind, Schema, TextFormat};
 
+/// Decodes JSON Lines, or JSON messages. It keeps no state between calls, so threads can share it.
 pub struct JsonDecoder {
     schema: Arc<Schema>,
     dialect: Dialect,
+    /// How numbers are written inside strings.
     numbers: NumberStyle,
 }
 
@@ -38,29 +43,32 @@ impl JsonDecoder {
         }
     }
 
+    /// Decodes one object from each line that is not blank. A row's locator is the offset of its line.
     pub fn decode_lines(&self, lines: &[u8]) -> DecodedLines {
-        let mut batch = Batch::for_lines(&self.schema, lines);
+        let mut output = RowsBuilder::for_lines(&self.schema, lines);
         let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
         if self.schema.inferred {
-            reader.note_unknown_keys();
+            reader.record_unknown_keys();
         }
-        let (json, all_text) = (Json::lines(lines), self.dialect.is_text(lines));
+        let json = JsonText::lines(lines);
+        let is_all_valid_text = self.dialect.is_valid_text(lines);
+
         let mut start = 0;
         while start < lines.len() {
-            let open = json.space(start);
+            let open = json.skip_space(start);
             if matches!(lines.get(open), None | Some(b'\n')) {
                 start = open + 1;
-            } else if !all_text && !self.dialect.is_text(&lines[start..next_line(lines, start)]) {
-                batch.reject(start, self.dialect.not_text());
+            } else if !is_all_valid_text && !self.dialect.is_valid_text(&lines[start..next_line(lines, start)]) {
+                output.reject(start, self.dialect.invalid_text_message());
                 start = next_line(lines, start);
             } else {
-                match read_row(&mut reader, &json, open, &mut batch) {
+                match read_row(&mut reader, &json, open, &mut output) {
                     Ok(end) => {
-                        batch.accept(start);
+                        output.accept(start);
                         start = end + 1;
                     }
-                    Err(fault) => {
-                        batch.reject(start, fault.describe(&json, start, &self.schema));
+                    Err(error) => {
+                        output.reject(start, error.describe(&json, start, &self.schema));
                         start = next_line(lines, start);
                     }
                 }
@@ -68,43 +76,45 @@ impl JsonDecoder {
         }
         let mut remarks: Vec<Remark> = reader.take_unknown_keys().into_iter().map(key_not_inferred).collect();
         remarks.sort_by_key(|remark| remark.at);
-        DecodedLines { rows: batch.finish(&self.schema), taken: lines.len(), remarks, last_row: None }
+        DecodedLines { rows: output.finish(&self.schema), taken: lines.len(), remarks, last_row: None }
     }
 
+    /// Decodes one object from each message, which may span lines. A row's locator is its message's index.
     pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
-        let mut batch = Batch::new(&self.schema, messages.len());
+        let mut output = RowsBuilder::new(&self.schema, messages.len());
         let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
         for (index, message) in messages.enumerate() {
             if !is_utf8(message) {
-                batch.reject(index, NOT_UTF8.into());
+                output.reject(index, NOT_UTF8.into());
                 continue;
             }
-            let json = Json::document(message);
-            match read_row(&mut reader, &json, json.space(0), &mut batch) {
-                Ok(_) => batch.accept(index),
-                Err(fault) => batch.reject(index, fault.describe(&json, 0, &self.schema)),
+            let json = JsonText::document(message);
+            match read_row(&mut reader, &json, json.skip_space(0), &mut output) {
+                Ok(_) => output.accept(index),
+                Err(error) => output.reject(index, error.describe(&json, 0, &self.schema)),
             }
         }
-        batch.finish(&self.schema)
+        output.finish(&self.schema)
     }
 }
 
-fn key_not_inferred((key, at): (String, usize)) -> Remark {
+/// The warning for a key that first appears after the rows from which the columns were inferred.
+fn key_not_inferred(UnknownKey { path, at }: UnknownKey) -> Remark {
     let text = format!(
         "the key {} is not in the first rows, from which the columns were inferred, so it is not read; to read it, \
          declare the columns",
-        excerpt(&key)
+        excerpt(&path)
     );
-    Remark { kind: RemarkKind::NotInferred, subject: key, at: Some(at), text }
+    Remark { kind: RemarkKind::NotInferred, subject: path, at: Some(at), text }
 }
 
-/// Gives the offset of the row's newline, or of the end.
+/// Reads the object at `open`, which must be alone in its row. Returns the offset of the row's newline, or of the end.
 #[inline(always)]
-fn read_row(reader: &mut ObjectReader, json: &Json, open: usize, batch: &mut Batch) -> Step {
+fn read_row(reader: &mut ObjectReader, json: &JsonText, open: usize, output: &mut RowsBuilder) -> JsonResult {
     if json.byte(open) != b'{' {
         return Err(expected("an object", open));
     }
-    let end = json.space(reader.read(json, open, &mut batch.builders)?);
+    let end = json.skip_space(reader.read(json, open, &mut output.builders)?);
     match json.bytes.get(end) {
         None | Some(b'\n') => Ok(end),
         Some(b'{') => Err(expected("a line feed (in an array, a comma) before the next object", end)),
@@ -112,19 +122,19 @@ fn read_row(reader: &mut ObjectReader, json: &Json, open: usize, batch: &mut Bat
     }
 }
 
-impl Fault {
-    /// `start` is the offset of the row.
-    pub fn describe(&self, json: &Json, start: usize, schema: &Schema) -> String {
+impl JsonError {
+    /// The message for the rejected row, which starts at offset `start`.
+    pub fn describe(&self, json: &JsonText, start: usize, schema: &Schema) -> String {
         match self {
-            Fault::Syntax { at, .. } if json.byte(*at) == b'\n' && json.bytes[start..*at].trim_ascii() == b"{" => {
+            JsonError::Syntax { at, .. } if json.byte(*at) == b'\n' && json.bytes[start..*at].trim_ascii() == b"{" => {
                 "the object spans several lines; put each on one line, as `jq -c .` does".into()
             }
-            Fault::Syntax { at, wanted } if matches!(json.bytes.get(*at), None | Some(b'\n')) => {
+            JsonError::Syntax { at, wanted } if matches!(json.bytes.get(*at), None | Some(b'\n')) => {
                 format!("invalid JSON: the row is cut off where {wanted} should follow")
             }
-            Fault::Syntax { at, wanted } => format!("invalid JSON: expected {wanted} at byte {}", at - start + 1),
-            Fault::TooDeep => format!("the JSON is nested more than {MOST_NESTING} levels deep"),
-            Fault::Value { column, problem } => schema.blame(column, problem),
+            JsonError::Syntax { at, wanted } => format!("invalid JSON: expected {wanted} at byte {}", at - start + 1),
+            JsonError::TooDeep => format!("the JSON is nested more than {MAX_NESTING} levels deep"),
+            JsonError::Value { column, problem } => schema.blame(column, problem),
         }
     }
 }

@@ -7,55 +7,66 @@
 use weir_exec::column::Builder;
 use weir_planner::Field;
 
-use super::syntax::{Json, Member, Next, Step};
+use super::syntax::{JsonResult, JsonText, MemberOffsets, NextItem};
 use super::value::ValueReader;
 use crate::format::find_name;
 use crate::format::numbers::NumberStyle;
 
+/// The longest run of bytes that can be predicted.
 const PREDICTED_BYTES: usize = 32;
-const PREDICTED_KEYS: usize = 1024;
-const MOST_UNKNOWN_KEYS: usize = 16;
-const KNOWN_KEY_BITS: u32 = 7;
-/// Where keys come in no order, predicting them costs more than it saves. So after the first objects, only one in this
-/// many is learnt from.
-const LEARNS_FROM: u64 = 16;
+/// Only this many first members of an object are predicted.
+const MAX_PREDICTED_KEYS: usize = 1024;
+/// How many unknown keys each reader records for warnings.
+const MAX_UNKNOWN_KEYS: usize = 16;
+/// The cache of recent keys has 2 to the power of this many entries.
+const KEY_CACHE_BITS: u32 = 7;
+/// Where keys come in no fixed order, updating the predictions costs more than it saves. So after this many objects,
+/// only one object in this many updates them.
+const LEARNING_INTERVAL: u64 = 16;
 
 /// The used field that a key names.
 #[derive(Clone, Copy)]
-struct Target {
+struct FieldMatch {
+    /// The field's index in the schema.
     field: usize,
+    /// Whether the key is exactly the field's name, and not only when case and outer spaces are ignored.
     exact: bool,
 }
 
-/// Bytes such as `,"key":`, and what they lead to.
+/// Bytes that are expected next, such as `,"key":`, and the field that their key names.
 #[derive(Clone)]
-struct Prediction {
+struct KeyPrediction {
+    /// The expected bytes, padded with zeros.
     words: [u64; 4],
+    /// All ones in each byte of `words` that must match.
     masks: [u64; 4],
     length: usize,
-    target: Option<Target>,
+    /// None if the key names no used field, so that its value is skipped.
+    target: Option<FieldMatch>,
 }
 
 #[inline(always)]
 fn words(window: &[u8; PREDICTED_BYTES]) -> [u64; 4] {
     let chunks = window.as_chunks::<8>().0;
-    std::array::from_fn(|place| u64::from_le_bytes(chunks[place]))
+    std::array::from_fn(|index| u64::from_le_bytes(chunks[index]))
 }
 
-impl Prediction {
-    fn new(bytes: &[u8], target: Option<Target>) -> Prediction {
+impl KeyPrediction {
+    fn new(bytes: &[u8], target: Option<FieldMatch>) -> KeyPrediction {
         // Bytes that do not fit keep this pattern, which an empty mask never lets anything match.
-        let (mut pattern, mut mask) = ([1; PREDICTED_BYTES], [0; PREDICTED_BYTES]);
+        let mut pattern = [1; PREDICTED_BYTES];
+        let mut mask = [0; PREDICTED_BYTES];
         if bytes.len() <= PREDICTED_BYTES {
             pattern.fill(0);
             pattern[..bytes.len()].copy_from_slice(bytes);
             mask[..bytes.len()].fill(0xFF);
         }
-        Prediction { words: words(&pattern), masks: words(&mask), length: bytes.len(), target }
+        KeyPrediction { words: words(&pattern), masks: words(&mask), length: bytes.len(), target }
     }
 
+    /// Whether `rest` starts with the expected bytes.
     #[inline(always)]
-    fn holds(&self, rest: &[u8]) -> bool {
+    fn matches(&self, rest: &[u8]) -> bool {
         let found = match rest.first_chunk() {
             Some(window) if self.length <= PREDICTED_BYTES / 2 => {
                 let found = words(window);
@@ -65,12 +76,12 @@ impl Prediction {
             Some(window) => words(window),
             None => padded(rest),
         };
-        let difference = |place: usize| (found[place] & self.masks[place]) ^ self.words[place];
+        let difference = |index: usize| (found[index] & self.masks[index]) ^ self.words[index];
         (difference(0) | difference(1) | difference(2) | difference(3)) == 0
     }
 }
 
-/// No prediction holds a zero byte, so none can reach into the padding.
+/// Pads the last bytes of the input with zeros. No prediction holds a zero byte, so none can match in the padding.
 #[inline(never)]
 fn padded(rest: &[u8]) -> [u64; 4] {
     let mut window = [0; PREDICTED_BYTES];
@@ -78,97 +89,119 @@ fn padded(rest: &[u8]) -> [u64; 4] {
     words(&window)
 }
 
-struct Slot<'f> {
+/// A key that names no field.
+pub struct UnknownKey {
+    /// The key, after the names of the records around it, as in `address.zip`.
+    pub path: String,
+    /// The offset of the key's opening quote.
+    pub at: usize,
+}
+
+/// The reader of one field, and whether the current object has given the field a value.
+struct FieldState<'f> {
     reader: ValueReader<'f>,
     used: bool,
-    /// The serial of the object that last filled it, and whether its key was exact.
+    /// The number of the object that last gave the field a value.
     filled_by: u64,
+    /// Whether that value's key matched the field's name exactly.
     exact: bool,
 }
 
+/// Reads objects of one record type, and learns the order of their keys as it goes.
 pub struct ObjectReader<'f> {
-    slots: Vec<Slot<'f>>,
-    used: usize,
-    predictions: Vec<Prediction>,
-    /// Keys that were met lately, with their quotes, by a hash of them.
-    known: Vec<Option<Prediction>>,
-    serial: u64,
-    /// The first keys that name no field, with their offsets. None unless they are being noted.
-    unknown_keys: Option<Vec<(String, usize)>>,
+    field_states: Vec<FieldState<'f>>,
+    used_count: usize,
+    /// The bytes expected before the value of an object's first member, of its second, and so on.
+    predictions: Vec<KeyPrediction>,
+    /// A direct-mapped cache of recent keys, with their quotes. It saves a search by name when a prediction fails.
+    key_cache: Vec<Option<KeyPrediction>>,
+    /// The number of the current object, counting from 1.
+    object_number: u64,
+    /// The first keys that name no field. It is None unless they are being recorded.
+    unknown_keys: Option<Vec<UnknownKey>>,
 }
 
 impl<'f> ObjectReader<'f> {
     pub fn new(fields: &'f [Field], used: &[bool], numbers: NumberStyle) -> Self {
-        let slots = fields.iter().zip(used).map(|(field, used)| Slot {
+        let field_states = fields.iter().zip(used).map(|(field, used)| FieldState {
             reader: ValueReader::new(field, numbers),
             used: *used,
             filled_by: 0,
             exact: false,
         });
-        let used = used.iter().filter(|used| **used).count();
+        let used_count = used.iter().filter(|used| **used).count();
         ObjectReader {
-            slots: slots.collect(),
-            used,
+            field_states: field_states.collect(),
+            used_count,
             predictions: Vec::new(),
-            known: Vec::new(),
-            serial: 0,
+            key_cache: Vec::new(),
+            object_number: 0,
             unknown_keys: None,
         }
     }
 
-    /// From now on, the keys that name no field are noted, at any depth.
-    pub fn note_unknown_keys(&mut self) {
+    /// From now on, the keys that name no field are recorded, at any depth.
+    pub fn record_unknown_keys(&mut self) {
         self.unknown_keys = Some(Vec::new());
-        for inner in self.slots.iter_mut().filter_map(|slot| slot.reader.object_reader()) {
-            inner.note_unknown_keys();
+        for inner in self.field_states.iter_mut().filter_map(|state| state.reader.object_reader()) {
+            inner.record_unknown_keys();
         }
     }
 
-    /// The path and the offset of each key that was noted.
-    pub fn take_unknown_keys(&mut self) -> Vec<(String, usize)> {
+    /// Returns the keys that were recorded, and stops recording.
+    pub fn take_unknown_keys(&mut self) -> Vec<UnknownKey> {
         let mut keys = self.unknown_keys.take().unwrap_or_default();
-        for slot in &mut self.slots {
-            let field = slot.reader.field;
-            let inner = slot.reader.object_reader().map(ObjectReader::take_unknown_keys).unwrap_or_default();
-            keys.extend(inner.into_iter().map(|(key, at)| (format!("{}.{key}", field.name), at)));
+        for state in &mut self.field_states {
+            let field = state.reader.field;
+            let inner = state.reader.object_reader().map(ObjectReader::take_unknown_keys).unwrap_or_default();
+            for UnknownKey { path, at } in inner {
+                keys.push(UnknownKey { path: format!("{}.{path}", field.name), at });
+            }
         }
         keys
     }
 
-    /// Pushes one value to the builder of each used field. `at` is the opening brace.
-    pub fn read(&mut self, json: &Json, mut at: usize, builders: &mut [Builder]) -> Step {
-        self.serial += 1;
-        let (mut place, mut filled) = (0, 0);
+    /// Reads the object whose opening brace is at `at`, and pushes one value to the builder of each used field. Returns
+    /// the offset after the object.
+    pub fn read(&mut self, json: &JsonText, mut at: usize, builders: &mut [Builder]) -> JsonResult {
+        self.object_number += 1;
+        let mut index = 0;
+        let mut filled = 0;
         let end = loop {
-            let (value, target) = match self.predictions.get(place) {
-                Some(next) if next.holds(&json.bytes[at..]) => (json.space(at + next.length), next.target),
+            let (value, target) = match self.predictions.get(index) {
+                Some(next) if next.matches(&json.bytes[at..]) => (json.skip_space(at + next.length), next.target),
                 _ if json.byte(at) == b'}' => break at + 1,
-                _ => match json.member(at, place == 0)? {
-                    Next::Item(member) => (member.value, self.learn(json, at, &member, place)),
-                    Next::End(end) => break end,
+                _ => match json.next_member(at, index == 0)? {
+                    NextItem::Item(member) => (member.value, self.learn(json, at, &member, index)),
+                    NextItem::End(end) => break end,
                 },
             };
-            place += 1;
-            let Some(Target { field, exact }) = target else {
-                at = json.skip(value)?;
+            index += 1;
+            let Some(FieldMatch { field, exact }) = target else {
+                at = json.skip_value(value)?;
                 continue;
             };
-            let (slot, builder) = (&mut self.slots[field], &mut builders[field]);
-            if slot.filled_by != self.serial {
+            let state = &mut self.field_states[field];
+            let builder = &mut builders[field];
+            if state.filled_by != self.object_number {
                 filled += 1;
-            } else if exact || !slot.exact {
+            } else if exact || !state.exact {
+                // The field is named twice in this object, and the later value replaces the earlier.
                 builder.truncate(builder.rows() - 1);
             } else {
-                at = json.skip(value)?;
+                at = json.skip_value(value)?;
                 continue;
             }
-            (slot.filled_by, slot.exact) = (self.serial, exact);
-            at = slot.reader.read(json, value, builder)?;
+            state.filled_by = self.object_number;
+            state.exact = exact;
+            at = state.reader.read(json, value, builder)?;
         };
-        if filled < self.used {
-            for (slot, builder) in self.slots.iter().zip(builders) {
-                if slot.used && slot.filled_by != self.serial {
-                    slot.reader.push_null(builder)?;
+
+        // A used field that no member named is null.
+        if filled < self.used_count {
+            for (state, builder) in self.field_states.iter().zip(builders) {
+                if state.used && state.filled_by != self.object_number {
+                    state.reader.push_null(builder)?;
                 }
             }
         }
@@ -177,47 +210,49 @@ impl<'f> ObjectReader<'f> {
 
     /// Looks up a key that was not predicted, and predicts it for the next object.
     #[inline(never)]
-    fn learn(&mut self, json: &Json, at: usize, member: &Member, place: usize) -> Option<Target> {
+    fn learn(&mut self, json: &JsonText, at: usize, member: &MemberOffsets, index: usize) -> Option<FieldMatch> {
         let target = self.target(json, member);
-        if self.serial > LEARNS_FROM && !self.serial.is_multiple_of(LEARNS_FROM) {
+        if self.object_number > LEARNING_INTERVAL && !self.object_number.is_multiple_of(LEARNING_INTERVAL) {
             return target;
         }
-        let prediction = Prediction::new(&json.bytes[at..member.value], target);
-        if place < self.predictions.len() {
-            self.predictions[place] = prediction;
-        } else if place < PREDICTED_KEYS {
+        let prediction = KeyPrediction::new(&json.bytes[at..member.value], target);
+        if index < self.predictions.len() {
+            self.predictions[index] = prediction;
+        } else if index < MAX_PREDICTED_KEYS {
             self.predictions.push(prediction);
         }
         target
     }
 
+    /// Finds the used field that a member's key names: in the cache, or else by name.
     #[inline(always)]
-    fn target(&mut self, json: &Json, member: &Member) -> Option<Target> {
+    fn target(&mut self, json: &JsonText, member: &MemberOffsets) -> Option<FieldMatch> {
         let quoted = &json.bytes[member.open..=member.close];
         let [first, middle, last] = [1, quoted.len() / 2, quoted.len() - 2].map(|at| quoted[at]);
         let hash = u32::from_le_bytes([first, middle, last, quoted.len() as u8]).wrapping_mul(0x9E37_79B9);
-        let place = (hash >> (32 - KNOWN_KEY_BITS)) as usize;
-        if let Some(Some(known)) = self.known.get(place)
-            && known.holds(&json.bytes[member.open..])
+        let index = (hash >> (32 - KEY_CACHE_BITS)) as usize;
+        if let Some(Some(cached)) = self.key_cache.get(index)
+            && cached.matches(&json.bytes[member.open..])
         {
-            return known.target;
+            return cached.target;
         }
+
         let bytes = json.unescaped(member.open, member.close);
         let key = std::str::from_utf8(&bytes).unwrap_or_default();
-        let found = find_name(key, self.slots.iter().map(|slot| slot.reader.field.name.as_str()));
+        let found = find_name(key, self.field_states.iter().map(|state| state.reader.field.name.as_str()));
         if let (None, Some(keys)) = (found, &mut self.unknown_keys)
-            && keys.len() < MOST_UNKNOWN_KEYS
-            && keys.iter().all(|(noted, _)| noted != key)
+            && keys.len() < MAX_UNKNOWN_KEYS
+            && keys.iter().all(|recorded| recorded.path != key)
         {
-            keys.push((key.into(), member.open));
+            keys.push(UnknownKey { path: key.into(), at: member.open });
         }
         let target = found
-            .filter(|field| self.slots[*field].used)
-            .map(|field| Target { field, exact: self.slots[field].reader.field.name == key });
-        // The first object is often the only one.
-        if self.serial > 1 {
-            self.known.resize(1 << KNOWN_KEY_BITS, None);
-            self.known[place] = Some(Prediction::new(quoted, target));
+            .filter(|field| self.field_states[*field].used)
+            .map(|field| FieldMatch { field, exact: self.field_states[field].reader.field.name == key });
+        // The first object is often the only one, so the cache is not allocated for it.
+        if self.object_number > 1 {
+            self.key_cache.resize(1 << KEY_CACHE_BITS, None);
+            self.key_cache[index] = Some(KeyPrediction::new(quoted, target));
         }
         target
     }

@@ -1,9 +1,10 @@
-//! JSON's grammar, as steps from one offset to the next. Whatever is stepped over has been validated.
+//! JSON's grammar, as functions that take an offset in the text and return a later one. Whatever they skip has been
+//! validated.
 //!
-//! In JSON Lines a newline is no space and may stand in no string, so a cut-off row cannot run into the next.
+//! In JSON Lines a newline is not white space, and no string may hold one, so a truncated row cannot run into the next.
 //!
-//! Two things are read that common writers give, though the standard lacks or frowns on them: `NaN` and the infinities,
-//! and half a surrogate pair, which is left where a program cuts a UTF-16 string short.
+//! Two things that common writers produce are accepted, though the standard lacks or discourages them: `NaN` and the
+//! infinities, and half a surrogate pair, which is left where a program cuts a UTF-16 string short.
 
 use std::borrow::Cow;
 
@@ -11,60 +12,89 @@ use weir_values::POWERS_OF_TEN;
 
 use crate::format::scan::{leading_digits, string_stop};
 
-pub const MOST_NESTING: usize = 128;
+/// The deepest nesting that a skipped value may have. It bounds the recursion.
+pub const MAX_NESTING: usize = 128;
 
-pub enum Fault {
-    Syntax { at: usize, wanted: &'static str },
+/// Why a row of JSON cannot be read.
+pub enum JsonError {
+    /// The grammar calls for `wanted` at offset `at`.
+    Syntax {
+        at: usize,
+        wanted: &'static str,
+    },
     TooDeep,
-    Value { column: String, problem: String },
+    /// The JSON is valid, but a value does not suit its field. `column` is the field's dotted path.
+    Value {
+        column: String,
+        problem: String,
+    },
 }
 
-/// The fault is boxed so that a step's result fits in registers.
-pub type Step<T = usize> = Result<T, Box<Fault>>;
+/// The result of a parsing step, by default the offset after what was read. The error is boxed so that the result fits
+/// in registers.
+pub type JsonResult<T = usize> = Result<T, Box<JsonError>>;
 
 #[cold]
-pub fn expected(wanted: &'static str, at: usize) -> Box<Fault> {
-    Box::new(Fault::Syntax { at, wanted })
+pub fn expected(wanted: &'static str, at: usize) -> Box<JsonError> {
+    Box::new(JsonError::Syntax { at, wanted })
 }
 
 /// What comes next in an object or an array.
-pub enum Next<T> {
+pub enum NextItem<T> {
     Item(T),
-    /// With the offset after the closing bracket.
+    /// The object or array has ended. This is the offset after its closing bracket.
     End(usize),
 }
 
 /// The offsets of a key's two quotes, and of its value.
-pub struct Member {
+pub struct MemberOffsets {
     pub open: usize,
     pub close: usize,
     pub value: usize,
 }
 
-/// Its bytes are UTF-8.
+/// The end of a string that has been validated.
+pub struct StringEnd {
+    /// The offset of the closing quote.
+    pub close: usize,
+    pub has_escapes: bool,
+}
+
+/// A number that [`JsonText::short_number`] has parsed.
+pub struct ScaledNumber {
+    /// The number times 10 to the power of the requested scale.
+    pub unscaled: i64,
+    /// The offset after the number.
+    pub end: usize,
+}
+
+/// A text to be parsed as JSON. The caller has checked that its bytes are UTF-8.
 #[derive(Clone, Copy)]
-pub struct Json<'a> {
+pub struct JsonText<'a> {
     pub bytes: &'a [u8],
+    /// Whether a newline is white space, and not the end of a row.
     spans_lines: bool,
 }
 
-impl<'a> Json<'a> {
+impl<'a> JsonText<'a> {
+    /// JSON Lines, in which a newline ends a row.
     pub fn lines(bytes: &'a [u8]) -> Self {
-        Json { bytes, spans_lines: false }
+        JsonText { bytes, spans_lines: false }
     }
 
+    /// One value, which may span lines.
     pub fn document(bytes: &'a [u8]) -> Self {
-        Json { bytes, spans_lines: true }
+        JsonText { bytes, spans_lines: true }
     }
 
-    /// Zero past the end.
+    /// The byte at `at`, or zero past the end.
     #[inline(always)]
     pub fn byte(&self, at: usize) -> u8 {
         self.bytes.get(at).copied().unwrap_or(0)
     }
 
     #[inline(always)]
-    pub fn space(&self, mut at: usize) -> usize {
+    pub fn skip_space(&self, mut at: usize) -> usize {
         loop {
             match self.byte(at) {
                 0x21.. => return at,
@@ -75,19 +105,25 @@ impl<'a> Json<'a> {
         }
     }
 
-    /// The closing quote of the string that opens at `open`, and whether it holds escapes.
+    /// Validates the string whose opening quote is at `open`, and finds its end.
     #[inline(always)]
-    pub fn string(&self, open: usize) -> Step<(usize, bool)> {
+    pub fn scan_string(&self, open: usize) -> JsonResult<StringEnd> {
         let stop = string_stop(self.bytes, open + 1);
-        if self.byte(stop) == b'"' { Ok((stop, false)) } else { Ok((self.rest_of_string(stop)?, true)) }
+        if self.byte(stop) == b'"' {
+            Ok(StringEnd { close: stop, has_escapes: false })
+        } else {
+            Ok(StringEnd { close: self.rest_of_string(stop)?, has_escapes: true })
+        }
     }
 
-    fn rest_of_string(&self, mut stop: usize) -> Step {
+    /// Goes on from a string's first backslash or control character, and returns the offset of its closing quote.
+    fn rest_of_string(&self, mut stop: usize) -> JsonResult {
         loop {
             match self.byte(stop) {
                 b'"' => return Ok(stop),
                 b'\\' => {
-                    stop = string_stop(self.bytes, self.escape(stop).ok_or_else(|| expected("a valid escape", stop))?.1)
+                    let (_, after) = self.escape(stop).ok_or_else(|| expected("a valid escape", stop))?;
+                    stop = string_stop(self.bytes, after);
                 }
                 _ => return Err(expected("a closing quote", stop)),
             }
@@ -120,9 +156,10 @@ impl<'a> Json<'a> {
         Some((simple, at + 2))
     }
 
-    /// The text between the quotes of a string that has been stepped over.
+    /// The content of a validated string, with its escapes resolved. `open` and `close` are the offsets of its quotes.
     pub fn unescaped(&self, open: usize, close: usize) -> Cow<'a, [u8]> {
-        let (bytes, mut at) = (self.bytes, open + 1);
+        let bytes = self.bytes;
+        let mut at = open + 1;
         if !bytes[at..close].contains(&b'\\') {
             return Cow::Borrowed(&bytes[at..close]);
         }
@@ -138,8 +175,9 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// Skips one or more digits.
     #[inline(always)]
-    fn digits(&self, start: usize) -> Step {
+    fn skip_digits(&self, start: usize) -> JsonResult {
         let mut at =
             start + self.bytes.get(start..).and_then(<[u8]>::first_chunk).map_or(0, |word| leading_digits(word).0);
         while self.byte(at).is_ascii_digit() {
@@ -149,38 +187,41 @@ impl<'a> Json<'a> {
     }
 
     #[inline(always)]
-    fn number(&self, mut at: usize) -> Step {
+    fn skip_number(&self, mut at: usize) -> JsonResult {
         at += usize::from(self.byte(at) == b'-');
         at = match self.byte(at) {
             b'0' => at + 1,
-            _ => match self.digits(at) {
+            _ => match self.skip_digits(at) {
                 Ok(end) => end,
-                Err(fault) => return self.non_finite(at).ok_or(fault),
+                Err(error) => return self.skip_non_finite(at).ok_or(error),
             },
         };
         if self.byte(at) == b'.' {
-            at = self.digits(at + 1)?;
+            at = self.skip_digits(at + 1)?;
         }
         if matches!(self.byte(at), b'e' | b'E') {
-            at = self.digits(at + 1 + usize::from(matches!(self.byte(at + 1), b'+' | b'-')))?;
+            at = self.skip_digits(at + 1 + usize::from(matches!(self.byte(at + 1), b'+' | b'-')))?;
         }
         Ok(at)
     }
 
-    /// Steps over `NaN` or `Infinity`, which Python writes for such floats.
+    /// Skips `NaN` or `Infinity`, which Python writes for such floats. Returns None if neither is at `at`.
     #[cold]
-    pub fn non_finite(&self, at: usize) -> Option<usize> {
+    pub fn skip_non_finite(&self, at: usize) -> Option<usize> {
         let word = ["NaN", "Infinity"].into_iter().find(|word| self.bytes[at..].starts_with(word.as_bytes()))?;
         Some(at + word.len())
     }
 
-    /// Steps over an everyday number and gives it times 10^`scale`, in one pass. None leaves it to the general way.
+    /// The fast path for numbers: it validates and parses in one pass.
+    ///
+    /// Returns None, which leaves the number to the general path, if it is invalid, is long, has an exponent or more
+    /// than `scale` decimal places, overflows once scaled, or starts within 20 bytes of the end of the text.
     #[inline(always)]
-    pub fn short_number(&self, at: usize, scale: u8) -> Option<(i64, usize)> {
-        const MOST_BYTES: usize = 18;
+    pub fn short_number(&self, at: usize, scale: u8) -> Option<ScaledNumber> {
+        const MAX_BYTES: usize = 18;
         let window = self.bytes.get(at..)?.first_chunk::<20>()?;
         let digits = |mut end: usize, mut value: i64| {
-            while end < MOST_BYTES && window[end].is_ascii_digit() {
+            while end < MAX_BYTES && window[end].is_ascii_digit() {
                 value = value * 10 + i64::from(window[end] - b'0');
                 end += 1;
             }
@@ -193,77 +234,82 @@ impl<'a> Json<'a> {
             return None;
         }
         let (end, value) = if window[point] == b'.' { digits(point + 1, whole) } else { (point, whole) };
-        if end == point + 1 || end >= MOST_BYTES || matches!(window[end], b'e' | b'E') {
+        if end == point + 1 || end >= MAX_BYTES || matches!(window[end], b'e' | b'E') {
             return None;
         }
         let power = POWERS_OF_TEN[usize::from(scale).checked_sub(end.saturating_sub(point + 1))?];
         let unscaled = value.checked_mul(i64::try_from(power).ok()?)?;
-        Some((if first == 1 { -unscaled } else { unscaled }, at + end))
+        Some(ScaledNumber { unscaled: if first == 1 { -unscaled } else { unscaled }, end: at + end })
     }
 
-    /// `at` is the opening bracket for the `first` element, and else the end of the one before.
-    pub fn element(&self, at: usize, first: bool) -> Step<Next<usize>> {
-        self.item(at, first, b']', "`,` or `]`")
+    /// Finds the start of an array's next element. `at` is the opening bracket for the `first` element, and otherwise
+    /// the end of the previous one.
+    pub fn next_element(&self, at: usize, first: bool) -> JsonResult<NextItem<usize>> {
+        self.next_item(at, first, b']', "`,` or `]`")
     }
 
-    /// `at` is the opening brace for the `first` member, and else the end of the one before.
+    /// Reads the key of an object's next member. `at` is the opening brace for the `first` member, and otherwise the
+    /// end of the previous one.
     #[inline(always)]
-    pub fn member(&self, at: usize, first: bool) -> Step<Next<Member>> {
-        let open = match self.item(at, first, b'}', "`,` or `}`")? {
-            Next::End(end) => return Ok(Next::End(end)),
-            Next::Item(open) if self.byte(open) == b'"' => open,
-            Next::Item(other) => return Err(expected("a key in quotes", other)),
+    pub fn next_member(&self, at: usize, first: bool) -> JsonResult<NextItem<MemberOffsets>> {
+        let open = match self.next_item(at, first, b'}', "`,` or `}`")? {
+            NextItem::End(end) => return Ok(NextItem::End(end)),
+            NextItem::Item(open) if self.byte(open) == b'"' => open,
+            NextItem::Item(other) => return Err(expected("a key in quotes", other)),
         };
-        let (close, _) = self.string(open)?;
-        let colon = self.space(close + 1);
+        let close = self.scan_string(open)?.close;
+        let colon = self.skip_space(close + 1);
         if self.byte(colon) != b':' {
             return Err(expected("`:`", colon));
         }
-        Ok(Next::Item(Member { open, close, value: self.space(colon + 1) }))
+        Ok(NextItem::Item(MemberOffsets { open, close, value: self.skip_space(colon + 1) }))
     }
 
+    /// Skips the opening bracket or the comma before an element or a member, or else the closing bracket, `closer`.
     #[inline(always)]
-    fn item(&self, at: usize, first: bool, closer: u8, wanted: &'static str) -> Step<Next<usize>> {
-        let at = self.space(at + usize::from(first));
+    fn next_item(&self, at: usize, first: bool, closer: u8, wanted: &'static str) -> JsonResult<NextItem<usize>> {
+        let at = self.skip_space(at + usize::from(first));
         match self.byte(at) {
-            byte if byte == closer => Ok(Next::End(at + 1)),
-            _ if first => Ok(Next::Item(at)),
-            b',' => Ok(Next::Item(self.space(at + 1))),
+            byte if byte == closer => Ok(NextItem::End(at + 1)),
+            _ if first => Ok(NextItem::Item(at)),
+            b',' => Ok(NextItem::Item(self.skip_space(at + 1))),
             _ => Err(expected(wanted, at)),
         }
     }
 
-    /// Steps over the value at `at`.
+    /// Validates the value at `at`, and returns the offset after it.
     #[inline(always)]
-    pub fn skip(&self, at: usize) -> Step {
+    pub fn skip_value(&self, at: usize) -> JsonResult {
         match self.byte(at) {
-            b'"' => Ok(self.string(at)?.0 + 1),
-            b'-' | b'0'..=b'9' => self.number(at),
-            _ => self.skip_any(at, 0),
+            b'"' => Ok(self.scan_string(at)?.close + 1),
+            b'-' | b'0'..=b'9' => self.skip_number(at),
+            _ => self.skip_nested_value(at, 0),
         }
     }
 
-    fn skip_any(&self, start: usize, depth: usize) -> Step {
+    /// Like `skip_value`, for a value inside `depth` objects and arrays. It is recursive, so it is kept apart from the
+    /// inlined cases.
+    fn skip_nested_value(&self, start: usize, depth: usize) -> JsonResult {
         let mut at = start;
         match self.bytes[at..] {
-            [b'"', ..] => Ok(self.string(at)?.0 + 1),
-            [b'-' | b'0'..=b'9', ..] => self.number(at),
+            [b'"', ..] => Ok(self.scan_string(at)?.close + 1),
+            [b'-' | b'0'..=b'9', ..] => self.skip_number(at),
             [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Ok(at + 4),
             [b'f', b'a', b'l', b's', b'e', ..] => Ok(at + 5),
-            [b'{' | b'[', ..] if depth == MOST_NESTING => Err(Box::new(Fault::TooDeep)),
+            [b'{' | b'[', ..] if depth == MAX_NESTING => Err(Box::new(JsonError::TooDeep)),
             [b'{', ..] => loop {
-                match self.member(at, at == start)? {
-                    Next::Item(member) => at = self.skip_any(member.value, depth + 1)?,
-                    Next::End(end) => return Ok(end),
+                match self.next_member(at, at == start)? {
+                    NextItem::Item(member) => at = self.skip_nested_value(member.value, depth + 1)?,
+                    NextItem::End(end) => return Ok(end),
                 }
             },
             [b'[', ..] => loop {
-                match self.element(at, at == start)? {
-                    Next::Item(value) => at = self.skip_any(value, depth + 1)?,
-                    Next::End(end) => return Ok(end),
+                match self.next_element(at, at == start)? {
+                    NextItem::Item(value) => at = self.skip_nested_value(value, depth + 1)?,
+                    NextItem::End(end) => return Ok(end),
                 }
             },
-            _ => self.non_finite(at).ok_or_else(|| expected("a value", at)),
+            _ => self.skip_non_finite(at).ok_or_else(|| expected("a value", at)),
         }
     }
 }

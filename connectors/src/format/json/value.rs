@@ -1,69 +1,75 @@
-//! Reads one JSON value as a field's type. A string may spell any scalar, and a string field takes any value as its
-//! JSON text. For any other field, an empty string is null.
+//! Reads one JSON value as a field's type.
+//!
+//! A string may hold any scalar, as in `"12"`, and a string field takes any value as its JSON text. For any other
+//! field, an empty string is null.
 
 use weir_exec::column::Builder;
 use weir_planner::{Field, Type};
 use weir_values::{Misfit, POWERS_OF_TEN};
 
 use super::object::ObjectReader;
-use super::syntax::{Fault, Json, Next, Step};
+use super::syntax::{JsonError, JsonResult, JsonText, NextItem, ScaledNumber, StringEnd};
 use crate::format::batch::push_text;
 use crate::format::numbers::NumberStyle;
 use crate::format::schema::IS_NULL;
 
-enum Inner<'f> {
+/// The reader of what a field contains.
+enum NestedReader<'f> {
     Scalar,
     Record(ObjectReader<'f>),
     List(Box<ValueReader<'f>>),
 }
 
+/// Reads the values of one field.
 pub struct ValueReader<'f> {
     pub field: &'f Field,
-    /// For numbers in strings.
+    /// How numbers are written inside strings. A JSON number is always plain.
     numbers: NumberStyle,
-    inner: Inner<'f>,
+    nested: NestedReader<'f>,
 }
 
 impl<'f> ValueReader<'f> {
     pub fn new(field: &'f Field, numbers: NumberStyle) -> Self {
         let children = &field.children;
-        let inner = match field.ty {
-            Type::Record(_) => Inner::Record(ObjectReader::new(children, &vec![true; children.len()], numbers)),
-            Type::List(_) => Inner::List(Box::new(ValueReader::new(&children[0], numbers))),
-            _ => Inner::Scalar,
+        let nested = match field.ty {
+            Type::Record(_) => NestedReader::Record(ObjectReader::new(children, &vec![true; children.len()], numbers)),
+            Type::List(_) => NestedReader::List(Box::new(ValueReader::new(&children[0], numbers))),
+            _ => NestedReader::Scalar,
         };
-        ValueReader { field, numbers, inner }
+        ValueReader { field, numbers, nested }
     }
 
-    /// The reader of its records, if it is a record or a list of them.
+    /// The reader of the field's records, if the field is a record or a list of records.
     pub(super) fn object_reader(&mut self) -> Option<&mut ObjectReader<'f>> {
-        match &mut self.inner {
-            Inner::Scalar => None,
-            Inner::Record(object) => Some(object),
-            Inner::List(element) => element.object_reader(),
+        match &mut self.nested {
+            NestedReader::Scalar => None,
+            NestedReader::Record(object) => Some(object),
+            NestedReader::List(element) => element.object_reader(),
         }
     }
 
+    /// Pushes the value at `at`, and returns the offset after it. Strings, and short integers and decimals, are read
+    /// inline. After an error the builder may hold part of the value, and the caller must truncate it.
     #[inline(always)]
-    pub fn read(&mut self, json: &Json, at: usize, builder: &mut Builder) -> Step {
+    pub fn read(&mut self, json: &JsonText, at: usize, builder: &mut Builder) -> JsonResult {
         if json.byte(at) == b'"' {
-            let (close, escaped) = json.string(at)?;
+            let StringEnd { close, has_escapes } = json.scan_string(at)?;
             match self.field.ty {
-                _ if escaped => self.push_spelt(&json.unescaped(at, close), self.numbers, builder)?,
+                _ if has_escapes => self.push_parsed(&json.unescaped(at, close), self.numbers, builder)?,
                 Type::String => push_text(builder, json.bytes, at + 1..close),
-                _ => self.push_spelt(&json.bytes[at + 1..close], self.numbers, builder)?,
+                _ => self.push_parsed(&json.bytes[at + 1..close], self.numbers, builder)?,
             }
             return Ok(close + 1);
         }
         if let Type::Decimal(precision, scale) = self.field.ty
-            && let Some((unscaled, end)) = json.short_number(at, scale)
+            && let Some(ScaledNumber { unscaled, end }) = json.short_number(at, scale)
             && i128::from(unscaled.unsigned_abs()) < POWERS_OF_TEN[usize::from(precision)]
         {
             builder.push_decimal(unscaled.into());
             return Ok(end);
         }
         if matches!(self.field.ty, Type::Int)
-            && let Some((value, end)) = json.short_number(at, 0)
+            && let Some(ScaledNumber { unscaled: value, end }) = json.short_number(at, 0)
         {
             builder.push_int(value);
             return Ok(end);
@@ -71,63 +77,67 @@ impl<'f> ValueReader<'f> {
         self.read_other(json, at, builder)
     }
 
+    /// The general path: records, lists, nulls, booleans, and the numbers that `read` does not take.
     #[inline(never)]
-    fn read_other(&mut self, json: &Json, start: usize, builder: &mut Builder) -> Step {
+    fn read_other(&mut self, json: &JsonText, start: usize, builder: &mut Builder) -> JsonResult {
         let field = self.field;
-        let end = match (json.byte(start), &mut self.inner) {
-            (b'{', Inner::Record(object)) => object.read(json, start, builder.children()),
-            (b'[', Inner::List(element)) => element.read_all(json, start, &mut builder.children()[0]),
+        let end = match (json.byte(start), &mut self.nested) {
+            (b'{', NestedReader::Record(object)) => object.read(json, start, builder.children()),
+            (b'[', NestedReader::List(element)) => element.read_elements(json, start, &mut builder.children()[0]),
             (first, _) => {
-                let end = json.skip(start)?;
+                let end = json.skip_value(start)?;
                 match first {
                     b'n' => self.push_null(builder)?,
-                    _ => self.push_spelt(&json.bytes[start..end], NumberStyle::Plain, builder)?,
+                    _ => self.push_parsed(&json.bytes[start..end], NumberStyle::Plain, builder)?,
                 }
                 return Ok(end);
             }
         };
-        let end = end.map_err(|mut fault| {
-            if let Fault::Value { column, .. } = &mut *fault {
+        // An error in a nested value gets this field's name in front of its path.
+        let end = end.map_err(|mut error| {
+            if let JsonError::Value { column, .. } = &mut *error {
                 // A list's element has no name.
                 let dot = if column.is_empty() || field.name.is_empty() { "" } else { "." };
                 *column = format!("{}{dot}{column}", field.name);
             }
-            fault
+            error
         })?;
         builder.close();
         Ok(end)
     }
 
     /// Reads each element of the array that opens at `start`.
-    fn read_all(&mut self, json: &Json, start: usize, builder: &mut Builder) -> Step {
+    fn read_elements(&mut self, json: &JsonText, start: usize, builder: &mut Builder) -> JsonResult {
         let mut at = start;
         loop {
-            match json.element(at, at == start)? {
-                Next::Item(value) => at = self.read(json, value, builder)?,
-                Next::End(end) => return Ok(end),
+            match json.next_element(at, at == start)? {
+                NextItem::Item(value) => at = self.read(json, value, builder)?,
+                NextItem::End(end) => return Ok(end),
             }
         }
     }
 
-    fn push_spelt(&self, text: &[u8], numbers: NumberStyle, builder: &mut Builder) -> Step<()> {
+    /// Parses `text` as the field's type, and pushes the value.
+    fn push_parsed(&self, text: &[u8], numbers: NumberStyle, builder: &mut Builder) -> JsonResult<()> {
         let text = if matches!(self.field.ty, Type::String) { text } else { text.trim_ascii() };
         match numbers.push(text, self.field, builder) {
             Err(_) if text.is_empty() => self.push_null(builder),
-            pushed => pushed.map_err(|misfit| self.misfit(misfit, text)),
+            pushed => pushed.map_err(|misfit| self.type_error(misfit, text)),
         }
     }
 
-    pub fn push_null(&self, builder: &mut Builder) -> Step<()> {
+    /// Pushes a null, or fails if the field is `not null`.
+    pub fn push_null(&self, builder: &mut Builder) -> JsonResult<()> {
         if self.field.not_null {
-            return Err(Box::new(Fault::Value { column: self.field.name.clone(), problem: IS_NULL.into() }));
+            return Err(Box::new(JsonError::Value { column: self.field.name.clone(), problem: IS_NULL.into() }));
         }
         builder.push_null();
         Ok(())
     }
 
     #[cold]
-    fn misfit(&self, misfit: Misfit, text: &[u8]) -> Box<Fault> {
+    fn type_error(&self, misfit: Misfit, text: &[u8]) -> Box<JsonError> {
         let problem = misfit.describe(&String::from_utf8_lossy(text), &self.field.ty);
-        Box::new(Fault::Value { column: self.field.name.clone(), problem })
+        Box::new(JsonError::Value { column: self.field.name.clone(), problem })
     }
 }
