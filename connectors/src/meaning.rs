@@ -10,8 +10,8 @@ use crate::connector::file::real_path::resolved;
 use crate::connector::file::source::Pattern;
 use crate::connector::sql;
 use crate::descriptor::Checked;
-use crate::format::Dialect;
 pub use crate::format::{Compression, Format};
+use crate::format::{Dialect, FileFormat};
 
 /// The folder is resolved. The name stays even if it is a link's, since it tells the format.
 pub fn one_file(path: &Value) -> Checked<PathBuf> {
@@ -29,6 +29,11 @@ pub fn input_files(path: &Value) -> Checked<(PathBuf, Option<String>)> {
         return Ok((one_file(path)?, None));
     }
     Ok((resolved(&pattern.root()), Some(pattern.glob_from_root())))
+}
+
+/// What `format:` calls the format of `file(path, …)`. Unlike [`Format::of_file`], it knows `avro` and `debezium` too.
+pub fn file_format_name(options: &Options) -> Checked<&'static str> {
+    FileFormat::of_file(options).map(FileFormat::name)
 }
 
 /// Those that a source's rows may have, likeliest first.

@@ -8,10 +8,12 @@ mod csv;
 pub mod debezium;
 mod dialect;
 mod doubts;
+mod file_format;
 mod guards;
 mod infer;
 mod json;
 mod line_ends;
+mod merge;
 pub mod message;
 mod misspelt;
 mod numbers;
@@ -36,7 +38,8 @@ pub use conform::{Conformed, conform_column, maps_as_json};
 pub use csv::{ColumnSearch, Header, Leeway};
 pub use dialect::Dialect;
 pub use doubts::{doubts, holds_strings};
-pub use guards::{Guards, printable};
+pub use file_format::FileFormat;
+pub use guards::{Guards, printable, printable_json};
 pub use infer::infer_fields;
 pub use json::{ArrayAsLines, quote_non_finite, starts_an_array};
 pub use line_ends::{ReturnsAsLineFeeds, ends_lines_in_returns, returns_to_line_feeds};
@@ -48,6 +51,7 @@ pub use start::HEAD;
 pub use text::{DecodedLines, LastRow, Refusal, TextDecoder, TextFormat, next_line, whole_lines};
 pub use write::{RowWriter, is_upsert};
 
+/// A format of plain rows that needs no more than a name to be read. Avro and Debezium are not among these.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Format {
@@ -80,8 +84,7 @@ impl Format {
 
     /// By the extension, which that of a compression may follow.
     pub fn of_path(path: &Path) -> Option<Format> {
-        let name = if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path };
-        match extension(name)?.as_str() {
+        match format_extension(path)?.as_str() {
             "csv" => Some(Format::Csv),
             "tsv" | "tab" => Some(Format::Tsv),
             "json" | "jsonl" | "ndjson" => Some(Format::Json),
@@ -110,6 +113,11 @@ impl Compression {
             _ => None,
         }
     }
+}
+
+/// The extension that tells a file's format, which that of a compression may follow.
+fn format_extension(path: &Path) -> Option<String> {
+    extension(if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path })
 }
 
 fn extension(path: &Path) -> Option<String> {

@@ -4,8 +4,8 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::ArrayRef;
 use bytes::Bytes;
-use weir_exec::Provenance;
 use weir_exec::column::Cells;
+use weir_exec::{Inheritance, Provenance};
 
 use super::piece::Span;
 use crate::format::{Format, RowWriter, TextDecoder};
@@ -16,13 +16,20 @@ pub struct TextOrigin {
     lines_before: u64,
     decoder: Arc<TextDecoder>,
     span: Span,
+    inheritances: Vec<Inheritance>,
     /// The text and its newlines; None if the file can no longer be read.
     index: OnceLock<Option<(Bytes, Vec<u32>)>>,
 }
 
 impl TextOrigin {
-    pub fn new(name: Arc<str>, lines_before: u64, decoder: Arc<TextDecoder>, span: Span) -> TextOrigin {
-        TextOrigin { name, lines_before, decoder, span, index: OnceLock::new() }
+    pub fn new(
+        name: Arc<str>,
+        lines_before: u64,
+        decoder: Arc<TextDecoder>,
+        span: Span,
+        inheritances: Vec<Inheritance>,
+    ) -> TextOrigin {
+        TextOrigin { name, lines_before, decoder, span, inheritances, index: OnceLock::new() }
     }
 
     fn build_index(&self) -> Option<(Bytes, Vec<u32>)> {
@@ -42,6 +49,10 @@ impl Provenance for TextOrigin {
         };
         let line = self.lines_before + newlines.partition_point(|newline| *newline < locator) as u64 + 1;
         (format!("{}:{line}", self.name), self.decoder.first_row(&text[locator as usize..]))
+    }
+
+    fn inheritances(&self) -> &[Inheritance] {
+        &self.inheritances
     }
 }
 

@@ -13,13 +13,14 @@ use bytes::Bytes;
 use crc32fast::Hasher;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use weir_exec::{Error, Result, Slice};
+use weir_exec::{Error, Inheritance, Result, Slice};
 
 use super::batching::Round;
 use super::origin::TextOrigin;
 use super::piece::{MOST_ROW_BYTES, Piece, Span};
 use super::reading::Reading;
 use super::warnings::Warning;
+use crate::format::debezium::{ChangeLines, DecodedChanges};
 use crate::format::{
     Decoded, DecodedLines, HEAD, Header, LastRow, Leeway, Refusal, Remark, RemarkKind, TextDecoder, misspelt_fields,
     whole_lines,
@@ -48,6 +49,8 @@ impl Mark {
 
 struct Attempt {
     decoded: Decoded,
+    /// The rows that only the table can complete. Only change events have any.
+    inheritances: Vec<Inheritance>,
     taken: Mark,
     open_row: Vec<u8>,
     /// Each with the number of lines that stand before its row in the piece.
@@ -124,7 +127,11 @@ impl Text {
         let mut remarks = decoder.header().map(|header| header.remarks(&format.schema)).unwrap_or_default();
         remarks.extend(decoder.take_header_remarks());
         if mem::take(&mut self.is_sample) {
-            for text in misspelt_fields(head, format) {
+            let misspelt = match &self.reading.changes {
+                Some(changes) => changes.misspelt_fields(head),
+                None => misspelt_fields(head, format),
+            };
+            for text in misspelt {
                 remarks.push(Remark { kind: RemarkKind::MisspeltField, subject: text.clone(), at: None, text });
             }
         }
@@ -234,6 +241,10 @@ impl Text {
     }
 
     fn attempt(&self, decoder: &TextDecoder, piece: &Piece) -> Result<Attempt> {
+        if let Some(changes) = &self.reading.changes {
+            let attempt = piece.span.with_bytes(|lines| self.attempt_changes(changes, lines));
+            return attempt.map_err(|error| self.unreadable(error))?;
+        }
         let attempt = piece.span.with_bytes(|lines| {
             let DecodedLines { rows, taken, remarks, last_row } = decoder.decode(lines, piece.ends);
             let placed = |remark: Remark| {
@@ -242,6 +253,7 @@ impl Text {
             };
             Attempt {
                 decoded: rows,
+                inheritances: Vec::new(),
                 taken: Mark::of(&lines[..taken], self.reading.checksums),
                 open_row: lines[taken..].to_vec(),
                 remarks: remarks.into_iter().map(placed).collect(),
@@ -253,6 +265,20 @@ impl Text {
             }
         });
         attempt.map_err(|error| self.unreadable(error))
+    }
+
+    /// An event never spans lines, so all of the lines are taken.
+    fn attempt_changes(&self, changes: &ChangeLines, lines: &[u8]) -> Result<Attempt> {
+        let DecodedChanges { rows, inheritances } = changes.decode(lines)?;
+        Ok(Attempt {
+            decoded: rows,
+            inheritances,
+            taken: Mark::of(lines, self.reading.checksums),
+            open_row: Vec::new(),
+            remarks: Vec::new(),
+            has_last_row: false,
+            totals: None,
+        })
     }
 
     fn settle(&mut self, decoder: &Arc<TextDecoder>, piece: Piece, round: &mut Round) -> Result<()> {
@@ -278,7 +304,9 @@ impl Text {
             Span::Held(bytes) => round.held += bytes.len(),
             Span::InFile(..) => round.open_files = 1,
         }
-        let provenance = Arc::new(TextOrigin::new(self.name.clone(), lines_before, decoder.clone(), piece.span));
+        let origin =
+            TextOrigin::new(self.name.clone(), lines_before, decoder.clone(), piece.span, attempt.inheritances);
+        let provenance = Arc::new(origin);
         round.slices.push(Slice { columns, partition: self.partition, locators, malformed, provenance });
     }
 }

@@ -42,6 +42,9 @@ fn glob_pattern(glob: &str) -> String {
 
 impl Translator<'_> {
     fn file_format<'o>(&self, options: &'o Options) -> Result<Format<'o>> {
+        if let name @ ("avro" | "debezium") = meaning::file_format_name(options)? {
+            return self.refuse(&format!("a file has no `format: {name}` there"), KEEP_ON_WEIR);
+        }
         let kind = meaning::Format::of_file(options)?;
         if kind == meaning::Format::Parquet {
             return self.refuse("Flink's Parquet reader gives no row order, and needs Hadoop", "use CSV or JSON Lines");

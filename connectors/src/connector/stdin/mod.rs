@@ -14,11 +14,12 @@ use weir_planner::{DataLocation, Field, OptionSpec, Options, Settings, SourceInf
 use crate::descriptor::{
     Checked, Connector, Dataset, FrozenInputs, KEY, SourceConnector, SourceDescriptor, required_schema,
 };
-use crate::format::{Dialect, Format};
+use crate::format::debezium::DebeziumOptions;
+use crate::format::{Dialect, FileFormat};
 use crate::input::batching::{Batching, Round};
 use crate::input::feed::{Feed, as_lines, buffered};
 use crate::input::piece::take_pieces;
-use crate::input::reading::Reading;
+use crate::input::reading::{InputFormat, Reading};
 use crate::input::text::Text;
 use crate::input::warnings::Warnings;
 
@@ -39,22 +40,22 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 struct StdinOptions {
-    dialect: Dialect,
+    input: InputFormat,
     fields: Vec<Field>,
 }
 
 impl SourceConnector for StdinOptions {
     const UNNAMED_VALUES: usize = 0;
-    const OPTIONS: &[&[OptionSpec]] = &[Dialect::ROW_OPTIONS, Dialect::TEXT_OPTIONS, &[KEY]];
+    const OPTIONS: &[&[OptionSpec]] = &[Dialect::ROW_OPTIONS, Dialect::TEXT_OPTIONS, &[KEY], DebeziumOptions::OPTIONS];
     const ENDS_WHEN_FROZEN: bool = true;
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
-        let format = options.read("format", |format| format.one_of("format", &Format::TEXT))?.unwrap_or(Format::Json);
-        Ok(StdinOptions { dialect: Dialect::read(options, format)?, fields: required_schema(options, declared)? })
+        let format = FileFormat::of_stream(options)?.unwrap_or(FileFormat::Json);
+        Ok(StdinOptions { input: InputFormat::parse(options, format)?, fields: required_schema(options, declared)? })
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
-        Ok(SourceInfo { fields: self.fields, bounded: false, tombstones: false })
+        Ok(SourceInfo { fields: self.fields, bounded: false, tombstones: self.input.has_deletes() })
     }
 
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
@@ -87,7 +88,7 @@ impl StdinOptions {
         source: &weir_planner::Source,
         opening: Opening,
     ) -> Result<Box<dyn Source>> {
-        let reading = Reading::new(source, self.dialect, &opening);
+        let reading = Reading::new(source, self.input, &opening);
         let text = Text::new(NAME, 0, &reading);
         let warnings = Arc::clone(&reading.warnings);
         let feed = Feed::start(move || Ok(as_lines(buffered(input), &reading.format.dialect)?.0));

@@ -11,18 +11,22 @@ use std::mem;
 use std::path::Path;
 
 use serde_json::Value as Json;
+use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Error, Opening, Publisher, Result, RowSink, Rows, encode};
-use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Sink, SinkInfo};
+use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
 
 use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS, saved_position};
-use crate::format::{Format, Guards};
-use crate::output::{FORMAT_OPTIONS, Lines, Shape};
+use crate::format::debezium::unsent_expiries;
+use crate::format::{FileFormat, Guards};
+use crate::output::{FORMAT_OPTIONS, Shape, StreamEncoder};
 use live_table::LiveTable;
 use scrolling_table::ScrollingTable;
 
+const NAME: &str = "stdout";
+
 pub const CONNECTORS: &[Connector] = &[Connector {
-    name: "stdout",
-    title: "stdout",
+    name: NAME,
+    title: NAME,
     location: DataLocation::StandardStream,
     dataset: Dataset::internal,
     source: None,
@@ -31,7 +35,7 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 
 struct StdoutOptions {
     /// None if the flow names no format. A terminal is then shown a table, and a pipe is sent JSON.
-    format: Option<Format>,
+    format: Option<FileFormat>,
     guards: Guards,
 }
 
@@ -40,17 +44,17 @@ impl SinkConnector for StdoutOptions {
     const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS];
 
     fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
-        let format = options.read("format", |format| format.one_of("format", &Format::TEXT))?;
-        Ok(StdoutOptions { format, guards: Guards::read(options, format.unwrap_or(Format::Json))? })
+        let format = FileFormat::of_stream(options)?;
+        Ok(StdoutOptions { format, guards: Guards::read(options, format.unwrap_or(FileFormat::Json).syntax())? })
     }
 
     fn info(&self) -> SinkInfo {
-        SinkInfo { by_key: false }
+        SinkInfo { by_key: self.format == Some(FileFormat::Debezium) }
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let terminal = io::stdout().is_terminal();
-        let shape = Shape::new(columns, sink.emit, Guards { terminal, ..self.guards });
+        let shape = Shape::new(columns, sink, Guards { terminal, ..self.guards });
         if self.format.is_none() && terminal {
             return Ok(match &sink.key {
                 Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
@@ -58,12 +62,16 @@ impl SinkConnector for StdoutOptions {
             });
         }
         let is_final = shape.is_final();
-        let lines = Lines::new(shape, self.format.unwrap_or(Format::Json), None);
-        let pipe = Pipe { header: lines.header(), epoch: saved_position(&opening)? };
+        let encoder = StreamEncoder::new(shape, self.format.unwrap_or(FileFormat::Json), None)?;
+        let pipe = Pipe { header: encoder.header(), epoch: saved_position(&opening)? };
         if is_final {
-            return Ok(Destination::Direct(Box::new(FinalLines { lines, pipe })));
+            return Ok(Destination::Direct(Box::new(FinalLines { encoder, pipe })));
         }
-        Ok(Destination::Published(Box::new(lines), Box::new(pipe)))
+        Ok(Destination::Published(Box::new(encoder), Box::new(pipe)))
+    }
+
+    fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        Ok(unsent_expiries(plan, NAME))
     }
 }
 
@@ -118,13 +126,13 @@ impl Publisher for Pipe {
 }
 
 struct FinalLines {
-    lines: Lines,
+    encoder: StreamEncoder,
     pipe: Pipe,
 }
 
 impl RowSink for FinalLines {
     fn write(&mut self, rows: &[Rows]) -> Result<()> {
-        encode(&self.lines, rows, |bytes| self.pipe.write(bytes))
+        encode(&self.encoder, rows, |bytes| self.pipe.write(bytes))
     }
 
     /// A table with no rows still has its header.

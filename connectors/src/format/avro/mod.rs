@@ -1,8 +1,13 @@
-//! Avro in Confluent's framing: a zero byte, the schema's id in the registry as 32 big-endian bits, then one datum.
+//! Avro, as messages whose schemas are in a registry, and as object container files that carry their own.
+//!
+//! Both hold the same data, which [`datums`] reads and [`mod@write`] writes.
 
+mod container;
+mod datums;
+mod file;
+mod messages;
 mod normalize;
 mod plain;
-mod read;
 mod registry;
 mod schema;
 mod shape;
@@ -11,12 +16,8 @@ mod tests;
 mod write;
 
 use crate::format::Outcome;
-pub use read::AvroReader;
+pub use container::{Block, ContainerHeader};
+pub use file::{BlockData, BlockDecoder, ContainerWriter, stored_fields, unreadable};
+pub use messages::AvroReader;
 pub use registry::Registry;
 pub use write::{RecordWriter, VALUE_RECORD, check_field_names};
-
-/// A message's schema id, and its datum.
-fn unframe(bytes: &[u8]) -> Option<(u32, &[u8])> {
-    let (id, datum) = bytes.strip_prefix(&[0])?.split_first_chunk::<4>()?;
-    Some((u32::try_from(i32::from_be_bytes(*id)).ok()?, datum))
-}

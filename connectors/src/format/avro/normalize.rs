@@ -1,8 +1,8 @@
 //! Writes a registry's schema again in a form that `arrow-avro` reads rightly.
 //!
 //! The result refers to nothing outside it: each named type is defined where it is first used, under a number, so
-//! namespaces play no part. It has only what decoding needs. A decimal that `arrow-avro` would refuse or misread is left
-//! as bytes, with its scale in the attribute [`ODD_SCALE`].
+//! namespaces play no part. It has only what decoding needs. A decimal that `arrow-avro` would refuse or misread is
+//! left as bytes, with its scale in the attribute [`ODD_SCALE`].
 
 use std::collections::HashMap;
 

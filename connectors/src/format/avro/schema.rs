@@ -1,4 +1,4 @@
-//! A schema that messages were written with, as the records that `arrow-avro` can decode.
+//! A schema that data were written with, as the records that `arrow-avro` can decode.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use weir_planner::Field;
 use super::Outcome;
 use super::normalize::Library;
 use super::registry::Found;
-use super::shape::{Shape, take_number};
+use super::shape::{Shape, put_bytes, take_number};
 use crate::format::find_name;
 
 /// The one column of a schema that is not a record.
@@ -52,6 +52,25 @@ impl WriterSchema {
         Ok(WriterSchema::Union(branches))
     }
 
+    /// The schema in a file's header, with the shape by which its data are told apart in a block.
+    pub fn of_file(text: &str, declared: &[Field]) -> Outcome<(WriterSchema, Arc<Shape>)> {
+        let mut schema = WriterSchema::new(&Found { schema: text.to_string(), library: Vec::new() }, declared)?;
+        if let WriterSchema::Single(record) = &mut schema {
+            record.lacks_length = false;
+        }
+        let root = parse(text)?;
+        let shape = Shape::of(&Library::new(&root, &[]).normalize(&root)?)?;
+        Ok((schema, shape))
+    }
+
+    /// Every record that a datum may be.
+    pub fn records(&self) -> Vec<&Record> {
+        match self {
+            WriterSchema::Single(record) => vec![record],
+            WriterSchema::Union(branches) => branches.iter().flatten().collect(),
+        }
+    }
+
     /// The branch that a datum is of, and the rest of the datum.
     #[inline]
     pub fn split<'a>(&self, mut datum: &'a [u8]) -> Outcome<(usize, &'a [u8])> {
@@ -76,7 +95,8 @@ impl WriterSchema {
 pub struct Record {
     text: String,
     shape: Arc<Shape>,
-    columns: SchemaRef,
+    /// The fields, as `arrow-avro` decodes them.
+    pub columns: SchemaRef,
     /// Each field's name, and then each alias, with the field's place.
     names: Vec<(String, usize)>,
     /// Whether it is a single value, such as a string, which is read as a record with the one field `value`.
@@ -137,15 +157,9 @@ impl Record {
     }
 }
 
-/// Avro's encoding of `bytes`: twice their length, in groups of seven bits from the lowest, and then they themselves.
 fn with_length(bytes: &[u8]) -> Vec<u8> {
-    let (mut datum, mut rest) = (Vec::new(), bytes.len() * 2);
-    while rest >= 0x80 {
-        datum.push(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    datum.push(rest as u8);
-    datum.extend_from_slice(bytes);
+    let mut datum = Vec::new();
+    put_bytes(bytes, &mut datum);
     datum
 }
 

@@ -17,6 +17,8 @@ const MOST_TYPES: usize = 20_000;
 const MOST_BYTES: usize = 256 << 20;
 /// How many more items than bytes a datum may have. Only nulls and the like take none.
 const FREE_ITEMS: usize = 1000;
+/// How many more data than bytes a block may have. Only a record of nulls, or of no fields, takes no bytes.
+const MAX_EMPTY_DATA: usize = 1 << 17;
 /// About what any value takes in a column, beside its text.
 const CELL_BYTES: usize = 8;
 
@@ -61,6 +63,21 @@ impl Shape {
             walk.spend(self.width)?;
             walk.value(self)
         })
+    }
+
+    /// Finds where each of the `count` data in a file's `block` ends. None unless they fill the block exactly.
+    pub fn ends_in(&self, block: &[u8], count: usize) -> Option<Vec<u32>> {
+        if count > block.len() + MAX_EMPTY_DATA {
+            return None;
+        }
+        let items = block.len() + count.min(MAX_EMPTY_DATA) * FREE_ITEMS;
+        let mut walk = Walk { rest: block, items, room: usize::MAX };
+        let mut ends = Vec::new();
+        for _ in 0..count {
+            walk.value(self).ok()?;
+            ends.push((block.len() - walk.rest.len()) as u32);
+        }
+        walk.rest.is_empty().then_some(ends)
     }
 
     /// `own_bytes` are those that the schema adds to each value, such as its fields' names when it is spelt as JSON.
@@ -198,11 +215,27 @@ impl Walk<'_> {
     }
 }
 
-/// Reads the number that `bytes` start with: seven bits in each byte, the lowest first, and the sign in the lowest of all.
+/// Reads the number that `bytes` start with: seven bits in each byte, the lowest first, the sign in the lowest bit.
 pub fn take_number(bytes: &mut &[u8]) -> Outcome<i64> {
     let last = bytes.iter().take(10).position(|byte| *byte < 0x80).ok_or("a number has no end")?;
     let (digits, rest) = bytes.split_at(last + 1);
     *bytes = rest;
     let bits = digits.iter().rev().fold(0_u64, |bits, byte| (bits << 7) | u64::from(byte & 0x7F));
     Ok((bits >> 1).cast_signed() ^ -(bits & 1).cast_signed())
+}
+
+/// The inverse of [`take_number`], for a length or a count.
+pub fn put_count(count: usize, out: &mut Vec<u8>) {
+    let mut rest = count * 2;
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+/// Avro's encoding of `bytes`: their length, and then they themselves.
+pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+    put_count(bytes.len(), out);
+    out.extend_from_slice(bytes);
 }

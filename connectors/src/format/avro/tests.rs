@@ -5,7 +5,7 @@ use proptest::option;
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
-use super::read::AvroReader;
+use super::messages::AvroReader;
 use super::registry::Found;
 use super::shape::Shape;
 use crate::format::message::testing::{Pair, check_batch, complaints, table};

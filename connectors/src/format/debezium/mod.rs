@@ -1,9 +1,11 @@
 //! Debezium's change events, as JSON.
 //!
-//! An event's row is [spelt again](crate::format::connect) as plain JSON and given to the JSON decoder. A column that holds the
-//! [placeholder] for an unchanged value is taken from the event's `before`, or else inherited from the table's row.
+//! An event's row is [spelt again](crate::format::connect) as plain JSON and given to the JSON decoder. A column that
+//! holds the [placeholder] for an unchanged value is taken from the event's `before`, or else inherited from the
+//! table's row.
 
 mod expiry;
+mod lines;
 mod placeholder;
 #[cfg(test)]
 mod tests;
@@ -22,6 +24,7 @@ use crate::format::connect::{DecimalStrings, Envelope, LatestSchema, Members, No
 use crate::format::message::{KeyReader, MessageBatch, Reader, Rewritten, Run, Wanted};
 use crate::format::{MessageDecoder, Outcome};
 pub use expiry::unsent_expiries;
+pub use lines::{ChangeLines, DecodedChanges};
 use placeholder::{is_old_value, is_placeholder};
 pub use write::EventWriter;
 

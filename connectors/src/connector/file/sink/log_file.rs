@@ -1,4 +1,4 @@
-//! A text file that rows are added to.
+//! A file of text or Avro that rows are added to.
 //!
 //! With `--state`, the position is the file's length. A checkpoint's output always goes to that offset, so publishing
 //! it a second time writes the same bytes over themselves.
@@ -15,7 +15,7 @@ use weir_exec::{Error, Host, Opening, Publisher, Result};
 
 use super::replacement::folder_of;
 use crate::descriptor::saved_position;
-use crate::output::Lines;
+use crate::output::StreamEncoder;
 
 /// So many of the last bytes show that a file is the one that was written.
 const ENDING: u64 = 4096;
@@ -39,16 +39,16 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    pub fn new(path: PathBuf, lines: &Lines, opening: &Opening) -> Result<LogFile> {
-        if opening.has_missed_rows && fs::metadata(&path).is_ok_and(|file| file.len() > lines.header().len() as u64) {
+    pub fn new(path: PathBuf, encoder: &StreamEncoder, opening: &Opening) -> Result<LogFile> {
+        if opening.has_missed_rows && fs::metadata(&path).is_ok_and(|file| file.len() > encoder.header().len() as u64) {
             let message = format!("{} holds rows that a new sink would erase and never write again", path.display());
             return Err(Error::outside(message, "spell the path as the earlier flow did, or move the file away"));
         }
         Ok(LogFile {
             path,
             host: Arc::clone(opening.host),
-            header: lines.header(),
-            header_crc: crc32fast::hash(&lines.plain_header),
+            header: encoder.header(),
+            header_crc: crc32fast::hash(&encoder.plain_header),
             has_state: opening.identity.is_some(),
             published: saved_position(opening)?,
             file: None,

@@ -1,4 +1,4 @@
-//! The `file` sink: chooses how a file is written, and writes a final table as text.
+//! The `file` sink: chooses how a file is written, and writes a final table as text or Avro.
 
 mod log_file;
 mod overlap;
@@ -16,9 +16,12 @@ use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Error, Opening, Result, RowSink, Rows, encode};
 use weir_planner::{Column, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
 
+use super::NAME;
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};
-use crate::format::{Compression, Format, Guards};
-use crate::output::{FORMAT_OPTIONS, Lines, Shape};
+use crate::format::avro::check_field_names;
+use crate::format::debezium::unsent_expiries;
+use crate::format::{Compression, FileFormat, Guards};
+use crate::output::{FORMAT_OPTIONS, Shape, StreamEncoder};
 use log_file::LogFile;
 use parquet_file::ParquetFile;
 use parts::Roll;
@@ -42,7 +45,7 @@ enum Writing {
 
 pub struct FileSinkOptions {
     path: PathBuf,
-    format: Format,
+    format: FileFormat,
     guards: Guards,
     /// None if the flow asks for one file.
     roll: Option<Roll>,
@@ -55,7 +58,7 @@ impl FileSinkOptions {
         match emit {
             Emit::Final { .. } => (Writing::AtEnd, path),
             _ if self.roll.is_some() => (Writing::Parts, parts::first_part(&path).unwrap_or(path)),
-            _ if self.format == Format::Parquet => (Writing::WhenStopped, path),
+            _ if self.format == FileFormat::Parquet => (Writing::WhenStopped, path),
             _ => (Writing::InPlace, path),
         }
     }
@@ -64,9 +67,12 @@ impl FileSinkOptions {
 impl SinkConnector for FileSinkOptions {
     const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS, Roll::OPTIONS];
 
-    fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
-        let format = Format::of_file(options)?;
-        let guards = Guards::read(options, format)?;
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
+        let format = FileFormat::of_file(options)?;
+        let guards = Guards::read(options, format.syntax())?;
+        if format == FileFormat::Avro {
+            check_field_names(options, columns)?;
+        }
         let roll = Roll::read(options)?;
         if roll.is_some()
             && let Some(emit) = options.get("emit").filter(|emit| matches!(emit.word(), Ok("final")))
@@ -77,19 +83,19 @@ impl SinkConnector for FileSinkOptions {
     }
 
     fn info(&self) -> SinkInfo {
-        SinkInfo { by_key: false }
+        SinkInfo { by_key: self.format == FileFormat::Debezium }
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let FileSinkOptions { path, format, guards, mut roll } = self;
         let terminal = is_terminal(&path);
-        if terminal && (format == Format::Parquet || Compression::of_path(&path).is_some()) {
+        if terminal && (!format.is_text() || Compression::of_path(&path).is_some()) {
             let message = format!("{} is a terminal, which cannot show binary output", path.display());
             return Err(Error::outside(message, "write it to a file or a pipe"));
         }
-        let shape = Shape::new(columns, sink.emit, Guards { terminal, ..guards });
+        let shape = Shape::new(columns, sink, Guards { terminal, ..guards });
         let is_final = shape.is_final();
-        if roll.is_none() && format == Format::Parquet && !is_final && opening.identity.is_some() {
+        if roll.is_none() && format == FileFormat::Parquet && !is_final && opening.identity.is_some() {
             opening.host.warn(&format!(
             "Parquet cannot grow, so with --state {} is written as numbered parts; `roll_size:` and `roll_every:` say \
              when one ends",
@@ -109,20 +115,20 @@ impl SinkConnector for FileSinkOptions {
             }
             return parts::open(&path, format, shape, roll, &opening);
         }
-        if format == Format::Parquet {
+        if format == FileFormat::Parquet {
             return Ok(Destination::Direct(Box::new(ParquetFile::create(path, shape, opening.memory)?)));
         }
-        let lines = Lines::new(shape, format, Compression::of_path(&path));
+        let encoder = StreamEncoder::new(shape, format, Compression::of_path(&path))?;
         if !is_final {
-            let log = LogFile::new(path, &lines, &opening)?;
-            return Ok(Destination::Published(Box::new(lines), Box::new(log)));
+            let log = LogFile::new(path, &encoder, &opening)?;
+            return Ok(Destination::Published(Box::new(encoder), Box::new(log)));
         }
         let file = Replacement::new(&path).map_err(Error::io("create", &path))?;
-        Ok(Destination::Direct(Box::new(FinalText { header: lines.header(), lines, path, file })))
+        Ok(Destination::Direct(Box::new(FinalFile { header: encoder.header(), encoder, path, file })))
     }
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
-        overlap::check(plan)
+        Ok([overlap::check(plan)?, unsent_expiries(plan, NAME)].concat())
     }
 }
 
@@ -132,19 +138,19 @@ fn is_terminal(path: &Path) -> bool {
         && File::options().write(true).open(path).is_ok_and(|device| device.is_terminal())
 }
 
-struct FinalText {
-    lines: Lines,
+struct FinalFile {
+    encoder: StreamEncoder,
     /// Empty once it is written.
     header: Vec<u8>,
     path: PathBuf,
     file: Replacement,
 }
 
-impl RowSink for FinalText {
+impl RowSink for FinalFile {
     fn write(&mut self, rows: &[Rows]) -> Result<()> {
         let failed = Error::io("write", &self.path);
         self.file.write_all(&mem::take(&mut self.header)).map_err(failed)?;
-        encode(&self.lines, rows, |bytes| self.file.write_all(bytes).map_err(failed))
+        encode(&self.encoder, rows, |bytes| self.file.write_all(bytes).map_err(failed))
     }
 
     fn finish(&mut self, complete: bool) -> Result<()> {

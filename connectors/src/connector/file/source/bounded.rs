@@ -10,12 +10,13 @@ use rayon::prelude::*;
 use serde_json::{Value as Json, json};
 use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
 
+use super::avro_file::AvroFile;
 use super::ledger::{Entry, Ledger, Stamp};
 use super::parquet_file::ParquetFile;
 use super::pattern::{Found, Pattern};
 use super::text_file::TextFile;
 use crate::descriptor::saved_position;
-use crate::format::Format;
+use crate::format::FileFormat;
 use crate::input::batching::{Batching, Budget, Round};
 use crate::input::reading::Reading;
 use crate::input::text::Mark;
@@ -118,8 +119,9 @@ impl Queue {
         let file = Arc::new(File::open(&found.path).map_err(failed)?);
         let metadata = file.metadata().map_err(failed)?;
         let (entry, stamp) = (&mut self.ledger.files[*entry], Stamp::of(&metadata));
-        let open: Box<dyn OpenFile> = match self.reading.format.dialect.format {
-            Format::Parquet => Box::new(ParquetFile::open(file, stamp, entry, &self.reading)?),
+        let open: Box<dyn OpenFile> = match self.reading.file_format {
+            FileFormat::Avro => Box::new(AvroFile::open(file, stamp, entry, &self.reading)?),
+            FileFormat::Parquet => Box::new(ParquetFile::open(file, stamp, entry, &self.reading)?),
             _ => Box::new(TextFile::open(file, stamp, entry, &self.reading)?),
         };
         (entry.stamp, entry.inode) = (stamp, metadata.ino());

@@ -8,13 +8,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use weir_values::TimeFormat;
 
-use super::infer::head_of;
+use super::infer::{head_of, stored_fields};
 use super::pattern::{Found, Pattern};
-use super::shared_file::SharedFile;
-use crate::format::parquet::stored_fields;
-use crate::format::{ColumnSearch, Format, TextFormat, find_name, whole_lines};
+use crate::format::{ColumnSearch, FileFormat, TextFormat, find_name, whole_lines};
 
-pub fn column_search(pattern: Pattern, format: TextFormat) -> Arc<ColumnSearch> {
+pub fn column_search(pattern: Pattern, file_format: FileFormat, format: TextFormat) -> Arc<ColumnSearch> {
     let found_names: Mutex<Vec<Vec<String>>> = Mutex::default();
     Arc::new(move |column: &str| {
         let has_column = |names: &[String]| find_name(column, names.iter().map(String::as_str)).is_some();
@@ -23,19 +21,20 @@ pub fn column_search(pattern: Pattern, format: TextFormat) -> Arc<ColumnSearch> 
             return Some(names.clone());
         }
         let files = pattern.list().unwrap_or_default();
-        let names = files.iter().rev().filter_map(|file| column_names(file, &format)).find(|names| has_column(names));
+        let names = files
+            .iter()
+            .rev()
+            .filter_map(|file| column_names(file, file_format, &format))
+            .find(|names| has_column(names));
         found_names.extend(names.clone());
         names
     })
 }
 
 /// None if the file cannot be read, which is reported when its turn comes.
-fn column_names(found: &Found, format: &TextFormat) -> Option<Vec<String>> {
+fn column_names(found: &Found, file_format: FileFormat, format: &TextFormat) -> Option<Vec<String>> {
     let file = Arc::new(File::open(&found.path).ok()?);
-    if format.dialect.format == Format::Parquet {
-        let fields =
-            stored_fields(&SharedFile { file, size: found.metadata.len() }, &found.name, &TimeFormat::default())
-                .ok()?;
+    if let Some(fields) = stored_fields(found, &file, file_format, &TimeFormat::default()).ok()? {
         return Some(fields.into_iter().map(|field| field.name).collect());
     }
     let (head, ends) = head_of(found, file, &format.dialect).ok()?;

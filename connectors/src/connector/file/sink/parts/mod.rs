@@ -1,4 +1,5 @@
-//! A log as numbered files. A part appears only when it is whole, and is never touched again, so its reader may move it.
+//! A log as numbered files. A part appears only when it is whole, and is never touched again, so its reader may
+//! move it.
 //!
 //! Rows travel as [pieces](piece) into a hidden [draft]. With `--state` a [ledger] beside the parts says how much of
 //! the output they hold, so a part may end at any moment, and not only at a checkpoint.
@@ -20,7 +21,7 @@ use weir_exec::{Destination, Error, Host, Opening, Publisher, Result, spawn};
 use weir_planner::{OptionSpec, Options, Value};
 
 use crate::descriptor::{Checked, saved_position};
-use crate::format::Format;
+use crate::format::FileFormat;
 use crate::output::Shape;
 use names::Names;
 use piece::PieceEncoder;
@@ -56,7 +57,13 @@ pub(super) fn first_part(path: &Path) -> Option<PathBuf> {
     Names::new(path).map(|names| names.part(1))
 }
 
-pub(super) fn open(path: &Path, format: Format, shape: Shape, roll: Roll, opening: &Opening) -> Result<Destination> {
+pub(super) fn open(
+    path: &Path,
+    format: FileFormat,
+    shape: Shape,
+    roll: Roll,
+    opening: &Opening,
+) -> Result<Destination> {
     let encoder = PieceEncoder::new(path, format, shape)?;
     let epoch: Option<u64> = saved_position(opening)?;
     let shared = Arc::new(Shared(Mutex::new(Ok(Roller::new(path, roll, epoch, opening)?))));

@@ -1,8 +1,9 @@
 //! A few rows as bytes, on their way to a part. A part ends between two pieces.
 //!
 //! A piece is the lengths of its layout and its body, each 64 bits and little-endian, and then the two. The layout is
-//! `T` and a text file's header, with lines as the body; or `P` and the columns, with an Arrow stream as the body. So
-//! output that an earlier flow left waiting still says how it is to be written. This is part of the stored format.
+//! `T` and the file's header, with lines or Avro blocks as the body; or `P` and the columns, with an Arrow stream as
+//! the body. So output that an earlier flow left waiting still says how it is to be written. This is part of the stored
+//! format.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -17,8 +18,8 @@ use weir_planner::Type;
 
 use crate::connector::file::sink::parquet_file::failed;
 use crate::format::parquet::parquet_writer;
-use crate::format::{Compression, Format};
-use crate::output::{Lines, Shape};
+use crate::format::{Compression, FileFormat, is_upsert};
+use crate::output::{Shape, StreamEncoder};
 
 const TEXT: u8 = b'T';
 const PARQUET: u8 = b'P';
@@ -32,15 +33,18 @@ pub struct PieceEncoder {
 }
 
 enum Body {
-    Lines(Lines),
+    Stream(Box<StreamEncoder>),
     Arrow(Shape, SchemaRef),
 }
 
 impl PieceEncoder {
-    pub fn new(path: &Path, format: Format, shape: Shape) -> Result<PieceEncoder> {
-        if format != Format::Parquet {
-            let lines = Lines::new(shape, format, Compression::of_path(path));
-            return Ok(PieceEncoder { layout: [vec![TEXT], lines.header()].concat(), body: Body::Lines(lines) });
+    pub fn new(path: &Path, format: FileFormat, shape: Shape) -> Result<PieceEncoder> {
+        if format != FileFormat::Parquet {
+            let encoder = StreamEncoder::new(shape, format, Compression::of_path(path))?;
+            return Ok(PieceEncoder {
+                layout: [vec![TEXT], encoder.header()].concat(),
+                body: Body::Stream(Box::new(encoder)),
+            });
         }
         let schema = Arc::new(Schema::new(Type::arrow_fields(&shape.columns)));
         // Columns that Parquet cannot hold are refused now, and not once a checkpoint holds their rows.
@@ -52,8 +56,14 @@ impl PieceEncoder {
 
 impl Encoder for PieceEncoder {
     fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
-        for first in (0..rows.count).step_by(MOST_ROWS) {
-            let count = MOST_ROWS.min(rows.count - first);
+        let mut first = 0;
+        while first < rows.count {
+            let mut count = MOST_ROWS.min(rows.count - first);
+            // An update's old row stays in one piece with its new row, so that the two become one event.
+            let next = first + count;
+            if self.wants_old_rows() && next < rows.count && !is_upsert(rows, next - 1) && is_upsert(rows, next) {
+                count += 1;
+            }
             let columns = rows.columns.iter().map(|column| column.slice(first, count)).collect();
             let some = Rows { columns, count, upserts: rows.upserts.as_ref().map(|all| all.slice(first, count)) };
             let head = out.len();
@@ -61,14 +71,19 @@ impl Encoder for PieceEncoder {
             out.extend_from_slice(&self.layout);
             let start = out.len();
             match &self.body {
-                Body::Lines(lines) => lines.encode(&some, out),
+                Body::Stream(encoder) => encoder.encode(&some, out),
                 Body::Arrow(shape, schema) => {
                     write_arrow(shape, schema, &some, out).expect("rows have the types of their columns")
                 }
             }
             let length = (out.len() - start) as u64;
             out[head + 8..head + HEAD].copy_from_slice(&length.to_le_bytes());
+            first += count;
         }
+    }
+
+    fn wants_old_rows(&self) -> bool {
+        matches!(&self.body, Body::Stream(encoder) if encoder.wants_old_rows())
     }
 }
 

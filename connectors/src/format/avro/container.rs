@@ -1,0 +1,247 @@
+//! The framing of an object container file: a header, and then blocks of data.
+//!
+//! The header is four magic bytes, a map that holds the schema and the codec, and a sync marker of 16 bytes. A block is
+//! its count of data, its size, the compressed data, and the marker again. So a file is whole after any block, and can
+//! be added to. No length in a file is trusted: memory is taken only for bytes that are really there.
+
+use std::io::{self, ErrorKind, Read, Write};
+
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+use weir_values::excerpt;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::Outcome;
+use super::shape::{put_bytes, put_count, take_number};
+
+const MAGIC: [u8; 4] = *b"Obj\x01";
+const SCHEMA_KEY: &[u8] = b"avro.schema";
+const CODEC_KEY: &[u8] = b"avro.codec";
+/// The limit for one key or value of the header.
+const MAX_METADATA_BYTES: usize = 16 << 20;
+/// The limit for one block, both as it is stored and once it is decompressed.
+const MAX_BLOCK_BYTES: usize = 256 << 20;
+
+type SyncMarker = [u8; 16];
+
+#[derive(Clone, Copy)]
+enum Codec {
+    Null,
+    Deflate,
+    Snappy,
+    Zstandard,
+}
+
+impl Codec {
+    fn named(name: &[u8]) -> Outcome<Codec> {
+        match name {
+            b"null" => Ok(Codec::Null),
+            b"deflate" => Ok(Codec::Deflate),
+            b"snappy" => Ok(Codec::Snappy),
+            b"zstandard" => Ok(Codec::Zstandard),
+            other => Err(format!(
+                "its codec is {}, and weir reads only null, deflate, snappy and zstandard",
+                excerpt(&String::from_utf8_lossy(other))
+            )),
+        }
+    }
+}
+
+pub struct ContainerHeader {
+    /// The schema of all the file's data, as JSON.
+    pub(super) schema: String,
+    codec: Codec,
+    sync: SyncMarker,
+}
+
+impl ContainerHeader {
+    pub fn read(input: &mut impl Read) -> Outcome<ContainerHeader> {
+        if read_array(input) != Ok(MAGIC) {
+            return Err("it does not start as an object container file does".into());
+        }
+        let mut schema = None;
+        let mut codec = Codec::Null;
+        loop {
+            let count = read_number(input)?;
+            if count == 0 {
+                break;
+            }
+            // A negative count of entries is followed by their size.
+            if count < 0 {
+                read_number(input)?;
+            }
+            for _ in 0..count.unsigned_abs() {
+                let key = read_bytes(input, MAX_METADATA_BYTES)?;
+                let value = read_bytes(input, MAX_METADATA_BYTES)?;
+                match key.as_slice() {
+                    SCHEMA_KEY => schema = String::from_utf8(value).ok(),
+                    CODEC_KEY => codec = Codec::named(&value)?,
+                    _ => {}
+                }
+            }
+        }
+        Ok(ContainerHeader { schema: schema.ok_or("its header has no schema")?, codec, sync: read_array(input)? })
+    }
+
+    /// Reads the block that `input` starts with.
+    pub fn read_block(&self, input: &mut impl Read) -> Outcome<Block> {
+        let count = usize::try_from(read_number(input)?).map_err(|_| "its count of rows is negative")?;
+        let stored = read_bytes(input, MAX_BLOCK_BYTES)?;
+        if read_array(input)? != self.sync {
+            return Err("it does not end in the file's sync marker".into());
+        }
+        Ok(Block { count, stored, codec: self.codec })
+    }
+}
+
+/// One block, as it is stored.
+pub struct Block {
+    /// How many data it says that it holds.
+    pub count: usize,
+    stored: Vec<u8>,
+    codec: Codec,
+}
+
+impl Block {
+    pub fn stored_bytes(&self) -> usize {
+        self.stored.len()
+    }
+
+    /// The data, one after another.
+    pub(super) fn decompress(self) -> Outcome<Vec<u8>> {
+        let stored = self.stored.as_slice();
+        let data = match self.codec {
+            Codec::Null => return Ok(self.stored),
+            Codec::Deflate => read_limited(DeflateDecoder::new(stored)),
+            Codec::Snappy => unsnap(stored),
+            Codec::Zstandard => zstd::Decoder::with_buffer(stored).and_then(read_limited),
+        };
+        data.map_err(|error| format!("it cannot be decompressed: {error}"))
+    }
+}
+
+fn too_large() -> io::Error {
+    io::Error::other(format!("it is larger than {}MiB", MAX_BLOCK_BYTES >> 20))
+}
+
+fn read_limited(decoder: impl Read) -> io::Result<Vec<u8>> {
+    let mut data = Vec::new();
+    if decoder.take(MAX_BLOCK_BYTES as u64 + 1).read_to_end(&mut data)? > MAX_BLOCK_BYTES {
+        return Err(too_large());
+    }
+    Ok(data)
+}
+
+/// Snappy's bytes are followed by the CRC-32 of the data, big-endian.
+fn unsnap(stored: &[u8]) -> io::Result<Vec<u8>> {
+    let (compressed, crc) = stored.split_last_chunk().ok_or(ErrorKind::UnexpectedEof)?;
+    if snap::raw::decompress_len(compressed)? > MAX_BLOCK_BYTES {
+        return Err(too_large());
+    }
+    let data = snap::raw::Decoder::new().decompress_vec(compressed)?;
+    if crc32fast::hash(&data) != u32::from_be_bytes(*crc) {
+        return Err(io::Error::other("its checksum is wrong"));
+    }
+    Ok(data)
+}
+
+fn cause(error: io::Error) -> String {
+    if error.kind() == ErrorKind::UnexpectedEof { "it is cut off".into() } else { error.to_string() }
+}
+
+fn read_array<const N: usize>(input: &mut impl Read) -> Outcome<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes).map_err(cause)?;
+    Ok(bytes)
+}
+
+fn read_number(input: &mut impl Read) -> Outcome<i64> {
+    let mut digits = [0; 10];
+    for digit in &mut digits {
+        [*digit] = read_array(input)?;
+        if *digit < 0x80 {
+            break;
+        }
+    }
+    take_number(&mut digits.as_slice())
+}
+
+/// Reads a length, and then so many bytes.
+fn read_bytes(input: &mut impl Read, limit: usize) -> Outcome<Vec<u8>> {
+    let claimed = read_number(input)?;
+    let length = usize::try_from(claimed).ok().filter(|length| *length <= limit);
+    let length =
+        length.ok_or_else(|| format!("it has a length of {claimed} bytes, and the limit is {}MiB", limit >> 20))?;
+    let mut bytes = Vec::new();
+    if input.take(length as u64).read_to_end(&mut bytes).map_err(cause)? < length {
+        return Err(cause(ErrorKind::UnexpectedEof.into()));
+    }
+    Ok(bytes)
+}
+
+/// Frames the files that weir writes. Their codec is deflate, which every reader must have.
+pub(super) struct Framer {
+    pub header: Vec<u8>,
+    sync: SyncMarker,
+}
+
+impl Framer {
+    /// The marker is a hash of the schema and not random, so that a later run can add blocks to the same file.
+    pub fn new(schema: &str) -> Framer {
+        let sync = xxh3_128(schema.as_bytes()).to_le_bytes();
+        let mut header = MAGIC.to_vec();
+        put_count(2, &mut header);
+        for text in [SCHEMA_KEY, schema.as_bytes(), CODEC_KEY, b"deflate"] {
+            put_bytes(text, &mut header);
+        }
+        put_count(0, &mut header);
+        header.extend_from_slice(&sync);
+        Framer { header, sync }
+    }
+
+    /// Appends one block, whose `data` are `count` rows.
+    pub fn write_block(&self, count: usize, data: &[u8], out: &mut Vec<u8>) {
+        let mut encoder = DeflateEncoder::new(Vec::new(), flate2::Compression::new(2));
+        let compressed = encoder.write_all(data).and_then(|()| encoder.finish());
+        put_count(count, out);
+        put_bytes(&compressed.expect("compressing in memory does not fail"), out);
+        out.extend_from_slice(&self.sync);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz::{damaged, seeded};
+
+    fn file() -> Vec<u8> {
+        let framer = Framer::new(r#""long""#);
+        let mut bytes = framer.header.clone();
+        framer.write_block(2, b"\x02\x04", &mut bytes);
+        bytes
+    }
+
+    fn first_block(mut bytes: &[u8]) -> Outcome<Vec<u8>> {
+        ContainerHeader::read(&mut bytes)?.read_block(&mut bytes)?.decompress()
+    }
+
+    #[test]
+    fn a_block_comes_back_whole_or_not_at_all() {
+        let bytes = file();
+        assert_eq!(first_block(&bytes), Ok(b"\x02\x04".to_vec()));
+        for length in 0..bytes.len() {
+            assert!(first_block(&bytes[..length]).is_err(), "{length}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_bytes_are_read_or_refused(bytes in damaged(&[&file()])) {
+            _ = first_block(&bytes);
+        }
+    }
+}

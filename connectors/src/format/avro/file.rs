@@ -1,0 +1,196 @@
+//! Turns the blocks of an object container file into rows, and rows into blocks.
+//!
+//! Nothing marks where a datum ends, so a block whose bytes do not fit the schema is an error for the whole file. A
+//! value that does not fit its declared column spoils only its own row, as it does in a message.
+
+use std::fmt::Display;
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use weir_exec::column::Cells;
+use weir_exec::{Error, Result, Rows, catch_panic};
+use weir_planner::{Column, Field, Type};
+use weir_values::TimeFormat;
+
+use super::Outcome;
+use super::container::{Block, ContainerHeader, Framer};
+use super::datums::{DatumReader, MessagePart};
+use super::plain::plain;
+use super::schema::WriterSchema;
+use super::shape::Shape;
+use super::write::{RecordWriter, VALUE_RECORD};
+use crate::format::merge::in_message_order;
+use crate::format::message::Wanted;
+use crate::format::{Decoded, Format, RowWriter, Schema};
+
+/// A block that is written ends once its data are this long, or once it has this many rows.
+const FULL_BLOCK_BYTES: usize = 256 << 10;
+const FULL_BLOCK_ROWS: usize = 1 << 14;
+/// The length of the zero byte and the schema's id, with which a message starts and a datum in a file does not.
+const MESSAGE_PREFIX_BYTES: usize = 5;
+
+pub fn unreadable(file_name: &str, cause: impl Display) -> Error {
+    Error::outside(format!("cannot read {file_name} as Avro: {cause}"), "check its format, and that it is whole")
+}
+
+fn unusable_schema(why: String) -> String {
+    format!("its schema cannot be used: {why}")
+}
+
+/// The columns of a file, for a source that declares none. A union of records gives the fields of all of them.
+pub fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
+    let (schema, _) = ContainerHeader::read(input)
+        .and_then(|header| WriterSchema::of_file(&header.schema, &[]).map_err(unusable_schema))
+        .map_err(|cause| unreadable(file_name, cause))?;
+    let mut fields: Vec<Field> = Vec::new();
+    for column in schema.records().into_iter().flat_map(|record| record.columns.fields()) {
+        if fields.iter().all(|field| field.name != *column.name()) {
+            fields.push(Field::plain(column.name(), nearest_type(column.data_type()), time));
+        }
+    }
+    Ok(fields)
+}
+
+/// What the language has no type for, such as bytes, a map or a union, is read as text.
+fn nearest_type(stored: &DataType) -> Type {
+    match stored {
+        DataType::Struct(fields) if !fields.is_empty() => Type::Record(
+            fields.iter().map(|field| Column::new(field.name(), nearest_type(field.data_type()))).collect(),
+        ),
+        DataType::List(item) => Type::List(Box::new(nearest_type(item.data_type()))),
+        DataType::Struct(_) | DataType::Null => Type::String,
+        other => Type::from_arrow(other).unwrap_or(Type::String),
+    }
+}
+
+/// A block's data, decompressed and told apart.
+pub struct BlockData {
+    bytes: Vec<u8>,
+    /// Where each datum ends.
+    ends: Vec<u32>,
+}
+
+impl BlockData {
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        self.bytes.len() + size_of_val(self.ends.as_slice())
+    }
+
+    fn datum(&self, index: usize) -> &[u8] {
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        &self.bytes[start as usize..self.ends[index] as usize]
+    }
+}
+
+/// Decodes the blocks of one file, on any thread.
+pub struct BlockDecoder {
+    schema: WriterSchema,
+    shape: Arc<Shape>,
+    datums: DatumReader,
+}
+
+impl BlockDecoder {
+    pub fn new(header: &ContainerHeader, declared: &Schema) -> Outcome<BlockDecoder> {
+        let (schema, shape) = WriterSchema::of_file(&header.schema, &declared.fields).map_err(unusable_schema)?;
+        let mut wanted = Wanted::default();
+        for (field, used) in declared.fields.iter().zip(&declared.used) {
+            wanted.push(field, *used, false);
+        }
+        Ok(BlockDecoder { schema, shape, datums: DatumReader::new(&wanted) })
+    }
+
+    /// The names of the file's columns. One that a declared column finds by an alias is listed under that name.
+    pub fn column_names(&self) -> Vec<&str> {
+        let declared = &self.datums.wanted.fields;
+        let mut names = Vec::new();
+        for record in self.schema.records() {
+            let mut own: Vec<&str> = record.columns.fields().iter().map(|column| column.name().as_str()).collect();
+            for field in declared {
+                match record.place_of(&field.name) {
+                    Some(index) if own[index] == record.columns.field(index).name() => own[index] = &field.name,
+                    Some(_) => own.push(&field.name),
+                    None => {}
+                }
+            }
+            for name in own {
+                if !names.contains(&name) {
+                    names.push(name);
+                }
+            }
+        }
+        names
+    }
+
+    /// Decompresses a block, and finds its data. The error says how the block is damaged.
+    pub fn unpack(&self, block: Block) -> Outcome<BlockData> {
+        let count = block.count;
+        let bytes = catch_panic(|| block.decompress())??;
+        let ends = self.shape.ends_in(&bytes, count);
+        let ends = ends.ok_or_else(|| format!("its bytes are not {count} row(s) of the file's schema"))?;
+        Ok(BlockData { bytes, ends })
+    }
+
+    /// Each datum gives one row or one malformed entry, whose locator is its index in the block.
+    pub fn decode(&self, block: &BlockData) -> Result<Decoded> {
+        let data = (0..block.ends.len()).map(|index| (index as u32, block.datum(index))).collect();
+        let mut runs = Vec::new();
+        self.datums.read("the file's schema", &self.schema, data, MessagePart::Value, &mut runs);
+        Ok(in_message_order(runs, &self.datums.wanted)?.rows)
+    }
+
+    /// One datum as JSON, to show in a reject. A field that cannot be decoded is left out.
+    pub fn show(&self, block: &BlockData, index: usize) -> String {
+        catch_panic(|| self.as_json(block.datum(index))).ok().flatten().unwrap_or_default()
+    }
+
+    fn as_json(&self, datum: &[u8]) -> Option<String> {
+        let (branch, datum) = self.schema.split(datum).ok()?;
+        let batch = self.schema.record(branch).ok()?.decode(std::iter::once(datum)).ok()?;
+        let mut names = Vec::new();
+        let mut columns: Vec<ArrayRef> = Vec::new();
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            if let Ok(column) = plain(column, field, None) {
+                names.push(field.name().as_str());
+                columns.push(column);
+            }
+        }
+        let mut json = Vec::new();
+        RowWriter::new(Format::Json, &names).write(&Cells::all(&columns), 0, &mut json);
+        String::from_utf8(json).ok()
+    }
+}
+
+/// Writes a file's header, and rows as whole blocks. The schema is the one that the same columns have in a message.
+pub struct ContainerWriter {
+    record: RecordWriter,
+    framer: Framer,
+}
+
+impl ContainerWriter {
+    pub fn new(columns: &[Column]) -> Result<ContainerWriter> {
+        let record = RecordWriter::new(VALUE_RECORD, columns, (0..columns.len()).collect())?;
+        Ok(ContainerWriter { framer: Framer::new(&record.schema_text), record })
+    }
+
+    pub fn header(&self) -> &[u8] {
+        &self.framer.header
+    }
+
+    pub fn write(&self, rows: &Rows, out: &mut Vec<u8>) {
+        let messages = self.record.messages(rows);
+        let offsets = messages.offsets();
+        let mut data = Vec::new();
+        let mut count = 0;
+        for row in 0..rows.count {
+            data.extend_from_slice(&messages.bytes()[offsets[row] + MESSAGE_PREFIX_BYTES..offsets[row + 1]]);
+            count += 1;
+            if data.len() >= FULL_BLOCK_BYTES || count == FULL_BLOCK_ROWS || row + 1 == rows.count {
+                self.framer.write_block(count, &data, out);
+                data.clear();
+                count = 0;
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Encodes rows for a stream of bytes that only grows: a header, and then any number of lines or Avro blocks.
+//!
+//! What one call gives is complete in itself, and is compressed on its own. So the stream is whole after any call.
+
+use std::io::{self, Write};
+
+use flate2::write::GzEncoder;
+use weir_exec::column::Cells;
+use weir_exec::{Encoder, Error, Result, Rows};
+
+use super::Shape;
+use crate::format::avro::ContainerWriter;
+use crate::format::debezium::EventWriter;
+use crate::format::{Compression, FileFormat, RowWriter, printable_json};
+
+enum FormatWriter {
+    Text(RowWriter),
+    Debezium(EventWriter),
+    Avro(ContainerWriter),
+}
+
+pub struct StreamEncoder {
+    shape: Shape,
+    writer: FormatWriter,
+    compression: Option<Compression>,
+    /// What the stream starts with, before it is compressed.
+    pub plain_header: Vec<u8>,
+}
+
+impl StreamEncoder {
+    /// Parquet cannot grow, so it is not written this way.
+    pub fn new(shape: Shape, format: FileFormat, compression: Option<Compression>) -> Result<StreamEncoder> {
+        let (writer, plain_header) = match format {
+            FileFormat::Json | FileFormat::Csv | FileFormat::Tsv => {
+                let names: Vec<&str> = shape.columns.iter().map(|column| column.name.as_str()).collect();
+                let writer = RowWriter::new(format.syntax(), &names).for_file().guarded(shape.guards);
+                let header = writer.header(&names);
+                (FormatWriter::Text(writer), header)
+            }
+            FileFormat::Debezium => {
+                (FormatWriter::Debezium(EventWriter::new(shape.stream_columns(), shape.key.as_deref())), Vec::new())
+            }
+            FileFormat::Avro => {
+                let writer = ContainerWriter::new(&shape.columns)?;
+                let header = writer.header().to_vec();
+                (FormatWriter::Avro(writer), header)
+            }
+            FileFormat::Parquet => return Err(Error::Internal("Parquet was opened as a growing stream".into())),
+        };
+        Ok(StreamEncoder { shape, writer, compression, plain_header })
+    }
+
+    pub fn header(&self) -> Vec<u8> {
+        let mut header = Vec::new();
+        self.append(&mut header, |plain| plain.extend_from_slice(&self.plain_header));
+        header
+    }
+
+    /// Appends what `write` gives, compressed if the stream is.
+    fn append(&self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+        let Some(compression) = self.compression else { return write(out) };
+        let mut text = Vec::new();
+        write(&mut text);
+        compress(compression, &text, out).expect("compressing in memory does not fail");
+    }
+
+    fn write_lines(&self, writer: &RowWriter, rows: &Rows, out: &mut Vec<u8>) {
+        let cells = Cells::all(&self.shape.arrays(rows));
+        for row in 0..rows.count {
+            writer.write(&cells, row, out);
+            out.push(b'\n');
+        }
+    }
+
+    fn write_events(&self, writer: &EventWriter, rows: &Rows, out: &mut Vec<u8>) {
+        writer.for_each_event(rows, |event| {
+            let start = out.len();
+            event.write(out);
+            if self.shape.guards.terminal {
+                let json = out.split_off(start);
+                out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
+            }
+            out.push(b'\n');
+        });
+    }
+}
+
+fn compress(compression: Compression, text: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    match compression {
+        Compression::Zstd => zstd::stream::copy_encode(text, out, zstd::DEFAULT_COMPRESSION_LEVEL),
+        Compression::Gzip => {
+            let mut encoder = GzEncoder::new(out, flate2::Compression::default());
+            encoder.write_all(text)?;
+            encoder.try_finish()
+        }
+    }
+}
+
+impl Encoder for StreamEncoder {
+    fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
+        if rows.count == 0 {
+            return;
+        }
+        self.append(out, |plain| match &self.writer {
+            FormatWriter::Text(writer) => self.write_lines(writer, rows, plain),
+            FormatWriter::Debezium(writer) => self.write_events(writer, rows, plain),
+            FormatWriter::Avro(writer) => {
+                writer.write(&Rows { columns: self.shape.arrays(rows), count: rows.count, upserts: None }, plain);
+            }
+        });
+    }
+
+    fn wants_old_rows(&self) -> bool {
+        matches!(self.writer, FormatWriter::Debezium(_))
+    }
+}
