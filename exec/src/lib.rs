@@ -1,5 +1,11 @@
 //! Runs a plan: the operators, their state, and the checkpoints that carry it from one run to the next.
 //!
+//! To run a flow, plan it with `weir_planner` and call [`run`]. The engine opens no source or sink and prints nothing
+//! by itself. The caller supplies a [`Host`], for the clock, warnings and the signal to stop, and [`Connectors`], which
+//! opens each [`Source`] and [`Destination`]. Other threads can watch a run through a [`Monitor`].
+//!
+//! # Modules
+//!
 //! Each module imports only those above it in this table, and `error` and `parallel`.
 //!
 //! | Module | What it holds |
@@ -35,7 +41,7 @@ mod state;
 mod testing;
 
 pub use checkpoint::check_state;
-pub use data::chunk::{Inheritance, Provenance};
+pub use data::chunk::Provenance;
 pub use data::codec::put_range;
 pub use data::column;
 pub use error::{Error, Result};
@@ -49,4 +55,9 @@ pub use observation::{
 };
 pub use parallel::{lock, spawn, threads};
 pub use runtime::{Run, run};
+
+// These are exported only for weir's own crates. They are no promise, and may change or go in any release.
+#[doc(hidden)]
+pub use data::chunk::Inheritance;
+#[doc(hidden)]
 pub use weir_planner::catch_panic;

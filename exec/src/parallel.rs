@@ -1,4 +1,6 @@
-//! Threads: starts them, and spreads work over rayon's unless handing it over would cost more than doing it.
+//! Starts threads, and spreads work over the worker threads, which are rayon's global pool.
+//!
+//! Results come back in the order of the input, so the number of threads never changes them.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
@@ -7,39 +9,44 @@ use rayon::prelude::*;
 
 use crate::{Error, Result};
 
-const LEAST_ROWS: usize = 2048;
-/// Expressions are evaluated by recursion. Only what is used of it takes memory.
-const WORKER_STACK: usize = 64 << 20;
+/// With fewer rows than this, handing work to other threads costs more than doing it.
+const MIN_PARALLEL_ROWS: usize = 2048;
+/// Workers need a large stack because expressions are evaluated by recursion. Only the part that is used takes memory.
+const WORKER_STACK_BYTES: usize = 64 << 20;
 
-/// How many threads a flow with these settings works with.
+/// How many worker threads a flow with these settings asks for: its `threads` setting, or else the number of available
+/// cores.
 pub fn threads(settings: &weir_planner::Settings) -> usize {
     settings.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
 }
 
-/// Only the first call in a process has an effect.
+/// Starts the pool of worker threads. Only the first call in a process has an effect.
 pub fn start_workers(threads: usize) {
-    _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(WORKER_STACK).build_global();
+    _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(WORKER_STACK_BYTES).build_global();
 }
 
-/// Starts a thread of its own for `work`.
+/// Runs `work` on a new thread called `name`, outside the pool of workers. Fails if the system cannot start one.
 pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
     let thread = std::thread::Builder::new().name(name.into()).spawn(work);
     thread.map_err(|source| Error::Io { action: "start a thread".into(), source })
 }
 
-/// Keeps the order of `items`, which together stand for about `rows` rows of work.
+/// Applies `each` to every item, in parallel if that is worth it, and returns the results in the order of `items`.
+/// `rows` is about how many rows of work the items stand for together.
 pub fn map<T: Send, U: Send>(
     items: Vec<T>,
     rows: usize,
     each: impl Fn(T) -> Result<U> + Sync + Send,
 ) -> Result<Vec<U>> {
-    match rows < LEAST_ROWS || items.len() < 2 {
-        true => items.into_iter().map(each).collect(),
-        false => items.into_par_iter().map(each).collect(),
+    if rows < MIN_PARALLEL_ROWS || items.len() < 2 {
+        items.into_iter().map(each).collect()
+    } else {
+        items.into_par_iter().map(each).collect()
     }
 }
 
-/// A panic ends the process, so a poisoned lock needs no handling of its own.
+/// Locks `mutex`, whether or not it is poisoned. In the `weir` command a panic ends the process, so poisoning needs no
+/// handling of its own.
 pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,6 @@
-//! What this crate's tests share.
+//! Support for this crate's tests: settings for proptest, a fake host, and an engine that a test drives by hand.
+//!
+//! Nothing here reads the real clock or sleeps, so a test gives the same result every time.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -12,21 +14,26 @@ use serde_json::Value as Json;
 use weir_planner::{Catalog, Column, Field, Invocation, Options, Settings, SinkInfo, SourceInfo, UTC};
 
 use crate::data::column::Cells;
-use crate::interfaces::*;
 use crate::operators::Start;
 use crate::parallel::lock;
 use crate::runtime::{Engine, new_environment};
-use crate::{Provenance, Result, Stats};
+use crate::{
+    Connectors, Delivery, Destination, Host, Limits, Opening, Partition, Provenance, Result, RowSink, Rows, Slice,
+    Source, Stats,
+};
 
-type Checked<T> = std::result::Result<T, weir_dsl::Diagnostic>;
+type PlanResult<T> = std::result::Result<T, weir_dsl::Diagnostic>;
 
+/// One second, in microseconds.
 const SECOND: i64 = 1_000_000;
 
+/// A configuration under which proptest tries the same cases in every run, and writes no file of failures.
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
-/// Flips some bits of one byte, or with none given cuts the bytes off before it.
+/// Corrupts `bytes` at the index `at`, which is taken modulo their length. With `flipped`, those bits of the byte are
+/// flipped. Without, the bytes are truncated just before it.
 pub fn damage(bytes: &mut Vec<u8>, at: usize, flipped: Option<u8>) {
     let at = at % bytes.len();
     match flipped {
@@ -35,12 +42,13 @@ pub fn damage(bytes: &mut Vec<u8>, at: usize, flipped: Option<u8>) {
     }
 }
 
-/// A clock that only tests move, and the warnings so far.
+/// Stands in for all that is around the engine: the host, the planner's catalog, and the connectors.
 #[derive(Default)]
 pub struct Bench {
+    /// The wall clock in microseconds, which only the test moves.
     pub now: AtomicI64,
     pub warnings: Mutex<Vec<String>>,
-    /// What sinks have been given, a row to a line.
+    /// The rows that sinks have been given, as [`LineSink`] prints them.
     output: Arc<Mutex<Vec<String>>>,
 }
 
@@ -63,31 +71,34 @@ impl Host for Bench {
 }
 
 impl Catalog for Bench {
-    fn source(&self, options: &Options, declared: Option<Vec<Field>>, _: &Settings) -> Checked<SourceInfo> {
+    fn source(&self, options: &Options, declared: Option<Vec<Field>>, _: &Settings) -> PlanResult<SourceInfo> {
         Ok(SourceInfo { fields: declared.unwrap(), bounded: options.kind == "clock", tombstones: false })
     }
 
-    fn sink(&self, _: &Options, _: &[Column]) -> Checked<SinkInfo> {
+    fn sink(&self, _: &Options, _: &[Column]) -> PlanResult<SinkInfo> {
         Ok(SinkInfo { by_key: false })
     }
 }
 
-/// `source clock()` is bounded, and gives one row: the key `a`, and the time at which it was opened.
+/// Whatever the flow names, a source is opened as a [`ClockSource`] and a sink as a [`LineSink`].
 impl Connectors for Bench {
     fn source(&self, _: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-        Ok(Box::new(OneRow(opening.host.now() / SECOND)))
+        Ok(Box::new(ClockSource { opened_at_second: opening.host.now() / SECOND }))
     }
 
     fn sink(&self, _: &weir_planner::Sink, _: &[Column], _: Opening) -> Result<Destination> {
-        Ok(Destination::Direct(Box::new(Lines(self.output.clone()))))
+        Ok(Destination::Direct(Box::new(LineSink { lines: self.output.clone() })))
     }
 }
 
-struct OneRow(i64);
+/// The bounded source `clock()`. It gives one row: the key `a`, and the time at which it was opened.
+struct ClockSource {
+    opened_at_second: i64,
+}
 
-impl Source for OneRow {
+impl Source for ClockSource {
     fn poll(&mut self, _: Limits) -> Result<Delivery> {
-        Ok(Delivery { slices: vec![slice(0, &[("a", self.0)])], ended: true, ..Delivery::default() })
+        Ok(Delivery { slices: vec![slice(0, &[("a", self.opened_at_second)])], ended: true, ..Delivery::default() })
     }
 
     fn position(&self) -> Json {
@@ -95,75 +106,89 @@ impl Source for OneRow {
     }
 }
 
-struct Lines(Arc<Mutex<Vec<String>>>);
+/// Prints each row as its cells with spaces between them. A table's change starts with `+` or `-`.
+struct LineSink {
+    lines: Arc<Mutex<Vec<String>>>,
+}
 
-impl RowSink for Lines {
+impl RowSink for LineSink {
     fn write(&mut self, all: &[Rows]) -> Result<()> {
-        for (rows, row) in all.iter().flat_map(|rows| (0..rows.count).map(move |row| (rows, row))) {
-            let sign = rows.upserts.as_ref().map_or("", |upserts| if upserts.value(row) { "+" } else { "-" });
-            let cells: Vec<String> = Cells::all(&rows.columns).iter().map(|cells| cells.shown(row)).collect();
-            lock(&self.0).push(format!("{sign}{}", cells.join(" ")));
+        for rows in all {
+            for row in 0..rows.count {
+                let sign = rows.upserts.as_ref().map_or("", |upserts| if upserts.value(row) { "+" } else { "-" });
+                let cells: Vec<String> = Cells::all(&rows.columns).iter().map(|cells| cells.shown(row)).collect();
+                lock(&self.lines).push(format!("{sign}{}", cells.join(" ")));
+            }
         }
         Ok(())
     }
 }
 
-struct Nowhere;
+/// Gives a row no origin but its number in the slice.
+struct NumberedRows;
 
-impl Provenance for Nowhere {
+impl Provenance for NumberedRows {
     fn describe(&self, locator: u32) -> (String, String) {
         (format!("row {locator}"), String::new())
     }
 }
 
-/// Rows of `{ k: string, ts: timestamp }`, with times in seconds.
+/// Makes a slice with the columns `{ k: string, ts: timestamp }`, from keys and times in seconds.
 pub fn slice(partition: u32, rows: &[(&str, i64)]) -> Slice {
-    let keys = StringArray::from_iter_values(rows.iter().map(|row| row.0));
-    let times = TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.1 * SECOND)).with_timezone(UTC);
-    let (columns, locators): (Vec<ArrayRef>, _) =
-        (vec![Arc::new(keys), Arc::new(times)], (0..rows.len() as u32).collect());
-    Slice { columns, partition, locators, malformed: Vec::new(), provenance: Arc::new(Nowhere) }
+    let keys = StringArray::from_iter_values(rows.iter().map(|(key, _)| *key));
+    let times =
+        TimestampMicrosecondArray::from_iter_values(rows.iter().map(|(_, second)| second * SECOND)).with_timezone(UTC);
+    let columns: Vec<ArrayRef> = vec![Arc::new(keys), Arc::new(times)];
+    let locators = (0..rows.len() as u32).collect();
+    Slice { columns, partition, locators, malformed: Vec::new(), provenance: Arc::new(NumberedRows) }
 }
 
-/// An engine that is fed by hand.
-pub struct Trial<'a> {
-    pub bench: &'a Bench,
+/// An engine whose input and clock a test drives by hand.
+pub struct TestEngine<'a> {
+    pub host: &'a Bench,
     pub engine: Engine<'a>,
 }
 
-impl Trial<'_> {
-    /// Plans `stages` after an unbounded source of [`slice`]'s columns, and hands the engine to `test`.
-    pub fn of(prelude: &str, stages: &str, test: impl FnOnce(&mut Trial)) {
-        let (bench, secrets) = (Arc::new(Bench::default()), RefCell::default());
+impl TestEngine<'_> {
+    /// Plans a flow and calls `test` with its engine. The flow is `prelude`, and then `stages` after an unbounded
+    /// source with the columns of [`slice`].
+    pub fn with_flow(prelude: &str, stages: &str, test: impl FnOnce(&mut TestEngine)) {
+        let host = Arc::new(Bench::default());
+        let secrets = RefCell::default();
         let text = &format!("{prelude}\nsource topic() {{ k: string, ts: timestamp }} | {stages}");
         let folder = Path::new("");
         let invocation =
             Invocation { text, folder, params: &[], settings: &[], environment: &|_| None, secrets: &secrets };
-        let plan = weir_planner::plan(&invocation, &*bench).unwrap().plan;
-        let host: Arc<dyn Host> = bench.clone();
-        let env = new_environment(&plan.settings, &*bench, &host, None, false);
+        let plan = weir_planner::plan(&invocation, &*host).unwrap().plan;
+
+        let dyn_host: Arc<dyn Host> = host.clone();
+        let env = new_environment(&plan.settings, &*host, &dyn_host, None, false);
         let mut starts = Start::all(&plan, &env).unwrap();
-        starts.last_mut().unwrap().sink = Some(Box::new(Lines(bench.output.clone())));
-        test(&mut Trial { bench: &bench, engine: Engine::new(&plan, &env, starts).unwrap() });
+        starts.last_mut().unwrap().sink = Some(Box::new(LineSink { lines: host.output.clone() }));
+        test(&mut TestEngine { host: &host, engine: Engine::new(&plan, &env, starts).unwrap() });
     }
 
-    /// The source listens for `seconds` and brings `slices`. `caught_up` has a flag for each partition.
-    pub fn listen(&mut self, seconds: i64, slices: Vec<Slice>, caught_up: &[bool]) -> Vec<String> {
+    /// Lets the source wait for `seconds` and then deliver `slices`. `caught_up` has a flag for each of the source's
+    /// partitions. Returns the rows that this makes the flow write.
+    pub fn deliver_after(&mut self, seconds: i64, slices: Vec<Slice>, caught_up: &[bool]) -> Vec<String> {
         let partition = |(id, caught_up): (u32, &bool)| Partition {
             id,
             name: format!("partition {id}").into(),
             caught_up: *caught_up,
         };
-        let (partitions, waited) = ((0..).zip(caught_up).map(partition).collect(), Duration::from_secs(seconds as u64));
-        self.bench.now.fetch_add(seconds * SECOND, Relaxed);
+        let partitions = (0..).zip(caught_up).map(partition).collect();
+        let waited = Duration::from_secs(seconds as u64);
+
+        self.host.now.fetch_add(seconds * SECOND, Relaxed);
         self.engine.deliver(0, Delivery { slices, partitions, waited, ..Delivery::default() }).unwrap();
-        std::mem::take(&mut *lock(&self.bench.output))
+        std::mem::take(&mut *lock(&self.host.output))
     }
 
-    /// Time passes while the source is not being asked, as behind a slow sink.
-    pub fn stall(&mut self, seconds: i64) -> Vec<String> {
-        self.bench.now.fetch_add(seconds * SECOND, Relaxed);
+    /// Lets `seconds` pass in which the source is not polled, as behind a slow sink. Returns the rows that this makes
+    /// the flow write.
+    pub fn tick_after(&mut self, seconds: i64) -> Vec<String> {
+        self.host.now.fetch_add(seconds * SECOND, Relaxed);
         self.engine.tick().unwrap();
-        std::mem::take(&mut *lock(&self.bench.output))
+        std::mem::take(&mut *lock(&self.host.output))
     }
 }

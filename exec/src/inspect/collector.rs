@@ -1,43 +1,46 @@
-//! A sink that holds a stream's present rows in memory, and how such rows are spelt and compared.
+//! A sink that holds its stream's current rows in memory, as [`row_text`] writes them.
 //!
-//! A row is its cells as JSON, each on a line of its own.
+//! It applies a table's changes as they come, so it holds what a real sink would hold at that point.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use weir_planner::{Emit, Sink};
 
+use super::row_text::row_text;
 use crate::data::chunk::ChangeKinds;
-use crate::data::column::{Cells, write_json_string};
+use crate::data::column::Cells;
 use crate::parallel::lock;
 use crate::{Result, RowSink, Rows};
 
-/// Floats that differ by no more than this share count as equal, since they may have been rounded in other steps.
-const ROUNDING: f64 = 1e-9;
-
+/// A collector's rows. Any one collector uses only one of the two maps.
 #[derive(Default)]
-struct Held {
+struct CollectedRows {
+    /// For changes with a key: the latest row of each key.
     by_key: HashMap<String, String>,
+    /// For any other stream: how often each row has been inserted, less how often it has been retracted.
     counts: HashMap<String, i64>,
 }
 
-/// Its clones share the rows.
+/// Stands in for a sink. Clones share their rows, so the engine can own one while another is read.
 #[derive(Clone)]
 pub struct Collector {
+    /// The indexes of the key's columns, if the sink takes a table's changes by key.
     key: Option<Vec<usize>>,
-    held: Arc<Mutex<Held>>,
+    collected: Arc<Mutex<CollectedRows>>,
 }
 
 impl Collector {
     pub fn new(sink: &Sink) -> Self {
-        Collector { key: sink.key.clone().filter(|_| sink.emit == Emit::Changes), held: Arc::default() }
+        let key = if sink.emit == Emit::Changes { sink.key.clone() } else { None };
+        Collector { key, collected: Arc::default() }
     }
 
-    /// Sorted, so that reports are the same each time.
+    /// The text of each current row. The rows are sorted, so that a report is the same in every run.
     pub fn rows(&self) -> Vec<String> {
-        let held = lock(&self.held);
-        let counted = held.counts.iter().flat_map(|(row, count)| (0..*count).map(move |_| row));
-        let mut rows: Vec<String> = held.by_key.values().chain(counted).cloned().collect();
+        let collected = lock(&self.collected);
+        let counted = collected.counts.iter().flat_map(|(row, count)| (0..*count).map(move |_| row));
+        let mut rows: Vec<String> = collected.by_key.values().chain(counted).cloned().collect();
         rows.sort_unstable();
         rows
     }
@@ -45,15 +48,20 @@ impl Collector {
 
 impl RowSink for Collector {
     fn write(&mut self, all: &[Rows]) -> Result<()> {
-        let mut held = lock(&self.held);
+        let mut collected = lock(&self.collected);
         for rows in all {
             let cells = Cells::all(&rows.columns);
             let kinds = ChangeKinds::from_inserts(rows.upserts.clone());
             for row in 0..rows.count {
-                match self.key.as_ref().map(|key| spell(key.iter().map(|column| &cells[*column]), row)) {
-                    Some(key) if kinds.is_insert(row) => _ = held.by_key.insert(key, spell(&cells, row)),
-                    Some(key) => _ = held.by_key.remove(&key),
-                    None => held.count(spell(&cells, row), kinds.sign(row)),
+                let Some(key_columns) = &self.key else {
+                    collected.add_to_count(row_text(&cells, row), kinds.sign(row));
+                    continue;
+                };
+                let key = row_text(key_columns.iter().map(|column| &cells[*column]), row);
+                if kinds.is_insert(row) {
+                    collected.by_key.insert(key, row_text(&cells, row));
+                } else {
+                    collected.by_key.remove(&key);
                 }
             }
         }
@@ -61,37 +69,11 @@ impl RowSink for Collector {
     }
 }
 
-impl Held {
-    fn count(&mut self, row: String, change: i64) {
+impl CollectedRows {
+    fn add_to_count(&mut self, row: String, change: i64) {
         let count = self.counts.remove(&row).unwrap_or(0) + change;
         if count != 0 {
             self.counts.insert(row, count);
         }
     }
-}
-
-pub fn spell<'a>(columns: impl IntoIterator<Item = &'a Cells>, row: usize) -> String {
-    let mut text = Vec::new();
-    for cells in columns {
-        cells.write_json(row, &mut text);
-        text.push(b'\n');
-    }
-    String::from_utf8_lossy(&text).into_owned()
-}
-
-/// A JSON object of names and spelt cells.
-pub fn object<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>) -> String {
-    let mut text = vec![b'{'];
-    for (place, (name, cell)) in cells.enumerate() {
-        text.extend((place > 0).then_some(b','));
-        write_json_string(name, &mut text);
-        text.push(b':');
-        text.extend_from_slice(cell.as_bytes());
-    }
-    text.push(b'}');
-    String::from_utf8_lossy(&text).into_owned()
-}
-
-pub fn are_close(a: f64, b: f64) -> bool {
-    (a - b).abs() <= ROUNDING * a.abs().max(b.abs())
 }

@@ -1,26 +1,34 @@
-//! What two flows would leave in their sinks, and the rows in which that differs.
+//! Compares what two flows would leave in their sinks, for `weir diff`.
+//!
+//! Each flow is run to the end of its input, and only the rows that remain then are compared. The order in which they
+//! came, and changes that were later undone, make no difference.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
 
 use weir_planner::{Node, Op, Plan, Type};
 
-use super::Difference;
-use super::collector::{are_close, object};
-use super::rig::Rig;
+use super::dry_run::{DryRun, SourceNode};
+use super::row_text::{are_close, json_object};
+use super::{Difference, DifferingRow};
 use crate::{Connectors, Host, Result};
 
 /// The rows that one sink would end up with.
 pub struct Output {
     sink: Node,
+    /// The text of each row, in sorted order.
     rows: Vec<String>,
 }
 
-/// Runs `plan` to the end of its input, with the clock stopped at `now` and no sink opened.
+/// Runs `plan` to the end of its input, and returns the rows of each of its sinks. No sink is opened. The sources must
+/// be bounded.
+///
+/// The engine's clock stands at `now`, in microseconds since 1970. Give the same time to two flows that are to be
+/// compared.
 pub fn outputs(plan: &Plan, connectors: &dyn Connectors, host: &Arc<dyn Host>, now: i64) -> Result<Vec<Output>> {
     let mut plan = plan.clone();
     for node in &mut plan.nodes {
-        // Whether a partition seems silent is a matter of timing.
+        // Whether a partition seems idle is a matter of timing, which must not show up as a difference.
         if let Op::Watermark(watermark) = &mut node.op {
             watermark.idle = None;
             watermark.advance = false;
@@ -33,12 +41,15 @@ pub fn outputs(plan: &Plan, connectors: &dyn Connectors, host: &Arc<dyn Host>, n
             sink.rekeyed = false;
         }
     }
-    let rig = Rig::new(&plan, connectors, host, now);
-    rig.run(None, |engine| {
-        rig.sources().into_iter().try_for_each(|(node, source)| engine.read_to_end(node, source))?;
+
+    let dry_run = DryRun::new(&plan, connectors, host, now);
+    dry_run.run(None, |engine| {
+        for SourceNode { node, source } in dry_run.sources() {
+            engine.read_to_end(node, source)?;
+        }
         engine.conclude()
     })?;
-    let outputs = rig
+    let outputs = dry_run
         .collectors
         .iter()
         .map(|(node, collector)| Output { sink: plan.nodes[*node].clone(), rows: collector.rows() });
@@ -46,130 +57,185 @@ pub fn outputs(plan: &Plan, connectors: &dyn Connectors, host: &Arc<dyn Host>, n
 }
 
 impl Output {
-    fn position(&self, name: &str) -> Option<usize> {
+    fn column_index(&self, name: &str) -> Option<usize> {
         self.sink.columns.iter().position(|column| column.name == name)
     }
 
-    fn has_columns_of(&self, other: &Output) -> bool {
+    /// Whether both sinks have columns of the same names, in any order.
+    fn has_same_columns(&self, other: &Output) -> bool {
         self.sink.columns.len() == other.sink.columns.len()
-            && other.sink.columns.iter().all(|column| self.position(&column.name).is_some())
+            && other.sink.columns.iter().all(|column| self.column_index(&column.name).is_some())
     }
 
-    fn has_target_of(&self, other: &Output) -> bool {
+    /// Whether both sinks write to the same target.
+    fn has_same_target(&self, other: &Output) -> bool {
         self.sink.identity.computes == other.sink.identity.computes
     }
 
-    fn shown(&self, sign: char, row: &str) -> (char, String) {
-        (sign, object(self.sink.columns.iter().map(|column| column.name.as_str()).zip(row.lines())))
-    }
-
+    /// What a report calls the sink.
     fn name(&self) -> String {
         format!("{} on line {}", self.sink.stage.text, self.sink.stage.line)
     }
 
-    fn all(&self, sign: char, title: String) -> Difference {
-        Difference { title, rows: self.rows.iter().map(|row| self.shown(sign, row)).collect() }
+    fn row_as_json(&self, index: usize) -> String {
+        json_object(self.sink.columns.iter().map(|column| column.name.as_str()).zip(self.rows[index].lines()))
     }
 
-    /// Sorted. `layout` has the name of each column to compare, and whether either side holds floats in it.
-    fn forms(&self, layout: &[(&str, bool)]) -> Vec<Form> {
-        let places: Vec<usize> = layout.iter().filter_map(|(name, _)| self.position(name)).collect();
-        let form = |(row, text): (usize, &String)| {
+    fn all_rows_as_json(&self) -> impl Iterator<Item = String> {
+        (0..self.rows.len()).map(|index| self.row_as_json(index))
+    }
+
+    /// The rows in the form in which they are compared, sorted. The sink must have every one of `columns`.
+    fn comparable_rows(&self, columns: &[ComparedColumn]) -> Vec<ComparableRow> {
+        let column_indexes: Vec<usize> = columns.iter().filter_map(|column| self.column_index(column.name)).collect();
+        let mut rows = Vec::with_capacity(self.rows.len());
+        for (index, text) in self.rows.iter().enumerate() {
             let cells: Vec<&str> = text.lines().collect();
-            let mut form = Form { exact: String::new(), floats: Vec::new(), row };
-            for (place, (_, is_float)) in places.iter().zip(layout) {
-                let (cell, ty) = (cells[*place], &self.sink.columns[*place].ty);
-                match cell.parse::<f64>().ok().filter(|_| *is_float) {
-                    Some(float) => form.floats.push(float),
-                    // A decimal's scale is no part of its value.
-                    None if matches!(ty, Type::Decimal(_, 1..)) => {
-                        form.exact.push_str(cell.trim_end_matches('0').trim_end_matches('.'));
-                    }
-                    None => form.exact.push_str(cell),
+            let mut row = ComparableRow { exact: String::new(), floats: Vec::new(), index };
+            for (column_index, column) in column_indexes.iter().zip(columns) {
+                let cell = cells[*column_index];
+                if column.is_float
+                    && let Ok(float) = cell.parse::<f64>()
+                {
+                    row.floats.push(float);
+                } else if matches!(self.sink.columns[*column_index].ty, Type::Decimal(_, 1..)) {
+                    // A decimal's scale is no part of its value, so trailing zeros are dropped.
+                    row.exact.push_str(cell.trim_end_matches('0').trim_end_matches('.'));
+                } else {
+                    row.exact.push_str(cell);
                 }
-                form.exact.push('\n');
+                row.exact.push('\n');
             }
-            form
-        };
-        let mut forms: Vec<Form> = self.rows.iter().enumerate().map(form).collect();
-        forms.sort_by(Form::order);
-        forms
+            rows.push(row);
+        }
+        rows.sort_by(ComparableRow::order);
+        rows
     }
 }
 
-/// A row as it is compared.
-struct Form {
+/// A column that the old and the new sink both have.
+struct ComparedColumn<'a> {
+    name: &'a str,
+    /// Whether it holds floats in either sink. Its values are then compared with a tolerance.
+    is_float: bool,
+}
+
+/// A row, split into the cells that must be equal and those that need only be close.
+struct ComparableRow {
+    /// A line for each cell. The line of a float is empty.
     exact: String,
     floats: Vec<f64>,
-    row: usize,
+    /// The row's index in [`Output::rows`].
+    index: usize,
 }
 
-impl Form {
-    fn order(&self, other: &Form) -> Ordering {
+impl ComparableRow {
+    fn order(&self, other: &ComparableRow) -> Ordering {
         self.exact.cmp(&other.exact).then_with(|| self.floats.partial_cmp(&other.floats).unwrap_or(Ordering::Equal))
     }
 
-    fn is_like(&self, other: &Form) -> bool {
+    fn is_close_to(&self, other: &ComparableRow) -> bool {
         self.exact == other.exact && self.floats.iter().zip(&other.floats).all(|(a, b)| are_close(*a, *b))
     }
 }
 
+/// Finds the rows that only one of two paired sinks has, by merging their sorted rows.
 fn compare(old: &Output, new: &Output) -> Difference {
-    if !old.has_columns_of(new) {
-        let mut difference = old.all('-', format!("{}: its columns have changed, so every row differs", new.name()));
-        difference.rows.extend(new.rows.iter().map(|row| new.shown('+', row)));
-        return difference;
+    if !old.has_same_columns(new) {
+        let removed = old.all_rows_as_json().map(DifferingRow::OnlyInFirst);
+        let added = new.all_rows_as_json().map(DifferingRow::OnlyInSecond);
+        let title = format!("{}: its columns have changed, so every row differs", new.name());
+        return Difference { title, rows: removed.chain(added).collect() };
     }
-    let has_floats = |name: &str| {
+
+    let is_float = |name: &str| {
         old.sink.columns.iter().chain(&new.sink.columns).any(|column| column.name == name && column.ty == Type::Float)
     };
-    let layout: Vec<(&str, bool)> =
-        old.sink.columns.iter().map(|column| (column.name.as_str(), has_floats(&column.name))).collect();
-    let (mut olds, mut news) = (old.forms(&layout).into_iter().peekable(), new.forms(&layout).into_iter().peekable());
+    let columns: Vec<ComparedColumn> = old
+        .sink
+        .columns
+        .iter()
+        .map(|column| ComparedColumn { name: &column.name, is_float: is_float(&column.name) })
+        .collect();
+    let mut old_rows = old.comparable_rows(&columns).into_iter().peekable();
+    let mut new_rows = new.comparable_rows(&columns).into_iter().peekable();
+
     let mut rows = Vec::new();
     loop {
-        let order = match (olds.peek(), news.peek()) {
+        let order = match (old_rows.peek(), new_rows.peek()) {
             (None, None) => break,
-            (Some(a), Some(b)) if a.is_like(b) => Ordering::Equal,
+            (Some(a), Some(b)) if a.is_close_to(b) => Ordering::Equal,
             (Some(a), Some(b)) => a.order(b),
             (Some(_), None) => Ordering::Less,
             (None, Some(_)) => Ordering::Greater,
         };
         match order {
-            Ordering::Equal => _ = (olds.next(), news.next()),
-            Ordering::Less => rows.extend(olds.next().map(|form| old.shown('-', &old.rows[form.row]))),
-            Ordering::Greater => rows.extend(news.next().map(|form| new.shown('+', &new.rows[form.row]))),
+            Ordering::Equal => {
+                old_rows.next();
+                new_rows.next();
+            }
+            Ordering::Less => {
+                rows.extend(old_rows.next().map(|row| DifferingRow::OnlyInFirst(old.row_as_json(row.index))))
+            }
+            Ordering::Greater => {
+                rows.extend(new_rows.next().map(|row| DifferingRow::OnlyInSecond(new.row_as_json(row.index))))
+            }
         }
     }
-    let gone = rows.iter().filter(|(sign, _)| *sign == '-').count();
+
+    let removed = rows.iter().filter(|row| matches!(row, DifferingRow::OnlyInFirst(_))).count();
     let title = format!(
-        "{}: {gone} row(s) only in the old flow (-), {} only in the new (+), {} in both",
+        "{}: {removed} row(s) only in the old flow (-), {} only in the new (+), {} in both",
         new.name(),
-        rows.len() - gone,
-        old.rows.len() - gone
+        rows.len() - removed,
+        old.rows.len() - removed
     );
     Difference { title, rows }
 }
 
-type Likeness = fn(&Output, &Output) -> bool;
+/// Says whether a sink of the old flow may be paired with one of the new flow.
+type PairingRule = fn(&Output, &Output) -> bool;
 
-/// How a sink finds its counterpart. Among equals, the first takes the first.
-const ROUNDS: [Likeness; 4] =
-    [|a, b| a.has_target_of(b) && a.has_columns_of(b), Output::has_target_of, Output::has_columns_of, |_, _| true];
+/// The rules by which sinks are paired, from the strictest down. Each is applied to the sinks that are still unpaired.
+/// Where several fit, they are paired in the order in which the flows list them.
+const PAIRING_RULES: [PairingRule; 4] = [
+    |old, new| old.has_same_target(new) && old.has_same_columns(new),
+    Output::has_same_target,
+    Output::has_same_columns,
+    |_, _| true,
+];
 
-/// One for each sink whose rows differ.
+/// Pairs the sinks of an old flow with those of a new one, and returns a difference for each whose rows differ. If
+/// only one flow has a sink, all its rows differ. The order of rows and the rounding of floats are ignored.
 pub fn compare_outputs(old: &[Output], new: &[Output]) -> Vec<Difference> {
-    let mut left: Vec<&Output> = old.iter().collect();
+    let mut unpaired_old: Vec<&Output> = old.iter().collect();
     let mut counterparts: Vec<Option<&Output>> = vec![None; new.len()];
-    for is_like in ROUNDS {
-        for (output, counterpart) in new.iter().zip(&mut counterparts).filter(|(_, found)| found.is_none()) {
-            *counterpart = left.iter().position(|old| is_like(old, output)).map(|place| left.remove(place));
+    for may_pair in PAIRING_RULES {
+        for (new_output, counterpart) in new.iter().zip(&mut counterparts) {
+            if counterpart.is_none()
+                && let Some(index) = unpaired_old.iter().position(|old_output| may_pair(old_output, new_output))
+            {
+                *counterpart = Some(unpaired_old.remove(index));
+            }
         }
     }
-    let paired = new.iter().zip(counterparts).map(|(new, old)| match old {
-        Some(old) => compare(old, new),
-        None => new.all('+', format!("{}: only the new flow has it", new.name())),
-    });
-    let removed = left.iter().map(|old| old.all('-', format!("{}: only the old flow has it", old.name())));
-    paired.chain(removed).filter(|difference| !difference.rows.is_empty()).collect()
+
+    let mut differences = Vec::new();
+    for (new_output, counterpart) in new.iter().zip(counterparts) {
+        differences.push(match counterpart {
+            Some(old_output) => compare(old_output, new_output),
+            None => Difference {
+                title: format!("{}: only the new flow has it", new_output.name()),
+                rows: new_output.all_rows_as_json().map(DifferingRow::OnlyInSecond).collect(),
+            },
+        });
+    }
+    for old_output in unpaired_old {
+        differences.push(Difference {
+            title: format!("{}: only the old flow has it", old_output.name()),
+            rows: old_output.all_rows_as_json().map(DifferingRow::OnlyInFirst).collect(),
+        });
+    }
+    differences.retain(|difference| !difference.rows.is_empty());
+    differences
 }

@@ -1,31 +1,50 @@
-//! Looks at a flow without running its sinks: its tests, how it differs from another, and what it has stored.
+//! Looks at a flow without opening its sinks: runs its tests, compares it with another, and shows its stored state.
+//!
+//! `weir test` is in `flow_test`, `weir diff` is in `diff`, and `weir state` is in `list_state` and `stage_rows`. None
+//! of them changes a flow's output or its state folder.
 
 mod collector;
 mod diff;
-mod listing;
-mod rig;
+mod dry_run;
+mod expectations;
+mod flow_test;
+mod given_rows;
+mod list_state;
+mod read_checkpoint;
+mod row_text;
 mod stage_rows;
-mod stored;
-mod trial;
-mod written;
 
 use std::fmt;
 
 pub use diff::{Output, compare_outputs, outputs};
-pub use listing::list_state;
+pub use flow_test::run_test;
+pub use list_state::list_state;
 pub use stage_rows::stage_rows;
-pub use trial::run_test;
 
 /// The rows that only one of two results has.
+///
+/// It is displayed as a title and then a line for each row, in JSON. A row starts with `-` if only the first result has
+/// it, and with `+` if only the second does. The first result is what a test expects, or the output of the old flow.
 pub struct Difference {
     title: String,
-    /// JSON, each with `-` if only the first result has it, and `+` if only the second.
-    rows: Vec<(char, String)>,
+    rows: Vec<DifferingRow>,
+}
+
+/// A row that only one of two results has.
+enum DifferingRow {
+    OnlyInFirst(String),
+    OnlyInSecond(String),
 }
 
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{}", self.title)?;
-        self.rows.iter().try_for_each(|(sign, row)| writeln!(f, "{sign} {row}"))
+        for row in &self.rows {
+            match row {
+                DifferingRow::OnlyInFirst(json) => writeln!(f, "- {json}")?,
+                DifferingRow::OnlyInSecond(json) => writeln!(f, "+ {json}")?,
+            }
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,7 @@
 //! How the engine opens the sources and sinks that a plan names.
+//!
+//! A connector stores no checkpoint of its own. It gives the engine a position, and is opened with that position in the
+//! next run.
 
 use std::sync::Arc;
 
@@ -8,22 +11,40 @@ use weir_planner::{Column, Settings};
 use super::{Destination, Host, Source};
 use crate::Result;
 
-/// What a connector is opened with.
+/// What a source or a sink is told as it is opened.
 #[derive(Clone)]
 pub struct Opening<'a> {
+    /// The settings of the flow.
     pub settings: &'a Settings,
+    /// The host, for the clock and for warnings. A connector may clone it and keep it. A sink must report its retries
+    /// to this host, which counts them for that sink.
     pub host: &'a Arc<dyn Host>,
-    /// The whole process's budget, in bytes.
+    /// The memory budget of the whole process, in bytes. A connector's buffers should take only a small part of it.
     pub memory: usize,
-    /// With `--state`: a name for this connector that is the same in every run, and in no other state.
+    /// A name for this connector that is the same in every run over one state folder, and that no other connector or
+    /// state folder has. It suits a transactional id, say. It is `Some` exactly if the connector takes part in
+    /// checkpoints.
     pub identity: Option<String>,
-    /// What it last gave as its position, if it has run before.
+    /// The [`Source::position`] or [`Publisher::position`](super::Publisher::position) in the checkpoint that the run
+    /// resumes from. It is `None` if the connector is new or gave JSON's null, and in a run without checkpoints.
     pub position: Option<Json>,
-    /// For a log's sink: whether it is new to a state that has read rows, which it will never be sent.
+    /// Whether this is the sink of a log, has no stored position, and joins a state that already has a checkpoint. The
+    /// rows before that checkpoint will never be sent to it, so it should not erase earlier output in the hope of
+    /// getting it again.
     pub has_missed_rows: bool,
 }
 
+/// Opens the sources and sinks of a plan.
+///
+/// The planner has already checked their options, through its `Catalog`. The engine opens all of a plan's sources
+/// before any of its sinks. An error ends the run.
 pub trait Connectors: Send + Sync {
+    /// Opens a source, which must go on just after [`Opening::position`] if there is one, and otherwise start afresh.
+    ///
+    /// The source of a `join`'s lookup is opened anew each time that the lookup is loaded, with no identity and no
+    /// position.
     fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>>;
+    /// Opens a sink. Each [`Rows`](super::Rows) that it is given has `columns`, in that order. `sink.emit` says whether
+    /// those rows are a log, a table's changes or a table's final rows.
     fn sink(&self, sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination>;
 }

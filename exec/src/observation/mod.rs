@@ -5,10 +5,10 @@
 mod monitor;
 mod readings;
 mod stats;
-mod tables;
+mod table_query;
 
 pub use monitor::Monitor;
 pub use readings::{Histogram, NodeReadings, Phase, Readings, RecentReject};
 pub use stats::{HotKey, StageStats, Stats};
-pub(crate) use tables::Question;
-pub use tables::{TablePage, TableQuery};
+pub(crate) use table_query::PendingQuery;
+pub use table_query::{TablePage, TableQuery};

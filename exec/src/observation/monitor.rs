@@ -8,68 +8,91 @@ use std::time::Instant;
 
 use weir_planner::Plan;
 
-use super::{Question, Readings};
+use super::{PendingQuery, Readings};
 use crate::parallel::lock;
 
+/// The metrics of one run, shared between that run and the threads that watch it.
+///
+/// Make one with [`Monitor::new`] and return it from [`Host::monitor`](crate::Host::monitor). Any thread may then call
+/// [`Monitor::read`] for the metrics, and [`Monitor::table`] for the rows of a table.
 pub struct Monitor {
-    live: Mutex<Live>,
-    pub(crate) questions: Mutex<Vec<Question>>,
+    state: Mutex<MonitorState>,
+    /// The table queries that wait for the engine to answer them.
+    pub(crate) pending_queries: Mutex<Vec<PendingQuery>>,
+    /// Whether [`Readings::rejects`] is filled in.
     pub(crate) keeps_rejects: bool,
 }
 
-struct Live {
+/// The readings, and the work in progress that is not in them yet.
+struct MonitorState {
     readings: Readings,
-    /// The node that the engine is in, and since when.
-    working: Option<(usize, Instant)>,
-    /// For each node: since when a call to its sink has been under way.
-    blocked: Vec<Option<Instant>>,
+    /// The node that the engine's thread is working in, if any.
+    current_node: Option<CurrentNode>,
+    /// For each node, when the call to its sink began, if one is under way.
+    blocked_since: Vec<Option<Instant>>,
+}
+
+/// A node whose time from `since` on has not been added to its readings yet.
+#[derive(Clone, Copy)]
+struct CurrentNode {
+    node: usize,
+    since: Instant,
 }
 
 impl Monitor {
-    /// For one run of `plan`. Finding a rejected row's text takes time, so a sample of them is kept only if asked for.
+    /// Makes a monitor for one run of `plan`. With `keeps_rejects`, a sample of the rejected rows is kept in
+    /// [`Readings::rejects`]. That is optional because finding a rejected row's text takes time.
     pub fn new(plan: &Plan, keeps_rejects: bool) -> Arc<Monitor> {
         let nodes = plan.nodes.len();
-        let live = Live { readings: Readings::new(nodes), working: None, blocked: vec![None; nodes] };
-        Arc::new(Monitor { live: Mutex::new(live), questions: Mutex::default(), keeps_rejects })
+        let state =
+            MonitorState { readings: Readings::new(nodes), current_node: None, blocked_since: vec![None; nodes] };
+        Arc::new(Monitor { state: Mutex::new(state), pending_queries: Mutex::default(), keeps_rejects })
     }
 
-    /// Work that is still under way counts up to now.
+    /// Returns a copy of the readings. Work that is still under way counts up to now, so the time of a node that is
+    /// stuck goes on growing. This never waits for a batch to end.
     pub fn read(&self) -> Readings {
-        let live = lock(&self.live);
-        let mut readings = Readings { at: Instant::now(), ..live.readings.clone() };
-        if let Some((node, since)) = live.working {
+        let state = lock(&self.state);
+        let mut readings = Readings { at: Instant::now(), ..state.readings.clone() };
+        if let Some(CurrentNode { node, since }) = state.current_node {
             readings.nodes[node].busy += readings.at - since;
         }
-        for (node, since) in readings.nodes.iter_mut().zip(&live.blocked) {
-            node.blocked += since.map(|since| readings.at - since).unwrap_or_default();
+        for (node, since) in readings.nodes.iter_mut().zip(&state.blocked_since) {
+            if let Some(since) = since {
+                node.blocked += readings.at - *since;
+            }
         }
         readings
     }
 
+    /// Changes the readings under the lock. Readers wait meanwhile, so `change` should be quick.
     pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Readings) -> T) -> T {
-        change(&mut lock(&self.live).readings)
+        change(&mut lock(&self.state).readings)
     }
 
-    /// Charges the engine's time to `node` from now on, and gives the node that had it. Stages run nested in each
-    /// other, so this is how each gets only its own.
+    /// Charges the engine's time to `node` from now on, and adds `rows_in` to that node's input. Returns the node that
+    /// was being charged, for the caller to switch back to. Operators run nested in each other, and this is how each is
+    /// charged with its own time alone.
     pub(crate) fn switch_to(&self, node: Option<usize>, rows_in: usize) -> Option<usize> {
-        let mut live = lock(&self.live);
+        let mut state = lock(&self.state);
         let now = Instant::now();
         if let Some(node) = node {
-            live.readings.nodes[node].rows_in += rows_in as u64;
+            state.readings.nodes[node].rows_in += rows_in as u64;
         }
-        let (left, since) = std::mem::replace(&mut live.working, node.map(|node| (node, now)))?;
-        live.readings.nodes[left].busy += now - since;
-        Some(left)
+        let next = node.map(|node| CurrentNode { node, since: now });
+        let previous = std::mem::replace(&mut state.current_node, next)?;
+        state.readings.nodes[previous.node].busy += now - previous.since;
+        Some(previous.node)
     }
 
+    /// Runs `call`, and counts its time as time blocked on the node `sink`.
     pub(crate) fn blocked_on<T>(&self, sink: usize, call: impl FnOnce() -> T) -> T {
         let since = Instant::now();
-        lock(&self.live).blocked[sink] = Some(since);
+        lock(&self.state).blocked_since[sink] = Some(since);
         let outcome = call();
-        let mut live = lock(&self.live);
-        live.blocked[sink] = None;
-        live.readings.nodes[sink].blocked += since.elapsed();
+        let mut state = lock(&self.state);
+        state.blocked_since[sink] = None;
+        state.readings.nodes[sink].blocked += since.elapsed();
         outcome
     }
 }

@@ -1,32 +1,45 @@
-//! What has been measured of a run, up to one instant.
+//! The metrics of a run, as of one instant.
+//!
+//! Counts and times are totals since the run began, so a rate is the difference between two readings.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::{StageStats, Stats};
 
+/// Which part of its life a run is in.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
+    /// The run is loading lookups, opening connectors or restoring its state.
     Starting,
+    /// The run is processing input. Table queries are answered only in this phase.
     Running,
+    /// The run reads no more input. It is writing its final rows or its last checkpoint, or has done so.
     Ending,
 }
 
+/// A copy of a run's metrics, from [`Monitor::read`](super::Monitor::read).
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Readings {
+    /// When the copy was taken.
     pub at: Instant,
     pub phase: Phase,
-    /// Without the stages.
+    /// The totals of the run. [`Stats::stages`] and [`Stats::checkpoints`] are not filled in here; see
+    /// [`NodeReadings::exchange`] and `checkpoint_time`.
     pub totals: Stats,
-    /// One for each of the plan's nodes.
+    /// The metrics of each node, in the order of the plan's nodes.
     pub nodes: Vec<NodeReadings>,
+    /// How long the engine took over each delivery that had rows.
     pub batch_time: Histogram,
+    /// For each delivery that had rows, the time from when its source began to gather it until the sinks had it. The
+    /// wait for a checkpoint is not included.
     pub batch_latency: Histogram,
+    /// For each checkpoint, the time from its start until its output was published.
     pub checkpoint_time: Histogram,
-    /// When the stored state was last known to be current. None without one.
+    /// When the stored state was last known to be current. It is `None` in a run without checkpoints.
     pub checkpoint_at: Option<Instant>,
-    /// Newest first.
+    /// A sample of the latest rejects, newest first. It is empty unless the monitor was made to keep them.
     pub rejects: VecDeque<RecentReject>,
 }
 
@@ -46,71 +59,100 @@ impl Readings {
     }
 }
 
+/// The metrics of one node. A field that does not apply to the node keeps its default.
+///
+/// The fields that come from the operators and the state store are refreshed between batches, about ten times a second
+/// at most, so they may trail the counts of rows.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct NodeReadings {
+    /// How many rows the node has taken. An update of a table counts as two, the old row and the new. A source's count
+    /// includes malformed rows.
     pub rows_in: u64,
+    /// How many rows the node has given out, or for a sink, written.
     pub rows_out: u64,
-    /// The engine's time in this node alone; for a source, the time that it waited for rows that were there to read.
+    /// The engine's time in this node alone. For a source, it is the time that the engine waited for rows that were
+    /// there to be read.
     pub busy: Duration,
 
-    /// Of a source that can tell.
+    /// For a source that knows its [`Extent`](crate::Extent): how many rows are yet to be read.
     pub lag_rows: Option<u64>,
-    /// Of a source: since when its oldest unread row is known to have waited.
+    /// For a source that is behind: since when its oldest unread row is known to have waited.
     pub behind_since: Option<Instant>,
 
-    /// Of a watermark, once it has a value.
+    /// For a watermark node, once it has a value: the watermark, in microseconds since 1970.
     pub watermark: Option<i64>,
-    /// Of a watermark: the partition that has held it back the longest by its silence.
+    /// For a watermark or a union: the name of the partition whose silence has held it back the longest, and the length
+    /// of that silence.
     pub silent: Option<(String, Duration)>,
-    /// Of a node that judges rows' times: how many it has seen, and how many of those were late.
+    /// For a node that rejects late rows: how many rows it has checked.
     pub judged_rows: u64,
+    /// How many of the `judged_rows` were late.
     pub late_rows: u64,
-    /// About how far the late rows were behind the watermark, in seconds, all added up.
+    /// An estimate of how far the late rows were behind the watermark, in seconds, summed over all of them.
     pub late_seconds: f64,
 
-    /// Of a keyed node.
+    /// For a keyed node that spreads its rows over the workers: how they were spread.
     pub exchange: Option<StageStats>,
+    /// For a keyed node: how many keys it holds, in memory or spilled.
     pub state_keys: u64,
+    /// For a keyed node: how much memory its state takes.
     pub state_bytes: u64,
+    /// For a keyed node: how many lookups of a key were answered from memory.
     pub cache_hits: u64,
+    /// For a keyed node: how many lookups of a key went to RocksDB.
     pub cache_misses: u64,
 
-    /// Of a sink.
+    /// For a sink: the time spent waiting for it, which includes publishing after checkpoints.
     pub blocked: Duration,
+    /// For a sink: how many attempts have failed and been made again.
     pub retries: u64,
 }
 
+/// A row that was set aside. Apart from `time`, its fields are the columns of the `rejects` stream.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct RecentReject {
-    /// Microseconds since 1970.
+    /// When the reject was sampled, in microseconds since 1970.
     pub time: i64,
+    /// One of `malformed`, `error` and `late`.
     pub reason: &'static str,
+    /// Where the row is from, such as `file:line`, or the stage that rejected a computed row.
     pub origin: String,
+    /// What was wrong with the row.
     pub message: String,
+    /// The row's text.
     pub raw: String,
 }
 
-const BOUNDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
+/// The inclusive upper bound of each of a histogram's buckets, in seconds.
+const BUCKET_BOUNDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
 
+/// A histogram of durations with cumulative buckets, as Prometheus has them.
 #[derive(Clone, Default)]
 pub struct Histogram {
-    counts: [u64; BOUNDS.len()],
+    /// For each of [`BUCKET_BOUNDS`], how many durations were no longer than that.
+    counts: [u64; BUCKET_BOUNDS.len()],
+    /// How many durations have been recorded, including those beyond the last bucket.
     pub count: u64,
+    /// The sum of all the recorded durations.
     pub sum: Duration,
 }
 
 impl Histogram {
     pub(crate) fn record(&mut self, time: Duration) {
-        let within = self.counts.iter_mut().zip(BOUNDS).filter(|(_, bound)| time.as_secs_f64() <= *bound);
-        within.for_each(|(count, _)| *count += 1);
+        for (count, bound) in self.counts.iter_mut().zip(BUCKET_BOUNDS) {
+            if time.as_secs_f64() <= bound {
+                *count += 1;
+            }
+        }
         self.count += 1;
         self.sum += time;
     }
 
-    /// Each bound in seconds, and how many were no longer than that.
+    /// Gives each bucket's upper bound in seconds, in increasing order, with the number of durations that were no
+    /// longer than that.
     pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
-        BOUNDS.into_iter().zip(self.counts)
+        BUCKET_BOUNDS.into_iter().zip(self.counts)
     }
 }

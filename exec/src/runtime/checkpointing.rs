@@ -1,16 +1,19 @@
-//! Shows the engine and its sources to the checkpoints, which know neither.
+//! Connects the engine and its sources to the checkpoints.
+//!
+//! The `checkpoint` module imports neither. It sees a run only through [`PausedFlow`], which is implemented here.
 
 use serde_json::Value as Json;
 
-use super::{Engine, Feed};
+use super::{Engine, SourceReaders};
 use crate::Result;
 use crate::checkpoint::{Checkpoints, PausedFlow};
 use crate::state::Store;
 
-/// A run at a moment when the engine has finished with every delivery that the feed has given it.
+/// A run at a moment when the engine has finished with every delivery that it has received. The operators' state and
+/// the sources' positions then agree.
 pub struct BetweenBatches<'r, 'a> {
     pub engine: &'r Engine<'a>,
-    pub feed: &'r Feed,
+    pub sources: &'r SourceReaders,
 }
 
 impl PausedFlow for BetweenBatches<'_, '_> {
@@ -19,11 +22,11 @@ impl PausedFlow for BetweenBatches<'_, '_> {
     }
 
     fn has_ended(&self) -> bool {
-        self.feed.has_ended()
+        self.sources.have_ended()
     }
 
     fn source_positions(&self) -> Option<Vec<(usize, Json)>> {
-        self.feed.positions()
+        self.sources.positions()
     }
 
     fn before_checkpoint(&self) -> Result<()> {
@@ -39,11 +42,12 @@ impl PausedFlow for BetweenBatches<'_, '_> {
     }
 }
 
-/// Brings a new engine to where the stored checkpoint stands, and takes a checkpoint of the flow as it is now.
-pub fn resume(checkpoints: &mut Checkpoints, engine: &mut Engine, feed: &Feed) -> Result<()> {
+/// Restores a new engine from the stored checkpoint, backfills the nodes that are new to the flow, and takes a
+/// checkpoint of the flow as it is now.
+pub fn resume(checkpoints: &mut Checkpoints, engine: &mut Engine, sources: &SourceReaders) -> Result<()> {
     checkpoints.restore(engine.store())?;
-    engine.catch_up()?;
-    // This hands on the lookups' rejects, which the checkpoint will count as reported.
+    engine.backfill_new_nodes()?;
+    // The checkpoint will record the lookups' rejects as reported, so a round must first hand them on.
     engine.tick()?;
-    checkpoints.take(&BetweenBatches { engine, feed })
+    checkpoints.take(&BetweenBatches { engine, sources })
 }

@@ -1,4 +1,7 @@
 //! Makes the [`Environment`] that a plan's operators share.
+//!
+//! A `join` loads its lookup by running a plan of its own. The environment carries the function for that, so that
+//! `operators` need not import the engine.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,12 +14,16 @@ use crate::rejects::Rejects;
 use crate::state::{Memory, Spill, Store};
 use crate::{Connectors, Host, Result, RowSink, parallel};
 
-/// An environment without checkpoints. `work` is RocksDB's folder, if it is not to be a temporary one.
+/// Makes an environment for a run without checkpoints, and starts the worker threads. A caller that takes checkpoints
+/// sets `durable` afterwards.
+///
+/// RocksDB works in `spill_folder`, or else in a temporary folder. `keeps_rejects` says that something will read the
+/// rejects; otherwise the first malformed or failing row stops the run.
 pub fn new_environment<'a>(
     settings: &'a Settings,
     connectors: &'a dyn Connectors,
     host: &'a Arc<dyn Host>,
-    work: Option<PathBuf>,
+    spill_folder: Option<PathBuf>,
     keeps_rejects: bool,
 ) -> Environment<'a> {
     parallel::start_workers(parallel::threads(settings));
@@ -26,13 +33,14 @@ pub fn new_environment<'a>(
         connectors,
         settings,
         memory,
-        store: Store::new(memory.state, Spill::new(work, memory.spill)),
+        store: Store::new(memory.state, Spill::new(spill_folder, memory.spill)),
         rejects: Rejects::new(keeps_rejects),
         durable: false,
         run_bounded_plan,
     }
 }
 
+/// Runs `plan` to the end of its input on this thread. Its last node is its only sink, and writes to `sink`.
 fn run_bounded_plan(plan: &Plan, env: &Environment, sink: Box<dyn RowSink>) -> Result<()> {
     let mut starts = Start::all(plan, env)?;
     if let Some(last) = starts.last_mut() {

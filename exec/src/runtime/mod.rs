@@ -1,16 +1,20 @@
-//! Runs a plan: reads its sources, takes their batches through the operators, and says when to checkpoint.
+//! Runs a plan: reads its sources, takes their batches through the operators, and decides when to checkpoint.
+//!
+//! Start with `run`, which holds the main loop. One thread runs that loop and calls every operator, so a checkpoint
+//! that is taken between two batches is consistent without barriers. Each source is read on a thread of its own
+//! (`source_readers`), operators spread their work over a pool, and checkpoints are committed on another thread.
 
 mod checkpointing;
 #[cfg(test)]
 mod clock_tests;
 mod engine;
 mod environment;
-mod feed;
 mod monitoring;
 mod run;
+mod source_readers;
 
 pub use checkpointing::{BetweenBatches, resume};
 pub use engine::Engine;
 pub use environment::new_environment;
-pub use feed::Feed;
 pub use run::{Run, run};
+pub use source_readers::SourceReaders;

@@ -1,4 +1,7 @@
-//! One run of a plan: opens its state and connectors, feeds the engine, and brings all to an orderly end.
+//! One run of a plan, from opening its state and connectors to its last checkpoint.
+//!
+//! The main loop takes one delivery at a time through the engine. Everything else (metrics, table queries, checkpoints
+//! and stopping) happens between two deliveries, when no batch is in flight.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,126 +9,180 @@ use std::time::{Duration, Instant};
 
 use weir_planner::{Emit, Op, Plan};
 
-use super::monitoring::{Recorder, SinkProbe};
-use super::{BetweenBatches, Engine, Feed, new_environment, resume};
+use super::monitoring::{MetricsRecorder, SinkMetrics};
+use super::source_readers::OpenedSource;
+use super::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
 use crate::checkpoint::{Checkpoints, State};
 use crate::nodes::{OpProperties, Port, StoredState, input_ports, reads_rejects};
 use crate::operators::{Environment, Start};
 use crate::{Connectors, Destination, Host, Opening, Result, Stats};
 
-/// How long the wall clock and signals may have to wait while no source speaks.
+/// The longest wait for a delivery. It bounds how late timers on the wall clock fire, and how late a request to stop is
+/// noticed, while no source delivers anything.
 const TICK: Duration = Duration::from_millis(125);
 
+/// The arguments of [`run`].
 pub struct Run<'a> {
     pub plan: &'a Plan,
+    /// Opens the sources and sinks that the plan names.
     pub connectors: &'a dyn Connectors,
     pub host: Arc<dyn Host>,
-    /// Where to checkpoint, and to resume from.
+    /// The folder to resume from and to write checkpoints to (`--state`). With `None`, the run starts from nothing and
+    /// takes no checkpoints.
     pub state: Option<&'a Path>,
+    /// Whether to drop stored state that the plan can no longer use (`--accept-state-loss`). Otherwise such a run fails
+    /// with [`Error::WouldLoseState`](crate::Error::WouldLoseState) before it processes a row.
     pub accept_state_loss: bool,
 }
 
-/// Runs until the input ends or the host asks for a stop. The first run in a process sets its number of threads.
+/// Runs a plan until its input ends or the host asks for a stop, and returns what it has done.
+///
+/// This blocks the calling thread, which becomes the engine's thread. The pool of worker threads is global, so the
+/// first run in a process sets its size.
 pub fn run(run: &Run) -> Result<Stats> {
     let Run { plan, connectors, ref host, .. } = *run;
     let settings = &plan.settings;
+
     let mut state = run.state.map(|path| State::open(path, settings.checkpoint_to.as_deref())).transpose()?;
-    let work = state.as_ref().map(State::work_folder);
-    let mut env = new_environment(settings, connectors, host, work, reads_rejects(plan));
+    let spill_folder = state.as_ref().map(State::work_folder);
+    let mut env = new_environment(settings, connectors, host, spill_folder, reads_rejects(plan));
     env.durable = state.is_some();
     let mut starts = Start::all(plan, &env)?;
     let mut checkpoints = match &mut state {
         Some(state) => Some(Checkpoints::take_over(state, plan, &mut starts, host, run.accept_state_loss)?),
         None => None,
     };
-    let mut feed = connect(plan, &env, &mut starts, checkpoints.as_mut())?;
+
+    let mut sources = connect(plan, &env, &mut starts, checkpoints.as_mut())?;
     let mut engine = Engine::new(plan, &env, starts)?;
     engine.report_to(host.monitor());
     if let Some(checkpoints) = &mut checkpoints {
-        resume(checkpoints, &mut engine, &feed)?;
+        resume(checkpoints, &mut engine, &sources)?;
     }
 
-    let mut recorder = host.monitor().map(|monitor| Recorder::start(monitor, &env, &engine));
-    let mut is_tight = false;
-    let can_stop = |feed: &Feed| host.should_stop() && feed.positions().is_some();
-    while !feed.has_ended() && !can_stop(&feed) {
-        if !is_tight && env.memory.is_tight(env.store.bytes()) {
+    let mut recorder = host.monitor().map(|monitor| MetricsRecorder::start(monitor, &env, &engine));
+    let mut has_economized = false;
+    // The last checkpoint needs every source's position, so a stop waits for the deliveries that bring them.
+    let can_stop = |sources: &SourceReaders| host.should_stop() && sources.positions().is_some();
+    while !sources.have_ended() && !can_stop(&sources) {
+        if !has_economized && env.memory.is_tight(env.store.bytes()) {
             host.economize();
-            is_tight = true;
+            has_economized = true;
         }
-        match feed.next(checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.patience(TICK)))? {
-            Some((source, delivery)) => {
-                let (taken, has_rows) = (Instant::now(), delivery.rows() > 0);
-                engine.deliver(source, delivery)?;
-                recorder.iter().filter(|_| has_rows).for_each(|recorder| recorder.batch(feed.gathered_from, taken));
+
+        let timeout = checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.patience(TICK));
+        if let Some(received) = sources.receive(timeout)? {
+            let received_at = Instant::now();
+            let has_rows = received.delivery.rows() > 0;
+            engine.deliver(received.node, received.delivery)?;
+            if has_rows && let Some(recorder) = &recorder {
+                recorder.record_batch(received.poll_started_at, received_at);
             }
-            None => engine.tick()?,
+        } else {
+            engine.tick()?;
         }
+
         let totals = engine.stats();
-        host.progress(&totals, feed.done());
+        host.progress(&totals, sources.fraction_read());
         if let Some(recorder) = &mut recorder {
-            recorder.between_batches(&engine, totals, feed.is_behind())?;
+            recorder.between_batches(&engine, totals, sources.have_backlog())?;
         }
         if let Some(checkpoints) = &mut checkpoints {
-            checkpoints.take_if_due(&BetweenBatches { engine: &engine, feed: &feed })?;
+            checkpoints.take_if_due(&BetweenBatches { engine: &engine, sources: &sources })?;
         }
     }
-    recorder.iter().for_each(Recorder::ending);
-    if feed.has_ended() {
+
+    if let Some(recorder) = &recorder {
+        recorder.begin_ending();
+    }
+    let input_has_ended = sources.have_ended();
+    if input_has_ended {
         engine.conclude()?;
     }
-    let checkpoints = checkpoints
-        .map(|checkpoints| checkpoints.finish(&BetweenBatches { engine: &engine, feed: &feed }))
-        .transpose()?;
-    engine.close(feed.has_ended())?;
-    recorder.iter_mut().for_each(|recorder| recorder.survey(&engine));
+    let checkpoint_count = match checkpoints {
+        Some(checkpoints) => checkpoints.finish(&BetweenBatches { engine: &engine, sources: &sources })?,
+        None => 0,
+    };
+    engine.close(input_has_ended)?;
+    if let Some(recorder) = &mut recorder {
+        recorder.collect_readings(&engine);
+    }
 
-    let stats = Stats { checkpoints: checkpoints.unwrap_or(0), ..engine.full_stats() };
+    let stats = Stats { checkpoints: checkpoint_count, ..engine.full_stats() };
     if stats.late_rows > 0 && !env.rejects.is_read {
         host.warn(&format!(
             "{} late row(s) were dropped; a pipeline that reads `rejects` would get them",
             stats.late_rows
         ));
     }
-    let is_final = |op: &Op| OpProperties::of(op).stores == StoredState::SinkPosition { is_final: true };
-    if !feed.has_ended() && plan.nodes.iter().any(|node| is_final(&node.op)) {
+    if !input_has_ended && has_final_sink(plan) {
         host.warn("the run was stopped before the end of its input, so no final table is written");
     }
     Ok(stats)
 }
 
-/// Sources come first, so that a missing input leaves every output as it was.
+/// Whether one of the plan's sinks takes a table's final rows.
+fn has_final_sink(plan: &Plan) -> bool {
+    plan.nodes.iter().any(|node| OpProperties::of(&node.op).stores == StoredState::SinkPosition { is_final: true })
+}
+
+/// Opens the sources and the sinks, puts each sink into its node's entry of `starts`, and starts to read.
+///
+/// Opening a sink may change its output. The sources are opened first, so that a missing input leaves every output as
+/// it was.
 fn connect(
     plan: &Plan,
     env: &Environment,
     starts: &mut [Start],
     mut checkpoints: Option<&mut Checkpoints>,
-) -> Result<Feed> {
-    let opening = |start: &Start, checkpoints: Option<&Checkpoints>| {
-        env.opening(checkpoints.map(|checkpoints| checkpoints.identity(start.state_id)), start.operator_state.clone())
-    };
+) -> Result<SourceReaders> {
+    let sources = open_sources(plan, env, starts, checkpoints.as_deref_mut())?;
+    open_sinks(plan, env, starts, checkpoints)?;
+    SourceReaders::start(sources, env)
+}
+
+fn open_sources(
+    plan: &Plan,
+    env: &Environment,
+    starts: &[Start],
+    mut checkpoints: Option<&mut Checkpoints>,
+) -> Result<Vec<OpenedSource>> {
     let mut sources = Vec::new();
-    for (index, (node, start)) in plan.nodes.iter().zip(&*starts).enumerate() {
-        let Op::Source(source) = &node.op else { continue };
-        let opened = env.connectors.source(source, opening(start, checkpoints.as_deref()))?;
-        if let Some((checkpoints, acknowledger)) = checkpoints.as_deref_mut().zip(opened.acknowledger()) {
+    for (index, (node, start)) in plan.nodes.iter().zip(starts).enumerate() {
+        let Op::Source(planned) = &node.op else { continue };
+        let source = env.connectors.source(planned, opening_for(env, start, checkpoints.as_deref()))?;
+        let acknowledger = source.acknowledger();
+        if let Some(checkpoints) = checkpoints.as_deref_mut()
+            && let Some(acknowledger) = acknowledger
+        {
             checkpoints.acknowledge_to(start.state_id, acknowledger)?;
         }
-        sources.push((index, source.bounded, opened));
+        sources.push(OpenedSource { node: index, is_bounded: planned.bounded, source });
     }
+    Ok(sources)
+}
+
+fn open_sinks(
+    plan: &Plan,
+    env: &Environment,
+    starts: &mut [Start],
+    mut checkpoints: Option<&mut Checkpoints>,
+) -> Result<()> {
     for (index, (node, start)) in plan.nodes.iter().zip(starts).enumerate() {
-        let Op::Sink(sink) = &node.op else { continue };
-        let probe = env.host.monitor().map(|monitor| SinkProbe { monitor, node: index });
-        let host = probe.as_ref().map_or_else(|| env.host.clone(), |probe| probe.host(env.host));
-        let is_added = start.operator_state.is_none() && checkpoints.as_deref().is_some_and(Checkpoints::has_history);
+        let Op::Sink(planned) = &node.op else { continue };
+        let metrics = env.host.monitor().map(|monitor| SinkMetrics { monitor, node: index });
+        let host = metrics.as_ref().map_or_else(|| env.host.clone(), |metrics| metrics.wrap_host(env.host));
+        let joins_existing_state =
+            start.operator_state.is_none() && checkpoints.as_deref().is_some_and(Checkpoints::has_history);
         let opening = Opening {
             host: &host,
-            has_missed_rows: is_added && sink.emit == Emit::Log,
-            ..opening(start, checkpoints.as_deref())
+            has_missed_rows: joins_existing_state && planned.emit == Emit::Log,
+            ..opening_for(env, start, checkpoints.as_deref())
         };
-        let mut destination = env.connectors.sink(sink, input_ports(plan, node)[Port::FIRST].columns, opening)?;
-        if let Some(probe) = probe {
-            destination = probe.around(destination);
+
+        let mut destination = env.connectors.sink(planned, input_ports(plan, node)[Port::FIRST].columns, opening)?;
+        if let Some(metrics) = metrics {
+            destination = metrics.wrap_destination(destination);
         }
         let sink = match (destination, checkpoints.as_deref_mut()) {
             (Destination::Published(encoder, publisher), Some(checkpoints)) => {
@@ -133,8 +190,16 @@ fn connect(
             }
             (destination, _) => destination.immediate()?,
         };
+
+        // A sink that keeps nothing between runs is backfilled in every run, as a new sink is.
         start.is_new |= sink.forgets();
         start.sink = Some(sink);
     }
-    Feed::start(sources, env)
+    Ok(())
+}
+
+/// What to open a node's connector with. A connector's operator state is its position.
+fn opening_for<'e>(env: &'e Environment, start: &Start, checkpoints: Option<&Checkpoints>) -> Opening<'e> {
+    let identity = checkpoints.map(|checkpoints| checkpoints.identity(start.state_id));
+    env.opening(identity, start.operator_state.clone())
 }

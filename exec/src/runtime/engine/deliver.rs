@@ -1,4 +1,8 @@
-//! Takes a source's delivery into the engine: sets malformed rows aside, and cuts the rest into batches.
+//! Takes a source's delivery into the engine: sets its malformed rows aside, and cuts the rest into batches.
+//!
+//! Each batch gets a round of its own. A delivery describes its source as of its last row, so that description is held
+//! back until the last batch: no partition counts as finished or caught up while a later batch may have rows of it.
+//! Otherwise a watermark could pass rows that have yet to be pushed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,99 +10,136 @@ use std::time::Duration;
 
 use arrow::array::UInt32Array;
 
-use super::Engine;
+use super::{Engine, RoundKind};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::operators::{AFTER_ALL_ROWS, Finished, Progress, Step};
 use crate::rejects::{Origin, Reason, Reject};
 use crate::{Delivery, Partition, Result, Slice};
 
+/// The well-formed rows of a delivery.
+struct AcceptedRows {
+    chunks: Vec<Chunk>,
+    /// The first malformed row, if no pipeline reads `rejects`. The chunks end just before it, and the run fails once
+    /// they have been processed.
+    fatal: Option<Reject>,
+}
+
 impl Engine<'_> {
-    /// The slice's good rows. Where nothing reads rejects they end before the first bad one, which is returned.
-    fn admit(&mut self, source: usize, slice: Slice) -> Result<(Chunk, Option<Reject>)> {
-        self.slices += 1;
-        self.rows_in += (slice.locators.len() + slice.malformed.len()) as u64;
-        if self.env.rejects.is_read {
-            self.malformed[source].check(&slice, self.env.settings.rejects_limit)?;
-        }
-        let Slice { columns, partition, locators, malformed, provenance } = slice;
-        let before_bad = malformed.first().map(|(bad, _)| locators.partition_point(|good| good < bad));
-        let mut bad = malformed.into_iter().map(|(locator, message)| {
-            let origin = Origin::Read { slice: self.slices, locator, provenance: provenance.clone() };
-            Reject { reason: Reason::Malformed, origin, message }
-        });
-        let chunk =
-            Chunk { partition, source: Some((self.slices, provenance.clone())), ..Chunk::new(columns, locators.len()) };
-        let chunk = chunk.with(Tag::Locator, UInt32Array::from(locators));
-        match before_bad.filter(|_| !self.env.rejects.is_read) {
-            Some(rows) => Ok((chunk.slice(0, rows), bad.next())),
-            None => {
-                bad.for_each(|reject| self.env.rejects.add(reject));
-                Ok((chunk, None))
-            }
-        }
-    }
-
+    /// Takes a delivery of the node `source` through the plan, in one round for each batch. A delivery with no rows
+    /// gets one round too, since it may bring progress.
     pub fn deliver(&mut self, source: usize, delivery: Delivery) -> Result<()> {
-        let (mut chunks, mut fatal) = (Vec::new(), None);
-        for slice in delivery.slices {
-            let chunk;
-            (chunk, fatal) = self.admit(source, slice)?;
-            chunks.push(chunk);
-            if fatal.is_some() {
-                break;
-            }
+        let AcceptedRows { chunks, fatal } = self.accept(source, delivery.slices)?;
+        let mut batches = Batch::new(chunks, BatchKind::Rows).split(self.env.settings.batch_rows);
+        if batches.is_empty() {
+            batches.push(Vec::new());
         }
-        let mut pieces = Batch::new(chunks, BatchKind::Rows).split(self.env.settings.batch_rows);
-        pieces.resize_with(pieces.len().max(1), Vec::new);
-        let last = pieces.len() - 1;
-        // A partition is unfinished for as long as a later piece has rows of it.
-        let mut last_pieces: BTreeMap<u32, usize> = pieces
-            .iter()
-            .enumerate()
-            .flat_map(|(place, piece)| piece.iter().map(move |chunk| (chunk.partition, place)))
-            .collect();
-        let is_listed = |id: &u32| delivery.partitions.iter().any(|partition| partition.id == *id);
-        if self.numbers_rows[source] {
-            // Empty files at the end are found to be so only after the last row, however large the delivery is.
-            let earlier = self.progress[source].partitions.iter().rev().map(|partition| partition.id);
-            let trailing: Vec<u32> = earlier.take_while(|id| !last_pieces.contains_key(id)).collect();
-            last_pieces.extend(trailing.into_iter().map(|id| (id, last)));
-        }
-        last_pieces.retain(|id, _| !is_listed(id));
+        let last_index = batches.len() - 1;
+        let ending = self.ending_partitions(source, &batches, &delivery.partitions);
 
-        for (place, mut piece) in pieces.into_iter().enumerate() {
-            let is_whole = place == last && fatal.is_none();
-            let unlisted = last_pieces.iter().filter(|(_, last_piece)| **last_piece > place);
-            let unlisted = unlisted.map(|(id, _)| Partition { id: *id, name: "".into(), caught_up: false });
-            let listed = delivery
-                .partitions
-                .iter()
-                .map(|partition| Partition { caught_up: partition.caught_up && is_whole, ..partition.clone() });
+        for (index, mut chunks) in batches.into_iter().enumerate() {
+            let completes_delivery = index == last_index && fatal.is_none();
+            let continuing = delivery.partitions.iter().map(|partition| Partition {
+                caught_up: partition.caught_up && completes_delivery,
+                ..partition.clone()
+            });
+            let ending_later = ending.iter().filter(|(_, last_batch)| **last_batch > index).map(|(id, _)| Partition {
+                id: *id,
+                name: "".into(),
+                caught_up: false,
+            });
             let mut progress = Progress {
-                ended: delivery.ended && is_whole,
-                partitions: if fatal.is_some() { Arc::new([]) } else { listed.chain(unlisted).collect() },
-                waited: if is_whole { delivery.waited } else { Duration::ZERO },
+                ended: delivery.ended && completes_delivery,
+                // With no partitions, a watermark stays where it is. It must, if some of the rows were cut off.
+                partitions: if fatal.is_some() { Arc::new([]) } else { continuing.chain(ending_later).collect() },
+                waited: if completes_delivery { delivery.waited } else { Duration::ZERO },
                 ..Progress::default()
             };
             if self.numbers_rows[source] {
-                piece = numbered(piece);
-                let ending = last_pieces.iter().filter(|(_, last_piece)| **last_piece == place).map(|(id, _)| *id);
-                progress.finished = finished(ending, &piece);
+                chunks = number_rows(chunks);
+                let ending_now = ending.iter().filter(|(_, last_batch)| **last_batch == index).map(|(id, _)| *id);
+                progress.finished = locate_partition_ends(ending_now, &chunks);
                 progress.steps = Arc::new([Step::START]);
             }
+
             self.progress[source] = progress;
             self.now = self.env.host.now();
-            self.emit(source, Batch::new(piece, BatchKind::Rows))?;
-            self.advance(false)?;
-            // These two tell of this batch alone.
+            self.emit(source, Batch::new(chunks, BatchKind::Rows))?;
+            self.advance(RoundKind::Ordinary)?;
+
+            // These two fields describe this batch alone, and later rounds must not count them again.
             self.progress[source].waited = Duration::ZERO;
             self.progress[source].steps = Arc::default();
         }
         fatal.map_or(Ok(()), |reject| Err(reject.into_error()))
     }
+
+    /// Makes a chunk of each slice, and hands the malformed rows to the `rejects` stream if a pipeline reads it.
+    fn accept(&mut self, source: usize, slices: Vec<Slice>) -> Result<AcceptedRows> {
+        let rejects = &self.env.rejects;
+        let mut chunks = Vec::new();
+        for slice in slices {
+            self.slice_count += 1;
+            self.rows_in += (slice.locators.len() + slice.malformed.len()) as u64;
+            if rejects.is_read {
+                self.malformed[source].check(&slice, self.env.settings.rejects_limit)?;
+            }
+
+            let Slice { columns, partition, locators, malformed, provenance } = slice;
+            let slice_number = self.slice_count;
+            let rows_before_malformed = malformed.first().map(|(bad, _)| locators.partition_point(|good| good < bad));
+            let mut malformed = malformed.into_iter().map(|(locator, message)| {
+                let origin = Origin::Read { slice: slice_number, locator, provenance: provenance.clone() };
+                Reject { reason: Reason::Malformed, origin, message }
+            });
+            let chunk = Chunk {
+                partition,
+                source: Some((slice_number, provenance.clone())),
+                ..Chunk::new(columns, locators.len())
+            };
+            let chunk = chunk.with(Tag::Locator, UInt32Array::from(locators));
+
+            if !rejects.is_read
+                && let Some(rows) = rows_before_malformed
+            {
+                chunks.push(chunk.slice(0, rows));
+                return Ok(AcceptedRows { chunks, fatal: malformed.next() });
+            }
+            for reject in malformed {
+                rejects.add(reject);
+            }
+            chunks.push(chunk);
+        }
+        Ok(AcceptedRows { chunks, fatal: None })
+    }
+
+    /// Finds the partitions that end within a delivery: those that have rows in it, and that it no longer lists as
+    /// `continuing`. Maps the id of each to the index of the last batch that has rows of it.
+    fn ending_partitions(
+        &self,
+        source: usize,
+        batches: &[Vec<Chunk>],
+        continuing: &[Partition],
+    ) -> BTreeMap<u32, usize> {
+        let mut last_batches = BTreeMap::new();
+        for (index, chunks) in batches.iter().enumerate() {
+            for chunk in chunks {
+                last_batches.insert(chunk.partition, index);
+            }
+        }
+        if self.numbers_rows[source] {
+            // Empty files at the end of the list are found to be empty only after the last row, however large the
+            // delivery is. So they end with the last batch.
+            let listed_before = self.progress[source].partitions.iter().rev().map(|partition| partition.id);
+            let trailing: Vec<u32> = listed_before.take_while(|id| !last_batches.contains_key(id)).collect();
+            last_batches.extend(trailing.into_iter().map(|id| (id, batches.len() - 1)));
+        }
+        last_batches.retain(|id, _| !continuing.iter().any(|partition| partition.id == *id));
+        last_batches
+    }
 }
 
-fn numbered(chunks: Vec<Chunk>) -> Vec<Chunk> {
+/// Tags each row with its index in the batch, as its [`Tag::Ordinal`].
+fn number_rows(chunks: Vec<Chunk>) -> Vec<Chunk> {
     let mut next = 0;
     let number = |chunk: Chunk| {
         let first = next;
@@ -108,8 +149,9 @@ fn numbered(chunks: Vec<Chunk>) -> Vec<Chunk> {
     chunks.into_iter().map(number).collect()
 }
 
-/// Says where in the numbered `chunks` each of `partitions` ends.
-fn finished(partitions: impl Iterator<Item = u32>, chunks: &[Chunk]) -> Arc<[Finished]> {
+/// Finds the last row of each of `partitions` in the numbered `chunks`, and lists them in the order in which they end.
+/// A partition with no row there ends after all rows.
+fn locate_partition_ends(partitions: impl Iterator<Item = u32>, chunks: &[Chunk]) -> Arc<[Finished]> {
     let last_rows: BTreeMap<u32, u32> =
         chunks.iter().map(|chunk| (chunk.partition, chunk.ordinals()[chunk.rows - 1])).collect();
     let last_row = |partition: u32| last_rows.get(&partition).copied().unwrap_or(AFTER_ALL_ROWS);

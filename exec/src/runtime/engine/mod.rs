@@ -1,16 +1,20 @@
-//! Takes batches through a plan's operators, and tells each how far time has come.
+//! Owns a plan's operators, pushes batches through them, and tells each how far time has come.
+//!
+//! The engine works in rounds, as [`Operator`] describes: a batch is pushed through the plan depth first, and then
+//! every operator is advanced in the order of the plan. A plan lists each node after the nodes that feed it, and nodes
+//! are named by their index in it. All of the engine's vectors are indexed that way.
 
-mod catch_up;
+mod backfill;
 mod deliver;
-mod measure;
-mod peek;
+mod metrics;
+mod read_table;
 
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
 use weir_planner::Plan;
 
-use super::feed::limits;
+use super::source_readers::delivery_limits;
 use crate::data::chunk::{Batch, BatchKind};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, RowOrigin, StateId, input_ports, reads_rejects};
 use crate::operators::{self, Environment, Operator, Progress, Setup, Start};
@@ -18,46 +22,66 @@ use crate::rejects::MalformedShare;
 use crate::state::Store;
 use crate::{Monitor, Result, Stats};
 
-/// A node that reads another.
+/// An input port that reads a node's output.
 #[derive(Clone, Copy)]
 struct Consumer {
     node: usize,
-    /// The port at which it does so.
     port: Port,
 }
 
+/// Whether more rounds may follow the present one.
+#[derive(Clone, Copy, PartialEq)]
+enum RoundKind {
+    Ordinary,
+    /// All input has ended, so the operators give out their final rows.
+    Last,
+}
+
+/// The operators of one plan, wired together. The caller brings the input, by [`Engine::deliver`].
 pub struct Engine<'a> {
     plan: &'a Plan,
     env: &'a Environment<'a>,
+    /// An operator stays borrowed while its output goes through the later ones. A plan has no cycle, so none is ever
+    /// borrowed twice.
     operators: Vec<RefCell<Box<dyn Operator + 'a>>>,
     properties: Vec<OpProperties<'a>>,
     inputs: Vec<PerPort<InputPort<'a>>>,
     consumers: Vec<Vec<Consumer>>,
-    /// Of each node's output. A source's comes from its deliveries.
+    /// The progress of each node's output. A source's progress comes from its deliveries.
     progress: Vec<Progress>,
-    /// While stages that are new to the flow catch up: the nodes that take no batch.
-    deaf: Vec<bool>,
+    /// The nodes to which no batch is pushed. Nodes are muted only during a backfill.
+    is_muted: Vec<bool>,
+    /// The nodes that have not seen the rows that their input table already has.
     is_new: Vec<bool>,
-    /// Whether a source's rows are numbered, for a union that puts them back in order.
+    /// The sources whose rows are numbered, for a union that puts them back in order.
     numbers_rows: Vec<bool>,
     state_ids: Vec<StateId>,
+    /// Whether rejects outlast a round, for the caller to take. That is so in the plan of a lookup, whose `join` hands
+    /// them on to the `rejects` stream of the outer plan.
+    leaves_rejects: bool,
     monitor: Option<Arc<Monitor>>,
+    /// For each source, the share of its recent rows that were malformed.
     malformed: Vec<MalformedShare>,
-    slices: u64,
+    /// How many slices all sources have delivered. It numbers the slices, so that rejects can be put in arrival order.
+    slice_count: u64,
+    /// How many rows all sources have delivered, malformed ones included.
     rows_in: u64,
+    /// The wall clock at the start of the present round, in microseconds since 1970.
     now: i64,
 }
 
 impl<'a> Engine<'a> {
+    /// Builds an operator for each node from its entry in `starts`.
     pub fn new(plan: &'a Plan, env: &'a Environment<'a>, starts: Vec<Start>) -> Result<Self> {
-        let count = plan.nodes.len();
-        let mut consumers = vec![Vec::new(); count];
+        let node_count = plan.nodes.len();
         let inputs: Vec<_> = plan.nodes.iter().map(|node| input_ports(plan, node)).collect();
+        let mut consumers = vec![Vec::new(); node_count];
         for (node, ports) in inputs.iter().enumerate() {
             for (port, input) in ports.enumerate() {
                 consumers[input.producer].push(Consumer { node, port });
             }
         }
+
         let numbers_rows = starts.iter().map(|start| start.numbers_rows).collect();
         let is_new = starts.iter().map(|start| start.is_new).collect();
         let state_ids = starts.iter().map(|start| start.state_id).collect();
@@ -69,60 +93,68 @@ impl<'a> Engine<'a> {
             properties: plan.nodes.iter().map(|node| OpProperties::of(&node.op)).collect(),
             inputs,
             consumers,
-            progress: vec![Progress::default(); count],
-            deaf: vec![false; count],
+            progress: vec![Progress::default(); node_count],
+            is_muted: vec![false; node_count],
             is_new,
             numbers_rows,
             state_ids,
+            leaves_rejects: env.rejects.is_read && !reads_rejects(plan),
             monitor: None,
-            malformed: vec![MalformedShare::default(); count],
-            slices: 0,
+            malformed: vec![MalformedShare::default(); node_count],
+            slice_count: 0,
             rows_in: 0,
             now: env.host.now(),
         })
     }
 
-    /// Opens `node`'s source and takes the whole of it through the plan, on this thread.
+    /// Opens the bounded source of `node` and takes all its rows through the plan, on this thread.
     pub fn read_to_end(&mut self, node: usize, source: &weir_planner::Source) -> Result<()> {
         let env = self.env;
         let mut source = env.connectors.source(source, env.opening(None, None))?;
         while !self.progress[node].ended {
-            self.deliver(node, source.poll(limits(env, 1))?)?;
+            self.deliver(node, source.poll(delivery_limits(env, 1))?)?;
         }
         Ok(())
     }
 
-    /// Gives `node`'s output to the nodes that want it.
+    /// Pushes a batch of `node`'s output to the consumers that want it, and so on down to the sinks.
     fn emit(&self, node: usize, batch: Batch) -> Result<()> {
         self.env.store.make_room()?;
         let rows = batch.rows();
         self.count_output(node, rows);
-        let wants = |consumer: &&Consumer| {
+
+        // Every consumer takes a log's rows. Of a table, it takes the changes or the final rows, as its port demands.
+        let wants_batch = |consumer: &&Consumer| {
             let InputPort { is_table, demand, .. } = self.inputs[consumer.node][consumer.port];
-            let is_wanted = if batch.kind == BatchKind::Snapshot { demand.snapshot } else { demand.live };
-            !self.deaf[consumer.node] && !batch.chunks.is_empty() && (is_wanted || !is_table)
+            let is_demanded = if batch.kind == BatchKind::Snapshot { demand.snapshot } else { demand.live };
+            !self.is_muted[consumer.node] && !batch.chunks.is_empty() && (is_demanded || !is_table)
         };
-        let consumers: Vec<Consumer> = self.consumers[node].iter().filter(wants).copied().collect();
+        let consumers: Vec<Consumer> = self.consumers[node].iter().filter(wants_batch).copied().collect();
+
+        // `repeat_n` gives the last consumer the batch itself, so a single consumer costs no clone.
         for (consumer, batch) in consumers.iter().zip(std::iter::repeat_n(batch, consumers.len())) {
-            let (mut operator, mut out) =
-                (self.operators[consumer.node].borrow_mut(), |batch| self.emit(consumer.node, batch));
-            self.within(consumer.node, rows, || operator.push(consumer.port, batch, self.now, &mut out))?;
+            let mut operator = self.operators[consumer.node].borrow_mut();
+            let mut out = |batch| self.emit(consumer.node, batch);
+            self.timed(consumer.node, rows, || operator.push(consumer.port, batch, self.now, &mut out))?;
         }
         Ok(())
     }
 
-    /// Lets the wall clock act, when no source has anything to say.
+    /// Runs a round without a batch, so that whatever is due by the wall clock happens.
     pub fn tick(&mut self) -> Result<()> {
         self.now = self.env.host.now();
-        self.advance(false)
+        self.advance(RoundKind::Ordinary)
     }
 
-    /// Gives out the final rows, once all sources have ended.
+    /// Runs the last round, which gives out the final rows. All sources must have ended.
     pub fn conclude(&mut self) -> Result<()> {
-        self.advance(true)
+        self.advance(RoundKind::Last)
     }
 
-    fn advance(&mut self, is_last: bool) -> Result<()> {
+    /// Ends a round: advances every operator, and fails if a reject is left that nothing will read.
+    fn advance(&mut self, round: RoundKind) -> Result<()> {
+        let is_last = round == RoundKind::Last;
+        // Any node may reject a row up to the last round, so the `rejects` stream ends only then.
         let rejects_progress = Progress { ended: is_last, ..Progress::default() };
         for index in 0..self.operators.len() {
             let inputs = match self.properties[index].origin {
@@ -132,37 +164,42 @@ impl<'a> Engine<'a> {
             };
             let mut operator = self.operators[index].borrow_mut();
             let mut out = |batch| self.emit(index, batch);
-            let progress = self.within(index, 0, || operator.advance(inputs, self.now, &mut out))?;
+            let progress = self.timed(index, 0, || operator.advance(inputs, self.now, &mut out))?;
             if is_last {
-                self.within(index, 0, || operator.conclude(&mut out))?;
+                self.timed(index, 0, || operator.conclude(&mut out))?;
             }
             drop(operator);
             self.progress[index] = progress;
         }
         self.env.store.make_room()?;
-        // A lookup's rejects are left for its `join` to hand on. Those that come of reading `rejects` have nowhere to
-        // go.
-        let are_left = self.env.rejects.is_read && !reads_rejects(self.plan);
-        let fatal = if are_left { None } else { self.env.rejects.take().into_iter().next() };
-        fatal.map_or(Ok(()), |reject| Err(reject.into_error()))
+
+        // A reject is still here if no pipeline reads `rejects`, or if that pipeline has itself rejected a row.
+        if !self.leaves_rejects
+            && let Some(reject) = self.env.rejects.take().into_iter().next()
+        {
+            return Err(reject.into_error());
+        }
+        Ok(())
     }
 
+    /// Has every operator write out what it would otherwise lose in a crash.
     pub fn before_checkpoint(&self) -> Result<()> {
         self.operators.iter().try_for_each(|operator| operator.borrow_mut().before_checkpoint())
     }
 
+    /// Ends the run for every operator. `complete` says that all input has ended.
     pub fn close(&mut self, complete: bool) -> Result<()> {
         self.operators.iter_mut().try_for_each(|operator| operator.get_mut().close(complete))
     }
 
-    /// Lets `act` work on one node's operator, between two batches.
+    /// Calls `action` with one node's operator, between two rounds. What it gives out goes on through the plan.
     pub fn with_operator<T>(
         &self,
         node: usize,
-        act: impl FnOnce(&mut (dyn Operator + 'a), operators::Out) -> Result<T>,
+        action: impl FnOnce(&mut (dyn Operator + 'a), operators::Out) -> Result<T>,
     ) -> Result<T> {
         let mut operator = self.operators[node].borrow_mut();
-        act(&mut **operator, &mut |batch| self.emit(node, batch))
+        action(&mut **operator, &mut |batch| self.emit(node, batch))
     }
 
     pub fn operator(&self, node: usize) -> Ref<'_, dyn Operator + 'a> {
@@ -173,14 +210,17 @@ impl<'a> Engine<'a> {
         &self.env.store
     }
 
-    /// Without the stages, which take longer to count.
+    /// The run's totals. This leaves [`Stats::stages`] empty, which makes it cheap enough to call after every batch.
     pub fn stats(&self) -> Stats {
         let (late_rows, rejected_rows) = self.env.rejects.counts();
         let mut stats = Stats { rows_in: self.rows_in, late_rows, rejected_rows, ..Stats::default() };
-        self.operators.iter().for_each(|operator| operator.borrow().add_totals(&mut stats));
+        for operator in &self.operators {
+            operator.borrow().add_totals(&mut stats);
+        }
         stats
     }
 
+    /// The run's totals, with the statistics of each keyed node.
     pub fn full_stats(&self) -> Stats {
         Stats {
             stages: self.operators.iter().filter_map(|operator| operator.borrow().stage_stats()).collect(),

@@ -1,7 +1,7 @@
-//! Works out how far a source is behind, on the source's own thread.
+//! Measures a source's lag, in rows and in time, on the source's own thread.
 //!
-//! A busy topic always has a few unread messages, so lag in time is not "since there were none". It is the age of the
-//! oldest sighting of the input's end that reading has yet to reach.
+//! A busy topic always has a few unread messages, so the lag in time cannot be the time since there were none. Instead
+//! the gauge samples where the input ends, and the lag is the age of the oldest sample that reading has not reached.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,46 +10,72 @@ use std::time::Instant;
 use crate::observation::Monitor;
 use crate::{Delivery, Extent};
 
-const MOST_SIGHTINGS: usize = 1024;
+/// At this many samples every second one is dropped, which loses precision but keeps the oldest.
+const MAX_SAMPLES: usize = 1024;
 
+/// Where the input ended at one instant.
+#[derive(Clone, Copy)]
+struct EndSample {
+    /// The value of [`Extent::end`].
+    end: u64,
+    seen_at: Instant,
+}
+
+/// What has become of a source's latest delivery.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DeliveryStatus {
+    JustRead,
+    /// The engine has left the delivery waiting, so its rows count as lag too.
+    WaitingForEngine,
+}
+
+/// Keeps one source's `lag_rows` and `behind_since` up to date in the monitor.
 pub struct LagGauge {
     monitor: Arc<Monitor>,
     node: usize,
-    /// Rising.
-    sightings: VecDeque<(u64, Instant)>,
+    /// The samples that reading has not reached, oldest first. Their ends are strictly increasing.
+    samples: VecDeque<EndSample>,
 }
 
 impl LagGauge {
     pub fn new(monitor: Arc<Monitor>, node: usize) -> LagGauge {
-        LagGauge { monitor, node, sightings: VecDeque::new() }
+        LagGauge { monitor, node, samples: VecDeque::new() }
     }
 
-    /// After `delivery` was read; `is_held` once the engine has left it waiting. Says whether the source has more to
-    /// give than it can keep up with.
-    pub fn observe(&mut self, extent: Option<Extent>, delivery: &Delivery, is_held: bool) -> bool {
-        let rows = delivery.rows() as u64;
-        let held = if is_held { rows } else { 0 };
+    /// Updates the lag, given the source's latest delivery and its extent after that. Returns whether the source has a
+    /// backlog: input that is there to be read, beyond what it can keep up with.
+    pub fn observe(&mut self, extent: Option<Extent>, delivery: &Delivery, status: DeliveryStatus) -> bool {
+        let delivered_rows = delivery.rows() as u64;
+        let waiting_rows = if status == DeliveryStatus::WaitingForEngine { delivered_rows } else { 0 };
+
+        // A source that cannot tell its extent is behind from the time when it was last caught up.
         let Some(Extent { read, end }) = extent else {
             let has_more = delivery.partitions.iter().any(|partition| !partition.caught_up);
             self.monitor.update(|readings| {
-                let since = &mut readings.nodes[self.node].behind_since;
-                *since = (has_more || held > 0).then(|| since.unwrap_or_else(Instant::now));
+                let behind_since = &mut readings.nodes[self.node].behind_since;
+                if has_more || waiting_rows > 0 {
+                    behind_since.get_or_insert_with(Instant::now);
+                } else {
+                    *behind_since = None;
+                }
             });
             return has_more || delivery.ended;
         };
-        let taken = read.saturating_sub(held);
-        if self.sightings.len() == MOST_SIGHTINGS {
-            self.sightings = self.sightings.iter().copied().step_by(2).collect();
+
+        if self.samples.len() == MAX_SAMPLES {
+            self.samples = self.samples.iter().copied().step_by(2).collect();
         }
-        if self.sightings.back().is_none_or(|(seen, _)| *seen < end) {
-            self.sightings.push_back((end, Instant::now()));
+        if self.samples.back().is_none_or(|newest| newest.end < end) {
+            self.samples.push_back(EndSample { end, seen_at: Instant::now() });
         }
-        while self.sightings.pop_front_if(|(seen, _)| *seen <= taken).is_some() {}
+        let consumed = read.saturating_sub(waiting_rows);
+        while self.samples.pop_front_if(|oldest| oldest.end <= consumed).is_some() {}
+
         self.monitor.update(|readings| {
             let node = &mut readings.nodes[self.node];
-            node.lag_rows = Some(end.saturating_sub(taken));
-            node.behind_since = self.sightings.front().map(|(_, at)| *at);
+            node.lag_rows = Some(end.saturating_sub(consumed));
+            node.behind_since = self.samples.front().map(|oldest| oldest.seen_at);
         });
-        end.saturating_sub(read) > rows
+        end.saturating_sub(read) > delivered_rows
     }
 }

@@ -1,96 +1,136 @@
-//! What the engine's thread does for the monitor between two batches.
+//! The work that the engine's thread does for the monitor between two batches: it records metrics and answers table
+//! queries.
+//!
+//! That time is taken from the flow, so both are rationed. Costly readings are collected at an interval, and each read
+//! of a table is followed by a cool-down in proportion to how long it took.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::data::chunk::Chunk;
-use crate::observation::{Monitor, Phase, Question, RecentReject};
+use crate::observation::{Monitor, PendingQuery, Phase, RecentReject};
 use crate::operators::Environment;
 use crate::parallel::lock;
 use crate::runtime::Engine;
 use crate::{Error, Result, Stats};
 
-const SURVEY_EVERY: Duration = Duration::from_millis(100);
-const MOST_REJECTS: usize = 20;
-/// After a table is read, it rests this many times as long as that took: while input is waiting, and while none is.
-const REST_WHEN_BEHIND: u32 = 64;
-const REST: u32 = 4;
+/// How often the operators and the store are asked for their readings.
+const COLLECT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_RECENT_REJECTS: usize = 20;
+/// After a table has been read, it is not read again for this many times as long as that took.
+const COOL_DOWN_FACTOR: u32 = 4;
+/// Takes the place of [`COOL_DOWN_FACTOR`] while input is waiting to be read.
+const COOL_DOWN_FACTOR_WITH_BACKLOG: u32 = 64;
 
-pub struct Recorder<'a> {
-    monitor: Arc<Monitor>,
-    env: &'a Environment<'a>,
-    surveyed: Instant,
-    /// By node: when it was last read, and how long that took.
-    reads: BTreeMap<usize, (Instant, Duration)>,
+/// The timing of one read of a table.
+struct TableRead {
+    finished_at: Instant,
+    took: Duration,
 }
 
-impl<'a> Recorder<'a> {
+/// Serves the monitor from the main loop.
+pub struct MetricsRecorder<'a> {
+    monitor: Arc<Monitor>,
+    env: &'a Environment<'a>,
+    collected_at: Instant,
+    /// The latest read of each table that has been queried, by node.
+    last_reads: BTreeMap<usize, TableRead>,
+}
+
+impl<'a> MetricsRecorder<'a> {
+    /// Collects the first readings, and marks the run as running.
     pub fn start(monitor: Arc<Monitor>, env: &'a Environment<'a>, engine: &Engine) -> Self {
-        let mut recorder = Recorder { monitor, env, surveyed: Instant::now(), reads: BTreeMap::new() };
-        recorder.survey(engine);
+        let mut recorder = MetricsRecorder { monitor, env, collected_at: Instant::now(), last_reads: BTreeMap::new() };
+        recorder.collect_readings(engine);
         recorder.monitor.update(|readings| readings.phase = Phase::Running);
         recorder
     }
 
-    /// The engine has just finished a batch that it took at `taken`.
-    pub fn batch(&self, gathered_from: Instant, taken: Instant) {
+    /// Records the timing of a delivery that the engine has just finished with.
+    pub fn record_batch(&self, poll_started_at: Instant, received_at: Instant) {
         self.monitor.update(|readings| {
-            readings.batch_time.record(taken.elapsed());
-            readings.batch_latency.record(gathered_from.elapsed());
+            readings.batch_time.record(received_at.elapsed());
+            readings.batch_latency.record(poll_started_at.elapsed());
         });
     }
 
-    pub fn between_batches(&mut self, engine: &Engine, totals: Stats, is_behind: bool) -> Result<()> {
+    /// Publishes the totals, collects the other readings if they are due, and answers the queries whose tables have
+    /// cooled down. `has_backlog` says that input is waiting to be read.
+    pub fn between_batches(&mut self, engine: &Engine, totals: Stats, has_backlog: bool) -> Result<()> {
         self.monitor.update(|readings| readings.totals = totals);
-        if self.surveyed.elapsed() >= SURVEY_EVERY {
-            self.survey(engine);
+        if self.collected_at.elapsed() >= COLLECT_INTERVAL {
+            self.collect_readings(engine);
         }
-        let rest = if is_behind { REST_WHEN_BEHIND } else { REST };
-        let is_rested = |node: usize| self.reads.get(&node).is_none_or(|(at, took)| at.elapsed() >= *took * rest);
-        let mut due = BTreeMap::<usize, Vec<Question>>::new();
-        for question in lock(&self.monitor.questions).extract_if(.., |question| is_rested(question.query.node)) {
-            if question.deadline > Instant::now() {
-                due.entry(question.query.node).or_default().push(question);
+
+        let factor = if has_backlog { COOL_DOWN_FACTOR_WITH_BACKLOG } else { COOL_DOWN_FACTOR };
+        let has_cooled_down = |node: usize| {
+            self.last_reads.get(&node).is_none_or(|read| read.finished_at.elapsed() >= read.took * factor)
+        };
+        let mut due_by_node = BTreeMap::<usize, Vec<PendingQuery>>::new();
+        for pending in lock(&self.monitor.pending_queries).extract_if(.., |pending| has_cooled_down(pending.query.node))
+        {
+            if pending.deadline > Instant::now() {
+                due_by_node.entry(pending.query.node).or_default().push(pending);
             }
         }
-        due.into_iter().try_for_each(|(node, questions)| self.answer(engine, node, questions))
-    }
-
-    /// One pass over a table answers all who wait for it.
-    fn answer(&mut self, engine: &Engine, node: usize, mut questions: Vec<Question>) -> Result<()> {
-        let (started, columns) = (Instant::now(), engine.columns(node));
-        let mut consider = |chunk: &Chunk| questions.iter_mut().for_each(|question| question.consider(chunk, columns));
-        let failure = match engine.read_table(node, &mut consider) {
-            // The flow's own state can no longer be trusted.
-            Err(error @ Error::Spill(_)) => return Err(error),
-            outcome => outcome.err().map(|error| error.to_string()),
-        };
-        questions.into_iter().for_each(|question| question.answer(failure.clone()));
-        self.reads.insert(node, (Instant::now(), started.elapsed()));
+        for (node, queries) in due_by_node {
+            self.answer_queries(engine, node, queries)?;
+        }
         Ok(())
     }
 
-    pub fn ending(&self) {
+    /// Answers all the queries of one table with a single pass over its rows.
+    fn answer_queries(&mut self, engine: &Engine, node: usize, mut queries: Vec<PendingQuery>) -> Result<()> {
+        let started_at = Instant::now();
+        let columns = engine.columns(node);
+        let mut visit = |chunk: &Chunk| {
+            for pending in &mut queries {
+                pending.add_rows(chunk, columns);
+            }
+        };
+        let failure = match engine.read_table(node, &mut visit) {
+            Ok(()) => None,
+            // After a failure of RocksDB the flow's own state can no longer be trusted, so the run stops.
+            Err(error @ Error::Spill(_)) => return Err(error),
+            Err(error) => Some(error.to_string()),
+        };
+
+        for pending in queries {
+            pending.reply(failure.clone());
+        }
+        self.last_reads.insert(node, TableRead { finished_at: Instant::now(), took: started_at.elapsed() });
+        Ok(())
+    }
+
+    /// Marks the run as ending, and turns away the queries that are still waiting.
+    pub fn begin_ending(&self) {
         self.monitor.update(|readings| readings.phase = Phase::Ending);
-        let waiting = std::mem::take(&mut *lock(&self.monitor.questions));
-        waiting.into_iter().for_each(|question| question.answer(Some("the flow is ending".into())));
+        let waiting = std::mem::take(&mut *lock(&self.monitor.pending_queries));
+        for pending in waiting {
+            pending.reply(Some("the flow is ending".into()));
+        }
     }
 
     /// Takes the readings that cost too much to take after every batch.
-    pub fn survey(&mut self, engine: &Engine) {
+    pub fn collect_readings(&mut self, engine: &Engine) {
+        // Finding a reject's text takes time, so it is done before the monitor is locked.
         let sampled = if self.monitor.keeps_rejects { self.env.rejects.take_sample() } else { Vec::new() };
-        let (time, mut rejects) = (self.env.host.now(), Vec::new());
+        let time = self.env.host.now();
+        let mut rejects = Vec::new();
         for reject in sampled {
             let (origin, raw) = reject.origin.describe();
             rejects.push(RecentReject { time, reason: reject.reason.name(), origin, message: reject.message, raw });
         }
+
         self.monitor.update(|readings| {
             readings.totals = engine.stats();
-            engine.survey(&mut readings.nodes);
-            rejects.into_iter().for_each(|reject| readings.rejects.push_front(reject));
-            readings.rejects.truncate(MOST_REJECTS);
+            engine.fill_readings(&mut readings.nodes);
+            for reject in rejects {
+                readings.rejects.push_front(reject);
+            }
+            readings.rejects.truncate(MAX_RECENT_REJECTS);
         });
-        self.surveyed = Instant::now();
+        self.collected_at = Instant::now();
     }
 }

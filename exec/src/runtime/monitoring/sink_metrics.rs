@@ -1,4 +1,7 @@
-//! Stands between a sink and the run, to time the waits for it and to count its retries.
+//! Wraps a sink to measure how long the run is blocked on it, and how often it retries.
+//!
+//! The wrappers forward each call unchanged. A method with a default that is added to `RowSink`, `Publisher` or `Host`
+//! has to be forwarded here too, or it would take its default whenever there is a monitor.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,41 +11,46 @@ use serde_json::Value as Json;
 use crate::observation::Monitor;
 use crate::{Destination, Host, Publisher, Result, RowSink, Rows, Stats};
 
+/// Where the measurements of one sink go.
 #[derive(Clone)]
-pub struct SinkProbe {
+pub struct SinkMetrics {
     pub monitor: Arc<Monitor>,
+    /// The index of the sink's node in the plan.
     pub node: usize,
 }
 
-struct Probed<T> {
-    probe: SinkProbe,
+/// A sink, a publisher or a host whose calls are measured.
+struct Instrumented<T> {
+    metrics: SinkMetrics,
     inner: T,
 }
 
-impl SinkProbe {
-    /// The host to open the sink with.
-    pub fn host(&self, host: &Arc<dyn Host>) -> Arc<dyn Host> {
-        Arc::new(Probed { probe: self.clone(), inner: host.clone() })
+impl SinkMetrics {
+    /// Returns the host to open the sink with, which counts the sink's calls of [`Host::retrying`].
+    pub fn wrap_host(&self, host: &Arc<dyn Host>) -> Arc<dyn Host> {
+        Arc::new(Instrumented { metrics: self.clone(), inner: host.clone() })
     }
 
-    /// Encoding is the engine's own work, so it is not counted as waiting.
-    pub fn around(self, destination: Destination) -> Destination {
+    /// Has every call of the sink or publisher timed. An encoder is left as it is, because encoding is the engine's own
+    /// work and not a wait.
+    pub fn wrap_destination(self, destination: Destination) -> Destination {
         match destination {
-            Destination::Direct(inner) => Destination::Direct(Box::new(Probed { probe: self, inner })),
+            Destination::Direct(inner) => Destination::Direct(Box::new(Instrumented { metrics: self, inner })),
             Destination::Published(encoder, inner) => {
-                Destination::Published(encoder, Box::new(Probed { probe: self, inner }))
+                Destination::Published(encoder, Box::new(Instrumented { metrics: self, inner }))
             }
         }
     }
 }
 
-impl<T> Probed<T> {
+impl<T> Instrumented<T> {
+    /// Counts the time that `call` takes as time blocked on the sink.
     fn timed(&mut self, call: impl FnOnce(&mut T) -> Result<()>) -> Result<()> {
-        self.probe.monitor.blocked_on(self.probe.node, || call(&mut self.inner))
+        self.metrics.monitor.blocked_on(self.metrics.node, || call(&mut self.inner))
     }
 }
 
-impl RowSink for Probed<Box<dyn RowSink>> {
+impl RowSink for Instrumented<Box<dyn RowSink>> {
     fn write(&mut self, rows: &[Rows]) -> Result<()> {
         self.timed(|sink| sink.write(rows))
     }
@@ -64,7 +72,7 @@ impl RowSink for Probed<Box<dyn RowSink>> {
     }
 }
 
-impl Publisher for Probed<Box<dyn Publisher>> {
+impl Publisher for Instrumented<Box<dyn Publisher>> {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.timed(|publisher| publisher.write(bytes))
     }
@@ -86,9 +94,9 @@ impl Publisher for Probed<Box<dyn Publisher>> {
     }
 }
 
-impl Host for Probed<Arc<dyn Host>> {
+impl Host for Instrumented<Arc<dyn Host>> {
     fn retrying(&self) {
-        self.probe.monitor.update(|readings| readings.nodes[self.probe.node].retries += 1);
+        self.metrics.monitor.update(|readings| readings.nodes[self.metrics.node].retries += 1);
         self.inner.retrying();
     }
 

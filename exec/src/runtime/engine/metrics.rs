@@ -1,4 +1,4 @@
-//! Tells the monitor, if there is one, what each node does.
+//! Reports each node's rows, busy time and state to the monitor. Without a monitor, nothing is measured.
 
 use std::sync::Arc;
 
@@ -10,23 +10,27 @@ impl Engine<'_> {
         self.monitor = monitor;
     }
 
-    /// Charges `work` to `node`, less what later nodes do meanwhile.
-    pub(super) fn within<T>(&self, node: usize, rows_in: usize, work: impl FnOnce() -> T) -> T {
+    /// Runs `work`, and adds its time and `rows_in` to the readings of `node`. The time that later nodes spend on the
+    /// node's output meanwhile goes to them instead.
+    pub(super) fn timed<T>(&self, node: usize, rows_in: usize, work: impl FnOnce() -> T) -> T {
         let Some(monitor) = &self.monitor else { return work() };
-        let outer = monitor.switch_to(Some(node), rows_in);
+        let caller = monitor.switch_to(Some(node), rows_in);
         let outcome = work();
-        monitor.switch_to(outer, 0);
+        monitor.switch_to(caller, 0);
         outcome
     }
 
     pub(super) fn count_output(&self, node: usize, rows: usize) {
-        if let Some(monitor) = self.monitor.as_ref().filter(|_| rows > 0) {
+        if rows > 0
+            && let Some(monitor) = &self.monitor
+        {
             monitor.update(|readings| readings.nodes[node].rows_out += rows as u64);
         }
     }
 
-    /// Fills in what has to be asked of the operators and the store.
-    pub fn survey(&self, readings: &mut [NodeReadings]) {
+    /// Fills in the readings that have to be asked of the operators and the store. `readings` has an entry for each
+    /// node.
+    pub fn fill_readings(&self, readings: &mut [NodeReadings]) {
         for (index, readings) in readings.iter_mut().enumerate() {
             let operator = self.operators[index].borrow();
             operator.measure(readings);
@@ -35,7 +39,8 @@ impl Engine<'_> {
                 readings.exchange = operator.stage_stats();
                 readings.state_keys = readings.exchange.as_ref().map_or(usage.entries, |exchange| exchange.keys);
                 readings.state_bytes = usage.bytes;
-                (readings.cache_hits, readings.cache_misses) = (usage.lookups - usage.misses, usage.misses);
+                readings.cache_hits = usage.lookups - usage.misses;
+                readings.cache_misses = usage.misses;
             }
         }
     }
