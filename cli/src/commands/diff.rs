@@ -9,7 +9,7 @@ use weir::internal::{FlowText, Overrides};
 use weir_connectors::SameInput;
 use weir_dsl::ast::Statement;
 use weir_exec::Output;
-use weir_planner::{Op, Plan};
+use weir_planner::{DataLocation, Op, Plan, Source};
 
 use crate::arguments::parse_assignment;
 use crate::console::Console;
@@ -90,7 +90,8 @@ fn declares_param(flow: &FlowText, param: &str) -> bool {
 }
 
 fn reads_stdin(plan: &Plan) -> bool {
-    plan.nodes.iter().any(|node| matches!(&node.op, Op::Source(source) if source.options.kind == "stdin"))
+    let is_stdin = |source: &Source| source.options.connector().location == DataLocation::StandardStream;
+    plan.nodes.iter().any(|node| matches!(&node.op, Op::Source(source) if is_stdin(source)))
 }
 
 /// Copies standard input to a temporary file, so that both flows can read it.

@@ -170,25 +170,10 @@ fn slow_sink(stage: &MonitoredStage, recent: SampleInterval) -> Option<String> {
         return None;
     }
     Some(format!(
-        "the {} sink takes {:.0}% of the time (line {}); the flow waits for it",
-        product_name(connector),
+        "the {connector} sink takes {:.0}% of the time (line {}); the flow waits for it",
         share * 100.0,
         stage.written.line
     ))
-}
-
-/// The name of the system behind a connector, as its makers write it.
-fn product_name(connector: &str) -> &str {
-    match connector {
-        "mysql" => "MySQL",
-        "postgres" => "PostgreSQL",
-        "kafka" => "Kafka",
-        "redis" => "Redis",
-        "clickhouse" => "ClickHouse",
-        "influx" => "InfluxDB",
-        "http" => "HTTP",
-        other => other,
-    }
 }
 
 /// Rounds to a whole number of the largest unit that fits at least twice, as in `90s` or `3m`.

@@ -10,8 +10,13 @@ use weir_planner::logical::{LogicalNode, LogicalOp, LogicalPlan};
 /// What a stage does, as far as its figures and diagnoses depend on that.
 #[derive(Clone, PartialEq)]
 pub enum StageRole {
-    Source { is_bounded: bool },
-    Sink { connector: String },
+    Source {
+        is_bounded: bool,
+    },
+    Sink {
+        /// What messages call the connector, such as `PostgreSQL`.
+        connector: String,
+    },
     Keyed,
     Filter,
     Rowwise,
@@ -77,7 +82,8 @@ fn role_of(nodes: &[&LogicalNode]) -> StageRole {
     match &nodes[0].op {
         LogicalOp::Source(source) => StageRole::Source { is_bounded: source.bounded },
         LogicalOp::Sink(sink) => {
-            StageRole::Sink { connector: sink.options.as_ref().map_or(String::new(), |options| options.kind.clone()) }
+            let title = sink.options.as_ref().map(|options| options.connector().title.unwrap_or(&options.kind));
+            StageRole::Sink { connector: title.unwrap_or_default().to_string() }
         }
         LogicalOp::Filter(_) => StageRole::Filter,
         _ if nodes.iter().any(|node| node.op.is_keyed()) => StageRole::Keyed,
