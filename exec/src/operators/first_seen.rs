@@ -1,14 +1,20 @@
 //! Marks the first row of each key, for `dedup first` and for counting distinct values.
+//!
+//! Every row is passed on, with a column appended that is true where the row is marked, and null elsewhere. A later
+//! node filters by that column or counts it. For distinct values, the value's column is part of the key, and a row in
+//! which it is null is never marked. Over a table's changes, the retraction of a key's last row is marked too, so that
+//! the count goes down again.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, BooleanBufferBuilder};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use serde_json::Value as Json;
 use weir_planner::Lifetime;
 
+use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::{
-    Combining, Exchange, Keyed, KeyedDriver, KeyedLogic, Range, Routed, RoutedRange, ShardRows, lifetime,
+    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, SplitRows, WorkerRange,
 };
 use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::{Batch, Chunk, Tag};
@@ -16,23 +22,28 @@ use crate::nodes::{PerPort, Port};
 use crate::state::{KeyIndex, PerKey, Shard};
 use crate::{Result, StageStats, parallel};
 
-enum Seen<'a> {
-    Keys(KeyedDriver<'a, MarkNewKeys>),
+/// What is remembered of the keys that have been seen.
+enum SeenKeys<'a> {
+    /// Over a log, it is enough that a key is there.
+    Set(KeyedDriver<'a, MarkNewKeys>),
+    /// Over a table's changes, each key has the count of its rows.
     Counts(KeyedDriver<'a, MarkFirstAndLast>),
 }
 
+/// The operator that marks the first row of each key.
 pub struct FirstSeen<'a> {
     exchange: Exchange,
-    seen: Seen<'a>,
-    value: Option<usize>,
+    seen: SeenKeys<'a>,
+    /// The index of the column whose distinct values are wanted, if any.
+    value_column: Option<usize>,
     lifetime: Lifetime,
-    is_table: bool,
+    output: LogOrTable,
 }
 
-/// A chunk of the rows that may get the mark.
+/// A chunk of the rows that may get the mark, which are those whose value is not null.
 struct Candidates {
     chunk: Chunk,
-    ttl: Option<(i64, ScalarBuffer<i64>)>,
+    ttl: Option<ChunkTtl>,
 }
 
 /// For each chunk of candidates, the rows that get the mark.
@@ -56,9 +67,13 @@ impl KeyedLogic for MarkNewKeys {
     ) -> Result<()> {
         for group in rows.groups() {
             let marked = &mut marked[group.index];
-            if let Some((ttl, times)) = &group.input.ttl {
-                let restarts = group.iter().filter(|(row, slot)| shard.renew(*slot, times[*row], *ttl));
-                marked.extend(restarts.map(|(row, _)| row as u32));
+            if let Some(ttl) = &group.input.ttl {
+                for (row, slot) in group.iter() {
+                    let key_has_expired = ttl.renew(shard, slot, row);
+                    if key_has_expired {
+                        marked.push(row as u32);
+                    }
+                }
             }
             marked.extend(group.rows_with_new_keys());
         }
@@ -106,95 +121,100 @@ impl KeyedLogic for MarkFirstAndLast {
     }
 }
 
-/// Routes a range's rows, but for those that its route combines and that repeat an earlier row of the range.
-fn route_without_repeats(range: Range, lifetime: Lifetime, now: i64) -> RoutedRange<Candidates> {
+/// Routes a range's rows. Of those that are to be combined, only the first of each key is routed, since no later one
+/// can get the mark.
+fn route_without_repeats(range: WorkerRange, lifetime: Lifetime, now: i64) -> RoutedRange<Candidates> {
     let mut routed = Vec::new();
-    let mut local = KeyIndex::default();
+    let mut seen_in_range = KeyIndex::default();
     let mut combined_rows = 0;
-    for Keyed { chunk, keys, .. } in range.chunks {
-        let (combined, mut rows) = range.route.divide(&keys);
-        let (mut slots, mut created) = (Vec::new(), Vec::new());
-        local.intern_all(&keys, combined.iter().copied(), &mut slots, &mut created);
+    for KeyedChunk { chunk, keys, .. } in range.chunks {
+        let SplitRows { combined, direct: mut rows } = range.to_combine.split(&keys);
+        let mut created = Vec::new();
+        seen_in_range.intern_all(&keys, combined.iter().copied(), &mut Vec::new(), &mut created);
         rows.extend(created.iter().map(|index| combined[*index as usize]));
         combined_rows += combined.len();
-        let ttl = lifetime::ttl_times(lifetime, &chunk, now);
+
+        let ttl = ChunkTtl::new(lifetime, &chunk, now);
         routed.push(Routed::new(&keys, rows.iter().copied()).with_input(Candidates { chunk, ttl }));
     }
-    RoutedRange { rows: routed, partials: None, combined_rows, combined_results: local.len() }
+    RoutedRange { rows: routed, partials: None, combined_rows, combined_results: seen_in_range.len() }
 }
 
 impl<'a> FirstSeen<'a> {
     pub fn new(setup: &Setup<'a>, plan: &weir_planner::FirstSeen) -> Result<Self> {
         let lifetime = plan.keyed.lifetime;
         let seen = if setup.inputs[Port::FIRST].brings_changes() {
-            Seen::Counts(setup.keyed(0, &PerKey::default(), MarkFirstAndLast { lifetime }))
+            SeenKeys::Counts(setup.keyed(0, &PerKey::default(), MarkFirstAndLast { lifetime }))
         } else {
-            Seen::Keys(setup.keyed(0, &PerKey::default(), MarkNewKeys { lifetime }))
+            SeenKeys::Set(setup.keyed(0, &PerKey::default(), MarkNewKeys { lifetime }))
         };
         let key = plan.keyed.keys.iter().copied().chain(plan.value).collect();
         let exchange = setup.exchange(Port::FIRST, key, lifetime)?;
-        Ok(FirstSeen { exchange, seen, value: plan.value, lifetime, is_table: setup.node.is_table })
+        Ok(FirstSeen { exchange, seen, value_column: plan.value, lifetime, output: LogOrTable::of(setup.node) })
     }
 
-    /// A flag for each row of `candidates`, which is set if the row gets the mark.
+    /// Returns a flag for each row of `candidates`, which is set if the row gets the mark.
     fn mark(&mut self, candidates: Batch, now: i64) -> Result<BooleanBuffer> {
-        let mut marks = unset(candidates.rows());
+        let mut marks = cleared_flags(candidates.rows());
+        // A repeated row can be left out only if it changes neither a count nor a TTL.
         let combining = match (&self.seen, self.lifetime) {
-            (Seen::Counts(_), _) | (_, Lifetime::Ttl { .. }) => Combining::Never,
-            (Seen::Keys(_), Lifetime::Forever | Lifetime::Window { .. }) => Combining::Preaggregate,
+            (SeenKeys::Counts(_), _) | (_, Lifetime::Ttl { .. }) => Combining::Never,
+            (SeenKeys::Set(_), Lifetime::Forever | Lifetime::Window { .. }) => Combining::Preaggregate,
         };
         let routed =
             self.exchange.route(candidates, combining, |range| Ok(route_without_repeats(range, self.lifetime, now)))?;
         let start = || vec![Vec::new(); routed.len()];
         let tasks = match &self.seen {
-            Seen::Keys(driver) => driver.process(&routed, start, Ok)?,
-            Seen::Counts(driver) => driver.process(&routed, start, Ok)?,
+            SeenKeys::Set(driver) => driver.process(&routed, start, Ok)?,
+            SeenKeys::Counts(driver) => driver.process(&routed, start, Ok)?,
         };
 
-        let mut first = 0;
+        let mut chunk_start = 0;
         for (index, routed) in routed.iter().enumerate() {
             for row in tasks.iter().flat_map(|marked| &marked[index]) {
-                marks.set_bit(first + *row as usize, true);
+                marks.set_bit(chunk_start + *row as usize, true);
             }
-            first += routed.input.chunk.rows;
+            chunk_start += routed.input.chunk.rows;
         }
         Ok(marks.finish())
     }
 
-    /// The rows that have a value, without the columns that are no part of the key.
+    /// The chunk's rows that have a value, with only the key's columns and the event time.
     fn candidates(&self, chunk: &Chunk) -> Result<Chunk> {
-        let mut narrow = chunk.only(self.exchange.columns());
-        narrow.tags[Tag::Time as usize] = chunk.tag(Tag::Time).cloned();
-        match self.without_value(chunk) {
-            Some(nulls) => narrow.filter(nulls.into_inner()),
-            None => Ok(narrow),
+        let mut candidates = chunk.only(self.exchange.key_columns());
+        candidates.tags[Tag::Time as usize] = chunk.tag(Tag::Time).cloned();
+        match self.value_nulls(chunk) {
+            Some(nulls) => candidates.filter(nulls.into_inner()),
+            None => Ok(candidates),
         }
     }
 
-    fn without_value(&self, chunk: &Chunk) -> Option<NullBuffer> {
-        chunk.columns[self.value?].logical_nulls().filter(|nulls| nulls.null_count() > 0)
+    /// The validity bitmap of the value's column, or `None` if every row is a candidate.
+    fn value_nulls(&self, chunk: &Chunk) -> Option<NullBuffer> {
+        chunk.columns[self.value_column?].logical_nulls().filter(|nulls| nulls.null_count() > 0)
     }
 
-    /// `marks` has a flag for each of the chunk's candidates.
-    fn append(&self, mut chunk: Chunk, marks: BooleanBuffer) -> Chunk {
-        let valid = match self.without_value(&chunk) {
+    /// Appends the column of marks. `marks` has a flag for each of the chunk's candidates.
+    fn append_marks(&self, mut chunk: Chunk, marks: BooleanBuffer) -> Chunk {
+        let is_marked = match self.value_nulls(&chunk) {
             None => marks,
             Some(nulls) => {
-                let mut valid = unset(chunk.rows);
-                nulls
-                    .valid_indices()
-                    .zip(&marks)
-                    .filter(|(_, mark)| *mark)
-                    .for_each(|(row, _)| valid.set_bit(row, true));
-                valid.finish()
+                let mut is_marked = cleared_flags(chunk.rows);
+                for (row, mark) in nulls.valid_indices().zip(&marks) {
+                    if mark {
+                        is_marked.set_bit(row, true);
+                    }
+                }
+                is_marked.finish()
             }
         };
-        chunk.columns.push(Arc::new(BooleanArray::new(BooleanBuffer::new_set(chunk.rows), Some(valid.into()))));
+        // Every value is true, and the marks serve as the column's validity.
+        chunk.columns.push(Arc::new(BooleanArray::new(BooleanBuffer::new_set(chunk.rows), Some(is_marked.into()))));
         chunk
     }
 }
 
-fn unset(rows: usize) -> BooleanBufferBuilder {
+fn cleared_flags(rows: usize) -> BooleanBufferBuilder {
     let mut flags = BooleanBufferBuilder::new(rows);
     flags.append_n(rows, false);
     flags
@@ -202,25 +222,28 @@ fn unset(rows: usize) -> BooleanBufferBuilder {
 
 impl Operator for FirstSeen<'_> {
     fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
-        let (kind, rows) = (batch.kind, batch.rows());
+        let kind = batch.kind;
+        let rows = batch.rows();
         let candidates = parallel::map(batch.chunks.iter().collect(), rows, |chunk| self.candidates(chunk))?;
-        let counts: Vec<usize> = candidates.iter().map(|chunk| chunk.rows).collect();
+        let candidate_counts: Vec<usize> = candidates.iter().map(|chunk| chunk.rows).collect();
         let marks = self.mark(Batch::new(candidates, kind), now)?;
-        let mut first = 0;
-        let own = counts.into_iter().map(|count| {
-            first += count;
-            marks.slice(first - count, count)
-        });
-        let chunks = batch.chunks.into_iter().zip(own).collect();
-        out(Batch::new(parallel::map(chunks, rows, |(chunk, marks)| Ok(self.append(chunk, marks)))?, kind))
+
+        let mut chunks_with_marks = Vec::new();
+        let mut chunk_start = 0;
+        for (chunk, count) in batch.chunks.into_iter().zip(candidate_counts) {
+            chunks_with_marks.push((chunk, marks.slice(chunk_start, count)));
+            chunk_start += count;
+        }
+        let chunks = parallel::map(chunks_with_marks, rows, |(chunk, marks)| Ok(self.append_marks(chunk, marks)))?;
+        out(Batch::new(chunks, kind))
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        let until = lifetime::due_until(self.lifetime, progress, now, self.is_table);
+        let until = due_until(self.lifetime, progress, now, self.output);
         match &self.seen {
-            Seen::Keys(driver) => driver.fire_timers(until)?,
-            Seen::Counts(driver) => driver.fire_timers(until)?,
+            SeenKeys::Set(driver) => driver.fire_timers(until)?,
+            SeenKeys::Counts(driver) => driver.fire_timers(until)?,
         };
         Ok(progress.clone())
     }
@@ -228,15 +251,15 @@ impl Operator for FirstSeen<'_> {
 
 impl Checkpointed for FirstSeen<'_> {
     fn operator_state(&self) -> Json {
-        self.exchange.position.into()
+        self.exchange.operator_state()
     }
 }
 
 impl Inspected for FirstSeen<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(match &self.seen {
-            Seen::Keys(driver) => driver.key_count(),
-            Seen::Counts(driver) => driver.key_count(),
+            SeenKeys::Set(driver) => driver.key_count(),
+            SeenKeys::Counts(driver) => driver.key_count(),
         }))
     }
 }

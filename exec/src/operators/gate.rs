@@ -1,4 +1,8 @@
-//! Holds back the changes to open windows until they close, or until it is time to show them early.
+//! Decides when the changes to a table of windows are passed on, as a window's trigger does in Flink.
+//!
+//! The changes to an open window are held back and netted until the watermark reaches the window's end, or until the
+//! next early firing, which comes at a fixed interval of the wall clock. A change to a window that has ended, which a
+//! late row can cause, passes at once. The key of every input row starts with its window's end.
 
 use arrow::array::BinaryArray;
 use arrow::buffer::BooleanBuffer;
@@ -15,18 +19,18 @@ use crate::nodes::{PerPort, Port};
 use crate::state::{PerKey, Shard};
 use crate::{Result, parallel};
 
-/// By row key, while they may differ: the row that later stages know, and the present one.
-type Held = PerKey<NetChange<Vec<u8>>>;
+/// For each row key with changes that are held back: the encoded row that later nodes know, and the present one.
+type HeldChanges = PerKey<NetChange<Vec<u8>>>;
 
 /// Nets each row's changes until the end of its window.
 struct HoldChanges;
 
 impl KeyedLogic for HoldChanges {
-    type State = Held;
+    type State = HeldChanges;
     type Input = ChangedRows;
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<Held>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
+    fn on_rows(&self, shard: &mut Shard<HeldChanges>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
         for group in rows.groups() {
             for (row, slot) in group.iter() {
                 shard.values.update(slot, |net| group.input.apply_to(row, net));
@@ -36,7 +40,7 @@ impl KeyedLogic for HoldChanges {
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<Held>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<HeldChanges>, slots: &[u32], firing: &Firing) -> Result<()> {
         let mut records = Records::default();
         for slot in slots {
             shard.values.get(*slot).as_slices().emit(PartialEq::eq, |kind, row| {
@@ -48,45 +52,51 @@ impl KeyedLogic for HoldChanges {
     }
 }
 
+/// The operator that holds back the changes to open windows.
 pub struct Gate<'a> {
     types: Vec<Type>,
     held: KeyedDriver<'a, HoldChanges>,
-    early: Option<i64>,
-    next_showing: i64,
+    /// The time between two early firings, in microseconds, if there are any.
+    early_interval: Option<i64>,
+    /// The time on the wall clock at which all held changes are next given out.
+    next_early_firing: i64,
+    /// The highest watermark so far, over all runs.
     watermark: i64,
+    /// Whether the node is new to the flow. It then treats a replayed table like any other changes.
     is_new: bool,
 }
 
 impl<'a> Gate<'a> {
-    pub fn new(setup: &Setup<'a>, early: Option<i64>) -> Result<Self> {
+    pub fn new(setup: &Setup<'a>, early_interval: Option<i64>) -> Result<Self> {
         Ok(Gate {
             types: types(setup.columns(Port::FIRST)),
-            held: setup.keyed(0, &Held::default(), HoldChanges),
-            early,
-            next_showing: setup.env.host.now().saturating_add(early.unwrap_or(i64::MAX)),
+            held: setup.keyed(0, &HeldChanges::default(), HoldChanges),
+            early_interval,
+            next_early_firing: setup.env.host.now().saturating_add(early_interval.unwrap_or(i64::MAX)),
             watermark: setup.operator_state()?.unwrap_or(i64::MIN),
             is_new: setup.start.is_new,
         })
     }
 
-    /// Holds the changes to open windows, and gives back those to closed ones.
+    /// Holds the changes to open windows, and returns those to windows that have ended.
     fn hold(&self, batch: Batch) -> Result<Vec<Chunk>> {
         let rows = batch.rows();
-        let divided = parallel::map(batch.chunks, rows, |chunk| {
+        let split = parallel::map(batch.chunks, rows, |chunk| {
             let keys = chunk.encoded_row_keys();
-            let open = BooleanBuffer::collect_bool(chunk.rows, |row| window_end(keys.get(row)) > self.watermark);
-            let held: Vec<u32> = open.set_indices_u32().collect();
+            let is_open = BooleanBuffer::collect_bool(chunk.rows, |row| window_end(keys.get(row)) > self.watermark);
+            let held: Vec<u32> = is_open.set_indices_u32().collect();
             let routed = Routed::new(&keys, held.iter().copied()).with_input(ChangedRows::of(&chunk));
-            Ok((routed, chunk.filter(!&open)?))
+            Ok((routed, chunk.filter(!&is_open)?))
         })?;
-        let (routed, closed): (Vec<_>, Vec<_>) = divided.into_iter().unzip();
+        let (routed, closed): (Vec<_>, Vec<_>) = split.into_iter().unzip();
         self.held.apply(&routed)?;
         Ok(closed)
     }
 
     /// Gives out the net changes of the windows that end by `until`, in key order.
-    fn show(&self, until: i64, out: Out) -> Result<()> {
+    fn emit_held(&self, until: i64, out: Out) -> Result<()> {
         let decode = |records: &[&[u8]]| {
+            // Each record is a row's key, by which it was sorted, and then its encoded change.
             let (keys, changes): (Vec<_>, Vec<_>) = records.iter().map(|record| split_keyed(record)).unzip();
             decode_changes(changes.len(), |index| changes[index], &self.types)
                 .with(Tag::RowKey, BinaryArray::from_vec(keys))
@@ -106,19 +116,21 @@ impl Operator for Gate<'_> {
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        let shows_all = now >= self.next_showing;
-        if shows_all {
-            self.next_showing = now.saturating_add(self.early.unwrap_or(i64::MAX));
+        let fires_early = now >= self.next_early_firing;
+        if fires_early {
+            self.next_early_firing = now.saturating_add(self.early_interval.unwrap_or(i64::MAX));
         }
         self.watermark = self.watermark.max(progress.watermark);
-        self.show(if shows_all || progress.ended { i64::MAX } else { self.watermark }, out)?;
+
+        let until = if fires_early || progress.ended { i64::MAX } else { self.watermark };
+        self.emit_held(until, out)?;
         Ok(progress.clone())
     }
 }
 
 impl Checkpointed for Gate<'_> {
     fn release(&mut self, out: Out) -> Result<()> {
-        self.show(i64::MAX, out)
+        self.emit_held(i64::MAX, out)
     }
 
     fn operator_state(&self) -> Json {

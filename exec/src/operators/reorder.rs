@@ -1,4 +1,8 @@
-//! Holds rows until the watermark has passed them, then gives them out by time, and equals by arrival.
+//! Sorts a log by event time: each row is held until the watermark reaches its time.
+//!
+//! Rows with the same time keep their arrival order. A row's *sort key* is therefore its time and then its sequence
+//! number, and a *record* is that key followed by the row's encoded columns. Only the rows that are still waiting at
+//! the end of a round are put in the state table.
 
 use arrow::array::UInt32Array;
 use serde_json::Value as Json;
@@ -16,29 +20,30 @@ use crate::state::sorter::Sorter;
 use crate::state::{PerKey, Shard};
 use crate::{Result, StageStats, parallel};
 
-/// By time and position, the row's columns.
-type Held = PerKey<Vec<u8>>;
+/// The encoded columns of each waiting row, under the row's sort key.
+type HeldRows = PerKey<Vec<u8>>;
 
 /// Keeps each row under a key of its own, with a timer at the row's time.
 struct HoldRows;
 
 impl KeyedLogic for HoldRows {
-    type State = Held;
+    type State = HeldRows;
     /// The encoded rows.
     type Input = Records;
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<Held>, rows: ShardRows<Records>, _: &mut ()) -> Result<()> {
+    fn on_rows(&self, shard: &mut Shard<HeldRows>, rows: ShardRows<Records>, _: &mut ()) -> Result<()> {
         for group in rows.groups() {
             for (row, slot) in group.iter() {
                 shard.values.replace(slot, group.input.get(row).to_vec());
-                shard.set_due(slot, Reader(shard.key(slot)).int());
+                let time = Reader(shard.key(slot)).int();
+                shard.set_due(slot, time);
             }
         }
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<Held>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<HeldRows>, slots: &[u32], firing: &Firing) -> Result<()> {
         let mut records = Records::default();
         for slot in slots {
             records.push(|out| {
@@ -51,67 +56,83 @@ impl KeyedLogic for HoldRows {
     }
 }
 
+/// The operator of a `reorder` stage.
 pub struct Reorder<'a> {
     types: Vec<Type>,
     held: KeyedDriver<'a, HoldRows>,
-    /// This batch's chunks with their positions. Most of their rows are given out without ever being stored.
-    arrived: Vec<(Chunk, i64)>,
-    /// The [`Tag::Ordinal`] of each row of this batch, if they have any.
+    /// The chunks that have come in this round. Most of their rows are given out without ever being stored.
+    arrived: Vec<ArrivedChunk>,
+    /// The [`Tag::Ordinal`] of each row that has come in this round, if they have any.
     ordinals: Vec<u32>,
-    /// More than a batch of input, as a `join` or `unnest` can make, is stored at once.
-    most_arrived: usize,
+    /// When `arrived` has more rows than this, as it can after a `join` or `unnest`, they are stored at once.
+    max_arrived_rows: usize,
+    /// Only numbers the rows and keeps the statistics, since the rows are not routed by a key of the user's.
     exchange: Exchange,
+}
+
+struct ArrivedChunk {
+    chunk: Chunk,
+    first_sequence_number: i64,
 }
 
 impl<'a> Reorder<'a> {
     pub fn new(setup: &Setup<'a>) -> Result<Self> {
         Ok(Reorder {
             types: types(setup.columns(Port::FIRST)),
-            held: setup.keyed(0, &Held::default(), HoldRows),
+            held: setup.keyed(0, &HeldRows::default(), HoldRows),
             arrived: Vec::new(),
             ordinals: Vec::new(),
-            most_arrived: setup.env.settings.batch_rows,
+            max_arrived_rows: setup.env.settings.batch_rows,
             exchange: setup.exchange(Port::FIRST, Vec::new(), Lifetime::Forever)?,
         })
     }
 
-    /// Stores the rows that are later than `until`, and gives the others to `sorter`.
-    fn divide(&mut self, until: i64, sorter: &Sorter) -> Result<()> {
-        let rows = self.arrived.iter().map(|(chunk, _)| chunk.rows).sum();
-        let routed = parallel::map(std::mem::take(&mut self.arrived), rows, |(chunk, position)| {
-            let (cells, mut ready, mut keys, mut values) =
-                (Cells::all(&chunk.columns), Records::default(), Keys::default(), Records::default());
+    fn arrived_rows(&self) -> usize {
+        self.arrived.iter().map(|arrived| arrived.chunk.rows).sum()
+    }
+
+    /// Empties `arrived`. It stores the rows that are later than `until`, and gives the others to `sorter` as records.
+    fn store_or_sort_arrived(&mut self, until: i64, sorter: &Sorter) -> Result<()> {
+        let rows = self.arrived_rows();
+        let arrived = std::mem::take(&mut self.arrived);
+        let routed = parallel::map(arrived, rows, |ArrivedChunk { chunk, first_sequence_number }| {
+            let cells = Cells::all(&chunk.columns);
+            let mut ready = Records::default();
+            let mut waiting_keys = Keys::default();
+            let mut waiting_rows = Records::default();
             for (row, time) in chunk.times(None).iter().enumerate() {
-                let key = |out: &mut Vec<u8>| {
-                    [*time, position + row as i64].into_iter().for_each(|number| put_int(number, out))
+                let put_sort_key = |out: &mut Vec<u8>| {
+                    put_int(*time, out);
+                    put_int(first_sequence_number + row as i64, out);
                 };
                 if *time <= until {
                     ready.push(|out| {
-                        key(out);
+                        put_sort_key(out);
                         encode_row(&cells, row, out);
                     });
                 } else {
-                    keys.push_with(key);
-                    values.push(|out| encode_row(&cells, row, out));
+                    waiting_keys.push_with(put_sort_key);
+                    waiting_rows.push(|out| encode_row(&cells, row, out));
                 }
             }
             sorter.add(ready)?;
-            Ok(Routed::all(&keys).with_input(values))
+            Ok(Routed::all(&waiting_keys).with_input(waiting_rows))
         })?;
         self.exchange.count_sent(&routed);
         self.held.apply(&routed)
     }
 }
 
-fn decode(records: &[&[u8]], types: &[Type]) -> Chunk {
+/// Makes a chunk of the rows in `records`, tagged with their event times.
+fn decode_records(records: &[&[u8]], types: &[Type]) -> Chunk {
     let mut builders = Builder::all(types, records.len());
-    let time = |record: &&[u8]| {
+    let mut times = Vec::with_capacity(records.len());
+    for record in records {
         let mut reader = Reader(record);
-        let (time, _position) = (reader.int(), reader.int());
+        times.push(reader.int());
+        let _sequence_number = reader.int();
         reader.row(&mut builders);
-        time
-    };
-    let times: Vec<i64> = records.iter().map(time).collect();
+    }
     let mut chunk = Chunk::new(Builder::finish_all(builders), records.len());
     chunk.tags[Tag::Time as usize] = Some(timestamps(times));
     chunk
@@ -120,34 +141,45 @@ fn decode(records: &[&[u8]], types: &[Type]) -> Chunk {
 impl Operator for Reorder<'_> {
     fn push(&mut self, _: Port, batch: Batch, _: i64, _: Out) -> Result<()> {
         for chunk in batch.chunks {
-            let position = self.exchange.admit(chunk.rows);
+            let first_sequence_number = self.exchange.number_rows(chunk.rows);
             self.ordinals.extend(chunk.ordinals());
-            self.arrived.push((chunk, position));
+            self.arrived.push(ArrivedChunk { chunk, first_sequence_number });
         }
-        if self.arrived.iter().map(|(chunk, _)| chunk.rows).sum::<usize>() > self.most_arrived {
+        if self.arrived_rows() > self.max_arrived_rows {
+            // Every row is later than `i64::MIN`, so all are stored and the sorter stays empty.
             let sorter = self.held.new_sorter();
-            self.divide(i64::MIN, &sorter)?;
+            self.store_or_sort_arrived(i64::MIN, &sorter)?;
         }
         Ok(())
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        let (until, sorter) = (if progress.ended { i64::MAX } else { progress.watermark }, self.held.new_sorter());
-        self.divide(until, &sorter)?;
+        let until = if progress.ended { i64::MAX } else { progress.watermark };
+        let sorter = self.held.new_sorter();
+        self.store_or_sort_arrived(until, &sorter)?;
         self.held.fire_timers_into(until, &sorter)?;
-        let (ordinals, types) = (std::mem::take(&mut self.ordinals), &self.types);
-        let first_position = self.exchange.position - ordinals.len() as i64;
-        // A row goes on once it has arrived and the watermark has reached it, whichever is later.
-        let ordinal = |record: &&[u8]| {
+
+        // A row is released once it has arrived and the watermark has reached it. It takes the ordinal of the source
+        // row that brought about the later of the two.
+        let ordinals = std::mem::take(&mut self.ordinals);
+        let first_of_round = self.exchange.next_sequence_number() - ordinals.len() as i64;
+        let release_ordinal = |record: &&[u8]| {
             let mut reader = Reader(record);
-            let (time, position) = (reader.int(), reader.int());
-            let arrival = usize::try_from(position - first_position).map_or(0, |place| ordinals[place]);
+            let time = reader.int();
+            let sequence_number = reader.int();
+            // The index is negative for a row from an earlier round.
+            let arrival = usize::try_from(sequence_number - first_of_round).map_or(0, |index| ordinals[index]);
             progress.ordinal_at(time).max(arrival)
         };
-        let decode = |records: &[&[u8]]| match decode(records, types) {
-            chunk if progress.steps.is_empty() => chunk,
-            chunk => chunk.with(Tag::Ordinal, UInt32Array::from_iter_values(records.iter().map(ordinal))),
+
+        let types = &self.types;
+        let decode = |records: &[&[u8]]| {
+            let chunk = decode_records(records, types);
+            if progress.steps.is_empty() {
+                return chunk;
+            }
+            chunk.with(Tag::Ordinal, UInt32Array::from_iter_values(records.iter().map(release_ordinal)))
         };
         sorter.drain_chunks(decode, |chunks| out(Batch::new(chunks, BatchKind::Rows)))?;
         Ok(progress.clone())
@@ -156,7 +188,7 @@ impl Operator for Reorder<'_> {
 
 impl Checkpointed for Reorder<'_> {
     fn operator_state(&self) -> Json {
-        self.exchange.position.into()
+        self.exchange.operator_state()
     }
 }
 

@@ -1,17 +1,20 @@
-//! Runs a state machine over each key's rows in arrival order, and appends the state after each.
+//! Runs a state machine over each key's rows in arrival order, and appends to each row the state after it.
+//!
+//! A task takes the states of its keys out of their shards, has `state_machine` take them through their rows, and puts
+//! them back. A row whose expressions fail is left out of the output, and does not change the state.
 
-mod rounds;
+mod state_machine;
 
 use std::collections::BTreeMap;
 
-use arrow::buffer::ScalarBuffer;
 use serde_json::Value as Json;
 use weir_planner::Lifetime;
 
 use super::failures::Failures;
-use super::keyed::scatter::{Address, Computed, scatter};
+use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
+use super::keyed::scatter::{RowAddress, scatter};
 use super::keyed::{
-    Combining, Exchange, Keyed, KeyedDriver, KeyedLogic, Range, Routed, RoutedRange, ShardRows, lifetime,
+    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, WorkerRange,
 };
 use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::data::chunk::{Batch, Chunk};
@@ -20,75 +23,86 @@ use crate::data::column::Cells;
 use crate::nodes::{PerPort, Port};
 use crate::state::{PerKey, Shard};
 use crate::{Result, StageStats};
-use rounds::{Key, Machine, Turn};
+use state_machine::{FailedRow, FoldEvaluator, FoldResults, PendingKey, PendingRow};
 
-/// The state's columns, or nothing before a key's first row that did not fail.
-type States = PerKey<Vec<u8>>;
+/// Each key's state as an encoded row. It is empty until the key has had a row that did not fail.
+type FoldStates = PerKey<Vec<u8>>;
 
+/// The operator of a fold.
 pub struct Fold<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, GatherKeys>,
-    machine: Machine<'a>,
+    evaluator: FoldEvaluator<'a>,
     failures: Failures<'a>,
 }
 
-/// Takes the states of the keys that have rows out of their shards. The keys of one shard are too few to be stepped as
-/// columns, so a task gathers those of all its shards first.
+/// Takes the states of the keys that have rows out of their shards. The keys of one shard are too few to be evaluated
+/// as columns, so a task gathers those of all its shards first.
 struct GatherKeys {
     lifetime: Lifetime,
-    /// How many columns a state has.
-    state_width: usize,
+    state_column_count: usize,
 }
 
+/// One chunk of the batch. Its index among the routed inputs is also its index among the batch's chunks.
 struct FoldInput {
     chunk: Chunk,
-    ttl: Option<(i64, ScalarBuffer<i64>)>,
+    ttl: Option<ChunkTtl>,
 }
 
 /// The keys that have rows, and those rows key by key.
 #[derive(Default)]
 struct GatheredKeys {
-    keys: Vec<Key>,
-    turns: Vec<Turn>,
+    keys: Vec<PendingKey>,
+    rows: Vec<PendingRow>,
 }
 
 impl KeyedLogic for GatherKeys {
-    type State = States;
+    type State = FoldStates;
     type Input = FoldInput;
     type Output = GatheredKeys;
 
     fn on_rows(
         &self,
-        shard: &mut Shard<States>,
+        shard: &mut Shard<FoldStates>,
         rows: ShardRows<FoldInput>,
         gathered: &mut GatheredKeys,
     ) -> Result<()> {
-        let mut by_slot = Vec::new();
+        let mut rows_by_slot = Vec::new();
         for group in rows.groups() {
             for (row, slot) in group.iter() {
-                let restarts = group.input.ttl.as_ref().is_some_and(|(ttl, times)| shard.renew(slot, times[row], *ttl));
-                by_slot.push((slot, Turn { row: (group.index as u32, row as u32), restarts }));
+                let address = RowAddress { chunk: group.index as u32, row: row as u32 };
+                let key_has_expired = group.input.ttl.as_ref().is_some_and(|ttl| ttl.renew(shard, slot, row));
+                rows_by_slot.push((slot, PendingRow { address, key_has_expired }));
             }
         }
         rows.set_window_timers(shard, self.lifetime);
 
-        let GatheredKeys { keys, turns } = gathered;
-        by_slot.sort_unstable_by_key(|(slot, turn)| (*slot, turn.row));
-        for run in by_slot.chunk_by(|a, b| a.0 == b.0) {
-            let (slot, first) = (run[0].0, turns.len());
-            turns.extend(run.iter().map(|(_, turn)| *turn));
+        rows_by_slot.sort_unstable_by_key(|(slot, row)| (*slot, row.address));
+        for rows_of_key in rows_by_slot.chunk_by(|(slot, _), (next_slot, _)| slot == next_slot) {
+            let (slot, _) = rows_of_key[0];
+            let first_row = gathered.rows.len();
+            gathered.rows.extend(rows_of_key.iter().map(|(_, row)| *row));
+
             let stored = shard.values.replace(slot, Vec::new());
-            let is_fresh = stored.is_empty();
-            let state = if is_fresh { vec![NULL; self.state_width] } else { stored };
-            keys.push(Key { shard: rows.shard(), slot, turns: first..turns.len(), state, is_fresh, latest: None });
+            let needs_start = stored.is_empty();
+            gathered.keys.push(PendingKey {
+                shard: rows.shard(),
+                slot,
+                rows: first_row..gathered.rows.len(),
+                state: if needs_start { vec![NULL; self.state_column_count] } else { stored },
+                needs_start,
+                latest_result: None,
+            });
         }
         Ok(())
     }
 }
 
-fn route_range(range: Range, lifetime: Lifetime, now: i64) -> RoutedRange<FoldInput> {
-    let route = |Keyed { chunk, keys, .. }| {
-        Routed::all(&keys).with_input(FoldInput { ttl: lifetime::ttl_times(lifetime, &chunk, now), chunk })
+/// Routes every row of a range. A fold cannot combine any.
+fn route_range(range: WorkerRange, lifetime: Lifetime, now: i64) -> RoutedRange<FoldInput> {
+    let route = |KeyedChunk { chunk, keys, .. }| {
+        let ttl = ChunkTtl::new(lifetime, &chunk, now);
+        Routed::all(&keys).with_input(FoldInput { chunk, ttl })
     };
     let rows = range.chunks.into_iter().map(route).collect();
     RoutedRange { rows, partials: None, combined_rows: 0, combined_results: 0 }
@@ -96,34 +110,36 @@ fn route_range(range: Range, lifetime: Lifetime, now: i64) -> RoutedRange<FoldIn
 
 impl<'a> Fold<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Fold) -> Result<Self> {
-        let machine = Machine::new(plan, setup.columns(Port::FIRST).len(), &setup.env.settings.timezone);
-        let logic = GatherKeys { lifetime: plan.keyed.lifetime, state_width: machine.width() };
+        let evaluator = FoldEvaluator::new(plan, setup.columns(Port::FIRST).len(), &setup.env.settings.timezone);
+        let logic = GatherKeys { lifetime: plan.keyed.lifetime, state_column_count: evaluator.state_column_count() };
         Ok(Fold {
             exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), plan.keyed.lifetime)?,
-            driver: setup.keyed(0, &States::default(), logic),
-            machine,
+            driver: setup.keyed(0, &FoldStates::default(), logic),
+            evaluator,
             failures: Failures::new(setup, Port::FIRST),
         })
     }
 
-    /// Steps the gathered keys through their rows, and puts their states back. Also returns the rows that failed.
-    fn step(&self, gathered: GatheredKeys, chunks: &[Chunk], now: i64) -> Result<(Computed, Vec<(Address, String)>)> {
-        let GatheredKeys { mut keys, turns } = gathered;
-        let (computed, failed) = self.machine.run(&mut keys, &turns, chunks, now)?;
-        let cells = Cells::all(&computed.columns);
+    /// Takes the gathered keys through their rows, and puts their states back in their shards.
+    fn fold_keys(&self, gathered: GatheredKeys, chunks: &[Chunk], now: i64) -> Result<FoldResults> {
+        let GatheredKeys { mut keys, rows } = gathered;
+        let results = self.evaluator.run(&mut keys, &rows, chunks, now)?;
+
+        let states = Cells::all(&results.states.columns);
         keys.sort_unstable_by_key(|key| key.shard);
         for keys in keys.chunk_by_mut(|a, b| a.shard == b.shard) {
-            self.driver.revisit(keys[0].shard, |shard| {
-                for key in keys.iter_mut().filter(|key| !key.is_fresh) {
-                    if let Some(latest) = key.latest {
+            self.driver.with_shard(keys[0].shard, |shard| {
+                // A key that still needs to start keeps the empty state that gathering left in its slot.
+                for key in keys.iter_mut().filter(|key| !key.needs_start) {
+                    if let Some(result) = key.latest_result {
                         key.state.clear();
-                        encode_row(&cells, latest, &mut key.state);
+                        encode_row(&states, result, &mut key.state);
                     }
                     shard.values.replace(key.slot, std::mem::take(&mut key.state));
                 }
             })?;
         }
-        Ok((computed, failed))
+        Ok(results)
     }
 }
 
@@ -134,25 +150,31 @@ impl Operator for Fold<'_> {
         let routed = self.exchange.route(batch, Combining::Never, |range| Ok(route_range(range, lifetime, now)))?;
         let chunks: Vec<Chunk> = routed.iter().map(|routed| routed.input.chunk.clone()).collect();
         let tasks =
-            self.driver.process(&routed, GatheredKeys::default, |gathered| self.step(gathered, &chunks, now))?;
+            self.driver.process(&routed, GatheredKeys::default, |gathered| self.fold_keys(gathered, &chunks, now))?;
+        // The keys are freed before the later operators run.
         drop(routed);
-        let (computed, failed): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
-        for ((chunk, row), message) in failed.into_iter().flatten() {
-            self.failures.record(&chunks[chunk as usize], BTreeMap::from([(row as usize, message)]), kind)?;
+
+        let mut computed = Vec::new();
+        for FoldResults { states, failed_rows } in tasks {
+            for FailedRow { address, message } in failed_rows {
+                let failure = BTreeMap::from([(address.row as usize, message)]);
+                self.failures.record(&chunks[address.chunk as usize], failure, kind)?;
+            }
+            computed.push(states);
         }
         out(Batch::new(scatter(chunks, &computed)?, kind))
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        self.driver.fire_timers(lifetime::due_until(self.driver.logic.lifetime, progress, now, false))?;
+        self.driver.fire_timers(due_until(self.driver.logic.lifetime, progress, now, LogOrTable::Log))?;
         Ok(progress.clone())
     }
 }
 
 impl Checkpointed for Fold<'_> {
     fn operator_state(&self) -> Json {
-        self.exchange.position.into()
+        self.exchange.operator_state()
     }
 }
 

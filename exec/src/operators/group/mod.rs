@@ -1,18 +1,28 @@
-//! Aggregates by key. It gives a table, or a log of windows as they close.
+//! Hash aggregation by key, like SQL's `GROUP BY`. A top-N and "the latest row of each key" are aggregates here too.
+//!
+//! Each key, or *group*, has one slot in a set of accumulators. A window is simply part of the key. The output is one
+//! of these:
+//!
+//! - A table. Each batch gives the net change of every group that it touched, if a later node wants changes. The final
+//!   rows come at the end of the input, if one wants those.
+//! - A log, which gets a window's rows when the window closes.
+//!
+//! The input may itself be a table, whose retractions are taken back out of the accumulators.
 
-mod inherit;
-mod rows;
-mod stragglers;
+mod late_windows;
+mod partial_updates;
+mod ranked_rows;
 
 use std::sync::Arc;
 
 use serde_json::Value as Json;
 use weir_planner::{Aggregate, AggregateFunction, Lifetime, Node};
 
-use super::keyed::results::{NOTHING, ResultRows, ResultSchema, Written};
+use super::keyed::lifetime::{LogOrTable, due_until};
+use super::keyed::results::{NO_ROWS, ResultRows, ResultSchema, WrittenRows};
 use super::keyed::{
-    AggregateInput, Combining, DistinctSlots, Exchange, Firing, KeyedDriver, KeyedLogic, Marks, Routed, RowGroup,
-    ShardRows, lifetime, preaggregate,
+    AggregateInput, Combining, DistinctSlots, Exchange, Firing, KeyedDriver, KeyedLogic, Routed, RowGroup, ShardRows,
+    TimeTracking, preaggregate,
 };
 use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::aggregates::{Accumulators, Retraction};
@@ -20,31 +30,35 @@ use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::nodes::{PerPort, Port};
 use crate::state::{Shard, Values};
 use crate::{Result, StageStats, parallel};
-use inherit::Inheriting;
-use rows::InputRows;
-use stragglers::Stragglers;
+use late_windows::LateWindowFilter;
+use partial_updates::PartialUpdateResolver;
+use ranked_rows::RankedRowStore;
 
+/// The operator of a hash aggregation.
 pub struct Group<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AggregateGroups<'a>>,
-    /// For a grouping that ranks the rows of a table.
-    input_rows: Option<InputRows<'a>>,
-    stragglers: Option<Stragglers<'a>>,
-    /// For the table of a source whose rows may be incomplete.
-    inheriting: Option<Inheriting<'a>>,
+    /// Present if the aggregation ranks the rows of a table that may retract them.
+    ranked_rows: Option<RankedRowStore<'a>>,
+    /// Present if a `union` may bring rows of windows that have closed here.
+    late_windows: Option<LateWindowFilter<'a>>,
+    /// Present if this is the table of a source whose rows may be incomplete.
+    partial_updates: Option<PartialUpdateResolver<'a>>,
 }
 
 /// Adds rows to the accumulators of their keys.
 struct AggregateGroups<'a> {
     node: &'a Node,
     lifetime: Lifetime,
+    /// The plan's aggregates. If the input retracts, a hidden count of rows follows them.
     aggregates: Vec<Aggregate>,
-    like: Accumulators,
+    /// Accumulators without slots, from which others of the same kind are made.
+    prototype: Accumulators,
     schema: Arc<ResultSchema>,
-    /// Whether rows are taken back, so that a group may go.
-    retracts: bool,
-    /// Whether a group may run out of ranked rows, and have to be refilled from [`InputRows`].
-    refills: bool,
+    /// Whether the input has retractions, so that a group may lose all its rows.
+    input_retracts: bool,
+    /// Whether a group may run out of ranked rows, and have to be refilled from the [`RankedRowStore`].
+    may_need_refill: bool,
     /// Whether only a key's best rows count. Most rows then lose at once, and are worth leaving out first, since their
     /// keys need no comparing and no checkpoint.
     is_selective: bool,
@@ -53,88 +67,99 @@ struct AggregateGroups<'a> {
 /// What one task gathers from its shards.
 struct GroupOutput {
     results: ResultRows,
-    starving: Vec<Starving>,
+    to_refill: Vec<GroupToRefill>,
 }
 
-/// A group whose new rows cannot be told until it has been refilled.
-struct Starving {
+/// A group whose new rows are not known until it has been refilled.
+struct GroupToRefill {
     shard: usize,
     slot: u32,
-    old: Written,
+    old_rows: WrittenRows,
 }
 
 impl<'a> Group<'a> {
     pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Result<Self> {
         let input = setup.inputs[Port::FIRST];
-        let retracts = input.brings_changes();
+        let input_retracts = input.brings_changes();
         let mut aggregates = plan.aggregates.clone();
-        if retracts {
+        if input_retracts {
             aggregates.push(Aggregate { function: AggregateFunction::Count, input: None });
         }
-        let mut like = if input.is_table {
-            Accumulators::of_table(&aggregates, input.columns, retracts)
+        let mut prototype = if input.is_table {
+            Accumulators::of_table(&aggregates, input.columns, input_retracts)
         } else {
             Accumulators::new(&aggregates, input.columns, Retraction::Never)
         };
-        if retracts {
-            like.hide_last();
+        if input_retracts {
+            prototype.hide_last();
         }
 
-        let refills = retracts && aggregates.iter().any(Aggregate::orders_rows);
+        let may_need_refill = input_retracts && aggregates.iter().any(Aggregate::orders_rows);
         let logic = AggregateGroups {
             node: setup.node,
             lifetime: plan.keyed.lifetime,
             schema: Arc::new(ResultSchema::new(&setup.node.columns, plan.keyed.keys.len(), &aggregates)),
-            is_selective: like.is_selective() && !matches!(plan.keyed.lifetime, Lifetime::Ttl { .. }),
+            // Under a TTL, a row that loses must still renew its key.
+            is_selective: prototype.is_selective() && !matches!(plan.keyed.lifetime, Lifetime::Ttl { .. }),
             aggregates,
-            like,
-            retracts,
-            refills,
+            prototype,
+            input_retracts,
+            may_need_refill,
         };
         Ok(Group {
-            driver: setup.keyed(0, &logic.like.fresh(), logic),
-            input_rows: refills.then(|| InputRows::new(setup, plan)),
-            stragglers: Stragglers::new(setup, plan),
+            driver: setup.keyed(0, &logic.prototype.fresh(), logic),
+            ranked_rows: may_need_refill.then(|| RankedRowStore::new(setup, plan)),
+            late_windows: LateWindowFilter::new(setup, plan),
             exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), plan.keyed.lifetime)?,
-            inheriting: Inheriting::new(setup, plan),
+            partial_updates: PartialUpdateResolver::new(setup, plan),
         })
     }
 
     /// Adds the rows to their groups, and returns the table's changes.
-    fn change(&self, routed: &[Routed<AggregateInput>]) -> Result<Vec<Chunk>> {
-        let start = || GroupOutput { results: ResultRows::new(&self.driver.logic.schema), starving: Vec::new() };
+    fn update_groups(&self, routed: &[Routed<AggregateInput>]) -> Result<Vec<Chunk>> {
+        let start = || GroupOutput { results: ResultRows::new(&self.driver.logic.schema), to_refill: Vec::new() };
         let tasks = self.driver.process(routed, start, Ok)?;
 
-        let starving: Vec<&Starving> = tasks.iter().flat_map(|task| &task.starving).collect();
-        if let Some(input_rows) = self.input_rows.as_ref().filter(|_| !starving.is_empty()) {
-            input_rows.refill(&self.driver, &starving)?;
+        let to_refill: Vec<&GroupToRefill> = tasks.iter().flat_map(|task| &task.to_refill).collect();
+        if let Some(ranked_rows) = &self.ranked_rows
+            && !to_refill.is_empty()
+        {
+            ranked_rows.refill(&self.driver, &to_refill)?;
         }
 
-        let rows = tasks.iter().map(|task| task.results.written()).sum();
-        parallel::map(tasks, rows, |GroupOutput { mut results, starving }| {
-            for Starving { shard, slot, old } in starving {
-                self.driver.revisit(shard, |shard| write(shard, &[slot], [old], &mut results))?;
+        let rows = tasks.iter().map(|task| task.results.row_count()).sum();
+        parallel::map(tasks, rows, |GroupOutput { mut results, to_refill }| {
+            for GroupToRefill { shard, slot, old_rows } in to_refill {
+                self.driver.with_shard(shard, |shard| write_changes(shard, &[slot], [old_rows], &mut results))?;
             }
             results.into_chunk()
         })
     }
 
-    fn scan(&self, kind: BatchKind, out: Out) -> Result<()> {
-        let read = |shard: &Shard<Accumulators>, slots: &[u32]| self.driver.logic.present(shard, slots).into_chunk();
+    /// Gives out the present rows of every group, in batches of this `kind`.
+    fn emit_table(&self, kind: BatchKind, out: Out) -> Result<()> {
+        let logic = &self.driver.logic;
+        let read = |shard: &Shard<Accumulators>, slots: &[u32]| logic.present_rows(shard, slots).into_chunk();
         self.driver.scan(read, |chunks| out(Batch::new(chunks, kind)))
     }
 }
 
-/// How far apart the times of a batch's rows lie.
-fn time_span(batch: &Batch) -> i64 {
-    let widen = |(least, most): (i64, i64), time: &i64| (least.min(*time), most.max(*time));
-    let (least, most) =
-        batch.chunks.iter().fold((i64::MAX, i64::MIN), |span, chunk| chunk.times(None).iter().fold(span, widen));
-    most.saturating_sub(least)
+/// The distance between the smallest and the largest event time in a batch.
+fn event_time_range(batch: &Batch) -> i64 {
+    let mut min = i64::MAX;
+    let mut max = i64::MIN;
+    for chunk in &batch.chunks {
+        for time in chunk.times(None).iter() {
+            min = min.min(*time);
+            max = max.max(*time);
+        }
+    }
+    max.saturating_sub(min)
 }
 
 impl AggregateGroups<'_> {
-    fn is_live(&self) -> bool {
+    /// Whether each batch gives out the changes that it makes to the table.
+    fn emits_changes(&self) -> bool {
         self.node.is_table && self.node.demand.live
     }
 
@@ -144,29 +169,55 @@ impl AggregateGroups<'_> {
         match self.lifetime {
             Lifetime::Forever => false,
             Lifetime::Window { .. } => !self.node.is_table,
-            Lifetime::Ttl { .. } => self.is_live(),
+            Lifetime::Ttl { .. } => self.emits_changes(),
         }
     }
 
-    fn add(&self, shard: &mut Shard<Accumulators>, group: &RowGroup<AggregateInput>) {
+    fn time_tracking(&self, now: i64) -> TimeTracking {
+        match self.lifetime {
+            Lifetime::Ttl { by_event_time, .. } => {
+                TimeTracking::Ttl { processing_time: (!by_event_time).then_some(now) }
+            }
+            Lifetime::Forever | Lifetime::Window { .. } => TimeTracking::None,
+        }
+    }
+
+    /// Whether rows of this batch may be combined before they go to their shards.
+    fn combining(&self, batch: &Batch) -> Combining {
+        let can_preaggregate = match self.lifetime {
+            Lifetime::Ttl { by_event_time: false, .. } => true,
+            // A key must not expire amid a partial result. In a batch no longer than the TTL, only a key's first row
+            // can find it expired.
+            Lifetime::Ttl { ttl, .. } => event_time_range(batch) <= ttl,
+            // A partial ranking cannot retract a row that it never had.
+            Lifetime::Forever | Lifetime::Window { .. } => !self.may_need_refill,
+        };
+        if can_preaggregate { Combining::Preaggregate } else { Combining::Never }
+    }
+
+    /// Adds rows to their accumulators. A row that finds its key expired resets the key first.
+    fn accumulate(&self, shard: &mut Shard<Accumulators>, group: &RowGroup<AggregateInput>) {
         let RowGroup { input, rows, slots, .. } = *group;
-        let mut from = 0;
+        // The rows before this index have been added. They are added in runs, which only a reset interrupts.
+        let mut added = 0;
         if let Lifetime::Ttl { ttl, .. } = self.lifetime {
             for (index, (row, slot)) in group.iter().enumerate() {
-                if shard.renew(slot, input.marks[0][row], ttl) {
-                    input.add_to(&mut shard.values, &rows[from..index], &slots[from..index]);
+                let has_expired = shard.renew(slot, input.times.first_time[row], ttl);
+                if has_expired {
+                    input.add_to(&mut shard.values, &rows[added..index], &slots[added..index]);
                     shard.values.reset(slot);
-                    from = index;
+                    added = index;
                 }
-                shard.renew(slot, input.marks[1][row], ttl);
+                shard.renew(slot, input.times.last_time[row], ttl);
             }
         }
-        input.add_to(&mut shard.values, &rows[from..], &slots[from..]);
+        input.add_to(&mut shard.values, &rows[added..], &slots[added..]);
     }
 
-    fn present(&self, shard: &Shard<Accumulators>, slots: &[u32]) -> ResultRows {
+    /// The present rows of the groups at `slots`, as inserts.
+    fn present_rows(&self, shard: &Shard<Accumulators>, slots: &[u32]) -> ResultRows {
         let mut results = ResultRows::new(&self.schema);
-        write(shard, slots, std::iter::repeat(NOTHING), &mut results);
+        write_changes(shard, slots, std::iter::repeat(NO_ROWS), &mut results);
         results
     }
 }
@@ -180,41 +231,43 @@ impl KeyedLogic for AggregateGroups<'_> {
         &self,
         shard: &mut Shard<Accumulators>,
         mut rows: ShardRows<AggregateInput>,
-        GroupOutput { results, starving }: &mut GroupOutput,
+        GroupOutput { results, to_refill }: &mut GroupOutput,
     ) -> Result<()> {
         rows.set_window_timers(shard, self.lifetime);
         if self.is_selective {
-            rows.retain(|group, flags| group.input.flag_contenders(&shard.values, group.rows, group.slots, flags));
+            rows.retain(|group, flags| group.input.flag_candidates(&shard.values, group.rows, group.slots, flags));
         }
         shard.mark_changed(rows.slots());
 
-        let touched = if self.is_live() { rows.distinct_slots(shard) } else { DistinctSlots::default() };
-        let mut old = results.write(&shard.values, &touched.slots[..touched.existing]);
-        old.resize(touched.slots.len(), NOTHING);
+        // A change needs the group's old rows, so those are written before any row is added.
+        let touched = if self.emits_changes() { rows.distinct_slots(shard) } else { DistinctSlots::default() };
+        let mut all_old_rows = results.write(&shard.values, &touched.slots[..touched.existing]);
+        all_old_rows.resize(touched.slots.len(), NO_ROWS);
+
         for group in rows.groups() {
-            self.add(shard, &group);
+            self.accumulate(shard, &group);
         }
 
-        let mut settled_slots = Vec::new();
-        let mut settled_old = Vec::new();
-        for (slot, old) in touched.slots.into_iter().zip(old) {
-            if self.retracts && shard.values.is_gone(slot) {
-                results.pair(|key| shard.write_key(slot, key), old, NOTHING);
+        let mut ready_slots = Vec::new();
+        let mut ready_old_rows = Vec::new();
+        for (slot, old_rows) in touched.slots.into_iter().zip(all_old_rows) {
+            if self.input_retracts && shard.values.is_gone(slot) {
+                results.add_change(|key| shard.write_key(slot, key), old_rows, NO_ROWS);
                 shard.remove(slot);
-            } else if self.refills && shard.values.reopen_if_starving(slot) {
-                starving.push(Starving { shard: rows.shard(), slot, old });
+            } else if self.may_need_refill && shard.values.reopen_if_starving(slot) {
+                to_refill.push(GroupToRefill { shard: rows.shard(), slot, old_rows });
             } else {
-                settled_slots.push(slot);
-                settled_old.push(old);
+                ready_slots.push(slot);
+                ready_old_rows.push(old_rows);
             }
         }
-        write(shard, &settled_slots, settled_old, results);
+        write_changes(shard, &ready_slots, ready_old_rows, results);
         Ok(())
     }
 
     fn on_timer(&self, shard: &mut Shard<Accumulators>, slots: &[u32], firing: &Firing) -> Result<()> {
         if self.emits_on_timer() {
-            firing.output.add(self.present(shard, slots).into_records())?;
+            firing.output.add(self.present_rows(shard, slots).into_records())?;
         }
         for slot in slots {
             shard.remove(*slot);
@@ -228,76 +281,83 @@ impl KeyedLogic for AggregateGroups<'_> {
     }
 }
 
-fn write(shard: &Shard<Accumulators>, slots: &[u32], old: impl IntoIterator<Item = Written>, changes: &mut ResultRows) {
-    for ((slot, new), old) in slots.iter().zip(changes.write(&shard.values, slots)).zip(old) {
-        changes.pair(|key| shard.write_key(*slot, key), old, new);
+/// Writes the present rows of each of `slots`, and records that they replace the corresponding `old_rows`.
+fn write_changes(
+    shard: &Shard<Accumulators>,
+    slots: &[u32],
+    old_rows: impl IntoIterator<Item = WrittenRows>,
+    results: &mut ResultRows,
+) {
+    let new_rows = results.write(&shard.values, slots);
+    for ((slot, new), old) in slots.iter().zip(new_rows).zip(old_rows) {
+        results.add_change(|key| shard.write_key(*slot, key), old, new);
     }
 }
 
 impl Operator for Group<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
-        let groups = &self.driver.logic;
-        let batch = match &self.inheriting {
-            Some(inheriting) => inheriting.complete(batch, &self.driver)?,
-            None => batch,
-        };
-        let (marks, combines) = match groups.lifetime {
-            Lifetime::Ttl { by_event_time: false, .. } => (Marks::Ttl { now: Some(now) }, true),
-            // Then only a key's first row in the batch can start it afresh.
-            Lifetime::Ttl { ttl, .. } => (Marks::Ttl { now: None }, time_span(&batch) <= ttl),
-            // A partial result cannot take back a row that it never had.
-            _ => (Marks::None, !groups.refills),
-        };
-        let batch = match &self.stragglers {
-            Some(stragglers) => stragglers.reject(batch)?,
-            None => batch,
-        };
-        if let Some(input_rows) = &self.input_rows {
-            input_rows.update(&batch)?;
+    fn push(&mut self, _: Port, mut batch: Batch, now: i64, out: Out) -> Result<()> {
+        let logic = &self.driver.logic;
+        if let Some(partial_updates) = &self.partial_updates {
+            batch = partial_updates.complete(batch, &self.driver)?;
         }
-        let combining = if combines { Combining::Preaggregate } else { Combining::Never };
-        let route_range = |range| preaggregate(range, &groups.aggregates, &groups.like, marks);
+        let combining = logic.combining(&batch);
+        if let Some(late_windows) = &self.late_windows {
+            batch = late_windows.reject_late_rows(batch)?;
+        }
+        if let Some(ranked_rows) = &self.ranked_rows {
+            ranked_rows.update(&batch)?;
+        }
+
+        let tracking = logic.time_tracking(now);
+        let route_range = |range| preaggregate(range, &logic.aggregates, &logic.prototype, tracking);
         let routed = self.exchange.route(batch, combining, route_range)?;
-        let chunks = self.change(&routed)?;
+        let chunks = self.update_groups(&routed)?;
+        // The input is freed before the later operators run.
         drop(routed);
         out(Batch::new(chunks, BatchKind::Rows))
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        if let Some(stragglers) = &mut self.stragglers {
-            stragglers.closed_until = progress.watermark;
+        if let Some(late_windows) = &mut self.late_windows {
+            late_windows.closed_until = progress.watermark;
         }
-        let groups = &self.driver.logic;
-        let until = lifetime::due_until(groups.lifetime, progress, now, groups.node.is_table);
-        match groups.lifetime {
+
+        let logic = &self.driver.logic;
+        let until = due_until(logic.lifetime, progress, now, LogOrTable::of(logic.node));
+        match logic.lifetime {
             Lifetime::Forever => {}
             // The final rows of a table need its closed windows.
-            Lifetime::Window { .. } if groups.node.is_table && groups.node.demand.snapshot => {}
+            Lifetime::Window { .. } if logic.node.is_table && logic.node.demand.snapshot => {}
             Lifetime::Window { .. } => {
                 let closed = self.driver.fire_timers(until)?;
-                groups.schema.drain(closed, BatchKind::Rows, &mut |batch| out(progress.tag_closed_windows(batch)))?;
+                let mut tag_and_emit = |batch| out(progress.tag_closed_windows(batch));
+                logic.schema.emit_sorted(closed, BatchKind::Rows, &mut tag_and_emit)?;
             }
-            Lifetime::Ttl { .. } => groups.schema.drain(self.driver.fire_timers(until)?, BatchKind::Expiry, out)?,
+            Lifetime::Ttl { .. } => {
+                let expired = self.driver.fire_timers(until)?;
+                logic.schema.emit_sorted(expired, BatchKind::Expiry, out)?;
+            }
         }
-        if let Some(input_rows) = &self.input_rows {
-            input_rows.forget(until)?;
+
+        if let Some(ranked_rows) = &self.ranked_rows {
+            ranked_rows.remove_closed_windows(until)?;
         }
         Ok(progress.clone())
     }
 
     fn conclude(&mut self, out: Out) -> Result<()> {
-        if self.driver.logic.node.demand.snapshot { self.scan(BatchKind::Snapshot, out) } else { Ok(()) }
+        if self.driver.logic.node.demand.snapshot { self.emit_table(BatchKind::Snapshot, out) } else { Ok(()) }
     }
 }
 
 impl Checkpointed for Group<'_> {
     fn replay(&mut self, out: Out) -> Result<()> {
-        self.scan(BatchKind::Replay, out)
+        self.emit_table(BatchKind::Replay, out)
     }
 
     fn operator_state(&self) -> Json {
-        self.exchange.position.into()
+        self.exchange.operator_state()
     }
 }
 

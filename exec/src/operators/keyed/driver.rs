@@ -23,7 +23,7 @@ const CLEARING_TIME: i64 = 0;
 pub trait KeyedLogic: Sync {
     /// The state of a shard's keys, by slot.
     type State: Values;
-    /// What the rows of one [`Routed`] are read from.
+    /// What the logic reads the rows of one [`Routed`] from, such as the columns of a chunk.
     type Input: Sync;
     /// What one task gathers from the shards that it works through.
     type Output;
@@ -36,7 +36,7 @@ pub trait KeyedLogic: Sync {
         output: &mut Self::Output,
     ) -> Result<()>;
 
-    /// Takes some keys whose timers are due, in no order. Their timers have been cleared, and a new one must be later
+    /// Handles some keys whose timers are due, in no order. Their timers have been cleared, and a new one must be later
     /// than `firing.until`. By default the keys are removed.
     fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _firing: &Firing) -> Result<()> {
         for slot in slots {
@@ -88,7 +88,7 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         start: impl Fn() -> L::Output + Sync,
         finish: impl Fn(L::Output) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        in_tasks(routed, |shards| {
+        run_in_tasks(routed, |shards| {
             let mut output = start();
             for index in shards.iter().copied() {
                 self.table.with(index, |shard| {
@@ -100,6 +100,7 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         })
     }
 
+    /// Looks up the keys of the rows that belong to `shard`, whose index is `index`, and creates those that are new.
     fn find_slots<'r>(
         &self,
         shard: &mut Shard<L::State>,
@@ -130,6 +131,7 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         self.table.fire(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))
     }
 
+    /// Makes a sorter that draws on the same memory budget as the state table.
     pub fn new_sorter(&self) -> Sorter {
         Sorter::new(self.store)
     }
@@ -157,24 +159,25 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
                 Ok(result)
             })
         };
-        let tasks =
-            in_tasks(std::slice::from_ref(keys), |shards| shards.iter().map(read_shard).collect::<Result<Vec<T>>>())?;
+        let tasks = run_in_tasks(std::slice::from_ref(keys), |shards| {
+            shards.iter().map(read_shard).collect::<Result<Vec<T>>>()
+        })?;
         Ok(tasks.into_iter().flatten().collect())
     }
 
-    /// Goes back to slots that `on_rows` has seen, for work that spans several shards. Those slots are valid until the
-    /// operator next gives out a batch or returns.
-    pub fn revisit<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
+    /// Locks a shard again after `on_rows`, for work that needs the results of several shards. The slots that `on_rows`
+    /// saw are valid until the operator next gives out a batch or returns.
+    pub fn with_shard<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
         self.table.with(shard, |shard| Ok(work(shard)))
     }
 
-    /// Gives `read` every key, in no order, and `take` its results, a bounded number at a time.
+    /// Gives `read` the slot of every key, in no order, and gives `emit` what `read` returns, a part at a time.
     pub fn scan<T: Send>(
         &self,
         read: impl Fn(&Shard<L::State>, &[u32]) -> Result<T> + Sync + Send,
-        take: impl FnMut(Vec<T>) -> Result<()>,
+        emit: impl FnMut(Vec<T>) -> Result<()>,
     ) -> Result<()> {
-        self.table.scan(read, take)
+        self.table.scan(read, emit)
     }
 
     pub fn key_count(&self) -> u64 {
@@ -188,12 +191,16 @@ pub fn mark_for_clearing<V: Values>(shard: &mut Shard<V>, slot: u32) {
 }
 
 /// Gives `work` the shards that have rows, a few at a time and in parallel.
-fn in_tasks<I, T: Send>(routed: &[Routed<I>], work: impl Fn(&[usize]) -> Result<T> + Sync + Send) -> Result<Vec<T>> {
+fn run_in_tasks<I, T: Send>(
+    routed: &[Routed<I>],
+    work: impl Fn(&[usize]) -> Result<T> + Sync + Send,
+) -> Result<Vec<T>> {
     let counts = rows_per_shard(routed);
     let rows: usize = counts.iter().sum();
     let shards: Vec<usize> = (0..SHARDS).filter(|shard| counts[*shard] > 0).collect();
-    let tasks = (rows / MIN_ROWS_PER_TASK).clamp(1, rayon::current_num_threads() * TASKS_PER_THREAD);
-    parallel::map(shards.chunks(shards.len().div_ceil(tasks).max(1)).collect(), rows, work)
+    let task_count = (rows / MIN_ROWS_PER_TASK).clamp(1, rayon::current_num_threads() * TASKS_PER_THREAD);
+    let shards_per_task = shards.len().div_ceil(task_count).max(1);
+    parallel::map(shards.chunks(shards_per_task).collect(), rows, work)
 }
 
 #[cfg(test)]

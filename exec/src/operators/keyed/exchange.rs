@@ -1,12 +1,17 @@
-//! Routes a keyed stage's batches so that a hot key does not overload one worker, and counts what each worker gets.
+//! Routes a keyed operator's batches so that a hot key does not overload one worker, and counts what each worker gets.
 //!
-//! A batch is cut into one range of consecutive rows for each worker. A sample of each range chooses its route: all its
-//! rows are combined before they go to their shards, only those of hot keys are (those partial results are the *salted
-//! buckets*), or none. The route changes only the speed, and never a result.
+//! A batch is cut into one range of consecutive rows for each worker. A sample of each range decides which of its rows
+//! the worker combines by key before they go to their shards: all of them (pre-aggregation, which Flink calls
+//! local-global aggregation), only those of hot keys (salting), or none. That choice changes only the speed, and never
+//! a result.
+//!
+//! The exchange also gives each row a *sequence number*, which counts the operator's input rows over all runs.
 
+use serde_json::Value as Json;
 use weir_planner::{Column, Lifetime, Settings, Type};
 
-use super::hot_keys::{HotKeys, Sample};
+use super::hot_keys::{HotKeyTracker, KeySample, KeyShare};
+use super::lifetime::WINDOW_KEY_COLUMNS;
 use super::routed::{Routed, rows_per_shard};
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::{Reader, decode_rows};
@@ -15,25 +20,13 @@ use crate::data::keys::{Keys, SHARDS};
 use crate::state::KeyIndex;
 use crate::{HotKey, Result, StageStats, parallel};
 
-const LEAST_RANGE: usize = 64;
-/// A local table with more keys than this no longer fits the cache.
-const MOST_LOCAL_KEYS: usize = 100_000;
-/// For how many batches pre-aggregation rests after it has failed to halve one.
-const REST: u32 = 8;
-
-/// A chunk, with its keys and its first row's place in the order of arrival.
-pub struct Keyed {
-    pub chunk: Chunk,
-    pub keys: Keys,
-    pub position: i64,
-}
-
-/// Which of a range's rows are combined before they go to their shards.
-pub enum Route {
-    None,
-    Hot(KeyIndex),
-    All,
-}
+const MIN_RANGE_ROWS: usize = 64;
+/// A worker's local hash table with more keys than this no longer fits the processor's cache.
+const MAX_LOCAL_KEYS: usize = 100_000;
+/// For how many batches pre-aggregation is paused after it has failed to halve the rows of a range.
+const PREAGGREGATION_PAUSE_BATCHES: u32 = 8;
+/// A key is hot if it has half of one worker's fair share of the rows, and in any case if it has this share.
+const ALWAYS_HOT_SHARE: f64 = 0.05;
 
 /// Whether an operator can combine rows of one key before they go to their shard, and how.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,121 +38,162 @@ pub enum Combining {
     SaltHotKeys,
 }
 
+/// A chunk, with the encoded key of each of its rows.
+pub struct KeyedChunk {
+    pub chunk: Chunk,
+    pub keys: Keys,
+    /// The sequence number of the chunk's first row.
+    pub first_sequence_number: i64,
+}
+
 /// One worker's share of a batch: consecutive rows.
-pub struct Range {
+pub struct WorkerRange {
     /// The index of the range within its batch.
     pub worker: usize,
     /// How many chunks the earlier ranges of the batch have.
     pub first_chunk: usize,
-    pub chunks: Vec<Keyed>,
-    pub route: Route,
+    pub chunks: Vec<KeyedChunk>,
+    pub to_combine: RowsToCombine,
 }
 
-/// What an operator has made of a [`Range`].
+/// Which of a range's rows are combined before they go to their shards.
+pub enum RowsToCombine {
+    None,
+    /// The rows that have one of these hot keys.
+    WithKeys(KeyIndex),
+    All,
+}
+
+/// The indexes of a chunk's rows, in two ascending lists.
+pub struct SplitRows {
+    /// The rows that the worker combines.
+    pub combined: Vec<u32>,
+    /// The rows that go to their shards as they are.
+    pub direct: Vec<u32>,
+}
+
+impl RowsToCombine {
+    /// Splits the rows of a chunk that has these `keys`.
+    pub fn split(&self, keys: &Keys) -> SplitRows {
+        let all_rows = || (0..keys.len() as u32).collect();
+        let hot_keys = match self {
+            RowsToCombine::None => return SplitRows { combined: Vec::new(), direct: all_rows() },
+            RowsToCombine::All => return SplitRows { combined: all_rows(), direct: Vec::new() },
+            RowsToCombine::WithKeys(hot_keys) => hot_keys,
+        };
+
+        // The list is picked by indexing, since a branch on whether a row is hot could not be predicted.
+        let mut lists = [vec![0; keys.len()], vec![0; keys.len()]];
+        let mut lengths = [0; 2];
+        for row in 0..keys.len() {
+            let is_hot = if hot_keys.len() == 1 {
+                hot_keys.keys().same(0, keys, row)
+            } else {
+                hot_keys.find(keys, row).is_some()
+            };
+            let list = usize::from(is_hot);
+            lists[list][lengths[list]] = row as u32;
+            lengths[list] += 1;
+        }
+
+        let [mut direct, mut combined] = lists;
+        let [direct_count, combined_count] = lengths;
+        direct.truncate(direct_count);
+        combined.truncate(combined_count);
+        SplitRows { combined, direct }
+    }
+}
+
+/// What an operator has made of a [`WorkerRange`].
 pub struct RoutedRange<T> {
     /// The rows that go to their shards as they are.
     pub rows: Vec<Routed<T>>,
-    /// The partial results of the other rows, if they go apart. The logic sees them after `rows`.
+    /// The partial results of the combined rows, unless they are among `rows`. The logic sees them after `rows`.
     pub partials: Option<Routed<T>>,
-    /// How many rows were combined, and into how many results.
+    /// How many rows were combined.
     pub combined_rows: usize,
+    /// How many partial results those rows were combined into.
     pub combined_results: usize,
 }
 
-impl Route {
-    /// The rows that are combined, and the others.
-    pub fn divide(&self, keys: &Keys) -> (Vec<u32>, Vec<u32>) {
-        let all = || (0..keys.len() as u32).collect();
-        let Route::Hot(hot) = self else {
-            return if matches!(self, Route::All) { (all(), Vec::new()) } else { (Vec::new(), all()) };
-        };
-        // Without a branch, since it could not be predicted.
-        let (mut sides, mut lengths) = ([vec![0; keys.len()], vec![0; keys.len()]], [0; 2]);
-        for row in 0..keys.len() {
-            let side = usize::from(match hot.len() {
-                1 => hot.keys().same(0, keys, row),
-                _ => hot.find(keys, row).is_some(),
-            });
-            sides[side][lengths[side]] = row as u32;
-            lengths[side] += 1;
-        }
-        let [mut direct, mut combined] = sides;
-        direct.truncate(lengths[0]);
-        combined.truncate(lengths[1]);
-        (combined, direct)
-    }
-}
-
+/// The input side of one keyed operator.
 pub struct Exchange {
-    columns: Vec<usize>,
-    /// Of the key's columns after the window's.
-    named_types: Vec<Type>,
-    is_windowed: bool,
-    preagg: bool,
-    salting: bool,
-    resting: u32,
-    hot: HotKeys,
+    /// The indexes of the key's columns in the input.
+    key_columns: Vec<usize>,
+    /// How many of the key's columns, from the first on, hold its window. Statistics show keys without them.
+    window_columns: usize,
+    /// The types of the key's other columns.
+    user_key_types: Vec<Type>,
+    /// The flow's `preagg` setting.
+    allows_preaggregation: bool,
+    /// The flow's `salting` setting.
+    allows_salting: bool,
+    /// For how many more batches no range has all its rows combined.
+    paused_batches: u32,
+    hot_keys: HotKeyTracker,
     stats: StageStats,
-    /// How many rows have ever come.
-    pub position: i64,
-}
-
-impl Range {
-    fn rows(&self) -> usize {
-        self.chunks.iter().map(|keyed| keyed.chunk.rows).sum()
-    }
+    next_sequence_number: i64,
 }
 
 impl Exchange {
     pub fn new(
         name: String,
-        columns: Vec<usize>,
+        key_columns: Vec<usize>,
         input: &[Column],
         lifetime: Lifetime,
         settings: &Settings,
-        position: i64,
+        next_sequence_number: i64,
     ) -> Self {
-        let is_windowed = matches!(lifetime, Lifetime::Window { .. });
+        let window_columns = if matches!(lifetime, Lifetime::Window { .. }) { WINDOW_KEY_COLUMNS } else { 0 };
+        let user_key_types = key_columns.iter().skip(window_columns).map(|column| input[*column].ty.clone()).collect();
         Exchange {
-            named_types: columns
-                .iter()
-                .skip(2 * usize::from(is_windowed))
-                .map(|column| input[*column].ty.clone())
-                .collect(),
-            columns,
-            is_windowed,
-            preagg: settings.preagg,
-            salting: settings.salting,
-            resting: 0,
-            hot: HotKeys::default(),
+            key_columns,
+            window_columns,
+            user_key_types,
+            allows_preaggregation: settings.preagg,
+            allows_salting: settings.salting,
+            paused_batches: 0,
+            hot_keys: HotKeyTracker::default(),
             stats: StageStats { name, worker_rows: vec![0; crate::threads(settings)], ..StageStats::default() },
-            position,
+            next_sequence_number,
         }
     }
 
-    /// Those of the key.
-    pub fn columns(&self) -> &[usize] {
-        &self.columns
+    /// The indexes of the key's columns in the input.
+    pub fn key_columns(&self) -> &[usize] {
+        &self.key_columns
     }
 
-    /// Counts rows as they come in, and gives the first one's position.
-    pub fn admit(&mut self, rows: usize) -> i64 {
+    /// The sequence number that the next row will get, which is also how many rows have ever come in.
+    pub fn next_sequence_number(&self) -> i64 {
+        self.next_sequence_number
+    }
+
+    /// What a checkpoint must hold so that the next run goes on numbering rows where this one stopped.
+    pub fn operator_state(&self) -> Json {
+        self.next_sequence_number.into()
+    }
+
+    /// Counts `rows` incoming rows, and returns the sequence number of the first.
+    pub fn number_rows(&mut self, rows: usize) -> i64 {
+        let first = self.next_sequence_number;
+        self.next_sequence_number += rows as i64;
         self.stats.rows_in += rows as u64;
-        self.position += rows as i64;
-        self.position - rows as i64
+        first
     }
 
-    /// Routes a batch. `route_range` is called for each range, in parallel, and combines the rows that the range's
-    /// route names. As far as any one key can tell, the result is in arrival order.
+    /// Routes a batch. `route_range` is called for each range, in parallel, and must combine the rows that the range's
+    /// `to_combine` names. As far as any one key can tell, the result is in arrival order.
     pub fn route<T: Send>(
         &mut self,
         batch: Batch,
         combining: Combining,
-        route_range: impl Fn(Range) -> Result<RoutedRange<T>> + Sync + Send,
+        route_range: impl Fn(WorkerRange) -> Result<RoutedRange<T>> + Sync + Send,
     ) -> Result<Vec<Routed<T>>> {
         let rows = batch.rows();
-        let ranges = self.ranges(batch, combining)?;
-        let mut all = Vec::new();
+        let ranges = self.cut_into_ranges(batch, combining)?;
+
+        let mut routed = Vec::new();
         for (worker, range) in parallel::map(ranges, rows, route_range)?.into_iter().enumerate() {
             self.count_sent(&range.rows);
             if combining == Combining::SaltHotKeys {
@@ -168,85 +202,113 @@ impl Exchange {
                 self.count_combined(worker, range.combined_rows, range.combined_results);
                 self.count_sent(range.partials.as_slice());
             }
-            all.extend(range.rows);
-            all.extend(range.partials);
+            routed.extend(range.rows);
+            routed.extend(range.partials);
         }
-        Ok(all)
+        Ok(routed)
     }
 
-    /// Cuts the batch into a range for each worker, and chooses the route of each.
-    fn ranges(&mut self, batch: Batch, combining: Combining) -> Result<Vec<Range>> {
-        let (rows, workers) = (batch.rows(), self.stats.worker_rows.len());
-        let preagg = self.preagg && combining == Combining::Preaggregate;
-        let combines = match combining {
-            Combining::Never => false,
-            Combining::Preaggregate => true,
-            Combining::SaltHotKeys => workers > 1,
+    fn workers(&self) -> usize {
+        self.stats.worker_rows.len()
+    }
+
+    /// Cuts the batch into a range for each worker, encodes the keys, and chooses which rows each range combines.
+    fn cut_into_ranges(&mut self, batch: Batch, combining: Combining) -> Result<Vec<WorkerRange>> {
+        let rows = batch.rows();
+        let mut numbered_ranges: Vec<Vec<_>> = Vec::new();
+        for chunks in batch.split(rows.div_ceil(self.workers()).max(MIN_RANGE_ROWS)) {
+            numbered_ranges.push(chunks.into_iter().map(|chunk| (self.number_rows(chunk.rows), chunk)).collect());
+        }
+
+        let hot_share = (0.5 / self.workers() as f64).min(ALWAYS_HOT_SHARE);
+        let encode_keys = |(first_sequence_number, chunk): (i64, Chunk)| {
+            let keys = Keys::of(&chunk.cells(&self.key_columns), chunk.rows);
+            Ok(KeyedChunk { chunk, keys, first_sequence_number })
         };
-        let mut placed = |chunk: Chunk| (self.admit(chunk.rows), chunk);
-        let cut = batch.split(rows.div_ceil(workers).max(LEAST_RANGE));
-        let cut: Vec<Vec<_>> = cut.into_iter().map(|chunks| chunks.into_iter().map(&mut placed).collect()).collect();
-        let keyed = |(position, chunk): (i64, Chunk)| {
-            Ok(Keyed { keys: Keys::of(&chunk.cells(&self.columns), chunk.rows), chunk, position })
-        };
-        let sampled = parallel::map(cut, rows, |chunks| {
-            let chunks = parallel::map(chunks, rows, keyed)?;
+        let sampled_ranges = parallel::map(numbered_ranges, rows, |chunks| {
+            let chunks = parallel::map(chunks, rows, encode_keys)?;
             let keys: Vec<&Keys> = chunks.iter().map(|keyed| &keyed.keys).collect();
-            Ok((Sample::of(&keys, (0.5 / workers as f64).min(0.05)), chunks))
+            Ok((KeySample::take(&keys, hot_share), chunks))
         })?;
-        self.resting = self.resting.saturating_sub(1);
+
+        self.paused_batches = self.paused_batches.saturating_sub(1);
+        let mut ranges = Vec::with_capacity(sampled_ranges.len());
         let mut first_chunk = 0;
-        let choose = |(worker, (sample, chunks)): (usize, (Sample, Vec<Keyed>))| {
-            let range = Range { worker, first_chunk, chunks, route: Route::None };
-            first_chunk += range.chunks.len();
-            self.hot.record(&sample, range.rows(), |key| {
-                let mut key = Reader(key);
-                (0..2 * usize::from(self.is_windowed)).for_each(|_| _ = key.int());
-                key.0
-            });
-            let shrinks =
-                self.resting == 0 && sample.hot.len() + sample.other_keys < (range.rows() / 4).min(MOST_LOCAL_KEYS);
-            let route = match () {
-                _ if combines && preagg && shrinks => Route::All,
-                _ if combines && (preagg || self.salting) && sample.hot.len() > 0 => Route::Hot(sample.hot),
-                _ => Route::None,
-            };
-            Range { route, ..range }
-        };
-        Ok(sampled.into_iter().enumerate().map(choose).collect())
+        for (worker, (sample, chunks)) in sampled_ranges.into_iter().enumerate() {
+            let range_rows = chunks.iter().map(|keyed| keyed.chunk.rows).sum();
+            self.hot_keys.record(&sample, range_rows, |key| without_window(key, self.window_columns));
+
+            let to_combine = self.choose_rows_to_combine(sample, range_rows, combining);
+            let chunk_count = chunks.len();
+            ranges.push(WorkerRange { worker, first_chunk, chunks, to_combine });
+            first_chunk += chunk_count;
+        }
+        Ok(ranges)
     }
 
-    /// Notes that a worker combined `rows` of its range into `results`.
+    /// Decides from the `sample` of a range of `rows` rows which of them are worth combining.
+    fn choose_rows_to_combine(&self, sample: KeySample, rows: usize, combining: Combining) -> RowsToCombine {
+        let preaggregates = combining == Combining::Preaggregate && self.allows_preaggregation;
+        let combines_hot_keys = match combining {
+            Combining::Never => false,
+            Combining::Preaggregate => preaggregates || self.allows_salting,
+            Combining::SaltHotKeys => self.allows_salting && self.workers() > 1,
+        };
+        let has_few_keys = sample.hot_keys.len() + sample.other_key_count < (rows / 4).min(MAX_LOCAL_KEYS);
+
+        if preaggregates && has_few_keys && self.paused_batches == 0 {
+            RowsToCombine::All
+        } else if combines_hot_keys && sample.hot_keys.len() > 0 {
+            RowsToCombine::WithKeys(sample.hot_keys)
+        } else {
+            RowsToCombine::None
+        }
+    }
+
+    /// Notes that a worker combined `rows` rows of its range into `results` partial results.
     fn count_combined(&mut self, worker: usize, rows: usize, results: usize) {
-        if !self.preagg {
-            // The results are counted when they are sent on.
+        if !self.allows_preaggregation {
+            // The partial results are counted when they are sent to their shards.
             self.count_salted(worker, rows - results);
         } else if results * 2 > rows {
-            self.resting = REST;
+            self.paused_batches = PREAGGREGATION_PAUSE_BATCHES;
         }
     }
 
-    /// Notes that a worker took `rows` into its own salted buckets.
+    /// Notes that a worker handled `rows` rows of hot keys itself, in place of the shards of those keys.
     fn count_salted(&mut self, worker: usize, rows: usize) {
         self.stats.rows_exchanged += rows as u64;
         self.stats.worker_rows[worker] += rows as u64;
     }
 
-    /// Notes what goes to the shards.
+    /// Notes the rows that go to the shards. The statistics give each worker an equal run of consecutive shards.
     pub fn count_sent<T>(&mut self, routed: &[Routed<T>]) {
-        let workers = self.stats.worker_rows.len();
+        let workers = self.workers();
         for (shard, rows) in rows_per_shard(routed).into_iter().enumerate() {
             self.stats.rows_exchanged += rows as u64;
             self.stats.worker_rows[shard * workers / SHARDS] += rows as u64;
         }
     }
 
-    pub fn stats(&self, keys: u64) -> StageStats {
-        let named = |(key, share): (&[u8], f64)| {
-            let columns = Cells::all(&decode_rows([key].into_iter(), &self.named_types));
-            HotKey { key: columns.iter().map(|cells| cells.shown(0)).collect::<Vec<_>>().join(", "), share }
-        };
-        let hottest = self.hot.hottest().into_iter().filter(|_| !self.named_types.is_empty());
-        StageStats { hot_keys: hottest.map(named).collect(), keys, ..self.stats.clone() }
+    /// The statistics so far, for an operator whose state has `key_count` keys.
+    pub fn stats(&self, key_count: u64) -> StageStats {
+        let mut hot_keys = Vec::new();
+        if !self.user_key_types.is_empty() {
+            for KeyShare { key, share } in self.hot_keys.hottest() {
+                let columns = Cells::all(&decode_rows([key].into_iter(), &self.user_key_types));
+                let values: Vec<_> = columns.iter().map(|cells| cells.shown(0)).collect();
+                hot_keys.push(HotKey { key: values.join(", "), share });
+            }
+        }
+        StageStats { hot_keys, keys: key_count, ..self.stats.clone() }
     }
+}
+
+/// What is left of an encoded key after its first `window_columns` columns.
+fn without_window(key: &[u8], window_columns: usize) -> &[u8] {
+    let mut reader = Reader(key);
+    for _ in 0..window_columns {
+        reader.int();
+    }
+    reader.0
 }

@@ -8,76 +8,99 @@ use std::collections::BTreeMap;
 use crate::data::keys::Keys;
 use crate::state::KeyIndex;
 
-const SAMPLE: usize = 1024;
-/// Fewer sightings than this may be chance.
-const LEAST_SIGHTINGS: usize = 8;
+/// About how many rows of a range are sampled.
+const SAMPLE_ROWS: usize = 1024;
+/// A key that comes up less often than this in a sample may have done so by chance, and is never hot.
+const MIN_HOT_COUNT: usize = 8;
 /// Counts halve over this many rows.
-const HALF_LIFE: f64 = 4e6;
-const LEAST_SHARE_SHOWN: f64 = 0.02;
-const MOST_SHOWN: usize = 10;
+const HALF_LIFE_ROWS: f64 = 4e6;
+const MIN_REPORTED_SHARE: f64 = 0.02;
+const MAX_REPORTED_KEYS: usize = 10;
 
-pub struct Sample {
-    pub hot: KeyIndex,
+/// What a sample tells about the keys of one range.
+pub struct KeySample {
+    pub hot_keys: KeyIndex,
     /// For each hot key, about how many of the range's rows have it.
-    hot_rows: Vec<f64>,
-    /// About how many other keys there are, going by how often the sample met one twice.
-    pub other_keys: usize,
+    hot_key_rows: Vec<f64>,
+    /// About how many other keys the range has, going by how often the sample met one twice.
+    pub other_key_count: usize,
 }
 
-impl Sample {
-    /// A key is hot from `share` of the rows on.
-    pub fn of(chunks: &[&Keys], share: f64) -> Sample {
+impl KeySample {
+    /// Samples the keys of a range's chunks. A key is hot if it has at least `hot_share` of the sampled rows.
+    pub fn take(chunks: &[&Keys], hot_share: f64) -> KeySample {
         let rows: usize = chunks.iter().map(|keys| keys.len()).sum();
-        let (stride, mut index, mut counts) = (rows.div_ceil(SAMPLE).max(1), KeyIndex::default(), Vec::new());
+        let stride = rows.div_ceil(SAMPLE_ROWS).max(1);
+        let mut sampled_keys = KeyIndex::default();
+        let mut counts = Vec::new();
         for keys in chunks {
             for start in (0..keys.len()).step_by(stride) {
                 // The jitter keeps data that repeats from falling in step with the stride.
-                let row = start + (start.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) % stride.min(keys.len() - start);
-                let slot = index.intern(keys, row).0 as usize;
-                counts.resize(index.len(), 0);
-                counts[slot] += 1;
+                let jitter = (start.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) % stride.min(keys.len() - start);
+                let (key, _) = sampled_keys.intern(keys, start + jitter);
+                counts.resize(sampled_keys.len(), 0);
+                counts[key as usize] += 1;
             }
         }
-        let taken: usize = counts.iter().sum();
-        let (mut hot, mut hot_rows, mut others, mut repeats) = (KeyIndex::default(), Vec::new(), 0, 0);
-        for (slot, count) in counts.into_iter().enumerate() {
-            if count >= LEAST_SIGHTINGS.max((share * taken as f64) as usize) {
-                hot.intern(index.keys(), slot);
-                hot_rows.push((count * rows) as f64 / taken as f64);
+
+        let sampled_rows: usize = counts.iter().sum();
+        let min_hot_count = MIN_HOT_COUNT.max((hot_share * sampled_rows as f64) as usize);
+        let mut hot_keys = KeyIndex::default();
+        let mut hot_key_rows = Vec::new();
+        let mut other_keys = 0;
+        let mut repeats = 0;
+        for (key, count) in counts.into_iter().enumerate() {
+            if count >= min_hot_count {
+                hot_keys.intern(sampled_keys.keys(), key);
+                hot_key_rows.push((count * rows) as f64 / sampled_rows as f64);
             } else {
-                (others, repeats) = (others + count, repeats + count - 1);
+                other_keys += 1;
+                repeats += count - 1;
             }
         }
-        let once_each = others - repeats;
-        Sample { hot, hot_rows, other_keys: once_each + once_each * once_each / (2 * repeats + 1) }
+
+        // The fewer repeats the sample has, the more keys it is likely to have missed.
+        let missed_keys = other_keys * other_keys / (2 * repeats + 1);
+        KeySample { hot_keys, hot_key_rows, other_key_count: other_keys + missed_keys }
     }
 }
 
+/// Keeps decaying counts of the hot keys of all samples. They serve only the statistics that users see.
 #[derive(Default)]
-pub struct HotKeys {
-    rows: BTreeMap<Vec<u8>, f64>,
-    all_rows: f64,
+pub struct HotKeyTracker {
+    rows_by_key: BTreeMap<Vec<u8>, f64>,
+    total_rows: f64,
 }
 
-impl HotKeys {
-    /// `named` gives the part of a key that a user would know it by.
-    pub fn record(&mut self, sample: &Sample, rows: usize, named: impl Fn(&[u8]) -> &[u8]) {
-        let decay = 0.5f64.powf(rows as f64 / HALF_LIFE);
-        self.all_rows = self.all_rows * decay + rows as f64;
-        self.rows.values_mut().for_each(|rows| *rows *= decay);
-        for (key, rows) in sample.hot.keys().iter().zip(&sample.hot_rows) {
-            *self.rows.entry(named(key).to_vec()).or_default() += rows;
+/// An encoded key, and the fraction of recent rows that have it.
+pub struct KeyShare<'a> {
+    pub key: &'a [u8],
+    pub share: f64,
+}
+
+impl HotKeyTracker {
+    /// Adds the `sample` of a range of `rows` rows. `user_key` gives the part of a key by which a user would know it.
+    pub fn record(&mut self, sample: &KeySample, rows: usize, user_key: impl Fn(&[u8]) -> &[u8]) {
+        let decay = 0.5f64.powf(rows as f64 / HALF_LIFE_ROWS);
+        self.total_rows = self.total_rows * decay + rows as f64;
+        for key_rows in self.rows_by_key.values_mut() {
+            *key_rows *= decay;
         }
-        let least = self.all_rows.min(HALF_LIFE) / SAMPLE as f64 / 16.0;
-        self.rows.retain(|_, rows| *rows >= least);
+
+        for (key, key_rows) in sample.hot_keys.keys().iter().zip(&sample.hot_key_rows) {
+            *self.rows_by_key.entry(user_key(key).to_vec()).or_default() += key_rows;
+        }
+
+        let min_rows_to_keep = self.total_rows.min(HALF_LIFE_ROWS) / SAMPLE_ROWS as f64 / 16.0;
+        self.rows_by_key.retain(|_, key_rows| *key_rows >= min_rows_to_keep);
     }
 
-    /// The hottest first, each with its share.
-    pub fn hottest(&self) -> Vec<(&[u8], f64)> {
-        let shares = self.rows.iter().map(|(key, rows)| (key.as_slice(), rows / self.all_rows));
-        let mut shown: Vec<_> = shares.filter(|(_, share)| *share >= LEAST_SHARE_SHOWN).collect();
-        shown.sort_by(|a, b| b.1.total_cmp(&a.1));
-        shown.truncate(MOST_SHOWN);
-        shown
+    /// The keys that are worth reporting, the hottest first.
+    pub fn hottest(&self) -> Vec<KeyShare<'_>> {
+        let shares = self.rows_by_key.iter().map(|(key, rows)| KeyShare { key, share: rows / self.total_rows });
+        let mut hottest: Vec<_> = shares.filter(|key| key.share >= MIN_REPORTED_SHARE).collect();
+        hottest.sort_by(|a, b| b.share.total_cmp(&a.share));
+        hottest.truncate(MAX_REPORTED_KEYS);
+        hottest
     }
 }

@@ -1,12 +1,16 @@
 //! What all keyed operators share: the way from a batch to the state of its keys, and from a timer back to rows.
 //!
 //! An operator implements [`KeyedLogic`], which says what rows and timers do to the keys of one shard, and owns a
-//! [`KeyedDriver`], which does the rest. A batch takes two steps:
+//! [`KeyedDriver`], which does the rest. Together they play the part of Flink's `KeyedProcessFunction` and its runtime.
+//! A batch takes two steps:
 //!
-//! 1. Its rows are routed, that is, grouped by the shards of their keys. An operator whose keys are the user's does
+//! 1. Its rows are *routed*, that is, grouped by the shards of their keys. An operator whose keys are the user's does
 //!    this through an [`Exchange`], which can first combine the rows of frequent keys, so that a hot key does not
-//!    overload one worker. Any other calls [`route_chunks`].
+//!    overload one worker. Any other operator calls [`route_chunks`].
 //! 2. The driver works through the shards in parallel, finds each row's slot, and calls the logic.
+//!
+//! Operators that compute their output shard by shard turn it into chunks with [`results`], if they give rows for each
+//! key, or with [`scatter`], if they append columns to their input rows.
 
 mod driver;
 mod exchange;
@@ -19,7 +23,7 @@ pub mod scatter;
 mod shard_rows;
 
 pub use driver::{Firing, KeyedDriver, KeyedLogic, mark_for_clearing};
-pub use exchange::{Combining, Exchange, Keyed, Range, RoutedRange};
-pub use preaggregate::{AggregateInput, Marks, preaggregate};
+pub use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
+pub use preaggregate::{AggregateInput, TimeTracking, preaggregate};
 pub use routed::{Routed, route_chunks};
 pub use shard_rows::{DistinctSlots, RowGroup, ShardRows};

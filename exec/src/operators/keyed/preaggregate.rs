@@ -1,9 +1,12 @@
-//! The local phase of an aggregation: each range's rows become inputs that are ready to be merged, shard by shard.
+//! The local phase of a two-phase aggregation: one worker prepares its range of a batch for the shards.
+//!
+//! The rows that the exchange has chosen are combined into one partial result for each key, and the others are routed
+//! as they are. Either way the shards get an [`AggregateInput`], and end with the same state.
 
 use arrow::buffer::ScalarBuffer;
 use weir_planner::Aggregate;
 
-use super::exchange::{Keyed, Range, RoutedRange};
+use super::exchange::{KeyedChunk, RoutedRange, SplitRows, WorkerRange};
 use super::routed::Routed;
 use crate::Result;
 use crate::aggregates::{Accumulators, Inputs, Positions};
@@ -12,155 +15,237 @@ use crate::data::codec::put_int;
 use crate::data::keys::Keys;
 use crate::state::{KeyIndex, Values};
 
-/// Two numbers that go with each row, and what a partial result makes of them.
+/// What an operator needs to know about the time of each row, and so what a partial result must keep of its rows.
 #[derive(Clone, Copy)]
-pub enum Marks {
+pub enum TimeTracking {
     None,
-    /// The first time and the largest.
+    /// The times that renew a TTL. They are event times, unless `processing_time` is given.
     Ttl {
-        now: Option<i64>,
+        processing_time: Option<i64>,
     },
-    /// The smallest time and the largest. Rows within one stretch of `gap` are surely in one session.
+    /// The times that place rows in sessions. Rows are combined only within one aligned interval of length `gap`,
+    /// since those are sure to be in the same session.
     Session {
         gap: i64,
     },
-    /// The pane and its first open window.
+    /// The pane of each row, and the first of its windows that is open. Rows are combined only if they share both.
     Panes,
 }
 
-enum Source {
-    Rows(Inputs),
-    Partial(Accumulators),
+/// What a [`TimeTracking`] asks for, with a value for each row or partial result. The other columns are empty.
+#[derive(Default)]
+pub struct TimeColumns<C = ScalarBuffer<i64>> {
+    /// A row's time. For a partial result, the time of its first row under a TTL, and its smallest time in a session.
+    pub first_time: C,
+    /// A row's time, or the largest time of a partial result.
+    pub last_time: C,
+    pub pane: C,
+    pub first_open_window: C,
+}
+
+impl<C> TimeColumns<C> {
+    fn map<D>(self, change: impl Fn(C) -> D) -> TimeColumns<D> {
+        TimeColumns {
+            first_time: change(self.first_time),
+            last_time: change(self.last_time),
+            pane: change(self.pane),
+            first_open_window: change(self.first_open_window),
+        }
+    }
+}
+
+impl TimeTracking {
+    /// Reads the columns from a chunk. The node that assigns windows has appended those for sessions and panes.
+    fn columns(self, chunk: &Chunk) -> TimeColumns {
+        let from_end = |offset: usize| chunk.ints(chunk.columns.len() - offset);
+        let mut columns = TimeColumns::<Vec<i64>>::default().map(ScalarBuffer::from);
+        match self {
+            TimeTracking::None => {}
+            TimeTracking::Ttl { processing_time } => {
+                columns.first_time = chunk.times(processing_time);
+                columns.last_time = columns.first_time.clone();
+            }
+            TimeTracking::Session { .. } => {
+                columns.first_time = from_end(1);
+                columns.last_time = from_end(1);
+            }
+            TimeTracking::Panes => {
+                columns.pane = from_end(2);
+                columns.first_open_window = from_end(1);
+            }
+        }
+        columns
+    }
+
+    /// The keys by which `rows` are combined, if not all rows of one key may be. Each extends the row's own key.
+    fn combining_keys(self, keys: &Keys, times: &TimeColumns, rows: &[u32]) -> Option<Keys> {
+        if matches!(self, TimeTracking::None | TimeTracking::Ttl { .. }) {
+            return None;
+        }
+        let mut extended = Keys::default();
+        extended.push_all(rows.len(), |index, key| {
+            let row = rows[index] as usize;
+            keys.write(row, key);
+            if let TimeTracking::Session { gap } = self {
+                put_int(times.first_time[row].div_euclid(gap), key);
+            } else {
+                put_int(times.pane[row], key);
+                put_int(times.first_open_window[row] - times.pane[row], key);
+            }
+        });
+        Some(extended)
+    }
 }
 
 /// Rows, or partial results of rows, that can be added to accumulators.
 pub struct AggregateInput {
-    pub marks: [ScalarBuffer<i64>; 2],
-    source: Source,
+    pub times: TimeColumns,
+    values: RowsOrPartials,
+}
+
+enum RowsOrPartials {
+    Rows(Inputs),
+    Partials(Accumulators),
 }
 
 impl AggregateInput {
-    /// Puts the rows in their shards' order now, while the chunk is in the cache.
-    fn of_rows(
-        mut routed: Routed<()>,
-        chunk: &Chunk,
-        position: i64,
-        marks: [ScalarBuffer<i64>; 2],
+    /// Routes some `rows` of a chunk as they are. Their values are copied into the order of their shards now, while the
+    /// chunk is in the processor's cache.
+    fn route_rows(
+        keyed: &KeyedChunk,
+        rows: &[u32],
+        times: TimeColumns,
         aggregates: &[Aggregate],
     ) -> Result<Routed<AggregateInput>> {
+        let mut routed = Routed::new(&keyed.keys, rows.iter().copied());
         let order = routed.renumber();
-        let arranged = |marks: ScalarBuffer<i64>| {
-            if marks.is_empty() { marks } else { order.iter().map(|row| marks[*row as usize]).collect() }
+
+        let times =
+            times.map(
+                |column| {
+                    if column.is_empty() { column } else { order.iter().map(|row| column[*row as usize]).collect() }
+                },
+            );
+        let first_sequence_number = keyed.first_sequence_number;
+        let sequence_numbers = if aggregates.iter().any(Inputs::needs_positions) {
+            Positions::Each(order.iter().map(|row| first_sequence_number + i64::from(*row)).collect())
+        } else {
+            Positions::From(0)
         };
-        let marks = marks.map(arranged);
-        let positions = match aggregates.iter().any(Inputs::needs_positions) {
-            true => Positions::Each(order.iter().map(|row| position + i64::from(*row)).collect()),
-            false => Positions::From(0),
-        };
-        let read: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
-        let inputs = Inputs::new(aggregates, &chunk.only(&read).take(order)?, positions);
-        Ok(routed.with_input(AggregateInput { marks, source: Source::Rows(inputs) }))
+        let used_columns: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
+        let inputs = Inputs::new(aggregates, &keyed.chunk.only(&used_columns).take(order)?, sequence_numbers);
+        Ok(routed.with_input(AggregateInput { times, values: RowsOrPartials::Rows(inputs) }))
     }
 
-    /// Sets the flags of the rows that may change their slots.
-    pub fn flag_contenders(&self, accumulators: &Accumulators, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
-        match &self.source {
-            Source::Rows(inputs) => accumulators.flag_contenders(inputs, rows, slots, flags),
-            Source::Partial(_) => flags.fill(true),
+    /// Sets the flag of each of `rows` that may change its slot. A partial result always may.
+    pub fn flag_candidates(&self, accumulators: &Accumulators, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+        match &self.values {
+            RowsOrPartials::Rows(inputs) => accumulators.flag_contenders(inputs, rows, slots, flags),
+            RowsOrPartials::Partials(_) => flags.fill(true),
         }
     }
 
+    /// Adds each of `rows` to the corresponding one of `slots`.
     pub fn add_to(&self, accumulators: &mut Accumulators, rows: &[u32], slots: &[u32]) {
-        match &self.source {
-            Source::Rows(inputs) => accumulators.update(inputs, rows, slots),
-            Source::Partial(partial) => accumulators.merge(partial, rows, slots),
+        match &self.values {
+            RowsOrPartials::Rows(inputs) => accumulators.update(inputs, rows, slots),
+            RowsOrPartials::Partials(partials) => accumulators.merge(partials, rows, slots),
         }
     }
 }
 
-impl Marks {
-    fn of(self, chunk: &Chunk) -> [ScalarBuffer<i64>; 2] {
-        let appended = |from_back: usize| chunk.ints(chunk.columns.len() - from_back);
-        match self {
-            Marks::None => [Vec::new().into(), Vec::new().into()],
-            Marks::Ttl { now } => [(); 2].map(|()| chunk.times(now)),
-            Marks::Session { .. } => [appended(1), appended(1)],
-            Marks::Panes => [appended(2), appended(1)],
-        }
-    }
-
-    /// What keeps apart the rows of one key that must not be combined.
-    fn local_keys(self, keys: &Keys, marks: &[ScalarBuffer<i64>; 2], rows: &[u32]) -> Option<Keys> {
-        let mut local = matches!(self, Marks::Session { .. } | Marks::Panes).then(Keys::default)?;
-        local.push_all(rows.len(), |place, key| {
-            let row = rows[place] as usize;
-            keys.write(row, key);
-            match self {
-                Marks::Session { gap } => put_int(marks[0][row].div_euclid(gap), key),
-                _ => [marks[0][row], marks[1][row] - marks[0][row]].into_iter().for_each(|mark| put_int(mark, key)),
-            }
-        });
-        Some(local)
-    }
-}
-
-struct Partial {
+/// One worker's hash table of partial results, which are numbered in the order in which they were created.
+struct LocalAggregation {
+    tracking: TimeTracking,
+    /// Finds the number of a partial result by the key by which its rows are combined.
     index: KeyIndex,
+    /// The operator's own key for each partial result.
     keys: Keys,
-    marks: [Vec<i64>; 2],
+    times: TimeColumns<Vec<i64>>,
     accumulators: Accumulators,
-    rows: usize,
+    /// How many rows have been added.
+    row_count: usize,
 }
 
-impl Partial {
-    fn add(&mut self, keys: &Keys, inputs: &Inputs, kind: Marks, marks: &[ScalarBuffer<i64>; 2], rows: &[u32]) {
-        let (mut slots, mut created) = (Vec::new(), Vec::new());
-        match kind.local_keys(keys, marks, rows) {
-            Some(local) => self.index.intern_all(&local, 0..rows.len() as u32, &mut slots, &mut created),
-            None => self.index.intern_all(keys, rows.iter().copied(), &mut slots, &mut created),
+impl LocalAggregation {
+    /// Adds some `rows` of a chunk, to which `keys`, `inputs` and `times` belong.
+    fn add(&mut self, keys: &Keys, inputs: &Inputs, times: &TimeColumns, rows: &[u32]) {
+        let mut partials = Vec::new();
+        let mut created = Vec::new();
+        match self.tracking.combining_keys(keys, times, rows) {
+            Some(extended) => self.index.intern_all(&extended, 0..rows.len() as u32, &mut partials, &mut created),
+            None => self.index.intern_all(keys, rows.iter().copied(), &mut partials, &mut created),
         }
-        for row in created.iter().map(|place| rows[*place as usize] as usize) {
+
+        // A new partial result takes its key and its times from its first row.
+        let first_rows = created.iter().map(|index| rows[*index as usize] as usize);
+        for row in first_rows.clone() {
             self.keys.set(self.keys.len(), keys, row);
-            self.marks.iter_mut().zip(marks).for_each(|(ours, theirs)| ours.extend(theirs.get(row)));
         }
-        if matches!(kind, Marks::Ttl { .. } | Marks::Session { .. }) {
-            for (time, slot) in rows.iter().zip(&slots).map(|(row, slot)| (marks[0][*row as usize], *slot as usize)) {
-                self.marks[1][slot] = self.marks[1][slot].max(time);
-                if matches!(kind, Marks::Session { .. }) {
-                    self.marks[0][slot] = self.marks[0][slot].min(time);
+        for (of_partials, of_rows) in [
+            (&mut self.times.first_time, &times.first_time),
+            (&mut self.times.last_time, &times.last_time),
+            (&mut self.times.pane, &times.pane),
+            (&mut self.times.first_open_window, &times.first_open_window),
+        ] {
+            if !of_rows.is_empty() {
+                of_partials.extend(first_rows.clone().map(|row| of_rows[row]));
+            }
+        }
+
+        let is_session = matches!(self.tracking, TimeTracking::Session { .. });
+        if is_session || matches!(self.tracking, TimeTracking::Ttl { .. }) {
+            let TimeColumns { first_time, last_time, .. } = &mut self.times;
+            for (row, partial) in rows.iter().zip(&partials) {
+                let time = times.first_time[*row as usize];
+                let partial = *partial as usize;
+                last_time[partial] = last_time[partial].max(time);
+                if is_session {
+                    first_time[partial] = first_time[partial].min(time);
                 }
             }
         }
+
         self.accumulators.grow(self.keys.len());
-        self.accumulators.update(inputs, rows, &slots);
-        self.rows += rows.len();
+        self.accumulators.update(inputs, rows, &partials);
+        self.row_count += rows.len();
+    }
+
+    fn into_routed(self) -> Routed<AggregateInput> {
+        let times = self.times.map(ScalarBuffer::from);
+        let values = RowsOrPartials::Partials(self.accumulators);
+        Routed::all(&self.keys).with_input(AggregateInput { times, values })
     }
 }
 
-/// Combines the rows that the range's route names into accumulators of the same kind as `like`, and routes the rest.
+/// Combines the rows that `range.to_combine` names into accumulators like `prototype`, and routes the other rows.
 pub fn preaggregate(
-    range: Range,
+    range: WorkerRange,
     aggregates: &[Aggregate],
-    like: &Accumulators,
-    kind: Marks,
+    prototype: &Accumulators,
+    tracking: TimeTracking,
 ) -> Result<RoutedRange<AggregateInput>> {
-    let (index, keys, marks) = Default::default();
-    let mut partial = Partial { index, keys, marks, accumulators: like.fresh(), rows: 0 };
+    let mut local = LocalAggregation {
+        tracking,
+        index: KeyIndex::default(),
+        keys: Keys::default(),
+        times: TimeColumns::default(),
+        accumulators: prototype.fresh(),
+        row_count: 0,
+    };
     let mut rows = Vec::new();
-    for Keyed { chunk, keys, position } in range.chunks {
-        let inputs = Inputs::new(aggregates, &chunk, Positions::From(position));
-        let marks = kind.of(&chunk);
-        let (combined, direct) = range.route.divide(&keys);
-        partial.add(&keys, &inputs, kind, &marks, &combined);
+    for keyed in range.chunks {
+        let inputs = Inputs::new(aggregates, &keyed.chunk, Positions::From(keyed.first_sequence_number));
+        let times = tracking.columns(&keyed.chunk);
+        let SplitRows { combined, direct } = range.to_combine.split(&keyed.keys);
+        local.add(&keyed.keys, &inputs, &times, &combined);
         if !direct.is_empty() {
-            let routed = Routed::new(&keys, direct.iter().copied());
-            rows.push(AggregateInput::of_rows(routed, &chunk, position, marks, aggregates)?);
+            rows.push(AggregateInput::route_rows(&keyed, &direct, times, aggregates)?);
         }
     }
 
-    let partials = (partial.rows > 0).then(|| {
-        let marks = partial.marks.map(Into::into);
-        Routed::all(&partial.keys).with_input(AggregateInput { marks, source: Source::Partial(partial.accumulators) })
-    });
-    Ok(RoutedRange { rows, partials, combined_rows: partial.rows, combined_results: partial.keys.len() })
+    let combined_rows = local.row_count;
+    let combined_results = local.keys.len();
+    let partials = (combined_rows > 0).then(|| local.into_routed());
+    Ok(RoutedRange { rows, partials, combined_rows, combined_results })
 }

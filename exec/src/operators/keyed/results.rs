@@ -1,9 +1,13 @@
-//! Turns aggregate states into rows: a table's changes, its final rows, or windows in the order in which they close.
+//! Turns accumulators into output rows: a table's changes, its final rows, or the rows of closed windows.
+//!
+//! An operator writes a key's rows before it changes the key's accumulators and again afterwards, and then records the
+//! two as a change. Only rows that differ come out. A key has one row, except in a top-N, where it has one for each
+//! rank.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array};
+use arrow::array::{BooleanBufferBuilder, UInt32Array};
 use arrow::compute::take;
 use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 
@@ -17,144 +21,171 @@ use crate::operators::changes::NetChange;
 use crate::operators::{Out, types};
 use crate::state::sorter::Sorter;
 
-/// The rows that were written for one state.
-pub type Written = Range<u32>;
-pub const NOTHING: Written = 0..0;
+/// Sorted records lie scattered in memory, so decoding prefetches the record that is this far ahead.
+const PREFETCH_DISTANCE: usize = 16;
 
-/// The columns of a grouping's output.
+/// The indexes, within a [`ResultRows`], of the rows that were written for one key.
+pub type WrittenRows = Range<u32>;
+pub const NO_ROWS: WrittenRows = 0..0;
+
+/// The columns of an aggregation's output: first the key's, and then the aggregates'.
 pub struct ResultSchema {
-    keys: Vec<Type>,
-    values: Vec<Type>,
+    key_types: Vec<Type>,
+    value_types: Vec<Type>,
     /// Whether a key has several rows, told apart by their ranks.
     is_ranked: bool,
 }
 
 impl ResultSchema {
-    pub fn new(output: &[Column], key_width: usize, aggregates: &[Aggregate]) -> Self {
+    /// The first `key_columns` columns of `output` are the key.
+    pub fn new(output: &[Column], key_columns: usize, aggregates: &[Aggregate]) -> Self {
+        let (keys, values) = output.split_at(key_columns);
         let is_ranked = aggregates.iter().any(|aggregate| matches!(aggregate.function, AggregateFunction::Top { .. }));
-        ResultSchema { keys: types(&output[..key_width]), values: types(&output[key_width..]), is_ranked }
+        ResultSchema { key_types: types(keys), value_types: types(values), is_ranked }
     }
 
+    /// Appends what identifies an output row: the key at `index` of `keys`, and in a top-N the row's rank.
     #[inline(always)]
-    fn row_key(&self, keys: &Records, key: usize, place: usize, out: &mut Vec<u8>) {
-        keys.write(key, out);
+    fn put_row_key(&self, keys: &Records, index: usize, rank: usize, out: &mut Vec<u8>) {
+        keys.write(index, out);
         if self.is_ranked {
-            put_int(place as i64, out);
+            put_int(rank as i64, out);
         }
     }
 
-    /// Gives out the rows of [`ResultRows::into_records`] in key order: as a log, or as a table's deletes.
-    pub fn drain(&self, sorter: Sorter, kind: BatchKind, out: Out) -> Result<()> {
-        let decode = |records: &[&[u8]]| {
-            let (mut keys, mut values) =
-                (Builder::all(&self.keys, records.len()), Builder::all(&self.values, records.len()));
-            let mut row_keys = Records::default();
-            for (place, record) in records.iter().enumerate() {
-                records.get(place + 16).into_iter().for_each(|later| prefetch(later.as_ptr()));
-                let mut reader = Reader(record);
-                reader.row(&mut keys);
-                if self.is_ranked {
-                    reader.int();
-                }
-                if kind == BatchKind::Expiry {
-                    row_keys.push(|key| key.extend_from_slice(&record[..record.len() - reader.0.len()]));
-                }
-                reader.row(&mut values);
+    /// Gives out, in key order, the rows that `sorter` has got from [`ResultRows::into_records`]. They are retractions
+    /// if `kind` is [`BatchKind::Expiry`], and otherwise the rows of a log.
+    pub fn emit_sorted(&self, sorter: Sorter, kind: BatchKind, out: Out) -> Result<()> {
+        sorter.drain_chunks(|records| self.decode(records, kind), |chunks| out(Batch::new(chunks, kind)))
+    }
+
+    fn decode(&self, records: &[&[u8]], kind: BatchKind) -> Chunk {
+        let are_retractions = kind == BatchKind::Expiry;
+        let mut keys = Builder::all(&self.key_types, records.len());
+        let mut values = Builder::all(&self.value_types, records.len());
+        let mut row_keys = Records::default();
+        for (index, record) in records.iter().enumerate() {
+            if let Some(later) = records.get(index + PREFETCH_DISTANCE) {
+                prefetch(later.as_ptr());
             }
-            keys.extend(values);
-            let chunk = Chunk::new(Builder::finish_all(keys), records.len());
-            match kind {
-                BatchKind::Expiry => chunk
-                    .with(Tag::RowKey, row_keys.into_array())
-                    .with_change_kinds(ChangeKinds::retractions(records.len())),
-                _ => chunk,
+            let mut reader = Reader(record);
+            reader.row(&mut keys);
+            if self.is_ranked {
+                let _rank = reader.int();
             }
-        };
-        sorter.drain_chunks(decode, |chunks| out(Batch::new(chunks, kind)))
+            if are_retractions {
+                let row_key = &record[..record.len() - reader.0.len()];
+                row_keys.push(|out| out.extend_from_slice(row_key));
+            }
+            reader.row(&mut values);
+        }
+
+        let mut builders = keys;
+        builders.extend(values);
+        let chunk = Chunk::new(Builder::finish_all(builders), records.len());
+        if are_retractions {
+            chunk.with(Tag::RowKey, row_keys.into_array()).with_change_kinds(ChangeKinds::retractions(records.len()))
+        } else {
+            chunk
+        }
     }
 }
 
 /// The rows that have been written from accumulators, and which of them are the old and the new rows of which key.
 pub struct ResultRows {
     schema: Arc<ResultSchema>,
+    /// The aggregates' columns of every row that has been written.
     builders: Vec<Builder>,
-    written: u32,
+    row_count: u32,
+    /// The key of each of `changes`.
     keys: Records,
-    /// For each key, its old rows and its new ones.
-    pairs: Vec<(Written, Written)>,
+    changes: Vec<OldAndNewRows>,
+}
+
+struct OldAndNewRows {
+    old: WrittenRows,
+    new: WrittenRows,
 }
 
 impl ResultRows {
     pub fn new(schema: &Arc<ResultSchema>) -> Self {
         ResultRows {
             schema: schema.clone(),
-            builders: Builder::all(&schema.values, 0),
-            written: 0,
+            builders: Builder::all(&schema.value_types, 0),
+            row_count: 0,
             keys: Records::default(),
-            pairs: Vec::new(),
+            changes: Vec::new(),
         }
     }
 
+    /// Returns all that has been gathered, and starts again with nothing.
     pub fn take(&mut self) -> Self {
         let empty = ResultRows::new(&self.schema);
         std::mem::replace(self, empty)
     }
 
-    pub fn written(&self) -> usize {
-        self.written as usize
+    /// How many rows have been written, old and new.
+    pub fn row_count(&self) -> usize {
+        self.row_count as usize
     }
 
-    pub fn write(&mut self, states: &Accumulators, slots: &[u32]) -> Vec<Written> {
-        states.write(slots, &mut self.builders);
-        let rows = |slot: &u32| {
-            let start = self.written;
-            self.written += if self.schema.is_ranked { states.rows(*slot) as u32 } else { 1 };
-            start..self.written
+    /// Writes the present result of each of `slots`, and returns where the rows of each are.
+    pub fn write(&mut self, accumulators: &Accumulators, slots: &[u32]) -> Vec<WrittenRows> {
+        accumulators.write(slots, &mut self.builders);
+        let rows_of = |slot: &u32| {
+            let start = self.row_count;
+            self.row_count += if self.schema.is_ranked { accumulators.rows(*slot) as u32 } else { 1 };
+            start..self.row_count
         };
-        slots.iter().map(rows).collect()
+        slots.iter().map(rows_of).collect()
     }
 
+    /// Records that the key which `put_key` appends had the rows `old`, and now has the rows `new`.
     #[inline]
-    pub fn pair(&mut self, key: impl FnOnce(&mut Vec<u8>), old: Written, new: Written) {
-        self.keys.push(key);
-        self.pairs.push((old, new));
+    pub fn add_change(&mut self, put_key: impl FnOnce(&mut Vec<u8>), old: WrittenRows, new: WrittenRows) {
+        self.keys.push(put_key);
+        self.changes.push(OldAndNewRows { old, new });
     }
 
-    /// The rows that differ, each old one just before the new one that takes its place.
+    /// The changes to the table. The retraction of an old row comes just before the insert of the row that replaces it.
     pub fn into_chunk(self) -> Result<Chunk> {
+        let schema = &*self.schema;
         let values = Builder::finish_all(self.builders);
         let cells = Cells::all(&values);
-        let most = self.written as usize;
-        let (mut order, mut keys) = (Vec::with_capacity(most), Vec::with_capacity(most));
-        let mut row_keys = Records::with_capacity(most, most * 8);
-        let mut inserts = BooleanBufferBuilder::new(self.written as usize);
-        let schema = &*self.schema;
         let is_same = |old: &u32, new: &u32| cells.iter().all(|cells| cells.same(*old as usize, cells, *new as usize));
-        for (key, (old, new)) in self.pairs.into_iter().enumerate() {
+
+        // Each of these gets an element for each output row.
+        let max_rows = self.row_count as usize;
+        let mut value_rows = Vec::with_capacity(max_rows);
+        let mut key_indexes = Vec::with_capacity(max_rows);
+        let mut row_keys = Records::with_capacity(max_rows, max_rows * 8);
+        let mut inserts = BooleanBufferBuilder::new(max_rows);
+        for (key_index, OldAndNewRows { old, new }) in self.changes.into_iter().enumerate() {
             for rank in 0..old.len().max(new.len()) {
                 let net = NetChange { old: old.clone().nth(rank), new: new.clone().nth(rank) };
                 net.emit(is_same, |kind, row| {
-                    order.push(row);
+                    value_rows.push(row);
                     inserts.append(kind.is_insert());
-                    keys.push(key as u32);
-                    row_keys.push(|out| schema.row_key(&self.keys, key, rank, out));
+                    key_indexes.push(key_index as u32);
+                    row_keys.push(|out| schema.put_row_key(&self.keys, key_index, rank, out));
                 });
             }
         }
-        let (rows, inserts) = (order.len(), inserts.finish());
-        let mut columns = decode_rows(keys.iter().map(|key| self.keys.onwards(*key as usize)), &self.schema.keys);
-        if order.iter().copied().eq(0..self.written) {
+
+        let rows = value_rows.len();
+        let keys = key_indexes.iter().map(|index| self.keys.onwards(*index as usize));
+        let mut columns = decode_rows(keys, &schema.key_types);
+        if value_rows.iter().copied().eq(0..self.row_count) {
             columns.extend(values);
         } else {
-            let order = UInt32Array::from(order);
-            columns.extend(
-                values
-                    .iter()
-                    .map(|column| take(column, &order, None))
-                    .collect::<std::result::Result<Vec<ArrayRef>, _>>()?,
-            );
+            let value_rows = UInt32Array::from(value_rows);
+            for column in &values {
+                columns.push(take(column, &value_rows, None)?);
+            }
         }
+
         let chunk = Chunk::new(columns, rows).with(Tag::RowKey, row_keys.into_array());
+        let inserts = inserts.finish();
         if inserts.count_set_bits() == rows {
             return Ok(chunk);
         }
@@ -164,11 +195,11 @@ impl ResultRows {
     /// The new rows, as bytes that sort by key and rank.
     pub fn into_records(self) -> Records {
         let cells = Cells::all(&Builder::finish_all(self.builders));
-        let mut records = Records::with_capacity(self.written as usize, self.keys.bytes());
-        for (key, (_, new)) in self.pairs.into_iter().enumerate() {
-            for (place, row) in new.enumerate() {
+        let mut records = Records::with_capacity(self.row_count as usize, self.keys.bytes());
+        for (key_index, change) in self.changes.into_iter().enumerate() {
+            for (rank, row) in change.new.enumerate() {
                 records.push(|out| {
-                    self.schema.row_key(&self.keys, key, place, out);
+                    self.schema.put_row_key(&self.keys, key_index, rank, out);
                     encode_row(&cells, row as usize, out);
                 });
             }

@@ -1,4 +1,7 @@
-//! Rows grouped by the shards of their keys.
+//! Rows grouped by the shards of their keys: the hash partitioning that a `keyBy` does in Flink.
+//!
+//! Routing is a counting sort of row numbers and keys. It is stable, so the rows of one key keep their order, and it
+//! does not move the rows' other columns.
 
 use crate::data::chunk::Chunk;
 use crate::data::keys::{KeyRun, Keys, SHARDS};
@@ -10,8 +13,9 @@ pub struct Routed<T> {
     pub input: T,
     /// The keys are put in the same order as the rows, so that a shard's task reads consecutive memory.
     keys: Keys,
+    /// The numbers of the rows, shard after shard.
     order: Vec<u32>,
-    /// Where in `keys` and `order` each shard's rows start.
+    /// Where in `keys` and `order` each shard's rows start, and lastly where they all end.
     starts: [u32; SHARDS + 1],
 }
 
@@ -41,7 +45,7 @@ impl Routed<()> {
         Routed { input: (), keys: keys.take(&order), order, starts }
     }
 
-    /// Routes all of a chunk's rows by its columns `key`.
+    /// Routes all of a chunk's rows by the columns whose indexes are in `key`.
     pub fn by_columns(chunk: &Chunk, key: &[usize]) -> Self {
         Routed::all(&Keys::of(&chunk.cells(key), chunk.rows))
     }
@@ -53,6 +57,7 @@ impl Routed<()> {
         std::mem::replace(&mut self.order, numbers)
     }
 
+    /// Attaches what the logic will read the rows from.
     pub fn with_input<T>(self, input: T) -> Routed<T> {
         Routed { input, keys: self.keys, order: self.order, starts: self.starts }
     }

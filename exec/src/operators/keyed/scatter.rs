@@ -1,4 +1,7 @@
-//! Puts values that were computed key by key back beside their rows.
+//! Appends values that were computed key by key to the input rows that they belong to.
+//!
+//! Tasks compute values in the order of their shards, and note each value's input row. Scattering puts the values back
+//! in the order of the batch, so the output does not depend on how the work was divided.
 
 use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
@@ -7,32 +10,45 @@ use arrow::compute::interleave;
 use crate::data::chunk::Chunk;
 use crate::{Result, parallel};
 
-const NOWHERE: (usize, usize) = (usize::MAX, 0);
+/// The index of a task and of one of its values, in the form that Arrow's `interleave` takes.
+type ValueIndex = (usize, usize);
 
-/// A chunk's place in the batch, and a row of it.
-pub type Address = (u32, u32);
+const NO_VALUE: ValueIndex = (usize::MAX, 0);
 
-/// One task's results.
-pub struct Computed {
-    pub columns: Vec<ArrayRef>,
-    /// For each value, the row that it belongs to, if any.
-    pub rows: Vec<Option<Address>>,
+/// Identifies one row of a batch. Addresses sort in arrival order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowAddress {
+    /// The index of the chunk within the batch.
+    pub chunk: u32,
+    pub row: u32,
 }
 
-/// Appends the values to their chunks. A row that has none is dropped.
-pub fn scatter(chunks: Vec<Chunk>, computed: &[Computed]) -> Result<Vec<Chunk>> {
-    let mut sources: Vec<Vec<(usize, usize)>> = chunks.iter().map(|chunk| vec![NOWHERE; chunk.rows]).collect();
-    for (task, computed) in computed.iter().enumerate() {
-        for (place, address) in computed.rows.iter().enumerate() {
-            address.iter().for_each(|(chunk, row)| sources[*chunk as usize][*row as usize] = (task, place));
+/// The columns that one task has computed.
+pub struct ComputedColumns {
+    pub columns: Vec<ArrayRef>,
+    /// For each row of `columns`, the input row that it belongs to, or `None` if it is to be ignored.
+    pub input_rows: Vec<Option<RowAddress>>,
+}
+
+/// Appends the computed columns to `chunks`. An input row for which no task has a value is dropped.
+pub fn scatter(chunks: Vec<Chunk>, tasks: &[ComputedColumns]) -> Result<Vec<Chunk>> {
+    let mut sources: Vec<Vec<ValueIndex>> = chunks.iter().map(|chunk| vec![NO_VALUE; chunk.rows]).collect();
+    for (task, computed) in tasks.iter().enumerate() {
+        for (index, address) in computed.input_rows.iter().enumerate() {
+            if let Some(RowAddress { chunk, row }) = *address {
+                sources[chunk as usize][row as usize] = (task, index);
+            }
         }
     }
-    let (rows, width) = (sources.iter().map(Vec::len).sum(), computed.first().map_or(0, |first| first.columns.len()));
+
+    let rows = sources.iter().map(Vec::len).sum();
+    let column_count = tasks.first().map_or(0, |first| first.columns.len());
     parallel::map(chunks.into_iter().zip(sources).collect(), rows, |(chunk, mut sources)| {
-        let mut chunk = chunk.filter(BooleanBuffer::collect_bool(sources.len(), |row| sources[row] != NOWHERE))?;
-        sources.retain(|source| *source != NOWHERE);
-        for column in 0..width {
-            let arrays: Vec<&dyn Array> = computed.iter().map(|computed| &*computed.columns[column]).collect();
+        let has_value = BooleanBuffer::collect_bool(sources.len(), |row| sources[row] != NO_VALUE);
+        let mut chunk = chunk.filter(has_value)?;
+        sources.retain(|source| *source != NO_VALUE);
+        for column in 0..column_count {
+            let arrays: Vec<&dyn Array> = tasks.iter().map(|computed| &*computed.columns[column]).collect();
             chunk.columns.push(interleave(&arrays, &sources)?);
         }
         Ok(chunk)

@@ -1,4 +1,7 @@
 //! The rows of a batch that belong to one shard, each with the slot of its key.
+//!
+//! The rows come in groups, one for each [`Routed`] of the batch, since the rows of a group are read from the same
+//! input. Going through the groups in order gives each key its rows in arrival order.
 
 use weir_planner::Lifetime;
 
@@ -6,8 +9,8 @@ use super::Routed;
 use super::lifetime::window_end;
 use crate::state::{Found, Shard, Values};
 
-/// What [`KeyedLogic::on_rows`](super::KeyedLogic::on_rows) is given. Every row's key has a slot by then, and a key
-/// that is new has an empty one.
+/// What [`KeyedLogic::on_rows`](super::KeyedLogic::on_rows) is given. Every row's key has a slot by then, and the
+/// slot of a new key holds an empty value.
 pub struct ShardRows<'a, T> {
     shard: usize,
     routed: &'a [Routed<T>],
@@ -17,13 +20,14 @@ pub struct ShardRows<'a, T> {
     retained: Option<RetainedRows>,
 }
 
+/// The numbers of the rows that [`ShardRows::retain`] has kept, group after group.
 struct RetainedRows {
     rows: Vec<u32>,
     /// Where in `rows` each routed input's rows start, and lastly where they all end.
     starts: Vec<usize>,
 }
 
-/// The shard's rows from one [`Routed`], in arrival order.
+/// The shard's rows from one [`Routed`], in arrival order. This has nothing to do with Parquet's row groups.
 pub struct RowGroup<'a, T> {
     /// The index of that [`Routed`] among those of the batch.
     pub index: usize,
@@ -48,8 +52,8 @@ impl<T> RowGroup<'_, T> {
     /// The rows that were the first of a new key.
     pub fn rows_with_new_keys(&self) -> impl Iterator<Item = u32> {
         let created_before = |end: usize| self.created.partition_point(|index| (*index as usize) < end);
-        let own = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
-        own.iter().map(|index| self.rows[*index as usize - self.offset])
+        let in_group = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
+        in_group.iter().map(|index| self.rows[*index as usize - self.offset])
     }
 }
 
@@ -114,17 +118,18 @@ impl<'a, T> ShardRows<'a, T> {
         }
     }
 
-    /// Leaves out some rows. `flag` is given each group with a flag for each of its rows, and sets the flags of those
-    /// that stay. A row that created its key always stays. This may be called only once.
-    pub fn retain(&mut self, mut flag: impl FnMut(&RowGroup<T>, &mut [bool])) {
+    /// Leaves out some rows. `set_flags` is given each group with a flag for each of its rows, and sets the flags of
+    /// those that stay. A row that created its key always stays. This may be called only once.
+    pub fn retain(&mut self, mut set_flags: impl FnMut(&RowGroup<T>, &mut [bool])) {
         let mut flags = vec![false; self.found.slots.len()];
         for index in &self.found.created {
             flags[*index as usize] = true;
         }
         for group in self.groups() {
-            flag(&group, &mut flags[group.offset..group.offset + group.rows.len()]);
+            set_flags(&group, &mut flags[group.offset..group.offset + group.rows.len()]);
         }
 
+        // The kept rows move to the front, and the indexes in `created` follow them.
         let Found { slots, created } = &mut self.found;
         let mut created = created.iter_mut().peekable();
         let mut rows = vec![0; slots.len()];
@@ -132,17 +137,17 @@ impl<'a, T> ShardRows<'a, T> {
         let mut offset = 0;
         let mut kept = 0;
         for routed in self.routed {
-            let own = routed.rows(self.shard);
-            for (index, row) in (offset..offset + own.len()).zip(own) {
+            let group_rows = routed.rows(self.shard);
+            for (index, row) in (offset..offset + group_rows.len()).zip(group_rows) {
                 if let Some(created) = created.next_if(|created| **created as usize == index) {
                     *created = kept as u32;
                 }
-                // Every row is written, and the next overwrites one that goes, since a branch could not be predicted.
+                // A row that goes is written too, and then overwritten, since a branch could not be predicted.
                 rows[kept] = *row;
                 slots[kept] = slots[index];
                 kept += usize::from(flags[index]);
             }
-            offset += own.len();
+            offset += group_rows.len();
             starts.push(kept);
         }
         slots.truncate(kept);
@@ -150,6 +155,7 @@ impl<'a, T> ShardRows<'a, T> {
     }
 }
 
+/// The slots of some rows' keys, without repeats.
 #[derive(Default)]
 pub struct DistinctSlots {
     pub slots: Vec<u32>,

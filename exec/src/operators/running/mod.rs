@@ -1,15 +1,20 @@
-//! Appends to each row the aggregates of its key so far.
+//! Appends to each row the aggregates over the rows of its key so far, like SQL's `OVER`.
+//!
+//! "So far" means in arrival order, and includes the row itself. The output has the input's rows in the input's order.
+//! `over_window` limits the aggregates to a sliding frame of time, and `prefix_sum` spreads a hot key over all workers.
 
-mod hot;
-mod recent;
+mod over_window;
+mod prefix_sum;
 
-use arrow::buffer::ScalarBuffer;
+use arrow::array::BinaryArray;
 use serde_json::Value as Json;
 use weir_planner::{Aggregate, Lifetime, Type};
 
-use super::keyed::scatter::{Address, Computed, scatter};
+use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
+use super::keyed::scatter::{ComputedColumns, RowAddress, scatter};
 use super::keyed::{
-    Combining, Exchange, Keyed, KeyedDriver, KeyedLogic, Range, Routed, RoutedRange, RowGroup, ShardRows, lifetime,
+    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, RowGroup, ShardRows, SplitRows,
+    WorkerRange,
 };
 use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
 use crate::aggregates::{Accumulators, Inputs, Positions, Retraction, Step, output_types};
@@ -18,22 +23,27 @@ use crate::data::column::Builder;
 use crate::nodes::{PerPort, Port};
 use crate::state::{PerKey, Shard, Values};
 use crate::{Result, StageStats, parallel};
-use hot::{HotRows, Starts};
-use recent::{Expired, Over, Recent};
+use over_window::{ExpiredRows, FrameRows, OverWindow};
+use prefix_sum::{HotRows, StartingStates};
 
-type State = (Accumulators, PerKey<Recent>);
+/// Each key's accumulators, and the rows in its frame. Without an [`OverWindow`], it has no such rows.
+type RunningState = (Accumulators, PerKey<FrameRows>);
 
+/// The operator of a `running` stage.
 pub struct Running<'a> {
     exchange: Exchange,
-    driver: KeyedDriver<'a, Runner<'a>>,
+    driver: KeyedDriver<'a, AccumulateRows<'a>>,
 }
 
-struct Runner<'a> {
+/// Adds rows to the accumulators of their keys one at a time, and writes the result after each.
+struct AccumulateRows<'a> {
     aggregates: &'a [Aggregate],
-    like: Accumulators,
-    types: Vec<Type>,
+    /// Accumulators without slots, from which others of the same kind are made.
+    prototype: Accumulators,
+    /// The types of the columns that are appended.
+    result_types: Vec<Type>,
     lifetime: Lifetime,
-    over: Option<Over>,
+    over: Option<OverWindow>,
 }
 
 /// Each range of a batch gives its chunks, and then its hot rows.
@@ -44,13 +54,14 @@ enum RunningInput {
     Hot(HotRows),
 }
 
+/// A chunk, with what is needed to add its rows to accumulators.
 struct InputChunk {
     /// The index of the chunk within the batch.
     index: u32,
     chunk: Chunk,
-    position: i64,
+    first_sequence_number: i64,
     inputs: Inputs,
-    ttl: Option<(i64, ScalarBuffer<i64>)>,
+    ttl: Option<ChunkTtl>,
 }
 
 impl RunningInput {
@@ -65,110 +76,148 @@ impl RunningInput {
 
 /// What one task gathers from its shards.
 struct RunningOutput {
-    results: Results,
+    results: RunningResults,
     /// For each range, the states that its hot keys start from.
-    starts: Vec<Starts>,
+    starts: Vec<StartingStates>,
 }
 
-struct Results {
+/// Builds the appended columns for some of a batch's rows.
+struct RunningResults {
     builders: Vec<Builder>,
-    rows: Vec<Option<Address>>,
+    /// The input row that each result belongs to.
+    input_rows: Vec<Option<RowAddress>>,
 }
 
-impl Results {
+impl RunningResults {
     fn new(types: &[Type]) -> Self {
-        Results { builders: Builder::all(types, 0), rows: Vec::new() }
+        RunningResults { builders: Builder::all(types, 0), input_rows: Vec::new() }
     }
 
-    fn finish(self) -> Computed {
-        Computed { columns: Builder::finish_all(self.builders), rows: self.rows }
+    /// Notes that the results which have just been written belong to these `rows` of `chunk`.
+    fn add_input_rows(&mut self, chunk: &InputChunk, rows: &[u32]) {
+        self.input_rows.extend(rows.iter().map(|row| Some(RowAddress { chunk: chunk.index, row: *row })));
+    }
+
+    fn finish(self) -> ComputedColumns {
+        ComputedColumns { columns: Builder::finish_all(self.builders), input_rows: self.input_rows }
     }
 }
 
 impl<'a> Running<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
+        let input = setup.columns(Port::FIRST);
         let retraction = if plan.over.is_some() { Retraction::KeepsAll } else { Retraction::Never };
-        let like = Accumulators::new(&plan.aggregates, setup.columns(Port::FIRST), retraction);
-        // A key whose rows have all left its `over` is as good as new.
+        // A key whose rows have all left its frame is the same as a new key, so the frame also acts as a TTL.
         let lifetime = match (plan.over, plan.keyed.lifetime) {
             (Some(over), Lifetime::Ttl { ttl, .. }) => Lifetime::Ttl { ttl: ttl.min(over - 1), by_event_time: true },
             (Some(over), _) => Lifetime::Ttl { ttl: over - 1, by_event_time: true },
             (None, lifetime) => lifetime,
         };
-        let runner = Runner {
+        let logic = AccumulateRows {
             aggregates: &plan.aggregates,
-            like,
-            types: output_types(&plan.aggregates, setup.columns(Port::FIRST)),
+            prototype: Accumulators::new(&plan.aggregates, input, retraction),
+            result_types: output_types(&plan.aggregates, input),
             lifetime,
-            over: plan.over.map(|length| Over::new(length, &plan.aggregates, setup.columns(Port::FIRST))),
+            over: plan.over.map(|length| OverWindow::new(length, &plan.aggregates, input)),
         };
-        let driver = setup.keyed(0, &(runner.like.fresh(), PerKey::default()), runner);
+        let driver = setup.keyed(0, &(logic.prototype.fresh(), PerKey::default()), logic);
         Ok(Running { exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), lifetime)?, driver })
     }
 }
 
-impl Runner<'_> {
-    fn route_range(&self, range: Range, now: i64) -> RoutedRange<RunningInput> {
+impl AccumulateRows<'_> {
+    /// A prefix sum copies states between workers, and has no way to reset a key in the middle of a batch.
+    fn combining(&self) -> Combining {
+        if self.lifetime == Lifetime::Forever && !self.aggregates.iter().any(Aggregate::is_large) {
+            Combining::SaltHotKeys
+        } else {
+            Combining::Never
+        }
+    }
+
+    /// Totals the range's rows of hot keys, and routes those totals and the other rows.
+    fn route_range(&self, range: WorkerRange, now: i64) -> RoutedRange<RunningInput> {
         let mut rows = Vec::new();
-        let mut hot = HotRows::new(&self.like, range.worker, range.first_chunk);
-        for (index, Keyed { chunk, keys, position }) in (range.first_chunk as u32..).zip(range.chunks) {
-            let inputs = Inputs::new(self.aggregates, &chunk, Positions::From(position));
-            let (combined, direct) = range.route.divide(&keys);
-            hot.add(&keys, &inputs, combined);
-            let ttl = lifetime::ttl_times(self.lifetime, &chunk, now);
-            let input = RunningInput::Chunk(InputChunk { index, chunk, position, inputs, ttl });
+        let mut hot = HotRows::new(&self.prototype, range.worker, range.first_chunk);
+        for (index, keyed) in (range.first_chunk as u32..).zip(range.chunks) {
+            let KeyedChunk { chunk, keys, first_sequence_number } = keyed;
+            let inputs = Inputs::new(self.aggregates, &chunk, Positions::From(first_sequence_number));
+            let SplitRows { combined, direct } = range.to_combine.split(&keys);
+            hot.add_chunk(&keys, &inputs, combined);
+
+            let ttl = ChunkTtl::new(self.lifetime, &chunk, now);
+            let input = RunningInput::Chunk(InputChunk { index, chunk, first_sequence_number, inputs, ttl });
             rows.push(Routed::new(&keys, direct.iter().copied()).with_input(input));
         }
-        let combined_rows = hot.rows();
+
+        let combined_rows = hot.row_count();
         let combined_results = hot.keys().len();
         let totals = Routed::all(hot.keys()).with_input(RunningInput::Hot(hot));
         RoutedRange { rows, partials: Some(totals), combined_rows, combined_results }
     }
 
-    fn run(&self, shard: &mut Shard<State>, input: &InputChunk, group: &RowGroup<RunningInput>, results: &mut Results) {
+    /// Computes the results of a shard's rows from one chunk. It first lists every reset, retraction and insert in
+    /// order, so that each accumulator can then follow that list in one loop.
+    fn accumulate(
+        &self,
+        shard: &mut Shard<RunningState>,
+        input: &InputChunk,
+        group: &RowGroup<RunningInput>,
+        results: &mut RunningResults,
+    ) {
         let mut steps = Vec::with_capacity(group.rows.len());
-        let mut expired = Expired::default();
-        let over = self.over.as_ref().map(|over| (over, over.cells(&input.chunk)));
+        let mut expired = ExpiredRows::default();
+        let kept_cells = self.over.as_ref().map_or_else(Vec::new, |over| over.kept_cells(&input.chunk));
         for (row, slot) in group.iter() {
-            if let Some((ttl, times)) = &input.ttl {
-                let time = times[row];
-                if shard.renew(slot, time, *ttl) {
+            // An operator with a frame always has a TTL.
+            if let Some(ttl) = &input.ttl {
+                let key_has_expired = ttl.renew(shard, slot, row);
+                let (_, frames) = &mut shard.values;
+                if key_has_expired {
                     steps.push(Step::Reset { slot });
-                    shard.values.1.replace(slot, Recent::default());
+                    frames.replace(slot, FrameRows::default());
                 }
-                if let Some((over, cells)) = &over {
-                    let first = expired.count();
-                    shard.values.1.update(slot, |recent| {
-                        recent.expire(time.saturating_sub(over.length), &mut expired);
-                        recent.push(time, input.position + row as i64, cells, row);
+                if let Some(over) = &self.over {
+                    let time = ttl.times[row];
+                    let first_expired = expired.count();
+                    frames.update(slot, |frame| {
+                        frame.expire(time.saturating_sub(over.length), &mut expired);
+                        frame.push(time, input.first_sequence_number + row as i64, &kept_cells, row);
                     });
-                    steps.extend((first..expired.count()).map(|row| Step::Retract { row, slot }));
+                    steps.extend((first_expired..expired.count()).map(|row| Step::Retract { row, slot }));
                 }
             }
             steps.push(Step::Add { row: row as u32, slot });
         }
-        let expired = over.filter(|_| expired.count() > 0).map(|(over, _)| over.inputs(self.aggregates, expired));
-        shard.values.0.run(&input.inputs, expired.as_ref().unwrap_or(&input.inputs), &steps, &mut results.builders);
-        results.rows.extend(group.rows.iter().map(|row| Some((input.index, *row))));
+
+        let retractions = match &self.over {
+            Some(over) if expired.count() > 0 => Some(over.retractions(self.aggregates, expired)),
+            _ => None,
+        };
+        // If no step retracts, the second argument is not read, and any inputs will do.
+        let (accumulators, _) = &mut shard.values;
+        accumulators.run(&input.inputs, retractions.as_ref().unwrap_or(&input.inputs), &steps, &mut results.builders);
+        results.add_input_rows(input, group.rows);
     }
 }
 
-impl KeyedLogic for Runner<'_> {
-    type State = State;
+impl KeyedLogic for AccumulateRows<'_> {
+    type State = RunningState;
     type Input = RunningInput;
     type Output = RunningOutput;
 
     fn on_rows(
         &self,
-        shard: &mut Shard<State>,
+        shard: &mut Shard<RunningState>,
         rows: ShardRows<RunningInput>,
         output: &mut RunningOutput,
     ) -> Result<()> {
         for group in rows.groups() {
             match group.input {
-                RunningInput::Chunk(input) => self.run(shard, input, &group, &mut output.results),
+                RunningInput::Chunk(input) => self.accumulate(shard, input, &group, &mut output.results),
                 RunningInput::Hot(hot) => {
-                    hot.pass_over(&mut shard.values.0, group.rows, group.slots, &mut output.starts[hot.range]);
+                    let (accumulators, _) = &mut shard.values;
+                    hot.add_totals_to(accumulators, group.rows, group.slots, &mut output.starts[hot.range]);
                 }
             }
         }
@@ -178,52 +227,56 @@ impl KeyedLogic for Runner<'_> {
 
 impl Operator for Running<'_> {
     fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
-        let (runner, kind, rows) = (&self.driver.logic, batch.kind, batch.rows());
-        let splits = runner.lifetime == Lifetime::Forever && !runner.aggregates.iter().any(Aggregate::is_large);
-        let combining = if splits { Combining::SaltHotKeys } else { Combining::Never };
-        let routed = self.exchange.route(batch, combining, |range| Ok(runner.route_range(range, now)))?;
+        let logic = &self.driver.logic;
+        let kind = batch.kind;
+        let rows = batch.rows();
+        let routed = self.exchange.route(batch, logic.combining(), |range| Ok(logic.route_range(range, now)))?;
         let inputs: Vec<&InputChunk> = routed.iter().filter_map(|routed| routed.input.as_chunk()).collect();
         let hot_rows: Vec<&HotRows> = routed.iter().filter_map(|routed| routed.input.as_hot()).collect();
 
+        // The shards compute the results of the rows that are not hot, and the starting states of those that are.
         let start = || RunningOutput {
-            results: Results::new(&runner.types),
-            starts: hot_rows.iter().map(|_| Starts::new(&runner.like)).collect(),
+            results: RunningResults::new(&logic.result_types),
+            starts: hot_rows.iter().map(|_| StartingStates::new(&logic.prototype)).collect(),
         };
         let tasks = self.driver.process(&routed, start, |output| Ok((output.results.finish(), output.starts)))?;
-        let (mut computed, starts): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
+        let (mut computed, starts_by_task): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
+
         computed.extend(parallel::map(hot_rows, rows, |hot| {
-            let mut results = Results::new(&runner.types);
-            hot.run(starts.iter().map(|starts| &starts[hot.range]), &inputs, &mut results);
+            let mut results = RunningResults::new(&logic.result_types);
+            hot.compute_results(starts_by_task.iter().map(|starts| &starts[hot.range]), &inputs, &mut results);
             Ok(results.finish())
         })?);
 
         let chunks = inputs.iter().map(|input| input.chunk.clone()).collect();
+        // The keys and the accumulators' inputs are freed before the later operators run.
         drop(routed);
         out(Batch::new(scatter(chunks, &computed)?, kind))
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        self.driver.fire_timers(lifetime::due_until(self.driver.logic.lifetime, progress, now, false))?;
+        self.driver.fire_timers(due_until(self.driver.logic.lifetime, progress, now, LogOrTable::Log))?;
         Ok(progress.clone())
     }
 }
 
 impl Checkpointed for Running<'_> {
-    /// Only the aggregates: each row's key is in its tag.
+    /// Gives a row for each key. Its columns are only the aggregates, and the key is in its [`Tag::RowKey`].
     fn replay(&mut self, out: Out) -> Result<()> {
-        let types = &self.driver.logic.types;
-        let read = |shard: &Shard<State>, slots: &[u32]| {
+        let types = &self.driver.logic.result_types;
+        let read = |shard: &Shard<RunningState>, slots: &[u32]| {
+            let (accumulators, _) = &shard.values;
             let mut builders = Builder::all(types, slots.len());
-            shard.values.0.write(slots, &mut builders);
-            let keys = arrow::array::BinaryArray::from_iter_values(slots.iter().map(|slot| shard.key(*slot)));
+            accumulators.write(slots, &mut builders);
+            let keys = BinaryArray::from_iter_values(slots.iter().map(|slot| shard.key(*slot)));
             Ok(Chunk::new(Builder::finish_all(builders), slots.len()).with(Tag::RowKey, keys))
         };
         self.driver.scan(read, |chunks| out(Batch::new(chunks, BatchKind::Replay)))
     }
 
     fn operator_state(&self) -> Json {
-        self.exchange.position.into()
+        self.exchange.operator_state()
     }
 }
 

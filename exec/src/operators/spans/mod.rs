@@ -1,7 +1,11 @@
-//! Aggregates in windows that are put together from parts: sessions, and the panes of overlapping windows.
+//! Aggregation in windows that are merged from parts: sessions, and overlapping windows that are made of panes.
+//!
+//! In `group`, the window is part of the key. Here the key is the user's alone, and its state is a list of partial
+//! windows, so that those can be merged. A window's row is given out when the watermark reaches the window's end.
+//! Sessions can instead give a table, which also shows those that are still open.
 
-mod list;
 mod panes;
+mod partial_windows;
 mod sessions;
 
 use std::sync::Arc;
@@ -9,9 +13,10 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use weir_planner::{Lifetime, Node, Placement};
 
+use super::keyed::lifetime::WINDOW_KEY_COLUMNS;
 use super::keyed::results::{ResultRows, ResultSchema};
 use super::keyed::{
-    AggregateInput, Combining, Exchange, Firing, KeyedDriver, KeyedLogic, Marks, ShardRows, preaggregate,
+    AggregateInput, Combining, Exchange, Firing, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, preaggregate,
 };
 use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup, Step};
 use crate::aggregates::{Accumulators, Retraction};
@@ -20,29 +25,40 @@ use crate::data::codec::put_int;
 use crate::nodes::{PerPort, Port};
 use crate::state::Shard;
 use crate::{Result, StageStats};
-use list::SpanLists;
+use partial_windows::PartialWindows;
 use sessions::Sessions;
 
-/// Finding the oldest open session reads every key. With more keys than this, it is done only now and then.
-const KEYS_READ_EACH_BATCH: u64 = 10_000;
-const READ_EVERY: i64 = 5_000_000;
+/// Finding the oldest open session reads every key. With up to this many keys, that is done after every batch.
+const MAX_KEYS_SCANNED_EVERY_BATCH: u64 = 10_000;
+/// With more keys, it is done once as many rows have come as there are keys, or else after this long.
+const SCAN_INTERVAL_MICROS: i64 = 5_000_000;
 
+/// The operator that aggregates in sessions or in overlapping windows.
 pub struct Spans<'a> {
     exchange: Exchange,
-    driver: KeyedDriver<'a, AggregateSpans<'a>>,
-    open_start: i64,
-    /// The watermark, the clock and the exchange's position when `open_start` was found.
-    found_at: (i64, i64, i64),
+    driver: KeyedDriver<'a, AggregateWindows<'a>>,
+    last_scan: OpenSessionScan,
 }
 
-/// Adds rows to the spans of their keys, and gives out each window when its timer fires.
-struct AggregateSpans<'a> {
+/// The result of a search for the oldest open session, and how things stood when it was made.
+struct OpenSessionScan {
+    /// No session that can still change starts earlier.
+    open_start: i64,
+    watermark: i64,
+    wall_clock: i64,
+    next_sequence_number: i64,
+}
+
+/// Adds rows to the partial windows of their keys, and gives out each window when its timer fires.
+struct AggregateWindows<'a> {
     plan: &'a weir_planner::Spans,
     node: &'a Node,
-    like: Accumulators,
+    /// Accumulators without slots, from which others of the same kind are made.
+    prototype: Accumulators,
     schema: Arc<ResultSchema>,
 }
 
+/// Returns a function that appends the key of an output row: the window's end, its start, and the user's `key`.
 fn window_key(start: i64, end: i64, key: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
     move |out| {
         put_int(end, out);
@@ -53,137 +69,157 @@ fn window_key(start: i64, end: i64, key: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
 
 impl<'a> Spans<'a> {
     pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
-        let like = Accumulators::new(&plan.aggregates, setup.columns(Port::FIRST), Retraction::Never);
-        let schema = Arc::new(ResultSchema::new(&setup.node.columns, plan.keys.len() + 2, &plan.aggregates));
-        let driver = setup.keyed(0, &SpanLists::new(&like), AggregateSpans { plan, node: setup.node, like, schema });
+        let prototype = Accumulators::new(&plan.aggregates, setup.columns(Port::FIRST), Retraction::Never);
+        let key_columns = WINDOW_KEY_COLUMNS + plan.keys.len();
+        let schema = Arc::new(ResultSchema::new(&setup.node.columns, key_columns, &plan.aggregates));
+        let state = PartialWindows::new(&prototype);
+        let driver = setup.keyed(0, &state, AggregateWindows { plan, node: setup.node, prototype, schema });
+
         let exchange = setup.exchange(Port::FIRST, plan.keys.clone(), Lifetime::Forever)?;
-        Ok(Spans { found_at: (i64::MIN, i64::MIN, exchange.position), exchange, driver, open_start: i64::MIN })
+        let last_scan = OpenSessionScan {
+            open_start: i64::MIN,
+            watermark: i64::MIN,
+            wall_clock: i64::MIN,
+            next_sequence_number: exchange.next_sequence_number(),
+        };
+        Ok(Spans { exchange, driver, last_scan })
     }
 
+    /// Returns a time before which no open session starts. It is that of the last scan, if another would cost too much.
     fn find_open_start(&mut self, sessions: Sessions, progress: &Progress, now: i64) -> Result<i64> {
-        let (keys, (watermark, time, position)) = (self.driver.key_count(), self.found_at);
-        let is_affordable = keys <= KEYS_READ_EACH_BATCH
-            || (self.exchange.position - position) as u64 >= keys
-            || now - READ_EVERY >= time;
-        if progress.watermark > watermark && (is_affordable || progress.ended) {
-            let mut oldest = progress.open_start;
+        let key_count = self.driver.key_count();
+        let next_sequence_number = self.exchange.next_sequence_number();
+        let rows_since_scan = (next_sequence_number - self.last_scan.next_sequence_number) as u64;
+        let is_affordable = key_count <= MAX_KEYS_SCANNED_EVERY_BATCH
+            || rows_since_scan >= key_count
+            || now - SCAN_INTERVAL_MICROS >= self.last_scan.wall_clock;
+
+        let watermark = progress.watermark;
+        if watermark > self.last_scan.watermark && (is_affordable || progress.ended) {
+            let mut open_start = progress.open_start;
             self.driver.scan(
-                |shard, slots| Ok(sessions.oldest_open(shard, slots, progress.watermark)),
+                |shard, slots| Ok(sessions.oldest_open_start(shard, slots, watermark)),
                 |starts| {
-                    oldest = starts.into_iter().flatten().fold(oldest, i64::min);
+                    open_start = starts.into_iter().flatten().fold(open_start, i64::min);
                     Ok(())
                 },
             )?;
-            (self.open_start, self.found_at) = (oldest, (progress.watermark, now, self.exchange.position));
+            self.last_scan = OpenSessionScan { open_start, watermark, wall_clock: now, next_sequence_number };
         }
-        Ok(self.open_start)
+        Ok(self.last_scan.open_start)
     }
 
-    /// Gives out the sessions that are kept. Panes give no table.
-    fn scan(&self, kind: BatchKind, out: Out) -> Result<()> {
+    /// Gives out every session that is in the state, in batches of this `kind`. Overlapping windows give no table.
+    fn emit_table(&self, kind: BatchKind, out: Out) -> Result<()> {
         let Some(sessions) = self.driver.logic.sessions() else { return Ok(()) };
-        let read = |shard: &Shard<SpanLists>, slots: &[u32]| {
+        let read = |shard: &Shard<PartialWindows>, slots: &[u32]| {
             let mut results = ResultRows::new(&self.driver.logic.schema);
-            sessions.pair(shard, Vec::new(), sessions.write(shard, slots, &mut results), &mut results);
+            let present = sessions.write_all(shard, slots, &mut results);
+            sessions.add_changes(shard, Vec::new(), present, &mut results);
             results.into_chunk()
         };
         self.driver.scan(read, |chunks| out(Batch::new(chunks, kind)))
     }
 }
 
-impl AggregateSpans<'_> {
+impl AggregateWindows<'_> {
+    /// Returns `None` if the windows are made of panes.
     fn sessions(&self) -> Option<Sessions> {
         if let Placement::Session { gap } = self.plan.placement { Some(Sessions { gap }) } else { None }
     }
+
+    fn accumulate(&self, shard: &mut Shard<PartialWindows>, rows: &ShardRows<AggregateInput>) {
+        for group in rows.groups() {
+            if let Placement::Panes(windows) = &self.plan.placement {
+                panes::add_rows(windows, shard, &group);
+            } else if let Some(sessions) = self.sessions() {
+                sessions.add_rows(shard, &group);
+            }
+        }
+    }
 }
 
-impl KeyedLogic for AggregateSpans<'_> {
-    type State = SpanLists;
+impl KeyedLogic for AggregateWindows<'_> {
+    type State = PartialWindows;
     type Input = AggregateInput;
     type Output = ResultRows;
 
     fn on_rows(
         &self,
-        shard: &mut Shard<SpanLists>,
+        shard: &mut Shard<PartialWindows>,
         rows: ShardRows<AggregateInput>,
         results: &mut ResultRows,
     ) -> Result<()> {
-        let shown = self.sessions().filter(|_| self.node.is_table && self.node.demand.live);
-        let before = shown.map(|sessions| {
+        let emits_changes = self.node.is_table && self.node.demand.live;
+        if emits_changes && let Some(sessions) = self.sessions() {
             let touched = rows.distinct_slots(shard).slots;
-            (sessions, sessions.write(shard, &touched, results), touched)
-        });
-        for group in rows.groups() {
-            if let Placement::Panes(windows) = &self.plan.placement {
-                panes::add(windows, shard, group.input, group.rows, group.slots);
-            } else if let Some(sessions) = self.sessions() {
-                sessions.add(shard, group.input, group.rows, group.slots);
-            }
-        }
-        if let Some((sessions, before, touched)) = before {
-            sessions.pair(shard, before, sessions.write(shard, &touched, results), results);
+            let before = sessions.write_all(shard, &touched, results);
+            self.accumulate(shard, &rows);
+            let after = sessions.write_all(shard, &touched, results);
+            sessions.add_changes(shard, before, after, results);
+        } else {
+            self.accumulate(shard, &rows);
         }
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<SpanLists>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<PartialWindows>, slots: &[u32], firing: &Firing) -> Result<()> {
         let mut closed = ResultRows::new(&self.schema);
         if let Placement::Panes(windows) = &self.plan.placement {
-            panes::close(windows, shard, slots, firing.until, &mut closed, firing.output)?;
+            panes::close_windows(windows, shard, slots, firing, &mut closed)?;
         } else if let Some(sessions) = self.sessions() {
             sessions.close(shard, slots, firing.until, &mut closed);
         }
+        // A table already has the rows of its closed sessions.
         if self.node.is_table { Ok(()) } else { firing.output.add(closed.into_records()) }
     }
 }
 
 impl Operator for Spans<'_> {
     fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
-        let spans = &self.driver.logic;
-        let marks = spans.sessions().map_or(Marks::Panes, |Sessions { gap }| Marks::Session { gap });
-        let route_range = |range| preaggregate(range, &spans.plan.aggregates, &spans.like, marks);
+        let logic = &self.driver.logic;
+        let tracking = match logic.sessions() {
+            Some(Sessions { gap }) => TimeTracking::Session { gap },
+            None => TimeTracking::Panes,
+        };
+        let route_range = |range| preaggregate(range, &logic.plan.aggregates, &logic.prototype, tracking);
         let routed = self.exchange.route(batch, Combining::Preaggregate, route_range)?;
-        let chunks = self.driver.process(&routed, || ResultRows::new(&spans.schema), ResultRows::into_chunk)?;
+        let chunks = self.driver.process(&routed, || ResultRows::new(&logic.schema), ResultRows::into_chunk)?;
+        // The input is freed before the later operators run.
         drop(routed);
         out(Batch::new(chunks, BatchKind::Rows))
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        // Closed sessions stay where the final rows need them.
-        if !self.driver.logic.node.demand.snapshot {
+        let logic = &self.driver.logic;
+        // The final rows of a table need its closed sessions, so those then stay in the state.
+        if !logic.node.demand.snapshot {
             let closed = self.driver.fire_timers(progress.watermark)?;
-            self.driver
-                .logic
-                .schema
-                .drain(closed, BatchKind::Rows, &mut |batch| out(progress.tag_closed_windows(batch)))?;
+            let mut tag_and_emit = |batch| out(progress.tag_closed_windows(batch));
+            logic.schema.emit_sorted(closed, BatchKind::Rows, &mut tag_and_emit)?;
         }
-        let open_start = match self.driver.logic.sessions() {
-            Some(sessions) if self.driver.logic.plan.reports_start => self.find_open_start(sessions, progress, now)?,
-            Some(_) => i64::MIN,
-            None => progress.open_start,
-        };
-        // The oldest open session is looked for only between batches.
-        let within_batch = |step: &Step| Step { open_start: i64::MIN, ..*step };
-        let steps = match self.driver.logic.sessions() {
-            Some(_) => progress.steps.iter().map(within_batch).collect(),
-            None => progress.steps.clone(),
-        };
+
+        let Some(sessions) = logic.sessions() else { return Ok(progress.clone()) };
+        let open_start =
+            if logic.plan.reports_start { self.find_open_start(sessions, progress, now)? } else { i64::MIN };
+        // The oldest open session is looked for only between batches, so nothing is known of it within one.
+        let steps = progress.steps.iter().map(|step| Step { open_start: i64::MIN, ..*step }).collect();
         Ok(Progress { open_start, steps, ..progress.clone() })
     }
 
     fn conclude(&mut self, out: Out) -> Result<()> {
-        if self.driver.logic.node.demand.snapshot { self.scan(BatchKind::Snapshot, out) } else { Ok(()) }
+        if self.driver.logic.node.demand.snapshot { self.emit_table(BatchKind::Snapshot, out) } else { Ok(()) }
     }
 }
 
 impl Checkpointed for Spans<'_> {
     fn replay(&mut self, out: Out) -> Result<()> {
-        self.scan(BatchKind::Replay, out)
+        self.emit_table(BatchKind::Replay, out)
     }
 
     fn operator_state(&self) -> Json {
-        self.exchange.position.into()
+        self.exchange.operator_state()
     }
 }
 

@@ -1,116 +1,132 @@
-//! Overlapping windows. A row is added to one pane, and each window is merged from its panes as it closes.
+//! Overlapping windows, both sliding and cumulating, by way of panes, which Flink calls slices.
 //!
-//! A row that is too late for some of its pane's windows goes to a span of its own, which starts at a later window.
+//! A row is added to just one pane, and each window is merged from its panes as it closes. Each pane knows the next
+//! window that it counts in, and is dropped after its last. A row that is too late for some of its pane's windows goes
+//! to a separate state for that pane, which starts at a later window.
+//!
+//! A key's timer is at the end of the first window that it has rows for.
 
 use weir_planner::Windows;
 
-use super::list::{List, Pool, Span, SpanLists};
+use super::partial_windows::{AccumulatorPool, PartialWindow, PartialWindowList, PartialWindows};
 use super::window_key;
 use crate::Result;
-use crate::operators::keyed::AggregateInput;
-use crate::operators::keyed::results::{NOTHING, ResultRows};
+use crate::operators::keyed::results::{NO_ROWS, ResultRows};
+use crate::operators::keyed::{AggregateInput, Firing, RowGroup};
 use crate::state::Shard;
-use crate::state::sorter::Sorter;
 
-/// One key can close very many windows at once.
-const MOST_HELD_ROWS: usize = 1 << 14;
+/// One key can close very many windows at once, so their rows go to the sorter whenever there are more than this.
+const MAX_BUFFERED_ROWS: usize = 1 << 14;
 
-fn pane(span: &Span) -> i64 {
-    span.marks[0]
-}
-
-fn next_window(span: &Span) -> i64 {
-    span.marks[1]
-}
-
-pub fn add(windows: &Windows, shard: &mut Shard<SpanLists>, input: &AggregateInput, rows: &[u32], slots: &[u32]) {
-    let cell = |(row, slot): (&u32, &u32)| {
-        let marks = [0, 1].map(|mark| input.marks[mark][*row as usize]);
-        let (cell, is_new) =
-            shard.values.update(*slot, |list, pool| match list.binary_search_by_key(&marks, |span| span.marks) {
-                Ok(place) => (list[place].cell, false),
-                Err(place) => {
-                    list.insert(place, Span { marks, cell: pool.take() });
-                    (list[place].cell, true)
+/// Adds each row to its pane, which is created if need be.
+pub fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, group: &RowGroup<AggregateInput>) {
+    let times = &group.input.times;
+    let find_state = |(row, slot): (usize, u32)| {
+        let pane = times.pane[row];
+        let first_window = times.first_open_window[row];
+        let mut is_new = false;
+        let state_index = shard.values.update(slot, |list, pool| {
+            let found =
+                list.binary_search_by_key(&(pane, first_window), |partial| (partial.pane(), partial.next_window()));
+            match found {
+                Ok(index) => list[index].state_index,
+                Err(index) => {
+                    is_new = true;
+                    let state_index = pool.allocate();
+                    list.insert(index, PartialWindow::new_pane(pane, first_window, state_index));
+                    state_index
                 }
-            });
-        if is_new {
-            shard.set_due(*slot, windows.end(marks[1]).min(shard.due(*slot)));
-        }
-        cell
-    };
-    let cells: Vec<u32> = rows.iter().zip(slots).map(cell).collect();
-    input.add_to(&mut shard.values.pool.states, rows, &cells);
-}
-
-/// Gives `emit` each of a key's windows that ends by `until`, with the cell of its result. Returns the next one's end.
-fn close_key(
-    windows: &Windows,
-    list: &mut List,
-    pool: &mut Pool,
-    until: i64,
-    mut emit: impl FnMut(i64, &Pool, u32) -> Result<()>,
-) -> Result<Option<i64>> {
-    let mut waiting = std::mem::take(list).into_iter().peekable();
-    loop {
-        let mut next = list.iter().map(next_window).min();
-        while let Some(span) =
-            waiting.next_if(|span| next.is_none_or(|next| *windows.covering(pane(span)).start() <= next))
-        {
-            next = Some(next.map_or(next_window(&span), |next| next.min(next_window(&span))));
-            list.push(span);
-        }
-        let Some(window) = next.filter(|window| windows.end(*window) <= until) else {
-            list.extend(waiting);
-            return Ok(next.map(|window| windows.end(window)));
-        };
-        let mut whole = pool.take();
-        list.iter()
-            .filter(|span| next_window(span) == window)
-            .for_each(|span| pool.states.merge_within(span.cell, whole));
-        if !windows.is_repeat(window) {
-            emit(window, pool, whole)?;
-        }
-        // Each cumulating window holds all of the one before, so one span can stand for that.
-        let mut carrier_wanted = windows.is_cumulative();
-        list.retain(|span| {
-            if next_window(span) != window {
-                return true;
             }
-            let carries = std::mem::take(&mut carrier_wanted);
-            if carries {
-                std::mem::swap(&mut span.cell, &mut whole);
-            }
-            span.marks[1] += 1;
-            let stays = window < *windows.covering(pane(span)).end() && (carries || !windows.is_cumulative());
-            if !stays {
-                pool.give_back(span.cell);
-            }
-            stays
         });
-        pool.give_back(whole);
-    }
+        if is_new {
+            shard.set_due(slot, windows.end(first_window).min(shard.due(slot)));
+        }
+        state_index
+    };
+    let state_indexes: Vec<u32> = group.iter().map(find_state).collect();
+    group.input.add_to(&mut shard.values.pool.accumulators, group.rows, &state_indexes);
 }
 
-pub fn close(
+/// Closes those windows of the keys at `slots` that end by `firing.until`. Their rows go to `closed`, or on to
+/// `firing.output` if there are many.
+pub fn close_windows(
     windows: &Windows,
-    shard: &mut Shard<SpanLists>,
+    shard: &mut Shard<PartialWindows>,
     slots: &[u32],
-    until: i64,
+    firing: &Firing,
     closed: &mut ResultRows,
-    sorter: &Sorter,
 ) -> Result<()> {
     for slot in slots {
         let key = shard.key(*slot).to_vec();
-        let emit = |window: i64, pool: &Pool, cell: u32| {
-            let rows = closed.write(&pool.states, &[cell]).pop().unwrap_or(NOTHING);
-            closed.pair(window_key(windows.start(window), windows.end(window), &key), NOTHING, rows);
-            if closed.written() > MOST_HELD_ROWS { sorter.add(closed.take().into_records()) } else { Ok(()) }
+        let emit = |window: i64, pool: &AccumulatorPool, state_index: u32| {
+            let rows = closed.write(&pool.accumulators, &[state_index]).pop().unwrap_or(NO_ROWS);
+            closed.add_change(window_key(windows.start(window), windows.end(window), &key), NO_ROWS, rows);
+            if closed.row_count() > MAX_BUFFERED_ROWS {
+                firing.output.add(closed.take().into_records())?;
+            }
+            Ok(())
         };
-        match shard.values.update(*slot, |list, pool| close_key(windows, list, pool, until, emit))? {
-            Some(due) => shard.set_due(*slot, due),
+        let next_end =
+            shard.values.update(*slot, |list, pool| close_windows_of_key(windows, list, pool, firing.until, emit))?;
+        match next_end {
+            Some(end) => shard.set_due(*slot, end),
             None => shard.remove(*slot),
         }
     }
     Ok(())
+}
+
+/// Gives `emit` the number of each of a key's windows that ends by `until`, in order, with the index of its merged
+/// state. Returns the end of the key's next window, if it has any left.
+fn close_windows_of_key(
+    windows: &Windows,
+    list: &mut PartialWindowList,
+    pool: &mut AccumulatorPool,
+    until: i64,
+    mut emit: impl FnMut(i64, &AccumulatorPool, u32) -> Result<()>,
+) -> Result<Option<i64>> {
+    // A pane goes back into `list` only once it may count in the next window, so no window looks at all the panes.
+    let mut later_panes = std::mem::take(list).into_iter().peekable();
+    let first_window_of = |partial: &PartialWindow| *windows.covering(partial.pane()).start();
+    loop {
+        let mut next = list.iter().map(PartialWindow::next_window).min();
+        while let Some(partial) = later_panes.next_if(|later| next.is_none_or(|next| first_window_of(later) <= next)) {
+            next = Some(next.map_or(partial.next_window(), |next| next.min(partial.next_window())));
+            list.push(partial);
+        }
+        let Some(window) = next.filter(|window| windows.end(*window) <= until) else {
+            list.extend(later_panes);
+            return Ok(next.map(|window| windows.end(window)));
+        };
+
+        let mut merged = pool.allocate();
+        for partial in list.iter().filter(|partial| partial.next_window() == window) {
+            pool.accumulators.merge_within(partial.state_index, merged);
+        }
+        if !windows.is_repeat(window) {
+            emit(window, pool, merged)?;
+        }
+
+        // Each cumulating window holds all of the one before. So the first pane takes over the merged state, and the
+        // window's other panes are dropped.
+        let mut keeps_merged_state = windows.is_cumulative();
+        list.retain(|partial| {
+            if partial.next_window() != window {
+                return true;
+            }
+            let takes_merged_state = std::mem::take(&mut keeps_merged_state);
+            if takes_merged_state {
+                std::mem::swap(&mut partial.state_index, &mut merged);
+            }
+            partial.move_to_following_window();
+
+            let has_more_windows = window < *windows.covering(partial.pane()).end();
+            let stays = has_more_windows && (takes_merged_state || !windows.is_cumulative());
+            if !stays {
+                pool.release(partial.state_index);
+            }
+            stays
+        });
+        pool.release(merged);
+    }
 }

@@ -1,97 +1,159 @@
-//! Sessions: each row starts one, extends one, or joins several into one.
+//! Session windows: each row starts a session, extends one, or merges several into one.
+//!
+//! A session runs from its first row until `gap` after its last. A key's sessions are in time order and never touch,
+//! and the key's timer is at the end of the first.
 
-use super::list::{Span, SpanLists};
+use std::collections::BTreeMap;
+
+use super::partial_windows::{PartialWindow, PartialWindows};
 use super::window_key;
-use crate::operators::keyed::AggregateInput;
-use crate::operators::keyed::results::{NOTHING, ResultRows, Written};
+use crate::operators::keyed::results::{NO_ROWS, ResultRows, WrittenRows};
+use crate::operators::keyed::{AggregateInput, RowGroup};
 use crate::state::Shard;
 
+/// The operations on sessions that have this gap.
 #[derive(Clone, Copy)]
 pub struct Sessions {
     pub gap: i64,
 }
 
-/// A session's key and marks, and its rows.
-pub type Shown = ((u32, [i64; 2]), Written);
+/// Identifies a session within a shard. Once its start or end has moved, it counts as another session.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SessionId {
+    slot: u32,
+    first_time: i64,
+    last_time: i64,
+}
+
+/// A session whose result has been written to a [`ResultRows`].
+pub struct WrittenSession {
+    id: SessionId,
+    rows: WrittenRows,
+}
+
+/// Says that the aggregate state at the index `from` is to be merged into that at `into`.
+struct PendingMerge {
+    from: u32,
+    into: u32,
+}
 
 impl Sessions {
-    fn end(self, span: &Span) -> i64 {
-        span.marks[1] + self.gap
+    fn end(self, session: &PartialWindow) -> i64 {
+        session.last_time() + self.gap
     }
 
-    pub fn add(self, shard: &mut Shard<SpanLists>, input: &AggregateInput, rows: &[u32], slots: &[u32]) {
-        let (mut cells, mut merges) = (Vec::with_capacity(rows.len()), Vec::new());
-        for (row, slot) in rows.iter().zip(slots) {
-            let [first, last] = [0, 1].map(|mark| input.marks[mark][*row as usize]);
-            let due = shard.values.update(*slot, |list, pool| {
-                let from = list.partition_point(|span| self.end(span) < first);
-                let to = from + list[from..].iter().take_while(|span| span.marks[0] - self.gap <= last).count();
+    /// Adds each row, or partial result, to its session.
+    pub fn add_rows(self, shard: &mut Shard<PartialWindows>, group: &RowGroup<AggregateInput>) {
+        let times = &group.input.times;
+        let mut state_indexes = Vec::with_capacity(group.rows.len());
+        let mut merges = Vec::new();
+        for (row, slot) in group.iter() {
+            let first_time = times.first_time[row];
+            let last_time = times.last_time[row];
+            let first_end = shard.values.update(slot, |list, pool| {
+                // The row touches the sessions in `from..to`.
+                let from = list.partition_point(|session| self.end(session) < first_time);
+                let starts_in_reach = |session: &&PartialWindow| session.first_time() - self.gap <= last_time;
+                let to = from + list[from..].iter().take_while(starts_in_reach).count();
+
                 if from == to {
-                    list.insert(from, Span { marks: [first, last], cell: pool.take() });
+                    list.insert(from, PartialWindow::new_session(first_time, last_time, pool.allocate()));
                 } else {
-                    list[from].marks = [first.min(list[from].marks[0]), last.max(list[to - 1].marks[1])];
-                    let cell = list[from].cell;
+                    let into = list[from].state_index;
+                    let first_time = first_time.min(list[from].first_time());
+                    let last_time = last_time.max(list[to - 1].last_time());
+                    list[from] = PartialWindow::new_session(first_time, last_time, into);
                     if to > from + 1 {
-                        merges.extend(list.drain(from + 1..to).map(|span| (span.cell, cell)));
+                        let absorbed = list.drain(from + 1..to);
+                        merges.extend(absorbed.map(|session| PendingMerge { from: session.state_index, into }));
                     }
                 }
-                cells.push(list[from].cell);
+                state_indexes.push(list[from].state_index);
                 self.end(&list[0])
             });
-            shard.set_due(*slot, due);
+            shard.set_due(slot, first_end);
         }
+
         let pool = &mut shard.values.pool;
-        input.add_to(&mut pool.states, rows, &cells);
-        // Only now, since earlier rows went to the sessions that were swallowed.
-        for (from, into) in merges {
-            pool.states.merge_within(from, into);
-            pool.give_back(from);
+        group.input.add_to(&mut pool.accumulators, group.rows, &state_indexes);
+        // States are merged only now, because earlier rows may have been assigned to a session that was then absorbed.
+        for PendingMerge { from, into } in merges {
+            pool.accumulators.merge_within(from, into);
+            pool.release(from);
         }
     }
 
-    fn write_until(self, shard: &Shard<SpanLists>, slots: &[u32], until: i64, changes: &mut ResultRows) -> Vec<Shown> {
-        let ended = |slot: &u32| {
-            let slot = *slot;
-            shard
-                .values
-                .get(slot)
-                .iter()
-                .take_while(move |span| self.end(span) <= until)
-                .map(move |span| ((slot, span.marks), span.cell))
-        };
-        let (sessions, cells): (Vec<_>, Vec<u32>) = slots.iter().flat_map(ended).unzip();
-        sessions.into_iter().zip(changes.write(&shard.values.pool.states, &cells)).collect()
+    /// Writes the results of all the sessions of the keys at `slots`.
+    pub fn write_all(
+        self,
+        shard: &Shard<PartialWindows>,
+        slots: &[u32],
+        results: &mut ResultRows,
+    ) -> Vec<WrittenSession> {
+        self.write_ended(shard, slots, i64::MAX, results)
     }
 
-    pub fn write(self, shard: &Shard<SpanLists>, slots: &[u32], changes: &mut ResultRows) -> Vec<Shown> {
-        self.write_until(shard, slots, i64::MAX, changes)
+    /// Writes the results of those sessions of the keys at `slots` that end by `until`.
+    fn write_ended(
+        self,
+        shard: &Shard<PartialWindows>,
+        slots: &[u32],
+        until: i64,
+        results: &mut ResultRows,
+    ) -> Vec<WrittenSession> {
+        let mut ids = Vec::new();
+        let mut state_indexes = Vec::new();
+        for slot in slots.iter().copied() {
+            for session in shard.values.get(slot).iter().take_while(|session| self.end(session) <= until) {
+                ids.push(SessionId { slot, first_time: session.first_time(), last_time: session.last_time() });
+                state_indexes.push(session.state_index);
+            }
+        }
+        let rows = results.write(&shard.values.pool.accumulators, &state_indexes);
+        ids.into_iter().zip(rows).map(|(id, rows)| WrittenSession { id, rows }).collect()
     }
 
-    /// A session whose start or end has moved is another row of the table.
-    pub fn pair(self, shard: &Shard<SpanLists>, before: Vec<Shown>, after: Vec<Shown>, changes: &mut ResultRows) {
-        let mut before: std::collections::BTreeMap<_, _> = before.into_iter().collect();
-        let mut pair = |(slot, [first, last]): (u32, [i64; 2]), old, new| {
-            changes.pair(window_key(first, last + self.gap, shard.key(slot)), old, new)
-        };
-        after.into_iter().for_each(|(session, new)| pair(session, before.remove(&session).unwrap_or(NOTHING), new));
-        before.into_iter().for_each(|(session, old)| pair(session, old, NOTHING));
+    /// Records the changes that turn the sessions `before` into the sessions `after`. A session whose start or end has
+    /// moved is another row of the table, so its old row is deleted.
+    pub fn add_changes(
+        self,
+        shard: &Shard<PartialWindows>,
+        before: Vec<WrittenSession>,
+        after: Vec<WrittenSession>,
+        results: &mut ResultRows,
+    ) {
+        let key_of = |id: SessionId| window_key(id.first_time, id.last_time + self.gap, shard.key(id.slot));
+        let mut old_rows: BTreeMap<_, _> = before.into_iter().map(|session| (session.id, session.rows)).collect();
+        for WrittenSession { id, rows } in after {
+            results.add_change(key_of(id), old_rows.remove(&id).unwrap_or(NO_ROWS), rows);
+        }
+        for (id, rows) in old_rows {
+            results.add_change(key_of(id), rows, NO_ROWS);
+        }
     }
 
-    pub fn close(self, shard: &mut Shard<SpanLists>, slots: &[u32], until: i64, closed: &mut ResultRows) {
-        self.pair(shard, Vec::new(), self.write_until(shard, slots, until, closed), closed);
-        for slot in slots {
-            let open = shard.values.get(*slot).iter().position(|span| self.end(span) > until);
-            let Some(open) = open else {
-                shard.remove(*slot);
+    /// Removes those sessions of the keys at `slots` that end by `until`, and adds their rows to `closed`.
+    pub fn close(self, shard: &mut Shard<PartialWindows>, slots: &[u32], until: i64, closed: &mut ResultRows) {
+        let ended = self.write_ended(shard, slots, until, closed);
+        self.add_changes(shard, Vec::new(), ended, closed);
+
+        for slot in slots.iter().copied() {
+            let Some(first_open) = shard.values.get(slot).iter().position(|session| self.end(session) > until) else {
+                shard.remove(slot);
                 continue;
             };
-            shard.values.update(*slot, |list, pool| list.drain(..open).for_each(|span| pool.give_back(span.cell)));
-            shard.set_due(*slot, self.end(&shard.values.get(*slot)[0]));
+            shard.values.update(slot, |list, pool| {
+                for session in list.drain(..first_open) {
+                    pool.release(session.state_index);
+                }
+            });
+            shard.set_due(slot, self.end(&shard.values.get(slot)[0]));
         }
     }
 
-    pub fn oldest_open(self, shard: &Shard<SpanLists>, slots: &[u32], watermark: i64) -> Option<i64> {
-        let first_open = |slot: &u32| shard.values.get(*slot).iter().find(|span| self.end(span) > watermark);
-        slots.iter().filter_map(first_open).map(|span| span.marks[0]).min()
+    /// The earliest start among the sessions of the keys at `slots` that end after `watermark`.
+    pub fn oldest_open_start(self, shard: &Shard<PartialWindows>, slots: &[u32], watermark: i64) -> Option<i64> {
+        let first_open = |slot: &u32| shard.values.get(*slot).iter().find(|session| self.end(session) > watermark);
+        slots.iter().filter_map(first_open).map(PartialWindow::first_time).min()
     }
 }

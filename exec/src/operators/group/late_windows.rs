@@ -1,4 +1,4 @@
-//! Turns away the rows of windows that a stage has closed already.
+//! Rejects, as late, the rows of windows that an aggregation has already closed.
 //!
 //! A stage that works within the windows of earlier stages has no node before it that judges lateness, since none is
 //! needed: a window's rows all come at once. But a `union` does not wait for a side that is idle, or that had ended in
@@ -14,32 +14,34 @@ use crate::operators::assign::time_text;
 use crate::operators::{Environment, Setup};
 use crate::rejects::{Origin, Reason, Reject};
 
-pub struct Stragglers<'a> {
+/// Stands before an aggregation whose windows come through a `union`.
+pub struct LateWindowFilter<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
     input: &'a [Column],
-    /// The input's column with the window's end.
-    window_end: usize,
+    /// The index of the input's column that holds the window's end.
+    window_end_column: usize,
     /// The windows that end by this time are closed.
     pub closed_until: i64,
 }
 
-impl<'a> Stragglers<'a> {
-    /// None for a stage that cannot get any.
+impl<'a> LateWindowFilter<'a> {
+    /// Returns `None` for an aggregation that cannot get such rows.
     pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Option<Self> {
         let closes_windows = matches!(plan.keyed.lifetime, Lifetime::Window { .. }) && !setup.node.is_table;
-        (closes_windows && takes_united_windows(setup.plan, setup.node)).then(|| Stragglers {
+        (closes_windows && gets_windows_through_union(setup.plan, setup.node)).then(|| LateWindowFilter {
             env: setup.env,
             node: setup.node,
             input: setup.columns(Port::FIRST),
-            window_end: plan.keyed.keys[0],
+            window_end_column: plan.keyed.keys[0],
             closed_until: i64::MIN,
         })
     }
 
-    pub fn reject(&self, batch: Batch) -> Result<Batch> {
+    /// Reports the late rows of the batch as rejects, and returns the others.
+    pub fn reject_late_rows(&self, batch: Batch) -> Result<Batch> {
         batch.map(|chunk: Chunk| {
-            let ends = chunk.ints(self.window_end);
+            let ends = chunk.ints(self.window_end_column);
             let is_late = BooleanBuffer::collect_bool(chunk.rows, |row| ends[row] <= self.closed_until);
             let late: Vec<u32> = is_late.set_indices_u32().collect();
             self.env.rejects.add_late(&late, &**self.env.host, |row| Reject {
@@ -57,7 +59,7 @@ impl<'a> Stragglers<'a> {
 }
 
 /// Whether a `union` stands between `node` and the stages that made its windows.
-fn takes_united_windows<'a>(plan: &'a Plan, mut node: &'a Node) -> bool {
+fn gets_windows_through_union<'a>(plan: &'a Plan, mut node: &'a Node) -> bool {
     while let [input] = node.inputs[..] {
         node = &plan.nodes[input];
         if matches!(node.op, Op::Assign(_)) {
