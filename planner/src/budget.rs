@@ -1,82 +1,88 @@
-//! Bounds the size of a plan, and so the memory and time that planning takes.
+//! Limits the size of a plan, and so the memory and the time that planning takes.
 //!
-//! A short flow can stand for a huge plan, since a param, a result or a lookup is written out wherever it is used. So
-//! all that is made or copied is counted as it happens, in *parts* of about a hundred bytes.
+//! A short flow can stand for a huge plan, since a param, an aggregate's result or a lookup is copied to wherever it is
+//! used. Everything that is made or copied is therefore charged to a [`Budget`] at once. Sizes are in units of about a
+//! hundred bytes, which the error message calls parts.
 
 use std::cell::Cell;
 
 use weir_dsl::Span;
 
-use crate::{Column, Expr, Result, Type};
+use crate::{Column, Expr, ExprKind, Result, Type};
 
-const MAX_PARTS: usize = 2_000_000;
-const BYTES_IN_PART: usize = 100;
+const MAX_PLAN_SIZE: usize = 2_000_000;
+const BYTES_PER_UNIT: usize = 100;
 
+/// The total size of all that has been planned so far for one flow.
 #[derive(Default)]
 pub struct Budget {
     spent: Cell<usize>,
 }
 
 impl Budget {
-    /// For work that cannot fail: the next `spend` or `check` refuses it.
-    pub fn note(&self, parts: usize) {
-        self.spent.set(self.spent.get().saturating_add(parts));
+    /// Adds `size` to the total, for a caller that cannot fail. The next `spend` or `check` reports any excess.
+    pub fn spend_unchecked(&self, size: usize) {
+        self.spent.set(self.spent.get().saturating_add(size));
     }
 
-    pub fn spend(&self, parts: usize, span: Span) -> Result<()> {
-        self.note(parts);
+    /// Adds `size` to the total, and fails at `span` if the plan is then too large.
+    pub fn spend(&self, size: usize, span: Span) -> Result<()> {
+        self.spend_unchecked(size);
         self.check(span)
     }
 
+    /// Fails at `span` if the plan is too large.
     pub fn check(&self, span: Span) -> Result<()> {
-        if self.spent.get() <= MAX_PARTS {
+        if self.spent.get() <= MAX_PLAN_SIZE {
             return Ok(());
         }
         Err(span.error(
-            format!("the plan is too large: by here it has more than {MAX_PARTS} parts"),
+            format!("the plan is too large: by here it has more than {MAX_PLAN_SIZE} parts"),
             "`select` fewer columns early on, and look for a value or a `join` that doubles with each step",
         ))
     }
 }
 
-pub trait Size {
-    fn parts(&self) -> usize;
+/// Something that takes room in a plan.
+pub trait PlanSize {
+    /// Returns what one copy costs, in the units of the [`Budget`].
+    fn plan_size(&self) -> usize;
 }
 
-impl Size for str {
-    fn parts(&self) -> usize {
-        self.len() / BYTES_IN_PART
+impl PlanSize for str {
+    fn plan_size(&self) -> usize {
+        self.len() / BYTES_PER_UNIT
     }
 }
 
-impl<T: Size> Size for [T] {
-    fn parts(&self) -> usize {
-        self.iter().map(T::parts).sum()
+impl<T: PlanSize> PlanSize for [T] {
+    fn plan_size(&self) -> usize {
+        self.iter().map(T::plan_size).sum()
     }
 }
 
-impl Size for Type {
-    fn parts(&self) -> usize {
+impl PlanSize for Type {
+    fn plan_size(&self) -> usize {
         1 + match self {
-            Type::Record(columns) => columns.parts(),
-            Type::List(element) => element.parts(),
+            Type::Record(columns) => columns.plan_size(),
+            Type::List(element) => element.plan_size(),
             _ => 0,
         }
     }
 }
 
-impl Size for Column {
-    fn parts(&self) -> usize {
-        self.name.parts() + self.ty.parts()
+impl PlanSize for Column {
+    fn plan_size(&self) -> usize {
+        self.name.plan_size() + self.ty.plan_size()
     }
 }
 
-impl Size for Expr {
-    fn parts(&self) -> usize {
-        let text = match &self.kind {
-            crate::ExprKind::Literal(value) => value.try_as_str().flatten().map_or(0, str::parts),
+impl PlanSize for Expr {
+    fn plan_size(&self) -> usize {
+        let text_size = match &self.kind {
+            ExprKind::Literal(value) => value.try_as_str().flatten().map_or(0, str::plan_size),
             _ => 0,
         };
-        text + self.ty.parts() + self.args.parts()
+        text_size + self.ty.plan_size() + self.args.plan_size()
     }
 }

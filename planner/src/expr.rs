@@ -104,7 +104,7 @@ impl Expr {
     }
 
     /// Makes a node whose result is a bool.
-    pub(crate) fn test(kind: ExprKind, args: Vec<Expr>) -> Expr {
+    pub(crate) fn predicate(kind: ExprKind, args: Vec<Expr>) -> Expr {
         Expr::new(kind, args, Type::Bool)
     }
 
@@ -115,7 +115,7 @@ impl Expr {
     }
 
     /// Makes an expression that has this value in rows where `condition` is true, and is null in the others.
-    pub(crate) fn only_where(self, condition: Expr) -> Expr {
+    pub(crate) fn null_unless(self, condition: Expr) -> Expr {
         let null = Expr::null(&self.ty);
         Expr::choose(condition, self, null)
     }

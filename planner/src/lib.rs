@@ -5,7 +5,7 @@
 //! | Check each stage, and type its expressions | `build`, `bind` | The `logical` plan: what the flow computes |
 //! | Improve that plan | `rewrite` | A logical plan with the same results |
 //! | Choose the engine's operators | `lower` | The `physical` plan: how the flow runs |
-//! | Hash what each node computes | `identity` | The fingerprints by which stored state finds its node |
+//! | Hash what each node computes | `fingerprint` | The fingerprints by which stored state finds its node |
 
 mod bind;
 mod budget;
@@ -14,7 +14,7 @@ mod catalog;
 mod definitions;
 mod explain;
 mod expr;
-mod identity;
+mod fingerprint;
 #[doc(hidden)]
 pub mod logical;
 mod lower;
@@ -28,9 +28,9 @@ mod settings;
 mod test_plan;
 #[cfg(test)]
 mod tests;
+pub mod text;
 mod windows;
 
-pub use bind::function_names;
 pub use build::{Invocation, plan_tests};
 pub use catalog::{Catalog, ConnectorInfo, DataLocation, OptionSpec, SinkInfo, SourceInfo};
 pub use definitions::{
@@ -38,22 +38,22 @@ pub use definitions::{
 };
 pub use expr::{Expr, ExprKind, Function};
 pub use options::{Constant, Options, Value};
-pub use panics::{catch_panic, is_catching_panics};
 pub use physical::{Assign, Demand, FirstSeen, Group, Identity, Join, Node, Op, Placement, Plan, Spans};
 pub use planning::{Planned, explain, mermaid, plan};
 pub use secrets::Secrets;
 pub use settings::Settings;
 pub use test_plan::{Cell, Expectation, GivenRow, Step, Test};
 pub use weir_dsl::ast::{Arithmetic, Comparison};
-pub use weir_values as text;
 pub use weir_values::{Column, Field, Type, UTC};
 pub use windows::Windows;
 
 // These are shared between weir's own crates, and are no part of the stable interface.
 #[doc(hidden)]
 pub use {
-    identity::{SinkIdentity, sink_identity, version_1_identities},
+    bind::function_names,
+    fingerprint::{SinkIdentity, sink_identity, version_1_identities},
     lower::AggregationStrategy,
+    panics::{catch_panic, is_catching_panics},
     planning::FlowPlan,
 };
 

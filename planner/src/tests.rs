@@ -1,4 +1,5 @@
-//! Whatever a flow says, planning gives a plan that can be explained or an error that can be shown.
+//! Property tests of the planner as a whole: whatever a flow says, planning gives a plan that can be explained, or an
+//! error that can be shown. It never panics.
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -7,22 +8,24 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use weir_dsl::Diagnostic;
+use weir_values::{DAY, Zone};
 
 use crate::lower::lower;
+use crate::windows::WindowStepping;
 use crate::{
     Catalog, Column, Field, FlowPlan, Invocation, Options, Result, Settings, SinkInfo, SourceInfo, Windows, explain,
     mermaid, plan, plan_tests,
 };
-use weir_values::{DAY, Zone};
 
-const START: &str = r#"param n = 2
+/// The beginning of every flow in these tests. It ends with a stream that has columns of many types.
+const FLOW_PREFIX: &str = r#"param n = 2
 set timezone = "Europe/Paris"
 let o = source file("o.csv") { id: int, é: string }
 let a = source file("a.csv") { k: int, d: decimal(38, 30), s: string, ts: timestamp, l: [int], r: { x: float } }
 | watermark ts - 1s
 test "t" { given a = [{ k: 1, l: [1] }] expect a = [{ k: 1 }] }
 a"#;
-/// Each can follow `START`. Their tokens stand between spaces.
+/// Stages that are valid after `FLOW_PREFIX`. Spaces separate all of their tokens, so that a test can replace one.
 const STAGES: [&str; 24] = [
     "filter k in ( 1 , $n ) and s is not null",
     "derive k = if r . x > 0 then l [ 1 ] else nullif ( k , 0 )",
@@ -50,9 +53,10 @@ const STAGES: [&str; 24] = [
     "sink stdout ( )",
 ];
 
-struct Declared;
+/// A catalog that accepts any connector, and gives each source the fields that the flow declares.
+struct DeclaredSchemas;
 
-impl Catalog for Declared {
+impl Catalog for DeclaredSchemas {
     fn source(&self, _: &Options, declared: Option<Vec<Field>>, _: &Settings) -> Result<SourceInfo> {
         Ok(SourceInfo { fields: declared.unwrap_or_default(), bounded: true, tombstones: false })
     }
@@ -62,26 +66,29 @@ impl Catalog for Declared {
     }
 }
 
-/// Whether `START` and these stages make a plan.
-fn check(stages: &str) -> bool {
-    let (text, secrets) = (format!("{START} | {stages}"), RefCell::default());
+/// Plans `FLOW_PREFIX` followed by `stages`, and checks the plan or the error. Returns whether there was a plan.
+fn plan_and_check(stages: &str) -> bool {
+    let text = format!("{FLOW_PREFIX} | {stages}");
+    let secrets = RefCell::default();
     let environment = &|_: &str| -> Option<String> { None };
     let invocation =
         Invocation { text: &text, folder: Path::new(""), params: &[], settings: &[], environment, secrets: &secrets };
-    let show = |error: &Diagnostic| {
+    let assert_renders = |error: &Diagnostic| {
         assert!(error.span.is_some_and(|span| text.get(span.start..span.end).is_some()), "{error:?}");
         assert!(error.render("error", "a.flow", &text).contains('^'));
     };
-    if let Err(error) = plan_tests(&invocation, &Declared) {
-        show(&error);
+    if let Err(error) = plan_tests(&invocation, &DeclaredSchemas) {
+        assert_renders(&error);
     }
-    let Ok(planned) = plan(&invocation, &Declared).inspect_err(show) else { return false };
-    planned.warnings.iter().for_each(show);
+    let Ok(planned) = plan(&invocation, &DeclaredSchemas).inspect_err(assert_renders) else { return false };
+    for warning in &planned.warnings {
+        assert_renders(warning);
+    }
     assert!(planned.plan.nodes.iter().enumerate().all(|(index, node)| node.inputs.iter().all(|input| *input < index)));
     assert!(explain(&planned.plan).contains("sink") && mermaid(&planned.plan).contains("sink"));
 
     // The released functions, which see only the physical plan, must find the same logical plan in it.
-    let (flow, _) = FlowPlan::new(&invocation, &Declared).unwrap();
+    let (flow, _) = FlowPlan::new(&invocation, &DeclaredSchemas).unwrap();
     assert_eq!(explain(&planned.plan), flow.explain());
     assert_eq!(mermaid(&planned.plan), flow.mermaid());
     let mut raised = FlowPlan::from_physical(&planned.plan).unwrap().logical;
@@ -90,10 +97,11 @@ fn check(stages: &str) -> bool {
     true
 }
 
-fn seeded() -> ProptestConfig {
+fn fixed_seed_config() -> ProptestConfig {
     ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
+/// Generates expressions of any type, which need not be valid. In a form, `A` and `B` stand for subexpressions.
 fn expression() -> impl Strategy<Value = String> {
     let leaves = "k d s ts l r null true 0 -9223372036854775808 0.5 1e308 0s 365000d \"\" \"day\" \"(\" [] $n";
     let forms = "(A+B) (A*B) (A%B) (A<B) [A,B] {x:A,y:B} A[B] (-A) round(A,B) coalesce(A,B) greatest(A,B) nullif(A,B) \
@@ -106,41 +114,45 @@ fn expression() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(fixed_seed_config())]
 
     #[test]
     fn stages_in_any_order(stages in prop::collection::vec(select(STAGES.to_vec()), 1..6)) {
-        check(&stages.join(" | "));
+        plan_and_check(&stages.join(" | "));
     }
 
     #[test]
-    fn a_stage_with_a_token_of_another(stage in select(STAGES.to_vec()), place in any::<Index>(), other in any::<Index>()) {
+    fn a_stage_with_a_token_of_another(
+        stage in select(STAGES.to_vec()),
+        replaced in any::<Index>(),
+        replacement in any::<Index>(),
+    ) {
         let all: Vec<&str> = STAGES.iter().flat_map(|stage| stage.split(' ')).collect();
         let mut tokens: Vec<&str> = stage.split(' ').collect();
-        let at = place.index(tokens.len());
-        tokens[at] = all[other.index(all.len())];
-        check(&tokens.join(" "));
+        let at = replaced.index(tokens.len());
+        tokens[at] = all[replacement.index(all.len())];
+        plan_and_check(&tokens.join(" "));
     }
 
     #[test]
     fn any_expression(word in select(vec!["derive", "running", "keyBy"]), value in expression()) {
-        check(&format!("{word} z = {value}"));
+        plan_and_check(&format!("{word} z = {value}"));
     }
 }
 
 #[test]
-fn the_stages_that_are_varied_are_right_to_begin_with() {
+fn each_stage_is_valid_before_it_is_varied() {
     for stage in STAGES {
-        assert!(check(stage), "{stage}");
+        assert!(plan_and_check(stage), "{stage}");
     }
 }
 
 #[test]
 fn the_pane_of_a_time_in_a_repeated_hour_holds_that_time() {
-    // Half past two on 25 October 2026, for the second time.
+    // This is the second time that clocks in Paris show 02:30 on 25 October 2026.
     let time = 20_751 * DAY + DAY / 16;
     for length in [7, 7_000_000, DAY] {
-        let windows = Windows::new(length, length, false, 0, &Zone::named("Europe/Paris").unwrap());
+        let windows = Windows::new(length, length, WindowStepping::Slide, 0, &Zone::named("Europe/Paris").unwrap());
         let pane = windows.pane_at(time);
         assert!((windows.pane_start(pane)..windows.pane_start(pane + 1)).contains(&time), "{length}");
     }

@@ -33,9 +33,19 @@ pub struct Windows {
     wall_clock: Option<Zone>,
 }
 
+/// How each window of a series follows from the one before.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum WindowStepping {
+    /// Both ends move by one step, as in `tumble` and `hop`.
+    Slide,
+    /// The end moves by one step and the start stays, until the window has its full size, as in `cumulate`.
+    Grow,
+}
+
 impl Windows {
     /// Defines windows of length `size`, one for each `every`, which are aligned to `offset` on the clock of `zone`.
-    pub(crate) fn new(size: i64, every: i64, cumulative: bool, offset: i64, zone: &Zone) -> Self {
+    pub(crate) fn new(size: i64, every: i64, stepping: WindowStepping, offset: i64, zone: &Zone) -> Self {
+        let cumulative = stepping == WindowStepping::Grow;
         let pane_length = gcd(size, every);
 
         // Short windows keep their length when the clocks change by an hour, so they need only the zone's offset.

@@ -8,7 +8,10 @@
 //! - The `parse_` and `write_` functions convert numbers, booleans, dates and timestamps.
 //! - [`Zone`] converts between instants and local times.
 //!
-//! The crate does no I/O, and depends on no other crate of weir. The planner re-exports it as `weir_planner::text`.
+//! The crate does no I/O, and depends on no other crate of weir.
+//!
+//! The stable interface is what `weir_planner` and `weir_planner::text` re-export, without the methods that are marked
+//! `#[doc(hidden)]`. The rest is shared between weir's own crates.
 
 mod error_messages;
 mod number;

@@ -142,6 +142,7 @@ impl Type {
     }
 
     /// Returns how deeply lists and records are nested in this type. A scalar type has depth 0.
+    #[doc(hidden)]
     pub fn depth(&self) -> usize {
         match self {
             Type::Record(columns) => 1 + columns.iter().map(|column| column.ty.depth()).max().unwrap_or(0),
@@ -151,6 +152,7 @@ impl Type {
     }
 
     /// Returns the numbers of digits before and after the decimal point, if this is an int or a decimal.
+    #[doc(hidden)]
     pub fn digits(&self) -> Option<(u8, u8)> {
         match self {
             Type::Int => Some((INT_DIGITS, 0)),
@@ -161,6 +163,7 @@ impl Type {
 
     /// Returns the decimal type with these numbers of digits before and after the point. If the sum exceeds
     /// [`MAX_PRECISION`], digits before the point are given up.
+    #[doc(hidden)]
     pub fn decimal(whole_digits: u8, scale: u8) -> Type {
         Type::Decimal((whole_digits + scale).clamp(1, MAX_PRECISION), scale)
     }

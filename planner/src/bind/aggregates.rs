@@ -10,27 +10,33 @@ use std::collections::HashMap;
 use weir_dsl::Span;
 use weir_dsl::ast::{self, Arithmetic};
 
-use super::{BACK_QUOTES, Binder};
+use super::{BACK_QUOTES_HINT, Binder, Direction, SortKey, TieBreak};
+use crate::definitions::NamedExpr;
 use crate::{Aggregate, AggregateFunction as Function, Column, Expr, ExprKind, Ranking, Result, Type};
 
-/// Each aggregate's name, and an example of its call. The example appears in hints, and its commas also determine how
-/// many arguments the aggregate takes.
-pub const AGGREGATES: [(&str, &str); 15] = [
-    ("count", "count() or count(x)"),
-    ("sum", "sum(x)"),
-    ("min", "min(x)"),
-    ("max", "max(x)"),
-    ("avg", "avg(x)"),
-    ("stddev", "stddev(x)"),
-    ("count_distinct", "count_distinct(x)"),
-    ("approx_distinct", "approx_distinct(x)"),
-    ("approx_percentile", "approx_percentile(x, 0.99)"),
-    ("first", "first(x)"),
-    ("last", "last(x)"),
-    ("last_n", "last_n(x, 10)"),
-    ("max_by", "max_by(x, by)"),
-    ("min_by", "min_by(x, by)"),
-    ("lag", "lag(x)"),
+/// How a flow calls an aggregate function.
+pub(crate) struct AggregateSyntax {
+    pub name: &'static str,
+    /// An example of a call, for hints. Its commas also determine how many arguments the aggregate takes.
+    example: &'static str,
+}
+
+pub(crate) const AGGREGATES: [AggregateSyntax; 15] = [
+    AggregateSyntax { name: "count", example: "count() or count(x)" },
+    AggregateSyntax { name: "sum", example: "sum(x)" },
+    AggregateSyntax { name: "min", example: "min(x)" },
+    AggregateSyntax { name: "max", example: "max(x)" },
+    AggregateSyntax { name: "avg", example: "avg(x)" },
+    AggregateSyntax { name: "stddev", example: "stddev(x)" },
+    AggregateSyntax { name: "count_distinct", example: "count_distinct(x)" },
+    AggregateSyntax { name: "approx_distinct", example: "approx_distinct(x)" },
+    AggregateSyntax { name: "approx_percentile", example: "approx_percentile(x, 0.99)" },
+    AggregateSyntax { name: "first", example: "first(x)" },
+    AggregateSyntax { name: "last", example: "last(x)" },
+    AggregateSyntax { name: "last_n", example: "last_n(x, 10)" },
+    AggregateSyntax { name: "max_by", example: "max_by(x, by)" },
+    AggregateSyntax { name: "min_by", example: "min_by(x, by)" },
+    AggregateSyntax { name: "lag", example: "lag(x)" },
 ];
 /// The largest number of values that `last_n` may keep for a key.
 const MAX_LAST_N: i64 = 100_000;
@@ -41,7 +47,7 @@ const MAX_LAST_N: i64 = 100_000;
 pub(crate) struct Aggregation {
     /// The columns that are computed for each row, with their names: first the stage's own input columns, then the
     /// aggregates' arguments.
-    pub inputs: Vec<(Expr, String)>,
+    pub inputs: Vec<NamedExpr>,
     /// The aggregates so far. They refer to columns by their index in `inputs`.
     pub aggregates: Vec<Aggregate>,
     /// The name given to the columns that are added to `inputs` from now on. Errors in a row use it.
@@ -52,7 +58,7 @@ pub(crate) struct Aggregation {
     /// allows every column and also allows `lag`.
     pub keys: Option<Vec<usize>>,
     /// The stage's results so far, with their names. A later result may use an earlier one.
-    pub results: Vec<(Expr, String)>,
+    pub results: Vec<NamedExpr>,
     /// The name and type of each element of `inputs`.
     columns: Vec<Column>,
     /// The index in `inputs` of each computed argument, so that aggregates with the same argument share one column. A
@@ -103,7 +109,7 @@ impl Aggregation {
     }
 
     /// Returns the index of the column in `inputs` that holds `value`, and adds that column if there is none yet.
-    pub fn input(&mut self, value: Expr) -> usize {
+    pub fn input_column(&mut self, value: Expr) -> usize {
         let signature = value.signature(&|column| column.to_string());
         if let Some(existing) = value.as_column().or_else(|| self.index_by_signature.get(&signature).copied()) {
             return existing;
@@ -127,8 +133,8 @@ impl Aggregation {
     }
 
     /// Adds an aggregate of `value` that has one output column, and returns that column.
-    pub fn of(&mut self, function: Function, value: Expr) -> Expr {
-        let input = self.input(value);
+    pub fn add_single(&mut self, function: Function, value: Expr) -> Expr {
+        let input = self.input_column(value);
         self.add(function, Some(input)).remove(0)
     }
 
@@ -140,7 +146,7 @@ impl Aggregation {
     /// result is wrapped in a cast, which fails if the sum does not fit.
     pub fn sum(&mut self, value: Expr) -> Expr {
         let is_int = value.ty == Type::Int;
-        let sum = self.of(Function::Sum, value);
+        let sum = self.add_single(Function::Sum, value);
         if sum.ty == Type::Float {
             return sum;
         }
@@ -151,13 +157,22 @@ impl Aggregation {
 
     /// Adds an aggregate that chooses one row, and returns `value` of that row.
     ///
-    /// `term` is a sort key and whether it is ascending, and the row that sorts first is chosen. Among equal rows, or
-    /// if there is no sort key, `prefers_later` chooses the last row and not the first. Rows for which `guard` is null
-    /// are ignored.
-    pub fn pick(&mut self, value: Expr, term: Option<(Expr, bool)>, prefers_later: bool, guard: Option<Expr>) -> Expr {
-        let terms = term.into_iter().map(|(by, ascending)| (self.input(by), ascending)).collect();
-        let ranking = Ranking { terms, prefers_later, payload: vec![self.input(value)] };
-        let guard = guard.map(|guard| self.input(guard));
+    /// The row that comes first by `sort_key` is chosen. Among equal rows, or if there is no sort key, `tie_break`
+    /// decides. Rows for which `guard` is null are ignored.
+    pub fn value_of_best_row(
+        &mut self,
+        value: Expr,
+        sort_key: Option<SortKey>,
+        tie_break: TieBreak,
+        guard: Option<Expr>,
+    ) -> Expr {
+        let mut terms = Vec::new();
+        if let Some(key) = sort_key {
+            terms.push((self.input_column(key.value), key.direction == Direction::Ascending));
+        }
+        let prefers_later = tie_break == TieBreak::Later;
+        let ranking = Ranking { terms, prefers_later, payload: vec![self.input_column(value)] };
+        let guard = guard.map(|guard| self.input_column(guard));
         self.add(Function::Best(ranking), guard).remove(0)
     }
 }
@@ -167,7 +182,7 @@ impl Binder<'_> {
     pub(super) fn bind_aggregate(&mut self, call: &ast::Call, condition: Option<&ast::Expr>) -> Result<Expr> {
         let name = call.name.text.as_str();
         let span = call.span;
-        let usage = AGGREGATES.iter().find(|(known, _)| *known == name).map_or("", |(_, usage)| usage);
+        let usage = AGGREGATES.iter().find(|known| known.name == name).map_or("", |known| known.example);
         // The aggregation is taken out while the arguments are bound. They then see plain input columns, and an
         // aggregate within them is refused.
         let Some(aggregation) = self.aggregation.take() else {
@@ -190,7 +205,7 @@ impl Binder<'_> {
             ));
         }
 
-        let condition = condition.map(|condition| self.condition(condition)).transpose()?;
+        let condition = condition.map(|condition| self.bind_condition(condition)).transpose()?;
         let constants = self.constants;
         // Aggregates skip nulls, so `where` is applied by making the argument null in the other rows. `count()` has no
         // argument, and counts a constant in its place.
@@ -199,14 +214,14 @@ impl Binder<'_> {
                 Some(arg) => self.bind(&arg.value)?,
                 None => Expr::literal(true.into(), Type::Bool),
             };
-            Ok(if let Some(condition) = &condition { value.only_where(condition.clone()) } else { value })
+            Ok(if let Some(condition) = &condition { value.null_unless(condition.clone()) } else { value })
         };
         let mut value = argument(0)?;
         if matches!(name, "sum" | "avg" | "stddev" | "approx_percentile") && !value.ty.is_number() {
             let hint = if value.ty == Type::Duration {
                 "divide it by its unit first: `x / 1s`"
             } else if matches!(call.args[0].value.kind, ast::ExprKind::Literal(ast::Literal::String(_))) {
-                BACK_QUOTES
+                BACK_QUOTES_HINT
             } else {
                 "declare the column as a number, or use `cast(x as int)`"
             };
@@ -218,35 +233,38 @@ impl Binder<'_> {
 
         let result = match name {
             "count" if counts_rows && condition.is_none() => aggregation.count_rows(),
-            "count" => aggregation.of(Function::Count, value),
+            "count" => aggregation.add_single(Function::Count, value),
             "sum" => aggregation.sum(value),
-            "min" => aggregation.of(Function::Min, value),
-            "max" => aggregation.of(Function::Max, value),
+            "min" => aggregation.add_single(Function::Min, value),
+            "max" => aggregation.add_single(Function::Max, value),
             "avg" => {
-                let sum = aggregation.of(Function::Sum, value.clone());
-                let count = aggregation.of(Function::Count, value);
+                let sum = aggregation.add_single(Function::Sum, value.clone());
+                let count = aggregation.add_single(Function::Count, value);
                 super::operators::arithmetic(Arithmetic::Divide, sum, count, span)?
             }
-            "stddev" => aggregation.of(Function::Stddev, value),
-            "count_distinct" => aggregation.of(Function::CountDistinct, value),
+            "stddev" => aggregation.add_single(Function::Stddev, value),
+            "count_distinct" => aggregation.add_single(Function::CountDistinct, value),
             // A sketch cannot forget a value, so over a table the count is exact.
-            "approx_distinct" if aggregation.over_table => aggregation.of(Function::CountDistinct, value),
-            "approx_distinct" => aggregation.of(Function::ApproxDistinct, value),
+            "approx_distinct" if aggregation.over_table => aggregation.add_single(Function::CountDistinct, value),
+            "approx_distinct" => aggregation.add_single(Function::ApproxDistinct, value),
             "approx_percentile" => {
                 let fraction = constants.value(&call.args[1].value)?.share()?;
-                aggregation.of(Function::Percentile(fraction), value)
+                aggregation.add_single(Function::Percentile(fraction), value)
             }
-            "first" | "last" => aggregation.pick(value.clone(), None, name == "last", Some(value)),
+            "first" => aggregation.value_of_best_row(value.clone(), None, TieBreak::Earlier, Some(value)),
+            "last" => aggregation.value_of_best_row(value.clone(), None, TieBreak::Later, Some(value)),
             "last_n" => {
                 let n = constants.value(&call.args[1].value)?.int(1, MAX_LAST_N)?;
-                aggregation.of(Function::LastN(n as usize), value)
+                aggregation.add_single(Function::LastN(n as usize), value)
             }
             "max_by" | "min_by" => {
                 let by = argument(1)?;
-                aggregation.pick(value, Some((by.clone(), name == "min_by")), false, Some(by))
+                let direction = if name == "min_by" { Direction::Ascending } else { Direction::Descending };
+                let sort_key = SortKey { value: by.clone(), direction };
+                aggregation.value_of_best_row(value, Some(sort_key), TieBreak::Earlier, Some(by))
             }
             // Only `lag` is left.
-            _ if aggregation.keys.is_none() => aggregation.of(Function::Lag, value),
+            _ if aggregation.keys.is_none() => aggregation.add_single(Function::Lag, value),
             _ => return Err(span.error("`lag` stands only in `running`", "write `running before = lag(x)`")),
         };
         self.aggregation = Some(aggregation);

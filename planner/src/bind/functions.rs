@@ -41,7 +41,7 @@ const HIDDEN_FUNCTIONS: [&str; 15] = [
 ];
 
 /// What a call costs in the plan's budget. It is high because each call has its own copy of DataFusion's configuration.
-const PARTS_IN_CALL: usize = 20;
+const CALL_SIZE: usize = 20;
 
 /// Every scalar function, under its name and under each of its aliases.
 static FUNCTIONS: LazyLock<BTreeMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -76,7 +76,7 @@ impl Binder<'_> {
         if let Some(named) = call.args.iter().find_map(|arg| arg.name.as_ref()) {
             return Err(named.span.error(format!("`{name}` takes no named values"), "give them in order"));
         }
-        if AGGREGATES.iter().any(|(known, _)| *known == name) {
+        if AGGREGATES.iter().any(|known| known.name == name) {
             return self.bind_aggregate(call, condition);
         }
         let Some(udf) = FUNCTIONS.get(name) else {
@@ -102,11 +102,11 @@ impl Binder<'_> {
                 let mut branches = self.unify(args.split_off(1), span)?;
                 let if_null = branches.remove(1);
                 let if_not_null = branches.remove(0);
-                Expr::choose(Expr::test(ExprKind::IsNull, args), if_null, if_not_null)
+                Expr::choose(Expr::predicate(ExprKind::IsNull, args), if_null, if_not_null)
             }
             ("nullif", 2) => {
                 let value = self.clone_within_budget(&args[0], span)?;
-                let equal = Expr::test(ExprKind::Compare(Comparison::Equal), self.unify(args, span)?);
+                let equal = Expr::predicate(ExprKind::Compare(Comparison::Equal), self.unify(args, span)?);
                 Expr::choose(equal, Expr::null(&value.ty), value)
             }
             ("greatest" | "least", 1..) => self.bind_udf_call(udf, self.unify(args, span)?, span)?,
@@ -117,7 +117,7 @@ impl Binder<'_> {
     /// Binds a call of one of DataFusion's functions. DataFusion decides to which types the arguments are converted,
     /// and what type the result has.
     fn bind_udf_call(&self, udf: &Arc<ScalarUDF>, args: Vec<Expr>, span: Span) -> Result<Expr> {
-        self.constants.budget.spend(PARTS_IN_CALL, span)?;
+        self.constants.budget.spend(CALL_SIZE, span)?;
         let zone = self.settings.timezone.name();
         let mut config = ConfigOptions::default();
         config.execution.time_zone = zone.parse().ok();
@@ -166,7 +166,7 @@ impl Binder<'_> {
 
 /// There are too many functions to list in a hint, so without a close match the hint points to the manual.
 fn unknown_function_error(name: &ast::Name) -> Diagnostic {
-    let known = AGGREGATES.iter().map(|(name, _)| *name).chain(FUNCTIONS.keys().map(String::as_str));
+    let known = AGGREGATES.iter().map(|known| known.name).chain(FUNCTIONS.keys().map(String::as_str));
     if weir_dsl::closest(&name.text, known.clone()).is_some() {
         Diagnostic::unknown(name.span, "function", &name.text, known)
     } else {

@@ -9,6 +9,7 @@ mod arguments;
 mod functions;
 mod operators;
 mod schema;
+mod sort_key;
 mod times;
 
 use datafusion_common::ScalarValue;
@@ -17,10 +18,11 @@ use weir_dsl::{Diagnostic, Span};
 
 pub(crate) use aggregates::{AGGREGATES, Aggregation};
 pub use functions::function_names;
-pub(crate) use schema::fields;
+pub(crate) use schema::bind_schema;
+pub(crate) use sort_key::{Direction, SortKey, TieBreak};
 
-use crate::budget::Size;
-use crate::options::{Constants, signed_literal};
+use crate::budget::PlanSize;
+use crate::options::{ConstantEvaluator, signed_literal};
 use crate::{Column, Constant, Expr, ExprKind, Result, Settings, Type, Value};
 
 /// The limit on the nesting of lists and records. Values are read and written by recursion, and the parser's limits are
@@ -31,11 +33,11 @@ const MAX_TYPE_DEPTH: usize = 128;
 const MAX_RESULT_DEPTH: usize = 2_000;
 
 /// The hint for a string literal in a position where a column was more likely meant.
-pub(crate) const BACK_QUOTES: &str = "if you mean a column, put its name in `back quotes`";
+pub(crate) const BACK_QUOTES_HINT: &str = "if you mean a column, put its name in `back quotes`";
 
 /// The columns that the names in an expression can refer to.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope<'a> {
+pub(crate) enum NameScope<'a> {
     /// A bare name is one of these columns.
     Row(&'a [Column]),
     /// The body of `(state, row) => …`, where a column is written `state.name` or `row.name`. In the bound expression,
@@ -46,9 +48,9 @@ pub(crate) enum Scope<'a> {
 /// Binds expressions in one scope.
 pub(crate) struct Binder<'a> {
     /// Evaluates params and `env(…)`, and holds the plan's budget.
-    pub constants: &'a Constants<'a>,
+    pub constants: &'a ConstantEvaluator<'a>,
     pub settings: &'a Settings,
-    pub scope: Scope<'a>,
+    pub scope: NameScope<'a>,
     /// Collects the aggregates that are met. It is `None` where aggregates are not allowed.
     pub aggregation: Option<&'a mut Aggregation>,
 }
@@ -68,14 +70,14 @@ impl Binder<'_> {
             return Err(expr.span.error(message, "keep its parts in columns of their own"));
         }
         // Arguments were charged when they were bound, so a node that has any is charged only for its own type.
-        let parts = if bound.args.is_empty() { bound.parts() } else { bound.ty.parts() };
-        self.constants.budget.spend(parts, expr.span)?;
+        let size = if bound.args.is_empty() { bound.plan_size() } else { bound.ty.plan_size() };
+        self.constants.budget.spend(size, expr.span)?;
         Ok(bound)
     }
 
     /// Copies an expression that is used a second time, and charges the copy to the budget.
     fn clone_within_budget(&self, expr: &Expr, span: Span) -> Result<Expr> {
-        self.constants.budget.spend(expr.parts(), span)?;
+        self.constants.budget.spend(expr.plan_size(), span)?;
         Ok(expr.clone())
     }
 
@@ -92,30 +94,30 @@ impl Binder<'_> {
             Syntax::Param(_) => self.bind_constant(&self.constants.value(expr)?)?,
             Syntax::Call(call, None) if call.name.text == "env" => self.bind_constant(&self.constants.value(expr)?)?,
             Syntax::Call(call, condition) => self.bind_call(call, condition.as_deref())?,
-            Syntax::Not(operand) => Expr::test(ExprKind::Not, vec![self.condition(operand)?]),
+            Syntax::Not(operand) => Expr::predicate(ExprKind::Not, vec![self.bind_condition(operand)?]),
             Syntax::Negate(operand) => operators::negate(self.bind(operand)?, span)?,
             Syntax::Binary(BinaryOp::And, a, b) => {
-                Expr::test(ExprKind::And, vec![self.condition(a)?, self.condition(b)?])
+                Expr::predicate(ExprKind::And, vec![self.bind_condition(a)?, self.bind_condition(b)?])
             }
             Syntax::Binary(BinaryOp::Or, a, b) => {
-                Expr::test(ExprKind::Or, vec![self.condition(a)?, self.condition(b)?])
+                Expr::predicate(ExprKind::Or, vec![self.bind_condition(a)?, self.bind_condition(b)?])
             }
             Syntax::Binary(BinaryOp::Compare(op), a, b) => self.bind_comparison(*op, a, b)?,
             Syntax::Binary(BinaryOp::Arithmetic(op), a, b) => {
                 operators::arithmetic(*op, self.bind(a)?, self.bind(b)?, span)?
             }
-            Syntax::IsNull(operand) => Expr::test(ExprKind::IsNull, vec![self.bind(operand)?]),
+            Syntax::IsNull(operand) => Expr::predicate(ExprKind::IsNull, vec![self.bind(operand)?]),
             Syntax::In(value, candidates) => {
                 let args = self.bind_in_operands(value, candidates)?;
-                Expr::test(ExprKind::In, self.unify(args, span)?)
+                Expr::predicate(ExprKind::In, self.unify(args, span)?)
             }
             Syntax::Between(value, low, high) => {
                 let above_low = self.bind_comparison(Comparison::GreaterOrEqual, value, low)?;
                 let below_high = self.bind_comparison(Comparison::LessOrEqual, value, high)?;
-                Expr::test(ExprKind::And, vec![above_low, below_high])
+                Expr::predicate(ExprKind::And, vec![above_low, below_high])
             }
             Syntax::If(condition, then, otherwise) => {
-                let condition = self.condition(condition)?;
+                let condition = self.bind_condition(condition)?;
                 let branches = vec![self.bind(then)?, self.bind(otherwise)?];
                 let mut args = self.unify(branches, span)?;
                 args.insert(0, condition);
@@ -157,7 +159,7 @@ impl Binder<'_> {
     }
 
     /// Binds an expression that must be a bool. A bare `null` counts as one.
-    pub fn condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
+    pub fn bind_condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let bound = self.bind(expr)?;
         if !matches!(bound.ty, Type::Bool | Type::Null) {
             let message = format!("expected a condition, found {}", bound.ty);
@@ -185,7 +187,7 @@ impl Binder<'_> {
     /// Binds a bare name. In a stage with aggregates, an earlier result of the stage hides a column of the same name.
     fn bind_name(&mut self, name: &str, span: Span) -> Result<Expr> {
         match self.scope {
-            Scope::Row(columns) => {
+            NameScope::Row(columns) => {
                 if let Some(earlier) =
                     self.aggregation.as_ref().and_then(|aggregation| aggregation.earlier_result(name))
                 {
@@ -202,7 +204,7 @@ impl Binder<'_> {
                     None => Ok(Expr::column(index, &columns[index].ty)),
                 }
             }
-            Scope::Lambda { names, .. } => {
+            NameScope::Lambda { names, .. } => {
                 let state = &names.state.text;
                 let row = &names.row.text;
                 let column = if name == state || name == row { "column" } else { name };
@@ -216,7 +218,7 @@ impl Binder<'_> {
 
     /// Binds `record.name`. In a lambda, `record` may also be one of the lambda's two parameters.
     fn bind_field(&mut self, record: &ast::Expr, name: &ast::Name) -> Result<Expr> {
-        if let Scope::Lambda { names, row, state } = self.scope
+        if let NameScope::Lambda { names, row, state } = self.scope
             && let Syntax::Name(parameter) = &record.kind
         {
             let (columns, first_index) = if *parameter == names.row.text {
@@ -253,7 +255,7 @@ impl Binder<'_> {
         } else {
             sides = self.unify(sides, span)?;
         }
-        Ok(Expr::test(ExprKind::Compare(op), sides))
+        Ok(Expr::predicate(ExprKind::Compare(op), sides))
     }
 
     /// Casts all expressions to their common type. If one of them is a timestamp or a date, the string literals among
@@ -279,7 +281,7 @@ impl Binder<'_> {
 
     /// Casts all expressions to `to`, and charges the casts to the budget.
     fn cast_all(&self, exprs: Vec<Expr>, to: &Type, span: Span) -> Result<Vec<Expr>> {
-        self.constants.budget.spend(exprs.len() * to.parts(), span)?;
+        self.constants.budget.spend(exprs.len() * to.plan_size(), span)?;
         Ok(exprs.into_iter().map(|expr| expr.cast(to)).collect())
     }
 

@@ -8,7 +8,7 @@ use weir_dsl::Diagnostic;
 use weir_dsl::ast::{Call, FieldDecl, TypeExpr};
 use weir_values::Zone;
 
-use crate::options::Constants;
+use crate::options::ConstantEvaluator;
 use crate::{Field, Options, Result, Settings, Type, Value};
 
 const TYPE_NAMES: [&str; 7] = ["bool", "int", "float", "decimal", "string", "date", "timestamp"];
@@ -28,7 +28,11 @@ const FOREIGN_TYPE_NAMES: [(&str, &str); 9] = [
 const TIME_UNITS: [(&str, u8); 4] = [("s", 9), ("ms", 6), ("us", 3), ("ns", 0)];
 
 /// Binds the columns of a schema, or the fields of a record type.
-pub(crate) fn fields(declared: &[FieldDecl], constants: &Constants, settings: &Settings) -> Result<Vec<Field>> {
+pub(crate) fn bind_schema(
+    declared: &[FieldDecl],
+    constants: &ConstantEvaluator,
+    settings: &Settings,
+) -> Result<Vec<Field>> {
     let mut fields: Vec<Field> = Vec::new();
     for FieldDecl { name, ty, not_null } in declared {
         if fields.iter().any(|field| field.name == name.text) {
@@ -40,7 +44,7 @@ pub(crate) fn fields(declared: &[FieldDecl], constants: &Constants, settings: &S
 }
 
 /// Binds the type after the `as` of a cast, which may not have named options.
-pub fn cast_target(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Type> {
+pub fn cast_target(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Type> {
     if let TypeExpr::Named(call) = ty
         && call.args.iter().any(|arg| arg.name.is_some())
     {
@@ -52,11 +56,11 @@ pub fn cast_target(ty: &TypeExpr, constants: &Constants, settings: &Settings) ->
 }
 
 /// Binds a type with its options. The caller fills in the field's name, and whether it is nullable.
-fn unnamed_field(ty: &TypeExpr, constants: &Constants, settings: &Settings) -> Result<Field> {
+fn unnamed_field(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Field> {
     let mut time = settings.time_format();
     let (ty, children) = match ty {
         TypeExpr::Record(declared) => {
-            let children = fields(declared, constants, settings)?;
+            let children = bind_schema(declared, constants, settings)?;
             (Type::Record(children.iter().map(Field::column).collect()), children)
         }
         TypeExpr::List(element) => {

@@ -9,7 +9,7 @@ use super::Builder;
 use super::grouping::{GroupedStream, KeyedStage, WindowSupport};
 use super::rowwise::item_names;
 use super::stream::{Stream, set_column};
-use crate::bind::{Aggregation, Binder, Scope};
+use crate::bind::{Aggregation, Binder, NameScope};
 use crate::logical::{GroupAggregate, LogicalOp};
 use crate::{Options, Result, Running, Type};
 
@@ -19,7 +19,8 @@ impl Builder<'_> {
         let mut aggregation = Aggregation::new(&stream.columns, keys, stream.is_table);
         for (item, name) in items.iter().zip(item_names(items)?) {
             aggregation.label.clone_from(&name.text);
-            let mut binder = Binder { aggregation: Some(&mut aggregation), ..self.binder(Scope::Row(&stream.columns)) };
+            let mut binder =
+                Binder { aggregation: Some(&mut aggregation), ..self.binder(NameScope::Row(&stream.columns)) };
             let value = binder.bind(&item.value)?;
             aggregation.results.push((value, name.text));
         }

@@ -1,120 +1,183 @@
-//! Proves a custom `reduce` associative, by rewriting each column's rule as built-in aggregates with the same result.
+//! Proves that a `reduce (a, b) => …` is associative, by rewriting it as built-in aggregates with the same result.
 //!
-//! In a rule, the row's columns come first and the state's after them. Nulls count: a rule that a null would make
-//! depend on grouping is not rewritten.
+//! The lambda has a rule for each column: an expression that gives the column's next state. In a rule, the columns of
+//! the new row are numbered first, and those of the state follow them. A rule is rewritten only if it has one of a few
+//! known forms, and only if no null can make its result depend on how the rows are split up.
 
 use super::stream::Stream;
-use crate::bind::Aggregation;
+use crate::bind::{Aggregation, Direction, SortKey, TieBreak};
+use crate::definitions::NamedExpr;
 use crate::{AggregateFunction, Arithmetic, Comparison, Expr, ExprKind, Type};
 
+/// One of the lambda's two parameters.
 #[derive(Clone, Copy, PartialEq)]
-enum Side {
+enum Operand {
+    /// The result so far, which stands for the earlier rows.
     State,
+    /// The new row.
     Row,
 }
 
-/// `if … then … else …` that keeps whichever side is better by one column.
-#[derive(Clone, Copy, PartialEq)]
-struct Contest {
-    by: usize,
-    ascending: bool,
-    prefers_later: bool,
-    /// The side that is kept when the comparison is null.
-    fallback: Side,
+impl Operand {
+    fn other(self) -> Operand {
+        match self {
+            Operand::State => Operand::Row,
+            Operand::Row => Operand::State,
+        }
+    }
+
+    /// Returns the tie-break that always keeps this operand.
+    fn as_tie_break(self) -> TieBreak {
+        match self {
+            Operand::State => TieBreak::Earlier,
+            Operand::Row => TieBreak::Later,
+        }
+    }
 }
 
+/// A column of one operand, such as `a.price`.
+#[derive(Clone, Copy)]
+struct OperandColumn {
+    operand: Operand,
+    column: usize,
+}
+
+/// A rule such as `if a.price < b.price then a.name else b.name`, which takes its value from the better operand.
+#[derive(Clone, Copy)]
+struct ChoiceRule {
+    /// The column that the condition compares.
+    by: usize,
+    /// The operand that sorts first in this direction is kept.
+    direction: Direction,
+    tie_break: TieBreak,
+    /// The operand of the `else` branch, which is kept if the comparison is null.
+    kept_on_null: Operand,
+}
+
+/// The lambda's rules, one for each column of the `stream` that it reduces.
 struct Rules<'a> {
     stream: &'a Stream,
-    steps: &'a [Expr],
+    rules: &'a [Expr],
 }
 
-/// Each column's result, or why there is none.
+/// Adds to `aggregation` the aggregates that replace `rules`, and returns each column as an expression over them. If a
+/// rule cannot be replaced, returns the reason, which `explain` shows.
 pub fn as_aggregates(
     stream: &Stream,
     keys: &[usize],
-    steps: &[Expr],
+    rules: &[Expr],
     aggregation: &mut Aggregation,
-) -> Result<Vec<(Expr, String)>, String> {
-    let (rules, mut columns) = (Rules { stream, steps }, stream.all_columns());
-    for (column, (value, name)) in columns.iter_mut().enumerate().filter(|(column, _)| !keys.contains(column)) {
-        *value = rules
-            .rewrite(column, aggregation)
-            .map_err(|reason| format!("the rule for `{name}` {reason}"))?
-            .cast(&steps[column].ty);
+) -> Result<Vec<NamedExpr>, String> {
+    let lambda = Rules { stream, rules };
+    let mut columns = stream.all_columns();
+    for (column, (value, name)) in columns.iter_mut().enumerate() {
+        if keys.contains(&column) {
+            continue;
+        }
+        let rewritten =
+            lambda.rewrite(column, aggregation).map_err(|reason| format!("the rule for `{name}` {reason}"))?;
+        *value = rewritten.cast(&rules[column].ty);
     }
     Ok(columns)
 }
 
 /// Looks through casts that only give a decimal more digits.
-fn bare(expr: &Expr) -> &Expr {
+fn without_widening_casts(expr: &Expr) -> &Expr {
     match (&expr.kind, &expr.ty, expr.args.first().map(|arg| &arg.ty)) {
-        (ExprKind::Cast { .. }, Type::Decimal(to, scale), Some(Type::Decimal(from, same)))
-            if scale == same && to >= from =>
+        (ExprKind::Cast { .. }, Type::Decimal(to_precision, to_scale), Some(Type::Decimal(precision, scale)))
+            if to_scale == scale && to_precision >= precision =>
         {
-            bare(&expr.args[0])
+            without_widening_casts(&expr.args[0])
         }
         _ => expr,
     }
 }
 
 impl Rules<'_> {
-    fn side(&self, expr: &Expr) -> Option<(Side, usize)> {
-        let column = bare(expr).as_column()?;
-        Some(column.checked_sub(self.steps.len()).map_or((Side::Row, column), |index| (Side::State, index)))
+    fn rule(&self, column: usize) -> &Expr {
+        without_widening_casts(&self.rules[column])
     }
 
-    /// The first one's side, and their column, if these are one column's two sides.
-    fn pair(&self, exprs: &[Expr]) -> Option<(Side, usize)> {
-        let [first, second] = exprs else { return None };
-        let (first, second) = (self.side(first)?, self.side(second)?);
-        (first.0 != second.0 && first.1 == second.1).then_some(first)
-    }
-
-    /// Whether the column's rule is `least`, if it is that or `greatest`.
-    fn extreme(&self, column: usize) -> Option<bool> {
-        let step = bare(&self.steps[column]);
-        let ExprKind::Call(function) = &step.kind else { return None };
-        let name = function.udf.name();
-        (matches!(name, "least" | "greatest") && self.pair(&step.args)?.1 == column).then_some(name == "least")
-    }
-
-    fn contest(&self, column: usize) -> Option<Contest> {
-        use Comparison::*;
-        let step = bare(&self.steps[column]);
-        let (ExprKind::If, [condition, branches @ ..]) = (&step.kind, &step.args[..]) else { return None };
-        let ExprKind::Compare(op @ (Less | LessOrEqual | Greater | GreaterOrEqual)) = condition.kind else {
-            return None;
-        };
-        let ((left, by), (winner, _)) =
-            (self.pair(&condition.args)?, self.pair(branches).filter(|pair| pair.1 == column)?);
-        let fallback = if winner == Side::Row { Side::State } else { Side::Row };
-        let on_ties = if matches!(op, Less | Greater) { fallback } else { winner };
-        Some(Contest {
-            by,
-            ascending: matches!(op, Less | LessOrEqual) == (left == winner),
-            prefers_later: on_ties == Side::Row,
-            fallback,
+    fn as_operand_column(&self, expr: &Expr) -> Option<OperandColumn> {
+        let index = without_widening_casts(expr).as_column()?;
+        Some(match index.checked_sub(self.rules.len()) {
+            Some(column) => OperandColumn { operand: Operand::State, column },
+            None => OperandColumn { operand: Operand::Row, column: index },
         })
     }
 
+    /// If `exprs` are the same column of both operands, as in `a.x, b.x`, returns the first of them.
+    fn as_column_of_both(&self, exprs: &[Expr]) -> Option<OperandColumn> {
+        let [first, second] = exprs else { return None };
+        let first = self.as_operand_column(first)?;
+        let second = self.as_operand_column(second)?;
+        (first.operand != second.operand && first.column == second.column).then_some(first)
+    }
+
+    /// If the rule for column `x` is `least(a.x, b.x)` or `greatest(a.x, b.x)`, returns the direction in which the
+    /// value that it keeps sorts first.
+    fn as_least_or_greatest(&self, column: usize) -> Option<Direction> {
+        let rule = self.rule(column);
+        let ExprKind::Call(function) = &rule.kind else { return None };
+        let direction = match function.udf.name() {
+            "least" => Direction::Ascending,
+            "greatest" => Direction::Descending,
+            _ => return None,
+        };
+        (self.as_column_of_both(&rule.args)?.column == column).then_some(direction)
+    }
+
+    fn as_choice(&self, column: usize) -> Option<ChoiceRule> {
+        use Comparison::*;
+        let rule = self.rule(column);
+        let (ExprKind::If, [condition, branches @ ..]) = (&rule.kind, &rule.args[..]) else { return None };
+        let ExprKind::Compare(op @ (Less | LessOrEqual | Greater | GreaterOrEqual)) = condition.kind else {
+            return None;
+        };
+        let left = self.as_column_of_both(&condition.args)?;
+        let kept_if_true = self.as_column_of_both(branches).filter(|then| then.column == column)?.operand;
+        let kept_otherwise = kept_if_true.other();
+
+        let keeps_smaller = matches!(op, Less | LessOrEqual) == (left.operand == kept_if_true);
+        let kept_on_tie = if matches!(op, Less | Greater) { kept_otherwise } else { kept_if_true };
+        Some(ChoiceRule {
+            by: left.column,
+            direction: if keeps_smaller { Direction::Ascending } else { Direction::Descending },
+            tie_break: kept_on_tie.as_tie_break(),
+            kept_on_null: kept_otherwise,
+        })
+    }
+
+    /// Rewrites the rule for `column`. An error is the rest of a sentence that starts with "the rule for `x`".
     fn rewrite(&self, column: usize, aggregation: &mut Aggregation) -> Result<Expr, String> {
-        let (step, value) = (bare(&self.steps[column]), self.stream.column(column));
-        if let Some((side, _)) = self.side(step).filter(|(_, same)| *same == column) {
-            return Ok(aggregation.pick(value, None, side == Side::Row, None));
+        let rule = self.rule(column);
+        let value = self.stream.column(column);
+
+        // `a.x` keeps the first row's value, and `b.x` keeps the last row's.
+        if let Some(kept) = self.as_operand_column(rule).filter(|kept| kept.column == column) {
+            return Ok(aggregation.value_of_best_row(value, None, kept.operand.as_tie_break(), None));
         }
-        if let Some(least) = self.extreme(column) {
-            return Ok(aggregation.of(if least { AggregateFunction::Min } else { AggregateFunction::Max }, value));
+        if let Some(direction) = self.as_least_or_greatest(column) {
+            let function = match direction {
+                Direction::Ascending => AggregateFunction::Min,
+                Direction::Descending => AggregateFunction::Max,
+            };
+            return Ok(aggregation.add_single(function, value));
         }
-        if let Some(contest) = self.contest(column) {
-            return self.winner(value, contest, aggregation);
+        if let Some(choice) = self.as_choice(column) {
+            return self.rewrite_choice(value, choice, aggregation);
         }
-        match (&step.kind, self.pair(&step.args).filter(|pair| pair.1 == column)) {
-            (ExprKind::Coalesce, Some((first, _))) => {
-                Ok(aggregation.pick(value.clone(), None, first == Side::Row, Some(value)))
+        match (&rule.kind, self.as_column_of_both(&rule.args).filter(|first| first.column == column)) {
+            // `coalesce` keeps the first or the last value that is not null.
+            (ExprKind::Coalesce, Some(first)) => {
+                Ok(aggregation.value_of_best_row(value.clone(), None, first.operand.as_tie_break(), Some(value)))
             }
+            // One null makes `a.x + b.x` null for good, whereas `sum` would skip it.
             (ExprKind::Arithmetic(Arithmetic::Add), Some(_)) if value.ty.digits().is_some() => {
-                let counts = vec![aggregation.of(AggregateFunction::Count, value.clone()), aggregation.count_rows()];
-                Ok(aggregation.sum(value).only_where(Expr::test(ExprKind::Compare(Comparison::Equal), counts)))
+                let counts =
+                    vec![aggregation.add_single(AggregateFunction::Count, value.clone()), aggregation.count_rows()];
+                let has_no_nulls = Expr::predicate(ExprKind::Compare(Comparison::Equal), counts);
+                Ok(aggregation.sum(value).null_unless(has_no_nulls))
             }
             (ExprKind::Arithmetic(Arithmetic::Add), Some(_)) if value.ty == Type::Float => {
                 Err("adds floats, whose rounding depends on the order".into())
@@ -123,23 +186,31 @@ impl Rules<'_> {
         }
     }
 
-    fn winner(&self, value: Expr, contest: Contest, aggregation: &mut Aggregation) -> Result<Expr, String> {
-        let Contest { by, ascending, prefers_later, fallback } = contest;
-        let (name, not_null) = (&self.stream.columns[by].name, self.stream.traits[by].is_not_null);
-        let own = self.contest(by).filter(|own| own.by == by && own.ascending == ascending);
-        if own.is_none() && self.extreme(by) != Some(ascending) {
+    /// Rewrites a rule that takes `value` from the better operand as the `value` of the best row.
+    fn rewrite_choice(&self, value: Expr, choice: ChoiceRule, aggregation: &mut Aggregation) -> Result<Expr, String> {
+        let ChoiceRule { by, direction, tie_break, kept_on_null } = choice;
+        let name = &self.stream.columns[by].name;
+
+        // The state must hold the best value so far of the compared column, or later rows would be compared with
+        // another.
+        let own_choice = self.as_choice(by).filter(|own| own.by == by && own.direction == direction);
+        if own_choice.is_none() && self.as_least_or_greatest(by) != Some(direction) {
             return Err(format!("compares `{name}`, whose own rule does not keep the winner"));
         }
-        let by = self.stream.column(by);
-        let best = aggregation.pick(value.clone(), Some((by.clone(), ascending)), prefers_later, None);
-        if not_null {
+
+        let compared = self.stream.column(by);
+        let sort_key = SortKey { value: compared.clone(), direction };
+        let best = aggregation.value_of_best_row(value.clone(), Some(sort_key), tie_break, None);
+        if self.stream.traits[by].is_not_null {
             return Ok(best);
         }
-        if fallback == Side::Row || own.is_none_or(|own| own.fallback == Side::Row) {
+        if kept_on_null == Operand::Row || own_choice.is_none_or(|own| own.kept_on_null == Operand::Row) {
             return Err(format!("compares `{name}`, which may be null; declare it `not null` to pre-aggregate"));
         }
-        // A first row with a null is never replaced.
-        let stuck = Expr::test(ExprKind::IsNull, vec![aggregation.pick(by, None, false, None)]);
-        Ok(Expr::choose(stuck, aggregation.pick(value, None, false, None), best))
+
+        // Both rules keep the state if the comparison is null, so a first row with a null is never replaced.
+        let first_compared = aggregation.value_of_best_row(compared, None, TieBreak::Earlier, None);
+        let first_value = aggregation.value_of_best_row(value, None, TieBreak::Earlier, None);
+        Ok(Expr::choose(Expr::predicate(ExprKind::IsNull, vec![first_compared]), first_value, best))
     }
 }

@@ -33,7 +33,7 @@ impl Builder<'_> {
         let is_stand_in = options.is_err() && self.for_tests && schema.is_some();
         let mut options = if is_stand_in { self.stand_in_options(call)? } else { options? };
 
-        let declared = schema.map(|schema| bind::fields(schema, self.constants, self.settings)).transpose()?;
+        let declared = schema.map(|schema| bind::bind_schema(schema, self.constants, self.settings)).transpose()?;
         if declared.as_ref().is_some_and(Vec::is_empty) {
             return Err(call.span.error("this schema has no columns", "list them as { name: type }, or leave it out"));
         }

@@ -1,4 +1,4 @@
-//! `fold` and `reduce (a, b) => …`, in which the user writes the rule that takes a key's state from one row to the next.
+//! `fold` and `reduce (a, b) => …`, in which the user writes the rule that takes a key's state from row to row.
 //!
 //! Such a rule runs on each key's rows in arrival order, unless it can be proved to be associative.
 
@@ -8,9 +8,8 @@ use weir_values::MAX_PRECISION;
 use super::grouping::{KeyedStage, WindowSupport};
 use super::rowwise::item_names;
 use super::stream::{Stream, WINDOW_END, WINDOW_START, set_column};
-use super::top_n::TieBreak;
 use super::{Builder, associative};
-use crate::bind::{Aggregation, Scope, find_column};
+use crate::bind::{Aggregation, NameScope, TieBreak, find_column};
 use crate::logical::{GroupWindow, Limit, LogicalOp, Window, WindowColumns};
 use crate::{AggregationStrategy, Column, Expr, Fold, Options, Result, Type};
 
@@ -48,7 +47,7 @@ impl Builder<'_> {
             let mut has_widened = false;
             for (item, name) in lambda.body.iter().zip(&names) {
                 let index = find_column(state, &name.text, name.span)?;
-                let value = self.binder(Scope::Lambda { names: lambda, row, state }).bind(&item.value)?;
+                let value = self.binder(NameScope::Lambda { names: lambda, row, state }).bind(&item.value)?;
                 let current = &state[index].ty;
                 let wider = match current.unify(&value.ty).map(with_full_precision) {
                     Some(ty) if ty == *current => ty,
@@ -103,7 +102,7 @@ impl Builder<'_> {
         }
 
         let start: Vec<Expr> =
-            start.iter().map(|item| self.binder(Scope::Row(&[])).bind(&item.value)).collect::<Result<_>>()?;
+            start.iter().map(|item| self.binder(NameScope::Row(&[])).bind(&item.value)).collect::<Result<_>>()?;
         let mut state: Vec<Column> =
             names.iter().zip(&start).map(|(name, value)| Column::new(&name.text, value.ty.clone())).collect();
         let step = self.bind_step(lambda, &stream.columns, &mut state)?;

@@ -11,7 +11,7 @@ use weir_values::as_strftime;
 use super::Builder;
 use super::stages::{expressions_of, values_of};
 use super::stream::Stream;
-use crate::bind::{AGGREGATES, BACK_QUOTES};
+use crate::bind::{AGGREGATES, BACK_QUOTES_HINT};
 
 /// Showing a warning takes a pass over the flow's text, so one stage may give only this many.
 const MAX_WARNINGS: usize = 10;
@@ -55,7 +55,7 @@ impl Builder<'_> {
         // For an expression where a column belongs, and where a string would make no sense.
         let warn_if_string = |expr: &Expr| {
             let text = string_literal(expr)?;
-            let hint = if columns.contains(text) { back_quotes_hint(text) } else { BACK_QUOTES.to_string() };
+            let hint = if columns.contains(text) { back_quotes_hint(text) } else { BACK_QUOTES_HINT.to_string() };
             Some(expr.span.error("this is text, the same for every row, and not a column", hint))
         };
 
@@ -83,7 +83,7 @@ impl Builder<'_> {
                 Syntax::Binary(BinaryOp::Compare(_), a, b) if is_quoted_column(a) && string_literal(b).is_some() => {
                     warnings.extend(warn_if_string(a));
                 }
-                Syntax::Call(call, _) if AGGREGATES.iter().any(|(name, _)| *name == call.name.text) => {
+                Syntax::Call(call, _) if AGGREGATES.iter().any(|known| known.name == call.name.text) => {
                     warnings.extend(values_of(&call.args).filter_map(warn_if_string));
                 }
                 Syntax::Call(call, _) => warnings.extend(time_patterns(call).filter_map(warn_if_pattern_has_no_field)),

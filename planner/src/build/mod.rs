@@ -26,13 +26,14 @@ use std::path::Path;
 use weir_dsl::ast::{self, Head, StageKind, Statement};
 use weir_dsl::{Diagnostic, Span};
 
-use crate::bind::{Binder, Scope};
-use crate::budget::Size;
+use crate::bind::{Binder, NameScope};
+use crate::budget::PlanSize;
 use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, StageId};
 use crate::lower::lowered_sizes;
-use crate::options::Constants;
+use crate::options::ConstantEvaluator;
 use crate::{Catalog, Column, Result, Secrets, Settings, Stage, Type, rewrite};
 use endpoints::UndecidedSink;
+use params::UnsetParam;
 use stream::Stream;
 pub use test_block::plan_tests;
 
@@ -61,7 +62,7 @@ const MAX_PHYSICAL_NODES: usize = 5_000;
 
 struct Builder<'a> {
     text: &'a str,
-    constants: &'a Constants<'a>,
+    constants: &'a ConstantEvaluator<'a>,
     settings: &'a Settings,
     catalog: &'a dyn Catalog,
     /// Every node so far, whether or not a sink will need it.
@@ -92,8 +93,8 @@ struct CurrentStage {
 
 pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<CheckedFlow> {
     let statements = weir_dsl::parse(invocation.text)?;
-    let constants = params::constants(&statements, invocation, false)?;
-    let settings = params::settings(&statements, &constants, invocation.settings)?;
+    let constants = params::evaluate_params(&statements, invocation, UnsetParam::Fail)?;
+    let settings = params::evaluate_settings(&statements, &constants, invocation.settings)?;
     let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
     builder.add_statements(&statements)?;
     builder.decide_emits();
@@ -110,7 +111,12 @@ pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<Che
 }
 
 impl<'a> Builder<'a> {
-    fn new(text: &'a str, constants: &'a Constants<'a>, settings: &'a Settings, catalog: &'a dyn Catalog) -> Self {
+    fn new(
+        text: &'a str,
+        constants: &'a ConstantEvaluator<'a>,
+        settings: &'a Settings,
+        catalog: &'a dyn Catalog,
+    ) -> Self {
         Builder {
             text,
             constants,
@@ -196,7 +202,7 @@ impl<'a> Builder<'a> {
             let lets = self.streams.keys().map(String::as_str).filter(|known| *known != "rejects");
             return Err(Diagnostic::unknown(name.span, "stream", &name.text, lets.chain(["rejects", "source"])));
         };
-        self.constants.budget.spend(stream.columns.parts(), name.span)?;
+        self.constants.budget.spend(stream.columns.plan_size(), name.span)?;
         Ok(stream.clone())
     }
 
@@ -227,7 +233,7 @@ impl<'a> Builder<'a> {
         self.current.span.error(message, hint)
     }
 
-    fn binder<'b>(&'b self, scope: Scope<'b>) -> Binder<'b> {
+    fn binder<'b>(&'b self, scope: NameScope<'b>) -> Binder<'b> {
         Binder { constants: self.constants, settings: self.settings, scope, aggregation: None }
     }
 
@@ -243,9 +249,9 @@ impl<'a> Builder<'a> {
             stage: Stage { key, ..self.current.stage.clone() },
             lowered: 0..0,
         };
-        for parts in lowered_sizes(&node, self.graph.input_columns(&node)) {
+        for size in lowered_sizes(&node, self.graph.input_columns(&node)) {
             self.physical_nodes += 1;
-            self.constants.budget.note(parts);
+            self.constants.budget.spend_unchecked(size);
             // Counting stops at the first limit that is passed, so that the next check names that one.
             if self.check_size().is_err() {
                 break;
@@ -272,7 +278,7 @@ impl<'a> Builder<'a> {
     /// A plan of its own for a lookup or a test, with a copy of the nodes that `roots` need.
     fn subplan(&self, roots: &[usize], span: Span) -> Result<LogicalPlan> {
         let plan = rewrite::optimize(&self.graph, roots);
-        self.constants.budget.spend(plan.parts(), span)?;
+        self.constants.budget.spend(plan.plan_size(), span)?;
         Ok(plan)
     }
 }

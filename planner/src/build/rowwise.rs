@@ -5,8 +5,8 @@ use weir_dsl::{Diagnostic, Span};
 
 use super::Builder;
 use super::stream::{ColumnTraits, Stream, set_column};
-use crate::bind::{BACK_QUOTES, Scope, find_column};
-use crate::budget::Size;
+use crate::bind::{BACK_QUOTES_HINT, NameScope, find_column};
+use crate::budget::PlanSize;
 use crate::definitions::NamedExpr;
 use crate::logical::LogicalOp;
 use crate::{Column, Expr, Result, Type};
@@ -18,7 +18,7 @@ fn item_name(item: &Item) -> Result<Name> {
         (Some(name), _) | (None, Syntax::Field(_, name)) => Ok(name.clone()),
         (None, Syntax::Name(text)) => Ok(Name { text: text.clone(), span }),
         (None, Syntax::Literal(ast::Literal::String(_))) => {
-            Err(span.error("this needs a name", format!("{BACK_QUOTES}; otherwise, write `name = …` before it")))
+            Err(span.error("this needs a name", format!("{BACK_QUOTES_HINT}; otherwise, write `name = …` before it")))
         }
         _ => Err(span.error("this needs a name", "write `name = …` before it")),
     }
@@ -46,7 +46,7 @@ pub fn volatile_error(span: Span) -> Diagnostic {
 impl Builder<'_> {
     /// Types an expression over the columns of `stream`.
     pub(super) fn bind(&self, stream: &Stream, expr: &ast::Expr) -> Result<Expr> {
-        self.binder(Scope::Row(&stream.columns)).bind(expr)
+        self.binder(NameScope::Row(&stream.columns)).bind(expr)
     }
 
     /// Adds a projection, unless it would change nothing.
@@ -57,7 +57,7 @@ impl Builder<'_> {
         };
         let traits = exprs.iter().map(|(expr, _)| traits_of(expr)).collect();
         let columns: Vec<Column> = exprs.iter().map(|(expr, name)| Column::new(name, expr.ty.clone())).collect();
-        self.constants.budget.note(columns.parts());
+        self.constants.budget.spend_unchecked(columns.plan_size());
 
         let copies_in_order = exprs.iter().enumerate().all(|(index, (expr, _))| expr.as_column() == Some(index));
         if copies_in_order && columns == stream.columns {
@@ -67,7 +67,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn filter(&mut self, stream: Stream, condition: &ast::Expr) -> Result<Stream> {
-        let bound = self.binder(Scope::Row(&stream.columns)).condition(condition)?;
+        let bound = self.binder(NameScope::Row(&stream.columns)).bind_condition(condition)?;
         if stream.is_volatile(&bound) {
             return Err(volatile_error(condition.span));
         }

@@ -4,7 +4,7 @@ use weir_dsl::ast::{self, Item, StageKind, StageKind::*};
 
 use super::Builder;
 use super::stream::Stream;
-use super::top_n::Direction;
+use crate::bind::Direction;
 use crate::{Options, Result};
 
 impl Builder<'_> {

@@ -1,4 +1,6 @@
-//! Reads the rows that a test writes out. A value is held to the rules of a source: nothing is rounded or guessed.
+//! Converts the rows that a test writes out to typed cells.
+//!
+//! A value is parsed by the same rules as in a source, so nothing is rounded or guessed.
 
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::Literal;
@@ -8,56 +10,61 @@ use weir_values::{
     Misfit, TimeFormat, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp, write_decimal,
 };
 
-/// The value that a record has for each of `fields`.
-pub fn named<'a>(record: &'a Value, fields: &[Field]) -> Result<Vec<Option<&'a Value>>> {
+/// Returns the value that `record` has for each of `fields`, if any. Fails if it has a name that is no field.
+pub fn values_by_field<'a>(record: &'a Value, fields: &[Field]) -> Result<Vec<Option<&'a Value>>> {
     let Constant::Record(entries) = &record.constant else {
         return Err(record.wrong("a record", r#"{ product: "a", amount: 9 }"#));
     };
     let mut values = vec![None; fields.len()];
     for (name, value) in entries {
-        let unknown = || Diagnostic::unknown(value.span, "column", name, fields.iter().map(|field| &*field.name));
-        values[fields.iter().position(|field| field.name == *name).ok_or_else(unknown)?] = Some(value);
+        let Some(index) = fields.iter().position(|field| field.name == *name) else {
+            return Err(Diagnostic::unknown(value.span, "column", name, fields.iter().map(|field| &*field.name)));
+        };
+        values[index] = Some(value);
     }
     Ok(values)
 }
 
-/// A field that `record` leaves out is null.
+/// Converts the `values` that [`values_by_field`] found in `record`. A field that the record leaves out is null.
 pub fn cells(record: &Value, values: &[Option<&Value>], fields: &[Field]) -> Result<Vec<Cell>> {
-    let each = |(value, field): (&Option<&Value>, &Field)| match value {
+    let convert = |(value, field): (&Option<&Value>, &Field)| match value {
         Some(value) => cell(value, field),
-        None => null(record, field),
+        None => null_cell(record, field),
     };
-    values.iter().zip(fields).map(each).collect()
+    values.iter().zip(fields).map(convert).collect()
 }
 
-fn null(place: &Value, field: &Field) -> Result<Cell> {
-    match field.not_null {
-        true => Err(place.span.error(format!("`{}` is declared `not null`", field.name), "give it a value")),
-        false => Ok(Cell::Null),
+/// Returns a null for `field`, or an error that points at `written` if the field cannot be null.
+fn null_cell(written: &Value, field: &Field) -> Result<Cell> {
+    if field.not_null {
+        return Err(written.span.error(format!("`{}` is declared `not null`", field.name), "give it a value"));
     }
+    Ok(Cell::Null)
 }
 
+/// Converts one value to the type of `field`.
 pub fn cell(value: &Value, field: &Field) -> Result<Cell> {
     let literal = match (&value.constant, &field.ty) {
-        (Constant::Literal(Literal::Null), _) => return null(value, field),
+        (Constant::Literal(Literal::Null), _) => return null_cell(value, field),
         (Constant::Literal(Literal::Duration(micros)), Type::Duration) => return Ok(Cell::Int(*micros)),
         (Constant::List(items), Type::List(_)) => {
             return items.iter().map(|item| cell(item, &field.children[0])).collect::<Result<_>>().map(Cell::List);
         }
         (Constant::Record(_), Type::Record(_)) => {
-            return cells(value, &named(value, &field.children)?, &field.children).map(Cell::Record);
+            return cells(value, &values_by_field(value, &field.children)?, &field.children).map(Cell::Record);
         }
         (Constant::Literal(literal), _) => Some(literal),
         _ => None,
     };
-    let text = literal.and_then(spelling).ok_or_else(|| value.wrong(&field.ty.to_string(), example(&field.ty)))?;
-    scalar(&text, field).map_err(|misfit| {
+    let text = literal.and_then(literal_text).ok_or_else(|| value.wrong(&field.ty.to_string(), example(&field.ty)))?;
+    parse_scalar(&text, field).map_err(|misfit| {
         let column = if field.name.is_empty() { String::new() } else { format!("`{}`: ", field.name) };
         value.span.error(column + &misfit.describe(&text, &field.ty), format!("for example: {}", example(&field.ty)))
     })
 }
 
-fn spelling(literal: &Literal) -> Option<String> {
+/// Writes a literal as a source would have it. Returns `None` for a kind of literal that no source has as text.
+fn literal_text(literal: &Literal) -> Option<String> {
     Some(match literal {
         Literal::String(text) => text.clone(),
         Literal::Bool(value) => value.to_string(),
@@ -72,9 +79,10 @@ fn spelling(literal: &Literal) -> Option<String> {
     })
 }
 
-fn scalar(text: &str, field: &Field) -> std::result::Result<Cell, Misfit> {
-    // ISO 8601 serves for a time, however its source spells it.
-    let (bytes, iso) = (text.as_bytes(), TimeFormat { pattern: None, ..field.time.clone() });
+fn parse_scalar(text: &str, field: &Field) -> std::result::Result<Cell, Misfit> {
+    let bytes = text.as_bytes();
+    // A test may write a time in ISO 8601, whatever format its source declares.
+    let iso = TimeFormat { pattern: None, ..field.time.clone() };
     Ok(match field.ty {
         Type::String => Cell::Text(text.into()),
         Type::Bool => Cell::Int(parse_bool(bytes)?.into()),
@@ -91,6 +99,7 @@ fn scalar(text: &str, field: &Field) -> std::result::Result<Cell, Misfit> {
     })
 }
 
+/// Returns a value of type `ty` for a hint.
 fn example(ty: &Type) -> &'static str {
     match ty {
         Type::Null => "null",

@@ -7,6 +7,7 @@ use super::Builder;
 use super::stream::{PendingWindow, Stream};
 use crate::bind::find_column;
 use crate::logical::{LogicalOp, WindowKind};
+use crate::windows::WindowStepping;
 use crate::{Options, Result, Type, Value, Watermark, Windows};
 
 const MAX_WINDOWS_PER_ROW: i64 = 100_000;
@@ -138,7 +139,8 @@ impl Builder<'_> {
         let step = if options.kind == "tumble" { size } else { window_step(options, size, is_cumulative)? };
         let offset = options.read("offset", |offset| offset.duration(i64::MIN))?.unwrap_or(0);
         let zone = options.read("tz", Value::zone)?;
-        Ok(Windows::new(size, step, is_cumulative, offset, zone.as_ref().unwrap_or(&self.settings.timezone)))
+        let stepping = if is_cumulative { WindowStepping::Grow } else { WindowStepping::Slide };
+        Ok(Windows::new(size, step, stepping, offset, zone.as_ref().unwrap_or(&self.settings.timezone)))
     }
 
     pub(super) fn reorder(&mut self, stream: Stream) -> Result<Stream> {

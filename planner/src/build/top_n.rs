@@ -6,29 +6,11 @@ use weir_dsl::ast::{self, Name, SortTerm};
 use super::Builder;
 use super::grouping::{KeyedStage, WindowSupport};
 use super::stream::Stream;
-use crate::bind::Aggregation;
+use crate::bind::{Aggregation, Direction, SortKey, TieBreak};
 use crate::logical::{Limit, LogicalOp, TopN};
 use crate::{Aggregate, Expr, ExprKind, Options, Ranking, Result};
 
 const MAX_TOP_ROWS: i64 = 1_000_000;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
-    Ascending,
-    Descending,
-}
-
-pub struct SortKey {
-    value: Expr,
-    direction: Direction,
-}
-
-/// Which of two rows wins if the sort keys do not tell them apart.
-#[derive(Clone, Copy, PartialEq)]
-pub enum TieBreak {
-    Earlier,
-    Later,
-}
 
 impl Builder<'_> {
     /// `maxBy` and `minBy`.
@@ -89,7 +71,7 @@ impl Builder<'_> {
         let table = self.keep_last_row(stream, &KeyedStage::by(key))?;
         let mut columns = table.all_columns();
         let Some((is_deleted, _name)) = columns.pop_if(|_| tombstones) else { return Ok(table) };
-        let table = self.chain_node(LogicalOp::Filter(Expr::test(ExprKind::Not, vec![is_deleted])), table);
+        let table = self.chain_node(LogicalOp::Filter(Expr::predicate(ExprKind::Not, vec![is_deleted])), table);
         Ok(self.project(table, columns))
     }
 
@@ -97,7 +79,7 @@ impl Builder<'_> {
         self.add_top_n(stream, stage, Vec::new(), TieBreak::Later, Limit::One)
     }
 
-    /// Gives the best rows with the columns of `stream`, followed by the window's columns and the rank if they have any.
+    /// Gives the best rows with the columns of `stream`, followed by any window columns and any rank.
     pub(super) fn add_top_n(
         &mut self,
         stream: Stream,
@@ -110,7 +92,7 @@ impl Builder<'_> {
         aggregation.label = "the sort term".into();
         let terms = sort_keys
             .into_iter()
-            .map(|key| (aggregation.input(key.value), key.direction == Direction::Ascending))
+            .map(|key| (aggregation.input_column(key.value), key.direction == Direction::Ascending))
             .collect();
         // The key's columns are the same for a whole group, so only the others are stored with each row.
         let keys = stage.grouping.keyed().keys;

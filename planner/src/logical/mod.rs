@@ -15,6 +15,7 @@ use std::ops::Range;
 
 use weir_dsl::Span;
 
+pub use crate::definitions::NamedExpr;
 use crate::{Column, Stage};
 pub use grouping::{GroupWindow, Grouping, Trigger, Window, WindowColumns, WindowKind};
 pub use operators::{GroupAggregate, JoinKey, Limit, LogicalOp, LookupJoin, TopN};

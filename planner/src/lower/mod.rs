@@ -10,7 +10,7 @@ mod size;
 use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, LookupJoin};
 use crate::{
     Assign, Basis, Column, Demand, Expr, FirstSeen, Identity, Join, Keyed, Node, Op, Placement, Plan, Settings, Stage,
-    Type, identity,
+    Type, fingerprint,
 };
 pub use aggregation::AggregationStrategy;
 pub(crate) use raise::raise;
@@ -47,7 +47,7 @@ pub(crate) fn lower(logical: &mut LogicalPlan, settings: &Settings) -> Plan {
     }
     set_demands(&mut nodes);
     let mut plan = Plan { nodes, settings: settings.clone() };
-    identity::assign(&mut plan);
+    fingerprint::assign(&mut plan);
     plan
 }
 

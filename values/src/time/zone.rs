@@ -36,11 +36,13 @@ impl Zone {
     }
 
     /// Marks the zone as one that a column names with `tz:`.
+    #[doc(hidden)]
     pub fn declared(self) -> Zone {
         Zone { is_declared: true, ..self }
     }
 
     /// Whether a column names this zone with `tz:`, as opposed to following the `timezone` setting.
+    #[doc(hidden)]
     pub fn is_declared(&self) -> bool {
         self.is_declared
     }

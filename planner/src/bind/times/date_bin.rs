@@ -10,7 +10,7 @@ use datafusion_common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use datafusion_expr::ColumnarValue;
 use weir_values::{DAY, TIME_RANGE, Zone};
 
-use crate::Windows;
+use crate::windows::{WindowStepping, Windows};
 
 /// Returns the start of the bin that each of `times` lies in. `length` and `origin` must be scalars.
 pub fn bin_starts(
@@ -40,7 +40,7 @@ pub fn bin_starts(
     let Some(length) = fixed_length_micros(length) else {
         return exec_err!("its length must be above zero, and either in months or in days and less");
     };
-    let windows = Windows::new(length, length, false, origin, zone);
+    let windows = Windows::new(length, length, WindowStepping::Slide, origin, zone);
     Ok(times.unary_opt(|time| Some(windows.pane_start(windows.pane_at(time)))))
 }
 
