@@ -61,16 +61,24 @@ const PASSWORD_OPTIONS: [&str; 2] = ["'properties.sasl.jaas.config' = ", "'passw
 
 /// A Flink connector whose jars a script needs, in addition to weir's own jar.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Library {
+pub(crate) enum ConnectorLibrary {
     Kafka,
     MySql,
     Postgres,
 }
 
 /// One SQL statement without its semicolon, and the comment lines that are printed above it.
-pub(crate) struct Statement {
+pub(crate) struct SqlStatement {
     pub comments: Vec<String>,
     pub sql: String,
+}
+
+/// A sink that weir writes itself, from rows that the job sends back.
+pub(crate) struct CollectedSink {
+    /// The index of the sink's node in the physical plan.
+    pub node: usize,
+    /// The `SELECT` that gives the sink's rows.
+    pub query: String,
 }
 
 /// A whole Flink job. Its `Display` form is a script for Flink's SQL client.
@@ -81,15 +89,13 @@ pub struct Script {
     /// Flink's configuration for the job, as keys and values.
     pub(crate) settings: Vec<(&'static str, String)>,
     /// The statements that create tables and views, in the order in which they must run.
-    pub(crate) tables: Vec<Statement>,
+    pub(crate) tables: Vec<SqlStatement>,
     /// One `INSERT INTO` for each sink that Flink writes.
     pub(crate) inserts: Vec<String>,
-    /// The sinks that weir writes itself from rows that the job sends back. Each has the index of its node in the plan,
-    /// and the query for its rows.
-    pub(crate) collected: Vec<(usize, String)>,
+    pub(crate) collected: Vec<CollectedSink>,
     /// The indices in the plan of the database sinks, whose tables must exist before the job starts.
     pub(crate) database_sinks: Vec<usize>,
-    pub(crate) libraries: BTreeSet<Library>,
+    pub(crate) libraries: BTreeSet<ConnectorLibrary>,
 }
 
 impl Script {
@@ -105,7 +111,7 @@ impl Script {
     fn calls(&self, name: &str) -> bool {
         let call = format!("weir_{name}(");
         let tables = self.tables.iter().map(|table| &table.sql);
-        let collected = self.collected.iter().map(|(_, query)| query);
+        let collected = self.collected.iter().map(|sink| &sink.query);
         tables.chain(&self.inserts).chain(collected).any(|sql| sql.contains(&call))
     }
 
@@ -131,13 +137,13 @@ impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "{HEADER}")?;
         for (name, value) in &self.settings {
-            writeln!(f, "SET '{name}' = {};", sql::text(value))?;
+            writeln!(f, "SET '{name}' = {};", sql::string_literal(value))?;
         }
         let functions: String = self.function_declarations().map(|function| function + ";\n").collect();
         if !functions.is_empty() {
             write!(f, "\n{functions}")?;
         }
-        for Statement { comments, sql } in &self.tables {
+        for SqlStatement { comments, sql } in &self.tables {
             writeln!(f)?;
             for comment in comments {
                 writeln!(f, "-- {}", comment.replace(char::is_control, " "))?;

@@ -1,7 +1,9 @@
 //! Writes names, strings, types and intervals in the syntax of Flink SQL.
 //!
-//! The translator builds SQL as plain strings. A name or a string from the flow must go through [`name`] or [`text`],
-//! which quote it so that it cannot be read as SQL.
+//! The translator builds SQL as plain strings. A name or a string from the flow must go through [`quote_identifier`]
+//! or [`string_literal`], which quote it so that it cannot be read as SQL.
+
+use std::collections::HashSet;
 
 use weir_planner::Type;
 use weir_values::{DAY, Zone};
@@ -10,14 +12,31 @@ use weir_values::{DAY, Zone};
 pub const MILLISECOND: i64 = 1000;
 /// The name by which Flink and Java know UTC.
 pub const UTC: &str = "UTC";
+/// The frame of an `OVER` clause that has a row and all rows before it.
+pub const ROWS_UP_TO_CURRENT: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
 
-/// Quotes an identifier.
-pub fn name(text: &str) -> String {
+pub fn quote_identifier(text: &str) -> String {
     format!("`{}`", text.replace('`', "``"))
 }
 
+/// Undoes [`quote_identifier`].
+pub fn unquote_identifier(quoted: &str) -> String {
+    quoted[1..quoted.len() - 1].replace("``", "`")
+}
+
+/// Returns `wanted` in quotes, with a number after it if it is already `taken`. The name is then added to `taken`.
+pub fn unique_identifier(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let mut name = wanted.to_string();
+    let mut number = 1;
+    while !taken.insert(name.clone()) {
+        number += 1;
+        name = format!("{wanted}_{number}");
+    }
+    quote_identifier(&name)
+}
+
 /// Quotes a string literal. If it has control characters, it is written in the form `U&'…'` with escapes for them.
-pub fn text(text: &str) -> String {
+pub fn string_literal(text: &str) -> String {
     let quoted = text.replace('\'', "''");
     if !text.contains(char::is_control) {
         return format!("'{quoted}'");
@@ -39,15 +58,16 @@ pub fn type_name(ty: &Type) -> String {
         Type::Timestamp => "TIMESTAMP(6)".into(),
         Type::List(element) => format!("ARRAY<{}>", type_name(element)),
         Type::Record(columns) => {
-            let fields = columns.iter().map(|field| format!("{} {}", name(&field.name), type_name(&field.ty)));
-            format!("ROW<{}>", list(fields))
+            let fields =
+                columns.iter().map(|field| format!("{} {}", quote_identifier(&field.name), type_name(&field.ty)));
+            format!("ROW<{}>", comma_separated(fields))
         }
     }
 }
 
 /// Returns the Flink type as a string literal, which is how a type is passed to a function of weir's jar.
-pub fn type_text(ty: &Type) -> String {
-    text(&type_name(ty))
+pub fn type_literal(ty: &Type) -> String {
+    string_literal(&type_name(ty))
 }
 
 /// Writes Flink's own `CAST`, which follows Flink's rules and not weir's.
@@ -60,8 +80,21 @@ pub fn zone_name(zone: &Zone) -> &str {
 }
 
 /// Joins `items` with commas.
-pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+pub fn comma_separated<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.as_ref().to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Writes an `OVER` clause. `order` is the text after `ORDER BY`, and may end with a frame.
+pub fn over(partition: &[String], order: &str) -> String {
+    match partition {
+        [] => format!("OVER (ORDER BY {order})"),
+        _ => format!("OVER (PARTITION BY {} ORDER BY {order})", comma_separated(partition)),
+    }
+}
+
+/// Writes the terms of an `ORDER BY` in which each of `columns` is ascending, with nulls last.
+pub fn ascending(columns: &[String]) -> String {
+    comma_separated(columns.iter().map(|column| format!("{column} NULLS LAST")))
 }
 
 /// Whether `ty` is the scalar type `wanted`, or has it anywhere in its lists and records.
@@ -130,9 +163,9 @@ mod tests {
 
     #[test]
     fn text_stays_text() {
-        assert_eq!(text(r"it's \ -- ;"), r"'it''s \ -- ;'");
-        assert_eq!(text("a\n\\'"), r"U&'a\000A\005C'''");
-        assert_eq!(name("a`; DROP"), "`a``; DROP`");
+        assert_eq!(string_literal(r"it's \ -- ;"), r"'it''s \ -- ;'");
+        assert_eq!(string_literal("a\n\\'"), r"U&'a\000A\005C'''");
+        assert_eq!(quote_identifier("a`; DROP"), "`a``; DROP`");
     }
 
     #[test]

@@ -13,7 +13,7 @@ use weir_exec::{Error, Result};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::Script;
-use crate::script::Library;
+use crate::script::ConnectorLibrary;
 
 /// The version of Flink that the tests run on. Jars are prepared for it when there is no cluster to ask.
 pub const TESTED_FLINK_VERSION: &str = "2.2.1";
@@ -102,7 +102,7 @@ impl ConnectorVersions {
     }
 
     /// Returns the Maven coordinates of the jars that make up `library`.
-    fn artifacts(&self, library: Library) -> Vec<String> {
+    fn artifacts(&self, library: ConnectorLibrary) -> Vec<String> {
         let flink_artifact = |name: &str, version: &str| format!("org.apache.flink:flink-{name}:{version}");
         let database = |connector: &str, driver: &str| {
             vec![
@@ -114,9 +114,9 @@ impl ConnectorVersions {
             ]
         };
         match library {
-            Library::Kafka => vec![flink_artifact("sql-connector-kafka", self.kafka), ZSTD_ARTIFACT.into()],
-            Library::MySql => database("connector-jdbc-mysql", "org.mariadb.jdbc:mariadb-java-client:3.5.11"),
-            Library::Postgres => database("connector-jdbc-postgres", "org.postgresql:postgresql:42.7.15"),
+            ConnectorLibrary::Kafka => vec![flink_artifact("sql-connector-kafka", self.kafka), ZSTD_ARTIFACT.into()],
+            ConnectorLibrary::MySql => database("connector-jdbc-mysql", "org.mariadb.jdbc:mariadb-java-client:3.5.11"),
+            ConnectorLibrary::Postgres => database("connector-jdbc-postgres", "org.postgresql:postgresql:42.7.15"),
         }
     }
 }

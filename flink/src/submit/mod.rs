@@ -75,9 +75,9 @@ impl Submission<'_> {
             self.open_sink(*node)?;
         }
         let mut collectors = Vec::new();
-        for (node, _) in &self.script.collected {
-            let OpenedSink { destination, emit } = self.open_sink(*node)?;
-            let columns = self.plan.input_of(&self.plan.nodes[*node]);
+        for sink in &self.script.collected {
+            let OpenedSink { destination, emit } = self.open_sink(sink.node)?;
+            let columns = self.plan.input_of(&self.plan.nodes[sink.node]);
             collectors.push(ResultCollector::new(destination.immediate()?, columns, emit));
         }
 
@@ -152,7 +152,7 @@ impl Submission<'_> {
             "settings": settings,
             "definitions": script.definitions(),
             "inserts": script.inserts,
-            "collected": script.collected.iter().map(|(_, query)| query).collect::<Vec<_>>(),
+            "collected": script.collected.iter().map(|sink| &sink.query).collect::<Vec<_>>(),
             "waits": script.is_bounded,
         });
         Ok(job.to_string())

@@ -1,33 +1,34 @@
-//! Aggregates as SQL, for a GROUP BY or an OVER.
+//! Translates aggregate functions, for a `GROUP BY` or for an `OVER` clause.
 //!
-//! Flink has no `MAX_BY`. Where whole rows are not picked, a value is put behind text that sorts as its row does, and
-//! `MIN` finds the best: that can be retracted, merged and windowed like any aggregate of Flink's own.
+//! Flink has no `MAX_BY`. To take a value from the best row, the jar's `weir_ranked` puts it behind text that sorts as
+//! its row does, `MIN` finds the first such text, and `weir_unranked` takes the value out again. That can be retracted,
+//! merged and windowed like any aggregate of Flink's own.
 
 use weir_planner::{Aggregate, AggregateFunction, Column, Ranking, Type};
 
-use super::expr::orders_otherwise;
+use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::expr::flink_orders_differently;
 use super::query::Query;
-use super::{KEEP_ON_WEIR, Result, Translator};
+use super::translator::Translator;
 use crate::sql::{self, operand};
 
-/// Flink's SUM gives null past 38 digits, and starts again. Ten billion values of so many digits cannot get there.
-const SUMMED_DIGITS: u8 = 28;
+/// The most digits that a summed decimal may have. Past 38 digits, Flink's `SUM` gives null and starts again. Ten
+/// billion values of this many digits cannot get there.
+const MAX_SUMMED_DIGITS: u8 = 28;
 
 /// The rows that an aggregate sees.
-pub enum Frame {
+pub enum AggregateFrame {
+    /// All rows of a group of a `GROUP BY`.
     Group,
-    /// An OVER clause.
-    SoFar(String),
-    /// Of the rows of that clause, those less than `over` before the current one's `time`.
-    Recent {
-        clause: String,
-        time: String,
-        over: i64,
-    },
+    /// All rows of the `OVER` clause `over`.
+    Running { over: String },
+    /// Those rows of the clause `over` whose `time` is less than `duration` before that of the current row.
+    Recent { over: String, time: String, duration: i64 },
 }
 
-impl Frame {
-    /// `function` is as `weir_recent` knows it.
+impl AggregateFrame {
+    /// Writes a call of an aggregate over these rows, whose result has the type `ty`. `function` is the name by which
+    /// the jar's `weir_recent` knows it.
     fn apply(&self, function: &str, value: &str, ty: &Type) -> String {
         let call = match function {
             "count_distinct" => format!("COUNT(DISTINCT {value})"),
@@ -35,51 +36,62 @@ impl Frame {
             _ => format!("{}({value})", function.to_uppercase()),
         };
         match self {
-            Frame::Group => call,
-            Frame::SoFar(clause) => format!("{call} {clause}"),
-            Frame::Recent { clause, time, over } => {
+            AggregateFrame::Group => call,
+            AggregateFrame::Running { over } => format!("{call} {over}"),
+            AggregateFrame::Recent { over, time, duration } => {
                 let text = format!("weir_cast({}, 'STRING')", if value == "*" { "TRUE" } else { value });
-                let over = sql::cast(&over.to_string(), &Type::Duration);
-                format!("weir_cast(weir_recent('{function}', {text}, {time}, {over}) {clause}, {})", sql::type_text(ty))
+                let duration = sql::cast(&duration.to_string(), &Type::Duration);
+                let ty = sql::type_literal(ty);
+                format!("weir_cast(weir_recent('{function}', {text}, {time}, {duration}) {over}, {ty})")
             }
         }
     }
 
-    /// `value` of the row that sorts first by `terms`, among those where `guard` is not null.
-    fn best(&self, value: &str, ty: &Type, directions: &str, terms: &[String], guard: Option<&str>) -> String {
-        let mut ranked = format!(
-            "weir_ranked({value}, '{directions}'{})",
-            terms.iter().map(|term| format!(", {term}")).collect::<String>()
-        );
+    /// Writes `value` of the row that sorts first by `terms`, among the rows in which `guard` is not null.
+    ///
+    /// `directions` has a letter for each term: `a` for ascending, `d` for descending, or `r` for descending with nulls
+    /// first.
+    fn value_of_best_row(
+        &self,
+        value: &str,
+        ty: &Type,
+        directions: &str,
+        terms: &[String],
+        guard: Option<&str>,
+    ) -> String {
+        let terms: String = terms.iter().map(|term| format!(", {term}")).collect();
+        let mut ranked = format!("weir_ranked({value}, '{directions}'{terms})");
         if let Some(guard) = guard {
             ranked = format!("CASE WHEN {} IS NOT NULL THEN {ranked} END", operand(guard));
         }
-        format!("weir_unranked({}, {})", self.apply("min", &ranked, &Type::String), sql::type_text(ty))
+        format!("weir_unranked({}, {})", self.apply("min", &ranked, &Type::String), sql::type_literal(ty))
     }
 }
 
-/// Whether Flink would group or sort a stored value otherwise than weir: a NaN upsets its sorting, and with it all
-/// that sorts in order to group.
+/// Whether Flink would group or sort stored values of this type differently from weir. A NaN upsets its sorting, and
+/// with that every operator that sorts in order to group.
 pub fn needs_sort_key(ty: &Type) -> bool {
     *ty == Type::Float || ty.is_nested()
 }
 
-/// What Flink compares and sorts as weir does `value`. Stored strings go by their bytes there too.
+/// Returns SQL that Flink compares and sorts as weir does `value`. A string needs no change, since Flink too sorts
+/// stored strings by their bytes.
 pub fn comparable(value: &str, ty: &Type) -> String {
-    match needs_sort_key(ty) {
-        true => format!("CASE WHEN {} IS NOT NULL THEN weir_sort_key('a', {value}) END", operand(value)),
-        false => value.to_string(),
+    if needs_sort_key(ty) {
+        format!("CASE WHEN {} IS NOT NULL THEN weir_sort_key('a', {value}) END", operand(value))
+    } else {
+        value.to_string()
     }
 }
 
 impl Translator<'_> {
-    /// One expression for each column that `aggregate` gives.
+    /// Returns the SQL for each column that `aggregate` gives. It reads `query`, whose columns are `input`.
     pub(super) fn aggregate(
         &mut self,
         aggregate: &Aggregate,
         query: &Query,
         input: &[Column],
-        frame: &Frame,
+        frame: &AggregateFrame,
     ) -> Result<Vec<String>> {
         use AggregateFunction::*;
         let (value, ty) =
@@ -89,25 +101,29 @@ impl Translator<'_> {
             CountDistinct => frame.apply("count_distinct", &comparable(value, ty), &Type::Int),
             Sum => match *ty {
                 Type::Int => frame.apply("sum", &sql::cast(value, &Type::Decimal(19, 0)), &Type::Decimal(38, 0)),
-                Type::Decimal(_, scale) if scale > SUMMED_DIGITS => {
+                Type::Decimal(_, scale) if scale > MAX_SUMMED_DIGITS => {
                     return self
                         .refuse("a sum with so many decimal places could overflow unseen", "round the value first");
                 }
                 Type::Decimal(precision, scale) => {
-                    let small = self.cast(value, ty, &Type::Decimal(precision.min(SUMMED_DIGITS), scale), false)?;
-                    frame.apply("sum", &small, &Type::Decimal(38, scale))
+                    let narrowed =
+                        self.cast(value, ty, &Type::Decimal(precision.min(MAX_SUMMED_DIGITS), scale), false)?;
+                    frame.apply("sum", &narrowed, &Type::Decimal(38, scale))
                 }
                 _ => frame.apply("sum_floats", value, &Type::Float),
             },
             Stddev => frame.apply("stddev", value, &Type::Float),
             Min | Max => {
                 let (function, direction) = if matches!(aggregate.function, Min) { ("min", "a") } else { ("max", "d") };
-                match orders_otherwise(ty) || matches!(frame, Frame::Recent { .. }) {
-                    true => frame.best(value, ty, direction, &[value.to_string()], Some(value)),
-                    false => frame.apply(function, value, ty),
+                if flink_orders_differently(ty) || matches!(frame, AggregateFrame::Recent { .. }) {
+                    frame.value_of_best_row(value, ty, direction, &[value.to_string()], Some(value))
+                } else {
+                    frame.apply(function, value, ty)
                 }
             }
-            Best(ranking) => return Ok(self.best(ranking, aggregate.input.map(|_| value), query, input, frame)),
+            Best(ranking) => {
+                return Ok(self.payload_of_best_row(ranking, aggregate.input.map(|_| value), query, input, frame));
+            }
             ApproxDistinct => {
                 return self.refuse("`approx_distinct` would estimate otherwise", "use `count_distinct`");
             }
@@ -118,26 +134,32 @@ impl Translator<'_> {
         }])
     }
 
-    fn best(
+    /// Returns the SQL for each payload column of the best row by `ranking`. Rows with a null `guard` are ignored.
+    fn payload_of_best_row(
         &mut self,
         ranking: &Ranking,
         guard: Option<&str>,
         query: &Query,
         input: &[Column],
-        frame: &Frame,
+        frame: &AggregateFrame,
     ) -> Vec<String> {
-        self.rely_on_order(query);
-        let terms = ranking
-            .terms
-            .iter()
-            .map(|(column, _)| &query.columns[*column])
-            .chain(&query.order)
-            .cloned()
-            .collect::<Vec<_>>();
-        let directions: String =
-            ranking.terms.iter().map(|(_, ascending)| if *ascending { 'a' } else { 'd' }).collect();
-        let directions = directions + &if ranking.prefers_later { "r" } else { "a" }.repeat(query.order.len());
-        let pick = |column: &usize| frame.best(&query.columns[*column], &input[*column].ty, &directions, &terms, guard);
-        ranking.payload.iter().map(pick).collect()
+        self.warn_of_arrival_order(query.order_caveat);
+
+        let mut terms = Vec::new();
+        let mut directions = String::new();
+        for &(column, ascending) in &ranking.terms {
+            terms.push(query.columns[column].clone());
+            directions.push(if ascending { 'a' } else { 'd' });
+        }
+        // The query's own order breaks ties.
+        for column in &query.order {
+            terms.push(column.clone());
+            directions.push(if ranking.prefers_later { 'r' } else { 'a' });
+        }
+
+        let best_value = |column: &usize| {
+            frame.value_of_best_row(&query.columns[*column], &input[*column].ty, &directions, &terms, guard)
+        };
+        ranking.payload.iter().map(best_value).collect()
     }
 }

@@ -1,21 +1,28 @@
-//! The one clock that a streaming job's watermarks and windows follow.
+//! The clock that a job's watermarks and windows follow.
 //!
-//! Flink's window operators flush what they buffer at multiples of a window's step, whatever its offset, and so lose
-//! rows of windows that end in between. The clock itself is shifted instead, so that every window ends on a multiple.
+//! Flink's windows know no time zone, so they are computed on a local time, and their bounds are converted back to
+//! instants. A streaming job has one such clock, since a source there has only one time attribute.
+//!
+//! Flink's window operators flush their buffers at multiples of a window's step, whatever its offset, and so lose rows
+//! of windows that end in between. The clock itself is shifted instead, so that every window ends on a multiple.
 
 use weir_planner::logical::{LogicalPlan, WindowKind};
 use weir_planner::{Type, Windows};
 
-use super::{Result, Translator};
+use super::diagnostics::Result;
+use super::translator::Translator;
 use crate::sql::{self, interval};
 
+/// The local time of a zone, less a fixed shift.
 #[derive(Clone)]
 pub struct Clock {
+    /// The zone's name, as Java knows it.
     pub zone: String,
-    /// How far it is behind that zone's.
+    /// How far the clock is behind the zone's local time, in microseconds.
     pub shift: i64,
 }
 
+/// Returns the name of the zone on whose local time `windows` are cut.
 pub fn zone_of(windows: &Windows) -> &str {
     windows.wall_clock().map_or(sql::UTC, sql::zone_name)
 }
@@ -25,48 +32,59 @@ impl Clock {
         Clock { zone: zone.into(), shift: 0 }
     }
 
-    /// That of the window with the longest step, since shorter ones may fit it too.
+    /// Returns the clock of the windows with the longest step, since those with shorter steps may fit it too.
     pub fn of_job(plan: &LogicalPlan) -> Clock {
         let windows = plan.nodes.iter().filter_map(|node| match &node.op.window()?.kind {
             WindowKind::Aligned(windows) => Some(windows),
             WindowKind::Session { .. } => None,
         });
-        windows.max_by_key(|windows| windows.measures().1).map_or(Clock::unshifted(sql::UTC), |windows| {
-            let (_, step, offset) = windows.measures();
-            Clock { zone: zone_of(windows).into(), shift: offset.rem_euclid(step) }
-        })
+        let step_of = |windows: &&Windows| {
+            let (_size, step, _offset) = windows.measures();
+            step
+        };
+        let Some(longest) = windows.max_by_key(step_of) else { return Clock::unshifted(sql::UTC) };
+        let (_size, step, offset) = longest.measures();
+        Clock { zone: zone_of(longest).into(), shift: offset.rem_euclid(step) }
     }
 }
 
 impl Translator<'_> {
-    /// What `clock` shows at an instant, in Flink's milliseconds.
-    pub(super) fn reading(&self, clock: &Clock, instant: &str) -> String {
-        let local = format!("weir_clock({instant}, {})", self.text(&clock.zone));
+    /// Returns the SQL for the time that `clock` shows at `instant`. It has whole milliseconds, as Flink needs.
+    pub(super) fn local_time_at(&self, clock: &Clock, instant: &str) -> String {
+        let local = format!("weir_clock({instant}, {})", self.masked_literal(&clock.zone));
         if clock.shift == 0 { local } else { format!("{local} - {}", interval(clock.shift)) }
     }
 
-    /// When `clock` first shows a time.
-    pub(super) fn instant(&self, clock: &Clock, reading: &str) -> String {
-        let local = if clock.shift == 0 { reading.into() } else { format!("{reading} + {}", interval(clock.shift)) };
-        match clock.zone == sql::UTC {
-            true => sql::cast(&local, &Type::Timestamp),
-            false => format!("weir_reaching({local}, {})", self.text(&clock.zone)),
+    /// Returns the SQL for the first instant at which `clock` shows `local_time`.
+    pub(super) fn instant_at(&self, clock: &Clock, local_time: &str) -> String {
+        let local =
+            if clock.shift == 0 { local_time.into() } else { format!("{local_time} + {}", interval(clock.shift)) };
+        if clock.zone == sql::UTC {
+            sql::cast(&local, &Type::Timestamp)
+        } else {
+            format!("weir_reaching({local}, {})", self.masked_literal(&clock.zone))
         }
     }
 
-    /// For a stage that compares instants in a streaming job.
-    pub(super) fn need_instants(&mut self) -> Result<()> {
+    /// Returns the flow's `timezone` setting as a string literal.
+    pub(super) fn zone_literal(&self) -> String {
+        self.masked_literal(sql::zone_name(&self.settings.timezone))
+    }
+
+    /// Refuses a stage that compares instants by the time attribute, if a streaming job's clock follows another zone
+    /// than UTC.
+    pub(super) fn require_utc_clock(&mut self) -> Result<()> {
         if self.streaming {
-            self.need_clock(self.clock.zone == sql::UTC)?;
+            if self.clock.zone != sql::UTC {
+                return self.refuse_second_clock();
+            }
             self.warn("times are compared to the millisecond here", "this matters only if the rows have finer times");
         }
         Ok(())
     }
 
-    pub(super) fn need_clock(&self, fits: bool) -> Result<()> {
-        if fits {
-            return Ok(());
-        }
+    /// Refuses a stage that does not fit the clock of its streaming job.
+    pub(super) fn refuse_second_clock<T>(&self) -> Result<T> {
         self.refuse(
             "a live job has one clock there, and another window of this flow has set its zone or offset",
             "move this stage or that window to a flow of its own",

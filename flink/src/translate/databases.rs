@@ -7,9 +7,11 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use weir_connectors::meaning::Database;
 use weir_planner::{Column, Options, Type, Value};
 
-use super::tables::Table;
-use super::{KEEP_ON_WEIR, Result, Translator};
-use crate::script::Library;
+use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::files::absolute_path;
+use super::tables::TableDefinition;
+use super::translator::Translator;
+use crate::script::ConnectorLibrary;
 
 /// The words that PostgreSQL accepts as a column's name only in quotes, which the connector does not add.
 const POSTGRES_RESERVED_WORDS: &str = "\
@@ -21,25 +23,39 @@ const POSTGRES_RESERVED_WORDS: &str = "\
     overlaps placing primary references returning right select session_user similar some symmetric system_user table \
     tablesample then to trailing true union unique user using variadic verbose when where window with";
 
-/// Returns the type and the SQL with which a column's `value` is given to the JDBC driver.
+/// A column as it is given to the JDBC driver.
+pub struct JdbcColumn {
+    pub ty: Type,
+    pub sql: String,
+}
+
+/// Converts a column, whose SQL is `value`, for the JDBC driver.
 ///
 /// Dates, timestamps and nested values are sent as text, so that neither the driver nor its machine's time zone can
 /// change them.
-pub fn as_sent(options: &Options, column: &Column, value: &str) -> (Type, String) {
+pub fn jdbc_column(options: &Options, column: &Column, value: &str) -> JdbcColumn {
     match &column.ty {
         Type::Timestamp => {
             let offset = if options.kind == "postgres" { "xxx" } else { "" };
-            (Type::String, format!("weir_to_char({value}, 'uuuu-MM-dd HH:mm:ss.SSSSSS{offset}', 'UTC')"))
+            let sql = format!("weir_to_char({value}, 'uuuu-MM-dd HH:mm:ss.SSSSSS{offset}', 'UTC')");
+            JdbcColumn { ty: Type::String, sql }
         }
-        ty if ty.is_nested() || *ty == Type::Date => (Type::String, format!("weir_cast({value}, 'STRING')")),
-        ty => (ty.clone(), value.to_string()),
+        ty if ty.is_nested() || *ty == Type::Date => {
+            JdbcColumn { ty: Type::String, sql: format!("weir_cast({value}, 'STRING')") }
+        }
+        ty => JdbcColumn { ty: ty.clone(), sql: value.to_string() },
     }
 }
 
 impl Translator<'_> {
     /// Fills in the options of the Flink table for a `mysql` or `postgres` sink with these columns.
-    pub(super) fn database_sink(&mut self, options: &Options, columns: &[Column], table: &mut Table) -> Result<()> {
-        self.only(options, &["table", "tls", "ca", "key", "emit", "expire", "refused"])?;
+    pub(super) fn database_sink(
+        &mut self,
+        options: &Options,
+        columns: &[Column],
+        table: &mut TableDefinition,
+    ) -> Result<()> {
+        self.refuse_other_options(options, &["table", "tls", "ca", "key", "emit", "expire", "refused"])?;
         if options.read("refused", Value::word)? == Some("skip") {
             return self.refuse("a row that the database refuses always fails the job", "remove `refused: skip`");
         }
@@ -70,9 +86,9 @@ impl Translator<'_> {
             Some((schema, name)) => (format!("/{}", utf8_percent_encode(schema, NON_ALPHANUMERIC)), name.into()),
             None => (url.path().to_string(), name.into()),
         };
-        let database = if database == url.path() { database } else { self.derived(name, "schema", database) };
+        let database = if database == url.path() { database } else { self.mask_derived(name, "schema", database) };
         let port = url.port().map_or(String::new(), |port| format!(":{port}"));
-        let server = self.derived(
+        let server = self.mask_derived(
             given_url,
             "host, port and database",
             format!("{}{port}{database}", url.host_str().unwrap_or("localhost")),
@@ -85,12 +101,12 @@ impl Translator<'_> {
             // MariaDB's driver works with both MariaDB and MySQL servers.
             table.set("driver", "org.mariadb.jdbc.Driver");
         }
-        table.set("table-name", self.derived(name, "quoted name", quoted));
-        table.set("username", self.derived(given_url, "user", user));
-        table.set("password", self.derived(given_url, "password", self.password(&password)));
+        table.set("table-name", self.mask_derived(name, "quoted name", quoted));
+        table.set("username", self.mask_derived(given_url, "user", user));
+        table.set("password", self.mask_derived(given_url, "password", self.mask_password(&password)));
         table.set("sink.buffer-flush.max-rows", 2000);
-        table.notes.push("The table must exist. `weir submit` creates it, and so does `weir run`.".into());
-        self.script.libraries.insert(if is_postgres { Library::Postgres } else { Library::MySql });
+        table.comments.push("The table must exist. `weir submit` creates it, and so does `weir run`.".into());
+        self.script.libraries.insert(if is_postgres { ConnectorLibrary::Postgres } else { ConnectorLibrary::MySql });
         Ok(())
     }
 
@@ -114,9 +130,9 @@ impl Translator<'_> {
         let given_url = options.positional[0].text()?;
         let from_url = connection.ca.as_ref().map(|path| {
             let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-            self.derived(given_url, "authority file", path.display().to_string())
+            self.mask_derived(given_url, "authority file", path.display().to_string())
         });
-        let ca = options.read("ca", |ca| self.absolute(ca))?.or(from_url);
+        let ca = options.read("ca", absolute_path)?.or(from_url);
         let mysql = "permitMysqlScheme&connectionTimeZone=UTC&forceConnectionTimeZoneToSession=true";
         Ok(match (options.kind.as_str(), connection.tls, ca) {
             ("postgres", false, _) => "stringtype=unspecified&sslmode=disable".into(),
@@ -134,7 +150,7 @@ impl Translator<'_> {
     /// starts with `&`.
     fn postgres_session_parameters(&self, given_url: &str, connection: &Database) -> String {
         let encoded = |what: &str, value: &str| {
-            self.derived(given_url, what, utf8_percent_encode(value, NON_ALPHANUMERIC).to_string())
+            self.mask_derived(given_url, what, utf8_percent_encode(value, NON_ALPHANUMERIC).to_string())
         };
         let mut parameters = String::new();
         if connection.needs_channel_binding {

@@ -10,7 +10,8 @@ use datafusion_common::ScalarValue;
 use weir_planner::{Arithmetic, Comparison, Expr, ExprKind, Type};
 use weir_values::{TimeFormat, parse_date, parse_timestamp, write_date, write_decimal, write_timestamp};
 
-use super::{KEEP_ON_WEIR, Purpose, Result, Translator};
+use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::translator::{Purpose, Translator};
 use crate::sql::{self, operand};
 
 /// The widest decimal result that is left to Flink's own arithmetic. Flink gives a result one more digit than weir
@@ -18,7 +19,7 @@ use crate::sql::{self, operand};
 const MAX_NATIVE_PRECISION: u8 = 36;
 
 /// Returns the SQL symbol of a comparison.
-pub fn comparison(op: Comparison) -> &'static str {
+pub fn comparison_symbol(op: Comparison) -> &'static str {
     match op {
         Comparison::Equal => "=",
         Comparison::NotEqual => "<>",
@@ -46,7 +47,7 @@ pub fn literal_text(value: &ScalarValue) -> Option<String> {
 
 /// Whether Flink may order values of this type differently from weir. Its order of floats has no position for NaN, and
 /// it may compare strings as UTF-16.
-pub fn orders_otherwise(ty: &Type) -> bool {
+pub fn flink_orders_differently(ty: &Type) -> bool {
     matches!(ty, Type::Float | Type::String) || ty.is_nested()
 }
 
@@ -67,16 +68,16 @@ fn can_fail(sql: &str) -> bool {
 /// Flink.
 fn compare(op: Comparison, ty: &Type, a: &str, b: &str) -> String {
     let is_equality = matches!(op, Comparison::Equal | Comparison::NotEqual);
-    if orders_otherwise(ty) && !(is_equality && *ty == Type::String) {
-        return format!("weir_compare({a}, {b}) {} 0", comparison(op));
+    if flink_orders_differently(ty) && !(is_equality && *ty == Type::String) {
+        return format!("weir_compare({a}, {b}) {} 0", comparison_symbol(op));
     }
-    format!("{} {} {}", operand(a), comparison(op), operand(b))
+    format!("{} {} {}", operand(a), comparison_symbol(op), operand(b))
 }
 
 impl Translator<'_> {
     /// Translates `expr` so that it has exactly its type in Flink too. Without a cast, Flink gives a literal the
     /// narrowest type that holds it.
-    pub(super) fn typed(&mut self, expr: &Expr, columns: &[String]) -> Result<String> {
+    pub(super) fn exactly_typed_expr(&mut self, expr: &Expr, columns: &[String]) -> Result<String> {
         let value = self.expr(expr, columns)?;
         let may_have_other_type = match &expr.kind {
             ExprKind::Literal(literal) => !literal.is_null(),
@@ -85,17 +86,18 @@ impl Translator<'_> {
         Ok(if may_have_other_type && expr.ty != Type::Bool { sql::cast(&value, &expr.ty) } else { value })
     }
 
-    pub(super) fn all_typed(&mut self, exprs: &[Expr], columns: &[String]) -> Result<Vec<String>> {
-        exprs.iter().map(|expr| self.typed(expr, columns)).collect()
+    pub(super) fn exactly_typed_exprs(&mut self, exprs: &[Expr], columns: &[String]) -> Result<Vec<String>> {
+        exprs.iter().map(|expr| self.exactly_typed_expr(expr, columns)).collect()
     }
 
-    /// Translates `expr`. In Flink the result may have a narrower type than in weir; [`Self::typed`] prevents that.
+    /// Translates `expr`. In Flink the result may have a narrower type than in weir, which [`Self::exactly_typed_expr`]
+    /// prevents.
     pub(super) fn expr(&mut self, expr: &Expr, columns: &[String]) -> Result<String> {
         use ExprKind::*;
         let args = match &expr.kind {
             Call(function) => return self.scalar_call(function, expr, columns),
-            List | Record => self.all_typed(&expr.args, columns)?,
-            Arithmetic(_) if matches!(expr.ty, Type::Decimal(..)) => self.all_typed(&expr.args, columns)?,
+            List | Record => self.exactly_typed_exprs(&expr.args, columns)?,
+            Arithmetic(_) if matches!(expr.ty, Type::Decimal(..)) => self.exactly_typed_exprs(&expr.args, columns)?,
             _ => expr.args.iter().map(|arg| self.expr(arg, columns)).collect::<Result<_>>()?,
         };
         let operands: Vec<String> = args.iter().map(|arg| operand(arg)).collect();
@@ -115,7 +117,7 @@ impl Translator<'_> {
                 let tests = args[1..].iter().map(|b| compare(Comparison::Equal, &expr.args[0].ty, a, b));
                 tests.collect::<Vec<_>>().join(" OR ")
             }
-            (In, [a, ..]) => format!("{a} IN ({})", sql::list(&args[1..])),
+            (In, [a, ..]) => format!("{a} IN ({})", sql::comma_separated(&args[1..])),
             (Arithmetic(op), _) => arithmetic(*op, &expr.ty, &args[0], &args[1]),
             (If, _) if matches!(&expr.args[2].kind, Literal(value) if value.is_null()) => {
                 format!("CASE WHEN {} THEN {} END", args[0], args[1])
@@ -125,18 +127,18 @@ impl Translator<'_> {
                 let whens: String = first.iter().map(|a| format!("WHEN {a} IS NOT NULL THEN {a} ")).collect();
                 format!("CASE {whens}ELSE {last} END")
             }
-            (Coalesce, _) => format!("COALESCE({})", sql::list(&args)),
+            (Coalesce, _) => format!("COALESCE({})", sql::comma_separated(&args)),
             (Cast { or_null }, _) => self.cast(&args[0], &expr.args[0].ty, &expr.ty, *or_null)?,
             (Field(index), _) => match &expr.args[0].ty {
-                Type::Record(fields) => format!("({}).{}", args[0], sql::name(&fields[*index].name)),
+                Type::Record(fields) => format!("({}).{}", args[0], sql::quote_identifier(&fields[*index].name)),
                 _ => sql::cast("NULL", &expr.ty),
             },
             (Index, [list, index]) => {
                 let element = format!("{list}[CAST(GREATEST({index}, 1) AS INT)]");
                 format!("CASE WHEN {index} BETWEEN 1 AND CARDINALITY({list}) THEN {element} END")
             }
-            (List, [_, ..]) => sql::cast(&format!("ARRAY[{}]", sql::list(&args)), &expr.ty),
-            (Record, [_, ..]) => sql::cast(&format!("ROW({})", sql::list(&args)), &expr.ty),
+            (List, [_, ..]) => sql::cast(&format!("ARRAY[{}]", sql::comma_separated(&args)), &expr.ty),
+            (Record, [_, ..]) => sql::cast(&format!("ROW({})", sql::comma_separated(&args)), &expr.ty),
             (Now, _) => {
                 self.warn(
                     "the clock is that of each machine, and is read for each row",
@@ -151,7 +153,7 @@ impl Translator<'_> {
     /// Returns a placeholder for `value` if it is a date or timestamp that the planner parsed from a secret, and the
     /// script is for printing. The time is written differently from the secret's text, so a search for that text would
     /// miss it.
-    pub(super) fn secret_time(&self, value: &ScalarValue) -> Option<String> {
+    pub(super) fn secret_time_placeholder(&self, value: &ScalarValue) -> Option<String> {
         let format = TimeFormat { zone: self.settings.timezone.clone(), ..TimeFormat::default() };
         let name = self.secrets.find(|text| match value {
             ScalarValue::TimestampMicrosecond(at @ Some(_), _) => parse_timestamp(text.as_bytes(), &format).ok() == *at,
@@ -163,11 +165,11 @@ impl Translator<'_> {
 
     fn literal(&self, value: &ScalarValue, ty: &Type) -> String {
         let Some(text) = literal_text(value) else { return sql::cast("NULL", ty) };
-        if let Some(placeholder) = self.secret_time(value) {
-            return sql::cast(&sql::text(&placeholder), ty);
+        if let Some(placeholder) = self.secret_time_placeholder(value) {
+            return sql::cast(&sql::string_literal(&placeholder), ty);
         }
         match ty {
-            Type::String => self.text(&text),
+            Type::String => self.masked_literal(&text),
             Type::Bool => text.to_uppercase(),
             Type::Date => format!("DATE '{text}'"),
             Type::Timestamp => format!("TIMESTAMP '{}'", text.replace('T', " ").replace('Z', "")),
@@ -205,8 +207,8 @@ impl Translator<'_> {
             let why = "fewer spellings of a time are read there, and `try_cast` would make the others null";
             return self.refuse(why, "use `cast`, which fails the job for those");
         }
-        let zone = if makes_time { format!(", {}", self.zone()) } else { String::new() };
-        Ok(format!("weir_{}cast({value}, {}{zone})", if or_null { "try_" } else { "" }, sql::type_text(to)))
+        let zone = if makes_time { format!(", {}", self.zone_literal()) } else { String::new() };
+        Ok(format!("weir_{}cast({value}, {}{zone})", if or_null { "try_" } else { "" }, sql::type_literal(to)))
     }
 }
 

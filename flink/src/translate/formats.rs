@@ -1,35 +1,85 @@
-//! The options of `weir-file` and `weir-message`, the jar's formats for CSV and JSON.
+//! Sets the options of `weir-file` and `weir-message`, the jar's formats for CSV and JSON.
+//!
+//! Those formats parse values by weir's rules. What a flow's schema says and an SQL type cannot, such as a time's
+//! pattern, is passed to them as a JSON *note* for each column.
 
 use serde_json::{Map, Value as Json, json};
-use weir_connectors::meaning::{Format as Kind, delimiters};
-use weir_planner::{Field, Options, Type, Value};
+use weir_connectors::meaning::{Format, delimiters};
+use weir_planner::{Field, Options, Source, Type, Value};
 
+use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::strftime::{self, Direction};
-use super::tables::{Table, unquoted};
-use super::{KEEP_ON_WEIR, Result, Translator};
+use super::tables::TableDefinition;
+use super::translator::Translator;
 use crate::sql;
 
+/// The options of a source that belong to its format.
 pub const READ_OPTIONS: [&str; 5] = ["format", "delimiter", "null", "decimal", "header"];
 
-/// The columns that the format adds to the rows of a keyed topic. `omitted` names, in JSON, the key columns that a
-/// message's value leaves out, as a tombstone does with all of them. It is null for CSV.
-pub const KEYED_ROLES: [&str; 3] = ["omitted", "deleted", "arrival"];
+/// A column that is not in the data, and that the format adds to each row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum FormatColumn {
+    /// Names, in JSON, the key columns that a message's value leaves out, as a tombstone does with all of them. It is
+    /// null for CSV.
+    Omitted,
+    /// Whether the message deletes its key.
+    Deleted,
+    /// A number that orders the rows by arrival.
+    Arrival,
+}
 
-/// How a connector's rows are written.
-pub struct Format<'a> {
+/// The columns that the format adds to the rows of a keyed topic.
+pub const KEYED_TOPIC_COLUMNS: [FormatColumn; 3] =
+    [FormatColumn::Omitted, FormatColumn::Deleted, FormatColumn::Arrival];
+
+impl FormatColumn {
+    /// Returns the name by which the jar knows this column.
+    fn role(self) -> &'static str {
+        match self {
+            FormatColumn::Omitted => "omitted",
+            FormatColumn::Deleted => "deleted",
+            FormatColumn::Arrival => "arrival",
+        }
+    }
+
+    fn sql_type(self) -> &'static str {
+        match self {
+            FormatColumn::Omitted => "STRING",
+            FormatColumn::Deleted => "BOOLEAN",
+            FormatColumn::Arrival => "BIGINT",
+        }
+    }
+}
+
+/// A field of a source's schema.
+pub struct DeclaredField<'a> {
+    pub field: &'a Field,
+    /// Whether any stage uses the field.
+    is_used: bool,
+}
+
+impl<'a> DeclaredField<'a> {
+    pub fn all_of(source: &'a Source) -> impl Iterator<Item = DeclaredField<'a>> {
+        source.fields.iter().zip(&source.used).map(|(field, &is_used)| DeclaredField { field, is_used })
+    }
+}
+
+/// One of the jar's formats, as a source or a sink uses it.
+pub struct JarFormat<'a> {
+    /// The options of the source or sink.
     pub options: &'a Options,
-    /// Not Parquet.
-    pub kind: Kind,
-    /// What its options start with.
-    pub prefix: &'static str,
+    /// How rows are encoded. It is never Parquet.
+    pub kind: Format,
+    /// What the names of the format's options start with in Flink.
+    pub option_prefix: &'static str,
     pub has_header: bool,
 }
 
-impl Format<'_> {
-    pub fn write(&self, table: &mut Table) {
-        if self.kind != Kind::Json {
+impl JarFormat<'_> {
+    pub fn set_sink_options(&self, table: &mut TableDefinition) {
+        if self.kind != Format::Json {
             table.set(
-                &format!("{}.csv", self.prefix),
+                &format!("{}.csv", self.option_prefix),
                 json!({ "delimiters": char::from(self.kind.delimiter()), "header": self.has_header }),
             );
         }
@@ -37,60 +87,62 @@ impl Format<'_> {
 }
 
 impl Translator<'_> {
-    /// Declares the fields that stand in the data, each with whether it is used, and then the columns with a `role`,
-    /// which the format fills in. Gives the names of both.
-    pub(super) fn read(
+    /// Adds to a source's `table` the `fields` that are in the data, then the `added` columns, and the format's
+    /// options. Returns the quoted names of all those columns. `origin` is the path or the topic, for the job's error
+    /// messages.
+    pub(super) fn declare_format_columns(
         &self,
-        format: &Format,
+        format: &JarFormat,
         origin: &str,
-        fields: &[(&Field, bool)],
-        roles: &[&str],
-        table: &mut Table,
+        fields: &[DeclaredField],
+        added: &[FormatColumn],
+        table: &mut TableDefinition,
     ) -> Result<Vec<String>> {
-        let Format { options, prefix, .. } = format;
-        let (mut columns, mut notes) = (Vec::new(), Map::new());
-        let key = if roles == KEYED_ROLES { key_names(options)? } else { Vec::new() };
+        let JarFormat { options, option_prefix: prefix, .. } = format;
+        let key = if added == KEYED_TOPIC_COLUMNS { key_names(options)? } else { Vec::new() };
         if !key.is_empty() {
             table.set(&format!("{prefix}.key"), json!(key));
         }
-        for (field, is_used) in fields {
-            columns.push(table.column(&field.name, &sql::type_name(&field.ty)));
-            // A key column that is declared `not null` is checked once the message's key has had its say.
+
+        let mut columns = Vec::new();
+        let mut notes = Map::new();
+        for DeclaredField { field, is_used } in fields {
+            columns.push(table.add_column(&field.name, &sql::type_name(&field.ty)));
+            // A key column that is declared `not null` is checked only later, since the message's key may have it.
             let field = &Field { not_null: field.not_null && !key.contains(&field.name.as_str()), ..(*field).clone() };
-            let note = if *is_used { self.note(field)? } else { Map::from_iter([("role".into(), json!("unused"))]) };
+            let note =
+                if *is_used { self.field_note(field)? } else { Map::from_iter([("role".into(), json!("unused"))]) };
             if !note.is_empty() {
                 notes.insert(field.name.clone(), note.into());
             }
         }
-        for role in roles {
-            let ty = match *role {
-                "deleted" => "BOOLEAN",
-                "omitted" => "STRING",
-                _ => "BIGINT",
-            };
-            let column = table.column(&format!("_{role}"), ty);
-            notes.insert(unquoted(&column), json!({ "role": role }));
+        for added_column in added {
+            let role = added_column.role();
+            let column = table.add_column(&format!("_{role}"), added_column.sql_type());
+            notes.insert(sql::unquote_identifier(&column), json!({ "role": role }));
             columns.push(column);
         }
+
         table.set(&format!("{prefix}.origin"), origin);
         table.set(&format!("{prefix}.columns"), Json::from(notes));
-        if let Some(mark) = options.read("decimal", Value::word)? {
-            table.set(&format!("{prefix}.decimal"), if mark == "," { "COMMA" } else { "POINT" });
+        if let Some(decimal_mark) = options.read("decimal", Value::word)? {
+            table.set(&format!("{prefix}.decimal"), if decimal_mark == "," { "COMMA" } else { "POINT" });
         }
-        if format.kind != Kind::Json {
+        if format.kind != Format::Json {
             let delimiters = delimiters(options, format.kind, format.has_header)?;
             let mut csv = json!({ "delimiters": delimiters, "header": format.has_header });
             if let Some(nulls) = options.get("null") {
                 csv["null"] =
-                    nulls.list().iter().map(|null| Ok(self.shown(&null.spelling()?))).collect::<Result<_>>()?;
+                    nulls.list().iter().map(|null| Ok(self.mask(&null.spelling()?))).collect::<Result<_>>()?;
             }
             table.set(&format!("{prefix}.csv"), csv);
         }
         Ok(columns)
     }
 
-    /// The expression for a keyed topic's column, which may come from the message's `key` if it is a null key column.
-    pub(super) fn or_from_key(
+    /// Returns the SQL for a field of a keyed topic. If it is a key column and its `column` is null, it may be read
+    /// from the message's `key`. `omitted` is the column [`FormatColumn::Omitted`].
+    pub(super) fn with_fallback_to_key(
         &self,
         options: &Options,
         field: &Field,
@@ -103,36 +155,49 @@ impl Translator<'_> {
             return Ok(column.to_string());
         }
         let is_text = options.get("key_format").is_some();
-        let note = json!({ "name": field.name, "key": names, "text": is_text, "column": self.note(field)? });
-        let (ty, note) = (sql::type_text(&field.ty), sql::text(&note.to_string()));
+        let note = json!({ "name": field.name, "key": names, "text": is_text, "column": self.field_note(field)? });
+        let ty = sql::type_literal(&field.ty);
+        let note = sql::string_literal(&note.to_string());
         Ok(format!("CASE WHEN {column} IS NULL THEN weir_read_key({key}, {ty}, {note}, {omitted}) ELSE {column} END"))
     }
 
-    fn note(&self, field: &Field) -> Result<Map<String, Json>> {
+    /// Returns what the format must know about `field` apart from its type. The note is empty if there is nothing.
+    fn field_note(&self, field: &Field) -> Result<Map<String, Json>> {
         let mut note = Map::new();
-        note.extend(field.not_null.then(|| ("required".into(), json!(true))));
+        if field.not_null {
+            note.insert("required".into(), json!(true));
+        }
         if matches!(field.ty, Type::Timestamp | Type::Date) {
             let time = &field.time;
-            note.extend((!time.zone.is_utc()).then(|| ("zone".into(), json!(time.zone.name()))));
-            note.extend(time.unit_places.map(|places| ("unit".into(), json!(places))));
+            if !time.zone.is_utc() {
+                note.insert("zone".into(), json!(time.zone.name()));
+            }
+            if let Some(places) = time.unit_places {
+                note.insert("unit".into(), json!(places));
+            }
             if let Some(given) = &time.pattern {
                 let Some(pattern) = strftime::for_java(given, Direction::Reading) else {
                     return self.refuse(&format!("Java cannot read the `format:` of `{}`", field.name), KEEP_ON_WEIR);
                 };
-                note.insert("pattern".into(), self.derived(given, "Java pattern", pattern).into());
+                note.insert("pattern".into(), self.mask_derived(given, "Java pattern", pattern).into());
             }
         }
-        let mut fields = Map::new();
+
+        let mut child_notes = Map::new();
         for child in &field.children {
-            fields.extend(
-                Some(self.note(child)?).filter(|note| !note.is_empty()).map(|note| (child.name.clone(), note.into())),
-            );
+            let child_note = self.field_note(child)?;
+            if !child_note.is_empty() {
+                child_notes.insert(child.name.clone(), child_note.into());
+            }
         }
-        note.extend((!fields.is_empty()).then(|| ("fields".into(), fields.into())));
+        if !child_notes.is_empty() {
+            note.insert("fields".into(), child_notes.into());
+        }
         Ok(note)
     }
 }
 
+/// Returns the names in a source's `key:` option.
 fn key_names(options: &Options) -> Result<Vec<&str>> {
     options.get("key").map(Value::list).unwrap_or_default().iter().map(Value::word).collect()
 }

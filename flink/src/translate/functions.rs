@@ -8,9 +8,10 @@
 
 use weir_planner::{Expr, ExprKind, Function, Type};
 
+use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::expr::literal_text;
 use super::strftime::{self, Direction};
-use super::{KEEP_ON_WEIR, Result, Translator};
+use super::translator::Translator;
 use crate::sql::{self, operand};
 
 /// The functions of floats that have the same name and the same result in Flink.
@@ -45,7 +46,8 @@ impl Translator<'_> {
             let wanted = Type::from_arrow(parameter.data_type());
             let converts = |to: &Type| arg.ty == Type::Null || (arg.ty.is_number() && to.is_number());
             let ty = wanted.filter(converts).unwrap_or(arg.ty.clone());
-            let value = if ty == Type::String { self.expr(arg, columns)? } else { self.typed(arg, columns)? };
+            let value =
+                if ty == Type::String { self.expr(arg, columns)? } else { self.exactly_typed_expr(arg, columns)? };
             args.push(self.cast(&value, &arg.ty, &ty, false)?);
             types.push(ty);
         }
@@ -53,14 +55,16 @@ impl Translator<'_> {
         let name = function.udf.name();
         let translated = match name {
             "greatest" | "least" if args.len() == 1 => args.first().cloned(),
-            "greatest" | "least" => Some(format!("weir_{name}({})", sql::list(self.all_typed(&call.args, columns)?))),
+            "greatest" | "least" => {
+                Some(format!("weir_{name}({})", sql::comma_separated(self.exactly_typed_exprs(&call.args, columns)?)))
+            }
             "regexp_like" | "regexp_replace" => self.regexp_call(name, &args, &types),
             _ => math_call(name, call, &args, &types).or_else(|| string_call(name, &args, &types)),
         };
         match translated.or_else(|| self.time_call(name, call, &args, &types)) {
             Some(translated) => Ok(translated),
             None => {
-                let types = sql::list(call.args.iter().map(|arg| arg.ty.to_string()));
+                let types = sql::comma_separated(call.args.iter().map(|arg| arg.ty.to_string()));
                 self.refuse(&format!("`{name}({types})` has no translation with these values"), KEEP_ON_WEIR)
             }
         }
@@ -75,16 +79,19 @@ impl Translator<'_> {
         );
         let arity_without_flags = if name == "regexp_like" { 2 } else { 3 };
         let flags = if args.len() == arity_without_flags { ", ''" } else { "" };
-        types.iter().all(|ty| *ty == Type::String).then(|| format!("weir_{name}({}{flags})", sql::list(args)))
+        types
+            .iter()
+            .all(|ty| *ty == Type::String)
+            .then(|| format!("weir_{name}({}{flags})", sql::comma_separated(args)))
     }
 
     /// Translates a function of dates and timestamps.
     fn time_call(&self, name: &str, call: &Expr, args: &[String], types: &[Type]) -> Option<String> {
         // A date has no zone, so it is taken as midnight in UTC and read in UTC.
         let zoned_time = |index: usize| match types.get(index)? {
-            Type::Timestamp => Some(ZonedTime { time: args[index].clone(), zone: self.zone() }),
+            Type::Timestamp => Some(ZonedTime { time: args[index].clone(), zone: self.zone_literal() }),
             Type::Date => {
-                Some(ZonedTime { time: sql::cast(&args[index], &Type::Timestamp), zone: sql::text(sql::UTC) })
+                Some(ZonedTime { time: sql::cast(&args[index], &Type::Timestamp), zone: sql::string_literal(sql::UTC) })
             }
             _ => None,
         };
@@ -102,9 +109,10 @@ impl Translator<'_> {
             }
             ("to_char", [_, _]) => {
                 let given = literal_argument(call.args.get(1))?;
-                let pattern = self.derived(&given, "Java pattern", strftime::for_java(&given, Direction::Writing)?);
+                let pattern =
+                    self.mask_derived(&given, "Java pattern", strftime::for_java(&given, Direction::Writing)?);
                 let ZonedTime { time, zone } = zoned_time(0)?;
-                format!("weir_to_char({time}, {}, {zone})", sql::text(&pattern))
+                format!("weir_to_char({time}, {}, {zone})", sql::string_literal(&pattern))
             }
             ("to_unixtime", [Type::Timestamp]) => format!("weir_exact({}, '-', {EPOCH}) / 1000000", args[0]),
             ("from_unixtime" | "to_timestamp" | "to_timestamp_seconds", [Type::Int]) => since_1970(1_000_000),
@@ -124,7 +132,7 @@ fn math_call(name: &str, call: &Expr, args: &[String], types: &[Type]) -> Option
     };
     let value = match (name, types) {
         _ if NATIVE_FLOAT_FUNCTIONS.contains(&name) && types.iter().all(|ty| *ty == Type::Float) => {
-            format!("{}({})", name.to_uppercase(), sql::list(args))
+            format!("{}({})", name.to_uppercase(), sql::comma_separated(args))
         }
         ("log", [Type::Float]) => format!("LN({}) / LN(1e1)", args[0]),
         // Flink computes `LOG2` by dividing logarithms, which is not exact for some powers of two.
@@ -133,7 +141,7 @@ fn math_call(name: &str, call: &Expr, args: &[String], types: &[Type]) -> Option
             let whole = format!("FLOOR(LOG2({}) + 0.5e0)", args[0]);
             format!("CASE WHEN POWER(2e0, {whole}) = {value} THEN {whole} ELSE LOG2({value}) END")
         }
-        ("log", [Type::Float, Type::Float]) => format!("LOG({})", sql::list(args)),
+        ("log", [Type::Float, Type::Float]) => format!("LOG({})", sql::comma_separated(args)),
         ("abs", [Type::Int]) => format!("weir_exact({0}, '*', SIGN({0}))", args[0]),
         ("abs" | "ceil" | "floor", [Type::Float | Type::Decimal(..)]) => {
             format!("{}({})", name.to_uppercase(), args[0])
@@ -157,7 +165,7 @@ fn math_call(name: &str, call: &Expr, args: &[String], types: &[Type]) -> Option
 
 /// Translates a function whose first argument is a string, and whose other arguments are strings or ints.
 fn string_call(name: &str, args: &[String], types: &[Type]) -> Option<String> {
-    let all = sql::list(args);
+    let all = sql::comma_separated(args);
     let first = args.first().filter(|_| types[0] == Type::String)?;
     if !types.iter().all(|ty| matches!(ty, Type::String | Type::Int)) {
         return None;

@@ -1,11 +1,16 @@
-//! An aggregate as a GROUP BY, and a top-N as a `ROW_NUMBER()`.
+//! Translates an aggregate to a `GROUP BY`, and a top-N to a `ROW_NUMBER()` with a filter.
+//!
+//! Both take the same steps: put each row in its window, prepare the key, compute each group's results, and give the
+//! key followed by those results.
 
-use weir_planner::logical::{GroupAggregate, Grouping, Limit, TopN, WindowColumns, WindowKind};
+use weir_planner::logical::{GroupAggregate, Grouping, Limit, LogicalNode, TopN, WindowColumns, WindowKind};
 use weir_planner::{Aggregate, AggregateFunction, AggregationStrategy, Column, Keyed, Lifetime, Ranking, Type};
 
-use super::aggregates::{Frame, comparable, needs_sort_key};
+use super::aggregates::{AggregateFrame, comparable};
+use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::keys::KeyedQuery;
 use super::query::Query;
-use super::{KEEP_ON_WEIR, Result, Translator};
+use super::translator::Translator;
 use crate::sql;
 
 /// The input of an aggregate or a top-N, with each row in its window.
@@ -24,60 +29,22 @@ struct GroupResults {
     rank: Option<String>,
 }
 
-pub fn over(partition: &[String], order: &str) -> String {
-    match partition {
-        [] => format!("OVER (ORDER BY {order})"),
-        _ => format!("OVER (PARTITION BY {} ORDER BY {order})", sql::list(partition)),
-    }
-}
-
-pub fn ascending(columns: &[String]) -> String {
-    sql::list(columns.iter().map(|column| format!("{column} NULLS LAST")))
+/// The rows that a top-N keeps.
+struct RankedRows {
+    query: Query,
+    /// The column with each row's rank in its group.
+    rank: String,
 }
 
 impl Translator<'_> {
-    /// Makes each key a column that Flink groups as weir does. Gives the columns to group or partition by.
-    pub(super) fn keyed(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<(Query, Vec<String>)> {
-        let mut query = self.opened(query);
-        self.check_ttl(keyed.lifetime)?;
-        let in_window = self.streaming && matches!(keyed.lifetime, Lifetime::Window { .. });
-        let keys = &keyed.keys[if in_window { 2 } else { 0 }..];
-        query.is_in_one_task = keys.iter().all(|key| query.constants.contains(&input[*key].name));
-        let spelt = || keys.iter().filter(|key| needs_sort_key(&input[**key].ty));
-        for key in spelt() {
-            query.columns[*key] = format!("weir_ranked({0}, 'a', {0})", query.columns[*key]);
-        }
-        if !keys.iter().all(|key| sql::is_column(&query.columns[*key])) {
-            query = self.view(query);
-        }
-        let mut partition = match &query.window {
-            _ if !in_window => Vec::new(),
-            Some(window) => {
-                // SQL lets a query give only what it groups by.
-                query.columns[keyed.keys[0]] = self.instant(&self.clock, &window.end);
-                query.columns[keyed.keys[1]] = self.instant(&self.clock, &window.start);
-                vec![window.start.clone(), window.end.clone()]
-            }
-            None => {
-                return self.refuse("Flink no longer knows these rows' window after a `union`", "unite the rows first");
-            }
-        };
-        partition.extend(keys.iter().map(|key| query.columns[*key].clone()));
-        for key in spelt() {
-            query.columns[*key] =
-                format!("weir_unranked({}, {})", query.columns[*key], sql::type_text(&input[*key].ty));
-        }
-        Ok((query, partition))
-    }
-
     pub(super) fn group_aggregate(
         &mut self,
         query: Query,
         GroupAggregate { grouping, aggregates }: &GroupAggregate,
         input: &[Column],
-        gives_table: bool,
+        node: &LogicalNode,
     ) -> Result<Query> {
-        let strategy = AggregationStrategy::choose(grouping, gives_table);
+        let strategy = AggregationStrategy::choose(grouping, node.is_table);
         let mut rows = self.grouped_rows(query, grouping, strategy, input)?;
         let mut aggregates = aggregates.clone();
         if strategy.splits_distinct(grouping) {
@@ -88,16 +55,17 @@ impl Translator<'_> {
         self.grouped_output(rows, grouping, GroupResults { values, rank: None })
     }
 
-    pub(super) fn top_n(&mut self, query: Query, top: &TopN, input: &[Column], gives_table: bool) -> Result<Query> {
-        let strategy = AggregationStrategy::choose(&top.grouping, gives_table);
+    pub(super) fn top_n(&mut self, query: Query, top: &TopN, input: &[Column], node: &LogicalNode) -> Result<Query> {
+        let strategy = AggregationStrategy::choose(&top.grouping, node.is_table);
         let mut rows = self.grouped_rows(query, &top.grouping, strategy, input)?;
-        let is_in_live_sessions = self.is_in_live_sessions(&rows);
+        let is_in_streaming_sessions = self.is_in_streaming_sessions(&rows);
         let partition = self.partition_rows(&mut rows)?;
-        let results = if is_in_live_sessions {
-            // Flink cannot number the rows of a live session, but it can aggregate them.
+        let results = if is_in_streaming_sessions {
+            // Flink cannot number the rows of a session in a streaming job, but it can aggregate them.
             GroupResults { values: self.group_by(&mut rows, partition, &[top.as_aggregate()])?, rank: None }
         } else {
-            let (query, rank) = self.best_rows(rows.query, &partition, &top.ranking, top.limit, &rows.columns)?;
+            let RankedRows { query, rank } =
+                self.best_rows(rows.query, &partition, &top.ranking, top.limit, &rows.columns)?;
             rows.query = query;
             let rank = (top.limit != Limit::One).then_some(rank);
             let payload = top.ranking.payload.iter().map(|column| rows.query.columns[*column].clone());
@@ -106,7 +74,8 @@ impl Translator<'_> {
         self.grouped_output(rows, &top.grouping, results)
     }
 
-    /// If `grouping` has a window of its own, `query` has been through [`Self::assign_windows`].
+    /// Completes the key with the columns of the window. If `grouping` has a window of its own, `query` must have been
+    /// through [`Self::assign_windows`].
     fn grouped_rows(
         &mut self,
         mut query: Query,
@@ -120,38 +89,36 @@ impl Translator<'_> {
         };
         // A job names its Kafka transactions by a hash of its script, so even these aliases must stay as they are.
         query.names = input.iter().cloned().chain(strategy.window_columns()).map(|column| column.name).collect();
-        self.note_stage(&mut query);
+        self.add_stage_comment(&mut query);
         if let WindowKind::Session { gap } = window.kind {
-            query = self.sessions(query, &grouping.keys, gap, input)?;
+            query = self.assign_sessions(query, &grouping.keys, gap, input)?;
         }
         columns.extend(["(window start)", "(window end)"].map(|name| Column::new(name, Type::Timestamp)));
         let keyed = grouping.keyed_in(Some(WindowColumns::appended_to(input.len())));
         Ok(GroupedRows { query, columns, keyed })
     }
 
-    /// Makes each `count_distinct` read a copy of its column. Like the aliases above, this keeps the script as it is.
+    /// Makes each `count_distinct` read a copy of its column. The result does not need that. It is done only because a
+    /// flow's script must stay the same, since the job's Kafka transactions are named by a hash of it.
     fn copy_distinct_values(&mut self, rows: &mut GroupedRows, aggregates: &mut [Aggregate]) {
         for aggregate in aggregates {
             if let (AggregateFunction::CountDistinct, Some(value)) = (&aggregate.function, aggregate.input) {
                 let copy = Column::new("(first seen)", rows.columns[value].ty.clone());
-                aggregate.input = Some(rows.query.push(&copy.name, rows.query.columns[value].clone()));
+                aggregate.input = Some(rows.query.push_column(&copy.name, rows.query.columns[value].clone()));
                 rows.columns.push(copy);
-                self.note_stage(&mut rows.query);
+                self.add_stage_comment(&mut rows.query);
             }
         }
     }
 
-    fn is_in_live_windows(&self, rows: &GroupedRows) -> bool {
-        self.streaming && matches!(rows.keyed.lifetime, Lifetime::Window { .. })
+    fn is_in_streaming_sessions(&self, rows: &GroupedRows) -> bool {
+        self.is_in_streaming_windows(&rows.keyed)
+            && rows.query.window.as_ref().is_some_and(|window| window.aligned.is_none())
     }
 
-    fn is_in_live_sessions(&self, rows: &GroupedRows) -> bool {
-        self.is_in_live_windows(rows) && rows.query.window.as_ref().is_some_and(|window| window.shape.is_none())
-    }
-
-    /// Readies `rows` for grouping, and gives the columns to group or partition them by.
+    /// Prepares `rows` for grouping, and returns the columns to group or partition them by.
     fn partition_rows(&mut self, rows: &mut GroupedRows) -> Result<Vec<String>> {
-        if self.is_in_live_sessions(rows) && sql::is_column(&rows.query.from) {
+        if self.is_in_streaming_sessions(rows) && sql::is_column(&rows.query.from) {
             return self.refuse(
                 "Flink SQL cannot go on working within live sessions",
                 "drop `window_start` and `window_end` first",
@@ -160,18 +127,20 @@ impl Translator<'_> {
         let mut query = std::mem::take(&mut rows.query);
         // A hint must name the view that is read.
         if self.ttl_hint(rows.keyed.lifetime).is_some() {
-            query = self.view(query);
+            query = self.ensure_plain(query);
         }
-        let (mut query, partition) = self.keyed(query, &rows.keyed, &rows.columns)?;
-        if !self.is_in_live_windows(rows) {
-            query.time = None;
+        let KeyedQuery { mut query, keys } = self.prepare_keys(query, &rows.keyed, &rows.columns)?;
+
+        // The hidden columns that describe single rows do not survive grouping.
+        if !self.is_in_streaming_windows(&rows.keyed) {
+            query.time_attribute = None;
             query.window = None;
         }
-        rows.query = Query { event: None, partition: None, mark: None, ..query };
-        Ok(partition)
+        rows.query = Query { event_time: None, source_partition: None, watermark: None, ..query };
+        Ok(keys)
     }
 
-    /// The query that gives each group's key and then its `results`.
+    /// Returns the query that gives each group's key and then its `results`.
     fn grouped_output(&mut self, rows: GroupedRows, grouping: &Grouping, results: GroupResults) -> Result<Query> {
         if self.streaming && grouping.trigger.is_some() {
             return self.refuse(
@@ -179,21 +148,21 @@ impl Translator<'_> {
                 "remove the option; to wait longer for rows, give the watermark a longer delay",
             );
         }
-        let is_in_time_order = self.is_in_live_windows(&rows);
+        let is_in_time_order = self.is_in_streaming_windows(&rows.keyed);
         let GroupedRows { query, columns, keyed } = rows;
         let key_order = keyed.keys.iter().map(|key| comparable(&query.columns[*key], &columns[*key].ty));
         Ok(Query {
             order: key_order.chain(results.rank).collect(),
             columns: keyed.keys.iter().map(|key| query.columns[*key].clone()).chain(results.values).collect(),
-            doubt: None,
-            is_united: false,
+            order_caveat: None,
+            order_starts_with_source: false,
             is_in_time_order,
-            expires: self.streaming && matches!(keyed.lifetime, Lifetime::Ttl { .. }),
+            has_ttl: self.streaming && matches!(keyed.lifetime, Lifetime::Ttl { .. }),
             ..query
         })
     }
 
-    /// Gives the aggregates' columns.
+    /// Makes the query of `rows` group by `keys`, and returns the SQL for the columns of `aggregates`.
     fn group_by(
         &mut self,
         rows: &mut GroupedRows,
@@ -203,22 +172,22 @@ impl Translator<'_> {
         let GroupedRows { query, columns, keyed } = rows;
         if let Some(ttl) = self.ttl_hint(keyed.lifetime) {
             let view = query.from.trim_matches('`');
-            query.hint = format!(" /*+ STATE_TTL({} = '{ttl}') */", sql::text(view));
+            query.hint = format!(" /*+ STATE_TTL({} = '{ttl}') */", sql::string_literal(view));
         }
         let mut results = Vec::new();
         for aggregate in aggregates {
-            results.extend(self.aggregate(aggregate, query, columns, &Frame::Group)?);
+            results.extend(self.aggregate(aggregate, query, columns, &AggregateFrame::Group)?);
         }
-        keys.extend(query.time.clone());
+        keys.extend(query.time_attribute.clone());
         query.grouping = Some(match &keys[..] {
-            // SQL gives a row even for no input.
+            // Without a `GROUP BY`, SQL would give a row even if there is no input.
             [] => "\nHAVING COUNT(*) > 0".into(),
-            _ => format!("\nGROUP BY {}", sql::list(keys)),
+            _ => format!("\nGROUP BY {}", sql::comma_separated(keys)),
         });
         Ok(results)
     }
 
-    /// Gives the rows that are kept, and their rank.
+    /// Numbers the rows of each partition by `ranking`, and keeps those within `limit`.
     fn best_rows(
         &mut self,
         mut query: Query,
@@ -226,38 +195,43 @@ impl Translator<'_> {
         ranking: &Ranking,
         limit: Limit,
         input: &[Column],
-    ) -> Result<(Query, String)> {
-        self.rely_on_order(&query);
+    ) -> Result<RankedRows> {
+        self.warn_of_arrival_order(query.order_caveat);
+
+        // Rows are sorted by the ranking's terms, and then by the query's own order.
         let term = |(column, ascending): &(usize, bool)| {
             let direction = if *ascending { "" } else { " DESC" };
             format!("{}{direction} NULLS LAST", comparable(&query.columns[*column], &input[*column].ty))
         };
         let terms: Vec<String> = ranking.terms.iter().map(term).collect();
-        let tie = |column: &String| {
+        let tie_break = |column: &String| {
             format!("{column} {}", if ranking.prefers_later { "DESC NULLS FIRST" } else { "NULLS LAST" })
         };
-        let ties = query.order.iter().filter(|column| terms.is_empty() || !partition.contains(column));
-        let order = sql::list(terms.iter().cloned().chain(ties.map(tie)));
-        query.push("(rank)", format!("ROW_NUMBER() {}", over(partition, &order)));
+        let tie_columns = query.order.iter().filter(|column| terms.is_empty() || !partition.contains(column));
+        let order = sql::comma_separated(terms.iter().cloned().chain(tie_columns.map(tie_break)));
+        query.push_column("(rank)", format!("ROW_NUMBER() {}", sql::over(partition, &order)));
         let with_ties = matches!(limit, Limit::Ranked { with_ties: true, .. });
         if with_ties && self.streaming {
             return self.refuse(
                 "Flink SQL ranks a live stream only by `ROW_NUMBER()`, so it has no `ties: all`",
                 KEEP_ON_WEIR,
             );
-        } else if with_ties {
-            query.push("(tied rank)", format!("RANK() {}", over(partition, &sql::list(terms))));
+        }
+        if with_ties {
+            query.push_column("(tied rank)", format!("RANK() {}", sql::over(partition, &sql::comma_separated(terms))));
         }
         query.order.clear();
-        self.note_stage(&mut query);
-        let mut query = self.view(query);
-        let limited = query.pop();
-        let rank = if with_ties { query.pop() } else { limited.clone() };
+        self.add_stage_comment(&mut query);
+
+        // With ties, the limit applies to `RANK()`, but the rank that is given is still the row's number.
+        let mut query = self.ensure_plain(query);
+        let limited_rank = query.pop_column();
+        let rank = if with_ties { query.pop_column() } else { limited_rank.clone() };
         match limit {
-            Limit::One => query.filters.push(format!("{limited} = 1")),
+            Limit::One => query.filters.push(format!("{limited_rank} = 1")),
             Limit::ALL => {}
-            Limit::Ranked { n, .. } => query.filters.push(format!("{limited} <= {n}")),
+            Limit::Ranked { n, .. } => query.filters.push(format!("{limited_rank} <= {n}")),
         }
-        Ok((query, rank))
+        Ok(RankedRows { query, rank })
     }
 }

@@ -7,8 +7,10 @@
 use weir_planner::{Constant, Options, Value};
 use weir_values::duration_text;
 
-use super::tables::Table;
-use super::{Result, Translator};
+use super::diagnostics::Result;
+use super::files::absolute_path;
+use super::tables::TableDefinition;
+use super::translator::Translator;
 use crate::sql::MILLISECOND;
 
 /// Property names that only librdkafka has, each with the name for the same property that both clients know.
@@ -66,7 +68,7 @@ fn property(options: &Options, wanted: &str) -> Result<Option<String>> {
 
 impl Translator<'_> {
     /// Copies the connector's `options:` to the options of the Flink table.
-    pub(super) fn kafka_properties(&self, options: &Options, table: &mut Table) -> Result<()> {
+    pub(super) fn kafka_properties(&self, options: &Options, table: &mut TableDefinition) -> Result<()> {
         let all = properties(options);
         for (index, (given_name, value)) in all.iter().enumerate() {
             let name = java_name(given_name);
@@ -83,7 +85,7 @@ impl Translator<'_> {
                 _ if FIXED_PROPERTIES.contains(&name) => {}
                 "ssl.ca.location" => {
                     table.set("properties.ssl.truststore.type", "PEM");
-                    table.set("properties.ssl.truststore.location", self.absolute(value)?);
+                    table.set("properties.ssl.truststore.location", absolute_path(value)?);
                 }
                 "sasl.username" => {
                     table.set("properties.sasl.jaas.config", self.jaas_config(options, &value.spelling()?)?)
@@ -106,18 +108,19 @@ impl Translator<'_> {
         let is_plain = property(options, "sasl.mechanism")?.is_some_and(|mechanism| mechanism == "PLAIN");
         let module = if is_plain { "plain.PlainLoginModule" } else { "scram.ScramLoginModule" };
         let quoted = |text: String| text.replace('\\', r"\\").replace('"', "\\\"");
-        let user = quoted(self.shown(user));
-        let password = quoted(self.password(&property(options, "sasl.password")?.unwrap_or_default()));
+        let user = quoted(self.mask(user));
+        let password = quoted(self.mask_password(&property(options, "sasl.password")?.unwrap_or_default()));
         Ok(format!(r#"{LOGIN_MODULE_PACKAGE}.{module} required username="{user}" password="{password}";"#))
     }
 
     /// Makes a sink write exactly once, through Kafka transactions. Warns if a transaction could time out before its
     /// checkpoint commits it.
-    pub(super) fn kafka_transactions(&mut self, options: &Options, table: &mut Table) -> Result<()> {
+    pub(super) fn kafka_transactions(&mut self, options: &Options, table: &mut TableDefinition) -> Result<()> {
         table.set("sink.delivery-guarantee", "exactly-once");
         // Two sinks with one prefix would abort each other's transactions.
         let topic = options.positional[0].text()?;
-        let prefix = format!("weir-{}-{topic}-{}-{:016x}", self.name, self.script.inserts.len(), self.fingerprint);
+        let prefix =
+            format!("weir-{}-{topic}-{}-{:016x}", self.job_name, self.script.inserts.len(), self.job_fingerprint);
         table.set("sink.transactional-id-prefix", prefix);
 
         let chosen = property(options, TRANSACTION_TIMEOUT)?;
@@ -127,12 +130,12 @@ impl Translator<'_> {
         let timeout_ms = chosen.and_then(|digits| digits.parse::<i64>().ok()).unwrap_or(DEFAULT_TRANSACTION_TIMEOUT_MS);
         let timeout = timeout_ms.saturating_mul(MILLISECOND);
         // A transaction stays open for a whole interval, then while its checkpoint is taken, and through any restart.
-        if self.streaming && self.checkpoint_every() >= timeout / 2 {
+        if self.streaming && self.checkpoint_interval() >= timeout / 2 {
             self.warn(
                 &format!(
                     "output waits in an open transaction for `checkpoint.every` ({}), and is lost if that outlasts \
                      `{TRANSACTION_TIMEOUT}` ({}), as it may after a slow checkpoint or an outage",
-                    duration_text(self.checkpoint_every()),
+                    duration_text(self.checkpoint_interval()),
                     duration_text(timeout)
                 ),
                 "keep `checkpoint.every` well under half of the timeout; to raise that, set it in `options:` and \

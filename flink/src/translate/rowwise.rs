@@ -1,16 +1,20 @@
-//! `filter`, `derive`, `select`, `unnest` and `union`.
+//! Translates the stages that keep no state: `filter`, `derive`, `select`, `unnest` and `union`.
+//!
+//! A filter or a projection is added to its input's `SELECT` where possible, so that the script has few views.
 
 use weir_planner::Expr;
+use weir_planner::logical::NamedExpr;
 
+use super::diagnostics::Result;
 use super::query::Query;
-use super::{Result, Translator};
+use super::translator::Translator;
 use crate::sql;
 
 impl Translator<'_> {
-    /// A computed column gets a name before more is computed from it, so that no expression is written twice.
-    fn ready_for<'e>(&mut self, query: Query, mut exprs: impl Iterator<Item = &'e Expr>) -> Query {
+    /// Creates a view if any of `exprs` reads a column that `query` computes, so that no expression is written twice.
+    fn name_computed_inputs<'e>(&mut self, query: Query, mut exprs: impl Iterator<Item = &'e Expr>) -> Query {
         let is_computed = |column: &usize| !sql::is_column(&query.columns[*column]);
-        if exprs.any(|expr| expr.columns().iter().any(is_computed)) { self.view(query) } else { query }
+        if exprs.any(|expr| expr.columns().iter().any(is_computed)) { self.ensure_plain(query) } else { query }
     }
 
     pub(super) fn filter(&mut self, query: Query, condition: &Expr) -> Result<Query> {
@@ -18,55 +22,74 @@ impl Translator<'_> {
         if condition.as_column().is_some_and(|column| query.columns[column] == "TRUE") {
             return Ok(query);
         }
-        let query = self.opened(query);
-        let mut query = self.ready_for(query, std::iter::once(condition));
+        let query = self.ensure_ungrouped(query);
+        let mut query = self.name_computed_inputs(query, std::iter::once(condition));
         let condition = self.expr(condition, &query.columns)?;
         query.filters.push(condition);
         Ok(query)
     }
 
-    pub(super) fn project(&mut self, mut query: Query, exprs: &[(Expr, String)]) -> Result<Query> {
-        let finishes_aggregates = query.grouping.is_some() && query.stages.last() == Some(&self.stage_comment());
+    pub(super) fn project(&mut self, mut query: Query, exprs: &[NamedExpr]) -> Result<Query> {
+        // The projection that ends a stage with aggregates goes in the same `SELECT` as they do.
+        let finishes_aggregates =
+            query.grouping.is_some() && query.stage_comments.last() == Some(&self.stage_comment());
         let computed = || exprs.iter().map(|(expr, _)| expr).filter(|expr| expr.as_column().is_none());
         if !finishes_aggregates && computed().next().is_some() {
-            query = self.opened(query);
-            query = self.ready_for(query, computed());
+            query = self.ensure_ungrouped(query);
+            query = self.name_computed_inputs(query, computed());
         }
-        query.columns = exprs.iter().map(|(expr, _)| self.typed(expr, &query.columns)).collect::<Result<_>>()?;
+        query.columns =
+            exprs.iter().map(|(expr, _)| self.exactly_typed_expr(expr, &query.columns)).collect::<Result<_>>()?;
         Ok(query)
     }
 
+    /// Replaces the list in `column` by each of its elements. The element's index in the list extends the order.
     pub(super) fn unnest(&mut self, query: Query, column: usize) -> Query {
-        let mut query = self.step(query, &["_element", "_place"]);
-        let list = std::mem::replace(&mut query.columns[column], sql::name("_element"));
+        let mut query = self.create_view(query, &["_element", "_place"]);
+        let list = std::mem::replace(&mut query.columns[column], sql::quote_identifier("_element"));
         query.from += &format!(", LATERAL TABLE(weir_unnest({list})) AS elements(`_element`, `_place`)");
-        query.order.push(sql::name("_place"));
+        query.order.push(sql::quote_identifier("_place"));
         query
     }
 
+    /// Creates a view with the `UNION ALL` of `sides`.
     pub(super) fn union(&mut self, sides: Vec<Query>) -> Query {
-        let has_time = sides.iter().all(|side| side.time.is_some());
+        let has_time_attribute = sides.iter().all(|side| side.time_attribute.is_some());
         let mut selects = Vec::new();
         let mut united = Query::default();
-        for (place, mut side) in sides.into_iter().enumerate().rev() {
-            // weir reads bounded sources one after another, and others as they come.
-            let source = if side.is_united { side.order.remove(0) } else { side.source.to_string() };
-            side.order.insert(0, if self.streaming { "0".into() } else { place.to_string() });
-            let rest = format!("weir_sort_key('{}', {})", "a".repeat(side.order.len()), sql::list(&side.order));
-            side.order = (!self.streaming).then_some(source).into_iter().chain([rest]).collect();
-            side.time = side.time.filter(|_| has_time);
-            // Each side must give the same columns, also where one's event time is a column of its own.
-            let event = side.event.take().map(|event| side.push("(event)", event));
-            (side.window, side.partition) = (None, None);
-            selects.insert(0, side.name_columns(&[]));
-            side.event = event.map(|_| side.pop());
-            side.stages.append(&mut united.stages);
+        // The sides are taken in reverse, so that the result is described by the first one.
+        for (port, mut side) in sides.into_iter().enumerate().rev() {
+            // weir reads bounded sources one after another, so a batch job orders rows by their source first. The rest
+            // of a side's order becomes one sort key, since each side must give the same number of columns.
+            let source =
+                if side.order_starts_with_source { side.order.remove(0) } else { side.source_node.to_string() };
+            side.order.insert(0, if self.streaming { "0".into() } else { port.to_string() });
+            let directions = "a".repeat(side.order.len());
+            let sort_key = format!("weir_sort_key('{directions}', {})", sql::comma_separated(&side.order));
+            side.order = if self.streaming { vec![sort_key] } else { vec![source, sort_key] };
+
+            if !has_time_attribute {
+                side.time_attribute = None;
+            }
+            side.window = None;
+            side.source_partition = None;
+
+            // The event time always gets a column of its own, since on only some sides it may be a visible column.
+            let event_time_index = side.event_time.take().map(|event_time| side.push_column("(event)", event_time));
+            selects.insert(0, side.select_with_aliases(&[]));
+            if event_time_index.is_some() {
+                side.event_time = Some(side.pop_column());
+            }
+
+            side.stage_comments.append(&mut united.stage_comments);
             united = side;
         }
-        united.doubt = Some("the two sides of a `union` are merged in another way");
-        (united.is_united, united.is_in_time_order) = (!self.streaming, false);
-        self.note_stage(&mut united);
-        let name = self.step_name(&united);
-        self.define_view(united, &name, &selects.join("\nUNION ALL\n"))
+
+        united.order_caveat = Some("the two sides of a `union` are merged in another way");
+        united.order_starts_with_source = !self.streaming;
+        united.is_in_time_order = false;
+        self.add_stage_comment(&mut united);
+        let name = self.default_view_name(&united);
+        self.create_view_as(united, &name, &selects.join("\nUNION ALL\n"))
     }
 }

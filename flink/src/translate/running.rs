@@ -1,119 +1,146 @@
-//! The stages that go through a key's rows in order: `running`, `dedup first` and `reorder`.
+//! Translates the stages that go through a key's rows in order: `running`, `dedup first` and `reorder`.
+//!
+//! The first two become `OVER` clauses. `reorder` sorts nothing itself: it only changes what later clauses order by.
 
-use weir_planner::{Aggregate, AggregateFunction, Column, Keyed, Lifetime, Ranking, Running};
+use weir_planner::{Aggregate, AggregateFunction, Column, Keyed, Ranking, Running, Type};
 
-use super::aggregates::{Frame, comparable};
-use super::group::{ascending, over};
+use super::aggregates::{AggregateFrame, comparable};
+use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::keys::KeyedQuery;
 use super::query::Query;
-use super::{KEEP_ON_WEIR, Result, Translator};
-use crate::sql::operand;
+use super::translator::Translator;
+use crate::sql::{self, ROWS_UP_TO_CURRENT};
 
-pub const SO_FAR: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
+/// A query whose columns may have aggregates with the clause `over`.
+pub struct RunningQuery {
+    pub query: Query,
+    /// The `OVER` clause for the rows of each row's key, up to and including that row.
+    pub over: String,
+}
 
 impl Translator<'_> {
-    /// A streaming job can only go by a time attribute, and takes rows of one time as they come.
+    /// Returns what an `OVER` clause orders by. A streaming job can order only by a time attribute, and takes rows
+    /// with the same time as they come.
     fn row_order(&mut self, query: &Query) -> String {
         if !self.streaming {
-            self.rely_on_order(query);
-            return ascending(&query.order);
+            self.warn_of_arrival_order(query.order_caveat);
+            return sql::ascending(&query.order);
         }
-        self.rely_on_order(&Query { doubt: query.doubt.or(Some("rows come from several tasks")), ..Query::default() });
-        query.time.clone().filter(|_| query.is_in_time_order).unwrap_or("PROCTIME()".into())
+        self.warn_of_arrival_order(query.order_caveat.or(Some("rows come from several tasks")));
+        query.time_attribute.clone().filter(|_| query.is_in_time_order).unwrap_or("PROCTIME()".into())
     }
 
-    /// The OVER clause for each row's earlier rows of the same key.
-    pub(super) fn so_far(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<(Query, String)> {
-        if self.streaming && matches!(keyed.lifetime, Lifetime::Window { .. }) {
+    /// Prepares `query`, whose columns are `input`, for running aggregates by `keyed`.
+    pub(super) fn prepare_running(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<RunningQuery> {
+        if self.is_in_streaming_windows(keyed) {
             return self.refuse("Flink SQL cannot go through a live window's rows in order", KEEP_ON_WEIR);
         }
-        let (query, partition) = self.keyed(query, keyed, input)?;
+        let KeyedQuery { query, keys } = self.prepare_keys(query, keyed, input)?;
         let order = self.row_order(&query);
-        Ok((query, over(&partition, &format!("{order} {SO_FAR}"))))
+        Ok(RunningQuery { query, over: sql::over(&keys, &format!("{order} {ROWS_UP_TO_CURRENT}")) })
     }
 
     pub(super) fn reorder(&mut self, mut query: Query) -> Result<Query> {
-        self.need_instants()?;
-        query.order.splice(0..0, query.event.clone());
-        Ok(Query { is_in_time_order: true, is_united: false, ..query })
+        self.require_utc_clock()?;
+        if let Some(event_time) = query.event_time.clone() {
+            query.order.insert(0, event_time);
+        }
+        Ok(Query { is_in_time_order: true, order_starts_with_source: false, ..query })
     }
 
     /// Keeps the first row of each key.
-    pub(super) fn first_rows(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<Query> {
-        let (mut query, partition) = self.keyed(query, keyed, input)?;
+    pub(super) fn deduplicate(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<Query> {
+        let KeyedQuery { mut query, keys } = self.prepare_keys(query, keyed, input)?;
         let order = self.row_order(&query);
-        // Flink's own deduplication takes rows back under mini-batch, and counts a TTL from a key's first row.
-        let place = match self.streaming {
-            true => format!("COUNT(*) {}", over(&partition, &format!("{order} {SO_FAR}"))),
-            false => format!("ROW_NUMBER() {}", over(&partition, &order)),
+        // A streaming job avoids `ROW_NUMBER()`, which Flink would run as its own deduplication. That retracts rows
+        // when mini-batches are on, and counts a TTL from a key's first row.
+        let row_number = if self.streaming {
+            format!("COUNT(*) {}", sql::over(&keys, &format!("{order} {ROWS_UP_TO_CURRENT}")))
+        } else {
+            format!("ROW_NUMBER() {}", sql::over(&keys, &order))
         };
-        query.push("(place)", place);
-        self.note_stage(&mut query);
-        let mut query = self.view(query);
-        let place = query.pop();
-        query.filters.push(format!("{place} = 1"));
+        query.push_column("(place)", row_number);
+        self.add_stage_comment(&mut query);
+
+        let mut query = self.ensure_plain(query);
+        let row_number = query.pop_column();
+        query.filters.push(format!("{row_number} = 1"));
         Ok(query)
     }
 
     pub(super) fn running(&mut self, mut query: Query, running: &Running, input: &[Column]) -> Result<Query> {
-        let (width, mut input, mut aggregates) = (input.len(), input.to_vec(), running.aggregates.clone());
-        for aggregate in aggregates.iter_mut().filter(|_| running.over.is_none()) {
-            let Some(value) = aggregate.input else { continue };
-            let ty = match aggregate.function {
-                AggregateFunction::Lag => input[value].ty.clone(),
-                AggregateFunction::CountDistinct if !self.streaming => weir_planner::Type::Bool,
+        let input_width = input.len();
+        let mut columns = input.to_vec();
+        let mut aggregates = running.aggregates.clone();
+
+        // Some aggregates need a helper column, which is computed in a view before them.
+        for aggregate in &mut aggregates {
+            let (Some(value), None) = (aggregate.input, running.over) else { continue };
+            let helper_type = match aggregate.function {
+                AggregateFunction::Lag => {
+                    query = self.append_lag(query, value, &running.keyed, &columns)?;
+                    columns[value].ty.clone()
+                }
+                AggregateFunction::CountDistinct if !self.streaming => {
+                    query = self.append_first_occurrence(query, value, &running.keyed, &columns)?;
+                    aggregate.function = AggregateFunction::Count;
+                    Type::Bool
+                }
                 _ => continue,
             };
-            query = self.first_pass(query, aggregate, &running.keyed, &input)?;
-            aggregate.input = Some(input.len());
-            input.push(Column::new("", ty));
+            aggregate.input = Some(columns.len());
+            columns.push(Column::new("", helper_type));
         }
-        let (mut query, clause) = self.so_far(query, &running.keyed, &input)?;
-        let frame = match (running.over, query.event.clone()) {
-            (Some(over), Some(time)) => Frame::Recent { clause: clause.clone(), time, over },
-            _ => Frame::SoFar(clause.clone()),
+
+        let RunningQuery { mut query, over } = self.prepare_running(query, &running.keyed, &columns)?;
+        let frame = match (running.over, query.event_time.clone()) {
+            (Some(duration), Some(time)) => AggregateFrame::Recent { over, time, duration },
+            _ => AggregateFrame::Running { over },
         };
         let mut results = Vec::new();
         for aggregate in &aggregates {
-            match (&aggregate.function, aggregate.input.filter(|column| *column >= width)) {
-                (AggregateFunction::Lag, Some(before)) => results.push(query.columns[before].clone()),
-                _ => results.extend(self.aggregate(aggregate, &query, &input, &frame)?),
+            let helper = aggregate.input.filter(|column| *column >= input_width);
+            match (&aggregate.function, helper) {
+                (AggregateFunction::Lag, Some(helper)) => results.push(query.columns[helper].clone()),
+                _ => results.extend(self.aggregate(aggregate, &query, &columns, &frame)?),
             }
         }
-        query.columns.splice(width.., results);
+        query.columns.splice(input_width.., results);
         Ok(Query { grouping: Some(String::new()), ..query })
     }
 
-    /// Appends what Flink needs a pass of its own for: `lag`'s result, which passes over nulls; for a batch job's
-    /// `count_distinct`, a mark on each value's first row, which are then counted.
-    fn first_pass(
+    /// Appends the result of `lag` for the column `value`. Unlike SQL's `LAG`, it skips nulls, so it is computed as the
+    /// `LAG` of the latest value that is not null.
+    fn append_lag(&mut self, query: Query, value: usize, keyed: &Keyed, input: &[Column]) -> Result<Query> {
+        let RunningQuery { mut query, over } = self.prepare_running(query, keyed, input)?;
+        let ranking = Ranking { terms: Vec::new(), prefers_later: true, payload: vec![value] };
+        let last = Aggregate { function: AggregateFunction::Best(ranking), input: Some(value) };
+        let latest = self.aggregate(&last, &query, input, &AggregateFrame::Running { over })?.concat();
+        query.push_column("(latest)", latest);
+
+        // `LAG` takes no frame, and a streaming query can have only one kind of `OVER`, so it needs another view.
+        let query = self.ensure_plain(query);
+        let RunningQuery { mut query, over } = self.prepare_running(query, keyed, input)?;
+        let latest = query.pop_column();
+        let over_without_frame = over.replace(&format!(" {ROWS_UP_TO_CURRENT}"), "");
+        query.push_column("(so far)", format!("LAG({latest}) {over_without_frame}"));
+        Ok(self.ensure_plain(query))
+    }
+
+    /// Appends a column that is true in the first row with each value of the column `value`, and is otherwise null. A
+    /// batch job counts those rows for `count_distinct`.
+    fn append_first_occurrence(
         &mut self,
         query: Query,
-        aggregate: &mut Aggregate,
+        value: usize,
         keyed: &Keyed,
         input: &[Column],
     ) -> Result<Query> {
-        let value = aggregate.input.unwrap_or_default();
-        let (mut query, column) = if let AggregateFunction::Lag = aggregate.function {
-            let (mut query, clause) = self.so_far(query, keyed, input)?;
-            let last =
-                AggregateFunction::Best(Ranking { terms: Vec::new(), prefers_later: true, payload: vec![value] });
-            let last = Aggregate { function: last, input: Some(value) };
-            let column = self.aggregate(&last, &query, input, &Frame::SoFar(clause))?.concat();
-            query.push("(latest)", column);
-            // LAG takes no frame, and a streaming query can have only one kind of OVER.
-            let query = self.view(query);
-            let (mut query, clause) = self.so_far(query, keyed, input)?;
-            let before = format!("LAG({}) {}", query.pop(), clause.replace(&format!(" {SO_FAR}"), ""));
-            (query, before)
-        } else {
-            let (query, mut partition) = self.keyed(query, keyed, input)?;
-            partition.push(comparable(&query.columns[value], &input[value].ty));
-            let place = format!("ROW_NUMBER() {}", over(&partition, &ascending(&query.order)));
-            aggregate.function = AggregateFunction::Count;
-            let is_there = format!("{} IS NOT NULL", operand(&query.columns[value]));
-            (query, format!("CASE WHEN {is_there} AND {place} = 1 THEN TRUE END"))
-        };
-        query.push("(so far)", column);
-        Ok(self.view(query))
+        let KeyedQuery { mut query, mut keys } = self.prepare_keys(query, keyed, input)?;
+        keys.push(comparable(&query.columns[value], &input[value].ty));
+        let row_number = format!("ROW_NUMBER() {}", sql::over(&keys, &sql::ascending(&query.order)));
+        let has_value = format!("{} IS NOT NULL", sql::operand(&query.columns[value]));
+        query.push_column("(so far)", format!("CASE WHEN {has_value} AND {row_number} = 1 THEN TRUE END"));
+        Ok(self.ensure_plain(query))
     }
 }

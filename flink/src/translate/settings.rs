@@ -3,7 +3,7 @@
 //! Every job runs in UTC, because the script holds timestamps as UTC times and applies the flow's zone itself. A
 //! streaming job also gets settings for mini-batches, state, checkpoints and restarts.
 
-use super::{Translator, ttl};
+use super::translator::Translator;
 use crate::sql::{self, MILLISECOND};
 
 /// The time between checkpoints in microseconds, if the flow does not set `checkpoint.every`.
@@ -28,16 +28,16 @@ const STREAMING_SETTINGS: [(&str, &str); 10] = [
 
 impl Translator<'_> {
     /// Returns the time between checkpoints, in microseconds.
-    pub(super) fn checkpoint_every(&self) -> i64 {
+    pub(super) fn checkpoint_interval(&self) -> i64 {
         self.settings.checkpoint_every.unwrap_or(DEFAULT_CHECKPOINT_INTERVAL)
     }
 
     /// Adds the job's settings to the script.
     pub(super) fn choose_settings(&mut self) {
-        let interval_ms = (self.checkpoint_every() / MILLISECOND).max(10);
+        let interval_ms = (self.checkpoint_interval() / MILLISECOND).max(10);
         let settings = &mut self.script.settings;
         settings.extend([
-            ("pipeline.name", self.name.to_string()),
+            ("pipeline.name", self.job_name.to_string()),
             ("execution.runtime-mode", if self.streaming { "streaming" } else { "batch" }.into()),
             ("table.local-time-zone", sql::UTC.into()),
             ("table.optimizer.agg-phase-strategy", "TWO_PHASE".into()),
@@ -45,7 +45,7 @@ impl Translator<'_> {
         if self.streaming {
             settings.extend(STREAMING_SETTINGS.map(|(name, value)| (name, value.to_string())));
             settings.push(("execution.checkpointing.interval", format!("{interval_ms} ms")));
-            settings.push(("table.exec.state.ttl", ttl::text(self.ttl)));
+            settings.push(("table.exec.state.ttl", self.job_ttl.as_setting()));
         }
     }
 }

@@ -1,33 +1,38 @@
-//! A sink as a table and the INSERT that feeds it, or as a query whose rows weir writes itself.
+//! Translates a sink to a table and the `INSERT` that feeds it.
+//!
+//! When weir submits a bounded flow, it writes files and standard output itself. Such a sink becomes a sorted query,
+//! whose rows the job sends back.
 
 use weir_planner::{Column, Emit, Options, Sink, Type};
 
-use super::databases::as_sent;
+use super::databases::{JdbcColumn, jdbc_column};
+use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::expr::in_seconds;
-use super::group::ascending;
+use super::kafka::KeyColumn;
 use super::query::Query;
-use super::tables::Table;
-use super::{KEEP_ON_WEIR, Purpose, Result, Translator};
+use super::tables::TableDefinition;
+use super::translator::{Purpose, Translator};
+use crate::script::CollectedSink;
 use crate::sql;
 
 impl Translator<'_> {
+    /// Translates `sink`, which has the index `node` in the physical plan. A sink without a connector ends a lookup,
+    /// and adds nothing to the script.
     pub(super) fn sink(&mut self, query: Query, node: usize, sink: &Sink, input: &[Column]) -> Result<Query> {
         let Some(options) = &sink.options else { return Ok(query) };
-        let (query, kind) = (self.view(query), options.kind.as_str());
+        let query = self.ensure_plain(query);
+        let kind = options.kind.as_str();
         if self.purpose == Purpose::Submitting && !self.streaming && matches!(kind, "stdout" | "file") {
-            if sink.emit == Emit::Log {
-                self.rely_on_order(&query);
-            }
-            // A column may be given twice, and its bare name would then be ambiguous.
-            let order: Vec<String> = query.order.iter().map(|column| format!("{}.{column}", query.from)).collect();
-            let order = if order.is_empty() { String::new() } else { format!("\nORDER BY {}", ascending(&order)) };
-            self.script.collected.push((node, query.select(&query.columns) + &order));
+            self.collect_rows(&query, node, sink);
             return Ok(query);
         }
         self.check_sink(&query, sink, options)?;
-        let (mut table, mut values) = (Table::default(), Vec::new());
+
+        let mut table = TableDefinition::default();
+        // This has the SQL that is inserted into each of the table's columns.
+        let mut values = Vec::new();
         if kind == "file" && sink.emit == Emit::Changes {
-            table.column("_op", "STRING");
+            table.add_column("_op", "STRING");
             values.push("'upsert'".into());
         }
         let is_database = matches!(kind, "mysql" | "postgres");
@@ -39,12 +44,16 @@ impl Translator<'_> {
                     return self
                         .refuse("a duration in a list or a record would be written otherwise", "divide it by `1s`");
                 }
-                _ if is_database => as_sent(options, column, value),
+                _ if is_database => {
+                    let JdbcColumn { ty, sql } = jdbc_column(options, column, value);
+                    (ty, sql)
+                }
                 ty => (ty.clone(), value.clone()),
             };
-            names.push(table.column(&column.name, &sql::type_name(&ty)));
+            names.push(table.add_column(&column.name, &sql::type_name(&ty)));
             values.push(value);
         }
+
         match kind {
             "discard" => table.set("connector", "blackhole"),
             "stdout" => {
@@ -56,13 +65,12 @@ impl Translator<'_> {
             }
             "file" => self.file_sink(options, &mut table)?,
             "kafka" => {
-                let key = sink.key.as_ref().map(|key| {
-                    key.iter().map(|column| (input[*column].clone(), query.columns[*column].clone())).collect()
-                });
-                let updates = sink.emit != Emit::Log;
-                values.extend(self.kafka_sink(options, key, updates, &mut table)?);
-                if updates && query.is_in_one_task {
-                    // This connector would deal the rows out to all tasks, where a delete can overtake an insert.
+                let key_column =
+                    |index: &usize| KeyColumn { column: input[*index].clone(), sql: query.columns[*index].clone() };
+                let key = sink.key.as_ref().map(|key| key.iter().map(key_column).collect());
+                values.extend(self.kafka_sink(options, key, sink.emit, &mut table)?);
+                if sink.emit != Emit::Log && query.is_in_one_task {
+                    // This connector would spread the rows over all tasks, where a delete can overtake an insert.
                     table.set("sink.parallelism", 1);
                 }
             }
@@ -71,9 +79,10 @@ impl Translator<'_> {
                 self.script.database_sinks.push(node);
                 match sink.key.as_deref() {
                     None => self.warn("rows without a key may be inserted twice after a failure", "add `key:`"),
+                    // A table with an empty key has one row, so a constant column serves as its primary key.
                     Some([]) => {
-                        let only = table.column("_row", "INT");
-                        table.primary_key([only]);
+                        let constant = table.add_column("_row", "INT");
+                        table.primary_key([constant]);
                         values.push("1".into());
                     }
                     Some(key) => table.primary_key(key.iter().map(|column| &names[*column])),
@@ -86,11 +95,27 @@ impl Translator<'_> {
                 );
             }
         }
-        let name = self.create(&format!("{kind}_sink"), table)?;
+
+        let name = self.create_table(&format!("{kind}_sink"), table)?;
         self.script.inserts.push(format!("INSERT INTO {name}\n{}", query.select(&values)));
         Ok(query)
     }
 
+    /// Makes the job send the rows of `query` back to weir, in the query's order.
+    fn collect_rows(&mut self, query: &Query, node: usize, sink: &Sink) {
+        if sink.emit == Emit::Log {
+            self.warn_of_arrival_order(query.order_caveat);
+        }
+        let mut select = query.select(&query.columns);
+        if !query.order.is_empty() {
+            // A column may be selected twice, and its bare name would then be ambiguous.
+            let order: Vec<String> = query.order.iter().map(|column| format!("{}.{column}", query.from)).collect();
+            select += &format!("\nORDER BY {}", sql::ascending(&order));
+        }
+        self.script.collected.push(CollectedSink { node, query: select });
+    }
+
+    /// Refuses a sink that Flink cannot write as weir does, or warns if only the order of its rows may differ.
     fn check_sink(&mut self, query: &Query, sink: &Sink, options: &Options) -> Result<()> {
         match sink.emit {
             _ if options.kind == "discard" => {}
@@ -107,7 +132,7 @@ impl Translator<'_> {
                 return self
                     .refuse("rows that share this other key would settle otherwise", "keep the table's own key");
             }
-            _ if sink.by_key && query.expires && !sink.keeps_expired => {
+            _ if sink.by_key && query.has_ttl && !sink.keeps_expired => {
                 return self.refuse("Flink sends no deletes for expired rows", KEEP_ON_WEIR);
             }
             Emit::Log if query.is_in_time_order && query.window.is_none() => self.warn(

@@ -1,15 +1,17 @@
-//! A source as a table.
+//! Translates a source to a table, and starts the query that reads it.
 
 use weir_planner::Source;
 use weir_planner::logical::LogicalPlan;
 
+use super::diagnostics::Result;
 use super::query::Query;
-use super::tables::Table;
-use super::{Result, Translator};
+use super::tables::TableDefinition;
+use super::translator::Translator;
 
 impl Translator<'_> {
+    /// Translates `source`, which is the node at `index` in `plan`.
     pub(super) fn source(&mut self, plan: &LogicalPlan, index: usize, source: &Source) -> Result<Query> {
-        let mut table = Table::default();
+        let mut table = TableDefinition::default();
         let query = match source.options.kind.as_str() {
             "file" => self.file_source(source, &mut table)?,
             "kafka" => self.kafka_source(source, &mut table)?,
@@ -17,16 +19,18 @@ impl Translator<'_> {
                 return self.refuse(&format!("there is no `{other}` source there"), "read a Kafka topic or a file");
             }
         };
-        let time = if self.streaming { self.add_watermark(plan, index, &query.columns, &mut table)? } else { None };
+        let time_attribute =
+            if self.streaming { self.add_watermark(plan, index, &query.columns, &mut table)? } else { None };
         Ok(Query {
-            from: self.create(&self.source_name(), table)?,
-            time,
-            source: plan.nodes[index].physical_output(),
+            from: self.create_table(&self.source_table_name(), table)?,
+            time_attribute,
+            source_node: plan.nodes[index].physical_output(),
             ..query
         })
     }
 
-    pub(super) fn source_name(&self) -> String {
+    /// Names the current source's table after its `let`, if it is in one.
+    pub(super) fn source_table_name(&self) -> String {
         self.stage.stream.as_ref().map_or("source".into(), |stream| format!("{stream}_source"))
     }
 }

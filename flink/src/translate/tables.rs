@@ -1,68 +1,70 @@
-//! CREATE TABLE, for a source or a sink.
+//! Writes the `CREATE TABLE` statement of a source or a sink.
+//!
+//! A connector's translation fills in a [`TableDefinition`]. The values of its options are masked and quoted here.
 
 use std::collections::HashSet;
 
-use weir_planner::Options;
-
-use super::query::unique;
-use super::{KEEP_ON_WEIR, Result, Translator};
-use crate::script::Statement;
+use super::diagnostics::Result;
+use super::translator::Translator;
+use crate::script::SqlStatement;
 use crate::sql;
 
+/// The parts of a `CREATE TABLE` statement.
 #[derive(Default)]
-pub struct Table {
-    taken: HashSet<String>,
+pub struct TableDefinition {
+    /// The columns' names, without quotes.
+    column_names: HashSet<String>,
+    /// Each column's name and definition, as SQL.
     columns: Vec<String>,
+    /// The clauses that follow the columns, such as the primary key and the watermark.
     pub constraints: Vec<String>,
-    options: Vec<(String, String)>,
-    pub notes: Vec<String>,
+    options: Vec<TableOption>,
+    /// Lines for the user, which are printed above the statement.
+    pub comments: Vec<String>,
 }
 
-impl Table {
-    /// Gives its quoted name, which has a number if `name` is taken.
-    pub fn column(&mut self, name: &str, definition: &str) -> String {
-        let name = unique(name, &mut self.taken);
+/// One entry of a table's `WITH (…)`.
+struct TableOption {
+    name: String,
+    value: String,
+}
+
+impl TableDefinition {
+    /// Adds a column, and returns its quoted name. That has a number after it if the table already has `name`.
+    pub fn add_column(&mut self, name: &str, definition: &str) -> String {
+        let name = sql::unique_identifier(name, &mut self.column_names);
         self.columns.push(format!("{name} {definition}"));
         name
     }
 
+    /// Adds an option to the table's `WITH (…)`.
     pub fn set(&mut self, option: &str, value: impl ToString) {
-        self.options.push((option.into(), value.to_string()));
+        self.options.push(TableOption { name: option.into(), value: value.to_string() });
     }
 
     pub fn primary_key<T: AsRef<str>>(&mut self, columns: impl IntoIterator<Item = T>) {
-        self.constraints.push(format!("PRIMARY KEY ({}) NOT ENFORCED", sql::list(columns)));
+        self.constraints.push(format!("PRIMARY KEY ({}) NOT ENFORCED", sql::comma_separated(columns)));
     }
-}
-
-pub fn unquoted(name: &str) -> String {
-    name[1..name.len() - 1].replace("``", "`")
 }
 
 impl Translator<'_> {
-    /// Gives its quoted name.
-    pub(super) fn create(&mut self, name: &str, table: Table) -> Result<String> {
-        // An option's text can have no escapes.
-        if table.options.iter().any(|(_, value)| value.contains(char::is_control)) {
+    /// Adds the table to the script, and returns its quoted name. That has a number after it if `name` is taken.
+    pub(super) fn create_table(&mut self, name: &str, table: TableDefinition) -> Result<String> {
+        // A control character needs an escape, and Flink takes none in an option's value.
+        if table.options.iter().any(|option| option.value.contains(char::is_control)) {
             return self.refuse("an option there cannot hold a control character", "remove it");
         }
-        let name = self.unused_name(name);
+        let name = sql::unique_identifier(name, &mut self.table_names);
         let options: Vec<String> = table
             .options
             .iter()
-            .map(|(option, value)| format!("{} = {}", sql::text(option), self.text(value)))
+            .map(|TableOption { name, value }| {
+                format!("{} = {}", sql::string_literal(name), self.masked_literal(value))
+            })
             .collect();
         let columns = [table.columns, table.constraints].concat().join(",\n  ");
         let sql = format!("CREATE TEMPORARY TABLE {name} (\n  {columns}\n) WITH (\n  {}\n)", options.join(",\n  "));
-        self.script.tables.push(Statement { comments: [vec![self.stage_comment()], table.notes].concat(), sql });
+        self.script.tables.push(SqlStatement { comments: [vec![self.stage_comment()], table.comments].concat(), sql });
         Ok(name)
-    }
-
-    /// An option that is not `known` would be ignored, so it is refused.
-    pub(super) fn only(&self, options: &Options, known: &[&str]) -> Result<()> {
-        match options.names().find(|name| !known.contains(name)) {
-            Some(name) => self.refuse(&format!("`{}` has no `{name}:` there", options.kind), KEEP_ON_WEIR),
-            None => Ok(()),
-        }
     }
 }

@@ -1,59 +1,64 @@
-//! Windows as Flink's table functions. Those count on a plain clock, so a zone's windows are cut on its local time.
+//! Puts rows in their windows with Flink's table functions `TUMBLE`, `HOP` and `CUMULATE`, and drops late rows.
+//!
+//! Those functions know no time zone, so the windows are cut on the local time of a [`Clock`]. A streaming job is
+//! refused if Flink could not close its windows when weir does.
 
 use weir_planner::logical::{Window, WindowKind};
-use weir_planner::{Basis, Column, Keyed, Lifetime, Type, Windows};
+use weir_planner::{Basis, Type, Windows};
 
-use super::aggregates::needs_sort_key;
 use super::clock::{Clock, zone_of};
-use super::group::over;
-use super::query::{LiveWindow, Query};
-use super::{KEEP_ON_WEIR, Result, Translator};
+use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::query::{Query, StreamingWindow};
+use super::translator::Translator;
 use crate::sql::{self, MILLISECOND, interval};
 
-/// What a window function appends.
-const ADDED: [&str; 3] = ["window_start", "window_end", "window_time"];
+// The names of the columns that Flink's window functions append.
+pub const WINDOW_START: &str = "window_start";
+pub const WINDOW_END: &str = "window_end";
+const WINDOW_TIME: &str = "window_time";
 
 /// Whether each of the `inner` windows lies within one step of the `outer` ones.
-fn nests(inner: &Windows, outer: &Windows) -> bool {
-    let ((size, _, offset), (outer_size, outer_step, outer_offset)) = (inner.measures(), outer.measures());
+fn nests_in(inner: &Windows, outer: &Windows) -> bool {
+    let (size, _step, offset) = inner.measures();
+    let (outer_size, outer_step, outer_offset) = outer.measures();
     !inner.overlap() && [outer_size, outer_step, outer_offset - offset].iter().all(|length| length % size == 0)
 }
 
 /// In a batch job, drops the rows whose `time` is behind their watermark. A streaming job does that by itself.
-fn keep_rows_in_time(query: &mut Query, time: &str) {
-    if let Some(mark) = &query.mark {
-        query.filters.push(format!("({} < {mark}) IS NOT TRUE", sql::operand(time)));
+fn filter_late_rows(query: &mut Query, time: &str) {
+    if let Some(watermark) = &query.watermark {
+        query.filters.push(format!("({} < {watermark}) IS NOT TRUE", sql::operand(time)));
     }
 }
 
 impl Translator<'_> {
-    /// Drops the rows that are late for `window`. The others get their window's start and end appended, or for
-    /// sessions, which cannot be known from one row, their time.
+    /// Drops the rows that are late for `window`, and appends each other row's window start and end. A session cannot
+    /// be known from one row, so for sessions the row's time is appended, for [`Self::assign_sessions`].
     pub(super) fn assign_windows(&mut self, query: Query, window: &Window, reads_table: bool) -> Result<Query> {
-        let mut query = self.opened(query);
+        let mut query = self.ensure_ungrouped(query);
         self.check_basis(&query, window, reads_table)?;
         let time = window.time_column.map(|column| query.columns[column].clone());
         match (window.basis, &time) {
             (Basis::Watermark | Basis::End, Some(time)) => self.require_time(&mut query, time),
-            (Basis::Arrival, _) => query.time = Some("PROCTIME()".into()),
+            (Basis::Arrival, _) => query.time_attribute = Some("PROCTIME()".into()),
             _ => {}
         }
 
         let has_late_rows = window.basis == Basis::Watermark;
         match &window.kind {
             WindowKind::Aligned(windows) => {
-                query = self.place(query, time, windows)?;
-                if has_late_rows && let (Some(mark), Some(end)) = (&query.mark, query.columns.last()) {
-                    let closes =
+                query = self.assign_aligned_windows(query, time, windows)?;
+                if has_late_rows && let (Some(watermark), Some(end)) = (&query.watermark, query.columns.last()) {
+                    let closes_at =
                         if window.lateness > 0 { &format!("weir_exact({end}, '+', {})", window.lateness) } else { end };
-                    query.filters.push(format!("({closes} <= {mark}) IS NOT TRUE"));
+                    query.filters.push(format!("({closes_at} <= {watermark}) IS NOT TRUE"));
                 }
             }
             WindowKind::Session { .. } => {
                 if has_late_rows && let Some(time) = &time {
-                    keep_rows_in_time(&mut query, time);
+                    filter_late_rows(&mut query, time);
                 }
-                query.push("(time)", time.unwrap_or(sql::cast("NULL", &Type::Timestamp)));
+                query.push_column("(time)", time.unwrap_or(sql::cast("NULL", &Type::Timestamp)));
             }
         }
         Ok(query)
@@ -61,11 +66,11 @@ impl Translator<'_> {
 
     /// Drops the rows whose event time is behind the watermark.
     pub(super) fn drop_late_rows(&mut self, query: Query) -> Result<Query> {
-        let mut query = self.opened(query);
+        let mut query = self.ensure_ungrouped(query);
         self.warn_of_late_rows();
-        if let Some(time) = query.event.clone() {
+        if let Some(time) = query.event_time.clone() {
             self.require_time(&mut query, &time);
-            keep_rows_in_time(&mut query, &time);
+            filter_late_rows(&mut query, &time);
         }
         Ok(query)
     }
@@ -94,7 +99,8 @@ impl Translator<'_> {
         if self.streaming && reads_table {
             return self.refuse("Flink SQL has no live windows over a table", KEEP_ON_WEIR);
         }
-        let inner = query.window.as_ref().and_then(|window| window.shape.as_ref());
+        // This is set if the rows are the results of an earlier stage's windows.
+        let inner = query.window.as_ref().and_then(|window| window.aligned.as_ref());
         match (window.basis, &window.kind) {
             (Basis::Watermark, _) => self.warn_of_late_rows(),
             (Basis::Arrival, _) if !self.streaming => {
@@ -110,7 +116,7 @@ impl Translator<'_> {
                 }
                 self.warn("each machine's clock decides which window a row is in", "use a time that the rows have");
             }
-            (Basis::WindowStart, WindowKind::Aligned(outer)) if inner.is_some_and(|inner| nests(inner, outer)) => {}
+            (Basis::WindowStart, WindowKind::Aligned(outer)) if inner.is_some_and(|inner| nests_in(inner, outer)) => {}
             (Basis::End, _) => {
                 return self.refuse("a window in a live job needs a watermark", "add one to this source");
             }
@@ -124,38 +130,45 @@ impl Translator<'_> {
         Ok(())
     }
 
-    fn whole_milliseconds(&self, lengths: &[i64]) -> Result<()> {
-        match lengths.iter().all(|length| length % MILLISECOND == 0) {
-            true => Ok(()),
-            false => self.refuse("windows there are made of whole milliseconds", "round the length and the offset"),
+    pub(super) fn require_whole_milliseconds(&self, lengths: &[i64]) -> Result<()> {
+        if lengths.iter().any(|length| length % MILLISECOND != 0) {
+            return self.refuse("windows there are made of whole milliseconds", "round the length and the offset");
         }
+        Ok(())
     }
 
-    /// Appends each window's start and end.
-    fn place(&mut self, mut query: Query, time: Option<String>, windows: &Windows) -> Result<Query> {
-        let ((size, step, offset), zone) = (windows.measures(), zone_of(windows));
-        self.whole_milliseconds(&[size, step, offset])?;
+    /// Gives a copy of each row for each of its `windows`, with the window's start and end appended. A batch job goes
+    /// by the column `time`, and a streaming job by its time attribute.
+    fn assign_aligned_windows(&mut self, mut query: Query, time: Option<String>, windows: &Windows) -> Result<Query> {
+        let (size, step, offset) = windows.measures();
+        let zone = zone_of(windows);
+        self.require_whole_milliseconds(&[size, step, offset])?;
         let clock = if self.streaming { self.clock.clone() } else { Clock::unshifted(zone) };
         let offset = offset - clock.shift;
         if !self.streaming {
-            query.time = time.map(|time| self.reading(&clock, &time));
+            query.time_attribute = time.map(|time| self.local_time_at(&clock, &time));
         } else if size % step != 0 {
             return self.refuse("`every` must divide a live window's length there", "choose another `every`");
-        } else {
-            self.need_clock(clock.zone == zone && offset % step == 0)?;
+        } else if clock.zone != zone || offset % step != 0 {
+            return self.refuse_second_clock();
         }
+
+        // The windows repeat with `period`, so only the offset within one period matters.
         let (function, period, mut lengths) = match (windows.is_cumulative(), windows.overlap()) {
             (_, false) => ("TUMBLE", size, vec![size]),
             (false, _) => ("HOP", step, vec![step, size]),
             (true, _) => ("CUMULATE", size, vec![step, size]),
         };
-        lengths.extend(Some(offset.rem_euclid(period)).filter(|offset| *offset != 0));
+        if offset.rem_euclid(period) != 0 {
+            lengths.push(offset.rem_euclid(period));
+        }
         let mut query = self.window_function(query, function, &[], &lengths, Some(windows));
-        query.stages.push(self.secrets.redact(&format!("window {windows}")));
+        query.stage_comments.push(self.secrets.redact(&format!("window {windows}")));
+
         if windows.is_cumulative() && zone != sql::UTC {
             // A step that the clocks skip would repeat the window before it.
             let ends = ["`window_end`".into(), format!("`window_end` - {}", interval(step))];
-            query.filters.push(ends.map(|end| self.instant(&clock, &end)).join(" > "));
+            query.filters.push(ends.map(|end| self.instant_at(&clock, &end)).join(" > "));
             if self.streaming {
                 return self.refuse(
                     "a live `cumulate` there cannot skip the hour that clocks skip",
@@ -163,77 +176,36 @@ impl Translator<'_> {
                 );
             }
         }
-        for name in &ADDED[..2] {
-            query.push(name, self.instant(&clock, &sql::name(name)));
+        for name in [WINDOW_START, WINDOW_END] {
+            query.push_column(name, self.instant_at(&clock, &sql::quote_identifier(name)));
         }
         Ok(query)
     }
 
-    fn window_function(
+    /// Makes `query` read from the table function `function`, whose intervals are `lengths`. Only sessions have `keys`,
+    /// and only other windows have a definition in `aligned`.
+    pub(super) fn window_function(
         &mut self,
         query: Query,
         function: &str,
         keys: &[usize],
         lengths: &[i64],
-        shape: Option<&Windows>,
+        aligned: Option<&Windows>,
     ) -> Query {
-        let mut query = self.step(Query { window: None, ..query }, &ADDED);
+        let mut query = self.create_view(Query { window: None, ..query }, &[WINDOW_START, WINDOW_END, WINDOW_TIME]);
         let mut rows = format!("TABLE {}", query.from);
         if !keys.is_empty() {
-            rows += &format!(" PARTITION BY ({})", sql::list(keys.iter().map(|key| &query.columns[*key])));
+            rows += &format!(" PARTITION BY ({})", sql::comma_separated(keys.iter().map(|key| &query.columns[*key])));
         }
-        let (time, lengths) = (query.time.take().unwrap_or_default(), sql::list(lengths.iter().copied().map(interval)));
+        let time = query.time_attribute.take().unwrap_or_default();
+        let lengths = sql::comma_separated(lengths.iter().copied().map(interval));
         query.from = format!("TABLE({function}({rows}, DESCRIPTOR({time}), {lengths}))");
         if self.streaming {
-            let [start, end, time] = ADDED.map(sql::name);
-            (query.window, query.time) = (Some(LiveWindow { start, end, shape: shape.cloned() }), Some(time));
+            let start = sql::quote_identifier(WINDOW_START);
+            let end = sql::quote_identifier(WINDOW_END);
+            query.window = Some(StreamingWindow { start, end, aligned: aligned.cloned() });
+            query.time_attribute = Some(sql::quote_identifier(WINDOW_TIME));
         }
         query
-    }
-
-    /// Replaces the time that [`Self::assign_windows`] has appended to each row by its session's start and end.
-    pub(super) fn sessions(&mut self, query: Query, keys: &[usize], gap: i64, input: &[Column]) -> Result<Query> {
-        if keys.iter().any(|key| needs_sort_key(&input[*key].ty)) {
-            return self.refuse("a session's key there cannot be a float, a list or a record", "key by its text");
-        }
-        let (query, partition) =
-            self.keyed(query, &Keyed { keys: keys.to_vec(), lifetime: Lifetime::Forever }, input)?;
-        if self.streaming {
-            self.live_sessions(query, keys, gap)
-        } else {
-            Ok(self.whole_sessions(query, keys, partition, gap))
-        }
-    }
-
-    fn live_sessions(&mut self, mut query: Query, keys: &[usize], gap: i64) -> Result<Query> {
-        self.whole_milliseconds(&[gap])?;
-        self.need_instants()?;
-        query.pop();
-        let mut query = self.window_function(query, "SESSION", keys, &[gap], None);
-        for name in &ADDED[..2] {
-            query.push(name, self.instant(&self.clock, &sql::name(name)));
-        }
-        Ok(query)
-    }
-
-    /// With all rows at hand, a session starts at each that follows a gap. This is exact to the microsecond.
-    fn whole_sessions(&mut self, mut query: Query, keys: &[usize], mut partition: Vec<String>, gap: i64) -> Query {
-        let (time, start) = (query.columns.len() - 1, query.columns.len());
-        let at = query.columns[time].clone();
-        let pause = format!("weir_exact({at}, '-', LAG({at}) {})", over(&partition, &at));
-        query.push("(opens)", format!("CASE WHEN COALESCE({pause} > {gap}, TRUE) THEN {at} END"));
-        query = self.view(query);
-
-        partition = keys.iter().map(|key| query.columns[*key].clone()).collect();
-        let opens = query.pop();
-        query.push(ADDED[0], format!("MAX({opens}) {}", over(&partition, &query.columns[time])));
-        query = self.view(query);
-
-        partition = keys.iter().chain([&start]).map(|key| query.columns[*key].clone()).collect();
-        let last = format!("MAX({}) OVER (PARTITION BY {})", query.columns[time], sql::list(partition));
-        query.push(ADDED[1], format!("weir_exact({last}, '+', {gap})"));
-        query.columns.remove(time);
-        query.names.remove(time);
-        self.view(query)
     }
 }
