@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use weir_planner::{Catalog, Column, Field, Invocation, Options, Settings, SinkInfo, SourceInfo, UTC};
 
 use crate::data::column::Cells;
-use crate::operators::Start;
+use crate::operators::NodeStart;
 use crate::parallel::lock;
 use crate::runtime::{Engine, new_environment};
 use crate::{
@@ -44,7 +44,7 @@ pub fn damage(bytes: &mut Vec<u8>, at: usize, flipped: Option<u8>) {
 
 /// Stands in for all that is around the engine: the host, the planner's catalog, and the connectors.
 #[derive(Default)]
-pub struct Bench {
+pub struct TestHost {
     /// The wall clock in microseconds, which only the test moves.
     pub now: AtomicI64,
     pub warnings: Mutex<Vec<String>>,
@@ -52,7 +52,7 @@ pub struct Bench {
     output: Arc<Mutex<Vec<String>>>,
 }
 
-impl Host for Bench {
+impl Host for TestHost {
     fn now(&self) -> i64 {
         self.now.load(Relaxed)
     }
@@ -70,7 +70,7 @@ impl Host for Bench {
     fn committing(&self, _: &str, _: u64) {}
 }
 
-impl Catalog for Bench {
+impl Catalog for TestHost {
     fn source(&self, options: &Options, declared: Option<Vec<Field>>, _: &Settings) -> PlanResult<SourceInfo> {
         Ok(SourceInfo { fields: declared.unwrap(), bounded: options.kind == "clock", tombstones: false })
     }
@@ -81,7 +81,7 @@ impl Catalog for Bench {
 }
 
 /// Whatever the flow names, a source is opened as a [`ClockSource`] and a sink as a [`LineSink`].
-impl Connectors for Bench {
+impl Connectors for TestHost {
     fn source(&self, _: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
         Ok(Box::new(ClockSource { opened_at_second: opening.host.now() / SECOND }))
     }
@@ -125,9 +125,9 @@ impl RowSink for LineSink {
 }
 
 /// Gives a row no origin but its number in the slice.
-struct NumberedRows;
+struct RowNumberProvenance;
 
-impl Provenance for NumberedRows {
+impl Provenance for RowNumberProvenance {
     fn describe(&self, locator: u32) -> (String, String) {
         (format!("row {locator}"), String::new())
     }
@@ -140,12 +140,12 @@ pub fn slice(partition: u32, rows: &[(&str, i64)]) -> Slice {
         TimestampMicrosecondArray::from_iter_values(rows.iter().map(|(_, second)| second * SECOND)).with_timezone(UTC);
     let columns: Vec<ArrayRef> = vec![Arc::new(keys), Arc::new(times)];
     let locators = (0..rows.len() as u32).collect();
-    Slice { columns, partition, locators, malformed: Vec::new(), provenance: Arc::new(NumberedRows) }
+    Slice { columns, partition, locators, malformed: Vec::new(), provenance: Arc::new(RowNumberProvenance) }
 }
 
 /// An engine whose input and clock a test drives by hand.
 pub struct TestEngine<'a> {
-    pub host: &'a Bench,
+    pub host: &'a TestHost,
     pub engine: Engine<'a>,
 }
 
@@ -153,7 +153,7 @@ impl TestEngine<'_> {
     /// Plans a flow and calls `test` with its engine. The flow is `prelude`, and then `stages` after an unbounded
     /// source with the columns of [`slice`].
     pub fn with_flow(prelude: &str, stages: &str, test: impl FnOnce(&mut TestEngine)) {
-        let host = Arc::new(Bench::default());
+        let host = Arc::new(TestHost::default());
         let secrets = RefCell::default();
         let text = &format!("{prelude}\nsource topic() {{ k: string, ts: timestamp }} | {stages}");
         let folder = Path::new("");
@@ -163,7 +163,7 @@ impl TestEngine<'_> {
 
         let dyn_host: Arc<dyn Host> = host.clone();
         let env = new_environment(&plan.settings, &*host, &dyn_host, None, false);
-        let mut starts = Start::all(&plan, &env).unwrap();
+        let mut starts = NodeStart::for_plan(&plan, &env).unwrap();
         starts.last_mut().unwrap().sink = Some(Box::new(LineSink { lines: host.output.clone() }));
         test(&mut TestEngine { host: &host, engine: Engine::new(&plan, &env, starts).unwrap() });
     }

@@ -7,17 +7,17 @@ use std::any::Any;
 
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::Reader;
+use crate::data::codec::ValueReader;
 use crate::data::column::Builder;
 use crate::data::prefetch::prefetch;
-use crate::state::{Entry, PerKey, Values};
+use crate::state::{PerKey, SlotValues, StateValue};
 
 /// How many slots ahead of the one that it is writing [`Accumulator::write`] prefetches.
 const PREFETCH_DISTANCE: usize = 8;
 
 /// One instruction for computing running values, which are an aggregate's results after each row.
 #[derive(Clone, Copy)]
-pub enum Step {
+pub enum RunningStep {
     /// Adds a row of the input, and writes its running value.
     Add { row: u32, slot: u32 },
     /// Retracts a row that has left the `over` frame. `row` indexes the expired rows, not the input.
@@ -38,12 +38,12 @@ pub enum RunningValue {
 ///
 /// Where a method takes several slices, they run in parallel: `rows[i]` belongs to `slots[i]`.
 pub trait Accumulator: Any + Send + Sync {
-    // These six are the methods of `Values`, which cannot itself be a trait object.
-    fn fresh(&self) -> Box<dyn Accumulator>;
+    // These six are the methods of `SlotValues`, which cannot itself be a trait object.
+    fn empty_like(&self) -> Box<dyn Accumulator>;
     fn grow(&mut self, slots: usize);
     fn reset(&mut self, slot: u32);
     fn save(&self, slot: u32, out: &mut Vec<u8>);
-    fn load(&mut self, slot: u32, bytes: &mut Reader);
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader);
     fn bytes(&self) -> usize;
 
     /// Inserts each row into its slot, or retracts it.
@@ -65,7 +65,7 @@ pub trait Accumulator: Any + Send + Sync {
     fn write(&self, slots: &[u32], out: &mut [Builder]);
 
     /// Follows `steps` in order, and appends a running value to `out` for each row that is added.
-    fn write_running(&mut self, input: &KernelInput, expired: &KernelInput, steps: &[Step], out: &mut [Builder]);
+    fn write_running(&mut self, input: &KernelInput, expired: &KernelInput, steps: &[RunningStep], out: &mut [Builder]);
 
     // These four call the kernel's method of the same name on one slot.
     fn output_rows(&self, slot: u32) -> usize;
@@ -103,7 +103,7 @@ impl<K: AggregateKernel> KernelAccumulator<K> {
 }
 
 impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
-    fn fresh(&self) -> Box<dyn Accumulator> {
+    fn empty_like(&self) -> Box<dyn Accumulator> {
         boxed(self.kernel.clone(), self.running)
     }
 
@@ -119,7 +119,7 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
         self.states.save(slot, out);
     }
 
-    fn load(&mut self, slot: u32, bytes: &mut Reader) {
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         self.states.load(slot, bytes);
     }
 
@@ -176,19 +176,25 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
         }
     }
 
-    fn write_running(&mut self, input: &KernelInput, expired: &KernelInput, steps: &[Step], out: &mut [Builder]) {
+    fn write_running(
+        &mut self,
+        input: &KernelInput,
+        expired: &KernelInput,
+        steps: &[RunningStep],
+        out: &mut [Builder],
+    ) {
         for step in steps {
             match *step {
-                Step::Add { row, slot } if self.running == RunningValue::BeforeRow => {
+                RunningStep::Add { row, slot } if self.running == RunningValue::BeforeRow => {
                     self.kernel.write(self.states.get(slot), out);
                     self.update_row(input, row, slot);
                 }
-                Step::Add { row, slot } => {
+                RunningStep::Add { row, slot } => {
                     self.update_row(input, row, slot);
                     self.kernel.write(self.states.get(slot), out);
                 }
-                Step::Retract { row, slot } => self.update_row(expired, row, slot),
-                Step::Reset { slot } => self.states.reset(slot),
+                RunningStep::Retract { row, slot } => self.update_row(expired, row, slot),
+                RunningStep::Reset { slot } => self.states.reset(slot),
             }
         }
     }

@@ -4,17 +4,17 @@
 
 use weir_planner::{Aggregate, Column};
 
-use super::accumulator::{Accumulator, Step};
-use super::input::Inputs;
-use super::{AggregatedStream, Retraction, new_accumulator};
-use crate::data::codec::Reader;
+use super::accumulator::{Accumulator, RunningStep};
+use super::input::KernelInputs;
+use super::{AggregatedStream, RetractionMode, new_accumulator};
+use crate::data::codec::ValueReader;
 use crate::data::column::Builder;
-use crate::state::Values;
+use crate::state::SlotValues;
 
 /// One accumulator for each aggregate of a stage.
 ///
-/// Where a method takes several slices, they run in parallel: `rows[i]` belongs to `slots[i]`. Any [`Inputs`] must have
-/// been made for the same aggregates.
+/// Where a method takes several slices, they run in parallel: `rows[i]` belongs to `slots[i]`. Any [`KernelInputs`]
+/// must have been made for the same aggregates.
 pub struct Accumulators {
     aggregates: Vec<AggregateColumns>,
 }
@@ -28,20 +28,20 @@ struct AggregateColumns {
 
 impl Accumulators {
     /// Makes the accumulators of a stage that reads a log with the columns `input`.
-    pub fn new(aggregates: &[Aggregate], input: &[Column], retraction: Retraction) -> Self {
+    pub fn for_log(aggregates: &[Aggregate], input: &[Column], retraction: RetractionMode) -> Self {
         Accumulators::for_stream(aggregates, input, retraction, AggregatedStream::Log)
     }
 
-    /// Makes the accumulators of a stage that reads a table: its changes if it `retracts`, or else its final rows.
-    pub fn of_table(aggregates: &[Aggregate], input: &[Column], retracts: bool) -> Self {
-        let retraction = if retracts { Retraction::Refilled } else { Retraction::Never };
+    /// Makes the accumulators of a stage that reads a table. The `retraction` is `Refilled` if the stage reads its
+    /// changes, and `Never` if it reads its final rows.
+    pub fn for_table(aggregates: &[Aggregate], input: &[Column], retraction: RetractionMode) -> Self {
         Accumulators::for_stream(aggregates, input, retraction, AggregatedStream::Table)
     }
 
     fn for_stream(
         aggregates: &[Aggregate],
         input: &[Column],
-        retraction: Retraction,
+        retraction: RetractionMode,
         stream: AggregatedStream,
     ) -> Self {
         let aggregates = aggregates.iter().map(|aggregate| AggregateColumns {
@@ -61,19 +61,19 @@ impl Accumulators {
 
     /// Leaves the last aggregate out of the output. It is a count of rows, which the operator has added in order to
     /// tell when a group has lost all of its rows.
-    pub fn hide_last(&mut self) {
+    pub fn hide_row_count(&mut self) {
         if let Some(row_count) = self.aggregates.last_mut() {
             row_count.width = 0;
         }
     }
 
     /// Whether all of the slot's rows have been retracted. The last aggregate must be a count of rows.
-    pub fn is_gone(&self, slot: u32) -> bool {
+    pub fn has_no_rows(&self, slot: u32) -> bool {
         self.aggregates.last().is_some_and(|row_count| row_count.accumulator.is_empty(slot))
     }
 
     /// Inserts each row into its slot, or retracts it.
-    pub fn update(&mut self, inputs: &Inputs, rows: &[u32], slots: &[u32]) {
+    pub fn update(&mut self, inputs: &KernelInputs, rows: &[u32], slots: &[u32]) {
         for (accumulator, input) in self.iter_mut().zip(inputs.iter()) {
             accumulator.update(input, rows, slots);
         }
@@ -99,14 +99,14 @@ impl Accumulators {
     }
 
     /// Sets the flag of each row that may change its slot. It clears no flag.
-    pub fn flag_contenders(&self, inputs: &Inputs, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+    pub fn flag_candidates(&self, inputs: &KernelInputs, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
         for (accumulator, input) in self.iter().zip(inputs.iter()) {
             accumulator.flag_candidates(input, rows, slots, flags);
         }
     }
 
     /// How many output rows a slot has. Only a top-N has other than one, and it is always the first aggregate.
-    pub fn rows(&self, slot: u32) -> usize {
+    pub fn output_rows(&self, slot: u32) -> usize {
         self.aggregates.first().map_or(1, |first| first.accumulator.output_rows(slot))
     }
 
@@ -120,7 +120,13 @@ impl Accumulators {
 
     /// Follows `steps` in order, and appends a row of running values to `out` for each row that is added. `expired`
     /// holds the rows that the steps retract.
-    pub fn run(&mut self, inputs: &Inputs, expired: &Inputs, steps: &[Step], mut out: &mut [Builder]) {
+    pub fn write_running(
+        &mut self,
+        inputs: &KernelInputs,
+        expired: &KernelInputs,
+        steps: &[RunningStep],
+        mut out: &mut [Builder],
+    ) {
         for ((aggregate, input), expired) in self.aggregates.iter_mut().zip(inputs.iter()).zip(expired.iter()) {
             let columns = out.split_off_mut(..aggregate.width).unwrap_or_default();
             aggregate.accumulator.write_running(input, expired, steps, columns);
@@ -131,7 +137,7 @@ impl Accumulators {
     ///
     /// If so, every ranking aggregate of the slot is cleared, and the caller must [refill](Self::refill) the slot
     /// before it reads the result.
-    pub fn reopen_if_starving(&mut self, slot: u32) -> bool {
+    pub fn clear_if_needs_refill(&mut self, slot: u32) -> bool {
         let needs_refill = self.iter().any(|accumulator| accumulator.needs_refill(slot));
         if needs_refill {
             for accumulator in self.iter_mut() {
@@ -142,7 +148,7 @@ impl Accumulators {
     }
 
     /// Inserts the rows into the ranking aggregates only. The others were not cleared, and still hold them.
-    pub fn refill(&mut self, inputs: &Inputs, rows: &[u32], slots: &[u32]) {
+    pub fn refill(&mut self, inputs: &KernelInputs, rows: &[u32], slots: &[u32]) {
         for (accumulator, input) in self.iter_mut().zip(inputs.iter()) {
             if input.is_ranked {
                 accumulator.update(input, rows, slots);
@@ -151,12 +157,12 @@ impl Accumulators {
     }
 }
 
-impl Values for Accumulators {
-    fn fresh(&self) -> Self {
-        let aggregates = self
-            .aggregates
-            .iter()
-            .map(|aggregate| AggregateColumns { accumulator: aggregate.accumulator.fresh(), width: aggregate.width });
+impl SlotValues for Accumulators {
+    fn empty_like(&self) -> Self {
+        let aggregates = self.aggregates.iter().map(|aggregate| AggregateColumns {
+            accumulator: aggregate.accumulator.empty_like(),
+            width: aggregate.width,
+        });
         Accumulators { aggregates: aggregates.collect() }
     }
 
@@ -178,7 +184,7 @@ impl Values for Accumulators {
         }
     }
 
-    fn load(&mut self, slot: u32, bytes: &mut Reader) {
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         for accumulator in self.iter_mut() {
             accumulator.load(slot, bytes);
         }

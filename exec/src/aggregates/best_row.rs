@@ -5,10 +5,10 @@
 
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::data::column::Builder;
 use crate::data::prefetch::prefetch;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// Outputs the payload of the row with the smallest sort key.
 #[derive(Clone)]
@@ -55,14 +55,14 @@ impl BestRowState {
     }
 }
 
-impl Entry for BestRowState {
+impl StateValue for BestRowState {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.score, out);
         put_int(self.sort_key_length.into(), out);
         put_bytes(&self.bytes, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let score = bytes.int();
         let sort_key_length = bytes.size();
         let mut best = BestRowState::default();
@@ -76,7 +76,7 @@ impl Entry for BestRowState {
     }
 
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         self.bytes.capacity()
     }
 }
@@ -111,7 +111,7 @@ impl AggregateKernel for BestRow {
                 column.push_null();
             }
         } else {
-            Reader(best.payload()).row(out);
+            ValueReader::new(best.payload()).row(out);
         }
     }
 

@@ -11,8 +11,8 @@ use num_bigint::BigInt;
 use smallvec::SmallVec;
 
 use super::fixed_point::{self, power_of_two};
-use crate::data::codec::{Reader, put_bytes, put_int};
-use crate::state::Entry;
+use crate::data::codec::{ValueReader, put_bytes, put_int};
+use crate::state::StateValue;
 
 /// Terms of at least this magnitude are extreme. No possible number of smaller terms can add up to an overflow.
 const MIN_EXTREME_MAGNITUDE: f64 = power_of_two(900);
@@ -181,7 +181,7 @@ fn nearest(parts: &[f64]) -> f64 {
 
 /// A sum is stored as the number of its parts, the parts, and the two counts of infinities. If the finite extreme terms
 /// do not add up to zero, their sum follows, and this is marked by inverting the bits of the number of parts.
-impl Entry for ExactSum {
+impl StateValue for ExactSum {
     fn save(&self, out: &mut Vec<u8>) {
         let finite = self.extremes.as_ref().map(|extremes| &extremes.finite).filter(|finite| finite.bits() > 0);
         let length = self.parts.len() as i64;
@@ -196,7 +196,7 @@ impl Entry for ExactSum {
         }
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let mut sum = ExactSum::default();
         let marked_length = bytes.int();
         let has_finite_extremes = marked_length < 0;
@@ -223,7 +223,7 @@ impl Entry for ExactSum {
     }
 
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let parts = if self.parts.spilled() { self.parts.capacity() * size_of::<f64>() } else { 0 };
         let extremes = if self.extremes.is_some() { size_of::<ExtremeTerms>() + fixed_point::MAX_BYTES } else { 0 };
         parts + extremes
@@ -247,9 +247,9 @@ mod tests {
     fn reloaded(sum: &ExactSum) -> ExactSum {
         let mut bytes = Vec::new();
         sum.save(&mut bytes);
-        let mut reader = Reader(&bytes);
+        let mut reader = ValueReader::new(&bytes);
         let loaded = ExactSum::load(&mut reader);
-        assert!(reader.0.is_empty());
+        assert!(reader.is_empty());
         loaded
     }
 
@@ -273,7 +273,7 @@ mod tests {
         for int in [2, 0.5f64.to_bits() as i64, 1e308f64.to_bits() as i64, 0, 0] {
             put_int(int, &mut bytes);
         }
-        let mut sum = ExactSum::load(&mut Reader(&bytes));
+        let mut sum = ExactSum::load(&mut ValueReader::new(&bytes));
         for value in [1e308, -1e308, -1e308] {
             sum.add(value, 1);
         }

@@ -9,9 +9,9 @@ use super::exact_sum::ExactSum;
 use super::fixed_point::{self, ScaledFloat, power_of_two};
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::Reader;
+use crate::data::codec::ValueReader;
 use crate::data::column::Builder;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// Sums floats exactly, and rounds the result once.
 #[derive(Clone)]
@@ -25,19 +25,19 @@ pub struct FloatSumState {
     sum: ExactSum,
 }
 
-impl Entry for FloatSumState {
+impl StateValue for FloatSumState {
     fn save(&self, out: &mut Vec<u8>) {
         self.count.save(out);
         self.sum.save(out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         FloatSumState { count: bytes.int(), sum: ExactSum::load(bytes) }
     }
 
     #[inline]
-    fn heap(&self) -> usize {
-        self.sum.heap()
+    fn heap_bytes(&self) -> usize {
+        self.sum.heap_bytes()
     }
 }
 
@@ -141,20 +141,20 @@ impl Moments {
     }
 }
 
-impl Entry for Moments {
+impl StateValue for Moments {
     fn save(&self, out: &mut Vec<u8>) {
         self.count.save(out);
         self.sum.save(out);
         self.squares.save(out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         Moments { count: bytes.int(), sum: ExactSum::load(bytes), squares: ExactSum::load(bytes) }
     }
 
     #[inline]
-    fn heap(&self) -> usize {
-        self.sum.heap() + self.squares.heap()
+    fn heap_bytes(&self) -> usize {
+        self.sum.heap_bytes() + self.squares.heap_bytes()
     }
 }
 
@@ -202,7 +202,7 @@ mod tests {
         for int in [1, 1, 1e200f64.to_bits() as i64, 0, 0, 0, 1, 0] {
             put_int(int, &mut bytes);
         }
-        let mut moments = Moments::load(&mut Reader(&bytes));
+        let mut moments = Moments::load(&mut ValueReader::new(&bytes));
         for (value, sign) in [(1.0, 1), (3e200, 1), (1e200, -1), (2.0, 1), (3.0, 1), (3e200, -1)] {
             moments.add(value, sign);
         }

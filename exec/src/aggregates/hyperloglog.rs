@@ -8,9 +8,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::{Reader, put_int};
+use crate::data::codec::{ValueReader, put_int};
 use crate::data::column::Builder;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// How many of a hash's low bits choose its register.
 const INDEX_BITS: u32 = 14;
@@ -78,7 +78,7 @@ impl HyperLogLog {
     }
 }
 
-impl Entry for HyperLogLog {
+impl StateValue for HyperLogLog {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.hashes.len() as i64, out);
         for hash in &self.hashes {
@@ -87,12 +87,12 @@ impl Entry for HyperLogLog {
         self.registers.save(out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let hashes = (0..bytes.size()).map(|_| bytes.int() as u64).collect();
-        HyperLogLog { hashes, registers: Entry::load(bytes) }
+        HyperLogLog { hashes, registers: StateValue::load(bytes) }
     }
 
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         self.hashes.capacity() * size_of::<u64>() + self.registers.capacity()
     }
 }
@@ -171,7 +171,7 @@ mod tests {
             let mut merged = HyperLogLog::default();
             for range in ranges.iter().rev() {
                 let bytes = saved(&sketch_of(range.clone()));
-                ApproxDistinct.merge(&mut merged, &HyperLogLog::load(&mut Reader(&bytes)));
+                ApproxDistinct.merge(&mut merged, &HyperLogLog::load(&mut ValueReader::new(&bytes)));
             }
             let whole = sketch_of(ranges.into_iter().flatten());
             prop_assert!(saved(&merged) == saved(&whole));

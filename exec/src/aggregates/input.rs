@@ -15,24 +15,24 @@ use crate::data::column::{Cells, Kind};
 
 /// The sequence numbers of a chunk's rows. They count rows in their order of arrival at the stage, and break ties.
 #[derive(Clone)]
-pub enum Positions {
+pub enum SequenceNumbers {
     /// The rows are numbered consecutively, starting from this number.
-    From(i64),
+    StartingAt(i64),
     /// Each row has its number listed.
-    Each(Arc<[i64]>),
+    Listed(Arc<[i64]>),
 }
 
 /// One chunk, prepared for each of a stage's aggregates.
-pub struct Inputs(Vec<KernelInput>);
+pub struct KernelInputs(Vec<KernelInput>);
 
-impl Inputs {
-    pub fn new(aggregates: &[Aggregate], chunk: &Chunk, sequence_numbers: Positions) -> Self {
+impl KernelInputs {
+    pub fn new(aggregates: &[Aggregate], chunk: &Chunk, sequence_numbers: SequenceNumbers) -> Self {
         let prepare = |aggregate| KernelInput::new(aggregate, chunk, sequence_numbers.clone());
-        Inputs(aggregates.iter().map(prepare).collect())
+        KernelInputs(aggregates.iter().map(prepare).collect())
     }
 
     /// Whether `aggregate` ranks rows. If no aggregate of a stage does, its sequence numbers are never read.
-    pub fn needs_positions(aggregate: &Aggregate) -> bool {
+    pub fn needs_sequence_numbers(aggregate: &Aggregate) -> bool {
         ranking_of(aggregate).is_some()
     }
 
@@ -58,7 +58,7 @@ pub struct KernelInput {
     payload: Vec<Cells>,
     /// A table's row keys, which break ties in place of the sequence numbers.
     row_keys: Option<BinaryArray>,
-    sequence_numbers: Positions,
+    sequence_numbers: SequenceNumbers,
 }
 
 /// A column that ranks rows, and its direction.
@@ -91,7 +91,7 @@ fn text_prefix(text: &str) -> i64 {
 }
 
 impl KernelInput {
-    fn new(aggregate: &Aggregate, chunk: &Chunk, sequence_numbers: Positions) -> Self {
+    fn new(aggregate: &Aggregate, chunk: &Chunk, sequence_numbers: SequenceNumbers) -> Self {
         let cells_of = |column: usize| Cells::new(&chunk.columns[column]);
         let argument = aggregate.input.map_or_else(|| Cells::new(&NullArray::new(0)), cells_of);
         let ranking = ranking_of(aggregate);
@@ -120,8 +120,8 @@ impl KernelInput {
     #[inline(always)]
     fn sequence_number(&self, row: usize) -> i64 {
         match &self.sequence_numbers {
-            Positions::From(first) => first + row as i64,
-            Positions::Each(numbers) => numbers[row],
+            SequenceNumbers::StartingAt(first) => first + row as i64,
+            SequenceNumbers::Listed(numbers) => numbers[row],
         }
     }
 
@@ -139,7 +139,7 @@ impl KernelInput {
             }
             Some(OrderByColumn { cells, ascending }) => {
                 // The range leaves out `i64::MIN`, which cannot be negated.
-                let clamped = cells.ordinal(row).clamp((-i64::MAX).into(), i64::MAX.into());
+                let clamped = cells.sortable_int(row).clamp((-i64::MAX).into(), i64::MAX.into());
                 (clamped as i64, *ascending)
             }
         };

@@ -2,7 +2,7 @@
 
 use super::input::KernelInput;
 use crate::data::column::Builder;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// What one aggregate function does with one key's state. A kernel holds only the function's parameters.
 ///
@@ -31,9 +31,9 @@ use crate::state::Entry;
 ///
 /// A retraction cancels the insert of the same row, and leaves the result as if that row had never come. The kernels
 /// `MinMax`, `BestRow`, `ApproxDistinct` and `Percentile` cannot retract, and are chosen only for
-/// [`Retraction::Never`](super::Retraction::Never). `TopN` can retract a row only from a state that the row was added
-/// to or merged into, and may then [need a refill](Self::needs_refill). The others accept a retraction in a partial
-/// state that never had the row: it cancels the insert when the two states are merged.
+/// [`RetractionMode::Never`](super::RetractionMode::Never). `TopN` can retract a row only from a state that the row was
+/// added to or merged into, and may then [need a refill](Self::needs_refill). The others accept a retraction in a
+/// partial state that never had the row: it cancels the insert when the two states are merged.
 ///
 /// # Merging
 ///
@@ -42,12 +42,12 @@ use crate::state::Entry;
 ///
 /// # What is stored
 ///
-/// The [`Entry`] implementation of the state gives the bytes that checkpoints and spilled shards hold. A loaded state
-/// must give the same results from then on as the one that was saved. A key's states are stored one after another
+/// The [`StateValue`] implementation of the state gives the bytes that checkpoints and spilled shards hold. A loaded
+/// state must give the same results from then on as the one that was saved. A key's states are stored one after another
 /// without lengths, so `load` must read exactly what `save` wrote. It must also read what any earlier release wrote.
 pub trait AggregateKernel: Clone + Send + Sync + 'static {
     /// One key's state. The default is the state of a key without rows.
-    type State: Entry;
+    type State: StateValue;
 
     /// Inserts the row or retracts it, as its kind of change says. `scratch` is an empty buffer for the kernel's use.
     fn update(&self, state: &mut Self::State, input: &KernelInput, row: usize, scratch: &mut Vec<u8>);

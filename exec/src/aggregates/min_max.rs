@@ -1,15 +1,15 @@
 //! `min` and `max` of values of fixed width, where rows are never retracted.
 //!
-//! Each value is handled as its ordinal, an integer that orders as the value does. `min` negates the ordinals, so that
-//! both functions keep a maximum.
+//! Each value is handled as its sortable int, an integer that orders as the value does. `min` negates the sortable
+//! ints, so that both functions keep a maximum.
 
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::{Reader, put_wide};
+use crate::data::codec::{ValueReader, put_int128};
 use crate::data::column::Builder;
-use crate::state::Entry;
+use crate::state::StateValue;
 
-/// Marks a state that has had no value. It is less than the ordinal of any value, negated or not.
+/// Marks a state that has had no value. It is less than the sortable int of any value, negated or not.
 const NO_VALUE: i128 = i128::MIN;
 
 /// The kernel of both functions.
@@ -21,17 +21,17 @@ pub enum MinMax {
 
 impl MinMax {
     #[inline]
-    fn negate_if_min(&self, ordinal: i128) -> i128 {
+    fn negate_if_min(&self, sortable_int: i128) -> i128 {
         match self {
-            MinMax::Min => -ordinal,
-            MinMax::Max => ordinal,
+            MinMax::Min => -sortable_int,
+            MinMax::Max => sortable_int,
         }
     }
 }
 
 /// The state of [`MinMax`].
 pub struct MinMaxState {
-    /// The largest ordinal so far or, for `min`, the largest negated ordinal.
+    /// The largest sortable int so far or, for `min`, the largest negated sortable int.
     largest: i128,
 }
 
@@ -41,13 +41,13 @@ impl Default for MinMaxState {
     }
 }
 
-impl Entry for MinMaxState {
+impl StateValue for MinMaxState {
     fn save(&self, out: &mut Vec<u8>) {
-        put_wide(self.largest, out);
+        put_int128(self.largest, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
-        MinMaxState { largest: bytes.wide() }
+    fn load(bytes: &mut ValueReader) -> Self {
+        MinMaxState { largest: bytes.int128() }
     }
 }
 
@@ -56,7 +56,7 @@ impl AggregateKernel for MinMax {
 
     #[inline]
     fn update(&self, state: &mut MinMaxState, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
-        state.largest = state.largest.max(self.negate_if_min(input.argument.ordinal(row)));
+        state.largest = state.largest.max(self.negate_if_min(input.argument.sortable_int(row)));
     }
 
     fn merge(&self, state: &mut MinMaxState, other: &MinMaxState) {
@@ -67,7 +67,7 @@ impl AggregateKernel for MinMax {
         if state.largest == NO_VALUE {
             out[0].push_null();
         } else {
-            out[0].push_ordinal(self.negate_if_min(state.largest));
+            out[0].push_sortable_int(self.negate_if_min(state.largest));
         }
     }
 }

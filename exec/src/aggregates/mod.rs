@@ -29,16 +29,16 @@ mod top_n;
 
 use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 
-pub use accumulator::Step;
+pub use accumulator::RunningStep;
 use accumulator::{Accumulator, RunningValue, boxed};
 pub use accumulators::Accumulators;
-pub use input::{Inputs, Positions};
+pub use input::{KernelInputs, SequenceNumbers};
 use min_max::MinMax;
 use top_n::{TopN, TopNOutput};
 
 /// Whether an operator ever retracts rows and, if it does, how the next best row is found when the best one goes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Retraction {
+pub enum RetractionMode {
     /// Rows are only inserted.
     Never,
     /// A key keeps its best few rows. When retractions use them up, the operator feeds it all of its rows again.
@@ -63,14 +63,14 @@ pub fn output_types(aggregates: &[Aggregate], input: &[Column]) -> Vec<Type> {
 fn new_accumulator(
     aggregate: &Aggregate,
     input: &[Column],
-    retraction: Retraction,
+    retraction: RetractionMode,
     stream: AggregatedStream,
 ) -> Box<dyn Accumulator> {
     use AggregateFunction as Function;
 
     let ty = aggregate.input.map_or(&Type::Null, |column| &input[column].ty);
     let is_fixed_width = !ty.is_nested() && *ty != Type::String;
-    let retracts = retraction != Retraction::Never;
+    let retracts = retraction != RetractionMode::Never;
     let running = match aggregate.function {
         Function::Lag => RunningValue::BeforeRow,
         _ => RunningValue::AfterRow,

@@ -11,11 +11,11 @@ use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Ar
 use proptest::prelude::*;
 use weir_planner::{Aggregate, AggregateFunction, Column, Ranking, Type};
 
-use super::{Accumulators, Inputs, Positions, Retraction, Step, output_types};
+use super::{Accumulators, KernelInputs, RetractionMode, RunningStep, SequenceNumbers, output_types};
 use crate::data::chunk::{ChangeKinds, Chunk, Tag};
-use crate::data::codec::Reader;
+use crate::data::codec::ValueReader;
 use crate::data::column::{Builder, Cells};
-use crate::state::Values;
+use crate::state::SlotValues;
 
 // The indexes of the input's columns. `INT`, `FLOAT` and `DECIMAL` are all made from `TestRow::number`.
 const ID: usize = 0;
@@ -255,24 +255,24 @@ impl Scenario {
     fn accumulators(&self) -> Accumulators {
         let columns = input_columns();
         let mut accumulators = match self.stream {
-            TestStream::Log => Accumulators::new(self.aggregates(), &columns, Retraction::Never),
-            TestStream::SlidingFrame => Accumulators::new(self.aggregates(), &columns, Retraction::KeepsAll),
-            TestStream::FinalTable => Accumulators::of_table(self.aggregates(), &columns, false),
-            TestStream::ChangingTable => Accumulators::of_table(self.aggregates(), &columns, true),
+            TestStream::Log => Accumulators::for_log(self.aggregates(), &columns, RetractionMode::Never),
+            TestStream::SlidingFrame => Accumulators::for_log(self.aggregates(), &columns, RetractionMode::KeepsAll),
+            TestStream::FinalTable => Accumulators::for_table(self.aggregates(), &columns, RetractionMode::Never),
+            TestStream::ChangingTable => Accumulators::for_table(self.aggregates(), &columns, RetractionMode::Refilled),
         };
         accumulators.grow(SLOT as usize + 1);
         accumulators
     }
 
-    fn inserts(&self, rows: &[TestRow]) -> Inputs {
+    fn inserts(&self, rows: &[TestRow]) -> KernelInputs {
         self.inputs(rows, ChangeKinds::from_inserts(None))
     }
 
-    fn retractions(&self, rows: &[TestRow]) -> Inputs {
+    fn retractions(&self, rows: &[TestRow]) -> KernelInputs {
         self.inputs(rows, ChangeKinds::retractions(rows.len()))
     }
 
-    fn inputs(&self, rows: &[TestRow], kinds: ChangeKinds) -> Inputs {
+    fn inputs(&self, rows: &[TestRow], kinds: ChangeKinds) -> KernelInputs {
         let decimals: Decimal128Array = rows.iter().map(TestRow::decimal).collect();
         let columns: Vec<ArrayRef> = vec![
             Arc::new(rows.iter().map(|row| row.id).collect::<Int64Array>()),
@@ -283,12 +283,18 @@ impl Scenario {
         ];
         let chunk = Chunk::new(columns, rows.len()).with_change_kinds(kinds);
         match self.stream {
-            TestStream::Log | TestStream::SlidingFrame => {
-                Inputs::new(self.aggregates(), &chunk, Positions::Each(rows.iter().map(|row| row.id).collect()))
-            }
+            TestStream::Log | TestStream::SlidingFrame => KernelInputs::new(
+                self.aggregates(),
+                &chunk,
+                SequenceNumbers::Listed(rows.iter().map(|row| row.id).collect()),
+            ),
             TestStream::FinalTable | TestStream::ChangingTable => {
                 let row_keys = BinaryArray::from_iter_values(rows.iter().map(|row| row.id.to_be_bytes()));
-                Inputs::new(self.aggregates(), &chunk.with(Tag::RowKey, row_keys), Positions::From(0))
+                KernelInputs::new(
+                    self.aggregates(),
+                    &chunk.with_tag(Tag::RowKey, row_keys),
+                    SequenceNumbers::StartingAt(0),
+                )
             }
         }
     }
@@ -312,7 +318,7 @@ impl Scenario {
         accumulators.write(&[slot], &mut builders);
         let expected = model::result(self, rows);
         assert_eq!(print(builders), expected, "{self:?}");
-        assert_eq!(accumulators.rows(slot), expected.len(), "{self:?}");
+        assert_eq!(accumulators.output_rows(slot), expected.len(), "{self:?}");
     }
 }
 
@@ -331,11 +337,11 @@ fn reloaded(accumulators: &Accumulators) -> Accumulators {
     let mut bytes = Vec::new();
     accumulators.save(SLOT, &mut bytes);
 
-    let mut loaded = accumulators.fresh();
+    let mut loaded = accumulators.empty_like();
     loaded.grow(SLOT as usize + 1);
-    let mut reader = Reader(&bytes);
+    let mut reader = ValueReader::new(&bytes);
     loaded.load(SLOT, &mut reader);
-    assert!(reader.0.is_empty());
+    assert!(reader.is_empty());
 
     let mut saved_again = Vec::new();
     loaded.save(SLOT, &mut saved_again);
@@ -361,7 +367,7 @@ fn check_skipping_unflagged_rows(scenario: &Scenario, rows: &[TestRow], batch_si
     let mut accumulators = scenario.accumulators();
     for batch in rows.chunks(batch_size) {
         let mut flags = vec![false; batch.len()];
-        accumulators.flag_contenders(&scenario.inserts(batch), &indexes(batch), &vec![SLOT; batch.len()], &mut flags);
+        accumulators.flag_candidates(&scenario.inserts(batch), &indexes(batch), &vec![SLOT; batch.len()], &mut flags);
         let flagged: Vec<TestRow> = batch.iter().zip(flags).filter(|(_, flag)| *flag).map(|(row, _)| *row).collect();
         scenario.insert(&mut accumulators, &flagged);
     }
@@ -401,7 +407,7 @@ fn check_retractions(scenario: &Scenario, rows: &[TestRow], batch_size: usize) -
         present.retain(|row| leaving.iter().all(|other| other.id != row.id));
 
         accumulators = reloaded(&accumulators);
-        if accumulators.reopen_if_starving(SLOT) {
+        if accumulators.clear_if_needs_refill(SLOT) {
             accumulators.refill(&scenario.inserts(&present), &indexes(&present), &vec![SLOT; present.len()]);
             refills += 1;
         }
@@ -434,20 +440,20 @@ fn check_running_values(scenario: &Scenario, rows: &[TestRow], frame_rows: usize
     let mut frame_start = 0;
     for index in 0..rows.len() {
         if index == rows.len() / 2 {
-            steps.push(Step::Reset { slot: SLOT });
+            steps.push(RunningStep::Reset { slot: SLOT });
             frame_start = index;
         }
         if scenario.stream == TestStream::SlidingFrame && index - frame_start == frame_rows {
-            steps.push(Step::Retract { row: frame_start as u32, slot: SLOT });
+            steps.push(RunningStep::Retract { row: frame_start as u32, slot: SLOT });
             frame_start += 1;
         }
-        steps.push(Step::Add { row: index as u32, slot: SLOT });
+        steps.push(RunningStep::Add { row: index as u32, slot: SLOT });
         let frame_end = if matches!(scenario.aggregate.function, AggregateFunction::Lag) { index } else { index + 1 };
         expected.extend(model::result(scenario, &rows[frame_start..frame_end]));
     }
 
     let mut builders = scenario.builders();
-    scenario.accumulators().run(&scenario.inserts(rows), &scenario.retractions(rows), &steps, &mut builders);
+    scenario.accumulators().write_running(&scenario.inserts(rows), &scenario.retractions(rows), &steps, &mut builders);
     assert_eq!(print(builders), expected, "{scenario:?}");
 }
 
@@ -491,7 +497,7 @@ proptest! {
     #[test]
     fn a_partial_state_may_retract_rows_that_it_never_had(rows in shuffled_rows()) {
         for scenario in scenarios(&[TestStream::ChangingTable]) {
-            let is_ranking = Inputs::needs_positions(&scenario.aggregate);
+            let is_ranking = KernelInputs::needs_sequence_numbers(&scenario.aggregate);
             if !is_ranking {
                 check_partial_retractions(&scenario, &rows);
             }

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::data::codec::{Reader, put_int};
-use crate::state::Entry;
+use crate::data::codec::{ValueReader, put_int};
+use crate::state::StateValue;
 
 /// How many entries a node of the standard library's B-tree has room for. The first node is allocated whole.
 pub const BTREE_NODE_ENTRIES: usize = 11;
@@ -19,12 +19,12 @@ pub struct Multiset<T> {
     entries_heap: usize,
 }
 
-impl<T: Entry + Ord + Clone> Multiset<T> {
+impl<T: StateValue + Ord + Clone> Multiset<T> {
     const ENTRY_BYTES: usize = size_of::<T>() + size_of::<i64>();
 
     /// The memory that one value takes. An entry counts twice, since the tree's nodes are about half full.
     fn entry_heap(value: &T) -> usize {
-        2 * Self::ENTRY_BYTES + value.heap()
+        2 * Self::ENTRY_BYTES + value.heap_bytes()
     }
 
     /// Adds `delta`, which must not be zero, to the count of `value`.
@@ -60,7 +60,7 @@ impl<T: Entry + Ord + Clone> Multiset<T> {
     }
 }
 
-impl<T: Entry + Ord + Clone> Entry for Multiset<T> {
+impl<T: StateValue + Ord + Clone> StateValue for Multiset<T> {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.counts.len() as i64, out);
         for (value, count) in &self.counts {
@@ -69,7 +69,7 @@ impl<T: Entry + Ord + Clone> Entry for Multiset<T> {
         }
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let mut multiset = Multiset::default();
         for _ in 0..bytes.size() {
             let value = T::load(bytes);
@@ -78,7 +78,7 @@ impl<T: Entry + Ord + Clone> Entry for Multiset<T> {
         multiset
     }
 
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let first_node = if self.counts.is_empty() { 0 } else { BTREE_NODE_ENTRIES * Self::ENTRY_BYTES };
         self.entries_heap + first_node
     }

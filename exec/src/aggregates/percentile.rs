@@ -4,18 +4,19 @@
 //! *edge* of the bucket that holds the wanted rank, which is the bucket's end that is nearer to zero. An edge can lie
 //! outside the range of the values, and the two kernels differ in how they keep the result inside that range.
 //!
-//! Values and edges are handled throughout as their [`float_ordinal`], an integer that orders as the float does.
+//! Values and edges are handled throughout as their [`float_to_sortable_int`], an integer that orders as the float
+//! does.
 
 use std::collections::BTreeMap;
 
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
 use super::multiset::{BTREE_NODE_ENTRIES, Multiset};
-use crate::data::codec::{Reader, put_int, put_wide};
-use crate::data::column::{Builder, float_from_ordinal, float_ordinal};
-use crate::state::Entry;
+use crate::data::codec::{ValueReader, put_int, put_int128};
+use crate::data::column::{Builder, float_from_sortable_int, float_to_sortable_int};
+use crate::state::StateValue;
 
-/// How many consecutive floats are in a bucket. A value's bucket number is its ordinal divided by this.
+/// How many consecutive floats are in a bucket. A value's bucket number is its sortable int divided by this.
 const BUCKET_WIDTH: i64 = 1 << 44;
 
 /// The smallest rank, counted from 1, that is at least `quantile * count`.
@@ -46,10 +47,10 @@ fn bucket_at(quantile: f64, buckets: impl Iterator<Item = BucketCount> + Clone) 
     None
 }
 
-/// Appends the float that has this ordinal, or a null.
-fn push_ordinal(ordinal: Option<i64>, out: &mut Builder) {
-    match ordinal {
-        Some(ordinal) => out.push_float(float_from_ordinal(ordinal)),
+/// Appends the float that has this sortable int, or a null.
+fn push_estimate(sortable_int: Option<i64>, out: &mut Builder) {
+    match sortable_int {
+        Some(sortable_int) => out.push_float(float_from_sortable_int(sortable_int)),
         None => out.push_null(),
     }
 }
@@ -104,7 +105,7 @@ impl PercentileHistogram {
 /// the buckets, and starts with how many there are, which is never negative.
 const HAS_RANGE: i64 = -1;
 
-impl Entry for PercentileHistogram {
+impl StateValue for PercentileHistogram {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(HAS_RANGE, out);
         put_int(self.min, out);
@@ -112,17 +113,17 @@ impl Entry for PercentileHistogram {
         self.buckets.save(out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         // A second reader peeks at the first integer without consuming it.
-        if Reader(bytes.0).int() == HAS_RANGE {
+        if ValueReader::new(bytes.remaining()).int() == HAS_RANGE {
             bytes.int();
             return PercentileHistogram { min: bytes.int(), max: bytes.int(), buckets: Multiset::load(bytes) };
         }
         PercentileHistogram { buckets: Multiset::load(bytes), ..PercentileHistogram::default() }
     }
 
-    fn heap(&self) -> usize {
-        self.buckets.heap()
+    fn heap_bytes(&self) -> usize {
+        self.buckets.heap_bytes()
     }
 }
 
@@ -130,7 +131,7 @@ impl AggregateKernel for Percentile {
     type State = PercentileHistogram;
 
     fn update(&self, histogram: &mut PercentileHistogram, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
-        histogram.add(float_ordinal(input.argument.floats()[row]));
+        histogram.add(float_to_sortable_int(input.argument.floats()[row]));
     }
 
     fn merge(&self, histogram: &mut PercentileHistogram, other: &PercentileHistogram) {
@@ -140,7 +141,7 @@ impl AggregateKernel for Percentile {
     }
 
     fn write(&self, histogram: &PercentileHistogram, out: &mut [Builder]) {
-        push_ordinal(histogram.value_at(self.quantile), &mut out[0]);
+        push_estimate(histogram.value_at(self.quantile), &mut out[0]);
     }
 }
 
@@ -220,7 +221,7 @@ impl RetractableHistogram {
 
 /// The stored bytes start with the number of buckets, with its bits inverted. That tells them from version 1 of the
 /// stored format, where the number is not inverted and a bucket has only its number and its count.
-impl Entry for RetractableHistogram {
+impl StateValue for RetractableHistogram {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(!(self.buckets.len() as i64), out);
         put_int(self.without_offsets, out);
@@ -228,11 +229,11 @@ impl Entry for RetractableHistogram {
             put_int(*number, out);
             put_int(bucket.count, out);
             put_int(bucket.past_edge, out);
-            put_wide(bucket.offsets, out);
+            put_int128(bucket.offsets, out);
         }
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let mut histogram = RetractableHistogram::default();
         let marked_length = bytes.int();
         let has_offsets = marked_length < 0;
@@ -246,7 +247,7 @@ impl Entry for RetractableHistogram {
             let mut bucket = RetractableBucket { count: bytes.int(), ..RetractableBucket::default() };
             if has_offsets {
                 bucket.past_edge = bytes.int();
-                bucket.offsets = bytes.wide();
+                bucket.offsets = bytes.int128();
             } else {
                 histogram.without_offsets += bucket.count;
             }
@@ -256,7 +257,7 @@ impl Entry for RetractableHistogram {
     }
 
     /// An entry counts twice, since the tree's nodes are about half full. The first node is allocated whole.
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         if self.buckets.is_empty() {
             0
         } else {
@@ -269,7 +270,7 @@ impl AggregateKernel for RetractablePercentile {
     type State = RetractableHistogram;
 
     fn update(&self, histogram: &mut RetractableHistogram, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
-        histogram.add(float_ordinal(input.argument.floats()[row]), input.change_kinds.sign(row));
+        histogram.add(float_to_sortable_int(input.argument.floats()[row]), input.change_kinds.sign(row));
     }
 
     fn merge(&self, histogram: &mut RetractableHistogram, other: &RetractableHistogram) {
@@ -279,7 +280,7 @@ impl AggregateKernel for RetractablePercentile {
     }
 
     fn write(&self, histogram: &RetractableHistogram, out: &mut [Builder]) {
-        push_ordinal(histogram.value_at(self.quantile), &mut out[0]);
+        push_estimate(histogram.value_at(self.quantile), &mut out[0]);
     }
 }
 
@@ -298,24 +299,24 @@ mod tests {
     }
 
     /// Loads what version 1 of the stored format held for -3 and three times 1001, then saves and loads that again.
-    fn of_version_1<T: Entry>() -> T {
+    fn of_version_1<T: StateValue>() -> T {
         let mut bytes = Vec::new();
-        let [low, high] = [-3.0, 1001.0].map(float_ordinal);
+        let [low, high] = [-3.0, 1001.0].map(float_to_sortable_int);
         for int in [2, low / BUCKET_WIDTH, 1, high / BUCKET_WIDTH, 3] {
             put_int(int, &mut bytes);
         }
         let mut resaved = Vec::new();
-        T::load(&mut Reader(&bytes)).save(&mut resaved);
-        T::load(&mut Reader(&resaved))
+        T::load(&mut ValueReader::new(&bytes)).save(&mut resaved);
+        T::load(&mut ValueReader::new(&resaved))
     }
 
     #[test]
     fn a_histogram_of_version_1_goes_on() {
         let mut histogram: PercentileHistogram = of_version_1();
-        let at = |histogram: &PercentileHistogram, quantile| histogram.value_at(quantile).map(float_from_ordinal);
+        let at = |histogram: &PercentileHistogram, quantile| histogram.value_at(quantile).map(float_from_sortable_int);
         assert_eq!([at(&histogram, 0.25), at(&histogram, 0.5)], [Some(-3.0), Some(1000.0)]);
-        histogram.add(float_ordinal(-1001.0));
-        histogram.add(float_ordinal(2000.0));
+        histogram.add(float_to_sortable_int(-1001.0));
+        histogram.add(float_to_sortable_int(2000.0));
         assert_eq!(
             [0.0, 0.5, 1.0].map(|quantile| at(&histogram, quantile)),
             [Some(-1000.0), Some(1000.0), Some(2000.0)]
@@ -326,8 +327,8 @@ mod tests {
     fn values_of_version_1_leave_no_trace() {
         let mut histogram: RetractableHistogram = of_version_1();
         for (value, sign) in [(1001.5, 1), (-3.0, -1), (1001.0, -1), (1001.0, -1), (1001.0, -1)] {
-            histogram.add(float_ordinal(value), sign);
+            histogram.add(float_to_sortable_int(value), sign);
         }
-        assert_eq!(histogram.value_at(0.5).map(float_from_ordinal), Some(1001.5));
+        assert_eq!(histogram.value_at(0.5).map(float_from_sortable_int), Some(1001.5));
     }
 }

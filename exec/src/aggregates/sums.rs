@@ -7,9 +7,9 @@ use arrow::datatypes::i256;
 
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::{Reader, put_int, put_wide};
+use crate::data::codec::{ValueReader, put_int, put_int128};
 use crate::data::column::Builder;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// Counts the rows whose argument is not null, or all rows if there is no argument.
 #[derive(Clone)]
@@ -49,14 +49,14 @@ pub struct SumState {
     count: i64,
 }
 
-impl Entry for SumState {
+impl StateValue for SumState {
     fn save(&self, out: &mut Vec<u8>) {
-        put_wide(self.sum, out);
+        put_int128(self.sum, out);
         put_int(self.count, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
-        SumState { sum: bytes.wide(), count: bytes.int() }
+    fn load(bytes: &mut ValueReader) -> Self {
+        SumState { sum: bytes.int128(), count: bytes.int() }
     }
 }
 
@@ -65,7 +65,7 @@ impl AggregateKernel for Sum {
 
     #[inline(always)]
     fn update(&self, state: &mut SumState, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
-        let value = input.argument.ordinal(row);
+        let value = input.argument.sortable_int(row);
         let change = if input.change_kinds.is_insert(row) {
             SumState { sum: value, count: 1 }
         } else {
@@ -96,17 +96,17 @@ pub struct WideSumState {
     count: i64,
 }
 
-impl Entry for WideSumState {
+impl StateValue for WideSumState {
     fn save(&self, out: &mut Vec<u8>) {
         let (low, high) = self.sum.to_parts();
-        put_wide(low as i128, out);
-        put_wide(high, out);
+        put_int128(low as i128, out);
+        put_int128(high, out);
         put_int(self.count, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
-        let low = bytes.wide() as u128;
-        let high = bytes.wide();
+    fn load(bytes: &mut ValueReader) -> Self {
+        let low = bytes.int128() as u128;
+        let high = bytes.int128();
         WideSumState { sum: i256::from_parts(low, high), count: bytes.int() }
     }
 }
@@ -117,7 +117,7 @@ impl AggregateKernel for WideSum {
     #[inline(always)]
     fn update(&self, state: &mut WideSumState, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
         let sign = input.change_kinds.sign(row);
-        let sum = i256::from_i128(input.argument.ordinal(row) * i128::from(sign));
+        let sum = i256::from_i128(input.argument.sortable_int(row) * i128::from(sign));
         self.merge(state, &WideSumState { sum, count: sign });
     }
 

@@ -8,12 +8,12 @@
 
 use std::collections::BTreeSet;
 
-use super::Retraction;
+use super::RetractionMode;
 use super::input::KernelInput;
 use super::kernel::AggregateKernel;
-use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::data::column::Builder;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// How many rows beyond the best `n` a buffer keeps in case of retractions, until its first refill.
 const MIN_SPARE_ROWS: usize = 16;
@@ -44,7 +44,7 @@ pub struct TopN {
     pub n: usize,
     pub output: TopNOutput,
     /// Decides how many rows beyond the best `n` are kept.
-    pub retraction: Retraction,
+    pub retraction: RetractionMode,
 }
 
 /// One row of a buffer, as it is both held and stored.
@@ -92,7 +92,7 @@ impl<'a> BufferedRow<'a> {
 
     /// Appends the payload's values, one to each builder.
     fn decode_payload(self, out: &mut [Builder]) {
-        Reader(&self.0[self.trailer_index(Self::SORT_KEY_END)..]).row(out);
+        ValueReader::new(&self.0[self.trailer_index(Self::SORT_KEY_END)..]).row(out);
     }
 }
 
@@ -147,7 +147,7 @@ impl TopNBuffer {
     }
 }
 
-impl Entry for TopNBuffer {
+impl StateValue for TopNBuffer {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.doublings, out);
         self.cutoff.save(out);
@@ -158,9 +158,9 @@ impl Entry for TopNBuffer {
         }
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let doublings = bytes.int();
-        let cutoff = Entry::load(bytes);
+        let cutoff = StateValue::load(bytes);
         let cutoff_score = bytes.int();
         let mut buffer = TopNBuffer { doublings, cutoff, cutoff_score, ..TopNBuffer::default() };
         for _ in 0..bytes.size() {
@@ -170,9 +170,9 @@ impl Entry for TopNBuffer {
     }
 
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let first_node = if self.rows.is_empty() { 0 } else { FIRST_NODE_BYTES };
-        self.rows_heap + self.cutoff.heap() + first_node
+        self.rows_heap + self.cutoff.heap_bytes() + first_node
     }
 }
 
@@ -199,9 +199,9 @@ impl TopN {
     /// How many rows an eviction leaves in the buffer, unless ties make the result longer than that.
     fn capacity(&self, buffer: &TopNBuffer) -> usize {
         match self.retraction {
-            Retraction::Never => self.n,
-            Retraction::Refilled => self.n.saturating_add(MIN_SPARE_ROWS << buffer.doublings),
-            Retraction::KeepsAll => usize::MAX,
+            RetractionMode::Never => self.n,
+            RetractionMode::Refilled => self.n.saturating_add(MIN_SPARE_ROWS << buffer.doublings),
+            RetractionMode::KeepsAll => usize::MAX,
         }
     }
 

@@ -52,7 +52,7 @@ enum PublishAttempt {
 impl Committer {
     /// Publishes the output that the last run committed but may not have published, and readies the sinks for more.
     pub fn recover(&mut self, accepts_loss: bool) -> Result<()> {
-        let mut waiting_sinks = self.committed.stages.iter().filter(|node| node.outbox.is_some());
+        let mut waiting_sinks = self.committed.nodes.iter().filter(|node| node.outbox.is_some());
         if !accepts_loss && let Some(sink) = waiting_sinks.find(|sink| !self.publishers.contains_key(&sink.state_id)) {
             let report = format!("  lost     output that waits for {}, which now goes to a terminal\n", sink.label);
             return Err(Error::WouldLoseState { report });
@@ -107,7 +107,7 @@ impl Committer {
     }
 
     fn record_sink_positions(&self, manifest: &mut Manifest) {
-        for node in &mut manifest.stages {
+        for node in &mut manifest.nodes {
             if let Some(publisher) = self.publishers.get(&node.state_id) {
                 node.operator_state = publisher.position();
             }
@@ -115,7 +115,7 @@ impl Committer {
     }
 
     fn acknowledge_sources(&self) {
-        for node in &self.committed.stages {
+        for node in &self.committed.nodes {
             if let Some(acknowledge) = self.acknowledgers.get(&node.state_id) {
                 acknowledge(&node.operator_state);
             }
@@ -124,7 +124,7 @@ impl Committer {
 
     /// Sends each outbox of the committed checkpoint to its sink.
     fn publish(&mut self, attempt: PublishAttempt) -> Result<()> {
-        for node in &self.committed.stages {
+        for node in &self.committed.nodes {
             if let Some(publisher) = self.publishers.get_mut(&node.state_id)
                 && let Some(outbox) = &node.outbox
             {
@@ -137,12 +137,12 @@ impl Committer {
 
     /// Records that the output is published, so that no later run has to ask the sinks about it.
     fn settle(&mut self) -> Result<()> {
-        if self.committed.stages.iter().all(|node| node.outbox.is_none()) {
+        if self.committed.nodes.iter().all(|node| node.outbox.is_none()) {
             return Ok(());
         }
 
         let mut settled = self.committed.clone();
-        for node in &mut settled.stages {
+        for node in &mut settled.nodes {
             node.outbox = None;
         }
         self.record_sink_positions(&mut settled);

@@ -21,9 +21,9 @@ use super::open::OpenedState;
 use super::outbox::{Outbox, OutboxSink};
 use super::restore::{restore_nodes, warn_of_resending};
 use crate::nodes::StateId;
-use crate::operators::Start;
+use crate::operators::NodeStart;
 use crate::parallel::lock;
-use crate::state::Store;
+use crate::state::{JournalKind, StateStore, StoreSnapshot};
 use crate::{Acknowledger, Encoder, Error, Host, Publisher, Result, RowSink};
 
 const DEFAULT_INTERVAL_MICROS: i64 = 10_000_000;
@@ -40,11 +40,11 @@ const MIN_INPUT_WAIT: Duration = Duration::from_millis(5);
 
 /// What a checkpoint reads from a running flow, between two batches. Nodes are given by their index in the plan.
 pub trait PausedFlow {
-    fn store(&self) -> &Store;
+    fn store(&self) -> &StateStore;
     /// Whether every source has ended.
     fn has_ended(&self) -> bool;
     /// Gives each source's node and position, or None if a position is not known until more deliveries have come.
-    fn source_positions(&self) -> Option<Vec<(usize, Json)>>;
+    fn source_positions(&self) -> Option<BTreeMap<usize, Json>>;
     /// Makes every operator write out what it would otherwise lose in a crash.
     fn before_checkpoint(&self) -> Result<()>;
     /// What the node keeps beside its state tables.
@@ -60,7 +60,7 @@ pub struct CheckpointCoordinator {
     /// The checkpoint that was written last, without its outboxes and its sinks' positions. Before the run's first
     /// checkpoint, it has the stored checkpoint's files and epoch, and the nodes of the flow as it is now.
     latest: Manifest,
-    /// The index in the plan of each node in `latest.stages`.
+    /// The index in the plan of each node in `latest.nodes`.
     node_indexes: Vec<usize>,
     outboxes: Vec<Arc<Mutex<Outbox>>>,
     commit_thread: CommitThread,
@@ -76,10 +76,10 @@ pub struct CheckpointCoordinator {
 
 impl CheckpointCoordinator {
     /// Matches the stored state to `plan`, and gives each node's entry in `starts` its state id and operator state.
-    pub fn take_over(
+    pub fn new(
         state: &mut OpenedState,
         plan: &Plan,
-        starts: &mut [Start],
+        starts: &mut [NodeStart],
         host: &Arc<dyn Host>,
         accepts_loss: bool,
     ) -> Result<Self> {
@@ -91,7 +91,7 @@ impl CheckpointCoordinator {
         let ManifestEntries { node_indexes, entries } = matching.manifest_entries();
         let latest = Manifest {
             version: FORMAT_VERSION,
-            stages: entries,
+            nodes: entries,
             next_state_id: matching.next_state_id,
             ..state.stored.clone()
         };
@@ -123,20 +123,20 @@ impl CheckpointCoordinator {
     }
 
     /// A name for a connector that is the same in every run with this state, and differs for every other state.
-    pub fn identity(&self, state_id: StateId) -> String {
+    pub fn connector_id(&self, state_id: StateId) -> String {
         format!("{}-{state_id}", self.latest.id)
     }
 
     /// Registers a callback that is given a source's position whenever a checkpoint has been committed and published.
-    pub fn acknowledge_to(&mut self, state_id: StateId, acknowledger: Acknowledger) -> Result<()> {
+    pub fn add_acknowledger(&mut self, state_id: StateId, acknowledger: Acknowledger) -> Result<()> {
         self.commit_thread.wait()?.acknowledgers.insert(state_id, acknowledger);
         Ok(())
     }
 
     /// Returns a sink that encodes its rows into an outbox, which `publisher` is given after each commit.
-    pub fn outbox(
+    pub fn add_outbox(
         &mut self,
-        start: &Start,
+        start: &NodeStart,
         encoder: Box<dyn Encoder>,
         publisher: Box<dyn Publisher>,
     ) -> Result<Box<dyn RowSink>> {
@@ -156,8 +156,8 @@ impl CheckpointCoordinator {
     }
 
     /// Brings the state tables and the sinks to where the stored checkpoint stands.
-    pub fn restore(&mut self, store: &Store) -> Result<()> {
-        store.restore(&self.folder.path, &self.latest.journals, &self.latest.cold)?;
+    pub fn restore(&mut self, store: &StateStore) -> Result<()> {
+        store.restore(&self.folder.path, &self.latest.journals, &self.latest.spilled_shards)?;
         self.commit_thread.wait()?.recover(self.accepts_loss)
     }
 
@@ -175,7 +175,7 @@ impl CheckpointCoordinator {
     }
 
     /// How long the engine may wait for input, up to `longest`, without holding output back.
-    pub fn patience(&self, longest: Duration) -> Duration {
+    pub fn max_wait_for_input(&self, longest: Duration) -> Duration {
         if self.outbox_bytes() == 0 {
             longest
         } else {
@@ -206,7 +206,7 @@ impl CheckpointCoordinator {
 
     /// Drops each final table that its sink has been sent by an earlier run, and records the others as sent.
     fn drop_final_tables_sent_before(&mut self) -> Result<()> {
-        for sink in self.latest.stages.iter_mut().filter(|node| node.role == StateRole::FinalSink) {
+        for sink in self.latest.nodes.iter_mut().filter(|node| node.role == StateRole::FinalSink) {
             let mut outboxes = self.outboxes.iter().map(|outbox| lock(outbox));
             let Some(mut outbox) = outboxes.find(|outbox| outbox.state_id == sink.state_id) else { continue };
 
@@ -240,7 +240,7 @@ impl CheckpointCoordinator {
         let epoch = self.latest.epoch + 1;
         let mut next = self.latest.clone();
         self.write_journal(flow.store(), epoch, &mut next)?;
-        self.record_operator_state(flow, positions.into_iter().collect(), &mut next);
+        self.record_operator_state(flow, positions, &mut next);
 
         let is_unchanged = self.checkpoint_count > 0 && next == self.latest && self.outbox_bytes() == 0;
         if is_unchanged {
@@ -251,8 +251,11 @@ impl CheckpointCoordinator {
         }
 
         next.epoch = epoch;
-        next.spill =
-            if next.cold.is_empty() { Vec::new() } else { self.folder.save_spill(&flow.store().spill, epoch)? };
+        next.spill = if next.spilled_shards.is_empty() {
+            Vec::new()
+        } else {
+            self.folder.save_spill(&flow.store().spill, epoch)?
+        };
         self.latest = next.clone();
         self.seal_outboxes(&mut next);
 
@@ -269,11 +272,12 @@ impl CheckpointCoordinator {
     }
 
     /// Writes the journal of the shards that are in memory, and records it and the spilled shards in `next`.
-    fn write_journal(&self, store: &Store, epoch: u64, next: &mut Manifest) -> Result<()> {
-        let is_full = self.needs_full_journal();
-        let (journal, spilled_shards) = store.checkpoint(self.folder.path.join(format!("journal-{epoch}")), is_full)?;
-        next.cold = spilled_shards;
-        if is_full {
+    fn write_journal(&self, store: &StateStore, epoch: u64, next: &mut Manifest) -> Result<()> {
+        let kind = if self.needs_full_journal() { JournalKind::Full } else { JournalKind::Incremental };
+        let path = self.folder.path.join(format!("journal-{epoch}"));
+        let StoreSnapshot { journal, spilled } = store.checkpoint(path, kind)?;
+        next.spilled_shards = spilled;
+        if kind == JournalKind::Full {
             next.journals.clear();
         }
         next.journals.extend(journal);
@@ -292,9 +296,9 @@ impl CheckpointCoordinator {
 
     /// Records each node's operator state and key count in `next`. A source's operator state is its position.
     fn record_operator_state(&self, flow: &impl PausedFlow, mut positions: BTreeMap<usize, Json>, next: &mut Manifest) {
-        for (entry, node) in next.stages.iter_mut().zip(&self.node_indexes) {
+        for (entry, node) in next.nodes.iter_mut().zip(&self.node_indexes) {
             entry.operator_state = positions.remove(node).unwrap_or_else(|| flow.operator_state(*node));
-            entry.keys = flow.key_count(*node);
+            entry.key_count = flow.key_count(*node);
         }
     }
 
@@ -302,7 +306,7 @@ impl CheckpointCoordinator {
     fn seal_outboxes(&self, next: &mut Manifest) {
         for outbox in &self.outboxes {
             let mut outbox = lock(outbox);
-            if let Some(sink) = next.stages.iter_mut().find(|node| node.state_id == outbox.state_id) {
+            if let Some(sink) = next.nodes.iter_mut().find(|node| node.state_id == outbox.state_id) {
                 sink.outbox = outbox.seal();
             }
             outbox.epoch = next.epoch + 1;

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::manifest::{MANIFEST_FILE, Manifest, StoredFile};
-use crate::state::Spill;
+use crate::state::SpillStore;
 use crate::{Error, Result};
 
 /// This file is made after the first commit, so that a folder that has lost its manifest is not taken for a new one.
@@ -192,7 +192,7 @@ impl StateFolder {
     }
 
     /// Takes a RocksDB checkpoint of the spilled shards, and describes its files for the manifest.
-    pub fn save_spill(&self, spill: &Spill, epoch: u64) -> Result<Vec<StoredFile>> {
+    pub fn save_spill(&self, spill: &SpillStore, epoch: u64) -> Result<Vec<StoredFile>> {
         let folder = format!("spill-{epoch}");
         let path = self.path.join(&folder);
         spill.copy_to(&path)?;

@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 
 use super::random::random_id;
 use crate::nodes::StateId;
-use crate::state::{ColdShard, Journal};
+use crate::state::{JournalFile, SpilledShard};
 use crate::{Error, Result};
 
 pub const MANIFEST_FILE: &str = "checkpoint";
@@ -33,11 +33,12 @@ pub struct Manifest {
     pub next_state_id: StateId,
     /// The nodes that have state, in the order of the plan that wrote the checkpoint.
     #[serde(rename = "stages")]
-    pub stages: Vec<StoredNode>,
+    pub nodes: Vec<StoredNode>,
     /// The journals, oldest first. Replaying them restores the shards that were in memory.
-    pub journals: Vec<Journal>,
+    pub journals: Vec<JournalFile>,
     /// The shards that were spilled, whose entries are in the files of `spill`.
-    pub cold: Vec<ColdShard>,
+    #[serde(rename = "cold")]
+    pub spilled_shards: Vec<SpilledShard>,
     /// The files of a RocksDB checkpoint. There are none if no shard was spilled.
     pub spill: Vec<StoredFile>,
 }
@@ -64,13 +65,13 @@ pub enum StateRole {
     FinalSink,
     /// A node whose keyed state is built from a log. Once lost, that state cannot be rebuilt.
     #[serde(rename = "keyed")]
-    Keyed,
+    KeyedFromLog,
     /// A node whose keyed state is built from a table's changes.
     #[serde(rename = "derived")]
-    Derived,
+    KeyedFromTable,
     /// A node that holds the distinct values for a keyed node of the same stage, and is kept or lost with it.
     #[serde(rename = "helper")]
-    Helper,
+    DistinctValues,
     /// A node that remembers which rows of a table fail its expressions. The `rejects` node has this role too, and
     /// remembers which of those rows it has given out.
     #[serde(rename = "checks")]
@@ -83,7 +84,7 @@ pub enum StateRole {
 impl StateRole {
     /// Whether the node has keyed state in its own right, be it built from a log or from a table.
     pub fn is_keyed_node(self) -> bool {
-        matches!(self, StateRole::Keyed | StateRole::Derived)
+        matches!(self, StateRole::KeyedFromLog | StateRole::KeyedFromTable)
     }
 }
 
@@ -128,7 +129,7 @@ pub struct StoredNode {
     pub outbox: Option<StoredFile>,
     /// How many keys the node holds, for `weir state`. Older manifests lack it.
     #[serde(rename = "keys", default, skip_serializing_if = "Option::is_none")]
-    pub keys: Option<u64>,
+    pub key_count: Option<u64>,
     /// A sink's fingerprint of where it writes. Version 1 lacks it.
     #[serde(rename = "target", default, skip_serializing_if = "Option::is_none")]
     pub sink_target: Option<u64>,
@@ -148,9 +149,9 @@ impl Manifest {
             id: random_id(),
             epoch: 0,
             next_state_id: StateId::default(),
-            stages: Vec::new(),
+            nodes: Vec::new(),
             journals: Vec::new(),
-            cold: Vec::new(),
+            spilled_shards: Vec::new(),
             spill: Vec::new(),
         }
     }
@@ -213,12 +214,12 @@ impl Manifest {
             files.push(StoredFile { name: journal.name.clone(), bytes: journal.bytes, crc: None });
         }
         files.extend(self.spill.iter().cloned());
-        files.extend(self.stages.iter().filter_map(|node| node.outbox.clone()));
+        files.extend(self.nodes.iter().filter_map(|node| node.outbox.clone()));
         files
     }
 
     pub fn node(&self, state_id: StateId) -> Option<&StoredNode> {
-        self.stages.iter().find(|node| node.state_id == state_id)
+        self.nodes.iter().find(|node| node.state_id == state_id)
     }
 }
 

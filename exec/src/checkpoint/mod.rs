@@ -31,9 +31,9 @@ mod random;
 mod remote;
 mod restore;
 
-pub use coordinator::{CheckpointCoordinator as Checkpoints, PausedFlow};
+pub use coordinator::{CheckpointCoordinator, PausedFlow};
 pub use folder::{check_sizes, read_manifest};
-pub use manifest::{Manifest, StateRole as Role, StoredNode as Stage};
-pub use matching::StateMatching as Carry;
-pub use open::OpenedState as State;
+pub use manifest::{Manifest, StateRole, StoredNode};
+pub use matching::StateMatching;
+pub use open::OpenedState;
 pub use restore::check_state;

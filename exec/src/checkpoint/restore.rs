@@ -11,7 +11,7 @@ use super::folder::read_manifest;
 use super::manifest::Manifest;
 use super::matching::{ChangeReport, StateMatching};
 use crate::nodes::{ExternalDependency, OpProperties};
-use crate::operators::Start;
+use crate::operators::NodeStart;
 use crate::{Error, Host, Result};
 
 /// Says, stage by stage, what a run of `plan` would keep of the state in `folder`. It changes nothing there.
@@ -35,7 +35,7 @@ pub fn check_state(plan: &Plan, folder: &Path) -> Result<String> {
 pub fn restore_nodes<'a>(
     plan: &'a Plan,
     stored: &'a Manifest,
-    starts: &mut [Start],
+    starts: &mut [NodeStart],
     host: &dyn Host,
     accepts_loss: bool,
 ) -> Result<StateMatching<'a>> {
@@ -55,9 +55,9 @@ pub fn restore_nodes<'a>(
         warn_of_resending(host, sink);
     }
 
-    for (start, matched) in starts.iter_mut().zip(&matching.seats) {
+    for (start, matched) in starts.iter_mut().zip(&matching.matches) {
         start.state_id = matched.state_id;
-        start.is_new = matched.needs_existing_rows;
+        start.needs_existing_rows = matched.needs_existing_rows;
         start.operator_state =
             matched.stored.map(|stored| stored.operator_state.clone()).filter(|state| !state.is_null());
     }
@@ -65,7 +65,7 @@ pub fn restore_nodes<'a>(
 }
 
 /// Gives, for each node, a fingerprint of its [`ExternalDependency`]. These values go into the manifest.
-fn external_fingerprints(plan: &Plan, starts: &[Start]) -> Vec<u64> {
+fn external_fingerprints(plan: &Plan, starts: &[NodeStart]) -> Vec<u64> {
     let time_zone = crc32fast::hash(plan.settings.timezone.name().as_bytes());
     let mut fingerprints = Vec::new();
     for (start, node) in starts.iter().zip(&plan.nodes) {

@@ -88,10 +88,10 @@ pub struct Keys {
 
 /// A slice of [`Keys`].
 #[derive(Clone)]
-pub struct KeyRun<'a> {
+pub struct KeySlice<'a> {
     pub keys: &'a Keys,
     /// The indices in `keys` that the slice covers.
-    pub places: Range<usize>,
+    pub rows: Range<usize>,
 }
 
 /// The mixing step of the hash of inline keys: the XOR of the two halves of the 128-bit product.
@@ -128,7 +128,7 @@ fn long_keys_equal(a: &[u8], b: &[u8]) -> bool {
 
 impl Keys {
     /// Encodes one key for each row of `columns`. With no columns, every row has the empty key.
-    pub fn of(columns: &[Cells], rows: usize) -> Keys {
+    pub fn encode(columns: &[Cells], rows: usize) -> Keys {
         let mut keys = Keys { headers: Vec::with_capacity(rows), ..Keys::default() };
         match columns {
             [] => keys.headers.resize(rows, KeyHeader::default()),
@@ -242,8 +242,8 @@ impl Keys {
     }
 
     /// All the keys as a slice.
-    pub fn all(&self) -> KeyRun<'_> {
-        KeyRun { keys: self, places: 0..self.len() }
+    pub fn all(&self) -> KeySlice<'_> {
+        KeySlice { keys: self, rows: 0..self.len() }
     }
 
     /// Copies the key at `other_index` of `other` to `index`, which has been freed or is just past the end.
@@ -347,7 +347,7 @@ impl Keys {
 
     /// Whether the key at `index` equals the key at `other_index` of `other`.
     #[inline(always)]
-    pub fn same(&self, index: usize, other: &Keys, other_index: usize) -> bool {
+    pub fn equal_at(&self, index: usize, other: &Keys, other_index: usize) -> bool {
         let ours = self.headers[index];
         let theirs = other.headers[other_index];
         if !ours.is_long() {
@@ -378,12 +378,12 @@ mod tests {
             .map(|length| (length != 3).then(|| "aé".chars().cycle().take(length).collect::<String>()))
             .collect();
         let cells = [Cells::new(&texts)];
-        let fast = Keys::of(&cells, 40);
+        let fast = Keys::encode(&cells, 40);
 
         let mut slow = Keys::default();
         for row in 0..40 {
             slow.push_with(|key| cells[0].encode(row, key));
-            assert!(fast.same(row, &slow, row));
+            assert!(fast.equal_at(row, &slow, row));
             assert_eq!(fast.hash(row), slow.hash(row));
             assert_eq!(fast.get(row), slow.get(row));
         }
@@ -429,8 +429,8 @@ mod tests {
                 prop_assert_eq!(&written, key);
                 prop_assert_eq!(grouped.get(index), key.as_slice());
                 prop_assert_eq!(pushed.hash(index), reversed.hash(mirrored));
-                prop_assert!(pushed.same(index, &reversed, mirrored));
-                prop_assert_eq!(pushed.same(index, &grouped, mirrored), *key == all[mirrored]);
+                prop_assert!(pushed.equal_at(index, &reversed, mirrored));
+                prop_assert_eq!(pushed.equal_at(index, &grouped, mirrored), *key == all[mirrored]);
             }
         }
     }

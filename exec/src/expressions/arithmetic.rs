@@ -42,9 +42,9 @@ pub fn apply(op: Arithmetic, left: &Operand, right: &Operand, rows: usize, ty: &
             let result = apply_to_floats(op, left_cells.floats()[left_row], right_cells.floats()[right_row]);
             result.map(|value| out.push_float(value))
         } else {
-            match apply_to_integers(op, left_cells.ordinal(left_row), right_cells.ordinal(right_row)) {
+            match apply_to_integers(op, left_cells.sortable_int(left_row), right_cells.sortable_int(right_row)) {
                 Ok(value) if !range.contains(&value) => Err(ArithmeticError::Overflow),
-                result => result.map(|value| out.push_ordinal(value)),
+                result => result.map(|value| out.push_sortable_int(value)),
             }
         };
         if let Err(error) = pushed {

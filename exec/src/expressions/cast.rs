@@ -13,7 +13,7 @@ use weir_planner::Type;
 use weir_values::{DAY, Misfit, POWERS_OF_TEN, TimeFormat, Zone, parse_decimal};
 
 use super::operand::{Evaluated, FailedValue};
-use crate::data::column::{Builder, Cells, Kind, elements};
+use crate::data::column::{Builder, Cells, Kind, element_range};
 
 /// What a sum gives when even 128 bits cannot hold it.
 const OVERFLOWED_SUM: i128 = i128::MAX;
@@ -93,7 +93,7 @@ fn convert(cells: &Cells, row: usize, time: &TimeFormat, out: &mut Builder) -> R
         (Kind::Date(days), Type::Timestamp) => out.push_int(time.zone.reaching(i64::from(days[row]) * DAY)),
         (Kind::Timestamp(values), Type::Date) => out.push_int(time.zone.local(values[row]).div_euclid(DAY)),
         (Kind::List(..) | Kind::Record(_), _) => convert_nested(cells, row, time, out)?,
-        _ => out.push_ordinal(cells.ordinal(row)),
+        _ => out.push_sortable_int(cells.sortable_int(row)),
     }
     Ok(())
 }
@@ -102,7 +102,7 @@ fn convert(cells: &Cells, row: usize, time: &TimeFormat, out: &mut Builder) -> R
 fn convert_nested(cells: &Cells, row: usize, time: &TimeFormat, out: &mut Builder) -> Result<(), Misfit> {
     match &cells.kind {
         Kind::List(offsets, items) => {
-            for element in elements(offsets, row) {
+            for element in element_range(offsets, row) {
                 convert(items, element, time, &mut out.children()[0])?;
             }
         }

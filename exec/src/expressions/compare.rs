@@ -14,7 +14,7 @@ use weir_values::POWERS_OF_TEN;
 
 use super::operand::Operand;
 use crate::Result;
-use crate::data::column::{Cells, Kind, float_ordinal};
+use crate::data::column::{Cells, Kind, float_to_sortable_int};
 
 /// Computes `left op right` for each row. Both sides have one type, or are decimals of any scale.
 pub fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Result<BooleanArray> {
@@ -23,7 +23,9 @@ pub fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Re
     let comparer = RowComparer { op, left, right, rows };
     Ok(match (&left_cells.kind, &right_cells.kind) {
         (Kind::Null, _) => BooleanArray::new_null(rows),
-        (Kind::Float(a), Kind::Float(b)) => comparer.compare_by(|i, j| float_ordinal(a[i]).cmp(&float_ordinal(b[j]))),
+        (Kind::Float(a), Kind::Float(b)) => {
+            comparer.compare_by(|i, j| float_to_sortable_int(a[i]).cmp(&float_to_sortable_int(b[j])))
+        }
         (Kind::Decimal(a, a_scale), Kind::Decimal(b, b_scale)) => {
             // The side with the smaller scale is brought to the larger. If that saturates, it has more than 38 digits,
             // and so still lies beyond any value of the other side.

@@ -15,7 +15,7 @@ use weir_planner::Type;
 use weir_values::{DAY, POWERS_OF_TEN, TIME_RANGE, Zone};
 
 use super::cast::{self, OnCastFailure};
-use super::text_limit::{MOST_TEXT, TOO_LONG, longest_text};
+use super::text_limit::{MAX_ROW_TEXT_BYTES, TOO_LONG, longest_text};
 use crate::data::column::conform;
 
 /// No number has a digit this many places from the decimal point, on either side of it.
@@ -60,7 +60,7 @@ pub fn broadcast_to_date_text(name: &str, args: &mut [ColumnarValue], rows: usiz
 pub fn check_result(name: &str, args: &[ColumnarValue], result: ArrayRef, ty: &Type) -> Result<ArrayRef> {
     let fits = match (name, args, ty) {
         ("round" | "trunc", [values, places], Type::Float) => return repair_rounding(result, values, places),
-        (_, _, Type::String) if longest_text(&result) > MOST_TEXT => return exec_err!("{TOO_LONG}"),
+        (_, _, Type::String) if longest_text(&result) > MAX_ROW_TEXT_BYTES => return exec_err!("{TOO_LONG}"),
         // These may rightly give a value past the year 9999. The last window of that year ends in the next, and east of
         // Greenwich the date of the last instant is in the next year too.
         ("greatest" | "least", ..) => true,

@@ -17,7 +17,7 @@ use weir_values::Zone;
 use super::cast::OnCastFailure;
 use super::operand::{ActiveRows, Evaluated, FailedValue, Operand};
 use super::{arithmetic, call, cast, compare};
-use crate::data::column::{Cells, elements};
+use crate::data::column::{Cells, element_range};
 use crate::{Error, Result};
 
 /// How many bytes of text a function may make by default. Arrow's string arrays hold less than twice this.
@@ -35,13 +35,13 @@ pub struct Evaluator<'a> {
     label: &'a str,
     /// How many bytes of text one function may make for all rows together. A call that would make more gives
     /// [`Error::TooMuchText`], and the caller can try again with fewer rows.
-    pub room: usize,
+    pub text_budget: usize,
     /// The message of each failed row's first failure, by the row's index.
     pub failures: BTreeMap<usize, String>,
 }
 
 /// The rows where a condition is true: neither false nor null.
-pub fn holds(condition: &dyn Array) -> BooleanBuffer {
+pub fn true_rows(condition: &dyn Array) -> BooleanBuffer {
     let values = condition.as_boolean().values();
     match condition.nulls() {
         Some(valid) => values & valid.inner(),
@@ -59,17 +59,17 @@ fn intersect(active: ActiveRows, rows: &BooleanBuffer) -> BooleanBuffer {
 
 impl<'a> Evaluator<'a> {
     pub fn new(columns: &'a [ArrayRef], rows: usize, now: i64, zone: &'a Zone) -> Self {
-        Evaluator { columns, rows, now, zone, label: "", room: DEFAULT_TEXT_BUDGET, failures: BTreeMap::new() }
+        Evaluator { columns, rows, now, zone, label: "", text_budget: DEFAULT_TEXT_BUDGET, failures: BTreeMap::new() }
     }
 
     /// Evaluates `expr` for every row. The rows that fail are added to `failures`, with messages that name `label`.
-    pub fn column(&mut self, expr: &Expr, label: &'a str) -> Result<ArrayRef> {
+    pub fn evaluate_column(&mut self, expr: &Expr, label: &'a str) -> Result<ArrayRef> {
         self.label = label;
         self.evaluate_to_array(expr, None)
     }
 
     /// The rows for which no expression has failed so far.
-    pub fn succeeded(&self) -> BooleanBuffer {
+    pub fn succeeded_rows(&self) -> BooleanBuffer {
         let mut rows = BooleanBufferBuilder::new(self.rows);
         rows.append_n(self.rows, true);
         for row in self.failures.keys() {
@@ -112,18 +112,18 @@ impl<'a> Evaluator<'a> {
             ExprKind::IsNull => Arc::new(is_null(&self.evaluate_to_array(&args[0], active)?)?),
             ExprKind::And => {
                 let left = self.evaluate_to_array(&args[0], active)?;
-                let is_false = holds(&not(left.as_boolean())?);
+                let is_false = true_rows(&not(left.as_boolean())?);
                 let right = self.evaluate_to_array(&args[1], Some(&intersect(active, &!&is_false)))?;
                 Arc::new(and_kleene(left.as_boolean(), right.as_boolean())?)
             }
             ExprKind::Or => {
                 let left = self.evaluate_to_array(&args[0], active)?;
-                let is_true = holds(&left);
+                let is_true = true_rows(&left);
                 let right = self.evaluate_to_array(&args[1], Some(&intersect(active, &!&is_true)))?;
                 Arc::new(or_kleene(left.as_boolean(), right.as_boolean())?)
             }
             ExprKind::If => {
-                let is_true = holds(&self.evaluate_to_array(&args[0], active)?);
+                let is_true = true_rows(&self.evaluate_to_array(&args[0], active)?);
                 let then = self.evaluate(&args[1], Some(&intersect(active, &is_true)))?;
                 let otherwise = self.evaluate(&args[2], Some(&intersect(active, &!&is_true)))?;
                 self.choose(is_true, then, otherwise)?
@@ -131,7 +131,7 @@ impl<'a> Evaluator<'a> {
             ExprKind::Coalesce => {
                 let mut found = self.evaluate_to_array(&args[0], active)?;
                 for arg in &args[1..] {
-                    let missing = holds(&is_null(&found)?);
+                    let missing = true_rows(&is_null(&found)?);
                     let next = self.evaluate(arg, Some(&intersect(active, &missing)))?;
                     found = self.choose(missing, next, Operand::column(found))?;
                 }
@@ -141,7 +141,7 @@ impl<'a> Evaluator<'a> {
                 let record = self.evaluate_to_array(&args[0], active)?;
                 let field = Operand::column(record.as_struct().column(*index).clone());
                 // Arrow lets the fields of a null record hold any values.
-                self.null_where(holds(&is_null(&record)?), field)?
+                self.null_where(true_rows(&is_null(&record)?), field)?
             }
             ExprKind::Index | ExprKind::List | ExprKind::Record => {
                 let args = self.evaluate_to_arrays(args, active)?;
@@ -203,7 +203,7 @@ impl<'a> Evaluator<'a> {
         let indexes = Cells::new(indexes);
         let element_of = |row: usize| {
             let from_zero = usize::try_from(indexes.ints()[row]).ok()?.checked_sub(1)?;
-            let element = elements(lists.offsets(), row).nth(from_zero)?;
+            let element = element_range(lists.offsets(), row).nth(from_zero)?;
             (lists.is_valid(row) && !indexes.is_null(row)).then_some(element as u32)
         };
         let picked: UInt32Array = (0..self.rows).map(element_of).collect();
@@ -230,9 +230,9 @@ impl<'a> Evaluator<'a> {
             }
             ExprKind::Call(function) if is_scalar => {
                 // A scalar may yet be copied to every row, so it gets only one row's share of the budget.
-                call::apply(function, &args, rows, &expr.ty, None, self.room / self.rows.max(1))?
+                call::apply(function, &args, rows, &expr.ty, None, self.text_budget / self.rows.max(1))?
             }
-            ExprKind::Call(function) => call::apply(function, &args, rows, &expr.ty, active, self.room)?,
+            ExprKind::Call(function) => call::apply(function, &args, rows, &expr.ty, active, self.text_budget)?,
             // Only `in` is left.
             _ => Evaluated::without_failures(Arc::new(compare::is_in(&args[0], &args[1..], rows)?)),
         };

@@ -15,7 +15,7 @@ use super::Evaluator;
 use super::call::PANIC_PREFIX;
 use crate::catch_panic;
 use crate::data::column::{Builder, Cells};
-use crate::testing::Bench;
+use crate::testing::TestHost;
 
 /// An argument that comes from a column, and the values to try it with.
 struct TestColumn {
@@ -207,7 +207,7 @@ fn planned(text: &str) -> Option<Plan> {
     let secrets = &RefCell::default();
     let invocation =
         Invocation { text, folder: Path::new(""), params: &[], settings: &[], environment: &|_| None, secrets };
-    weir_planner::plan(&invocation, &Bench::default()).ok().map(|planned| planned.plan)
+    weir_planner::plan(&invocation, &TestHost::default()).ok().map(|planned| planned.plan)
 }
 
 /// Builds the source's columns, with every combination of their values, or an even sample if those are too many.
@@ -235,7 +235,7 @@ fn input(plan: &Plan, columns: &[&TestColumn]) -> Vec<ArrayRef> {
 fn outcomes(plan: &Plan, expr: &Expr, input: &[ArrayRef]) -> Result<Vec<Result<String, String>>, String> {
     let rows = input[0].len();
     let mut evaluator = Evaluator::new(input, rows, 0, &plan.settings.timezone);
-    let result = evaluator.column(expr, "x").map_err(|error| format!("the run fails: {error}"))?;
+    let result = evaluator.evaluate_column(expr, "x").map_err(|error| format!("the run fails: {error}"))?;
     if (result.data_type(), result.len()) != (&expr.ty.arrow(), rows) {
         return Err(format!("it gives {} rows of {}, not {rows} of {}", result.len(), result.data_type(), expr.ty));
     }

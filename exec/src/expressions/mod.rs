@@ -18,5 +18,5 @@ mod operand;
 mod selection;
 mod text_limit;
 
-pub use evaluator::{Evaluator, holds};
-pub use text_limit::MOST_TEXT;
+pub use evaluator::{Evaluator, true_rows};
+pub use text_limit::MAX_ROW_TEXT_BYTES;

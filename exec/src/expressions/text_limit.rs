@@ -12,7 +12,7 @@ use super::operand::Operand;
 use crate::data::column::{Cells, Kind};
 
 /// The most bytes of text that a function may give for one row.
-pub const MOST_TEXT: usize = 64 << 20;
+pub const MAX_ROW_TEXT_BYTES: usize = 64 << 20;
 /// The cause of the failure of a row that is over that limit.
 pub const TOO_LONG: &str = "its result would be longer than the limit of 64 MiB";
 /// A row's text of up to this many bytes is not worth avoiding.
@@ -33,7 +33,7 @@ pub enum TextForecast {
 
 impl TextForecast {
     fn of_length(bytes: usize) -> TextForecast {
-        if bytes <= MOST_TEXT { TextForecast::Bytes(bytes) } else { TextForecast::Fails(TOO_LONG) }
+        if bytes <= MAX_ROW_TEXT_BYTES { TextForecast::Bytes(bytes) } else { TextForecast::Fails(TOO_LONG) }
     }
 
     /// The length of the row's text, or `None` if the row must not be computed.
@@ -83,7 +83,7 @@ pub fn longest_text(array: &ArrayRef) -> usize {
 /// the limit. Otherwise the estimate is the worst case if that is far longer than the input, and else the input's
 /// length.
 fn estimate_replaced(input_length: usize, worst_case: usize, measure: impl FnOnce() -> usize) -> usize {
-    if worst_case > MOST_TEXT {
+    if worst_case > MAX_ROW_TEXT_BYTES {
         measure()
     } else if worst_case > 16 * input_length + SHORT_TEXT_BYTES {
         worst_case

@@ -11,9 +11,9 @@ use serde_json::Value as Json;
 use weir_planner::{Column, Op, Plan, Sink};
 
 use super::collector::Collector;
-use crate::checkpoint::{Checkpoints, State};
+use crate::checkpoint::{CheckpointCoordinator, OpenedState};
 use crate::nodes::reads_rejects;
-use crate::operators::Start;
+use crate::operators::NodeStart;
 use crate::runtime::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
 use crate::{Connectors, Delivery, Destination, Error, Host, Limits, Opening, Result, Slice, Source, Stats};
 
@@ -106,13 +106,13 @@ impl<'a> DryRun<'a> {
     /// `work` and takes a checkpoint after it, so a second call acts as a restart.
     pub fn run(&self, folder: Option<&Path>, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
         let plan = self.plan;
-        let mut state = folder.map(|folder| State::open(folder, None)).transpose()?;
-        let work_folder = state.as_ref().map(State::work_folder);
+        let mut state = folder.map(|folder| OpenedState::open(folder, None)).transpose()?;
+        let work_folder = state.as_ref().map(OpenedState::work_folder);
         let mut env = new_environment(&plan.settings, self, &self.frozen_host, work_folder, reads_rejects(plan));
-        env.durable = state.is_some();
-        let mut starts = Start::all(plan, &env)?;
+        env.has_checkpoints = state.is_some();
+        let mut starts = NodeStart::for_plan(plan, &env)?;
         let mut checkpoints = match &mut state {
-            Some(state) => Some(Checkpoints::take_over(state, plan, &mut starts, &self.frozen_host, false)?),
+            Some(state) => Some(CheckpointCoordinator::new(state, plan, &mut starts, &self.frozen_host, false)?),
             None => None,
         };
         for (node, collector) in &self.collectors {

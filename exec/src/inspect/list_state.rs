@@ -8,7 +8,7 @@ use weir_values::{TIME_RANGE, write_timestamp};
 
 use super::read_checkpoint::{keyed_stages, read_checkpoint};
 use crate::Result;
-use crate::checkpoint::{Manifest, Role, Stage};
+use crate::checkpoint::{Manifest, StateRole, StoredNode};
 use crate::nodes::StateId;
 use crate::state::JournalReader;
 
@@ -23,19 +23,19 @@ pub fn list_state(folder: &Path) -> Result<String> {
         lines.push(format!("{:>5} {:>12} {:>14}", "stage", "keys", "bytes"));
         let bytes = bytes_by_state_id(folder, manifest)?;
         for stage in keyed_stages(manifest) {
-            let keys = stage.keys.map_or_else(|| "?".into(), |keys| keys.to_string());
+            let keys = stage.key_count.map_or_else(|| "?".into(), |keys| keys.to_string());
             let bytes = bytes.get(&stage.state_id).unwrap_or(&0);
             lines.push(format!("{:>5} {keys:>12} {bytes:>14}  {}", stage.state_id, display_name(stage)));
         }
         lines.push(String::new());
 
-        for stage in &manifest.stages {
-            if stage.role == Role::Source {
+        for stage in &manifest.nodes {
+            if stage.role == StateRole::Source {
                 lines.push(format!("{}:", display_name(stage)));
                 lines.extend(describe_position(&stage.operator_state).iter().map(|line| format!("  {line}")));
             }
             // A watermark node stores the watermark that it last passed on under the name `told`.
-            if stage.role == Role::OperatorState
+            if stage.role == StateRole::OperatorState
                 && let Some(watermark) = stage.operator_state["told"].as_i64()
             {
                 lines.push(format!("{}: {}", display_name(stage), format_watermark(watermark)));
@@ -49,7 +49,7 @@ pub fn list_state(folder: &Path) -> Result<String> {
 }
 
 /// A stage's label, with the name of the `let` that it is in.
-fn display_name(stage: &Stage) -> String {
+fn display_name(stage: &StoredNode) -> String {
     stage.stream.as_ref().map_or_else(|| stage.label.clone(), |stream| format!("{}, in `{stream}`", stage.label))
 }
 
@@ -78,8 +78,8 @@ fn bytes_by_state_id(folder: &Path, manifest: &Manifest) -> Result<BTreeMap<Stat
     }
 
     let spilled_bytes: u64 = manifest.spill.iter().map(|file| file.bytes).sum();
-    let spilled_entries: u64 = manifest.cold.iter().map(|spilled| spilled.entries).sum();
-    for spilled in &manifest.cold {
+    let spilled_entries: u64 = manifest.spilled_shards.iter().map(|spilled| spilled.entries).sum();
+    for spilled in &manifest.spilled_shards {
         let share = spilled.entries as f64 / spilled_entries.max(1) as f64;
         shards.insert((spilled.table, spilled.shard), (spilled_bytes as f64 * share) as u64);
     }

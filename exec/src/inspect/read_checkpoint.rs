@@ -6,7 +6,7 @@
 
 use std::path::Path;
 
-use crate::checkpoint::{Manifest, Role, Stage, check_sizes, read_manifest};
+use crate::checkpoint::{Manifest, StateRole, StoredNode, check_sizes, read_manifest};
 use crate::{Error, Result};
 
 const MAX_ATTEMPTS: usize = 20;
@@ -38,6 +38,8 @@ pub fn read_checkpoint<T>(folder: &Path, read: impl Fn(&Manifest) -> Result<T>) 
 }
 
 /// The stored nodes that have keyed state.
-pub fn keyed_stages(manifest: &Manifest) -> impl Iterator<Item = &Stage> {
-    manifest.stages.iter().filter(|stage| matches!(stage.role, Role::Keyed | Role::Derived | Role::Helper))
+pub fn keyed_stages(manifest: &Manifest) -> impl Iterator<Item = &StoredNode> {
+    manifest.nodes.iter().filter(|stage| {
+        matches!(stage.role, StateRole::KeyedFromLog | StateRole::KeyedFromTable | StateRole::DistinctValues)
+    })
 }

@@ -13,14 +13,14 @@ use weir_planner::{Column, Node, Plan};
 
 use super::read_checkpoint::{keyed_stages, read_checkpoint};
 use super::row_text::{json_object, row_text};
-use crate::checkpoint::{Carry, Manifest, Stage};
+use crate::checkpoint::{Manifest, StateMatching, StoredNode};
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::decode_rows;
 use crate::data::column::Cells;
 use crate::nodes::{OpProperties, PerPort, Port, StageFunction, StateId, StateListing, input_ports};
-use crate::operators::{self, Environment, Progress, Setup, Start, types};
+use crate::operators::{self, Environment, NodeStart, OperatorSetup, Progress, column_types};
 use crate::runtime::new_environment;
-use crate::state::{Entry, PerKey, Shard};
+use crate::state::{PerKey, Shard, StateValue};
 use crate::{Connectors, Error, Host, Result};
 
 /// One row of a stage's state.
@@ -43,7 +43,7 @@ pub fn stage_rows(
 ) -> Result<Vec<String>> {
     read_checkpoint(folder, |manifest| {
         let stage = find_stage(manifest, wanted)?;
-        let assignments = Carry::as_stored(plan, manifest).seats;
+        let assignments = StateMatching::as_stored(plan, manifest).matches;
         let node = assignments
             .iter()
             .position(|assigned| assigned.stored.is_some_and(|stored| stored.state_id == stage.state_id));
@@ -66,12 +66,13 @@ pub fn stage_rows(
     })
 }
 
-fn find_stage<'a>(manifest: &'a Manifest, wanted: &str) -> Result<&'a Stage> {
-    let is_wanted = |stage: &&Stage| stage.state_id.to_string() == wanted || stage.stream.as_deref() == Some(wanted);
-    let found: Vec<&Stage> = keyed_stages(manifest).filter(is_wanted).collect();
+fn find_stage<'a>(manifest: &'a Manifest, wanted: &str) -> Result<&'a StoredNode> {
+    let is_wanted =
+        |stage: &&StoredNode| stage.state_id.to_string() == wanted || stage.stream.as_deref() == Some(wanted);
+    let found: Vec<&StoredNode> = keyed_stages(manifest).filter(is_wanted).collect();
     // A node that counts its keys is preferred. The node after a window that holds its rows back does not count them,
     // and has only the rows that have yet to be shown.
-    let last = found.iter().rfind(|stage| stage.keys.is_some()).or(found.last());
+    let last = found.iter().rfind(|stage| stage.key_count.is_some()).or(found.last());
     last.copied().ok_or_else(|| {
         let hint = "`weir state DIR` lists them; give a stage's number, or the name of its `let`";
         Error::outside(format!("the state has no stage `{wanted}`"), hint)
@@ -108,8 +109,12 @@ impl<'a> StateReader<'a> {
     /// first.
     fn restore(&self) -> Result<()> {
         let StateReader { folder, manifest, .. } = *self;
-        let spilled_shards: Vec<_> =
-            manifest.cold.iter().filter(|shard| StateId::of_table(shard.table) == self.state_id).cloned().collect();
+        let spilled_shards: Vec<_> = manifest
+            .spilled_shards
+            .iter()
+            .filter(|shard| StateId::of_table(shard.table) == self.state_id)
+            .cloned()
+            .collect();
         if !spilled_shards.is_empty() {
             for file in &manifest.spill {
                 let from = folder.join(&file.name);
@@ -121,7 +126,7 @@ impl<'a> StateReader<'a> {
     }
 
     fn build_operator(&self, node: &'a Node, state_id: StateId) -> Result<Box<dyn operators::Operator + 'a>> {
-        operators::build(Setup::new(self.plan, node, self.env, Start { state_id, ..Start::default() }))
+        operators::build(OperatorSetup::new(self.plan, node, self.env, NodeStart { state_id, ..NodeStart::default() }))
     }
 
     /// Reads the state as that of the plan's node `index`, in no particular order.
@@ -160,15 +165,15 @@ impl<'a> StateReader<'a> {
 
     /// Reads the state table directly. An entry's key, followed by the bytes that `encoded_value` finds in its value,
     /// must be an encoded row of `columns`. An entry for which that returns `None` is left out.
-    fn decode_entries<T: Entry>(
+    fn decode_entries<T: StateValue>(
         &self,
         columns: &[Column],
         encoded_value: fn(&T) -> Option<&[u8]>,
     ) -> Result<Vec<StateRow>> {
-        let table = self.env.store.table(self.state_id.table_id(0), &PerKey::<T>::default(), false);
+        let table = self.env.store.add_table(self.state_id.table_id(0), &PerKey::<T>::default(), false);
         self.restore()?;
 
-        let types = types(columns);
+        let types = column_types(columns);
         let read_shard = |shard: &Shard<PerKey<T>>, slots: &[u32]| -> Result<Vec<StateRow>> {
             let encode = |slot: &u32| Some([shard.key(*slot), encoded_value(shard.values.get(*slot))?].concat());
             let encoded: Vec<Vec<u8>> = slots.iter().filter_map(encode).collect();
@@ -264,7 +269,7 @@ impl<'a> StateReader<'a> {
 
 /// Decodes the row keys of `chunk` into the columns `keys`.
 fn key_columns(chunk: &Chunk, keys: &[Column]) -> Vec<ArrayRef> {
-    decode_rows(chunk.row_keys().into_iter().flatten().flatten(), &types(keys))
+    decode_rows(chunk.row_keys().into_iter().flatten().flatten(), &column_types(keys))
 }
 
 /// The columns `keys`, and then `aggregates` as `aggregate_1`, `aggregate_2` and so on, since they have no names of

@@ -15,7 +15,7 @@ pub struct OpProperties<'a> {
     /// lists it.
     pub keyed: Option<KeyedProperties<'a>>,
     /// This is set for a node that holds every row of the table that it gives, so that it can replay them.
-    pub table: Option<KeptTable>,
+    pub table: Option<MaterializedTable>,
     pub depends_on: ExternalDependency<'a>,
     pub function: StageFunction,
     pub input_order: InputOrder,
@@ -42,7 +42,7 @@ pub enum StoredState {
         is_final: bool,
     },
     /// The node stores which failing rows of tables it has already given to the `rejects` stream.
-    GivenRejects,
+    EmittedRejects,
     /// The node stores operator state and no state tables, whatever it reads.
     OperatorState,
     /// The node stores how far event time has come, as operator state.
@@ -107,7 +107,7 @@ pub enum StateListing {
 
 /// The properties of a table whose rows a node holds.
 #[derive(Clone, Copy)]
-pub struct KeptTable {
+pub struct MaterializedTable {
     /// For a table of windows, this says how long after its end a window may still change. The window's state is then
     /// dropped, unless the table's final rows are wanted.
     pub window_lateness: Option<i64>,
@@ -161,7 +161,7 @@ impl<'a> OpProperties<'a> {
             },
             Op::Rejects => OpProperties {
                 origin: RowOrigin::Rejects,
-                stores: StoredState::GivenRejects,
+                stores: StoredState::EmittedRejects,
                 keyed: None,
                 table: None,
                 depends_on: ExternalDependency::Nothing,
@@ -257,7 +257,7 @@ impl<'a> OpProperties<'a> {
                     contents: StateContents::Results,
                     listing: StateListing::Replay,
                 }),
-                table: Some(KeptTable {
+                table: Some(MaterializedTable {
                     window_lateness: match group.keyed.lifetime {
                         Lifetime::Window { lateness } => Some(lateness),
                         Lifetime::Forever | Lifetime::Ttl { .. } => None,
@@ -282,7 +282,7 @@ impl<'a> OpProperties<'a> {
                         StateListing::Replay
                     },
                 }),
-                table: Some(KeptTable { window_lateness: Some(0) }),
+                table: Some(MaterializedTable { window_lateness: Some(0) }),
                 depends_on: ExternalDependency::Nothing,
                 function: StageFunction::Main,
                 input_order: input_order_for(&spans.aggregates),
@@ -362,7 +362,7 @@ impl<'a> OpProperties<'a> {
     }
 
     /// Whether the node only delays a table's changes, and computes nothing.
-    pub fn only_holds_back(&self) -> bool {
+    pub fn is_gate(&self) -> bool {
         matches!(self.function, StageFunction::HoldsBack { .. })
     }
 }

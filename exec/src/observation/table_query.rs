@@ -56,11 +56,11 @@ struct MatchingRow {
 }
 
 impl Monitor {
-    /// Reads a page of a table's current rows. This blocks until the engine answers, for at most `patience`.
+    /// Reads a page of a table's current rows. This blocks until the engine answers, for at most `timeout`.
     ///
     /// Each query scans the whole table while the flow waits, so the engine puts off queries of a table that it has
     /// just read. An error is a message for the user that says why there is no answer.
-    pub fn table(&self, query: TableQuery, patience: Duration) -> Result<TablePage, String> {
+    pub fn table(&self, query: TableQuery, timeout: Duration) -> Result<TablePage, String> {
         if self.update(|readings| readings.phase) != Phase::Running {
             return Err("the flow is starting or ending".into());
         }
@@ -70,10 +70,10 @@ impl Monitor {
         let mut queries = lock(&self.pending_queries);
         // Expired queries are dropped here too, so that they do not pile up while the engine is stuck.
         queries.retain(|pending| pending.deadline > now);
-        queries.push(PendingQuery { query, deadline: now + patience, reply_to, smallest: BinaryHeap::new(), total: 0 });
+        queries.push(PendingQuery { query, deadline: now + timeout, reply_to, smallest: BinaryHeap::new(), total: 0 });
         drop(queries);
 
-        reply.recv_timeout(patience).unwrap_or_else(|_| Err("the flow is too busy to read this table now".into()))
+        reply.recv_timeout(timeout).unwrap_or_else(|_| Err("the flow is too busy to read this table now".into()))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::nodes::{PerPort, Port};
 use crate::{Error, NodeReadings, Result, StageStats, Stats};
 
 /// The collector of an operator's output. It pushes a batch through the later operators before it returns.
-pub type Out<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+pub type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 
 /// The running code of a node.
 ///
@@ -45,13 +45,13 @@ pub type Out<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 /// Either way the last checkpoint comes next, and then [`close`](Operator::close). After an error, nothing is called.
 pub trait Operator: Checkpointed + Inspected {
     /// Takes a batch that has come in at `port`.
-    fn push(&mut self, port: Port, batch: Batch, now: i64, out: Out) -> Result<()>;
+    fn push(&mut self, port: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()>;
 
     /// Takes the progress of each port, gives out the rows that are now due, and returns the progress of the output.
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress>;
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress>;
 
     /// Gives out what could not be known before the end of all input.
-    fn conclude(&mut self, _out: Out) -> Result<()> {
+    fn conclude(&mut self, _out: OutputCollector) -> Result<()> {
         Ok(())
     }
 
@@ -64,31 +64,31 @@ pub trait Operator: Checkpointed + Inspected {
 /// How an operator takes part in checkpoints, and in resuming a flow that has changed.
 ///
 /// State tables need nothing here: the store saves them, and fills them after the operator has been built. When a run
-/// resumes, the nodes that are new to the flow then catch up, through `release`, `replay` and `caught_up` in that
-/// order.
+/// resumes, the nodes that are new to the flow then catch up, through `release`, `replay` and `backfill_finished` in
+/// that order.
 pub trait Checkpointed {
     /// Writes out whatever is in neither a state table nor the operator state, and would be lost in a crash.
     fn before_checkpoint(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// What a checkpoint must hold beside the state tables. The next run finds it in `Setup::operator_state`.
+    /// What a checkpoint must hold beside the state tables. The next run finds it in `OperatorSetup::operator_state`.
     fn operator_state(&self) -> Json {
         Json::Null
     }
 
     /// Gives out the changes that the operator is holding back.
-    fn release(&mut self, _out: Out) -> Result<()> {
+    fn release(&mut self, _out: OutputCollector) -> Result<()> {
         Ok(())
     }
 
     /// Gives out all the rows of the table that the operator keeps.
-    fn replay(&mut self, _out: Out) -> Result<()> {
+    fn replay(&mut self, _out: OutputCollector) -> Result<()> {
         Ok(())
     }
 
     /// Tells the operator that the nodes which are new to the flow have been given the stored tables.
-    fn caught_up(&mut self) {}
+    fn backfill_finished(&mut self) {}
 }
 
 /// How metrics, table queries and a flow's tests reach an operator, between two rounds.
@@ -106,7 +106,7 @@ pub trait Inspected {
 
     /// Gives out what `push` would, without changing or reporting anything. A table query calls this on an operator
     /// that has a lookup table, which is too large to copy. For any other operator it pushes to a temporary copy.
-    fn peek(&self, _batch: Batch, _out: Out) -> Result<()> {
+    fn push_read_only(&self, _batch: Batch, _out: OutputCollector) -> Result<()> {
         Err(Error::Internal("a stage without a lookup was asked to peek".into()))
     }
 

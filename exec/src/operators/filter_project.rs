@@ -1,19 +1,19 @@
 //! The operator for filters and projections, which evaluate expressions on each row by itself.
 //!
-//! Rows keep their order and their tags. A row on which an expression fails is left out, and handed to [`Failures`].
+//! Rows keep their order and their tags. A row on which an expression fails is left out, and handed to [`FailingRows`].
 
 use weir_planner::Expr;
 use weir_values::Zone;
 
-use super::failures::Failures;
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use super::failing_rows::FailingRows;
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
-use crate::expressions::{Evaluator, MOST_TEXT, holds};
+use crate::expressions::{Evaluator, MAX_ROW_TEXT_BYTES, true_rows};
 use crate::nodes::{PerPort, Port};
 use crate::{Error, Result, parallel};
 
 /// How much text one function may make for a batch. The text of any one row fits, so halving a batch comes to an end.
-const MAX_BATCH_TEXT_BYTES: usize = 2 * MOST_TEXT;
+const MAX_BATCH_TEXT_BYTES: usize = 2 * MAX_ROW_TEXT_BYTES;
 
 /// The expressions that a [`FilterProject`] evaluates.
 pub enum RowExpressions<'a> {
@@ -26,7 +26,7 @@ pub enum RowExpressions<'a> {
 pub struct FilterProject<'a> {
     expressions: RowExpressions<'a>,
     zone: &'a Zone,
-    failures: Failures<'a>,
+    failures: FailingRows<'a>,
 }
 
 /// The outcome of evaluating one chunk within its share of [`MAX_BATCH_TEXT_BYTES`].
@@ -37,28 +37,32 @@ enum ChunkOutcome {
 }
 
 impl<'a> FilterProject<'a> {
-    pub fn new(setup: &Setup<'a>, expressions: RowExpressions<'a>) -> Self {
-        FilterProject { expressions, zone: &setup.env.settings.timezone, failures: Failures::new(setup, Port::FIRST) }
+    pub fn new(setup: &OperatorSetup<'a>, expressions: RowExpressions<'a>) -> Self {
+        FilterProject {
+            expressions,
+            zone: &setup.env.settings.timezone,
+            failures: FailingRows::new(setup, Port::FIRST),
+        }
     }
 
     fn evaluate_chunk(&self, chunk: &Chunk, kind: BatchKind, now: i64, text_budget: usize) -> Result<Chunk> {
         let mut evaluator = Evaluator::new(&chunk.columns, chunk.rows, now, self.zone);
-        evaluator.room = text_budget;
+        evaluator.text_budget = text_budget;
 
         // None means that every row is kept.
         let mut keep = None;
         let columns = match self.expressions {
             RowExpressions::Filter(condition) => {
-                keep = Some(holds(&evaluator.column(condition, "filter")?));
+                keep = Some(true_rows(&evaluator.evaluate_column(condition, "filter")?));
                 chunk.columns.clone()
             }
             RowExpressions::Project(exprs) => {
-                exprs.iter().map(|(expr, name)| evaluator.column(expr, name)).collect::<Result<_>>()?
+                exprs.iter().map(|(expr, name)| evaluator.evaluate_column(expr, name)).collect::<Result<_>>()?
             }
         };
 
         if !evaluator.failures.is_empty() {
-            let succeeded = evaluator.succeeded();
+            let succeeded = evaluator.succeeded_rows();
             keep = Some(match keep {
                 Some(keep) => &keep & &succeeded,
                 None => succeeded,
@@ -74,7 +78,7 @@ impl<'a> FilterProject<'a> {
     }
 
     /// A chunk that would make more than its share of text is halved, and each half becomes a batch of its own.
-    fn evaluate_batch(&self, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn evaluate_batch(&self, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let kind = batch.kind;
         let rows = batch.rows();
         let outcomes = parallel::map(batch.chunks, rows, |chunk| {
@@ -104,22 +108,22 @@ impl<'a> FilterProject<'a> {
 }
 
 impl Operator for FilterProject<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         self.evaluate_batch(batch, now, out)
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: OutputCollector) -> Result<Progress> {
         Ok(inputs[Port::FIRST].clone())
     }
 
-    fn conclude(&mut self, _: Out) -> Result<()> {
+    fn conclude(&mut self, _: OutputCollector) -> Result<()> {
         self.failures.conclude()
     }
 }
 
 impl Checkpointed for FilterProject<'_> {
-    fn caught_up(&mut self) {
-        self.failures.caught_up();
+    fn backfill_finished(&mut self) {
+        self.failures.backfill_finished();
     }
 }
 

@@ -16,7 +16,7 @@ use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::{
     Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, SplitRows, WorkerRange,
 };
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, Chunk, Tag};
 use crate::nodes::{PerPort, Port};
 use crate::state::{KeyIndex, PerKey, Shard};
@@ -31,7 +31,7 @@ enum SeenKeys<'a> {
 }
 
 /// The operator that marks the first row of each key.
-pub struct FirstSeen<'a> {
+pub struct FirstSeenOperator<'a> {
     exchange: Exchange,
     seen: SeenKeys<'a>,
     /// The index of the column whose distinct values are wanted, if any.
@@ -65,17 +65,17 @@ impl KeyedLogic for MarkNewKeys {
         rows: ShardRows<Candidates>,
         marked: &mut MarkedRows,
     ) -> Result<()> {
-        for group in rows.groups() {
-            let marked = &mut marked[group.index];
-            if let Some(ttl) = &group.input.ttl {
-                for (row, slot) in group.iter() {
+        for run in rows.runs() {
+            let marked = &mut marked[run.index];
+            if let Some(ttl) = &run.input.ttl {
+                for (row, slot) in run.iter() {
                     let key_has_expired = ttl.renew(shard, slot, row);
                     if key_has_expired {
                         marked.push(row as u32);
                     }
                 }
             }
-            marked.extend(group.rows_with_new_keys());
+            marked.extend(run.rows_with_new_keys());
         }
         rows.set_window_timers(shard, self.lifetime);
         Ok(())
@@ -104,10 +104,10 @@ impl KeyedLogic for MarkFirstAndLast {
         rows: ShardRows<Candidates>,
         marked: &mut MarkedRows,
     ) -> Result<()> {
-        for group in rows.groups() {
-            let marked = &mut marked[group.index];
-            let kinds = group.input.chunk.change_kinds();
-            for (row, slot) in group.iter() {
+        for run in rows.runs() {
+            let marked = &mut marked[run.index];
+            let kinds = run.input.chunk.change_kinds();
+            for (row, slot) in run.iter() {
                 let after = shard.values.get(slot) + kinds.sign(row);
                 let before = shard.values.replace(slot, after);
                 if before == 0 || after == 0 {
@@ -140,8 +140,8 @@ fn route_without_repeats(range: WorkerRange, lifetime: Lifetime, now: i64) -> Ro
     RoutedRange { rows: routed, partials: None, combined_rows, combined_results: seen_in_range.len() }
 }
 
-impl<'a> FirstSeen<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &weir_planner::FirstSeen) -> Result<Self> {
+impl<'a> FirstSeenOperator<'a> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::FirstSeen) -> Result<Self> {
         let lifetime = plan.keyed.lifetime;
         let seen = if setup.inputs[Port::FIRST].brings_changes() {
             SeenKeys::Counts(setup.keyed(0, &PerKey::default(), MarkFirstAndLast { lifetime }))
@@ -150,7 +150,7 @@ impl<'a> FirstSeen<'a> {
         };
         let key = plan.keyed.keys.iter().copied().chain(plan.value).collect();
         let exchange = setup.exchange(Port::FIRST, key, lifetime)?;
-        Ok(FirstSeen { exchange, seen, value_column: plan.value, lifetime, output: LogOrTable::of(setup.node) })
+        Ok(FirstSeenOperator { exchange, seen, value_column: plan.value, lifetime, output: LogOrTable::of(setup.node) })
     }
 
     /// Returns a flag for each row of `candidates`, which is set if the row gets the mark.
@@ -181,7 +181,7 @@ impl<'a> FirstSeen<'a> {
 
     /// The chunk's rows that have a value, with only the key's columns and the event time.
     fn candidates(&self, chunk: &Chunk) -> Result<Chunk> {
-        let mut candidates = chunk.only(self.exchange.key_columns());
+        let mut candidates = chunk.keep_columns(self.exchange.key_columns());
         candidates.tags[Tag::Time as usize] = chunk.tag(Tag::Time).cloned();
         match self.value_nulls(chunk) {
             Some(nulls) => candidates.filter(nulls.into_inner()),
@@ -220,8 +220,8 @@ fn cleared_flags(rows: usize) -> BooleanBufferBuilder {
     flags
 }
 
-impl Operator for FirstSeen<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+impl Operator for FirstSeenOperator<'_> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let kind = batch.kind;
         let rows = batch.rows();
         let candidates = parallel::map(batch.chunks.iter().collect(), rows, |chunk| self.candidates(chunk))?;
@@ -238,7 +238,7 @@ impl Operator for FirstSeen<'_> {
         out(Batch::new(chunks, kind))
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let until = due_until(self.lifetime, progress, now, self.output);
         match &self.seen {
@@ -249,13 +249,13 @@ impl Operator for FirstSeen<'_> {
     }
 }
 
-impl Checkpointed for FirstSeen<'_> {
+impl Checkpointed for FirstSeenOperator<'_> {
     fn operator_state(&self) -> Json {
         self.exchange.operator_state()
     }
 }
 
-impl Inspected for FirstSeen<'_> {
+impl Inspected for FirstSeenOperator<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(match &self.seen {
             SeenKeys::Set(driver) => driver.key_count(),

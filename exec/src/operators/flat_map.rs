@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::failures::Failures;
-use super::{Out, Setup};
+use super::failing_rows::FailingRows;
+use super::{OperatorSetup, OutputCollector};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::column::Cells;
 use crate::nodes::Port;
@@ -142,24 +142,24 @@ pub struct FlatMap<'a> {
     node_name: String,
     /// About how many bytes are given out at a time.
     batch_bytes: usize,
-    failures: Failures<'a>,
+    failures: FailingRows<'a>,
 }
 
 impl<'a> FlatMap<'a> {
-    pub fn new(setup: &Setup<'a>, port: Port) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>, port: Port) -> Self {
         FlatMap {
             node_name: setup.node.name(),
             batch_bytes: setup.env.memory.batch,
-            failures: Failures::without_stored_state(setup, port),
+            failures: FailingRows::without_stored_state(setup, port),
         }
     }
 
-    pub fn push(&self, function: &impl FlatMapFunction, batch: Batch, out: Out) -> Result<()> {
+    pub fn push(&self, function: &impl FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
         self.run(function, batch, OnTooManyRows::RecordFailure, out)
     }
 
     /// Gives the same rows as [`FlatMap::push`], but reports no failure.
-    pub fn peek(&self, function: &impl FlatMapFunction, batch: Batch, out: Out) -> Result<()> {
+    pub fn push_read_only(&self, function: &impl FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
         self.run(function, batch, OnTooManyRows::Ignore, out)
     }
 
@@ -167,7 +167,13 @@ impl<'a> FlatMap<'a> {
         self.failures.conclude()
     }
 
-    fn run(&self, function: &impl FlatMapFunction, batch: Batch, on_too_many: OnTooManyRows, out: Out) -> Result<()> {
+    fn run(
+        &self,
+        function: &impl FlatMapFunction,
+        batch: Batch,
+        on_too_many: OnTooManyRows,
+        out: OutputCollector,
+    ) -> Result<()> {
         let kind = batch.kind;
         let rows = batch.rows();
         let measured_chunks = parallel::map(batch.chunks, rows, |chunk| {

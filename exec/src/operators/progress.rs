@@ -20,7 +20,7 @@ pub struct Progress {
     /// A window that ends by this time gets no more rows, unless it allows lateness.
     pub watermark: i64,
     /// No window that can still change starts before this time.
-    pub open_start: i64,
+    pub oldest_open_start: i64,
     /// Whether the stream will bring no more rows of a log, and no more changes, in this run.
     pub ended: bool,
     /// The source's partitions that may still bring rows. They are needed only as far as the `watermark` node, and a
@@ -32,9 +32,9 @@ pub struct Progress {
     pub silence: Option<Silence>,
     /// How time moved from row to row of the batch, starting with where it stood before the first. It is empty unless
     /// the batch's rows have a [`Tag::Ordinal`].
-    pub steps: Arc<[Step]>,
+    pub steps: Arc<[ProgressStep]>,
     /// The partitions that ended within the batch, in the order in which they did. It has a meaning only with `steps`.
-    pub finished: Arc<[Finished]>,
+    pub finished: Arc<[FinishedPartition]>,
 }
 
 /// A period in which none of a stream's partitions has had anything to read.
@@ -51,33 +51,33 @@ pub struct Silence {
     pub advances_from: Option<i64>,
 }
 
-/// The `watermark` and `open_start` of a [`Progress`], as they stood just after one row of a batch.
+/// The `watermark` and `oldest_open_start` of a [`Progress`], as they stood just after one row of a batch.
 #[derive(Clone, Copy)]
-pub struct Step {
+pub struct ProgressStep {
     /// The row's [`Tag::Ordinal`].
     pub ordinal: u32,
     pub watermark: i64,
-    pub open_start: i64,
+    pub oldest_open_start: i64,
 }
 
 /// A partition that has ended within a batch.
 #[derive(Clone, Copy)]
-pub struct Finished {
+pub struct FinishedPartition {
     pub partition: u32,
     /// The ordinal of the partition's last row, or [`AFTER_ALL_ROWS`] if it has no row in the batch.
     pub last_row: u32,
 }
 
-impl Step {
+impl ProgressStep {
     /// The only step that a source gives, since a source knows nothing of event time.
-    pub const START: Step = Step { ordinal: 0, watermark: i64::MIN, open_start: i64::MIN };
+    pub const START: ProgressStep = ProgressStep { ordinal: 0, watermark: i64::MIN, oldest_open_start: i64::MIN };
 }
 
 impl Default for Progress {
     fn default() -> Self {
         Progress {
             watermark: i64::MIN,
-            open_start: i64::MIN,
+            oldest_open_start: i64::MIN,
             ended: false,
             partitions: Arc::default(),
             waited: Duration::ZERO,
@@ -107,7 +107,7 @@ impl Progress {
         }
         let chunks = batch.chunks.into_iter().map(|chunk| {
             let ordinals = UInt32Array::from_iter_values(chunk.ints(0).iter().map(|end| self.ordinal_at(*end)));
-            chunk.with(Tag::Ordinal, ordinals)
+            chunk.with_tag(Tag::Ordinal, ordinals)
         });
         Batch::new(chunks.collect(), batch.kind)
     }

@@ -6,13 +6,13 @@
 use std::collections::HashMap;
 
 use super::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing};
-use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Environment, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::Result;
 use crate::data::chunk::{Batch, BatchKind};
 use crate::data::codec::put_bytes;
 use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
-use crate::rejects::{Origin, Reject, rejects_to_chunk};
+use crate::rejects::{Reject, RejectOrigin, rejects_to_chunk};
 use crate::state::{PerKey, Shard};
 
 /// A batch's rejects come after its rows, so their ordinals start above those of any batch.
@@ -42,15 +42,15 @@ pub struct RejectStream<'a> {
     /// The failing rows that were given out at the end of an earlier run.
     emitted: KeyedDriver<'a, CountEmittedRows>,
     /// Whether the rows need ordinals, for a later union that merges its sides.
-    numbers_rows: bool,
+    assigns_ordinals: bool,
 }
 
 impl<'a> RejectStream<'a> {
-    pub fn new(setup: &Setup<'a>) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>) -> Self {
         RejectStream {
             env: setup.env,
             emitted: setup.keyed(0, &EmittedCounts::default(), CountEmittedRows),
-            numbers_rows: setup.start.numbers_rows,
+            assigns_ordinals: setup.start.assigns_ordinals,
         }
     }
 
@@ -99,7 +99,7 @@ impl<'a> RejectStream<'a> {
 /// out, since its name holds a line number, which an edit may change.
 fn key_of(reject: &Reject) -> Vec<u8> {
     let mut key = Vec::new();
-    if let Origin::Computed { raw, row_key, .. } = &reject.origin {
+    if let RejectOrigin::Computed { raw, row_key, .. } = &reject.origin {
         put_bytes(row_key, &mut key);
         put_bytes(raw.as_bytes(), &mut key);
     }
@@ -108,22 +108,22 @@ fn key_of(reject: &Reject) -> Vec<u8> {
 }
 
 impl Operator for RejectStream<'_> {
-    fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, out: OutputCollector) -> Result<()> {
         out(batch)
     }
 
     /// Gives out the rejects that are pending. The node has no port, so the engine gives it a progress of its own. That
     /// has `ended` only in the last round, when the tables give their final rows.
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let mut rejects = self.env.rejects.take();
-        if progress.ended && self.env.durable {
+        if progress.ended && self.env.has_checkpoints {
             rejects = self.without_already_emitted(rejects)?;
         }
 
         let mut chunk = rejects_to_chunk(&rejects);
-        if self.numbers_rows {
-            chunk = chunk.numbered(FIRST_ORDINAL);
+        if self.assigns_ordinals {
+            chunk = chunk.with_ordinals(FIRST_ORDINAL);
         }
         out(Batch::new(vec![chunk], BatchKind::Rows))?;
         Ok(progress.clone())

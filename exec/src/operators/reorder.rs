@@ -8,12 +8,11 @@ use arrow::array::UInt32Array;
 use serde_json::Value as Json;
 use weir_planner::{Lifetime, Type};
 
-use super::assign::timestamps;
-use super::keyed::{Exchange, Firing, KeyedDriver, KeyedLogic, Routed, ShardRows};
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup, types};
+use super::keyed::{Exchange, KeyedDriver, KeyedLogic, Routed, ShardRows, TimerFiring};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, column_types};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::data::codec::{Reader, Records, encode_row, put_int};
-use crate::data::column::{Builder, Cells};
+use crate::data::codec::{Records, ValueReader, encode_row, put_int};
+use crate::data::column::{Builder, Cells, timestamps};
 use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
 use crate::state::sorter::Sorter;
@@ -33,17 +32,17 @@ impl KeyedLogic for HoldRows {
     type Output = ();
 
     fn on_rows(&self, shard: &mut Shard<HeldRows>, rows: ShardRows<Records>, _: &mut ()) -> Result<()> {
-        for group in rows.groups() {
-            for (row, slot) in group.iter() {
-                shard.values.replace(slot, group.input.get(row).to_vec());
-                let time = Reader(shard.key(slot)).int();
-                shard.set_due(slot, time);
+        for run in rows.runs() {
+            for (row, slot) in run.iter() {
+                shard.values.replace(slot, run.input.get(row).to_vec());
+                let time = ValueReader::new(shard.key(slot)).int();
+                shard.set_timer(slot, time);
             }
         }
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<HeldRows>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<HeldRows>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
         let mut records = Records::default();
         for slot in slots {
             records.push(|out| {
@@ -76,9 +75,9 @@ struct ArrivedChunk {
 }
 
 impl<'a> Reorder<'a> {
-    pub fn new(setup: &Setup<'a>) -> Result<Self> {
+    pub fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
         Ok(Reorder {
-            types: types(setup.columns(Port::FIRST)),
+            types: column_types(setup.columns(Port::FIRST)),
             held: setup.keyed(0, &HeldRows::default(), HoldRows),
             arrived: Vec::new(),
             ordinals: Vec::new(),
@@ -128,7 +127,7 @@ fn decode_records(records: &[&[u8]], types: &[Type]) -> Chunk {
     let mut builders = Builder::all(types, records.len());
     let mut times = Vec::with_capacity(records.len());
     for record in records {
-        let mut reader = Reader(record);
+        let mut reader = ValueReader::new(record);
         times.push(reader.int());
         let _sequence_number = reader.int();
         reader.row(&mut builders);
@@ -139,7 +138,7 @@ fn decode_records(records: &[&[u8]], types: &[Type]) -> Chunk {
 }
 
 impl Operator for Reorder<'_> {
-    fn push(&mut self, _: Port, batch: Batch, _: i64, _: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, _: OutputCollector) -> Result<()> {
         for chunk in batch.chunks {
             let first_sequence_number = self.exchange.number_rows(chunk.rows);
             self.ordinals.extend(chunk.ordinals());
@@ -153,7 +152,7 @@ impl Operator for Reorder<'_> {
         Ok(())
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let until = if progress.ended { i64::MAX } else { progress.watermark };
         let sorter = self.held.new_sorter();
@@ -165,7 +164,7 @@ impl Operator for Reorder<'_> {
         let ordinals = std::mem::take(&mut self.ordinals);
         let first_of_round = self.exchange.next_sequence_number() - ordinals.len() as i64;
         let release_ordinal = |record: &&[u8]| {
-            let mut reader = Reader(record);
+            let mut reader = ValueReader::new(record);
             let time = reader.int();
             let sequence_number = reader.int();
             // The index is negative for a row from an earlier round.
@@ -179,7 +178,7 @@ impl Operator for Reorder<'_> {
             if progress.steps.is_empty() {
                 return chunk;
             }
-            chunk.with(Tag::Ordinal, UInt32Array::from_iter_values(records.iter().map(release_ordinal)))
+            chunk.with_tag(Tag::Ordinal, UInt32Array::from_iter_values(records.iter().map(release_ordinal)))
         };
         sorter.drain_chunks(decode, |chunks| out(Batch::new(chunks, BatchKind::Rows)))?;
         Ok(progress.clone())

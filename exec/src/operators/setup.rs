@@ -11,7 +11,7 @@ use super::sink::{self, KeyUniqueness};
 use super::{LookupTable, union};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, StateId, input_ports};
 use crate::rejects::Rejects;
-use crate::state::{Memory, Store};
+use crate::state::{MemoryBudget, StateStore};
 use crate::{Connectors, Error, Host, Opening, Result, RowSink};
 
 /// What all of one plan's operators share.
@@ -19,11 +19,11 @@ pub struct Environment<'a> {
     pub host: &'a Arc<dyn Host>,
     pub connectors: &'a dyn Connectors,
     pub settings: &'a Settings,
-    pub memory: Memory,
-    pub store: Store,
+    pub memory: MemoryBudget,
+    pub store: StateStore,
     pub rejects: Rejects,
     /// Whether the run takes checkpoints.
-    pub durable: bool,
+    pub has_checkpoints: bool,
     /// Runs a plan of bounded sources to its end on this thread, into the given sink. That is how a lookup is loaded.
     /// The runtime supplies it, so that no operator has to know the engine.
     pub run_bounded_plan: fn(&Plan, &Environment, Box<dyn RowSink>) -> Result<()>,
@@ -36,7 +36,7 @@ impl Environment<'_> {
         Opening {
             settings: self.settings,
             host: self.host,
-            memory: self.memory.whole,
+            memory: self.memory.total,
             identity,
             position,
             has_missed_rows: false,
@@ -46,12 +46,12 @@ impl Environment<'_> {
 
 /// What a node starts a run with, beyond what the plan says of it.
 #[derive(Default)]
-pub struct Start {
+pub struct NodeStart {
     pub state_id: StateId,
     /// What the node last gave as its operator state. For a source or a sink, that is its position.
     pub operator_state: Option<Json>,
     /// Whether the node is new to a flow that resumes, and so has yet to see the rows that its input table already has.
-    pub is_new: bool,
+    pub needs_existing_rows: bool,
     /// The opened connector, if the node is a sink.
     pub sink: Option<Box<dyn RowSink>>,
     /// The loaded table, if the node is a lookup join.
@@ -61,23 +61,23 @@ pub struct Start {
     /// Whether the node is a union that merges its sides in the order of their common source.
     pub merges_sides: bool,
     /// Whether the node is a source, or the `rejects` stream, that gives its rows ordinals for such a union.
-    pub numbers_rows: bool,
+    pub assigns_ordinals: bool,
 }
 
-impl Start {
+impl NodeStart {
     /// Whether the node is a sink that must choose among several rows with the same key.
     pub fn shares_key(&self) -> bool {
         self.uniqueness == KeyUniqueness::Shared
     }
 
     /// Returns the start of every node for a run without stored state. This loads the lookup tables, but opens no sink.
-    pub fn all(plan: &Plan, env: &Environment) -> Result<Vec<Start>> {
+    pub fn for_plan(plan: &Plan, env: &Environment) -> Result<Vec<NodeStart>> {
         let mut state_ids = StateId::default();
         let mut starts = Vec::new();
         for node in &plan.nodes {
             let join = OpProperties::of(&node.op).lookup();
             let lookup = join.map(|join| LookupTable::load(join, &node.name(), env)).transpose()?;
-            starts.push(Start { state_id: state_ids.allocate(), lookup, ..Start::default() });
+            starts.push(NodeStart { state_id: state_ids.allocate(), lookup, ..NodeStart::default() });
         }
 
         union::mark_ordered_unions(plan, &mut starts);
@@ -89,17 +89,17 @@ impl Start {
 }
 
 /// All that one node's operator is built from.
-pub struct Setup<'a> {
+pub struct OperatorSetup<'a> {
     pub(super) plan: &'a Plan,
     pub(super) node: &'a Node,
     pub(super) inputs: PerPort<InputPort<'a>>,
     pub(super) env: &'a Environment<'a>,
-    pub(super) start: Start,
+    pub(super) start: NodeStart,
 }
 
-impl<'a> Setup<'a> {
-    pub fn new(plan: &'a Plan, node: &'a Node, env: &'a Environment<'a>, start: Start) -> Self {
-        Setup { plan, node, inputs: input_ports(plan, node), env, start }
+impl<'a> OperatorSetup<'a> {
+    pub fn new(plan: &'a Plan, node: &'a Node, env: &'a Environment<'a>, start: NodeStart) -> Self {
+        OperatorSetup { plan, node, inputs: input_ports(plan, node), env, start }
     }
 
     /// The columns that come in at `port`.
@@ -108,22 +108,22 @@ impl<'a> Setup<'a> {
     }
 
     /// Creates the node's state table `number`, and returns a driver that runs `logic` over it. Each shard's values
-    /// start as an empty copy of `template`.
-    pub(super) fn keyed<L: KeyedLogic>(&self, number: u32, template: &L::State, logic: L) -> KeyedDriver<'a, L> {
-        let durable = self.env.durable && !self.inputs.iter().any(InputPort::brings_only_final_rows);
+    /// start as an empty copy of `prototype`.
+    pub(super) fn keyed<L: KeyedLogic>(&self, number: u32, prototype: &L::State, logic: L) -> KeyedDriver<'a, L> {
+        let is_durable = self.env.has_checkpoints && !self.inputs.iter().any(InputPort::brings_only_final_rows);
         let store = &self.env.store;
-        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), template, durable), logic)
+        KeyedDriver::new(store, store.add_table(self.start.state_id.table_id(number), prototype, is_durable), logic)
     }
 
-    /// As [`Setup::keyed`], for a state table that is empty at every checkpoint and so is not stored.
+    /// As [`OperatorSetup::keyed`], for a state table that is empty at every checkpoint and so is not stored.
     pub(super) fn keyed_scratch<L: KeyedLogic>(
         &self,
         number: u32,
-        template: &L::State,
+        prototype: &L::State,
         logic: L,
     ) -> KeyedDriver<'a, L> {
         let store = &self.env.store;
-        KeyedDriver::new(store, store.table(self.start.state_id.table_id(number), template, false), logic)
+        KeyedDriver::new(store, store.add_table(self.start.state_id.table_id(number), prototype, false), logic)
     }
 
     /// What the operator gave as its operator state in the checkpoint that the run resumes from.

@@ -6,7 +6,7 @@ use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::compute::take;
 
 use super::flat_map::{Expansion, FlatMap, FlatMapFunction, OutputIndexes};
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::Result;
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::column::Cells;
@@ -23,7 +23,7 @@ struct ListElements {
 }
 
 impl<'a> Unnest<'a> {
-    pub fn new(setup: &Setup<'a>, column: usize) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>, column: usize) -> Self {
         Unnest { elements: ListElements { column }, flat_map: FlatMap::new(setup, Port::FIRST) }
     }
 }
@@ -61,15 +61,15 @@ impl FlatMapFunction for ListElements {
 }
 
 impl Operator for Unnest<'_> {
-    fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, out: OutputCollector) -> Result<()> {
         self.flat_map.push(&self.elements, batch, out)
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: OutputCollector) -> Result<Progress> {
         Ok(inputs[Port::FIRST].clone())
     }
 
-    fn conclude(&mut self, _: Out) -> Result<()> {
+    fn conclude(&mut self, _: OutputCollector) -> Result<()> {
         self.flat_map.conclude()
     }
 }

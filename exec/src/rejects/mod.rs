@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use weir_planner::{Column, Node, Type};
 
-use crate::data::chunk::Chunk;
+use crate::data::chunk::{Chunk, ChunkSource};
 use crate::data::column::Builder;
 use crate::parallel::lock;
 use crate::{Error, Host, Provenance};
@@ -23,7 +23,7 @@ const MAX_QUOTED_CHARS: usize = 1000;
 
 /// Why a row was rejected.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reason {
+pub enum RejectReason {
     /// The source could not decode the row.
     Malformed,
     /// An operator failed on the row.
@@ -32,20 +32,20 @@ pub enum Reason {
     Late,
 }
 
-impl Reason {
+impl RejectReason {
     /// The name that the `rejects` stream shows.
     pub fn name(self) -> &'static str {
         match self {
-            Reason::Malformed => "malformed",
-            Reason::Error => "error",
-            Reason::Late => "late",
+            RejectReason::Malformed => "malformed",
+            RejectReason::Error => "error",
+            RejectReason::Late => "late",
         }
     }
 }
 
 /// Where a rejected row came from.
 #[derive(Clone)]
-pub enum Origin {
+pub enum RejectOrigin {
     /// The row can be traced back to a source.
     Read {
         /// The number of the slice of input that the row was read in. Slices are counted in arrival order.
@@ -64,22 +64,30 @@ pub enum Origin {
     },
 }
 
+/// What a message says of a row.
+pub struct RowDescription {
+    /// Where the row is from, such as `file:line` or a stage's name.
+    pub location: String,
+    /// The row's text.
+    pub raw: String,
+}
+
 /// A row that has been set aside.
 #[derive(Clone)]
 pub struct Reject {
-    pub reason: Reason,
-    pub origin: Origin,
+    pub reason: RejectReason,
+    pub origin: RejectOrigin,
     pub message: String,
 }
 
-impl Origin {
+impl RejectOrigin {
     /// Returns the origin of a row that came into `node`, whose input has `columns`.
-    pub fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> Origin {
+    pub fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> RejectOrigin {
         match (&chunk.source, chunk.locator(row)) {
-            (Some((slice, provenance)), Some(locator)) => {
-                Origin::Read { slice: *slice, locator, provenance: provenance.clone() }
+            (Some(ChunkSource { slice, provenance }), Some(locator)) => {
+                RejectOrigin::Read { slice: *slice, locator, provenance: provenance.clone() }
             }
-            _ => Origin::Computed {
+            _ => RejectOrigin::Computed {
                 stage: node.name(),
                 raw: chunk.row_as_json(row, columns),
                 row_key: chunk.row_keys().map_or_else(Vec::new, |keys| keys.value(row).to_vec()),
@@ -87,25 +95,28 @@ impl Origin {
         }
     }
 
-    /// Returns where the row is from, such as `file:line` or a stage's name, and the row's text.
-    pub fn describe(&self) -> (String, String) {
+    /// Returns where the row is from, and its text.
+    pub fn describe(&self) -> RowDescription {
         match self {
-            Origin::Read { locator, provenance, .. } => provenance.describe(*locator),
-            Origin::Computed { stage, raw, .. } => (stage.clone(), raw.clone()),
+            RejectOrigin::Read { locator, provenance, .. } => {
+                let (location, raw) = provenance.describe(*locator);
+                RowDescription { location, raw }
+            }
+            RejectOrigin::Computed { stage, raw, .. } => RowDescription { location: stage.clone(), raw: raw.clone() },
         }
     }
 
     /// Rows that were read sort in arrival order. Computed rows come after them, in the order of their text.
     fn sort_key(&self) -> impl Ord {
         match self {
-            Origin::Read { slice, locator, .. } => (*slice, *locator, ""),
-            Origin::Computed { raw, .. } => (u64::MAX, 0, raw.as_str()),
+            RejectOrigin::Read { slice, locator, .. } => (*slice, *locator, ""),
+            RejectOrigin::Computed { raw, .. } => (u64::MAX, 0, raw.as_str()),
         }
     }
 }
 
 /// Shortens a row's text to the length that a message may quote.
-pub fn abridged(raw: &str) -> String {
+pub fn truncate_for_message(raw: &str) -> String {
     match raw.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{}…", &raw[..end]),
         None => raw.to_string(),
@@ -116,12 +127,9 @@ impl Reject {
     /// Returns the error with which the run stops, when no pipeline takes the row.
     pub fn into_error(self) -> Error {
         let origin = match self.origin {
-            Origin::Computed { stage, raw, .. } if raw == "{}" => stage.to_string(),
-            Origin::Computed { stage, raw, .. } => format!("{stage}, for the row {}", abridged(&raw)),
-            read @ Origin::Read { .. } => {
-                let (location, _) = read.describe();
-                location
-            }
+            RejectOrigin::Computed { stage, raw, .. } if raw == "{}" => stage.to_string(),
+            RejectOrigin::Computed { stage, raw, .. } => format!("{stage}, for the row {}", truncate_for_message(&raw)),
+            read @ RejectOrigin::Read { .. } => read.describe().location,
         };
         Error::BadRow { origin, message: self.message }
     }
@@ -131,13 +139,20 @@ impl Reject {
 pub fn rejects_to_chunk(rejects: &[Reject]) -> Chunk {
     let mut builders = Builder::all(&[const { Type::String }; 4], rejects.len());
     for reject in rejects {
-        let (origin, raw) = reject.origin.describe();
-        let texts = [reject.reason.name(), &origin, &reject.message, &raw];
+        let RowDescription { location, raw } = reject.origin.describe();
+        let texts = [reject.reason.name(), &location, &reject.message, &raw];
         for (builder, text) in builders.iter_mut().zip(texts) {
             builder.push_text(text.as_bytes());
         }
     }
     Chunk::new(Builder::finish_all(builders), rejects.len())
+}
+
+/// How many rows a run has rejected so far.
+pub struct RejectCounts {
+    pub late: u64,
+    /// The rows that were rejected for any reason but lateness.
+    pub other: u64,
 }
 
 /// Collects and counts the rejects of a run. Any thread may add to it.
@@ -162,7 +177,7 @@ impl Rejects {
     }
 
     pub fn add(&self, reject: Reject) {
-        let count = if reject.reason == Reason::Late { &self.late_count } else { &self.other_count };
+        let count = if reject.reason == RejectReason::Late { &self.late_count } else { &self.other_count };
         count.fetch_add(1, Relaxed);
         self.offer_to_sample(|| reject.clone());
         lock(&self.pending).push(reject);
@@ -201,7 +216,7 @@ impl Rejects {
             && before.checked_ilog10() != total.checked_ilog10()
         {
             let Reject { origin, message, .. } = reject(*row as usize);
-            let (location, _) = origin.describe();
+            let location = origin.describe().location;
             host.warn(&format!("late rows are being dropped, {total} so far; {location}: {message}"));
         }
     }
@@ -223,8 +238,7 @@ impl Rejects {
         self.other_count.fetch_sub(rows, Relaxed);
     }
 
-    /// Returns how many rows were late, and how many were rejected for any other reason.
-    pub fn counts(&self) -> (u64, u64) {
-        (self.late_count.load(Relaxed), self.other_count.load(Relaxed))
+    pub fn counts(&self) -> RejectCounts {
+        RejectCounts { late: self.late_count.load(Relaxed), other: self.other_count.load(Relaxed) }
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! The `checkpoint` module imports neither. It sees a run only through [`PausedFlow`], which is implemented here.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value as Json;
 
 use super::{Engine, SourceReaders};
 use crate::Result;
-use crate::checkpoint::{Checkpoints, PausedFlow};
-use crate::state::Store;
+use crate::checkpoint::{CheckpointCoordinator, PausedFlow};
+use crate::state::StateStore;
 
 /// A run at a moment when the engine has finished with every delivery that it has received. The operators' state and
 /// the sources' positions then agree.
@@ -17,7 +19,7 @@ pub struct BetweenBatches<'r, 'a> {
 }
 
 impl PausedFlow for BetweenBatches<'_, '_> {
-    fn store(&self) -> &Store {
+    fn store(&self) -> &StateStore {
         self.engine.store()
     }
 
@@ -25,7 +27,7 @@ impl PausedFlow for BetweenBatches<'_, '_> {
         self.sources.have_ended()
     }
 
-    fn source_positions(&self) -> Option<Vec<(usize, Json)>> {
+    fn source_positions(&self) -> Option<BTreeMap<usize, Json>> {
         self.sources.positions()
     }
 
@@ -44,7 +46,7 @@ impl PausedFlow for BetweenBatches<'_, '_> {
 
 /// Restores a new engine from the stored checkpoint, backfills the nodes that are new to the flow, and takes a
 /// checkpoint of the flow as it is now.
-pub fn resume(checkpoints: &mut Checkpoints, engine: &mut Engine, sources: &SourceReaders) -> Result<()> {
+pub fn resume(checkpoints: &mut CheckpointCoordinator, engine: &mut Engine, sources: &SourceReaders) -> Result<()> {
     checkpoints.restore(engine.store())?;
     engine.backfill_new_nodes()?;
     // The checkpoint will record the lookups' rejects as reported, so a round must first hand them on.

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use weir_planner::{Op, Plan, Settings};
 
 use super::Engine;
-use crate::operators::{Environment, Start};
+use crate::operators::{Environment, NodeStart};
 use crate::rejects::Rejects;
-use crate::state::{Memory, Spill, Store};
+use crate::state::{MemoryBudget, SpillStore, StateStore};
 use crate::{Connectors, Host, Result, RowSink, parallel};
 
 /// Makes an environment for a run without checkpoints, and starts the worker threads. A caller that takes checkpoints
-/// sets `durable` afterwards.
+/// sets `has_checkpoints` afterwards.
 ///
 /// RocksDB works in `spill_folder`, or else in a temporary folder. `keeps_rejects` says that something will read the
 /// rejects; otherwise the first malformed or failing row stops the run.
@@ -27,22 +27,22 @@ pub fn new_environment<'a>(
     keeps_rejects: bool,
 ) -> Environment<'a> {
     parallel::start_workers(parallel::threads(settings));
-    let memory = Memory::of(settings);
+    let memory = MemoryBudget::of(settings);
     Environment {
         host,
         connectors,
         settings,
         memory,
-        store: Store::new(memory.state, Spill::new(spill_folder, memory.spill)),
+        store: StateStore::new(memory.state, SpillStore::new(spill_folder, memory.spill)),
         rejects: Rejects::new(keeps_rejects),
-        durable: false,
+        has_checkpoints: false,
         run_bounded_plan,
     }
 }
 
 /// Runs `plan` to the end of its input on this thread. Its last node is its only sink, and writes to `sink`.
 fn run_bounded_plan(plan: &Plan, env: &Environment, sink: Box<dyn RowSink>) -> Result<()> {
-    let mut starts = Start::all(plan, env)?;
+    let mut starts = NodeStart::for_plan(plan, env)?;
     if let Some(last) = starts.last_mut() {
         last.sink = Some(sink);
     }

@@ -12,9 +12,9 @@ use weir_planner::{Emit, Op, Plan};
 use super::monitoring::{MetricsRecorder, SinkMetrics};
 use super::source_readers::OpenedSource;
 use super::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
-use crate::checkpoint::{Checkpoints, State};
+use crate::checkpoint::{CheckpointCoordinator, OpenedState};
 use crate::nodes::{OpProperties, Port, StoredState, input_ports, reads_rejects};
-use crate::operators::{Environment, Start};
+use crate::operators::{Environment, NodeStart};
 use crate::{Connectors, Destination, Host, Opening, Result, Stats};
 
 /// The longest wait for a delivery. It bounds how late timers on the wall clock fire, and how late a request to stop is
@@ -43,13 +43,13 @@ pub fn run(run: &Run) -> Result<Stats> {
     let Run { plan, connectors, ref host, .. } = *run;
     let settings = &plan.settings;
 
-    let mut state = run.state.map(|path| State::open(path, settings.checkpoint_to.as_deref())).transpose()?;
-    let spill_folder = state.as_ref().map(State::work_folder);
+    let mut state = run.state.map(|path| OpenedState::open(path, settings.checkpoint_to.as_deref())).transpose()?;
+    let spill_folder = state.as_ref().map(OpenedState::work_folder);
     let mut env = new_environment(settings, connectors, host, spill_folder, reads_rejects(plan));
-    env.durable = state.is_some();
-    let mut starts = Start::all(plan, &env)?;
+    env.has_checkpoints = state.is_some();
+    let mut starts = NodeStart::for_plan(plan, &env)?;
     let mut checkpoints = match &mut state {
-        Some(state) => Some(Checkpoints::take_over(state, plan, &mut starts, host, run.accept_state_loss)?),
+        Some(state) => Some(CheckpointCoordinator::new(state, plan, &mut starts, host, run.accept_state_loss)?),
         None => None,
     };
 
@@ -70,7 +70,7 @@ pub fn run(run: &Run) -> Result<Stats> {
             has_economized = true;
         }
 
-        let timeout = checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.patience(TICK));
+        let timeout = checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.max_wait_for_input(TICK));
         if let Some(received) = sources.receive(timeout)? {
             let received_at = Instant::now();
             let has_rows = received.delivery.rows() > 0;
@@ -133,8 +133,8 @@ fn has_final_sink(plan: &Plan) -> bool {
 fn connect(
     plan: &Plan,
     env: &Environment,
-    starts: &mut [Start],
-    mut checkpoints: Option<&mut Checkpoints>,
+    starts: &mut [NodeStart],
+    mut checkpoints: Option<&mut CheckpointCoordinator>,
 ) -> Result<SourceReaders> {
     let sources = open_sources(plan, env, starts, checkpoints.as_deref_mut())?;
     open_sinks(plan, env, starts, checkpoints)?;
@@ -144,8 +144,8 @@ fn connect(
 fn open_sources(
     plan: &Plan,
     env: &Environment,
-    starts: &[Start],
-    mut checkpoints: Option<&mut Checkpoints>,
+    starts: &[NodeStart],
+    mut checkpoints: Option<&mut CheckpointCoordinator>,
 ) -> Result<Vec<OpenedSource>> {
     let mut sources = Vec::new();
     for (index, (node, start)) in plan.nodes.iter().zip(starts).enumerate() {
@@ -155,7 +155,7 @@ fn open_sources(
         if let Some(checkpoints) = checkpoints.as_deref_mut()
             && let Some(acknowledger) = acknowledger
         {
-            checkpoints.acknowledge_to(start.state_id, acknowledger)?;
+            checkpoints.add_acknowledger(start.state_id, acknowledger)?;
         }
         sources.push(OpenedSource { node: index, is_bounded: planned.bounded, source });
     }
@@ -165,15 +165,15 @@ fn open_sources(
 fn open_sinks(
     plan: &Plan,
     env: &Environment,
-    starts: &mut [Start],
-    mut checkpoints: Option<&mut Checkpoints>,
+    starts: &mut [NodeStart],
+    mut checkpoints: Option<&mut CheckpointCoordinator>,
 ) -> Result<()> {
     for (index, (node, start)) in plan.nodes.iter().zip(starts).enumerate() {
         let Op::Sink(planned) = &node.op else { continue };
         let metrics = env.host.monitor().map(|monitor| SinkMetrics { monitor, node: index });
         let host = metrics.as_ref().map_or_else(|| env.host.clone(), |metrics| metrics.wrap_host(env.host));
         let joins_existing_state =
-            start.operator_state.is_none() && checkpoints.as_deref().is_some_and(Checkpoints::has_history);
+            start.operator_state.is_none() && checkpoints.as_deref().is_some_and(CheckpointCoordinator::has_history);
         let opening = Opening {
             host: &host,
             has_missed_rows: joins_existing_state && planned.emit == Emit::Log,
@@ -186,20 +186,24 @@ fn open_sinks(
         }
         let sink = match (destination, checkpoints.as_deref_mut()) {
             (Destination::Published(encoder, publisher), Some(checkpoints)) => {
-                checkpoints.outbox(start, encoder, publisher)?
+                checkpoints.add_outbox(start, encoder, publisher)?
             }
             (destination, _) => destination.immediate()?,
         };
 
         // A sink that keeps nothing between runs is backfilled in every run, as a new sink is.
-        start.is_new |= sink.forgets();
+        start.needs_existing_rows |= sink.forgets();
         start.sink = Some(sink);
     }
     Ok(())
 }
 
 /// What to open a node's connector with. A connector's operator state is its position.
-fn opening_for<'e>(env: &'e Environment, start: &Start, checkpoints: Option<&Checkpoints>) -> Opening<'e> {
-    let identity = checkpoints.map(|checkpoints| checkpoints.identity(start.state_id));
+fn opening_for<'e>(
+    env: &'e Environment,
+    start: &NodeStart,
+    checkpoints: Option<&CheckpointCoordinator>,
+) -> Opening<'e> {
+    let identity = checkpoints.map(|checkpoints| checkpoints.connector_id(start.state_id));
     env.opening(identity, start.operator_state.clone())
 }

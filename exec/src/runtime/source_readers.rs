@@ -4,6 +4,7 @@
 //! Because the source runs ahead, the engine cannot ask it for its position at a checkpoint. Positions travel with the
 //! deliveries instead, so the position that is stored always matches the rows that the engine has processed.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -230,10 +231,10 @@ impl SourceReaders {
         Ok(Some(ReceivedDelivery { node: source.node, delivery, poll_started_at }))
     }
 
-    /// Each source's node and position. If a position is not known, this returns `None` and asks the sources to send
-    /// theirs with their next deliveries.
-    pub fn positions(&self) -> Option<Vec<(usize, Json)>> {
-        let positions: Option<Vec<_>> =
+    /// Each source's position, by the index of its node. If a position is not known, this returns `None` and asks the
+    /// sources to send theirs with their next deliveries.
+    pub fn positions(&self) -> Option<BTreeMap<usize, Json>> {
+        let positions: Option<BTreeMap<_, _>> =
             self.sources.iter().map(|source| Some((source.node, source.position.clone()?))).collect();
         self.wants_positions.store(positions.is_none(), Relaxed);
         positions

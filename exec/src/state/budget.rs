@@ -17,9 +17,9 @@ const ALLOCATOR_SLACK_BYTES: usize = 384 << 20;
 
 /// The memory budget of a run and its shares, all in bytes.
 #[derive(Clone, Copy)]
-pub struct Memory {
+pub struct MemoryBudget {
     /// The budget of the whole process.
-    pub whole: usize,
+    pub total: usize,
     /// The share for the keys and values of all state tables.
     pub state: usize,
     /// The share for RocksDB's caches and write buffers.
@@ -30,22 +30,22 @@ pub struct Memory {
     pub lookup: usize,
 }
 
-impl Memory {
+impl MemoryBudget {
     /// Divides the budget that the settings give, or else the default one.
-    pub fn of(settings: &Settings) -> Memory {
-        let whole = settings.memory.unwrap_or_else(default_budget);
-        Memory {
-            whole,
-            state: settings.state_memory.unwrap_or(whole / 5 * 2),
-            spill: whole / 4,
-            batch: MAX_BATCH_BYTES.min(whole / 32),
-            lookup: whole / 2,
+    pub fn of(settings: &Settings) -> MemoryBudget {
+        let total = settings.memory.unwrap_or_else(default_budget);
+        MemoryBudget {
+            total,
+            state: settings.state_memory.unwrap_or(total / 5 * 2),
+            spill: total / 4,
+            batch: MAX_BATCH_BYTES.min(total / 32),
+            lookup: total / 2,
         }
     }
 
     /// Whether, with this much state, the budget has no room left for the allocator to hold on to unused memory.
     pub fn is_tight(&self, state_bytes: usize) -> bool {
-        state_bytes * 3 + ALLOCATOR_SLACK_BYTES >= self.whole
+        state_bytes * 3 + ALLOCATOR_SLACK_BYTES >= self.total
     }
 }
 

@@ -39,6 +39,13 @@ struct HashedRow {
     row: u32,
 }
 
+/// The result of [`KeyIndex::intern`].
+pub struct Interned {
+    pub slot: u32,
+    /// Whether the key was added, and was not there already.
+    pub is_new: bool,
+}
+
 /// A map from keys to slots, and from slots back to keys.
 #[derive(Default)]
 pub struct KeyIndex {
@@ -79,7 +86,7 @@ impl KeyIndex {
             if bucket == EMPTY {
                 return Err(at);
             }
-            if hash_in(bucket) == hash && self.keys.same(slot_in(bucket), keys, row) {
+            if hash_in(bucket) == hash && self.keys.equal_at(slot_in(bucket), keys, row) {
                 return Ok(slot_in(bucket) as u32);
             }
             at = (at + 1) & mask;
@@ -92,13 +99,13 @@ impl KeyIndex {
         self.probe(keys.hash(row) as u32, keys, row).ok()
     }
 
-    /// Adds the key at `row` of `keys` unless it is there already. Returns its slot, and whether it was added.
+    /// Adds the key at `row` of `keys` unless it is there already.
     #[inline]
-    pub fn intern(&mut self, keys: &Keys, row: usize) -> (u32, bool) {
+    pub fn intern(&mut self, keys: &Keys, row: usize) -> Interned {
         let hash = keys.hash(row) as u32;
         match self.probe(hash, keys, row) {
-            Ok(slot) => (slot, false),
-            Err(empty_bucket) => (self.insert(hash, empty_bucket, keys, row), true),
+            Ok(slot) => Interned { slot, is_new: false },
+            Err(empty_bucket) => Interned { slot: self.insert(hash, empty_bucket, keys, row), is_new: true },
         }
     }
 
@@ -234,7 +241,7 @@ mod tests {
             let mut model = HashMap::new();
             for (key, is_insert) in steps {
                 if is_insert {
-                    let (slot, is_new) = index.intern(&keys, key);
+                    let Interned { slot, is_new } = index.intern(&keys, key);
                     prop_assert_eq!(model.insert(key, slot), (!is_new).then_some(slot));
                 } else if let Some(slot) = model.remove(&key) {
                     index.remove(slot);

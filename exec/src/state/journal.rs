@@ -13,13 +13,13 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::codec::{Reader, put_int};
+use crate::data::codec::{ValueReader, put_int};
 use crate::parallel::lock;
 use crate::{Error, Result};
 
 /// What a checkpoint's manifest records of a journal file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Journal {
+pub struct JournalFile {
     /// The file's name within the state folder.
     pub name: String,
     /// The file's length.
@@ -32,7 +32,7 @@ pub struct Journal {
 
 /// How much of each shard a journal file holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum JournalKind {
+pub enum JournalKind {
     /// The file holds the changes since the last checkpoint, and is replayed after the earlier files.
     Incremental,
     /// The file holds every entry, and the earlier files are dropped.
@@ -70,7 +70,7 @@ impl BlockHandle {
         put_int(self.crc.into(), out);
     }
 
-    fn decode(index: &mut Reader) -> Self {
+    fn decode(index: &mut ValueReader) -> Self {
         BlockHandle {
             table: index.int() as u32,
             shard: index.size(),
@@ -120,7 +120,7 @@ impl JournalWriter {
     }
 
     /// Writes the index, but does not sync the file. If no block was appended, removes the file and returns `None`.
-    pub fn finish(self) -> Result<Option<Journal>> {
+    pub fn finish(self) -> Result<Option<JournalFile>> {
         let AppendedBlocks { end, index } = &*lock(&self.appended);
         if index.is_empty() {
             std::fs::remove_file(&self.path).map_err(Error::io("remove", &self.path))?;
@@ -128,7 +128,7 @@ impl JournalWriter {
         }
 
         self.file.write_all_at(index, *end).map_err(Error::io("write", &self.path))?;
-        Ok(Some(Journal {
+        Ok(Some(JournalFile {
             name: self.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             bytes: end + index.len() as u64,
             index_offset: *end,
@@ -145,14 +145,14 @@ pub struct JournalReader {
 }
 
 impl JournalReader {
-    pub fn open(folder: &Path, journal: &Journal) -> Result<Self> {
+    pub fn open(folder: &Path, journal: &JournalFile) -> Result<Self> {
         let path = folder.join(&journal.name);
         let file = File::open(&path).map_err(Error::io("open", &path))?;
         let mut reader = JournalReader { path, file, blocks: Vec::new() };
 
         let index_length = (journal.bytes - journal.index_offset) as usize;
         let index = reader.read_verified(journal.index_offset, index_length, journal.index_crc)?;
-        let mut index = Reader(&index);
+        let mut index = ValueReader::new(&index);
         while !index.is_empty() {
             reader.blocks.push(BlockHandle::decode(&mut index));
         }
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn the_manifest_keeps_its_field_names() {
-        let journal = Journal { name: "journal-1".into(), bytes: 9, index_offset: 2, index_crc: 5 };
+        let journal = JournalFile { name: "journal-1".into(), bytes: 9, index_offset: 2, index_crc: 5 };
         let stored = r#"{"name":"journal-1","bytes":9,"index_at":2,"index_crc":5}"#;
         assert_eq!(serde_json::to_string(&journal).unwrap(), stored);
     }

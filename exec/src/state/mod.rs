@@ -1,8 +1,8 @@
 //! Keyed state: the one store through which every operator reaches what it remembers between batches.
 //!
-//! The [`Store`] holds one state [`Table`] for each kind of state that an operator keeps. A table maps encoded keys to
-//! [`Values`], and is divided by a stable hash of the key into 256 [`Shard`]s. Within a shard each key has a *slot*,
-//! a small number that indexes its value and its one timer. The key, value and timer together are an *entry*.
+//! The [`StateStore`] holds one [`StateTable`] for each kind of state that an operator keeps. A table maps encoded keys
+//! to [`SlotValues`], and is divided by a stable hash of the key into 256 [`Shard`]s. Within a shard each key has a
+//! *slot*, a small number that indexes its value and its one timer. The key, value and timer together are an *entry*.
 //!
 //! A shard is always in one of two modes:
 //!
@@ -25,11 +25,11 @@ mod store;
 mod table;
 mod values;
 
-pub use budget::Memory;
+pub use budget::MemoryBudget;
 pub use index::KeyIndex;
-pub use journal::{Journal, JournalReader};
-pub use shard::{Found, NEVER, Shard};
-pub use spill::Spill;
-pub use store::{ColdShard, Store};
-pub use table::Table;
-pub use values::{Entry, PerKey, Values};
+pub use journal::{JournalFile, JournalKind, JournalReader};
+pub use shard::{DistinctSlots, FoundSlots, NEVER, Shard};
+pub use spill::SpillStore;
+pub use store::{SpilledShard, StateStore, StoreSnapshot};
+pub use table::StateTable;
+pub use values::{PerKey, SlotValues, StateValue};

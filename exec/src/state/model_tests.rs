@@ -16,7 +16,10 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, TestRunner};
 
 use super::table::AnyTable;
-use super::{ColdShard, Found, Journal, NEVER, PerKey, Shard, Spill, Store, Table};
+use super::{
+    DistinctSlots, FoundSlots, JournalFile, JournalKind, NEVER, PerKey, Shard, SpillStore, SpilledShard, StateStore,
+    StateTable, StoreSnapshot,
+};
 use crate::data::keys::Keys;
 use crate::parallel::lock;
 use crate::testing::seeded;
@@ -31,7 +34,7 @@ const DURABLE: usize = 0;
 const TRANSIENT: usize = 1;
 
 type Key = Vec<u8>;
-type Bytes = PerKey<Vec<u8>>;
+type ByteValues = PerKey<Vec<u8>>;
 type ModelTable = BTreeMap<Key, ModelEntry>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +80,7 @@ enum ScriptStep {
     Scan,
     MakeRoom,
     Checkpoint {
-        is_full: bool,
+        kind: JournalKind,
     },
     /// Drops the store as a crash would, and restores the last checkpoint into one with this memory limit.
     Restart {
@@ -143,17 +146,19 @@ fn steps() -> impl Strategy<Value = ScriptStep> {
         3 => (table(), until, reaction).prop_map(|(table, until, reaction)| Fire { table, until, reaction }),
         1 => Just(Scan),
         4 => Just(MakeRoom),
-        3 => prop::bool::weighted(0.25).prop_map(|is_full| Checkpoint { is_full }),
+        3 => prop::bool::weighted(0.25).prop_map(|is_full| Checkpoint {
+            kind: if is_full { JournalKind::Full } else { JournalKind::Incremental },
+        }),
         1 => memory_limits().prop_map(|limit| Restart { limit }),
     ]
 }
 
-fn entry_at(shard: &Shard<Bytes>, slot: u32) -> ModelEntry {
+fn entry_at(shard: &Shard<ByteValues>, slot: u32) -> ModelEntry {
     ModelEntry { value: shard.values.get(slot).clone(), due: shard.due(slot) }
 }
 
 /// Reads a whole table, and checks that no key comes twice.
-fn scan(table: &Table<Bytes>) -> ModelTable {
+fn scan(table: &StateTable<ByteValues>) -> ModelTable {
     let mut entries = ModelTable::new();
     let scanned = table.scan(
         |shard, slots| {
@@ -171,15 +176,15 @@ fn scan(table: &Table<Bytes>) -> ModelTable {
 }
 
 /// Fires a table's timers. Returns the keys that fired, sorted, with any repeats.
-fn fire(table: &Table<Bytes>, until: i64, reaction: TimerReaction) -> Vec<Key> {
+fn fire(table: &StateTable<ByteValues>, until: i64, reaction: TimerReaction) -> Vec<Key> {
     let fired = Mutex::new(Vec::new());
-    let outcome = table.fire(until, |shard, slots| {
+    let outcome = table.fire_timers(until, |shard, slots| {
         for slot in slots {
             lock(&fired).push(shard.key(*slot).to_vec());
             match reaction {
                 TimerReaction::Keep => {}
                 TimerReaction::Remove => shard.remove(*slot),
-                TimerReaction::Reschedule => shard.set_due(*slot, rescheduled(until)),
+                TimerReaction::Reschedule => shard.set_timer(*slot, rescheduled(until)),
             }
         }
         Ok(())
@@ -196,20 +201,20 @@ fn rescheduled(until: i64) -> i64 {
 }
 
 /// Whether the shard is spilled and caches nothing, so that any entry it gives must come from RocksDB.
-fn is_only_on_disk(table: &Table<Bytes>, shard: usize) -> bool {
+fn is_only_on_disk(table: &StateTable<ByteValues>, shard: usize) -> bool {
     table.spilled(shard).is_some() && table.shard_bytes(shard) == 0
 }
 
 /// A store with its two tables.
 struct OpenStore {
-    store: Store,
-    tables: [Arc<Table<Bytes>>; 2],
+    store: StateStore,
+    tables: [Arc<StateTable<ByteValues>>; 2],
 }
 
 impl OpenStore {
     fn new(limit: usize, rocksdb_folder: PathBuf) -> Self {
-        let store = Store::new(limit, Spill::new(Some(rocksdb_folder), ROCKSDB_MEMORY));
-        let tables = [DURABLE, TRANSIENT].map(|id| store.table(id as u32, &Bytes::default(), id == DURABLE));
+        let store = StateStore::new(limit, SpillStore::new(Some(rocksdb_folder), ROCKSDB_MEMORY));
+        let tables = [DURABLE, TRANSIENT].map(|id| store.add_table(id as u32, &ByteValues::default(), id == DURABLE));
         OpenStore { store, tables }
     }
 }
@@ -218,8 +223,8 @@ impl OpenStore {
 #[derive(Default)]
 struct LastCheckpoint {
     epoch: u64,
-    journals: Vec<Journal>,
-    spilled: Vec<ColdShard>,
+    journals: Vec<JournalFile>,
+    spilled: Vec<SpilledShard>,
     model: ModelTable,
 }
 
@@ -255,7 +260,7 @@ impl<'a> StoreAndModel<'a> {
             ScriptStep::Fire { table, until, reaction } => self.fire(table, until, reaction),
             ScriptStep::Scan => self.compare_all(),
             ScriptStep::MakeRoom => self.open.store.make_room().unwrap(),
-            ScriptStep::Checkpoint { is_full } => self.checkpoint(is_full),
+            ScriptStep::Checkpoint { kind } => self.checkpoint(kind),
             // The shards of the new store are not those of the old one, so their modes are not compared.
             ScriptStep::Restart { limit } => return self.restart(limit),
         }
@@ -276,7 +281,7 @@ impl<'a> StoreAndModel<'a> {
     /// Looks a batch of keys up, shard by shard, and compares what is found with the model.
     ///
     /// The lookup creates the missing keys, in the model too. `work` is then given each shard with its slots.
-    fn look_up(&mut self, table: usize, keys: &[Key], work: impl Fn(&mut Shard<Bytes>, &Found)) {
+    fn look_up(&mut self, table: usize, keys: &[Key], work: impl Fn(&mut Shard<ByteValues>, &FoundSlots)) {
         let model = &mut self.models[table];
         let table = &self.open.tables[table];
         for index in 0..USED_SHARDS {
@@ -289,8 +294,8 @@ impl<'a> StoreAndModel<'a> {
             }
 
             let encoded = Keys::from_bytes(keys.iter().map(|key| key.as_slice()));
-            let outcome = table.with(index, |shard| {
-                let mut found = Found::default();
+            let outcome = table.with_shard(index, |shard| {
+                let mut found = FoundSlots::default();
                 shard.find_or_create(encoded.all(), &mut found)?;
                 assert_eq!(found.slots.len(), keys.len());
                 for (row, (key, slot)) in keys.iter().zip(&found.slots).enumerate() {
@@ -321,7 +326,7 @@ impl<'a> StoreAndModel<'a> {
     fn read(&mut self, table: usize, keys: &[Key]) {
         let model_before = self.models[table].clone();
         self.look_up(table, keys, |shard, found| {
-            let (slots, existing) = shard.distinct(found);
+            let DistinctSlots { slots, existing } = shard.distinct(found);
             for slot in &slots[existing..] {
                 shard.remove(*slot);
             }
@@ -331,8 +336,7 @@ impl<'a> StoreAndModel<'a> {
 
     fn remove(&mut self, table: usize, keys: &[Key]) {
         self.look_up(table, keys, |shard, found| {
-            let (slots, _) = shard.distinct(found);
-            for slot in slots {
+            for slot in shard.distinct(found).slots {
                 shard.remove(slot);
             }
         });
@@ -345,7 +349,7 @@ impl<'a> StoreAndModel<'a> {
         self.look_up(table, keys, |shard, found| {
             shard.mark_changed(&found.slots);
             for slot in &found.slots {
-                shard.set_due(*slot, due);
+                shard.set_timer(*slot, due);
             }
         });
         for key in keys {
@@ -381,14 +385,14 @@ impl<'a> StoreAndModel<'a> {
     }
 
     /// Does for the store what the engine's checkpoints do, without the manifest's file.
-    fn checkpoint(&mut self, is_full: bool) {
+    fn checkpoint(&mut self, kind: JournalKind) {
         let last = &mut self.last_checkpoint;
         let store = &self.open.store;
         last.epoch += 1;
 
-        let (journal, spilled) =
-            store.checkpoint(self.folder.join(format!("journal-{}", last.epoch)), is_full).unwrap();
-        if is_full {
+        let path = self.folder.join(format!("journal-{}", last.epoch));
+        let StoreSnapshot { journal, spilled } = store.checkpoint(path, kind).unwrap();
+        if kind == JournalKind::Full {
             last.journals.clear();
         }
         last.journals.extend(journal);
@@ -441,7 +445,7 @@ fn run_scripts(after_step: impl Fn(&StoreAndModel)) {
             after_step(&both);
         }
         // Whatever the script has left must also survive a checkpoint.
-        both.checkpoint(false);
+        both.checkpoint(JournalKind::Incremental);
         both.compare_all();
         both.restart(limit);
         Ok(())
@@ -480,12 +484,12 @@ fn a_large_spilled_shard_is_scanned_and_fired_in_pages() {
     let entry = |number: u32| ModelEntry { value: number.to_le_bytes().to_vec(), due: (number % 7).into() };
     let mut model: ModelTable = (0..20_000u32).map(|number| (number.to_be_bytes().to_vec(), entry(number))).collect();
     let keys = Keys::from_bytes(model.keys().map(Vec::as_slice));
-    let filled = table.with(0, |shard| {
-        let mut found = Found::default();
-        shard.find(keys.all(), &mut found)?;
+    let filled = table.with_shard(0, |shard| {
+        let mut found = FoundSlots::default();
+        shard.find_for_update(keys.all(), &mut found)?;
         for (slot, entry) in found.slots.iter().zip(model.values()) {
             shard.values.replace(*slot, entry.value.clone());
-            shard.set_due(*slot, entry.due);
+            shard.set_timer(*slot, entry.due);
         }
         Ok(())
     });

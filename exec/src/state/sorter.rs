@@ -15,7 +15,7 @@ use rayon::slice::ParallelSliceMut;
 use crate::data::chunk::Chunk;
 use crate::data::codec::Records;
 use crate::parallel::{self, lock};
-use crate::state::{Spill, Store};
+use crate::state::{SpillStore, StateStore};
 use crate::{Error, Result};
 
 /// The most sorted records that are handed on at a time.
@@ -33,7 +33,7 @@ pub struct Sorter {
     /// The buffer is written out as a run when it takes more bytes than this.
     memory_limit: usize,
     /// The runs' files are created on the same disk as the spilled state.
-    spill: Arc<Spill>,
+    spill: Arc<SpillStore>,
 }
 
 /// Every record that has been added. Each is either in the buffer or in one run.
@@ -48,7 +48,7 @@ struct SorterInput {
 
 impl Sorter {
     /// Makes a sorter that may buffer a quarter as much as the store may hold.
-    pub fn new(store: &Store) -> Self {
+    pub fn new(store: &StateStore) -> Self {
         let memory_limit = (store.limit() / 4).max(MIN_MEMORY_LIMIT);
         Sorter { input: Mutex::default(), memory_limit, spill: store.spill.clone() }
     }
@@ -233,7 +233,7 @@ mod tests {
     use super::*;
 
     fn sorter(store_limit: usize) -> Sorter {
-        Sorter::new(&Store::new(store_limit, Spill::new(None, 0)))
+        Sorter::new(&StateStore::new(store_limit, SpillStore::new(None, 0)))
     }
 
     fn add(sorter: &Sorter, all: &[Vec<u8>]) {

@@ -55,7 +55,7 @@ fn decode_time(bytes: [u8; 8]) -> i64 {
     i64::from_be_bytes(bytes) ^ i64::MIN
 }
 
-/// A batch of writes to one shard, which [`Spill::write`] applies.
+/// A batch of writes to one shard, which [`SpillStore::write`] applies.
 pub(super) struct ShardWrites {
     batch: WriteBatch,
     /// A buffer for one RocksDB key at a time. It always starts with the table id and the shard.
@@ -96,7 +96,7 @@ impl ShardWrites {
     }
 }
 
-/// The timer records that [`Spill::take_timers`] has removed.
+/// The timer records that [`SpillStore::take_timers`] has removed.
 pub(super) struct DueTimers {
     /// The key of each timer. A key may repeat, and its entry may be gone or no longer due.
     pub keys: Keys,
@@ -105,7 +105,7 @@ pub(super) struct DueTimers {
 }
 
 /// The disk space of one store: its RocksDB database, and temporary files beside it.
-pub struct Spill {
+pub struct SpillStore {
     /// This field is declared first, so that the database closes before its temporary folder is removed.
     db: OnceLock<DB>,
     /// The database's folder, which is inside the state folder. Without `--state` there is none.
@@ -116,10 +116,10 @@ pub struct Spill {
     memory: usize,
 }
 
-impl Spill {
+impl SpillStore {
     /// Touches no disk yet. RocksDB will get `memory` bytes, and `folder` or else a temporary one.
     pub fn new(folder: Option<PathBuf>, memory: usize) -> Self {
-        Spill { db: OnceLock::new(), folder, temporary_folder: Mutex::new(None), memory }
+        SpillStore { db: OnceLock::new(), folder, temporary_folder: Mutex::new(None), memory }
     }
 
     /// Creates a file on the same disk as the database. The file vanishes when it is closed.

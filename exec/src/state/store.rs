@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use super::budget::StateAccount;
 use super::journal::{BlockHandle, JournalKind, JournalReader, JournalWriter};
 use super::shard::SpillSummary;
-use super::table::{AnyTable, TYPICAL_ENTRY_BYTES, Usage};
-use super::{Journal, Spill, Table, Values};
+use super::table::{AnyTable, StateUsage, TYPICAL_ENTRY_BYTES};
+use super::{JournalFile, SlotValues, SpillStore, StateTable};
 use crate::Result;
 use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
@@ -27,7 +27,7 @@ const TYPICAL_JOURNAL_ENTRY_BYTES: usize = 32;
 
 /// What a checkpoint's manifest records of a spilled shard.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ColdShard {
+pub struct SpilledShard {
     /// The id of the state table.
     pub table: u32,
     pub shard: usize,
@@ -35,6 +35,13 @@ pub struct ColdShard {
     pub entries: u64,
     /// None of the shard's timers is due before this time.
     next_due: i64,
+}
+
+/// What the store has written for one checkpoint.
+pub struct StoreSnapshot {
+    /// The journal of the resident shards, unless it would be empty.
+    pub journal: Option<JournalFile>,
+    pub spilled: Vec<SpilledShard>,
 }
 
 /// A state table as the store knows it.
@@ -66,24 +73,24 @@ struct BlockToReplay<'a> {
 }
 
 /// All the state tables of a run, with the memory budget and the RocksDB database that they share.
-pub struct Store {
+pub struct StateStore {
     tables: Mutex<Vec<RegisteredTable>>,
     account: Arc<StateAccount>,
-    pub spill: Arc<Spill>,
+    pub spill: Arc<SpillStore>,
 }
 
-impl Store {
+impl StateStore {
     /// Makes a store whose tables may together hold `limit` bytes in memory.
-    pub fn new(limit: usize, spill: Spill) -> Self {
-        Store { tables: Mutex::default(), account: Arc::new(StateAccount::new(limit)), spill: Arc::new(spill) }
+    pub fn new(limit: usize, spill: SpillStore) -> Self {
+        StateStore { tables: Mutex::default(), account: Arc::new(StateAccount::new(limit)), spill: Arc::new(spill) }
     }
 
     /// Adds an empty table whose values are of the same kind as `prototype`.
     ///
     /// The `id` identifies the table in journals and in RocksDB. Any table can spill, but only a durable one is part of
     /// checkpoints.
-    pub fn table<V: Values>(&self, id: u32, prototype: &V, is_durable: bool) -> Arc<Table<V>> {
-        let table = Arc::new(Table::new(id, prototype, is_durable, &self.spill, &self.account));
+    pub fn add_table<V: SlotValues>(&self, id: u32, prototype: &V, is_durable: bool) -> Arc<StateTable<V>> {
+        let table = Arc::new(StateTable::new(id, prototype, is_durable, &self.spill, &self.account));
         lock(&self.tables).push(RegisteredTable { id, is_durable, table: table.clone() });
         table
     }
@@ -99,8 +106,8 @@ impl Store {
     }
 
     /// Sums the figures of the tables with these ids.
-    pub fn usage(&self, ids: Range<u32>) -> Usage {
-        let mut usage = Usage::default();
+    pub fn usage(&self, ids: Range<u32>) -> StateUsage {
+        let mut usage = StateUsage::default();
         for registered in lock(&self.tables).iter() {
             if ids.contains(&registered.id) {
                 registered.table.add_usage(&mut usage);
@@ -150,11 +157,9 @@ impl Store {
 
     /// Writes the durable tables' resident shards to a journal file at `path`, and their spilled shards to RocksDB.
     ///
-    /// The journal gets every entry if `is_full`, and otherwise the changes since the last checkpoint. Returns the
-    /// journal, unless it would be empty, and the spilled shards. The caller syncs the file, and if any shard is
-    /// spilled takes a copy of the database with [`Spill::copy_to`].
-    pub fn checkpoint(&self, path: PathBuf, is_full: bool) -> Result<(Option<Journal>, Vec<ColdShard>)> {
-        let kind = if is_full { JournalKind::Full } else { JournalKind::Incremental };
+    /// The caller syncs the file, and if any shard is spilled takes a copy of the database with
+    /// [`SpillStore::copy_to`].
+    pub fn checkpoint(&self, path: PathBuf, kind: JournalKind) -> Result<StoreSnapshot> {
         let writer = JournalWriter::create(path)?;
         let durable_shards = self.all_shards().into_iter().filter(|shard| shard.owner.is_durable).collect();
 
@@ -164,16 +169,16 @@ impl Store {
                 writer.append(owner.id, shard, &block)?;
             }
             let Some(SpillSummary { entries, next_due }) = owner.table.spilled(shard) else { return Ok(None) };
-            Ok(Some(ColdShard { table: owner.id, shard, entries, next_due }))
+            Ok(Some(SpilledShard { table: owner.id, shard, entries, next_due }))
         })?;
-        Ok((writer.finish()?, spilled.into_iter().flatten().collect()))
+        Ok(StoreSnapshot { journal: writer.finish()?, spilled: spilled.into_iter().flatten().collect() })
     }
 
     /// Fills the empty tables from a checkpoint, and skips the checkpoint's tables that have not been added.
     ///
     /// The `journals` are files in `folder`, oldest first. If any shard is `spilled`, the caller has already put the
-    /// checkpoint's copy of RocksDB in the folder of this store's [`Spill`].
-    pub fn restore(&self, folder: &Path, journals: &[Journal], spilled: &[ColdShard]) -> Result<()> {
+    /// checkpoint's copy of RocksDB in the folder of this store's [`SpillStore`].
+    pub fn restore(&self, folder: &Path, journals: &[JournalFile], spilled: &[SpilledShard]) -> Result<()> {
         let tables: BTreeMap<u32, Arc<dyn AnyTable>> =
             lock(&self.tables).iter().map(|registered| (registered.id, registered.table.clone())).collect();
         let files: Vec<JournalReader> =
@@ -193,7 +198,7 @@ impl Store {
             }
         }
 
-        for &ColdShard { table: id, shard, entries, next_due } in spilled {
+        for &SpilledShard { table: id, shard, entries, next_due } in spilled {
             if let Some(table) = tables.get(&id) {
                 blocks_by_shard.remove(&ReplayTarget { shard, table: id });
                 table.restore_spilled(shard, SpillSummary { entries, next_due })?;
@@ -228,36 +233,36 @@ mod tests {
 
     use super::*;
     use crate::data::keys::Keys;
-    use crate::state::{Found, PerKey};
+    use crate::state::{FoundSlots, PerKey};
     use crate::testing::{damage, seeded};
 
     type Texts = PerKey<Vec<u8>>;
 
-    fn empty_store() -> (Store, Arc<Table<Texts>>) {
-        let store = Store::new(1 << 30, Spill::new(None, 0));
-        let table = store.table(0, &Texts::default(), true);
+    fn empty_store() -> (StateStore, Arc<StateTable<Texts>>) {
+        let store = StateStore::new(1 << 30, SpillStore::new(None, 0));
+        let table = store.add_table(0, &Texts::default(), true);
         (store, table)
     }
 
     /// Writes the journal of a table with 20 keys.
-    fn write_journal(path: PathBuf) -> Journal {
+    fn write_journal(path: PathBuf) -> JournalFile {
         let (store, table) = empty_store();
         for length in 0..20 {
             let text = vec![b'a'; length];
             let keys = Keys::from_bytes([text.as_slice()]);
-            let stored = table.with(keys.shard(0), |shard| {
-                let mut found = Found::default();
-                shard.find(keys.all(), &mut found)?;
+            let stored = table.with_shard(keys.shard(0), |shard| {
+                let mut found = FoundSlots::default();
+                shard.find_for_update(keys.all(), &mut found)?;
                 shard.values.replace(found.slots[0], text);
                 Ok(())
             });
             stored.unwrap();
         }
-        store.checkpoint(path, true).unwrap().0.unwrap()
+        store.checkpoint(path, JournalKind::Full).unwrap().journal.unwrap()
     }
 
     /// Restores a new store from the journal, and returns how many keys came back.
-    fn restore(folder: &Path, journal: &Journal) -> Result<u64> {
+    fn restore(folder: &Path, journal: &JournalFile) -> Result<u64> {
         let (store, table) = empty_store();
         store.restore(folder, std::slice::from_ref(journal), &[])?;
         Ok(table.entries())

@@ -1,7 +1,8 @@
 //! A state table: one operator's map from keys to values and timers, divided into 256 shards.
 //!
 //! Each shard has a lock, but work is divided by shard, so only one task wants a given lock at a time. Every change to
-//! a shard goes through [`Table::with`], which keeps the store's memory account and the shard's next due time current.
+//! a shard goes through [`StateTable::with_shard`], which keeps the store's memory account and the shard's next due
+//! time current.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
@@ -11,7 +12,7 @@ use super::budget::StateAccount;
 use super::journal::{JournalBlock, JournalKind};
 use super::shard::SpillSummary;
 use super::spill::ShardId;
-use super::{NEVER, Shard, Spill, Values};
+use super::{NEVER, Shard, SlotValues, SpillStore};
 use crate::Result;
 use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
@@ -46,33 +47,38 @@ struct ScanOutput<T> {
     next: Option<ScanCursor>,
 }
 
-/// One operator's keyed state. It is made by [`Store::table`](super::Store::table).
-pub struct Table<V> {
+/// One operator's keyed state. It is made by [`StateStore::add_table`](super::StateStore::add_table).
+pub struct StateTable<V> {
     shards: Vec<ShardCell<V>>,
     account: Arc<StateAccount>,
 }
 
-impl<V: Values> Table<V> {
+impl<V: SlotValues> StateTable<V> {
     pub(super) fn new(
         id: u32,
         prototype: &V,
         is_durable: bool,
-        spill: &Arc<Spill>,
+        spill: &Arc<SpillStore>,
         account: &Arc<StateAccount>,
     ) -> Self {
         let new_cell = |shard| ShardCell {
-            shard: Mutex::new(Shard::new(prototype.fresh(), ShardId { table: id, shard }, spill.clone(), is_durable)),
+            shard: Mutex::new(Shard::new(
+                prototype.empty_like(),
+                ShardId { table: id, shard },
+                spill.clone(),
+                is_durable,
+            )),
             bytes: AtomicUsize::new(0),
             next_due: AtomicI64::new(NEVER),
         };
-        Table { shards: (0..=u8::MAX).map(new_cell).collect(), account: account.clone() }
+        StateTable { shards: (0..=u8::MAX).map(new_cell).collect(), account: account.clone() }
     }
 
     /// Locks the shard at `index` and runs `work` on it.
     ///
     /// Slots stay valid from one call to the next until the shard is evicted, which can happen when the store is asked
-    /// to make room and in [`Table::fire`].
-    pub fn with<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
+    /// to make room and in [`StateTable::fire_timers`].
+    pub fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
         let cell = &self.shards[index];
         let mut shard = lock(&cell.shard);
         let result = work(&mut shard)?;
@@ -100,7 +106,7 @@ impl<V: Values> Table<V> {
     /// Gives `on_timers` the slot of every entry whose timer is due by `until`, in no order and from many threads.
     ///
     /// Those timers are cleared first. Any timer that `on_timers` sets must be later than `until`.
-    pub fn fire(
+    pub fn fire_timers(
         &self,
         until: i64,
         on_timers: impl Fn(&mut Shard<V>, &[u32]) -> Result<()> + Sync + Send,
@@ -110,7 +116,9 @@ impl<V: Values> Table<V> {
         let due_shards: Vec<usize> =
             (0..SHARDS).filter(|index| self.shards[*index].next_due.load(Relaxed) <= until).collect();
         let work = due_shards.iter().map(|index| self.estimated_work(*index)).sum();
-        parallel::map(due_shards, work, |index| self.with(index, |shard| self.fire_shard(shard, until, &on_timers)))?;
+        parallel::map(due_shards, work, |index| {
+            self.with_shard(index, |shard| self.fire_shard(shard, until, &on_timers))
+        })?;
         Ok(())
     }
 
@@ -174,7 +182,7 @@ impl<V: Values> Table<V> {
         let read_all = |shard: &Shard<V>| -> Result<Vec<T>> {
             shard.live_slots().chunks(MAX_PAGE_ENTRIES).map(|slots| read(shard, slots)).collect()
         };
-        self.with(cursor.shard, |shard| {
+        self.with_shard(cursor.shard, |shard| {
             if shard.spilled.is_none() {
                 return Ok(ScanOutput { results: read_all(shard)?, next: None });
             }
@@ -187,7 +195,7 @@ impl<V: Values> Table<V> {
 
 /// The size and the lookup counts of some state tables, for metrics.
 #[derive(Default)]
-pub struct Usage {
+pub struct StateUsage {
     pub entries: u64,
     /// The bytes that are held in memory.
     pub bytes: u64,
@@ -199,7 +207,7 @@ pub struct Usage {
 /// What the store needs of a table, whatever the type of its values.
 pub(super) trait AnyTable: Send + Sync {
     /// Adds the table's figures to `usage`.
-    fn add_usage(&self, usage: &mut Usage);
+    fn add_usage(&self, usage: &mut StateUsage);
 
     /// The bytes that a shard holds in memory.
     fn shard_bytes(&self, shard: usize) -> usize;
@@ -220,8 +228,8 @@ pub(super) trait AnyTable: Send + Sync {
     fn restore_spilled(&self, shard: usize, summary: SpillSummary) -> Result<()>;
 }
 
-impl<V: Values> AnyTable for Table<V> {
-    fn add_usage(&self, usage: &mut Usage) {
+impl<V: SlotValues> AnyTable for StateTable<V> {
+    fn add_usage(&self, usage: &mut StateUsage) {
         for cell in &self.shards {
             let shard = lock(&cell.shard);
             usage.entries += shard.entries();
@@ -240,11 +248,11 @@ impl<V: Values> AnyTable for Table<V> {
     }
 
     fn evict(&self, shard: usize) -> Result<()> {
-        self.with(shard, Shard::evict)
+        self.with_shard(shard, Shard::evict)
     }
 
     fn checkpoint(&self, shard: usize, kind: JournalKind) -> Result<Option<JournalBlock>> {
-        self.with(shard, |shard| {
+        self.with_shard(shard, |shard| {
             if shard.spilled.is_some() {
                 shard.write_back()?;
                 Ok(None)
@@ -255,14 +263,14 @@ impl<V: Values> AnyTable for Table<V> {
     }
 
     fn replay(&self, shard: usize, block: &[u8]) -> Result<()> {
-        self.with(shard, |shard| {
+        self.with_shard(shard, |shard| {
             shard.replay(block);
             Ok(())
         })
     }
 
     fn restore_spilled(&self, shard: usize, summary: SpillSummary) -> Result<()> {
-        self.with(shard, |shard| {
+        self.with_shard(shard, |shard| {
             shard.spilled = Some(summary);
             Ok(())
         })

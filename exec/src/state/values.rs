@@ -1,23 +1,23 @@
 //! The values behind a shard's keys, indexed by slot.
 //!
-//! A shard sees its values only through [`Values`], so an operator is free to lay them out in columns. State that is
-//! simply one Rust value for each key implements [`Entry`], and is kept in a [`PerKey`].
+//! A shard sees its values only through [`SlotValues`], so an operator is free to lay them out in columns. State that
+//! is simply one Rust value for each key implements [`StateValue`], and is kept in a [`PerKey`].
 //!
 //! What `save` writes is part of the stored format. `load` must read exactly those bytes and no more, because in a
 //! journal block the next key follows with nothing to mark the boundary.
 
 use smallvec::SmallVec;
 
-use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::data::growth;
 
 /// The allocator is taken to round each allocation up to a multiple of this many bytes.
 const ALLOCATION_GRANULE: usize = 16;
 
 /// The values of all the slots of one shard. A slot is *empty* if it has the value of a key without rows.
-pub trait Values: Send + Sync + Sized + 'static {
+pub trait SlotValues: Send + Sync + Sized + 'static {
     /// Makes another collection with the same configuration as this one, and with no slots.
-    fn fresh(&self) -> Self;
+    fn empty_like(&self) -> Self;
 
     /// Adds empty slots until there are at least `slots`.
     fn grow(&mut self, slots: usize);
@@ -28,20 +28,20 @@ pub trait Values: Send + Sync + Sized + 'static {
     /// Appends the stored form of the slot's value to `out`.
     fn save(&self, slot: u32, out: &mut Vec<u8>);
 
-    /// Reads what [`Values::save`] wrote into a slot that is empty.
-    fn load(&mut self, slot: u32, bytes: &mut Reader);
+    /// Reads what [`SlotValues::save`] wrote into a slot that is empty.
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader);
 
     /// The memory in use. This is called after every use of a shard, so it should not visit the slots.
     fn bytes(&self) -> usize;
 }
 
 /// The value of one key. The default is the value of a key without rows.
-pub trait Entry: Default + Send + Sync + 'static {
+pub trait StateValue: Default + Send + Sync + 'static {
     /// Appends the stored form of the value to `out`.
     fn save(&self, out: &mut Vec<u8>);
 
-    /// Reads what [`Entry::save`] wrote.
-    fn load(bytes: &mut Reader) -> Self;
+    /// Reads what [`StateValue::save`] wrote.
+    fn load(bytes: &mut ValueReader) -> Self;
 
     /// Prefetches the heap memory that the value points to.
     #[inline]
@@ -49,7 +49,7 @@ pub trait Entry: Default + Send + Sync + 'static {
 
     /// The bytes of heap memory that the value owns.
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         0
     }
 }
@@ -58,11 +58,12 @@ pub trait Entry: Default + Send + Sync + 'static {
 #[derive(Default)]
 pub struct PerKey<T> {
     entries: Vec<T>,
-    /// The sum of [`Entry::heap`] over `entries`. It stays right because all changes go through [`PerKey::update`].
+    /// The sum of [`StateValue::heap_bytes`] over `entries`. It stays right because all changes go through
+    /// [`PerKey::update`].
     heap_bytes: usize,
 }
 
-impl<T: Entry> PerKey<T> {
+impl<T: StateValue> PerKey<T> {
     #[inline]
     pub fn get(&self, slot: u32) -> &T {
         &self.entries[slot as usize]
@@ -72,9 +73,9 @@ impl<T: Entry> PerKey<T> {
     #[inline(always)]
     pub fn update<R>(&mut self, slot: u32, change: impl FnOnce(&mut T) -> R) -> R {
         let entry = &mut self.entries[slot as usize];
-        let heap_before = entry.heap();
+        let heap_before = entry.heap_bytes();
         let result = change(entry);
-        self.heap_bytes = self.heap_bytes + entry.heap() - heap_before;
+        self.heap_bytes = self.heap_bytes + entry.heap_bytes() - heap_before;
         result
     }
 
@@ -84,8 +85,8 @@ impl<T: Entry> PerKey<T> {
     }
 }
 
-impl<T: Entry> Values for PerKey<T> {
-    fn fresh(&self) -> Self {
+impl<T: StateValue> SlotValues for PerKey<T> {
+    fn empty_like(&self) -> Self {
         PerKey::default()
     }
 
@@ -102,7 +103,7 @@ impl<T: Entry> Values for PerKey<T> {
         self.get(slot).save(out);
     }
 
-    fn load(&mut self, slot: u32, bytes: &mut Reader) {
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         self.replace(slot, T::load(bytes));
     }
 
@@ -112,53 +113,53 @@ impl<T: Entry> Values for PerKey<T> {
 }
 
 /// A table with this value is a set of keys.
-impl Entry for () {
+impl StateValue for () {
     fn save(&self, _: &mut Vec<u8>) {}
 
-    fn load(_: &mut Reader) {}
+    fn load(_: &mut ValueReader) {}
 }
 
-impl Entry for i64 {
+impl StateValue for i64 {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(*self, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         bytes.int()
     }
 }
 
-impl Entry for Vec<u8> {
+impl StateValue for Vec<u8> {
     fn save(&self, out: &mut Vec<u8>) {
         put_bytes(self, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         bytes.bytes().to_vec()
     }
 
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         self.capacity().next_multiple_of(ALLOCATION_GRANULE)
     }
 }
 
-impl Entry for SmallVec<[u8; 32]> {
+impl StateValue for SmallVec<[u8; 32]> {
     fn save(&self, out: &mut Vec<u8>) {
         put_bytes(self, out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         SmallVec::from_slice(bytes.bytes())
     }
 
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         if self.spilled() { self.capacity().next_multiple_of(ALLOCATION_GRANULE) } else { 0 }
     }
 }
 
-impl<T: Entry> Entry for Option<T> {
+impl<T: StateValue> StateValue for Option<T> {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.is_some().into(), out);
         if let Some(entry) = self {
@@ -166,37 +167,37 @@ impl<T: Entry> Entry for Option<T> {
         }
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let is_some = bytes.int() != 0;
         is_some.then(|| T::load(bytes))
     }
 
     #[inline]
-    fn heap(&self) -> usize {
-        self.as_ref().map_or(0, T::heap)
+    fn heap_bytes(&self) -> usize {
+        self.as_ref().map_or(0, T::heap_bytes)
     }
 }
 
-impl<A: Entry, B: Entry> Entry for (A, B) {
+impl<A: StateValue, B: StateValue> StateValue for (A, B) {
     fn save(&self, out: &mut Vec<u8>) {
         self.0.save(out);
         self.1.save(out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         (A::load(bytes), B::load(bytes))
     }
 
     #[inline]
-    fn heap(&self) -> usize {
-        self.0.heap() + self.1.heap()
+    fn heap_bytes(&self) -> usize {
+        self.0.heap_bytes() + self.1.heap_bytes()
     }
 }
 
 /// A pair keeps two kinds of state under the same keys, so that one lookup serves both.
-impl<A: Values, B: Values> Values for (A, B) {
-    fn fresh(&self) -> Self {
-        (self.0.fresh(), self.1.fresh())
+impl<A: SlotValues, B: SlotValues> SlotValues for (A, B) {
+    fn empty_like(&self) -> Self {
+        (self.0.empty_like(), self.1.empty_like())
     }
 
     fn grow(&mut self, slots: usize) {
@@ -214,7 +215,7 @@ impl<A: Values, B: Values> Values for (A, B) {
         self.1.save(slot, out);
     }
 
-    fn load(&mut self, slot: u32, bytes: &mut Reader) {
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         self.0.load(slot, bytes);
         self.1.load(slot, bytes);
     }
@@ -252,7 +253,7 @@ mod tests {
             value.save(&mut bytes);
         }
 
-        let mut reader = Reader(&bytes);
+        let mut reader = ValueReader::new(&bytes);
         assert_eq!([Nested::load(&mut reader), Nested::load(&mut reader)], values);
         assert!(reader.is_empty());
     }

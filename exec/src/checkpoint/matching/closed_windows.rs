@@ -19,7 +19,7 @@ pub fn lacking_closed_windows<'a>(matching: &StateMatching<'a>, new: &ManifestEn
             && node.demand.snapshot
             && OpProperties::of(&node.op).forgets_closed_windows()
             && are_final_rows_wanted(entry, &new.entries, &gates);
-        if needs_closed_windows && !are_final_rows_wanted(stored, &matching.manifest.stages, &gates) {
+        if needs_closed_windows && !are_final_rows_wanted(stored, &matching.manifest.nodes, &gates) {
             lacking.push(stored);
         }
     }
@@ -31,7 +31,7 @@ pub fn lacking_closed_windows<'a>(matching: &StateMatching<'a>, new: &ManifestEn
 fn gate_fingerprints(matching: &StateMatching) -> Vec<u64> {
     let mut gates = Vec::new();
     for (node, comparable) in matching.plan.nodes.iter().zip(&matching.comparable_identities) {
-        if OpProperties::of(&node.op).only_holds_back() {
+        if OpProperties::of(&node.op).is_gate() {
             gates.extend([node.identity.computes, comparable.computes]);
         }
     }
@@ -42,7 +42,7 @@ fn gate_fingerprints(matching: &StateMatching) -> Vec<u64> {
 fn are_final_rows_wanted(table: &StoredNode, all_nodes: &[StoredNode], gates: &[u64]) -> bool {
     let readers: Vec<&StoredNode> = all_nodes
         .iter()
-        .filter(|node| node.role == StateRole::Derived && node.upstream_tables.contains(&table.state_id))
+        .filter(|node| node.role == StateRole::KeyedFromTable && node.upstream_tables.contains(&table.state_id))
         .collect();
     if let Some(gate) = readers.iter().find(|reader| gates.contains(&reader.computes)) {
         return are_final_rows_wanted(gate, all_nodes, gates);

@@ -76,7 +76,7 @@ fn upstream_dependencies(
         let is_same_stage = input_node.stage.offset == node.stage.offset;
         if is_same_stage && !is_input_keyed {
             found.distinct_nodes.extend(&inherited.distinct_nodes);
-            if inherited.role == Some(StateRole::Helper) {
+            if inherited.role == Some(StateRole::DistinctValues) {
                 found.distinct_nodes.push(input);
             }
         }
@@ -109,13 +109,13 @@ fn state_role(plan: &Plan, node: &Node) -> Option<StateRole> {
         StoredState::SourcePosition => Some(StateRole::Source),
         StoredState::SinkPosition { is_final: true } => Some(StateRole::FinalSink),
         StoredState::SinkPosition { is_final: false } => Some(StateRole::Sink),
-        StoredState::GivenRejects => Some(StateRole::FailingRows),
+        StoredState::EmittedRejects => Some(StateRole::FailingRows),
         StoredState::OperatorState => Some(StateRole::OperatorState),
         // The remaining kinds are stored only by a node that follows its input batch by batch.
         _ if is_built_in_each_run => None,
-        StoredState::DistinctValues => Some(StateRole::Helper),
-        StoredState::KeyedState if reads_table => Some(StateRole::Derived),
-        StoredState::KeyedState => Some(StateRole::Keyed),
+        StoredState::DistinctValues => Some(StateRole::DistinctValues),
+        StoredState::KeyedState if reads_table => Some(StateRole::KeyedFromTable),
+        StoredState::KeyedState => Some(StateRole::KeyedFromLog),
         StoredState::FailingRows | StoredState::WatermarkOrFailingRows if reads_table => Some(StateRole::FailingRows),
         StoredState::FailingRows => None,
         StoredState::Watermark | StoredState::WatermarkOrFailingRows => Some(StateRole::OperatorState),

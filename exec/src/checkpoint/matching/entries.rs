@@ -33,7 +33,7 @@ impl StateMatching<'_> {
     pub(super) fn mark_nodes_that_need_existing_rows(&mut self) {
         for node in 0..self.plan.nodes.len() {
             let Some(role) = self.dependencies[node].role else { continue };
-            self.seats[node].needs_existing_rows = match self.stored_for(node) {
+            self.matches[node].needs_existing_rows = match self.stored_for(node) {
                 // A sink keeps its position even when its table is another one, and is then sent all of that table.
                 Some(stored) => role == StateRole::Sink && !self.reads_the_same_table(node, stored),
                 // Operator state is not built from a table's rows, and a final sink gets them all at the end anyway.
@@ -45,7 +45,7 @@ impl StateMatching<'_> {
     pub(super) fn assign_state_ids(&mut self) {
         // Of several nodes that restore from one stored node, the first keeps its id.
         let mut kept_ids = BTreeSet::new();
-        for (matched, dependencies) in self.seats.iter_mut().zip(&self.dependencies) {
+        for (matched, dependencies) in self.matches.iter_mut().zip(&self.dependencies) {
             if dependencies.role.is_some() {
                 matched.state_id = match matched.stored {
                     Some(stored) if kept_ids.insert(stored.state_id) => stored.state_id,
@@ -56,7 +56,7 @@ impl StateMatching<'_> {
 
         // Nodes that store nothing get ids above the rest. Those hold for this run only, so they are not used up.
         let mut temporary_ids = self.next_state_id;
-        for (matched, dependencies) in self.seats.iter_mut().zip(&self.dependencies) {
+        for (matched, dependencies) in self.matches.iter_mut().zip(&self.dependencies) {
             if dependencies.role.is_none() {
                 matched.state_id = temporary_ids.allocate();
             }
@@ -78,13 +78,14 @@ impl StateMatching<'_> {
     fn manifest_entry(&self, index: usize, role: StateRole) -> StoredNode {
         let node = &self.plan.nodes[index];
         let dependencies = &self.dependencies[index];
-        let is_in_reports = !matches!(role, StateRole::Helper | StateRole::FailingRows | StateRole::OperatorState);
+        let is_in_reports =
+            !matches!(role, StateRole::DistinctValues | StateRole::FailingRows | StateRole::OperatorState);
         let sink = sink_identity(self.plan, node);
         let downstream_sinks: BTreeSet<u64> =
             dependencies.sinks.iter().map(|sink| self.plan.nodes[*sink].identity.computes).collect();
 
         StoredNode {
-            state_id: self.seats[index].state_id,
+            state_id: self.matches[index].state_id,
             role,
             label: if is_in_reports { report_label(node) } else { node.name() },
             stream: node.stage.stream.clone(),
@@ -99,7 +100,7 @@ impl StateMatching<'_> {
             sinks: downstream_sinks.into_iter().collect(),
             operator_state: Json::Null,
             outbox: None,
-            keys: None,
+            key_count: None,
             sink_target: sink.as_ref().map(|sink| sink.target),
             sink_encoding: sink.as_ref().map(|sink| sink.encoding),
             sent_digest: self.stored_for(index).and_then(|stored| stored.sent_digest),
@@ -107,7 +108,7 @@ impl StateMatching<'_> {
     }
 
     fn state_ids_of(&self, nodes: &[usize]) -> Vec<StateId> {
-        nodes.iter().map(|node| self.seats[*node].state_id).collect()
+        nodes.iter().map(|node| self.matches[*node].state_id).collect()
     }
 }
 

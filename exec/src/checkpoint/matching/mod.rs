@@ -61,7 +61,7 @@ pub struct StateMatching<'a> {
     is_upgrade: bool,
 
     /// The result for each node, by node index.
-    pub seats: Vec<NodeMatch<'a>>,
+    pub matches: Vec<NodeMatch<'a>>,
     /// The state ids of the stored nodes that some node has claimed. A stored node of distinct values is never listed,
     /// since it goes with its keyed node.
     claimed: BTreeSet<StateId>,
@@ -97,7 +97,7 @@ impl<'a> StateMatching<'a> {
             },
             has_external_fingerprints: external_fingerprints.is_some(),
             is_upgrade: false,
-            seats: vec![NodeMatch::default(); plan.nodes.len()],
+            matches: vec![NodeMatch::default(); plan.nodes.len()],
             claimed: BTreeSet::new(),
             guessed_nodes: Vec::new(),
             next_state_id: manifest.next_state_id,
@@ -113,7 +113,7 @@ impl<'a> StateMatching<'a> {
 
     /// The stored node that `node` has been paired with so far.
     fn stored_for(&self, node: usize) -> Option<&'a StoredNode> {
-        self.seats[node].stored
+        self.matches[node].stored
     }
 
     fn is_claimed(&self, stored: &StoredNode) -> bool {

@@ -13,7 +13,8 @@ use crate::checkpoint::manifest::{StateRole, StoredNode};
 use crate::nodes::StateId;
 
 /// The roles of the first pass, in the order in which they choose.
-const FIRST_PASS_ROLES: [StateRole; 4] = [StateRole::Keyed, StateRole::Sink, StateRole::FinalSink, StateRole::Source];
+const FIRST_PASS_ROLES: [StateRole; 4] =
+    [StateRole::KeyedFromLog, StateRole::Sink, StateRole::FinalSink, StateRole::Source];
 
 impl<'a> StateMatching<'a> {
     pub(super) fn pair_nodes(&mut self) {
@@ -41,8 +42,8 @@ impl<'a> StateMatching<'a> {
             self.unclaimed_candidates(node).filter(|stored| (rule.accepts)(self.similarity(node, stored))).collect();
         let Some(&stored) = candidates.first() else { return };
 
-        if role == StateRole::Keyed {
-            if rule.must_be_unambiguous && (candidates.len() > 1 || self.count_contenders(stored, rule) > 1) {
+        if role == StateRole::KeyedFromLog {
+            if rule.must_be_unambiguous && (candidates.len() > 1 || self.count_matching_nodes(stored, rule) > 1) {
                 return;
             }
             if !self.adopt_source_positions(node, stored) {
@@ -60,13 +61,13 @@ impl<'a> StateMatching<'a> {
     }
 
     /// Counts the unpaired nodes that `rule` would pair with `stored`.
-    fn count_contenders(&self, stored: &StoredNode, rule: &MatchRule) -> usize {
-        let is_contender = |node: &usize| {
+    fn count_matching_nodes(&self, stored: &StoredNode, rule: &MatchRule) -> usize {
+        let matches_stored = |node: &usize| {
             self.stored_for(*node).is_none()
                 && self.computes_the_same(*node, stored)
                 && (rule.accepts)(self.similarity(*node, stored))
         };
-        (0..self.plan.nodes.len()).filter(is_contender).count()
+        (0..self.plan.nodes.len()).filter(matches_stored).count()
     }
 
     /// Gives the sources of `node` the positions that `stored` had reached, and returns true. It changes nothing and
@@ -89,7 +90,7 @@ impl<'a> StateMatching<'a> {
 
         for (source, stored_source) in sources.into_iter().zip(stored_sources) {
             self.claimed.insert(stored_source.state_id);
-            self.seats[source].stored.get_or_insert(stored_source);
+            self.matches[source].stored.get_or_insert(stored_source);
         }
         true
     }
@@ -97,7 +98,7 @@ impl<'a> StateMatching<'a> {
     /// Finds the stored node for a node of the second pass. It gives None for any other node.
     fn find_dependent_state(&self, node: usize) -> Option<&'a StoredNode> {
         match self.dependencies[node].role? {
-            StateRole::Derived | StateRole::FailingRows => {
+            StateRole::KeyedFromTable | StateRole::FailingRows => {
                 self.unclaimed_candidates(node).find(|stored| self.reads_the_same_table(node, stored))
             }
             // Operator state is copied from the manifest, so several nodes may restore from one stored node. One with
@@ -108,7 +109,11 @@ impl<'a> StateMatching<'a> {
                     .filter(|stored| self.are_paired_with(sources, &stored.sources))
                     .min_by_key(|stored| (!self.has_same_exact_fingerprint(node, stored), self.is_claimed(stored)))
             }
-            StateRole::Keyed | StateRole::Sink | StateRole::FinalSink | StateRole::Source | StateRole::Helper => None,
+            StateRole::KeyedFromLog
+            | StateRole::Sink
+            | StateRole::FinalSink
+            | StateRole::Source
+            | StateRole::DistinctValues => None,
         }
     }
 
@@ -136,7 +141,7 @@ impl<'a> StateMatching<'a> {
 
     /// The stored nodes that compute the same as `node`, in the manifest's order.
     fn candidates(&self, node: usize) -> impl Iterator<Item = &'a StoredNode> {
-        self.manifest.stages.iter().filter(move |stored| self.computes_the_same(node, stored))
+        self.manifest.nodes.iter().filter(move |stored| self.computes_the_same(node, stored))
     }
 
     fn unclaimed_candidates(&self, node: usize) -> impl Iterator<Item = &'a StoredNode> {
@@ -145,11 +150,11 @@ impl<'a> StateMatching<'a> {
 
     /// Records that `node` restores from `stored`. The nodes that hold a keyed node's distinct values go with it.
     fn pair(&mut self, node: usize, stored: &'a StoredNode) {
-        self.seats[node].stored = Some(stored);
+        self.matches[node].stored = Some(stored);
         self.claimed.insert(stored.state_id);
         if stored.role.is_keyed_node() {
             for (distinct_node, state_id) in self.dependencies[node].distinct_nodes.iter().zip(&stored.distinct_nodes) {
-                self.seats[*distinct_node].stored = self.manifest.node(*state_id);
+                self.matches[*distinct_node].stored = self.manifest.node(*state_id);
             }
         }
     }

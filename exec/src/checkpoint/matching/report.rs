@@ -50,7 +50,7 @@ impl ChangeReport {
         let entries = matching.manifest_entries();
         let verdicts = node_verdicts(matching, &entries);
         let unclaimed: Vec<&StoredNode> =
-            matching.manifest.stages.iter().filter(|stored| !matching.is_claimed(stored)).collect();
+            matching.manifest.nodes.iter().filter(|stored| !matching.is_claimed(stored)).collect();
 
         let mut report = ChangeReport::default();
         for stored in &unclaimed {
@@ -151,7 +151,7 @@ fn node_verdicts(matching: &StateMatching, entries: &ManifestEntries) -> Vec<Nod
     for (node, entry) in entries.iter().filter(|(_, entry)| gets_verdict(entry.role)) {
         let has_earlier_rows =
             |table: &usize| verdicts.iter().any(|other| other.node == *table && other.verdict != StateVerdict::New);
-        let can_be_rebuilt = entry.role == StateRole::Derived
+        let can_be_rebuilt = entry.role == StateRole::KeyedFromTable
             && entry.is_rebuildable
             && matching.dependencies[node].upstream_tables.iter().all(has_earlier_rows);
 
@@ -170,7 +170,7 @@ fn node_verdicts(matching: &StateMatching, entries: &ManifestEntries) -> Vec<Nod
 /// Whether `node`, which `entry` describes, is a sink that has been sent one table and is about to be sent another.
 fn is_resent_sink(matching: &StateMatching, node: usize, entry: &StoredNode, unclaimed: &[&StoredNode]) -> bool {
     let Op::Sink(sink) = &matching.plan.nodes[node].op else { return false };
-    let matched = matching.seats[node];
+    let matched = matching.matches[node];
     if matched.stored.is_some() {
         return matched.needs_existing_rows;
     }

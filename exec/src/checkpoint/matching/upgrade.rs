@@ -42,9 +42,9 @@ pub fn nodes_kept_with_old_results(matching: &StateMatching) -> Vec<usize> {
     let plan = matching.plan;
     let is_affected = |node: &usize| {
         let dependencies = &matching.dependencies[*node];
-        dependencies.role == Some(StateRole::Derived)
+        dependencies.role == Some(StateRole::KeyedFromTable)
             && !dependencies.is_rebuildable
-            && !OpProperties::of(&plan.nodes[*node].op).only_holds_back()
+            && !OpProperties::of(&plan.nodes[*node].op).is_gate()
             && matching.stored_for(*node).is_some()
             && correction_of_inputs(plan, &plan.nodes[*node]) == Correction::Visible
     };

@@ -51,9 +51,17 @@ pub struct Chunk {
     pub tags: [Option<ArrayRef>; 6],
     /// The id of the source's partition that the rows were read from.
     pub partition: u32,
-    /// The slice of input that the rows were read in: its number, which counts slices in arrival order, and its
-    /// provenance. It is None for rows that an operator has computed, such as aggregates.
-    pub source: Option<(u64, Arc<dyn Provenance>)>,
+    /// The slice of input that the rows were read in. It is None for rows that an operator has computed, such as
+    /// aggregates.
+    pub source: Option<ChunkSource>,
+}
+
+/// The slice of input that a chunk's rows were read in.
+#[derive(Clone)]
+pub struct ChunkSource {
+    /// The slice's number. Slices are counted in arrival order.
+    pub slice: u64,
+    pub provenance: Arc<dyn Provenance>,
 }
 
 /// What the rows of a batch stand for.
@@ -100,7 +108,7 @@ impl Chunk {
 
     /// Returns a chunk of the same width in which only `columns` have values. Of the tags it keeps only a table's: the
     /// kind of change and the row key.
-    pub fn only(&self, columns: &[usize]) -> Chunk {
+    pub fn keep_columns(&self, columns: &[usize]) -> Chunk {
         let known = columns.iter().map(|column| self.columns[*column].clone()).collect();
         let mut kept = Chunk::sparse(self.columns.len(), columns, known, self.rows);
         for tag in [Tag::ChangeKind, Tag::RowKey] {
@@ -114,14 +122,14 @@ impl Chunk {
     }
 
     /// Sets the hidden column `tag`.
-    pub fn with(mut self, tag: Tag, column: impl Array + 'static) -> Chunk {
+    pub fn with_tag(mut self, tag: Tag, column: impl Array + 'static) -> Chunk {
         self.tags[tag as usize] = Some(Arc::new(column));
         self
     }
 
     pub fn with_change_kinds(self, kinds: ChangeKinds) -> Chunk {
         let inserts = kinds.into_inserts(self.rows);
-        self.with(Tag::ChangeKind, BooleanArray::new(inserts, None))
+        self.with_tag(Tag::ChangeKind, BooleanArray::new(inserts, None))
     }
 
     /// Returns each row's kind of change. In a chunk without that tag, every row is an insert.
@@ -154,9 +162,9 @@ impl Chunk {
     }
 
     /// Tags the rows with the ordinals from `first` on.
-    pub fn numbered(self, first: u32) -> Chunk {
+    pub fn with_ordinals(self, first: u32) -> Chunk {
         let ordinals = UInt32Array::from_iter_values(first..first + self.rows as u32);
-        self.with(Tag::Ordinal, ordinals)
+        self.with_tag(Tag::Ordinal, ordinals)
     }
 
     /// The values of an int or timestamp column.
@@ -261,7 +269,7 @@ impl Chunk {
         if has_repeats {
             order.sort_by_key(|row| keys.value(*row as usize));
         }
-        expanded.with(Tag::RowKey, keys).take(order)
+        expanded.with_tag(Tag::RowKey, keys).take(order)
     }
 }
 

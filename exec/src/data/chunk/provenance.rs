@@ -12,6 +12,7 @@ pub trait Provenance: Send + Sync {
 
     /// Returns the rows that can be completed only from the source's table, in ascending order of their locators. Only
     /// a source with tombstones has any.
+    #[doc(hidden)]
     fn inheritances(&self) -> &[Inheritance] {
         &[]
     }

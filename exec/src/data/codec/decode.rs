@@ -12,40 +12,53 @@ use crate::data::column::Builder;
 const ONE_IN_EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
 const HIGH_BIT_OF_EACH_BYTE: u64 = ONE_IN_EACH_BYTE << 7;
 
-/// A cursor over encoded values. Its field is the bytes that have not been read yet.
+/// A cursor over encoded values.
 ///
 /// Reading is fastest if the slice goes on for eight bytes past the value, since whole words can then be loaded.
-pub struct Reader<'a>(pub &'a [u8]);
+pub struct ValueReader<'a> {
+    remaining: &'a [u8],
+}
 
-impl<'a> Reader<'a> {
+impl<'a> ValueReader<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        ValueReader { remaining: bytes }
+    }
+
+    /// The bytes that have not been read yet.
+    #[inline]
+    pub fn remaining(&self) -> &'a [u8] {
+        self.remaining
+    }
+
     /// Whether every byte has been read.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.remaining.is_empty()
     }
 
     /// Reads the next `length` bytes as they are.
     #[inline]
     pub fn take(&mut self, length: usize) -> &'a [u8] {
-        let (taken, rest) = self.0.split_at(length);
-        self.0 = rest;
+        let (taken, rest) = self.remaining.split_at(length);
+        self.remaining = rest;
         taken
     }
 
     /// Reads a number of up to 128 bits.
     #[inline(always)]
-    pub fn wide(&mut self) -> i128 {
+    pub fn int128(&mut self) -> i128 {
         let tag = self.take(1)[0];
         // The mask is all ones for a negative value, whose bytes are inverted, and zero for any other.
         let sign_mask = i64::from(!tag as i8 >> 7);
         let length = usize::from((tag ^ sign_mask as u8) - ZERO_TAG);
-        let magnitude = match self.0.first_chunk() {
+        let magnitude = match self.remaining.first_chunk() {
             Some(word) if length <= 8 => {
                 let word = u64::from_be_bytes(*word) ^ sign_mask as u64;
                 // The shifts keep the word's first `length` bytes, and need no branch for a length of zero.
                 ((u128::from(word) << (8 * length)) >> 64) as i128
             }
-            _ => self.0[..length].iter().fold(0, |value, byte| value << 8 | i128::from(byte ^ sign_mask as u8)),
+            _ => self.remaining[..length].iter().fold(0, |value, byte| value << 8 | i128::from(byte ^ sign_mask as u8)),
         };
         self.take(length);
         magnitude ^ i128::from(sign_mask)
@@ -54,7 +67,7 @@ impl<'a> Reader<'a> {
     /// Reads a number that fits 64 bits.
     #[inline]
     pub fn int(&mut self) -> i64 {
-        self.wide() as i64
+        self.int128() as i64
     }
 
     /// Reads a number that is a length, a count or an index.
@@ -72,7 +85,7 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn text(&mut self, out: &mut Vec<u8>) {
         let start = out.len();
-        while let Some(word) = self.0.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) {
+        while let Some(word) = self.remaining.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) {
             // One subtraction decodes all eight bytes. It also finds the terminator, as the first byte that wraps.
             let decoded = word.wrapping_sub(ONE_IN_EACH_BYTE);
             let length = ((decoded & !word & HIGH_BIT_OF_EACH_BYTE).trailing_zeros() / 8) as usize;
@@ -94,7 +107,7 @@ impl<'a> Reader<'a> {
 
     #[inline(never)]
     fn rest_of_long_text(&mut self, out: &mut Vec<u8>) {
-        let length = memchr::memchr(TERMINATOR, self.0).unwrap_or(0);
+        let length = memchr::memchr(TERMINATOR, self.remaining).unwrap_or(0);
         let encoded = &self.take(length + 1)[..length];
         out.extend(encoded.iter().map(|byte| byte - 1));
     }
@@ -103,17 +116,17 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn value(&mut self, out: &mut Builder) {
         match out.ty() {
-            _ if self.0[0] == NULL => {
+            _ if self.remaining[0] == NULL => {
                 self.take(1);
                 out.push_null();
             }
             Type::String => out.push_written(|bytes| self.text(bytes)),
             Type::List(_) | Type::Record(_) => self.nested_value(out),
-            _ => out.push_ordinal(self.wide()),
+            _ => out.push_sortable_int(self.int128()),
         }
     }
 
-    /// Lists and records recurse, so they are kept out of line to let [`Reader::value`] be inlined.
+    /// Lists and records recurse, so they are kept out of line to let [`ValueReader::value`] be inlined.
     #[inline(never)]
     fn nested_value(&mut self, out: &mut Builder) {
         if matches!(out.ty(), Type::List(_)) {
@@ -141,7 +154,7 @@ impl<'a> Reader<'a> {
 pub fn decode_rows<'a>(rows: impl Iterator<Item = &'a [u8]>, types: &[Type]) -> Vec<ArrayRef> {
     let mut builders = Builder::all(types, rows.size_hint().0);
     for row in rows {
-        Reader(row).row(&mut builders);
+        ValueReader::new(row).row(&mut builders);
     }
     Builder::finish_all(builders)
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use arrow::array::StringArray;
 
 use super::{NULL, PRESENT, TERMINATOR, ZERO_TAG};
-use crate::data::column::{Cells, Kind, elements};
+use crate::data::column::{Cells, Kind, element_range};
 
 /// Appends a number: a tag for its sign and length, and then its significant bytes.
 #[inline(always)]
@@ -24,7 +24,7 @@ pub fn put_int(value: i64, out: &mut Vec<u8>) {
 
 /// Appends a 128-bit number. A value that also fits 64 bits gets the same bytes as from [`put_int`].
 #[inline(always)]
-pub fn put_wide(value: i128, out: &mut Vec<u8>) {
+pub fn put_int128(value: i128, out: &mut Vec<u8>) {
     match i64::try_from(value) {
         Ok(narrow) => put_int(narrow, out),
         Err(_) => put_beyond_i64(value, out),
@@ -103,7 +103,7 @@ impl Cells {
             Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => put_int(values[row], out),
             Kind::Text(values) => put_text(values, row, out),
             Kind::List(..) | Kind::Record(_) => self.encode_nested(row, out),
-            _ => put_wide(self.ordinal(row), out),
+            _ => put_int128(self.sortable_int(row), out),
         }
     }
 
@@ -111,7 +111,7 @@ impl Cells {
     #[inline(never)]
     fn encode_nested(&self, row: usize, out: &mut Vec<u8>) {
         if let Kind::List(offsets, cells) = &self.kind {
-            for element in elements(offsets, row) {
+            for element in element_range(offsets, row) {
                 out.push(PRESENT);
                 cells.encode(element, out);
             }

@@ -20,8 +20,8 @@ mod decode;
 mod encode;
 mod records;
 
-pub use decode::{Reader, decode_rows};
-pub use encode::{encode_row, invert, put_bytes, put_int, put_range, put_short, put_wide};
+pub use decode::{ValueReader, decode_rows};
+pub use encode::{encode_row, invert, put_bytes, put_int, put_int128, put_range, put_short};
 pub use records::{Records, put_keyed, split_keyed};
 
 /// The encoding of null. It is greater than the first byte of any other value.
@@ -52,7 +52,7 @@ mod tests {
 
     fn encoded_number(value: i128) -> Vec<u8> {
         let mut bytes = Vec::new();
-        put_wide(value, &mut bytes);
+        put_int128(value, &mut bytes);
         bytes
     }
 
@@ -79,11 +79,11 @@ mod tests {
             let a_bytes = encoded_number(a);
             let b_bytes = encoded_number(b);
             prop_assert_eq!(a_bytes.cmp(&b_bytes), a.cmp(&b));
-            prop_assert_eq!(Reader(&a_bytes).wide(), a);
+            prop_assert_eq!(ValueReader::new(&a_bytes).int128(), a);
 
             let both = [a_bytes, b_bytes].concat();
-            let mut reader = Reader(&both);
-            prop_assert_eq!([reader.wide(), reader.wide()], [a, b]);
+            let mut reader = ValueReader::new(&both);
+            prop_assert_eq!([reader.int128(), reader.int128()], [a, b]);
         }
 
         #[test]

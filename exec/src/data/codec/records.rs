@@ -71,9 +71,10 @@ impl Records {
         &self.data[self.range(index)]
     }
 
-    /// Returns the record with all the records after it, which lets a [`Reader`](super::Reader) load whole words.
+    /// Returns the record with all the records after it, which lets a [`ValueReader`](super::ValueReader) load whole
+    /// words.
     #[inline]
-    pub fn onwards(&self, index: usize) -> &[u8] {
+    pub fn get_with_tail(&self, index: usize) -> &[u8] {
         &self.data[self.range(index).start..]
     }
 

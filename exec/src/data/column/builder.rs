@@ -10,7 +10,7 @@ use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use weir_planner::{Type, UTC};
 use weir_values::{Misfit, TimeFormat, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
 
-use super::float_from_ordinal;
+use super::float_from_sortable_int;
 
 /// The bytes that are reserved for each row of a string column.
 const EXPECTED_STRING_BYTES: usize = 8;
@@ -143,11 +143,11 @@ impl Builder {
 
     /// Pushes a value of fixed width, given as the order-preserving integer that `Cells` makes of it.
     #[inline]
-    pub(crate) fn push_ordinal(&mut self, ordinal: i128) {
+    pub(crate) fn push_sortable_int(&mut self, sortable_int: i128) {
         match self.ty {
-            Type::Decimal(..) => self.push_decimal(ordinal),
-            Type::Float => self.push_float(float_from_ordinal(ordinal as i64)),
-            _ => self.push_int(ordinal as i64),
+            Type::Decimal(..) => self.push_decimal(sortable_int),
+            Type::Float => self.push_float(float_from_sortable_int(sortable_int as i64)),
+            _ => self.push_int(sortable_int as i64),
         }
     }
 

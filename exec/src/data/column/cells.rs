@@ -42,7 +42,7 @@ pub enum Kind {
 
 /// Maps a float to an integer that orders as the language orders floats: −0.0 equals 0.0, and NaN is the largest.
 #[inline]
-pub fn float_ordinal(value: f64) -> i64 {
+pub fn float_to_sortable_int(value: f64) -> i64 {
     const CANONICAL_NAN_BITS: i64 = 0x7FF8 << 48;
     // Adding zero turns −0.0 into 0.0.
     let bits = if value.is_nan() { CANONICAL_NAN_BITS } else { (value + 0.0).to_bits() as i64 };
@@ -50,10 +50,10 @@ pub fn float_ordinal(value: f64) -> i64 {
     if bits < 0 { -(bits & i64::MAX) } else { bits }
 }
 
-/// The inverse of [`float_ordinal`].
+/// The inverse of [`float_to_sortable_int`].
 #[inline]
-pub fn float_from_ordinal(ordinal: i64) -> f64 {
-    f64::from_bits(ordinal.unsigned_abs()).copysign(ordinal as f64)
+pub fn float_from_sortable_int(sortable_int: i64) -> f64 {
+    f64::from_bits(sortable_int.unsigned_abs()).copysign(sortable_int as f64)
 }
 
 impl Cells {
@@ -101,13 +101,13 @@ impl Cells {
 
     /// Maps a value of fixed width to an integer that orders the same way. Any other value gives zero.
     #[inline(always)]
-    pub(crate) fn ordinal(&self, row: usize) -> i128 {
+    pub(crate) fn sortable_int(&self, row: usize) -> i128 {
         match &self.kind {
             Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => values[row].into(),
             Kind::Decimal(values, _) => values[row],
             Kind::Bool(values) => values.value(row).into(),
             Kind::Date(values) => values[row].into(),
-            Kind::Float(values) => float_ordinal(values[row]).into(),
+            Kind::Float(values) => float_to_sortable_int(values[row]).into(),
             Kind::Null | Kind::Text(_) | Kind::List(..) | Kind::Record(_) => 0,
         }
     }
@@ -142,11 +142,11 @@ impl Cells {
 
     /// Whether the cell at `row` equals the cell at `other_row` of a column of the same type. Two nulls are equal.
     #[inline(always)]
-    pub(crate) fn same(&self, row: usize, other: &Cells, other_row: usize) -> bool {
+    pub(crate) fn equal_at(&self, row: usize, other: &Cells, other_row: usize) -> bool {
         match (self.is_null(row), other.is_null(other_row), &self.kind, &other.kind) {
             (false, false, Kind::Text(a), Kind::Text(b)) => a.value(row) == b.value(other_row),
             (false, false, Kind::List(..) | Kind::Record(_), _) => self.same_nested(row, other, other_row),
-            (false, false, ..) => self.ordinal(row) == other.ordinal(other_row),
+            (false, false, ..) => self.sortable_int(row) == other.sortable_int(other_row),
             (is_null, other_is_null, ..) => is_null == other_is_null,
         }
     }
@@ -162,6 +162,6 @@ impl Cells {
 }
 
 /// The indices, in a list column's child, of the elements of the list at `row`.
-pub(crate) fn elements(offsets: &OffsetBuffer<i32>, row: usize) -> Range<usize> {
+pub(crate) fn element_range(offsets: &OffsetBuffer<i32>, row: usize) -> Range<usize> {
     offsets[row] as usize..offsets[row + 1] as usize
 }

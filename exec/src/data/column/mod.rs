@@ -6,11 +6,13 @@
 mod builder;
 mod cells;
 mod text;
+mod time;
 
 pub use builder::Builder;
 pub use cells::{Cells, Kind};
-pub(crate) use cells::{elements, float_from_ordinal, float_ordinal};
+pub(crate) use cells::{element_range, float_from_sortable_int, float_to_sortable_int};
 pub use text::write_json_string;
+pub(crate) use time::{time_text, timestamps};
 
 use arrow::array::ArrayRef;
 use arrow::compute::{CastOptions, cast_with_options};

@@ -4,7 +4,7 @@
 
 use weir_values::{write_date, write_decimal, write_timestamp};
 
-use super::{Cells, Kind, elements};
+use super::{Cells, Kind, element_range};
 
 /// Appends `text` to `out` as a JSON string, with its quotes.
 pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
@@ -71,7 +71,7 @@ impl Cells {
             Kind::Float(values) if !values[row].is_finite() => write_quoted(out),
             Kind::List(offsets, cells) => {
                 out.push(b'[');
-                for (index, element) in elements(offsets, row).enumerate() {
+                for (index, element) in element_range(offsets, row).enumerate() {
                     if index > 0 {
                         out.push(b',');
                     }

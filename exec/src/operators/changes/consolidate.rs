@@ -29,8 +29,9 @@ pub fn consolidate_adjacent(chunk: Chunk, encoding: UpdateEncoding) -> Result<Ch
     let keys = chunk.encoded_row_keys();
     let kinds = chunk.change_kinds();
     let cells = Cells::all(&chunk.columns);
-    let is_update = |new: &usize| !kinds.is_insert(new - 1) && kinds.is_insert(*new) && keys.same(new - 1, &keys, *new);
-    let is_same = |old: &usize, new: &usize| cells.iter().all(|cells| cells.same(*old, cells, *new));
+    let is_update =
+        |new: &usize| !kinds.is_insert(new - 1) && kinds.is_insert(*new) && keys.equal_at(new - 1, &keys, *new);
+    let is_same = |old: &usize, new: &usize| cells.iter().all(|cells| cells.equal_at(*old, cells, *new));
 
     let mut keep = vec![true; chunk.rows];
     for new in (1..chunk.rows).filter(is_update) {
@@ -74,7 +75,7 @@ pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, encoding: UpdateEn
     for (index, (chunk, encoded)) in chunks.iter().zip(&encoded).enumerate() {
         let kinds = chunk.change_kinds();
         for row in 0..chunk.rows {
-            let (number, _) = distinct.intern(&encoded.whole_rows, row);
+            let number = distinct.intern(&encoded.whole_rows, row).slot;
             let number = number as usize;
             counts.resize(distinct.len(), RowCount::default());
             counts[number] = RowCount { net: counts[number].net + kinds.sign(row), chunk: index, row };
@@ -107,7 +108,7 @@ pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, encoding: UpdateEn
 
 fn encode_chunk(chunk: &Chunk, key: Option<&[usize]>) -> EncodedChunk {
     let keys = match key {
-        Some(key) => Keys::of(&chunk.cells(key), chunk.rows),
+        Some(key) => Keys::encode(&chunk.cells(key), chunk.rows),
         None => chunk.encoded_row_keys(),
     };
     let cells = Cells::all(&chunk.columns);
@@ -145,7 +146,7 @@ fn replaced_rows(chunk: &Chunk, key: &[usize]) -> BooleanBuffer {
     let kinds = chunk.change_kinds();
     let cells = chunk.cells(key);
     BooleanBuffer::collect_bool(chunk.rows, |row| {
-        is_replaced(&kinds, chunk.rows, row, || cells.iter().all(|cells| cells.same(row, cells, row + 1)))
+        is_replaced(&kinds, chunk.rows, row, || cells.iter().all(|cells| cells.equal_at(row, cells, row + 1)))
     })
 }
 
@@ -200,7 +201,7 @@ mod tests {
         let values: ArrayRef = Arc::new(Int64Array::from_iter_values(changes.iter().map(|change| change.value)));
         let row_keys = BinaryArray::from_iter_values(changes.iter().map(|change| change.key.to_be_bytes()));
         Chunk::new(vec![keys, values], changes.len())
-            .with(Tag::RowKey, row_keys)
+            .with_tag(Tag::RowKey, row_keys)
             .with_change_kinds(ChangeKinds::from_fn(changes.len(), |row| changes[row].kind))
     }
 

@@ -4,8 +4,8 @@
 //! change, and the row that it has after the last, need to be kept.
 
 use crate::data::chunk::ChangeKind;
-use crate::data::codec::Reader;
-use crate::state::Entry;
+use crate::data::codec::ValueReader;
+use crate::state::StateValue;
 
 /// A key's row before some changes and after them. None means that the key had no row, or has none.
 ///
@@ -51,21 +51,21 @@ impl NetChange<Vec<u8>> {
     }
 }
 
-impl<T: Entry> Entry for NetChange<T> {
+impl<T: StateValue> StateValue for NetChange<T> {
     fn save(&self, out: &mut Vec<u8>) {
         self.old.save(out);
         self.new.save(out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
-        let old = Entry::load(bytes);
-        let new = Entry::load(bytes);
+    fn load(bytes: &mut ValueReader) -> Self {
+        let old = StateValue::load(bytes);
+        let new = StateValue::load(bytes);
         NetChange { old, new }
     }
 
     #[inline]
-    fn heap(&self) -> usize {
-        self.old.heap() + self.new.heap()
+    fn heap_bytes(&self) -> usize {
+        self.old.heap_bytes() + self.new.heap_bytes()
     }
 }
 
@@ -92,7 +92,7 @@ mod tests {
                 // A checkpoint or a spill may come between any two batches.
                 let mut stored = Vec::new();
                 net.save(&mut stored);
-                net = NetChange::load(&mut Reader(&stored));
+                net = NetChange::load(&mut ValueReader::new(&stored));
             }
 
             let first = history[0];

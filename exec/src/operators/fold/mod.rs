@@ -10,13 +10,13 @@ use std::collections::BTreeMap;
 use serde_json::Value as Json;
 use weir_planner::Lifetime;
 
-use super::failures::Failures;
+use super::failing_rows::FailingRows;
 use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::scatter::{RowAddress, scatter};
 use super::keyed::{
     Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, WorkerRange,
 };
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::{NULL, encode_row};
 use crate::data::column::Cells;
@@ -29,11 +29,11 @@ use state_machine::{FailedRow, FoldEvaluator, FoldResults, PendingKey, PendingRo
 type FoldStates = PerKey<Vec<u8>>;
 
 /// The operator of a fold.
-pub struct Fold<'a> {
+pub struct FoldOperator<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, GatherKeys>,
     evaluator: FoldEvaluator<'a>,
-    failures: Failures<'a>,
+    failures: FailingRows<'a>,
 }
 
 /// Takes the states of the keys that have rows out of their shards. The keys of one shard are too few to be evaluated
@@ -68,10 +68,10 @@ impl KeyedLogic for GatherKeys {
         gathered: &mut GatheredKeys,
     ) -> Result<()> {
         let mut rows_by_slot = Vec::new();
-        for group in rows.groups() {
-            for (row, slot) in group.iter() {
-                let address = RowAddress { chunk: group.index as u32, row: row as u32 };
-                let key_has_expired = group.input.ttl.as_ref().is_some_and(|ttl| ttl.renew(shard, slot, row));
+        for run in rows.runs() {
+            for (row, slot) in run.iter() {
+                let address = RowAddress { chunk: run.index as u32, row: row as u32 };
+                let key_has_expired = run.input.ttl.as_ref().is_some_and(|ttl| ttl.renew(shard, slot, row));
                 rows_by_slot.push((slot, PendingRow { address, key_has_expired }));
             }
         }
@@ -108,15 +108,15 @@ fn route_range(range: WorkerRange, lifetime: Lifetime, now: i64) -> RoutedRange<
     RoutedRange { rows, partials: None, combined_rows: 0, combined_results: 0 }
 }
 
-impl<'a> Fold<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Fold) -> Result<Self> {
+impl<'a> FoldOperator<'a> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Fold) -> Result<Self> {
         let evaluator = FoldEvaluator::new(plan, setup.columns(Port::FIRST).len(), &setup.env.settings.timezone);
         let logic = GatherKeys { lifetime: plan.keyed.lifetime, state_column_count: evaluator.state_column_count() };
-        Ok(Fold {
+        Ok(FoldOperator {
             exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), plan.keyed.lifetime)?,
             driver: setup.keyed(0, &FoldStates::default(), logic),
             evaluator,
-            failures: Failures::new(setup, Port::FIRST),
+            failures: FailingRows::new(setup, Port::FIRST),
         })
     }
 
@@ -143,8 +143,8 @@ impl<'a> Fold<'a> {
     }
 }
 
-impl Operator for Fold<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+impl Operator for FoldOperator<'_> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let kind = batch.kind;
         let lifetime = self.driver.logic.lifetime;
         let routed = self.exchange.route(batch, Combining::Never, |range| Ok(route_range(range, lifetime, now)))?;
@@ -165,20 +165,20 @@ impl Operator for Fold<'_> {
         out(Batch::new(scatter(chunks, &computed)?, kind))
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         self.driver.fire_timers(due_until(self.driver.logic.lifetime, progress, now, LogOrTable::Log))?;
         Ok(progress.clone())
     }
 }
 
-impl Checkpointed for Fold<'_> {
+impl Checkpointed for FoldOperator<'_> {
     fn operator_state(&self) -> Json {
         self.exchange.operator_state()
     }
 }
 
-impl Inspected for Fold<'_> {
+impl Inspected for FoldOperator<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

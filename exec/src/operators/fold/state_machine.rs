@@ -201,7 +201,7 @@ impl<'a> FoldEvaluator<'a> {
         evaluator.failures = failures;
         let mut values = Vec::new();
         for (expr, (_, name)) in exprs.zip(&self.plan.step) {
-            values.push(evaluator.column(expr, name)?);
+            values.push(evaluator.evaluate_column(expr, name)?);
         }
         Ok(PassStates { columns: values, failures: evaluator.failures })
     }

@@ -10,7 +10,7 @@ use super::routed::rows_per_shard;
 use super::{Routed, ShardRows};
 use crate::data::keys::SHARDS;
 use crate::state::sorter::Sorter;
-use crate::state::{Found, Shard, Store, Table, Values};
+use crate::state::{FoundSlots, Shard, SlotValues, StateStore, StateTable};
 use crate::{Result, parallel};
 
 /// More tasks than threads even out shards of unequal weight.
@@ -22,7 +22,7 @@ const CLEARING_TIME: i64 = 0;
 /// What rows and timers do to an operator's keys. Several shards are worked on at once, hence `&self`.
 pub trait KeyedLogic: Sync {
     /// The state of a shard's keys, by slot.
-    type State: Values;
+    type State: SlotValues;
     /// What the logic reads the rows of one [`Routed`] from, such as the columns of a chunk.
     type Input: Sync;
     /// What one task gathers from the shards that it works through.
@@ -38,7 +38,7 @@ pub trait KeyedLogic: Sync {
 
     /// Handles some keys whose timers are due, in no order. Their timers have been cleared, and a new one must be later
     /// than `firing.until`. By default the keys are removed.
-    fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _firing: &TimerFiring) -> Result<()> {
         for slot in slots {
             shard.remove(*slot);
         }
@@ -53,7 +53,7 @@ pub trait KeyedLogic: Sync {
 }
 
 /// One firing of a state table's timers.
-pub struct Firing<'a> {
+pub struct TimerFiring<'a> {
     /// The timers up to this time, inclusive, are due.
     pub until: i64,
     /// Takes what the timers give out. Sorting it makes the order independent of shards, threads and spilling.
@@ -63,12 +63,12 @@ pub struct Firing<'a> {
 /// An operator's logic, with the state table that it works on.
 pub struct KeyedDriver<'a, L: KeyedLogic> {
     pub logic: L,
-    table: Arc<Table<L::State>>,
-    store: &'a Store,
+    table: Arc<StateTable<L::State>>,
+    store: &'a StateStore,
 }
 
 impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
-    pub fn new(store: &'a Store, table: Arc<Table<L::State>>, logic: L) -> Self {
+    pub fn new(store: &'a StateStore, table: Arc<StateTable<L::State>>, logic: L) -> Self {
         KeyedDriver { logic, table, store }
     }
 
@@ -91,7 +91,7 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         run_in_tasks(routed, |shards| {
             let mut output = start();
             for index in shards.iter().copied() {
-                self.table.with(index, |shard| {
+                self.table.with_shard(index, |shard| {
                     let rows = self.find_slots(shard, index, routed)?;
                     self.logic.on_rows(shard, rows, &mut output)
                 })?;
@@ -107,10 +107,10 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         index: usize,
         routed: &'r [Routed<L::Input>],
     ) -> Result<ShardRows<'r, L::Input>> {
-        let mut found = Found::default();
+        let mut found = FoundSlots::default();
         for routed in routed.iter().filter(|routed| !routed.rows(index).is_empty()) {
             if self.logic.changes_every_key() {
-                shard.find(routed.keys(index), &mut found)?;
+                shard.find_for_update(routed.keys(index), &mut found)?;
             } else {
                 shard.find_or_create(routed.keys(index), &mut found)?;
             }
@@ -127,8 +127,8 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
 
     /// As [`KeyedDriver::fire_timers`], for an operator that has other records to sort with those of its timers.
     pub fn fire_timers_into(&self, until: i64, output: &Sorter) -> Result<()> {
-        let firing = Firing { until, output };
-        self.table.fire(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))
+        let firing = TimerFiring { until, output };
+        self.table.fire_timers(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))
     }
 
     /// Makes a sorter that draws on the same memory budget as the state table.
@@ -149,8 +149,8 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         read: impl Fn(&Shard<L::State>, &[u32], &[u32]) -> T + Sync,
     ) -> Result<Vec<T>> {
         let read_shard = |index: &usize| {
-            self.table.with(*index, |shard| {
-                let mut found = Found::default();
+            self.table.with_shard(*index, |shard| {
+                let mut found = FoundSlots::default();
                 shard.find_or_create(keys.keys(*index), &mut found)?;
                 let result = read(shard, keys.rows(*index), &found.slots);
                 for created in &found.created {
@@ -168,7 +168,7 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
     /// Locks a shard again after `on_rows`, for work that needs the results of several shards. The slots that `on_rows`
     /// saw are valid until the operator next gives out a batch or returns.
     pub fn with_shard<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
-        self.table.with(shard, |shard| Ok(work(shard)))
+        self.table.with_shard(shard, |shard| Ok(work(shard)))
     }
 
     /// Gives `read` the slot of every key, in no order, and gives `emit` what `read` returns, a part at a time.
@@ -186,8 +186,8 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
 }
 
 /// Marks a key of a state table that has no other use for timers, so that [`KeyedDriver::clear`] finds it, on disk too.
-pub fn mark_for_clearing<V: Values>(shard: &mut Shard<V>, slot: u32) {
-    shard.set_due(slot, CLEARING_TIME);
+pub fn mark_for_clearing<V: SlotValues>(shard: &mut Shard<V>, slot: u32) {
+    shard.set_timer(slot, CLEARING_TIME);
 }
 
 /// Gives `work` the shards that have rows, a few at a time and in parallel.
@@ -212,11 +212,11 @@ mod tests {
 
     use super::*;
     use crate::data::chunk::Chunk;
-    use crate::data::codec::{Reader, Records, put_int};
+    use crate::data::codec::{Records, ValueReader, put_int};
     use crate::data::keys::Keys;
-    use crate::state::{PerKey, Spill};
+    use crate::state::{PerKey, SpillStore};
 
-    /// With the first limit all state stays in memory. With the second, `Store::make_room` spills every shard.
+    /// With the first limit all state stays in memory. With the second, `StateStore::make_room` spills every shard.
     const MEMORY_LIMITS: [usize; 2] = [1 << 30, 0];
 
     /// Counts each key's rows. A key is a number, which is also the time at which it is given out and removed.
@@ -229,7 +229,7 @@ mod tests {
     /// A row as the logic saw it.
     #[derive(Debug, PartialEq, PartialOrd, Eq, Ord)]
     struct CountedRow {
-        group: usize,
+        run: usize,
         row: usize,
         count: i64,
         is_new: bool,
@@ -247,27 +247,27 @@ mod tests {
             seen: &mut Self::Output,
         ) -> Result<()> {
             if self.skips_odd_rows {
-                rows.retain(|group, flags| {
-                    for (flag, row) in flags.iter_mut().zip(group.rows) {
+                rows.retain(|run, flags| {
+                    for (flag, row) in flags.iter_mut().zip(run.rows) {
                         *flag |= row % 2 == 0;
                     }
                 });
             }
-            for group in rows.groups() {
-                let new_rows: Vec<u32> = group.rows_with_new_keys().collect();
-                for (row, slot) in group.iter() {
+            for run in rows.runs() {
+                let new_rows: Vec<u32> = run.rows_with_new_keys().collect();
+                for (row, slot) in run.iter() {
                     let count = shard.values.get(slot) + 1;
                     shard.values.replace(slot, count);
-                    seen.push(CountedRow { group: group.index, row, count, is_new: new_rows.contains(&(row as u32)) });
+                    seen.push(CountedRow { run: run.index, row, count, is_new: new_rows.contains(&(row as u32)) });
                 }
             }
             for slot in rows.new_slots() {
-                shard.set_due(slot, Reader(shard.key(slot)).int());
+                shard.set_timer(slot, ValueReader::new(shard.key(slot)).int());
             }
             Ok(())
         }
 
-        fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], firing: &Firing) -> Result<()> {
+        fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
             let mut records = Records::default();
             for slot in slots {
                 records.push(|out| {
@@ -280,12 +280,12 @@ mod tests {
         }
     }
 
-    fn new_store(limit: usize) -> Store {
-        Store::new(limit, Spill::new(None, 16 << 20))
+    fn new_store(limit: usize) -> StateStore {
+        StateStore::new(limit, SpillStore::new(None, 16 << 20))
     }
 
-    fn new_driver(store: &Store, logic: CountRows) -> KeyedDriver<'_, CountRows> {
-        KeyedDriver::new(store, store.table(0, &PerKey::default(), false), logic)
+    fn new_driver(store: &StateStore, logic: CountRows) -> KeyedDriver<'_, CountRows> {
+        KeyedDriver::new(store, store.add_table(0, &PerKey::default(), false), logic)
     }
 
     fn route(keys: &[i64]) -> Routed<()> {
@@ -297,8 +297,8 @@ mod tests {
     }
 
     /// Gives the driver a batch, and then lets the store spill, as the engine would. Returns the rows in their order.
-    fn push(driver: &KeyedDriver<CountRows>, groups: &[Vec<i64>]) -> Vec<CountedRow> {
-        let routed: Vec<_> = groups.iter().map(|keys| route(keys)).collect();
+    fn push(driver: &KeyedDriver<CountRows>, runs: &[Vec<i64>]) -> Vec<CountedRow> {
+        let routed: Vec<_> = runs.iter().map(|keys| route(keys)).collect();
         let mut seen: Vec<CountedRow> = driver.process(&routed, Vec::new, Ok).unwrap().into_iter().flatten().collect();
         driver.store.make_room().unwrap();
         seen.sort();
@@ -309,7 +309,7 @@ mod tests {
     fn fire(driver: &KeyedDriver<CountRows>, until: i64) -> Vec<[i64; 2]> {
         let decode = |records: &[&[u8]]| {
             let numbers = records.iter().flat_map(|record| {
-                let mut reader = Reader(record);
+                let mut reader = ValueReader::new(record);
                 [reader.int(), reader.int()]
             });
             Chunk::new(vec![Arc::new(Int64Array::from_iter_values(numbers))], records.len() * 2)
@@ -335,18 +335,18 @@ mod tests {
                 for batch in 1..=3 {
                     // There are enough rows for several tasks, and each batch brings some new keys.
                     let keys = |rows: i64, step: i64| (0..rows).map(|row| row * step % (500 * batch + 1)).collect();
-                    let groups: [Vec<i64>; 3] = [keys(300, 7), Vec::new(), keys(4000, 11)];
+                    let runs: [Vec<i64>; 3] = [keys(300, 7), Vec::new(), keys(4000, 11)];
                     let mut expected = Vec::new();
-                    for (group, keys) in groups.iter().enumerate() {
+                    for (run, keys) in runs.iter().enumerate() {
                         for (row, key) in keys.iter().enumerate() {
                             let count = counts.entry(*key).or_default();
                             if *count == 0 || !skips_odd_rows || row % 2 == 0 {
                                 *count += 1;
-                                expected.push(CountedRow { group, row, count: *count, is_new: *count == 1 });
+                                expected.push(CountedRow { run, row, count: *count, is_new: *count == 1 });
                             }
                         }
                     }
-                    assert_eq!(push(&driver, &groups), expected);
+                    assert_eq!(push(&driver, &runs), expected);
                 }
                 assert_eq!(driver.key_count(), counts.len() as u64);
                 assert_eq!(store.spill.is_open(), limit == 0);

@@ -14,7 +14,7 @@ use super::hot_keys::{HotKeyTracker, KeySample, KeyShare};
 use super::lifetime::WINDOW_KEY_COLUMNS;
 use super::routed::{Routed, rows_per_shard};
 use crate::data::chunk::{Batch, Chunk};
-use crate::data::codec::{Reader, decode_rows};
+use crate::data::codec::{ValueReader, decode_rows};
 use crate::data::column::Cells;
 use crate::data::keys::{Keys, SHARDS};
 use crate::state::KeyIndex;
@@ -87,7 +87,7 @@ impl RowsToCombine {
         let mut lengths = [0; 2];
         for row in 0..keys.len() {
             let is_hot = if hot_keys.len() == 1 {
-                hot_keys.keys().same(0, keys, row)
+                hot_keys.keys().equal_at(0, keys, row)
             } else {
                 hot_keys.find(keys, row).is_some()
             };
@@ -222,7 +222,7 @@ impl Exchange {
 
         let hot_share = (0.5 / self.workers() as f64).min(ALWAYS_HOT_SHARE);
         let encode_keys = |(first_sequence_number, chunk): (i64, Chunk)| {
-            let keys = Keys::of(&chunk.cells(&self.key_columns), chunk.rows);
+            let keys = Keys::encode(&chunk.cells(&self.key_columns), chunk.rows);
             Ok(KeyedChunk { chunk, keys, first_sequence_number })
         };
         let sampled_ranges = parallel::map(numbered_ranges, rows, |chunks| {
@@ -306,9 +306,9 @@ impl Exchange {
 
 /// What is left of an encoded key after its first `window_columns` columns.
 fn without_window(key: &[u8], window_columns: usize) -> &[u8] {
-    let mut reader = Reader(key);
+    let mut reader = ValueReader::new(key);
     for _ in 0..window_columns {
         reader.int();
     }
-    reader.0
+    reader.remaining()
 }

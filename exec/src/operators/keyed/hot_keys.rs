@@ -37,7 +37,7 @@ impl KeySample {
             for start in (0..keys.len()).step_by(stride) {
                 // The jitter keeps data that repeats from falling in step with the stride.
                 let jitter = (start.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) % stride.min(keys.len() - start);
-                let (key, _) = sampled_keys.intern(keys, start + jitter);
+                let key = sampled_keys.intern(keys, start + jitter).slot;
                 counts.resize(sampled_keys.len(), 0);
                 counts[key as usize] += 1;
             }

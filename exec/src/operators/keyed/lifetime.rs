@@ -6,16 +6,16 @@ use arrow::buffer::ScalarBuffer;
 use weir_planner::Lifetime;
 
 use crate::data::chunk::Chunk;
-use crate::data::codec::Reader;
+use crate::data::codec::ValueReader;
 use crate::operators::Progress;
-use crate::state::{Shard, Values};
+use crate::state::{Shard, SlotValues};
 
 /// How many columns the window takes at the front of a windowed key: its end, and then its start.
 pub const WINDOW_KEY_COLUMNS: usize = 2;
 
 /// Reads the end of the window from an encoded windowed key.
 pub fn window_end(key: &[u8]) -> i64 {
-    Reader(key).int()
+    ValueReader::new(key).int()
 }
 
 /// What the rows of one chunk need in order to renew the TTLs of their keys.
@@ -35,8 +35,8 @@ impl ChunkTtl {
 
     /// Renews the TTL of the key of `row`, which is at `slot`. Returns true if the key had expired before that row.
     #[inline]
-    pub fn renew<V: Values>(&self, shard: &mut Shard<V>, slot: u32, row: usize) -> bool {
-        shard.renew(slot, self.times[row], self.ttl)
+    pub fn renew<V: SlotValues>(&self, shard: &mut Shard<V>, slot: u32, row: usize) -> bool {
+        shard.renew_ttl(slot, self.times[row], self.ttl)
     }
 }
 

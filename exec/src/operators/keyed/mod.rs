@@ -22,8 +22,8 @@ mod routed;
 pub mod scatter;
 mod shard_rows;
 
-pub use driver::{Firing, KeyedDriver, KeyedLogic, mark_for_clearing};
+pub use driver::{KeyedDriver, KeyedLogic, TimerFiring, mark_for_clearing};
 pub use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
 pub use preaggregate::{AggregateInput, TimeTracking, preaggregate};
 pub use routed::{Routed, route_chunks};
-pub use shard_rows::{DistinctSlots, RowGroup, ShardRows};
+pub use shard_rows::{InputRun, ShardRows};

@@ -9,11 +9,11 @@ use weir_planner::Aggregate;
 use super::exchange::{KeyedChunk, RoutedRange, SplitRows, WorkerRange};
 use super::routed::Routed;
 use crate::Result;
-use crate::aggregates::{Accumulators, Inputs, Positions};
+use crate::aggregates::{Accumulators, KernelInputs, SequenceNumbers};
 use crate::data::chunk::Chunk;
 use crate::data::codec::put_int;
 use crate::data::keys::Keys;
-use crate::state::{KeyIndex, Values};
+use crate::state::{KeyIndex, SlotValues};
 
 /// What an operator needs to know about the time of each row, and so what a partial result must keep of its rows.
 #[derive(Clone, Copy)]
@@ -104,7 +104,7 @@ pub struct AggregateInput {
 }
 
 enum RowsOrPartials {
-    Rows(Inputs),
+    Rows(KernelInputs),
     Partials(Accumulators),
 }
 
@@ -127,20 +127,21 @@ impl AggregateInput {
                 },
             );
         let first_sequence_number = keyed.first_sequence_number;
-        let sequence_numbers = if aggregates.iter().any(Inputs::needs_positions) {
-            Positions::Each(order.iter().map(|row| first_sequence_number + i64::from(*row)).collect())
+        let sequence_numbers = if aggregates.iter().any(KernelInputs::needs_sequence_numbers) {
+            SequenceNumbers::Listed(order.iter().map(|row| first_sequence_number + i64::from(*row)).collect())
         } else {
-            Positions::From(0)
+            SequenceNumbers::StartingAt(0)
         };
         let used_columns: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
-        let inputs = Inputs::new(aggregates, &keyed.chunk.only(&used_columns).take(order)?, sequence_numbers);
+        let inputs =
+            KernelInputs::new(aggregates, &keyed.chunk.keep_columns(&used_columns).take(order)?, sequence_numbers);
         Ok(routed.with_input(AggregateInput { times, values: RowsOrPartials::Rows(inputs) }))
     }
 
     /// Sets the flag of each of `rows` that may change its slot. A partial result always may.
     pub fn flag_candidates(&self, accumulators: &Accumulators, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
         match &self.values {
-            RowsOrPartials::Rows(inputs) => accumulators.flag_contenders(inputs, rows, slots, flags),
+            RowsOrPartials::Rows(inputs) => accumulators.flag_candidates(inputs, rows, slots, flags),
             RowsOrPartials::Partials(_) => flags.fill(true),
         }
     }
@@ -169,7 +170,7 @@ struct LocalAggregation {
 
 impl LocalAggregation {
     /// Adds some `rows` of a chunk, to which `keys`, `inputs` and `times` belong.
-    fn add(&mut self, keys: &Keys, inputs: &Inputs, times: &TimeColumns, rows: &[u32]) {
+    fn add(&mut self, keys: &Keys, inputs: &KernelInputs, times: &TimeColumns, rows: &[u32]) {
         let mut partials = Vec::new();
         let mut created = Vec::new();
         match self.tracking.combining_keys(keys, times, rows) {
@@ -230,12 +231,13 @@ pub fn preaggregate(
         index: KeyIndex::default(),
         keys: Keys::default(),
         times: TimeColumns::default(),
-        accumulators: prototype.fresh(),
+        accumulators: prototype.empty_like(),
         row_count: 0,
     };
     let mut rows = Vec::new();
     for keyed in range.chunks {
-        let inputs = Inputs::new(aggregates, &keyed.chunk, Positions::From(keyed.first_sequence_number));
+        let inputs =
+            KernelInputs::new(aggregates, &keyed.chunk, SequenceNumbers::StartingAt(keyed.first_sequence_number));
         let times = tracking.columns(&keyed.chunk);
         let SplitRows { combined, direct } = range.to_combine.split(&keyed.keys);
         local.add(&keyed.keys, &inputs, &times, &combined);

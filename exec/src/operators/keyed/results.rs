@@ -14,11 +14,11 @@ use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 use crate::Result;
 use crate::aggregates::Accumulators;
 use crate::data::chunk::{Batch, BatchKind, ChangeKinds, Chunk, Tag};
-use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_int};
+use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
 use crate::data::prefetch::prefetch;
 use crate::operators::changes::NetChange;
-use crate::operators::{Out, types};
+use crate::operators::{OutputCollector, column_types};
 use crate::state::sorter::Sorter;
 
 /// Sorted records lie scattered in memory, so decoding prefetches the record that is this far ahead.
@@ -41,7 +41,7 @@ impl ResultSchema {
     pub fn new(output: &[Column], key_columns: usize, aggregates: &[Aggregate]) -> Self {
         let (keys, values) = output.split_at(key_columns);
         let is_ranked = aggregates.iter().any(|aggregate| matches!(aggregate.function, AggregateFunction::Top { .. }));
-        ResultSchema { key_types: types(keys), value_types: types(values), is_ranked }
+        ResultSchema { key_types: column_types(keys), value_types: column_types(values), is_ranked }
     }
 
     /// Appends what identifies an output row: the key at `index` of `keys`, and in a top-N the row's rank.
@@ -55,7 +55,7 @@ impl ResultSchema {
 
     /// Gives out, in key order, the rows that `sorter` has got from [`ResultRows::into_records`]. They are retractions
     /// if `kind` is [`BatchKind::Expiry`], and otherwise the rows of a log.
-    pub fn emit_sorted(&self, sorter: Sorter, kind: BatchKind, out: Out) -> Result<()> {
+    pub fn emit_sorted(&self, sorter: Sorter, kind: BatchKind, out: OutputCollector) -> Result<()> {
         sorter.drain_chunks(|records| self.decode(records, kind), |chunks| out(Batch::new(chunks, kind)))
     }
 
@@ -68,13 +68,13 @@ impl ResultSchema {
             if let Some(later) = records.get(index + PREFETCH_DISTANCE) {
                 prefetch(later.as_ptr());
             }
-            let mut reader = Reader(record);
+            let mut reader = ValueReader::new(record);
             reader.row(&mut keys);
             if self.is_ranked {
                 let _rank = reader.int();
             }
             if are_retractions {
-                let row_key = &record[..record.len() - reader.0.len()];
+                let row_key = &record[..record.len() - reader.remaining().len()];
                 row_keys.push(|out| out.extend_from_slice(row_key));
             }
             reader.row(&mut values);
@@ -84,7 +84,9 @@ impl ResultSchema {
         builders.extend(values);
         let chunk = Chunk::new(Builder::finish_all(builders), records.len());
         if are_retractions {
-            chunk.with(Tag::RowKey, row_keys.into_array()).with_change_kinds(ChangeKinds::retractions(records.len()))
+            chunk
+                .with_tag(Tag::RowKey, row_keys.into_array())
+                .with_change_kinds(ChangeKinds::retractions(records.len()))
         } else {
             chunk
         }
@@ -134,7 +136,7 @@ impl ResultRows {
         accumulators.write(slots, &mut self.builders);
         let rows_of = |slot: &u32| {
             let start = self.row_count;
-            self.row_count += if self.schema.is_ranked { accumulators.rows(*slot) as u32 } else { 1 };
+            self.row_count += if self.schema.is_ranked { accumulators.output_rows(*slot) as u32 } else { 1 };
             start..self.row_count
         };
         slots.iter().map(rows_of).collect()
@@ -152,7 +154,8 @@ impl ResultRows {
         let schema = &*self.schema;
         let values = Builder::finish_all(self.builders);
         let cells = Cells::all(&values);
-        let is_same = |old: &u32, new: &u32| cells.iter().all(|cells| cells.same(*old as usize, cells, *new as usize));
+        let is_same =
+            |old: &u32, new: &u32| cells.iter().all(|cells| cells.equal_at(*old as usize, cells, *new as usize));
 
         // Each of these gets an element for each output row.
         let max_rows = self.row_count as usize;
@@ -173,7 +176,7 @@ impl ResultRows {
         }
 
         let rows = value_rows.len();
-        let keys = key_indexes.iter().map(|index| self.keys.onwards(*index as usize));
+        let keys = key_indexes.iter().map(|index| self.keys.get_with_tail(*index as usize));
         let mut columns = decode_rows(keys, &schema.key_types);
         if value_rows.iter().copied().eq(0..self.row_count) {
             columns.extend(values);
@@ -184,7 +187,7 @@ impl ResultRows {
             }
         }
 
-        let chunk = Chunk::new(columns, rows).with(Tag::RowKey, row_keys.into_array());
+        let chunk = Chunk::new(columns, rows).with_tag(Tag::RowKey, row_keys.into_array());
         let inserts = inserts.finish();
         if inserts.count_set_bits() == rows {
             return Ok(chunk);

@@ -4,7 +4,7 @@
 //! does not move the rows' other columns.
 
 use crate::data::chunk::Chunk;
-use crate::data::keys::{KeyRun, Keys, SHARDS};
+use crate::data::keys::{KeySlice, Keys, SHARDS};
 use crate::{Result, parallel};
 
 /// Some rows, such as those of one chunk, in the order of their shards and in arrival order within each shard.
@@ -47,7 +47,7 @@ impl Routed<()> {
 
     /// Routes all of a chunk's rows by the columns whose indexes are in `key`.
     pub fn by_columns(chunk: &Chunk, key: &[usize]) -> Self {
-        Routed::all(&Keys::of(&chunk.cells(key), chunk.rows))
+        Routed::all(&Keys::encode(&chunk.cells(key), chunk.rows))
     }
 
     /// Returns the rows in their routed order, and numbers them by that order from now on. The caller must put its
@@ -66,8 +66,8 @@ impl Routed<()> {
 impl<T> Routed<T> {
     /// The key of each of [`Routed::rows`].
     #[inline]
-    pub(super) fn keys(&self, shard: usize) -> KeyRun<'_> {
-        KeyRun { keys: &self.keys, places: self.starts[shard] as usize..self.starts[shard + 1] as usize }
+    pub(super) fn keys(&self, shard: usize) -> KeySlice<'_> {
+        KeySlice { keys: &self.keys, rows: self.starts[shard] as usize..self.starts[shard + 1] as usize }
     }
 
     /// The numbers of the rows whose keys belong to `shard`.

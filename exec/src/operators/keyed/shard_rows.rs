@@ -1,34 +1,34 @@
 //! The rows of a batch that belong to one shard, each with the slot of its key.
 //!
-//! The rows come in groups, one for each [`Routed`] of the batch, since the rows of a group are read from the same
-//! input. Going through the groups in order gives each key its rows in arrival order.
+//! The rows come in runs, one for each [`Routed`] of the batch, since the rows of a run are read from the same
+//! input. Going through the runs in order gives each key its rows in arrival order.
 
 use weir_planner::Lifetime;
 
 use super::Routed;
 use super::lifetime::window_end;
-use crate::state::{Found, Shard, Values};
+use crate::state::{DistinctSlots, FoundSlots, Shard, SlotValues};
 
 /// What [`KeyedLogic::on_rows`](super::KeyedLogic::on_rows) is given. Every row's key has a slot by then, and the
 /// slot of a new key holds an empty value.
 pub struct ShardRows<'a, T> {
     shard: usize,
     routed: &'a [Routed<T>],
-    /// The slots of all the rows, group after group.
-    found: Found,
+    /// The slots of all the rows, run after run.
+    found: FoundSlots,
     /// Set once [`ShardRows::retain`] has left some rows out.
     retained: Option<RetainedRows>,
 }
 
-/// The numbers of the rows that [`ShardRows::retain`] has kept, group after group.
+/// The numbers of the rows that [`ShardRows::retain`] has kept, run after run.
 struct RetainedRows {
     rows: Vec<u32>,
     /// Where in `rows` each routed input's rows start, and lastly where they all end.
     starts: Vec<usize>,
 }
 
-/// The shard's rows from one [`Routed`], in arrival order. This has nothing to do with Parquet's row groups.
-pub struct RowGroup<'a, T> {
+/// The shard's rows from one [`Routed`], in arrival order.
+pub struct InputRun<'a, T> {
     /// The index of that [`Routed`] among those of the batch.
     pub index: usize,
     pub input: &'a T,
@@ -36,13 +36,13 @@ pub struct RowGroup<'a, T> {
     pub rows: &'a [u32],
     /// The slot of each of `rows`.
     pub slots: &'a [u32],
-    /// How many of the shard's rows are in earlier groups.
+    /// How many of the shard's rows are in earlier runs.
     offset: usize,
     /// The indexes, among all the shard's rows, of those that created their keys.
     created: &'a [u32],
 }
 
-impl<T> RowGroup<'_, T> {
+impl<T> InputRun<'_, T> {
     /// Each row's number, with its slot.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (usize, u32)> {
@@ -52,13 +52,13 @@ impl<T> RowGroup<'_, T> {
     /// The rows that were the first of a new key.
     pub fn rows_with_new_keys(&self) -> impl Iterator<Item = u32> {
         let created_before = |end: usize| self.created.partition_point(|index| (*index as usize) < end);
-        let in_group = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
-        in_group.iter().map(|index| self.rows[*index as usize - self.offset])
+        let in_run = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
+        in_run.iter().map(|index| self.rows[*index as usize - self.offset])
     }
 }
 
 impl<'a, T> ShardRows<'a, T> {
-    pub(super) fn new(shard: usize, routed: &'a [Routed<T>], found: Found) -> Self {
+    pub(super) fn new(shard: usize, routed: &'a [Routed<T>], found: FoundSlots) -> Self {
         ShardRows { shard, routed, found, retained: None }
     }
 
@@ -67,9 +67,9 @@ impl<'a, T> ShardRows<'a, T> {
         self.shard
     }
 
-    /// The groups that have rows, in the order in which they were given to the driver.
+    /// The runs that have rows, in the order in which they were given to the driver.
     #[inline]
-    pub fn groups(&self) -> impl Iterator<Item = RowGroup<'_, T>> {
+    pub fn runs(&self) -> impl Iterator<Item = InputRun<'_, T>> {
         let mut end = 0;
         self.routed.iter().enumerate().filter_map(move |(index, routed)| {
             let rows = match &self.retained {
@@ -79,8 +79,8 @@ impl<'a, T> ShardRows<'a, T> {
             let offset = end;
             end += rows.len();
             let slots = &self.found.slots[offset..end];
-            let group = RowGroup { index, input: &routed.input, rows, slots, offset, created: &self.found.created };
-            (!rows.is_empty()).then_some(group)
+            let run = InputRun { index, input: &routed.input, rows, slots, offset, created: &self.found.created };
+            (!rows.is_empty()).then_some(run)
         })
     }
 
@@ -95,13 +95,12 @@ impl<'a, T> ShardRows<'a, T> {
     }
 
     /// Each slot once: first those of the keys that were there before, and then the new ones.
-    pub fn distinct_slots<V: Values>(&self, shard: &mut Shard<V>) -> DistinctSlots {
-        let (slots, existing) = shard.distinct(&self.found);
-        DistinctSlots { slots, existing }
+    pub fn distinct_slots<V: SlotValues>(&self, shard: &mut Shard<V>) -> DistinctSlots {
+        shard.distinct(&self.found)
     }
 
     /// Removes those of the rows' keys whose state `is_empty`. No slot may be used after this.
-    pub fn remove_keys<V: Values>(self, shard: &mut Shard<V>, is_empty: impl Fn(&V, u32) -> bool) {
+    pub fn remove_keys<V: SlotValues>(self, shard: &mut Shard<V>, is_empty: impl Fn(&V, u32) -> bool) {
         for slot in self.distinct_slots(shard).slots {
             if is_empty(&shard.values, slot) {
                 shard.remove(slot);
@@ -110,35 +109,35 @@ impl<'a, T> ShardRows<'a, T> {
     }
 
     /// If the keys are windows, sets the timer of each new one to the time at which it can no longer change.
-    pub fn set_window_timers<V: Values>(&self, shard: &mut Shard<V>, lifetime: Lifetime) {
+    pub fn set_window_timers<V: SlotValues>(&self, shard: &mut Shard<V>, lifetime: Lifetime) {
         if let Lifetime::Window { lateness } = lifetime {
             for slot in self.new_slots() {
-                shard.set_due(slot, window_end(shard.key(slot)) + lateness);
+                shard.set_timer(slot, window_end(shard.key(slot)) + lateness);
             }
         }
     }
 
-    /// Leaves out some rows. `set_flags` is given each group with a flag for each of its rows, and sets the flags of
+    /// Leaves out some rows. `set_flags` is given each run with a flag for each of its rows, and sets the flags of
     /// those that stay. A row that created its key always stays. This may be called only once.
-    pub fn retain(&mut self, mut set_flags: impl FnMut(&RowGroup<T>, &mut [bool])) {
+    pub fn retain(&mut self, mut set_flags: impl FnMut(&InputRun<T>, &mut [bool])) {
         let mut flags = vec![false; self.found.slots.len()];
         for index in &self.found.created {
             flags[*index as usize] = true;
         }
-        for group in self.groups() {
-            set_flags(&group, &mut flags[group.offset..group.offset + group.rows.len()]);
+        for run in self.runs() {
+            set_flags(&run, &mut flags[run.offset..run.offset + run.rows.len()]);
         }
 
         // The kept rows move to the front, and the indexes in `created` follow them.
-        let Found { slots, created } = &mut self.found;
+        let FoundSlots { slots, created } = &mut self.found;
         let mut created = created.iter_mut().peekable();
         let mut rows = vec![0; slots.len()];
         let mut starts = vec![0];
         let mut offset = 0;
         let mut kept = 0;
         for routed in self.routed {
-            let group_rows = routed.rows(self.shard);
-            for (index, row) in (offset..offset + group_rows.len()).zip(group_rows) {
+            let run_rows = routed.rows(self.shard);
+            for (index, row) in (offset..offset + run_rows.len()).zip(run_rows) {
                 if let Some(created) = created.next_if(|created| **created as usize == index) {
                     *created = kept as u32;
                 }
@@ -147,18 +146,10 @@ impl<'a, T> ShardRows<'a, T> {
                 slots[kept] = slots[index];
                 kept += usize::from(flags[index]);
             }
-            offset += group_rows.len();
+            offset += run_rows.len();
             starts.push(kept);
         }
         slots.truncate(kept);
         self.retained = Some(RetainedRows { rows, starts });
     }
-}
-
-/// The slots of some rows' keys, without repeats.
-#[derive(Default)]
-pub struct DistinctSlots {
-    pub slots: Vec<u32>,
-    /// How many of `slots`, from the first on, belong to keys that were there before.
-    pub existing: usize,
 }

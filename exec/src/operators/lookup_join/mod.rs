@@ -8,7 +8,7 @@ mod table;
 use serde_json::Value as Json;
 
 use super::flat_map::FlatMap;
-use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Environment, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{Error, Result};
@@ -25,7 +25,7 @@ pub struct LookupJoin<'a> {
 }
 
 impl<'a> LookupJoin<'a> {
-    pub fn new(mut setup: Setup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
+    pub fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
         let mut table = setup.start.lookup.take().ok_or_else(|| Error::Internal("a lookup was not loaded".into()))?;
         table.report_rejects(setup.operator_state()?, &setup.env.rejects);
         let flat_map = FlatMap::new(&setup, Port::FIRST);
@@ -54,17 +54,17 @@ impl<'a> LookupJoin<'a> {
 }
 
 impl Operator for LookupJoin<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         self.reload_if_due(now);
         self.flat_map.push(&self.table, batch, out)
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
         self.reload_if_due(now);
         Ok(inputs[Port::FIRST].clone())
     }
 
-    fn conclude(&mut self, _: Out) -> Result<()> {
+    fn conclude(&mut self, _: OutputCollector) -> Result<()> {
         self.flat_map.conclude()
     }
 }
@@ -77,7 +77,7 @@ impl Checkpointed for LookupJoin<'_> {
 }
 
 impl Inspected for LookupJoin<'_> {
-    fn peek(&self, batch: Batch, out: Out) -> Result<()> {
-        self.flat_map.peek(&self.table, batch, out)
+    fn push_read_only(&self, batch: Batch, out: OutputCollector) -> Result<()> {
+        self.flat_map.push_read_only(&self.table, batch, out)
     }
 }

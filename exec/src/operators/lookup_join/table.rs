@@ -16,7 +16,7 @@ use crate::operators::Environment;
 use crate::operators::flat_map::{Expansion, FlatMapFunction, OutputIndexes};
 use crate::parallel::lock;
 use crate::rejects::{Reject, Rejects};
-use crate::state::{KeyIndex, Spill, Store};
+use crate::state::{KeyIndex, SpillStore, StateStore};
 use crate::{Error, Result, RowSink, Rows};
 
 pub struct LookupTable {
@@ -48,7 +48,7 @@ impl LookupTable {
         let mut rows_by_key: Vec<u32> = (0..chunk.rows as u32).filter(has_key).collect();
         let mut index = KeyIndex::default();
         let mut key_numbers = Vec::new();
-        let keys = Keys::of(&key_cells, chunk.rows);
+        let keys = Keys::encode(&key_cells, chunk.rows);
         index.intern_all(&keys, rows_by_key.iter().copied(), &mut key_numbers, &mut Vec::new());
         drop(keys);
 
@@ -98,7 +98,7 @@ impl LookupTable {
 
 impl FlatMapFunction for LookupTable {
     fn expansions(&self, chunk: &Chunk) -> Vec<Expansion> {
-        let keys = Keys::of(&chunk.cells(&self.input_key), chunk.rows);
+        let keys = Keys::encode(&chunk.cells(&self.input_key), chunk.rows);
         let matches_of =
             |row: usize| self.index.find(&keys, row).map_or(&self.no_match, |key| &self.matches[key as usize]);
         (0..chunk.rows).map(matches_of).cloned().collect()
@@ -126,8 +126,7 @@ fn fingerprint_of(chunk: &Chunk, rejects: &[Reject]) -> u64 {
         hasher.update(&bytes);
     }
     for reject in rejects {
-        let (_, raw) = reject.origin.describe();
-        hasher.update(raw.as_bytes());
+        hasher.update(reject.origin.describe().raw.as_bytes());
     }
     hasher.digest()
 }
@@ -140,8 +139,8 @@ struct LookupOutput {
 
 /// Runs the lookup's plan with a store and rejects of its own, and without checkpoints.
 fn run_lookup_plan(join: &weir_planner::Join, node_name: &str, outer: &Environment) -> Result<LookupOutput> {
-    let store = Store::new(outer.memory.state / 2, Spill::new(None, outer.memory.spill / 2));
-    let env = Environment { store, rejects: Rejects::new(outer.rejects.is_read), durable: false, ..*outer };
+    let store = StateStore::new(outer.memory.state / 2, SpillStore::new(None, outer.memory.spill / 2));
+    let env = Environment { store, rejects: Rejects::new(outer.rejects.is_read), has_checkpoints: false, ..*outer };
     let collected = Arc::default();
     let collector = LookupCollector {
         chunks: Arc::clone(&collected),

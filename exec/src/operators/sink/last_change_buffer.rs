@@ -11,7 +11,7 @@ use crate::data::chunk::Chunk;
 use crate::nodes::Port;
 use crate::operators::changes::{ChangedRows, decode_changes};
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing, route_chunks};
-use crate::operators::{Setup, types};
+use crate::operators::{OperatorSetup, column_types};
 use crate::state::{PerKey, Shard};
 
 /// The last change of each value of the sink's key, as an encoded change.
@@ -26,10 +26,10 @@ impl KeyedLogic for KeepLastChange {
 
     fn on_rows(&self, shard: &mut Shard<LastChanges>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
         let mut bytes = Vec::new();
-        for group in rows.groups() {
-            for (row, slot) in group.iter() {
+        for run in rows.runs() {
+            for (row, slot) in run.iter() {
                 bytes.clear();
-                group.input.put_change(row, &mut bytes);
+                run.input.put_change(row, &mut bytes);
                 shard.values.replace(slot, SmallVec::from_slice(&bytes));
             }
         }
@@ -48,9 +48,9 @@ pub struct LastChangeBuffer<'a> {
 }
 
 impl<'a> LastChangeBuffer<'a> {
-    pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let driver = setup.keyed_scratch(0, &LastChanges::default(), KeepLastChange);
-        LastChangeBuffer { driver, key, types: types(setup.columns(Port::FIRST)) }
+        LastChangeBuffer { driver, key, types: column_types(setup.columns(Port::FIRST)) }
     }
 
     /// Takes a table's changes in their order. Each replaces any earlier change of its key.

@@ -16,7 +16,7 @@ mod upsert_materializer;
 use weir_planner::{Emit, Type};
 
 use super::changes::{UpdateEncoding, consolidate, consolidate_adjacent, without_deletes, without_replaced};
-use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup, types};
+use super::{Checkpointed, Environment, Inspected, Operator, OperatorSetup, OutputCollector, Progress, column_types};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
 use crate::data::column::Cells;
@@ -61,14 +61,14 @@ pub struct SinkOperator<'a> {
 }
 
 impl<'a> SinkOperator<'a> {
-    pub fn new(mut setup: Setup<'a>, plan: &'a weir_planner::Sink) -> Result<Self> {
+    pub fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Sink) -> Result<Self> {
         let connector = setup.start.sink.take().ok_or_else(|| Error::Internal("a sink was not opened".into()))?;
         let sorter = matches!(plan.emit, Emit::Final { .. }).then(|| Sorter::new(&setup.env.store));
 
         let key_of_changes = plan.key.as_deref().filter(|_| plan.emit == Emit::Changes);
         let buffer = match key_of_changes {
             Some(key) if connector.wants_old_rows() => Some(ChangeBuffer::NetChange(NetChangeBuffer::new(&setup, key))),
-            Some(key) if setup.env.durable && plan.by_key => {
+            Some(key) if setup.env.has_checkpoints && plan.by_key => {
                 Some(ChangeBuffer::LastChange(LastChangeBuffer::new(&setup, key)))
             }
             _ => None,
@@ -93,7 +93,7 @@ impl<'a> SinkOperator<'a> {
         Ok(SinkOperator {
             plan,
             env: setup.env,
-            types: types(setup.columns(Port::FIRST)),
+            types: column_types(setup.columns(Port::FIRST)),
             connector,
             waiting: Vec::new(),
             sorter,
@@ -169,7 +169,7 @@ impl<'a> SinkOperator<'a> {
     fn write_or_buffer(&mut self, changes: Vec<Chunk>) -> Result<()> {
         // The buffer shares the memory for state, and must not cause any state to be spilled.
         let store = &self.env.store;
-        let may_buffer = self.env.durable && store.bytes() < store.limit() / 4 * 3 && !store.spill.is_open();
+        let may_buffer = self.env.has_checkpoints && store.bytes() < store.limit() / 4 * 3 && !store.spill.is_open();
         if changes.is_empty() {
             return Ok(());
         }
@@ -228,7 +228,7 @@ impl<'a> SinkOperator<'a> {
 }
 
 impl Operator for SinkOperator<'_> {
-    fn push(&mut self, _: Port, batch: Batch, _: i64, _: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, _: OutputCollector) -> Result<()> {
         if batch.kind == BatchKind::Expiry && self.plan.keeps_expired {
             return if self.materializer.is_some() { self.forget_expired(batch) } else { Ok(()) };
         }
@@ -256,7 +256,7 @@ impl Operator for SinkOperator<'_> {
         }
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: OutputCollector) -> Result<Progress> {
         let input = inputs[Port::FIRST];
         if self.plan.emit == Emit::Changes {
             self.process_waiting_changes()?;
@@ -269,7 +269,7 @@ impl Operator for SinkOperator<'_> {
     }
 
     /// Writes the sorted final rows.
-    fn conclude(&mut self, _: Out) -> Result<()> {
+    fn conclude(&mut self, _: OutputCollector) -> Result<()> {
         self.move_waiting_to_sorter()?;
         let Some(sorter) = self.sorter.take() else { return Ok(()) };
         let types = self.types.clone();

@@ -10,7 +10,7 @@ use crate::data::chunk::Chunk;
 use crate::nodes::Port;
 use crate::operators::changes::{ChangeBuilder, ChangedRows, NetChange};
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing, route_chunks};
-use crate::operators::{Setup, types};
+use crate::operators::{OperatorSetup, column_types};
 use crate::state::{PerKey, Shard};
 
 /// For each value of the sink's key, the encoded row that the sink was last sent, and the present one.
@@ -24,9 +24,9 @@ impl KeyedLogic for AccumulateNetChanges {
     type Output = ();
 
     fn on_rows(&self, shard: &mut Shard<NetChanges>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
-        for group in rows.groups() {
-            for (row, slot) in group.iter() {
-                shard.values.update(slot, |net| group.input.apply_to(row, net));
+        for run in rows.runs() {
+            for (row, slot) in run.iter() {
+                shard.values.update(slot, |net| run.input.apply_to(row, net));
                 mark_for_clearing(shard, slot);
             }
         }
@@ -43,9 +43,9 @@ pub struct NetChangeBuffer<'a> {
 }
 
 impl<'a> NetChangeBuffer<'a> {
-    pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let driver = setup.keyed_scratch(0, &NetChanges::default(), AccumulateNetChanges);
-        NetChangeBuffer { driver, key, types: types(setup.columns(Port::FIRST)) }
+        NetChangeBuffer { driver, key, types: column_types(setup.columns(Port::FIRST)) }
     }
 
     /// Takes net changes with their old rows: for each key at most one retraction and one insert, in either order.

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::operators::keyed::lifetime;
-use crate::state::Entry;
+use crate::state::StateValue;
 
 /// About how much memory a `BTreeMap` takes for its first node.
 const MAP_BYTES: usize = 1024;
@@ -25,7 +25,7 @@ struct KeyedRow {
 
 impl KeyedRow {
     fn heap_bytes(&self) -> usize {
-        self.row_key.heap() + self.row.heap()
+        self.row_key.heap_bytes() + self.row.heap_bytes()
     }
 }
 
@@ -103,7 +103,7 @@ impl RowsWithKey {
     }
 }
 
-impl Entry for RowsWithKey {
+impl StateValue for RowsWithKey {
     fn save(&self, out: &mut Vec<u8>) {
         put_int(self.others.len() as i64 + i64::from(self.winner.is_some()), out);
         let winner = self.winner.as_ref().map(|winner| (&winner.row_key, &winner.row));
@@ -113,7 +113,7 @@ impl Entry for RowsWithKey {
         }
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         let mut rows = RowsWithKey::default();
         for _ in 0..bytes.size() {
             let row_key = bytes.bytes();
@@ -123,7 +123,7 @@ impl Entry for RowsWithKey {
         rows
     }
 
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         let map_bytes = if self.has_several() { MAP_BYTES + self.other_bytes } else { 0 };
         self.winner.as_ref().map_or(0, KeyedRow::heap_bytes) + map_bytes
     }
@@ -154,8 +154,8 @@ mod tests {
                 }
                 let mut stored = Vec::new();
                 rows.save(&mut stored);
-                let loaded = RowsWithKey::load(&mut Reader(&stored));
-                prop_assert_eq!(loaded.heap(), rows.heap());
+                let loaded = RowsWithKey::load(&mut ValueReader::new(&stored));
+                prop_assert_eq!(loaded.heap_bytes(), rows.heap_bytes());
                 for rows in [&rows, &loaded] {
                     prop_assert_eq!(rows.winner(), model.values().next_back().map(Vec::as_slice));
                     prop_assert_eq!(rows.row_keys().count(), model.len());

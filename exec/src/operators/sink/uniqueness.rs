@@ -8,7 +8,7 @@ use weir_planner::AggregateFunction::Top;
 use weir_planner::{Aggregate, Group, Lifetime, Node, Op, Placement, Plan};
 
 use crate::nodes::{Port, input_ports};
-use crate::operators::{LookupTable, Start};
+use crate::operators::{LookupTable, NodeStart};
 
 /// A window's end and start are the first two columns of an aggregation's output, and are part of its key.
 const WINDOW_END: usize = 0;
@@ -30,7 +30,7 @@ pub enum KeyUniqueness {
 }
 
 /// Judges the key of the plan's node `node`. The lookup tables in `starts` must have been loaded.
-pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[Start]) -> KeyUniqueness {
+pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[NodeStart]) -> KeyUniqueness {
     let node = &plan.nodes[node];
     let Op::Sink(sink) = &node.op else { return KeyUniqueness::Unique };
     let input = input_ports(plan, node)[Port::FIRST];
@@ -48,7 +48,7 @@ pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[Start]) -> KeyUniqu
 
 /// Whether no two rows of the table that the node `index` gives can agree in all of `columns`. The columns are traced
 /// upstream to the aggregation that made the table.
-fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts: &[Start]) -> bool {
+fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts: &[NodeStart]) -> bool {
     loop {
         let node = &plan.nodes[index];
         match &node.op {

@@ -15,8 +15,8 @@ use crate::data::codec::decode_rows;
 use crate::nodes::{OpProperties, Port};
 use crate::operators::changes::{ChangeBuilder, ChangedRows, NetChange};
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing, route_chunks};
-use crate::operators::{Environment, Setup, types, types_at};
-use crate::rejects::abridged;
+use crate::operators::{Environment, OperatorSetup, column_types, column_types_at};
+use crate::rejects::truncate_for_message;
 use crate::state::{PerKey, Shard};
 use crate::{Error, Result};
 
@@ -49,14 +49,14 @@ struct TableChanges {
 }
 
 impl<'a> UpsertMaterializer<'a> {
-    pub fn new(setup: &Setup<'a>, key: &'a [usize]) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let columns = setup.columns(Port::FIRST);
         let has_warned = AtomicBool::new(false);
         let logic = PickWinners { env: setup.env, node: setup.node, key, columns, closed_until: None, has_warned };
         UpsertMaterializer {
             driver: setup.keyed(1, &PerKey::default(), logic),
-            types: types(columns),
-            has_outdated_state: setup.start.is_new,
+            types: column_types(columns),
+            has_outdated_state: setup.start.needs_existing_rows,
             lateness: window_lateness(setup.plan, setup.node),
         }
     }
@@ -105,9 +105,9 @@ impl KeyedLogic for PickWinners<'_> {
             touched.iter().map(|slot| shard.values.get(*slot).winner().map(<[u8]>::to_vec)).collect();
 
         let mut bytes = Vec::new();
-        for group in rows.groups() {
-            let input = group.input;
-            for (row, slot) in group.iter() {
+        for run in rows.runs() {
+            let input = run.input;
+            for (row, slot) in run.iter() {
                 shard.values.update(slot, |rows_with_key| {
                     if input.rows.kinds.is_insert(row) {
                         bytes.clear();
@@ -144,13 +144,13 @@ impl PickWinners<'_> {
         if self.has_warned.swap(true, Relaxed) {
             return;
         }
-        let values = decode_rows([key].into_iter(), &types_at(self.columns, self.key));
+        let values = decode_rows([key].into_iter(), &column_types_at(self.columns, self.key));
         let columns: Vec<Column> = self.key.iter().map(|column| self.columns[*column].clone()).collect();
         self.env.host.warn(&format!(
             "{}: several rows share the key {}; the sink holds only the one that comes last in the table's own key \
              order",
             self.node.name(),
-            abridged(&Chunk::new(values, 1).row_as_json(0, &columns)),
+            truncate_for_message(&Chunk::new(values, 1).row_as_json(0, &columns)),
         ));
     }
 }

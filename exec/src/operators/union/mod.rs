@@ -9,7 +9,7 @@ mod progress;
 
 use serde_json::Value as Json;
 
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{NodeReadings, Result};
@@ -24,21 +24,21 @@ pub struct Union<'a> {
 }
 
 impl<'a> Union<'a> {
-    pub fn new(setup: &Setup<'a>) -> Result<Self> {
+    pub fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
         let merge = setup.start.merges_sides.then(|| OrderedMerge::new(setup));
         Ok(Union { merge, progress: UnionProgress::new(setup)? })
     }
 }
 
 impl Operator for Union<'_> {
-    fn push(&mut self, port: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
+    fn push(&mut self, port: Port, batch: Batch, _: i64, out: OutputCollector) -> Result<()> {
         match &mut self.merge {
             Some(merge) => merge.add(port, batch, out),
             None => out(batch),
         }
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: OutputCollector) -> Result<Progress> {
         if let Some(merge) = &mut self.merge {
             merge.drain(out)?;
         }

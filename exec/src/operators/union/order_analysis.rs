@@ -9,10 +9,10 @@ use std::collections::BTreeSet;
 use weir_planner::{Op, Plan};
 
 use crate::nodes::{InputOrder, OpProperties};
-use crate::operators::Start;
+use crate::operators::NodeStart;
 
-/// Sets `merges_sides` for each union that must merge, and `numbers_rows` for each source that both its sides have.
-pub fn mark_ordered_unions(plan: &Plan, starts: &mut [Start]) {
+/// Sets `merges_sides` for each union that must merge, and `assigns_ordinals` for each source that both its sides have.
+pub fn mark_ordered_unions(plan: &Plan, starts: &mut [NodeStart]) {
     let output_order_matters = where_output_order_matters(plan);
 
     // For each node so far, this has the nodes without inputs that its rows come from.
@@ -22,7 +22,7 @@ pub fn mark_ordered_unions(plan: &Plan, starts: &mut [Start]) {
             && output_order_matters[index]
         {
             for shared in sources[first].intersection(&sources[second]) {
-                starts[*shared].numbers_rows = true;
+                starts[*shared].assigns_ordinals = true;
                 starts[index].merges_sides = true;
             }
         }

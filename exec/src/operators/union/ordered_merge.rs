@@ -13,12 +13,12 @@ use arrow::compute::interleave;
 use arrow::datatypes::DataType;
 use weir_planner::{Type, UTC};
 
-use crate::data::chunk::{Batch, BatchKind, Chunk, Tag, ints};
-use crate::data::codec::{Reader, Records, encode_row, put_int};
+use crate::data::chunk::{Batch, BatchKind, Chunk, ChunkSource, Tag, ints};
+use crate::data::codec::{Records, ValueReader, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
 use crate::nodes::Port;
 use crate::operators::progress::AFTER_ALL_ROWS;
-use crate::operators::{Environment, Out, Setup, types};
+use crate::operators::{Environment, OperatorSetup, OutputCollector, column_types};
 use crate::state::sorter::Sorter;
 use crate::{Provenance, Result, parallel};
 
@@ -32,7 +32,7 @@ const MAX_BATCHES_IN_MEMORY: usize = 4;
 const NO_LOCATOR: i64 = -1;
 
 /// The index of a chunk and the index of a row in it. It is a tuple because Arrow's `interleave` takes it so.
-type RowAddress = (usize, usize);
+type InterleaveIndex = (usize, usize);
 
 /// A slice of the source's input that some of the held rows were read in.
 struct SourceSlice {
@@ -57,10 +57,10 @@ pub struct OrderedMerge<'a> {
 }
 
 impl<'a> OrderedMerge<'a> {
-    pub fn new(setup: &Setup<'a>) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>) -> Self {
         OrderedMerge {
             env: setup.env,
-            types: types(&setup.node.columns),
+            types: column_types(&setup.node.columns),
             sides: Default::default(),
             held_bytes: 0,
             sorter: None,
@@ -70,14 +70,14 @@ impl<'a> OrderedMerge<'a> {
     }
 
     /// Holds the rows until [`OrderedMerge::drain`], or passes them on if they need no merging.
-    pub fn add(&mut self, port: Port, batch: Batch, out: Out) -> Result<()> {
+    pub fn add(&mut self, port: Port, batch: Batch, out: OutputCollector) -> Result<()> {
         // Such rows come straight from a source that only this side has, so there is nothing to merge them with.
         if batch.chunks.iter().any(|chunk| chunk.source.is_some() && chunk.tag(Tag::Ordinal).is_none()) {
             return out(batch);
         }
 
         for chunk in batch.chunks.into_iter().map(with_all_tags) {
-            if let Some((number, provenance)) = &chunk.source {
+            if let Some(ChunkSource { slice: number, provenance }) = &chunk.source {
                 let first_ordinal = chunk.ordinals()[0];
                 let slice =
                     self.slices.entry(*number).or_insert(SourceSlice { first_ordinal, provenance: provenance.clone() });
@@ -95,7 +95,7 @@ impl<'a> OrderedMerge<'a> {
     }
 
     /// Gives out all the held rows, in order.
-    pub fn drain(&mut self, out: Out) -> Result<()> {
+    pub fn drain(&mut self, out: OutputCollector) -> Result<()> {
         if self.sorter.is_some() {
             self.move_to_sorter()?;
         }
@@ -146,7 +146,7 @@ fn merge_in_memory([first_side, second_side]: [Vec<Chunk>; 2]) -> Result<Vec<Chu
         indexes.flat_map(move |index| ordinals(index).map(move |(row, ordinal)| (*ordinal, (index, row))))
     };
 
-    let mut order: Vec<RowAddress> = Vec::with_capacity(chunks.iter().map(|chunk| chunk.rows).sum());
+    let mut order: Vec<InterleaveIndex> = Vec::with_capacity(chunks.iter().map(|chunk| chunk.rows).sum());
     let mut second_rows = ordinals_and_addresses(second_side_start..chunks.len()).peekable();
     for (ordinal, address) in ordinals_and_addresses(0..second_side_start) {
         while let Some((_, earlier)) = second_rows.next_if(|(other, _)| *other < ordinal) {
@@ -160,18 +160,18 @@ fn merge_in_memory([first_side, second_side]: [Vec<Chunk>; 2]) -> Result<Vec<Chu
 }
 
 /// Copies the rows at `addresses` into one chunk. It has a tag only if all the chunks that they come from do.
-fn gather_rows(all_chunks: &[Chunk], addresses: &[RowAddress]) -> Result<Chunk> {
+fn gather_rows(all_chunks: &[Chunk], addresses: &[InterleaveIndex]) -> Result<Chunk> {
     // Arrow looks at every array that it is given, so it gets only the few chunks that these rows are in.
     let mut chunks: Vec<&Chunk> = Vec::new();
     let mut new_indexes = vec![None; all_chunks.len()];
-    let mut renumber = |(index, row): &RowAddress| {
+    let mut renumber = |(index, row): &InterleaveIndex| {
         let new_index = new_indexes[*index].get_or_insert_with(|| {
             chunks.push(&all_chunks[*index]);
             chunks.len() - 1
         });
         (*new_index, *row)
     };
-    let addresses: Vec<RowAddress> = addresses.iter().map(&mut renumber).collect();
+    let addresses: Vec<InterleaveIndex> = addresses.iter().map(&mut renumber).collect();
 
     let gather_column =
         |column: usize| gather_values(chunks.iter().map(|chunk| &chunk.columns[column]).collect(), &addresses);
@@ -186,7 +186,7 @@ fn gather_rows(all_chunks: &[Chunk], addresses: &[RowAddress]) -> Result<Chunk> 
 }
 
 /// Interleaves `arrays`, allowing for a column that nothing reads to have Arrow's null type on one side, or on both.
-fn gather_values(arrays: Vec<&ArrayRef>, addresses: &[RowAddress]) -> Result<ArrayRef> {
+fn gather_values(arrays: Vec<&ArrayRef>, addresses: &[InterleaveIndex]) -> Result<ArrayRef> {
     let Some(ty) = arrays.iter().map(|array| array.data_type()).find(|ty| **ty != DataType::Null) else {
         return Ok(Arc::new(NullArray::new(addresses.len())));
     };
@@ -205,7 +205,8 @@ fn split_by_slice(chunk: Chunk, slices: &BTreeMap<u64, SourceSlice>) -> Vec<Chun
     for (number, slice) in slices.iter().rev() {
         let start = chunk.ordinals().partition_point(|ordinal| *ordinal < slice.first_ordinal);
         if start < end {
-            chunks.push(Chunk { source: Some((*number, slice.provenance.clone())), ..chunk.slice(start, end - start) });
+            let source = ChunkSource { slice: *number, provenance: slice.provenance.clone() };
+            chunks.push(Chunk { source: Some(source), ..chunk.slice(start, end - start) });
             end = start;
         }
     }
@@ -246,7 +247,7 @@ fn decode_sort_records(records: &[&[u8]], types: &[Type]) -> Chunk {
     let mut watermarks = Vec::new();
     let mut times = Vec::new();
     for record in records {
-        let mut reader = Reader(record);
+        let mut reader = ValueReader::new(record);
         let [ordinal, _side, _sequence_number] = std::array::from_fn(|_| reader.int());
         let [locator, watermark, has_time, time] = std::array::from_fn(|_| reader.int());
         ordinals.push(ordinal as u32);
@@ -256,8 +257,8 @@ fn decode_sort_records(records: &[&[u8]], types: &[Type]) -> Chunk {
         reader.row(&mut builders);
     }
     Chunk::new(Builder::finish_all(builders), records.len())
-        .with(Tag::Ordinal, UInt32Array::from(ordinals))
-        .with(Tag::Locator, UInt32Array::from(locators))
-        .with(Tag::Watermark, Int64Array::from(watermarks))
-        .with(Tag::Time, TimestampMicrosecondArray::from(times).with_timezone(UTC))
+        .with_tag(Tag::Ordinal, UInt32Array::from(ordinals))
+        .with_tag(Tag::Locator, UInt32Array::from(locators))
+        .with_tag(Tag::Watermark, Int64Array::from(watermarks))
+        .with_tag(Tag::Time, TimestampMicrosecondArray::from(times).with_timezone(UTC))
 }

@@ -10,9 +10,9 @@ use serde_json::{Value as Json, json};
 use weir_planner::{Op, Plan};
 
 use crate::nodes::Port;
-use crate::operators::progress::{Silence, Step};
+use crate::operators::progress::{ProgressStep, Silence};
 use crate::operators::watermark::{SILENCE_BEFORE_WARNING, warn_of_silent_partition};
-use crate::operators::{Progress, Setup};
+use crate::operators::{OperatorSetup, Progress};
 use crate::{Host, Result};
 
 /// What later nodes were last told, which is also the operator state. The union never goes back behind it, though a
@@ -21,7 +21,8 @@ use crate::{Host, Result};
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct EmittedProgress {
     watermark: i64,
-    open_start: i64,
+    #[serde(rename = "open_start")]
+    oldest_open_start: i64,
 }
 
 pub struct UnionProgress<'a> {
@@ -36,8 +37,9 @@ pub struct UnionProgress<'a> {
 }
 
 impl<'a> UnionProgress<'a> {
-    pub fn new(setup: &Setup<'a>) -> Result<Self> {
-        let emitted = setup.operator_state()?.unwrap_or(EmittedProgress { watermark: i64::MIN, open_start: i64::MIN });
+    pub fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
+        let emitted =
+            setup.operator_state()?.unwrap_or(EmittedProgress { watermark: i64::MIN, oldest_open_start: i64::MIN });
         let watermarks_of = |port: Port| upstream_watermark_nodes(setup.plan, setup.inputs[port].producer);
         Ok(UnionProgress {
             host: &**setup.env.host,
@@ -61,18 +63,20 @@ impl<'a> UnionProgress<'a> {
             }
             _ => first.watermark.max(second.watermark),
         });
-        let open_start =
-            active_sides().map(|side| side.open_start).min().unwrap_or_else(|| first.open_start.max(second.open_start));
+        let oldest_open_start = active_sides()
+            .map(|side| side.oldest_open_start)
+            .min()
+            .unwrap_or_else(|| first.oldest_open_start.max(second.oldest_open_start));
 
         // The steps start from what was emitted before this round, so they are worked out first.
         let steps = self.combined_steps(sides);
         self.emitted.watermark = self.emitted.watermark.max(watermark);
-        self.emitted.open_start = self.emitted.open_start.max(open_start);
+        self.emitted.oldest_open_start = self.emitted.oldest_open_start.max(oldest_open_start);
         self.check_for_blocking_silence(sides);
 
         Progress {
             watermark: self.emitted.watermark,
-            open_start: self.emitted.open_start,
+            oldest_open_start: self.emitted.oldest_open_start,
             ended: first.ended && second.ended,
             silence,
             steps,
@@ -81,22 +85,23 @@ impl<'a> UnionProgress<'a> {
     }
 
     /// Returns a step for each row at which either side has one, with the progress of the slower side at that row.
-    fn combined_steps(&self, sides: [&Progress; 2]) -> Arc<[Step]> {
+    fn combined_steps(&self, sides: [&Progress; 2]) -> Arc<[ProgressStep]> {
         let mut ordinals: Vec<u32> = sides.iter().flat_map(|side| side.steps.iter().map(|step| step.ordinal)).collect();
         ordinals.sort_unstable();
         ordinals.dedup();
 
         let step_after = |ordinal: u32| {
-            let mut slowest = Step { ordinal, watermark: i64::MAX, open_start: i64::MAX };
+            let mut slowest = ProgressStep { ordinal, watermark: i64::MAX, oldest_open_start: i64::MAX };
             for side in sides {
                 let reached = match side.steps.partition_point(|step| step.ordinal <= ordinal) {
                     0 if side.ended || side.is_idle() => continue,
                     // A side without steps had no part in the batch, so it has stood still.
-                    0 => Step { ordinal, watermark: side.watermark, open_start: side.open_start },
+                    0 => ProgressStep { ordinal, watermark: side.watermark, oldest_open_start: side.oldest_open_start },
                     passed => side.steps[passed - 1],
                 };
                 slowest.watermark = slowest.watermark.min(reached.watermark.max(self.emitted.watermark));
-                slowest.open_start = slowest.open_start.min(reached.open_start.max(self.emitted.open_start));
+                slowest.oldest_open_start =
+                    slowest.oldest_open_start.min(reached.oldest_open_start.max(self.emitted.oldest_open_start));
             }
             slowest
         };

@@ -17,12 +17,12 @@ use serde_json::{Value as Json, json};
 use weir_planner::{Column, Node};
 use weir_values::duration_text;
 
-use super::assign::time_text;
 use super::progress::Silence;
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, Chunk, Tag};
+use crate::data::column::time_text;
 use crate::nodes::{PerPort, Port};
-use crate::rejects::Origin;
+use crate::rejects::RejectOrigin;
 use crate::{Host, NodeReadings, Partition, Result, Stats, parallel};
 use row_by_row::{WatermarkRise, watermark_steps};
 
@@ -126,12 +126,12 @@ impl UntaggedChunk {
         };
         let watermarks: Vec<i64> = counted_times.iter().map(watermark_before_row).collect();
         chunk.tags[Tag::Time as usize] = Some(chunk.columns[plan.column].clone());
-        chunk.with(Tag::Watermark, Int64Array::from(watermarks))
+        chunk.with_tag(Tag::Watermark, Int64Array::from(watermarks))
     }
 }
 
 impl<'a> WatermarkGenerator<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Watermark) -> Result<Self> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Watermark) -> Result<Self> {
         let state = setup.operator_state()?.unwrap_or(WatermarkState {
             partitions: BTreeMap::new(),
             highest: i64::MIN,
@@ -177,7 +177,7 @@ impl<'a> WatermarkGenerator<'a> {
         if let Some(row) = rows.first()
             && count_before.checked_ilog10() != self.ahead_rows.checked_ilog10()
         {
-            let (origin, _) = Origin::of(chunk, *row, self.node, self.input_columns).describe();
+            let origin = RejectOrigin::of(chunk, *row, self.node, self.input_columns).describe().location;
             self.host.warn(&format!(
                 "{origin}: its time {} is more than {} ahead of the clock, so it is kept but does not move the \
                  watermark (`max_ahead`; {} such rows so far)",
@@ -279,7 +279,7 @@ pub fn warn_of_silent_partition(host: &dyn Host, partition: &str) {
 }
 
 impl Operator for WatermarkGenerator<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let plan = self.plan;
         let rows = batch.rows();
         let latest_allowed = plan.max_ahead.map_or(i64::MAX, |ahead| now.saturating_add(ahead));
@@ -296,7 +296,7 @@ impl Operator for WatermarkGenerator<'_> {
         out(Batch::new(tagged, batch.kind))
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, _: OutputCollector) -> Result<Progress> {
         let input = inputs[Port::FIRST];
         self.has_advanced = true;
 

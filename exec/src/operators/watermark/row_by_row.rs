@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::operators::{Progress, Step};
+use crate::operators::{Progress, ProgressStep};
 
 /// A row that raised its partition's watermark.
 pub struct WatermarkRise {
@@ -23,7 +23,7 @@ pub fn watermark_steps(
     partitions_after: &BTreeMap<u32, i64>,
     watermark_before: i64,
     input: &Progress,
-) -> Vec<Step> {
+) -> Vec<ProgressStep> {
     let unfinished = input.partitions.iter().map(|partition| partition.id);
     let ids = unfinished.chain(input.finished.iter().map(|finished| finished.partition));
     let mut watermarks: BTreeMap<u32, i64> =
@@ -37,7 +37,7 @@ pub fn watermark_steps(
     let mut slowest_first: BTreeSet<(i64, u32)> = watermarks.iter().map(|(id, watermark)| (*watermark, *id)).collect();
     let mut finished = input.finished.iter().peekable();
     let mut stream_watermark = watermark_before;
-    let mut steps = vec![Step { watermark: stream_watermark, ..Step::START }];
+    let mut steps = vec![ProgressStep { watermark: stream_watermark, ..ProgressStep::START }];
     for rise in rises {
         while let Some(ended) = finished.next_if(|finished| finished.last_row < rise.ordinal) {
             slowest_first.remove(&(watermarks[&ended.partition], ended.partition));
@@ -50,7 +50,7 @@ pub fn watermark_steps(
             && slowest > stream_watermark
         {
             stream_watermark = slowest;
-            steps.push(Step { ordinal: rise.ordinal, watermark: stream_watermark, ..Step::START });
+            steps.push(ProgressStep { ordinal: rise.ordinal, watermark: stream_watermark, ..ProgressStep::START });
         }
     }
     steps

@@ -21,23 +21,24 @@ impl Engine<'_> {
         // A node that only remembers failing rows may be new though the stages after it are not, as after a rename.
         // Those stages must still get the released rows, so such a node is not muted.
         for node in 0..node_count {
-            self.is_muted[node] = self.is_new[node] && !self.properties[node].stores.is_only_failing_rows();
+            self.is_muted[node] =
+                self.needs_existing_rows[node] && !self.properties[node].stores.is_only_failing_rows();
         }
-        for node in (0..node_count).filter(|node| !self.is_new[*node] && needs_replay[*node]) {
+        for node in (0..node_count).filter(|node| !self.needs_existing_rows[*node] && needs_replay[*node]) {
             self.operators[node].borrow_mut().release(&mut |batch| self.emit(node, batch))?;
         }
 
         // Then the stored tables replay their rows, to none but the nodes that need them.
         self.is_muted = needs_replay.iter().map(|needs_replay| !needs_replay).collect();
         for node in 0..node_count {
-            if !self.is_new[node] && self.keeps_table(node) && self.feeds_any_of(node, &needs_replay) {
+            if !self.needs_existing_rows[node] && self.keeps_table(node) && self.feeds_any_of(node, &needs_replay) {
                 self.operators[node].borrow_mut().replay(&mut |batch| self.emit(node, batch))?;
             }
         }
 
         self.is_muted.fill(false);
         for operator in &mut self.operators {
-            operator.get_mut().caught_up();
+            operator.get_mut().backfill_finished();
         }
         Ok(())
     }
@@ -48,7 +49,8 @@ impl Engine<'_> {
         let mut needs_replay = vec![false; self.operators.len()];
         for (node, inputs) in self.inputs.iter().enumerate().rev() {
             let passes_rows_on = !self.keeps_table(node) && self.feeds_any_of(node, &needs_replay);
-            needs_replay[node] = inputs.iter().any(InputPort::brings_changes) && (self.is_new[node] || passes_rows_on);
+            needs_replay[node] =
+                inputs.iter().any(InputPort::brings_changes) && (self.needs_existing_rows[node] || passes_rows_on);
         }
         needs_replay
     }

@@ -11,9 +11,9 @@ use std::time::Duration;
 use arrow::array::UInt32Array;
 
 use super::{Engine, RoundKind};
-use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::operators::{AFTER_ALL_ROWS, Finished, Progress, Step};
-use crate::rejects::{Origin, Reason, Reject};
+use crate::data::chunk::{Batch, BatchKind, Chunk, ChunkSource, Tag};
+use crate::operators::{AFTER_ALL_ROWS, FinishedPartition, Progress, ProgressStep};
+use crate::rejects::{Reject, RejectOrigin, RejectReason};
 use crate::{Delivery, Partition, Result, Slice};
 
 /// The well-formed rows of a delivery.
@@ -54,11 +54,11 @@ impl Engine<'_> {
                 waited: if completes_delivery { delivery.waited } else { Duration::ZERO },
                 ..Progress::default()
             };
-            if self.numbers_rows[source] {
+            if self.assigns_ordinals[source] {
                 chunks = number_rows(chunks);
                 let ending_now = ending.iter().filter(|(_, last_batch)| **last_batch == index).map(|(id, _)| *id);
                 progress.finished = locate_partition_ends(ending_now, &chunks);
-                progress.steps = Arc::new([Step::START]);
+                progress.steps = Arc::new([ProgressStep::START]);
             }
 
             self.progress[source] = progress;
@@ -88,15 +88,15 @@ impl Engine<'_> {
             let slice_number = self.slice_count;
             let rows_before_malformed = malformed.first().map(|(bad, _)| locators.partition_point(|good| good < bad));
             let mut malformed = malformed.into_iter().map(|(locator, message)| {
-                let origin = Origin::Read { slice: slice_number, locator, provenance: provenance.clone() };
-                Reject { reason: Reason::Malformed, origin, message }
+                let origin = RejectOrigin::Read { slice: slice_number, locator, provenance: provenance.clone() };
+                Reject { reason: RejectReason::Malformed, origin, message }
             });
             let chunk = Chunk {
                 partition,
-                source: Some((slice_number, provenance.clone())),
+                source: Some(ChunkSource { slice: slice_number, provenance: provenance.clone() }),
                 ..Chunk::new(columns, locators.len())
             };
-            let chunk = chunk.with(Tag::Locator, UInt32Array::from(locators));
+            let chunk = chunk.with_tag(Tag::Locator, UInt32Array::from(locators));
 
             if !rejects.is_read
                 && let Some(rows) = rows_before_malformed
@@ -126,7 +126,7 @@ impl Engine<'_> {
                 last_batches.insert(chunk.partition, index);
             }
         }
-        if self.numbers_rows[source] {
+        if self.assigns_ordinals[source] {
             // Empty files at the end of the list are found to be empty only after the last row, however large the
             // delivery is. So they end with the last batch.
             let listed_before = self.progress[source].partitions.iter().rev().map(|partition| partition.id);
@@ -144,19 +144,19 @@ fn number_rows(chunks: Vec<Chunk>) -> Vec<Chunk> {
     let number = |chunk: Chunk| {
         let first = next;
         next += chunk.rows as u32;
-        chunk.numbered(first)
+        chunk.with_ordinals(first)
     };
     chunks.into_iter().map(number).collect()
 }
 
 /// Finds the last row of each of `partitions` in the numbered `chunks`, and lists them in the order in which they end.
 /// A partition with no row there ends after all rows.
-fn locate_partition_ends(partitions: impl Iterator<Item = u32>, chunks: &[Chunk]) -> Arc<[Finished]> {
+fn locate_partition_ends(partitions: impl Iterator<Item = u32>, chunks: &[Chunk]) -> Arc<[FinishedPartition]> {
     let last_rows: BTreeMap<u32, u32> =
         chunks.iter().map(|chunk| (chunk.partition, chunk.ordinals()[chunk.rows - 1])).collect();
     let last_row = |partition: u32| last_rows.get(&partition).copied().unwrap_or(AFTER_ALL_ROWS);
-    let mut finished: Vec<Finished> =
-        partitions.map(|partition| Finished { partition, last_row: last_row(partition) }).collect();
+    let mut finished: Vec<FinishedPartition> =
+        partitions.map(|partition| FinishedPartition { partition, last_row: last_row(partition) }).collect();
     finished.sort_by_key(|finished| finished.last_row);
     finished.into()
 }

@@ -17,9 +17,9 @@ use weir_planner::Plan;
 use super::source_readers::delivery_limits;
 use crate::data::chunk::{Batch, BatchKind};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, RowOrigin, StateId, input_ports, reads_rejects};
-use crate::operators::{self, Environment, Operator, Progress, Setup, Start};
+use crate::operators::{self, Environment, NodeStart, Operator, OperatorSetup, Progress};
 use crate::rejects::MalformedShare;
-use crate::state::Store;
+use crate::state::StateStore;
 use crate::{Monitor, Result, Stats};
 
 /// An input port that reads a node's output.
@@ -52,9 +52,9 @@ pub struct Engine<'a> {
     /// The nodes to which no batch is pushed. Nodes are muted only during a backfill.
     is_muted: Vec<bool>,
     /// The nodes that have not seen the rows that their input table already has.
-    is_new: Vec<bool>,
+    needs_existing_rows: Vec<bool>,
     /// The sources whose rows are numbered, for a union that puts them back in order.
-    numbers_rows: Vec<bool>,
+    assigns_ordinals: Vec<bool>,
     state_ids: Vec<StateId>,
     /// Whether rejects outlast a round, for the caller to take. That is so in the plan of a lookup, whose `join` hands
     /// them on to the `rejects` stream of the outer plan.
@@ -72,7 +72,7 @@ pub struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     /// Builds an operator for each node from its entry in `starts`.
-    pub fn new(plan: &'a Plan, env: &'a Environment<'a>, starts: Vec<Start>) -> Result<Self> {
+    pub fn new(plan: &'a Plan, env: &'a Environment<'a>, starts: Vec<NodeStart>) -> Result<Self> {
         let node_count = plan.nodes.len();
         let inputs: Vec<_> = plan.nodes.iter().map(|node| input_ports(plan, node)).collect();
         let mut consumers = vec![Vec::new(); node_count];
@@ -82,10 +82,10 @@ impl<'a> Engine<'a> {
             }
         }
 
-        let numbers_rows = starts.iter().map(|start| start.numbers_rows).collect();
-        let is_new = starts.iter().map(|start| start.is_new).collect();
+        let assigns_ordinals = starts.iter().map(|start| start.assigns_ordinals).collect();
+        let needs_existing_rows = starts.iter().map(|start| start.needs_existing_rows).collect();
         let state_ids = starts.iter().map(|start| start.state_id).collect();
-        let build = |(node, start)| operators::build(Setup::new(plan, node, env, start)).map(RefCell::new);
+        let build = |(node, start)| operators::build(OperatorSetup::new(plan, node, env, start)).map(RefCell::new);
         Ok(Engine {
             plan,
             env,
@@ -95,8 +95,8 @@ impl<'a> Engine<'a> {
             consumers,
             progress: vec![Progress::default(); node_count],
             is_muted: vec![false; node_count],
-            is_new,
-            numbers_rows,
+            needs_existing_rows,
+            assigns_ordinals,
             state_ids,
             leaves_rejects: env.rejects.is_read && !reads_rejects(plan),
             monitor: None,
@@ -196,7 +196,7 @@ impl<'a> Engine<'a> {
     pub fn with_operator<T>(
         &self,
         node: usize,
-        action: impl FnOnce(&mut (dyn Operator + 'a), operators::Out) -> Result<T>,
+        action: impl FnOnce(&mut (dyn Operator + 'a), operators::OutputCollector) -> Result<T>,
     ) -> Result<T> {
         let mut operator = self.operators[node].borrow_mut();
         action(&mut **operator, &mut |batch| self.emit(node, batch))
@@ -206,14 +206,15 @@ impl<'a> Engine<'a> {
         Ref::map(self.operators[node].borrow(), Box::as_ref)
     }
 
-    pub fn store(&self) -> &'a Store {
+    pub fn store(&self) -> &'a StateStore {
         &self.env.store
     }
 
     /// The run's totals. This leaves [`Stats::stages`] empty, which makes it cheap enough to call after every batch.
     pub fn stats(&self) -> Stats {
-        let (late_rows, rejected_rows) = self.env.rejects.counts();
-        let mut stats = Stats { rows_in: self.rows_in, late_rows, rejected_rows, ..Stats::default() };
+        let rejects = self.env.rejects.counts();
+        let mut stats =
+            Stats { rows_in: self.rows_in, late_rows: rejects.late, rejected_rows: rejects.other, ..Stats::default() };
         for operator in &self.operators {
             operator.borrow().add_totals(&mut stats);
         }

@@ -10,9 +10,9 @@ use weir_planner::Column;
 use super::Engine;
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::nodes::{InputPort, Port, StateId};
-use crate::operators::{self, Environment, Operator, Setup, Start};
+use crate::operators::{self, Environment, NodeStart, Operator, OperatorSetup};
 use crate::rejects::Rejects;
-use crate::state::{Spill, Store};
+use crate::state::{SpillStore, StateStore};
 use crate::{Error, Result};
 
 /// A node on the path from the node that replays its rows to the node whose table is read.
@@ -36,8 +36,8 @@ impl Engine<'_> {
     pub fn read_table(&self, node: usize, visit: &mut dyn FnMut(&Chunk)) -> Result<()> {
         // The copies get a store and rejects of their own, which are dropped with them.
         let memory = self.env.memory;
-        let store = Store::new(memory.state / 4, Spill::new(None, memory.spill / 4));
-        let env = Environment { store, rejects: Rejects::new(true), durable: false, ..*self.env };
+        let store = StateStore::new(memory.state / 4, SpillStore::new(None, memory.spill / 4));
+        let env = Environment { store, rejects: Rejects::new(true), has_checkpoints: false, ..*self.env };
 
         let mut path = Vec::new();
         let mut state_ids = StateId::default();
@@ -50,10 +50,10 @@ impl Engine<'_> {
                 [only] if planned.is_table => only,
                 _ => return Err(Error::Internal(format!("{} gives no table", planned.name()))),
             };
-            let start = Start { state_id: state_ids.allocate(), ..Start::default() };
+            let start = NodeStart { state_id: state_ids.allocate(), ..NodeStart::default() };
             let copy = match self.properties[upstream].lookup() {
                 Some(_) => None,
-                None => Some(RefCell::new(operators::build(Setup::new(self.plan, planned, &env, start))?)),
+                None => Some(RefCell::new(operators::build(OperatorSetup::new(self.plan, planned, &env, start))?)),
             };
             path.insert(0, PathNode { node: upstream, port, copy });
             upstream = input.producer;
@@ -77,7 +77,13 @@ impl Engine<'_> {
     }
 
     /// Pushes `batch` through the nodes of `path`, and calls `visit` with what comes out of the last.
-    fn push_along(&self, path: &[PathNode], store: &Store, batch: Batch, visit: &mut dyn FnMut(&Chunk)) -> Result<()> {
+    fn push_along(
+        &self,
+        path: &[PathNode],
+        store: &StateStore,
+        batch: Batch,
+        visit: &mut dyn FnMut(&Chunk),
+    ) -> Result<()> {
         store.make_room()?;
         if batch.chunks.is_empty() {
             return Ok(());
@@ -93,7 +99,7 @@ impl Engine<'_> {
         let mut out = |batch: Batch| self.push_along(rest, store, batch, visit);
         match &first.copy {
             Some(copy) => copy.borrow_mut().push(first.port, batch, self.now, &mut out),
-            None => self.operators[first.node].borrow().peek(batch, &mut out),
+            None => self.operators[first.node].borrow().push_read_only(batch, &mut out),
         }
     }
 }

@@ -12,6 +12,7 @@ use crate::data::chunk::Chunk;
 use crate::observation::{Monitor, PendingQuery, Phase, RecentReject};
 use crate::operators::Environment;
 use crate::parallel::lock;
+use crate::rejects::RowDescription;
 use crate::runtime::Engine;
 use crate::{Error, Result, Stats};
 
@@ -119,7 +120,7 @@ impl<'a> MetricsRecorder<'a> {
         let time = self.env.host.now();
         let mut rejects = Vec::new();
         for reject in sampled {
-            let (origin, raw) = reject.origin.describe();
+            let RowDescription { location: origin, raw } = reject.origin.describe();
             rejects.push(RecentReject { time, reason: reject.reason.name(), origin, message: reject.message, raw });
         }
 

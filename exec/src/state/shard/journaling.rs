@@ -5,12 +5,12 @@
 //! in both lists and survives the replay.
 
 use super::{EntriesToStore, Shard};
-use crate::data::codec::{Reader, put_bytes, put_int};
+use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::data::keys::Keys;
-use crate::state::Values;
+use crate::state::SlotValues;
 use crate::state::journal::{JournalBlock, JournalKind};
 
-impl<V: Values> Shard<V> {
+impl<V: SlotValues> Shard<V> {
     /// Encodes the shard's block for a journal file, unless it needs none. Its entries count as stored from now on.
     pub(in crate::state) fn take_journal_block(&mut self, kind: JournalKind) -> Option<JournalBlock> {
         let replaces = std::mem::take(&mut self.is_journal_stale);
@@ -45,7 +45,7 @@ impl<V: Values> Shard<V> {
 
     /// Applies a block to the shard. Blocks must come in the order in which they were written.
     pub(in crate::state) fn replay(&mut self, block: &[u8]) {
-        let mut block = Reader(block);
+        let mut block = ValueReader::new(block);
 
         let removed_count = block.size();
         let removed_keys = Keys::from_bytes((0..removed_count).map(|_| block.bytes()));

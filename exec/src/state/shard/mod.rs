@@ -2,7 +2,7 @@
 //!
 //! An operator looks up a batch's keys to get their slots, and then reads and writes values and timers by slot. The
 //! shard does not see those writes. A slot whose value or timer changes must therefore be marked as changed, which
-//! [`Shard::find`] and a firing timer do; otherwise the change may be lost at the next spill or restart.
+//! [`Shard::find_for_update`] and a firing timer do; otherwise the change may be lost at the next spill or restart.
 //!
 //! This file has what operators call. `spilling.rs` moves entries to and from RocksDB, and `journaling.rs` to and from
 //! journal files.
@@ -13,12 +13,13 @@ mod spilling;
 use std::sync::Arc;
 
 pub(super) use self::spilling::SpillSummary;
-use super::spill::{ShardId, Spill};
-use super::{KeyIndex, Values};
+use super::index::Interned;
+use super::spill::{ShardId, SpillStore};
+use super::{KeyIndex, SlotValues};
 use crate::Result;
-use crate::data::codec::{Reader, put_int};
+use crate::data::codec::{ValueReader, put_int};
 use crate::data::growth;
-use crate::data::keys::{KeyRun, Keys};
+use crate::data::keys::{KeySlice, Keys};
 
 /// The due time of an entry without a timer.
 pub const NEVER: i64 = i64::MAX;
@@ -34,11 +35,19 @@ const SEEN: u8 = 8;
 
 /// The result of looking up the keys of some rows.
 #[derive(Default)]
-pub struct Found {
+pub struct FoundSlots {
     /// The slot of each row's key.
     pub slots: Vec<u32>,
     /// The indices in `slots` of the rows that created their key, in ascending order.
     pub created: Vec<u32>,
+}
+
+/// The slots of some rows' keys, without repeats.
+#[derive(Default)]
+pub struct DistinctSlots {
+    pub slots: Vec<u32>,
+    /// How many of `slots`, from the first on, belong to keys that were there before.
+    pub existing: usize,
 }
 
 /// Counts of a shard's lookups, for metrics.
@@ -86,11 +95,11 @@ pub struct Shard<V> {
     pub(super) spilled: Option<SpillSummary>,
     pub(super) lookups: LookupCounts,
     id: ShardId,
-    spill: Arc<Spill>,
+    spill: Arc<SpillStore>,
 }
 
-impl<V: Values> Shard<V> {
-    pub(super) fn new(values: V, id: ShardId, spill: Arc<Spill>, is_durable: bool) -> Self {
+impl<V: SlotValues> Shard<V> {
+    pub(super) fn new(values: V, id: ShardId, spill: Arc<SpillStore>, is_durable: bool) -> Self {
         Shard {
             values,
             index: KeyIndex::default(),
@@ -110,7 +119,7 @@ impl<V: Values> Shard<V> {
 
     /// Makes a resident shard with no entries, and with the same id and kind of values as this one.
     fn empty_like(&self) -> Self {
-        Shard::new(self.values.fresh(), self.id, self.spill.clone(), self.is_durable)
+        Shard::new(self.values.empty_like(), self.id, self.spill.clone(), self.is_durable)
     }
 
     pub fn key(&self, slot: u32) -> &[u8] {
@@ -124,7 +133,7 @@ impl<V: Values> Shard<V> {
     }
 
     /// Looks keys up for writing: does what [`Shard::find_or_create`] does, and marks all of them as changed.
-    pub fn find(&mut self, keys: KeyRun, found: &mut Found) -> Result<()> {
+    pub fn find_for_update(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
         let first = found.slots.len();
         self.find_or_create(keys, found)?;
         self.mark_changed(&found.slots[first..]);
@@ -134,11 +143,11 @@ impl<V: Values> Shard<V> {
     /// Appends the slots of `keys` to `found`, and creates an empty entry for each key that has none.
     ///
     /// Only the new entries are marked as changed.
-    pub fn find_or_create(&mut self, keys: KeyRun, found: &mut Found) -> Result<()> {
+    pub fn find_or_create(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
         self.load_missing(keys.clone())?;
 
         let first_created = found.created.len();
-        let rows = keys.places.map(|row| row as u32);
+        let rows = keys.rows.map(|row| row as u32);
         self.index.intern_all(keys.keys, rows, &mut found.slots, &mut found.created);
 
         if found.created.len() > first_created {
@@ -163,8 +172,8 @@ impl<V: Values> Shard<V> {
         }
     }
 
-    /// Returns each slot of `found` once, and how many of them existed before the lookup. Those come first.
-    pub fn distinct(&mut self, found: &Found) -> (Vec<u32>, usize) {
+    /// Returns each slot of `found` once. Those that existed before the lookup come first.
+    pub fn distinct(&mut self, found: &FoundSlots) -> DistinctSlots {
         let created = found.created.iter().map(|index| found.slots[*index as usize]);
         for slot in created.clone() {
             self.flags[slot as usize] |= SEEN;
@@ -185,7 +194,7 @@ impl<V: Values> Shard<V> {
         for slot in &slots {
             self.flags[*slot as usize] &= !SEEN;
         }
-        (slots, existing)
+        DistinctSlots { slots, existing }
     }
 
     /// Removes the entry with its timer, and frees the slot.
@@ -208,7 +217,7 @@ impl<V: Values> Shard<V> {
 
     /// Sets or replaces the timer of a slot, which must have been marked as changed.
     #[inline]
-    pub fn set_due(&mut self, slot: u32, due: i64) {
+    pub fn set_timer(&mut self, slot: u32, due: i64) {
         if self.due_times.len() <= slot as usize {
             growth::reserve(&mut self.due_times, self.flags.len());
             self.due_times.resize(self.flags.len(), NEVER);
@@ -221,10 +230,10 @@ impl<V: Values> Shard<V> {
     ///
     /// Returns true if the key had already expired by `time`, in which case the caller starts its value afresh.
     #[inline]
-    pub fn renew(&mut self, slot: u32, time: i64, ttl: i64) -> bool {
+    pub fn renew_ttl(&mut self, slot: u32, time: i64, ttl: i64) -> bool {
         let due = self.due(slot);
         let renewed = time + ttl + 1;
-        self.set_due(slot, if due == NEVER { renewed } else { due.max(renewed) });
+        self.set_timer(slot, if due == NEVER { renewed } else { due.max(renewed) });
         time >= due
     }
 
@@ -336,8 +345,8 @@ impl<V: Values> Shard<V> {
     }
 
     /// Reads what [`Shard::save_entry`] wrote, and makes it the entry of the key at `row` of `keys`.
-    fn load_entry(&mut self, keys: &Keys, row: usize, stored: &mut Reader) {
-        let (slot, is_new) = self.index.intern(keys, row);
+    fn load_entry(&mut self, keys: &Keys, row: usize, stored: &mut ValueReader) {
+        let Interned { slot, is_new } = self.index.intern(keys, row);
         if is_new {
             self.grow_to_fit_index();
         } else {
@@ -347,7 +356,7 @@ impl<V: Values> Shard<V> {
 
         let due = stored.int() ^ NEVER;
         if due != self.due(slot) {
-            self.set_due(slot, due);
+            self.set_timer(slot, due);
         }
         self.values.load(slot, stored);
     }

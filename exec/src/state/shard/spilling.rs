@@ -6,9 +6,9 @@
 
 use super::{EntriesToStore, NEVER, Shard, SlotsToStore};
 use crate::Result;
-use crate::data::codec::Reader;
-use crate::data::keys::{KeyRun, Keys};
-use crate::state::Values;
+use crate::data::codec::ValueReader;
+use crate::data::keys::{KeySlice, Keys};
+use crate::state::SlotValues;
 use crate::state::spill::ShardWrites;
 
 /// The most entries in one write to RocksDB.
@@ -31,9 +31,9 @@ pub(in crate::state) struct SpilledPage<V> {
     pub next_key: Option<Vec<u8>>,
 }
 
-impl<V: Values> Shard<V> {
+impl<V: SlotValues> Shard<V> {
     /// Counts a lookup of `keys`. If the shard is spilled, loads those that are in RocksDB but not in memory.
-    pub(super) fn load_missing(&mut self, KeyRun { keys, places: rows }: KeyRun) -> Result<()> {
+    pub(super) fn load_missing(&mut self, KeySlice { keys, rows }: KeySlice) -> Result<()> {
         self.lookups.total += rows.len() as u64;
         if self.spilled.is_none() {
             return Ok(());
@@ -47,7 +47,7 @@ impl<V: Values> Shard<V> {
 
         let spill = self.spill.clone();
         spill.get(self.id, missing_rows.iter().map(|row| keys.get(*row)), |index, stored| {
-            self.load_entry(keys, missing_rows[index], &mut Reader(stored))
+            self.load_entry(keys, missing_rows[index], &mut ValueReader::new(stored))
         })
     }
 
@@ -76,7 +76,7 @@ impl<V: Values> Shard<V> {
         let mut bytes = 0;
         let next_key = self.spill.scan(self.id, from_key, |key, stored| {
             keys.push_with(|out| out.extend_from_slice(key));
-            entries.load_entry(&keys, keys.len() - 1, &mut Reader(stored));
+            entries.load_entry(&keys, keys.len() - 1, &mut ValueReader::new(stored));
             bytes += stored.len();
             keys.len() < max_entries && bytes < max_bytes
         })?;

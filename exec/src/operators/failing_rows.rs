@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use weir_planner::{Column, Node};
 
 use super::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows};
-use super::{Environment, Setup};
+use super::{Environment, OperatorSetup};
 use crate::Result;
 use crate::data::chunk::{BatchKind, ChangeKind, Chunk};
-use crate::data::codec::{Reader, put_bytes};
+use crate::data::codec::{ValueReader, put_bytes};
 use crate::data::keys::Keys;
 use crate::nodes::Port;
-use crate::rejects::{Origin, Reason, Reject, abridged};
+use crate::rejects::{Reject, RejectOrigin, RejectReason, truncate_for_message};
 use crate::state::{PerKey, Shard};
 
 /// How often each failing row was inserted, less how often it was retracted. The key is the row as JSON, then the
@@ -30,9 +30,9 @@ impl KeyedLogic for CountFailingRows {
     type Output = ();
 
     fn on_rows(&self, shard: &mut Shard<FailingRowCounts>, rows: ShardRows<Self::Input>, _: &mut ()) -> Result<()> {
-        for group in rows.groups() {
-            for (row, slot) in group.iter() {
-                shard.values.update(slot, |count| *count += group.input[row].sign());
+        for run in rows.runs() {
+            for (row, slot) in run.iter() {
+                shard.values.update(slot, |count| *count += run.input[row].sign());
             }
         }
         rows.remove_keys(shard, |counts, slot| *counts.get(slot) == 0);
@@ -41,7 +41,7 @@ impl KeyedLogic for CountFailingRows {
 }
 
 /// Takes the failing rows of one operator's port.
-pub struct Failures<'a> {
+pub struct FailingRows<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
     input_columns: &'a [Column],
@@ -53,41 +53,45 @@ pub struct Failures<'a> {
     has_warned: AtomicBool,
 }
 
-impl<'a> Failures<'a> {
+impl<'a> FailingRows<'a> {
     /// Takes the failing rows of `port`. If that brings a table's changes, this uses the node's state table 0.
-    pub fn new(setup: &Setup<'a>, port: Port) -> Self {
-        let mut failures = Failures::rejecting_at_once(setup, port);
+    pub fn new(setup: &OperatorSetup<'a>, port: Port) -> Self {
+        let mut failures = FailingRows::rejecting_at_once(setup, port);
         if setup.inputs[port].brings_changes() {
             failures.failing_rows = Some(setup.keyed(0, &FailingRowCounts::default(), CountFailingRows));
         }
         failures
     }
 
-    /// As [`Failures::new`], for a node whose state tables are no part of checkpoints. In a run with checkpoints, a
+    /// As [`FailingRows::new`], for a node whose state tables are no part of checkpoints. In a run with checkpoints, a
     /// restart would forget which of a table's rows fail, so those are rejected at once.
-    pub fn without_stored_state(setup: &Setup<'a>, port: Port) -> Self {
-        if setup.env.durable { Failures::rejecting_at_once(setup, port) } else { Failures::new(setup, port) }
+    pub fn without_stored_state(setup: &OperatorSetup<'a>, port: Port) -> Self {
+        if setup.env.has_checkpoints {
+            FailingRows::rejecting_at_once(setup, port)
+        } else {
+            FailingRows::new(setup, port)
+        }
     }
 
-    fn rejecting_at_once(setup: &Setup<'a>, port: Port) -> Self {
-        Failures {
+    fn rejecting_at_once(setup: &OperatorSetup<'a>, port: Port) -> Self {
+        FailingRows {
             env: setup.env,
             node: setup.node,
             input_columns: setup.columns(port),
             failing_rows: None,
-            awaits_replay: setup.start.is_new,
+            awaits_replay: setup.start.needs_existing_rows,
             has_warned: AtomicBool::new(false),
         }
     }
 
-    /// The operator must call this from [`Checkpointed::caught_up`](super::Checkpointed::caught_up).
-    pub fn caught_up(&mut self) {
+    /// The operator must call this from [`Checkpointed::backfill_finished`](super::Checkpointed::backfill_finished).
+    pub fn backfill_finished(&mut self) {
         self.awaits_replay = false;
     }
 
     /// Builds the reject for a row of the input, without reporting it.
-    pub fn reject(&self, reason: Reason, chunk: &Chunk, row: usize, message: String) -> Reject {
-        Reject { reason, origin: Origin::of(chunk, row, self.node, self.input_columns), message }
+    pub fn reject(&self, reason: RejectReason, chunk: &Chunk, row: usize, message: String) -> Reject {
+        Reject { reason, origin: RejectOrigin::of(chunk, row, self.node, self.input_columns), message }
     }
 
     /// Rejects or counts the rows of `chunk` that have a message in `failed`. The caller leaves them out of its output.
@@ -113,7 +117,7 @@ impl<'a> Failures<'a> {
             let raw = chunk.row_as_json(row, self.input_columns);
             if kinds.is_insert(row) && !self.has_warned.swap(true, Relaxed) {
                 let stage = self.node.name();
-                let raw = abridged(&raw);
+                let raw = truncate_for_message(&raw);
                 self.env.host.warn(&format!("{stage}: {message}; the row {raw} is left out while it fails"));
             }
             keys.push_with(|key| {
@@ -131,7 +135,7 @@ impl<'a> Failures<'a> {
         let kinds = chunk.change_kinds();
         for (row, message) in failed {
             if kinds.is_insert(row) {
-                self.env.rejects.add(self.reject(Reason::Error, chunk, row, message));
+                self.env.rejects.add(self.reject(RejectReason::Error, chunk, row, message));
             }
         }
     }
@@ -146,12 +150,12 @@ impl<'a> Failures<'a> {
 
         let reject_all = |shard: &Shard<FailingRowCounts>, slots: &[u32]| {
             for slot in slots {
-                let mut key = Reader(shard.key(*slot));
+                let mut key = ValueReader::new(shard.key(*slot));
                 let raw = String::from_utf8_lossy(key.bytes()).into_owned();
                 let message = String::from_utf8_lossy(key.bytes()).into_owned();
                 let row_key = key.bytes().to_vec();
-                let origin = Origin::Computed { stage: self.node.name(), raw, row_key };
-                self.env.rejects.add(Reject { reason: Reason::Error, origin, message });
+                let origin = RejectOrigin::Computed { stage: self.node.name(), raw, row_key };
+                self.env.rejects.add(Reject { reason: RejectReason::Error, origin, message });
             }
             Ok(())
         };

@@ -7,12 +7,12 @@ use std::cell::RefCell;
 
 use weir_planner::{Aggregate, Column, Type};
 
-use crate::aggregates::{Inputs, Positions};
+use crate::aggregates::{KernelInputs, SequenceNumbers};
 use crate::data::chunk::{ChangeKinds, Chunk};
-use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_bytes, put_int};
+use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_bytes, put_int};
 use crate::data::column::Cells;
-use crate::operators::types_at;
-use crate::state::Entry;
+use crate::operators::column_types_at;
+use crate::state::StateValue;
 
 /// The length of the frame, and which columns of its rows are kept.
 pub struct OverWindow {
@@ -27,7 +27,12 @@ pub struct OverWindow {
 impl OverWindow {
     pub fn new(length: i64, aggregates: &[Aggregate], input: &[Column]) -> Self {
         let kept_columns: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
-        OverWindow { length, kept_types: types_at(input, &kept_columns), kept_columns, input_column_count: input.len() }
+        OverWindow {
+            length,
+            kept_types: column_types_at(input, &kept_columns),
+            kept_columns,
+            input_column_count: input.len(),
+        }
     }
 
     /// The columns of `chunk` that are kept.
@@ -36,12 +41,12 @@ impl OverWindow {
     }
 
     /// Turns rows that have left their frames into retractions for the accumulators.
-    pub fn retractions(&self, aggregates: &[Aggregate], expired: ExpiredRows) -> Inputs {
+    pub fn retractions(&self, aggregates: &[Aggregate], expired: ExpiredRows) -> KernelInputs {
         let ExpiredRows { rows, sequence_numbers } = expired;
         let columns = decode_rows(rows.iter(), &self.kept_types);
         let chunk = Chunk::sparse(self.input_column_count, &self.kept_columns, columns, rows.len())
             .with_change_kinds(ChangeKinds::retractions(rows.len()));
-        Inputs::new(aggregates, &chunk, Positions::Each(sequence_numbers.into()))
+        KernelInputs::new(aggregates, &chunk, SequenceNumbers::Listed(sequence_numbers.into()))
     }
 }
 
@@ -84,11 +89,11 @@ impl FrameRows {
 
     /// Moves rows from the front of the queue to `expired`, until it meets one whose time is later than `until`.
     pub fn expire(&mut self, until: i64, expired: &mut ExpiredRows) {
-        let mut reader = Reader(&self.bytes[self.start..]);
-        while !reader.0.is_empty() && reader.int() <= until {
+        let mut reader = ValueReader::new(&self.bytes[self.start..]);
+        while !reader.is_empty() && reader.int() <= until {
             expired.sequence_numbers.push(reader.int());
             expired.rows.push(|row| row.extend_from_slice(reader.bytes()));
-            self.start = self.bytes.len() - reader.0.len();
+            self.start = self.bytes.len() - reader.remaining().len();
         }
 
         // The queue is compacted only when over half of it is unused, so the cost for each row is constant.
@@ -99,17 +104,17 @@ impl FrameRows {
     }
 }
 
-impl Entry for FrameRows {
+impl StateValue for FrameRows {
     fn save(&self, out: &mut Vec<u8>) {
         put_bytes(&self.bytes[self.start..], out);
     }
 
-    fn load(bytes: &mut Reader) -> Self {
+    fn load(bytes: &mut ValueReader) -> Self {
         FrameRows { bytes: bytes.bytes().to_vec(), start: 0 }
     }
 
     #[inline]
-    fn heap(&self) -> usize {
+    fn heap_bytes(&self) -> usize {
         self.bytes.capacity()
     }
 }

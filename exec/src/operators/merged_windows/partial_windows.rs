@@ -6,8 +6,8 @@
 use smallvec::SmallVec;
 
 use crate::aggregates::Accumulators;
-use crate::data::codec::{Reader, put_int};
-use crate::state::Values;
+use crate::data::codec::{ValueReader, put_int};
+use crate::state::SlotValues;
 
 /// A session or a pane. Both are described by two numbers, so they share this type and its stored form.
 #[derive(Clone, Copy)]
@@ -112,7 +112,8 @@ fn heap_bytes(list: &PartialWindowList) -> usize {
 impl PartialWindows {
     /// Makes a collection without slots, whose accumulators are of the same kind as `prototype`.
     pub fn new(prototype: &Accumulators) -> Self {
-        let pool = AccumulatorPool { accumulators: prototype.fresh(), free: Vec::new(), first_unused: 0, capacity: 0 };
+        let pool =
+            AccumulatorPool { accumulators: prototype.empty_like(), free: Vec::new(), first_unused: 0, capacity: 0 };
         PartialWindows { lists: Vec::new(), pool, heap_bytes: 0 }
     }
 
@@ -135,8 +136,8 @@ impl PartialWindows {
     }
 }
 
-impl Values for PartialWindows {
-    fn fresh(&self) -> Self {
+impl SlotValues for PartialWindows {
+    fn empty_like(&self) -> Self {
         PartialWindows::new(&self.pool.accumulators)
     }
 
@@ -162,7 +163,7 @@ impl Values for PartialWindows {
         }
     }
 
-    fn load(&mut self, slot: u32, bytes: &mut Reader) {
+    fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         self.update(slot, |list, pool| {
             for _ in 0..bytes.size() {
                 let first_time_or_pane = bytes.int();

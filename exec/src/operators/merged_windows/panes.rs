@@ -12,15 +12,15 @@ use super::partial_windows::{AccumulatorPool, PartialWindow, PartialWindowList, 
 use super::window_key;
 use crate::Result;
 use crate::operators::keyed::results::{NO_ROWS, ResultRows};
-use crate::operators::keyed::{AggregateInput, Firing, RowGroup};
+use crate::operators::keyed::{AggregateInput, InputRun, TimerFiring};
 use crate::state::Shard;
 
 /// One key can close very many windows at once, so their rows go to the sorter whenever there are more than this.
 const MAX_BUFFERED_ROWS: usize = 1 << 14;
 
 /// Adds each row to its pane, which is created if need be.
-pub fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, group: &RowGroup<AggregateInput>) {
-    let times = &group.input.times;
+pub fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, run: &InputRun<AggregateInput>) {
+    let times = &run.input.times;
     let find_state = |(row, slot): (usize, u32)| {
         let pane = times.pane[row];
         let first_window = times.first_open_window[row];
@@ -39,12 +39,12 @@ pub fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, group: &Ro
             }
         });
         if is_new {
-            shard.set_due(slot, windows.end(first_window).min(shard.due(slot)));
+            shard.set_timer(slot, windows.end(first_window).min(shard.due(slot)));
         }
         state_index
     };
-    let state_indexes: Vec<u32> = group.iter().map(find_state).collect();
-    group.input.add_to(&mut shard.values.pool.accumulators, group.rows, &state_indexes);
+    let state_indexes: Vec<u32> = run.iter().map(find_state).collect();
+    run.input.add_to(&mut shard.values.pool.accumulators, run.rows, &state_indexes);
 }
 
 /// Closes those windows of the keys at `slots` that end by `firing.until`. Their rows go to `closed`, or on to
@@ -53,7 +53,7 @@ pub fn close_windows(
     windows: &Windows,
     shard: &mut Shard<PartialWindows>,
     slots: &[u32],
-    firing: &Firing,
+    firing: &TimerFiring,
     closed: &mut ResultRows,
 ) -> Result<()> {
     for slot in slots {
@@ -69,7 +69,7 @@ pub fn close_windows(
         let next_end =
             shard.values.update(*slot, |list, pool| close_windows_of_key(windows, list, pool, firing.until, emit))?;
         match next_end {
-            Some(end) => shard.set_due(*slot, end),
+            Some(end) => shard.set_timer(*slot, end),
             None => shard.remove(*slot),
         }
     }

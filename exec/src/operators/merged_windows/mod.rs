@@ -1,8 +1,8 @@
 //! Aggregation in windows that are merged from parts: sessions, and overlapping windows that are made of panes.
 //!
-//! In `group`, the window is part of the key. Here the key is the user's alone, and its state is a list of partial
-//! windows, so that those can be merged. A window's row is given out when the watermark reaches the window's end.
-//! Sessions can instead give a table, which also shows those that are still open.
+//! In `group_aggregate`, the window is part of the key. Here the key is the user's alone, and its state is a list of
+//! partial windows, so that those can be merged. A window's row is given out when the watermark reaches the window's
+//! end. Sessions can instead give a table, which also shows those that are still open.
 
 mod panes;
 mod partial_windows;
@@ -16,10 +16,10 @@ use weir_planner::{Lifetime, Node, Placement};
 use super::keyed::lifetime::WINDOW_KEY_COLUMNS;
 use super::keyed::results::{ResultRows, ResultSchema};
 use super::keyed::{
-    AggregateInput, Combining, Exchange, Firing, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, preaggregate,
+    AggregateInput, Combining, Exchange, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, TimerFiring, preaggregate,
 };
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup, Step};
-use crate::aggregates::{Accumulators, Retraction};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, ProgressStep};
+use crate::aggregates::{Accumulators, RetractionMode};
 use crate::data::chunk::{Batch, BatchKind};
 use crate::data::codec::put_int;
 use crate::nodes::{PerPort, Port};
@@ -34,7 +34,7 @@ const MAX_KEYS_SCANNED_EVERY_BATCH: u64 = 10_000;
 const SCAN_INTERVAL_MICROS: i64 = 5_000_000;
 
 /// The operator that aggregates in sessions or in overlapping windows.
-pub struct Spans<'a> {
+pub struct MergedWindowAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AggregateWindows<'a>>,
     last_scan: OpenSessionScan,
@@ -43,7 +43,7 @@ pub struct Spans<'a> {
 /// The result of a search for the oldest open session, and how things stood when it was made.
 struct OpenSessionScan {
     /// No session that can still change starts earlier.
-    open_start: i64,
+    oldest_open_start: i64,
     watermark: i64,
     wall_clock: i64,
     next_sequence_number: i64,
@@ -67,9 +67,9 @@ fn window_key(start: i64, end: i64, key: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
     }
 }
 
-impl<'a> Spans<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
-        let prototype = Accumulators::new(&plan.aggregates, setup.columns(Port::FIRST), Retraction::Never);
+impl<'a> MergedWindowAggregate<'a> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
+        let prototype = Accumulators::for_log(&plan.aggregates, setup.columns(Port::FIRST), RetractionMode::Never);
         let key_columns = WINDOW_KEY_COLUMNS + plan.keys.len();
         let schema = Arc::new(ResultSchema::new(&setup.node.columns, key_columns, &plan.aggregates));
         let state = PartialWindows::new(&prototype);
@@ -77,12 +77,12 @@ impl<'a> Spans<'a> {
 
         let exchange = setup.exchange(Port::FIRST, plan.keys.clone(), Lifetime::Forever)?;
         let last_scan = OpenSessionScan {
-            open_start: i64::MIN,
+            oldest_open_start: i64::MIN,
             watermark: i64::MIN,
             wall_clock: i64::MIN,
             next_sequence_number: exchange.next_sequence_number(),
         };
-        Ok(Spans { exchange, driver, last_scan })
+        Ok(MergedWindowAggregate { exchange, driver, last_scan })
     }
 
     /// Returns a time before which no open session starts. It is that of the last scan, if another would cost too much.
@@ -96,21 +96,21 @@ impl<'a> Spans<'a> {
 
         let watermark = progress.watermark;
         if watermark > self.last_scan.watermark && (is_affordable || progress.ended) {
-            let mut open_start = progress.open_start;
+            let mut oldest_open_start = progress.oldest_open_start;
             self.driver.scan(
                 |shard, slots| Ok(sessions.oldest_open_start(shard, slots, watermark)),
                 |starts| {
-                    open_start = starts.into_iter().flatten().fold(open_start, i64::min);
+                    oldest_open_start = starts.into_iter().flatten().fold(oldest_open_start, i64::min);
                     Ok(())
                 },
             )?;
-            self.last_scan = OpenSessionScan { open_start, watermark, wall_clock: now, next_sequence_number };
+            self.last_scan = OpenSessionScan { oldest_open_start, watermark, wall_clock: now, next_sequence_number };
         }
-        Ok(self.last_scan.open_start)
+        Ok(self.last_scan.oldest_open_start)
     }
 
     /// Gives out every session that is in the state, in batches of this `kind`. Overlapping windows give no table.
-    fn emit_table(&self, kind: BatchKind, out: Out) -> Result<()> {
+    fn emit_table(&self, kind: BatchKind, out: OutputCollector) -> Result<()> {
         let Some(sessions) = self.driver.logic.sessions() else { return Ok(()) };
         let read = |shard: &Shard<PartialWindows>, slots: &[u32]| {
             let mut results = ResultRows::new(&self.driver.logic.schema);
@@ -129,11 +129,11 @@ impl AggregateWindows<'_> {
     }
 
     fn accumulate(&self, shard: &mut Shard<PartialWindows>, rows: &ShardRows<AggregateInput>) {
-        for group in rows.groups() {
+        for run in rows.runs() {
             if let Placement::Panes(windows) = &self.plan.placement {
-                panes::add_rows(windows, shard, &group);
+                panes::add_rows(windows, shard, &run);
             } else if let Some(sessions) = self.sessions() {
-                sessions.add_rows(shard, &group);
+                sessions.add_rows(shard, &run);
             }
         }
     }
@@ -163,7 +163,7 @@ impl KeyedLogic for AggregateWindows<'_> {
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<PartialWindows>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<PartialWindows>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
         let mut closed = ResultRows::new(&self.schema);
         if let Placement::Panes(windows) = &self.plan.placement {
             panes::close_windows(windows, shard, slots, firing, &mut closed)?;
@@ -175,8 +175,8 @@ impl KeyedLogic for AggregateWindows<'_> {
     }
 }
 
-impl Operator for Spans<'_> {
-    fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
+impl Operator for MergedWindowAggregate<'_> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, out: OutputCollector) -> Result<()> {
         let logic = &self.driver.logic;
         let tracking = match logic.sessions() {
             Some(Sessions { gap }) => TimeTracking::Session { gap },
@@ -190,7 +190,7 @@ impl Operator for Spans<'_> {
         out(Batch::new(chunks, BatchKind::Rows))
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let logic = &self.driver.logic;
         // The final rows of a table need its closed sessions, so those then stay in the state.
@@ -201,20 +201,20 @@ impl Operator for Spans<'_> {
         }
 
         let Some(sessions) = logic.sessions() else { return Ok(progress.clone()) };
-        let open_start =
+        let oldest_open_start =
             if logic.plan.reports_start { self.find_open_start(sessions, progress, now)? } else { i64::MIN };
         // The oldest open session is looked for only between batches, so nothing is known of it within one.
-        let steps = progress.steps.iter().map(|step| Step { open_start: i64::MIN, ..*step }).collect();
-        Ok(Progress { open_start, steps, ..progress.clone() })
+        let steps = progress.steps.iter().map(|step| ProgressStep { oldest_open_start: i64::MIN, ..*step }).collect();
+        Ok(Progress { oldest_open_start, steps, ..progress.clone() })
     }
 
-    fn conclude(&mut self, out: Out) -> Result<()> {
+    fn conclude(&mut self, out: OutputCollector) -> Result<()> {
         if self.driver.logic.node.demand.snapshot { self.emit_table(BatchKind::Snapshot, out) } else { Ok(()) }
     }
 }
 
-impl Checkpointed for Spans<'_> {
-    fn replay(&mut self, out: Out) -> Result<()> {
+impl Checkpointed for MergedWindowAggregate<'_> {
+    fn replay(&mut self, out: OutputCollector) -> Result<()> {
         self.emit_table(BatchKind::Replay, out)
     }
 
@@ -223,7 +223,7 @@ impl Checkpointed for Spans<'_> {
     }
 }
 
-impl Inspected for Spans<'_> {
+impl Inspected for MergedWindowAggregate<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

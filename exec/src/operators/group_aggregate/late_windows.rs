@@ -9,10 +9,10 @@ use weir_planner::{Column, Lifetime, Node, Op, Plan};
 
 use crate::Result;
 use crate::data::chunk::{Batch, Chunk};
+use crate::data::column::time_text;
 use crate::nodes::Port;
-use crate::operators::assign::time_text;
-use crate::operators::{Environment, Setup};
-use crate::rejects::{Origin, Reason, Reject};
+use crate::operators::{Environment, OperatorSetup};
+use crate::rejects::{Reject, RejectOrigin, RejectReason};
 
 /// Stands before an aggregation whose windows come through a `union`.
 pub struct LateWindowFilter<'a> {
@@ -27,7 +27,7 @@ pub struct LateWindowFilter<'a> {
 
 impl<'a> LateWindowFilter<'a> {
     /// Returns `None` for an aggregation that cannot get such rows.
-    pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Option<Self> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
         let closes_windows = matches!(plan.keyed.lifetime, Lifetime::Window { .. }) && !setup.node.is_table;
         (closes_windows && gets_windows_through_union(setup.plan, setup.node)).then(|| LateWindowFilter {
             env: setup.env,
@@ -45,8 +45,8 @@ impl<'a> LateWindowFilter<'a> {
             let is_late = BooleanBuffer::collect_bool(chunk.rows, |row| ends[row] <= self.closed_until);
             let late: Vec<u32> = is_late.set_indices_u32().collect();
             self.env.rejects.add_late(&late, &**self.env.host, |row| Reject {
-                reason: Reason::Late,
-                origin: Origin::of(&chunk, row, self.node, self.input),
+                reason: RejectReason::Late,
+                origin: RejectOrigin::of(&chunk, row, self.node, self.input),
                 message: format!(
                     "its window ends at {}, and the watermark was at {}",
                     time_text(ends[row]),

@@ -10,20 +10,19 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{Array, ArrayRef, Int64Array, TimestampMicrosecondArray};
-use arrow::buffer::ScalarBuffer;
+use arrow::array::{Array, ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use weir_planner::{Basis, Placement, UTC, Windows};
-use weir_values::write_timestamp;
+use weir_planner::{Basis, Placement, Windows};
 
-use super::failures::Failures;
-use super::progress::{AFTER_ALL_ROWS, Silence, Step};
-use super::{Checkpointed, Environment, Inspected, Operator, Out, Progress, Setup};
+use super::failing_rows::FailingRows;
+use super::progress::{AFTER_ALL_ROWS, ProgressStep, Silence};
+use super::{Checkpointed, Environment, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag, ints};
+use crate::data::column::{time_text, timestamps};
 use crate::nodes::{PerPort, Port};
 use crate::parallel::lock;
-use crate::rejects::Reason;
+use crate::rejects::RejectReason;
 use crate::{NodeReadings, Result};
 
 /// Overlapping windows make many rows of one, so a batch is cut to give about this many rows at a time.
@@ -32,7 +31,7 @@ const MAX_OUTPUT_ROWS: usize = 1 << 18;
 pub struct WindowAssigner<'a> {
     plan: &'a weir_planner::Assign,
     env: &'a Environment<'a>,
-    failures: Failures<'a>,
+    failures: FailingRows<'a>,
     /// This is false over a table, whose changes come only for windows that are still open.
     checks_lateness: bool,
     /// The furthest that the plan's [`Basis`] has come.
@@ -124,7 +123,7 @@ impl CurrentPane {
 }
 
 impl<'a> WindowAssigner<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Assign) -> Result<Self> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Assign) -> Result<Self> {
         let state = setup.operator_state()?.unwrap_or(AssignerState {
             watermark: i64::MIN,
             closed_by_end_of_input: i64::MIN,
@@ -133,7 +132,7 @@ impl<'a> WindowAssigner<'a> {
         Ok(WindowAssigner {
             plan,
             env: setup.env,
-            failures: Failures::new(setup, Port::FIRST),
+            failures: FailingRows::new(setup, Port::FIRST),
             checks_lateness: !setup.inputs[Port::FIRST].is_table,
             watermark: state.watermark,
             closed_by_end_of_input: state.closed_by_end_of_input,
@@ -149,30 +148,32 @@ impl<'a> WindowAssigner<'a> {
     }
 
     /// How far the plan's basis has come once the input has reached `input`, and the wall clock shows `now`.
-    fn watermark_after(&self, input: Step, now: i64) -> i64 {
+    fn watermark_after(&self, input: ProgressStep, now: i64) -> i64 {
         self.watermark.max(match self.plan.basis {
             Basis::Watermark => input.watermark,
             Basis::End => i64::MIN,
             Basis::Arrival => now,
-            Basis::WindowStart => input.open_start,
+            Basis::WindowStart => input.oldest_open_start,
             Basis::WindowEnd(lateness) => input.watermark.saturating_sub(lateness),
         })
     }
 
     /// What later nodes are told when the input has reached `input`, and the basis has thereby reached `reached`.
-    fn output_step(&self, input: Step, reached: i64) -> Step {
+    fn output_step(&self, input: ProgressStep, reached: i64) -> ProgressStep {
         let closed = reached.max(self.closed_by_end_of_input);
         match &self.plan.placement {
-            Placement::InTime { .. } => Step { watermark: reached, ..input },
+            Placement::InTime { .. } => ProgressStep { watermark: reached, ..input },
             // A row right at the watermark can still join a session that ends there.
-            Placement::Session { .. } => Step { watermark: closed.saturating_sub(1), open_start: closed, ..input },
+            Placement::Session { .. } => {
+                ProgressStep { watermark: closed.saturating_sub(1), oldest_open_start: closed, ..input }
+            }
             Placement::Windows(windows) | Placement::Panes(windows) => {
-                let open_start = if closed == i64::MIN {
+                let oldest_open_start = if closed == i64::MIN {
                     i64::MIN
                 } else {
                     windows.start(windows.first_ending_after(closed.saturating_sub(self.plan.lateness)))
                 };
-                Step { watermark: closed, open_start, ..input }
+                ProgressStep { watermark: closed, oldest_open_start, ..input }
             }
         }
     }
@@ -311,7 +312,7 @@ impl<'a> WindowAssigner<'a> {
             let time = time_text(times[row]);
             let watermark = time_text(watermark_of(row));
             let message = format!("its time is {time}, and the watermark was at {watermark}");
-            self.failures.reject(Reason::Late, &chunk, row, message)
+            self.failures.reject(RejectReason::Late, &chunk, row, message)
         });
 
         let appended: Vec<ArrayRef> = match self.plan.placement {
@@ -327,7 +328,7 @@ impl<'a> WindowAssigner<'a> {
 }
 
 impl Operator for WindowAssigner<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let kind = batch.kind;
         let smaller_batches = match &self.plan.placement {
             Placement::Windows(windows) if windows.overlap() => {
@@ -341,12 +342,16 @@ impl Operator for WindowAssigner<'_> {
         Ok(())
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
         let input = inputs[Port::FIRST];
         // The wall clock moves only after the batch, so it has no part in the steps within it.
         let steps =
             input.steps.iter().map(|step| self.output_step(*step, self.watermark_after(*step, i64::MIN))).collect();
-        let after_batch = Step { ordinal: AFTER_ALL_ROWS, watermark: input.watermark, open_start: input.open_start };
+        let after_batch = ProgressStep {
+            ordinal: AFTER_ALL_ROWS,
+            watermark: input.watermark,
+            oldest_open_start: input.oldest_open_start,
+        };
         self.watermark = self.watermark_after(after_batch, now);
 
         let closes_all = self.watermark_to_close_all.load(Relaxed);
@@ -357,7 +362,7 @@ impl Operator for WindowAssigner<'_> {
                 Placement::InTime { flushes: true } | Placement::Windows(_) | Placement::Panes(_) => closes_all,
             };
         }
-        let Step { watermark, open_start, .. } = self.output_step(after_batch, self.watermark);
+        let ProgressStep { watermark, oldest_open_start, .. } = self.output_step(after_batch, self.watermark);
 
         // Windows that go by the wall clock wait for no row, so their stream is never silent. Other windows are moved
         // on by their own watermark alone, since a later `union` that ran ahead of them would find their rows late.
@@ -366,17 +371,17 @@ impl Operator for WindowAssigner<'_> {
         } else {
             input.silence.clone().map(|silence| Silence { advances_from: None, ..silence })
         };
-        Ok(Progress { watermark, open_start, steps, silence, ..input.clone() })
+        Ok(Progress { watermark, oldest_open_start, steps, silence, ..input.clone() })
     }
 
-    fn conclude(&mut self, _: Out) -> Result<()> {
+    fn conclude(&mut self, _: OutputCollector) -> Result<()> {
         self.failures.conclude()
     }
 }
 
 impl Checkpointed for WindowAssigner<'_> {
-    fn caught_up(&mut self) {
-        self.failures.caught_up();
+    fn backfill_finished(&mut self) {
+        self.failures.backfill_finished();
     }
 
     fn operator_state(&self) -> Json {
@@ -395,16 +400,4 @@ impl Inspected for WindowAssigner<'_> {
         readings.late_rows = late.rows;
         readings.late_seconds = late.seconds;
     }
-}
-
-/// Formats a time, in microseconds since 1970, for a message.
-pub fn time_text(time: i64) -> String {
-    let mut text = Vec::new();
-    write_timestamp(time, &mut text);
-    String::from_utf8_lossy(&text).into_owned()
-}
-
-/// Makes a timestamp column of times in microseconds since 1970.
-pub fn timestamps(times: impl Into<ScalarBuffer<i64>>) -> ArrayRef {
-    Arc::new(TimestampMicrosecondArray::new(times.into(), None).with_timezone(UTC))
 }

@@ -13,15 +13,15 @@ use weir_planner::{Aggregate, Lifetime, Type};
 use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::scatter::{ComputedColumns, RowAddress, scatter};
 use super::keyed::{
-    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, RowGroup, ShardRows, SplitRows,
+    Combining, Exchange, InputRun, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, SplitRows,
     WorkerRange,
 };
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
-use crate::aggregates::{Accumulators, Inputs, Positions, Retraction, Step, output_types};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
+use crate::aggregates::{Accumulators, KernelInputs, RetractionMode, RunningStep, SequenceNumbers, output_types};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::data::column::Builder;
 use crate::nodes::{PerPort, Port};
-use crate::state::{PerKey, Shard, Values};
+use crate::state::{PerKey, Shard, SlotValues};
 use crate::{Result, StageStats, parallel};
 use over_window::{ExpiredRows, FrameRows, OverWindow};
 use prefix_sum::{HotRows, StartingStates};
@@ -30,7 +30,7 @@ use prefix_sum::{HotRows, StartingStates};
 type RunningState = (Accumulators, PerKey<FrameRows>);
 
 /// The operator of a `running` stage.
-pub struct Running<'a> {
+pub struct RunningAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AccumulateRows<'a>>,
 }
@@ -60,7 +60,7 @@ struct InputChunk {
     index: u32,
     chunk: Chunk,
     first_sequence_number: i64,
-    inputs: Inputs,
+    inputs: KernelInputs,
     ttl: Option<ChunkTtl>,
 }
 
@@ -103,10 +103,10 @@ impl RunningResults {
     }
 }
 
-impl<'a> Running<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
+impl<'a> RunningAggregate<'a> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
         let input = setup.columns(Port::FIRST);
-        let retraction = if plan.over.is_some() { Retraction::KeepsAll } else { Retraction::Never };
+        let retraction = if plan.over.is_some() { RetractionMode::KeepsAll } else { RetractionMode::Never };
         // A key whose rows have all left its frame is the same as a new key, so the frame also acts as a TTL.
         let lifetime = match (plan.over, plan.keyed.lifetime) {
             (Some(over), Lifetime::Ttl { ttl, .. }) => Lifetime::Ttl { ttl: ttl.min(over - 1), by_event_time: true },
@@ -115,13 +115,13 @@ impl<'a> Running<'a> {
         };
         let logic = AccumulateRows {
             aggregates: &plan.aggregates,
-            prototype: Accumulators::new(&plan.aggregates, input, retraction),
+            prototype: Accumulators::for_log(&plan.aggregates, input, retraction),
             result_types: output_types(&plan.aggregates, input),
             lifetime,
             over: plan.over.map(|length| OverWindow::new(length, &plan.aggregates, input)),
         };
-        let driver = setup.keyed(0, &(logic.prototype.fresh(), PerKey::default()), logic);
-        Ok(Running { exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), lifetime)?, driver })
+        let driver = setup.keyed(0, &(logic.prototype.empty_like(), PerKey::default()), logic);
+        Ok(RunningAggregate { exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), lifetime)?, driver })
     }
 }
 
@@ -141,7 +141,7 @@ impl AccumulateRows<'_> {
         let mut hot = HotRows::new(&self.prototype, range.worker, range.first_chunk);
         for (index, keyed) in (range.first_chunk as u32..).zip(range.chunks) {
             let KeyedChunk { chunk, keys, first_sequence_number } = keyed;
-            let inputs = Inputs::new(self.aggregates, &chunk, Positions::From(first_sequence_number));
+            let inputs = KernelInputs::new(self.aggregates, &chunk, SequenceNumbers::StartingAt(first_sequence_number));
             let SplitRows { combined, direct } = range.to_combine.split(&keys);
             hot.add_chunk(&keys, &inputs, combined);
 
@@ -162,19 +162,19 @@ impl AccumulateRows<'_> {
         &self,
         shard: &mut Shard<RunningState>,
         input: &InputChunk,
-        group: &RowGroup<RunningInput>,
+        run: &InputRun<RunningInput>,
         results: &mut RunningResults,
     ) {
-        let mut steps = Vec::with_capacity(group.rows.len());
+        let mut steps = Vec::with_capacity(run.rows.len());
         let mut expired = ExpiredRows::default();
         let kept_cells = self.over.as_ref().map_or_else(Vec::new, |over| over.kept_cells(&input.chunk));
-        for (row, slot) in group.iter() {
+        for (row, slot) in run.iter() {
             // An operator with a frame always has a TTL.
             if let Some(ttl) = &input.ttl {
                 let key_has_expired = ttl.renew(shard, slot, row);
                 let (_, frames) = &mut shard.values;
                 if key_has_expired {
-                    steps.push(Step::Reset { slot });
+                    steps.push(RunningStep::Reset { slot });
                     frames.replace(slot, FrameRows::default());
                 }
                 if let Some(over) = &self.over {
@@ -184,10 +184,10 @@ impl AccumulateRows<'_> {
                         frame.expire(time.saturating_sub(over.length), &mut expired);
                         frame.push(time, input.first_sequence_number + row as i64, &kept_cells, row);
                     });
-                    steps.extend((first_expired..expired.count()).map(|row| Step::Retract { row, slot }));
+                    steps.extend((first_expired..expired.count()).map(|row| RunningStep::Retract { row, slot }));
                 }
             }
-            steps.push(Step::Add { row: row as u32, slot });
+            steps.push(RunningStep::Add { row: row as u32, slot });
         }
 
         let retractions = match &self.over {
@@ -196,8 +196,13 @@ impl AccumulateRows<'_> {
         };
         // If no step retracts, the second argument is not read, and any inputs will do.
         let (accumulators, _) = &mut shard.values;
-        accumulators.run(&input.inputs, retractions.as_ref().unwrap_or(&input.inputs), &steps, &mut results.builders);
-        results.add_input_rows(input, group.rows);
+        accumulators.write_running(
+            &input.inputs,
+            retractions.as_ref().unwrap_or(&input.inputs),
+            &steps,
+            &mut results.builders,
+        );
+        results.add_input_rows(input, run.rows);
     }
 }
 
@@ -212,12 +217,12 @@ impl KeyedLogic for AccumulateRows<'_> {
         rows: ShardRows<RunningInput>,
         output: &mut RunningOutput,
     ) -> Result<()> {
-        for group in rows.groups() {
-            match group.input {
-                RunningInput::Chunk(input) => self.accumulate(shard, input, &group, &mut output.results),
+        for run in rows.runs() {
+            match run.input {
+                RunningInput::Chunk(input) => self.accumulate(shard, input, &run, &mut output.results),
                 RunningInput::Hot(hot) => {
                     let (accumulators, _) = &mut shard.values;
-                    hot.add_totals_to(accumulators, group.rows, group.slots, &mut output.starts[hot.range]);
+                    hot.add_totals_to(accumulators, run.rows, run.slots, &mut output.starts[hot.range]);
                 }
             }
         }
@@ -225,8 +230,8 @@ impl KeyedLogic for AccumulateRows<'_> {
     }
 }
 
-impl Operator for Running<'_> {
-    fn push(&mut self, _: Port, batch: Batch, now: i64, out: Out) -> Result<()> {
+impl Operator for RunningAggregate<'_> {
+    fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let logic = &self.driver.logic;
         let kind = batch.kind;
         let rows = batch.rows();
@@ -254,23 +259,23 @@ impl Operator for Running<'_> {
         out(Batch::new(scatter(chunks, &computed)?, kind))
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         self.driver.fire_timers(due_until(self.driver.logic.lifetime, progress, now, LogOrTable::Log))?;
         Ok(progress.clone())
     }
 }
 
-impl Checkpointed for Running<'_> {
+impl Checkpointed for RunningAggregate<'_> {
     /// Gives a row for each key. Its columns are only the aggregates, and the key is in its [`Tag::RowKey`].
-    fn replay(&mut self, out: Out) -> Result<()> {
+    fn replay(&mut self, out: OutputCollector) -> Result<()> {
         let types = &self.driver.logic.result_types;
         let read = |shard: &Shard<RunningState>, slots: &[u32]| {
             let (accumulators, _) = &shard.values;
             let mut builders = Builder::all(types, slots.len());
             accumulators.write(slots, &mut builders);
             let keys = BinaryArray::from_iter_values(slots.iter().map(|slot| shard.key(*slot)));
-            Ok(Chunk::new(Builder::finish_all(builders), slots.len()).with(Tag::RowKey, keys))
+            Ok(Chunk::new(Builder::finish_all(builders), slots.len()).with_tag(Tag::RowKey, keys))
         };
         self.driver.scan(read, |chunks| out(Batch::new(chunks, BatchKind::Replay)))
     }
@@ -280,7 +285,7 @@ impl Checkpointed for Running<'_> {
     }
 }
 
-impl Inspected for Running<'_> {
+impl Inspected for RunningAggregate<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

@@ -22,8 +22,8 @@ use crate::data::column::{Builder, Cells};
 use crate::data::keys::Keys;
 use crate::nodes::Port;
 use crate::operators::keyed::{KeyedDriver, Routed};
-use crate::operators::{Setup, types_at};
-use crate::rejects::{Origin, Reason, Reject, Rejects};
+use crate::operators::{OperatorSetup, column_types_at};
+use crate::rejects::{Reject, RejectOrigin, RejectReason, Rejects};
 use crate::state::KeyIndex;
 use crate::{Inheritance, Result};
 
@@ -86,7 +86,7 @@ pub struct PartialUpdateResolver<'a> {
 
 impl<'a> PartialUpdateResolver<'a> {
     /// Returns `None` unless the aggregation is the table of a source with tombstones.
-    pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Option<Self> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
         let input = &setup.plan.nodes[setup.inputs[Port::FIRST].producer];
         if !matches!(&input.op, Op::Source(source) if source.tombstones) {
             return None;
@@ -103,13 +103,13 @@ impl<'a> PartialUpdateResolver<'a> {
     /// Returns a batch of whole rows that changes `table` as `batch` means to.
     pub fn complete(&self, batch: Batch, table: &KeyedDriver<AggregateGroups>) -> Result<Batch> {
         let is_complete =
-            |chunk: &Chunk| chunk.source.as_ref().is_none_or(|(_, source)| source.inheritances().is_empty());
+            |chunk: &Chunk| chunk.source.as_ref().is_none_or(|source| source.provenance.inheritances().is_empty());
         if batch.chunks.iter().all(is_complete) {
             return Ok(batch);
         }
 
         // Find the incomplete rows, and number the keys that they depend on.
-        let encode_keys = |chunk: &Chunk| Keys::of(&chunk.cells(&self.key_columns), chunk.rows);
+        let encode_keys = |chunk: &Chunk| Keys::encode(&chunk.cells(&self.key_columns), chunk.rows);
         let keys_by_chunk: Vec<Keys> = batch.chunks.iter().map(encode_keys).collect();
         let mut wanted_keys = KeyIndex::default();
         let mut incomplete_by_chunk = Vec::new();
@@ -180,15 +180,15 @@ impl<'a> PartialUpdateResolver<'a> {
         }
 
         let Some(message) = reject_message.cloned() else { return false };
-        let origin = Origin::of(&chunks[chunk], incomplete.row, self.node, self.columns);
-        self.rejects.add(Reject { reason: Reason::Malformed, origin, message });
+        let origin = RejectOrigin::of(&chunks[chunk], incomplete.row, self.node, self.columns);
+        self.rejects.add(Reject { reason: RejectReason::Malformed, origin, message });
         true
     }
 
     /// Reads the table's rows for `keys`. A key that the table lacks gets nulls in its other columns.
     fn stored_rows(&self, keys: &Keys, table: &KeyedDriver<AggregateGroups>) -> Result<Vec<RowsFromState>> {
-        let key_types = types_at(self.columns, &self.key_columns);
-        let payload_types = types_at(self.columns, &self.payload_columns);
+        let key_types = column_types_at(self.columns, &self.key_columns);
+        let payload_types = column_types_at(self.columns, &self.payload_columns);
         let column_indexes = [self.key_columns.as_slice(), self.payload_columns.as_slice()].concat();
         table.look_up(&Routed::all(keys), |shard, key_numbers, slots| {
             let mut columns = decode_rows(key_numbers.iter().map(|number| keys.get(*number as usize)), &key_types);
@@ -221,17 +221,17 @@ impl<'a> PartialUpdateResolver<'a> {
 
 /// Lists the incomplete rows of a chunk whose own keys are `keys`. Adds the keys that they depend on to `wanted_keys`.
 fn find_incomplete_rows<'c>(chunk: &'c Chunk, keys: &Keys, wanted_keys: &mut KeyIndex) -> Vec<IncompleteRow<'c>> {
-    let Some((_, source)) = &chunk.source else { return Vec::new() };
-    let inheritances = source.inheritances();
+    let Some(source) = &chunk.source else { return Vec::new() };
+    let inheritances = source.provenance.inheritances();
     let mut incomplete_rows = Vec::new();
     for (row, locator) in chunk.locators().iter().enumerate() {
         let Ok(found) = inheritances.binary_search_by_key(locator, Inheritance::locator) else { continue };
         let inheritance = &inheritances[found];
-        let (key_number, _) = match inheritance {
-            Inheritance::UnchangedColumns { .. } => wanted_keys.intern(keys, row),
+        let key_number = match inheritance {
+            Inheritance::UnchangedColumns { .. } => wanted_keys.intern(keys, row).slot,
             Inheritance::AmbiguousKey { literal, .. } => {
                 let literal_key: ArrayRef = Arc::new(StringArray::from(vec![literal.as_str()]));
-                wanted_keys.intern(&Keys::of(&[Cells::new(&literal_key)], 1), 0)
+                wanted_keys.intern(&Keys::encode(&[Cells::new(&literal_key)], 1), 0).slot
             }
         };
         incomplete_rows.push(IncompleteRow { row, key_number: key_number as usize, inheritance });

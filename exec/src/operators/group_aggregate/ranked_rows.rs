@@ -8,16 +8,16 @@ use weir_planner::{Aggregate, Lifetime, Type};
 
 use super::{AggregateGroups, GroupToRefill};
 use crate::Result;
-use crate::aggregates::{Inputs, Positions};
+use crate::aggregates::{KernelInputs, SequenceNumbers};
 use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag};
-use crate::data::codec::{Reader, Records, decode_rows, encode_row, put_int};
+use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_int};
 use crate::data::column::Cells;
 use crate::data::keys::Keys;
 use crate::data::prefetch::prefetch;
 use crate::nodes::Port;
 use crate::operators::changes::is_replaced;
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, lifetime, route_chunks};
-use crate::operators::{Setup, types_at};
+use crate::operators::{OperatorSetup, column_types_at};
 use crate::state::{KeyIndex, PerKey, Shard};
 
 /// The copy of each row, under the row's own key. A copy is the length of its group's key, that key, and then the
@@ -46,12 +46,12 @@ impl KeyedLogic for CopyRows {
     fn on_rows(&self, shard: &mut Shard<RowCopies>, rows: ShardRows<RankedChanges>, _: &mut ()) -> Result<()> {
         let mut bytes = Vec::new();
         let mut has_deletes = false;
-        for group in rows.groups() {
-            let RankedChanges { group_keys, ranked, kinds } = group.input;
-            for slot in group.slots {
+        for run in rows.runs() {
+            let RankedChanges { group_keys, ranked, kinds } = run.input;
+            for slot in run.slots {
                 prefetch(shard.values.get(*slot));
             }
-            for (row, slot) in group.iter() {
+            for (row, slot) in run.iter() {
                 bytes.clear();
                 if kinds.is_insert(row) {
                     put_int(group_keys.get(row).len() as i64, &mut bytes);
@@ -61,7 +61,7 @@ impl KeyedLogic for CopyRows {
                 has_deletes |= bytes.is_empty();
                 shard.values.replace(slot, SmallVec::from_slice(&bytes));
                 if let Lifetime::Window { lateness } = self.lifetime {
-                    shard.set_due(slot, lifetime::window_end(group_keys.get(row)) + lateness);
+                    shard.set_timer(slot, lifetime::window_end(group_keys.get(row)) + lateness);
                 }
             }
         }
@@ -92,14 +92,14 @@ struct RefillRow {
 }
 
 impl<'a> RankedRowStore<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Self {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Self {
         let input = setup.columns(Port::FIRST);
         let ranking_aggregates = plan.aggregates.iter().filter(|aggregate| aggregate.orders_rows());
         let ranked_columns: Vec<usize> = ranking_aggregates.flat_map(Aggregate::reads).collect();
         RankedRowStore {
             driver: setup.keyed(1, &RowCopies::default(), CopyRows { lifetime: plan.keyed.lifetime }),
             group_key_columns: plan.keyed.keys.clone(),
-            ranked_types: types_at(input, &ranked_columns),
+            ranked_types: column_types_at(input, &ranked_columns),
             ranked_columns,
             input_column_count: input.len(),
         }
@@ -112,10 +112,10 @@ impl<'a> RankedRowStore<'a> {
             let kinds = chunk.change_kinds();
             // An update's old row need not be removed, as the new one replaces it.
             let is_needed =
-                |row: &usize| !is_replaced(&kinds, chunk.rows, *row, || row_keys.same(*row, &row_keys, row + 1));
+                |row: &usize| !is_replaced(&kinds, chunk.rows, *row, || row_keys.equal_at(*row, &row_keys, row + 1));
             let rows: Vec<u32> = (0..chunk.rows).filter(is_needed).map(|row| row as u32).collect();
 
-            let group_keys = Keys::of(&chunk.cells(&self.group_key_columns), chunk.rows);
+            let group_keys = Keys::encode(&chunk.cells(&self.group_key_columns), chunk.rows);
             let input = RankedChanges { group_keys, ranked: chunk.cells(&self.ranked_columns), kinds };
             Ok(Routed::new(&row_keys, rows.iter().copied()).with_input(input))
         })?;
@@ -132,7 +132,8 @@ impl<'a> RankedRowStore<'a> {
         }
 
         let refill_from = |copies: &Shard<RowCopies>, slots: &[u32]| {
-            let group_keys = Keys::from_bytes(slots.iter().map(|slot| Reader(copies.values.get(*slot)).bytes()));
+            let group_keys =
+                Keys::from_bytes(slots.iter().map(|slot| ValueReader::new(copies.values.get(*slot)).bytes()));
             let mut found = Vec::new();
             for (index, slot) in slots.iter().enumerate() {
                 if let Some(group) = wanted_keys.find(&group_keys, index) {
@@ -140,7 +141,11 @@ impl<'a> RankedRowStore<'a> {
                 }
             }
             found.sort_unstable();
-            let inputs = Inputs::new(&groups.logic.aggregates, &self.decode(copies, &found), Positions::From(0));
+            let inputs = KernelInputs::new(
+                &groups.logic.aggregates,
+                &self.decode(copies, &found),
+                SequenceNumbers::StartingAt(0),
+            );
 
             let mut first_row = 0;
             for rows_of_group in found.chunk_by(|a, b| a.group == b.group) {
@@ -160,13 +165,13 @@ impl<'a> RankedRowStore<'a> {
         let mut row_keys = Records::default();
         let encoded_rows = rows.iter().map(|row| {
             row_keys.push(|key| copies.write_key(row.slot, key));
-            let mut reader = Reader(copies.values.get(row.slot));
+            let mut reader = ValueReader::new(copies.values.get(row.slot));
             let _group_key = reader.bytes();
-            reader.0
+            reader.remaining()
         });
         let columns = decode_rows(encoded_rows, &self.ranked_types);
         let chunk = Chunk::sparse(self.input_column_count, &self.ranked_columns, columns, rows.len());
-        chunk.with(Tag::RowKey, row_keys.into_array())
+        chunk.with_tag(Tag::RowKey, row_keys.into_array())
     }
 
     /// Removes the rows of the windows that can no longer change at the time `until`.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::partial_windows::{PartialWindow, PartialWindows};
 use super::window_key;
 use crate::operators::keyed::results::{NO_ROWS, ResultRows, WrittenRows};
-use crate::operators::keyed::{AggregateInput, RowGroup};
+use crate::operators::keyed::{AggregateInput, InputRun};
 use crate::state::Shard;
 
 /// The operations on sessions that have this gap.
@@ -43,11 +43,11 @@ impl Sessions {
     }
 
     /// Adds each row, or partial result, to its session.
-    pub fn add_rows(self, shard: &mut Shard<PartialWindows>, group: &RowGroup<AggregateInput>) {
-        let times = &group.input.times;
-        let mut state_indexes = Vec::with_capacity(group.rows.len());
+    pub fn add_rows(self, shard: &mut Shard<PartialWindows>, run: &InputRun<AggregateInput>) {
+        let times = &run.input.times;
+        let mut state_indexes = Vec::with_capacity(run.rows.len());
         let mut merges = Vec::new();
-        for (row, slot) in group.iter() {
+        for (row, slot) in run.iter() {
             let first_time = times.first_time[row];
             let last_time = times.last_time[row];
             let first_end = shard.values.update(slot, |list, pool| {
@@ -71,11 +71,11 @@ impl Sessions {
                 state_indexes.push(list[from].state_index);
                 self.end(&list[0])
             });
-            shard.set_due(slot, first_end);
+            shard.set_timer(slot, first_end);
         }
 
         let pool = &mut shard.values.pool;
-        group.input.add_to(&mut pool.accumulators, group.rows, &state_indexes);
+        run.input.add_to(&mut pool.accumulators, run.rows, &state_indexes);
         // States are merged only now, because earlier rows may have been assigned to a session that was then absorbed.
         for PendingMerge { from, into } in merges {
             pool.accumulators.merge_within(from, into);
@@ -147,7 +147,7 @@ impl Sessions {
                     pool.release(session.state_index);
                 }
             });
-            shard.set_due(slot, self.end(&shard.values.get(slot)[0]));
+            shard.set_timer(slot, self.end(&shard.values.get(slot)[0]));
         }
     }
 

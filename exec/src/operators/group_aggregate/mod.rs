@@ -21,21 +21,21 @@ use weir_planner::{Aggregate, AggregateFunction, Lifetime, Node};
 use super::keyed::lifetime::{LogOrTable, due_until};
 use super::keyed::results::{NO_ROWS, ResultRows, ResultSchema, WrittenRows};
 use super::keyed::{
-    AggregateInput, Combining, DistinctSlots, Exchange, Firing, KeyedDriver, KeyedLogic, Routed, RowGroup, ShardRows,
-    TimeTracking, preaggregate,
+    AggregateInput, Combining, Exchange, InputRun, KeyedDriver, KeyedLogic, Routed, ShardRows, TimeTracking,
+    TimerFiring, preaggregate,
 };
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup};
-use crate::aggregates::{Accumulators, Retraction};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
+use crate::aggregates::{Accumulators, RetractionMode};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::nodes::{PerPort, Port};
-use crate::state::{Shard, Values};
+use crate::state::{DistinctSlots, Shard, SlotValues};
 use crate::{Result, StageStats, parallel};
 use late_windows::LateWindowFilter;
 use partial_updates::PartialUpdateResolver;
 use ranked_rows::RankedRowStore;
 
 /// The operator of a hash aggregation.
-pub struct Group<'a> {
+pub struct GroupAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AggregateGroups<'a>>,
     /// Present if the aggregation ranks the rows of a table that may retract them.
@@ -77,8 +77,8 @@ struct GroupToRefill {
     old_rows: WrittenRows,
 }
 
-impl<'a> Group<'a> {
-    pub fn new(setup: &Setup<'a>, plan: &weir_planner::Group) -> Result<Self> {
+impl<'a> GroupAggregate<'a> {
+    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Result<Self> {
         let input = setup.inputs[Port::FIRST];
         let input_retracts = input.brings_changes();
         let mut aggregates = plan.aggregates.clone();
@@ -86,12 +86,13 @@ impl<'a> Group<'a> {
             aggregates.push(Aggregate { function: AggregateFunction::Count, input: None });
         }
         let mut prototype = if input.is_table {
-            Accumulators::of_table(&aggregates, input.columns, input_retracts)
+            let retraction = if input_retracts { RetractionMode::Refilled } else { RetractionMode::Never };
+            Accumulators::for_table(&aggregates, input.columns, retraction)
         } else {
-            Accumulators::new(&aggregates, input.columns, Retraction::Never)
+            Accumulators::for_log(&aggregates, input.columns, RetractionMode::Never)
         };
         if input_retracts {
-            prototype.hide_last();
+            prototype.hide_row_count();
         }
 
         let may_need_refill = input_retracts && aggregates.iter().any(Aggregate::orders_rows);
@@ -106,8 +107,8 @@ impl<'a> Group<'a> {
             input_retracts,
             may_need_refill,
         };
-        Ok(Group {
-            driver: setup.keyed(0, &logic.prototype.fresh(), logic),
+        Ok(GroupAggregate {
+            driver: setup.keyed(0, &logic.prototype.empty_like(), logic),
             ranked_rows: may_need_refill.then(|| RankedRowStore::new(setup, plan)),
             late_windows: LateWindowFilter::new(setup, plan),
             exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), plan.keyed.lifetime)?,
@@ -137,7 +138,7 @@ impl<'a> Group<'a> {
     }
 
     /// Gives out the present rows of every group, in batches of this `kind`.
-    fn emit_table(&self, kind: BatchKind, out: Out) -> Result<()> {
+    fn emit_table(&self, kind: BatchKind, out: OutputCollector) -> Result<()> {
         let logic = &self.driver.logic;
         let read = |shard: &Shard<Accumulators>, slots: &[u32]| logic.present_rows(shard, slots).into_chunk();
         self.driver.scan(read, |chunks| out(Batch::new(chunks, kind)))
@@ -196,19 +197,19 @@ impl AggregateGroups<'_> {
     }
 
     /// Adds rows to their accumulators. A row that finds its key expired resets the key first.
-    fn accumulate(&self, shard: &mut Shard<Accumulators>, group: &RowGroup<AggregateInput>) {
-        let RowGroup { input, rows, slots, .. } = *group;
+    fn accumulate(&self, shard: &mut Shard<Accumulators>, run: &InputRun<AggregateInput>) {
+        let InputRun { input, rows, slots, .. } = *run;
         // The rows before this index have been added. They are added in runs, which only a reset interrupts.
         let mut added = 0;
         if let Lifetime::Ttl { ttl, .. } = self.lifetime {
-            for (index, (row, slot)) in group.iter().enumerate() {
-                let has_expired = shard.renew(slot, input.times.first_time[row], ttl);
+            for (index, (row, slot)) in run.iter().enumerate() {
+                let has_expired = shard.renew_ttl(slot, input.times.first_time[row], ttl);
                 if has_expired {
                     input.add_to(&mut shard.values, &rows[added..index], &slots[added..index]);
                     shard.values.reset(slot);
                     added = index;
                 }
-                shard.renew(slot, input.times.last_time[row], ttl);
+                shard.renew_ttl(slot, input.times.last_time[row], ttl);
             }
         }
         input.add_to(&mut shard.values, &rows[added..], &slots[added..]);
@@ -235,7 +236,7 @@ impl KeyedLogic for AggregateGroups<'_> {
     ) -> Result<()> {
         rows.set_window_timers(shard, self.lifetime);
         if self.is_selective {
-            rows.retain(|group, flags| group.input.flag_candidates(&shard.values, group.rows, group.slots, flags));
+            rows.retain(|run, flags| run.input.flag_candidates(&shard.values, run.rows, run.slots, flags));
         }
         shard.mark_changed(rows.slots());
 
@@ -244,17 +245,17 @@ impl KeyedLogic for AggregateGroups<'_> {
         let mut all_old_rows = results.write(&shard.values, &touched.slots[..touched.existing]);
         all_old_rows.resize(touched.slots.len(), NO_ROWS);
 
-        for group in rows.groups() {
-            self.accumulate(shard, &group);
+        for run in rows.runs() {
+            self.accumulate(shard, &run);
         }
 
         let mut ready_slots = Vec::new();
         let mut ready_old_rows = Vec::new();
         for (slot, old_rows) in touched.slots.into_iter().zip(all_old_rows) {
-            if self.input_retracts && shard.values.is_gone(slot) {
+            if self.input_retracts && shard.values.has_no_rows(slot) {
                 results.add_change(|key| shard.write_key(slot, key), old_rows, NO_ROWS);
                 shard.remove(slot);
-            } else if self.may_need_refill && shard.values.reopen_if_starving(slot) {
+            } else if self.may_need_refill && shard.values.clear_if_needs_refill(slot) {
                 to_refill.push(GroupToRefill { shard: rows.shard(), slot, old_rows });
             } else {
                 ready_slots.push(slot);
@@ -265,7 +266,7 @@ impl KeyedLogic for AggregateGroups<'_> {
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<Accumulators>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<Accumulators>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
         if self.emits_on_timer() {
             firing.output.add(self.present_rows(shard, slots).into_records())?;
         }
@@ -294,8 +295,8 @@ fn write_changes(
     }
 }
 
-impl Operator for Group<'_> {
-    fn push(&mut self, _: Port, mut batch: Batch, now: i64, out: Out) -> Result<()> {
+impl Operator for GroupAggregate<'_> {
+    fn push(&mut self, _: Port, mut batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         let logic = &self.driver.logic;
         if let Some(partial_updates) = &self.partial_updates {
             batch = partial_updates.complete(batch, &self.driver)?;
@@ -317,7 +318,7 @@ impl Operator for Group<'_> {
         out(Batch::new(chunks, BatchKind::Rows))
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         if let Some(late_windows) = &mut self.late_windows {
             late_windows.closed_until = progress.watermark;
@@ -346,13 +347,13 @@ impl Operator for Group<'_> {
         Ok(progress.clone())
     }
 
-    fn conclude(&mut self, out: Out) -> Result<()> {
+    fn conclude(&mut self, out: OutputCollector) -> Result<()> {
         if self.driver.logic.node.demand.snapshot { self.emit_table(BatchKind::Snapshot, out) } else { Ok(()) }
     }
 }
 
-impl Checkpointed for Group<'_> {
-    fn replay(&mut self, out: Out) -> Result<()> {
+impl Checkpointed for GroupAggregate<'_> {
+    fn replay(&mut self, out: OutputCollector) -> Result<()> {
         self.emit_table(BatchKind::Replay, out)
     }
 
@@ -361,7 +362,7 @@ impl Checkpointed for Group<'_> {
     }
 }
 
-impl Inspected for Group<'_> {
+impl Inspected for GroupAggregate<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

@@ -5,9 +5,9 @@
 //! 3. Each worker starts from the state that was noted for it, and computes the result of each of its rows.
 
 use super::{InputChunk, RunningResults};
-use crate::aggregates::{Accumulators, Inputs, Step};
+use crate::aggregates::{Accumulators, KernelInputs, RunningStep};
 use crate::data::keys::Keys;
-use crate::state::{KeyIndex, Values};
+use crate::state::{KeyIndex, SlotValues};
 
 /// The rows of one range whose keys are hot. The range numbers those keys from 0.
 pub struct HotRows {
@@ -37,13 +37,19 @@ pub struct StartingStates {
 
 impl StartingStates {
     pub fn new(prototype: &Accumulators) -> Self {
-        StartingStates { key_numbers: Vec::new(), states: prototype.fresh() }
+        StartingStates { key_numbers: Vec::new(), states: prototype.empty_like() }
     }
 }
 
 impl HotRows {
     pub fn new(prototype: &Accumulators, range: usize, first_chunk: usize) -> Self {
-        HotRows { range, first_chunk, keys: KeyIndex::default(), totals: prototype.fresh(), rows_by_chunk: Vec::new() }
+        HotRows {
+            range,
+            first_chunk,
+            keys: KeyIndex::default(),
+            totals: prototype.empty_like(),
+            rows_by_chunk: Vec::new(),
+        }
     }
 
     pub fn row_count(&self) -> usize {
@@ -56,7 +62,7 @@ impl HotRows {
     }
 
     /// Step 1: adds the hot `rows` of the range's next chunk to the totals. It must be called for every chunk.
-    pub fn add_chunk(&mut self, keys: &Keys, inputs: &Inputs, rows: Vec<u32>) {
+    pub fn add_chunk(&mut self, keys: &Keys, inputs: &KernelInputs, rows: Vec<u32>) {
         let mut key_numbers = Vec::new();
         self.keys.intern_all(keys, rows.iter().copied(), &mut key_numbers, &mut Vec::new());
         self.totals.grow(self.keys.len());
@@ -86,7 +92,7 @@ impl HotRows {
         chunks: &[&InputChunk],
         results: &mut RunningResults,
     ) {
-        let mut states = self.totals.fresh();
+        let mut states = self.totals.empty_like();
         states.grow(self.keys.len());
         for start in starts {
             states.merge(&start.states, &start.key_numbers, &start.key_numbers);
@@ -94,9 +100,12 @@ impl HotRows {
 
         for (chunk, HotRowsOfChunk { rows, key_numbers }) in chunks[self.first_chunk..].iter().zip(&self.rows_by_chunk)
         {
-            let steps: Vec<Step> =
-                rows.iter().zip(key_numbers).map(|(row, number)| Step::Add { row: *row, slot: *number }).collect();
-            states.run(&chunk.inputs, &chunk.inputs, &steps, &mut results.builders);
+            let steps: Vec<RunningStep> = rows
+                .iter()
+                .zip(key_numbers)
+                .map(|(row, number)| RunningStep::Add { row: *row, slot: *number })
+                .collect();
+            states.write_running(&chunk.inputs, &chunk.inputs, &steps, &mut results.builders);
             results.add_input_rows(chunk, rows);
         }
     }

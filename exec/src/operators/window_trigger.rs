@@ -11,8 +11,8 @@ use weir_planner::Type;
 
 use super::changes::{ChangedRows, NetChange, decode_changes, put_change};
 use super::keyed::lifetime::window_end;
-use super::keyed::{Firing, KeyedDriver, KeyedLogic, Routed, ShardRows};
-use super::{Checkpointed, Inspected, Operator, Out, Progress, Setup, types};
+use super::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, TimerFiring};
+use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, column_types};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::data::codec::{Records, put_keyed, split_keyed};
 use crate::nodes::{PerPort, Port};
@@ -31,16 +31,16 @@ impl KeyedLogic for HoldChanges {
     type Output = ();
 
     fn on_rows(&self, shard: &mut Shard<HeldChanges>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
-        for group in rows.groups() {
-            for (row, slot) in group.iter() {
-                shard.values.update(slot, |net| group.input.apply_to(row, net));
-                shard.set_due(slot, window_end(shard.key(slot)));
+        for run in rows.runs() {
+            for (row, slot) in run.iter() {
+                shard.values.update(slot, |net| run.input.apply_to(row, net));
+                shard.set_timer(slot, window_end(shard.key(slot)));
             }
         }
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<HeldChanges>, slots: &[u32], firing: &Firing) -> Result<()> {
+    fn on_timer(&self, shard: &mut Shard<HeldChanges>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
         let mut records = Records::default();
         for slot in slots {
             shard.values.get(*slot).as_slices().emit(PartialEq::eq, |kind, row| {
@@ -53,7 +53,7 @@ impl KeyedLogic for HoldChanges {
 }
 
 /// The operator that holds back the changes to open windows.
-pub struct Gate<'a> {
+pub struct WindowTrigger<'a> {
     types: Vec<Type>,
     held: KeyedDriver<'a, HoldChanges>,
     /// The time between two early firings, in microseconds, if there are any.
@@ -63,18 +63,18 @@ pub struct Gate<'a> {
     /// The highest watermark so far, over all runs.
     watermark: i64,
     /// Whether the node is new to the flow. It then treats a replayed table like any other changes.
-    is_new: bool,
+    needs_existing_rows: bool,
 }
 
-impl<'a> Gate<'a> {
-    pub fn new(setup: &Setup<'a>, early_interval: Option<i64>) -> Result<Self> {
-        Ok(Gate {
-            types: types(setup.columns(Port::FIRST)),
+impl<'a> WindowTrigger<'a> {
+    pub fn new(setup: &OperatorSetup<'a>, early_interval: Option<i64>) -> Result<Self> {
+        Ok(WindowTrigger {
+            types: column_types(setup.columns(Port::FIRST)),
             held: setup.keyed(0, &HeldChanges::default(), HoldChanges),
             early_interval,
             next_early_firing: setup.env.host.now().saturating_add(early_interval.unwrap_or(i64::MAX)),
             watermark: setup.operator_state()?.unwrap_or(i64::MIN),
-            is_new: setup.start.is_new,
+            needs_existing_rows: setup.start.needs_existing_rows,
         })
     }
 
@@ -94,27 +94,27 @@ impl<'a> Gate<'a> {
     }
 
     /// Gives out the net changes of the windows that end by `until`, in key order.
-    fn emit_held(&self, until: i64, out: Out) -> Result<()> {
+    fn emit_held(&self, until: i64, out: OutputCollector) -> Result<()> {
         let decode = |records: &[&[u8]]| {
             // Each record is a row's key, by which it was sorted, and then its encoded change.
             let (keys, changes): (Vec<_>, Vec<_>) = records.iter().map(|record| split_keyed(record)).unzip();
             decode_changes(changes.len(), |index| changes[index], &self.types)
-                .with(Tag::RowKey, BinaryArray::from_vec(keys))
+                .with_tag(Tag::RowKey, BinaryArray::from_vec(keys))
         };
         self.held.fire_timers(until)?.drain_chunks(decode, |chunks| out(Batch::new(chunks, BatchKind::Rows)))
     }
 }
 
-impl Operator for Gate<'_> {
-    fn push(&mut self, _: Port, batch: Batch, _: i64, out: Out) -> Result<()> {
+impl Operator for WindowTrigger<'_> {
+    fn push(&mut self, _: Port, batch: Batch, _: i64, out: OutputCollector) -> Result<()> {
         match batch.kind {
             BatchKind::Snapshot => out(batch),
-            BatchKind::Replay if !self.is_new => out(batch),
+            BatchKind::Replay if !self.needs_existing_rows => out(batch),
             _ => out(Batch::new(self.hold(batch)?, BatchKind::Rows)),
         }
     }
 
-    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: Out) -> Result<Progress> {
+    fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let fires_early = now >= self.next_early_firing;
         if fires_early {
@@ -128,8 +128,8 @@ impl Operator for Gate<'_> {
     }
 }
 
-impl Checkpointed for Gate<'_> {
-    fn release(&mut self, out: Out) -> Result<()> {
+impl Checkpointed for WindowTrigger<'_> {
+    fn release(&mut self, out: OutputCollector) -> Result<()> {
         self.emit_held(i64::MAX, out)
     }
 
@@ -138,4 +138,4 @@ impl Checkpointed for Gate<'_> {
     }
 }
 
-impl Inspected for Gate<'_> {}
+impl Inspected for WindowTrigger<'_> {}
