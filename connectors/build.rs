@@ -9,13 +9,21 @@ const DECLARATIONS: &str = "src/connector/mod.rs";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={DECLARATIONS}");
+
     let mut lists = Vec::new();
     for line in fs::read_to_string(DECLARATIONS)?.lines() {
-        let declared = line.split_once("mod ").filter(|(before, _)| before.is_empty() || before.starts_with("pub"));
-        if let Some((folder, _)) = declared.and_then(|(_, rest)| rest.split_once(';')) {
+        if let Some(folder) = declared_module(line) {
             lists.push(format!("{folder}::CONNECTORS"));
         }
     }
+
     let out = env::var_os("OUT_DIR").ok_or_else(|| io::Error::other("Cargo did not set OUT_DIR"))?;
     fs::write(Path::new(&out).join("connectors.rs"), format!("&[{}]", lists.join(", ")))
+}
+
+/// The name of the module that `line` declares, as in `mod kafka;` or `pub mod file;`.
+fn declared_module(line: &str) -> Option<&str> {
+    let (visibility, rest) = line.split_once("mod ")?;
+    let (name, _) = rest.split_once(';')?;
+    (visibility.is_empty() || visibility.starts_with("pub")).then_some(name)
 }

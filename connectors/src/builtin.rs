@@ -1,4 +1,7 @@
-//! Answers the planner and the engine by finding a connector's descriptor. No connector is named here.
+//! Implements the planner's [`Catalog`] and the engine's [`Connectors`] for the connectors that weir comes with.
+//!
+//! Each call finds the connector by the name in the flow, and is passed on to its descriptor. No connector is named
+//! here, so adding one does not change this file.
 
 use std::path::PathBuf;
 
@@ -92,13 +95,13 @@ impl Catalog for WithoutSinks {
 
 /// Opens sources for several runs that must see the same input, and come to an end.
 ///
-/// A Kafka topic ends where it did when it was first opened, and a followed file where it does now.
+/// A Kafka topic is read up to where it ended when the first run opened it. A followed file is read to its present end.
 pub struct SameInput {
     inputs: FrozenInputs,
 }
 
 impl SameInput {
-    /// The file `stdin` stands for standard input.
+    /// `stdin` is a file that holds all of standard input, and that each run reads in its place.
     pub fn new(stdin: PathBuf) -> Self {
         SameInput { inputs: FrozenInputs::new(stdin) }
     }
@@ -130,6 +133,7 @@ impl Dataset {
     }
 }
 
+/// Finds the source that `options` name. The error suggests among the connectors that have a source.
 fn find_source(options: &Options) -> Checked<&'static SourceDescriptor> {
     connector::named(&options.kind).and_then(|connector| connector.source.as_ref()).ok_or_else(|| {
         let sources = connector::all().filter(|connector| connector.source.is_some());
@@ -137,6 +141,7 @@ fn find_source(options: &Options) -> Checked<&'static SourceDescriptor> {
     })
 }
 
+/// Finds the sink that `options` name. The error suggests among the connectors that have a sink.
 fn find_sink(options: &Options) -> Checked<&'static SinkDescriptor> {
     connector::named(&options.kind).and_then(|connector| connector.sink.as_ref()).ok_or_else(|| {
         let sinks = connector::all().filter(|connector| connector.sink.is_some());

@@ -1,6 +1,8 @@
 //! The sources, sinks and formats that weir comes with, behind the planner's and the engine's traits.
 //!
-//! Each folder imports only from those below it:
+//! [`Builtin`] is the way in: the planner asks it to check a source or a sink, and the engine asks it to open one.
+//!
+//! Each folder imports only from those below it in this table:
 //!
 //! | Folder | Holds |
 //! | --- | --- |
@@ -22,5 +24,8 @@ mod net;
 mod output;
 
 pub use builtin::{Builtin, SameInput, WithoutSinks};
-pub use descriptor::Dataset;
 pub use net::http::post_json;
+
+// This is exported only for weir's own crates. It is no promise, and may change or go in any release.
+#[doc(hidden)]
+pub use descriptor::Dataset;

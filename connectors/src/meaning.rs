@@ -1,4 +1,7 @@
-//! What the connectors make of their options, for another engine that must read and write the same things.
+//! Tells how the connectors interpret their options: which files a path means, or which server a URL means.
+//!
+//! A translator to another engine, such as Flink, uses this to read and write the same data as weir would. The answers
+//! come from the connectors' own parsing, so the two cannot disagree.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +16,8 @@ use crate::descriptor::Checked;
 pub use crate::format::{Compression, Format};
 use crate::format::{Dialect, FileFormat};
 
-/// The folder is resolved. The name stays even if it is a link's, since it tells the format.
+/// The path of a single file, with its folder resolved. The file's name is kept even if it is a symbolic link, since
+/// its extension tells the format.
 pub fn one_file(path: &Value) -> Checked<PathBuf> {
     let path = path.path()?;
     Ok(match (path.parent(), path.file_name()) {
@@ -22,7 +26,8 @@ pub fn one_file(path: &Value) -> Checked<PathBuf> {
     })
 }
 
-/// A source's file, or else the folder where its glob starts and the rest of the glob.
+/// The files that a source reads. A plain path gives that file and None. A glob gives the folder where it starts, and
+/// the rest of the pattern, relative to that folder.
 pub fn input_files(path: &Value) -> Checked<(PathBuf, Option<String>)> {
     let pattern = Pattern::new(path)?;
     if !pattern.is_glob() {
@@ -32,28 +37,32 @@ pub fn input_files(path: &Value) -> Checked<(PathBuf, Option<String>)> {
 }
 
 /// What `format:` calls the format of `file(path, …)`. Unlike [`Format::of_file`], it knows `avro` and `debezium` too.
+///
+/// This is exported only for weir's own crates. It is no promise, and may change or go in any release.
+#[doc(hidden)]
 pub fn file_format_name(options: &Options) -> Checked<&'static str> {
     FileFormat::of_file(options).map(FileFormat::name)
 }
 
-/// Those that a source's rows may have, likeliest first.
+/// The delimiters that a source's rows may have, one character each, with the likeliest first.
 pub fn delimiters(options: &Options, format: Format, has_header: bool) -> Checked<String> {
     let mut dialect = Dialect::read(options, format)?;
     dialect.header = has_header;
     Ok(dialect.delimiters().into_iter().map(char::from).collect())
 }
 
-/// Where a `mysql` or `postgres` connector connects to.
+/// The server and the login of a `mysql` or `postgres` connector.
 #[non_exhaustive]
 pub struct Database {
-    /// Without the login.
+    /// The server's URL, without the user and the password.
     pub url: Url,
     pub user: String,
     pub password: String,
+    /// Whether TLS is required.
     pub tls: bool,
     /// Whether TLS is only to be tried, as with `sslmode=prefer`. Then `tls` is false.
     pub prefers_tls: bool,
-    /// The authority's file, from `ca:` or else from the URL.
+    /// The file of the certificate authority, from `ca:` or else from the URL.
     pub ca: Option<PathBuf>,
     /// Whether the URL has PostgreSQL's `channel_binding=require`.
     pub needs_channel_binding: bool,
@@ -64,6 +73,7 @@ pub struct Database {
 }
 
 impl Database {
+    /// Reads the URL and the options of the connection. Any other named option is ignored.
     pub fn of(options: &Options) -> Checked<Database> {
         let example = format!(r#"{}(env("DB_URL"), table: "sales")"#, options.kind);
         options.expect(1, &Vec::from_iter(options.names()), &example)?;

@@ -28,10 +28,12 @@ use crate::descriptor::Connector;
 /// The `CONNECTORS` of each folder above.
 const BY_FOLDER: &[&[Connector]] = include!(concat!(env!("OUT_DIR"), "/connectors.rs"));
 
+/// Every connector, in the order in which hints list them.
 pub fn all() -> impl Iterator<Item = &'static Connector> {
     BY_FOLDER.iter().copied().flatten()
 }
 
+/// The connector that a flow calls `name`, if there is one.
 pub fn named(name: &str) -> Option<&'static Connector> {
     all().find(|connector| connector.name == name)
 }

@@ -1,7 +1,8 @@
 //! What a source or sink is called in lineage, by OpenLineage's naming conventions.
 //!
-//! Values of `env` are hidden before a URL is taken apart, since its parts would no longer be recognised. A login and a
-//! query are dropped, and so is the path of a web address, where APIs and webhooks keep tokens.
+//! A name never holds a secret. Values from `env` are redacted before a URL is taken apart, since a secret would no
+//! longer be recognised in pieces. A URL's login and query are dropped, and so is the path of an HTTP URL, where APIs
+//! and webhooks keep tokens.
 
 use weir_planner::{Options, Secrets, Value};
 
@@ -10,6 +11,7 @@ use weir_planner::{Options, Secrets, Value};
 pub struct Dataset {
     /// Where the data are kept, such as `kafka://localhost:9092`.
     pub namespace: String,
+    /// The name within the namespace, such as a topic or a table.
     pub name: String,
 }
 
@@ -27,21 +29,21 @@ impl Dataset {
     pub(crate) fn on_server(shown: &ShownOptions, default_port: Option<u16>, path: &[String]) -> Dataset {
         let url = shown.target();
         let (host, _) = host_and_path(&url);
-        // A hidden value may hold the port.
+        // A redacted value may hold the port. A host that ends in `]` is an IPv6 address, whose colons mark no port.
         let has_port = host.contains("env(") || (host.contains(':') && !host.ends_with(']'));
         let port = default_port.filter(|_| !has_port).map(|port| format!(":{port}")).unwrap_or_default();
         Dataset { namespace: format!("{}://{host}{port}", shown.options.kind), name: path.join(".") }
     }
 }
 
-/// A connector's options, to be read as text in which secrets are hidden. Of a list, only the first value is shown.
+/// A connector's options, to be read as text in which secrets are redacted. Of a list, only the first value is shown.
 pub struct ShownOptions<'a> {
     pub options: &'a Options,
     pub secrets: &'a Secrets,
 }
 
 impl ShownOptions<'_> {
-    /// The first value that has no name, such as a path, a topic or a URL. It is empty if there is none.
+    /// The first positional value, such as a path, a topic or a URL. It is empty if there is none.
     pub fn target(&self) -> String {
         self.options.positional.first().map(|value| self.show(value)).unwrap_or_default()
     }
@@ -50,7 +52,7 @@ impl ShownOptions<'_> {
         self.options.get(name).map(|value| self.show(value))
     }
 
-    /// The values of those of the options that are given, in the order of `names`.
+    /// The values of the options with these `names`, in that order. Options that are not given are skipped.
     pub fn given(&self, names: &[&str]) -> Vec<String> {
         names.iter().filter_map(|name| self.get(name)).collect()
     }

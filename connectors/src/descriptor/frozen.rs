@@ -5,17 +5,19 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-/// Names a shared value. The type is part of the name, so two connectors cannot mistake each other's values.
+/// The key of a shared value. The type is part of the key, so two connectors cannot mistake each other's values.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SharedName {
+struct SharedValueKey {
     type_id: TypeId,
+    /// The strings by which the connector identifies one input.
     input: Vec<String>,
 }
 
+/// Fixes where each input ends, for all the runs that are compared.
 pub struct FrozenInputs {
     /// A file that holds all of standard input.
     pub stdin: PathBuf,
-    shared: Mutex<BTreeMap<SharedName, Box<dyn Any + Send>>>,
+    shared: Mutex<BTreeMap<SharedValueKey, Box<dyn Any + Send>>>,
 }
 
 impl FrozenInputs {
@@ -23,11 +25,12 @@ impl FrozenInputs {
         FrozenInputs { stdin, shared: Mutex::default() }
     }
 
-    /// A clone of the one handle that all readers of `input` share. The first of them notes in it where the input ends.
+    /// Returns a clone of the handle that all readers of `input` share, and creates it on the first call. The first
+    /// reader records in it where the input ends, so clones of `T` must share their content.
     pub fn shared<T: Any + Send + Clone + Default>(&self, input: Vec<String>) -> T {
-        let name = SharedName { type_id: TypeId::of::<T>(), input };
+        let key = SharedValueKey { type_id: TypeId::of::<T>(), input };
         let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
-        let handle = shared.entry(name).or_insert_with(|| Box::new(T::default()));
+        let handle = shared.entry(key).or_insert_with(|| Box::new(T::default()));
         handle.downcast_ref::<T>().expect("a value is filed under its own type").clone()
     }
 }

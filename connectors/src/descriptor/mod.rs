@@ -21,15 +21,16 @@ pub use options::{KEY, TABLE_OPTIONS, period, place_of, required_schema};
 pub use sink::{SinkConnector, SinkDescriptor};
 pub use source::{SourceConnector, SourceDescriptor};
 
-/// The outcome of a check. Its error points into the flow's text.
+/// The result of checking a flow. Its error points into the flow's text.
 pub type Checked<T> = std::result::Result<T, Diagnostic>;
 
 /// All that weir knows of one connector.
 pub struct Connector {
-    /// What a flow calls it.
+    /// The name by which a flow chooses it, such as `kafka`.
     pub name: &'static str,
-    /// What messages call it.
+    /// The name by which errors and warnings refer to it.
     pub title: &'static str,
+    /// Where its rows come from or go to.
     pub location: DataLocation,
     /// Names the data for lineage. A source and a sink of the same data get the same name.
     pub dataset: fn(&ShownOptions) -> Dataset,
@@ -37,12 +38,13 @@ pub struct Connector {
     pub sink: Option<SinkDescriptor>,
 }
 
-/// For options that are read again when a connector opens, having passed the planner's check.
+/// Turns a diagnostic into a run-time error. Options are parsed again when a connector opens, and by then they have
+/// passed the planner's check, so this is not expected to be needed.
 pub fn unchecked(diagnostic: Diagnostic) -> Error {
     Error::outside(diagnostic.message, diagnostic.hint)
 }
 
-/// Where a connector stood at the end of an earlier run.
+/// The position that an earlier run saved for this source or sink in its checkpoint, or None on a first run.
 pub fn saved_position<T: DeserializeOwned>(opening: &Opening) -> Result<Option<T>> {
     let saved = opening.position.clone().unwrap_or_default();
     serde_json::from_value(saved).map_err(|error| Error::Damaged {

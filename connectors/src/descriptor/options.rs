@@ -7,20 +7,26 @@ use weir_planner::{Column, Field, OptionSpec, Options, Value};
 
 use super::Checked;
 
-/// The option `key:`, which the planner reads. A source's key adds a stage with a fingerprint of its own, and a sink's
-/// is hashed as the planner has settled it, so the option itself does not count.
+/// The option `key:`, which the planner reads. Its text is left out of the connector's fingerprint: a source's key adds
+/// a stage with a fingerprint of its own, and for a sink the planner hashes the key that it has resolved.
 pub const KEY: OptionSpec = OptionSpec::harmless("key");
 
-/// The options by which any sink is told how to write a table. The planner reads them, and hashes what it settles.
+/// The options that tell any sink how to write a table. The planner reads them, and hashes the values that it resolves.
 pub const TABLE_OPTIONS: &[OptionSpec] = &[KEY, OptionSpec::harmless("emit"), OptionSpec::harmless("expire")];
 
-/// Refuses an option that is in none of the `groups`, and any other number of values without a name than `unnamed`.
-pub(super) fn expect(options: &Options, unnamed: usize, groups: &[&[OptionSpec]], example: &str) -> Checked<()> {
+/// Fails if a named option is in none of the `groups`, or if the number of positional values is not `positional`.
+pub(super) fn check_names(
+    options: &Options,
+    positional: usize,
+    groups: &[&[OptionSpec]],
+    example: &str,
+) -> Checked<()> {
     let names: Vec<&str> = groups.iter().copied().flatten().map(|spec| spec.name).collect();
-    options.expect(unnamed, &names, example)
+    options.expect(positional, &names, example)
 }
 
-/// For a source whose columns cannot be inferred, as on a server, to which a check does not connect.
+/// Returns the declared columns, or fails if there are none. It is for a source whose columns cannot be inferred, such
+/// as one on a server, since checking a flow connects to nothing.
 pub fn required_schema(options: &Options, declared: Option<Vec<Field>>) -> Checked<Vec<Field>> {
     declared.ok_or_else(|| {
         let article = if options.kind == "http" { "an" } else { "a" };
@@ -29,13 +35,14 @@ pub fn required_schema(options: &Options, declared: Option<Vec<Field>>) -> Check
     })
 }
 
-/// A duration that is longer than zero.
+/// Reads a duration that must be longer than zero.
 pub fn period(value: &Value) -> Checked<Duration> {
     Ok(Duration::from_micros(value.duration(1)?.unsigned_abs()))
 }
 
-/// Where the column that `name` names stands among `columns`.
+/// The index in `columns` of the column that an option's value names.
 pub fn place_of(name: &Value, columns: &[Column]) -> Checked<usize> {
-    let (word, names) = (name.word()?, columns.iter().map(|column| column.name.as_str()));
+    let word = name.word()?;
+    let names = columns.iter().map(|column| column.name.as_str());
     names.clone().position(|known| known == word).ok_or_else(|| Diagnostic::unknown(name.span, "column", word, names))
 }

@@ -4,12 +4,12 @@ use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Opening, Result};
 use weir_planner::{Column, OptionSpec, Options, Plan, Sink, SinkInfo};
 
-use super::options::expect;
+use super::options::check_names;
 use super::{Checked, unchecked};
 
-/// A sink's typed options, and what can be done with them.
+/// A sink's typed options, from which it is checked and opened.
 pub trait SinkConnector: Sized {
-    /// How many values it takes without a name, such as a path or a URL.
+    /// How many positional values it takes, such as a path or a URL.
     const UNNAMED_VALUES: usize = 1;
     /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
     const OPTIONS: &[&[OptionSpec]];
@@ -17,9 +17,10 @@ pub trait SinkConnector: Sized {
     /// Reads the options, and checks them against the stream's `columns`. It connects to nothing.
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self>;
 
-    /// Tells the planner how the sink takes a table.
+    /// Tells the planner in what form the sink accepts a table.
     fn info(&self) -> SinkInfo;
 
+    /// Opens the sink for a run. `opening` has the position that an earlier run saved, if there is one.
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination>;
 
     /// Checks what only the whole plan shows, and gives warnings. It is called once for a plan whose sinks will open.
@@ -28,8 +29,10 @@ pub trait SinkConnector: Sized {
     }
 }
 
-/// A [`SinkConnector`] without its type, so that all sinks fit in one list.
+/// A [`SinkConnector`] with its type erased, so that all sinks fit in one list. Each member stands for the
+/// item of the trait with the like name.
 pub struct SinkDescriptor {
+    /// The connector as a flow would write it, for hints. `check` and `open` take it as their last argument.
     example: &'static str,
     check: fn(&Options, &[Column], &str) -> Checked<SinkInfo>,
     open: fn(&Options, &Sink, &[Column], Opening, &str) -> Result<Destination>,
@@ -51,17 +54,18 @@ impl SinkDescriptor {
         }
     }
 
+    /// Parses the options, and returns what the planner needs to know.
     pub fn check(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
         (self.check)(options, columns, self.example)
     }
 
-    /// `options` are those of `sink`.
+    /// Parses `options` again, which must be those of `sink`, and opens it.
     pub fn open(&self, options: &Options, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         (self.open)(options, sink, columns, opening, self.example)
     }
 }
 
 fn parse<S: SinkConnector>(options: &Options, columns: &[Column], example: &str) -> Checked<S> {
-    expect(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
+    check_names(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
     S::parse(options, columns)
 }

@@ -4,16 +4,16 @@ use weir_dsl::Diagnostic;
 use weir_exec::{Opening, Result, Source};
 use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
 
-use super::options::expect;
+use super::options::check_names;
 use super::{Checked, FrozenInputs, unchecked};
 
-/// A source's typed options, and what can be done with them.
+/// A source's typed options, from which it is checked and opened.
 pub trait SourceConnector: Sized {
-    /// How many values it takes without a name, such as a path or a URL.
+    /// How many positional values it takes, such as a path or a URL.
     const UNNAMED_VALUES: usize = 1;
     /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
     const OPTIONS: &[&[OptionSpec]];
-    /// Whether `open_frozen` gives an end to a source that has none.
+    /// Whether `open_frozen` makes an unbounded source come to an end.
     const ENDS_WHEN_FROZEN: bool = false;
 
     /// Reads the options, with no I/O. `declared` is the schema that follows the source in the flow.
@@ -22,6 +22,7 @@ pub trait SourceConnector: Sized {
     /// Tells the planner what the source gives. It may read a file to infer the columns, but connects to nothing.
     fn info(self, settings: &Settings) -> Checked<SourceInfo>;
 
+    /// Opens the source for a run. `opening` has the position that an earlier run saved, if there is one.
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>>;
 
     /// Opens the source for `weir diff`, whose runs share `inputs` and must all see the same rows.
@@ -48,8 +49,10 @@ pub trait SourceConnector: Sized {
 type CheckSource = fn(&Options, Option<Vec<Field>>, &Settings, &str) -> Checked<SourceInfo>;
 type OpenSource = fn(&weir_planner::Source, Opening, Option<&FrozenInputs>, &str) -> Result<Box<dyn Source>>;
 
-/// A [`SourceConnector`] without its type, so that all sources fit in one list.
+/// A [`SourceConnector`] with its type erased, so that all sources fit in one list. Each member stands for the
+/// item of the trait with the like name.
 pub struct SourceDescriptor {
+    /// The connector as a flow would write it, for hints. `check` and `open` take it as their last argument.
     example: &'static str,
     check: CheckSource,
     open: OpenSource,
@@ -75,11 +78,12 @@ impl SourceDescriptor {
         }
     }
 
+    /// Parses the options, and returns what the planner needs to know.
     pub fn check(&self, options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
         (self.check)(options, declared, settings, self.example)
     }
 
-    /// `frozen` is given only by `weir diff`.
+    /// Parses the source's options again, and opens it. `frozen` is given only by `weir diff`.
     pub fn open(
         &self,
         source: &weir_planner::Source,
@@ -96,7 +100,7 @@ fn parse<S: SourceConnector>(
     settings: &Settings,
     example: &str,
 ) -> Checked<S> {
-    expect(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
+    check_names(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
     S::parse(options, declared, settings)
 }
 

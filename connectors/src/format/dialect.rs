@@ -6,8 +6,8 @@ use memchr::memmem;
 use weir_planner::{OptionSpec, Options, Value};
 
 use super::Format;
-use super::batch::is_utf8;
 use super::csv::CsvSyntax;
+use super::decoded::is_utf8;
 use super::numbers::NumberStyle;
 use crate::descriptor::Checked;
 

@@ -7,6 +7,7 @@ use weir_planner::Options;
 use super::{Compression, Format, format_extension};
 use crate::descriptor::Checked;
 
+/// The format of a file, or of standard input or output. It has more variants than [`Format`], which is public.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileFormat {
     Json,
@@ -20,7 +21,7 @@ pub enum FileFormat {
 }
 
 impl FileFormat {
-    /// In the order in which hints list them.
+    /// Every format, in the order in which hints list them.
     const ALL: [FileFormat; 6] = [
         FileFormat::Json,
         FileFormat::Csv,
@@ -34,7 +35,7 @@ impl FileFormat {
     pub fn of_file(options: &Options) -> Checked<FileFormat> {
         let value = &options.positional[0];
         let path = Path::new(value.text()?);
-        let Some(format) = FileFormat::chosen(options, |_| true)?.or(FileFormat::of_path(path)) else {
+        let Some(format) = FileFormat::from_option(options, |_| true)?.or(FileFormat::of_path(path)) else {
             let hint = format!("add `format:` with one of {}", FileFormat::ALL.map(FileFormat::name).join(", "));
             return Err(value.span.error("the file's extension does not tell its format", hint));
         };
@@ -52,10 +53,11 @@ impl FileFormat {
 
     /// The `format:` of standard input or output, if it is given. These carry only text.
     pub fn of_stream(options: &Options) -> Checked<Option<FileFormat>> {
-        FileFormat::chosen(options, FileFormat::is_text)
+        FileFormat::from_option(options, FileFormat::is_text)
     }
 
-    fn chosen(options: &Options, is_allowed: fn(FileFormat) -> bool) -> Checked<Option<FileFormat>> {
+    /// Reads `format:`, if it is given. It must name a format for which `is_allowed` holds.
+    fn from_option(options: &Options, is_allowed: fn(FileFormat) -> bool) -> Checked<Option<FileFormat>> {
         let allowed = FileFormat::ALL.into_iter().filter(|format| is_allowed(*format));
         let choices: Vec<(&str, FileFormat)> = allowed.map(|format| (format.name(), format)).collect();
         options.read("format", |format| format.one_of("format", &choices))
@@ -71,7 +73,7 @@ impl FileFormat {
         }
     }
 
-    /// What `format:` calls it.
+    /// The name by which `format:` chooses this format.
     pub fn name(self) -> &'static str {
         match self {
             FileFormat::Json => "json",
@@ -83,12 +85,13 @@ impl FileFormat {
         }
     }
 
-    /// Whether it is lines of text, which can be followed, compressed as a whole, and shown on a terminal.
+    /// Whether the format is lines of text, which can be followed, compressed as a whole, and shown on a terminal.
     pub fn is_text(self) -> bool {
         !matches!(self, FileFormat::Parquet | FileFormat::Avro)
     }
 
-    /// The plain format whose text options it shares. Debezium's lines are JSON. Avro, like Parquet, has none.
+    /// The basic format that decides which text options apply, such as `delimiter:`. Debezium's lines are JSON. Avro
+    /// maps to Parquet, since neither takes any text option.
     pub fn syntax(self) -> Format {
         match self {
             FileFormat::Json | FileFormat::Debezium => Format::Json,

@@ -5,7 +5,7 @@
 
 use std::io::{self, Read};
 
-use super::start::{BYTE_ORDER_MARK, HEAD};
+use super::text_start::{BYTE_ORDER_MARK, HEAD};
 use super::{Dialect, Format};
 
 /// Whether the lines of a text that starts with `head` end in a carriage return alone. Returns None if more bytes are

@@ -1,31 +1,43 @@
-//! Bytes to columns and back. A row that cannot be read is set aside with its cause, and never harms its neighbours.
+//! The formats: how rows are encoded as bytes, whatever transport carries them.
+//!
+//! A decoder turns bytes into Arrow columns. A row that it cannot read is set aside with the reason, and has no effect
+//! on the rows around it.
+//!
+//! | Input | Read by |
+//! | --- | --- |
+//! | Lines of CSV, TSV or JSON, from a file or a pipe | [`TextDecoder`] |
+//! | Messages, each with a value and perhaps a key | [`message`] |
+//! | Change events, as lines or as messages | [`debezium`] |
+//! | Avro, as messages or as an object container file | [`avro`] |
+//! | A Parquet file | [`parquet`] |
+//!
+//! [`RowWriter`] writes rows as CSV, TSV or JSON. Each of the other formats has its writer in its own folder.
 
 pub mod avro;
-mod batch;
 mod conform;
 mod connect;
 mod csv;
 pub mod debezium;
+mod decoded;
 mod dialect;
-mod doubts;
+mod escaping;
 mod file_format;
-mod guards;
 mod infer;
+mod java_decimal;
 mod json;
 mod line_ends;
-mod merge;
 pub mod message;
-mod misspelt;
+mod misspelled;
 mod numbers;
 pub mod parquet;
-mod remark;
-mod scan;
 mod schema;
-mod start;
+mod simd;
+mod string_columns;
 #[cfg(test)]
 mod tests;
 mod text;
-mod unscaled;
+mod text_start;
+mod warning;
 mod write;
 
 use std::path::Path;
@@ -33,25 +45,25 @@ use std::path::Path;
 use weir_planner::Options;
 
 use crate::descriptor::Checked;
-pub use batch::{Decoded, Outcome};
 pub use conform::{Conformed, conform_column, maps_as_json};
 pub use csv::{ColumnSearch, Header, Leeway};
+pub use decoded::{Decoded, Outcome};
 pub use dialect::Dialect;
-pub use doubts::{doubts, holds_strings};
+pub use escaping::{Guards, printable, printable_json};
 pub use file_format::FileFormat;
-pub use guards::{Guards, printable, printable_json};
 pub use infer::infer_fields;
 pub use json::{ArrayAsLines, quote_non_finite, starts_an_array};
 pub use line_ends::{ReturnsAsLineFeeds, ends_lines_in_returns, returns_to_line_feeds};
 pub use message::MessageDecoder;
-pub use misspelt::misspelt_fields;
-pub use remark::{Remark, RemarkKind};
+pub use misspelled::misspelt_fields;
 pub use schema::{Schema, find_name, missing_column};
-pub use start::HEAD;
+pub use string_columns::{doubts, holds_strings};
 pub use text::{DecodedLines, LastRow, Refusal, TextDecoder, TextFormat, next_line, whole_lines};
+pub use text_start::HEAD;
+pub use warning::{Remark, RemarkKind};
 pub use write::{RowWriter, is_upsert};
 
-/// A format of plain rows that needs no more than a name to be read. Avro and Debezium are not among these.
+/// One of the basic formats of rows. Avro and Debezium are not among them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Format {
@@ -62,15 +74,17 @@ pub enum Format {
 }
 
 impl Format {
+    /// The text formats, each with the name by which `format:` chooses it.
     pub const TEXT: [(&str, Format); 3] = [("json", Format::Json), ("csv", Format::Csv), ("tsv", Format::Tsv)];
     const ALL: [(&str, Format); 4] =
         [("json", Format::Json), ("csv", Format::Csv), ("tsv", Format::Tsv), ("parquet", Format::Parquet)];
 
-    /// The format of `file(path, …)`, as a source or a sink.
+    /// The format of `file(path, …)`, as a source or a sink: by `format:`, or else by the path's extension.
     pub fn of_file(options: &Options) -> Checked<Format> {
         let value = &options.positional[0];
         let path = Path::new(value.text()?);
-        match options.read("format", |format| format.one_of("format", &Format::ALL))?.or(Format::of_path(path)) {
+        let chosen = options.read("format", |format| format.one_of("format", &Format::ALL))?;
+        match chosen.or(Format::of_path(path)) {
             Some(Format::Parquet) if Compression::of_path(path).is_some() => {
                 Err(value.span.error("Parquet has its own compression", "use a plain `.parquet` file"))
             }
@@ -82,7 +96,7 @@ impl Format {
         }
     }
 
-    /// By the extension, which that of a compression may follow.
+    /// The format that the extension of `path` names. A compression's extension is skipped, so `a.csv.gz` is CSV.
     pub fn of_path(path: &Path) -> Option<Format> {
         match format_extension(path)?.as_str() {
             "csv" => Some(Format::Csv),
@@ -93,11 +107,13 @@ impl Format {
         }
     }
 
+    /// The default delimiter between cells: a tab for TSV, and otherwise a comma.
     pub fn delimiter(self) -> u8 {
         if self == Format::Tsv { b'\t' } else { b',' }
     }
 }
 
+/// How a text file is compressed as a whole.
 #[derive(Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub enum Compression {
@@ -106,6 +122,7 @@ pub enum Compression {
 }
 
 impl Compression {
+    /// The compression that the last extension of `path` names, if it names one.
     pub fn of_path(path: &Path) -> Option<Compression> {
         match extension(path)?.as_str() {
             "gz" => Some(Compression::Gzip),
@@ -115,7 +132,7 @@ impl Compression {
     }
 }
 
-/// The extension that tells a file's format, which that of a compression may follow.
+/// The extension that tells a file's format, in lower case. It is the last but one if the last names a compression.
 fn format_extension(path: &Path) -> Option<String> {
     extension(if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path })
 }

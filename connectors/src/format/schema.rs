@@ -45,7 +45,7 @@ impl Schema {
     }
 
     /// The message for a row that is malformed because its value in `column` has this `problem`.
-    pub fn blame(&self, column: &str, problem: &str) -> String {
+    pub fn describe_bad_value(&self, column: &str, problem: &str) -> String {
         let message = format!("column `{}`: {problem}", column.escape_debug());
         if !self.inferred {
             return message;

@@ -10,7 +10,7 @@ use weir_exec::Error;
 
 use super::csv::{CsvDecoder, Header, Leeway, decoder_for_header, find_header, header_names, warning_while_waiting};
 use super::json::JsonDecoder;
-use super::start::{HEAD, check_text_start};
+use super::text_start::{HEAD, check_text_start};
 use super::{Decoded, Dialect, Format, Remark, Schema};
 
 /// An error that keeps a whole input from being read, and not just one row.

@@ -4,8 +4,8 @@
 use weir_exec::Rows;
 use weir_exec::column::{Cells, Kind, write_json_string};
 
-use super::guards::printable_json;
-use super::start::BYTE_ORDER_MARK;
+use super::escaping::printable_json;
+use super::text_start::BYTE_ORDER_MARK;
 use super::{Format, Guards};
 
 const EMPTY_QUOTES: &[u8] = b"\"\"";

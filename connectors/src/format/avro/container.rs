@@ -1,8 +1,9 @@
-//! The framing of an object container file: a header, and then blocks of data.
+//! The framing of an object container file: a header, and then data blocks.
 //!
-//! The header is four magic bytes, a map that holds the schema and the codec, and a sync marker of 16 bytes. A block is
-//! its count of data, its size, the compressed data, and the marker again. So a file is whole after any block, and can
-//! be added to. No length in a file is trusted: memory is taken only for bytes that are really there.
+//! The header is four magic bytes, a metadata map that holds the schema and the codec, and a sync marker of 16 bytes. A
+//! block is its count of datums, its size, the compressed datums, and the sync marker again. So a file is complete
+//! after any block, and can be appended to. No length in a file is trusted: memory is taken only for bytes that are
+//! really there.
 
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -12,7 +13,7 @@ use weir_values::excerpt;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Outcome;
-use super::shape::{put_bytes, put_count, take_number};
+use super::encoding::{MAX_LONG_BYTES, put_bytes, put_count, take_long};
 
 const MAGIC: [u8; 4] = *b"Obj\x01";
 const SCHEMA_KEY: &[u8] = b"avro.schema";
@@ -22,8 +23,10 @@ const MAX_METADATA_BYTES: usize = 16 << 20;
 /// The limit for one block, both as it is stored and once it is decompressed.
 const MAX_BLOCK_BYTES: usize = 256 << 20;
 
+/// The bytes that end the header and every block. They are the same throughout one file.
 type SyncMarker = [u8; 16];
 
+/// How the blocks of a file are compressed.
 #[derive(Clone, Copy)]
 enum Codec {
     Null,
@@ -33,7 +36,7 @@ enum Codec {
 }
 
 impl Codec {
-    fn named(name: &[u8]) -> Outcome<Codec> {
+    fn from_name(name: &[u8]) -> Outcome<Codec> {
         match name {
             b"null" => Ok(Codec::Null),
             b"deflate" => Ok(Codec::Deflate),
@@ -47,35 +50,38 @@ impl Codec {
     }
 }
 
+/// What the header of a file says about all of its blocks.
 pub struct ContainerHeader {
-    /// The schema of all the file's data, as JSON.
+    /// The schema of all the file's datums, as JSON.
     pub(super) schema: String,
     codec: Codec,
     sync: SyncMarker,
 }
 
 impl ContainerHeader {
+    /// Reads the header that `input` starts with, and leaves `input` at the first block.
     pub fn read(input: &mut impl Read) -> Outcome<ContainerHeader> {
         if read_array(input) != Ok(MAGIC) {
             return Err("it does not start as an object container file does".into());
         }
+
         let mut schema = None;
         let mut codec = Codec::Null;
         loop {
-            let count = read_number(input)?;
+            let count = read_long(input)?;
             if count == 0 {
                 break;
             }
             // A negative count of entries is followed by their size.
             if count < 0 {
-                read_number(input)?;
+                read_long(input)?;
             }
             for _ in 0..count.unsigned_abs() {
                 let key = read_bytes(input, MAX_METADATA_BYTES)?;
                 let value = read_bytes(input, MAX_METADATA_BYTES)?;
                 match key.as_slice() {
                     SCHEMA_KEY => schema = String::from_utf8(value).ok(),
-                    CODEC_KEY => codec = Codec::named(&value)?,
+                    CODEC_KEY => codec = Codec::from_name(&value)?,
                     _ => {}
                 }
             }
@@ -85,7 +91,7 @@ impl ContainerHeader {
 
     /// Reads the block that `input` starts with.
     pub fn read_block(&self, input: &mut impl Read) -> Outcome<Block> {
-        let count = usize::try_from(read_number(input)?).map_err(|_| "its count of rows is negative")?;
+        let count = usize::try_from(read_long(input)?).map_err(|_| "its count of rows is negative")?;
         let stored = read_bytes(input, MAX_BLOCK_BYTES)?;
         if read_array(input)? != self.sync {
             return Err("it does not end in the file's sync marker".into());
@@ -94,9 +100,9 @@ impl ContainerHeader {
     }
 }
 
-/// One block, as it is stored.
+/// One data block, still compressed.
 pub struct Block {
-    /// How many data it says that it holds.
+    /// How many datums the block claims to hold. This is checked only when it is unpacked.
     pub count: usize,
     stored: Vec<u8>,
     codec: Codec,
@@ -107,13 +113,13 @@ impl Block {
         self.stored.len()
     }
 
-    /// The data, one after another.
+    /// Returns the encoded datums, which follow each other with nothing between them.
     pub(super) fn decompress(self) -> Outcome<Vec<u8>> {
         let stored = self.stored.as_slice();
         let data = match self.codec {
             Codec::Null => return Ok(self.stored),
             Codec::Deflate => read_limited(DeflateDecoder::new(stored)),
-            Codec::Snappy => unsnap(stored),
+            Codec::Snappy => decompress_snappy(stored),
             Codec::Zstandard => zstd::Decoder::with_buffer(stored).and_then(read_limited),
         };
         data.map_err(|error| format!("it cannot be decompressed: {error}"))
@@ -124,6 +130,7 @@ fn too_large() -> io::Error {
     io::Error::other(format!("it is larger than {}MiB", MAX_BLOCK_BYTES >> 20))
 }
 
+/// Reads `decoder` to its end, but fails once it has given more than [`MAX_BLOCK_BYTES`].
 fn read_limited(decoder: impl Read) -> io::Result<Vec<u8>> {
     let mut data = Vec::new();
     if decoder.take(MAX_BLOCK_BYTES as u64 + 1).read_to_end(&mut data)? > MAX_BLOCK_BYTES {
@@ -132,8 +139,8 @@ fn read_limited(decoder: impl Read) -> io::Result<Vec<u8>> {
     Ok(data)
 }
 
-/// Snappy's bytes are followed by the CRC-32 of the data, big-endian.
-fn unsnap(stored: &[u8]) -> io::Result<Vec<u8>> {
+/// In Avro, Snappy's output is followed by the big-endian CRC-32 of the uncompressed data.
+fn decompress_snappy(stored: &[u8]) -> io::Result<Vec<u8>> {
     let (compressed, crc) = stored.split_last_chunk().ok_or(ErrorKind::UnexpectedEof)?;
     if snap::raw::decompress_len(compressed)? > MAX_BLOCK_BYTES {
         return Err(too_large());
@@ -145,61 +152,63 @@ fn unsnap(stored: &[u8]) -> io::Result<Vec<u8>> {
     Ok(data)
 }
 
-fn cause(error: io::Error) -> String {
+fn describe_io_error(error: io::Error) -> String {
     if error.kind() == ErrorKind::UnexpectedEof { "it is cut off".into() } else { error.to_string() }
 }
 
 fn read_array<const N: usize>(input: &mut impl Read) -> Outcome<[u8; N]> {
     let mut bytes = [0; N];
-    input.read_exact(&mut bytes).map_err(cause)?;
+    input.read_exact(&mut bytes).map_err(describe_io_error)?;
     Ok(bytes)
 }
 
-fn read_number(input: &mut impl Read) -> Outcome<i64> {
-    let mut digits = [0; 10];
+fn read_long(input: &mut impl Read) -> Outcome<i64> {
+    let mut digits = [0; MAX_LONG_BYTES];
     for digit in &mut digits {
         [*digit] = read_array(input)?;
         if *digit < 0x80 {
             break;
         }
     }
-    take_number(&mut digits.as_slice())
+    take_long(&mut digits.as_slice())
 }
 
-/// Reads a length, and then so many bytes.
+/// Reads a value of the type `bytes`: a length of at most `limit`, and then that many bytes.
 fn read_bytes(input: &mut impl Read, limit: usize) -> Outcome<Vec<u8>> {
-    let claimed = read_number(input)?;
+    let claimed = read_long(input)?;
     let length = usize::try_from(claimed).ok().filter(|length| *length <= limit);
     let length =
         length.ok_or_else(|| format!("it has a length of {claimed} bytes, and the limit is {}MiB", limit >> 20))?;
     let mut bytes = Vec::new();
-    if input.take(length as u64).read_to_end(&mut bytes).map_err(cause)? < length {
-        return Err(cause(ErrorKind::UnexpectedEof.into()));
+    if input.take(length as u64).read_to_end(&mut bytes).map_err(describe_io_error)? < length {
+        return Err(describe_io_error(ErrorKind::UnexpectedEof.into()));
     }
     Ok(bytes)
 }
 
-/// Frames the files that weir writes. Their codec is deflate, which every reader must have.
-pub(super) struct Framer {
+/// Frames the files that weir writes. Their codec is deflate, which the specification requires every reader to support.
+pub(super) struct BlockFramer {
+    /// The encoded header, with which a new file starts.
     pub header: Vec<u8>,
     sync: SyncMarker,
 }
 
-impl Framer {
-    /// The marker is a hash of the schema and not random, so that a later run can add blocks to the same file.
-    pub fn new(schema: &str) -> Framer {
+impl BlockFramer {
+    /// The sync marker is a hash of the schema and not random, so that a later run can append blocks to the same file.
+    pub fn new(schema: &str) -> BlockFramer {
         let sync = xxh3_128(schema.as_bytes()).to_le_bytes();
         let mut header = MAGIC.to_vec();
+        // The metadata map is one block of two entries, and then the empty block that ends it.
         put_count(2, &mut header);
         for text in [SCHEMA_KEY, schema.as_bytes(), CODEC_KEY, b"deflate"] {
             put_bytes(text, &mut header);
         }
         put_count(0, &mut header);
         header.extend_from_slice(&sync);
-        Framer { header, sync }
+        BlockFramer { header, sync }
     }
 
-    /// Appends one block, whose `data` are `count` rows.
+    /// Appends one block. `data` holds `count` encoded datums.
     pub fn write_block(&self, count: usize, data: &[u8], out: &mut Vec<u8>) {
         let mut encoder = DeflateEncoder::new(Vec::new(), flate2::Compression::new(2));
         let compressed = encoder.write_all(data).and_then(|()| encoder.finish());
@@ -217,7 +226,7 @@ mod tests {
     use crate::fuzz::{damaged, seeded};
 
     fn file() -> Vec<u8> {
-        let framer = Framer::new(r#""long""#);
+        let framer = BlockFramer::new(r#""long""#);
         let mut bytes = framer.header.clone();
         framer.write_block(2, b"\x02\x04", &mut bytes);
         bytes

@@ -1,7 +1,7 @@
-//! Decodes data that share a schema, and finds the declared columns in them by name.
+//! Decodes datums that share a schema, and finds the declared columns in them by name.
 //!
 //! `arrow-avro` fails a whole batch for one bad datum, and may notice only at the end. So a batch that fails is read
-//! again in halves, until the bad data stand alone.
+//! again in halves, until each bad datum stands alone. A datum thus has the same outcome in a batch as by itself.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,121 +10,163 @@ use arrow::array::{ArrayRef, BooleanArray, NullArray, new_null_array};
 use arrow::compute::filter;
 use weir_exec::catch_panic;
 
-use super::plain::plain;
-use super::schema::{Record, WriterSchema};
+use super::convert::to_language_type;
+use super::schema::{RecordSchema, WriterSchema};
 use crate::format::message::{Run, Wanted, key};
 use crate::format::{Decoded, Outcome, Schema, conform_column};
 
-/// The index of a message, or of a row in a file's block, and its datum.
-pub type Datum<'a> = (u32, &'a [u8]);
+/// An encoded datum, with the index that locates it.
+pub struct IndexedDatum<'a> {
+    /// The index of its message in a batch, or of its row in a file's block.
+    pub index: u32,
+    pub bytes: &'a [u8],
+}
 
-/// What of a message is read.
+/// The part of a message that a datum comes from, which decides the columns that are read from it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum MessagePart {
-    /// Every key column, or only the one at this index.
-    Key(Option<usize>),
+    /// The key gives every key column, or `only` the field at that index.
+    Key { only: Option<usize> },
+    /// The value gives every used column. The datums of a file are read as values.
     Value,
 }
 
+/// Reads datums of any writer's schema into one source's declared columns.
 pub struct DatumReader {
     pub wanted: Wanted,
-    values: Schema,
-    keys: Schema,
+    /// The declared columns, with those that are read from a value marked as used.
+    value_columns: Schema,
+    /// The same columns, with only the key's marked as used.
+    key_columns: Schema,
 }
 
 impl DatumReader {
     pub fn new(wanted: &Wanted) -> DatumReader {
         let schema = |used: &[bool]| Schema { fields: wanted.fields.clone(), used: used.to_vec(), inferred: false };
-        DatumReader { wanted: wanted.clone(), values: schema(&wanted.used), keys: schema(&wanted.in_key) }
+        DatumReader { wanted: wanted.clone(), value_columns: schema(&wanted.used), key_columns: schema(&wanted.in_key) }
     }
 
-    /// Adds runs in which each datum is a row or is malformed. `name` is what a reject's message calls the schema.
-    pub fn read(&self, name: &str, schema: &WriterSchema, data: Vec<Datum>, part: MessagePart, runs: &mut Vec<Run>) {
-        match schema {
-            WriterSchema::Single(record) => self.read_apart(name, record, &data, part, runs),
-            union => self.read_branches(name, union, data, part, runs),
-        }
-    }
-
-    fn read_branches(
+    /// Adds groups of rows to `runs`, in which each datum appears once, as a row or as malformed. `schema_name` is what
+    /// a reject's message calls the schema.
+    pub fn read(
         &self,
-        name: &str,
-        union: &WriterSchema,
-        data: Vec<Datum>,
+        schema_name: &str,
+        schema: &WriterSchema,
+        datums: Vec<IndexedDatum>,
         part: MessagePart,
         runs: &mut Vec<Run>,
     ) {
-        let mut branches: BTreeMap<usize, Vec<Datum>> = BTreeMap::new();
-        for (index, datum) in data {
-            match union.split(datum) {
-                Ok((branch, rest)) => branches.entry(branch).or_default().push((index, rest)),
-                Err(why) => runs.push(Run::refused(vec![(index, misfit(name, &why))])),
+        match schema {
+            WriterSchema::Single(record) => self.read_bisecting(schema_name, record, &datums, part, runs),
+            union => self.read_branches(schema_name, union, datums, part, runs),
+        }
+    }
+
+    /// Groups the datums of a union by their branch, and reads each group with its own record.
+    fn read_branches(
+        &self,
+        schema_name: &str,
+        union: &WriterSchema,
+        datums: Vec<IndexedDatum>,
+        part: MessagePart,
+        runs: &mut Vec<Run>,
+    ) {
+        let mut branches: BTreeMap<usize, Vec<IndexedDatum>> = BTreeMap::new();
+        for IndexedDatum { index, bytes } in datums {
+            match union.split_branch(bytes) {
+                Ok(value) => branches.entry(value.branch).or_default().push(IndexedDatum { index, bytes: value.bytes }),
+                Err(why) => runs.push(Run::refused(vec![(index, schema_mismatch(schema_name, &why))])),
             }
         }
-        for (branch, data) in branches {
+        for (branch, datums) in branches {
             match union.record(branch) {
-                Ok(record) => self.read_apart(name, record, &data, part, runs),
-                Err(why) => runs.push(refusal(&data, &format!("the datum of {name} gives no row: {why}"))),
+                Ok(record) => self.read_bisecting(schema_name, record, &datums, part, runs),
+                Err(why) => runs.push(reject_all(&datums, &format!("the datum of {schema_name} gives no row: {why}"))),
             }
         }
     }
 
-    fn read_apart(&self, name: &str, record: &Record, data: &[Datum], part: MessagePart, runs: &mut Vec<Run>) {
-        let read = catch_panic(|| self.read_together(name, record, data, part));
-        match read.unwrap_or_else(|panic| Err(misfit(name, &panic))) {
+    /// Reads `datums` as one batch or, if that fails, each half of them in the same way.
+    fn read_bisecting(
+        &self,
+        schema_name: &str,
+        record: &RecordSchema,
+        datums: &[IndexedDatum],
+        part: MessagePart,
+        runs: &mut Vec<Run>,
+    ) {
+        let read = catch_panic(|| self.read_all_or_fail(schema_name, record, datums, part));
+        match read.unwrap_or_else(|panic| Err(schema_mismatch(schema_name, &panic))) {
             Ok(rows) => runs.push(Run::new(rows)),
-            Err(why) if data.len() == 1 => runs.push(refusal(data, &why)),
+            Err(why) if datums.len() == 1 => runs.push(reject_all(datums, &why)),
             Err(_) => {
-                data.chunks(data.len().div_ceil(2)).for_each(|half| self.read_apart(name, record, half, part, runs))
+                for half in datums.chunks(datums.len().div_ceil(2)) {
+                    self.read_bisecting(schema_name, record, half, part, runs);
+                }
             }
         }
     }
 
-    fn read_together(&self, name: &str, record: &Record, data: &[Datum], part: MessagePart) -> Outcome<Decoded> {
-        let batch = record.decode(data.iter().map(|(_, datum)| *datum)).map_err(|why| misfit(name, &why))?;
+    /// Decodes `datums` as one batch. A value that does not fit its declared column makes only its own row malformed.
+    /// Any other problem fails the whole batch.
+    fn read_all_or_fail(
+        &self,
+        schema_name: &str,
+        record: &RecordSchema,
+        datums: &[IndexedDatum],
+        part: MessagePart,
+    ) -> Outcome<Decoded> {
+        let batch =
+            record.decode(datums.iter().map(|datum| datum.bytes)).map_err(|why| schema_mismatch(schema_name, &why))?;
         let (schema, used) = match part {
-            MessagePart::Key(only) => (&self.keys, self.wanted.read_from_key(only)),
-            MessagePart::Value => (&self.values, self.values.used.clone()),
+            MessagePart::Key { only } => (&self.key_columns, self.wanted.read_from_key(only)),
+            MessagePart::Value => (&self.value_columns, self.value_columns.used.clone()),
         };
         let is_key = part != MessagePart::Value;
-        let is_whole_key = is_key && record.is_bare && self.wanted.key_width == Some(1);
-        let (mut columns, mut misfits) = (Vec::<ArrayRef>::new(), BTreeMap::new());
+        // A key that is not a record, such as a plain `long`, fills a table's only key column, whatever its name is.
+        let is_whole_key = is_key && record.is_wrapped && self.wanted.key_width == Some(1);
+
+        let mut columns: Vec<ArrayRef> = Vec::new();
+        // The first problem of each malformed row, by its index in `datums`.
+        let mut problems = BTreeMap::new();
         for (field, used) in schema.fields.iter().zip(used) {
             if !used {
-                columns.push(Arc::new(NullArray::new(data.len())));
+                columns.push(Arc::new(NullArray::new(datums.len())));
                 continue;
             }
-            let place = if is_whole_key { Some(0) } else { record.place_of(&field.name) };
-            let stored = match place {
-                Some(place) => plain(batch.column(place), batch.schema_ref().field(place), Some(field)),
-                // Taken for null, it would name some other row.
-                None if is_key => return Err(key::lacks(field)),
-                None => Ok(new_null_array(&field.ty.arrow(), data.len())),
+            let field_index = if is_whole_key { Some(0) } else { record.field_index(&field.name) };
+            let stored = match field_index {
+                Some(index) => to_language_type(batch.column(index), batch.schema_ref().field(index), Some(field)),
+                // If a missing key column were taken for null, the key would name some other row.
+                None if is_key => return Err(key::missing_field_message(field)),
+                None => Ok(new_null_array(&field.ty.arrow(), datums.len())),
             };
             let conformed = stored.and_then(|stored| conform_column(&stored, field, schema));
-            let conformed = conformed.map_err(|error| schema.blame(&field.name, &error.to_string()))?;
+            let conformed = conformed.map_err(|error| schema.describe_bad_value(&field.name, &error.to_string()))?;
             for (row, why) in conformed.misfits {
-                misfits.entry(row as usize).or_insert(why);
+                problems.entry(row as usize).or_insert(why);
             }
             columns.push(conformed.column);
         }
-        let rows = data.iter().enumerate().filter(|(row, _)| !misfits.contains_key(row));
-        let locators = rows.map(|(_, (index, _))| *index).collect();
-        if !misfits.is_empty() {
-            let fits: BooleanArray = (0..data.len()).map(|row| Some(!misfits.contains_key(&row))).collect();
+
+        let good_rows = datums.iter().enumerate().filter(|(row, _)| !problems.contains_key(row));
+        let locators = good_rows.map(|(_, datum)| datum.index).collect();
+        if !problems.is_empty() {
+            let fits: BooleanArray = (0..datums.len()).map(|row| Some(!problems.contains_key(&row))).collect();
             for column in &mut columns {
                 *column = filter(column.as_ref(), &fits).map_err(|error| error.to_string())?;
             }
         }
-        let malformed = misfits.into_iter().map(|(row, why)| (data[row].0, why)).collect();
+        let malformed = problems.into_iter().map(|(row, why)| (datums[row].index, why)).collect();
         Ok(Decoded { columns, locators, malformed })
     }
 }
 
-fn misfit(name: &str, why: &str) -> String {
-    format!("the bytes do not fit {name}: {why}")
+fn schema_mismatch(schema_name: &str, why: &str) -> String {
+    format!("the bytes do not fit {schema_name}: {why}")
 }
 
-pub fn refusal(data: &[Datum], why: &str) -> Run {
-    Run::refused(data.iter().map(|(index, _)| (*index, why.to_string())).collect())
+/// A group in which all of `datums` are malformed for the same reason.
+pub fn reject_all(datums: &[IndexedDatum], why: &str) -> Run {
+    Run::refused(datums.iter().map(|datum| (datum.index, why.to_string())).collect())
 }

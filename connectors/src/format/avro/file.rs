@@ -1,11 +1,10 @@
 //! Turns the blocks of an object container file into rows, and rows into blocks.
 //!
 //! Nothing marks where a datum ends, so a block whose bytes do not fit the schema is an error for the whole file. A
-//! value that does not fit its declared column spoils only its own row, as it does in a message.
+//! value that does not fit its declared column rejects only its own row, as it does in a message.
 
 use std::fmt::Display;
 use std::io::Read;
-use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -15,22 +14,22 @@ use weir_planner::{Column, Field, Type};
 use weir_values::TimeFormat;
 
 use super::Outcome;
-use super::container::{Block, ContainerHeader, Framer};
-use super::datums::{DatumReader, MessagePart};
-use super::plain::plain;
-use super::schema::WriterSchema;
-use super::shape::Shape;
+use super::container::{Block, BlockFramer, ContainerHeader};
+use super::convert::to_language_type;
+use super::datums::{DatumReader, IndexedDatum, MessagePart};
+use super::schema::{FileSchema, WriterSchema};
 use super::write::{RecordWriter, VALUE_RECORD};
-use crate::format::merge::in_message_order;
-use crate::format::message::Wanted;
+use crate::format::message::{Wanted, in_message_order};
 use crate::format::{Decoded, Format, RowWriter, Schema};
 
-/// A block that is written ends once its data are this long, or once it has this many rows.
+/// The writer ends a block once its datums have this many bytes before compression.
 const FULL_BLOCK_BYTES: usize = 256 << 10;
+/// The writer also ends a block once it has this many rows.
 const FULL_BLOCK_ROWS: usize = 1 << 14;
-/// The length of the zero byte and the schema's id, with which a message starts and a datum in a file does not.
+/// The length of the magic byte and the schema id that start a message. A datum in a file has neither.
 const MESSAGE_PREFIX_BYTES: usize = 5;
 
+/// The error for a file that is damaged, or is not Avro.
 pub fn unreadable(file_name: &str, cause: impl Display) -> Error {
     Error::outside(format!("cannot read {file_name} as Avro: {cause}"), "check its format, and that it is whole")
 }
@@ -39,13 +38,14 @@ fn unusable_schema(why: String) -> String {
     format!("its schema cannot be used: {why}")
 }
 
-/// The columns of a file, for a source that declares none. A union of records gives the fields of all of them.
+/// Reads the columns from the header of a file, for a source that declares none. A union of records gives the
+/// fields of all of them.
 pub fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
-    let (schema, _) = ContainerHeader::read(input)
+    let schema = ContainerHeader::read(input)
         .and_then(|header| WriterSchema::of_file(&header.schema, &[]).map_err(unusable_schema))
         .map_err(|cause| unreadable(file_name, cause))?;
     let mut fields: Vec<Field> = Vec::new();
-    for column in schema.records().into_iter().flat_map(|record| record.columns.fields()) {
+    for column in schema.writer.records().into_iter().flat_map(|record| record.columns.fields()) {
         if fields.iter().all(|field| field.name != *column.name()) {
             fields.push(Field::plain(column.name(), nearest_type(column.data_type()), time));
         }
@@ -53,7 +53,7 @@ pub fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) 
     Ok(fields)
 }
 
-/// What the language has no type for, such as bytes, a map or a union, is read as text.
+/// The flow language's type for a decoded column. One that has no such type, such as bytes, a map or a union, is text.
 fn nearest_type(stored: &DataType) -> Type {
     match stored {
         DataType::Struct(fields) if !fields.is_empty() => Type::Record(
@@ -65,15 +65,15 @@ fn nearest_type(stored: &DataType) -> Type {
     }
 }
 
-/// A block's data, decompressed and told apart.
+/// The datums of one block, decompressed, with the boundaries between them.
 pub struct BlockData {
     bytes: Vec<u8>,
-    /// Where each datum ends.
+    /// The offset in `bytes` at which each datum ends.
     ends: Vec<u32>,
 }
 
 impl BlockData {
-    /// The memory that it holds.
+    /// The memory that the block holds, in bytes.
     pub fn size(&self) -> usize {
         self.bytes.len() + size_of_val(self.ends.as_slice())
     }
@@ -86,35 +86,38 @@ impl BlockData {
 
 /// Decodes the blocks of one file, on any thread.
 pub struct BlockDecoder {
-    schema: WriterSchema,
-    shape: Arc<Shape>,
+    schema: FileSchema,
     datums: DatumReader,
 }
 
 impl BlockDecoder {
     pub fn new(header: &ContainerHeader, declared: &Schema) -> Outcome<BlockDecoder> {
-        let (schema, shape) = WriterSchema::of_file(&header.schema, &declared.fields).map_err(unusable_schema)?;
+        let schema = WriterSchema::of_file(&header.schema, &declared.fields).map_err(unusable_schema)?;
         let mut wanted = Wanted::default();
         for (field, used) in declared.fields.iter().zip(&declared.used) {
             wanted.push(field, *used, false);
         }
-        Ok(BlockDecoder { schema, shape, datums: DatumReader::new(&wanted) })
+        Ok(BlockDecoder { schema, datums: DatumReader::new(&wanted) })
     }
 
     /// The names of the file's columns. One that a declared column finds by an alias is listed under that name.
     pub fn column_names(&self) -> Vec<&str> {
         let declared = &self.datums.wanted.fields;
         let mut names = Vec::new();
-        for record in self.schema.records() {
-            let mut own: Vec<&str> = record.columns.fields().iter().map(|column| column.name().as_str()).collect();
+        for record in self.schema.writer.records() {
+            let mut record_names: Vec<&str> =
+                record.columns.fields().iter().map(|column| column.name().as_str()).collect();
             for field in declared {
-                match record.place_of(&field.name) {
-                    Some(index) if own[index] == record.columns.field(index).name() => own[index] = &field.name,
-                    Some(_) => own.push(&field.name),
+                match record.field_index(&field.name) {
+                    Some(index) if record_names[index] == record.columns.field(index).name() => {
+                        record_names[index] = &field.name
+                    }
+                    // Another declared column has already renamed this field.
+                    Some(_) => record_names.push(&field.name),
                     None => {}
                 }
             }
-            for name in own {
+            for name in record_names {
                 if !names.contains(&name) {
                     names.push(name);
                 }
@@ -123,20 +126,21 @@ impl BlockDecoder {
         names
     }
 
-    /// Decompresses a block, and finds its data. The error says how the block is damaged.
+    /// Decompresses a block, and finds where its datums end. The error says how the block is damaged.
     pub fn unpack(&self, block: Block) -> Outcome<BlockData> {
         let count = block.count;
         let bytes = catch_panic(|| block.decompress())??;
-        let ends = self.shape.ends_in(&bytes, count);
+        let ends = self.schema.layout.datum_ends(&bytes, count);
         let ends = ends.ok_or_else(|| format!("its bytes are not {count} row(s) of the file's schema"))?;
         Ok(BlockData { bytes, ends })
     }
 
     /// Each datum gives one row or one malformed entry, whose locator is its index in the block.
     pub fn decode(&self, block: &BlockData) -> Result<Decoded> {
-        let data = (0..block.ends.len()).map(|index| (index as u32, block.datum(index))).collect();
+        let datum_at = |index: usize| IndexedDatum { index: index as u32, bytes: block.datum(index) };
+        let datums = (0..block.ends.len()).map(datum_at).collect();
         let mut runs = Vec::new();
-        self.datums.read("the file's schema", &self.schema, data, MessagePart::Value, &mut runs);
+        self.datums.read("the file's schema", &self.schema.writer, datums, MessagePart::Value, &mut runs);
         Ok(in_message_order(runs, &self.datums.wanted)?.rows)
     }
 
@@ -146,12 +150,14 @@ impl BlockDecoder {
     }
 
     fn as_json(&self, datum: &[u8]) -> Option<String> {
-        let (branch, datum) = self.schema.split(datum).ok()?;
-        let batch = self.schema.record(branch).ok()?.decode(std::iter::once(datum)).ok()?;
+        let value = self.schema.writer.split_branch(datum).ok()?;
+        let record = self.schema.writer.record(value.branch).ok()?;
+        let batch = record.decode(std::iter::once(value.bytes)).ok()?;
+
         let mut names = Vec::new();
         let mut columns: Vec<ArrayRef> = Vec::new();
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            if let Ok(column) = plain(column, field, None) {
+            if let Ok(column) = to_language_type(column, field, None) {
                 names.push(field.name().as_str());
                 columns.push(column);
             }
@@ -165,19 +171,20 @@ impl BlockDecoder {
 /// Writes a file's header, and rows as whole blocks. The schema is the one that the same columns have in a message.
 pub struct ContainerWriter {
     record: RecordWriter,
-    framer: Framer,
+    framer: BlockFramer,
 }
 
 impl ContainerWriter {
     pub fn new(columns: &[Column]) -> Result<ContainerWriter> {
         let record = RecordWriter::new(VALUE_RECORD, columns, (0..columns.len()).collect())?;
-        Ok(ContainerWriter { framer: Framer::new(&record.schema_text), record })
+        Ok(ContainerWriter { framer: BlockFramer::new(&record.schema_text), record })
     }
 
     pub fn header(&self) -> &[u8] {
         &self.framer.header
     }
 
+    /// Appends `rows` as complete blocks, and holds nothing back for the next call.
     pub fn write(&self, rows: &Rows, out: &mut Vec<u8>) {
         let messages = self.record.messages(rows);
         let offsets = messages.offsets();

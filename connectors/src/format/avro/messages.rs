@@ -1,28 +1,33 @@
-//! Reads messages in Confluent's framing: a zero byte, the schema's id in a registry as 32 big-endian bits, and then
-//! one datum. Each message is read with the schema that it was written with.
+//! Reads messages in Confluent's wire format: a magic byte of zero, the schema's id in a registry as 32 big-endian
+//! bits, and then one datum.
+//!
+//! Each message is read with the schema that it was written with. Schemas are fetched before a batch is read, so
+//! reading itself never waits for the registry.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use weir_exec::{Host, Result};
 
-use super::datums::{Datum, DatumReader, MessagePart, refusal};
-use super::registry::{Found, Registry};
+use super::datums::{DatumReader, IndexedDatum, MessagePart, reject_all};
+use super::registry::{Registry, SchemaText};
 use super::schema::WriterSchema;
 use crate::format::Outcome;
-use crate::format::connect::Spelling;
+use crate::format::connect::ConnectRewriter;
 use crate::format::message::{KeyReader, MessageBatch, Reader, Run, Wanted};
 use crate::net::http::Endpoint;
 
 const NOT_FRAMED: &str = "the message is not Avro from a schema registry, which starts with a zero byte and an id";
 
+/// Reads the keys and values of Avro messages for one source.
 pub struct AvroReader {
-    /// None in tests, which give it its schemas.
+    /// It is None only in tests, which add the schemas themselves.
     registry: Option<Registry>,
     datums: DatumReader,
+    /// Reads the keys that are not Avro, since a topic of Avro values may have keys of plain text or JSON.
     text_keys: KeyReader,
-    /// By id: the schema, or why there is none.
-    known: HashMap<u32, Outcome<WriterSchema>>,
+    /// The schema of each id that has been looked up, or why it cannot be used.
+    schemas: HashMap<u32, Outcome<WriterSchema>>,
 }
 
 impl AvroReader {
@@ -30,85 +35,100 @@ impl AvroReader {
         Ok(AvroReader { registry: Some(Registry::connect(registry, host)?), ..AvroReader::offline(wanted) })
     }
 
-    /// One that reads only with the schemas that it is told to [learn](AvroReader::learn).
+    /// A reader with no registry, which knows only the schemas that are given to [`AvroReader::add_schema`].
     pub(super) fn offline(wanted: &Wanted) -> AvroReader {
         AvroReader {
             registry: None,
             datums: DatumReader::new(wanted),
-            text_keys: KeyReader::new(wanted, Spelling::CONNECT),
-            known: HashMap::new(),
+            text_keys: KeyReader::new(wanted, ConnectRewriter::CONNECT),
+            schemas: HashMap::new(),
         }
     }
 
-    pub(super) fn learn(&mut self, id: u32, found: Outcome<Found>) {
-        self.known.insert(id, found.and_then(|found| WriterSchema::new(&found, &self.datums.wanted.fields)));
+    pub(super) fn add_schema(&mut self, id: u32, text: Outcome<SchemaText>) {
+        self.schemas.insert(id, text.and_then(|text| WriterSchema::new(&text, &self.datums.wanted.fields)));
     }
 
     fn schema(&self, id: u32) -> Outcome<&WriterSchema> {
-        match self.known.get(&id) {
+        match self.schemas.get(&id) {
             Some(Ok(schema)) => Ok(schema),
             Some(Err(why)) => Err(format!("schema {id} cannot be used: {why}")),
             None => Err(format!("schema {id} was not looked up")),
         }
     }
 
-    /// `groups` has the data of each schema id.
-    fn read_groups(&self, groups: BTreeMap<u32, Vec<Datum>>, part: MessagePart) -> Vec<Run> {
+    /// `groups` has the datums of each schema id.
+    fn read_groups(&self, groups: BTreeMap<u32, Vec<IndexedDatum>>, part: MessagePart) -> Vec<Run> {
         let mut runs = Vec::new();
-        for (id, data) in groups {
+        for (id, datums) in groups {
             match self.schema(id) {
-                Ok(schema) => self.datums.read(&format!("schema {id}"), schema, data, part, &mut runs),
-                Err(why) => runs.push(refusal(&data, &why)),
+                Ok(schema) => self.datums.read(&format!("schema {id}"), schema, datums, part, &mut runs),
+                Err(why) => runs.push(reject_all(&datums, &why)),
             }
         }
         runs
     }
 }
 
-/// A message's schema id, and its datum.
-fn unframe(bytes: &[u8]) -> Option<(u32, &[u8])> {
-    let (id, datum) = bytes.strip_prefix(&[0])?.split_first_chunk::<4>()?;
-    Some((u32::try_from(i32::from_be_bytes(*id)).ok()?, datum))
+/// A key or a value in the wire format, taken apart.
+struct FramedDatum<'a> {
+    schema_id: u32,
+    datum: &'a [u8],
 }
 
-/// The data of each schema id, and the indices of the messages whose `part` is not framed.
-fn by_schema<'a>(
-    messages: &'a MessageBatch,
-    indices: &[u32],
-    part: MessagePart,
-) -> (BTreeMap<u32, Vec<Datum<'a>>>, Vec<u32>) {
-    let mut groups: BTreeMap<u32, Vec<Datum>> = BTreeMap::new();
+impl<'a> FramedDatum<'a> {
+    /// Returns None unless `bytes` start with the magic byte and an id that is not negative.
+    fn parse(bytes: &'a [u8]) -> Option<FramedDatum<'a>> {
+        let (id, datum) = bytes.strip_prefix(&[0])?.split_first_chunk::<4>()?;
+        Some(FramedDatum { schema_id: u32::try_from(i32::from_be_bytes(*id)).ok()?, datum })
+    }
+}
+
+/// The keys or the values of some messages, grouped by their schema.
+struct SchemaGroups<'a> {
+    /// The datums of each schema id.
+    groups: BTreeMap<u32, Vec<IndexedDatum<'a>>>,
+    /// The indexes of the messages whose key or value is not in the wire format.
+    unframed: Vec<u32>,
+}
+
+fn group_by_schema<'a>(messages: &'a MessageBatch, indices: &[u32], part: MessagePart) -> SchemaGroups<'a> {
+    let mut groups: BTreeMap<u32, Vec<IndexedDatum>> = BTreeMap::new();
     let mut unframed = Vec::new();
-    for index in indices {
-        let message = messages.get(*index);
+    for &index in indices {
+        let message = messages.get(index);
         let bytes = if part == MessagePart::Value { message.value } else { message.key };
-        match bytes.and_then(unframe) {
-            Some((id, datum)) => groups.entry(id).or_default().push((*index, datum)),
-            None => unframed.push(*index),
+        match bytes.and_then(FramedDatum::parse) {
+            Some(framed) => {
+                groups.entry(framed.schema_id).or_default().push(IndexedDatum { index, bytes: framed.datum })
+            }
+            None => unframed.push(index),
         }
     }
-    (groups, unframed)
+    SchemaGroups { groups, unframed }
 }
 
 impl Reader for AvroReader {
     fn prepare(&mut self, parts: &mut dyn Iterator<Item = &[u8]>) -> Result<()> {
-        // A schema never changes, but one that was missing may have come since.
-        self.known.retain(|_, schema| schema.is_ok());
-        let mut latest = None;
-        for (id, _) in parts.filter_map(unframe) {
-            if latest.replace(id) != Some(id)
-                && !self.known.contains_key(&id)
+        // A schema never changes, but one that was missing may have been registered since.
+        self.schemas.retain(|_, schema| schema.is_ok());
+
+        // Consecutive messages mostly share a schema, so comparing with the previous id saves most lookups.
+        let mut previous_id = None;
+        for FramedDatum { schema_id: id, .. } in parts.filter_map(FramedDatum::parse) {
+            if previous_id.replace(id) != Some(id)
+                && !self.schemas.contains_key(&id)
                 && let Some(registry) = &self.registry
             {
-                let found = registry.schema(id)?;
-                self.learn(id, found);
+                let text = registry.schema(id)?;
+                self.add_schema(id, text);
             }
         }
         Ok(())
     }
 
     fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
-        let (groups, unframed) = by_schema(messages, indices, MessagePart::Value);
+        let SchemaGroups { groups, unframed } = group_by_schema(messages, indices, MessagePart::Value);
         let mut runs = self.read_groups(groups, MessagePart::Value);
         runs.push(Run::refused(unframed.into_iter().map(|index| (index, NOT_FRAMED.to_string())).collect()));
         runs
@@ -118,16 +138,16 @@ impl Reader for AvroReader {
         if self.datums.wanted.has_text_keys || self.datums.wanted.key_fields().next().is_none() {
             return vec![self.text_keys.read(messages, indices, only)];
         }
-        let (groups, unframed) = by_schema(messages, indices, MessagePart::Key(only));
-        let mut runs = self.read_groups(groups, MessagePart::Key(only));
+        let SchemaGroups { groups, unframed } = group_by_schema(messages, indices, MessagePart::Key { only });
+        let mut runs = self.read_groups(groups, MessagePart::Key { only });
         runs.push(self.text_keys.read(messages, &unframed, only));
         runs
     }
 
     fn outline(&self, value: &[u8]) -> Option<Vec<u8>> {
-        let (id, datum) = unframe(value)?;
-        let schema = self.schema(id).ok()?;
-        let (branch, _) = schema.split(datum).ok()?;
-        Some(schema.record(branch).ok()?.outline().to_string().into_bytes())
+        let framed = FramedDatum::parse(value)?;
+        let schema = self.schema(framed.schema_id).ok()?;
+        let record = schema.record(schema.split_branch(framed.datum).ok()?.branch).ok()?;
+        Some(record.names_as_json().to_string().into_bytes())
     }
 }

@@ -1,16 +1,29 @@
-//! Avro, as messages whose schemas are in a registry, and as object container files that carry their own.
+//! Reads and writes Avro, in two framings: messages whose schemas are in a schema registry, and object container files,
+//! which carry their own schema.
 //!
-//! Both hold the same data, which [`datums`] reads and [`mod@write`] writes.
+//! Both framings hold datums. A datum is one value in Avro's binary encoding, and becomes one row. It can be decoded
+//! only with the writer's schema, which is the schema that it was written with. The source's declared columns take the
+//! place of a reader's schema, and are found among the writer's fields by name.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`messages`], [`registry`] | Read Confluent's wire format, and fetch its schemas |
+//! | [`container`], [`mod@file`] | Frame an object container file, and turn its blocks into rows and back |
+//! | [`schema`], [`normalize`] | Prepare a writer's schema for the `arrow-avro` decoder |
+//! | [`datum_layout`] | Find the ends and the decoded size of datums without decoding them |
+//! | [`datums`], [`convert`] | Decode datums into the declared columns |
+//! | [`mod@write`] | Encode rows as datums |
 
 mod container;
+mod convert;
+mod datum_layout;
 mod datums;
+mod encoding;
 mod file;
 mod messages;
 mod normalize;
-mod plain;
 mod registry;
 mod schema;
-mod shape;
 #[cfg(test)]
 mod tests;
 mod write;

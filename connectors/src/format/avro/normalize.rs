@@ -1,8 +1,8 @@
-//! Writes a registry's schema again in a form that `arrow-avro` reads rightly.
+//! Rewrites a writer's schema in a form that `arrow-avro` reads correctly.
 //!
-//! The result refers to nothing outside it: each named type is defined where it is first used, under a number, so
-//! namespaces play no part. It has only what decoding needs. A decimal that `arrow-avro` would refuse or misread is
-//! left as bytes, with its scale in the attribute [`ODD_SCALE`].
+//! The result is self-contained: each named type is defined where it is first used, and is renamed to `t0`, `t1` and so
+//! on, so namespaces play no part. It keeps only the attributes that decoding needs. A decimal that `arrow-avro` would
+//! refuse or misread is left as bytes, with its scale in the attribute [`RAW_DECIMAL_SCALE`].
 
 use std::collections::HashMap;
 
@@ -12,62 +12,82 @@ use serde_json::{Value as Json, json};
 use super::Outcome;
 
 /// How many levels a schema may have once its references are filled in.
-pub const DEEPEST: usize = 100;
-pub const ODD_SCALE: &str = "weir.scale";
+pub const MAX_SCHEMA_DEPTH: usize = 100;
+/// The attribute that marks bytes as the unscaled value of a decimal, and holds its scale. `arrow-avro` passes it on in
+/// the metadata of the Arrow field.
+pub const RAW_DECIMAL_SCALE: &str = "weir.scale";
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
+/// The size of the `fixed` that the logical type `duration` annotates.
 const DURATION_BYTES: u64 = 12;
 /// The largest `fixed` that `arrow-avro` takes for a decimal.
-const WIDEST_DECIMAL: u64 = 32;
+const MAX_DECIMAL_BYTES: u64 = 32;
 
+/// The message for a schema that exceeds [`MAX_SCHEMA_DEPTH`].
 pub fn too_deep() -> String {
-    format!("it is nested more than {DEEPEST} levels deep")
+    format!("it is nested more than {MAX_SCHEMA_DEPTH} levels deep")
 }
 
-/// A type as some schema writes it, with the namespace that it stands in.
-struct Definition<'a> {
-    node: &'a Json,
+/// A schema that another refers to in a registry.
+pub struct ReferencedSchema<'a> {
+    /// The name of the reference. It is free text, and need not be the name of the type that the schema defines.
+    pub name: &'a str,
+    pub schema: Json,
+}
+
+/// The definition of a named type, with the namespace that encloses it.
+struct TypeDefinition<'a> {
+    schema: &'a Json,
     namespace: String,
 }
 
 /// The named types of a schema and of all that it refers to, by their full names.
 #[derive(Default)]
-pub struct Library<'a>(HashMap<String, Definition<'a>>);
+pub struct NamedTypes<'a> {
+    by_name: HashMap<String, TypeDefinition<'a>>,
+}
 
-impl<'a> Library<'a> {
-    /// Each reference comes with its name. That is free text, so a type is found by its own name first.
-    pub fn new(root: &'a Json, references: &'a [(String, Json)]) -> Library<'a> {
-        let mut library = Library::default();
-        library.collect(root, "");
-        for (_, schema) in references {
-            library.collect(schema, "");
+impl<'a> NamedTypes<'a> {
+    /// A type can also be found by the name of its reference, unless some type has that as its own name.
+    pub fn new(root: &'a Json, references: &'a [ReferencedSchema]) -> NamedTypes<'a> {
+        let mut types = NamedTypes::default();
+        types.collect(root, "");
+        for reference in references {
+            types.collect(&reference.schema, "");
         }
-        for (name, node) in references.iter().filter(|(_, node)| own_name(node, "").is_some()) {
-            library.0.entry(name.clone()).or_insert(Definition { node, namespace: String::new() });
+        for ReferencedSchema { name, schema } in references {
+            if defined_name(schema, "").is_some() {
+                types.by_name.entry((*name).to_string()).or_insert(TypeDefinition { schema, namespace: String::new() });
+            }
         }
-        library
+        types
     }
 
-    fn collect(&mut self, node: &'a Json, namespace: &str) {
-        let own = own_name(node, namespace);
+    /// Adds every type that `schema` defines, at any depth. The first definition of a name wins.
+    fn collect(&mut self, schema: &'a Json, namespace: &str) {
+        let own = defined_name(schema, namespace);
         if let Some(name) = &own {
-            self.0.entry(name.clone()).or_insert_with(|| Definition { node, namespace: namespace.to_string() });
+            self.by_name
+                .entry(name.clone())
+                .or_insert_with(|| TypeDefinition { schema, namespace: namespace.to_string() });
         }
-        let branches = node.as_array().into_iter().flatten();
-        let fields = node["fields"].as_array().into_iter().flatten().map(|field| &field["type"]);
-        let members = ["type", "items", "values"].into_iter().filter_map(|key| node.get(key));
+
+        let branches = schema.as_array().into_iter().flatten();
+        let fields = schema["fields"].as_array().into_iter().flatten().map(|field| &field["type"]);
+        let members = ["type", "items", "values"].into_iter().filter_map(|key| schema.get(key));
         for inner in branches.chain(fields).chain(members) {
             self.collect(inner, own.as_deref().map_or(namespace, namespace_of));
         }
     }
 
-    fn find(&self, name: &str, namespace: &str) -> Option<&Definition<'a>> {
-        self.0.get(&full_name(name, namespace)).or_else(|| self.0.get(name))
+    /// Looks for `name` in the enclosing `namespace`, and then as it is written.
+    fn find(&self, name: &str, namespace: &str) -> Option<&TypeDefinition<'a>> {
+        self.by_name.get(&full_name(name, namespace)).or_else(|| self.by_name.get(name))
     }
 
-    /// `node` stands at the top of a schema, or is a branch of a union there.
-    pub fn normalize(&self, node: &Json) -> Outcome<Json> {
-        Writer { library: self, names: HashMap::new() }.write(node, "", 0)
+    /// Normalizes a whole schema, or one branch of a schema that is a union.
+    pub fn normalize(&self, schema: &Json) -> Outcome<Json> {
+        Normalizer { named_types: self, new_names: HashMap::new() }.normalize(schema, "", 0)
     }
 }
 
@@ -79,113 +99,123 @@ fn namespace_of(full_name: &str) -> &str {
     full_name.rsplit_once('.').map_or("", |(start, _)| start)
 }
 
-/// The full name of the type that `node` defines, if it defines one.
-fn own_name(node: &Json, namespace: &str) -> Option<String> {
-    let is_named = matches!(node["type"].as_str(), Some("record" | "enum" | "fixed"));
-    is_named
-        .then(|| full_name(node["name"].as_str().unwrap_or_default(), node["namespace"].as_str().unwrap_or(namespace)))
+/// The full name of the type that `schema` defines, if it defines one.
+fn defined_name(schema: &Json, namespace: &str) -> Option<String> {
+    let is_named = matches!(schema["type"].as_str(), Some("record" | "enum" | "fixed"));
+    is_named.then(|| {
+        full_name(schema["name"].as_str().unwrap_or_default(), schema["namespace"].as_str().unwrap_or(namespace))
+    })
 }
 
-struct Writer<'a> {
-    library: &'a Library<'a>,
-    /// The new name of each type that has been met, by its full name. It is None until the type's end is reached.
-    names: HashMap<String, Option<String>>,
+/// Normalizes one schema, and remembers which named types it has defined so far.
+struct Normalizer<'a> {
+    named_types: &'a NamedTypes<'a>,
+    /// The new name of each type that has been met, by its full name. It is None while the type's own
+    /// definition is being normalized, so meeting it then shows that it is recursive.
+    new_names: HashMap<String, Option<String>>,
 }
 
-impl Writer<'_> {
-    fn write(&mut self, node: &Json, namespace: &str, depth: usize) -> Outcome<Json> {
-        if depth > DEEPEST {
+impl Normalizer<'_> {
+    fn normalize(&mut self, schema: &Json, namespace: &str, depth: usize) -> Outcome<Json> {
+        if depth > MAX_SCHEMA_DEPTH {
             return Err(too_deep());
         }
-        if let Some(branches) = node.as_array() {
-            return branches.iter().map(|branch| self.write(branch, namespace, depth + 1)).collect();
+        if let Some(branches) = schema.as_array() {
+            return branches.iter().map(|branch| self.normalize(branch, namespace, depth + 1)).collect();
         }
-        if let Some(name) = own_name(node, namespace) {
-            return self.named(node, name, depth);
+        if let Some(name) = defined_name(schema, namespace) {
+            return self.normalize_named(schema, name, depth);
         }
-        match node.as_str().or(node["type"].as_str()) {
-            Some(ty) if PRIMITIVES.contains(&ty) => Ok(primitive(ty, node)),
-            Some("array") if node.is_object() => {
-                Ok(json!({ "type": "array", "items": self.write(&node["items"], namespace, depth + 1)? }))
+        match schema.as_str().or(schema["type"].as_str()) {
+            Some(ty) if PRIMITIVES.contains(&ty) => Ok(normalize_primitive(ty, schema)),
+            Some("array") if schema.is_object() => {
+                Ok(json!({ "type": "array", "items": self.normalize(&schema["items"], namespace, depth + 1)? }))
             }
-            Some("map") if node.is_object() => {
-                Ok(json!({ "type": "map", "values": self.write(&node["values"], namespace, depth + 1)? }))
+            Some("map") if schema.is_object() => {
+                Ok(json!({ "type": "map", "values": self.normalize(&schema["values"], namespace, depth + 1)? }))
             }
             Some(name) => {
-                let library = self.library;
-                let found = library.find(name, namespace);
+                let found = self.named_types.find(name, namespace);
                 let found = found.ok_or_else(|| format!("its type `{}` is unknown", name.escape_debug()))?;
-                self.write(found.node, &found.namespace, depth + 1)
+                self.normalize(found.schema, &found.namespace, depth + 1)
             }
             None => Err("it has a type that is not Avro's".into()),
         }
     }
 
-    /// The definition of a record, enum or fixed at its first use, and else its new name.
-    fn named(&mut self, node: &Json, name: String, depth: usize) -> Outcome<Json> {
-        match self.names.get(&name) {
+    /// Returns the definition of a record, enum or fixed at its first use, and only its new name at any later use.
+    fn normalize_named(&mut self, schema: &Json, name: String, depth: usize) -> Outcome<Json> {
+        match self.new_names.get(&name) {
             Some(Some(known)) => return Ok(json!(known)),
             Some(None) => return Err(format!("its type `{}` is recursive", name.escape_debug())),
             None => {}
         }
-        let new_name = format!("t{}", self.names.len());
-        self.names.insert(name.clone(), None);
-        let mut written = json!({ "type": node["type"], "name": new_name });
-        match node["type"].as_str() {
+
+        let new_name = format!("t{}", self.new_names.len());
+        self.new_names.insert(name.clone(), None);
+        let mut normalized = json!({ "type": schema["type"], "name": new_name });
+        match schema["type"].as_str() {
             Some("record") => {
                 let mut fields = Vec::new();
-                for field in node["fields"].as_array().ok_or("one of its types lacks `fields`")? {
-                    let ty = self.write(&field["type"], namespace_of(&name), depth + 1)?;
+                for field in schema["fields"].as_array().ok_or("one of its types lacks `fields`")? {
+                    let ty = self.normalize(&field["type"], namespace_of(&name), depth + 1)?;
                     let aliases = field["aliases"].as_array().cloned().unwrap_or_default();
                     fields.push(json!({ "name": field["name"], "type": ty, "aliases": aliases }));
                 }
-                written["fields"] = fields.into();
+                normalized["fields"] = fields.into();
             }
-            Some("enum") => written["symbols"] = node["symbols"].clone(),
+            Some("enum") => normalized["symbols"] = schema["symbols"].clone(),
             _ => {
-                written["size"] = node["size"].clone();
-                match node["logicalType"].as_str() {
-                    Some("decimal") => describe_decimal(node, &mut written),
-                    Some("duration") if node["size"] == DURATION_BYTES => written["logicalType"] = json!("duration"),
+                normalized["size"] = schema["size"].clone();
+                match schema["logicalType"].as_str() {
+                    Some("decimal") => annotate_decimal(schema, &mut normalized),
+                    Some("duration") if schema["size"] == DURATION_BYTES => {
+                        normalized["logicalType"] = json!("duration")
+                    }
                     _ => {}
                 }
             }
         }
-        self.names.insert(name, Some(new_name));
-        Ok(written)
+        self.new_names.insert(name, Some(new_name));
+        Ok(normalized)
     }
 }
 
-fn primitive(ty: &str, node: &Json) -> Json {
-    let mut written = json!({ "type": ty });
-    match (ty, node["logicalType"].as_str()) {
-        ("bytes", Some("decimal")) => describe_decimal(node, &mut written),
-        ("int" | "long", Some(logical)) => written["logicalType"] = json!(logical),
-        ("long", None) if node["arrowTimeUnit"] == "nanosecond" => written["logicalType"] = json!("timestamp-nanos"),
-        // Among these is a UUID, which would be turned into bytes, and is wanted as the text that it is.
+/// Keeps only the logical types that `arrow-avro` should apply.
+fn normalize_primitive(ty: &str, schema: &Json) -> Json {
+    let mut normalized = json!({ "type": ty });
+    match (ty, schema["logicalType"].as_str()) {
+        ("bytes", Some("decimal")) => annotate_decimal(schema, &mut normalized),
+        ("int" | "long", Some(logical)) => normalized["logicalType"] = json!(logical),
+        ("long", None) if schema["arrowTimeUnit"] == "nanosecond" => {
+            normalized["logicalType"] = json!("timestamp-nanos")
+        }
+        // This drops the logical type `uuid` too, since `arrow-avro` would turn its text into bytes.
         _ => return json!(ty),
     }
-    written
+    normalized
 }
 
+/// Marks `normalized` as a decimal if `arrow-avro` can read it as one, and else gives it [`RAW_DECIMAL_SCALE`].
+///
 /// Avro allows only a scale from zero to the precision, but Kafka Connect registers whatever a database column has.
-fn describe_decimal(node: &Json, written: &mut Json) {
-    let whole = |value: &Json| value.as_i64().or_else(|| value.as_str()?.parse().ok());
-    let given = node.get("scale").or_else(|| node["connect.parameters"].get("scale"));
-    let scale = given.map_or(Some(0), whole);
-    let most_digits = match written["size"].as_u64() {
+fn annotate_decimal(schema: &Json, normalized: &mut Json) {
+    let integer = |value: &Json| value.as_i64().or_else(|| value.as_str()?.parse().ok());
+    let given_scale = schema.get("scale").or_else(|| schema["connect.parameters"].get("scale"));
+    let scale = given_scale.map_or(Some(0), integer);
+    let max_precision = match normalized["size"].as_u64() {
         None => i64::from(DECIMAL256_MAX_PRECISION),
-        Some(size @ 1..=WIDEST_DECIMAL) => ((8 * size - 1) as f64 * std::f64::consts::LOG10_2) as i64,
+        Some(size @ 1..=MAX_DECIMAL_BYTES) => ((8 * size - 1) as f64 * std::f64::consts::LOG10_2) as i64,
         Some(_) => 0,
     };
-    match (whole(&node["precision"]), scale) {
+    match (integer(&schema["precision"]), scale) {
         (Some(precision), Some(scale))
-            if (1..=most_digits).contains(&precision) && (0..=precision).contains(&scale) =>
+            if (1..=max_precision).contains(&precision) && (0..=precision).contains(&scale) =>
         {
-            written["logicalType"] = json!("decimal");
-            written["precision"] = json!(precision);
-            written["scale"] = json!(scale);
+            normalized["logicalType"] = json!("decimal");
+            normalized["precision"] = json!(precision);
+            normalized["scale"] = json!(scale);
         }
-        _ => written[ODD_SCALE] = json!(scale),
+        _ => normalized[RAW_DECIMAL_SCALE] = json!(scale),
     }
 }

@@ -1,4 +1,6 @@
-//! The few requests that are made of a schema registry. One that has answered once is waited for without limit.
+//! A client for the REST API of a Confluent schema registry. It fetches schemas by id, and registers those of sinks.
+//!
+//! Once the registry has answered at the start, a request that fails for a passing reason is retried without limit.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -15,105 +17,131 @@ use crate::net::http::{Client, Endpoint, Reply};
 use crate::net::{Attempt, Failure, Link};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
-const MOST_REFERENCES: usize = 256;
-/// In bytes: of one answer, and of a schema with all that it refers to.
-const LARGEST_ANSWER: usize = 16 << 20;
+/// The limit on the schemas that one schema refers to, directly or through others.
+const MAX_REFERENCES: usize = 256;
+/// The limit on one response, and also on the responses for a schema and all that it refers to.
+const MAX_RESPONSE_BYTES: usize = 16 << 20;
 const URL_HINT: &str = "check that `registry:` is the URL of a schema registry";
 /// The registry's own codes for a missing subject, version and schema. Any other 404 comes from a wrong URL.
-const MISSING: [u32; 3] = [40401, 40402, 40403];
+const NOT_FOUND_CODES: [u32; 3] = [40401, 40402, 40403];
 
+/// The response to a request for a schema, by its id or by a subject's version.
 #[derive(Deserialize)]
-struct Stored {
+struct SchemaResponse {
     schema: String,
-    /// Absent for Avro.
+    /// The registry leaves this out for Avro.
     #[serde(rename = "schemaType")]
-    kind: Option<String>,
-    references: Option<Vec<Reference>>,
-    /// Of the answer that it came in.
+    schema_type: Option<String>,
+    references: Option<Vec<SchemaReference>>,
+    /// The length of the response's body.
     #[serde(skip)]
     bytes: usize,
 }
 
+/// Points to a subject's version that defines a type which another schema uses.
 #[derive(Deserialize)]
-struct Reference {
+struct SchemaReference {
     name: String,
     subject: String,
     version: i64,
 }
 
+/// The body of a response with an error status.
 #[derive(Deserialize)]
-struct Refusal {
+struct ErrorResponse {
     error_code: u32,
 }
 
+/// The response to registering a schema.
 #[derive(Deserialize)]
-struct Registered {
+struct RegisterResponse {
     id: u32,
 }
 
-pub struct Found {
+/// The JSON text of a schema, and of all the schemas that it refers to.
+pub struct SchemaText {
     pub schema: String,
-    /// The schemas that it refers to, each with the name of its reference, the nearest first.
-    pub library: Vec<(String, String)>,
+    /// Direct references come first, then their references, and so on.
+    pub references: Vec<ReferenceText>,
 }
 
+impl SchemaText {
+    pub fn without_references(schema: &str) -> SchemaText {
+        SchemaText { schema: schema.to_string(), references: Vec::new() }
+    }
+}
+
+/// The JSON text of a schema that another refers to, with the name of that reference.
+pub struct ReferenceText {
+    pub name: String,
+    pub schema: String,
+}
+
+/// A connection to one schema registry.
 pub struct Registry {
     client: Client,
     link: Link,
 }
 
 impl Registry {
-    /// Finds a wrong address or login at the start, and not at the first message.
+    /// Makes one request, so that a wrong address or login fails at the start, and not at the first message.
     pub fn connect(endpoint: Endpoint, host: &Arc<dyn Host>) -> Result<Registry> {
         let link = endpoint.link("the schema registry", host);
-        let client = Client::new(Endpoint { largest_reply: LARGEST_ANSWER, ..endpoint })
+        let client = Client::new(Endpoint { largest_reply: MAX_RESPONSE_BYTES, ..endpoint })
             .map_err(|failure| link.error(failure))?;
         link.connect(|| {
             let reply = client.send(client.request(Method::GET, client.url(&["schemas", "types"], &[])))?;
-            // Not every registry has this page, or shows it to every user.
-            let is_there = reply.status.is_success() || matches!(reply.status.as_u16(), 403..=405);
-            if is_there { Ok(()) } else { Err(client.failure(&reply)) }
+            // Not every registry has this endpoint, or lets every user call it.
+            let is_reachable = reply.status.is_success() || matches!(reply.status.as_u16(), 403..=405);
+            if is_reachable { Ok(()) } else { Err(client.failure(&reply)) }
         })?;
         Ok(Registry { client, link })
     }
 
-    /// The inner error says why messages with this id cannot be read.
-    pub fn schema(&self, id: u32) -> Result<Outcome<Found>> {
-        let Some(stored) = self.get(&["schemas", "ids", &id.to_string()], &[])? else {
+    /// Fetches a schema with all its references. The outer error means that the registry failed. The inner error says
+    /// why the messages with this id cannot be read, and rejects only those.
+    pub fn schema(&self, id: u32) -> Result<Outcome<SchemaText>> {
+        let Some(response) = self.get_schema(&["schemas", "ids", &id.to_string()], &[])? else {
             return Ok(Err("the registry does not have it".into()));
         };
-        if let Some(kind) = stored.kind.filter(|kind| kind != "AVRO") {
-            return Ok(Err(format!("it is {}, and not Avro", kind.escape_debug())));
+        if let Some(schema_type) = response.schema_type.filter(|schema_type| schema_type != "AVRO") {
+            return Ok(Err(format!("it is {}, and not Avro", schema_type.escape_debug())));
         }
-        let mut waiting = VecDeque::from(stored.references.unwrap_or_default());
-        let (mut library, mut fetched) = (Vec::new(), HashSet::new());
-        let mut bytes = stored.bytes;
-        while let Some(Reference { name, subject, version }) = waiting.pop_front() {
+
+        let mut to_fetch = VecDeque::from(response.references.unwrap_or_default());
+        let mut references = Vec::new();
+        let mut fetched = HashSet::new();
+        let mut bytes = response.bytes;
+        while let Some(SchemaReference { name, subject, version }) = to_fetch.pop_front() {
             // A reference's name is free text, so two different schemas may share one.
             if !fetched.insert((subject.clone(), version)) {
                 continue;
             }
-            if library.len() == MOST_REFERENCES {
-                return Ok(Err(format!("it refers to more than {MOST_REFERENCES} others")));
+            if references.len() == MAX_REFERENCES {
+                return Ok(Err(format!("it refers to more than {MAX_REFERENCES} others")));
             }
             // Messages outlive the versions that were soft-deleted, which the registry gives only on request.
             let path = ["subjects", &subject, "versions", &version.to_string()];
-            let Some(other) = self.get(&path, &[("deleted", "true")])? else {
+            let Some(other) = self.get_schema(&path, &[("deleted", "true")])? else {
                 return Ok(Err(format!("it refers to `{}`, which the registry does not have", name.escape_debug())));
             };
             bytes += other.bytes;
-            if bytes > LARGEST_ANSWER {
-                return Ok(Err(format!("with those that it refers to, it is larger than {}MiB", LARGEST_ANSWER >> 20)));
+            if bytes > MAX_RESPONSE_BYTES {
+                return Ok(Err(format!(
+                    "with those that it refers to, it is larger than {}MiB",
+                    MAX_RESPONSE_BYTES >> 20
+                )));
             }
-            waiting.extend(other.references.unwrap_or_default());
-            library.push((name, other.schema));
+            to_fetch.extend(other.references.unwrap_or_default());
+            references.push(ReferenceText { name, schema: other.schema });
         }
-        Ok(Ok(Found { schema: stored.schema, library }))
+        Ok(Ok(SchemaText { schema: response.schema, references }))
     }
 
-    /// Gives the schema's id. Registering it again gives the same one, so a retry is harmless.
+    /// Registers `schema` under `subject`, and returns its id. A retry is harmless, since it returns the same id.
     pub fn register(&self, subject: &str, schema: &str) -> Result<u32> {
-        let (client, body) = (&self.client, json!({ "schema": schema }).to_string());
+        let client = &self.client;
+        let body = json!({ "schema": schema }).to_string();
         self.link.persist(|| {
             let request = client.request(Method::POST, client.url(&["subjects", subject, "versions"], &[]));
             let reply = client.send(request.header(CONTENT_TYPE, MEDIA_TYPE).body(body.clone()))?;
@@ -128,25 +156,28 @@ impl Registry {
                     "keep the columns' types as they were, or change the subject's compatibility, or give `subject:`",
                 )),
                 StatusCode::UNPROCESSABLE_ENTITY => Err(refused("check the subject's mode and rules")),
-                _ => self.body::<Registered>(&reply).map(|registered| registered.id),
+                _ => self.parse_body::<RegisterResponse>(&reply).map(|registered| registered.id),
             }
         })
     }
 
-    fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<Stored>> {
+    /// Returns None if the registry says that it has no such subject, version or schema.
+    fn get_schema(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<SchemaResponse>> {
         self.link.persist(|| {
             let reply = self.client.send(self.client.request(Method::GET, self.client.url(path, query)))?;
             let is_missing = reply.status == StatusCode::NOT_FOUND
-                && serde_json::from_slice(&reply.body).is_ok_and(|said: Refusal| MISSING.contains(&said.error_code));
+                && serde_json::from_slice(&reply.body)
+                    .is_ok_and(|error: ErrorResponse| NOT_FOUND_CODES.contains(&error.error_code));
             if is_missing {
                 Ok(None)
             } else {
-                self.body::<Stored>(&reply).map(|stored| Some(Stored { bytes: reply.body.len(), ..stored }))
+                self.parse_body::<SchemaResponse>(&reply)
+                    .map(|response| Some(SchemaResponse { bytes: reply.body.len(), ..response }))
             }
         })
     }
 
-    fn body<T: DeserializeOwned>(&self, reply: &Reply) -> Attempt<T> {
+    fn parse_body<T: DeserializeOwned>(&self, reply: &Reply) -> Attempt<T> {
         if !reply.status.is_success() {
             return Err(self.client.failure(reply));
         }

@@ -1,4 +1,7 @@
-//! A schema that data were written with, as the records that `arrow-avro` can decode.
+//! A writer's schema, prepared so that `arrow-avro` can decode datums with it.
+//!
+//! `arrow-avro` decodes only records. So a union of records is split into its branches, which are decoded separately,
+//! and any other schema is wrapped in a record with the one field `value`.
 
 use std::sync::Arc;
 
@@ -12,76 +15,84 @@ use weir_exec::catch_panic;
 use weir_planner::Field;
 
 use super::Outcome;
-use super::normalize::Library;
-use super::registry::Found;
-use super::shape::{Shape, put_bytes, take_number};
+use super::datum_layout::DatumLayout;
+use super::encoding::{put_bytes, take_long};
+use super::normalize::{NamedTypes, ReferencedSchema};
+use super::registry::SchemaText;
 use crate::format::find_name;
 
-/// The one column of a schema that is not a record.
-const BARE_COLUMN: &str = "value";
+/// The only field of the record in which a schema of any other type is wrapped.
+const WRAPPER_FIELD: &str = "value";
 
+/// The schema that some datums were written with.
 pub enum WriterSchema {
-    Single(Record),
-    /// A union with records among its branches, as a topic with several kinds of event has. None is the branch `null`.
-    Union(Vec<Option<Record>>),
+    Single(RecordSchema),
+    /// A union with records among its branches, as a topic with several kinds of event has. Each branch is at its
+    /// index in the union, and None stands for the branch `null`.
+    Union(Vec<Option<RecordSchema>>),
 }
 
 impl WriterSchema {
-    /// `declared` are the source's columns.
-    pub fn new(found: &Found, declared: &[Field]) -> Outcome<WriterSchema> {
-        let root = parse(&found.schema)?;
-        let references = found.library.iter().map(|(name, text)| Ok((name.clone(), parse(text)?)));
-        let references = references.collect::<Outcome<Vec<(String, Json)>>>()?;
-        let library = Library::new(&root, &references);
-        let whole = library.normalize(&root)?;
+    /// `declared` are the source's columns. They decide whether a union is split: it is kept whole if the only column
+    /// is `value`, and no branch has a field of that name.
+    pub fn new(text: &SchemaText, declared: &[Field]) -> Outcome<WriterSchema> {
+        let root = parse(&text.schema)?;
+        let mut references = Vec::new();
+        for reference in &text.references {
+            references.push(ReferencedSchema { name: &reference.name, schema: parse(&reference.schema)? });
+        }
+        let named_types = NamedTypes::new(&root, &references);
+        let whole = named_types.normalize(&root)?;
         // The limits hold for all the branches together.
-        Shape::of(&whole)?;
+        DatumLayout::of(&whole)?;
 
         let mut branches = Vec::new();
         for branch in root.as_array().into_iter().flatten() {
-            let branch = library.normalize(branch)?;
-            branches.push(if branch == "null" { None } else { Some(Record::new(branch)?) });
+            let branch = named_types.normalize(branch)?;
+            branches.push(if branch == "null" { None } else { Some(RecordSchema::new(branch)?) });
         }
-        let records: Vec<&Record> = branches.iter().flatten().filter(|record| !record.is_bare).collect();
-        let wants_whole_value = matches!(declared, [only] if only.name == BARE_COLUMN)
-            && records.iter().all(|record| record.place_of(BARE_COLUMN).is_none());
+
+        let records: Vec<&RecordSchema> = branches.iter().flatten().filter(|record| !record.is_wrapped).collect();
+        let wants_whole_value = matches!(declared, [only] if only.name == WRAPPER_FIELD)
+            && records.iter().all(|record| record.field_index(WRAPPER_FIELD).is_none());
         if records.is_empty() || wants_whole_value {
-            let lacks_length = root == "bytes" || root["type"] == "bytes";
-            return Ok(WriterSchema::Single(Record { lacks_length, ..Record::new(whole)? }));
+            let omits_length = root == "bytes" || root["type"] == "bytes";
+            return Ok(WriterSchema::Single(RecordSchema { omits_length, ..RecordSchema::new(whole)? }));
         }
         Ok(WriterSchema::Union(branches))
     }
 
-    /// The schema in a file's header, with the shape by which its data are told apart in a block.
-    pub fn of_file(text: &str, declared: &[Field]) -> Outcome<(WriterSchema, Arc<Shape>)> {
-        let mut schema = WriterSchema::new(&Found { schema: text.to_string(), library: Vec::new() }, declared)?;
-        if let WriterSchema::Single(record) = &mut schema {
-            record.lacks_length = false;
+    /// Prepares the schema in a file's header. In a file, even a schema of plain `bytes` has the standard encoding.
+    pub fn of_file(text: &str, declared: &[Field]) -> Outcome<FileSchema> {
+        let mut writer = WriterSchema::new(&SchemaText::without_references(text), declared)?;
+        if let WriterSchema::Single(record) = &mut writer {
+            record.omits_length = false;
         }
         let root = parse(text)?;
-        let shape = Shape::of(&Library::new(&root, &[]).normalize(&root)?)?;
-        Ok((schema, shape))
+        let layout = DatumLayout::of(&NamedTypes::new(&root, &[]).normalize(&root)?)?;
+        Ok(FileSchema { writer, layout })
     }
 
     /// Every record that a datum may be.
-    pub fn records(&self) -> Vec<&Record> {
+    pub fn records(&self) -> Vec<&RecordSchema> {
         match self {
             WriterSchema::Single(record) => vec![record],
             WriterSchema::Union(branches) => branches.iter().flatten().collect(),
         }
     }
 
-    /// The branch that a datum is of, and the rest of the datum.
+    /// Takes the index of its union branch off the start of a datum. A single record counts as branch 0.
     #[inline]
-    pub fn split<'a>(&self, mut datum: &'a [u8]) -> Outcome<(usize, &'a [u8])> {
+    pub fn split_branch<'a>(&self, mut datum: &'a [u8]) -> Outcome<BranchValue<'a>> {
         let branch = match self {
             WriterSchema::Single(_) => 0,
-            WriterSchema::Union(_) => usize::try_from(take_number(&mut datum)?).unwrap_or(usize::MAX),
+            WriterSchema::Union(_) => usize::try_from(take_long(&mut datum)?).unwrap_or(usize::MAX),
         };
-        Ok((branch, datum))
+        Ok(BranchValue { branch, bytes: datum })
     }
 
-    pub fn record(&self, branch: usize) -> Outcome<&Record> {
+    /// The record of a union branch. Fails if there is no such branch, or if it is `null`.
+    pub fn record(&self, branch: usize) -> Outcome<&RecordSchema> {
         match self {
             WriterSchema::Single(record) => Ok(record),
             WriterSchema::Union(branches) => {
@@ -92,61 +103,93 @@ impl WriterSchema {
     }
 }
 
-pub struct Record {
-    text: String,
-    shape: Arc<Shape>,
-    /// The fields, as `arrow-avro` decodes them.
-    pub columns: SchemaRef,
-    /// Each field's name, and then each alias, with the field's place.
-    names: Vec<(String, usize)>,
-    /// Whether it is a single value, such as a string, which is read as a record with the one field `value`.
-    pub is_bare: bool,
-    /// Whether the whole schema is `bytes`. Confluent's serializer writes those as they are, without Avro's length.
-    lacks_length: bool,
+/// The schema of an object container file.
+pub struct FileSchema {
+    pub writer: WriterSchema,
+    /// The layout of a whole datum, by which the datums in a block are told apart.
+    pub layout: Arc<DatumLayout>,
 }
 
-impl Record {
-    /// `root` has been normalized.
-    fn new(mut root: Json) -> Outcome<Record> {
-        let is_bare = root["type"] != "record";
-        if is_bare {
-            root = json!({ "type": "record", "name": "Bare", "fields": [{ "name": BARE_COLUMN, "type": root }] });
+/// A datum, split into the index of its union branch and the value that follows.
+pub struct BranchValue<'a> {
+    pub branch: usize,
+    pub bytes: &'a [u8],
+}
+
+/// A name or an alias of a record's field.
+struct FieldName {
+    name: String,
+    field_index: usize,
+}
+
+/// A record's schema, with which datums are decoded into one Arrow column for each field.
+pub struct RecordSchema {
+    /// The normalized schema, as JSON.
+    text: String,
+    layout: Arc<DatumLayout>,
+    /// The fields, as `arrow-avro` decodes them.
+    pub columns: SchemaRef,
+    /// The names of all fields come before their aliases, so a name wins over an equal alias.
+    names: Vec<FieldName>,
+    /// Whether the writer's schema is some other type, such as a string, that has been wrapped in this record.
+    pub is_wrapped: bool,
+    /// Whether the whole schema is `bytes`. Confluent's serializer writes those as they are, without Avro's length.
+    omits_length: bool,
+}
+
+impl RecordSchema {
+    /// `root` must have been normalized.
+    fn new(mut root: Json) -> Outcome<RecordSchema> {
+        let is_wrapped = root["type"] != "record";
+        if is_wrapped {
+            root = json!({ "type": "record", "name": "Bare", "fields": [{ "name": WRAPPER_FIELD, "type": root }] });
         }
-        let (mut names, mut aliases) = (Vec::new(), Vec::new());
-        for (place, field) in root["fields"].as_array().into_iter().flatten().enumerate() {
-            let placed = |name: &Json| (name.as_str().unwrap_or_default().to_string(), place);
-            names.push(placed(&field["name"]));
-            aliases.extend(field["aliases"].as_array().into_iter().flatten().map(placed));
+
+        let mut names = Vec::new();
+        let mut aliases = Vec::new();
+        for (field_index, field) in root["fields"].as_array().into_iter().flatten().enumerate() {
+            let field_name =
+                |name: &Json| FieldName { name: name.as_str().unwrap_or_default().to_string(), field_index };
+            names.push(field_name(&field["name"]));
+            aliases.extend(field["aliases"].as_array().into_iter().flatten().map(field_name));
         }
         names.append(&mut aliases);
-        let (text, shape) = (root.to_string(), Shape::of(&root)?);
-        let columns = catch_panic(|| decoder(&text, 1))?.map_err(|error| error.to_string())?.schema();
-        Ok(Record { text, shape, columns, names, is_bare, lacks_length: false })
+
+        let text = root.to_string();
+        let layout = DatumLayout::of(&root)?;
+        let columns = catch_panic(|| build_decoder(&text, 1))?.map_err(|error| error.to_string())?.schema();
+        Ok(RecordSchema { text, layout, columns, names, is_wrapped, omits_length: false })
     }
 
-    pub fn place_of(&self, column: &str) -> Option<usize> {
-        find_name(column, self.names.iter().map(|(name, _)| name.as_str())).map(|at| self.names[at].1)
+    /// The index of the field that has the name or alias `column`. Names match as in [`find_name`].
+    pub fn field_index(&self, column: &str) -> Option<usize> {
+        let found = find_name(column, self.names.iter().map(|known| known.name.as_str()))?;
+        Some(self.names[found].field_index)
     }
 
-    /// A JSON object with the names of the fields and their aliases, at every depth.
-    pub fn outline(&self) -> Json {
-        let member = |(name, place): &(String, usize)| (name.clone(), outline(self.columns.field(*place).data_type()));
+    /// A JSON object with a member for each name and alias of a field. Nested records show their fields' names too.
+    pub fn names_as_json(&self) -> Json {
+        let member = |known: &FieldName| {
+            let column = self.columns.field(known.field_index);
+            (known.name.clone(), nested_names(column.data_type()))
+        };
         Json::Object(self.names.iter().map(member).collect())
     }
 
-    /// One row for each datum, or an error if any of them is bad or they are too large together.
-    pub fn decode<'a>(&self, data: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Outcome<RecordBatch> {
-        if self.lacks_length {
-            let data: Vec<Vec<u8>> = data.map(with_length).collect();
-            return self.decode_standard(data.iter().map(Vec::as_slice));
+    /// Decodes one row from each datum. Fails if any of them is bad, or if they are too large together.
+    pub fn decode<'a>(&self, datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Outcome<RecordBatch> {
+        if self.omits_length {
+            let datums: Vec<Vec<u8>> = datums.map(with_length).collect();
+            return self.decode_standard(datums.iter().map(Vec::as_slice));
         }
-        self.decode_standard(data)
+        self.decode_standard(datums)
     }
 
-    fn decode_standard<'a>(&self, data: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Outcome<RecordBatch> {
-        self.shape.admit(data.clone())?;
-        let mut decoder = decoder(&self.text, data.len()).map_err(|error| error.to_string())?;
-        for datum in data {
+    /// Decodes datums that follow the Avro specification.
+    fn decode_standard<'a>(&self, datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Outcome<RecordBatch> {
+        self.layout.check_decoded_size(datums.clone())?;
+        let mut decoder = build_decoder(&self.text, datums.len()).map_err(|error| error.to_string())?;
+        for datum in datums {
             let left = datum.len() - decoder.decode(datum).map_err(|error| error.to_string())?;
             if left > 0 {
                 return Err(format!("{left} byte(s) are left over"));
@@ -157,26 +200,29 @@ impl Record {
     }
 }
 
+/// Gives raw bytes the length that the standard encoding starts with.
 fn with_length(bytes: &[u8]) -> Vec<u8> {
     let mut datum = Vec::new();
     put_bytes(bytes, &mut datum);
     datum
 }
 
-fn decoder(schema: &str, rows: usize) -> Result<Decoder, ArrowError> {
+/// Builds a decoder for up to `rows` unframed datums. It takes its schema only from a store, under an arbitrary id.
+fn build_decoder(schema: &str, rows: usize) -> Result<Decoder, ArrowError> {
     let mut store = SchemaStore::new_with_type(FingerprintAlgorithm::Id);
     store.set(Fingerprint::Id(0), AvroSchema::new(schema.to_string()))?;
     let builder = ReaderBuilder::new().with_writer_schema_store(store).with_batch_size(rows);
     builder.with_decoder_mode(DecoderMode::UnframedDatum).build_decoder()
 }
 
-fn outline(ty: &DataType) -> Json {
+/// A JSON value that nests as `ty` does, with the names of its records' fields and null for every other value.
+fn nested_names(ty: &DataType) -> Json {
     let object = |fields: &Fields| {
-        Json::Object(fields.iter().map(|field| (field.name().clone(), outline(field.data_type()))).collect())
+        Json::Object(fields.iter().map(|field| (field.name().clone(), nested_names(field.data_type()))).collect())
     };
     match ty {
         DataType::Struct(fields) => object(fields),
-        DataType::List(item) => Json::Array(vec![outline(item.data_type())]),
+        DataType::List(item) => Json::Array(vec![nested_names(item.data_type())]),
         _ => Json::Null,
     }
 }

@@ -1,16 +1,17 @@
-//! Schemas and data that are damaged, or that ask for more than they hold.
+//! Checks that a schema or a datum that is damaged, or that claims more than it holds, gives a reject and no crash.
 
 use proptest::collection::vec;
 use proptest::option;
 use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
+use super::datum_layout::DatumLayout;
 use super::messages::AvroReader;
-use super::registry::Found;
-use super::shape::Shape;
-use crate::format::message::testing::{Pair, check_batch, complaints, table};
+use super::registry::SchemaText;
+use crate::format::message::testing::{TestMessage, check_batch, reject_reasons, table};
 use crate::fuzz::{damaged, seeded};
 
+/// The magic byte and the schema id 1.
 const FRAME: &[u8] = b"\0\0\0\0\x01";
 const SALE: &str = r#"{"type":"record","name":"shop.Sale","fields":[
     {"name":"id","type":"long"},
@@ -22,41 +23,44 @@ const SALE: &str = r#"{"type":"record","name":"shop.Sale","fields":[
     {"name":"note","type":{"type":"map","values":["string","Line",
         {"type":"array","items":{"type":"record","name":"Empty","fields":[]}},
         {"type":"enum","name":"Kind","symbols":["A","B"]},{"type":"fixed","name":"Two","size":2}]}}]}"#;
-/// The second has a block with its size, and a note in each branch of the union.
+/// Valid messages of that schema. The second has an array block that states its size, and a `note` with a value of each
+/// branch of the union.
 const SALES: &[&[u8]] = &[
     b"\0\0\0\0\x01\x0E\0\x02\x07\x02\x02\0",
     b"\0\0\0\0\x01\x0E\x03\x06\0\x02\x04\0\x04\x04\xD2\x02\x02\
       \x0A\x02a\0\x02x\x02b\x02\x02\x02c\x04\x06\0\x02d\x06\x02\x02e\x08yz\0",
 ];
+/// The encoding of `i32::MAX`.
 const LARGEST_INT: &[u8] = b"\xFE\xFF\xFF\xFF\x0F";
 
 fn reader(schema: &str) -> AvroReader {
     let mut reader = AvroReader::offline(&table(1));
-    reader.learn(1, Ok(Found { schema: schema.to_string(), library: Vec::new() }));
+    reader.add_schema(1, Ok(SchemaText::without_references(schema)));
     reader
 }
 
-fn values(values: &[&[u8]]) -> Vec<Pair> {
-    values.iter().map(|value| (None, Some(value.to_vec()))).collect()
+fn values(values: &[&[u8]]) -> Vec<TestMessage> {
+    values.iter().map(|value| TestMessage::with_value(value.to_vec())).collect()
 }
 
 fn record(name: &str, types: &[Json]) -> Json {
-    let field = |(place, ty): (usize, &Json)| json!({ "name": format!("f{place}"), "type": ty });
+    let field = |(index, ty): (usize, &Json)| json!({ "name": format!("f{index}"), "type": ty });
     json!({ "type": "record", "name": name, "fields": types.iter().enumerate().map(field).collect::<Vec<_>>() })
 }
 
-/// Records that each hold the one before, `times` times.
+/// A schema that defines `length` records, each of which has `times` fields of the record before it.
 fn chain(length: usize, times: usize) -> Json {
-    let link = |place: usize| {
-        let inner = if place == 0 { json!("int") } else { json!(format!("r{}", place - 1)) };
-        record(&format!("r{place}"), &vec![inner; times])
+    let nth_record = |index: usize| {
+        let inner = if index == 0 { json!("int") } else { json!(format!("r{}", index - 1)) };
+        record(&format!("r{index}"), &vec![inner; times])
     };
-    record("Chain", &(0..length).map(link).collect::<Vec<_>>())
+    record("Chain", &(0..length).map(nth_record).collect::<Vec<_>>())
 }
 
-fn complaint(schema: &Json, datum: &[u8]) -> Option<String> {
-    let pairs: [Pair; 1] = [(None, Some([FRAME, datum].concat()))];
-    complaints(&reader(&schema.to_string()), &pairs).remove(0)
+/// Why `datum` is malformed under `schema`, or None if it gives a row.
+fn reject_reason(schema: &Json, datum: &[u8]) -> Option<String> {
+    let messages = [TestMessage::with_value([FRAME, datum].concat())];
+    reject_reasons(&reader(&schema.to_string()), &messages).remove(0)
 }
 
 proptest! {
@@ -64,9 +68,10 @@ proptest! {
 
     #[test]
     fn any_message_is_a_row_or_is_malformed(
-        pairs in vec((option::of(damaged(SALES)), option::weighted(0.8, damaged(SALES))), 1..8),
+        parts in vec((option::of(damaged(SALES)), option::weighted(0.8, damaged(SALES))), 1..8),
     ) {
-        check_batch(&reader(SALE), &pairs);
+        let messages: Vec<TestMessage> = parts.into_iter().map(|(key, value)| TestMessage { key, value }).collect();
+        check_batch(&reader(SALE), &messages);
     }
 
     #[test]
@@ -77,14 +82,15 @@ proptest! {
     #[test]
     fn any_branch_of_a_union_is_a_row_or_is_malformed(data in vec(damaged(&[b"\0", b"\x02\x0E", b"\x04\x02a"]), 1..8)) {
         let union = json!(["null", record("Sale", &[json!("long")]), "string"]);
-        let pairs: Vec<Pair> = data.iter().map(|datum| (None, Some([FRAME, datum.as_slice()].concat()))).collect();
-        check_batch(&reader(&union.to_string()), &pairs);
+        let framed = |datum: &Vec<u8>| TestMessage::with_value([FRAME, datum.as_slice()].concat());
+        let messages: Vec<TestMessage> = data.iter().map(framed).collect();
+        check_batch(&reader(&union.to_string()), &messages);
     }
 }
 
 #[test]
-fn the_messages_that_get_damaged_are_sound() {
-    assert_eq!(complaints(&reader(SALE), &values(SALES)), [None, None]);
+fn the_undamaged_messages_are_valid() {
+    assert_eq!(reject_reasons(&reader(SALE), &values(SALES)), [None, None]);
 }
 
 #[test]
@@ -102,25 +108,25 @@ fn a_datum_cannot_ask_for_more_than_it_holds() {
         (array(fixed(1_000_000)), &thousand_nulls, "more than 256MiB"),
     ];
     for (ty, datum, words) in cases {
-        let why = complaint(&record("Sale", &[ty]), datum).unwrap();
+        let why = reject_reason(&record("Sale", &[ty]), datum).unwrap();
         assert!(why.contains(words), "{why}");
     }
-    assert_eq!(complaint(&record("Sale", &[array(record("Empty", &[]))]), b"\xD0\x0F\0"), None);
+    assert_eq!(reject_reason(&record("Sale", &[array(record("Empty", &[]))]), b"\xD0\x0F\0"), None);
 }
 
 #[test]
-fn data_that_are_too_large_together_are_admitted_apart() {
-    let shape = Shape::of(&json!(["null", { "type": "fixed", "name": "Wide", "size": 1 << 20 }])).unwrap();
+fn datums_that_are_too_large_together_pass_in_halves() {
+    let layout = DatumLayout::of(&json!(["null", { "type": "fixed", "name": "Wide", "size": 1 << 20 }])).unwrap();
     let nulls = |count: usize| std::iter::repeat_n(b"\0".as_slice(), count);
-    assert!(shape.admit(nulls(300)).is_err());
-    assert_eq!(shape.admit(nulls(150)), Ok(()));
+    assert!(layout.check_decoded_size(nulls(300)).is_err());
+    assert_eq!(layout.check_decoded_size(nulls(150)), Ok(()));
 }
 
 #[test]
 fn a_schema_cannot_grow_without_limit_by_naming_its_types() {
     for (schema, words) in [(chain(40, 2), "more than 20000 types"), (chain(150, 1), "more than 100 levels")] {
-        let why = complaint(&schema, b"\0").unwrap();
+        let why = reject_reason(&schema, b"\0").unwrap();
         assert!(why.contains(words), "{why}");
     }
-    assert_eq!(complaint(&chain(3, 2), &[0; 14]), None);
+    assert_eq!(reject_reason(&chain(3, 2), &[0; 14]), None);
 }

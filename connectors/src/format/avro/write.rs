@@ -29,21 +29,26 @@ pub fn check_field_names(options: &Options, columns: &[Column]) -> Checked<()> {
     Ok(())
 }
 
+/// The first name in `column`, its own or a nested field's, that the Avro specification does not allow.
 fn illegal_name(column: &Column) -> Option<&str> {
     let is_legal = column.name.starts_with(|first: char| !first.is_ascii_digit())
         && column.name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    if !is_legal {
+        return Some(&column.name);
+    }
+
     let mut ty = &column.ty;
     while let Type::List(element) = ty {
         ty = element;
     }
     match ty {
-        _ if !is_legal => Some(&column.name),
         Type::Record(columns) => columns.iter().find_map(illegal_name),
         _ => None,
     }
 }
 
-/// `name` is the record's full name. Those inside it are named after their path, so no two are alike.
+/// The schema of a record with the full name `name`. Avro requires unique names, so nested records are named after
+/// their path.
 fn record_schema(name: &str, columns: &[Column]) -> Json {
     let field = |column: &Column| {
         let ty = nullable_schema(&format!("{name}_fields.{}_record", column.name), &column.ty);
@@ -52,6 +57,7 @@ fn record_schema(name: &str, columns: &[Column]) -> Json {
     json!({ "type": "record", "name": name, "fields": columns.iter().map(field).collect::<Vec<_>>() })
 }
 
+/// The schema of `ty` in a union with null. `name` is used only if the type is, or holds, a record.
 fn nullable_schema(name: &str, ty: &Type) -> Json {
     let schema = match ty {
         Type::Null => return json!("null"),
@@ -74,6 +80,7 @@ fn nullable_schema(name: &str, ty: &Type) -> Json {
 pub struct RecordWriter {
     /// The indexes of the record's columns among the sink's.
     indexes: Vec<usize>,
+    /// The Arrow schema of those columns. Its metadata holds the Avro schema, for `arrow-avro` to encode by.
     schema: SchemaRef,
     /// The Avro schema, as JSON.
     pub schema_text: String,
@@ -82,24 +89,25 @@ pub struct RecordWriter {
 }
 
 impl RecordWriter {
-    /// `name` is the record's full name, and `all` are the sink's columns.
-    pub fn new(name: &str, all: &[Column], indexes: Vec<usize>) -> Result<RecordWriter> {
-        let columns: Vec<Column> = indexes.iter().map(|index| all[*index].clone()).collect();
+    /// `name` is the record's full name, and `sink_columns` are the sink's columns.
+    pub fn new(name: &str, sink_columns: &[Column], indexes: Vec<usize>) -> Result<RecordWriter> {
+        let columns: Vec<Column> = indexes.iter().map(|index| sink_columns[*index].clone()).collect();
         let text = record_schema(name, &columns).to_string();
         let schema = Schema::new_with_metadata(Type::arrow_fields(&columns), [(SCHEMA_METADATA_KEY, text.as_str())]);
         let record = RecordWriter { indexes, schema: Arc::new(schema), schema_text: text, schema_id: 0 };
+
         // Encoding fails only for a type, never for a value, so a trial with one row stands for all the others.
         let null_row = |column: &Column| {
             let mut builder = Builder::new(&column.ty, 1);
             builder.push_null();
             builder.finish()
         };
-        record.encode(&all.iter().map(null_row).collect::<Vec<_>>(), 1)?;
+        record.encode(&sink_columns.iter().map(null_row).collect::<Vec<_>>(), 1)?;
         Ok(record)
     }
 
-    fn encode(&self, all: &[ArrayRef], count: usize) -> std::result::Result<EncodedRows, ArrowError> {
-        let columns = self.indexes.iter().map(|index| Arc::clone(&all[*index])).collect();
+    fn encode(&self, sink_columns: &[ArrayRef], count: usize) -> std::result::Result<EncodedRows, ArrowError> {
+        let columns = self.indexes.iter().map(|index| Arc::clone(&sink_columns[*index])).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(count));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
         let builder = WriterBuilder::new(Schema::clone(&self.schema));
@@ -110,7 +118,7 @@ impl RecordWriter {
         Ok(encoder.flush())
     }
 
-    /// Each row as a message in a schema registry's framing.
+    /// Encodes each row as a message in Confluent's wire format.
     pub fn messages(&self, rows: &Rows) -> EncodedRows {
         self.encode(&rows.columns, rows.count).expect("rows have the types of their columns, which passed a trial")
     }

@@ -15,7 +15,7 @@ use weir_planner::Field;
 use weir_values::excerpt;
 
 use crate::format::{Outcome, find_name};
-pub use values::{DecimalStrings, Spelling};
+pub use values::{ConnectRewriter, DecimalStrings};
 
 /// The longest schema that is parsed. A parsed schema can take many times the memory of its text.
 const MAX_SCHEMA_BYTES: usize = 8 << 20;
@@ -23,7 +23,7 @@ const SCHEMA: &[u8] = br#""schema""#;
 const PAYLOAD: &[u8] = br#""payload""#;
 
 /// The members of a JSON object by name, with their values left unparsed.
-pub type Members<'a> = BTreeMap<String, &'a RawValue>;
+pub type JsonMembers<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Kafka Connect's wrapper around a key or a value. Both parts are left unparsed.
 #[derive(Deserialize)]
@@ -66,7 +66,7 @@ impl<'a> Envelope<'a> {
 
     /// Whether `json` is an envelope whose payload is null, which Kafka Connect may write instead of a tombstone.
     #[inline]
-    pub fn is_empty(json: &[u8]) -> bool {
+    pub fn has_null_payload(json: &[u8]) -> bool {
         // Only a message that ends with a null, or starts with its payload, is worth parsing for this.
         let ends_with_null =
             json.trim_ascii_end().strip_suffix(b"}").is_some_and(|rest| rest.trim_ascii_end().ends_with(b"null"));
@@ -84,7 +84,7 @@ fn first_member(json: &[u8]) -> &[u8] {
 /// What a Kafka Connect schema says of one value.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Node {
+pub struct ConnectSchema {
     /// The value's name in its record.
     field: Option<String>,
     /// The name of the value's logical type, such as `io.debezium.time.Date`.
@@ -92,14 +92,14 @@ pub struct Node {
     /// The parameters of the logical type, such as a decimal's scale.
     parameters: Option<BTreeMap<String, String>>,
     /// The schemas of a record's members.
-    fields: Vec<Node>,
+    fields: Vec<ConnectSchema>,
     /// The schema of a list's elements.
-    items: Option<Box<Node>>,
+    items: Option<Box<ConnectSchema>>,
 }
 
-impl Node {
-    pub fn member(&self, name: &str) -> Option<&Node> {
-        self.fields.iter().find(|node| node.field.as_deref() == Some(name))
+impl ConnectSchema {
+    pub fn member(&self, name: &str) -> Option<&ConnectSchema> {
+        self.fields.iter().find(|member| member.field.as_deref() == Some(name))
     }
 
     fn scale(&self) -> Outcome<i32> {
@@ -110,27 +110,27 @@ impl Node {
 
 /// Caches the last schema that was parsed, by its text, since every message repeats its schema.
 #[derive(Default)]
-pub struct LatestSchema<'a> {
+pub struct ConnectSchemaCache<'a> {
     text: &'a str,
-    node: Option<Node>,
+    parsed: Option<ConnectSchema>,
 }
 
-impl<'a> LatestSchema<'a> {
+impl<'a> ConnectSchemaCache<'a> {
     /// Parses `schema`, unless it is the cached one. Returns None if it is missing or null.
-    pub fn read(&mut self, schema: Option<&'a RawValue>) -> Outcome<Option<&Node>> {
+    pub fn read(&mut self, schema: Option<&'a RawValue>) -> Outcome<Option<&ConnectSchema>> {
         let text = schema.map_or("null", RawValue::get);
         if text.len() > MAX_SCHEMA_BYTES {
             return Err(format!("the envelope's schema is larger than {}MiB", MAX_SCHEMA_BYTES >> 20));
         }
         if text != self.text {
-            *self = LatestSchema { text, node: parse(text.as_bytes(), "a Kafka Connect schema")? };
+            *self = ConnectSchemaCache { text, parsed: parse(text.as_bytes(), "a Kafka Connect schema")? };
         }
-        Ok(self.node.as_ref())
+        Ok(self.parsed.as_ref())
     }
 }
 
 /// Finds the member that `field` is read from, and returns its name and value. Names match as in [`find_name`].
-pub fn member<'m, 'a>(members: &'m Members<'a>, field: &Field) -> Option<(&'m str, &'a RawValue)> {
+pub fn member<'m, 'a>(members: &'m JsonMembers<'a>, field: &Field) -> Option<(&'m str, &'a RawValue)> {
     let loosely = || members.iter().nth(find_name(&field.name, members.keys().map(String::as_str))?);
     members.get_key_value(&field.name).or_else(loosely).map(|(name, value)| (name.as_str(), *value))
 }

@@ -12,9 +12,9 @@ use weir_planner::{Field, Type};
 use weir_values::{Misfit, excerpt, parse_decimal, write_decimal};
 
 use super::times::{EpochUnit, InfiniteTime, TimeBasis, write_days, write_epoch_count, write_without_zone};
-use super::{Members, Node, member, parse};
+use super::{ConnectSchema, JsonMembers, member, parse};
 use crate::format::Outcome;
-use crate::format::unscaled::{self, write_scaled};
+use crate::format::java_decimal::{self, write_scaled};
 
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 const VARIABLE_DECIMAL: &str = "io.debezium.data.VariableScaleDecimal";
@@ -37,7 +37,7 @@ pub enum DecimalStrings {
 
 /// Rewrites one source's values as plain JSON. Its fields settle what a message's schema leaves open.
 #[derive(Clone, Copy)]
-pub struct Spelling {
+pub struct ConnectRewriter {
     /// None if the source does not say. A string is then read in whichever way it is valid, and rejected if it is valid
     /// in both.
     pub decimal_strings: Option<DecimalStrings>,
@@ -45,12 +45,19 @@ pub struct Spelling {
     pub is_debezium: bool,
 }
 
-impl Spelling {
+impl ConnectRewriter {
     /// The rules for an envelope in a topic that is not known to be Debezium's.
-    pub const CONNECT: Spelling = Spelling { decimal_strings: Some(DecimalStrings::Text), is_debezium: false };
+    pub const CONNECT: ConnectRewriter =
+        ConnectRewriter { decimal_strings: Some(DecimalStrings::Text), is_debezium: false };
 
-    /// Rewrites an object, keeping only the `fields` that are `used`. `node` is the object's schema, if there is one.
-    pub fn row(&self, members: &Members, node: Option<&Node>, fields: &[Field], used: &[bool]) -> Outcome<Vec<u8>> {
+    /// Rewrites an object, keeping only the `fields` that are `used`. `schema` is the object's schema, if there is one.
+    pub fn rewrite_row(
+        &self,
+        members: &JsonMembers,
+        schema: Option<&ConnectSchema>,
+        fields: &[Field],
+        used: &[bool],
+    ) -> Outcome<Vec<u8>> {
         let mut out = vec![b'{'];
         for (field, _) in fields.iter().zip(used).filter(|(_, used)| **used) {
             let Some((name, value)) = member(members, field) else { continue };
@@ -59,21 +66,27 @@ impl Spelling {
             }
             write_json_string(&field.name, &mut out);
             out.push(b':');
-            self.value(value, node.and_then(|node| node.member(name)), field, &mut out)
+            self.rewrite_value(value, schema.and_then(|schema| schema.member(name)), field, &mut out)
                 .map_err(|why| format!("column `{}`: {why}", field.name))?;
         }
         out.push(b'}');
         Ok(out)
     }
 
-    /// Appends `value` as plain JSON that can be read as `field`. `node` is the value's schema, if there is one.
-    pub fn value(&self, value: &RawValue, node: Option<&Node>, field: &Field, out: &mut Vec<u8>) -> Outcome<()> {
+    /// Appends `value` as plain JSON that can be read as `field`. `schema` is the value's schema, if there is one.
+    pub fn rewrite_value(
+        &self,
+        value: &RawValue,
+        schema: Option<&ConnectSchema>,
+        field: &Field,
+        out: &mut Vec<u8>,
+    ) -> Outcome<()> {
         let json = value.get().as_bytes();
-        let logical = node.and_then(|node| node.name.as_deref());
-        match (json, &field.ty, node) {
+        let logical = schema.and_then(|schema| schema.name.as_deref());
+        match (json, &field.ty, schema) {
             ([b'{', ..], Type::Record(_), _) => {
                 let all = vec![true; field.children.len()];
-                out.extend(self.row(&parse(json, "an object")?, node, &field.children, &all)?);
+                out.extend(self.rewrite_row(&parse(json, "an object")?, schema, &field.children, &all)?);
             }
             ([b'[', ..], Type::List(_), _) => {
                 out.push(b'[');
@@ -81,16 +94,21 @@ impl Spelling {
                     if index > 0 {
                         out.push(b',');
                     }
-                    self.value(element, node.and_then(|node| node.items.as_deref()), &field.children[0], out)?;
+                    self.rewrite_value(
+                        element,
+                        schema.and_then(|schema| schema.items.as_deref()),
+                        &field.children[0],
+                        out,
+                    )?;
                 }
                 out.push(b']');
             }
-            ([b'{', ..], ty, _) if logical == Some(VARIABLE_DECIMAL) || (node.is_none() && ty.is_number()) => {
+            ([b'{', ..], ty, _) if logical == Some(VARIABLE_DECIMAL) || (schema.is_none() && ty.is_number()) => {
                 let VariableDecimal { scale, value } = parse(json, "a decimal with its scale")?;
                 write_scaled(unscaled_from_base64(&value)?, scale, out);
             }
-            ([b'"', ..], _, Some(node)) if logical == Some(DECIMAL) => {
-                write_scaled(unscaled_from_base64(&parse::<String>(json, "text")?)?, node.scale()?, out);
+            ([b'"', ..], _, Some(schema)) if logical == Some(DECIMAL) => {
+                write_scaled(unscaled_from_base64(&parse::<String>(json, "text")?)?, schema.scale()?, out);
             }
             ([b'"', ..], Type::Decimal(precision, scale), None) => {
                 match self.decimal_without_schema(&parse::<String>(json, "text")?, *precision, *scale)? {
@@ -176,5 +194,5 @@ fn unscaled_from_base64(base64: &str) -> Outcome<i128> {
     if bytes.is_empty() {
         return Err(format!("{} is not a decimal in base64", excerpt(base64)));
     }
-    unscaled::from_bytes(&bytes).ok_or_else(|| format!("{} is a decimal of more than 38 digits", excerpt(base64)))
+    java_decimal::from_bytes(&bytes).ok_or_else(|| format!("{} is a decimal of more than 38 digits", excerpt(base64)))
 }

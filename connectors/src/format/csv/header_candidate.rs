@@ -180,7 +180,7 @@ impl HeaderCandidate<'_> {
             self.describe_line(self.start),
             self.describe_line(first),
         );
-        Some(Remark::of_text(RemarkKind::DoubtfulHeader, text))
+        Some(Remark::about_input(RemarkKind::DoubtfulHeader, text))
     }
 
     /// Warns if one of the first rows has content to the right of the header's last name.
@@ -198,7 +198,7 @@ impl HeaderCandidate<'_> {
              their columns in the header",
             self.describe_line(row.start)
         );
-        Some(Remark::of_text(RemarkKind::UnnamedColumn, text))
+        Some(Remark::about_input(RemarkKind::UnnamedColumn, text))
     }
 
     pub fn warning_if_read_as_header(&self) -> Remark {
@@ -206,7 +206,7 @@ impl HeaderCandidate<'_> {
             "is read with {} as its header, though that names only one column; if it is a row, give the file a header",
             self.describe_line(self.start)
         );
-        Remark::of_text(RemarkKind::DoubtfulHeader, text)
+        Remark::about_input(RemarkKind::DoubtfulHeader, text)
     }
 
     pub fn warning_if_read_as_row(&self) -> Remark {
@@ -215,6 +215,6 @@ impl HeaderCandidate<'_> {
              so it is a row",
             self.describe_line(self.start)
         );
-        Remark::of_text(RemarkKind::DoubtfulHeader, text)
+        Remark::about_input(RemarkKind::DoubtfulHeader, text)
     }
 }

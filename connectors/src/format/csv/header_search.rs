@@ -90,7 +90,7 @@ pub fn warning_while_waiting(head: &[u8], format: &TextFormat, leeway: &Leeway) 
     }
     let Refusal { problem, hint } = decoder_for_candidate(&best, format, leeway).err()?;
     let text = format!("{problem}, so no rows are read while weir waits for a line that names every column; {hint}");
-    Some(Remark::of_text(RemarkKind::AwaitedHeader, text))
+    Some(Remark::about_input(RemarkKind::AwaitedHeader, text))
 }
 
 /// Like `decoder_for_header`, but it also checks that the candidate is a header and not a row of values, and adds

@@ -31,7 +31,7 @@ pub use header_search::{ColumnSearch, Leeway, decoder_for_header, find_header, h
 pub use sample::{CsvSample, sample};
 use split::{RowSplitter, SplitOutcome};
 
-use super::batch::{NOT_UTF8, RowsBuilder, is_utf8, push_text};
+use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8, push_text};
 use super::dialect::is_usual_null;
 use super::numbers::NumberStyle;
 use super::schema::IS_NULL;
@@ -140,10 +140,10 @@ impl CsvDecoder {
 
         let mut remarks = Vec::new();
         if let Some(at) = splitter.first_stray_quote {
-            remarks.push(Remark::of_row(RemarkKind::StrayQuote, at, STRAY_QUOTE));
+            remarks.push(Remark::about_row(RemarkKind::StrayQuote, at, STRAY_QUOTE));
         }
         if let Some(at) = splitter.first_ambiguous_quote {
-            remarks.push(Remark::of_row(RemarkKind::AmbiguousQuote, at, AMBIGUOUS_QUOTE));
+            remarks.push(Remark::about_row(RemarkKind::AmbiguousQuote, at, AMBIGUOUS_QUOTE));
         }
         let last_row = self.last_row(&lines[..taken], &rows.locators);
         DecodedLines { rows, taken, remarks, last_row }
@@ -305,7 +305,7 @@ impl CsvDecoder {
     #[cold]
     fn describe_bad_cell(&self, misfit: Option<Misfit>, text: &[u8], field: &Field) -> String {
         let problem = misfit.map(|misfit| misfit.describe(&String::from_utf8_lossy(text), &field.ty));
-        self.format.schema.blame(&field.name, problem.as_deref().unwrap_or(IS_NULL))
+        self.format.schema.describe_bad_value(&field.name, problem.as_deref().unwrap_or(IS_NULL))
     }
 
     /// The message for a row of `found` cells, with a hint at the likeliest cause.

@@ -7,7 +7,7 @@ use super::bytewise::{BytewiseSplitter, split_line};
 use super::cell::{CellForm, CellSpan, CsvSyntax, RowWidth};
 use super::split_error::{MAX_CELLS, SplitError, SplitErrorKind};
 use super::stray_quote::{QuoteVerdict, classify_open_quote};
-use crate::format::scan::csv_structurals;
+use crate::format::simd::csv_structurals;
 use crate::format::text::next_line;
 
 /// What [`RowSplitter::split`] found.

@@ -64,7 +64,7 @@ impl CsvDecoder {
                  out, or else sums count everything twice",
                 excerpt(&label)
             );
-            return Some(LastRow::Totals(Remark::of_row(RemarkKind::Totals, start, text)));
+            return Some(LastRow::Totals(Remark::about_row(RemarkKind::Totals, start, text)));
         }
         (locators.len() > MAX_NOTE_ROWS).then_some(LastRow::Ordinary)
     }

@@ -6,8 +6,8 @@
 use weir_dsl::Diagnostic;
 use weir_planner::{Emit, Lifetime, Op, Plan, Value};
 
-/// One warning for each sink of this `connector` that writes a table with a TTL as Debezium's events, unless its
-/// `expire:` shows that the choice was made.
+/// Returns one warning for each sink of this `connector` that writes a table with a TTL as Debezium's events. A sink
+/// that gives `expire:` gets none, since its author has made the choice.
 pub fn unsent_expiries(plan: &Plan, connector: &str) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for node in &plan.nodes {
@@ -28,8 +28,8 @@ pub fn unsent_expiries(plan: &Plan, connector: &str) -> Vec<Diagnostic> {
     warnings
 }
 
-/// Whether the table at `node` forgets rows when their TTL passes. Only the last aggregation counts: it takes the
-/// expired rows of its input for retractions, and passes those on.
+/// Whether the table at `node` forgets rows when their TTL passes. Only the last aggregation counts: it treats the
+/// expired rows of its input as retractions, and passes those on.
 fn loses_expired_rows(plan: &Plan, node: usize) -> bool {
     let node = &plan.nodes[node];
     match &node.op {

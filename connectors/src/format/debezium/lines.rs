@@ -1,6 +1,6 @@
-//! Debezium's events as lines of text. Each line is read as a message with that value and no key.
+//! Reads Debezium's change events from lines of text. Each line is read as a message with that value and no key.
 //!
-//! A tombstone, which a dump of a topic shows as `null`, names no row without its key. It is passed over, which loses
+//! A tombstone, which a dump of a topic shows as `null`, names no row without its key. It is skipped, which loses
 //! nothing: Debezium sends one only after the delete event for the same row.
 
 use std::sync::Arc;
@@ -10,18 +10,19 @@ use weir_exec::{Inheritance, Result};
 use weir_planner::Source;
 
 use super::{DebeziumOptions, DebeziumReader};
-use crate::format::merge::{OrderedRows, in_message_order};
-use crate::format::message::{KeyFiller, KeyValue, MessageBatch, MessageDecoder, Reader, Run, Wanted};
+use crate::format::message::{
+    KeyFiller, KeyValue, MessageBatch, MessageDecoder, OrderedRows, Reader, Run, Wanted, in_message_order,
+};
 use crate::format::{Decoded, next_line};
 
-/// How many of a text's first lines are searched for misspelt columns.
+/// How many of a text's first lines are searched for misspelled columns.
 const SAMPLED_LINES: usize = 100;
 
-/// The changes in some lines. A locator is the offset of its line.
+/// The upserts and deletes that some lines hold. A locator is the byte offset of its line.
 pub struct DecodedChanges {
-    /// After the source's columns comes one that says whether the row deletes its key.
+    /// The source's columns, followed by a boolean column that says whether the row deletes its key.
     pub rows: Decoded,
-    /// The rows that only the table can complete, in the order of their locators.
+    /// The rows that can be completed only from the table's state, in the order of their locators.
     pub inheritances: Vec<Inheritance>,
 }
 
@@ -56,21 +57,22 @@ impl ChangeLines {
         }
 
         let DecodedChanges { mut rows, mut inheritances } = self.decode_messages(&messages)?;
-        let of_rejects = rows.malformed.iter_mut().map(|(locator, _)| locator);
-        let of_inheritances = inheritances.iter_mut().map(|inheritance| match inheritance {
+        // Turn every locator from the index of a message into the offset of its line.
+        let reject_locators = rows.malformed.iter_mut().map(|(locator, _)| locator);
+        let inheritance_locators = inheritances.iter_mut().map(|inheritance| match inheritance {
             Inheritance::UnchangedColumns { locator, .. } | Inheritance::AmbiguousKey { locator, .. } => locator,
         });
-        for locator in rows.locators.iter_mut().chain(of_rejects).chain(of_inheritances) {
+        for locator in rows.locators.iter_mut().chain(reject_locators).chain(inheritance_locators) {
             *locator = offsets[*locator as usize];
         }
         Ok(DecodedChanges { rows, inheritances })
     }
 
-    /// Here a locator is still the index of its message.
+    /// Decodes the events in order. In the result, a locator is still the index of its message.
     fn decode_messages(&self, messages: &MessageBatch) -> Result<DecodedChanges> {
         let wanted = &self.reader.wanted;
         let all: Vec<u32> = (0..messages.count()).collect();
-        // With no keys to fill them from, this rejects the rows that lack their key columns.
+        // The filler takes missing key columns from the message keys. Lines have none, so it rejects such rows.
         let filler = KeyFiller { wanted, reader: &self.reader, messages };
         let runs = self.reader.read_values(messages, &all).into_iter().map(|run| filler.fill(run));
         let mut runs = runs.collect::<Result<Vec<Run>>>()?;
@@ -82,7 +84,8 @@ impl ChangeLines {
         Ok(DecodedChanges { rows, inheritances })
     }
 
-    /// Remarks on the used columns that the events in `head` lack, and that look misspelt. Each follows a file's name.
+    /// Warns of the used columns that the events in `head` lack, and that look misspelled. Each warning is worded to
+    /// follow a file's name.
     pub fn misspelt_fields(&self, head: &[u8]) -> Vec<String> {
         let sample = head.split(|byte| *byte == b'\n').take(SAMPLED_LINES);
         let rows: Vec<Vec<u8>> = sample.filter_map(|line| self.reader.outline(line)).collect();

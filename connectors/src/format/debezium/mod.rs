@@ -1,8 +1,11 @@
-//! Debezium's change events, as JSON.
+//! Reads Debezium's change events, in JSON, as upserts and deletes of a table's rows.
 //!
-//! An event's row is [spelt again](crate::format::connect) as plain JSON and given to the JSON decoder. A column that
-//! holds the [placeholder] for an unchanged value is taken from the event's `before`, or else inherited from the
-//! table's row.
+//! An event has an operation, `op`, and the row as it was `before` and `after` the change. A create (`c`), a snapshot
+//! read (`r`) or an update (`u`) upserts the `after` row. A delete (`d`) needs only the key columns of `before`.
+//!
+//! The row is [rewritten](crate::format::connect) as plain JSON and given to the JSON decoder. A column that holds the
+//! [placeholder] for an unavailable value is taken from the event's `before`, or else inherited from the row that the
+//! table already has.
 
 mod expiry;
 mod lines;
@@ -20,17 +23,20 @@ use weir_planner::{OptionSpec, Options};
 use weir_values::excerpt;
 
 use crate::descriptor::Checked;
-use crate::format::connect::{DecimalStrings, Envelope, LatestSchema, Members, Node, Spelling, member, parse};
-use crate::format::message::{KeyReader, MessageBatch, Reader, Rewritten, Run, Wanted};
+use crate::format::connect::{
+    ConnectRewriter, ConnectSchema, ConnectSchemaCache, DecimalStrings, Envelope, JsonMembers, member, parse,
+};
+use crate::format::message::{KeyReader, MessageBatch, Reader, RewrittenRows, Run, Wanted};
 use crate::format::{MessageDecoder, Outcome};
 pub use expiry::unsent_expiries;
 pub use lines::{ChangeLines, DecodedChanges};
-use placeholder::{is_old_value, is_placeholder};
+use placeholder::{is_placeholder, is_real_old_value};
 pub use write::EventWriter;
 
-/// A change, or Kafka Connect's envelope around one.
+/// A change event with its rows left unparsed, or Kafka Connect's envelope around one. An envelope has only `schema`
+/// and `payload`, and an event has only the other members.
 #[derive(Deserialize)]
-struct Event<'a> {
+struct RawEvent<'a> {
     #[serde(borrow)]
     schema: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -42,12 +48,14 @@ struct Event<'a> {
     after: Option<&'a RawValue>,
 }
 
-impl<'a> Event<'a> {
-    /// The change itself, with the schema of its envelope.
-    fn read(value: &'a [u8]) -> Outcome<Event<'a>> {
-        let outer: Event<'a> = parse(value, "a change event")?;
+impl<'a> RawEvent<'a> {
+    /// Parses an event. If it is in an envelope, this returns the payload with the envelope's schema.
+    fn read(value: &'a [u8]) -> Outcome<RawEvent<'a>> {
+        let outer: RawEvent<'a> = parse(value, "a change event")?;
         match outer.payload {
-            Some(payload) => Ok(Event { schema: outer.schema, ..parse(payload.get().as_bytes(), "a change event")? }),
+            Some(payload) => {
+                Ok(RawEvent { schema: outer.schema, ..parse(payload.get().as_bytes(), "a change event")? })
+            }
             None => Ok(outer),
         }
     }
@@ -58,19 +66,21 @@ impl<'a> Event<'a> {
     }
 }
 
-/// A row as plain JSON.
-enum Change {
-    /// With the places of the fields that it lacks, and that keep their values.
+/// What one event does to the table. The rows have been rewritten as plain JSON.
+enum RowChange {
     Upsert {
         row: Vec<u8>,
+        /// The indexes of the fields that `row` lacks because they held the placeholder. They keep their old values.
         unchanged: Vec<usize>,
     },
+    /// Holds the key columns of the deleted row.
     Delete(Vec<u8>),
 }
 
 /// The options of a source with `format: debezium`.
 #[derive(Clone, Copy)]
 pub struct DebeziumOptions {
+    /// The value of `decimal_strings:`, if it is given.
     decimal_strings: Option<DecimalStrings>,
 }
 
@@ -88,29 +98,30 @@ impl DebeziumOptions {
     }
 }
 
+/// Reads messages whose values are change events, for one source.
 pub struct DebeziumReader {
     wanted: Wanted,
-    spelling: Spelling,
+    rewriter: ConnectRewriter,
     keys: KeyReader,
 }
 
 impl DebeziumReader {
     pub fn new(options: DebeziumOptions, wanted: &Wanted) -> DebeziumReader {
-        let spelling = Spelling { decimal_strings: options.decimal_strings, is_debezium: true };
-        DebeziumReader { wanted: wanted.clone(), spelling, keys: KeyReader::new(wanted, spelling) }
+        let rewriter = ConnectRewriter { decimal_strings: options.decimal_strings, is_debezium: true };
+        DebeziumReader { wanted: wanted.clone(), rewriter, keys: KeyReader::new(wanted, rewriter) }
     }
 
-    fn change<'a>(&self, value: &'a [u8], latest: &mut LatestSchema<'a>) -> Outcome<Change> {
-        let event = Event::read(value)?;
-        let schema = latest.read(event.schema)?;
-        let node = |name: &str| schema.and_then(|schema| schema.member(name));
+    fn read_change<'a>(&self, value: &'a [u8], schema_cache: &mut ConnectSchemaCache<'a>) -> Outcome<RowChange> {
+        let event = RawEvent::read(value)?;
+        let schema = schema_cache.read(event.schema)?;
+        let row_schema = |name: &str| schema.and_then(|schema| schema.member(name));
         match event.op.as_deref() {
-            Some("c" | "r" | "u") => self.upsert(&event, node("after")),
+            Some("c" | "r" | "u") => self.read_upsert(&event, row_schema("after")),
             Some("d") => {
                 let Wanted { fields, in_key, .. } = &self.wanted;
-                let before: Members = parse(event.deleted_row(), "a row")?;
-                let key = self.spelling.row(&before, node("before"), fields, in_key);
-                key.map(Change::Delete).map_err(|why| format!("the deleted row cannot be read: {why}"))
+                let before: JsonMembers = parse(event.deleted_row(), "a row")?;
+                let key = self.rewriter.rewrite_row(&before, row_schema("before"), fields, in_key);
+                key.map(RowChange::Delete).map_err(|why| format!("the deleted row cannot be read: {why}"))
             }
             Some("t") => Err("the captured table was truncated, and the event does not say which rows went".into()),
             Some(other) => Err(format!("`op` is {}, which is not a change to a row", excerpt(other))),
@@ -118,40 +129,47 @@ impl DebeziumReader {
         }
     }
 
-    fn upsert(&self, event: &Event, node: Option<&Node>) -> Outcome<Change> {
+    /// Reads the event's `after` row, whose schema is `schema`. Each placeholder in a used column is replaced by the
+    /// value in `before` if that is the real one, and is otherwise removed.
+    fn read_upsert(&self, event: &RawEvent, schema: Option<&ConnectSchema>) -> Outcome<RowChange> {
         let Wanted { fields, used, in_key, .. } = &self.wanted;
-        let mut after = members_of("after", event.after)?;
+        let mut after = parse_row("after", event.after)?;
         let mut unchanged = Vec::new();
         if after.values().any(|value| is_placeholder(value)) {
-            let before = members_of("before", event.before).unwrap_or_default();
-            for (place, field) in fields.iter().enumerate().filter(|(place, _)| used[*place]) {
+            let before = parse_row("before", event.before).unwrap_or_default();
+            for (index, field) in fields.iter().enumerate().filter(|(index, _)| used[*index]) {
                 let Some((name, _)) = member(&after, field).filter(|(_, value)| is_placeholder(value)) else {
                     continue;
                 };
                 let name = name.to_string();
-                match before.get(&name).filter(|old| is_old_value(old)) {
-                    Some(old) => _ = after.insert(name, *old),
-                    None if in_key[place] => {
+                match before.get(&name).filter(|old| is_real_old_value(old)) {
+                    Some(old) => {
+                        after.insert(name, *old);
+                    }
+                    None if in_key[index] => {
                         return Err(format!("the key column `{}` holds the placeholder for a large value", field.name));
                     }
                     None => {
                         after.remove(&name);
-                        unchanged.push(place);
+                        unchanged.push(index);
                     }
                 }
             }
         }
-        Ok(Change::Upsert { row: self.spelling.row(&after, node, fields, used)?, unchanged })
+        Ok(RowChange::Upsert { row: self.rewriter.rewrite_row(&after, schema, fields, used)?, unchanged })
     }
 
-    fn decode(&self, rows: &Rewritten, used: &[bool]) -> Run {
+    fn decode(&self, rows: &RewrittenRows, used: &[bool]) -> Run {
         rows.decode(&MessageDecoder::json(&self.wanted.fields, used))
     }
 
-    /// The `unchanged` fields are not read, so that they may be missing even if they are declared `not null`.
-    fn decode_upserts(&self, rows: &Rewritten, unchanged: &[usize]) -> Run {
+    /// Decodes upserts that all lack the same `unchanged` fields, and marks each row to inherit those from the table.
+    /// The fields are not read, so they may be missing even if they are declared `not null`.
+    fn decode_upserts(&self, rows: &RewrittenRows, unchanged: &[usize]) -> Run {
         let mut used = self.wanted.used.clone();
-        unchanged.iter().for_each(|place| used[*place] = false);
+        for index in unchanged {
+            used[*index] = false;
+        }
         let mut run = self.decode(rows, &used);
         if let Some(first) = unchanged.first() {
             let refusal = format!(
@@ -171,23 +189,26 @@ impl DebeziumReader {
     }
 }
 
-fn members_of<'a>(name: &str, row: Option<&'a RawValue>) -> Outcome<Members<'a>> {
+/// Parses an event's `before` or `after`. `name` says which it is, for the error message.
+fn parse_row<'a>(name: &str, row: Option<&'a RawValue>) -> Outcome<JsonMembers<'a>> {
     parse(row.ok_or_else(|| format!("the change has no `{name}`"))?.get().as_bytes(), "a row")
 }
 
 impl Reader for DebeziumReader {
     fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
-        let mut latest = LatestSchema::default();
-        let mut upserts: BTreeMap<Vec<usize>, Rewritten> = BTreeMap::new();
-        let mut deletes = Rewritten::default();
+        let mut schema_cache = ConnectSchemaCache::default();
+        // Upserts are grouped by their unchanged fields, since each group needs a decoder of its own.
+        let mut upserts: BTreeMap<Vec<usize>, RewrittenRows> = BTreeMap::new();
+        let mut deletes = RewrittenRows::default();
         let mut malformed = Vec::new();
         for index in indices {
-            match self.change(messages.get(*index).value.unwrap_or_default(), &mut latest) {
-                Ok(Change::Upsert { row, unchanged }) => upserts.entry(unchanged).or_default().push(*index, row),
-                Ok(Change::Delete(key)) => deletes.push(*index, key),
+            match self.read_change(messages.get(*index).value.unwrap_or_default(), &mut schema_cache) {
+                Ok(RowChange::Upsert { row, unchanged }) => upserts.entry(unchanged).or_default().push(*index, row),
+                Ok(RowChange::Delete(key)) => deletes.push(*index, key),
                 Err(why) => malformed.push((*index, why)),
             }
         }
+
         let mut runs: Vec<Run> = upserts.iter().map(|(unchanged, rows)| self.decode_upserts(rows, unchanged)).collect();
         runs.push(Run { deletes: true, ..self.decode(&deletes, &self.wanted.in_key) });
         runs.push(Run::refused(malformed));
@@ -199,11 +220,11 @@ impl Reader for DebeziumReader {
     }
 
     fn is_tombstone(&self, value: &[u8]) -> bool {
-        Envelope::is_empty(value)
+        Envelope::has_null_payload(value)
     }
 
     fn outline(&self, value: &[u8]) -> Option<Vec<u8>> {
-        let event = Event::read(value).ok()?;
+        let event = RawEvent::read(value).ok()?;
         let row = if event.op.as_deref() == Some("d") { event.deleted_row() } else { event.after?.get().as_bytes() };
         Some(row.to_vec())
     }

@@ -1,5 +1,5 @@
-//! Recognises Debezium's placeholder for a large value that an update left unchanged, and that the database did not
-//! send (a TOASTed value in PostgreSQL).
+//! Recognises Debezium's unavailable value placeholder. It stands for a large value that an update left unchanged, and
+//! that the database did not send (a TOASTed value in PostgreSQL).
 //!
 //! The placeholder takes the type of its column, so it has many encodings.
 
@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
+/// The default of Debezium's `unavailable.value.placeholder`.
 const TEXT: &str = "__debezium_unavailable_value";
 /// What Java's `UUID.nameUUIDFromBytes` makes of that text.
 const UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
@@ -18,6 +19,7 @@ const PREFIXES: [&str; 5] = ["debezium_un", "X19kZWJl", "5f5f6465", "b68a35a7", 
 /// No encoding has more bytes than this, even with a line for each of its numbers.
 const MAX_BYTES: usize = 2000;
 
+/// Every JSON value that stands for the placeholder: in a text, binary or hstore column, or in an array.
 static ENCODINGS: LazyLock<Vec<Json>> = LazyLock::new(|| {
     let base64 = BASE64_STANDARD.encode(TEXT);
     let hex: String = TEXT.bytes().map(|byte| format!("{byte:02x}")).collect();
@@ -41,6 +43,6 @@ pub fn is_placeholder(value: &RawValue) -> bool {
 
 /// Whether a value in an event's `before` can be the real large value. If the database did not send it, Debezium puts
 /// the placeholder there too, or null, or an empty value for a column that cannot be null.
-pub fn is_old_value(value: &RawValue) -> bool {
+pub fn is_real_old_value(value: &RawValue) -> bool {
     !matches!(value.get(), "null" | "\"\"" | "[]" | "{}" | "\"{}\"") && !is_placeholder(value)
 }

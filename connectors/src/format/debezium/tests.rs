@@ -6,11 +6,12 @@ use proptest::prelude::*;
 use weir_planner::Type;
 
 use super::{DebeziumOptions, DebeziumReader};
-use crate::format::message::testing::{Pair, check_batch, complaints, table};
+use crate::format::message::testing::{TestMessage, check_batch, reject_reasons, table};
 use crate::format::message::{TextReader, Wanted};
 use crate::format::{Dialect, Format};
 use crate::fuzz::{damaged, seeded};
 
+/// Valid keys, in each encoding. The property tests damage these and [`EVENTS`].
 const KEYS: &[&[u8]] = &[
     b"7",
     br"\N",
@@ -39,8 +40,9 @@ fn debezium() -> DebeziumReader {
     DebeziumReader::new(DebeziumOptions { decimal_strings: None }, &table(1))
 }
 
+/// Why a message with this value is malformed, or None if it gives a row.
 fn reject_reason(event: &[u8]) -> Option<String> {
-    complaints(&debezium(), &[(None, Some(event.to_vec()))]).remove(0)
+    reject_reasons(&debezium(), &[TestMessage::with_value(event.to_vec())]).remove(0)
 }
 
 proptest! {
@@ -48,25 +50,26 @@ proptest! {
 
     #[test]
     fn any_key_deletes_a_row_or_is_malformed(keys in vec(damaged(KEYS), 1..12), width in 1..5_usize) {
-        let pairs: Vec<Pair> = keys.into_iter().map(|key| (Some(key), None)).collect();
-        check_batch(&json(&table(width)), &pairs);
+        let messages: Vec<TestMessage> = keys.into_iter().map(TestMessage::tombstone).collect();
+        check_batch(&json(&table(width)), &messages);
 
         let mut by_string = table(width);
         by_string.fields[0].ty = Type::String;
-        check_batch(&json(&by_string), &pairs);
+        check_batch(&json(&by_string), &messages);
     }
 
     #[test]
     fn any_envelope_is_a_row_or_is_malformed(values in vec(damaged(&[KEYS, EVENTS].concat()), 1..12)) {
-        let pairs: Vec<Pair> = values.into_iter().map(|value| (None, Some(value))).collect();
-        check_batch(&json(&table(1)), &pairs);
+        let messages: Vec<TestMessage> = values.into_iter().map(TestMessage::with_value).collect();
+        check_batch(&json(&table(1)), &messages);
     }
 
     #[test]
     fn any_change_event_is_a_row_or_is_malformed(
-        pairs in vec((option::of(damaged(KEYS)), option::weighted(0.8, damaged(EVENTS))), 1..12),
+        parts in vec((option::of(damaged(KEYS)), option::weighted(0.8, damaged(EVENTS))), 1..12),
     ) {
-        check_batch(&debezium(), &pairs);
+        let messages: Vec<TestMessage> = parts.into_iter().map(|(key, value)| TestMessage { key, value }).collect();
+        check_batch(&debezium(), &messages);
     }
 }
 

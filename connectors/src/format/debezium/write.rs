@@ -1,4 +1,4 @@
-//! Writes changes as Debezium's events, without the schema envelope.
+//! Writes changes as Debezium's change events, without Kafka Connect's schema envelope.
 //!
 //! A reader such as Flink retracts `before` and inserts `after`, whatever their key. So an update must be one `u` event
 //! with the row that it replaces: as a second `c` event, it would be counted twice.
@@ -33,6 +33,7 @@ pub struct ChangeEvent<'a> {
     /// The row's key as a JSON object. It is None if the stream has no key.
     pub key: Option<&'a [u8]>,
     rows: EventRows,
+    /// All columns of the sink's rows, into which `rows` points.
     cells: &'a [Cells],
     writer: &'a RowWriter,
 }
@@ -58,17 +59,18 @@ impl ChangeEvent<'_> {
 
 /// Turns a sink's rows into events. The sink must ask for old rows, so that an update comes with the row it replaces.
 pub struct EventWriter {
-    row: RowWriter,
+    row_writer: RowWriter,
     key: Option<TextKey>,
 }
 
 impl EventWriter {
+    /// `key` has the indexes of the key's columns, if the stream has a key.
     pub fn new(columns: &[Column], key: Option<&[usize]>) -> EventWriter {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-        EventWriter { row: RowWriter::new(Format::Json, &names), key: key.map(|key| TextKey::new(columns, key)) }
+        EventWriter { row_writer: RowWriter::new(Format::Json, &names), key: key.map(|key| TextKey::new(columns, key)) }
     }
 
-    /// Replaces `out` with the key of `row`.
+    /// Replaces `out` with the key of `row`, as a JSON object. It is left empty if the stream has no key.
     fn write_key(&self, key_cells: &[Cells], row: usize, out: &mut Vec<u8>) {
         out.clear();
         if let Some(key) = &self.key {
@@ -99,7 +101,7 @@ impl EventWriter {
                 key: self.key.is_some().then_some(&key),
                 rows: event,
                 cells: &cells,
-                writer: &self.row,
+                writer: &self.row_writer,
             });
             row = event.after.unwrap_or(row) + 1;
         }

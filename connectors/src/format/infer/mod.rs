@@ -11,7 +11,7 @@ use super::csv::{CsvSample, sample};
 use super::dialect::is_usual_null;
 use super::json::MAX_NESTING;
 use super::json::sample::object_lines;
-use super::start::check_text_start;
+use super::text_start::check_text_start;
 use super::{Dialect, Format, Refusal};
 use observed_type::ObservedColumn;
 pub use observed_type::{MAX_KEYS, ObservedType};

@@ -4,7 +4,7 @@
 
 use std::io::{self, Read};
 
-use crate::format::start::BYTE_ORDER_MARK;
+use crate::format::text_start::BYTE_ORDER_MARK;
 
 /// Whether a text that starts with `head` is an array of objects, or nothing but an empty array. Returns None if more
 /// bytes are needed to tell.

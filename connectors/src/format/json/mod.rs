@@ -21,7 +21,7 @@ use syntax::{JsonError, JsonResult, expected};
 pub use syntax::{JsonText, MAX_NESTING, NextItem};
 pub use value::ValueReader;
 
-use super::batch::{NOT_UTF8, RowsBuilder, is_utf8};
+use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8};
 use super::numbers::NumberStyle;
 use super::text::next_line;
 use super::{Decoded, DecodedLines, Dialect, Remark, RemarkKind, Schema, TextFormat};
@@ -134,7 +134,7 @@ impl JsonError {
             }
             JsonError::Syntax { at, wanted } => format!("invalid JSON: expected {wanted} at byte {}", at - start + 1),
             JsonError::TooDeep => format!("the JSON is nested more than {MAX_NESTING} levels deep"),
-            JsonError::Value { column, problem } => schema.blame(column, problem),
+            JsonError::Value { column, problem } => schema.describe_bad_value(column, problem),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 use weir_values::POWERS_OF_TEN;
 
-use crate::format::scan::{leading_digits, string_stop};
+use crate::format::simd::{leading_digits, string_stop};
 
 /// The deepest nesting that a skipped value may have. It bounds the recursion.
 pub const MAX_NESTING: usize = 128;

@@ -9,7 +9,7 @@ use weir_values::{Misfit, POWERS_OF_TEN};
 
 use super::object::ObjectReader;
 use super::syntax::{JsonError, JsonResult, JsonText, NextItem, ScaledNumber, StringEnd};
-use crate::format::batch::push_text;
+use crate::format::decoded::push_text;
 use crate::format::numbers::NumberStyle;
 use crate::format::schema::IS_NULL;
 

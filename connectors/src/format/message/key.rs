@@ -11,7 +11,7 @@ use weir_planner::{Column, Field, Options, Type, Value};
 use weir_values::TimeFormat;
 
 use crate::descriptor::Checked;
-use crate::format::connect::{Members, member, parse};
+use crate::format::connect::{JsonMembers, member, parse};
 use crate::format::{Format, Outcome, RowWriter};
 
 const NULL: &[u8] = br"\N";
@@ -77,13 +77,13 @@ pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> Outcome<(
 }
 
 /// Pushes the member that `field` names. A missing member is an error: read as null, the key would name some other row.
-pub fn push_member(members: &Members, field: &Field, builder: &mut Builder) -> Outcome<()> {
-    let (_, value) = member(members, field).ok_or_else(|| lacks(field))?;
+pub fn push_member(members: &JsonMembers, field: &Field, builder: &mut Builder) -> Outcome<()> {
+    let (_, value) = member(members, field).ok_or_else(|| missing_field_message(field))?;
     push_json(value.get().as_bytes(), field, builder)
 }
 
 /// The message for a key that does not have `field`.
-pub fn lacks(field: &Field) -> String {
+pub fn missing_field_message(field: &Field) -> String {
     format!("it lacks `{}`", field.name)
 }
 
@@ -110,7 +110,7 @@ pub fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> Outcome<(
     match (&field.ty, json) {
         (_, b"null") => return push_null(field, builder),
         (Type::Record(_), _) => {
-            let members: Members = parse(json, "an object")?;
+            let members: JsonMembers = parse(json, "an object")?;
             for (child, builder) in field.children.iter().zip(builder.children()) {
                 push_member(&members, child, builder)?;
             }

@@ -14,7 +14,7 @@ use weir_planner::Type;
 
 use super::MessageBatch;
 use super::reader::{Pick, Reader, Run, Wanted, merged};
-use crate::format::connect::{Members, member};
+use crate::format::connect::{JsonMembers, member};
 use crate::format::{Decoded, Outcome, quote_non_finite};
 
 /// The indexes of the messages whose rows in `run` have a null in some key column.
@@ -141,7 +141,7 @@ impl KeyFiller<'_> {
     /// names, as in CSV, or cannot be read.
     fn omitted(&self, index: u32) -> Option<Vec<usize>> {
         let outline = quote_non_finite(&self.reader.outline(self.messages.get(index).value?)?)?;
-        let members: Members = serde_json::from_slice(&outline).ok()?;
+        let members: JsonMembers = serde_json::from_slice(&outline).ok()?;
         let missing = self.wanted.key_fields().filter(|(_, field)| member(&members, field).is_none());
         Some(missing.map(|(field_index, _)| field_index).collect())
     }

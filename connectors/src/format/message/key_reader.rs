@@ -12,7 +12,7 @@ use weir_values::excerpt;
 
 use super::reader::{Run, Wanted};
 use super::{MessageBatch, key};
-use crate::format::connect::{Envelope, LatestSchema, Members, Spelling, member, parse};
+use crate::format::connect::{ConnectRewriter, ConnectSchemaCache, Envelope, JsonMembers, member, parse};
 use crate::format::{Decoded, Outcome, find_name};
 
 const TEXT_HINT: &str = "if the keys are plain text, add `key_format: text`";
@@ -22,7 +22,7 @@ enum KeyEncoding<'a> {
     /// The bare text of one value.
     Plain,
     Envelope(Envelope<'a>),
-    Object(Members<'a>),
+    Object(JsonMembers<'a>),
     JsonString,
     /// The text between the braces of `Struct{id=a}`, which is how Connect's `StringConverter` writes a record.
     Struct(&'a str),
@@ -50,12 +50,12 @@ impl<'a> KeyEncoding<'a> {
 /// Decodes the text keys of one source's messages.
 pub struct KeyReader {
     wanted: Wanted,
-    spelling: Spelling,
+    rewriter: ConnectRewriter,
 }
 
 impl KeyReader {
-    pub fn new(wanted: &Wanted, spelling: Spelling) -> KeyReader {
-        KeyReader { wanted: wanted.clone(), spelling }
+    pub fn new(wanted: &Wanted, rewriter: ConnectRewriter) -> KeyReader {
+        KeyReader { wanted: wanted.clone(), rewriter }
     }
 
     /// Reads the key columns, or `only` the field at that index. Every message at `indices` has a key.
@@ -64,7 +64,7 @@ impl KeyReader {
         let builder =
             |(field, is_read): (&Field, &bool)| Builder::new(if *is_read { &field.ty } else { &Type::Null }, 0);
         let mut builders: Vec<Builder> = self.wanted.fields.iter().zip(&read).map(builder).collect();
-        let mut schema_cache = LatestSchema::default();
+        let mut schema_cache = ConnectSchemaCache::default();
         let mut locators = Vec::new();
         let mut malformed = Vec::new();
         let mut inheritances = Vec::new();
@@ -128,15 +128,15 @@ impl KeyReader {
     }
 
     /// Whether an object is a row that holds the nested key column `record`, and not that column's own value.
-    fn is_row_around(&self, members: &Members, record: &Field) -> bool {
+    fn is_row_around(&self, members: &JsonMembers, record: &Field) -> bool {
         let has = |field: &Field| member(members, field).is_some();
-        self.spelling.is_debezium || (has(record) && !record.children.iter().all(has))
+        self.rewriter.is_debezium || (has(record) && !record.children.iter().all(has))
     }
 
     /// The index of the key column and the key's text, if the key looks encoded but its text may itself be the column's
     /// value.
     fn literal_reading<'a>(&self, key: &'a [u8], encoding: &KeyEncoding) -> Option<(usize, &'a str)> {
-        if matches!(encoding, KeyEncoding::Plain) || self.spelling.is_debezium {
+        if matches!(encoding, KeyEncoding::Plain) || self.rewriter.is_debezium {
             return None;
         }
         let (field_index, _) = self.only_column().filter(|(_, field)| field.ty == Type::String)?;
@@ -148,7 +148,7 @@ impl KeyReader {
         &self,
         key: &'a [u8],
         encoding: KeyEncoding<'a>,
-        schema_cache: &mut LatestSchema<'a>,
+        schema_cache: &mut ConnectSchemaCache<'a>,
         read: &[bool],
         builders: &mut [Builder],
     ) -> Outcome<()> {
@@ -159,21 +159,21 @@ impl KeyReader {
         match (encoding, self.only_column()) {
             (KeyEncoding::Binary, _) => Err("it is binary, or Avro from a schema registry, and not text".into()),
             (KeyEncoding::Struct(text), _) => self.push_struct(text, read, builders),
-            (KeyEncoding::Object(members), _) if !self.spelling.is_debezium => {
+            (KeyEncoding::Object(members), _) if !self.rewriter.is_debezium => {
                 self.push_members(&members, read, builders)
             }
             (KeyEncoding::Object(members), _) => {
-                self.push_object(&self.spelling.row(&members, None, fields, read)?, read, builders)
+                self.push_object(&self.rewriter.rewrite_row(&members, None, fields, read)?, read, builders)
             }
             (KeyEncoding::Envelope(Envelope { schema, payload }), only) => {
-                let node = schema_cache.read(Some(schema))?;
+                let schema = schema_cache.read(Some(schema))?;
                 if let Some((field_index, field)) = only.filter(|_| !payload.get().starts_with('{')) {
                     let mut json = Vec::new();
-                    self.spelling.value(payload, node, field, &mut json)?;
+                    self.rewriter.rewrite_value(payload, schema, field, &mut json)?;
                     return key::push_json(&json, field, &mut builders[field_index]);
                 }
-                let members: Members = parse(payload.get().as_bytes(), "an object")?;
-                self.push_object(&self.spelling.row(&members, node, fields, read)?, read, builders)
+                let members: JsonMembers = parse(payload.get().as_bytes(), "an object")?;
+                self.push_object(&self.rewriter.rewrite_row(&members, schema, fields, read)?, read, builders)
             }
             (KeyEncoding::JsonString, Some((field_index, field))) => {
                 key::push_json(key, field, &mut builders[field_index])
@@ -187,7 +187,7 @@ impl KeyReader {
         self.push_members(&parse(json, "an object")?, read, builders)
     }
 
-    fn push_members(&self, members: &Members, read: &[bool], builders: &mut [Builder]) -> Outcome<()> {
+    fn push_members(&self, members: &JsonMembers, read: &[bool], builders: &mut [Builder]) -> Outcome<()> {
         for (field_index, field) in self.wanted.key_fields().filter(|(field_index, _)| read[*field_index]) {
             key::push_member(members, field, &mut builders[field_index])?;
         }
@@ -200,7 +200,7 @@ impl KeyReader {
         let members = struct_members(text);
         let find = |field: &Field| find_name(&field.name, members.iter().map(|member| member.name));
         for (field_index, field) in self.wanted.key_fields().filter(|(field_index, _)| read[*field_index]) {
-            let found = find(field).ok_or_else(|| key::lacks(field))?;
+            let found = find(field).ok_or_else(|| key::missing_field_message(field))?;
             key::push_text(members[found].value.as_bytes(), field, &mut builders[field_index])?;
         }
         if members.len() > self.wanted.key_fields().filter_map(|(_, field)| find(field)).count() {

@@ -8,6 +8,7 @@ mod decoder;
 pub mod key;
 mod key_columns;
 mod key_reader;
+mod merge;
 mod reader;
 #[cfg(test)]
 pub mod testing;
@@ -17,5 +18,6 @@ pub use batch::{KeyValue, MessageBatch};
 pub use decoder::MessageDecoder;
 pub use key_columns::{KeyFiller, with_null_keys};
 pub use key_reader::KeyReader;
-pub use reader::{Pick, Reader, Rewritten, Run, Wanted, merged};
+pub(super) use merge::{OrderedRows, in_message_order};
+pub use reader::{Pick, Reader, RewrittenRows, Run, Wanted, merged};
 pub use text::TextReader;

@@ -69,7 +69,7 @@ impl Run {
 
     /// Wraps `rows` that were decoded from the messages at `indices`. It turns each locator from an index into
     /// `indices` into the message's own index.
-    pub fn among(indices: &[u32], mut rows: Decoded) -> Run {
+    pub fn from_subset(indices: &[u32], mut rows: Decoded) -> Run {
         for locator in &mut rows.locators {
             *locator = indices[*locator as usize];
         }
@@ -114,19 +114,19 @@ pub trait Reader: Send + Sync {
 
 /// Rows that have been rewritten as plain JSON, each with the index of its message.
 #[derive(Default)]
-pub struct Rewritten {
+pub struct RewrittenRows {
     indices: Vec<u32>,
     rows: Vec<Vec<u8>>,
 }
 
-impl Rewritten {
+impl RewrittenRows {
     pub fn push(&mut self, index: u32, row: Vec<u8>) {
         self.indices.push(index);
         self.rows.push(row);
     }
 
     pub fn decode(&self, decoder: &MessageDecoder) -> Run {
-        Run::among(&self.indices, decoder.decode(self.rows.iter().map(Vec::as_slice)))
+        Run::from_subset(&self.indices, decoder.decode(self.rows.iter().map(Vec::as_slice)))
     }
 }
 

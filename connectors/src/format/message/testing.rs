@@ -5,8 +5,22 @@ use weir_values::TimeFormat;
 
 use super::{KeyValue, MessageBatch, Reader, Run, Wanted};
 
-/// A message's key and its value.
-pub type Pair = (Option<Vec<u8>>, Option<Vec<u8>>);
+/// A message that owns its bytes.
+#[derive(Debug)]
+pub struct TestMessage {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}
+
+impl TestMessage {
+    pub fn with_value(value: Vec<u8>) -> TestMessage {
+        TestMessage { key: None, value: Some(value) }
+    }
+
+    pub fn tombstone(key: Vec<u8>) -> TestMessage {
+        TestMessage { key: Some(key), value: None }
+    }
+}
 
 /// A table whose key is its first `key_width` columns.
 pub fn table(key_width: usize) -> Wanted {
@@ -25,9 +39,9 @@ pub fn table(key_width: usize) -> Wanted {
     wanted
 }
 
-fn messages(pairs: &[Pair]) -> MessageBatch {
+fn batch_of(inputs: &[TestMessage]) -> MessageBatch {
     let mut messages = MessageBatch::default();
-    for (key, value) in pairs {
+    for TestMessage { key, value } in inputs {
         messages.push(KeyValue { key: key.as_deref(), value: value.as_deref() });
     }
     messages
@@ -35,8 +49,8 @@ fn messages(pairs: &[Pair]) -> MessageBatch {
 
 /// Reads the messages, and returns for each why it is malformed, or None if it gave a row. If a message has no value,
 /// its key is read.
-pub fn complaints(reader: &dyn Reader, pairs: &[Pair]) -> Vec<Option<String>> {
-    let messages = messages(pairs);
+pub fn reject_reasons(reader: &dyn Reader, inputs: &[TestMessage]) -> Vec<Option<String>> {
+    let messages = batch_of(inputs);
     let (valued, tombstones): (Vec<u32>, Vec<u32>) =
         (0..messages.count()).partition(|index| messages.get(*index).value.is_some());
     let mut runs = reader.read_values(&messages, &valued);
@@ -51,12 +65,12 @@ pub fn complaints(reader: &dyn Reader, pairs: &[Pair]) -> Vec<Option<String>> {
         outcomes.extend(rows.malformed.iter().map(|(index, why)| (*index, Some(why.clone()))));
     }
     outcomes.sort();
-    assert!(outcomes.iter().map(|(index, _)| *index as usize).eq(0..pairs.len()), "{outcomes:?}");
+    assert!(outcomes.iter().map(|(index, _)| *index as usize).eq(0..inputs.len()), "{outcomes:?}");
     outcomes.into_iter().map(|(_, why)| why).collect()
 }
 
 /// Checks that each message has the same outcome in a batch as it has alone.
-pub fn check_batch(reader: &dyn Reader, pairs: &[Pair]) {
-    let alone: Vec<Option<String>> = pairs.chunks(1).flat_map(|one| complaints(reader, one)).collect();
-    assert_eq!(complaints(reader, pairs), alone);
+pub fn check_batch(reader: &dyn Reader, inputs: &[TestMessage]) {
+    let alone: Vec<Option<String>> = inputs.chunks(1).flat_map(|one| reject_reasons(reader, one)).collect();
+    assert_eq!(reject_reasons(reader, inputs), alone);
 }

@@ -1,9 +1,9 @@
 //! Reads messages of JSON, CSV or TSV. A JSON row may stand in Kafka Connect's envelope.
 
 use super::key_reader::KeyReader;
-use super::reader::{Reader, Rewritten, Run, Wanted};
+use super::reader::{Reader, RewrittenRows, Run, Wanted};
 use super::{MessageBatch, MessageDecoder};
-use crate::format::connect::{Envelope, LatestSchema, Members, Node, Spelling, parse};
+use crate::format::connect::{ConnectRewriter, ConnectSchema, ConnectSchemaCache, Envelope, JsonMembers, parse};
 use crate::format::{Dialect, Outcome, find_name, quote_non_finite};
 
 const ENVELOPE_NAMES: [&str; 2] = ["schema", "payload"];
@@ -11,7 +11,7 @@ const ENVELOPE_NAMES: [&str; 2] = ["schema", "payload"];
 /// What an envelope holds.
 struct EnvelopePayload<'a, 's> {
     json: &'a [u8],
-    schema: Option<&'s Node>,
+    schema: Option<&'s ConnectSchema>,
 }
 
 /// The [`Reader`] for the text formats.
@@ -34,7 +34,7 @@ impl TextReader {
         let declared_envelope_names: Vec<&str> = ENVELOPE_NAMES.into_iter().filter(is_declared).collect();
         TextReader {
             wanted: wanted.clone(),
-            keys: KeyReader::new(wanted, Spelling::CONNECT),
+            keys: KeyReader::new(wanted, ConnectRewriter::CONNECT),
             opens_envelopes: values.is_json() && declared_envelope_names.len() < wanted.fields.len(),
             values,
             declared_envelope_names,
@@ -45,7 +45,7 @@ impl TextReader {
     fn open_envelope<'a, 's>(
         &self,
         value: &'a [u8],
-        schema_cache: &'s mut LatestSchema<'a>,
+        schema_cache: &'s mut ConnectSchemaCache<'a>,
     ) -> Outcome<Option<EnvelopePayload<'a, 's>>> {
         if !self.opens_envelopes {
             return Ok(None);
@@ -53,8 +53,9 @@ impl TextReader {
         self.open_strict_json(value, schema_cache).or_else(|why| {
             // A row may hold `NaN`, but an envelope may not. Parsing again with it quoted shows which of the two this
             // is.
-            let is_row =
-                |quoted: Vec<u8>| matches!(self.open_strict_json(&quoted, &mut LatestSchema::default()), Ok(None));
+            let is_row = |quoted: Vec<u8>| {
+                matches!(self.open_strict_json(&quoted, &mut ConnectSchemaCache::default()), Ok(None))
+            };
             if quote_non_finite(value).is_some_and(is_row) { Ok(None) } else { Err(why) }
         })
     }
@@ -63,12 +64,12 @@ impl TextReader {
     fn open_strict_json<'a, 's>(
         &self,
         value: &'a [u8],
-        schema_cache: &'s mut LatestSchema<'a>,
+        schema_cache: &'s mut ConnectSchemaCache<'a>,
     ) -> Outcome<Option<EnvelopePayload<'a, 's>>> {
         let Some(envelope) = Envelope::read(value)? else { return Ok(None) };
         let schema = schema_cache.read(Some(envelope.schema));
         // A column called `payload` is the envelope's own member, unless the row inside has one too.
-        let is_inside = |name: &&str| matches!(&schema, Ok(Some(node)) if node.member(name).is_some());
+        let is_inside = |name: &&str| matches!(&schema, Ok(Some(schema)) if schema.member(name).is_some());
         if !self.declared_envelope_names.iter().all(is_inside) {
             return Ok(None);
         }
@@ -76,25 +77,25 @@ impl TextReader {
     }
 
     /// The row inside an envelope, as plain JSON. Returns None if the value is the row itself.
-    fn unwrapped<'a>(&self, value: &'a [u8], schema_cache: &mut LatestSchema<'a>) -> Outcome<Option<Vec<u8>>> {
+    fn unwrapped<'a>(&self, value: &'a [u8], schema_cache: &mut ConnectSchemaCache<'a>) -> Outcome<Option<Vec<u8>>> {
         let Some(EnvelopePayload { json, schema }) = self.open_envelope(value, schema_cache)? else { return Ok(None) };
         if schema.is_none() {
             return Ok(Some(json.to_vec()));
         }
-        let members: Members = parse(json, "a row").map_err(|why| format!("the envelope's payload: {why}"))?;
-        Spelling::CONNECT.row(&members, schema, &self.wanted.fields, &self.wanted.used).map(Some)
+        let members: JsonMembers = parse(json, "a row").map_err(|why| format!("the envelope's payload: {why}"))?;
+        ConnectRewriter::CONNECT.rewrite_row(&members, schema, &self.wanted.fields, &self.wanted.used).map(Some)
     }
 }
 
 impl Reader for TextReader {
     fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
         let value = |index: &u32| messages.get(*index).value.unwrap_or_default();
-        let decode_bare = |indices: &[u32]| Run::among(indices, self.values.decode(indices.iter().map(value)));
+        let decode_bare = |indices: &[u32]| Run::from_subset(indices, self.values.decode(indices.iter().map(value)));
         if !self.opens_envelopes || !indices.iter().map(value).any(Envelope::is_possible) {
             return vec![decode_bare(indices)];
         }
-        let mut schema_cache = LatestSchema::default();
-        let mut payloads = Rewritten::default();
+        let mut schema_cache = ConnectSchemaCache::default();
+        let mut payloads = RewrittenRows::default();
         let mut bare = Vec::new();
         let mut malformed = Vec::new();
         for index in indices {
@@ -113,14 +114,14 @@ impl Reader for TextReader {
 
     fn is_tombstone(&self, value: &[u8]) -> bool {
         let declares_envelope = !self.opens_envelopes && !self.declared_envelope_names.is_empty();
-        self.values.is_json() && !declares_envelope && Envelope::is_empty(value)
+        self.values.is_json() && !declares_envelope && Envelope::has_null_payload(value)
     }
 
     fn outline(&self, value: &[u8]) -> Option<Vec<u8>> {
         if !self.values.is_json() {
             return None;
         }
-        let mut schema_cache = LatestSchema::default();
+        let mut schema_cache = ConnectSchemaCache::default();
         let payload = self.open_envelope(value, &mut schema_cache).ok()?;
         Some(payload.map_or(value, |payload| payload.json).to_vec())
     }

@@ -14,7 +14,7 @@ use super::infer::ObservedType;
 use super::json::JsonText;
 use super::json::sample::{array_elements, object_lines, values_by_key};
 use super::numbers::NumberStyle;
-use super::start::BYTE_ORDER_MARK;
+use super::text_start::BYTE_ORDER_MARK;
 use super::{Dialect, Format, Schema};
 use value_class::ValueClass;
 

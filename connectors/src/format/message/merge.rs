@@ -1,18 +1,20 @@
-//! Puts the rows that a format has read in several runs back in the order of their messages.
+//! Puts the rows that a format has read in several groups back in the order of their messages.
 
 use weir_exec::Result;
 use weir_planner::Type;
 
-use super::Decoded;
-use super::message::{Run, Wanted, merged};
+use super::{Run, Wanted, merged};
+use crate::format::Decoded;
 
+/// The rows of some messages, in the order of those messages.
 pub struct OrderedRows {
-    /// They have a column for each wanted field, and their locators are the indexes of their messages.
+    /// The rows have a column for each wanted field, and their locators are the indexes of their messages.
     pub rows: Decoded,
     /// Whether each row deletes its key.
     pub deletes: Vec<bool>,
 }
 
+/// Merges the groups in `runs` into one, ordered by message.
 pub fn in_message_order(mut runs: Vec<Run>, wanted: &Wanted) -> Result<OrderedRows> {
     let mut malformed: Vec<_> = runs.iter_mut().flat_map(|run| run.rows.malformed.drain(..)).collect();
     malformed.sort_by_key(|(locator, _)| *locator);

@@ -6,7 +6,7 @@ use weir_values::excerpt;
 
 use super::infer::MAX_KEYS;
 use super::json::sample::{array_elements, object_lines, values_by_key};
-use super::start::{BYTE_ORDER_MARK, HEAD};
+use super::text_start::{BYTE_ORDER_MARK, HEAD};
 use super::{Format, TextFormat, find_name};
 
 /// Returns a warning for each used field that no object in `head` has, if some undeclared key has a similar name. Each

@@ -37,15 +37,15 @@ pub struct Remark {
 }
 
 impl Remark {
-    pub fn of_row(kind: RemarkKind, at: usize, text: impl Into<String>) -> Remark {
+    pub fn about_row(kind: RemarkKind, at: usize, text: impl Into<String>) -> Remark {
         Remark { kind, subject: String::new(), at: Some(at), text: text.into() }
     }
 
-    pub fn of_text(kind: RemarkKind, text: String) -> Remark {
+    pub fn about_input(kind: RemarkKind, text: String) -> Remark {
         Remark { kind, subject: String::new(), at: None, text }
     }
 
-    pub fn of_column(kind: RemarkKind, column: &str, text: String) -> Remark {
+    pub fn about_column(kind: RemarkKind, column: &str, text: String) -> Remark {
         Remark { kind, subject: column.into(), at: None, text }
     }
 
@@ -54,12 +54,12 @@ impl Remark {
             "has a column {} that the first file lacks, so it is not read; to read it, declare the columns",
             excerpt(column)
         );
-        Remark::of_column(RemarkKind::NotInferred, column, text)
+        Remark::about_column(RemarkKind::NotInferred, column, text)
     }
 
     pub fn missing_column(column: &str) -> Remark {
         let name = column.escape_debug();
         let text = format!("has no column `{name}`, so it is null in the rows of each file that lacks it");
-        Remark::of_column(RemarkKind::MissingColumn, column, text)
+        Remark::about_column(RemarkKind::MissingColumn, column, text)
     }
 }

@@ -1,0 +1,156 @@
+//! Converts a column that `arrow-avro` has decoded to the nearest type of the flow language.
+//!
+//! A type that the language lacks becomes text: bytes as base64, a map as a JSON object, and a union as the text of its
+//! branch's value. Fitting the result to the declared type is a later step, which is shared with other formats.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray};
+use arrow::datatypes::{DataType, Date32Type, Decimal128Type, Field, Fields, TimestampMicrosecondType, UnionFields};
+use arrow::error::ArrowError;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use weir_exec::column::{Builder, Cells, conform};
+use weir_planner::{Field as DeclaredField, Type};
+use weir_values::{DAY, TIME_RANGE};
+
+use super::normalize::RAW_DECIMAL_SCALE;
+use crate::format::find_name;
+use crate::format::java_decimal::{self, write_scaled};
+
+/// Converts `array`, whose Arrow field is `stored`. Fails if a value that will be read is out of its type's range.
+///
+/// `declared` is the field that the array will be read as. Members of a record that it does not name are dropped, so
+/// their values cannot fail. With None, every member is kept.
+pub fn to_language_type(
+    array: &ArrayRef,
+    stored: &Field,
+    declared: Option<&DeclaredField>,
+) -> Result<ArrayRef, ArrowError> {
+    let nulls = array.nulls().cloned();
+    match array.data_type() {
+        DataType::Binary => bytes_to_text(array.as_binary::<i32>().iter(), stored),
+        DataType::FixedSizeBinary(_) => bytes_to_text(array.as_fixed_size_binary().iter(), stored),
+        DataType::Map(..) => maps_to_json(array.as_map()),
+        DataType::Union(branches, _) => union_to_text(array, branches),
+        DataType::Struct(fields) => {
+            let record = declared.filter(|declared| matches!(declared.ty, Type::Record(_)));
+            let mut kept = Vec::new();
+            let mut columns = Vec::new();
+            for (field, column) in fields.iter().zip(array.as_struct().columns()) {
+                let child = record.and_then(|record| find_child(field.name(), record));
+                if record.is_none() || child.is_some() {
+                    let column = to_language_type(column, field, child)?;
+                    kept.push(Field::new(field.name(), column.data_type().clone(), true));
+                    columns.push(column);
+                }
+            }
+            Ok(Arc::new(StructArray::try_new_with_length(Fields::from(kept), columns, nulls, array.len())?))
+        }
+        DataType::List(item) => {
+            let list = array.as_list::<i32>();
+            let element =
+                declared.filter(|declared| matches!(declared.ty, Type::List(_))).map(|list| &list.children[0]);
+            let elements = to_language_type(list.values(), item, element)?;
+            let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+            Ok(Arc::new(ListArray::try_new(field, list.offsets().clone(), elements, nulls)?))
+        }
+        // A local timestamp becomes text, so that it is later parsed in its column's time zone, at any depth.
+        DataType::Timestamp(_, None) => conform(array, &DataType::Utf8),
+        DataType::Timestamp(..) => {
+            let instants = conform(array, &Type::Timestamp.arrow())?;
+            check_time_range(instants.as_primitive::<TimestampMicrosecondType>().iter().flatten())?;
+            Ok(instants)
+        }
+        DataType::Date32 => {
+            let days = array.as_primitive::<Date32Type>().iter().flatten();
+            check_time_range(days.map(|days| i64::from(days).saturating_mul(DAY)))?;
+            Ok(Arc::clone(array))
+        }
+        DataType::Decimal128(precision, _) => {
+            array.as_primitive::<Decimal128Type>().validate_decimal_precision(*precision)?;
+            Ok(Arc::clone(array))
+        }
+        other => conform(array, &Type::from_arrow(other).unwrap_or(Type::String).arrow()),
+    }
+}
+
+fn check_time_range(mut micros: impl Iterator<Item = i64>) -> Result<(), ArrowError> {
+    if micros.all(|instant| TIME_RANGE.contains(&instant)) {
+        return Ok(());
+    }
+    Err(ArrowError::CastError("the time lies outside the years 0000 to 9999".into()))
+}
+
+fn find_child<'a>(name: &str, record: &'a DeclaredField) -> Option<&'a DeclaredField> {
+    find_name(name, record.children.iter().map(|child| child.name.as_str())).map(|index| &record.children[index])
+}
+
+/// Bytes become base64, unless they are the unscaled value of a decimal that normalizing has left as bytes.
+fn bytes_to_text<'a>(values: impl Iterator<Item = Option<&'a [u8]>>, stored: &Field) -> Result<ArrayRef, ArrowError> {
+    let Some(scale) = stored.metadata().get(RAW_DECIMAL_SCALE) else {
+        return Ok(Arc::new(
+            values.map(|bytes| bytes.map(|bytes| BASE64_STANDARD.encode(bytes))).collect::<StringArray>(),
+        ));
+    };
+    let cast_error = |why: &str| ArrowError::CastError(why.into());
+    let mut texts = Builder::new(&Type::String, 0);
+    for bytes in values {
+        // A field of a record that is null has no bytes.
+        let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty()) else {
+            texts.push_null();
+            continue;
+        };
+        let scale = scale.parse().map_err(|_| cast_error("the decimal's scale is not a whole number"))?;
+        let digits =
+            java_decimal::from_bytes(bytes).ok_or_else(|| cast_error("the decimal has more than 38 digits"))?;
+        texts.push_written(|out| write_scaled(digits, scale, out));
+    }
+    Ok(texts.finish())
+}
+
+/// Writes each map as the text of a JSON object.
+fn maps_to_json(maps: &MapArray) -> Result<ArrayRef, ArrowError> {
+    let values = to_language_type(maps.values(), &maps.entries().fields()[1], None)?;
+    let keys = Cells::new(maps.keys());
+    let values = Cells::new(&values);
+    let mut texts = Builder::new(&Type::String, maps.len());
+    for (row, ends) in maps.value_offsets().windows(2).enumerate() {
+        if maps.is_null(row) {
+            texts.push_null();
+            continue;
+        }
+        texts.push_written(|out| {
+            out.push(b'{');
+            for (index, entry) in (ends[0] as usize..ends[1] as usize).enumerate() {
+                if index > 0 {
+                    out.push(b',');
+                }
+                keys.write_json(entry, out);
+                out.push(b':');
+                values.write_json(entry, out);
+            }
+            out.push(b'}');
+        });
+    }
+    Ok(texts.finish())
+}
+
+/// Writes each value of a union as text. Text can be parsed as any scalar type, so a union of an int and a float can
+/// still fill a float column.
+fn union_to_text(array: &ArrayRef, branches: &UnionFields) -> Result<ArrayRef, ArrowError> {
+    let union = array.as_union();
+    let mut cells = HashMap::new();
+    for (id, branch) in branches.iter() {
+        cells.insert(id, Cells::new(&to_language_type(union.child(id), branch, None)?));
+    }
+    let mut texts = Builder::new(&Type::String, array.len());
+    for row in 0..array.len() {
+        let offset = union.value_offset(row);
+        match cells.get(&union.type_id(row)).filter(|branch| !branch.is_null(offset)) {
+            Some(branch) => texts.push_written(|out| branch.write_text(offset, out)),
+            None => texts.push_null(),
+        }
+    }
+    Ok(texts.finish())
+}

@@ -1,0 +1,252 @@
+//! Finds where datums end, and how much memory they would take once decoded, without decoding them.
+//!
+//! `arrow-avro` trusts its input. It expands a named type at each use, gives a null as much memory as the value that
+//! is missing, and loops over any count of items that take no bytes. So a short schema or datum can ask for gigabytes.
+//! Every schema and datum is therefore checked against the limits here before `arrow-avro` sees it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::Outcome;
+use super::encoding::take_long;
+use super::normalize::{MAX_SCHEMA_DEPTH, too_deep};
+
+/// The limit on the types in a schema, where a named type counts at each use.
+const MAX_TYPES: usize = 20_000;
+/// The limit on the decoded size of the datums that are decoded together.
+const MAX_DECODED_BYTES: usize = 256 << 20;
+/// How many more array and map items than bytes a datum may have. Only nulls and the like take no bytes.
+const MAX_EMPTY_ITEMS: usize = 1000;
+/// How many more datums than bytes a block may have. Only a record of nulls, or of no fields, takes no bytes.
+const MAX_EMPTY_DATUMS: usize = 1 << 17;
+/// An estimate of the memory that any value takes in a column, apart from its text.
+const CELL_BYTES: usize = 8;
+
+/// How the values of one Avro type are encoded.
+enum TypeEncoding {
+    /// Every value has this many bytes: a `null`, `boolean`, `float`, `double` or `fixed`.
+    Fixed(usize),
+    /// An `int`, a `long`, or the index of an enum's symbol.
+    Varint,
+    /// A length, and then that many bytes: a `string` or `bytes`.
+    Bytes,
+    Record(Vec<Arc<DatumLayout>>),
+    Union(Vec<Arc<DatumLayout>>),
+    Array(Arc<DatumLayout>),
+    Map(Arc<DatumLayout>),
+}
+
+/// The encoding of one Avro type, with estimates of the memory that its values take once decoded.
+pub struct DatumLayout {
+    encoding: TypeEncoding,
+    /// How many types it is made of, itself included.
+    type_count: usize,
+    /// How many levels of types are nested in it.
+    depth: usize,
+    /// Whether its values are encoded as nothing at all, as a null is.
+    takes_no_bytes: bool,
+    /// The decoded size of one value, without the items of its arrays and maps.
+    base_bytes: usize,
+    /// The most that one encoded byte can add to `base_bytes` by way of such items.
+    max_expansion: usize,
+}
+
+impl DatumLayout {
+    /// `schema` has been [normalized](super::normalize), so it has no namespaces and refers to nothing outside it.
+    pub fn of(schema: &Json) -> Outcome<Arc<DatumLayout>> {
+        layout_of(schema, &mut HashMap::new())
+    }
+
+    /// Fails if `datums` would take too much memory when they are decoded together.
+    pub fn check_decoded_size<'a>(&self, datums: impl Iterator<Item = &'a [u8]> + Clone) -> Outcome<()> {
+        let upper_bound = |datum: &[u8]| self.base_bytes.saturating_add(datum.len().saturating_mul(self.max_expansion));
+        // Ordinary datums pass by their lengths alone, and so need no scan.
+        if datums.clone().map(upper_bound).fold(0, usize::saturating_add) <= MAX_DECODED_BYTES {
+            return Ok(());
+        }
+
+        let mut scanner = DatumScanner { rest: &[], items_left: 0, decoded_bytes_left: MAX_DECODED_BYTES };
+        for datum in datums {
+            scanner.rest = datum;
+            scanner.items_left = datum.len() + MAX_EMPTY_ITEMS;
+            scanner.charge(self.base_bytes)?;
+            scanner.skip_value(self)?;
+        }
+        Ok(())
+    }
+
+    /// Finds where each of the `count` datums in a file's `block` ends. Returns None unless they fill it exactly.
+    pub fn datum_ends(&self, block: &[u8], count: usize) -> Option<Vec<u32>> {
+        if count > block.len() + MAX_EMPTY_DATUMS {
+            return None;
+        }
+        let items_left = block.len() + count.min(MAX_EMPTY_DATUMS) * MAX_EMPTY_ITEMS;
+        let mut scanner = DatumScanner { rest: block, items_left, decoded_bytes_left: usize::MAX };
+        let mut ends = Vec::new();
+        for _ in 0..count {
+            scanner.skip_value(self).ok()?;
+            ends.push((block.len() - scanner.rest.len()) as u32);
+        }
+        scanner.rest.is_empty().then_some(ends)
+    }
+
+    /// `name_bytes` is the text that the schema may add to each decoded value: an enum's longest symbol, or the names
+    /// of a record's fields, which appear when the record is written as JSON.
+    fn new(encoding: TypeEncoding, name_bytes: usize) -> Outcome<Arc<DatumLayout>> {
+        let inner: &[Arc<DatumLayout>] = match &encoding {
+            TypeEncoding::Record(layouts) | TypeEncoding::Union(layouts) => layouts,
+            TypeEncoding::Array(item) | TypeEncoding::Map(item) => std::slice::from_ref(item),
+            TypeEncoding::Fixed(_) | TypeEncoding::Varint | TypeEncoding::Bytes => &[],
+        };
+
+        let type_count = inner.iter().map(|layout| layout.type_count).fold(1, usize::saturating_add);
+        if type_count > MAX_TYPES {
+            return Err(format!("it has more than {MAX_TYPES} types, counting a named one at each use"));
+        }
+        let depth = inner.iter().map(|layout| layout.depth + 1).max().unwrap_or(0);
+        if depth > MAX_SCHEMA_DEPTH {
+            return Err(too_deep());
+        }
+
+        let takes_no_bytes = match &encoding {
+            TypeEncoding::Fixed(size) => *size == 0,
+            TypeEncoding::Record(fields) => fields.iter().all(|field| field.takes_no_bytes),
+            _ => false,
+        };
+
+        let inner_sizes = inner.iter().map(|layout| layout.base_bytes);
+        let content_bytes = match &encoding {
+            TypeEncoding::Fixed(size) => *size,
+            TypeEncoding::Record(_) => inner_sizes.fold(0, usize::saturating_add),
+            TypeEncoding::Union(_) => inner_sizes.max().unwrap_or(0),
+            TypeEncoding::Varint | TypeEncoding::Bytes | TypeEncoding::Array(_) | TypeEncoding::Map(_) => 0,
+        };
+        let base_bytes = content_bytes.saturating_add(CELL_BYTES + name_bytes);
+
+        let inner_expansion = inner.iter().map(|layout| layout.max_expansion).max().unwrap_or(0);
+        let max_expansion = match &encoding {
+            // A count of a few bytes can stand for any number of such items.
+            TypeEncoding::Array(item) if item.takes_no_bytes => usize::MAX,
+            TypeEncoding::Array(item) | TypeEncoding::Map(item) => inner_expansion.max(item.base_bytes),
+            _ => inner_expansion,
+        };
+        Ok(Arc::new(DatumLayout { encoding, type_count, depth, takes_no_bytes, base_bytes, max_expansion }))
+    }
+}
+
+/// `named` has the layouts of the named types that have been defined so far, and gains those that `schema` defines.
+fn layout_of(schema: &Json, named: &mut HashMap<String, Arc<DatumLayout>>) -> Outcome<Arc<DatumLayout>> {
+    if let Some(branches) = schema.as_array() {
+        let branches = branches.iter().map(|branch| layout_of(branch, named)).collect::<Outcome<Vec<_>>>()?;
+        return DatumLayout::new(TypeEncoding::Union(branches), 0);
+    }
+    let ty = schema.as_str().or(schema["type"].as_str()).ok_or("it has a type that is not Avro's")?;
+    let list = |key: &str| schema[key].as_array().ok_or_else(|| format!("one of its types lacks `{key}`"));
+    let length = |text: &Json| text.as_str().map_or(0, str::len);
+    let (encoding, name_bytes) = match ty {
+        "null" => (TypeEncoding::Fixed(0), 0),
+        "boolean" => (TypeEncoding::Fixed(1), 0),
+        "float" => (TypeEncoding::Fixed(4), 0),
+        "double" => (TypeEncoding::Fixed(8), 0),
+        "int" | "long" => (TypeEncoding::Varint, 0),
+        "string" | "bytes" => (TypeEncoding::Bytes, 0),
+        "array" => (TypeEncoding::Array(layout_of(&schema["items"], named)?), 0),
+        "map" => (TypeEncoding::Map(layout_of(&schema["values"], named)?), 0),
+        "fixed" => (TypeEncoding::Fixed(schema["size"].as_u64().ok_or("one of its types lacks `size`")? as usize), 0),
+        "enum" => (TypeEncoding::Varint, list("symbols")?.iter().map(length).max().unwrap_or(0)),
+        "record" => {
+            let fields = list("fields")?;
+            let layouts = fields.iter().map(|field| layout_of(&field["type"], named));
+            let layouts = layouts.collect::<Outcome<Vec<_>>>()?;
+            (TypeEncoding::Record(layouts), fields.iter().map(|field| length(&field["name"])).sum::<usize>())
+        }
+        _ => return named.get(ty).cloned().ok_or_else(|| "it has a type that is not Avro's".into()),
+    };
+    let layout = DatumLayout::new(encoding, name_bytes)?;
+    if let Some(name) = schema["name"].as_str() {
+        named.insert(name.to_string(), Arc::clone(&layout));
+    }
+    Ok(layout)
+}
+
+/// The types that are encoded as blocks of items. Each item of a map starts with its key, which is a string.
+#[derive(Clone, Copy, PartialEq)]
+enum Collection {
+    Array,
+    Map,
+}
+
+/// Steps over encoded values and charges them to two budgets. It allocates nothing.
+struct DatumScanner<'a> {
+    /// The bytes that have not been scanned yet.
+    rest: &'a [u8],
+    /// How many more array and map items are allowed.
+    items_left: usize,
+    /// How much more memory the values may take once decoded.
+    decoded_bytes_left: usize,
+}
+
+impl DatumScanner<'_> {
+    fn skip_value(&mut self, layout: &DatumLayout) -> Outcome<()> {
+        match &layout.encoding {
+            TypeEncoding::Fixed(size) => self.skip(*size),
+            TypeEncoding::Varint => self.read_long().map(drop),
+            TypeEncoding::Bytes => self.skip_bytes(),
+            TypeEncoding::Record(fields) => fields.iter().try_for_each(|field| self.skip_value(field)),
+            TypeEncoding::Union(branches) => {
+                let branch = usize::try_from(self.read_long()?).ok().and_then(|index| branches.get(index));
+                self.skip_value(branch.ok_or("a union has no such branch")?)
+            }
+            TypeEncoding::Array(item) => self.skip_blocks(item, Collection::Array),
+            TypeEncoding::Map(item) => self.skip_blocks(item, Collection::Map),
+        }
+    }
+
+    /// Skips an array or a map. Either is a series of blocks that each start with a count of items, up to a count of 0.
+    fn skip_blocks(&mut self, item: &DatumLayout, collection: Collection) -> Outcome<()> {
+        loop {
+            let signed = self.read_long()?;
+            let count = signed.unsigned_abs() as usize;
+            if count == 0 {
+                return Ok(());
+            }
+            // A negative count is followed by the block's size.
+            if signed < 0 {
+                self.read_long()?;
+            }
+            let left = self.items_left.checked_sub(count);
+            self.items_left = left.ok_or_else(|| format!("a count of {count} items is more than the message holds"))?;
+            self.charge(count.saturating_mul(item.base_bytes))?;
+            for _ in 0..count {
+                if collection == Collection::Map {
+                    self.skip_bytes()?;
+                }
+                self.skip_value(item)?;
+            }
+        }
+    }
+
+    /// Counts `bytes` of decoded memory against the budget.
+    fn charge(&mut self, bytes: usize) -> Outcome<()> {
+        let left = self.decoded_bytes_left.checked_sub(bytes);
+        self.decoded_bytes_left =
+            left.ok_or_else(|| format!("its values would take more than {}MiB", MAX_DECODED_BYTES >> 20))?;
+        Ok(())
+    }
+
+    fn skip_bytes(&mut self) -> Outcome<()> {
+        let length = usize::try_from(self.read_long()?).unwrap_or(usize::MAX);
+        self.skip(length)
+    }
+
+    fn skip(&mut self, length: usize) -> Outcome<()> {
+        self.rest = self.rest.get(length..).ok_or("a value is longer than the rest of the message")?;
+        Ok(())
+    }
+
+    fn read_long(&mut self) -> Outcome<i64> {
+        take_long(&mut self.rest)
+    }
+}
