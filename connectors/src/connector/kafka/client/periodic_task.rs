@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use weir_exec::Result;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded};
+use weir_exec::{Error, Result};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How long a drop waits for the thread. One that still hangs in a request is then left to end by itself.
@@ -36,6 +36,14 @@ impl PeriodicTask {
         Ok(PeriodicTask { waker: Some(waker), ended })
     }
 
+    /// Fails if the thread has died. While this handle lives, only a panic ends the thread.
+    pub fn check_alive(&self) -> Result<()> {
+        if self.ended.try_recv() == Err(TryRecvError::Disconnected) {
+            return Err(Error::Internal("a thread that talks to Kafka in the background has gone".into()));
+        }
+        Ok(())
+    }
+
     /// Has the job run now, without waiting for it.
     pub fn wake(&self) {
         if let Some(waker) = &self.waker {
@@ -49,5 +57,21 @@ impl Drop for PeriodicTask {
     fn drop(&mut self) {
         self.waker = None;
         let _ = self.ended.recv_timeout(SHUTDOWN_WAIT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_is_alive_until_its_job_panics() {
+        let (release, released) = bounded::<()>(0);
+        let task = PeriodicTask::spawn("test", move || released.recv().expect("the job fails")).unwrap();
+        assert!(task.check_alive().is_ok());
+
+        drop(release);
+        assert!(task.ended.recv().is_err());
+        assert!(matches!(task.check_alive(), Err(Error::Internal(_))));
     }
 }

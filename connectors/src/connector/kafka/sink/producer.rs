@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::{RecvTimeoutError, bounded};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -189,10 +189,15 @@ impl TopicProducer {
         loop {
             match receiver.recv_timeout(RETRY_PAUSE) {
                 Ok(outcome) => return outcome.map_err(|error| self.root_cause(error)),
-                Err(_) if started.elapsed() > FIRST_CONTACT_TIMEOUT + RETRY_PAUSE => {
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(Error::Internal("the thread that sends a transaction's offsets has gone".into()).into());
+                }
+                Err(RecvTimeoutError::Timeout) if started.elapsed() > FIRST_CONTACT_TIMEOUT + RETRY_PAUSE => {
                     return Err(ClientError::from(ErrorCode::OperationTimedOut).into());
                 }
-                Err(_) => self.connection.keep_waiting(started, "a transaction cannot begin")?,
+                Err(RecvTimeoutError::Timeout) => {
+                    self.connection.keep_waiting(started, "a transaction cannot begin")?
+                }
             }
         }
     }

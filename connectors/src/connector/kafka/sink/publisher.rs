@@ -28,7 +28,7 @@ pub fn open_publisher(
     producer.connect()?;
     Ok(match name {
         Some(name) => Box::new(TransactionalPublisher::open(connection, config, producer, &name, policy, opening)?),
-        None => Box::new(DirectPublisher { connection, _checks: producer.start_checks()?, producer }),
+        None => Box::new(DirectPublisher { connection, checks: producer.start_checks()?, producer }),
     })
 }
 
@@ -36,18 +36,20 @@ pub fn open_publisher(
 struct DirectPublisher {
     connection: Arc<TopicConnection>,
     /// The background checks of [`TopicProducer::start_checks`] last as long as this does.
-    _checks: PeriodicTask,
+    checks: PeriodicTask,
     producer: TopicProducer,
 }
 
 impl Publisher for DirectPublisher {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.checks.check_alive()?;
         let garbled = |error| Error::Internal(format!("encoded messages cannot be read back: {error}"));
         self.producer.send_all(bytes, None, garbled).map_err(|failure| self.connection.error(failure))
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.producer.flush().map_err(|failure| self.connection.error(failure))
+        self.producer.flush().map_err(|failure| self.connection.error(failure))?;
+        self.checks.check_alive()
     }
 
     fn publish(&mut self, _epoch: u64, _file: &Path, _again: bool) -> Result<()> {

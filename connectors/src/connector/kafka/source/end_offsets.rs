@@ -30,7 +30,7 @@ struct ObservedOffsets {
 pub struct EndOffsetMonitor {
     connection: Arc<TopicConnection>,
     observed: Arc<Mutex<ObservedOffsets>>,
-    _task: PeriodicTask,
+    task: PeriodicTask,
 }
 
 impl EndOffsetMonitor {
@@ -49,7 +49,12 @@ impl EndOffsetMonitor {
             }
         };
         let task = PeriodicTask::spawn("kafka-watch", job)?;
-        Ok(EndOffsetMonitor { connection: Arc::clone(connection), observed, _task: task })
+        Ok(EndOffsetMonitor { connection: Arc::clone(connection), observed, task })
+    }
+
+    /// Fails if the background thread has died, since new partitions would then never be found.
+    pub fn check_alive(&self) -> Result<()> {
+        self.task.check_alive()
     }
 
     /// Each partition's end offset a moment ago. The list is empty unless the brokers are known to be reachable.

@@ -70,6 +70,11 @@ impl GroupCommitter {
         Ok(GroupCommitter { pending, task })
     }
 
+    /// Fails if the background thread has died, since the group's offsets would then never move again.
+    pub fn check_alive(&self) -> Result<()> {
+        self.task.check_alive()
+    }
+
     /// Has `offsets` committed in place of any that are still waiting, and waits a short time for that.
     pub fn commit(&self, offsets: Vec<i64>) {
         let mut uncommitted = lock(&self.pending.uncommitted);

@@ -364,6 +364,10 @@ impl KafkaSource {
 
 impl Source for KafkaSource {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
+        self.monitor.check_alive()?;
+        if let Some(group) = &self.group {
+            group.check_alive()?;
+        }
         if let Some(reason) = self.reconnect_reason.take() {
             self.reconnect(&reason)?;
         }
