@@ -22,8 +22,9 @@
 //! program's panic hook sees both kinds first, and their text is not redacted. With `panic = "abort"`, or a hook that
 //! exits, both end the process.
 //!
-//! A panic of a connector's helper thread reaches only the hook. For the thread that reads text ahead of its decoder,
-//! it looks to the run like the end of that input.
+//! A panic of a connector's helper thread, such as the one that reads text ahead of its decoder, ends the run with
+//! [`ErrorKind::Internal`] when the connector next checks on that thread. It is never taken for the end of the input.
+//! Only the hook sees the text of such a panic.
 
 #![warn(missing_docs)]
 

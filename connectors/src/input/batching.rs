@@ -1,4 +1,7 @@
-//! Fills a delivery in rounds, each small enough that no limit is overshot by much.
+//! Fills a delivery in rounds of reading.
+//!
+//! A source does not know how many rows or how much memory some text will give until it has decoded it. So each round
+//! gets a budget that is estimated from the last one, and is small enough that no limit is overshot by much.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,103 +9,122 @@ use std::time::{Duration, Instant};
 use arrow::array::Array;
 use weir_exec::{Delivery, Host, Limits, Result, Slice};
 
-use super::warnings::Warning;
+use super::warnings::PendingWarning;
 
-/// How often a long wait looks whether the run should stop.
-const NAP: Duration = Duration::from_millis(50);
-pub const LEAST_TEXT: usize = 1 << 10;
+/// The longest that one round may wait for input, so that a request to stop is soon noticed.
+const MAX_WAIT: Duration = Duration::from_millis(50);
+/// A round may always read this many bytes of text.
+pub const MIN_TEXT_BYTES: usize = 1 << 10;
+/// A round reads about this many bytes of text for each worker, at most.
 const TEXT_PER_THREAD: usize = 4 << 20;
-const MOST_OPEN_FILES: usize = 64;
+/// A delivery is full once its slices keep this many files open.
+const MAX_OPEN_FILES: usize = 64;
 
-/// What one round may take.
+/// How much one round may read, and how long it may wait for input.
 #[derive(Clone, Copy)]
-pub struct Budget {
+pub struct ReadBudget {
     pub rows: usize,
     /// The bytes of text that are likely to keep within `rows` and `memory`.
-    pub text: usize,
+    pub text_bytes: usize,
+    /// The bytes of memory that the decoded rows may take.
     pub memory: usize,
     pub wait: Duration,
 }
 
-impl Budget {
+impl ReadBudget {
     pub fn is_spent(&self) -> bool {
-        self.rows == 0 || self.text == 0 || self.memory == 0
+        self.rows == 0 || self.text_bytes == 0 || self.memory == 0
     }
 }
 
+/// What one round of reading gave, or several rounds together.
 #[derive(Default)]
-pub struct Round {
+pub struct ReadRound {
     pub slices: Vec<Slice>,
     /// The bytes of text that the slices came from.
-    pub text: usize,
-    /// The bytes and the files that the slices hold on to for their provenance.
-    pub held: usize,
+    pub text_bytes: usize,
+    /// The bytes of input that the slices keep in memory, so that a reject can be shown as it was written.
+    pub held_bytes: usize,
+    /// How many files the slices keep open for the same purpose.
     pub open_files: usize,
+    /// Whether the source has no more input.
     pub ended: bool,
-    /// They are given in this order, so that the same row is named however the work was shared.
-    pub warnings: Vec<Warning>,
+    /// The warnings, in input order. They are reported in that order, so that the same row is named however the work
+    /// was shared among threads.
+    pub warnings: Vec<PendingWarning>,
 }
 
-impl Round {
-    pub fn add(&mut self, later: Round) {
+impl ReadRound {
+    /// Appends a round that was read after this one.
+    pub fn add(&mut self, later: ReadRound) {
         self.slices.extend(later.slices);
-        self.text += later.text;
-        self.held += later.held;
+        self.text_bytes += later.text_bytes;
+        self.held_bytes += later.held_bytes;
         self.open_files += later.open_files;
         self.ended = later.ended;
         self.warnings.extend(later.warnings);
     }
 
-    /// Fails with the earliest error, so that the same one is named in every run.
-    pub fn joined(parts: Vec<Result<Round>>) -> Result<Round> {
-        let mut round = Round::default();
+    /// Concatenates rounds. It fails with the earliest error, so that the same one is named in every run.
+    pub fn concat(parts: Vec<Result<ReadRound>>) -> Result<ReadRound> {
+        let mut round = ReadRound::default();
         for part in parts {
             round.add(part?);
         }
         Ok(round)
     }
 
+    /// Counts the rows, malformed ones included.
     fn rows(&self) -> usize {
         self.slices.iter().map(|slice| slice.locators.len() + slice.malformed.len()).sum()
     }
 
     fn memory(&self) -> usize {
-        self.held + self.slices.iter().map(footprint).sum::<usize>()
+        self.held_bytes + self.slices.iter().map(footprint).sum::<usize>()
     }
 }
 
+/// The bytes of memory that a slice's columns, locators and error messages take.
 fn footprint(slice: &Slice) -> usize {
     let columns: usize = slice.columns.iter().map(|column| column.get_array_memory_size()).sum();
-    let messages: usize = slice.malformed.iter().map(|entry| size_of_val(entry) + entry.1.capacity()).sum();
+    let messages: usize =
+        slice.malformed.iter().map(|entry @ (_, reason)| size_of_val(entry) + reason.capacity()).sum();
     columns + messages + size_of_val(slice.locators.as_slice())
 }
 
-pub struct Batching {
+/// Fills one source's deliveries, and learns how long its rows are.
+pub struct BatchFiller {
     host: Arc<dyn Host>,
-    /// As in the latest round that had rows.
+    /// The average bytes of text for a row, in the latest round that had rows.
     text_per_row: f64,
 }
 
-impl Batching {
-    pub fn new(host: &Arc<dyn Host>) -> Batching {
-        Batching { host: Arc::clone(host), text_per_row: 32.0 }
+impl BatchFiller {
+    pub fn new(host: &Arc<dyn Host>) -> BatchFiller {
+        BatchFiller { host: Arc::clone(host), text_per_row: 32.0 }
     }
 
-    /// Leaves `partitions` and `done` to the caller.
-    pub fn fill(&mut self, limits: Limits, mut next: impl FnMut(Budget) -> Result<Round>) -> Result<Delivery> {
+    /// Calls `next` for rounds until a limit is reached, the input ends or the run is to stop. The caller sets the
+    /// delivery's `partitions` and `done`.
+    pub fn fill(&mut self, limits: Limits, mut next: impl FnMut(ReadBudget) -> Result<ReadRound>) -> Result<Delivery> {
         let started = Instant::now();
-        // Aims a little short, as a few rows too many would become a batch of their own.
+        // This aims a little short, as a few rows too many would become a batch of their own.
         let wanted = (limits.rows - limits.rows / 32).max(1);
-        let (mut all, mut rows, mut memory) = (Round::default(), 0, 0);
+        let mut all = ReadRound::default();
+        let mut rows = 0;
+        let mut memory = 0;
         loop {
             let round = next(self.budget(wanted - rows, limits, started))?;
             let round_rows = round.rows();
             if round_rows > 0 {
-                self.text_per_row = round.text as f64 / round_rows as f64;
+                self.text_per_row = round.text_bytes as f64 / round_rows as f64;
             }
-            (rows, memory) = (rows + round_rows, memory + round.memory());
+            rows += round_rows;
+            memory += round.memory();
             all.add(round);
-            let is_full = rows >= wanted || memory >= limits.bytes || all.open_files >= MOST_OPEN_FILES;
+
+            // The delivery ends at the first limit that it reaches.
+            let is_full = rows >= wanted || memory >= limits.bytes || all.open_files >= MAX_OPEN_FILES;
             let waited = started.elapsed();
             if all.ended || is_full || waited >= limits.latency || self.host.should_stop() {
                 return Ok(Delivery { slices: all.slices, ended: all.ended, waited, ..Delivery::default() });
@@ -110,10 +132,12 @@ impl Batching {
         }
     }
 
-    fn budget(&self, rows: usize, limits: Limits, started: Instant) -> Budget {
+    /// The budget for a round that should give up to `rows` rows, in a delivery that was `started` at that time.
+    fn budget(&self, rows: usize, limits: Limits, started: Instant) -> ReadBudget {
         let memory = (limits.bytes / 2).max(1);
         let for_rows = (rows as f64 * self.text_per_row) as usize;
-        let text = for_rows.min(memory / 2).min(rayon::current_num_threads() * TEXT_PER_THREAD).max(LEAST_TEXT);
-        Budget { rows, text, memory, wait: limits.latency.saturating_sub(started.elapsed()).min(NAP) }
+        let text_bytes =
+            for_rows.min(memory / 2).min(rayon::current_num_threads() * TEXT_PER_THREAD).max(MIN_TEXT_BYTES);
+        ReadBudget { rows, text_bytes, memory, wait: limits.latency.saturating_sub(started.elapsed()).min(MAX_WAIT) }
     }
 }

@@ -1,11 +1,16 @@
 //! What several sources share: filling a batch, decoding lines of text on many threads, and making up rows.
+//!
+//! Text passes through these modules in order. `lines` turns the bytes into UTF-8 with a row on each line, `read_ahead`
+//! reads a pipe or a compressed file on a thread of its own, `segment` cuts the text between lines, `text` decodes the
+//! segments in parallel, and `batching` gathers the rows into a delivery.
 
 pub mod batching;
-pub mod feed;
-mod guarded;
-pub mod origin;
-pub mod piece;
-pub mod reading;
+pub mod context;
+pub mod lines;
+mod panic_catching;
+pub mod provenance;
+pub mod read_ahead;
+pub mod segment;
 pub mod synthetic;
 pub mod text;
 pub mod warnings;

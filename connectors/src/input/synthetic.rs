@@ -15,17 +15,18 @@ use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Type};
 use weir_values::TimeFormat;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::batching::{Batching, Budget, Round};
-use super::origin::row_as_json;
+use super::batching::{BatchFiller, ReadBudget, ReadRound};
+use super::provenance::row_as_json;
 use crate::descriptor::{Checked, SourceConnector, saved_position};
 
-/// 2026-01-01, in milliseconds.
+/// The time of the first row: 2026-01-01, in milliseconds since 1970.
 pub const FIRST_TIME: u64 = 1_767_225_600_000;
-/// Keeps every time before the year 9999.
+/// The most rows that a source makes. This keeps every time before the year 9999.
 pub const MOST_ROWS: i64 = 10_000_000_000_000;
 const SLICE_ROWS: u64 = 1 << 14;
 const SLICES_PER_THREAD: usize = 4;
 
+/// The columns of a made-up source, and the rule by which each value is made.
 pub trait DataSet: Copy + Send + Sync + 'static {
     /// The source's name in a flow.
     const NAME: &'static str;
@@ -34,20 +35,20 @@ pub trait DataSet: Copy + Send + Sync + 'static {
     /// All the named options of the source.
     const OPTIONS: &'static [OptionSpec];
     const COLUMNS: &'static [(&'static str, Type)];
-    /// About the memory that a row takes.
+    /// About how many bytes of memory a row takes.
     const ROW_BYTES: usize;
 
     /// Reads all the options but the count and `rate`.
     fn read(options: &Options) -> Checked<Self>;
 
-    /// Pushes one cell of the column at `place`.
-    fn push(&self, place: usize, row: u64, builder: &mut Builder);
+    /// Appends to `builder` the value that row number `row` has in the column at `index`.
+    fn push(&self, index: usize, row: u64, builder: &mut Builder);
 }
 
 /// The options of a source that makes up the rows of `D`.
 pub struct SyntheticSource<D> {
     data: D,
-    schedule: Schedule,
+    schedule: RowSchedule,
 }
 
 impl<D: DataSet> SourceConnector for SyntheticSource<D> {
@@ -59,7 +60,7 @@ impl<D: DataSet> SourceConnector for SyntheticSource<D> {
             let message = format!("`{}` has its own columns", D::NAME);
             return Err(options.span.error(message, "remove the schema, and `select` from them"));
         }
-        Ok(SyntheticSource { data, schedule: Schedule::read(options, D::COUNT)? })
+        Ok(SyntheticSource { data, schedule: RowSchedule::read(options, D::COUNT)? })
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
@@ -70,16 +71,18 @@ impl<D: DataSet> SourceConnector for SyntheticSource<D> {
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
         let SyntheticSource { data, schedule } = self;
         let next: u64 = saved_position(&opening)?.unwrap_or(0);
-        let cursor = Cursor { data, schedule, used: source.used.clone(), next, first: next, started: None };
-        Ok(Box::new(Generator { batching: Batching::new(opening.host), cursor }))
+        let cursor = RowCursor { data, schedule, used: source.used.clone(), next, first: next, started: None };
+        Ok(Box::new(RunningGenerator { filler: BatchFiller::new(opening.host), cursor }))
     }
 }
 
-pub fn whole(options: &Options, name: &'static str, least: i64, most: i64) -> Checked<Option<u64>> {
-    options.read(name, |value| value.int(least, most).map(|number| number as u64))
+/// Reads an option that is a whole number from `min` to `max`.
+pub fn whole(options: &Options, name: &'static str, min: i64, max: i64) -> Checked<Option<u64>> {
+    options.read(name, |value| value.int(min, max).map(|number| number as u64))
 }
 
-/// Random numbers without state. `draw` says what a number is for, so that a row's columns are independent.
+/// Random numbers without state: each is a hash of the seed, the row's number and a `draw`. The draw says what the
+/// number is for, so that a row's columns are independent.
 #[derive(Clone, Copy)]
 pub struct Dice {
     seed: u64,
@@ -95,80 +98,89 @@ impl Dice {
         xxh3_64_with_seed(&(u128::from(row) | (u128::from(draw) << 64)).to_le_bytes(), self.seed)
     }
 
-    /// From 0 up to, but never, 1.
+    /// A random number from 0 up to, but never, 1.
     #[inline]
     pub fn fraction(self, row: u64, draw: u64) -> f64 {
         (self.roll(row, draw) >> 11) as f64 / (1u64 << 53) as f64
     }
 }
 
+/// Appends `prefix` and then `number` in decimal.
 #[inline]
 pub fn write_label(out: &mut Vec<u8>, prefix: &[u8], number: u64) {
     out.extend_from_slice(prefix);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-fn make_column<D: DataSet>(data: D, place: usize, rows: Range<u64>) -> ArrayRef {
-    let mut builder = Builder::new(&D::COLUMNS[place].1, (rows.end - rows.start) as usize);
+fn make_column<D: DataSet>(data: D, index: usize, rows: Range<u64>) -> ArrayRef {
+    let mut builder = Builder::new(&D::COLUMNS[index].1, (rows.end - rows.start) as usize);
     for row in rows {
-        data.push(place, row, &mut builder);
+        data.push(index, row, &mut builder);
     }
     builder.finish()
 }
 
+/// Makes the given rows. A column that is not `used` is left null.
 fn make_slice<D: DataSet>(data: D, rows: Range<u64>, used: &[bool]) -> Slice {
     let count = (rows.end - rows.start) as usize;
-    let column = |(place, used): (usize, &bool)| -> ArrayRef {
-        if *used { make_column(data, place, rows.clone()) } else { Arc::new(NullArray::new(count)) }
+    let column = |(index, used): (usize, &bool)| -> ArrayRef {
+        if *used { make_column(data, index, rows.clone()) } else { Arc::new(NullArray::new(count)) }
     };
     Slice {
         columns: used.iter().enumerate().map(column).collect(),
         partition: 0,
         locators: (0..count as u32).collect(),
         malformed: Vec::new(),
-        provenance: Arc::new(Origin { data, first: rows.start }),
+        provenance: Arc::new(SyntheticProvenance { data, first: rows.start }),
     }
 }
 
-struct Origin<D> {
+/// Makes a rejected row again, to show it. A row's locator is its distance from row number `first`.
+struct SyntheticProvenance<D> {
     data: D,
     first: u64,
 }
 
-impl<D: DataSet> Provenance for Origin<D> {
+impl<D: DataSet> Provenance for SyntheticProvenance<D> {
     fn describe(&self, locator: u32) -> (String, String) {
         let row = self.first + u64::from(locator);
         let names: Vec<&str> = D::COLUMNS.iter().map(|column| column.0).collect();
-        let columns: Vec<_> = (0..names.len()).map(|place| make_column(self.data, place, row..row + 1)).collect();
+        let columns: Vec<_> = (0..names.len()).map(|index| make_column(self.data, index, row..row + 1)).collect();
         (format!("{}:{}", D::NAME, row + 1), row_as_json(&names, &columns, 0))
     }
 }
 
+/// How many rows are made, and how fast.
 #[derive(Clone, Copy)]
-struct Schedule {
+struct RowSchedule {
+    /// This is `None` if the source has no end.
     rows: Option<u64>,
-    /// Rows a second.
+    /// Rows a second, or `None` for as fast as they are read.
     rate: Option<u64>,
 }
 
-impl Schedule {
-    fn read(options: &Options, count: &'static str) -> Checked<Schedule> {
-        Ok(Schedule { rows: whole(options, count, 0, MOST_ROWS)?, rate: whole(options, "rate", 1, MOST_ROWS)? })
+impl RowSchedule {
+    fn read(options: &Options, count: &'static str) -> Checked<RowSchedule> {
+        Ok(RowSchedule { rows: whole(options, count, 0, MOST_ROWS)?, rate: whole(options, "rate", 1, MOST_ROWS)? })
     }
 }
 
-struct Cursor<D> {
+/// Makes the rows in order, at the schedule's rate.
+struct RowCursor<D> {
     data: D,
-    schedule: Schedule,
+    schedule: RowSchedule,
+    /// Whether the flow reads each column.
     used: Vec<bool>,
+    /// The number of the next row, which is the source's position.
     next: u64,
-    /// The row and the time at which this run began, from which the rate counts.
+    /// The row with which this run began. The rate counts from it.
     first: u64,
+    /// When this run first asked for rows. It is set only if there is a rate.
     started: Option<Instant>,
 }
 
-impl<D: DataSet> Cursor<D> {
-    fn round(&mut self, budget: Budget) -> Round {
+impl<D: DataSet> RowCursor<D> {
+    fn round(&mut self, budget: ReadBudget) -> ReadRound {
         let last = self.schedule.rows.unwrap_or(MOST_ROWS as u64);
         let at_once = rayon::current_num_threads() * SLICES_PER_THREAD * SLICE_ROWS as usize;
         let count = budget.rows.min(budget.memory / D::ROW_BYTES).clamp(1, at_once);
@@ -177,10 +189,10 @@ impl<D: DataSet> Cursor<D> {
         let slice = |start: u64| make_slice(self.data, start..end.min(start + SLICE_ROWS), &self.used);
         let slices = starts.into_par_iter().map(slice).collect();
         self.next = end;
-        Round { slices, ended: end >= last, ..Round::default() }
+        ReadRound { slices, ended: end >= last, ..ReadRound::default() }
     }
 
-    /// Waits until the rows up to `end` are due, but no longer than `wait`. Gives the end of those that are.
+    /// Waits until the rows up to `end` are due, but no longer than `wait`. Returns the end of the rows that are due.
     fn pace(&mut self, end: u64, wait: Duration) -> u64 {
         let Some(rate) = self.schedule.rate else { return end };
         let started = *self.started.get_or_insert_with(Instant::now);
@@ -195,14 +207,14 @@ impl<D: DataSet> Cursor<D> {
     }
 }
 
-struct Generator<D> {
-    batching: Batching,
-    cursor: Cursor<D>,
+struct RunningGenerator<D> {
+    filler: BatchFiller,
+    cursor: RowCursor<D>,
 }
 
-impl<D: DataSet> Source for Generator<D> {
+impl<D: DataSet> Source for RunningGenerator<D> {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
-        let mut delivery = self.batching.fill(limits, |budget| Ok(self.cursor.round(budget)))?;
+        let mut delivery = self.filler.fill(limits, |budget| Ok(self.cursor.round(budget)))?;
         let next = self.cursor.next;
         delivery.done =
             self.cursor.schedule.rows.map(|rows| if next >= rows { 1.0 } else { next as f64 / rows as f64 });
@@ -216,9 +228,9 @@ impl<D: DataSet> Source for Generator<D> {
         self.cursor.next.into()
     }
 
-    /// With a rate, the rows that are due are there to be read.
+    /// With a rate, the rows that are due count as input that is waiting to be read.
     fn extent(&self) -> Option<Extent> {
-        let Cursor { schedule, next, first, started, .. } = &self.cursor;
+        let RowCursor { schedule, next, first, started, .. } = &self.cursor;
         let due = first.saturating_add((started.as_ref()?.elapsed().as_secs_f64() * schedule.rate? as f64) as u64);
         Some(Extent { read: *next, end: due.min(schedule.rows.unwrap_or(u64::MAX)).max(*next) })
     }

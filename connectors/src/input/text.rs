@@ -1,7 +1,8 @@
-//! Decodes one text, many pieces at a time.
+//! Decodes one text input, many segments at a time.
 //!
-//! Each piece is decoded on the guess that a row starts where it does. In CSV a quote may still be open there; the
-//! piece before it shows that, and then the guess is dropped and the piece is decoded again behind the open row.
+//! Each segment is decoded speculatively, on the guess that a row starts where the segment does. In CSV a quote may
+//! still be open there. The segment before it shows that, and then the result is dropped and the segment is decoded
+//! again behind the open row. So the rows are the same wherever the text was cut.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, Read};
@@ -15,79 +16,98 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use weir_exec::{Error, Inheritance, Result, Slice};
 
-use super::batching::Round;
-use super::origin::TextOrigin;
-use super::piece::{MOST_ROW_BYTES, Piece, Span};
-use super::reading::Reading;
-use super::warnings::Warning;
+use super::batching::ReadRound;
+use super::context::ReadContext;
+use super::provenance::TextProvenance;
+use super::segment::{MAX_ROW_BYTES, SegmentData, TextSegment};
+use super::warnings::PendingWarning;
 use crate::format::debezium::{ChangeLines, DecodedChanges};
 use crate::format::{
     Decoded, DecodedLines, HEAD, Header, LastRow, Leeway, Refusal, Remark, RemarkKind, TextDecoder, misspelt_fields,
     whole_lines,
 };
 
-/// The length, newlines and CRC-32 of a stretch of text. In Parquet, `offset` counts rows and `crc` is the file's.
+/// How far an input has been read: the length, the number of newlines and the CRC-32 of the text so far. It is stored
+/// in checkpoints.
+///
+/// In Parquet, `offset` counts rows and `crc` is that of the whole file. In Avro, `lines` counts rows.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Mark {
+pub struct ReadPosition {
     pub offset: u64,
     pub lines: u64,
     pub crc: u32,
 }
 
-impl Mark {
-    fn of(bytes: &[u8], checksums: bool) -> Mark {
+impl ReadPosition {
+    /// The position at the end of `bytes`. Its CRC is zero unless `checksums` are wanted.
+    fn of(bytes: &[u8], checksums: bool) -> ReadPosition {
         let lines = count_lines(bytes);
-        Mark { offset: bytes.len() as u64, lines, crc: if checksums { crc32fast::hash(bytes) } else { 0 } }
+        ReadPosition { offset: bytes.len() as u64, lines, crc: if checksums { crc32fast::hash(bytes) } else { 0 } }
     }
 
-    fn pass(&mut self, next: Mark) {
+    /// Moves past text that follows, which `next` measures from its own start.
+    fn advance(&mut self, next: ReadPosition) {
         let mut hasher = Hasher::new_with_initial_len(self.crc, self.offset);
         hasher.combine(&Hasher::new_with_initial_len(next.crc, next.offset));
-        *self = Mark { offset: self.offset + next.offset, lines: self.lines + next.lines, crc: hasher.finalize() };
+        *self =
+            ReadPosition { offset: self.offset + next.offset, lines: self.lines + next.lines, crc: hasher.finalize() };
     }
 }
 
-struct Attempt {
+/// The result of decoding one segment on the guess that a row starts where it does.
+struct DecodedSegment {
     decoded: Decoded,
     /// The rows that only the table can complete. Only change events have any.
     inheritances: Vec<Inheritance>,
-    taken: Mark,
+    /// Measures the text that was decoded, which is all but the `open_row`.
+    consumed: ReadPosition,
+    /// The lines at the segment's end that belong to a row whose quote is still open.
     open_row: Vec<u8>,
-    /// Each with the number of lines that stand before its row in the piece.
-    remarks: Vec<(Remark, u64)>,
-    /// Whether the piece gives the text a new last row, and the remark on that row if it holds totals.
+    /// The warnings about the segment's rows.
+    remarks: Vec<SegmentWarning>,
+    /// Whether the segment gives the text a new last row.
     has_last_row: bool,
-    totals: Option<(Remark, u64)>,
+    /// The warning about that last row, if it seems to hold totals.
+    totals: Option<SegmentWarning>,
 }
 
-pub struct Text {
+/// A warning about a row of a segment, whose own first line is not known yet.
+struct SegmentWarning {
+    remark: Remark,
+    /// How many lines stand before the row in the segment.
+    lines_above: u64,
+}
+
+/// The state of decoding one file, or standard input. It must be given the text's segments in order.
+pub struct TextInput {
     pub name: Arc<str>,
     pub partition: u32,
-    /// All that has been delivered.
-    pub mark: Mark,
-    reading: Reading,
+    /// The end of all that has been delivered.
+    pub position: ReadPosition,
+    context: ReadContext,
+    /// This is `None` until the header, or the lack of one, has been seen.
     decoder: Option<Arc<TextDecoder>>,
-    /// The lines after the mark that cannot be decoded yet, for want of a header or a closing quote.
+    /// The lines after `position` that cannot be decoded yet, for want of a header or a closing quote.
     waiting: Vec<u8>,
+    /// Whether the head of this text is yet to be searched for misspelled fields.
     is_sample: bool,
     /// The header that the file had before it was truncated, or when an earlier run read it.
     earlier_header: Option<Header>,
-    /// Whether it starts after the NULs that a truncation left.
+    /// Whether the text starts after the NULs that a truncation left.
     pub follows_nuls: bool,
-    /// Those that the next round will carry.
-    warnings: Vec<Warning>,
+    /// The warnings that the next round will carry.
+    warnings: Vec<PendingWarning>,
     /// The warning to give if the text ends here, with a row of totals.
-    totals: Option<Warning>,
+    totals: Option<PendingWarning>,
 }
 
-impl Text {
-    pub fn new(name: &str, partition: u32, reading: &Reading) -> Text {
-        let (name, reading) = (name.into(), reading.clone());
-        Text {
-            name,
+impl TextInput {
+    pub fn new(name: &str, partition: u32, context: &ReadContext) -> TextInput {
+        TextInput {
+            name: name.into(),
             partition,
-            mark: Mark::default(),
-            reading,
+            position: ReadPosition::default(),
+            context: context.clone(),
             decoder: None,
             waiting: Vec::new(),
             is_sample: false,
@@ -98,7 +118,7 @@ impl Text {
         }
     }
 
-    /// The rows go under `header`, unless the text starts with one of its own.
+    /// Has the rows read under `header`, unless the text starts with a header of its own.
     pub fn inherit_header(&mut self, header: Option<Header>) {
         self.earlier_header = header;
     }
@@ -107,35 +127,36 @@ impl Text {
         self.decoder.as_deref().and_then(TextDecoder::header).or(self.earlier_header.as_ref())
     }
 
-    /// The head of the first of a source's texts to offer is searched for misspelt fields.
+    /// Offers this text to be searched for misspelled fields. Only the first of a source's texts to offer is taken.
     pub fn offer_as_sample(&mut self) {
-        self.is_sample = self.reading.claim_sample();
+        self.is_sample = self.context.claim_sample();
     }
 
-    fn leeway(&self) -> Leeway<'_> {
+    /// What the search for this text's header needs to know beside the text itself.
+    fn header_context(&self) -> Leeway<'_> {
         Leeway {
-            names_beside: self.reading.column_search.as_deref(),
-            is_growing: self.reading.is_growing,
+            names_beside: self.context.column_search.as_deref(),
+            is_growing: self.context.is_growing,
             earlier: self.earlier_header.as_ref(),
             follows_nuls: self.follows_nuls,
         }
     }
 
-    /// `head` is the start of the text, whose names are held against the schema.
+    /// Adopts `decoder`, and warns of names in `head`, the start of the text, that do not fit the schema.
     fn start_decoding(&mut self, mut decoder: TextDecoder, head: &[u8]) {
-        let format = &self.reading.format;
+        let format = &self.context.format;
         let mut remarks = decoder.header().map(|header| header.remarks(&format.schema)).unwrap_or_default();
         remarks.extend(decoder.take_header_remarks());
         if mem::take(&mut self.is_sample) {
-            let misspelt = match &self.reading.changes {
+            let misspelled = match &self.context.changes {
                 Some(changes) => changes.misspelt_fields(head),
                 None => misspelt_fields(head, format),
             };
-            for text in misspelt {
+            for text in misspelled {
                 remarks.push(Remark { kind: RemarkKind::MisspeltField, subject: text.clone(), at: None, text });
             }
         }
-        self.warnings.extend(remarks.into_iter().map(|remark| Warning::new(remark, &self.name, None)));
+        self.warnings.extend(remarks.into_iter().map(|remark| PendingWarning::new(remark, &self.name, None)));
         self.decoder = Some(Arc::new(decoder));
     }
 
@@ -143,118 +164,130 @@ impl Text {
         Error::io("read", Path::new(&*self.name))(error)
     }
 
-    /// Goes on from an earlier run's mark, if `reader` starts with what that run read. The reader is left at the mark,
-    /// unless it is `trusted`; then only its head is read.
-    pub fn resume(&mut self, reader: &mut impl BufRead, mark: Mark, trusted: bool) -> Result<bool> {
+    /// Goes on from an earlier run's `position`. Returns `false` if `reader` does not start with what that run read.
+    ///
+    /// The reader is left at the position. But a file that `is_unchanged` is not checked, and then only its head is
+    /// read.
+    pub fn resume(&mut self, reader: &mut impl BufRead, position: ReadPosition, is_unchanged: bool) -> Result<bool> {
         let mut head = Vec::new();
         reader
             .by_ref()
-            .take(mark.offset.min(HEAD as u64))
+            .take(position.offset.min(HEAD as u64))
             .read_to_end(&mut head)
             .map_err(|error| self.unreadable(error))?;
-        if !trusted && !is_as_marked(&head, reader, mark).map_err(|error| self.unreadable(error))? {
+        if !is_unchanged && !matches_position(&head, reader, position).map_err(|error| self.unreadable(error))? {
             return Ok(false);
         }
-        let is_all = mark.offset <= HEAD as u64;
-        let (format, leeway) = (&self.reading.format, self.leeway());
+        let is_all = position.offset <= HEAD as u64;
+        let format = &self.context.format;
+        let header_context = self.header_context();
         let refused = |refusal: Refusal| refusal.of(&self.name);
         let mut decoder = match &self.earlier_header {
-            Some(header) if mark.offset > 0 => format.under(header, &leeway).map_err(refused)?,
+            Some(header) if position.offset > 0 => format.under(header, &header_context).map_err(refused)?,
             _ => None,
         };
         if decoder.is_none() {
-            let begun = format.begin(whole_lines(&head, is_all), is_all, &leeway).map_err(refused)?;
+            let begun = format.begin(whole_lines(&head, is_all), is_all, &header_context).map_err(refused)?;
             decoder = begun.map(|(decoder, _)| decoder);
         }
         if let Some(decoder) = decoder {
             self.start_decoding(decoder, &head);
         }
-        self.mark = mark;
+        self.position = position;
         Ok(true)
     }
 
-    pub fn decode(&mut self, pieces: Vec<Piece>) -> Result<Round> {
-        self.refuse_long_lines(&pieces)?;
-        let has_grown = !pieces.is_empty();
-        let ends = pieces.last().is_some_and(|piece| piece.ends);
-        let (mut round, mut pieces) = (Round::default(), VecDeque::from(pieces));
-        let Some(decoder) = self.find_decoder(&mut pieces)? else {
-            if has_grown && self.reading.is_growing {
-                let remark = self.reading.format.remark_on_waiting(&self.waiting, &self.leeway());
-                round.warnings.extend(remark.map(|remark| Warning::new(remark, &self.name, None)));
+    /// Decodes the next segments in parallel. Lines that cannot be decoded yet wait for the next call.
+    pub fn decode(&mut self, segments: Vec<TextSegment>) -> Result<ReadRound> {
+        self.refuse_long_lines(&segments)?;
+        let has_grown = !segments.is_empty();
+        let ends = segments.last().is_some_and(|segment| segment.is_last);
+        let mut round = ReadRound::default();
+        let mut segments = VecDeque::from(segments);
+        let Some(decoder) = self.find_decoder(&mut segments)? else {
+            if has_grown && self.context.is_growing {
+                let remark = self.context.format.remark_on_waiting(&self.waiting, &self.header_context());
+                if let Some(remark) = remark {
+                    round.warnings.push(PendingWarning::new(remark, &self.name, None));
+                }
             }
             return Ok(round);
         };
-        let guesses: Vec<_> = pieces.par_iter().map(|piece| self.attempt(&decoder, piece)).collect();
-        for (piece, guess) in pieces.into_iter().zip(guesses) {
+        let speculated: Vec<_> = segments.par_iter().map(|segment| self.decode_segment(&decoder, segment)).collect();
+        for (segment, decoded) in segments.into_iter().zip(speculated) {
             if self.waiting.is_empty() {
-                self.accept(&decoder, piece, guess?, &mut round);
+                self.accept(&decoder, segment, decoded?, &mut round);
             } else {
-                self.hold(&piece)?;
-                let joined = Piece::held(mem::take(&mut self.waiting), piece.ends);
-                self.settle(&decoder, joined, &mut round)?;
+                self.add_to_waiting(&segment)?;
+                let joined = TextSegment::in_memory(mem::take(&mut self.waiting), segment.is_last);
+                self.decode_and_accept(&decoder, joined, &mut round)?;
             }
             // A quote that stays open so long is a stray one, and costs only its own line.
-            if self.waiting.len() > MOST_ROW_BYTES {
-                let held = Piece::held(mem::take(&mut self.waiting), true);
-                self.settle(&decoder, held, &mut round)?;
+            if self.waiting.len() > MAX_ROW_BYTES {
+                let held = TextSegment::in_memory(mem::take(&mut self.waiting), true);
+                self.decode_and_accept(&decoder, held, &mut round)?;
             }
         }
         round.warnings = mem::take(&mut self.warnings);
-        round.warnings.extend(self.totals.take_if(|_| ends));
+        if ends && let Some(totals) = self.totals.take() {
+            round.warnings.push(totals);
+        }
         Ok(round)
     }
 
-    fn refuse_long_lines(&self, pieces: &[Piece]) -> Result<()> {
+    /// Fails, with the line's number, if a segment holds a line that is longer than a row may be.
+    fn refuse_long_lines(&self, segments: &[TextSegment]) -> Result<()> {
         let failed = |error: io::Error| self.unreadable(error);
-        for (place, piece) in pieces.iter().enumerate().filter(|(_, piece)| piece.span.size() > MOST_ROW_BYTES) {
-            let Some(within) = piece.span.with_bytes(long_line).map_err(failed)? else { continue };
-            let mut line = self.mark.lines + count_lines(&self.waiting) + within;
-            for earlier in &pieces[..place] {
-                line += earlier.span.with_bytes(count_lines).map_err(failed)?;
+        for (index, segment) in segments.iter().enumerate().filter(|(_, segment)| segment.data.size() > MAX_ROW_BYTES) {
+            let Some(within) = segment.data.with_bytes(long_line).map_err(failed)? else { continue };
+            let mut line = self.position.lines + count_lines(&self.waiting) + within;
+            for earlier in &segments[..index] {
+                line += earlier.data.with_bytes(count_lines).map_err(failed)?;
             }
             return Err(line_too_long(&self.name, line));
         }
         Ok(())
     }
 
-    /// Takes pieces until the header is found, and puts back what follows it.
-    fn find_decoder(&mut self, pieces: &mut VecDeque<Piece>) -> Result<Option<Arc<TextDecoder>>> {
+    /// Takes segments until the header is found, and puts back what follows it. Returns `None` if more text is needed.
+    fn find_decoder(&mut self, segments: &mut VecDeque<TextSegment>) -> Result<Option<Arc<TextDecoder>>> {
         while self.decoder.is_none()
-            && let Some(piece) = pieces.pop_front()
+            && let Some(segment) = segments.pop_front()
         {
-            self.hold(&piece)?;
-            let begun = self.reading.format.begin(&self.waiting, piece.ends, &self.leeway());
+            self.add_to_waiting(&segment)?;
+            let begun = self.context.format.begin(&self.waiting, segment.is_last, &self.header_context());
             if let Some((decoder, start)) = begun.map_err(|refusal| refusal.of(&self.name))? {
                 let head = Bytes::from(mem::take(&mut self.waiting));
-                self.mark.pass(Mark::of(&head[..start], self.reading.checksums));
-                pieces.push_front(Piece::held(head.slice(start..), piece.ends));
+                self.position.advance(ReadPosition::of(&head[..start], self.context.checksums));
+                segments.push_front(TextSegment::in_memory(head.slice(start..), segment.is_last));
                 self.start_decoding(decoder, &head);
             }
         }
         Ok(self.decoder.clone())
     }
 
-    fn hold(&mut self, piece: &Piece) -> Result<()> {
-        let copied = piece.span.with_bytes(|bytes| self.waiting.extend_from_slice(bytes));
+    /// Appends a segment to the lines that are waiting.
+    fn add_to_waiting(&mut self, segment: &TextSegment) -> Result<()> {
+        let copied = segment.data.with_bytes(|bytes| self.waiting.extend_from_slice(bytes));
         copied.map_err(|error| self.unreadable(error))
     }
 
-    fn attempt(&self, decoder: &TextDecoder, piece: &Piece) -> Result<Attempt> {
-        if let Some(changes) = &self.reading.changes {
-            let attempt = piece.span.with_bytes(|lines| self.attempt_changes(changes, lines));
+    /// Decodes a segment as if a row started there. This changes nothing, so the result may be dropped.
+    fn decode_segment(&self, decoder: &TextDecoder, segment: &TextSegment) -> Result<DecodedSegment> {
+        if let Some(changes) = &self.context.changes {
+            let attempt = segment.data.with_bytes(|lines| self.decode_changes(changes, lines));
             return attempt.map_err(|error| self.unreadable(error))?;
         }
-        let attempt = piece.span.with_bytes(|lines| {
-            let DecodedLines { rows, taken, remarks, last_row } = decoder.decode(lines, piece.ends);
+        let attempt = segment.data.with_bytes(|lines| {
+            let DecodedLines { rows, taken, remarks, last_row } = decoder.decode(lines, segment.is_last);
             let placed = |remark: Remark| {
                 let lines_above = count_lines(&lines[..remark.at.unwrap_or(0)]);
-                (remark, lines_above)
+                SegmentWarning { remark, lines_above }
             };
-            Attempt {
+            DecodedSegment {
                 decoded: rows,
                 inheritances: Vec::new(),
-                taken: Mark::of(&lines[..taken], self.reading.checksums),
+                consumed: ReadPosition::of(&lines[..taken], self.context.checksums),
                 open_row: lines[taken..].to_vec(),
                 remarks: remarks.into_iter().map(placed).collect(),
                 has_last_row: last_row.is_some(),
@@ -267,13 +300,13 @@ impl Text {
         attempt.map_err(|error| self.unreadable(error))
     }
 
-    /// An event never spans lines, so all of the lines are taken.
-    fn attempt_changes(&self, changes: &ChangeLines, lines: &[u8]) -> Result<Attempt> {
+    /// Decodes Debezium's events. An event never spans lines, so all of the lines are consumed.
+    fn decode_changes(&self, changes: &ChangeLines, lines: &[u8]) -> Result<DecodedSegment> {
         let DecodedChanges { rows, inheritances } = changes.decode(lines)?;
-        Ok(Attempt {
+        Ok(DecodedSegment {
             decoded: rows,
             inheritances,
-            taken: Mark::of(lines, self.reading.checksums),
+            consumed: ReadPosition::of(lines, self.context.checksums),
             open_row: Vec::new(),
             remarks: Vec::new(),
             has_last_row: false,
@@ -281,17 +314,33 @@ impl Text {
         })
     }
 
-    fn settle(&mut self, decoder: &Arc<TextDecoder>, piece: Piece, round: &mut Round) -> Result<()> {
-        let attempt = self.attempt(decoder, &piece)?;
-        self.accept(decoder, piece, attempt, round);
+    /// Decodes and accepts a segment that is known to start with a row.
+    fn decode_and_accept(
+        &mut self,
+        decoder: &Arc<TextDecoder>,
+        segment: TextSegment,
+        round: &mut ReadRound,
+    ) -> Result<()> {
+        let attempt = self.decode_segment(decoder, &segment)?;
+        self.accept(decoder, segment, attempt, round);
         Ok(())
     }
 
-    fn accept(&mut self, decoder: &Arc<TextDecoder>, piece: Piece, attempt: Attempt, round: &mut Round) {
-        let (Decoded { columns, locators, malformed }, lines_before) = (attempt.decoded, self.mark.lines);
-        self.mark.pass(attempt.taken);
+    /// Moves past a segment that was rightly decoded, and adds its rows to `round`.
+    fn accept(
+        &mut self,
+        decoder: &Arc<TextDecoder>,
+        segment: TextSegment,
+        attempt: DecodedSegment,
+        round: &mut ReadRound,
+    ) {
+        let Decoded { columns, locators, malformed } = attempt.decoded;
+        let lines_before = self.position.lines;
+        self.position.advance(attempt.consumed);
         self.waiting = attempt.open_row;
-        let warning = |(remark, above): (Remark, u64)| Warning::new(remark, &self.name, Some(lines_before + above + 1));
+        let warning = |found: SegmentWarning| {
+            PendingWarning::new(found.remark, &self.name, Some(lines_before + found.lines_above + 1))
+        };
         self.warnings.extend(attempt.remarks.into_iter().map(warning));
         if attempt.has_last_row {
             self.totals = attempt.totals.map(warning);
@@ -299,14 +348,14 @@ impl Text {
         if locators.is_empty() && malformed.is_empty() {
             return;
         }
-        round.text += attempt.taken.offset as usize;
-        match &piece.span {
-            Span::Held(bytes) => round.held += bytes.len(),
-            Span::InFile(..) => round.open_files = 1,
+        round.text_bytes += attempt.consumed.offset as usize;
+        match &segment.data {
+            SegmentData::InMemory(bytes) => round.held_bytes += bytes.len(),
+            SegmentData::InFile { .. } => round.open_files = 1,
         }
-        let origin =
-            TextOrigin::new(self.name.clone(), lines_before, decoder.clone(), piece.span, attempt.inheritances);
-        let provenance = Arc::new(origin);
+        let provenance =
+            TextProvenance::new(self.name.clone(), lines_before, decoder.clone(), segment.data, attempt.inheritances);
+        let provenance = Arc::new(provenance);
         round.slices.push(Slice { columns, partition: self.partition, locators, malformed, provenance });
     }
 }
@@ -315,21 +364,24 @@ fn count_lines(text: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', text).count() as u64
 }
 
-/// The number, from 1, of the first line that is too long.
+/// Returns the number, counted from 1, of the first line that is too long.
 fn long_line(text: &[u8]) -> Option<u64> {
-    text.split(|byte| *byte == b'\n').position(|line| line.len() > MOST_ROW_BYTES).map(|before| before as u64 + 1)
+    text.split(|byte| *byte == b'\n').position(|line| line.len() > MAX_ROW_BYTES).map(|before| before as u64 + 1)
 }
 
 pub fn line_too_long(name: &str, line: u64) -> Error {
     Error::outside(
-        format!("{name}:{line}: the line is longer than {} MiB", MOST_ROW_BYTES >> 20),
+        format!("{name}:{line}: the line is longer than {} MiB", MAX_ROW_BYTES >> 20),
         "check `format:`, and that each row ends as the first does",
     )
 }
 
-/// Reads on from the end of `head` to the mark.
-fn is_as_marked(head: &[u8], reader: &mut impl BufRead, mark: Mark) -> io::Result<bool> {
-    let (mut hasher, mut left, mut last) = (Hasher::new(), mark.offset - head.len() as u64, head.last().copied());
+/// Whether the text up to `position` is what an earlier run read. `reader` stands at the end of `head`, and is read up
+/// to the position.
+fn matches_position(head: &[u8], reader: &mut impl BufRead, position: ReadPosition) -> io::Result<bool> {
+    let mut hasher = Hasher::new();
+    let mut left = position.offset - head.len() as u64;
+    let mut last = head.last().copied();
     hasher.update(head);
     while left > 0 {
         let block = reader.fill_buf()?;
@@ -338,11 +390,12 @@ fn is_as_marked(head: &[u8], reader: &mut impl BufRead, mark: Mark) -> io::Resul
             return Ok(false);
         }
         hasher.update(&block[..length]);
-        (left, last) = (left - length as u64, Some(block[length - 1]));
+        left -= length as u64;
+        last = Some(block[length - 1]);
         reader.consume(length);
     }
     // A last line that had no newline must not have become longer.
     let is_between_lines =
         matches!(last, None | Some(b'\n')) || matches!(reader.fill_buf()?.first(), None | Some(b'\r' | b'\n'));
-    Ok(hasher.finalize() == mark.crc && is_between_lines)
+    Ok(hasher.finalize() == position.crc && is_between_lines)
 }

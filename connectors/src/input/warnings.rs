@@ -1,4 +1,7 @@
-//! Gives a source's warnings about its input, without repeating one for each row or file.
+//! Reports a source's warnings about its input, without repeating one for each row or file.
+//!
+//! A source reports one warning for each kind and subject, and only a few of each kind. No message is reported twice in
+//! the life of the process.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,55 +10,65 @@ use weir_exec::Host;
 
 use crate::format::{Remark, RemarkKind};
 
-/// A source gives no more warnings of one kind.
-const MOST_OF_A_KIND: usize = 10;
+/// A source reports at most this many warnings of one kind.
+const MAX_PER_KIND: usize = 10;
 
-/// A lookup with `refresh` opens its source again and again, and should warn once.
-static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// Every message that this process has reported. A lookup with `refresh` opens its source again and again, and should
+/// warn only once.
+static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-pub struct Warning {
+/// A warning that names its file and line, and has not been reported yet.
+pub struct PendingWarning {
     kind: RemarkKind,
+    /// What the warning is about, such as a column or a file. A second warning of the same kind and subject is dropped.
     subject: String,
     message: String,
 }
 
-impl Warning {
-    /// `line` is that of the remark's row, if it has one.
-    pub fn new(remark: Remark, name: &str, line: Option<u64>) -> Warning {
+impl PendingWarning {
+    /// `name` is the input's name, and `line` is the line of the row that the warning is about, if it is about one.
+    pub fn new(remark: Remark, name: &str, line: Option<u64>) -> PendingWarning {
         let Remark { kind, subject, text, .. } = remark;
         let message = match line {
             Some(line) => format!("{name}:{line}: {text}"),
             None => format!("{name} {text}"),
         };
-        // These have to be dealt with in each file, so each is named.
+        // The user has to deal with these kinds in each file, so each file gets its own warning.
         let subject = match kind {
             RemarkKind::Totals | RemarkKind::DoubtfulHeader | RemarkKind::AwaitedHeader => name.into(),
             _ => subject,
         };
-        Warning { kind, subject, message }
+        PendingWarning { kind, subject, message }
     }
 }
 
-pub struct Warnings {
+/// Passes one source's warnings to the host, and drops the repeats.
+pub struct WarningReporter {
     host: Arc<dyn Host>,
-    subjects: Mutex<Vec<(RemarkKind, String)>>,
+    /// The subjects that have been reported, by kind.
+    subjects: Mutex<Vec<ReportedSubject>>,
 }
 
-impl Warnings {
-    pub fn new(host: &Arc<dyn Host>) -> Warnings {
-        Warnings { host: Arc::clone(host), subjects: Mutex::default() }
+struct ReportedSubject {
+    kind: RemarkKind,
+    subject: String,
+}
+
+impl WarningReporter {
+    pub fn new(host: &Arc<dyn Host>) -> WarningReporter {
+        WarningReporter { host: Arc::clone(host), subjects: Mutex::default() }
     }
 
-    /// Gives those whose subjects are new.
-    pub fn give(&self, warnings: impl IntoIterator<Item = Warning>) {
-        for Warning { kind, subject, message } in warnings {
+    /// Reports those of the `warnings` whose subjects are new.
+    pub fn report(&self, warnings: impl IntoIterator<Item = PendingWarning>) {
+        for PendingWarning { kind, subject, message } in warnings {
             let mut subjects = self.subjects.lock().unwrap_or_else(PoisonError::into_inner);
-            let of_kind = || subjects.iter().filter(|(given, _)| *given == kind);
-            if of_kind().count() >= MOST_OF_A_KIND || of_kind().any(|(_, given)| *given == subject) {
+            let of_kind = || subjects.iter().filter(|reported| reported.kind == kind);
+            if of_kind().count() >= MAX_PER_KIND || of_kind().any(|reported| reported.subject == subject) {
                 continue;
             }
-            subjects.push((kind, subject));
-            let is_new = GIVEN.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone());
+            subjects.push(ReportedSubject { kind, subject });
+            let is_new = REPORTED.lock().unwrap_or_else(PoisonError::into_inner).insert(message.clone());
             if is_new {
                 self.host.warn(&message);
             }

@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use weir_exec::column::Cells;
 use weir_exec::{Encoder, Error, Result, Rows};
 
-use super::Shape;
+use super::SinkColumns;
 use crate::format::avro::ContainerWriter;
 use crate::format::debezium::EventWriter;
 use crate::format::{Compression, FileFormat, RowWriter, printable_json};
@@ -19,8 +19,9 @@ enum FormatWriter {
     Avro(ContainerWriter),
 }
 
+/// Encodes rows as text, Debezium's events or Avro, and compresses them if the stream is compressed.
 pub struct StreamEncoder {
-    shape: Shape,
+    sink_columns: SinkColumns,
     writer: FormatWriter,
     compression: Option<Compression>,
     /// What the stream starts with, before it is compressed.
@@ -28,28 +29,34 @@ pub struct StreamEncoder {
 }
 
 impl StreamEncoder {
-    /// Parquet cannot grow, so it is not written this way.
-    pub fn new(shape: Shape, format: FileFormat, compression: Option<Compression>) -> Result<StreamEncoder> {
+    /// Fails for Parquet, whose files cannot grow.
+    pub fn new(
+        sink_columns: SinkColumns,
+        format: FileFormat,
+        compression: Option<Compression>,
+    ) -> Result<StreamEncoder> {
         let (writer, plain_header) = match format {
             FileFormat::Json | FileFormat::Csv | FileFormat::Tsv => {
-                let names: Vec<&str> = shape.columns.iter().map(|column| column.name.as_str()).collect();
-                let writer = RowWriter::new(format.syntax(), &names).for_file().guarded(shape.guards);
+                let names: Vec<&str> = sink_columns.columns.iter().map(|column| column.name.as_str()).collect();
+                let writer = RowWriter::new(format.syntax(), &names).for_file().guarded(sink_columns.guards);
                 let header = writer.header(&names);
                 (FormatWriter::Text(writer), header)
             }
-            FileFormat::Debezium => {
-                (FormatWriter::Debezium(EventWriter::new(shape.stream_columns(), shape.key.as_deref())), Vec::new())
-            }
+            FileFormat::Debezium => (
+                FormatWriter::Debezium(EventWriter::new(sink_columns.stream_columns(), sink_columns.key.as_deref())),
+                Vec::new(),
+            ),
             FileFormat::Avro => {
-                let writer = ContainerWriter::new(&shape.columns)?;
+                let writer = ContainerWriter::new(&sink_columns.columns)?;
                 let header = writer.header().to_vec();
                 (FormatWriter::Avro(writer), header)
             }
             FileFormat::Parquet => return Err(Error::Internal("Parquet was opened as a growing stream".into())),
         };
-        Ok(StreamEncoder { shape, writer, compression, plain_header })
+        Ok(StreamEncoder { sink_columns, writer, compression, plain_header })
     }
 
+    /// The bytes that the stream starts with, compressed if the stream is.
     pub fn header(&self) -> Vec<u8> {
         let mut header = Vec::new();
         self.append(&mut header, |plain| plain.extend_from_slice(&self.plain_header));
@@ -65,18 +72,19 @@ impl StreamEncoder {
     }
 
     fn write_lines(&self, writer: &RowWriter, rows: &Rows, out: &mut Vec<u8>) {
-        let cells = Cells::all(&self.shape.arrays(rows));
+        let cells = Cells::all(&self.sink_columns.arrays(rows));
         for row in 0..rows.count {
             writer.write(&cells, row, out);
             out.push(b'\n');
         }
     }
 
+    /// Writes a Debezium event on each line. For a terminal, characters that are not printable are escaped.
     fn write_events(&self, writer: &EventWriter, rows: &Rows, out: &mut Vec<u8>) {
         writer.for_each_event(rows, |event| {
             let start = out.len();
             event.write(out);
-            if self.shape.guards.terminal {
+            if self.sink_columns.guards.terminal {
                 let json = out.split_off(start);
                 out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
             }
@@ -105,7 +113,8 @@ impl Encoder for StreamEncoder {
             FormatWriter::Text(writer) => self.write_lines(writer, rows, plain),
             FormatWriter::Debezium(writer) => self.write_events(writer, rows, plain),
             FormatWriter::Avro(writer) => {
-                writer.write(&Rows { columns: self.shape.arrays(rows), count: rows.count, upserts: None }, plain);
+                writer
+                    .write(&Rows { columns: self.sink_columns.arrays(rows), count: rows.count, upserts: None }, plain);
             }
         });
     }

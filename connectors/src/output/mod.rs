@@ -14,8 +14,8 @@ pub use encoder::StreamEncoder;
 /// The options that say how rows are written.
 pub const FORMAT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("format"), OptionSpec::encoding("spreadsheet")];
 
-/// The columns as they are written: a table's changes start with `_op`.
-pub struct Shape {
+/// The columns that a sink writes, and how it writes them. A table's changes get `_op` as their first column.
+pub struct SinkColumns {
     pub columns: Vec<Column>,
     /// The indexes of the key's columns among the stream's own.
     key: Option<Vec<usize>>,
@@ -23,11 +23,13 @@ pub struct Shape {
     guards: Guards,
 }
 
-impl Shape {
-    pub fn new(columns: &[Column], sink: &Sink, guards: Guards) -> Shape {
-        let operation = (sink.emit == Emit::Changes).then(|| Column::new("_op", Type::String));
-        let columns = operation.into_iter().chain(columns.iter().cloned()).collect();
-        Shape { columns, key: sink.key.clone(), emit: sink.emit, guards }
+impl SinkColumns {
+    pub fn new(columns: &[Column], sink: &Sink, guards: Guards) -> SinkColumns {
+        let mut written = columns.to_vec();
+        if sink.emit == Emit::Changes {
+            written.insert(0, Column::new("_op", Type::String));
+        }
+        SinkColumns { columns: written, key: sink.key.clone(), emit: sink.emit, guards }
     }
 
     /// The stream's own columns, without `_op`.
@@ -35,15 +37,19 @@ impl Shape {
         &self.columns[usize::from(self.emit == Emit::Changes)..]
     }
 
+    /// Whether the sink writes a table once, when all input has been read.
     pub fn is_final(&self) -> bool {
         matches!(self.emit, Emit::Final { .. })
     }
 
+    /// Returns an array for each of the written `columns`, `_op` included.
     pub fn arrays(&self, rows: &Rows) -> Vec<ArrayRef> {
-        let operations = (self.emit == Emit::Changes).then(|| {
-            let words = (0..rows.count).map(|row| if is_upsert(rows, row) { "upsert" } else { "delete" });
-            Arc::new(StringArray::from_iter_values(words)) as ArrayRef
-        });
-        operations.into_iter().chain(rows.columns.iter().cloned()).collect()
+        let mut arrays = Vec::with_capacity(self.columns.len());
+        if self.emit == Emit::Changes {
+            let operations = (0..rows.count).map(|row| if is_upsert(rows, row) { "upsert" } else { "delete" });
+            arrays.push(Arc::new(StringArray::from_iter_values(operations)) as ArrayRef);
+        }
+        arrays.extend_from_slice(&rows.columns);
+        arrays
     }
 }

@@ -21,26 +21,38 @@ pub const CONNECTORS: &[Connector] = &[Connector {
     sink: Some(SinkDescriptor::new::<FileSinkOptions>(r#"file("totals.csv")"#)),
 }];
 
+/// Names a file for lineage, by its absolute path where that is safe.
 fn dataset(shown: &ShownOptions) -> Dataset {
     let path = shown.target();
     Dataset { namespace: NAME.into(), name: absolute_path(shown, &path).unwrap_or(path) }
 }
 
-/// None where the path holds a secret, which making it absolute could respell.
+/// Returns `None` if the path holds a secret. Making it absolute could change the secret's spelling, so that it would
+/// no longer be redacted.
 fn absolute_path(shown: &ShownOptions, shown_path: &str) -> Option<String> {
     let path = shown.options.positional.first().filter(|path| path.text().is_ok_and(|text| text == shown_path))?;
     Some(shown.secrets.redact(&std::path::absolute(path.path().ok()?).ok()?.to_string_lossy()))
 }
 
-/// A plan's file sources, those of lookups too, each with whether it goes on looking for files during the run.
-fn file_sources(plan: &Plan) -> Vec<(&Source, bool)> {
+/// A file source of a plan.
+struct PlannedSource<'a> {
+    source: &'a Source,
+    /// Whether it goes on looking for files during the run.
+    is_live: bool,
+}
+
+/// Lists a plan's file sources, including those of its lookups.
+fn file_sources(plan: &Plan) -> Vec<PlannedSource<'_>> {
     let mut sources = Vec::new();
     for node in &plan.nodes {
         match &node.op {
-            Op::Source(source) if source.options.kind == NAME => sources.push((source, !source.bounded)),
+            Op::Source(source) if source.options.kind == NAME => {
+                sources.push(PlannedSource { source, is_live: !source.bounded })
+            }
             Op::Join(join) => {
-                let inner = file_sources(&join.lookup).into_iter();
-                sources.extend(inner.map(|(source, is_live)| (source, is_live || join.refresh.is_some())));
+                for PlannedSource { source, is_live } in file_sources(&join.lookup) {
+                    sources.push(PlannedSource { source, is_live: is_live || join.refresh.is_some() });
+                }
             }
             _ => {}
         }

@@ -1,17 +1,19 @@
-//! Where a path leads.
+//! Resolves the symbolic links and `..` in a path, so that two paths to one file compare equal.
 
 use std::path::{self, Component, Path, PathBuf};
 
-/// As many as Linux follows in one path.
-const MOST_LINKS: usize = 40;
+/// The most symbolic links that are followed in one path. Linux has the same limit.
+const MAX_LINKS: usize = 40;
 
-/// Like `canonicalize`, but the file, its folders and the targets of links need not exist.
+/// Works like `canonicalize`, except that the file, its folders and the targets of links need not exist.
 pub fn resolved(path: &Path) -> PathBuf {
-    let (mut real, mut links) = (PathBuf::new(), 0);
+    let mut real = PathBuf::new();
+    let mut links = 0;
     descend(&mut real, &path::absolute(path).unwrap_or_else(|_| path.to_path_buf()), &mut links);
     real
 }
 
+/// Appends `path` to `real`, and follows each link on the way. `links` counts those that have been followed.
 fn descend(real: &mut PathBuf, path: &Path, links: &mut usize) {
     for part in path.components().filter(|part| *part != Component::CurDir) {
         if part == Component::ParentDir {
@@ -19,7 +21,7 @@ fn descend(real: &mut PathBuf, path: &Path, links: &mut usize) {
             continue;
         }
         real.push(part);
-        if *links < MOST_LINKS
+        if *links < MAX_LINKS
             && let Ok(target) = real.read_link()
         {
             *links += 1;

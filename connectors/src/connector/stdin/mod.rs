@@ -1,8 +1,8 @@
-//! Standard input: one partition with no position, since what has been read cannot be read again.
+//! The `stdin` source. It has one partition and no position, since what has been read cannot be read again.
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -16,18 +16,21 @@ use crate::descriptor::{
 };
 use crate::format::debezium::DebeziumOptions;
 use crate::format::{Dialect, FileFormat};
-use crate::input::batching::{Batching, Round};
-use crate::input::feed::{Feed, as_lines, buffered};
-use crate::input::piece::take_pieces;
-use crate::input::reading::{InputFormat, Reading};
-use crate::input::text::Text;
-use crate::input::warnings::Warnings;
+use crate::input::batching::{BatchFiller, ReadRound};
+use crate::input::context::{InputFormat, ReadContext};
+use crate::input::lines::{as_lines, buffered};
+use crate::input::read_ahead::ReadAhead;
+use crate::input::segment::take_segments;
+use crate::input::text::TextInput;
+use crate::input::warnings::WarningReporter;
 
 const NAME: &str = "stdin";
 /// Lines that trickle in are decoded together, this often.
-const GATHER: Duration = Duration::from_millis(10);
-const SILENCE: Duration = Duration::from_millis(100);
+const GATHER_INTERVAL: Duration = Duration::from_millis(10);
+/// How long a poll waits for its first line before it returns with no rows.
+const IDLE_WAIT: Duration = Duration::from_millis(100);
 
+/// Whether a source has opened standard input. Only one may, in the life of the process.
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
 pub const CONNECTORS: &[Connector] = &[Connector {
@@ -88,40 +91,40 @@ impl StdinOptions {
         source: &weir_planner::Source,
         opening: Opening,
     ) -> Result<Box<dyn Source>> {
-        let reading = Reading::new(source, self.input, &opening);
-        let text = Text::new(NAME, 0, &reading);
-        let warnings = Arc::clone(&reading.warnings);
-        let feed = Feed::start(move || Ok(as_lines(buffered(input), &reading.format.dialect)?.0));
-        let feed = feed.map_err(Error::io("read", Path::new(NAME)))?;
-        Ok(Box::new(Stdin { batching: Batching::new(opening.host), feed, text, warnings }))
+        let context = ReadContext::new(source, self.input, &opening);
+        let text = TextInput::new(NAME, 0, &context);
+        let warnings = Arc::clone(&context.warnings);
+        let read_ahead =
+            ReadAhead::start(NAME, move || Ok(as_lines(buffered(input), &context.format.dialect)?.reader))?;
+        Ok(Box::new(StdinSource { filler: BatchFiller::new(opening.host), read_ahead, text, warnings }))
     }
 }
 
-struct Stdin {
-    batching: Batching,
-    feed: Feed,
-    text: Text,
-    warnings: Arc<Warnings>,
+struct StdinSource {
+    filler: BatchFiller,
+    read_ahead: ReadAhead,
+    text: TextInput,
+    warnings: Arc<WarningReporter>,
 }
 
-impl Source for Stdin {
+impl Source for StdinSource {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
-        let (asked, mut caught_up) = (Instant::now(), true);
+        let asked = Instant::now();
+        let mut caught_up = true;
         let partition = |caught_up| Partition { id: 0, name: NAME.into(), caught_up };
         // A batch's latency counts from its first row, so that silence costs few wake-ups.
-        if !self.feed.wait(SILENCE) {
+        if !self.read_ahead.wait(IDLE_WAIT) {
             return Ok(Delivery { partitions: vec![partition(true)], waited: asked.elapsed(), ..Delivery::default() });
         }
-        let mut delivery = self.batching.fill(limits, |budget| {
-            let deadline = Instant::now() + budget.wait.min(GATHER);
-            let pieces = take_pieces(budget.text, |size| self.feed.cut(size, Some(deadline)));
-            let pieces = pieces.map_err(|error| self.text.unreadable(error))?;
+        let mut delivery = self.filler.fill(limits, |budget| {
+            let deadline = Instant::now() + budget.wait.min(GATHER_INTERVAL);
+            let segments = take_segments(budget.text_bytes, |size| self.read_ahead.next_segment(size, Some(deadline)))?;
             // Less than was asked for means that the pipe ran dry, as it does all the time under light traffic.
-            caught_up = pieces.iter().map(|piece| piece.span.size()).sum::<usize>() < budget.text;
-            let ended = pieces.last().is_some_and(|piece| piece.ends);
-            let mut round = self.text.decode(pieces)?;
-            self.warnings.give(round.warnings.drain(..));
-            Ok(Round { ended, ..round })
+            caught_up = segments.iter().map(|segment| segment.data.size()).sum::<usize>() < budget.text_bytes;
+            let ended = segments.last().is_some_and(|segment| segment.is_last);
+            let mut round = self.text.decode(segments)?;
+            self.warnings.report(round.warnings.drain(..));
+            Ok(ReadRound { ended, ..round })
         })?;
         if !delivery.ended {
             delivery.partitions.push(partition(caught_up));

@@ -6,34 +6,36 @@ use weir_planner::Column;
 
 use crate::format::printable;
 
-/// A longer cell is shown whole, but does not widen its column.
-const WIDEST: usize = 60;
+/// The widest that a column gets. A longer cell is shown whole, but does not widen its column.
+const MAX_WIDTH: usize = 60;
 
-pub struct Grid {
+/// The name, alignment and width of each column.
+pub struct TextGrid {
     names: Vec<String>,
     alignments: Vec<Alignment>,
     widths: Vec<usize>,
 }
 
-impl Grid {
-    pub fn new(columns: &[Column]) -> Grid {
+impl TextGrid {
+    pub fn new(columns: &[Column]) -> TextGrid {
         let names: Vec<_> = columns.iter().map(|column| printable(&column.name)).collect();
         let alignment = |column: &Column| if column.ty.is_number() { Alignment::Right } else { Alignment::Left };
         let widths = names.iter().map(|name| measure_text_width(name)).collect();
-        Grid { names, alignments: columns.iter().map(alignment).collect(), widths }
+        TextGrid { names, alignments: columns.iter().map(alignment).collect(), widths }
     }
 
     /// Makes room for a row, and says whether that moved any column.
     pub fn fit(&mut self, row: &[String]) -> bool {
         let mut widened = false;
         for (width, cell) in self.widths.iter_mut().zip(row) {
-            let needed = measure_text_width(cell).min(WIDEST);
+            let needed = measure_text_width(cell).min(MAX_WIDTH);
             widened |= needed > *width;
             *width = needed.max(*width);
         }
         widened
     }
 
+    /// The line of names, and the rule below it.
     pub fn heading(&self) -> Vec<String> {
         let rules: Vec<_> = self.widths.iter().map(|width| "─".repeat(*width)).collect();
         vec![self.line(&self.names), self.line(&rules)]
@@ -46,6 +48,7 @@ impl Grid {
     }
 }
 
+/// A row's cells as text that is safe to print on a terminal.
 pub fn shown_row(cells: &[Cells], row: usize) -> Vec<String> {
     cells.iter().map(|column| printable(&column.shown(row))).collect()
 }

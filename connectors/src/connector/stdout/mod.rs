@@ -18,7 +18,7 @@ use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Plan, Sink, 
 use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS, saved_position};
 use crate::format::debezium::unsent_expiries;
 use crate::format::{FileFormat, Guards};
-use crate::output::{FORMAT_OPTIONS, Shape, StreamEncoder};
+use crate::output::{FORMAT_OPTIONS, SinkColumns, StreamEncoder};
 use live_table::LiveTable;
 use scrolling_table::ScrollingTable;
 
@@ -34,7 +34,7 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 struct StdoutOptions {
-    /// None if the flow names no format. A terminal is then shown a table, and a pipe is sent JSON.
+    /// This is `None` if the flow names no format. A terminal is then shown a table, and a pipe is sent JSON.
     format: Option<FileFormat>,
     guards: Guards,
 }
@@ -54,16 +54,16 @@ impl SinkConnector for StdoutOptions {
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let terminal = io::stdout().is_terminal();
-        let shape = Shape::new(columns, sink, Guards { terminal, ..self.guards });
+        let sink_columns = SinkColumns::new(columns, sink, Guards { terminal, ..self.guards });
         if self.format.is_none() && terminal {
             return Ok(match &sink.key {
                 Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
-                _ => Destination::Direct(Box::new(ScrollingTable::new(shape))),
+                _ => Destination::Direct(Box::new(ScrollingTable::new(sink_columns))),
             });
         }
-        let is_final = shape.is_final();
-        let encoder = StreamEncoder::new(shape, self.format.unwrap_or(FileFormat::Json), None)?;
-        let pipe = Pipe { header: encoder.header(), epoch: saved_position(&opening)? };
+        let is_final = sink_columns.is_final();
+        let encoder = StreamEncoder::new(sink_columns, self.format.unwrap_or(FileFormat::Json), None)?;
+        let pipe = StdoutPublisher { header: encoder.header(), epoch: saved_position(&opening)? };
         if is_final {
             return Ok(Destination::Direct(Box::new(FinalLines { encoder, pipe })));
         }
@@ -82,14 +82,16 @@ fn unwritable(source: io::Error) -> Error {
     }
 }
 
-struct Pipe {
-    /// Empty once it is written.
+/// Writes encoded lines to standard output.
+struct StdoutPublisher {
+    /// The header is emptied once it has been written.
     header: Vec<u8>,
-    /// The last that is known to be published. One that was in doubt is sent again: a pipe cannot be asked.
+    /// The last epoch that is known to be published. One that was in doubt is sent again, since a pipe cannot be asked
+    /// what it got.
     epoch: Option<u64>,
 }
 
-impl Pipe {
+impl StdoutPublisher {
     /// Holds the lock throughout, so that another sink's lines never land inside one of these.
     fn send(&mut self, mut lines: impl Read) -> io::Result<()> {
         let mut out = io::stdout().lock();
@@ -99,7 +101,7 @@ impl Pipe {
     }
 }
 
-impl Publisher for Pipe {
+impl Publisher for StdoutPublisher {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.send(bytes).map_err(unwritable)
     }
@@ -125,9 +127,10 @@ impl Publisher for Pipe {
     }
 }
 
+/// Writes a final table as lines.
 struct FinalLines {
     encoder: StreamEncoder,
-    pipe: Pipe,
+    pipe: StdoutPublisher,
 }
 
 impl RowSink for FinalLines {

@@ -14,12 +14,14 @@ use super::unwritable;
 
 const ERASE_DOWN: &str = "\r\x1b[J";
 
+/// The lines of each table that still changes, by the id of its panel.
 static PANELS: Mutex<BTreeMap<usize, Vec<String>>> = Mutex::new(BTreeMap::new());
 
 pub fn height() -> usize {
     Term::stdout().size().0.into()
 }
 
+/// Prints lines that stay, above the panels.
 pub fn print(lines: &[String]) -> Result<()> {
     draw(lines, |_| {})
 }
@@ -30,13 +32,14 @@ pub fn show_panel(panel: usize, lines: Vec<String>) -> Result<()> {
     })
 }
 
-/// Leaves `lines` in its place for good.
+/// Removes a panel, and prints `lines` for good in its place.
 pub fn close_panel(panel: usize, lines: &[String]) -> Result<()> {
     draw(lines, |panels| {
         panels.remove(&panel);
     })
 }
 
+/// Applies `change` to the panels, prints the `staying` lines, and draws all panels again below them.
 fn draw(staying: &[String], change: impl FnOnce(&mut BTreeMap<usize, Vec<String>>)) -> Result<()> {
     let mut panels = PANELS.lock().unwrap_or_else(PoisonError::into_inner);
     change(&mut panels);
@@ -47,8 +50,8 @@ fn draw(staying: &[String], change: impl FnOnce(&mut BTreeMap<usize, Vec<String>
     let room = usize::from(height).saturating_sub(2) / panels.len().max(1);
     let mut drawn = 0;
     for lines in panels.values() {
-        for (place, line) in lines.iter().take(room).enumerate() {
-            let line = if place + 1 == room && lines.len() > room { "…" } else { line.as_str() };
+        for (index, line) in lines.iter().take(room).enumerate() {
+            let line = if index + 1 == room && lines.len() > room { "…" } else { line.as_str() };
             frame.push('\n');
             frame.push_str(&truncate_str(line, usize::from(width).saturating_sub(1), "…"));
             drawn += 1;

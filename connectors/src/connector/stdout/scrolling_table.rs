@@ -3,24 +3,30 @@
 use weir_exec::column::Cells;
 use weir_exec::{Result, RowSink, Rows};
 
-use super::grid::{Grid, shown_row};
+use super::grid::{TextGrid, shown_row};
 use super::screen;
-use crate::output::Shape;
+use crate::output::SinkColumns;
 
-/// So many rows are measured before they are printed.
-const PAGE: usize = 10_000;
+/// Up to this many rows are measured before they are printed.
+const PAGE_ROWS: usize = 10_000;
 
 pub struct ScrollingTable {
-    shape: Shape,
-    grid: Grid,
+    sink_columns: SinkColumns,
+    grid: TextGrid,
+    /// The rows that have been measured and not yet printed.
     page: Vec<Vec<String>>,
-    /// At the start, and again when the columns have moved.
+    /// The heading is printed at the start, and again when the columns have moved.
     needs_heading: bool,
 }
 
 impl ScrollingTable {
-    pub(super) fn new(shape: Shape) -> ScrollingTable {
-        ScrollingTable { grid: Grid::new(&shape.columns), shape, page: Vec::new(), needs_heading: true }
+    pub(super) fn new(sink_columns: SinkColumns) -> ScrollingTable {
+        ScrollingTable {
+            grid: TextGrid::new(&sink_columns.columns),
+            sink_columns,
+            page: Vec::new(),
+            needs_heading: true,
+        }
     }
 
     fn print_page(&mut self) -> Result<()> {
@@ -34,12 +40,12 @@ impl ScrollingTable {
 impl RowSink for ScrollingTable {
     fn write(&mut self, all: &[Rows]) -> Result<()> {
         for rows in all {
-            let cells = Cells::all(&self.shape.arrays(rows));
+            let cells = Cells::all(&self.sink_columns.arrays(rows));
             for row in 0..rows.count {
                 let shown = shown_row(&cells, row);
                 self.needs_heading |= self.grid.fit(&shown);
                 self.page.push(shown);
-                if self.page.len() == PAGE {
+                if self.page.len() == PAGE_ROWS {
                     self.print_page()?;
                 }
             }
@@ -48,7 +54,7 @@ impl RowSink for ScrollingTable {
     }
 
     fn flush(&mut self) -> Result<()> {
-        if self.shape.is_final() || self.page.is_empty() { Ok(()) } else { self.print_page() }
+        if self.sink_columns.is_final() || self.page.is_empty() { Ok(()) } else { self.print_page() }
     }
 
     fn finish(&mut self, complete: bool) -> Result<()> {
@@ -56,6 +62,6 @@ impl RowSink for ScrollingTable {
     }
 
     fn forgets(&self) -> bool {
-        self.shape.is_final()
+        self.sink_columns.is_final()
     }
 }

@@ -1,4 +1,4 @@
-//! A file of text or Avro that rows are added to.
+//! Writes one file of text or Avro, which grows as rows come.
 //!
 //! With `--state`, the position is the file's length. A checkpoint's output always goes to that offset, so publishing
 //! it a second time writes the same bytes over themselves.
@@ -13,28 +13,33 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_exec::{Error, Host, Opening, Publisher, Result};
 
-use super::replacement::folder_of;
+use super::atomic_file::folder_of;
 use crate::descriptor::saved_position;
 use crate::output::StreamEncoder;
 
-/// So many of the last bytes show that a file is the one that was written.
-const ENDING: u64 = 4096;
+/// The checksum of this many last bytes shows that a file is the one that was written.
+const ENDING_BYTES: u64 = 4096;
 
+/// The sink's position, as checkpoints store it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Published {
+struct LogFilePosition {
+    /// How many bytes of the file are published.
     length: u64,
+    /// The CRC-32 of the last of those bytes.
     ending_crc: u32,
+    /// The CRC-32 of the uncompressed header, which shows a change of format or columns.
     header_crc: u32,
 }
 
+/// Publishes output by appending it to one file.
 pub struct LogFile {
     path: PathBuf,
     host: Arc<dyn Host>,
     header: Vec<u8>,
     header_crc: u32,
     has_state: bool,
-    published: Option<Published>,
-    /// Not touched until the run is sure to start.
+    published: Option<LogFilePosition>,
+    /// The file is not opened until the run is sure to start.
     file: Option<File>,
 }
 
@@ -55,7 +60,7 @@ impl LogFile {
         })
     }
 
-    /// Its cursor is where the next rows belong.
+    /// Returns the file, and opens it first if need be. Its cursor is where the next rows belong.
     fn file(&mut self) -> Result<&mut File> {
         let file = match (self.file.take(), self.published) {
             (Some(file), _) => file,
@@ -76,8 +81,10 @@ impl LogFile {
         Ok(file)
     }
 
-    fn reopen(&self, published: Published) -> Result<File> {
-        let (name, failed) = (self.path.display(), Error::io("open", &self.path));
+    /// Opens the file that an earlier run wrote. It fails unless the file still holds what was published.
+    fn reopen(&self, published: LogFilePosition) -> Result<File> {
+        let name = self.path.display();
+        let failed = Error::io("open", &self.path);
         if published.header_crc != self.header_crc {
             let message = format!("{name} was begun in another format, or with other columns");
             return Err(Error::outside(message, "give the sink a new path"));
@@ -99,23 +106,23 @@ impl LogFile {
         Ok(file)
     }
 
-    /// Makes all that is before the cursor last, and only then counts it as published.
-    fn settle(&mut self) -> Result<u64> {
+    /// Makes all that is before the cursor durable, and only then counts it as published. Returns its length.
+    fn sync_published(&mut self) -> Result<u64> {
         let header_crc = self.header_crc;
-        let settle = |file: &mut File| -> io::Result<Published> {
+        let sync_published = |file: &mut File| -> io::Result<LogFilePosition> {
             file.sync_data()?;
             let length = file.stream_position()?;
-            Ok(Published { length, ending_crc: ending_crc(file, length)?, header_crc })
+            Ok(LogFilePosition { length, ending_crc: ending_crc(file, length)?, header_crc })
         };
-        let published = settle(self.file()?).map_err(Error::io("write", &self.path))?;
+        let published = sync_published(self.file()?).map_err(Error::io("write", &self.path))?;
         self.published = Some(published);
         Ok(published.length)
     }
 }
 
 fn ending_crc(file: &File, length: u64) -> io::Result<u32> {
-    let mut ending = vec![0; length.min(ENDING) as usize];
-    file.read_exact_at(&mut ending, length.saturating_sub(ENDING))?;
+    let mut ending = vec![0; length.min(ENDING_BYTES) as usize];
+    file.read_exact_at(&mut ending, length.saturating_sub(ENDING_BYTES))?;
     Ok(crc32fast::hash(&ending))
 }
 
@@ -131,7 +138,7 @@ impl Publisher for LogFile {
     fn publish(&mut self, _epoch: u64, outbox: &Path, _again: bool) -> Result<()> {
         let mut output = File::open(outbox).map_err(Error::io("read", outbox))?;
         io::copy(&mut output, self.file()?).map_err(Error::io("write", &self.path))?;
-        self.settle()?;
+        self.sync_published()?;
         Ok(())
     }
 
@@ -140,7 +147,7 @@ impl Publisher for LogFile {
         if !self.has_state {
             return Ok(());
         }
-        let length = self.settle()?;
+        let length = self.sync_published()?;
         // The state is older than the file, as after a restore from a backup: those rows will come again.
         let cut = |file: &mut File| -> io::Result<u64> {
             let extra = file.metadata()?.len().saturating_sub(length);

@@ -11,50 +11,53 @@ use parquet::errors::ParquetError;
 use weir_exec::{Error, Result, RowSink, Rows};
 use weir_planner::Type;
 
-use super::replacement::Replacement;
+use super::atomic_file::AtomicFile;
 use crate::format::parquet::{add_batch, parquet_writer};
-use crate::output::Shape;
+use crate::output::SinkColumns;
 
-pub struct ParquetFile {
+/// A sink that writes one Parquet file.
+pub struct ParquetFileSink {
     path: PathBuf,
-    shape: Shape,
+    sink_columns: SinkColumns,
     schema: SchemaRef,
-    writer: ArrowWriter<Replacement>,
+    writer: ArrowWriter<AtomicFile>,
+    /// The memory budget, in bytes, by which row groups are sized.
     memory: usize,
 }
 
-impl ParquetFile {
-    pub(super) fn create(path: PathBuf, shape: Shape, memory: usize) -> Result<ParquetFile> {
-        let file = Replacement::new(&path).map_err(Error::io("create", &path))?;
-        let schema = Arc::new(Schema::new(Type::arrow_fields(&shape.columns)));
-        let writer = parquet_writer(file, Arc::clone(&schema)).map_err(failed(&path))?;
-        Ok(ParquetFile { path, shape, schema, writer, memory })
+impl ParquetFileSink {
+    pub(super) fn create(path: PathBuf, sink_columns: SinkColumns, memory: usize) -> Result<ParquetFileSink> {
+        let file = AtomicFile::new(&path).map_err(Error::io("create", &path))?;
+        let schema = Arc::new(Schema::new(Type::arrow_fields(&sink_columns.columns)));
+        let writer = parquet_writer(file, Arc::clone(&schema)).map_err(write_error(&path))?;
+        Ok(ParquetFileSink { path, sink_columns, schema, writer, memory })
     }
 }
 
-pub fn failed(path: &Path) -> impl Fn(ParquetError) -> Error {
+/// Turns an error of the Parquet library into a failure to write `path`.
+pub fn write_error(path: &Path) -> impl Fn(ParquetError) -> Error {
     move |error| Error::io("write", path)(io::Error::other(error))
 }
 
-impl RowSink for ParquetFile {
+impl RowSink for ParquetFileSink {
     fn write(&mut self, all: &[Rows]) -> Result<()> {
         for rows in all.iter().filter(|rows| rows.count > 0) {
-            let batch = RecordBatch::try_new(Arc::clone(&self.schema), self.shape.arrays(rows))?;
-            add_batch(&mut self.writer, &batch, self.memory).map_err(failed(&self.path))?;
+            let batch = RecordBatch::try_new(Arc::clone(&self.schema), self.sink_columns.arrays(rows))?;
+            add_batch(&mut self.writer, &batch, self.memory).map_err(write_error(&self.path))?;
         }
         Ok(())
     }
 
     fn finish(&mut self, complete: bool) -> Result<()> {
-        if self.shape.is_final() && !complete {
+        if self.sink_columns.is_final() && !complete {
             return Ok(());
         }
-        self.writer.finish().map_err(failed(&self.path))?;
+        self.writer.finish().map_err(write_error(&self.path))?;
         let written = self.writer.sync().and_then(|()| self.writer.inner_mut().commit());
         written.map_err(Error::io("write", &self.path))
     }
 
     fn forgets(&self) -> bool {
-        self.shape.is_final()
+        self.sink_columns.is_final()
     }
 }

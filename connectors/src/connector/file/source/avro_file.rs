@@ -1,7 +1,7 @@
-//! An Avro object container file that is read once. Blocks are read in order, and decoded side by side.
+//! Reads an Avro object container file once. Blocks are read in order, and decoded in parallel.
 //!
-//! The mark always lies between two blocks: its offset counts bytes, its `lines` count rows, and its CRC-32 covers all
-//! the bytes before it. So a later run reads on in a file that has gained blocks, and notices any other change.
+//! The position always lies between two blocks: its offset counts bytes, its `lines` count rows, and its CRC-32 covers
+//! all the bytes before it. So a later run reads on in a file that has gained blocks, and notices any other change.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -13,16 +13,16 @@ use crc32fast::Hasher;
 use rayon::prelude::*;
 use weir_exec::{Error, Provenance, Result, Slice};
 
-use super::bounded::OpenFile;
-use super::ledger::{Entry, Stamp};
+use super::bounded::BoundedFileReader;
+use super::position::{FileProgress, FileStamp};
 use crate::format::Decoded;
 use crate::format::avro::{Block, BlockData, BlockDecoder, ContainerHeader, unreadable};
-use crate::input::batching::{Budget, Round};
-use crate::input::reading::Reading;
-use crate::input::text::Mark;
+use crate::input::batching::{ReadBudget, ReadRound};
+use crate::input::context::ReadContext;
+use crate::input::text::ReadPosition;
 
 /// A guess at how much more memory a block takes once decoded than it does in the file.
-const GROWTH: usize = 16;
+const DECODED_SIZE_FACTOR: usize = 16;
 
 /// Reads a file, and keeps the length and the CRC-32 of what it has read.
 struct MeasuredReader {
@@ -41,22 +41,22 @@ impl Read for MeasuredReader {
 }
 
 impl MeasuredReader {
-    /// Moves on to an earlier run's `mark`, and says whether the bytes before it are those that the run read. They are
-    /// not read again if the file `is_untouched`.
-    fn resume(&mut self, mark: Mark, is_untouched: bool) -> io::Result<bool> {
+    /// Moves on to an earlier run's `position`, and says whether the bytes before it are those that the run read. They
+    /// are not read again if the file `is_untouched`.
+    fn resume(&mut self, position: ReadPosition, is_untouched: bool) -> io::Result<bool> {
         if is_untouched {
-            self.offset = self.file.seek(SeekFrom::Start(mark.offset))?;
-            self.crc = Hasher::new_with_initial(mark.crc);
+            self.offset = self.file.seek(SeekFrom::Start(position.offset))?;
+            self.crc = Hasher::new_with_initial(position.crc);
             return Ok(true);
         }
-        let left = mark.offset.saturating_sub(self.offset);
+        let left = position.offset.saturating_sub(self.offset);
         io::copy(&mut self.by_ref().take(left), &mut io::sink())?;
-        Ok(self.offset == mark.offset && self.crc.clone().finalize() == mark.crc)
+        Ok(self.offset == position.offset && self.crc.clone().finalize() == position.crc)
     }
 }
 
 /// What all the blocks of one file share.
-struct FileDecoder {
+struct AvroFileDecoder {
     name: String,
     partition: u32,
     blocks: BlockDecoder,
@@ -70,10 +70,11 @@ struct ChosenBlock {
     rows_before: u64,
 }
 
+/// An open Avro file.
 pub struct AvroFile {
     reader: MeasuredReader,
     header: ContainerHeader,
-    decoder: Arc<FileDecoder>,
+    decoder: Arc<AvroFileDecoder>,
     /// The file's size when it was opened.
     size: u64,
     /// How many rows stand before the reader's offset.
@@ -82,33 +83,34 @@ pub struct AvroFile {
 }
 
 impl AvroFile {
-    pub fn open(file: Arc<File>, stamp: Stamp, entry: &Entry, reading: &Reading) -> Result<AvroFile> {
-        let name = &entry.name;
+    pub fn open(file: Arc<File>, stamp: FileStamp, progress: &FileProgress, context: &ReadContext) -> Result<AvroFile> {
+        let name = &progress.name;
         let mut reader = MeasuredReader { file: BufReader::new(file), offset: 0, crc: Hasher::new() };
         let header = ContainerHeader::read(&mut reader).map_err(|cause| unreadable(name, cause))?;
-        if entry.mark.offset > 0 {
-            let is_same =
-                reader.resume(entry.mark, stamp == entry.stamp).map_err(Error::io("read", Path::new(name)))?;
+        if progress.position.offset > 0 {
+            let is_same = reader
+                .resume(progress.position, stamp == progress.stamp)
+                .map_err(Error::io("read", Path::new(name)))?;
             if !is_same {
-                return Err(entry.changed());
+                return Err(progress.changed());
             }
         }
-        let blocks = BlockDecoder::new(&header, &reading.format.schema).map_err(|cause| unreadable(name, cause))?;
+        let blocks = BlockDecoder::new(&header, &context.format.schema).map_err(|cause| unreadable(name, cause))?;
         // The decoder finds its columns by itself. This call refuses, or warns of, those that the file lacks.
-        reading.places_among(name, &blocks.column_names())?;
-        let decoder = Arc::new(FileDecoder { name: name.clone(), partition: entry.partition, blocks });
-        Ok(AvroFile { reader, header, decoder, size: stamp.size, rows: entry.mark.lines, chosen: Vec::new() })
+        context.find_columns(name, &blocks.column_names())?;
+        let decoder = Arc::new(AvroFileDecoder { name: name.clone(), partition: progress.partition, blocks });
+        Ok(AvroFile { reader, header, decoder, size: stamp.size, rows: progress.position.lines, chosen: Vec::new() })
     }
 }
 
-impl OpenFile for AvroFile {
-    fn choose(&mut self, budget: &mut Budget) -> Result<()> {
+impl BoundedFileReader for AvroFile {
+    fn choose(&mut self, budget: &mut ReadBudget) -> Result<()> {
         while !budget.is_spent() && !self.is_exhausted() {
             let offset = self.reader.offset;
             let block =
                 self.header.read_block(&mut self.reader).map_err(|cause| self.decoder.damaged(offset, &cause))?;
             budget.rows = budget.rows.saturating_sub(block.count.max(1));
-            budget.memory = budget.memory.saturating_sub(block.stored_bytes() * GROWTH);
+            budget.memory = budget.memory.saturating_sub(block.stored_bytes() * DECODED_SIZE_FACTOR);
             let rows_before = self.rows;
             self.rows = rows_before.saturating_add(block.count as u64);
             self.chosen.push(ChosenBlock { block, offset, rows_before });
@@ -116,51 +118,51 @@ impl OpenFile for AvroFile {
         Ok(())
     }
 
-    fn decode(&mut self) -> Result<Round> {
+    fn decode(&mut self) -> Result<ReadRound> {
         let decoder = &self.decoder;
-        Round::joined(mem::take(&mut self.chosen).into_par_iter().map(|chosen| decoder.decode(chosen)).collect())
+        ReadRound::concat(mem::take(&mut self.chosen).into_par_iter().map(|chosen| decoder.decode(chosen)).collect())
     }
 
     fn is_exhausted(&self) -> bool {
         self.reader.offset >= self.size
     }
 
-    fn share_read(&self) -> f64 {
+    fn fraction_read(&self) -> f64 {
         self.reader.offset.min(self.size) as f64 / self.size.max(1) as f64
     }
 
-    fn mark(&self) -> Mark {
-        Mark { offset: self.reader.offset, lines: self.rows, crc: self.reader.crc.clone().finalize() }
+    fn position(&self) -> ReadPosition {
+        ReadPosition { offset: self.reader.offset, lines: self.rows, crc: self.reader.crc.clone().finalize() }
     }
 }
 
-impl FileDecoder {
+impl AvroFileDecoder {
     fn damaged(&self, offset: u64, cause: &str) -> Error {
         unreadable(&self.name, format!("the block at byte {offset}: {cause}"))
     }
 
-    fn decode(self: &Arc<Self>, chosen: ChosenBlock) -> Result<Round> {
+    fn decode(self: &Arc<Self>, chosen: ChosenBlock) -> Result<ReadRound> {
         let is_empty = chosen.block.count == 0;
         let data = self.blocks.unpack(chosen.block).map_err(|cause| self.damaged(chosen.offset, &cause))?;
         if is_empty {
-            return Ok(Round::default());
+            return Ok(ReadRound::default());
         }
         let Decoded { columns, locators, malformed } = self.blocks.decode(&data)?;
-        let held = data.size();
-        let provenance = Arc::new(BlockOrigin { file: Arc::clone(self), data, rows_before: chosen.rows_before });
+        let held_bytes = data.size();
+        let provenance = Arc::new(BlockProvenance { file: Arc::clone(self), data, rows_before: chosen.rows_before });
         let slice = Slice { columns, partition: self.partition, locators, malformed, provenance };
-        Ok(Round { slices: vec![slice], held, ..Round::default() })
+        Ok(ReadRound { slices: vec![slice], held_bytes, ..ReadRound::default() })
     }
 }
 
 /// Finds a rejected row again. Its locator is its index in the block.
-struct BlockOrigin {
-    file: Arc<FileDecoder>,
+struct BlockProvenance {
+    file: Arc<AvroFileDecoder>,
     data: BlockData,
     rows_before: u64,
 }
 
-impl Provenance for BlockOrigin {
+impl Provenance for BlockProvenance {
     fn describe(&self, locator: u32) -> (String, String) {
         let row = self.rows_before + u64::from(locator) + 1;
         (format!("{}:{row}", self.file.name), self.file.blocks.show(&self.data, locator as usize))

@@ -1,4 +1,7 @@
-//! Reads files once, in name order. A file that is not yet begun is a partition too, so that no window closes early.
+//! Reads files once, in name order.
+//!
+//! A file that is not yet begun is a partition too, so that no window closes before its rows have been read. A later
+//! run skips a finished file whose size and modification time are the same.
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
@@ -11,141 +14,162 @@ use serde_json::{Value as Json, json};
 use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
 
 use super::avro_file::AvroFile;
-use super::ledger::{Entry, Ledger, Stamp};
-use super::parquet_file::ParquetFile;
-use super::pattern::{Found, Pattern};
+use super::parquet_file::ParquetFileReader;
+use super::pattern::{MatchedFile, Pattern};
+use super::position::{FileProgress, FileSourcePosition, FileStamp};
 use super::text_file::TextFile;
 use crate::descriptor::saved_position;
 use crate::format::FileFormat;
-use crate::input::batching::{Batching, Budget, Round};
-use crate::input::reading::Reading;
-use crate::input::text::Mark;
+use crate::input::batching::{BatchFiller, ReadBudget, ReadRound};
+use crate::input::context::ReadContext;
+use crate::input::text::ReadPosition;
 
 const FILES_PER_ROUND: usize = 32;
 
-/// Choosing what to read is in order, and apart from decoding it, so that small files can be decoded side by side.
-pub trait OpenFile: Send {
+/// An open file of any format.
+///
+/// A round first chooses what to read from each file, in order, and then decodes all of that in parallel. So many small
+/// files keep the workers as busy as one large file does.
+pub trait BoundedFileReader: Send {
     /// Chooses what to decode next, until the budget is spent or the file ends.
-    fn choose(&mut self, budget: &mut Budget) -> Result<()>;
-    fn decode(&mut self) -> Result<Round>;
-    /// Whether all of it has been chosen.
+    fn choose(&mut self, budget: &mut ReadBudget) -> Result<()>;
+    /// Decodes what has been chosen.
+    fn decode(&mut self) -> Result<ReadRound>;
+    /// Whether all of the file has been chosen.
     fn is_exhausted(&self) -> bool;
-    fn share_read(&self) -> f64;
-    fn mark(&self) -> Mark;
+    /// How much of the file has been read, from 0 to 1.
+    fn fraction_read(&self) -> f64;
+    /// Where a later run would go on. This is valid once what was chosen has been decoded.
+    fn position(&self) -> ReadPosition;
 }
 
-struct Unfinished {
-    found: Found,
-    /// Its place in the ledger.
-    entry: usize,
+/// A file that has not been read to its end.
+struct UnfinishedFile {
+    found: MatchedFile,
+    /// The file's index among the `files` of the source's position.
+    file_index: usize,
     partition: Partition,
 }
 
-struct Queue {
-    reading: Reading,
-    ledger: Ledger,
-    unfinished: VecDeque<Unfinished>,
+/// The files that are left to read, in order.
+struct FileQueue {
+    context: ReadContext,
+    stored: FileSourcePosition,
+    unfinished: VecDeque<UnfinishedFile>,
     /// The first of the unfinished files, once it is begun.
-    current: Option<Box<dyn OpenFile>>,
+    current: Option<Box<dyn BoundedFileReader>>,
+    /// The total size of the files that this run has finished.
     finished_bytes: u64,
+    /// The total size of the files that this run has to read.
     all_bytes: u64,
 }
 
-pub struct Bounded {
-    batching: Batching,
-    queue: Queue,
+/// The file source without `follow`.
+pub struct BoundedFiles {
+    filler: BatchFiller,
+    queue: FileQueue,
     /// Whether the files have yet to be listed in a delivery without rows. Only so does the engine learn of an empty
     /// file that the first delivery would read to its end.
     must_list_files: bool,
 }
 
-impl Bounded {
-    pub fn open(pattern: &Pattern, reading: Reading, opening: &Opening) -> Result<Bounded> {
-        let mut ledger: Ledger = saved_position(opening)?.unwrap_or_default();
+impl BoundedFiles {
+    pub fn open(pattern: &Pattern, context: ReadContext, opening: &Opening) -> Result<BoundedFiles> {
+        let mut stored: FileSourcePosition = saved_position(opening)?.unwrap_or_default();
         let files = pattern.list()?;
-        if files.is_empty() && ledger.files.is_empty() {
+        if files.is_empty() && stored.files.is_empty() {
             return Err(pattern.nothing_found());
         }
-        let known: HashMap<_, _> = ledger.files.iter().enumerate().map(|(at, file)| (file.name.clone(), at)).collect();
+        let known: HashMap<_, _> = stored.files.iter().enumerate().map(|(at, file)| (file.name.clone(), at)).collect();
         let mut unfinished = VecDeque::new();
         for found in files {
-            let entry = known.get(&found.name).copied().unwrap_or_else(|| {
-                ledger.files.push(Entry { name: found.name.clone(), partition: ledger.partitions, ..Entry::default() });
-                ledger.partitions += 1;
-                ledger.files.len() - 1
+            let file_index = known.get(&found.name).copied().unwrap_or_else(|| {
+                stored.files.push(FileProgress {
+                    name: found.name.clone(),
+                    partition: stored.partitions,
+                    ..FileProgress::default()
+                });
+                stored.partitions += 1;
+                stored.files.len() - 1
             });
-            let Entry { partition: id, stamp, finished, .. } = ledger.files[entry];
-            if !finished || stamp != Stamp::of(&found.metadata) {
+            let FileProgress { partition: id, stamp, finished, .. } = stored.files[file_index];
+            if !finished || stamp != FileStamp::of(&found.metadata) {
                 let partition = Partition { id, name: found.name.as_str().into(), caught_up: false };
-                unfinished.push_back(Unfinished { found, entry, partition });
+                unfinished.push_back(UnfinishedFile { found, file_index, partition });
             }
         }
         let all_bytes = unfinished.iter().map(|file| file.found.metadata.len()).sum();
-        let queue = Queue { reading, ledger, unfinished, current: None, finished_bytes: 0, all_bytes };
-        Ok(Bounded { batching: Batching::new(opening.host), must_list_files: queue.unfinished.len() > 1, queue })
+        let queue = FileQueue { context, stored, unfinished, current: None, finished_bytes: 0, all_bytes };
+        Ok(BoundedFiles { filler: BatchFiller::new(opening.host), must_list_files: queue.unfinished.len() > 1, queue })
     }
 }
 
-impl Queue {
-    fn round(&mut self, mut budget: Budget) -> Result<Round> {
+impl FileQueue {
+    /// Reads from the first unfinished files until the budget is spent. Only the last of them can be left open.
+    fn round(&mut self, mut budget: ReadBudget) -> Result<ReadRound> {
         let mut open = Vec::new();
         while open.len() < self.unfinished.len().min(FILES_PER_ROUND) && !budget.is_spent() {
             let mut file = match self.current.take() {
                 Some(file) => file,
-                None => self.begin(open.len())?,
+                None => self.open_file(open.len())?,
             };
             file.choose(&mut budget)?;
             open.push(file);
         }
-        let mut round = Round::joined(open.par_iter_mut().map(|file| file.decode()).collect())?;
-        self.reading.warnings.give(round.warnings.drain(..));
+        let mut round = ReadRound::concat(open.par_iter_mut().map(|file| file.decode()).collect())?;
+        self.context.warnings.report(round.warnings.drain(..));
         for file in open {
             let first = &self.unfinished[0];
-            let entry = &mut self.ledger.files[first.entry];
-            (entry.mark, entry.finished) = (file.mark(), file.is_exhausted());
-            if entry.finished {
+            let progress = &mut self.stored.files[first.file_index];
+            progress.position = file.position();
+            progress.finished = file.is_exhausted();
+            if progress.finished {
                 self.finished_bytes += first.found.metadata.len();
                 self.unfinished.pop_front();
             } else {
                 self.current = Some(file);
             }
         }
-        Ok(Round { ended: self.unfinished.is_empty(), ..round })
+        Ok(ReadRound { ended: self.unfinished.is_empty(), ..round })
     }
 
-    fn begin(&mut self, place: usize) -> Result<Box<dyn OpenFile>> {
-        let Unfinished { found, entry, .. } = &self.unfinished[place];
+    /// Opens the unfinished file at `index`, where an earlier run left it if one did.
+    fn open_file(&mut self, index: usize) -> Result<Box<dyn BoundedFileReader>> {
+        let UnfinishedFile { found, file_index, .. } = &self.unfinished[index];
         let failed = Error::io("open", Path::new(&found.name));
         let file = Arc::new(File::open(&found.path).map_err(failed)?);
         let metadata = file.metadata().map_err(failed)?;
-        let (entry, stamp) = (&mut self.ledger.files[*entry], Stamp::of(&metadata));
-        let open: Box<dyn OpenFile> = match self.reading.file_format {
-            FileFormat::Avro => Box::new(AvroFile::open(file, stamp, entry, &self.reading)?),
-            FileFormat::Parquet => Box::new(ParquetFile::open(file, stamp, entry, &self.reading)?),
-            _ => Box::new(TextFile::open(file, stamp, entry, &self.reading)?),
+        let progress = &mut self.stored.files[*file_index];
+        let stamp = FileStamp::of(&metadata);
+        let open: Box<dyn BoundedFileReader> = match self.context.file_format {
+            FileFormat::Avro => Box::new(AvroFile::open(file, stamp, progress, &self.context)?),
+            FileFormat::Parquet => Box::new(ParquetFileReader::open(file, stamp, progress, &self.context)?),
+            _ => Box::new(TextFile::open(file, stamp, progress, &self.context)?),
         };
-        (entry.stamp, entry.inode) = (stamp, metadata.ino());
+        progress.stamp = stamp;
+        progress.inode = metadata.ino();
         Ok(open)
     }
 
-    fn share_done(&self) -> f64 {
+    fn fraction_done(&self) -> f64 {
         let Some(first) = self.unfinished.front() else { return 1.0 };
-        let begun = self.current.as_ref().map_or(0.0, |file| file.share_read()) * first.found.metadata.len() as f64;
+        let begun = self.current.as_ref().map_or(0.0, |file| file.fraction_read()) * first.found.metadata.len() as f64;
         (self.finished_bytes as f64 + begun) / self.all_bytes.max(1) as f64
     }
 }
 
-impl Source for Bounded {
+impl Source for BoundedFiles {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
-        let delivery = match std::mem::take(&mut self.must_list_files) {
-            true => Delivery::default(),
-            false => self.batching.fill(limits, |budget| self.queue.round(budget))?,
+        let delivery = if std::mem::take(&mut self.must_list_files) {
+            Delivery::default()
+        } else {
+            self.filler.fill(limits, |budget| self.queue.round(budget))?
         };
         let partitions = self.queue.unfinished.iter().map(|file| file.partition.clone()).collect();
-        Ok(Delivery { partitions, done: Some(self.queue.share_done()), ..delivery })
+        Ok(Delivery { partitions, done: Some(self.queue.fraction_done()), ..delivery })
     }
 
     fn position(&self) -> Json {
-        json!(self.queue.ledger)
+        json!(self.queue.stored)
     }
 }

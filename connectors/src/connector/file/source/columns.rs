@@ -1,17 +1,19 @@
 //! Finds out which columns a glob's files have, for when one of them lacks a column.
 //!
 //! A column that was added at some point is missing from the older files, and is null there. One that no file has is
-//! far more likely misspelt. The files are searched only once one of them lacks a column, newest name first.
+//! far more likely misspelled. The files are searched only once one of them lacks a column, newest name first.
 
 use std::fs::File;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use weir_values::TimeFormat;
 
-use super::infer::{head_of, stored_fields};
-use super::pattern::{Found, Pattern};
+use super::infer::{TextHead, head_of, stored_fields};
+use super::pattern::{MatchedFile, Pattern};
 use crate::format::{ColumnSearch, FileFormat, TextFormat, find_name, whole_lines};
 
+/// Returns a search that, given a column's name, gives the column names of a file that has it. It remembers the files
+/// that it has found.
 pub fn column_search(pattern: Pattern, file_format: FileFormat, format: TextFormat) -> Arc<ColumnSearch> {
     let found_names: Mutex<Vec<Vec<String>>> = Mutex::default();
     Arc::new(move |column: &str| {
@@ -26,17 +28,19 @@ pub fn column_search(pattern: Pattern, file_format: FileFormat, format: TextForm
             .rev()
             .filter_map(|file| column_names(file, file_format, &format))
             .find(|names| has_column(names));
-        found_names.extend(names.clone());
+        if let Some(names) = &names {
+            found_names.push(names.clone());
+        }
         names
     })
 }
 
-/// None if the file cannot be read, which is reported when its turn comes.
-fn column_names(found: &Found, file_format: FileFormat, format: &TextFormat) -> Option<Vec<String>> {
+/// Returns `None` if the file cannot be read. That is reported when the file's turn comes.
+fn column_names(found: &MatchedFile, file_format: FileFormat, format: &TextFormat) -> Option<Vec<String>> {
     let file = Arc::new(File::open(&found.path).ok()?);
     if let Some(fields) = stored_fields(found, &file, file_format, &TimeFormat::default()).ok()? {
         return Some(fields.into_iter().map(|field| field.name).collect());
     }
-    let (head, ends) = head_of(found, file, &format.dialect).ok()?;
+    let TextHead { head, ends } = head_of(found, file, &format.dialect).ok()?;
     Some(format.header_names(whole_lines(&head, ends), ends))
 }

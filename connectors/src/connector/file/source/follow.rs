@@ -1,4 +1,7 @@
 //! Follows all the files that match a pattern, as they grow, appear and are rotated.
+//!
+//! The pattern is polled. A file is known by its device and inode, not by its name, and each has a partition id that is
+//! never used again.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -13,145 +16,158 @@ use rayon::prelude::*;
 use serde_json::{Value as Json, json};
 use weir_exec::{Delivery, Error, Host, Limits, Opening, Result, Source};
 
-use super::ledger::{Entry, Ledger};
+use super::followed_file::{FileId, FollowedFile, file_id};
 use super::pattern::Pattern;
-use super::tail::{FileId, Tail, file_id};
+use super::position::{FileProgress, FileSourcePosition};
 use crate::descriptor::saved_position;
 use crate::format::Compression;
-use crate::input::batching::{Batching, Budget, LEAST_TEXT, Round};
-use crate::input::reading::Reading;
-use crate::input::text::Text;
+use crate::input::batching::{BatchFiller, MIN_TEXT_BYTES, ReadBudget, ReadRound};
+use crate::input::context::ReadContext;
+use crate::input::text::TextInput;
 
-/// With nothing to read, it rests this many times as long as a look at the files takes.
-const REST_PER_LOOK: u32 = 200;
-const SHORTEST_REST: Duration = Duration::from_millis(25);
-const LONGEST_REST: Duration = Duration::from_secs(1);
+/// With nothing to read, the source pauses this many times as long as a scan of the files takes.
+const PAUSE_PER_SCAN: u32 = 200;
+const MIN_PAUSE: Duration = Duration::from_millis(25);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-pub struct Follow {
-    batching: Batching,
-    watch: Watch,
+/// The file source with `follow`.
+pub struct FollowedFiles {
+    filler: BatchFiller,
+    watcher: FileWatcher,
 }
 
-struct Watch {
+/// Finds the files to follow, and reads what they gain.
+struct FileWatcher {
     pattern: Pattern,
-    reading: Reading,
+    context: ReadContext,
     host: Arc<dyn Host>,
-    tails: Vec<Tail>,
+    followed: Vec<FollowedFile>,
+    /// How many partition ids have been given out, which is also the next id.
     partitions: u32,
     /// The compressed files that have been warned of.
-    passed_over: HashSet<String>,
-    next_look: Instant,
+    skipped: HashSet<String>,
+    next_scan: Instant,
 }
 
-impl Follow {
-    pub fn open(pattern: Pattern, reading: Reading, opening: &Opening) -> Result<Follow> {
-        let ledger: Ledger = saved_position(opening)?.unwrap_or_default();
-        let mut watch = Watch {
+impl FollowedFiles {
+    pub fn open(pattern: Pattern, context: ReadContext, opening: &Opening) -> Result<FollowedFiles> {
+        let stored: FileSourcePosition = saved_position(opening)?.unwrap_or_default();
+        let mut watcher = FileWatcher {
             pattern,
-            reading,
+            context,
             host: Arc::clone(opening.host),
-            tails: Vec::new(),
-            partitions: ledger.partitions,
-            passed_over: HashSet::new(),
-            next_look: Instant::now(),
+            followed: Vec::new(),
+            partitions: stored.partitions,
+            skipped: HashSet::new(),
+            next_scan: Instant::now(),
         };
-        for entry in &ledger.files {
-            watch.resume(entry)?;
+        for progress in &stored.files {
+            watcher.resume(progress)?;
         }
-        watch.look()?;
-        if watch.tails.is_empty() {
-            watch.host.warn(&format!("there is no file {} yet; waiting for one", watch.pattern.text));
+        watcher.scan()?;
+        if watcher.followed.is_empty() {
+            watcher.host.warn(&format!("there is no file {} yet; waiting for one", watcher.pattern.text));
         }
-        Ok(Follow { batching: Batching::new(opening.host), watch })
+        Ok(FollowedFiles { filler: BatchFiller::new(opening.host), watcher })
     }
 }
 
-impl Watch {
-    /// None if the file is gone, or is followed already.
-    fn open_tail(&self, path: &Path, name: &str, partition: u32) -> Result<Option<Tail>> {
-        match Tail::open(path, Text::new(name, partition, &self.reading)) {
-            Ok(tail) => Ok(self.tails.iter().all(|known| known.id != tail.id).then_some(tail)),
+impl FileWatcher {
+    /// Opens a file to follow it. Returns `None` if the file is gone, or is followed already.
+    fn open_file(&self, path: &Path, name: &str, partition: u32) -> Result<Option<FollowedFile>> {
+        match FollowedFile::open(path, TextInput::new(name, partition, &self.context)) {
+            Ok(file) => Ok(self.followed.iter().all(|known| known.id != file.id).then_some(file)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Error::io("open", Path::new(name))(error)),
         }
     }
 
-    fn resume(&mut self, entry: &Entry) -> Result<()> {
-        let named = self.pattern.path_of(&entry.name);
+    /// Finds the file that an earlier run followed, under its old name or a new one, and goes on where that run
+    /// stopped. If no file holds what was read, it warns that rows may be missed.
+    fn resume(&mut self, progress: &FileProgress) -> Result<()> {
+        let named = self.pattern.path_of(&progress.name);
         // With nothing read, there is no telling a renamed file from a stranger that was given its inode.
-        let renamed = if entry.mark.offset > 0 { renamed_file(&named, entry.inode) } else { None };
+        let renamed = if progress.position.offset > 0 { renamed_file(&named, progress.inode) } else { None };
         for path in renamed.iter().chain([&named]) {
-            if let Some(mut tail) = self.open_tail(path, &entry.name, entry.partition)?
-                && tail.resume(entry, &self.reading)?
+            if let Some(mut file) = self.open_file(path, &progress.name, progress.partition)?
+                && file.resume(progress, &self.context)?
             {
-                self.tails.push(tail);
+                self.followed.push(file);
                 return Ok(());
             }
         }
         self.host.warn(&format!(
             "{} was truncated, replaced or removed since the last run; any rows that it gained before that are missed",
-            entry.name
+            progress.name
         ));
-        if let Some(mut tail) = self.open_tail(&named, &entry.name, self.partitions)?
-            && tail.id.1 == entry.inode
+        if let Some(mut file) = self.open_file(&named, &progress.name, self.partitions)?
+            && file.id.inode == progress.inode
         {
-            tail.start_after_truncation(entry);
-            self.tails.push(tail);
+            file.start_after_truncation(progress);
+            self.followed.push(file);
             self.partitions += 1;
         }
         Ok(())
     }
 
-    fn look(&mut self) -> Result<()> {
+    /// Lists the pattern, starts to follow new files, and notes which of the others have changed or been renamed.
+    fn scan(&mut self) -> Result<()> {
         let files = self.pattern.list()?;
-        let known: HashSet<FileId> = self.tails.iter().map(|tail| tail.id).collect();
+        let known: HashSet<FileId> = self.followed.iter().map(|file| file.id).collect();
         let mut names = HashMap::new();
         for found in &files {
             let id = file_id(&found.metadata);
             names.entry(id).or_insert(found.name.as_str());
             if Compression::of_path(&found.path).is_some() {
-                if self.passed_over.insert(found.name.clone()) {
+                if self.skipped.insert(found.name.clone()) {
                     self.host.warn(&format!("{} is compressed, so it is not followed", found.name));
                 }
             } else if !known.contains(&id)
-                && let Some(tail) = self.open_tail(&found.path, &found.name, self.partitions)?
+                && let Some(file) = self.open_file(&found.path, &found.name, self.partitions)?
             {
-                self.tails.push(tail);
+                self.followed.push(file);
                 self.partitions += 1;
             }
         }
-        self.tails.iter_mut().try_for_each(|tail| tail.look(names.get(&tail.id).copied()))
+        for file in &mut self.followed {
+            file.refresh(names.get(&file.id).copied())?;
+        }
+        Ok(())
     }
 
-    fn round(&mut self, budget: Budget) -> Result<Round> {
-        let rest = self.next_look.saturating_duration_since(Instant::now());
-        sleep(rest.min(budget.wait));
-        if rest > budget.wait {
-            return Ok(Round::default());
+    /// Waits until a scan is due, and then reads what the files have gained.
+    fn round(&mut self, budget: ReadBudget) -> Result<ReadRound> {
+        let pause = self.next_scan.saturating_duration_since(Instant::now());
+        sleep(pause.min(budget.wait));
+        if pause > budget.wait {
+            return Ok(ReadRound::default());
         }
         let started = Instant::now();
-        self.look()?;
-        let rest = (started.elapsed() * REST_PER_LOOK).clamp(SHORTEST_REST, LONGEST_REST);
-        let mut round = self.read(budget.text)?;
-        for tail in self.tails.extract_if(.., |tail| tail.is_over()) {
-            round.add(tail.finish()?);
+        self.scan()?;
+        let pause = (started.elapsed() * PAUSE_PER_SCAN).clamp(MIN_PAUSE, MAX_PAUSE);
+        let mut round = self.read(budget.text_bytes)?;
+        for file in self.followed.extract_if(.., |file| file.can_close()) {
+            round.add(file.finish()?);
         }
-        self.reading.warnings.give(round.warnings.drain(..));
-        if !self.tails.iter().any(|tail| tail.is_behind) {
-            self.next_look = Instant::now() + rest;
+        self.context.warnings.report(round.warnings.drain(..));
+        if !self.followed.iter().any(|file| file.is_behind) {
+            self.next_scan = Instant::now() + pause;
         }
         Ok(round)
     }
 
-    /// Rotated files come first; the others share alike, so that none holds the watermark back.
-    fn read(&mut self, bytes: usize) -> Result<Round> {
-        let Watch { tails, reading, host, .. } = self;
-        let mut behind: Vec<&mut Tail> = tails.iter_mut().filter(|tail| tail.is_behind).collect();
-        if behind.iter().any(|tail| tail.is_rotated()) {
-            behind.retain(|tail| tail.is_rotated());
+    /// Reads about `bytes` from the files that are behind. Rotated files come first. The others get equal shares, so
+    /// that none holds the watermark back.
+    fn read(&mut self, bytes: usize) -> Result<ReadRound> {
+        let FileWatcher { followed, context, host, .. } = self;
+        let mut behind: Vec<&mut FollowedFile> = followed.iter_mut().filter(|file| file.is_behind).collect();
+        if behind.iter().any(|file| file.is_rotated()) {
+            behind.retain(|file| file.is_rotated());
         }
-        let (share, reading, host) = ((bytes / behind.len().max(1)).max(LEAST_TEXT), &*reading, &**host);
-        Round::joined(behind.into_par_iter().map(|tail| tail.read_on(share, reading, host)).collect())
+        let share = (bytes / behind.len().max(1)).max(MIN_TEXT_BYTES);
+        let context = &*context;
+        let host = &**host;
+        ReadRound::concat(behind.into_par_iter().map(|file| file.read_more(share, context, host)).collect())
     }
 }
 
@@ -164,15 +180,15 @@ fn renamed_file(path: &Path, inode: u64) -> Option<PathBuf> {
     fs::read_dir(path.parent()?).ok()?.flatten().map(|sibling| sibling.path()).find(|sibling| has_inode(sibling))
 }
 
-impl Source for Follow {
+impl Source for FollowedFiles {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
-        let delivery = self.batching.fill(limits, |budget| self.watch.round(budget))?;
-        Ok(Delivery { partitions: self.watch.tails.iter().map(Tail::partition).collect(), ..delivery })
+        let delivery = self.filler.fill(limits, |budget| self.watcher.round(budget))?;
+        Ok(Delivery { partitions: self.watcher.followed.iter().map(FollowedFile::partition).collect(), ..delivery })
     }
 
     fn position(&self) -> Json {
-        let files = self.watch.tails.iter().map(Tail::entry).collect();
-        let ledger = Ledger { files, partitions: self.watch.partitions };
-        json!(ledger)
+        let files = self.watcher.followed.iter().map(FollowedFile::progress).collect();
+        let stored = FileSourcePosition { files, partitions: self.watcher.partitions };
+        json!(stored)
     }
 }

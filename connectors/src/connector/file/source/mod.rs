@@ -4,12 +4,12 @@ mod avro_file;
 mod bounded;
 mod columns;
 mod follow;
+mod followed_file;
 mod infer;
-mod ledger;
 mod parquet_file;
 mod pattern;
+mod position;
 mod shared_file;
-mod tail;
 mod text_file;
 
 use std::path::Path;
@@ -18,22 +18,23 @@ use weir_dsl::{Diagnostic, Span};
 use weir_exec::{Opening, Result, Source};
 use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
 
-use super::file_sources;
+use super::{PlannedSource, file_sources};
 use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector};
 use crate::format::debezium::DebeziumOptions;
 use crate::format::{Compression, Dialect, FileFormat};
-use crate::input::reading::{InputFormat, Reading};
-use bounded::Bounded;
-use follow::Follow;
-pub use pattern::{Found, Pattern};
+use crate::input::context::{InputFormat, ReadContext};
+use bounded::BoundedFiles;
+use follow::FollowedFiles;
+pub use pattern::{MatchedFile, Pattern};
 
 pub struct FileSourceOptions {
     pattern: Pattern,
     /// Where the flow gives the path, for errors.
     path_span: Span,
     input: InputFormat,
+    /// Whether the files are followed as they grow, and not read just once.
     follows: bool,
-    /// None if the columns are to be inferred.
+    /// The columns that the flow declares, or `None` if they are to be inferred.
     declared: Option<Vec<Field>>,
 }
 
@@ -79,15 +80,15 @@ impl SourceConnector for FileSourceOptions {
 
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
         let pattern = self.pattern;
-        let mut reading = Reading::new(source, self.input, &opening);
+        let mut context = ReadContext::new(source, self.input, &opening);
         if pattern.is_glob() {
-            reading.column_search =
-                Some(columns::column_search(pattern.clone(), reading.file_format, reading.format.clone()));
+            context.column_search =
+                Some(columns::column_search(pattern.clone(), context.file_format, context.format.clone()));
         }
         if source.bounded {
-            Ok(Box::new(Bounded::open(&pattern, reading, &opening)?))
+            Ok(Box::new(BoundedFiles::open(&pattern, context, &opening)?))
         } else {
-            Ok(Box::new(Follow::open(pattern, reading, &opening)?))
+            Ok(Box::new(FollowedFiles::open(pattern, context, &opening)?))
         }
     }
 
@@ -107,8 +108,8 @@ impl SourceConnector for FileSourceOptions {
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
         let mut warnings = Vec::new();
-        for (source, _) in file_sources(plan) {
-            for warning in infer::doubtful_columns(source)? {
+        for PlannedSource { source, .. } in file_sources(plan) {
+            for warning in infer::warn_of_string_columns(source)? {
                 if !warnings.contains(&warning) {
                     warnings.push(warning);
                 }

@@ -1,4 +1,7 @@
-//! Reads Parquet with a task for each used column of each row group. A large group is read over several rounds.
+//! Reads a Parquet file once, with a task for each used column of each row group.
+//!
+//! A large row group is read over several rounds. The position counts rows and holds the CRC-32 of the whole file, so a
+//! later run goes on only in a file that has not changed at all.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -12,111 +15,141 @@ use rayon::prelude::*;
 use weir_exec::{Error, Provenance, Result, Slice};
 use weir_planner::Field;
 
-use super::bounded::OpenFile;
-use super::ledger::{Entry, Stamp};
+use super::bounded::BoundedFileReader;
+use super::position::{FileProgress, FileStamp};
 use super::shared_file::SharedFile;
 use crate::format::parquet::{Footer, StoredColumn, guarded, unreadable_column};
 use crate::format::{Conformed, Schema, conform_column};
-use crate::input::batching::{Budget, Round};
-use crate::input::origin::row_as_json;
-use crate::input::reading::Reading;
-use crate::input::text::Mark;
+use crate::input::batching::{ReadBudget, ReadRound};
+use crate::input::context::ReadContext;
+use crate::input::provenance::row_as_json;
+use crate::input::text::ReadPosition;
 
 const SLICE_ROWS: usize = 1 << 14;
 const SLICE_BYTES: usize = 4 << 20;
-const LEAST_CELL_BYTES: usize = 16;
+/// A decoded value is taken to need at least this much memory, however well it is encoded.
+const MIN_CELL_BYTES: usize = 16;
 const WRONG_COUNT: &str = "it has not as many rows as the footer says";
 
 /// What a file's slices have in common.
-struct Layout {
+struct ParquetFileInfo {
     name: String,
     partition: u32,
     schema: Arc<Schema>,
 }
 
 /// A row group that is being read. Rows are numbered through the whole file.
-struct Group {
-    /// One for each used field, unless the file lacks its column.
+struct RowGroupReader {
+    /// A reader for each used field, or `None` if the file lacks its column.
     readers: Vec<Option<ColumnReader>>,
+    /// The number of the first row that has not been decoded.
     decoded: usize,
+    /// The number of the first row that has not been chosen.
     chosen: usize,
+    /// The number of the first row after this group.
     end: usize,
     slice_rows: usize,
+    /// An estimate of the memory that one decoded row takes.
     row_bytes: usize,
 }
 
+/// Reads one column of one row group, a slice at a time.
 struct ColumnReader {
     column: Arc<StoredColumn>,
     batches: ParquetRecordBatchReader,
 }
 
-pub struct ParquetFile {
+/// An open Parquet file.
+pub struct ParquetFileReader {
     file: SharedFile,
     footer: Footer,
-    layout: Arc<Layout>,
-    /// One for each used field, unless the file lacks its column.
+    info: Arc<ParquetFileInfo>,
+    /// The stored column of each used field, or `None` if the file lacks it.
     columns: Vec<Option<Arc<StoredColumn>>>,
-    groups: Vec<Group>,
+    /// The row groups that are begun and not yet fully decoded.
+    groups: Vec<RowGroupReader>,
+    /// How many of the file's rows have been chosen.
     chosen: usize,
     crc: u32,
 }
 
-impl ParquetFile {
-    pub fn open(file: Arc<File>, stamp: Stamp, entry: &Entry, reading: &Reading) -> Result<ParquetFile> {
-        let (file, name) = (SharedFile { file, size: stamp.size }, entry.name.clone());
-        let crc = match reading.checksums && stamp != entry.stamp {
-            true => file.crc().map_err(Error::io("read", Path::new(&name)))?,
-            false => entry.mark.crc,
+impl ParquetFileReader {
+    pub fn open(
+        file: Arc<File>,
+        stamp: FileStamp,
+        progress: &FileProgress,
+        context: &ReadContext,
+    ) -> Result<ParquetFileReader> {
+        let file = SharedFile { file, size: stamp.size };
+        let name = progress.name.clone();
+        let crc = if context.checksums && stamp != progress.stamp {
+            file.crc().map_err(Error::io("read", Path::new(&name)))?
+        } else {
+            progress.position.crc
         };
-        if entry.mark.offset > 0 && crc != entry.mark.crc {
-            return Err(entry.changed());
+        if progress.position.offset > 0 && crc != progress.position.crc {
+            return Err(progress.changed());
         }
         let footer = Footer::read(&file, &name)?;
-        let columns = used_columns(&footer, &name, reading)?;
-        let layout = Arc::new(Layout { name, partition: entry.partition, schema: Arc::clone(&reading.format.schema) });
-        Ok(ParquetFile { file, footer, layout, columns, groups: Vec::new(), chosen: entry.mark.offset as usize, crc })
+        let columns = used_columns(&footer, &name, context)?;
+        let info = Arc::new(ParquetFileInfo {
+            name,
+            partition: progress.partition,
+            schema: Arc::clone(&context.format.schema),
+        });
+        Ok(ParquetFileReader {
+            file,
+            footer,
+            info,
+            columns,
+            groups: Vec::new(),
+            chosen: progress.position.offset as usize,
+            crc,
+        })
     }
 
-    /// The group that holds the next row, from that row on.
-    fn next_group(&self) -> Result<Group> {
+    /// Opens the row group that holds the next row, from that row on.
+    fn next_group(&self) -> Result<RowGroupReader> {
         let bounds = &self.footer.bounds;
         let index = bounds.partition_point(|bound| *bound <= self.chosen) - 1;
-        let (start, end) = (bounds[index], bounds[index + 1]);
+        let start = bounds[index];
+        let end = bounds[index + 1];
         let stored = self.footer.metadata.row_group(index);
         let cell_bytes = stored.total_byte_size().max(0) as usize / (end - start) / stored.num_columns().max(1);
-        let row_bytes = cell_bytes.clamp(LEAST_CELL_BYTES, SLICE_BYTES) * self.columns.len().max(1);
+        let row_bytes = cell_bytes.clamp(MIN_CELL_BYTES, SLICE_BYTES) * self.columns.len().max(1);
         let slice_rows = (SLICE_BYTES / row_bytes).clamp(1, SLICE_ROWS).min(end - start);
         let open = |column: &Arc<StoredColumn>, field: &Field| -> Result<ColumnReader> {
             let batches = guarded(|| column.reader(&self.file, &self.footer, index, self.chosen - start, slice_rows))
-                .map_err(|cause| unreadable_column(&self.layout.name, &field.name, cause))?;
+                .map_err(|cause| unreadable_column(&self.info.name, &field.name, cause))?;
             Ok(ColumnReader { column: Arc::clone(column), batches })
         };
         let mut readers = Vec::new();
-        for (column, (_, field)) in self.columns.iter().zip(self.layout.schema.wanted()) {
+        for (column, (_, field)) in self.columns.iter().zip(self.info.schema.wanted()) {
             readers.push(column.as_ref().map(|column| open(column, field)).transpose()?);
         }
-        Ok(Group { readers, decoded: self.chosen, chosen: self.chosen, end, slice_rows, row_bytes })
+        Ok(RowGroupReader { readers, decoded: self.chosen, chosen: self.chosen, end, slice_rows, row_bytes })
     }
 }
 
-fn used_columns(footer: &Footer, file_name: &str, reading: &Reading) -> Result<Vec<Option<Arc<StoredColumn>>>> {
+/// Finds the stored column of each used field.
+fn used_columns(footer: &Footer, file_name: &str, context: &ReadContext) -> Result<Vec<Option<Arc<StoredColumn>>>> {
     let names: Vec<&str> = footer.columns.iter().map(|column| column.name().as_str()).collect();
-    let places = reading.places_among(file_name, &names)?;
+    let indexes = context.find_columns(file_name, &names)?;
     let mut columns = Vec::new();
-    for (place, (_, field)) in places.into_iter().zip(reading.format.schema.wanted()) {
-        let Some(place) = place else {
+    for (index, (_, field)) in indexes.into_iter().zip(context.format.schema.wanted()) {
+        let Some(index) = index else {
             columns.push(None);
             continue;
         };
-        let column = guarded(|| StoredColumn::new(footer, place, field))
+        let column = guarded(|| StoredColumn::new(footer, index, field))
             .map_err(|cause| unreadable_column(file_name, &field.name, cause))?;
         columns.push(Some(Arc::new(column)));
     }
     Ok(columns)
 }
 
-impl OpenFile for ParquetFile {
-    fn choose(&mut self, budget: &mut Budget) -> Result<()> {
+impl BoundedFileReader for ParquetFileReader {
+    fn choose(&mut self, budget: &mut ReadBudget) -> Result<()> {
         while !budget.is_spent() && !self.is_exhausted() {
             let mut group = match self.groups.pop_if(|group| group.chosen < group.end) {
                 Some(group) => group,
@@ -132,9 +165,9 @@ impl OpenFile for ParquetFile {
         Ok(())
     }
 
-    fn decode(&mut self) -> Result<Round> {
-        let layout = &self.layout;
-        let round = Round::joined(self.groups.par_iter_mut().map(|group| group.decode(layout)).collect());
+    fn decode(&mut self) -> Result<ReadRound> {
+        let info = &self.info;
+        let round = ReadRound::concat(self.groups.par_iter_mut().map(|group| group.decode(info)).collect());
         self.groups.retain(|group| group.decoded < group.end);
         round
     }
@@ -143,51 +176,53 @@ impl OpenFile for ParquetFile {
         self.chosen >= self.footer.rows()
     }
 
-    fn share_read(&self) -> f64 {
+    fn fraction_read(&self) -> f64 {
         self.chosen as f64 / self.footer.rows().max(1) as f64
     }
 
-    fn mark(&self) -> Mark {
-        Mark { offset: self.chosen as u64, lines: 0, crc: self.crc }
+    fn position(&self) -> ReadPosition {
+        ReadPosition { offset: self.chosen as u64, lines: 0, crc: self.crc }
     }
 }
 
-impl Group {
-    fn decode(&mut self, layout: &Arc<Layout>) -> Result<Round> {
+impl RowGroupReader {
+    /// Decodes the chosen rows, with the columns in parallel.
+    fn decode(&mut self, info: &Arc<ParquetFileInfo>) -> Result<ReadRound> {
         let starts = (self.decoded..self.chosen).step_by(self.slice_rows);
-        let parts: Vec<_> = starts.map(|first| (first, self.slice_rows.min(self.chosen - first))).collect();
-        let fields: Vec<&Field> = layout.schema.wanted().map(|(_, field)| field).collect();
+        let ranges: Vec<_> = starts.map(|first| first..self.chosen.min(first + self.slice_rows)).collect();
+        let fields: Vec<&Field> = info.schema.wanted().map(|(_, field)| field).collect();
         let is_last_round = self.chosen == self.end;
         let read_column = |(reader, field): (&mut Option<ColumnReader>, &Field)| -> Result<Vec<Conformed>> {
-            let Some(reader) = reader else { return Ok(parts.iter().map(|(_, count)| nulls(field, *count)).collect()) };
-            let read: Result<Vec<_>> = parts.iter().map(|(_, count)| reader.read(layout, field, *count)).collect();
-            if read.is_ok() && is_last_round && reader.next_batch(layout, field)?.is_some() {
-                return Err(unreadable_column(&layout.name, &field.name, WRONG_COUNT));
+            let Some(reader) = reader else { return Ok(ranges.iter().map(|rows| nulls(field, rows.len())).collect()) };
+            let read: Result<Vec<_>> = ranges.iter().map(|rows| reader.read(info, field, rows.len())).collect();
+            if read.is_ok() && is_last_round && reader.next_batch(info, field)?.is_some() {
+                return Err(unreadable_column(&info.name, &field.name, WRONG_COUNT));
             }
             read
         };
         // All are collected first, so that the same damaged column is named whichever thread finishes first.
         let columns: Vec<_> = self.readers.par_iter_mut().zip(fields).map(read_column).collect();
         let mut columns = columns.into_iter().map(|parts| parts.map(Vec::into_iter)).collect::<Result<Vec<_>>>()?;
-        let slices = parts.into_iter().map(|(first, count)| {
-            slice_of(layout, first, count, columns.iter_mut().filter_map(Iterator::next).collect())
+        let slices = ranges.into_iter().map(|rows| {
+            slice_of(info, rows.start, rows.len(), columns.iter_mut().filter_map(Iterator::next).collect())
         });
         self.decoded = self.chosen;
-        Ok(Round { slices: slices.collect::<Result<_>>()?, ..Round::default() })
+        Ok(ReadRound { slices: slices.collect::<Result<_>>()?, ..ReadRound::default() })
     }
 }
 
 impl ColumnReader {
-    fn next_batch(&mut self, layout: &Layout, field: &Field) -> Result<Option<ArrayRef>> {
+    fn next_batch(&mut self, info: &ParquetFileInfo, field: &Field) -> Result<Option<ArrayRef>> {
         guarded(|| self.batches.next().map(|batch| batch.map(|batch| Arc::clone(batch.column(0)))).transpose())
-            .map_err(|cause| unreadable_column(&layout.name, &field.name, cause))
+            .map_err(|cause| unreadable_column(&info.name, &field.name, cause))
     }
 
-    fn read(&mut self, layout: &Layout, field: &Field, count: usize) -> Result<Conformed> {
-        let array = self.next_batch(layout, field)?.filter(|array| array.len() == count);
-        let array = array.ok_or_else(|| unreadable_column(&layout.name, &field.name, WRONG_COUNT))?;
-        guarded(|| conform_column(&self.column.in_own_type(&array, field)?, field, &layout.schema)).map_err(|cause| {
-            let message = format!("column `{}` of {} cannot be read as {}: {cause}", field.name, layout.name, field.ty);
+    /// Reads the next `count` values, and converts them to the field's type.
+    fn read(&mut self, info: &ParquetFileInfo, field: &Field, count: usize) -> Result<Conformed> {
+        let array = self.next_batch(info, field)?.filter(|array| array.len() == count);
+        let array = array.ok_or_else(|| unreadable_column(&info.name, &field.name, WRONG_COUNT))?;
+        guarded(|| conform_column(&self.column.in_own_type(&array, field)?, field, &info.schema)).map_err(|cause| {
+            let message = format!("column `{}` of {} cannot be read as {}: {cause}", field.name, info.name, field.ty);
             Error::outside(message, "declare it with another type, or leave it out")
         })
     }
@@ -199,9 +234,11 @@ fn nulls(field: &Field, count: usize) -> Conformed {
     Conformed { stored: Arc::clone(&column), column, misfits: Vec::new() }
 }
 
-/// Leaves out each row that has a misfit in any column.
-fn slice_of(layout: &Arc<Layout>, first: usize, count: usize, used: Vec<Conformed>) -> Result<Slice> {
-    let (mut read, mut stored, mut malformed) = (Vec::new(), Vec::new(), BTreeMap::new());
+/// Makes a slice of the `count` rows from `first` on. A row is malformed if any of its values does not fit its field.
+fn slice_of(info: &Arc<ParquetFileInfo>, first: usize, count: usize, used: Vec<Conformed>) -> Result<Slice> {
+    let mut read = Vec::new();
+    let mut stored = Vec::new();
+    let mut malformed = BTreeMap::new();
     for conformed in used {
         for (row, message) in conformed.misfits {
             malformed.entry(row).or_insert(message);
@@ -216,24 +253,25 @@ fn slice_of(layout: &Arc<Layout>, first: usize, count: usize, used: Vec<Conforme
         read = read.iter().map(|column| Ok(filter(column, &fits)?)).collect::<Result<_>>()?;
     }
     let unused: ArrayRef = Arc::new(NullArray::new(locators.len()));
-    let mut columns = vec![unused; layout.schema.fields.len()];
-    for ((place, _), column) in layout.schema.wanted().zip(read) {
-        columns[place] = column;
+    let mut columns = vec![unused; info.schema.fields.len()];
+    for ((index, _), column) in info.schema.wanted().zip(read) {
+        columns[index] = column;
     }
-    let provenance = Arc::new(StoredRows { layout: Arc::clone(layout), first, stored });
-    Ok(Slice { columns, partition: layout.partition, locators, malformed: malformed.into_iter().collect(), provenance })
+    let provenance = Arc::new(ParquetProvenance { info: Arc::clone(info), first, stored });
+    Ok(Slice { columns, partition: info.partition, locators, malformed: malformed.into_iter().collect(), provenance })
 }
 
-struct StoredRows {
-    layout: Arc<Layout>,
+/// A slice's values as the file has them, kept to show a rejected row. A row's locator is its index in these.
+struct ParquetProvenance {
+    info: Arc<ParquetFileInfo>,
     first: usize,
     stored: Vec<ArrayRef>,
 }
 
-impl Provenance for StoredRows {
+impl Provenance for ParquetProvenance {
     fn describe(&self, locator: u32) -> (String, String) {
-        let names: Vec<&str> = self.layout.schema.wanted().map(|(_, field)| field.name.as_str()).collect();
+        let names: Vec<&str> = self.info.schema.wanted().map(|(_, field)| field.name.as_str()).collect();
         let row = locator as usize;
-        (format!("{}:{}", self.layout.name, self.first + row + 1), row_as_json(&names, &self.stored, row))
+        (format!("{}:{}", self.info.name, self.first + row + 1), row_as_json(&names, &self.stored, row))
     }
 }

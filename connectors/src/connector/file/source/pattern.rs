@@ -1,4 +1,6 @@
 //! Finds the files that a path or a glob stands for.
+//!
+//! A glob matches hidden files only if its own last name starts with a dot.
 
 use std::fs::{self, Metadata};
 use std::io::ErrorKind;
@@ -11,17 +13,21 @@ use crate::descriptor::Checked;
 
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
+/// The path of a file source, which may be a glob.
 #[derive(Clone)]
 pub struct Pattern {
-    /// As it is written in the flow.
+    /// The pattern as it is written in the flow.
     pub text: String,
-    /// What it is relative to; empty if it is absolute.
+    /// The folder that the pattern is relative to. It is empty if the pattern is absolute.
     base: PathBuf,
+    /// The absolute glob, or `None` if the pattern names one file.
     glob: Option<String>,
 }
 
-pub struct Found {
-    /// Relative if the pattern is, so that it is the same wherever weir is started.
+/// A file that matches a pattern.
+pub struct MatchedFile {
+    /// The file's name in positions and messages. It is relative if the pattern is, so that it is the same wherever
+    /// weir is started.
     pub name: String,
     pub path: PathBuf,
     pub metadata: Metadata,
@@ -30,11 +36,12 @@ pub struct Found {
 impl Pattern {
     pub fn new(value: &Value) -> Checked<Pattern> {
         let text = value.text()?;
-        let base = match Path::new(text).is_absolute() {
-            true => PathBuf::new(),
-            false => path::absolute(Path::new(".").join(value.folder())).map_err(|error| {
+        let base = if Path::new(text).is_absolute() {
+            PathBuf::new()
+        } else {
+            path::absolute(Path::new(".").join(value.folder())).map_err(|error| {
                 value.span.error(format!("cannot find the current directory: {error}"), "run from one that exists")
-            })?,
+            })?
         };
         // A file may have brackets in its own name.
         let is_glob = text.contains(WILDCARDS) && !base.join(text).exists();
@@ -57,11 +64,13 @@ impl Pattern {
 
     /// The file itself, or the folder that a glob's wildcards start in.
     pub fn root(&self) -> PathBuf {
-        self.path_of(self.split().0)
+        self.path_of(&self.text[..self.root_length()])
     }
 
+    /// The part of a glob that follows its root.
     pub fn glob_from_root(&self) -> String {
-        PathBuf::from_iter(Path::new(self.split().1).components()).to_string_lossy().into_owned()
+        let glob = Path::new(&self.text[self.root_length()..]);
+        PathBuf::from_iter(glob.components()).to_string_lossy().into_owned()
     }
 
     /// Whether a file at `rest` from the root would be listed.
@@ -71,14 +80,14 @@ impl Pattern {
             && (is_hidden(Path::new(&self.text)) || !is_hidden(rest))
     }
 
-    /// The text before the first name that has a wildcard, and the rest.
-    fn split(&self) -> (&str, &str) {
-        let Some(first) = self.text.find(WILDCARDS).filter(|_| self.is_glob()) else { return (self.text.as_str(), "") };
-        self.text.split_at(self.text[..first].rfind('/').map_or(0, |slash| slash + 1))
+    /// The length of the text before the first name that has a wildcard.
+    fn root_length(&self) -> usize {
+        let Some(first) = self.text.find(WILDCARDS).filter(|_| self.is_glob()) else { return self.text.len() };
+        self.text[..first].rfind('/').map_or(0, |slash| slash + 1)
     }
 
-    /// In name order.
-    pub fn list(&self) -> Result<Vec<Found>> {
+    /// Lists the matching regular files, in name order.
+    pub fn list(&self) -> Result<Vec<MatchedFile>> {
         let Some(glob) = &self.glob else {
             return match self.look_at(self.path_of(&self.text))? {
                 Some(found) if !found.metadata.is_file() => Err(Error::outside(
@@ -88,7 +97,8 @@ impl Pattern {
                 found => Ok(Vec::from_iter(found)),
             };
         };
-        let (mut files, wants_hidden) = (Vec::new(), is_hidden(Path::new(&self.text)));
+        let mut files = Vec::new();
+        let wants_hidden = is_hidden(Path::new(&self.text));
         for path in glob::glob(glob).map_err(|error| Error::outside(error, "check the glob"))? {
             let path = path.map_err(|error| {
                 let folder = error.path().to_path_buf();
@@ -111,11 +121,12 @@ impl Pattern {
         Error::outside(format!("{problem} {}", self.text), hint)
     }
 
-    fn look_at(&self, path: PathBuf) -> Result<Option<Found>> {
+    /// Returns `None` if there is nothing at `path`.
+    fn look_at(&self, path: PathBuf) -> Result<Option<MatchedFile>> {
         let parts = path.strip_prefix(&self.base).unwrap_or(&path).components();
         let name: PathBuf = parts.filter(|part| *part != Component::CurDir).collect();
         match fs::metadata(&path) {
-            Ok(metadata) => Ok(Some(Found { name: name.to_string_lossy().into_owned(), path, metadata })),
+            Ok(metadata) => Ok(Some(MatchedFile { name: name.to_string_lossy().into_owned(), path, metadata })),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Error::io("open", &name)(error)),
         }

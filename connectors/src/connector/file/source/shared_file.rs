@@ -1,4 +1,4 @@
-//! A file that many threads can read at once.
+//! Lets many threads read one Parquet file at once.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -9,10 +9,11 @@ use bytes::Bytes;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use crate::input::feed::buffered;
-use crate::input::piece::ReadAt;
+use crate::input::lines::buffered;
+use crate::input::segment::OffsetReader;
 
-/// The library's reader for `File` moves a cursor that all threads would share.
+/// A file that is read by offset. The Parquet library's own reader for `File` moves a cursor that all threads would
+/// share.
 #[derive(Clone)]
 pub struct SharedFile {
     pub file: Arc<File>,
@@ -26,10 +27,10 @@ impl Length for SharedFile {
 }
 
 impl ChunkReader for SharedFile {
-    type T = BufReader<ReadAt>;
+    type T = BufReader<OffsetReader>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(ReadAt(Arc::clone(&self.file), start)))
+        Ok(BufReader::new(OffsetReader::new(&self.file, start)))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
@@ -43,8 +44,10 @@ impl ChunkReader for SharedFile {
 }
 
 impl SharedFile {
+    /// Reads the whole file, and returns its CRC-32.
     pub fn crc(&self) -> io::Result<u32> {
-        let (mut reader, mut hasher) = (buffered(ReadAt(Arc::clone(&self.file), 0)), crc32fast::Hasher::new());
+        let mut reader = buffered(OffsetReader::new(&self.file, 0));
+        let mut hasher = crc32fast::Hasher::new();
         loop {
             let block = reader.fill_buf()?;
             let length = block.len();

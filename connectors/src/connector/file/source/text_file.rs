@@ -1,4 +1,7 @@
-//! A CSV or JSON file that is read once: by byte ranges if it is plain, and through a feed if not.
+//! Reads a file of text once.
+//!
+//! A plain file is split into byte ranges, which the workers read for themselves. A file that is compressed or recast
+//! can only be read in order, so a thread reads it ahead.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -9,73 +12,89 @@ use std::sync::Arc;
 use flate2::bufread::MultiGzDecoder;
 use weir_exec::Result;
 
-use super::bounded::OpenFile;
-use super::ledger::{Entry, Stamp};
+use super::bounded::BoundedFileReader;
+use super::position::{FileProgress, FileStamp};
 use crate::format::{Compression, Dialect};
-use crate::input::batching::{Budget, Round};
-use crate::input::feed::{Feed, Reader, as_lines, buffered};
-use crate::input::piece::{Piece, Ranges, take_pieces};
-use crate::input::reading::Reading;
-use crate::input::text::{Mark, Text};
+use crate::input::batching::{ReadBudget, ReadRound};
+use crate::input::context::ReadContext;
+use crate::input::lines::{LineStream, as_lines, buffered};
+use crate::input::read_ahead::ReadAhead;
+use crate::input::segment::{FileSplitter, TextSegment, take_segments};
+use crate::input::text::{ReadPosition, TextInput};
 
-/// A file's lines, and whether they are its bytes as they stand.
-pub fn lines_of(file: Arc<File>, name: &str, dialect: &Dialect) -> io::Result<(Reader, bool)> {
-    let (stored, compression) = (buffered(file), Compression::of_path(Path::new(name)));
+/// Opens a file as lines of UTF-8. It is decompressed if its name says so, and then counts as recast.
+pub fn lines_of(file: Arc<File>, name: &str, dialect: &Dialect) -> io::Result<LineStream> {
+    let stored = buffered(file);
+    let compression = Compression::of_path(Path::new(name));
     let text = match compression {
         Some(Compression::Gzip) => buffered(MultiGzDecoder::new(stored)),
         Some(Compression::Zstd) => buffered(zstd::Decoder::with_buffer(stored)?),
         None => stored,
     };
-    let (lines, is_recast) = as_lines(text, dialect)?;
-    Ok((lines, compression.is_none() && !is_recast))
+    let mut lines = as_lines(text, dialect)?;
+    lines.is_recast |= compression.is_some();
+    Ok(lines)
 }
 
-enum Input {
-    Ranges(Ranges),
-    /// With the file, whose cursor shows how far the feed has come.
-    Feed(Feed, Arc<File>),
+/// Where a file's segments come from.
+enum SegmentSource {
+    FileSplitter(FileSplitter),
+    /// The file is kept because its cursor shows how far the thread has read.
+    ReadAhead {
+        stream: ReadAhead,
+        file: Arc<File>,
+    },
 }
 
+/// An open file of CSV, TSV, JSON or Debezium's events.
 pub struct TextFile {
-    text: Text,
-    input: Input,
+    text: TextInput,
+    input: SegmentSource,
+    /// The file's size when it was opened.
     size: u64,
-    chosen: Vec<Piece>,
+    /// The segments that the next call of `decode` takes.
+    chosen: Vec<TextSegment>,
     exhausted: bool,
 }
 
 impl TextFile {
-    pub fn open(file: Arc<File>, stamp: Stamp, entry: &Entry, reading: &Reading) -> Result<TextFile> {
-        let mut text = Text::new(&entry.name, entry.partition, reading);
+    pub fn open(file: Arc<File>, stamp: FileStamp, progress: &FileProgress, context: &ReadContext) -> Result<TextFile> {
+        let mut text = TextInput::new(&progress.name, progress.partition, context);
         if stamp.size > 0 {
             text.offer_as_sample();
         }
-        let lines = lines_of(Arc::clone(&file), &entry.name, &reading.format.dialect);
-        let (mut lines, is_plain) = lines.map_err(|error| text.unreadable(error))?;
-        if !text.resume(&mut lines, entry.mark, is_plain && stamp == entry.stamp)? {
-            return Err(entry.changed());
+        let lines = lines_of(Arc::clone(&file), &progress.name, &context.format.dialect);
+        let LineStream { mut reader, is_recast } = lines.map_err(|error| text.unreadable(error))?;
+        if !text.resume(&mut reader, progress.position, !is_recast && stamp == progress.stamp)? {
+            return Err(progress.changed());
         }
-        let input = match is_plain {
-            true => Input::Ranges(Ranges { file, rest: entry.mark.offset..stamp.size.max(entry.mark.offset) }),
-            false => Input::Feed(Feed::start(move || Ok(lines)).map_err(|error| text.unreadable(error))?, file),
+        let input = if is_recast {
+            SegmentSource::ReadAhead { stream: ReadAhead::start(&progress.name, move || Ok(reader))?, file }
+        } else {
+            SegmentSource::FileSplitter(FileSplitter {
+                file,
+                rest: progress.position.offset..stamp.size.max(progress.position.offset),
+            })
         };
         Ok(TextFile { text, input, size: stamp.size, chosen: Vec::new(), exhausted: false })
     }
 }
 
-impl OpenFile for TextFile {
-    fn choose(&mut self, budget: &mut Budget) -> Result<()> {
-        let pieces = take_pieces(budget.text, |size| match &mut self.input {
-            Input::Ranges(ranges) => ranges.cut(size).map(Some),
-            Input::Feed(feed, _) => feed.cut(size, None),
-        });
-        self.chosen = pieces.map_err(|error| self.text.unreadable(error))?;
-        self.exhausted = self.chosen.last().is_some_and(|piece| piece.ends);
-        budget.text = budget.text.saturating_sub(self.chosen.iter().map(|piece| piece.span.size()).sum());
+impl BoundedFileReader for TextFile {
+    fn choose(&mut self, budget: &mut ReadBudget) -> Result<()> {
+        self.chosen = take_segments(budget.text_bytes, |size| match &mut self.input {
+            SegmentSource::FileSplitter(splitter) => {
+                splitter.next_segment(size).map(Some).map_err(|error| self.text.unreadable(error))
+            }
+            SegmentSource::ReadAhead { stream, .. } => stream.next_segment(size, None),
+        })?;
+        self.exhausted = self.chosen.last().is_some_and(|segment| segment.is_last);
+        budget.text_bytes =
+            budget.text_bytes.saturating_sub(self.chosen.iter().map(|segment| segment.data.size()).sum());
         Ok(())
     }
 
-    fn decode(&mut self) -> Result<Round> {
+    fn decode(&mut self) -> Result<ReadRound> {
         self.text.decode(mem::take(&mut self.chosen))
     }
 
@@ -83,15 +102,15 @@ impl OpenFile for TextFile {
         self.exhausted
     }
 
-    fn share_read(&self) -> f64 {
+    fn fraction_read(&self) -> f64 {
         let read = match &self.input {
-            Input::Ranges(ranges) => ranges.rest.start,
-            Input::Feed(_, file) => file.as_ref().stream_position().unwrap_or(0),
+            SegmentSource::FileSplitter(splitter) => splitter.rest.start,
+            SegmentSource::ReadAhead { file, .. } => file.as_ref().stream_position().unwrap_or(0),
         };
         read.min(self.size) as f64 / self.size.max(1) as f64
     }
 
-    fn mark(&self) -> Mark {
-        self.text.mark
+    fn position(&self) -> ReadPosition {
+        self.text.position
     }
 }

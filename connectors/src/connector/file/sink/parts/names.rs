@@ -6,27 +6,28 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::connector::file::sink::replacement::folder_of;
+use crate::connector::file::sink::atomic_file::folder_of;
 use crate::format::Compression;
 
-pub struct Names {
+/// Makes the paths of one sink's parts and hidden files.
+pub struct PartNames {
     pub folder: PathBuf,
     stem: String,
-    /// With its dots.
+    /// The extensions with their dots, such as `.csv.gz`.
     extensions: String,
 }
 
-impl Names {
-    /// None if `path` does not end in a file's name.
-    pub fn new(path: &Path) -> Option<Names> {
+impl PartNames {
+    /// Returns `None` if `path` does not end in a file's name.
+    pub fn new(path: &Path) -> Option<PartNames> {
         let name = path.file_name()?.to_str()?;
         let plain = if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path };
         let stem = plain.file_stem()?.to_str()?;
         let extensions = name.strip_prefix(stem)?.to_string();
-        Some(Names { folder: folder_of(path).to_path_buf(), stem: stem.to_string(), extensions })
+        Some(PartNames { folder: folder_of(path).to_path_buf(), stem: stem.to_string(), extensions })
     }
 
-    /// All the parts, for a message.
+    /// A glob of all the parts, for messages.
     pub fn pattern(&self) -> String {
         self.folder.join(format!("{}-*{}", self.stem, self.extensions)).display().to_string()
     }
@@ -35,6 +36,7 @@ impl Names {
         self.folder.join(format!("{}-{number:08}{}", self.stem, self.extensions))
     }
 
+    /// The hidden path of a part that is still in progress.
     pub fn draft(&self, number: u64) -> PathBuf {
         self.hidden(&format!("{number}.draft"))
     }
@@ -60,7 +62,7 @@ impl Names {
         Ok(highest.into())
     }
 
-    /// Makes new and changed names last.
+    /// Makes the folder's new and changed names durable.
     pub fn sync(&self) -> io::Result<()> {
         File::open(&self.folder)?.sync_all()
     }

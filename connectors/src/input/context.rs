@@ -1,4 +1,6 @@
-//! What all the texts or files of one source share.
+//! What all the inputs of one source share: their format, their schema and the warnings given so far.
+//!
+//! An input is one file, or standard input.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use weir_exec::{Opening, Result};
 use weir_planner::Options;
 
-use super::warnings::{Warning, Warnings};
+use super::warnings::{PendingWarning, WarningReporter};
 use crate::descriptor::Checked;
 use crate::format::debezium::{ChangeLines, DebeziumOptions};
 use crate::format::message::key;
@@ -16,10 +18,11 @@ use crate::format::{ColumnSearch, Dialect, FileFormat, Schema, TextFormat, find_
 pub struct InputFormat {
     pub format: FileFormat,
     pub dialect: Dialect,
-    /// Present only for Debezium's events.
+    /// This is present only if the format is Debezium's.
     changes: Option<ChangeOptions>,
 }
 
+/// The options that apply only to Debezium's change events.
 struct ChangeOptions {
     debezium: DebeziumOptions,
     /// The names of the table's key columns.
@@ -44,6 +47,7 @@ impl InputFormat {
     }
 }
 
+/// Fails if any of the options called `names` is given.
 fn refuse_options(options: &Options, names: &[&str], hint: &str) -> Checked<()> {
     for name in names {
         if let Some(value) = options.get(name) {
@@ -53,54 +57,58 @@ fn refuse_options(options: &Options, names: &[&str], hint: &str) -> Checked<()> 
     Ok(())
 }
 
+/// The settings and shared state with which a source reads each of its inputs. Clones share that state.
 #[derive(Clone)]
-pub struct Reading {
+pub struct ReadContext {
     pub file_format: FileFormat,
+    /// The source's schema, and the dialect in which text is read.
     pub format: TextFormat,
     /// For Debezium's events, this decodes the lines in place of the JSON decoder.
     pub changes: Option<Arc<ChangeLines>>,
-    /// Checksums are only for a later run.
+    /// Whether to compute checksums of what is read. Only a later run uses them, so they need `--state`.
     pub checksums: bool,
-    /// Whether the texts are read while they are being written.
+    /// Whether the inputs are read while they are being written.
     pub is_growing: bool,
-    /// None unless the source is a glob.
+    /// Looks for a column in the source's other files. It is `None` unless the source is a glob.
     pub column_search: Option<Arc<ColumnSearch>>,
-    pub warnings: Arc<Warnings>,
-    /// Whether a text has been chosen to show misspelt fields.
+    pub warnings: Arc<WarningReporter>,
+    /// Whether an input has been chosen as the sample in which misspelled fields are looked for.
     has_sample: Arc<AtomicBool>,
 }
 
-impl Reading {
-    pub fn new(source: &weir_planner::Source, input: InputFormat, opening: &Opening) -> Reading {
-        Reading {
+impl ReadContext {
+    pub fn new(source: &weir_planner::Source, input: InputFormat, opening: &Opening) -> ReadContext {
+        ReadContext {
             file_format: input.format,
             format: TextFormat { schema: Arc::new(Schema::of(source)), dialect: input.dialect },
             changes: input.changes.map(|changes| Arc::new(ChangeLines::new(changes.debezium, &changes.key, source))),
             checksums: opening.identity.is_some(),
             is_growing: !source.bounded,
             column_search: None,
-            warnings: Arc::new(Warnings::new(opening.host)),
+            warnings: Arc::new(WarningReporter::new(opening.host)),
             has_sample: Arc::default(),
         }
     }
 
-    /// The place of each used field among the `names` of a file's columns, or None if it is null in that file.
-    pub fn places_among(&self, file_name: &str, names: &[&str]) -> Result<Vec<Option<usize>>> {
+    /// Returns the index of each used field among the `names` of a file's columns, or `None` if the field is null in
+    /// that file. A file may lack a column only if the field is nullable and another of the glob's files has it.
+    pub fn find_columns(&self, file_name: &str, names: &[&str]) -> Result<Vec<Option<usize>>> {
         let schema = &self.format.schema;
-        let mut places = Vec::new();
+        let mut indexes = Vec::new();
         for (_, field) in schema.wanted() {
-            let place = find_name(&field.name, names.iter().copied());
+            let index = find_name(&field.name, names.iter().copied());
             let is_in_another_file = || self.column_search.as_ref().is_some_and(|search| search(&field.name).is_some());
-            if place.is_none() && (field.not_null || !is_in_another_file()) {
+            if index.is_none() && (field.not_null || !is_in_another_file()) {
                 return Err(missing_column(&field.name, names).of(file_name));
             }
-            places.push(place);
+            indexes.push(index);
         }
-        self.warnings.give(schema.remarks_on(names).into_iter().map(|remark| Warning::new(remark, file_name, None)));
-        Ok(places)
+        let remarks = schema.remarks_on(names);
+        self.warnings.report(remarks.into_iter().map(|remark| PendingWarning::new(remark, file_name, None)));
+        Ok(indexes)
     }
 
-    /// True for the first caller only.
+    /// Asks that the caller's input be the sample for misspelled fields. Only the first caller gets `true`.
     pub fn claim_sample(&self) -> bool {
         !self.has_sample.swap(true, Ordering::Relaxed)
     }

@@ -1,4 +1,5 @@
-//! How much of a state's output the parts hold. It is replaced in one step, and that step is what publishes rows.
+//! Records how much of a state's output the parts hold. The manifest is a hidden file beside them, whose name ends in
+//! `.ledger`. It is replaced in one step, and that step is what publishes rows.
 //!
 //! The checkpoint cannot say this: a part may come into view after it, and be moved away before the next run looks.
 
@@ -7,25 +8,28 @@ use std::io::{self, ErrorKind, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::names::Names;
+use super::names::PartNames;
 
+/// The manifest as it is stored, in JSON.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct PartManifest {
     /// The sink's identity.
     pub owner: String,
-    /// All output before this checkpoint's is held, and the first `taken` bytes of its own.
+    /// The parts hold all output from before this checkpoint.
     pub epoch: u64,
+    /// They also hold this many bytes of that checkpoint's own output.
     pub taken: u64,
     /// The number of the open part. All before it are whole, though the last may still have its draft's name.
     pub part: u64,
-    /// So much of the open part's journal counts.
+    /// How many bytes of the open part's journal count. Any after them were never published.
     pub journal_bytes: u64,
+    /// The CRC-32 of those bytes.
     pub journal_crc: u32,
 }
 
-impl Ledger {
-    /// None if there is none that can be read.
-    pub fn load(names: &Names) -> io::Result<Option<Ledger>> {
+impl PartManifest {
+    /// Returns `None` if there is no manifest, or if it cannot be parsed.
+    pub fn load(names: &PartNames) -> io::Result<Option<PartManifest>> {
         match fs::read(names.hidden("ledger")) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -33,7 +37,8 @@ impl Ledger {
         }
     }
 
-    pub fn save(&self, names: &Names) -> io::Result<()> {
+    /// Replaces the stored manifest, atomically and durably.
+    pub fn save(&self, names: &PartNames) -> io::Result<()> {
         let next = names.hidden("ledger.next");
         let mut file = File::create(&next)?;
         file.write_all(&serde_json::to_vec(self)?)?;

@@ -1,4 +1,6 @@
 //! A file source's position: how far each file has been read, and what shows that it is still the same file.
+//!
+//! These types are stored in checkpoints as JSON, so their fields keep their stored names.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -7,25 +9,29 @@ use serde::{Deserialize, Serialize};
 use weir_exec::Error;
 
 use crate::format::Header;
-use crate::input::text::Mark;
+use crate::input::text::ReadPosition;
 
+/// The position of a whole file source.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Ledger {
-    pub files: Vec<Entry>,
+pub struct FileSourcePosition {
+    pub files: Vec<FileProgress>,
     /// How many partition ids have been given out. None is used twice.
     pub partitions: u32,
 }
 
+/// How far one file has been read.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Entry {
+pub struct FileProgress {
     pub name: String,
     pub partition: u32,
-    /// Finds a followed file that was renamed between two runs.
+    /// This finds a followed file that was renamed between two runs.
     pub inode: u64,
-    pub stamp: Stamp,
-    pub mark: Mark,
+    pub stamp: FileStamp,
+    #[serde(rename = "mark")]
+    pub position: ReadPosition,
+    /// Whether a source without `follow` has read the file to its end.
     pub finished: bool,
-    /// The offset of a followed file's text, after the NULs that truncation left. The mark counts from there.
+    /// The offset of a followed file's text, after the NULs that truncation left. `position` counts from there.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub start: u64,
     /// A followed file's header, which is no longer in the file once that is truncated.
@@ -40,25 +46,28 @@ fn is_zero(offset: &u64) -> bool {
     *offset == 0
 }
 
-impl Entry {
+impl FileProgress {
+    /// The error for a file that no longer starts with what was read.
     pub fn changed(&self) -> Error {
         Error::outside(
             format!("{} has changed since an earlier run read it", self.name),
-            "put it back as it was, and add new rows at its end or in a new file; or start with an empty --state folder",
+            "put it back as it was, and add new rows at its end or in a new file; or start with an empty --state \
+             folder",
         )
     }
 }
 
-/// While this is the same, a file is not read again to check it.
+/// A file's size and modification time. While these are the same, the file is not read again to check it.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct FileStamp {
     pub size: u64,
+    /// Seconds since 1970, and nanoseconds. It is stored as a pair.
     modified: (i64, i64),
 }
 
-impl Stamp {
-    pub fn of(metadata: &Metadata) -> Stamp {
-        Stamp { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
+impl FileStamp {
+    pub fn of(metadata: &Metadata) -> FileStamp {
+        FileStamp { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
 }
 
@@ -66,7 +75,7 @@ impl Stamp {
 mod tests {
     use serde_json::json;
 
-    use super::Entry;
+    use super::FileProgress;
 
     #[test]
     fn an_entry_of_version_1_starts_where_its_file_does() {
@@ -78,8 +87,8 @@ mod tests {
             "mark": { "offset": 8, "lines": 2, "crc": 3 },
             "finished": false,
         });
-        let entry: Entry = serde_json::from_value(stored.clone()).unwrap();
-        assert_eq!((entry.start, entry.mark.offset, entry.header.is_none()), (0, 8, true));
-        assert_eq!(json!(entry), stored);
+        let progress: FileProgress = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!((progress.start, progress.position.offset, progress.header.is_none()), (0, 8, true));
+        assert_eq!(json!(progress), stored);
     }
 }
