@@ -13,7 +13,7 @@ from benches.harness import answers, events, process, services, weir
 from benches.harness.bench import Bench, expect, scratch
 from benches.harness.results import Chart, Table
 
-# As in connectors/src/sql/sink/writer.rs.
+# As in connectors/src/connector/sql/sink/writer.rs.
 STATEMENT_ROWS = 2000
 COLUMNS = ["user_id", "product", "n", "total"]
 SCHEMA = "{ user_id: string, product: string, n: int, total: decimal(12, 2) }"

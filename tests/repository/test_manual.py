@@ -247,7 +247,8 @@ def test_every_example_is_listed() -> None:
 @pytest.mark.parametrize("page", [README, DOCS / "architecture.md"], ids=name_of)
 def test_every_crate_is_listed(page: Path) -> None:
     crates = {manifest.parent.name for manifest in ROOT.glob("*/Cargo.toml")} - {"fuzz"}
-    assert set(re.findall(r"(?m)^\| `(\w+)` \|", read(page))) == crates
+    table = read(page).partition("\n| Crate |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"(?m)^\| `(\w+)` \|", table)) == crates
 
 
 @each_page
