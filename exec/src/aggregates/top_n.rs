@@ -5,6 +5,14 @@
 //!
 //! Retractions may leave too few rows before the cutoff to tell the result. The buffer then needs a refill: it is
 //! cleared, its spare capacity is doubled, and the operator feeds it all of the key's rows again.
+//!
+//! Three things are computed from each row:
+//!
+//! - Its *sort key* is bytes that are *smaller* for a better row: the order-by columns, and then a tie-breaker. That is
+//!   the row's key in a table, so that a retraction finds the row that was inserted, or its sequence number in a log.
+//! - Its *score* is a number that is never smaller for a better row, so it runs the *other* way. It is a cheap summary
+//!   of the first order-by column, which rules out most rows before their sort keys are encoded.
+//! - Its *payload* is the values that are output.
 
 use std::collections::BTreeSet;
 
@@ -231,6 +239,7 @@ impl AggregateKernel for TopN {
     fn update(&self, buffer: &mut TopNBuffer, input: &KernelInput, row: usize, scratch: &mut Vec<u8>) {
         // A row that does not rank before the cutoff is not held, so neither its insert nor its retraction matters.
         let score = input.score(row);
+        // `min_score` is always `Some` here. A row whose score equals it is judged by its sort key.
         if Some(score) < self.min_score(buffer) {
             return;
         }

@@ -1,9 +1,15 @@
 //! The window assigner: it rejects the rows that are late, and appends to the others the window, pane or time that
 //! later nodes group them by.
 //!
-//! A row is judged by its own [`Tag::Watermark`], which is its partition's watermark just before it, so lateness does
-//! not depend on where batches end. A row is also never let into a window that later nodes have been told to close,
-//! whether in this run or in an earlier one.
+//! The plan's [`Placement`] says what is appended. A pane is a span of time that overlapping windows share, and
+//! [`Placement::InTime`] means "not late": it has no windows, and appends nothing.
+//!
+//! The plan's [`Basis`] says what closes windows: the input's watermark, the wall clock, the windows of an earlier
+//! stage, or only the end of the input. "The watermark" in this file is how far that basis has come.
+//!
+//! With [`Basis::Watermark`], a row is judged by its own [`Tag::Watermark`], which is its partition's watermark just
+//! before it, so lateness does not depend on where batches end. With any basis, a row of a log is never let into a
+//! window that later nodes have been told to close, whether in this run or in an earlier one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,6 +37,7 @@ const MAX_OUTPUT_ROWS: usize = 1 << 18;
 pub struct WindowAssigner<'a> {
     plan: &'a weir_planner::Assign,
     env: &'a Environment<'a>,
+    /// Takes the rows whose time is null, and describes the late ones as rejects.
     failures: FailingRows<'a>,
     /// This is false over a table, whose changes come only for windows that are still open.
     checks_lateness: bool,
@@ -182,7 +189,7 @@ impl<'a> WindowAssigner<'a> {
         match &self.plan.placement {
             Placement::Windows(windows) => self.assign_to_windows(rows, capacity, windows),
             Placement::Panes(windows) => self.assign_to_panes(rows, capacity, windows),
-            Placement::Session { .. } | Placement::InTime { .. } => self.keep_rows_in_time(rows, capacity),
+            Placement::Session { .. } | Placement::InTime { .. } => self.keep_rows_not_late(rows, capacity),
         }
     }
 
@@ -201,6 +208,7 @@ impl<'a> WindowAssigner<'a> {
 
         for TimedRow { row, time, watermark } in rows {
             if pane.move_to(time, windows) {
+                // A cumulating window repeats the one before it if a change of the clocks skipped its last pane.
                 let covering = windows.covering(pane.number).filter(|window| !windows.is_repeat(*window));
                 windows_of_pane.clear();
                 windows_of_pane.extend(covering.map(|window| windows.start(window)..windows.end(window)));
@@ -253,8 +261,8 @@ impl<'a> WindowAssigner<'a> {
         assigned
     }
 
-    /// Gives a row only its time. A row is late if that is before the watermark.
-    fn keep_rows_in_time(&self, rows: impl Iterator<Item = TimedRow>, capacity: usize) -> Assignments {
+    /// Keeps each row whose time is not before the watermark, and lists that time. Only sessions go on to append it.
+    fn keep_rows_not_late(&self, rows: impl Iterator<Item = TimedRow>, capacity: usize) -> Assignments {
         let mut assigned = Assignments::with_capacity(capacity);
         let mut closes_all = i64::MIN;
         for TimedRow { row, time, watermark } in rows {
@@ -344,7 +352,8 @@ impl Operator for WindowAssigner<'_> {
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
         let input = inputs[Port::FIRST];
-        // The wall clock moves only after the batch, so it has no part in the steps within it.
+        // A step is the progress just after one row of the batch. The wall clock moves only after the whole batch, so
+        // it has no part in the steps.
         let steps =
             input.steps.iter().map(|step| self.output_step(*step, self.watermark_after(*step, i64::MIN))).collect();
         let after_batch = ProgressStep {
@@ -357,15 +366,18 @@ impl Operator for WindowAssigner<'_> {
         let closes_all = self.watermark_to_close_all.load(Relaxed);
         if input.ended && self.checks_lateness && closes_all > i64::MIN {
             self.closed_by_end_of_input = match self.plan.placement {
+                // A row exactly `gap` after the last would still join its session, hence the 1.
                 Placement::Session { gap } => closes_all + gap + 1,
+                // No later node releases rows at the end of the input, so the end closes nothing.
                 Placement::InTime { flushes: false } => i64::MIN,
                 Placement::InTime { flushes: true } | Placement::Windows(_) | Placement::Panes(_) => closes_all,
             };
         }
         let ProgressStep { watermark, oldest_open_start, .. } = self.output_step(after_batch, self.watermark);
 
-        // Windows that go by the wall clock wait for no row, so their stream is never silent. Other windows are moved
-        // on by their own watermark alone, since a later `union` that ran ahead of them would find their rows late.
+        // A stream is silent while none of its partitions has anything to read. Windows that go by the wall clock wait
+        // for no row, so theirs never is. Other windows drop `advances_from`, which lets an idle stream's watermark
+        // follow the wall clock, since a later `union` that ran ahead of them would find their rows late.
         let silence = if self.plan.basis == Basis::Arrival {
             None
         } else {

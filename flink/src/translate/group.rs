@@ -2,6 +2,9 @@
 //!
 //! Both take the same steps: put each row in its window, prepare the key, compute each group's results, and give the
 //! key followed by those results.
+//!
+//! "Streaming" means a Flink job in streaming mode, where Flink's own window functions close the windows. A batch job
+//! groups by a window's start and end as by any other columns.
 
 use weir_planner::logical::{GroupAggregate, Grouping, Limit, LogicalNode, TopN, WindowColumns, WindowKind};
 use weir_planner::{Aggregate, AggregateFunction, AggregationStrategy, Column, Keyed, Lifetime, Ranking, Type};
@@ -24,6 +27,7 @@ struct GroupedRows {
 
 /// What an aggregate or a top-N gives for each group, beside the key.
 struct GroupResults {
+    /// The SQL for each result column.
     values: Vec<String>,
     /// The column with each row's rank, which is also the last of the values.
     rank: Option<String>,
@@ -50,7 +54,7 @@ impl Translator<'_> {
         if strategy.splits_distinct(grouping) {
             self.copy_distinct_values(&mut rows, &mut aggregates);
         }
-        let partition = self.partition_rows(&mut rows)?;
+        let partition = self.prepare_grouping(&mut rows)?;
         let values = self.group_by(&mut rows, partition, &aggregates)?;
         self.grouped_output(rows, grouping, GroupResults { values, rank: None })
     }
@@ -59,7 +63,7 @@ impl Translator<'_> {
         let strategy = AggregationStrategy::choose(&top.grouping, node.is_table);
         let mut rows = self.grouped_rows(query, &top.grouping, strategy, input)?;
         let is_in_streaming_sessions = self.is_in_streaming_sessions(&rows);
-        let partition = self.partition_rows(&mut rows)?;
+        let partition = self.prepare_grouping(&mut rows)?;
         let results = if is_in_streaming_sessions {
             // Flink cannot number the rows of a session in a streaming job, but it can aggregate them.
             GroupResults { values: self.group_by(&mut rows, partition, &[top.as_aggregate()])?, rank: None }
@@ -111,13 +115,16 @@ impl Translator<'_> {
         }
     }
 
+    /// Whether `rows` are in session windows of a streaming job. Sessions are the only windows that are not aligned.
     fn is_in_streaming_sessions(&self, rows: &GroupedRows) -> bool {
         self.is_in_streaming_windows(&rows.keyed)
             && rows.query.window.as_ref().is_some_and(|window| window.aligned.is_none())
     }
 
     /// Prepares `rows` for grouping, and returns the columns to group or partition them by.
-    fn partition_rows(&mut self, rows: &mut GroupedRows) -> Result<Vec<String>> {
+    fn prepare_grouping(&mut self, rows: &mut GroupedRows) -> Result<Vec<String>> {
+        // `is_column` tests for a lone identifier, which here is a view's name. So the query does not read the
+        // `SESSION` function itself, but the results of an earlier stage's sessions.
         if self.is_in_streaming_sessions(rows) && sql::is_column(&rows.query.from) {
             return self.refuse(
                 "Flink SQL cannot go on working within live sessions",
@@ -125,7 +132,7 @@ impl Translator<'_> {
             );
         }
         let mut query = std::mem::take(&mut rows.query);
-        // A hint must name the view that is read.
+        // The `STATE_TTL` hint must name the view that is read, so the query must select straight from one.
         if self.ttl_hint(rows.keyed.lifetime).is_some() {
             query = self.ensure_plain(query);
         }
@@ -198,7 +205,8 @@ impl Translator<'_> {
     ) -> Result<RankedRows> {
         self.warn_of_arrival_order(query.order_caveat);
 
-        // Rows are sorted by the ranking's terms, and then by the query's own order.
+        // Rows are sorted by the ranking's terms, and then by `query.order`, which is a log's arrival order or a
+        // table's key. Columns of the partition cannot break a tie, so they are left out unless there is no term.
         let term = |(column, ascending): &(usize, bool)| {
             let direction = if *ascending { "" } else { " DESC" };
             format!("{}{direction} NULLS LAST", comparable(&query.columns[*column], &input[*column].ty))

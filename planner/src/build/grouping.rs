@@ -1,4 +1,8 @@
 //! What all keyed stages share: how they find their keys, their window or TTL, and the columns of their output.
+//!
+//! `keyBy` and `window` leave their settings pending on the stream, and the next keyed stage uses them up. Such a
+//! window is the stage's *own*. A stage without one may *inherit* the windows of an earlier stage whose results it
+//! reads, and the logical plan calls those [`GroupWindow::Assigned`].
 
 use weir_dsl::Diagnostic;
 
@@ -25,6 +29,7 @@ pub enum WindowSupport {
 #[derive(Clone)]
 pub struct KeyedStage {
     pub grouping: Grouping,
+    /// Whether the output is a table, whose rows may be retracted, and not an append-only log.
     pub gives_table: bool,
     /// Set if the stage works in the windows that an earlier stage made.
     inherited_origin: Option<WindowOrigin>,
@@ -54,7 +59,7 @@ pub struct GroupedStream {
     pub stream: Stream,
     /// For each of the output's columns before the aggregates, the input column that it copies. The columns of a window
     /// of the stage's own copy none.
-    key_sources: Vec<Option<usize>>,
+    copied_columns: Vec<Option<usize>>,
     /// How many columns the stage's input has.
     input_width: usize,
     has_window: bool,
@@ -67,8 +72,8 @@ impl GroupedStream {
     /// Rewrites an expression over the input's columns and then the aggregates' to one over this output.
     pub fn rebind(&self, expr: &Expr) -> Expr {
         expr.substitute(&|column| {
-            let key = self.key_sources.iter().position(|source| *source == Some(column));
-            self.stream.column(key.unwrap_or_else(|| self.key_sources.len() + column - self.input_width))
+            let key = self.copied_columns.iter().position(|copied| *copied == Some(column));
+            self.stream.column(key.unwrap_or_else(|| self.copied_columns.len() + column - self.input_width))
         })
     }
 
@@ -96,6 +101,9 @@ impl GroupedStream {
 
 impl Builder<'_> {
     /// Starts a keyed stage, which uses up the stream's `keyBy` and `window`. `with` may give it a `ttl`.
+    ///
+    /// It refuses a volatile column, which is one computed from a table's row by the clock or by chance, because the
+    /// row's retraction would not match its insert.
     pub(super) fn keyed_stage(
         &mut self,
         mut stream: Stream,
@@ -105,6 +113,7 @@ impl Builder<'_> {
         let key_names = stream.pending_keys.take().unwrap_or_default();
         let keys = key_names.iter().map(|name| find_column(&stream.columns, &name.text, name.span));
         let mut stage = KeyedStage::by(keys.collect::<Result<_>>()?);
+        // This flag is about the source's partitions, whose order the rows now lose. It is not about `keyBy`.
         stream.is_partitioned = false;
         if stream.has_volatile_column() {
             return Err(volatile_error(self.current.span));
@@ -184,7 +193,8 @@ impl Builder<'_> {
         Ok(())
     }
 
-    /// What will close windows over `time_column`, or over the arrival time if that is None. Nothing may.
+    /// What will close windows over `time_column`, or over the arrival time if that is None. Returns None if nothing
+    /// ever would. For windows over an earlier stage's `window_start`, it also makes that stage report its progress.
     fn window_basis(&mut self, stream: &Stream, time_column: Option<usize>) -> Option<Basis> {
         let Some(time_column) = time_column else { return Some(Basis::Arrival) };
         let traits = stream.traits[time_column];
@@ -233,17 +243,20 @@ impl Builder<'_> {
         }
         let stream = self.add_node(op, &[input.node], output);
 
-        let mut key_sources = match &stage.grouping.window {
+        let mut copied_columns = match &stage.grouping.window {
             Some(GroupWindow::Own(_)) => vec![None, None],
             Some(GroupWindow::Assigned(window)) => vec![Some(window.end), Some(window.start)],
             None => Vec::new(),
         };
-        key_sources.extend(stage.grouping.keys.iter().copied().map(Some));
-        Ok(GroupedStream { stream, key_sources, input_width, has_window: stage.has_window() })
+        copied_columns.extend(stage.grouping.keys.iter().copied().map(Some));
+        Ok(GroupedStream { stream, copied_columns, input_width, has_window: stage.has_window() })
     }
 }
 
-/// Describes the output of `op`. Its key has the `keyBy` columns, then the window's start and end, and then the rank.
+/// Describes the output of `op`, whose columns are in the order that [`GroupedStream`] gives.
+///
+/// The key that identifies an output row has another order, which `index_in_key` records: the `keyBy` columns, then the
+/// window's start and end, and then the rank.
 fn grouped_output(input: &Stream, stage: &KeyedStage, op: &LogicalOp) -> Stream {
     let keys = &stage.grouping.keys;
     let mut output = Stream { is_table: stage.gives_table, ..Stream::log(Vec::new(), input.is_bounded) };

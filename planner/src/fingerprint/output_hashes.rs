@@ -3,28 +3,35 @@
 //!
 //! Each column has a hash of its own. Adding, dropping, renaming or moving one column leaves the hashes of the others
 //! as they were.
+//!
+//! These hashes go into the fingerprints by which stored state finds its node, so the hashed text must never change.
 
 use super::{connector, hash, list};
 use crate::{Aggregate, AggregateFunction, Column, Expr, Node, Op, Plan};
 
-/// What the fingerprints of a node's readers cover of its output.
+/// The hashes of a node's output, from which the nodes that read it make their own fingerprints.
 #[derive(Clone, Default)]
 pub struct OutputHashes {
-    /// Covers which rows there are. Operators that only drop rows are left out.
+    /// Covers which rows there are. An operator that gives its input's rows or some of them, such as a filter, passes
+    /// this on unchanged, so editing a filter over a log keeps the state after it.
     pub rows: u64,
     /// For each column, covers how its values were computed.
     pub columns: Vec<u64>,
     /// The hash of the column that the watermark follows. That time stays with the rows even if a `select` drops the
     /// column.
     pub event_time: u64,
-    /// The same as the node's [`crate::Identity::exact`].
+    /// The same as the node's [`crate::Identity::exact`], which does cover the filters before it.
     pub exact: u64,
-    /// The node's [`crate::Identity::derivation`], without the hash of any rows that the node itself stores.
+    /// The node's [`crate::Identity::derivation`], without the hash of any rows that the node itself stores. It
+    /// covers the operators since the last log, and is 0 unless the node reads a table.
     pub derivation: u64,
 }
 
 impl OutputHashes {
     /// Hashes the output of `node`, whose own fingerprint is `computes`. The caller sets `exact` and `derivation`.
+    ///
+    /// `lookup` is read only for a join. It has the hashes of the table that the join looks rows up in, which has a
+    /// plan of its own and so is not among `inputs`.
     pub fn of(
         plan: &Plan,
         node: &Node,
@@ -42,6 +49,7 @@ impl OutputHashes {
                 let columns = connector::source_columns(source, &node.columns, encoding);
                 return OutputHashes { rows: hash!("{computes} {encoding}"), columns, ..output };
             }
+            // These keep the hashes of any input columns, but get a new `rows` below.
             Op::Rejects | Op::Assign(_) | Op::Gate { .. } | Op::Sink(_) => {}
             Op::Filter(_) | Op::FirstSeen(_) | Op::Fold(_) | Op::Reorder => keeps_rows = true,
             Op::Project(exprs) => {
@@ -107,10 +115,11 @@ impl OutputHashes {
 fn aggregate_results(aggregates: &[Aggregate], input: &[Column], computes: u64) -> Vec<u64> {
     let mut columns = Vec::new();
     for aggregate in aggregates {
-        // A percentile's state is the same for any share, so `computes` leaves the share out. Its result depends on it.
-        let share = if let AggregateFunction::Percentile(share) = aggregate.function { share.to_bits() } else { 0 };
+        // A percentile's state is the same for any quantile, so `computes` leaves that out. Its result depends on it.
+        let quantile =
+            if let AggregateFunction::Percentile(quantile) = aggregate.function { quantile.to_bits() } else { 0 };
         for _ in aggregate.output(input) {
-            columns.push(hash!("{computes} result {} {share}", columns.len()));
+            columns.push(hash!("{computes} result {} {quantile}", columns.len()));
         }
     }
     columns

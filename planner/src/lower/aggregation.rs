@@ -1,5 +1,10 @@
-//! Lowers an aggregate or a top-N. The longest chain is a window assigner, a helper for each `count_distinct`, the
-//! aggregation itself, and a gate for the window's trigger.
+//! Lowers a logical aggregate or top-N to a chain of physical operators. A top-N comes here as one aggregate function.
+//!
+//! The chain starts with the [`helpers`], which append columns to the input: a window assigner, and a first-seen
+//! operator for each `count_distinct`. The [`main_operators`] follow: the aggregation itself, and a gate, which holds
+//! back the changes to open windows until the trigger fires. Only the aggregation is always there.
+//!
+//! The two functions are called separately, and must agree on the strategy and on the order of the appended columns.
 
 use super::{Helper, first_seen};
 use crate::logical::{Grouping, Window, WindowColumns, WindowKind};
@@ -8,7 +13,7 @@ use crate::{Aggregate, AggregateFunction, Assign, Column, Group, Keyed, Lifetime
 /// What an aggregation keeps its state by.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AggregationStrategy {
-    /// By key and by window. A row is added to each of its windows.
+    /// By key, and by window if there is one. A row is added to each of its windows.
     ByKey,
     /// By key and by pane, a slice of time that overlapping windows share. A row is added once, and a window is merged
     /// from its panes as it closes.
@@ -29,8 +34,10 @@ impl AggregationStrategy {
     }
 
     /// Whether `count_distinct` is split in two: a helper marks the first row with each value, and the marks are
-    /// counted. That spreads one key's values over all shards. It cannot be done where states are merged, or where a
-    /// key's values must expire together.
+    /// counted. A mark is true or null, and over a table the retraction of a value's last row has one too.
+    ///
+    /// That spreads one key's values over all shards. It cannot be done where states are merged (panes and sessions),
+    /// or where a key's values must expire together (a TTL).
     pub fn splits_distinct(self, grouping: &Grouping) -> bool {
         self == AggregationStrategy::ByKey && !matches!(grouping.lifetime, Lifetime::Ttl { .. })
     }
@@ -58,7 +65,8 @@ pub(super) fn assigner(window: &Window, strategy: AggregationStrategy) -> Assign
     Assign { column: window.time_column, basis: window.basis, placement, lateness: window.lateness }
 }
 
-/// The whole key of [`AggregationStrategy::ByKey`], for an input of `input_width` columns.
+/// The whole key of [`AggregationStrategy::ByKey`], for an input of `input_width` columns. An own window is one that
+/// this stage's assigner appends. Any other was made by an earlier stage, and its columns are in the input already.
 fn key_with_window(grouping: &Grouping, input_width: usize) -> Keyed {
     match grouping.own_window() {
         Some(_) => grouping.keyed_in(Some(WindowColumns::appended_to(input_width))),
@@ -70,6 +78,7 @@ fn is_distinct_count(aggregate: &Aggregate) -> bool {
     matches!(aggregate.function, AggregateFunction::CountDistinct)
 }
 
+/// The operators before the aggregation, in order. `input_width` is the number of columns before any is appended.
 pub(super) fn helpers(
     grouping: &Grouping,
     aggregates: &[Aggregate],
@@ -89,6 +98,7 @@ pub(super) fn helpers(
     helpers
 }
 
+/// The aggregation, and its gate if the window has a trigger. It takes the same arguments as [`helpers`].
 pub(super) fn main_operators(
     grouping: &Grouping,
     aggregates: &[Aggregate],
@@ -107,6 +117,7 @@ pub(super) fn main_operators(
     }
 
     let aggregation = match grouping.own_window() {
+        // `Spans` merges each window from panes or sessions. `Group` is a plain hash aggregation.
         Some(window) if strategy != AggregationStrategy::ByKey => Op::Spans(Spans {
             keys: grouping.keys.clone(),
             placement: assigner(window, strategy).placement,

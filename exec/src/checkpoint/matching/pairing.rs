@@ -1,11 +1,16 @@
 //! Pairs each node with the stored node that it restores from, if there is one.
 //!
-//! The first pass is for the nodes that are matched on their own merits. Keyed state that was built from a log chooses
-//! first, and brings along the positions of the sources that fed it, since from any other position it would miss rows
-//! or count them twice. Sinks choose next, and last the sources that have no position yet.
+//! A node is an index into the plan, which may have been edited since the checkpoint. A stored node is an entry of the
+//! checkpoint's manifest. It is *claimed* once some node has been paired with it, but a claim is not always exclusive:
+//! several sources may take one position, and several nodes may copy one operator state.
 //!
-//! The second pass is for dependent state, which is valid only beside the very state that was upstream of it. It goes
-//! in plan order, so everything upstream of a node is decided before the node is. No pairing is ever undone.
+//! The first pass is for the nodes that [`MATCH_RULES`] decide. Keyed state that was built from a log (an append-only
+//! stream) chooses first, and brings along the positions of the sources that fed it, since from any other position it
+//! would miss rows or count them twice. Sinks choose next, and last the sources that have no position yet.
+//!
+//! The second pass is for dependent state, which is valid only beside the very state that was upstream of it. That is
+//! state built from a table (a stream of inserts and retractions), and operator state such as a watermark. The pass
+//! goes in plan order, so everything upstream of a node is decided before the node is. No pairing is ever undone.
 
 use super::similarity::{MATCH_RULES, MatchRule};
 use super::{StateMatching, upgrade};
@@ -49,12 +54,14 @@ impl<'a> StateMatching<'a> {
             if !self.adopt_source_positions(node, stored) {
                 return;
             }
+            // The pairing stands, but the change report warns of it.
             if !self.similarity(node, stored).is_conclusive() {
                 self.guessed_nodes.push(node);
             }
         } else if role == StateRole::Sink {
             // A sink brings its sources' positions along if it can, but keeps its own position even if it cannot.
-            // A final sink has no such say, since its table does not depend on how far the sink had come.
+            // A final sink, which takes a table's final rows and not its changes, brings none along, since those rows
+            // do not depend on how far the sink had come.
             self.adopt_source_positions(node, stored);
         }
         self.pair(node, stored);
@@ -119,6 +126,10 @@ impl<'a> StateMatching<'a> {
 
     /// Whether `stored` has seen exactly the changes that the input table of `node` has given out so far, so that it
     /// can take that table's next changes. The nodes upstream must have been paired.
+    ///
+    /// The table must be made by the same operators (`derivation`), with the same things from outside the flow, such as
+    /// a join's lookup (`external_fingerprint`), and from the same stored state. `is_upgrade` is about the checkpoint's
+    /// format version, and not about an edit to the flow.
     pub(super) fn reads_the_same_table(&self, node: usize, stored: &StoredNode) -> bool {
         let dependencies = &self.dependencies[node];
         self.comparable_identities[node].derivation == stored.derivation
@@ -133,7 +144,8 @@ impl<'a> StateMatching<'a> {
         paired_ids.eq(state_ids.iter().copied().map(Some))
     }
 
-    /// The condition for any pairing: the two have the same role and the same `computes` fingerprint.
+    /// The condition for any pairing: the two have the same role and the same `computes` fingerprint. That
+    /// covers what is upstream too, but leaves out names and filters over logs, so several nodes may share it.
     fn computes_the_same(&self, node: usize, stored: &StoredNode) -> bool {
         self.dependencies[node].role == Some(stored.role)
             && self.comparable_identities[node].computes == stored.computes

@@ -3,9 +3,10 @@
 //! A batch is cut into one range of consecutive rows for each worker. A sample of each range decides which of its rows
 //! the worker combines by key before they go to their shards: all of them (pre-aggregation, which Flink calls
 //! local-global aggregation), only those of hot keys (salting), or none. That choice changes only the speed, and never
-//! a result.
+//! a result. A shard is a fixed part of the keyed state, like a key group in Flink. Salting changes no key here: a hot
+//! key's work is spread because each worker handles that key's rows in its own range.
 //!
-//! The exchange also gives each row a *sequence number*, which counts the operator's input rows over all runs.
+//! The exchange also gives each row a *sequence number*, which counts the operator's input rows, also across restarts.
 
 use serde_json::Value as Json;
 use weir_planner::{Column, Lifetime, Settings, Type};
@@ -23,16 +24,18 @@ use crate::{HotKey, Result, StageStats, parallel};
 const MIN_RANGE_ROWS: usize = 64;
 /// A worker's local hash table with more keys than this no longer fits the processor's cache.
 const MAX_LOCAL_KEYS: usize = 100_000;
-/// For how many batches pre-aggregation is paused after it has failed to halve the rows of a range.
-const PREAGGREGATION_PAUSE_BATCHES: u32 = 8;
+/// When combining has failed to halve the rows that it was given, pre-aggregation is tried again this many batches
+/// later. The batches in between, which are one fewer, combine only hot keys.
+const PREAGGREGATION_RETRY_BATCHES: u32 = 8;
 /// A key is hot if it has half of one worker's fair share of the rows, and in any case if it has this share.
 const ALWAYS_HOT_SHARE: f64 = 0.05;
 
 /// Whether an operator can combine rows of one key before they go to their shard, and how.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Combining {
+    /// Every row must reach its shard as it is.
     Never,
-    /// A partial result stands for its rows. Any key's rows may be combined.
+    /// A partial result stands for its rows. Any key's rows may be combined, so this allows salting too.
     Preaggregate,
     /// Each row still needs a result of its own, which its worker computes. That pays only for hot keys.
     SaltHotKeys,
@@ -106,9 +109,10 @@ impl RowsToCombine {
 
 /// What an operator has made of a [`WorkerRange`].
 pub struct RoutedRange<T> {
-    /// The rows that go to their shards as they are.
+    /// The rows that go to their shards as they are. A [`Routed`] lists some rows shard by shard.
     pub rows: Vec<Routed<T>>,
-    /// The partial results of the combined rows, unless they are among `rows`. The logic sees them after `rows`.
+    /// The partial results of the combined rows, which a shard gets after `rows`. An operator that combines by dropping
+    /// repeats has none, since the rows that it keeps are among `rows`.
     pub partials: Option<Routed<T>>,
     /// How many rows were combined.
     pub combined_rows: usize,
@@ -128,8 +132,8 @@ pub struct Exchange {
     allows_preaggregation: bool,
     /// The flow's `salting` setting.
     allows_salting: bool,
-    /// For how many more batches no range has all its rows combined.
-    paused_batches: u32,
+    /// Counts down at the start of each batch. No range has all its rows combined unless it has reached 0.
+    batches_until_retry: u32,
     hot_keys: HotKeyTracker,
     stats: StageStats,
     next_sequence_number: i64,
@@ -152,7 +156,7 @@ impl Exchange {
             user_key_types,
             allows_preaggregation: settings.preagg,
             allows_salting: settings.salting,
-            paused_batches: 0,
+            batches_until_retry: 0,
             hot_keys: HotKeyTracker::default(),
             stats: StageStats { name, worker_rows: vec![0; crate::threads(settings)], ..StageStats::default() },
             next_sequence_number,
@@ -199,7 +203,7 @@ impl Exchange {
             if combining == Combining::SaltHotKeys {
                 self.count_salted(worker, range.combined_rows);
             } else {
-                self.count_combined(worker, range.combined_rows, range.combined_results);
+                self.count_salted_or_pause(worker, range.combined_rows, range.combined_results);
                 self.count_sent(range.partials.as_slice());
             }
             routed.extend(range.rows);
@@ -231,7 +235,7 @@ impl Exchange {
             Ok((KeySample::take(&keys, hot_share), chunks))
         })?;
 
-        self.paused_batches = self.paused_batches.saturating_sub(1);
+        self.batches_until_retry = self.batches_until_retry.saturating_sub(1);
         let mut ranges = Vec::with_capacity(sampled_ranges.len());
         let mut first_chunk = 0;
         for (worker, (sample, chunks)) in sampled_ranges.into_iter().enumerate() {
@@ -256,7 +260,7 @@ impl Exchange {
         };
         let has_few_keys = sample.hot_keys.len() + sample.other_key_count < (rows / 4).min(MAX_LOCAL_KEYS);
 
-        if preaggregates && has_few_keys && self.paused_batches == 0 {
+        if preaggregates && has_few_keys && self.batches_until_retry == 0 {
             RowsToCombine::All
         } else if combines_hot_keys && sample.hot_keys.len() > 0 {
             RowsToCombine::WithKeys(sample.hot_keys)
@@ -265,13 +269,16 @@ impl Exchange {
         }
     }
 
-    /// Notes that a worker combined `rows` rows of its range into `results` partial results.
-    fn count_combined(&mut self, worker: usize, rows: usize, results: usize) {
+    /// Takes note that a worker combined `rows` rows of its range into `results` partial results.
+    ///
+    /// With `preagg` off, that was salting, and the statistics count it as the worker's load. With it on, they count
+    /// only what is left to exchange, and pre-aggregation is paused if too much is left.
+    fn count_salted_or_pause(&mut self, worker: usize, rows: usize, results: usize) {
         if !self.allows_preaggregation {
             // The partial results are counted when they are sent to their shards.
             self.count_salted(worker, rows - results);
         } else if results * 2 > rows {
-            self.paused_batches = PREAGGREGATION_PAUSE_BATCHES;
+            self.batches_until_retry = PREAGGREGATION_RETRY_BATCHES;
         }
     }
 

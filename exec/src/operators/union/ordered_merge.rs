@@ -1,8 +1,12 @@
 //! Holds what both sides of a union make of one batch, and gives it out in the order of the source's rows.
 //!
-//! That order is the rows' [`Tag::Ordinal`]. Each side's rows come in it already, so they only need merging. Among the
-//! rows of one ordinal, the first side's come first. A `join`, or the end of the input, can make more of one batch than
-//! fits in memory, and then the rows go through an external sort.
+//! It is used only where both sides come from one source, and a later node depends on the order. That order is the
+//! rows' [`Tag::Ordinal`], a hidden column with the index, within the source's batch, of the row that caused each one.
+//! Ordinals start again with each batch, so the union drains the merge after each.
+//!
+//! Each side's rows come in order already, so they only need merging. Among the rows of one ordinal, the first side's
+//! come first. A `join`, or the end of the input, can make more of one batch than fits in memory, and then the rows go
+//! through an external sort.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,16 +35,20 @@ const MAX_BATCHES_IN_MEMORY: usize = 4;
 /// In a sort record, this stands for the locator of a row that has none.
 const NO_LOCATOR: i64 = -1;
 
-/// The index of a chunk and the index of a row in it. It is a tuple because Arrow's `interleave` takes it so.
-type InterleaveIndex = (usize, usize);
+/// A row's address: the index of its chunk, and its index there. It is a tuple because Arrow's `interleave` takes one.
+type RowAddress = (usize, usize);
 
 /// A slice of the source's input that some of the held rows were read in.
+///
+/// A row's [`Tag::Locator`] is the number by which its slice's `provenance` finds it in the source. Merging loses the
+/// chunks' slices, so they are noted here, and [`split_by_slice`] puts them back.
 struct SourceSlice {
     /// The lowest ordinal among those rows.
     first_ordinal: u32,
     provenance: Arc<dyn Provenance>,
 }
 
+/// The rows that a union holds until both of its sides have given all that they make of the present batch.
 pub struct OrderedMerge<'a> {
     env: &'a Environment<'a>,
     types: Vec<Type>,
@@ -76,7 +84,7 @@ impl<'a> OrderedMerge<'a> {
             return out(batch);
         }
 
-        for chunk in batch.chunks.into_iter().map(with_all_tags) {
+        for chunk in batch.chunks.into_iter().map(with_default_tags) {
             if let Some(ChunkSource { slice: number, provenance }) = &chunk.source {
                 let first_ordinal = chunk.ordinals()[0];
                 let slice =
@@ -129,8 +137,9 @@ impl<'a> OrderedMerge<'a> {
     }
 }
 
-/// Adds the tags that the rows of a closed window or of `reorder` lack. Each added value means the same as no tag.
-fn with_all_tags(mut chunk: Chunk) -> Chunk {
+/// Adds the tags that rows lack if they come from a closed window or a `reorder` stage. Each added value means the same
+/// as no tag. [`Tag::Time`] is not added.
+fn with_default_tags(mut chunk: Chunk) -> Chunk {
     let rows = chunk.rows;
     chunk.tags[Tag::Ordinal as usize].get_or_insert_with(|| Arc::new(UInt32Array::from(vec![AFTER_ALL_ROWS; rows])));
     chunk.tags[Tag::Watermark as usize].get_or_insert_with(|| Arc::new(Int64Array::from(vec![i64::MIN; rows])));
@@ -146,7 +155,7 @@ fn merge_in_memory([first_side, second_side]: [Vec<Chunk>; 2]) -> Result<Vec<Chu
         indexes.flat_map(move |index| ordinals(index).map(move |(row, ordinal)| (*ordinal, (index, row))))
     };
 
-    let mut order: Vec<InterleaveIndex> = Vec::with_capacity(chunks.iter().map(|chunk| chunk.rows).sum());
+    let mut order: Vec<RowAddress> = Vec::with_capacity(chunks.iter().map(|chunk| chunk.rows).sum());
     let mut second_rows = ordinals_and_addresses(second_side_start..chunks.len()).peekable();
     for (ordinal, address) in ordinals_and_addresses(0..second_side_start) {
         while let Some((_, earlier)) = second_rows.next_if(|(other, _)| *other < ordinal) {
@@ -160,18 +169,18 @@ fn merge_in_memory([first_side, second_side]: [Vec<Chunk>; 2]) -> Result<Vec<Chu
 }
 
 /// Copies the rows at `addresses` into one chunk. It has a tag only if all the chunks that they come from do.
-fn gather_rows(all_chunks: &[Chunk], addresses: &[InterleaveIndex]) -> Result<Chunk> {
+fn gather_rows(all_chunks: &[Chunk], addresses: &[RowAddress]) -> Result<Chunk> {
     // Arrow looks at every array that it is given, so it gets only the few chunks that these rows are in.
     let mut chunks: Vec<&Chunk> = Vec::new();
     let mut new_indexes = vec![None; all_chunks.len()];
-    let mut renumber = |(index, row): &InterleaveIndex| {
+    let mut renumber = |(index, row): &RowAddress| {
         let new_index = new_indexes[*index].get_or_insert_with(|| {
             chunks.push(&all_chunks[*index]);
             chunks.len() - 1
         });
         (*new_index, *row)
     };
-    let addresses: Vec<InterleaveIndex> = addresses.iter().map(&mut renumber).collect();
+    let addresses: Vec<RowAddress> = addresses.iter().map(&mut renumber).collect();
 
     let gather_column =
         |column: usize| gather_values(chunks.iter().map(|chunk| &chunk.columns[column]).collect(), &addresses);
@@ -186,7 +195,7 @@ fn gather_rows(all_chunks: &[Chunk], addresses: &[InterleaveIndex]) -> Result<Ch
 }
 
 /// Interleaves `arrays`, allowing for a column that nothing reads to have Arrow's null type on one side, or on both.
-fn gather_values(arrays: Vec<&ArrayRef>, addresses: &[InterleaveIndex]) -> Result<ArrayRef> {
+fn gather_values(arrays: Vec<&ArrayRef>, addresses: &[RowAddress]) -> Result<ArrayRef> {
     let Some(ty) = arrays.iter().map(|array| array.data_type()).find(|ty| **ty != DataType::Null) else {
         return Ok(Arc::new(NullArray::new(addresses.len())));
     };
@@ -210,6 +219,7 @@ fn split_by_slice(chunk: Chunk, slices: &BTreeMap<u64, SourceSlice>) -> Vec<Chun
             end = start;
         }
     }
+    // What is left comes before every slice, and so has none. It may be empty.
     chunks.push(chunk.slice(0, end));
     chunks.reverse();
     chunks

@@ -1,8 +1,15 @@
 //! Moves a shard's entries to RocksDB and back.
 //!
 //! The memory of a spilled shard is a write-back cache. An entry that is in memory is the current one, and RocksDB
-//! has the current version of every other. Removed keys are deleted from RocksDB before anything is read from it, so
-//! they never come back. A resident shard has nothing in RocksDB.
+//! has the current version of every other. A *resident* shard is one that is not spilled. It has nothing in RocksDB,
+//! and is checkpointed as blocks of changed entries in the *journal* files.
+//!
+//! Removed keys must be deleted from RocksDB before any entry is read from it or written to it, or else they would come
+//! back or take a newer entry with them. `load_missing` sees to that itself. `read_page`, `write_back` and `evict` rely
+//! on [`Shard::tidy`], which the state table calls after each use of a shard.
+//!
+//! An entry's timer is a separate record in RocksDB, which stays there when the timer is moved or the entry is removed.
+//! Such a stale record costs only a lookup, since the due time in the entry itself decides whether a timer fires.
 
 use super::{EntriesToStore, NEVER, Shard, SlotsToStore};
 use crate::Result;
@@ -51,7 +58,8 @@ impl<V: SlotValues> Shard<V> {
         })
     }
 
-    /// Loads the entries of up to `limit` timers in RocksDB that are due by `until`. Returns false if none can be left.
+    /// Loads the entries of up to `limit` timers in RocksDB that are due by `until`, and removes those timer
+    /// records. Returns false, having done nothing, if no record there can be due. The caller repeats until then.
     pub(in crate::state) fn load_due(&mut self, until: i64, limit: usize) -> Result<bool> {
         let Some(spilled) = self.spilled.as_mut().filter(|spilled| spilled.next_due <= until) else {
             return Ok(false);
@@ -83,7 +91,7 @@ impl<V: SlotValues> Shard<V> {
         Ok(SpilledPage { entries, next_key })
     }
 
-    /// Writes the entries that RocksDB lacks, and keeps them in memory too.
+    /// Writes the entries that are new or have changed, and keeps them in memory too. It deletes no removed key.
     ///
     /// This spills a resident shard, unless it is empty.
     pub(in crate::state) fn write_back(&mut self) -> Result<()> {
@@ -122,7 +130,7 @@ impl<V: SlotValues> Shard<V> {
         Ok(())
     }
 
-    /// Writes the shard back to RocksDB and frees its memory. No slot is valid afterwards.
+    /// Writes the shard back to RocksDB and frees its memory. No slot (an entry's index in memory) is valid afterwards.
     pub(in crate::state) fn evict(&mut self) -> Result<()> {
         self.write_back()?;
         self.release_memory();
