@@ -148,7 +148,7 @@ fn top_level_chars(sql: &str) -> impl Iterator<Item = char> {
 }
 
 /// Whether `sql` is just one quoted identifier.
-pub fn is_column(sql: &str) -> bool {
+pub fn is_identifier(sql: &str) -> bool {
     sql.starts_with('`') && top_level_chars(sql).next().is_none()
 }
 
@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn quotes_and_brackets_hide_what_they_hold() {
-        assert!(is_column("`unit (price)`") && !is_column("`a` + `b`") && !is_column("`a`.`b`"));
+        assert!(is_identifier("`unit (price)`") && !is_identifier("`a` + `b`") && !is_identifier("`a`.`b`"));
         assert_eq!(operand("f(`a b`, ') ')"), "f(`a b`, ') ')");
         assert_eq!(operand("(a) + (b)"), "((a) + (b))");
     }

@@ -123,9 +123,9 @@ impl Translator<'_> {
 
     /// Prepares `rows` for grouping, and returns the columns to group or partition them by.
     fn prepare_grouping(&mut self, rows: &mut GroupedRows) -> Result<Vec<String>> {
-        // `is_column` tests for a lone identifier, which here is a view's name. So the query does not read the
+        // `is_identifier` tests for a lone identifier, which here is a view's name. So the query does not read the
         // `SESSION` function itself, but the results of an earlier stage's sessions.
-        if self.is_in_streaming_sessions(rows) && sql::is_column(&rows.query.from) {
+        if self.is_in_streaming_sessions(rows) && sql::is_identifier(&rows.query.from) {
             return self.refuse(
                 "Flink SQL cannot go on working within live sessions",
                 "drop `window_start` and `window_end` first",

@@ -29,7 +29,7 @@ fn qualify_lookup_columns(lookup: &mut Query) {
 
 /// Whether `value` is just a column of the lookup's table, with nothing computed from it.
 fn is_lookup_column(value: &str) -> bool {
-    value.strip_prefix("`lookup`.").is_some_and(sql::is_column)
+    value.strip_prefix("`lookup`.").is_some_and(sql::is_identifier)
 }
 
 impl Translator<'_> {

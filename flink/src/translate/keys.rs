@@ -38,7 +38,7 @@ impl Translator<'_> {
         for &key in &encoded {
             query.columns[key] = format!("weir_ranked({0}, 'a', {0})", query.columns[key]);
         }
-        if !key_columns.iter().all(|key| sql::is_column(&query.columns[*key])) {
+        if !key_columns.iter().all(|key| sql::is_identifier(&query.columns[*key])) {
             query = self.ensure_plain(query);
         }
 

@@ -174,9 +174,9 @@ impl Query {
 
     /// Whether the query does nothing but choose columns of one table or view.
     pub fn is_plain(&mut self) -> bool {
-        let has_all_rows = sql::is_column(&self.from) && self.filters.is_empty() && self.grouping.is_none();
+        let has_all_rows = sql::is_identifier(&self.from) && self.filters.is_empty() && self.grouping.is_none();
         has_all_rows
-            && self.columns.iter().all(|column| sql::is_column(column))
-            && self.hidden_columns().iter().all(|hidden| sql::is_column(hidden.sql))
+            && self.columns.iter().all(|column| sql::is_identifier(column))
+            && self.hidden_columns().iter().all(|hidden| sql::is_identifier(hidden.sql))
     }
 }

@@ -13,7 +13,7 @@ use crate::sql;
 impl Translator<'_> {
     /// Creates a view if any of `exprs` reads a column that `query` computes, so that no expression is written twice.
     fn name_computed_inputs<'e>(&mut self, query: Query, mut exprs: impl Iterator<Item = &'e Expr>) -> Query {
-        let is_computed = |column: &usize| !sql::is_column(&query.columns[*column]);
+        let is_computed = |column: &usize| !sql::is_identifier(&query.columns[*column]);
         if exprs.any(|expr| expr.columns().iter().any(is_computed)) { self.ensure_plain(query) } else { query }
     }
 
