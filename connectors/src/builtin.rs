@@ -12,7 +12,9 @@ use weir_planner::{
 };
 
 use crate::connector;
-use crate::descriptor::{Checked, Dataset, FrozenInputs, ShownOptions, SinkDescriptor, SourceDescriptor, unchecked};
+use crate::descriptor::{
+    Checked, Dataset, FrozenInputs, RedactedOptions, SinkDescriptor, SourceDescriptor, into_runtime_error,
+};
 
 /// The connectors that weir comes with.
 pub struct Builtin;
@@ -55,12 +57,12 @@ impl Catalog for Builtin {
 
 impl Connectors for Builtin {
     fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-        find_source(&source.options).map_err(unchecked)?.open(source, opening, None)
+        find_source(&source.options).map_err(into_runtime_error)?.open(source, opening, None)
     }
 
     fn sink(&self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let options = sink.options.as_ref().ok_or_else(|| Error::Internal("a lookup was opened as a sink".into()))?;
-        find_sink(options).map_err(unchecked)?.open(options, sink, columns, opening)
+        find_sink(options).map_err(into_runtime_error)?.open(options, sink, columns, opening)
     }
 }
 
@@ -114,7 +116,7 @@ impl SameInput {
 
 impl Connectors for SameInput {
     fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-        find_source(&source.options).map_err(unchecked)?.open(source, opening, Some(&self.inputs))
+        find_source(&source.options).map_err(into_runtime_error)?.open(source, opening, Some(&self.inputs))
     }
 
     fn sink(&self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
@@ -125,10 +127,10 @@ impl Connectors for SameInput {
 impl Dataset {
     /// The dataset of the source or sink that has these `options`, with the `secrets` hidden.
     pub fn of(options: &Options, secrets: &Secrets) -> Dataset {
-        let shown = ShownOptions { options, secrets };
+        let redacted = RedactedOptions { unredacted: options, secrets };
         match connector::named(&options.kind) {
-            Some(connector) => (connector.dataset)(&shown),
-            None => Dataset::internal(&shown),
+            Some(connector) => (connector.dataset)(&redacted),
+            None => Dataset::internal(&redacted),
         }
     }
 }

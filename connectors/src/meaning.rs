@@ -10,7 +10,7 @@ use url::Url;
 use weir_planner::{Options, Value};
 
 use crate::connector::file::real_path::resolved;
-use crate::connector::file::source::Pattern;
+use crate::connector::file::source::FilePattern;
 use crate::connector::sql;
 use crate::descriptor::Checked;
 pub use crate::format::{Compression, Format};
@@ -29,7 +29,7 @@ pub fn one_file(path: &Value) -> Checked<PathBuf> {
 /// The files that a source reads. A plain path gives that file and None. A glob gives the folder where it starts, and
 /// the rest of the pattern, relative to that folder.
 pub fn input_files(path: &Value) -> Checked<(PathBuf, Option<String>)> {
-    let pattern = Pattern::new(path)?;
+    let pattern = FilePattern::new(path)?;
     if !pattern.is_glob() {
         return Ok((one_file(path)?, None));
     }
@@ -77,13 +77,13 @@ impl Database {
     pub fn of(options: &Options) -> Checked<Database> {
         let example = format!(r#"{}(env("DB_URL"), table: "sales")"#, options.kind);
         options.expect(1, &Vec::from_iter(options.names()), &example)?;
-        let sql::Endpoint { address, tls, ca, postgres, .. } = sql::Endpoint::new(options)?;
+        let sql::SqlEndpoint { address, tls, ca, postgres, .. } = sql::SqlEndpoint::new(options)?;
         Ok(Database {
             url: address.url,
             user: address.user.unwrap_or_default(),
             password: address.password.unwrap_or_default(),
-            tls: tls == sql::Tls::Required,
-            prefers_tls: tls == sql::Tls::Preferred,
+            tls: tls == sql::TlsMode::Required,
+            prefers_tls: tls == sql::TlsMode::Preferred,
             ca,
             needs_channel_binding: postgres.channel_binding == Some(ChannelBinding::Require),
             server_options: postgres.options,

@@ -17,43 +17,43 @@ pub struct Dataset {
 
 impl Dataset {
     /// Names data that exist only inside weir, after the connector.
-    pub(crate) fn internal(shown: &ShownOptions) -> Dataset {
-        let connector = &shown.options.kind;
-        let target = shown.target();
+    pub(crate) fn internal(options: &RedactedOptions) -> Dataset {
+        let connector = &options.unredacted.kind;
+        let target = options.target();
         let name = if target.is_empty() { connector.clone() } else { format!("{connector}.{target}") };
         Dataset { namespace: "weir".into(), name }
     }
 
     /// Names data on the server of the connector's URL. `path` leads to them there, from the widest name to the
     /// narrowest. `default_port` is added to a host that has no port.
-    pub(crate) fn on_server(shown: &ShownOptions, default_port: Option<u16>, path: &[String]) -> Dataset {
-        let url = shown.target();
+    pub(crate) fn on_server(options: &RedactedOptions, default_port: Option<u16>, path: &[String]) -> Dataset {
+        let url = options.target();
         let (host, _) = host_and_path(&url);
         // A redacted value may hold the port. A host that ends in `]` is an IPv6 address, whose colons mark no port.
         let has_port = host.contains("env(") || (host.contains(':') && !host.ends_with(']'));
         let port = default_port.filter(|_| !has_port).map(|port| format!(":{port}")).unwrap_or_default();
-        Dataset { namespace: format!("{}://{host}{port}", shown.options.kind), name: path.join(".") }
+        Dataset { namespace: format!("{}://{host}{port}", options.unredacted.kind), name: path.join(".") }
     }
 }
 
 /// A connector's options, to be read as text in which secrets are redacted. Of a list, only the first value is shown.
-pub struct ShownOptions<'a> {
-    pub options: &'a Options,
+pub struct RedactedOptions<'a> {
+    pub unredacted: &'a Options,
     pub secrets: &'a Secrets,
 }
 
-impl ShownOptions<'_> {
+impl RedactedOptions<'_> {
     /// The first positional value, such as a path, a topic or a URL. It is empty if there is none.
     pub fn target(&self) -> String {
-        self.options.positional.first().map(|value| self.show(value)).unwrap_or_default()
+        self.unredacted.positional.first().map(|value| self.show(value)).unwrap_or_default()
     }
 
     pub fn get(&self, name: &str) -> Option<String> {
-        self.options.get(name).map(|value| self.show(value))
+        self.unredacted.get(name).map(|value| self.show(value))
     }
 
     /// The values of the options with these `names`, in that order. Options that are not given are skipped.
-    pub fn given(&self, names: &[&str]) -> Vec<String> {
+    pub fn values_of(&self, names: &[&str]) -> Vec<String> {
         names.iter().filter_map(|name| self.get(name)).collect()
     }
 

@@ -15,9 +15,9 @@ use weir_dsl::Diagnostic;
 use weir_exec::{Error, Opening, Result};
 use weir_planner::DataLocation;
 
-pub use dataset::{Dataset, ShownOptions, host_and_path};
+pub use dataset::{Dataset, RedactedOptions, host_and_path};
 pub use frozen::FrozenInputs;
-pub use options::{KEY, TABLE_OPTIONS, period, place_of, required_schema};
+pub use options::{KEY, TABLE_OPTIONS, column_index, positive_duration, required_schema};
 pub use sink::{SinkConnector, SinkDescriptor};
 pub use source::{SourceConnector, SourceDescriptor};
 
@@ -33,14 +33,14 @@ pub struct Connector {
     /// Where its rows come from or go to.
     pub location: DataLocation,
     /// Names the data for lineage. A source and a sink of the same data get the same name.
-    pub dataset: fn(&ShownOptions) -> Dataset,
+    pub dataset: fn(&RedactedOptions) -> Dataset,
     pub source: Option<SourceDescriptor>,
     pub sink: Option<SinkDescriptor>,
 }
 
 /// Turns a diagnostic into a run-time error. Options are parsed again when a connector opens, and by then they have
 /// passed the planner's check, so this is not expected to be needed.
-pub fn unchecked(diagnostic: Diagnostic) -> Error {
+pub fn into_runtime_error(diagnostic: Diagnostic) -> Error {
     Error::outside(diagnostic.message, diagnostic.hint)
 }
 

@@ -36,12 +36,12 @@ pub fn required_schema(options: &Options, declared: Option<Vec<Field>>) -> Check
 }
 
 /// Reads a duration that must be longer than zero.
-pub fn period(value: &Value) -> Checked<Duration> {
+pub fn positive_duration(value: &Value) -> Checked<Duration> {
     Ok(Duration::from_micros(value.duration(1)?.unsigned_abs()))
 }
 
 /// The index in `columns` of the column that an option's value names.
-pub fn place_of(name: &Value, columns: &[Column]) -> Checked<usize> {
+pub fn column_index(name: &Value, columns: &[Column]) -> Checked<usize> {
     let word = name.word()?;
     let names = columns.iter().map(|column| column.name.as_str());
     names.clone().position(|known| known == word).ok_or_else(|| Diagnostic::unknown(name.span, "column", word, names))

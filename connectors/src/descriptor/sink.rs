@@ -5,12 +5,12 @@ use weir_exec::{Destination, Opening, Result};
 use weir_planner::{Column, OptionSpec, Options, Plan, Sink, SinkInfo};
 
 use super::options::check_names;
-use super::{Checked, unchecked};
+use super::{Checked, into_runtime_error};
 
 /// A sink's typed options, from which it is checked and opened.
 pub trait SinkConnector: Sized {
     /// How many positional values it takes, such as a path or a URL.
-    const UNNAMED_VALUES: usize = 1;
+    const POSITIONAL_VALUES: usize = 1;
     /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
     const OPTIONS: &[&[OptionSpec]];
 
@@ -47,7 +47,7 @@ impl SinkDescriptor {
             example,
             check: |options, columns, example| Ok(parse::<S>(options, columns, example)?.info()),
             open: |options, sink, columns, opening, example| {
-                parse::<S>(options, columns, example).map_err(unchecked)?.open(sink, columns, opening)
+                parse::<S>(options, columns, example).map_err(into_runtime_error)?.open(sink, columns, opening)
             },
             options: S::OPTIONS,
             review: S::review,
@@ -66,6 +66,6 @@ impl SinkDescriptor {
 }
 
 fn parse<S: SinkConnector>(options: &Options, columns: &[Column], example: &str) -> Checked<S> {
-    check_names(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
+    check_names(options, S::POSITIONAL_VALUES, S::OPTIONS, example)?;
     S::parse(options, columns)
 }

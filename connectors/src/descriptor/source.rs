@@ -5,12 +5,12 @@ use weir_exec::{Opening, Result, Source};
 use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
 
 use super::options::check_names;
-use super::{Checked, FrozenInputs, unchecked};
+use super::{Checked, FrozenInputs, into_runtime_error};
 
 /// A source's typed options, from which it is checked and opened.
 pub trait SourceConnector: Sized {
     /// How many positional values it takes, such as a path or a URL.
-    const UNNAMED_VALUES: usize = 1;
+    const POSITIONAL_VALUES: usize = 1;
     /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
     const OPTIONS: &[&[OptionSpec]];
     /// Whether `open_frozen` makes an unbounded source come to an end.
@@ -100,7 +100,7 @@ fn parse<S: SourceConnector>(
     settings: &Settings,
     example: &str,
 ) -> Checked<S> {
-    check_names(options, S::UNNAMED_VALUES, S::OPTIONS, example)?;
+    check_names(options, S::POSITIONAL_VALUES, S::OPTIONS, example)?;
     S::parse(options, declared, settings)
 }
 
@@ -111,7 +111,7 @@ fn open<S: SourceConnector>(
     example: &str,
 ) -> Result<Box<dyn Source>> {
     let declared = (!source.inferred).then(|| source.fields.clone());
-    let parsed = parse::<S>(&source.options, declared, opening.settings, example).map_err(unchecked)?;
+    let parsed = parse::<S>(&source.options, declared, opening.settings, example).map_err(into_runtime_error)?;
     match frozen {
         Some(inputs) => parsed.open_frozen(source, opening, inputs),
         None => parsed.open(source, opening),

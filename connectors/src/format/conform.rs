@@ -12,7 +12,7 @@ use weir_exec::column::{Builder, Cells, conform, write_json_string};
 use weir_planner::{Field, Type};
 use weir_values::{DAY, TIME_RANGE};
 
-use super::Schema;
+use super::SourceSchema;
 use super::json::{JsonText, ValueReader};
 use super::numbers::NumberStyle;
 
@@ -23,32 +23,32 @@ pub struct Conformed {
     /// The values as they were stored, in one of the language's types.
     pub stored: ArrayRef,
     /// The index of each row whose value does not fit, in ascending order, with the reason.
-    pub misfits: Vec<(u32, String)>,
+    pub malformed: Vec<(u32, String)>,
 }
 
 /// Converts `stored`, which must already have one of the language's types, to the type of `field`.
-pub fn conform_column(stored: &ArrayRef, field: &Field, schema: &Schema) -> Result<Conformed, ArrowError> {
+pub fn conform_column(stored: &ArrayRef, field: &Field, schema: &SourceSchema) -> Result<Conformed, ArrowError> {
     let stored = Arc::clone(stored);
     if let Some(column) = convert_whole(&stored, field)? {
-        return Ok(Conformed { column, stored, misfits: Vec::new() });
+        return Ok(Conformed { column, stored, malformed: Vec::new() });
     }
 
     let cells = Cells::new(&stored);
     let mut builder = Builder::new(&field.ty, stored.len());
     let mut reader = ValueReader::new(field, NumberStyle::Plain);
     let mut text = Vec::new();
-    let mut misfits = Vec::new();
+    let mut malformed = Vec::new();
     for row in 0..stored.len() {
         text.clear();
         cells.write_json(row, &mut text);
         let json = JsonText::document(&text);
         if let Err(error) = reader.read(&json, 0, &mut builder) {
-            misfits.push((row as u32, error.describe(&json, 0, schema)));
+            malformed.push((row as u32, error.describe(&json, 0, schema)));
             builder.truncate(row);
             builder.push_null();
         }
     }
-    Ok(Conformed { column: builder.finish(), stored, misfits })
+    Ok(Conformed { column: builder.finish(), stored, malformed })
 }
 
 /// Converts each map to the text of a JSON object, since the language has no maps. `keys` and `values` are those of

@@ -11,36 +11,51 @@ use weir_exec::column::Builder;
 use weir_exec::put_range;
 use weir_planner::Type;
 
-use super::Schema;
+use super::SourceSchema;
 
 pub const NOT_UTF8: &str = "the message is not UTF-8";
 
 /// The result of reading a message or its schema. The error says why it cannot be read.
-pub type Outcome<T> = std::result::Result<T, String>;
+pub type DecodeResult<T> = std::result::Result<T, String>;
+
+/// A row that could not be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MalformedRow {
+    /// Where the row came from, as in [`DecodedRows`].
+    pub locator: u32,
+    pub reason: String,
+}
+
+impl MalformedRow {
+    /// Converts `rows` to the pairs of locator and reason that the engine's `Slice` takes.
+    pub fn into_pairs(rows: Vec<MalformedRow>) -> Vec<(u32, String)> {
+        rows.into_iter().map(|row| (row.locator, row.reason)).collect()
+    }
+}
 
 /// The rows that a decoder has read, and those that it rejected.
 ///
 /// A locator says where a row came from: it is a byte offset for lines of text, and an index for messages.
-pub struct Decoded {
+pub struct DecodedRows {
     /// One column for each field. That of an unused field has the null type.
     pub columns: Vec<ArrayRef>,
     /// The locator of each row, in ascending order.
     pub locators: Vec<u32>,
-    /// The locator of each row that could not be read, in ascending order, with the reason.
-    pub malformed: Vec<(u32, String)>,
+    /// The rows that could not be read, in ascending order of their locators.
+    pub malformed: Vec<MalformedRow>,
 }
 
-/// Builds a [`Decoded`] row by row.
+/// Builds a [`DecodedRows`] row by row.
 pub struct RowsBuilder {
     /// One builder for each field. Those of unused fields stay empty.
     pub builders: Vec<Builder>,
     locators: Vec<u32>,
-    malformed: Vec<(u32, String)>,
+    malformed: Vec<MalformedRow>,
 }
 
 impl RowsBuilder {
     /// Reserves room for `rows` rows.
-    pub fn new(schema: &Schema, rows: usize) -> RowsBuilder {
+    pub fn new(schema: &SourceSchema, rows: usize) -> RowsBuilder {
         let fields = schema.fields.iter().zip(&schema.used);
         let builders = fields
             .map(|(field, used)| if *used { Builder::new(&field.ty, rows) } else { Builder::new(&Type::Null, 0) });
@@ -48,7 +63,7 @@ impl RowsBuilder {
     }
 
     /// Reserves room for about as many rows as `text` has lines, going by its first 16 KiB.
-    pub fn for_lines(schema: &Schema, text: &[u8]) -> RowsBuilder {
+    pub fn for_lines(schema: &SourceSchema, text: &[u8]) -> RowsBuilder {
         let sample = &text[..text.len().min(16 << 10)];
         let lines = memchr::memchr_iter(b'\n', sample).count() * text.len() / sample.len().max(1);
         // Blank lines must not reserve more than real rows of this schema could fill.
@@ -69,14 +84,14 @@ impl RowsBuilder {
         for builder in &mut self.builders {
             builder.truncate(rows);
         }
-        self.malformed.push((locator as u32, message));
+        self.malformed.push(MalformedRow { locator: locator as u32, reason: message });
     }
 
-    pub fn finish(self, schema: &Schema) -> Decoded {
+    pub fn finish(self, schema: &SourceSchema) -> DecodedRows {
         let unused: ArrayRef = Arc::new(NullArray::new(self.locators.len()));
         let builders = self.builders.into_iter().zip(&schema.used);
         let columns = builders.map(|(builder, used)| if *used { builder.finish() } else { unused.clone() }).collect();
-        Decoded { columns, locators: self.locators, malformed: self.malformed }
+        DecodedRows { columns, locators: self.locators, malformed: self.malformed }
     }
 }
 

@@ -12,22 +12,22 @@ const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'
 
 /// The programs that a sink's output is escaped for. By default there are none.
 #[derive(Clone, Copy, Default)]
-pub struct Guards {
+pub struct OutputEscaping {
     /// Whether a CSV cell that could be run as a formula gets an apostrophe in front.
     pub spreadsheet: bool,
     /// Whether control characters are written as escapes.
     pub terminal: bool,
 }
 
-impl Guards {
+impl OutputEscaping {
     /// Reads a sink's `spreadsheet:` option. `terminal` is left off, since no option sets it.
-    pub fn read(options: &Options, format: Format) -> Checked<Guards> {
+    pub fn read(options: &Options, format: Format) -> Checked<OutputEscaping> {
         let spreadsheet = options.flag("spreadsheet")?;
         match options.get("spreadsheet") {
             Some(value) if spreadsheet && !matches!(format, Format::Csv | Format::Tsv) => {
                 Err(value.span.error("`spreadsheet:` means nothing in this format", "remove it, or set `format: csv`"))
             }
-            _ => Ok(Guards { spreadsheet, terminal: false }),
+            _ => Ok(OutputEscaping { spreadsheet, terminal: false }),
         }
     }
 

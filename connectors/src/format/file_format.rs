@@ -92,7 +92,7 @@ impl FileFormat {
 
     /// The basic format that decides which text options apply, such as `delimiter:`. Debezium's lines are JSON. Avro
     /// maps to Parquet, since neither takes any text option.
-    pub fn syntax(self) -> Format {
+    pub fn basic_format(self) -> Format {
         match self {
             FileFormat::Json | FileFormat::Debezium => Format::Json,
             FileFormat::Csv => Format::Csv,

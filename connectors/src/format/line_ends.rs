@@ -5,7 +5,7 @@
 
 use std::io::{self, Read};
 
-use super::text_start::{BYTE_ORDER_MARK, HEAD};
+use super::text_start::{BYTE_ORDER_MARK, HEAD_BYTES};
 use super::{Dialect, Format};
 
 /// Whether the lines of a text that starts with `head` end in a carriage return alone. Returns None if more bytes are
@@ -15,7 +15,7 @@ pub fn ends_lines_in_returns(head: &[u8], dialect: &Dialect) -> Option<bool> {
     if dialect.escape.is_some() {
         return Some(false);
     }
-    let searched = &head[..head.len().min(HEAD)];
+    let searched = &head[..head.len().min(HEAD_BYTES)];
     let line_feed = memchr::memchr(b'\n', searched);
     let line = &searched[..line_feed.unwrap_or(searched.len())];
     let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
@@ -24,7 +24,7 @@ pub fn ends_lines_in_returns(head: &[u8], dialect: &Dialect) -> Option<bool> {
         Format::Json => has_return_between_objects(line),
         _ => has_return_between_rows(line, dialect),
     };
-    (has_rows || line_feed.is_some() || head.len() >= HEAD).then_some(has_rows)
+    (has_rows || line_feed.is_some() || head.len() >= HEAD_BYTES).then_some(has_rows)
 }
 
 fn has_return_between_objects(line: &[u8]) -> bool {
@@ -60,11 +60,13 @@ pub fn returns_to_line_feeds(bytes: &mut [u8]) {
 }
 
 /// A reader that replaces each carriage return with a line feed.
-pub struct ReturnsAsLineFeeds<R>(pub R);
+pub struct ReturnsAsLineFeeds<R> {
+    pub inner: R,
+}
 
 impl<R: Read> Read for ReturnsAsLineFeeds<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
+        let length = self.inner.read(buffer)?;
         returns_to_line_feeds(&mut buffer[..length]);
         Ok(length)
     }

@@ -6,17 +6,17 @@ use weir_values::excerpt;
 
 use super::infer::MAX_KEYS;
 use super::json::sample::{array_elements, object_lines, values_by_key};
-use super::text_start::{BYTE_ORDER_MARK, HEAD};
+use super::text_start::{BYTE_ORDER_MARK, HEAD_BYTES};
 use super::{Format, TextFormat, find_name};
 
 /// Returns a warning for each used field that no object in `head` has, if some undeclared key has a similar name. Each
 /// warning is worded to follow the input's name.
-pub fn misspelt_fields(head: &[u8], format: &TextFormat) -> Vec<String> {
+pub fn misspelled_field_warnings(head: &[u8], format: &TextFormat) -> Vec<String> {
     let TextFormat { schema, dialect } = format;
     let mut warnings = Vec::new();
     if dialect.format == Format::Json && !schema.inferred {
         let head = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
-        let rows = object_lines(&head[..head.len().min(HEAD)], dialect);
+        let rows = object_lines(&head[..head.len().min(HEAD_BYTES)], dialect);
         check_fields(&rows, &schema.fields, &schema.used, "", &mut warnings);
     }
     warnings

@@ -46,21 +46,21 @@ use weir_planner::Options;
 
 use crate::descriptor::Checked;
 pub use conform::{Conformed, conform_column, maps_as_json};
-pub use csv::{ColumnSearch, Header, Leeway};
-pub use decoded::{Decoded, Outcome};
+pub use csv::{ColumnSearch, CsvHeader, HeaderContext};
+pub use decoded::{DecodeResult, DecodedRows, MalformedRow};
 pub use dialect::Dialect;
-pub use escaping::{Guards, printable, printable_json};
+pub use escaping::{OutputEscaping, printable, printable_json};
 pub use file_format::FileFormat;
 pub use infer::infer_fields;
 pub use json::{ArrayAsLines, quote_non_finite, starts_an_array};
 pub use line_ends::{ReturnsAsLineFeeds, ends_lines_in_returns, returns_to_line_feeds};
 pub use message::MessageDecoder;
-pub use misspelled::misspelt_fields;
-pub use schema::{Schema, find_name, missing_column};
-pub use string_columns::{doubts, holds_strings};
-pub use text::{DecodedLines, LastRow, Refusal, TextDecoder, TextFormat, next_line, whole_lines};
-pub use text_start::HEAD;
-pub use warning::{Remark, RemarkKind};
+pub use misspelled::misspelled_field_warnings;
+pub use schema::{SourceSchema, find_name, missing_column};
+pub use string_columns::{holds_strings, string_column_warnings};
+pub use text::{DecodedLines, LastRow, TextDecoder, TextFormat, TextStart, UnreadableInput, next_line, whole_lines};
+pub use text_start::HEAD_BYTES;
+pub use warning::{InputWarning, InputWarningKind};
 pub use write::{RowWriter, is_upsert};
 
 /// One of the basic formats of rows. Avro and Debezium are not among them.

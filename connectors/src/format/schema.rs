@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use weir_planner::Field;
 use weir_values::excerpt;
 
-use super::{Refusal, Remark};
+use super::{InputWarning, UnreadableInput};
 
 /// The problem with a null in a `not null` field.
 pub const IS_NULL: &str = "it is null or missing, but declared `not null`";
 
 /// The fields of a source, and which of them the flow needs.
 #[derive(Clone)]
-pub struct Schema {
+pub struct SourceSchema {
     pub fields: Vec<Field>,
     /// Whether the flow uses each field. An unused field is not decoded.
     pub used: Vec<bool>,
@@ -20,26 +20,27 @@ pub struct Schema {
     pub inferred: bool,
 }
 
-impl Schema {
-    pub fn of(source: &weir_planner::Source) -> Schema {
-        Schema { fields: source.fields.clone(), used: source.used.clone(), inferred: source.inferred }
+impl SourceSchema {
+    pub fn of(source: &weir_planner::Source) -> SourceSchema {
+        SourceSchema { fields: source.fields.clone(), used: source.used.clone(), inferred: source.inferred }
     }
 
     /// The used fields, each with its index.
-    pub fn wanted(&self) -> impl Iterator<Item = (usize, &Field)> {
+    pub fn used_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
         self.fields.iter().enumerate().filter(|(index, _)| self.used[*index])
     }
 
     /// The warnings for a file whose columns have these `names`: one for each used field that it lacks and, if the
     /// schema was inferred, one for each column that the schema lacks.
-    pub fn remarks_on(&self, names: &[&str]) -> Vec<Remark> {
+    pub fn warnings_for_columns(&self, names: &[&str]) -> Vec<InputWarning> {
         let index_of = |field: &Field| find_name(&field.name, names.iter().copied());
-        let missing = self.wanted().filter(|(_, field)| index_of(field).is_none());
-        let mut warnings: Vec<Remark> = missing.map(|(_, field)| Remark::missing_column(&field.name)).collect();
+        let missing = self.used_fields().filter(|(_, field)| index_of(field).is_none());
+        let mut warnings: Vec<InputWarning> =
+            missing.map(|(_, field)| InputWarning::missing_column(&field.name)).collect();
         if self.inferred {
             let known: HashSet<usize> = self.fields.iter().filter_map(index_of).collect();
             let others = names.iter().enumerate().filter(|(index, _)| !known.contains(index));
-            warnings.extend(others.map(|(_, name)| Remark::column_not_inferred(name)));
+            warnings.extend(others.map(|(_, name)| InputWarning::column_not_inferred(name)));
         }
         warnings
     }
@@ -74,7 +75,7 @@ fn loosely_equal(a: &str, b: &str) -> bool {
 
 /// The error for an input that lacks the column `wanted`. Its hint gives a similar name among `names`, or lists the
 /// first of them.
-pub fn missing_column(wanted: &str, names: &[&str]) -> Refusal {
+pub fn missing_column(wanted: &str, names: &[&str]) -> UnreadableInput {
     const MAX_LISTED_NAMES: usize = 30;
     let listed = &names[..names.len().min(MAX_LISTED_NAMES)];
     let short = names.iter().copied().filter(|name| name.len() < 200);
@@ -82,5 +83,5 @@ pub fn missing_column(wanted: &str, names: &[&str]) -> Refusal {
         Some(similar) => format!("did you mean {}?", excerpt(similar)),
         None => format!("it has {}", listed.iter().map(|name| excerpt(name)).collect::<Vec<_>>().join(", ")),
     };
-    Refusal { problem: format!("has no column `{wanted}`"), hint }
+    UnreadableInput { problem: format!("has no column `{wanted}`"), hint }
 }

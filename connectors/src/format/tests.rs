@@ -11,20 +11,22 @@ use weir_planner::{Column, Field, Type};
 use weir_values::TimeFormat;
 
 use super::{
-    DecodedLines, Dialect, Format, Leeway, RemarkKind, RowWriter, Schema, TextFormat, infer_fields, starts_an_array,
-    whole_lines,
+    DecodedLines, Dialect, Format, HeaderContext, InputWarningKind, MalformedRow, RowWriter, SourceSchema, TextFormat,
+    TextStart, infer_fields, starts_an_array, whole_lines,
 };
 use crate::fuzz::seeded;
 
 fn text_format(format: Format, columns: &[(&str, Type)]) -> TextFormat {
     let fields = columns.iter().map(|(name, ty)| Field::plain(*name, ty.clone(), &TimeFormat::default())).collect();
-    let schema = Arc::new(Schema { fields, used: vec![true; columns.len()], inferred: false });
+    let schema = Arc::new(SourceSchema { fields, used: vec![true; columns.len()], inferred: false });
     TextFormat { schema, dialect: Dialect::plain(format) }
 }
 
 /// Decodes a whole text. Returns its rows as JSON, and the messages for the malformed ones.
 fn read(format: Format, columns: &[(&str, Type)], text: &[u8]) -> (Vec<Value>, Vec<String>) {
-    let Some((decoder, start)) = text_format(format, columns).begin(text, true, &Leeway::default()).unwrap() else {
+    let Some(TextStart { decoder, first_row: start }) =
+        text_format(format, columns).begin(text, true, &HeaderContext::default()).unwrap()
+    else {
         return (Vec::new(), Vec::new());
     };
     let decoded = decoder.decode(&text[start..], true).rows;
@@ -35,7 +37,7 @@ fn read(format: Format, columns: &[(&str, Type)], text: &[u8]) -> (Vec<Value>, V
         writer.write(&cells, row, &mut out);
         serde_json::from_slice::<Value>(&out).unwrap()
     });
-    (rows.collect(), decoded.malformed.into_iter().map(|(_, message)| message).collect())
+    (rows.collect(), decoded.malformed.into_iter().map(|row| row.reason).collect())
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
@@ -166,7 +168,8 @@ proptest! {
         writer.write_record(["a", "x", "b"]).unwrap();
         let mut wanted = Vec::new();
         for (a, x, b) in rows {
-            let (a, b) = (a.trim(), b.trim());
+            let a = a.trim();
+            let b = b.trim();
             writer.write_record([a, x.to_string().as_str(), b]).unwrap();
             wanted.push(json!({ "b": (!b.is_empty()).then_some(b), "a": (!a.is_empty()).then_some(a), "x": x }));
         }
@@ -197,9 +200,10 @@ proptest! {
         let text = format!("k,x\n{}", rows.join("\n"));
         let columns = [("k", Type::String), ("x", Type::String)];
         let format = text_format(Format::Csv, &columns);
-        let (decoder, start) = format.begin(text.as_bytes(), true, &Leeway::default()).unwrap().unwrap();
-        let remarks = decoder.decode(&text.as_bytes()[start..], true).remarks;
-        let has_stray_quote = remarks.iter().any(|remark| remark.kind == RemarkKind::StrayQuote);
+        let begun = format.begin(text.as_bytes(), true, &HeaderContext::default());
+        let TextStart { decoder, first_row: start } = begun.unwrap().unwrap();
+        let warnings = decoder.decode(&text.as_bytes()[start..], true).warnings;
+        let has_stray_quote = warnings.iter().any(|warning| warning.kind == InputWarningKind::StrayQuote);
         let (found, malformed) = read(Format::Csv, &columns, text.as_bytes());
         let mut wanted = Vec::new();
         for record in ::csv::ReaderBuilder::new().flexible(true).from_reader(text.as_bytes()).records() {
@@ -217,15 +221,15 @@ proptest! {
         text in prop::collection::vec(prop::sample::select(b"aa11,,\"\n\n\r \xC3\xA9".to_vec()), 0..400),
     ) {
         let format = text_format(Format::Csv, &[("k", Type::String), ("x", Type::Int)]);
-        let (decoder, _) = format.begin(b"k,x\n", true, &Leeway::default()).unwrap().unwrap();
-        let DecodedLines { rows: all, taken, .. } = decoder.decode(&text, true);
-        prop_assert_eq!(taken, text.len());
+        let TextStart { decoder, .. } = format.begin(b"k,x\n", true, &HeaderContext::default()).unwrap().unwrap();
+        let DecodedLines { rows: all, consumed, .. } = decoder.decode(&text, true);
+        prop_assert_eq!(consumed, text.len());
         let alone = |start: u32| decoder.decode(&text[start as usize..], true).rows;
         for start in all.locators {
             prop_assert_eq!(alone(start).locators.first().copied(), Some(0));
         }
-        for (start, message) in all.malformed {
-            prop_assert_eq!(alone(start).malformed.first().cloned(), Some((0, message)));
+        for MalformedRow { locator: start, reason } in all.malformed {
+            prop_assert_eq!(alone(start).malformed.first().cloned(), Some(MalformedRow { locator: 0, reason }));
         }
     }
 
@@ -237,16 +241,16 @@ proptest! {
     ) {
         let mut format = text_format(Format::Tsv, &[("k", Type::String), ("x", Type::String)]);
         format.dialect.escape = escapes.then_some(b'\\');
-        let (decoder, _) = format.begin(b"k\tx\n", true, &Leeway::default()).unwrap().unwrap();
+        let TextStart { decoder, .. } = format.begin(b"k\tx\n", true, &HeaderContext::default()).unwrap().unwrap();
         let rows_of = |lines: &DecodedLines, start: usize| -> Vec<(usize, Vec<String>)> {
             let cells = Cells::all(&lines.rows.columns);
             let shown = |row: usize| cells.iter().map(|column| column.shown(row)).collect();
             lines.rows.locators.iter().enumerate().map(|(row, at)| (start + *at as usize, shown(row))).collect()
         };
         let first = decoder.decode(whole_lines(&text[..cut.index(text.len() + 1)], false), false);
-        let second = decoder.decode(&text[first.taken..], true);
+        let second = decoder.decode(&text[first.consumed..], true);
         let whole = decoder.decode(&text, true);
-        prop_assert_eq!([rows_of(&first, 0), rows_of(&second, first.taken)].concat(), rows_of(&whole, 0));
+        prop_assert_eq!([rows_of(&first, 0), rows_of(&second, first.consumed)].concat(), rows_of(&whole, 0));
         prop_assert_eq!(first.rows.malformed.len() + second.rows.malformed.len(), whole.rows.malformed.len());
     }
 

@@ -8,26 +8,28 @@ use std::sync::Arc;
 
 use weir_exec::Error;
 
-use super::csv::{CsvDecoder, Header, Leeway, decoder_for_header, find_header, header_names, warning_while_waiting};
+use super::csv::{
+    CsvDecoder, CsvHeader, HeaderContext, decoder_for_header, find_header, header_names, warning_while_waiting,
+};
 use super::json::JsonDecoder;
-use super::text_start::{HEAD, check_text_start};
-use super::{Decoded, Dialect, Format, Remark, Schema};
+use super::text_start::{HEAD_BYTES, check_text_start};
+use super::{DecodedRows, Dialect, Format, InputWarning, SourceSchema};
 
 /// An error that keeps a whole input from being read, and not just one row.
 #[derive(Debug)]
-pub struct Refusal {
+pub struct UnreadableInput {
     /// What is wrong, worded to follow the input's name: "is compressed".
     pub problem: String,
     pub hint: String,
 }
 
-impl Refusal {
-    pub fn new(problem: impl Into<String>, hint: impl Into<String>) -> Refusal {
-        Refusal { problem: problem.into(), hint: hint.into() }
+impl UnreadableInput {
+    pub fn new(problem: impl Into<String>, hint: impl Into<String>) -> UnreadableInput {
+        UnreadableInput { problem: problem.into(), hint: hint.into() }
     }
 
     /// The error for the input called `name`.
-    pub fn of(self, name: &str) -> Error {
+    pub fn into_error(self, name: &str) -> Error {
         Error::outside(format!("{name} {}", self.problem), self.hint)
     }
 }
@@ -35,43 +37,60 @@ impl Refusal {
 /// The columns that a text is read into, and the options that say how it is written.
 #[derive(Clone)]
 pub struct TextFormat {
-    pub schema: Arc<Schema>,
+    pub schema: Arc<SourceSchema>,
     pub dialect: Dialect,
+}
+
+/// What the first lines of a text have shown: how its rows are decoded, and where they start.
+pub struct TextStart {
+    pub decoder: TextDecoder,
+    /// The byte offset of the first row, past any byte order mark, titles and header.
+    pub first_row: usize,
 }
 
 impl TextFormat {
     /// Makes the decoder for a text that starts with the lines of `head`, and returns it with the offset of the first
     /// row. `at_eof` says whether the text ends with `head`. Returns None if more lines are needed, or if the whole
     /// text is blank.
-    pub fn begin(&self, head: &[u8], at_eof: bool, leeway: &Leeway) -> Result<Option<(TextDecoder, usize)>, Refusal> {
+    pub fn begin(
+        &self,
+        head: &[u8],
+        at_eof: bool,
+        context: &HeaderContext,
+    ) -> Result<Option<TextStart>, UnreadableInput> {
         let text = check_text_start(head)?;
         let bom_length = head.len() - text.len();
         if text.is_empty() {
             return Ok(None);
         }
         if self.dialect.format == Format::Json {
-            return Ok(Some((TextDecoder::Json(JsonDecoder::new(self)), bom_length)));
+            return Ok(Some(TextStart { decoder: TextDecoder::Json(JsonDecoder::new(self)), first_row: bom_length }));
         }
         if !self.dialect.header {
-            let decoder = CsvDecoder::for_headerless_text(self, text, at_eof, HEAD - bom_length);
-            return Ok(decoder.map(|decoder| (TextDecoder::Csv(decoder), bom_length)));
+            let decoder = CsvDecoder::for_headerless_text(self, text, at_eof, HEAD_BYTES - bom_length);
+            return Ok(decoder.map(|decoder| TextStart { decoder: TextDecoder::Csv(decoder), first_row: bom_length }));
         }
-        let found = self.search_header(text, at_eof, HEAD - bom_length, leeway)?;
-        Ok(found.map(|(decoder, start)| (TextDecoder::Csv(decoder), bom_length + start)))
+        let found = self.search_header(text, at_eof, HEAD_BYTES - bom_length, context)?;
+        Ok(found
+            .map(|(decoder, start)| TextStart { decoder: TextDecoder::Csv(decoder), first_row: bom_length + start }))
     }
 
     /// A warning that says why `begin` gives no decoder yet for a growing text, if the cause looks like a mistake.
-    pub fn remark_on_waiting(&self, head: &[u8], leeway: &Leeway) -> Option<Remark> {
-        warning_while_waiting(check_text_start(head).ok()?, self, leeway)
+    pub fn warning_while_waiting(&self, head: &[u8], context: &HeaderContext) -> Option<InputWarning> {
+        warning_while_waiting(check_text_start(head).ok()?, self, context)
     }
 
     /// The decoder for rows under a header that was read before. Returns None if the options no longer allow that
     /// header.
-    pub fn under(&self, header: &Header, leeway: &Leeway) -> Result<Option<TextDecoder>, Refusal> {
+    pub fn decoder_for_header(
+        &self,
+        header: &CsvHeader,
+        context: &HeaderContext,
+    ) -> Result<Option<TextDecoder>, UnreadableInput> {
         if self.dialect.format == Format::Json || !header.suits(&self.dialect) {
             return Ok(None);
         }
-        Ok(Some(TextDecoder::Csv(decoder_for_header(header.clone(), self, leeway)?)))
+        Ok(Some(TextDecoder::Csv(decoder_for_header(header.clone(), self, context)?)))
     }
 
     /// The names in the header of the CSV text that starts with `head`, which need not have all the fields.
@@ -85,15 +104,15 @@ impl TextFormat {
         text: &[u8],
         at_eof: bool,
         max_bytes: usize,
-        leeway: &Leeway,
-    ) -> Result<Option<(CsvDecoder, usize)>, Refusal> {
+        context: &HeaderContext,
+    ) -> Result<Option<(CsvDecoder, usize)>, UnreadableInput> {
         if text.len() <= max_bytes {
-            return find_header(text, at_eof, self, leeway);
+            return find_header(text, at_eof, self, context);
         }
-        let found = find_header(whole_lines(&text[..max_bytes], false), true, self, leeway)?;
+        let found = find_header(whole_lines(&text[..max_bytes], false), true, self, context)?;
         found.map(Some).ok_or_else(|| {
-            let problem = format!("has no header in its first {} MiB", HEAD >> 20);
-            Refusal::new(problem, "check `format:`; if it has none, set `header: false`")
+            let problem = format!("has no header in its first {} MiB", HEAD_BYTES >> 20);
+            UnreadableInput::new(problem, "check `format:`; if it has none, set `header: false`")
         })
     }
 }
@@ -111,10 +130,10 @@ pub fn next_line(text: &[u8], at: usize) -> usize {
 /// The result of decoding a run of lines.
 pub struct DecodedLines {
     /// A row's locator is its offset in the lines.
-    pub rows: Decoded,
+    pub rows: DecodedRows,
     /// How many bytes were consumed. That is all of them, except for a last row that a quote or an escape keeps open.
-    pub taken: usize,
-    pub remarks: Vec<Remark>,
+    pub consumed: usize,
+    pub warnings: Vec<InputWarning>,
     /// What the last row of CSV looks like. It is None for JSON, and if there are no rows or only notes such as stand
     /// below a table.
     pub last_row: Option<LastRow>,
@@ -124,7 +143,7 @@ pub struct DecodedLines {
 pub enum LastRow {
     Ordinary,
     /// The warning applies only if no later row follows in the input.
-    Totals(Remark),
+    Totals(InputWarning),
 }
 
 /// Decodes the rows of one text.
@@ -142,7 +161,7 @@ impl TextDecoder {
         }
     }
 
-    pub fn header(&self) -> Option<&Header> {
+    pub fn header(&self) -> Option<&CsvHeader> {
         match self {
             TextDecoder::Csv(decoder) => decoder.header.as_ref(),
             TextDecoder::Json(_) => None,
@@ -150,7 +169,7 @@ impl TextDecoder {
     }
 
     /// Returns the warnings that came up while the header was chosen. A second call returns none.
-    pub fn take_header_remarks(&mut self) -> Vec<Remark> {
+    pub fn take_header_warnings(&mut self) -> Vec<InputWarning> {
         match self {
             TextDecoder::Csv(decoder) => mem::take(&mut decoder.header_warnings),
             TextDecoder::Json(_) => Vec::new(),

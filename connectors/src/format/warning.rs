@@ -4,7 +4,7 @@ use weir_values::excerpt;
 
 /// What a warning is about. A source warns once for each kind and subject.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RemarkKind {
+pub enum InputWarningKind {
     /// A quote in CSV encloses no cell, and is read as plain text.
     StrayQuote,
     /// A quoted cell spans lines that could be rows.
@@ -14,11 +14,11 @@ pub enum RemarkKind {
     /// A file lacks a used column, which is therefore null.
     MissingColumn,
     /// A declared JSON field is missing, and a key has a similar name.
-    MisspeltField,
+    MisspelledField,
     /// A column or a key was not in the sample from which the columns were inferred, and is not read.
     NotInferred,
     /// It is uncertain which row is the header.
-    DoubtfulHeader,
+    UncertainHeader,
     /// A growing file has no usable header yet.
     AwaitedHeader,
     /// Rows have cells to the right of the header's last name.
@@ -26,8 +26,8 @@ pub enum RemarkKind {
 }
 
 /// One warning about an input.
-pub struct Remark {
-    pub kind: RemarkKind,
+pub struct InputWarning {
+    pub kind: InputWarningKind,
     /// The column that the warning is about, or else an empty string.
     pub subject: String,
     /// An offset within the row that the warning is about, if it is about a row.
@@ -36,30 +36,30 @@ pub struct Remark {
     pub text: String,
 }
 
-impl Remark {
-    pub fn about_row(kind: RemarkKind, at: usize, text: impl Into<String>) -> Remark {
-        Remark { kind, subject: String::new(), at: Some(at), text: text.into() }
+impl InputWarning {
+    pub fn about_row(kind: InputWarningKind, at: usize, text: impl Into<String>) -> InputWarning {
+        InputWarning { kind, subject: String::new(), at: Some(at), text: text.into() }
     }
 
-    pub fn about_input(kind: RemarkKind, text: String) -> Remark {
-        Remark { kind, subject: String::new(), at: None, text }
+    pub fn about_input(kind: InputWarningKind, text: String) -> InputWarning {
+        InputWarning { kind, subject: String::new(), at: None, text }
     }
 
-    pub fn about_column(kind: RemarkKind, column: &str, text: String) -> Remark {
-        Remark { kind, subject: column.into(), at: None, text }
+    pub fn about_column(kind: InputWarningKind, column: &str, text: String) -> InputWarning {
+        InputWarning { kind, subject: column.into(), at: None, text }
     }
 
-    pub fn column_not_inferred(column: &str) -> Remark {
+    pub fn column_not_inferred(column: &str) -> InputWarning {
         let text = format!(
             "has a column {} that the first file lacks, so it is not read; to read it, declare the columns",
             excerpt(column)
         );
-        Remark::about_column(RemarkKind::NotInferred, column, text)
+        InputWarning::about_column(InputWarningKind::NotInferred, column, text)
     }
 
-    pub fn missing_column(column: &str) -> Remark {
+    pub fn missing_column(column: &str) -> InputWarning {
         let name = column.escape_debug();
         let text = format!("has no column `{name}`, so it is null in the rows of each file that lacks it");
-        Remark::about_column(RemarkKind::MissingColumn, column, text)
+        InputWarning::about_column(InputWarningKind::MissingColumn, column, text)
     }
 }

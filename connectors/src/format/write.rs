@@ -6,7 +6,7 @@ use weir_exec::column::{Cells, Kind, write_json_string};
 
 use super::escaping::printable_json;
 use super::text_start::BYTE_ORDER_MARK;
-use super::{Format, Guards};
+use super::{Format, OutputEscaping};
 
 const EMPTY_QUOTES: &[u8] = b"\"\"";
 const NULL_MARK: &str = r"\N";
@@ -23,7 +23,7 @@ pub struct RowWriter {
     delimiter: Option<u8>,
     /// The bytes before each column's value: a separator and, in JSON, the key.
     prefixes: Vec<Vec<u8>>,
-    guards: Guards,
+    escaping: OutputEscaping,
     /// Whether a reader will have to find the delimiter from the text.
     is_file: bool,
 }
@@ -43,12 +43,12 @@ impl RowWriter {
             }
             prefix
         });
-        RowWriter { delimiter, prefixes: prefixes.collect(), guards: Guards::default(), is_file: false }
+        RowWriter { delimiter, prefixes: prefixes.collect(), escaping: OutputEscaping::default(), is_file: false }
     }
 
     /// Escapes the output for a spreadsheet or a terminal.
-    pub fn guarded(self, guards: Guards) -> Self {
-        RowWriter { guards, ..self }
+    pub fn with_escaping(self, escaping: OutputEscaping) -> Self {
+        RowWriter { escaping, ..self }
     }
 
     /// Says that the rows will stand under a header, as messages do not.
@@ -61,7 +61,7 @@ impl RowWriter {
         let mut out = Vec::new();
         if let Some(delimiter) = self.delimiter {
             // Without a byte order mark, Excel reads the file in the system's legacy encoding.
-            if self.guards.spreadsheet && !self.guards.terminal {
+            if self.escaping.spreadsheet && !self.escaping.terminal {
                 out.extend_from_slice(BYTE_ORDER_MARK);
             }
             for (prefix, name) in self.prefixes.iter().zip(names) {
@@ -82,7 +82,7 @@ impl RowWriter {
                 out.extend_from_slice(prefix);
                 column.write_json(row, out);
             }
-            if self.guards.terminal {
+            if self.escaping.terminal {
                 let json = out.split_off(start);
                 out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
             }
@@ -111,14 +111,14 @@ impl RowWriter {
     fn write_only_cell(&self, column: &Cells, row: usize, delimiter: u8, out: &mut Vec<u8>) {
         match &column.kind {
             // Here empty quotes are an empty string. A spreadsheet has no such thing, and would show the mark.
-            Kind::Text(_) if column.is_null(row) && !self.guards.spreadsheet => {
+            Kind::Text(_) if column.is_null(row) && !self.escaping.spreadsheet => {
                 out.extend_from_slice(NULL_MARK.as_bytes())
             }
             _ if column.is_null(row) => out.extend_from_slice(EMPTY_QUOTES),
             Kind::Text(texts) if texts.value(row) == NULL_MARK => write_quoted(NULL_MARK.as_bytes(), out),
             // With no comma in the file, a reader could take one of these for the delimiter.
             Kind::Text(texts) if self.is_file && delimiter == b',' && has_other_delimiter(texts.value(row)) => {
-                write_quoted(self.guards.escape_cell(texts.value(row)).as_bytes(), out)
+                write_quoted(self.escaping.escape_cell(texts.value(row)).as_bytes(), out)
             }
             _ => self.write_value(column, row, delimiter, out),
         }
@@ -135,8 +135,8 @@ impl RowWriter {
 
     #[inline]
     fn write_text(&self, text: &str, delimiter: u8, out: &mut Vec<u8>) {
-        if self.guards.spreadsheet || self.guards.terminal {
-            write_cell(self.guards.escape_cell(text).as_bytes(), delimiter, out);
+        if self.escaping.spreadsheet || self.escaping.terminal {
+            write_cell(self.escaping.escape_cell(text).as_bytes(), delimiter, out);
         } else {
             write_cell(text.as_bytes(), delimiter, out);
         }

@@ -10,9 +10,9 @@ use weir_planner::Options;
 
 use super::warnings::{PendingWarning, WarningReporter};
 use crate::descriptor::Checked;
-use crate::format::debezium::{ChangeLines, DebeziumOptions};
+use crate::format::debezium::{ChangeLineDecoder, DebeziumOptions};
 use crate::format::message::key;
-use crate::format::{ColumnSearch, Dialect, FileFormat, Schema, TextFormat, find_name, missing_column};
+use crate::format::{ColumnSearch, Dialect, FileFormat, SourceSchema, TextFormat, find_name, missing_column};
 
 /// A source's format, with the options that say how to read it.
 pub struct InputFormat {
@@ -31,13 +31,13 @@ struct ChangeOptions {
 
 impl InputFormat {
     pub fn parse(options: &Options, format: FileFormat) -> Checked<InputFormat> {
-        let dialect = Dialect::read(options, format.syntax())?;
+        let dialect = Dialect::read(options, format.basic_format())?;
         if format != FileFormat::Debezium {
             refuse_options(options, &["decimal_strings"], "remove it; it goes with `format: debezium`")?;
             return Ok(InputFormat { format, dialect, changes: None });
         }
         refuse_options(options, &["decimal", "encoding"], "remove it; Debezium writes standard JSON, in UTF-8")?;
-        let changes = ChangeOptions { debezium: DebeziumOptions::parse(options)?, key: key::names(options)? };
+        let changes = ChangeOptions { debezium: DebeziumOptions::parse(options)?, key: key::column_names(options)? };
         Ok(InputFormat { format, dialect, changes: Some(changes) })
     }
 
@@ -64,7 +64,7 @@ pub struct ReadContext {
     /// The source's schema, and the dialect in which text is read.
     pub format: TextFormat,
     /// For Debezium's events, this decodes the lines in place of the JSON decoder.
-    pub changes: Option<Arc<ChangeLines>>,
+    pub changes: Option<Arc<ChangeLineDecoder>>,
     /// Whether to compute checksums of what is read. Only a later run uses them, so they need `--state`.
     pub checksums: bool,
     /// Whether the inputs are read while they are being written.
@@ -80,8 +80,10 @@ impl ReadContext {
     pub fn new(source: &weir_planner::Source, input: InputFormat, opening: &Opening) -> ReadContext {
         ReadContext {
             file_format: input.format,
-            format: TextFormat { schema: Arc::new(Schema::of(source)), dialect: input.dialect },
-            changes: input.changes.map(|changes| Arc::new(ChangeLines::new(changes.debezium, &changes.key, source))),
+            format: TextFormat { schema: Arc::new(SourceSchema::of(source)), dialect: input.dialect },
+            changes: input
+                .changes
+                .map(|changes| Arc::new(ChangeLineDecoder::new(changes.debezium, &changes.key, source))),
             checksums: opening.identity.is_some(),
             is_growing: !source.bounded,
             column_search: None,
@@ -95,16 +97,16 @@ impl ReadContext {
     pub fn find_columns(&self, file_name: &str, names: &[&str]) -> Result<Vec<Option<usize>>> {
         let schema = &self.format.schema;
         let mut indexes = Vec::new();
-        for (_, field) in schema.wanted() {
+        for (_, field) in schema.used_fields() {
             let index = find_name(&field.name, names.iter().copied());
             let is_in_another_file = || self.column_search.as_ref().is_some_and(|search| search(&field.name).is_some());
             if index.is_none() && (field.not_null || !is_in_another_file()) {
-                return Err(missing_column(&field.name, names).of(file_name));
+                return Err(missing_column(&field.name, names).into_error(file_name));
             }
             indexes.push(index);
         }
-        let remarks = schema.remarks_on(names);
-        self.warnings.report(remarks.into_iter().map(|remark| PendingWarning::new(remark, file_name, None)));
+        let warnings = schema.warnings_for_columns(names);
+        self.warnings.report(warnings.into_iter().map(|warning| PendingWarning::new(warning, file_name, None)));
         Ok(indexes)
     }
 

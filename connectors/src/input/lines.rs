@@ -52,7 +52,7 @@ pub fn as_lines(mut reader: ByteStream, dialect: &Dialect) -> io::Result<LineStr
         }
     }
     if peek(&mut reader, |head| ends_lines_in_returns(head, dialect), |text| text.ends_with(b"\r"))? {
-        return Ok(LineStream { reader: buffered(ReturnsAsLineFeeds(reader)), is_recast: true });
+        return Ok(LineStream { reader: buffered(ReturnsAsLineFeeds { inner: reader }), is_recast: true });
     }
     Ok(LineStream { reader, is_recast })
 }

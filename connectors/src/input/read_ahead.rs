@@ -109,11 +109,13 @@ mod tests {
     }
 
     /// A reader whose every read has the outcome of the function.
-    struct Scripted(fn() -> io::Result<usize>);
+    struct Scripted {
+        read: fn() -> io::Result<usize>,
+    }
 
     impl Read for Scripted {
         fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            self.0()
+            (self.read)()
         }
     }
 
@@ -130,7 +132,7 @@ mod tests {
     #[test]
     fn a_dead_thread_is_an_internal_error_and_not_the_end() {
         for deadline in [None, Some(Instant::now() + Duration::from_secs(600))] {
-            let mut input = read_ahead(Scripted(|| panic!("a bug")));
+            let mut input = read_ahead(Scripted { read: || panic!("a bug") });
             assert!(!input.next_segment(1, deadline).unwrap().unwrap().is_last);
             assert!(input.wait(Duration::from_secs(600)));
             assert!(matches!(input.next_segment(1, deadline), Err(Error::Internal(_))));
@@ -139,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_failed_read_is_an_error_of_the_input() {
-        let mut input = read_ahead(Scripted(|| Err(io::Error::other("no disk"))));
+        let mut input = read_ahead(Scripted { read: || Err(io::Error::other("no disk")) });
         assert!(matches!(input.next_segment(100, None), Err(Error::Io { .. })));
     }
 }

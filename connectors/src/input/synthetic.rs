@@ -20,14 +20,14 @@ use super::provenance::row_as_json;
 use crate::descriptor::{Checked, SourceConnector, saved_position};
 
 /// The time of the first row: 2026-01-01, in milliseconds since 1970.
-pub const FIRST_TIME: u64 = 1_767_225_600_000;
+pub const FIRST_TIME_MILLIS: u64 = 1_767_225_600_000;
 /// The most rows that a source makes. This keeps every time before the year 9999.
-pub const MOST_ROWS: i64 = 10_000_000_000_000;
+pub const MAX_ROWS: i64 = 10_000_000_000_000;
 const SLICE_ROWS: u64 = 1 << 14;
 const SLICES_PER_THREAD: usize = 4;
 
 /// The columns of a made-up source, and the rule by which each value is made.
-pub trait DataSet: Copy + Send + Sync + 'static {
+pub trait SyntheticRows: Copy + Send + Sync + 'static {
     /// The source's name in a flow.
     const NAME: &'static str;
     /// The option that says how many rows there are.
@@ -51,7 +51,7 @@ pub struct SyntheticSource<D> {
     schedule: RowSchedule,
 }
 
-impl<D: DataSet> SourceConnector for SyntheticSource<D> {
+impl<D: SyntheticRows> SourceConnector for SyntheticSource<D> {
     const OPTIONS: &[&[OptionSpec]] = &[D::OPTIONS];
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
@@ -77,31 +77,31 @@ impl<D: DataSet> SourceConnector for SyntheticSource<D> {
 }
 
 /// Reads an option that is a whole number from `min` to `max`.
-pub fn whole(options: &Options, name: &'static str, min: i64, max: i64) -> Checked<Option<u64>> {
+pub fn read_whole_number(options: &Options, name: &'static str, min: i64, max: i64) -> Checked<Option<u64>> {
     options.read(name, |value| value.int(min, max).map(|number| number as u64))
 }
 
 /// Random numbers without state: each is a hash of the seed, the row's number and a `draw`. The draw says what the
 /// number is for, so that a row's columns are independent.
 #[derive(Clone, Copy)]
-pub struct Dice {
+pub struct SeededRandom {
     seed: u64,
 }
 
-impl Dice {
-    pub fn read(options: &Options) -> Checked<Dice> {
-        Ok(Dice { seed: whole(options, "seed", 0, i64::MAX)?.unwrap_or(0) })
+impl SeededRandom {
+    pub fn read(options: &Options) -> Checked<SeededRandom> {
+        Ok(SeededRandom { seed: read_whole_number(options, "seed", 0, i64::MAX)?.unwrap_or(0) })
     }
 
     #[inline]
-    pub fn roll(self, row: u64, draw: u64) -> u64 {
+    pub fn next_u64_for(self, row: u64, draw: u64) -> u64 {
         xxh3_64_with_seed(&(u128::from(row) | (u128::from(draw) << 64)).to_le_bytes(), self.seed)
     }
 
     /// A random number from 0 up to, but never, 1.
     #[inline]
     pub fn fraction(self, row: u64, draw: u64) -> f64 {
-        (self.roll(row, draw) >> 11) as f64 / (1u64 << 53) as f64
+        (self.next_u64_for(row, draw) >> 11) as f64 / (1u64 << 53) as f64
     }
 }
 
@@ -112,8 +112,9 @@ pub fn write_label(out: &mut Vec<u8>, prefix: &[u8], number: u64) {
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }
 
-fn make_column<D: DataSet>(data: D, index: usize, rows: Range<u64>) -> ArrayRef {
-    let mut builder = Builder::new(&D::COLUMNS[index].1, (rows.end - rows.start) as usize);
+fn make_column<D: SyntheticRows>(data: D, index: usize, rows: Range<u64>) -> ArrayRef {
+    let (_, ty) = &D::COLUMNS[index];
+    let mut builder = Builder::new(ty, (rows.end - rows.start) as usize);
     for row in rows {
         data.push(index, row, &mut builder);
     }
@@ -121,7 +122,7 @@ fn make_column<D: DataSet>(data: D, index: usize, rows: Range<u64>) -> ArrayRef 
 }
 
 /// Makes the given rows. A column that is not `used` is left null.
-fn make_slice<D: DataSet>(data: D, rows: Range<u64>, used: &[bool]) -> Slice {
+fn make_slice<D: SyntheticRows>(data: D, rows: Range<u64>, used: &[bool]) -> Slice {
     let count = (rows.end - rows.start) as usize;
     let column = |(index, used): (usize, &bool)| -> ArrayRef {
         if *used { make_column(data, index, rows.clone()) } else { Arc::new(NullArray::new(count)) }
@@ -141,10 +142,10 @@ struct SyntheticProvenance<D> {
     first: u64,
 }
 
-impl<D: DataSet> Provenance for SyntheticProvenance<D> {
+impl<D: SyntheticRows> Provenance for SyntheticProvenance<D> {
     fn describe(&self, locator: u32) -> (String, String) {
         let row = self.first + u64::from(locator);
-        let names: Vec<&str> = D::COLUMNS.iter().map(|column| column.0).collect();
+        let names: Vec<&str> = D::COLUMNS.iter().map(|(name, _)| *name).collect();
         let columns: Vec<_> = (0..names.len()).map(|index| make_column(self.data, index, row..row + 1)).collect();
         (format!("{}:{}", D::NAME, row + 1), row_as_json(&names, &columns, 0))
     }
@@ -161,7 +162,10 @@ struct RowSchedule {
 
 impl RowSchedule {
     fn read(options: &Options, count: &'static str) -> Checked<RowSchedule> {
-        Ok(RowSchedule { rows: whole(options, count, 0, MOST_ROWS)?, rate: whole(options, "rate", 1, MOST_ROWS)? })
+        Ok(RowSchedule {
+            rows: read_whole_number(options, count, 0, MAX_ROWS)?,
+            rate: read_whole_number(options, "rate", 1, MAX_ROWS)?,
+        })
     }
 }
 
@@ -179,9 +183,9 @@ struct RowCursor<D> {
     started: Option<Instant>,
 }
 
-impl<D: DataSet> RowCursor<D> {
+impl<D: SyntheticRows> RowCursor<D> {
     fn round(&mut self, budget: ReadBudget) -> ReadRound {
-        let last = self.schedule.rows.unwrap_or(MOST_ROWS as u64);
+        let last = self.schedule.rows.unwrap_or(MAX_ROWS as u64);
         let at_once = rayon::current_num_threads() * SLICES_PER_THREAD * SLICE_ROWS as usize;
         let count = budget.rows.min(budget.memory / D::ROW_BYTES).clamp(1, at_once);
         let end = self.pace((self.next + count as u64).min(last).max(self.next), budget.wait);
@@ -212,7 +216,7 @@ struct RunningGenerator<D> {
     cursor: RowCursor<D>,
 }
 
-impl<D: DataSet> Source for RunningGenerator<D> {
+impl<D: SyntheticRows> Source for RunningGenerator<D> {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
         let mut delivery = self.filler.fill(limits, |budget| Ok(self.cursor.round(budget)))?;
         let next = self.cursor.next;

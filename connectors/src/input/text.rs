@@ -21,10 +21,10 @@ use super::context::ReadContext;
 use super::provenance::TextProvenance;
 use super::segment::{MAX_ROW_BYTES, SegmentData, TextSegment};
 use super::warnings::PendingWarning;
-use crate::format::debezium::{ChangeLines, DecodedChanges};
+use crate::format::debezium::{ChangeLineDecoder, DecodedChanges};
 use crate::format::{
-    Decoded, DecodedLines, HEAD, Header, LastRow, Leeway, Refusal, Remark, RemarkKind, TextDecoder, misspelt_fields,
-    whole_lines,
+    CsvHeader, DecodedLines, DecodedRows, HEAD_BYTES, HeaderContext, InputWarning, InputWarningKind, LastRow,
+    MalformedRow, TextDecoder, TextStart, UnreadableInput, misspelled_field_warnings, whole_lines,
 };
 
 /// How far an input has been read: the length, the number of newlines and the CRC-32 of the text so far. It is stored
@@ -56,7 +56,7 @@ impl ReadPosition {
 
 /// The result of decoding one segment on the guess that a row starts where it does.
 struct DecodedSegment {
-    decoded: Decoded,
+    decoded: DecodedRows,
     /// The rows that only the table can complete. Only change events have any.
     inheritances: Vec<Inheritance>,
     /// Measures the text that was decoded, which is all but the `open_row`.
@@ -64,7 +64,7 @@ struct DecodedSegment {
     /// The lines at the segment's end that belong to a row whose quote is still open.
     open_row: Vec<u8>,
     /// The warnings about the segment's rows.
-    remarks: Vec<SegmentWarning>,
+    warnings: Vec<SegmentWarning>,
     /// Whether the segment gives the text a new last row.
     has_last_row: bool,
     /// The warning about that last row, if it seems to hold totals.
@@ -73,7 +73,7 @@ struct DecodedSegment {
 
 /// A warning about a row of a segment, whose own first line is not known yet.
 struct SegmentWarning {
-    remark: Remark,
+    warning: InputWarning,
     /// How many lines stand before the row in the segment.
     lines_above: u64,
 }
@@ -92,7 +92,7 @@ pub struct TextInput {
     /// Whether the head of this text is yet to be searched for misspelled fields.
     is_sample: bool,
     /// The header that the file had before it was truncated, or when an earlier run read it.
-    earlier_header: Option<Header>,
+    earlier_header: Option<CsvHeader>,
     /// Whether the text starts after the NULs that a truncation left.
     pub follows_nuls: bool,
     /// The warnings that the next round will carry.
@@ -119,11 +119,11 @@ impl TextInput {
     }
 
     /// Has the rows read under `header`, unless the text starts with a header of its own.
-    pub fn inherit_header(&mut self, header: Option<Header>) {
+    pub fn inherit_header(&mut self, header: Option<CsvHeader>) {
         self.earlier_header = header;
     }
 
-    pub fn header(&self) -> Option<&Header> {
+    pub fn header(&self) -> Option<&CsvHeader> {
         self.decoder.as_deref().and_then(TextDecoder::header).or(self.earlier_header.as_ref())
     }
 
@@ -133,11 +133,11 @@ impl TextInput {
     }
 
     /// What the search for this text's header needs to know beside the text itself.
-    fn header_context(&self) -> Leeway<'_> {
-        Leeway {
-            names_beside: self.context.column_search.as_deref(),
+    fn header_context(&self) -> HeaderContext<'_> {
+        HeaderContext {
+            search_other_files: self.context.column_search.as_deref(),
             is_growing: self.context.is_growing,
-            earlier: self.earlier_header.as_ref(),
+            header_before_truncation: self.earlier_header.as_ref(),
             follows_nuls: self.follows_nuls,
         }
     }
@@ -145,18 +145,23 @@ impl TextInput {
     /// Adopts `decoder`, and warns of names in `head`, the start of the text, that do not fit the schema.
     fn start_decoding(&mut self, mut decoder: TextDecoder, head: &[u8]) {
         let format = &self.context.format;
-        let mut remarks = decoder.header().map(|header| header.remarks(&format.schema)).unwrap_or_default();
-        remarks.extend(decoder.take_header_remarks());
+        let mut warnings = decoder.header().map(|header| header.warnings(&format.schema)).unwrap_or_default();
+        warnings.extend(decoder.take_header_warnings());
         if mem::take(&mut self.is_sample) {
             let misspelled = match &self.context.changes {
-                Some(changes) => changes.misspelt_fields(head),
-                None => misspelt_fields(head, format),
+                Some(changes) => changes.misspelled_field_warnings(head),
+                None => misspelled_field_warnings(head, format),
             };
             for text in misspelled {
-                remarks.push(Remark { kind: RemarkKind::MisspeltField, subject: text.clone(), at: None, text });
+                warnings.push(InputWarning {
+                    kind: InputWarningKind::MisspelledField,
+                    subject: text.clone(),
+                    at: None,
+                    text,
+                });
             }
         }
-        self.warnings.extend(remarks.into_iter().map(|remark| PendingWarning::new(remark, &self.name, None)));
+        self.warnings.extend(warnings.into_iter().map(|warning| PendingWarning::new(warning, &self.name, None)));
         self.decoder = Some(Arc::new(decoder));
     }
 
@@ -172,23 +177,25 @@ impl TextInput {
         let mut head = Vec::new();
         reader
             .by_ref()
-            .take(position.offset.min(HEAD as u64))
+            .take(position.offset.min(HEAD_BYTES as u64))
             .read_to_end(&mut head)
             .map_err(|error| self.unreadable(error))?;
         if !is_unchanged && !matches_position(&head, reader, position).map_err(|error| self.unreadable(error))? {
             return Ok(false);
         }
-        let is_all = position.offset <= HEAD as u64;
+        let is_all = position.offset <= HEAD_BYTES as u64;
         let format = &self.context.format;
         let header_context = self.header_context();
-        let refused = |refusal: Refusal| refusal.of(&self.name);
+        let to_error = |unreadable: UnreadableInput| unreadable.into_error(&self.name);
         let mut decoder = match &self.earlier_header {
-            Some(header) if position.offset > 0 => format.under(header, &header_context).map_err(refused)?,
+            Some(header) if position.offset > 0 => {
+                format.decoder_for_header(header, &header_context).map_err(to_error)?
+            }
             _ => None,
         };
         if decoder.is_none() {
-            let begun = format.begin(whole_lines(&head, is_all), is_all, &header_context).map_err(refused)?;
-            decoder = begun.map(|(decoder, _)| decoder);
+            let begun = format.begin(whole_lines(&head, is_all), is_all, &header_context).map_err(to_error)?;
+            decoder = begun.map(|start| start.decoder);
         }
         if let Some(decoder) = decoder {
             self.start_decoding(decoder, &head);
@@ -206,9 +213,9 @@ impl TextInput {
         let mut segments = VecDeque::from(segments);
         let Some(decoder) = self.find_decoder(&mut segments)? else {
             if has_grown && self.context.is_growing {
-                let remark = self.context.format.remark_on_waiting(&self.waiting, &self.header_context());
-                if let Some(remark) = remark {
-                    round.warnings.push(PendingWarning::new(remark, &self.name, None));
+                let warning = self.context.format.warning_while_waiting(&self.waiting, &self.header_context());
+                if let Some(warning) = warning {
+                    round.warnings.push(PendingWarning::new(warning, &self.name, None));
                 }
             }
             return Ok(round);
@@ -256,10 +263,12 @@ impl TextInput {
         {
             self.add_to_waiting(&segment)?;
             let begun = self.context.format.begin(&self.waiting, segment.is_last, &self.header_context());
-            if let Some((decoder, start)) = begun.map_err(|refusal| refusal.of(&self.name))? {
+            if let Some(TextStart { decoder, first_row }) =
+                begun.map_err(|unreadable| unreadable.into_error(&self.name))?
+            {
                 let head = Bytes::from(mem::take(&mut self.waiting));
-                self.position.advance(ReadPosition::of(&head[..start], self.context.checksums));
-                segments.push_front(TextSegment::in_memory(head.slice(start..), segment.is_last));
+                self.position.advance(ReadPosition::of(&head[..first_row], self.context.checksums));
+                segments.push_front(TextSegment::in_memory(head.slice(first_row..), segment.is_last));
                 self.start_decoding(decoder, &head);
             }
         }
@@ -279,21 +288,21 @@ impl TextInput {
             return attempt.map_err(|error| self.unreadable(error))?;
         }
         let attempt = segment.data.with_bytes(|lines| {
-            let DecodedLines { rows, taken, remarks, last_row } = decoder.decode(lines, segment.is_last);
-            let placed = |remark: Remark| {
-                let lines_above = count_lines(&lines[..remark.at.unwrap_or(0)]);
-                SegmentWarning { remark, lines_above }
+            let DecodedLines { rows, consumed, warnings, last_row } = decoder.decode(lines, segment.is_last);
+            let with_line = |warning: InputWarning| {
+                let lines_above = count_lines(&lines[..warning.at.unwrap_or(0)]);
+                SegmentWarning { warning, lines_above }
             };
             DecodedSegment {
                 decoded: rows,
                 inheritances: Vec::new(),
-                consumed: ReadPosition::of(&lines[..taken], self.context.checksums),
-                open_row: lines[taken..].to_vec(),
-                remarks: remarks.into_iter().map(placed).collect(),
+                consumed: ReadPosition::of(&lines[..consumed], self.context.checksums),
+                open_row: lines[consumed..].to_vec(),
+                warnings: warnings.into_iter().map(with_line).collect(),
                 has_last_row: last_row.is_some(),
                 totals: last_row.and_then(|row| match row {
                     LastRow::Ordinary => None,
-                    LastRow::Totals(remark) => Some(placed(remark)),
+                    LastRow::Totals(warning) => Some(with_line(warning)),
                 }),
             }
         });
@@ -301,14 +310,14 @@ impl TextInput {
     }
 
     /// Decodes Debezium's events. An event never spans lines, so all of the lines are consumed.
-    fn decode_changes(&self, changes: &ChangeLines, lines: &[u8]) -> Result<DecodedSegment> {
+    fn decode_changes(&self, changes: &ChangeLineDecoder, lines: &[u8]) -> Result<DecodedSegment> {
         let DecodedChanges { rows, inheritances } = changes.decode(lines)?;
         Ok(DecodedSegment {
             decoded: rows,
             inheritances,
             consumed: ReadPosition::of(lines, self.context.checksums),
             open_row: Vec::new(),
-            remarks: Vec::new(),
+            warnings: Vec::new(),
             has_last_row: false,
             totals: None,
         })
@@ -334,16 +343,16 @@ impl TextInput {
         attempt: DecodedSegment,
         round: &mut ReadRound,
     ) {
-        let Decoded { columns, locators, malformed } = attempt.decoded;
+        let DecodedRows { columns, locators, malformed } = attempt.decoded;
         let lines_before = self.position.lines;
         self.position.advance(attempt.consumed);
         self.waiting = attempt.open_row;
-        let warning = |found: SegmentWarning| {
-            PendingWarning::new(found.remark, &self.name, Some(lines_before + found.lines_above + 1))
+        let pending = |found: SegmentWarning| {
+            PendingWarning::new(found.warning, &self.name, Some(lines_before + found.lines_above + 1))
         };
-        self.warnings.extend(attempt.remarks.into_iter().map(warning));
+        self.warnings.extend(attempt.warnings.into_iter().map(pending));
         if attempt.has_last_row {
-            self.totals = attempt.totals.map(warning);
+            self.totals = attempt.totals.map(pending);
         }
         if locators.is_empty() && malformed.is_empty() {
             return;
@@ -356,6 +365,7 @@ impl TextInput {
         let provenance =
             TextProvenance::new(self.name.clone(), lines_before, decoder.clone(), segment.data, attempt.inheritances);
         let provenance = Arc::new(provenance);
+        let malformed = MalformedRow::into_pairs(malformed);
         round.slices.push(Slice { columns, partition: self.partition, locators, malformed, provenance });
     }
 }

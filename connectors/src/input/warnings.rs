@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use weir_exec::Host;
 
-use crate::format::{Remark, RemarkKind};
+use crate::format::{InputWarning, InputWarningKind};
 
 /// A source reports at most this many warnings of one kind.
 const MAX_PER_KIND: usize = 10;
@@ -19,7 +19,7 @@ static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// A warning that names its file and line, and has not been reported yet.
 pub struct PendingWarning {
-    kind: RemarkKind,
+    kind: InputWarningKind,
     /// What the warning is about, such as a column or a file. A second warning of the same kind and subject is dropped.
     subject: String,
     message: String,
@@ -27,15 +27,17 @@ pub struct PendingWarning {
 
 impl PendingWarning {
     /// `name` is the input's name, and `line` is the line of the row that the warning is about, if it is about one.
-    pub fn new(remark: Remark, name: &str, line: Option<u64>) -> PendingWarning {
-        let Remark { kind, subject, text, .. } = remark;
+    pub fn new(warning: InputWarning, name: &str, line: Option<u64>) -> PendingWarning {
+        let InputWarning { kind, subject, text, .. } = warning;
         let message = match line {
             Some(line) => format!("{name}:{line}: {text}"),
             None => format!("{name} {text}"),
         };
         // The user has to deal with these kinds in each file, so each file gets its own warning.
         let subject = match kind {
-            RemarkKind::Totals | RemarkKind::DoubtfulHeader | RemarkKind::AwaitedHeader => name.into(),
+            InputWarningKind::Totals | InputWarningKind::UncertainHeader | InputWarningKind::AwaitedHeader => {
+                name.into()
+            }
             _ => subject,
         };
         PendingWarning { kind, subject, message }
@@ -50,7 +52,7 @@ pub struct WarningReporter {
 }
 
 struct ReportedSubject {
-    kind: RemarkKind,
+    kind: InputWarningKind,
     subject: String,
 }
 

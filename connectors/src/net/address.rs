@@ -67,7 +67,7 @@ impl Address {
     }
 
     /// Hides the password and the query wherever a client or a server has quoted them.
-    pub fn scrubbed(&self, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         let text = self.url.query().map_or_else(|| text.to_string(), |query| text.replace(&format!("?{query}"), ""));
         let Some(password) = self.password.as_deref() else { return text };
         // The password is hidden only where it is a word of its own. Otherwise a short one would garble the text, and
@@ -101,7 +101,7 @@ mod tests {
         let address = Address::parse("mysql://ann:p%40ss@[::1]:3306/my%20shop?token=abc", &["mysql"]).unwrap();
         assert_eq!(address.to_string(), "mysql://[::1]:3306/my%20shop");
         assert_eq!((address.host().as_str(), address.path().as_str()), ("::1", "my shop"));
-        assert_eq!(address.scrubbed("'p@ss' is wrong for /x?token=abc"), "'***' is wrong for /x");
+        assert_eq!(address.redact("'p@ss' is wrong for /x?token=abc"), "'***' is wrong for /x");
     }
 
     #[test]

@@ -14,28 +14,30 @@ use weir_exec::{Opening, Publisher, Result};
 use weir_planner::{OptionSpec, Options};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Attempt, Failure, Link, Records, one_line, refusal_hint, skips_refused, timeout};
+use super::{
+    Attempt, Failure, RecordReader, RefusedRowSource, Retrier, one_line, refusal_hint, skips_refused, timeout,
+};
 use crate::descriptor::{Checked, saved_position};
 
 /// A batch ends with the row that takes it to this many bytes.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 /// The rows of one request, and what a server needs to recognise them if they come twice.
-pub struct Batch<'a> {
+pub struct RequestBatch<'a> {
     /// The encoder's records. There is at least one.
     pub rows: &'a [&'a [u8]],
     /// Identifies the sink. It is the same in every run on one state, and in no other run.
     pub writer: u64,
     /// The number of the first row, which is how many rows this writer has had before it.
-    pub first: u64,
+    pub first_row: u64,
     /// Whether some of the rows may have arrived already.
     pub in_doubt: bool,
 }
 
 /// What a server has made of a batch.
-pub enum Verdict {
+pub enum BatchOutcome {
     /// All the rows are written.
-    Taken,
+    Written,
     /// Something in the batch can never be written, for this reason.
     Refused(String),
     /// The server failed, and does not say whether the batch or its own health is the cause.
@@ -43,9 +45,9 @@ pub enum Verdict {
 }
 
 /// A server to which batches can be sent. This is all that a sink without transactions has to implement.
-pub trait Target: Send {
+pub trait BatchTarget: Send {
     /// Makes one attempt to write the batch. The caller does the retries.
-    fn send(&mut self, batch: &Batch) -> Attempt<Verdict>;
+    fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome>;
 
     /// Renders a record for an error or a warning.
     fn show(&self, row: &[u8]) -> String {
@@ -54,28 +56,28 @@ pub trait Target: Send {
 
     /// A hash of the stream's columns, if the records cannot be read without knowing those. It is stored, so that
     /// records which wait in a checkpoint are never sent as if they had other columns.
-    fn layout(&self) -> u64 {
+    fn columns_hash(&self) -> u64 {
         0
     }
 }
 
 /// A sink's options for batching.
-pub struct Rules {
+pub struct BatchOptions {
     /// The most rows in one batch.
     rows: usize,
     /// Whether the sink has `refused: skip`.
     skips_refused: bool,
-    /// How long a batch is retried while its verdict is `Faulted`.
+    /// How long a batch is retried while its outcome is `Faulted`.
     fault_timeout: Duration,
 }
 
-impl Rules {
+impl BatchOptions {
     pub const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("batch"), OptionSpec::harmless("refused")];
 
-    /// Reads [`Rules::OPTIONS`] and `timeout:`.
-    pub fn new(options: &Options, default_rows: usize) -> Checked<Rules> {
+    /// Reads [`BatchOptions::OPTIONS`] and `timeout:`.
+    pub fn new(options: &Options, default_rows: usize) -> Checked<BatchOptions> {
         let rows = options.read("batch", |batch| batch.int(1, 1_000_000))?;
-        Ok(Rules {
+        Ok(BatchOptions {
             rows: rows.map_or(default_rows, |rows| rows as usize),
             skips_refused: skips_refused(options)?,
             fault_timeout: timeout(options)?,
@@ -88,41 +90,54 @@ impl Rules {
 struct BatchPosition {
     /// How many rows have been written or skipped.
     rows: u64,
-    /// The value of [`Target::layout`].
+    /// The value of [`BatchTarget::columns_hash`].
     layout: u64,
 }
 
-/// The publisher that cuts records into batches, and sends them to a [`Target`] in order.
-pub struct Batches {
-    target: Box<dyn Target>,
-    link: Link,
-    rules: Rules,
+/// The publisher that cuts records into batches, and sends them to a [`BatchTarget`] in order.
+pub struct BatchPublisher {
+    target: Box<dyn BatchTarget>,
+    retrier: Retrier,
+    batch_options: BatchOptions,
     writer: u64,
     /// How many rows have been written or skipped, in all runs on this state.
     sent: u64,
-    /// The [`Target::layout`] of any output that an earlier run has left in the checkpoint.
-    earlier_layout: Option<u64>,
+    /// The [`BatchTarget::columns_hash`] of any output that an earlier run has left in the checkpoint.
+    earlier_columns_hash: Option<u64>,
     /// Whether output comes by way of a checkpoint, where it stays until it is written.
-    output_waits: bool,
+    row_source: RefusedRowSource,
 }
 
-impl Batches {
-    pub fn new(target: Box<dyn Target>, link: Link, rules: Rules, opening: &Opening) -> Result<Batches> {
+impl BatchPublisher {
+    pub fn new(
+        target: Box<dyn BatchTarget>,
+        retrier: Retrier,
+        batch_options: BatchOptions,
+        opening: &Opening,
+    ) -> Result<BatchPublisher> {
         // A run without state has no identity, so it makes up one that no other run has.
         let name =
             opening.identity.clone().unwrap_or_else(|| format!("{:?} {}", SystemTime::now(), std::process::id()));
         let saved = saved_position::<BatchPosition>(opening)?;
         let sent = saved.as_ref().map_or(0, |saved| saved.rows);
-        let earlier_layout = saved.map(|saved| saved.layout);
-        Ok(Batches { target, link, rules, writer: xxh3_64(name.as_bytes()), sent, earlier_layout, output_waits: false })
+        let earlier_columns_hash = saved.map(|saved| saved.layout);
+        Ok(BatchPublisher {
+            target,
+            retrier,
+            batch_options,
+            writer: xxh3_64(name.as_bytes()),
+            sent,
+            earlier_columns_hash,
+            row_source: RefusedRowSource::Stream,
+        })
     }
 
     /// Sends all the `records`, in batches. `in_doubt` says that an earlier run may have sent some of them.
-    fn send_all(&mut self, mut records: Records, in_doubt: bool) -> Result<()> {
+    fn send_all(&mut self, mut records: RecordReader, in_doubt: bool) -> Result<()> {
         let mut bytes = Vec::new();
         let mut ranges: Vec<Range<usize>> = Vec::new();
         loop {
-            while ranges.len() < self.rules.rows
+            while ranges.len() < self.batch_options.rows
                 && bytes.len() < MAX_BATCH_BYTES
                 && let Some(record) = records.read()?
             {
@@ -144,10 +159,10 @@ impl Batches {
             (None, _) => {}
             (Some(why), [row]) => {
                 let message = format!("cannot write the row {}: {why}", one_line(&self.target.show(row)));
-                if !self.rules.skips_refused {
-                    return Err(self.link.failed(&message, refusal_hint(self.output_waits)));
+                if !self.batch_options.skips_refused {
+                    return Err(self.retrier.failed(&message, refusal_hint(self.row_source)));
                 }
-                self.link.warn(&format!("{message}; it is skipped"));
+                self.retrier.warn(&format!("{message}; it is skipped"));
             }
             (Some(_), _) => {
                 let (earlier, later) = rows.split_at(rows.len() / 2);
@@ -162,21 +177,21 @@ impl Batches {
     /// Sends one batch, with retries. It returns the server's reason if the batch is refused, and None if it is
     /// written.
     fn offer(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<Option<String>> {
-        let Batches { target, link, rules, writer, sent, .. } = self;
-        let mut batch = Batch { rows, writer: *writer, first: *sent, in_doubt };
+        let BatchPublisher { target, retrier, batch_options, writer, sent, .. } = self;
+        let mut batch = RequestBatch { rows, writer: *writer, first_row: *sent, in_doubt };
         let mut faulty_since: Option<Instant> = None;
-        link.persist(|| {
-            let verdict = target.send(&batch);
+        retrier.retry(|| {
+            let outcome = target.send(&batch);
             batch.in_doubt = true;
             let since = faulty_since.take().unwrap_or_else(Instant::now);
-            match verdict? {
-                Verdict::Taken => Ok(None),
-                Verdict::Refused(why) => Ok(Some(why)),
-                Verdict::Faulted(why) if since.elapsed() < rules.fault_timeout => {
+            match outcome? {
+                BatchOutcome::Written => Ok(None),
+                BatchOutcome::Refused(why) => Ok(Some(why)),
+                BatchOutcome::Faulted(why) if since.elapsed() < batch_options.fault_timeout => {
                     faulty_since = Some(since);
-                    Err(Failure::passing(why))
+                    Err(Failure::transient(why))
                 }
-                Verdict::Faulted(why) => {
+                BatchOutcome::Faulted(why) => {
                     let count = rows.len();
                     let first = one_line(&target.show(rows[0]));
                     let hint = if count == 1 {
@@ -184,7 +199,7 @@ impl Batches {
                     } else {
                         "see the server's log; `timeout:` sets how long this is tried, and `batch: 1` finds the row"
                     };
-                    Err(Failure::lasting(
+                    Err(Failure::permanent(
                         format!("a batch of {count} row(s) that starts with {first} keeps failing: {why}"),
                         hint,
                     ))
@@ -194,9 +209,9 @@ impl Batches {
     }
 }
 
-impl Publisher for Batches {
+impl Publisher for BatchPublisher {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.send_all(Records::of(bytes), false)
+        self.send_all(RecordReader::from_bytes(bytes), false)
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -204,15 +219,15 @@ impl Publisher for Batches {
     }
 
     fn publish(&mut self, _epoch: u64, file: &Path, again: bool) -> Result<()> {
-        if again && self.earlier_layout.is_some_and(|layout| layout != self.target.layout()) {
+        if again && self.earlier_columns_hash.is_some_and(|hash| hash != self.target.columns_hash()) {
             let hint = "run the flow as it was until that output is written, then change it";
-            return Err(self.link.failed("output with other columns still waits in the checkpoint", hint));
+            return Err(self.retrier.failed("output with other columns still waits in the checkpoint", hint));
         }
-        self.output_waits = true;
-        self.send_all(Records::open(file)?, again)
+        self.row_source = RefusedRowSource::Checkpoint;
+        self.send_all(RecordReader::open(file)?, again)
     }
 
     fn position(&self) -> Json {
-        json!({ "rows": self.sent, "layout": self.target.layout() })
+        json!({ "rows": self.sent, "layout": self.target.columns_hash() })
     }
 }

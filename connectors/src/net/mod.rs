@@ -16,9 +16,9 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use error_text::{one_line, with_causes};
-pub use options::{ca, refusal_hint, skips_refused, timeout};
-pub use records::{Records, write_record};
-pub use retry::{Attempt, Failure, Link};
+pub use options::{RefusedRowSource, ca, refusal_hint, skips_refused, timeout};
+pub use records::{RecordReader, write_record};
+pub use retry::{Attempt, Failure, Retrier};
 pub use tls::{broken_connection, tls_config};
 
 /// How long a connection may take to open. It is short, so that a run with a wrong address fails soon.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use weir_planner::{Options, Value};
 
 use super::Address;
-use crate::descriptor::{Checked, period};
+use crate::descriptor::{Checked, positive_duration};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reads the option `timeout:`, which is how long one request may take before it is retried.
 pub fn timeout(options: &Options) -> Checked<Duration> {
-    Ok(options.read("timeout", period)?.unwrap_or(DEFAULT_TIMEOUT))
+    Ok(options.read("timeout", positive_duration)?.unwrap_or(DEFAULT_TIMEOUT))
 }
 
 /// Reads the option `refused:`, and returns whether a sink skips a row that it can never write, instead of failing.
@@ -21,10 +21,19 @@ pub fn skips_refused(options: &Options) -> Checked<bool> {
     Ok(skips.unwrap_or(false))
 }
 
-/// The hint for a row that a sink cannot write. `waits` says whether the row waits in a checkpoint. Such a row is
-/// encoded already, so a change to the flow's stages does not reach it.
-pub fn refusal_hint(waits: bool) -> &'static str {
-    if waits {
+/// Where a sink's rows come from, which decides what the user can do about a refused one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RefusedRowSource {
+    /// The rows come straight from the flow, so an edited flow would make other rows.
+    Stream,
+    /// The rows are stored in a checkpoint, and come again however the flow is edited.
+    Checkpoint,
+}
+
+/// The hint for a row that a sink cannot write. A row that waits in a checkpoint is encoded already, so a change to
+/// the flow's stages does not reach it.
+pub fn refusal_hint(row_source: RefusedRowSource) -> &'static str {
+    if row_source == RefusedRowSource::Checkpoint {
         "the row waits in the checkpoint, where a change to the flow's stages does not reach it; add `refused: skip` \
          to the sink to go on without such rows, or mend the cause on the server if it lies there, and run again"
     } else {

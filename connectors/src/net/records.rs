@@ -20,23 +20,23 @@ pub fn write_record(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 }
 
 /// Reads records one at a time, so that an outbox need not fit in memory.
-pub struct Records<'a> {
+pub struct RecordReader<'a> {
     input: Box<dyn BufRead + 'a>,
     /// What an error calls the input.
     path: &'a Path,
     record: Vec<u8>,
 }
 
-impl<'a> Records<'a> {
+impl<'a> RecordReader<'a> {
     /// Reads records from memory, as `Publisher::write` is given them.
-    pub fn of(bytes: &'a [u8]) -> Records<'a> {
-        Records { input: Box::new(bytes), path: Path::new("a sink's output"), record: Vec::new() }
+    pub fn from_bytes(bytes: &'a [u8]) -> RecordReader<'a> {
+        RecordReader { input: Box::new(bytes), path: Path::new("a sink's output"), record: Vec::new() }
     }
 
     /// Reads records from an outbox, which is the checkpoint's file that `Publisher::publish` is given.
-    pub fn open(path: &'a Path) -> Result<Records<'a>> {
+    pub fn open(path: &'a Path) -> Result<RecordReader<'a>> {
         let file = File::open(path).map_err(Error::io("read", path))?;
-        Ok(Records { input: Box::new(BufReader::with_capacity(READ_BUFFER, file)), path, record: Vec::new() })
+        Ok(RecordReader { input: Box::new(BufReader::with_capacity(READ_BUFFER, file)), path, record: Vec::new() })
     }
 
     /// Returns the next record, or None at the end.
@@ -77,7 +77,7 @@ mod tests {
         write_record(&mut bytes, |_| {});
         write_record(&mut bytes, |out| out.extend_from_slice(b"abc"));
         assert_eq!(bytes, b"\0\0\0\0\x03\0\0\0abc");
-        let mut records = Records::of(&bytes[..bytes.len() - 1]);
+        let mut records = RecordReader::from_bytes(&bytes[..bytes.len() - 1]);
         assert_eq!(records.read().unwrap(), Some(b"".as_slice()));
         assert!(records.read().is_err());
     }

@@ -32,26 +32,26 @@ pub type Attempt<T> = std::result::Result<T, Failure>;
 /// Why one try has failed, and whether another may succeed.
 pub enum Failure {
     /// The failure is transient. It is worth a retry, though not before any `wait` that the server asked for.
-    Passing { why: String, wait: Option<Duration> },
+    Transient { why: String, wait: Option<Duration> },
     /// The failure is permanent: the server would say the same again.
-    Lasting { why: String, hint: String },
+    Permanent { why: String, hint: String },
     /// The server is not the cause, and the run ends with this error.
     Other(Error),
 }
 
 impl Failure {
-    pub fn passing(why: impl Display) -> Failure {
-        Failure::Passing { why: why.to_string(), wait: None }
+    pub fn transient(why: impl Display) -> Failure {
+        Failure::Transient { why: why.to_string(), wait: None }
     }
 
     /// The failure of a server that has answered that it cannot serve just now. Since it has answered,
-    /// [`Link::connect`] does not give up on it.
+    /// [`Retrier::connect`] does not give up on it.
     pub fn busy(why: impl Display) -> Failure {
-        Failure::Passing { why: why.to_string(), wait: Some(Duration::ZERO) }
+        Failure::Transient { why: why.to_string(), wait: Some(Duration::ZERO) }
     }
 
-    pub fn lasting(why: impl Display, hint: impl Display) -> Failure {
-        Failure::Lasting { why: why.to_string(), hint: hint.to_string() }
+    pub fn permanent(why: impl Display, hint: impl Display) -> Failure {
+        Failure::Permanent { why: why.to_string(), hint: hint.to_string() }
     }
 }
 
@@ -63,7 +63,7 @@ impl From<Error> for Failure {
 
 /// Retries one connector's requests, and names its server in messages. It holds no connection itself.
 #[derive(Clone)]
-pub struct Link {
+pub struct Retrier {
     subject: String,
     address: Address,
     host: Arc<dyn Host>,
@@ -71,24 +71,29 @@ pub struct Link {
     warned: Arc<Mutex<Option<Instant>>>,
 }
 
-impl Link {
+impl Retrier {
     /// Every message starts with `subject`, such as "mysql table `sales`", and the address.
-    pub fn new(subject: impl Display, address: &Address, host: &Arc<dyn Host>) -> Link {
-        Link { subject: subject.to_string(), address: address.clone(), host: Arc::clone(host), warned: Arc::default() }
+    pub fn new(subject: impl Display, address: &Address, host: &Arc<dyn Host>) -> Retrier {
+        Retrier {
+            subject: subject.to_string(),
+            address: address.clone(),
+            host: Arc::clone(host),
+            warned: Arc::default(),
+        }
     }
 
-    /// Like [`Link::persist`], for the first request. It gives up after a few seconds if the server has not answered.
+    /// Like [`Retrier::retry`], for the first request. It gives up after a few seconds if the server has not answered.
     pub fn connect<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
         let started = Instant::now();
         let mut has_answered = false;
-        self.persist(|| {
+        self.retry(|| {
             let outcome = attempt();
             // A server that asks for a wait has answered, even if it hangs up on a later attempt.
-            has_answered |= matches!(outcome, Err(Failure::Passing { wait: Some(_), .. }));
+            has_answered |= matches!(outcome, Err(Failure::Transient { wait: Some(_), .. }));
             match outcome {
-                Err(Failure::Passing { why, .. }) if !has_answered && started.elapsed() >= FIRST_CONTACT_TIMEOUT => {
+                Err(Failure::Transient { why, .. }) if !has_answered && started.elapsed() >= FIRST_CONTACT_TIMEOUT => {
                     let hint = "check the URL, and that the server is running";
-                    Err(Failure::lasting(format!("cannot reach the server: {why}"), hint))
+                    Err(Failure::permanent(format!("cannot reach the server: {why}"), hint))
                 }
                 outcome => outcome,
             }
@@ -96,13 +101,13 @@ impl Link {
     }
 
     /// Repeats `attempt` until it succeeds or fails permanently, or the run is asked to stop.
-    pub fn persist<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
         let started = Instant::now();
         let mut backoff = FIRST_BACKOFF;
         loop {
             let (why, wait) = match catching_panics(&mut attempt) {
                 Ok(value) => return Ok(value),
-                Err(Failure::Passing { why, wait }) => (why, wait),
+                Err(Failure::Transient { why, wait }) => (why, wait),
                 Err(failure) => return Err(self.error(failure)),
             };
             self.host.retrying();
@@ -142,8 +147,8 @@ impl Link {
     /// Turns a failure into an error that ends the run.
     pub fn error(&self, failure: Failure) -> Error {
         match failure {
-            Failure::Passing { why, .. } => self.failed(&why, "check that the server is running"),
-            Failure::Lasting { why, hint } => self.failed(&why, &hint),
+            Failure::Transient { why, .. } => self.failed(&why, "check that the server is running"),
+            Failure::Permanent { why, hint } => self.failed(&why, &hint),
             Failure::Other(error) => error,
         }
     }
@@ -155,7 +160,7 @@ impl Link {
 
     /// Puts the subject and the address before `message`, and hides its secrets.
     fn with_context(&self, message: &str) -> String {
-        format!("{} at {}: {}", self.subject, self.address, self.address.scrubbed(message))
+        format!("{} at {}: {}", self.subject, self.address, self.address.redact(message))
     }
 }
 
@@ -164,7 +169,7 @@ impl Link {
 fn catching_panics<T>(attempt: impl FnOnce() -> Attempt<T>) -> Attempt<T> {
     catch_panic(attempt).unwrap_or_else(|panic| {
         let hint = "check what server this is, and any proxy before it";
-        Err(Failure::lasting(format!("the server's answer cannot be read: {panic}"), hint))
+        Err(Failure::permanent(format!("the server's answer cannot be read: {panic}"), hint))
     })
 }
 
@@ -173,8 +178,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_clients_panic_is_a_lasting_failure() {
+    fn a_clients_panic_is_a_permanent_failure() {
         let outcome = catching_panics::<()>(|| panic!("a length is negative"));
-        assert!(matches!(outcome, Err(Failure::Lasting { why, .. }) if why.ends_with("a length is negative")));
+        assert!(matches!(outcome, Err(Failure::Permanent { why, .. }) if why.ends_with("a length is negative")));
     }
 }

@@ -29,14 +29,14 @@ fn certificates(path: &Path) -> Attempt<Vec<CertificateDer<'static>>> {
         Err(error) => error.to_string(),
     };
     let why = format!("cannot read certificates from {}: {problem}", path.display());
-    Err(Failure::lasting(why, "name a PEM file with the certificate of the authority that signed the server's"))
+    Err(Failure::permanent(why, "name a PEM file with the certificate of the authority that signed the server's"))
 }
 
 /// Classifies a failed connection by its error's text. A refused certificate is permanent, since a server will hardly
 /// change it. Anything else is transient, since the server may come back.
 pub fn broken_connection(why: String) -> Failure {
     if why.contains("invalid peer certificate") {
-        return Failure::lasting(why, "check the host's name, and give the authority's certificate with `ca:`");
+        return Failure::permanent(why, "check the host's name, and give the authority's certificate with `ca:`");
     }
-    Failure::passing(why)
+    Failure::transient(why)
 }

@@ -38,7 +38,8 @@ impl StreamEncoder {
         let (writer, plain_header) = match format {
             FileFormat::Json | FileFormat::Csv | FileFormat::Tsv => {
                 let names: Vec<&str> = sink_columns.columns.iter().map(|column| column.name.as_str()).collect();
-                let writer = RowWriter::new(format.syntax(), &names).for_file().guarded(sink_columns.guards);
+                let writer =
+                    RowWriter::new(format.basic_format(), &names).for_file().with_escaping(sink_columns.escaping);
                 let header = writer.header(&names);
                 (FormatWriter::Text(writer), header)
             }
@@ -84,7 +85,7 @@ impl StreamEncoder {
         writer.for_each_event(rows, |event| {
             let start = out.len();
             event.write(out);
-            if self.sink_columns.guards.terminal {
+            if self.sink_columns.escaping.terminal {
                 let json = out.split_off(start);
                 out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
             }

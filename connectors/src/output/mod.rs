@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, StringArray};
 use weir_exec::Rows;
 use weir_planner::{Column, Emit, OptionSpec, Sink, Type};
 
-use crate::format::{Guards, is_upsert};
+use crate::format::{OutputEscaping, is_upsert};
 pub use encoder::StreamEncoder;
 
 /// The options that say how rows are written.
@@ -20,16 +20,16 @@ pub struct SinkColumns {
     /// The indexes of the key's columns among the stream's own.
     key: Option<Vec<usize>>,
     emit: Emit,
-    guards: Guards,
+    escaping: OutputEscaping,
 }
 
 impl SinkColumns {
-    pub fn new(columns: &[Column], sink: &Sink, guards: Guards) -> SinkColumns {
+    pub fn new(columns: &[Column], sink: &Sink, escaping: OutputEscaping) -> SinkColumns {
         let mut written = columns.to_vec();
         if sink.emit == Emit::Changes {
             written.insert(0, Column::new("_op", Type::String));
         }
-        SinkColumns { columns: written, key: sink.key.clone(), emit: sink.emit, guards }
+        SinkColumns { columns: written, key: sink.key.clone(), emit: sink.emit, escaping }
     }
 
     /// The stream's own columns, without `_op`.

@@ -2,8 +2,8 @@
 //!
 //! The HTTP status says little, so exceptions are told apart by their codes, and a few by their text as well.
 
-use crate::net::batches::Verdict;
-use crate::net::http::{Client, Reply};
+use crate::net::batches::BatchOutcome;
+use crate::net::http::{HttpClient, Reply};
 use crate::net::{Failure, one_line};
 
 const INCORRECT_DATA: u32 = 117;
@@ -45,7 +45,7 @@ pub struct ServerException {
 
 impl ServerException {
     /// Finds the exception in a body that starts like `Code: 60`, or that holds such a text in a JSON result.
-    pub fn of(reply: &Reply, client: &Client) -> Option<ServerException> {
+    pub fn of(reply: &Reply, client: &HttpClient) -> Option<ServerException> {
         let text = String::from_utf8_lossy(&reply.body).into_owned();
         let (_, after_label) = text.split_once("Code: ")?;
         let digits = after_label.split(|letter: char| !letter.is_ascii_digit()).next()?;
@@ -65,31 +65,31 @@ impl ServerException {
         if TRANSIENT_CODES.iter().any(|group| group.contains(&self.code)) {
             Failure::busy(&self.why)
         } else if AMBIGUOUS_CODES.contains(&self.code) {
-            Failure::passing(&self.why)
+            Failure::transient(&self.why)
         } else if ACCESS_DENIED_CODES.contains(&self.code) {
-            Failure::lasting(&self.why, "check the URL's user and password, and that user's rights")
+            Failure::permanent(&self.why, "check the URL's user and password, and that user's rights")
         } else {
-            Failure::lasting(&self.why, "check the database and the table")
+            Failure::permanent(&self.why, "check the database and the table")
         }
     }
 
     /// Says what the exception means for the batch of an insert. It is an error if no row can be to blame.
-    pub fn verdict(&self) -> Result<Verdict, Failure> {
+    pub fn verdict(&self) -> Result<BatchOutcome, Failure> {
         match self.code {
             // Waiting would not help, but half of the batch spans fewer partitions.
-            TOO_MANY_PARTS if self.text.contains("Too many partitions") => Ok(Verdict::Refused(self.why.clone())),
+            TOO_MANY_PARTS if self.text.contains("Too many partitions") => Ok(BatchOutcome::Refused(self.why.clone())),
             // No row is to blame, so `refused: skip` must not drop them all.
             INCORRECT_DATA if self.text.contains("Exception: Type of '") => {
-                Err(Failure::lasting(&self.why, "the table was altered: run again, and weir reads its new types"))
+                Err(Failure::permanent(&self.why, "the table was altered: run again, and weir reads its new types"))
             }
-            code if BAD_VALUE_CODES.contains(&code) => Ok(Verdict::Refused(self.why.clone())),
-            code if AMBIGUOUS_CODES.contains(&code) => Ok(Verdict::Faulted(self.why.clone())),
+            code if BAD_VALUE_CODES.contains(&code) => Ok(BatchOutcome::Refused(self.why.clone())),
+            code if AMBIGUOUS_CODES.contains(&code) => Ok(BatchOutcome::Faulted(self.why.clone())),
             _ => match self.failure() {
                 // Functions fail for a value with more codes than can be listed.
-                Failure::Lasting { why, .. }
+                Failure::Permanent { why, .. }
                     if self.text.contains("while executing 'FUNCTION") && !ACCESS_DENIED_CODES.contains(&self.code) =>
                 {
-                    Ok(Verdict::Refused(why))
+                    Ok(BatchOutcome::Refused(why))
                 }
                 failure => Err(failure),
             },

@@ -15,14 +15,14 @@ use super::log::LogBatch;
 use super::server::{ClickHouseClient, InsertOutcome, quoted};
 use super::table::{CheckedTable, InsertedColumn};
 use super::types::{write_length, write_string};
-use crate::net::batches::{Batch, Target, Verdict};
-use crate::net::{Attempt, Link};
+use crate::net::batches::{BatchOutcome, BatchTarget, RequestBatch};
+use crate::net::{Attempt, Retrier};
 
 /// Converts the records of [`super::cells`] to `RowBinary`, and inserts them.
 pub struct Inserter {
     server: ClickHouseClient,
     table: CheckedTable,
-    link: Link,
+    retrier: Retrier,
     /// The start of every `INSERT`, up to its first row.
     head: Vec<u8>,
     /// A row's `_version` is this plus the row's number. It is `None` for a log.
@@ -55,21 +55,21 @@ fn insert_head(table: &CheckedTable) -> Vec<u8> {
 }
 
 impl Inserter {
-    pub fn new(server: ClickHouseClient, table: CheckedTable, columns: &[Column], link: Link) -> Inserter {
+    pub fn new(server: ClickHouseClient, table: CheckedTable, columns: &[Column], retrier: Retrier) -> Inserter {
         // Versions start above both the table's highest and the clock. The table's guards against a clock that was set
         // back, and the clock against a replica that has not seen every row yet.
         let now = Utc::now().timestamp_micros().unsigned_abs();
         let first_version = table.highest_version.map(|highest| highest.saturating_add(1).max(now));
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         let columns_hash = xxh3_64(names.join("\0").as_bytes());
-        Inserter { server, head: insert_head(&table), table, link, first_version, columns_hash }
+        Inserter { server, head: insert_head(&table), table, retrier, first_version, columns_hash }
     }
 
     /// The INSERT for the rows of `batch` that have not `arrived`. The error names a value that does not fit.
-    fn statement(&self, batch: &Batch, arrived: &HashSet<u64>) -> Result<Vec<u8>, String> {
+    fn statement(&self, batch: &RequestBatch, arrived: &HashSet<u64>) -> Result<Vec<u8>, String> {
         let mut statement = self.head.clone();
         let time = TimeFormat::default();
-        for (number, row) in (batch.first..).zip(batch.rows) {
+        for (number, row) in (batch.first_row..).zip(batch.rows) {
             if arrived.contains(&number) {
                 continue;
             }
@@ -90,8 +90,8 @@ impl Inserter {
     }
 }
 
-impl Target for Inserter {
-    fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
+impl BatchTarget for Inserter {
+    fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome> {
         // Statements with one query id run one at a time, so the query for arrived rows cannot overtake an insert that
         // is still running.
         let query_id = format!("weir-{:016x}-{:016x}", batch.writer, xxh3_64(self.table.name.as_bytes()));
@@ -103,21 +103,21 @@ impl Target for Inserter {
             if !arrived.is_empty()
                 && let Some(warning) = log.warning_about_views()?
             {
-                self.link.warn(&warning);
+                self.retrier.warn(&warning);
             }
         }
 
         let statement = match self.statement(batch, &arrived) {
-            Ok(statement) if statement.len() == self.head.len() => return Ok(Verdict::Taken),
+            Ok(statement) if statement.len() == self.head.len() => return Ok(BatchOutcome::Written),
             Ok(statement) => statement,
-            Err(why) => return Ok(Verdict::Refused(why)),
+            Err(why) => return Ok(BatchOutcome::Refused(why)),
         };
         match self.server.insert(&statement, &query_id)? {
             InsertOutcome::Answered(verdict) => Ok(verdict),
             InsertOutcome::Failed(exception) => {
                 if let Some(log) = &log {
                     // The check is retried by itself, since a new attempt at the batch would forget the exception.
-                    self.link.persist(|| log.check_views(&exception, arrived.len()))?;
+                    self.retrier.retry(|| log.check_views(&exception, arrived.len()))?;
                 }
                 exception.verdict()
             }
@@ -131,7 +131,7 @@ impl Target for Inserter {
         format!("({})", cells.join(", "))
     }
 
-    fn layout(&self) -> u64 {
+    fn columns_hash(&self) -> u64 {
         self.columns_hash
     }
 }

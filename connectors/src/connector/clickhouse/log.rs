@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use super::exception::ServerException;
 use super::server::ClickHouseClient;
 use super::table::CheckedTable;
-use crate::net::batches::Batch;
+use crate::net::batches::RequestBatch;
 use crate::net::{Attempt, Failure};
 
 /// Asks the server about one batch of a log.
@@ -25,10 +25,10 @@ impl<'a> LogBatch<'a> {
         server: &'a ClickHouseClient,
         table: &'a CheckedTable,
         query_id: &'a str,
-        batch: &Batch,
+        batch: &RequestBatch,
     ) -> LogBatch<'a> {
-        let end = batch.first + batch.rows.len() as u64;
-        let condition = format!("_writer = {} AND _row >= {} AND _row < {end}", batch.writer, batch.first);
+        let end = batch.first_row + batch.rows.len() as u64;
+        let condition = format!("_writer = {} AND _row >= {} AND _row < {end}", batch.writer, batch.first_row);
         LogBatch { server, table, query_id, condition }
     }
 
@@ -64,10 +64,10 @@ impl<'a> LogBatch<'a> {
             Ok(arrived) if arrived.len() <= arrived_before => return Ok(()),
             Ok(_) => "has taken",
             // A user who may only insert cannot run that query, and the insert's own error says more than the query's.
-            Err(Failure::Lasting { .. }) => "may have taken",
+            Err(Failure::Permanent { .. }) => "may have taken",
             Err(failure) => return Err(failure),
         };
-        Err(Failure::lasting(
+        Err(Failure::permanent(
             format!("the table {written} a batch's rows, but {lacking}: {}", exception.why),
             format!(
                 "mend the cause, and add to the view what it lacks of the table's rows WHERE {}; \

@@ -16,9 +16,9 @@ mod types;
 use weir_exec::{Destination, Opening, Result};
 use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Sink, SinkInfo, Value};
 
-use crate::descriptor::{Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
-use crate::net::batches::{Batches, Rules};
-use crate::net::http::{Client, Endpoint};
+use crate::descriptor::{Checked, Connector, Dataset, RedactedOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
+use crate::net::batches::{BatchOptions, BatchPublisher};
+use crate::net::http::{HttpClient, HttpEndpoint};
 use cells::CellEncoder;
 use insert::Inserter;
 use server::ClickHouseClient;
@@ -40,15 +40,15 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 /// Names the table `database.table` for lineage, or `table` if `database:` is not given.
-fn dataset(shown: &ShownOptions) -> Dataset {
-    Dataset::on_server(shown, None, &shown.given(&["database", "table"]))
+fn dataset(options: &RedactedOptions) -> Dataset {
+    Dataset::on_server(options, None, &options.values_of(&["database", "table"]))
 }
 
 /// The parsed options of a `clickhouse` sink.
 struct ClickHouseOptions {
-    endpoint: Endpoint,
+    endpoint: HttpEndpoint,
     /// How large a batch is, and what happens to a row that is refused.
-    rules: Rules,
+    batch_options: BatchOptions,
     table: String,
     database: Option<String>,
     /// Whether the flow gives `key:`, and does not leave it to the stream.
@@ -58,21 +58,21 @@ struct ClickHouseOptions {
 impl SinkConnector for ClickHouseOptions {
     const OPTIONS: &[&[OptionSpec]] = &[
         &[OptionSpec::target("table"), OptionSpec::target("database")],
-        Endpoint::OPTIONS,
-        Rules::OPTIONS,
+        HttpEndpoint::OPTIONS,
+        BatchOptions::OPTIONS,
         TABLE_OPTIONS,
     ];
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
-        let endpoint = Endpoint::new(&options.positional[0], options, EXAMPLE_URL)?;
-        let rules = Rules::new(options, DEFAULT_BATCH_ROWS)?;
+        let endpoint = HttpEndpoint::new(&options.positional[0], options, EXAMPLE_URL)?;
+        let batch_options = BatchOptions::new(options, DEFAULT_BATCH_ROWS)?;
         let table = table_name(options)?.to_string();
         let database = options.read("database", Value::text)?.map(str::to_string);
         if let Some(column) = columns.iter().find(|column| OWN_COLUMNS.contains(&column.name.as_str())) {
             let message = format!("`clickhouse` keeps the name `{}` for a column of its own", column.name);
             return Err(options.span.error(message, "rename the stream's with `select`"));
         }
-        Ok(ClickHouseOptions { endpoint, rules, table, database, has_key_option: options.get("key").is_some() })
+        Ok(ClickHouseOptions { endpoint, batch_options, table, database, has_key_option: options.get("key").is_some() })
     }
 
     fn info(&self) -> SinkInfo {
@@ -80,27 +80,27 @@ impl SinkConnector for ClickHouseOptions {
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-        let ClickHouseOptions { endpoint, rules, table: name, database, has_key_option } = self;
-        let link = endpoint.link(&format!("clickhouse table `{name}`"), opening.host);
-        let client = Client::new(endpoint).map_err(|why| link.error(why))?;
+        let ClickHouseOptions { endpoint, batch_options, table: name, database, has_key_option } = self;
+        let retrier = endpoint.retrier(&format!("clickhouse table `{name}`"), opening.host);
+        let client = HttpClient::new(endpoint).map_err(|why| retrier.error(why))?;
         let mut server = ClickHouseClient::new(client, database.as_deref());
 
         // A window's results have a key too, but never change. So they are written as a log, which spares the cost of
         // replacing, unless the flow gives `key:`.
         let key = sink.key.as_deref().filter(|_| sink.emit != Emit::Log || has_key_option);
         let required = RequiredMergeTree { name: &name, columns, key };
-        let table = link.connect(|| required.prepare(&server))?;
+        let table = retrier.connect(|| required.prepare(&server))?;
 
-        let is_forced_async = table.is_modern && !link.connect(|| server.turn_off_async_insert())?;
+        let is_forced_async = table.is_modern && !retrier.connect(|| server.turn_off_async_insert())?;
         if key.is_none() && (is_forced_async || table.asks_for_async_insert) {
             let owner = if is_forced_async { "user" } else { "table" };
-            link.warn(&format!(
+            retrier.warn(&format!(
                 "this {owner}'s settings keep `async_insert` on, so a retry or a crash can double rows"
             ));
         }
 
-        let inserter = Box::new(Inserter::new(server, table, columns, link.clone()));
-        let publisher = Batches::new(inserter, link, rules, &opening)?;
+        let inserter = Box::new(Inserter::new(server, table, columns, retrier.clone()));
+        let publisher = BatchPublisher::new(inserter, retrier, batch_options, &opening)?;
         Ok(Destination::Published(Box::new(CellEncoder), Box::new(publisher)))
     }
 }

@@ -14,8 +14,8 @@ use url::Url;
 use weir_exec::Error;
 
 use super::exception::ServerException;
-use crate::net::batches::Verdict;
-use crate::net::http::{Client, Reply, with_parameter};
+use crate::net::batches::BatchOutcome;
+use crate::net::http::{HttpClient, Reply, with_parameter};
 use crate::net::{Attempt, Failure};
 
 /// Quotes a name, if `quote` is a backtick, or a string literal, if it is a single quote.
@@ -25,7 +25,7 @@ pub fn quoted(text: &str, quote: char) -> String {
 
 /// A client for one ClickHouse server.
 pub struct ClickHouseClient {
-    client: Client,
+    client: HttpClient,
     /// The server's URL, with the database and the settings that go with every statement.
     url: Url,
 }
@@ -39,13 +39,13 @@ struct JsonCompactResult {
 /// How an insert has ended.
 pub enum InsertOutcome {
     /// The insert succeeded, or was refused as too large before ClickHouse ran it.
-    Answered(Verdict),
+    Answered(BatchOutcome),
     /// ClickHouse ran the insert and failed, perhaps after it had written rows.
     Failed(ServerException),
 }
 
 impl ClickHouseClient {
-    pub fn new(mut client: Client, database: Option<&str>) -> ClickHouseClient {
+    pub fn new(mut client: HttpClient, database: Option<&str>) -> ClickHouseClient {
         // Replies are small, and an error's code must be readable even if the server fails in the middle of one.
         client.endpoint.headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
         // The reply is held back until the statement has ended, so that its status tells the outcome.
@@ -99,7 +99,7 @@ impl ClickHouseClient {
         let body = self.execute(&format!("{query} FORMAT JSONCompact"), query_id)?;
         serde_json::from_slice::<JsonCompactResult>(&body).map(|selected| selected.data).map_err(|_| {
             let why = format!("the reply is not ClickHouse's: {}", self.client.quote(&body));
-            Failure::lasting(why, "name its HTTP port, which is usually 8123, or 8443 for https")
+            Failure::permanent(why, "name its HTTP port, which is usually 8123, or 8443 for https")
         })
     }
 
@@ -110,9 +110,9 @@ impl ClickHouseClient {
             return Ok(InsertOutcome::Failed(exception));
         }
         match reply.status.as_u16() {
-            200..=299 => Ok(InsertOutcome::Answered(Verdict::Taken)),
+            200..=299 => Ok(InsertOutcome::Answered(BatchOutcome::Written)),
             413 if reply.asked_wait().is_none() => {
-                Ok(InsertOutcome::Answered(Verdict::Refused(self.client.describe(&reply))))
+                Ok(InsertOutcome::Answered(BatchOutcome::Refused(self.client.describe(&reply))))
             }
             _ => Err(self.client.failure(&reply)),
         }

@@ -164,7 +164,7 @@ impl RequiredMergeTree<'_> {
         let type_of = |column: &str, definition: String| {
             found.iter().find(|known| known.name == column).map(|known| known.ty.to_string()).ok_or_else(|| {
                 let hint = format!("run: ALTER TABLE {} ADD COLUMN {definition}", quote_name(self.name));
-                Failure::lasting(format!("it has no column `{column}`"), hint)
+                Failure::permanent(format!("it has no column `{column}`"), hint)
             })
         };
 
@@ -174,14 +174,14 @@ impl RequiredMergeTree<'_> {
             let ty = type_of(&column.name, self.definition(index, is_modern))?;
             converters.push(ColumnConverter::new(&column.ty, &ty, self.is_key(index)).ok_or_else(|| {
                 let why = format!("its column `{}` is {ty}, and the stream's is {}", column.name, column.ty);
-                Failure::lasting(why, format!("make it {}, or `cast` the stream's", type_for(&column.ty, is_modern)))
+                Failure::permanent(why, format!("make it {}, or `cast` the stream's", type_for(&column.ty, is_modern)))
             })?);
             columns.push(InsertedColumn { name: column.name.clone(), ty });
         }
         for OwnColumn { name: column, ty: wanted } in self.own_columns() {
             let ty = type_of(column, format!("{column} {wanted}"))?;
             if ty != wanted {
-                return Err(Failure::lasting(format!("its column `{column}` is {ty}"), format!("make it {wanted}")));
+                return Err(Failure::permanent(format!("its column `{column}` is {ty}"), format!("make it {wanted}")));
             }
             columns.push(InsertedColumn { name: column.to_string(), ty });
         }
@@ -202,7 +202,7 @@ impl RequiredMergeTree<'_> {
         let mut arguments = rest.split(')').next().unwrap_or_default().split(',');
         if !engine_name.ends_with("ReplacingMergeTree") || !arguments.any(|argument| argument.trim() == "_version") {
             let why = format!("its engine would not keep each key's latest row: {engine}");
-            return Err(Failure::lasting(why, "use ENGINE = ReplacingMergeTree(_version), or let weir create it"));
+            return Err(Failure::permanent(why, "use ENGINE = ReplacingMergeTree(_version), or let weir create it"));
         }
 
         let sorted = found.iter().filter(|column| column.is_in_sorting_key && column.name != NO_KEY_COLUMN);
@@ -215,13 +215,13 @@ impl RequiredMergeTree<'_> {
                 comma_list(&table_key),
                 comma_list(&stream_key)
             );
-            return Err(Failure::lasting(why, hint));
+            return Err(Failure::permanent(why, hint));
         }
         let plain = plain_columns(sorting_key);
         if let Some(column) = stream_key.iter().find(|column| !plain.iter().any(|name| name == **column)) {
             let why =
                 format!("it is ordered by ({sorting_key}), so keys that differ only in `{column}` could be merged");
-            return Err(Failure::lasting(why, format!("use a table whose ORDER BY also has `{column}` by itself")));
+            return Err(Failure::permanent(why, format!("use a table whose ORDER BY also has `{column}` by itself")));
         }
         Ok(())
     }

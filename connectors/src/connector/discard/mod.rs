@@ -17,7 +17,7 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 struct Discard;
 
 impl SinkConnector for Discard {
-    const UNNAMED_VALUES: usize = 0;
+    const POSITIONAL_VALUES: usize = 0;
     const OPTIONS: &[&[OptionSpec]] = &[TABLE_OPTIONS];
 
     fn parse(_options: &Options, _columns: &[Column]) -> Checked<Self> {

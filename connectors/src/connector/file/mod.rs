@@ -6,7 +6,7 @@ pub mod source;
 
 use weir_planner::{DataLocation, Op, Plan, Source};
 
-use crate::descriptor::{Connector, Dataset, ShownOptions, SinkDescriptor, SourceDescriptor};
+use crate::descriptor::{Connector, Dataset, RedactedOptions, SinkDescriptor, SourceDescriptor};
 use sink::FileSinkOptions;
 use source::FileSourceOptions;
 
@@ -22,16 +22,16 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 /// Names a file for lineage, by its absolute path where that is safe.
-fn dataset(shown: &ShownOptions) -> Dataset {
-    let path = shown.target();
-    Dataset { namespace: NAME.into(), name: absolute_path(shown, &path).unwrap_or(path) }
+fn dataset(options: &RedactedOptions) -> Dataset {
+    let path = options.target();
+    Dataset { namespace: NAME.into(), name: absolute_path(options, &path).unwrap_or(path) }
 }
 
 /// Returns `None` if the path holds a secret. Making it absolute could change the secret's spelling, so that it would
 /// no longer be redacted.
-fn absolute_path(shown: &ShownOptions, shown_path: &str) -> Option<String> {
-    let path = shown.options.positional.first().filter(|path| path.text().is_ok_and(|text| text == shown_path))?;
-    Some(shown.secrets.redact(&std::path::absolute(path.path().ok()?).ok()?.to_string_lossy()))
+fn absolute_path(options: &RedactedOptions, shown_path: &str) -> Option<String> {
+    let path = options.unredacted.positional.first().filter(|path| path.text().is_ok_and(|text| text == shown_path))?;
+    Some(options.secrets.redact(&std::path::absolute(path.path().ok()?).ok()?.to_string_lossy()))
 }
 
 /// A file source of a plan.

@@ -7,7 +7,9 @@ use weir_exec::column::Builder;
 use weir_planner::{DataLocation, OptionSpec, Options, Type, Value};
 
 use crate::descriptor::{Checked, Connector, Dataset, KEY, SourceDescriptor};
-use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, MOST_ROWS, SyntheticSource, whole, write_label};
+use crate::input::synthetic::{
+    FIRST_TIME_MILLIS, MAX_ROWS, SeededRandom, SyntheticRows, SyntheticSource, read_whole_number, write_label,
+};
 
 pub const CONNECTORS: &[Connector] = &[Connector {
     name: "generate",
@@ -25,7 +27,7 @@ pub struct Sales {
     keys: u64,
     /// The share of rows that go to the hot user, `u0`.
     hot: f64,
-    dice: Dice,
+    random: SeededRandom,
 }
 
 /// What a random number is for. A variant's number goes into the hash, so reordering them changes the rows.
@@ -37,7 +39,7 @@ enum SalesDraw {
     Jitter,
 }
 
-impl DataSet for Sales {
+impl SyntheticRows for Sales {
     const NAME: &'static str = "generate";
     const COUNT: &'static str = "rows";
     const OPTIONS: &'static [OptionSpec] = &[
@@ -60,9 +62,9 @@ impl DataSet for Sales {
     fn read(options: &Options) -> Checked<Sales> {
         options.positional[0].one_of("data set", &[("sales", ())])?;
         Ok(Sales {
-            keys: whole(options, "keys", 1, MOST_ROWS)?.unwrap_or(1000),
+            keys: read_whole_number(options, "keys", 1, MAX_ROWS)?.unwrap_or(1000),
             hot: options.read("hot", Value::share)?.unwrap_or(0.0),
-            dice: Dice::read(options)?,
+            random: SeededRandom::read(options)?,
         })
     }
 
@@ -74,7 +76,8 @@ impl DataSet for Sales {
             2 => builder.push_written(|out| write_label(out, b"sku", self.product(row))),
             3 => builder.push_decimal((1 + self.random(row, SalesDraw::Amount) % 99_999).into()),
             // Rows are 4 ms apart, and each has up to 3 s added, so they come a little out of order.
-            _ => builder.push_int((FIRST_TIME + row * 4 + self.random(row, SalesDraw::Jitter) % 3000) as i64 * 1000),
+            _ => builder
+                .push_int((FIRST_TIME_MILLIS + row * 4 + self.random(row, SalesDraw::Jitter) % 3000) as i64 * 1000),
         }
     }
 }
@@ -82,17 +85,17 @@ impl DataSet for Sales {
 impl Sales {
     #[inline]
     fn random(&self, row: u64, draw: SalesDraw) -> u64 {
-        self.dice.roll(row, draw as u64)
+        self.random.next_u64_for(row, draw as u64)
     }
 
     fn user(&self, row: u64) -> u64 {
-        let is_hot = self.dice.fraction(row, SalesDraw::Hot as u64) < self.hot;
+        let is_hot = self.random.fraction(row, SalesDraw::Hot as u64) < self.hot;
         if is_hot { 0 } else { 1 + self.random(row, SalesDraw::User) % self.keys }
     }
 
     /// Picks one of 20,000 products. Cubing the fraction makes the low numbers the most popular.
     fn product(&self, row: u64) -> u64 {
-        let fraction = self.dice.fraction(row, SalesDraw::Product as u64);
+        let fraction = self.random.fraction(row, SalesDraw::Product as u64);
         (fraction * fraction * fraction * 20_000.0) as u64
     }
 }

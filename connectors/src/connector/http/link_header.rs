@@ -32,7 +32,7 @@ pub fn next_link(headers: &HeaderMap, page: &Url) -> Attempt<Option<String>> {
     }
     if is_unreadable {
         let hint = r#"it must read <URL>; rel="next"; or page with `next:`, `page:` or `offset:`"#;
-        return Err(Failure::lasting("the header `Link` names a next page, but its URL cannot be made out", hint));
+        return Err(Failure::permanent("the header `Link` names a next page, but its URL cannot be made out", hint));
     }
     Ok(None)
 }
@@ -139,7 +139,7 @@ mod tests {
     }
 
     #[test]
-    fn the_next_link_is_found_however_it_is_spelt() {
+    fn the_next_link_is_found_however_it_is_spelled() {
         for value in [
             r#"</b>; rel="next""#,
             "</b>;REL = Next",

@@ -16,12 +16,12 @@ use weir_exec::{Destination, Opening, Result, Source};
 use weir_planner::{Column, DataLocation, Field, OptionSpec, Options, Settings, Sink, SinkInfo, SourceInfo};
 
 use crate::descriptor::{
-    Checked, Connector, Dataset, KEY, ShownOptions, SinkConnector, SinkDescriptor, SourceConnector, SourceDescriptor,
-    TABLE_OPTIONS, host_and_path, period, required_schema,
+    Checked, Connector, Dataset, KEY, RedactedOptions, SinkConnector, SinkDescriptor, SourceConnector,
+    SourceDescriptor, TABLE_OPTIONS, host_and_path, positive_duration, required_schema,
 };
 use crate::format::MessageDecoder;
-use crate::net::batches::{Batches, Rules};
-use crate::net::http::{Client, Endpoint};
+use crate::net::batches::{BatchOptions, BatchPublisher};
+use crate::net::http::{HttpClient, HttpEndpoint};
 use page_fetcher::PageFetcher;
 use paging::PagingOptions;
 use sink::{BodyFormat, HttpTarget, JsonEncoder};
@@ -41,8 +41,8 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 /// Names the server for lineage. The path is left out, since APIs and webhooks keep tokens there.
-fn dataset(shown: &ShownOptions) -> Dataset {
-    let url = shown.target();
+fn dataset(options: &RedactedOptions) -> Dataset {
+    let url = options.target();
     let scheme = if url.starts_with("http://") { "http" } else { "https" };
     let (host, _) = host_and_path(&url);
     Dataset { namespace: format!("{scheme}://{host}"), name: "/".into() }
@@ -50,7 +50,7 @@ fn dataset(shown: &ShownOptions) -> Dataset {
 
 /// The checked options of an `http` source.
 struct HttpSourceOptions {
-    endpoint: Endpoint,
+    endpoint: HttpEndpoint,
     paging: PagingOptions,
     fields: Vec<Field>,
     /// How often the API is polled. It is None if the API is read only once.
@@ -59,14 +59,14 @@ struct HttpSourceOptions {
 
 impl SourceConnector for HttpSourceOptions {
     const OPTIONS: &[&[OptionSpec]] =
-        &[Endpoint::OPTIONS, PagingOptions::OPTIONS, &[OptionSpec::harmless("every"), KEY]];
+        &[HttpEndpoint::OPTIONS, PagingOptions::OPTIONS, &[OptionSpec::harmless("every"), KEY]];
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         Ok(HttpSourceOptions {
-            endpoint: Endpoint::new(&options.positional[0], options, SOURCE_URL)?,
+            endpoint: HttpEndpoint::new(&options.positional[0], options, SOURCE_URL)?,
             paging: PagingOptions::new(options)?,
             fields: required_schema(options, declared)?,
-            every: options.read("every", period)?,
+            every: options.read("every", positive_duration)?,
         })
     }
 
@@ -75,10 +75,10 @@ impl SourceConnector for HttpSourceOptions {
     }
 
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
-        let link = self.endpoint.link("http source", opening.host);
-        let client =
-            Client::new(Endpoint { follows_redirects: true, ..self.endpoint }).map_err(|why| link.error(why))?;
-        let pages = PageFetcher::new(client, link, self.paging);
+        let retrier = self.endpoint.retrier("http source", opening.host);
+        let client = HttpClient::new(HttpEndpoint { follows_redirects: true, ..self.endpoint })
+            .map_err(|why| retrier.error(why))?;
+        let pages = PageFetcher::new(client, retrier, self.paging);
         let decoder = MessageDecoder::json(&source.fields, &source.used);
         Ok(Box::new(HttpSource::open(pages, decoder, self.every, &opening)?))
     }
@@ -86,24 +86,24 @@ impl SourceConnector for HttpSourceOptions {
 
 /// The checked options of an `http` sink.
 struct HttpSinkOptions {
-    endpoint: Endpoint,
+    endpoint: HttpEndpoint,
     body: BodyFormat,
-    rules: Rules,
+    batch_options: BatchOptions,
 }
 
 impl SinkConnector for HttpSinkOptions {
     const OPTIONS: &[&[OptionSpec]] =
-        &[Endpoint::OPTIONS, Rules::OPTIONS, TABLE_OPTIONS, &[OptionSpec::encoding("body")]];
+        &[HttpEndpoint::OPTIONS, BatchOptions::OPTIONS, TABLE_OPTIONS, &[OptionSpec::encoding("body")]];
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
-        let endpoint = Endpoint::new(&options.positional[0], options, SINK_URL)?;
+        let endpoint = HttpEndpoint::new(&options.positional[0], options, SINK_URL)?;
         let body = BodyFormat::new(options)?;
-        let rules = body.rules(options)?;
+        let batch_options = body.batch_options(options)?;
         if columns.iter().any(|column| column.name == "_op") {
             let message = "`http` keeps the name `_op` for a table's changes";
             return Err(options.span.error(message, "rename it with `select`"));
         }
-        Ok(HttpSinkOptions { endpoint, body, rules })
+        Ok(HttpSinkOptions { endpoint, body, batch_options })
     }
 
     fn info(&self) -> SinkInfo {
@@ -111,9 +111,10 @@ impl SinkConnector for HttpSinkOptions {
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-        let link = self.endpoint.link("http sink", opening.host);
-        let client = Client::new(self.endpoint).map_err(|why| link.error(why))?;
-        let publisher = Batches::new(Box::new(HttpTarget::new(client, self.body)), link, self.rules, &opening)?;
+        let retrier = self.endpoint.retrier("http sink", opening.host);
+        let client = HttpClient::new(self.endpoint).map_err(|why| retrier.error(why))?;
+        let publisher =
+            BatchPublisher::new(Box::new(HttpTarget::new(client, self.body)), retrier, self.batch_options, &opening)?;
         let encoder = JsonEncoder::new(columns, sink.emit);
         Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
     }

@@ -41,7 +41,9 @@ impl Provenance for Page {
 
 /// A path into a JSON document. Each step is a member's name, or an index into an array, from 0.
 #[derive(Default)]
-pub struct JsonPath(Vec<String>);
+pub struct JsonPath {
+    steps: Vec<String>,
+}
 
 impl JsonPath {
     /// Reads a path whose steps are separated by dots, or are given as a list.
@@ -53,18 +55,18 @@ impl JsonPath {
         if steps.contains(&"") {
             return Err(value.wrong("a path into the reply", r#""data.items""#));
         }
-        Ok(JsonPath(steps.into_iter().map(str::to_string).collect()))
+        Ok(JsonPath { steps: steps.into_iter().map(str::to_string).collect() })
     }
 
     #[cfg(test)]
     pub fn dotted(path: &str) -> JsonPath {
-        JsonPath(path.split('.').map(str::to_string).collect())
+        JsonPath { steps: path.split('.').map(str::to_string).collect() }
     }
 
     /// Follows the path into `document`. The error names the step that is missing.
     pub fn find<'a>(&self, document: &'a RawValue) -> Result<&'a RawValue, String> {
         let mut value = document;
-        for step in &self.0 {
+        for step in &self.steps {
             let mut json = serde_json::Deserializer::from_str(value.get());
             let Picked { found, other_names } = json.deserialize_any(ChildPicker { step }).unwrap_or_default();
             value = found.ok_or_else(|| match Vec::from_iter(other_names).as_slice() {
@@ -132,7 +134,7 @@ pub fn rows_of(value: &RawValue) -> Attempt<Vec<String>> {
         let count = serde_json::from_str::<Vec<IgnoredAny>>(text).map_or(1, |rows| rows.len());
         if count > MAX_ROWS {
             let why = format!("the reply has {count} rows, and the limit is {MAX_ROWS}");
-            return Err(Failure::lasting(why, "ask the server for smaller pages"));
+            return Err(Failure::permanent(why, "ask the server for smaller pages"));
         }
     }
     Ok(match serde_json::from_str::<Option<Vec<&RawValue>>>(text) {

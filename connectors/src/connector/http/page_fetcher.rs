@@ -9,13 +9,13 @@ use weir_exec::Result;
 
 use super::page::Page;
 use super::paging::{Paginator, PagingOptions};
-use crate::net::Link;
-use crate::net::http::Client;
+use crate::net::Retrier;
+use crate::net::http::HttpClient;
 
 /// Makes the requests of an `http` source, with retries.
 pub struct PageFetcher {
-    client: Client,
-    link: Link,
+    client: HttpClient,
+    retrier: Retrier,
     paginator: Paginator,
     /// The server's host and port, which name the source's one partition.
     pub server: Arc<str>,
@@ -27,28 +27,28 @@ pub struct PageFetcher {
 }
 
 impl PageFetcher {
-    pub fn new(mut client: Client, link: Link, paging: PagingOptions) -> PageFetcher {
+    pub fn new(mut client: HttpClient, retrier: Retrier, paging: PagingOptions) -> PageFetcher {
         client.endpoint.headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         let server = Arc::from(&client.endpoint.address.url[Position::BeforeHost..Position::AfterPort]);
         let paginator = Paginator::new(paging, client.url(&[], &[]));
-        PageFetcher { client, link, paginator, server, has_answered: false, has_warned: false }
+        PageFetcher { client, retrier, paginator, server, has_answered: false, has_warned: false }
     }
 
     /// Fetches the next page. After the last page of a poll, that is the first again.
     pub fn fetch(&mut self) -> Result<Page> {
         let url = self.paginator.advance();
         let get = || self.client.fetch(self.client.request(Method::GET, url.clone()));
-        let reply = if self.has_answered { self.link.persist(get) } else { self.link.connect(get) }?;
+        let reply = if self.has_answered { self.retrier.retry(get) } else { self.retrier.connect(get) }?;
         self.has_answered = true;
 
         let rows = self.paginator.read(&url, &reply, |words| self.client.quote(words));
-        let rows = rows.map_err(|failure| self.link.error(failure))?;
+        let rows = rows.map_err(|failure| self.retrier.error(failure))?;
         if let Some(sign) = self.paginator.take_sign_of_more()
             && !self.has_warned
         {
             self.has_warned = true;
             let sign = self.client.quote(sign.as_bytes());
-            self.link.warn(&format!("page {} is taken for the last, but {sign}", self.paginator.page_count()));
+            self.retrier.warn(&format!("page {} is taken for the last, but {sign}", self.paginator.page_count()));
         }
 
         Ok(Page {

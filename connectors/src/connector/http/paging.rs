@@ -150,7 +150,8 @@ impl Paginator {
         // A page without a body has no rows, but its `Link` may still name another.
         let document = found.unwrap_or(RawValue::NULL);
         let rows = found.map_or(Ok(RawValue::NULL), |document| self.paging.rows.find(document));
-        let rows = rows.map_err(|problem| Failure::lasting(quote(problem.as_bytes()), "check the path in `rows:`"))?;
+        let rows =
+            rows.map_err(|problem| Failure::permanent(quote(problem.as_bytes()), "check the path in `rows:`"))?;
         let hash = xxh3_64(rows.get().as_bytes());
         let rows = rows_of(rows)?;
 
@@ -225,7 +226,7 @@ impl Paginator {
 fn document_of(reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Option<Cow<'_, RawValue>>> {
     const ASK_FOR_PLAIN: &str = r#"ask for a plain reply, with `headers: { "Accept-Encoding": "identity" }`"#;
     if let Some(why) = &reply.compression_error {
-        return Err(Failure::lasting(format!("the reply cannot be decompressed: {why}"), ASK_FOR_PLAIN));
+        return Err(Failure::permanent(format!("the reply cannot be decompressed: {why}"), ASK_FOR_PLAIN));
     }
     let body = reply.body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&reply.body);
     if body.trim_ascii().is_empty() {
@@ -238,15 +239,15 @@ fn document_of(reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Option
     parsed.map(Some).map_err(|error| match reply.unknown_encoding() {
         Some(name) => {
             let why = format!("the reply is not JSON, and weir does not read its encoding, `{}`", quote(name));
-            Failure::lasting(why, ASK_FOR_PLAIN)
+            Failure::permanent(why, ASK_FOR_PLAIN)
         }
-        None => Failure::lasting(format!("the reply is not JSON ({error}): {}", quote(body)), "check the URL"),
+        None => Failure::permanent(format!("the reply is not JSON ({error}): {}", quote(body)), "check the URL"),
     })
 }
 
 /// The failure for paging that would never end.
 fn endless(why: &str) -> Failure {
-    Failure::lasting(why, "check `next:`, `cursor:`, `page:` or `offset:` against the API's documentation")
+    Failure::permanent(why, "check `next:`, `cursor:`, `page:` or `offset:` against the API's documentation")
 }
 
 /// The number in the query parameter `name`, if the URL has one.
@@ -260,7 +261,7 @@ fn token(path: &JsonPath, document: &RawValue) -> Attempt<Option<String>> {
     match value.get() {
         "null" | "false" | "\"\"" => Ok(None),
         text if text.starts_with(['{', '[', 't']) => {
-            Err(Failure::lasting("`next:` leads to neither text nor a number", "check its path"))
+            Err(Failure::permanent("`next:` leads to neither text nor a number", "check its path"))
         }
         text => Ok(Some(serde_json::from_str(text).unwrap_or_else(|_| text.to_string()))),
     }
@@ -273,7 +274,7 @@ fn token(path: &JsonPath, document: &RawValue) -> Attempt<Option<String>> {
 fn follow(reply: &Reply, target: &str) -> Attempt<Url> {
     reply.url.join(target).ok().filter(|next| next.origin() == reply.url.origin()).ok_or_else(|| {
         let hint = "the scheme, host and port must stay the same; if `next:` leads to a token, add `cursor:`";
-        Failure::lasting("the next page is not on this server", hint)
+        Failure::permanent("the next page is not on this server", hint)
     })
 }
 
@@ -318,7 +319,7 @@ mod tests {
         assert_eq!(url.origin(), paginator.start.origin());
         paginator.read(&url, &reply, |words| String::from_utf8_lossy(words).into_owned()).map_err(|failure| {
             match failure {
-                Failure::Lasting { why, .. } => why,
+                Failure::Permanent { why, .. } => why,
                 _ => panic!("the same page would be fetched again"),
             }
         })

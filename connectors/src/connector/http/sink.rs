@@ -13,8 +13,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::descriptor::Checked;
 use crate::format::{Format, RowWriter, is_upsert};
-use crate::net::batches::{Batch, Rules, Target, Verdict};
-use crate::net::http::Client;
+use crate::net::batches::{BatchOptions, BatchOutcome, BatchTarget, RequestBatch};
+use crate::net::http::HttpClient;
 use crate::net::{Attempt, Failure, write_record};
 
 /// The default for `batch:`.
@@ -40,12 +40,12 @@ impl BodyFormat {
     }
 
     /// Reads the options for batching, which depend on the body's format.
-    pub fn rules(self, options: &Options) -> Checked<Rules> {
+    pub fn batch_options(self, options: &Options) -> Checked<BatchOptions> {
         match options.get("batch") {
             Some(batch) if self == BodyFormat::Object => {
                 Err(batch.span.error("`body: object` posts each row by itself", "remove `batch:`"))
             }
-            _ => Rules::new(options, if self == BodyFormat::Object { 1 } else { DEFAULT_BATCH_ROWS }),
+            _ => BatchOptions::new(options, if self == BodyFormat::Object { 1 } else { DEFAULT_BATCH_ROWS }),
         }
     }
 
@@ -94,7 +94,7 @@ impl Encoder for JsonEncoder {
 
 /// Sends each batch in one POST request.
 pub struct HttpTarget {
-    client: Client,
+    client: HttpClient,
     body: BodyFormat,
     /// Whether the server has ever replied, with any status.
     has_answered: bool,
@@ -105,7 +105,7 @@ pub struct HttpTarget {
 impl HttpTarget {
     /// Makes no request to test the server, since any request might have an effect there. The first request is the
     /// first batch.
-    pub fn new(mut client: Client, body: BodyFormat) -> HttpTarget {
+    pub fn new(mut client: HttpClient, body: BodyFormat) -> HttpTarget {
         let kind = if body == BodyFormat::Lines { "application/x-ndjson" } else { "application/json" };
         client.endpoint.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         HttpTarget { client, body, has_answered: false, first_tried: None }
@@ -114,37 +114,37 @@ impl HttpTarget {
 
 /// Hashes the batch's writer, the number of its first row, and its body. The number tells equal batches apart. The body
 /// tells apart different batches that have the same number, as after a state was restored from a backup.
-fn idempotency_key(batch: &Batch, body: &[u8]) -> String {
+fn idempotency_key(batch: &RequestBatch, body: &[u8]) -> String {
     let mut hash = Xxh3::new();
     hash.update(&batch.writer.to_le_bytes());
-    hash.update(&batch.first.to_le_bytes());
+    hash.update(&batch.first_row.to_le_bytes());
     hash.update(body);
     format!("{:032x}", hash.digest128())
 }
 
-impl Target for HttpTarget {
-    fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
+impl BatchTarget for HttpTarget {
+    fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome> {
         let client = &self.client;
         let body = self.body.write(batch.rows);
         let first_tried = *self.first_tried.get_or_insert_with(Instant::now);
         let request = client.request(Method::POST, client.url(&[], &[]));
         let reply = match client.send(request.header("idempotency-key", idempotency_key(batch, &body)).body(body)) {
-            Err(Failure::Passing { why, .. })
+            Err(Failure::Transient { why, .. })
                 if !self.has_answered && first_tried.elapsed() >= FIRST_CONTACT_TIMEOUT =>
             {
                 let hint = "check the URL, and that the server is running";
-                return Err(Failure::lasting(format!("cannot reach the server: {why}"), hint));
+                return Err(Failure::permanent(format!("cannot reach the server: {why}"), hint));
             }
             reply => reply?,
         };
         self.has_answered = true;
 
         match reply.status.as_u16() {
-            200..=299 => Ok(Verdict::Taken),
+            200..=299 => Ok(BatchOutcome::Written),
             409 | 413 | 500 if reply.asked_wait().is_some() => Err(client.failure(&reply)),
-            400 | 413 | 422 => Ok(Verdict::Refused(client.describe(&reply))),
+            400 | 413 | 422 => Ok(BatchOutcome::Refused(client.describe(&reply))),
             // 409 is what a server says while it still works on a request with this key.
-            409 | 500 => Ok(Verdict::Faulted(client.describe(&reply))),
+            409 | 500 => Ok(BatchOutcome::Faulted(client.describe(&reply))),
             _ => Err(client.failure(&reply)),
         }
     }

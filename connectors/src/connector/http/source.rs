@@ -123,7 +123,7 @@ impl HttpSource {
             columns: decoded.columns,
             partition: 0,
             locators: decoded.locators.into_iter().map(|locator| locator + start as u32).collect(),
-            malformed: decoded.malformed.into_iter().map(|(locator, why)| (locator + start as u32, why)).collect(),
+            malformed: decoded.malformed.into_iter().map(|row| (row.locator + start as u32, row.reason)).collect(),
             provenance: page,
         })
     }

@@ -12,7 +12,7 @@ use weir_planner::Column;
 
 use super::point::PointSchema;
 use crate::format::{Format, RowWriter, is_upsert};
-use crate::net::{Link, write_record};
+use crate::net::{Retrier, write_record};
 
 /// The content of a record for a row that cannot be a point.
 pub struct InvalidPoint<'a> {
@@ -46,7 +46,7 @@ pub struct LineEncoder {
     fields: Vec<LineColumn>,
     /// Writes a row that cannot be a point, for the message about it.
     json: RowWriter,
-    link: Link,
+    retrier: Retrier,
     delete_warning: Once,
 }
 
@@ -91,7 +91,7 @@ fn text_of<'a>(cells: &Cells, row: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
 }
 
 impl LineEncoder {
-    pub fn new(schema: &PointSchema, columns: &[Column], link: Link) -> LineEncoder {
+    pub fn new(schema: &PointSchema, columns: &[Column], retrier: Retrier) -> LineEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         let line_column = |index: &usize| {
             let mut prefix = Vec::new();
@@ -107,7 +107,7 @@ impl LineEncoder {
             tags: schema.tags.iter().map(line_column).collect(),
             fields: schema.fields.iter().map(line_column).collect(),
             json: RowWriter::new(Format::Json, &names),
-            link,
+            retrier,
             delete_warning: Once::new(),
         }
     }
@@ -168,7 +168,7 @@ impl Encoder for LineEncoder {
         for row in 0..rows.count {
             if !is_upsert(rows, row) {
                 self.delete_warning
-                    .call_once(|| self.link.warn("rows leave the table, but their points are not deleted"));
+                    .call_once(|| self.retrier.warn("rows leave the table, but their points are not deleted"));
                 continue;
             }
             write_record(out, |out| {

@@ -12,10 +12,10 @@ use weir_exec::{Destination, Opening, Result};
 use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo, Value};
 
 use crate::descriptor::{
-    Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS, unchecked,
+    Checked, Connector, Dataset, RedactedOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS, into_runtime_error,
 };
-use crate::net::batches::{Batch, Batches, Rules, Target, Verdict};
-use crate::net::http::{Client, Endpoint, header_value};
+use crate::net::batches::{BatchOptions, BatchOutcome, BatchPublisher, BatchTarget, RequestBatch};
+use crate::net::http::{HttpClient, HttpEndpoint, header_value};
 use crate::net::{Attempt, Failure};
 use lines::{InvalidPoint, LineEncoder};
 use point::PointOptions;
@@ -35,15 +35,15 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 /// Names the measurement for lineage, after its database or bucket if an option gives that.
-fn dataset(shown: &ShownOptions) -> Dataset {
-    Dataset::on_server(shown, None, &shown.given(&["database", "bucket", "measurement"]))
+fn dataset(options: &RedactedOptions) -> Dataset {
+    Dataset::on_server(options, None, &options.values_of(&["database", "bucket", "measurement"]))
 }
 
 /// The parsed options of an `influx` sink.
 struct InfluxOptions {
     route: WriteRoute,
     /// How large a batch is, and what happens to a row that is refused.
-    rules: Rules,
+    batch_options: BatchOptions,
     point: PointOptions,
 }
 
@@ -59,19 +59,19 @@ impl SinkConnector for InfluxOptions {
             OptionSpec::target("org"),
             OptionSpec::secret("token"),
         ],
-        Endpoint::OPTIONS,
-        Rules::OPTIONS,
+        HttpEndpoint::OPTIONS,
+        BatchOptions::OPTIONS,
         TABLE_OPTIONS,
     ];
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
         let route = WriteRoute::new(options)?;
-        let rules = Rules::new(options, DEFAULT_BATCH_ROWS)?;
+        let batch_options = BatchOptions::new(options, DEFAULT_BATCH_ROWS)?;
         let point = PointOptions::parse(options, columns)?;
         // The key is not known yet. Columns that cannot form a point even without the key's tags are refused now,
         // before the run.
         point.schema(columns, &[])?;
-        Ok(InfluxOptions { route, rules, point })
+        Ok(InfluxOptions { route, batch_options, point })
     }
 
     fn info(&self) -> SinkInfo {
@@ -79,29 +79,29 @@ impl SinkConnector for InfluxOptions {
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-        let schema = self.point.schema(columns, sink.key.as_deref().unwrap_or_default()).map_err(unchecked)?;
+        let schema = self.point.schema(columns, sink.key.as_deref().unwrap_or_default()).map_err(into_runtime_error)?;
         let WriteRoute { endpoint, path, query } = self.route;
-        let link = endpoint.link(&format!("influx measurement `{}`", schema.measurement), opening.host);
-        let client = Client::new(endpoint).map_err(|why| link.error(why))?;
+        let retrier = endpoint.retrier(&format!("influx measurement `{}`", schema.measurement), opening.host);
+        let client = HttpClient::new(endpoint).map_err(|why| retrier.error(why))?;
         let query: Vec<(&str, &str)> = query.iter().map(|(name, value)| (*name, value.as_str())).collect();
         let writer = PointWriter { url: client.url(path, &query), client };
 
         // A write of no points is enough to have the login and the database checked. Some versions then refuse it for
         // being empty, which does not matter.
-        link.connect(|| match writer.post(Vec::new())? {
-            Verdict::Faulted(why) => Err(Failure::passing(why)),
-            Verdict::Taken | Verdict::Refused(_) => Ok(()),
+        retrier.connect(|| match writer.post(Vec::new())? {
+            BatchOutcome::Faulted(why) => Err(Failure::transient(why)),
+            BatchOutcome::Written | BatchOutcome::Refused(_) => Ok(()),
         })?;
 
-        let encoder = LineEncoder::new(&schema, columns, link.clone());
-        let publisher = Batches::new(Box::new(writer), link, self.rules, &opening)?;
+        let encoder = LineEncoder::new(&schema, columns, retrier.clone());
+        let publisher = BatchPublisher::new(Box::new(writer), retrier, self.batch_options, &opening)?;
         Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
     }
 }
 
 /// Where points are posted. A bucket means version 2, and a database version 1.
 struct WriteRoute {
-    endpoint: Endpoint,
+    endpoint: HttpEndpoint,
     /// The segments of the write API's path.
     path: &'static [&'static str],
     /// The query parameters that are added to those of the URL.
@@ -110,7 +110,7 @@ struct WriteRoute {
 
 impl WriteRoute {
     fn new(options: &Options) -> Checked<WriteRoute> {
-        let mut endpoint = Endpoint::new(&options.positional[0], options, EXAMPLE_URL)?;
+        let mut endpoint = HttpEndpoint::new(&options.positional[0], options, EXAMPLE_URL)?;
         if let Some(token) = options.get("token") {
             endpoint.headers.insert(AUTHORIZATION, header_value(&format!("Token {}", token.text()?), token)?);
         }
@@ -146,32 +146,32 @@ impl WriteRoute {
 
 /// Posts batches of lines to the write API.
 struct PointWriter {
-    client: Client,
+    client: HttpClient,
     url: Url,
 }
 
 impl PointWriter {
     /// Posts `lines`, and judges the reply by its HTTP status.
-    fn post(&self, lines: Vec<u8>) -> Attempt<Verdict> {
+    fn post(&self, lines: Vec<u8>) -> Attempt<BatchOutcome> {
         let request = self.client.request(Method::POST, self.url.clone());
         let reply = self.client.send(request.header(CONTENT_TYPE, "text/plain; charset=utf-8").body(lines))?;
         let why = || self.client.describe(&reply);
         match reply.status.as_u16() {
-            200..=299 => Ok(Verdict::Taken),
+            200..=299 => Ok(BatchOutcome::Written),
             413 | 500 if reply.asked_wait().is_some() => Err(self.client.failure(&reply)),
-            400 | 413 | 422 => Ok(Verdict::Refused(why())),
-            404 => Err(Failure::lasting(why(), "check the URL, and create the database or the bucket first")),
-            500 if why().contains("retention policy not found") => Err(Failure::lasting(why(), "check `retention:`")),
-            500 => Ok(Verdict::Faulted(why())),
+            400 | 413 | 422 => Ok(BatchOutcome::Refused(why())),
+            404 => Err(Failure::permanent(why(), "check the URL, and create the database or the bucket first")),
+            500 if why().contains("retention policy not found") => Err(Failure::permanent(why(), "check `retention:`")),
+            500 => Ok(BatchOutcome::Faulted(why())),
             _ => Err(self.client.failure(&reply)),
         }
     }
 }
 
-impl Target for PointWriter {
-    fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
+impl BatchTarget for PointWriter {
+    fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome> {
         match batch.rows.iter().find_map(|row| InvalidPoint::read(row)) {
-            Some(InvalidPoint { why, .. }) => Ok(Verdict::Refused(why.to_string())),
+            Some(InvalidPoint { why, .. }) => Ok(BatchOutcome::Refused(why.to_string())),
             None => self.post(batch.rows.join(&b'\n')),
         }
     }

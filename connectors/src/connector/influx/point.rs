@@ -6,7 +6,7 @@
 use weir_dsl::Span;
 use weir_planner::{Column, Options, Type, Value};
 
-use crate::descriptor::{Checked, place_of};
+use crate::descriptor::{Checked, column_index};
 
 /// InfluxDB refuses or silently drops a tag or a field of these names.
 const RESERVED: [&str; 3] = ["time", "_field", "_measurement"];
@@ -48,7 +48,7 @@ impl PointOptions {
         }
         let time = time_column(options, columns)?;
         let names = options.get("tags").map(Value::list).unwrap_or_default();
-        let tags = names.iter().map(|tag| place_of(tag, columns)).collect::<Checked<_>>()?;
+        let tags = names.iter().map(|tag| column_index(tag, columns)).collect::<Checked<_>>()?;
         Ok(PointOptions { measurement, time, tags, span: options.span })
     }
 
@@ -83,7 +83,7 @@ impl PointOptions {
 fn time_column(options: &Options, columns: &[Column]) -> Checked<usize> {
     let times: Vec<usize> = (0..columns.len()).filter(|index| columns[*index].ty == Type::Timestamp).collect();
     if let Some(name) = options.get("time") {
-        let index = place_of(name, columns)?;
+        let index = column_index(name, columns)?;
         return if times.contains(&index) { Ok(index) } else { Err(name.wrong("a timestamp column", "time: ts")) };
     }
     let window_end = times.iter().find(|index| columns[**index].name == WINDOW_END);

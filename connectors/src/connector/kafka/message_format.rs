@@ -4,7 +4,7 @@ use weir_planner::{OptionSpec, Options};
 
 use crate::descriptor::Checked;
 use crate::format::Format;
-use crate::net::http::Endpoint;
+use crate::net::http::HttpEndpoint;
 
 /// The options that say how to reach a schema registry.
 pub const REGISTRY_OPTIONS: &[OptionSpec] = &[
@@ -37,7 +37,7 @@ pub enum TopicFormat {
     Text(Format),
     Debezium,
     /// Avro in Confluent's wire format. The endpoint is that of the schema registry.
-    Avro(Box<Endpoint>),
+    Avro(Box<HttpEndpoint>),
 }
 
 impl TopicFormat {
@@ -60,7 +60,7 @@ impl TopicFormat {
         Ok(match name {
             "avro" => {
                 let url = options.required("registry", &format!("\"{REGISTRY_EXAMPLE}\""))?;
-                TopicFormat::Avro(Box::new(Endpoint::new(url, options, REGISTRY_EXAMPLE)?))
+                TopicFormat::Avro(Box::new(HttpEndpoint::new(url, options, REGISTRY_EXAMPLE)?))
             }
             "debezium" => TopicFormat::Debezium,
             "csv" => TopicFormat::Text(Format::Csv),

@@ -15,7 +15,7 @@ mod topic_ids;
 
 use weir_planner::{DataLocation, OptionSpec};
 
-use crate::descriptor::{Connector, Dataset, ShownOptions, SinkDescriptor, SourceDescriptor, host_and_path};
+use crate::descriptor::{Connector, Dataset, RedactedOptions, SinkDescriptor, SourceDescriptor, host_and_path};
 use sink::KafkaSinkOptions;
 use source::KafkaSourceOptions;
 
@@ -34,10 +34,10 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 /// Names a topic for lineage. The first of its brokers stands for the cluster.
-fn dataset(shown: &ShownOptions) -> Dataset {
-    let brokers = shown.get("brokers").unwrap_or_default();
+fn dataset(options: &RedactedOptions) -> Dataset {
+    let brokers = options.get("brokers").unwrap_or_default();
     let (host, _) = host_and_path(brokers.split(',').next().unwrap_or_default());
-    Dataset { namespace: format!("kafka://{host}"), name: shown.target() }
+    Dataset { namespace: format!("kafka://{host}"), name: options.target() }
 }
 
 /// The name of a source's consumer group, or of a sink's transactional id. All such names have the same prefix, so that

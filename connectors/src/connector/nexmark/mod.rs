@@ -7,7 +7,7 @@ use weir_exec::column::Builder;
 use weir_planner::{DataLocation, OptionSpec, Options, Type};
 
 use crate::descriptor::{Checked, Connector, Dataset, KEY, SourceDescriptor};
-use crate::input::synthetic::{DataSet, Dice, FIRST_TIME, SyntheticSource, write_label};
+use crate::input::synthetic::{FIRST_TIME_MILLIS, SeededRandom, SyntheticRows, SyntheticSource, write_label};
 
 pub const CONNECTORS: &[Connector] = &[Connector {
     name: "nexmark",
@@ -41,7 +41,7 @@ const LETTERS_PER_ROLL: u64 = 12;
 /// The data set `bids`. A bid depends only on its row number and the seed.
 #[derive(Clone, Copy)]
 pub struct Bids {
-    dice: Dice,
+    random: SeededRandom,
 }
 
 /// What a random number is for. A variant's number goes into the hash, so reordering them changes the rows.
@@ -59,7 +59,7 @@ enum BidDraw {
     Extra,
 }
 
-impl DataSet for Bids {
+impl SyntheticRows for Bids {
     const NAME: &'static str = "nexmark";
     const COUNT: &'static str = "events";
     const OPTIONS: &'static [OptionSpec] =
@@ -77,7 +77,7 @@ impl DataSet for Bids {
 
     fn read(options: &Options) -> Checked<Bids> {
         options.positional[0].one_of("data set", &[("bids", ())])?;
-        Ok(Bids { dice: Dice::read(options)? })
+        Ok(Bids { random: SeededRandom::read(options)? })
     }
 
     #[inline]
@@ -98,7 +98,7 @@ impl Bids {
     /// Returns a random number in `0..count`.
     #[inline]
     fn pick(&self, row: u64, draw: BidDraw, count: u64) -> u64 {
-        self.dice.roll(row, draw as u64) % count
+        self.random.next_u64_for(row, draw as u64) % count
     }
 
     /// Picks a bid's auction, counted from 0. Half of all bids are for the hot auction.
@@ -123,7 +123,7 @@ impl Bids {
 
     /// Picks a price in cents, from a dollar to a million, with every power of ten as likely as the next.
     fn price(&self, row: u64) -> i64 {
-        10f64.powf(2.0 + 6.0 * self.dice.fraction(row, BidDraw::Price as u64)).round() as i64
+        10f64.powf(2.0 + 6.0 * self.random.fraction(row, BidDraw::Price as u64)).round() as i64
     }
 
     /// Picks the number of a bid's channel. Half of all bids come through a hot channel.
@@ -139,7 +139,7 @@ impl Bids {
     fn write_url(&self, out: &mut Vec<u8>, channel: u64) {
         out.extend_from_slice(b"https://www.example.com/");
         for folder in 0..3 {
-            let mut random = self.dice.roll(channel * 3 + folder, BidDraw::Folder as u64);
+            let mut random = self.random.next_u64_for(channel * 3 + folder, BidDraw::Folder as u64);
             let length = 3 + take_digit(&mut random, 2);
             for _ in 0..length {
                 let is_gap = take_digit(&mut random, 13) == 0;
@@ -159,7 +159,7 @@ impl Bids {
         let length = 54 + self.pick(row, BidDraw::ExtraLength, 28);
         for part in 0..length.div_ceil(LETTERS_PER_ROLL) {
             // `Extra` is the last draw, so the numbers after it are free.
-            let mut random = self.dice.roll(row, BidDraw::Extra as u64 + part);
+            let mut random = self.random.next_u64_for(row, BidDraw::Extra as u64 + part);
             let count = LETTERS_PER_ROLL.min(length - part * LETTERS_PER_ROLL);
             out.extend((0..count).map(|_| take_letter(&mut random)));
         }
@@ -176,7 +176,7 @@ fn write_channel(out: &mut Vec<u8>, channel: u64) {
 /// The time of a bid, in milliseconds since 1970. It follows from the bid's number among all events.
 fn event_time_millis(row: u64) -> u64 {
     let event = row / BIDS_PER_ROUND * EVENTS_PER_ROUND + 1 + AUCTIONS_PER_ROUND + row % BIDS_PER_ROUND;
-    FIRST_TIME + event / EVENTS_PER_MILLISECOND
+    FIRST_TIME_MILLIS + event / EVENTS_PER_MILLISECOND
 }
 
 /// Removes the lowest digit of `random` in the base `count`, and returns it.

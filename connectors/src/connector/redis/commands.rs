@@ -9,7 +9,7 @@ use weir_exec::column::{Cells, Kind};
 use weir_exec::{Encoder, Error, Result, Rows};
 use weir_planner::{Column, Options};
 
-use crate::descriptor::{Checked, place_of};
+use crate::descriptor::{Checked, column_index};
 use crate::format::is_upsert;
 use crate::net::write_record;
 
@@ -50,11 +50,11 @@ impl RedisDataType {
             (Some(prefix), None, None) => Ok(RedisDataType::Hashes { prefix: prefix.text()?.to_string() }),
             (None, Some(name), _) => {
                 let value = options.required("score", "total")?;
-                let score = place_of(value, columns)?;
+                let score = column_index(value, columns)?;
                 if !columns[score].ty.is_number() {
                     return Err(value.wrong("a column of numbers", "score: total"));
                 }
-                let member = options.read("member", |member| place_of(member, columns))?;
+                let member = options.read("member", |member| column_index(member, columns))?;
                 Ok(RedisDataType::SortedSets { name: name.text()?.to_string(), member, score })
             }
             _ => Err(options.span.error(

@@ -8,9 +8,9 @@ mod server;
 use weir_exec::{Destination, Error, Opening, Result};
 use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo};
 
-use crate::descriptor::{Checked, Connector, Dataset, ShownOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
-use crate::net::Link;
-use crate::net::batches::{Batches, Rules};
+use crate::descriptor::{Checked, Connector, Dataset, RedactedOptions, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
+use crate::net::Retrier;
+use crate::net::batches::{BatchOptions, BatchPublisher};
 use commands::{CommandEncoder, RedisDataType};
 use server::{RedisEndpoint, RedisWriter};
 
@@ -28,10 +28,10 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 }];
 
 /// Names the data for lineage: the database's number, if the URL has one, and then the prefix or the sorted set.
-fn dataset(shown: &ShownOptions) -> Dataset {
-    let mut path = Vec::from_iter(shown.database_in_url());
-    path.extend(shown.given(&["prefix", "zset"]));
-    Dataset::on_server(shown, Some(6379), &path)
+fn dataset(options: &RedactedOptions) -> Dataset {
+    let mut path = Vec::from_iter(options.database_in_url());
+    path.extend(options.values_of(&["prefix", "zset"]));
+    Dataset::on_server(options, Some(6379), &path)
 }
 
 /// The parsed options of a `redis` sink.
@@ -39,7 +39,7 @@ struct RedisOptions {
     endpoint: RedisEndpoint,
     data_type: RedisDataType,
     /// How large a batch is, and what happens to a row that is refused.
-    rules: Rules,
+    batch_options: BatchOptions,
 }
 
 impl SinkConnector for RedisOptions {
@@ -52,7 +52,7 @@ impl SinkConnector for RedisOptions {
             OptionSpec::harmless("ca"),
             OptionSpec::harmless("timeout"),
         ],
-        Rules::OPTIONS,
+        BatchOptions::OPTIONS,
         TABLE_OPTIONS,
     ];
 
@@ -60,7 +60,7 @@ impl SinkConnector for RedisOptions {
         Ok(RedisOptions {
             endpoint: RedisEndpoint::new(options)?,
             data_type: RedisDataType::new(options, columns)?,
-            rules: Rules::new(options, DEFAULT_BATCH_ROWS)?,
+            batch_options: BatchOptions::new(options, DEFAULT_BATCH_ROWS)?,
         })
     }
 
@@ -74,10 +74,10 @@ impl SinkConnector for RedisOptions {
         })?;
         let encoder = CommandEncoder::new(self.data_type, columns, key)?;
 
-        let link = Link::new("redis", &self.endpoint.address, opening.host);
-        let mut server = RedisWriter::new(&self.endpoint).map_err(|why| link.error(why))?;
-        link.connect(|| server.connect_now())?;
-        let publisher = Batches::new(Box::new(server), link, self.rules, &opening)?;
+        let retrier = Retrier::new("redis", &self.endpoint.address, opening.host);
+        let mut server = RedisWriter::new(&self.endpoint).map_err(|why| retrier.error(why))?;
+        retrier.connect(|| server.connect_now())?;
+        let publisher = BatchPublisher::new(Box::new(server), retrier, self.batch_options, &opening)?;
         Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
     }
 }

@@ -14,7 +14,7 @@ use weir_values::excerpt;
 
 use super::commands::CommandRecord;
 use crate::descriptor::Checked;
-use crate::net::batches::{Batch, Target, Verdict};
+use crate::net::batches::{BatchOutcome, BatchTarget, RequestBatch};
 use crate::net::{self, Address, Attempt, CONNECT_TIMEOUT, Failure, broken_connection, tls_config};
 
 const EXAMPLE_URL: &str = "redis://:password@localhost:6379/0";
@@ -114,14 +114,15 @@ fn classify_server_error(code: &str, why: &str) -> Option<Failure> {
         }
         "ERR" if why.contains("max number of clients") => Failure::busy(why),
         // No row is to blame, so `refused: skip` must not drop them all.
-        "ERR" if why.contains("unknown command") => {
-            Failure::lasting(why, "the server must have PING, MULTI, EXEC, and the commands for hashes or sorted sets")
-        }
+        "ERR" if why.contains("unknown command") => Failure::permanent(
+            why,
+            "the server must have PING, MULTI, EXEC, and the commands for hashes or sorted sets",
+        ),
         "NOAUTH" | "WRONGPASS" | "NOPERM" | "DENIED" => {
-            Failure::lasting(why, "check the URL's user and password, and that user's rights")
+            Failure::permanent(why, "check the URL's user and password, and that user's rights")
         }
         "MOVED" | "ASK" | "CROSSSLOT" | "CLUSTERDOWN" => {
-            Failure::lasting(why, "Redis Cluster is not supported: name a single server or a proxy")
+            Failure::permanent(why, "Redis Cluster is not supported: name a single server or a proxy")
         }
         _ => return None,
     })
@@ -131,12 +132,12 @@ fn classify_server_error(code: &str, why: &str) -> Option<Failure> {
 fn classify_error(error: RedisError) -> Failure {
     let why = error.to_string();
     match error.kind() {
-        ErrorKind::Io if error.is_timeout() => Failure::passing("the server timed out"),
+        ErrorKind::Io if error.is_timeout() => Failure::transient("the server timed out"),
         ErrorKind::Io | ErrorKind::Parse => broken_connection(why),
         // A server that is full or busy says so in answer to the first command, which may be the login.
         kind => classify_server_error(error.code().unwrap_or_default(), &why).unwrap_or_else(|| {
             let is_login = kind == ErrorKind::AuthenticationFailed;
-            Failure::lasting(why, if is_login { "check the URL's user and password" } else { "check the URL" })
+            Failure::permanent(why, if is_login { "check the URL's user and password" } else { "check the URL" })
         }),
     }
 }
@@ -150,8 +151,8 @@ fn first_error(reply: Reply) -> Option<ServerError> {
     }
 }
 
-impl Target for RedisWriter {
-    fn send(&mut self, batch: &Batch) -> Attempt<Verdict> {
+impl BatchTarget for RedisWriter {
+    fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome> {
         let mut pipeline = cmd("MULTI").get_packed_command();
         // `MULTI` and `EXEC` get a reply each, and so does every command between them.
         let mut replies = 2;
@@ -172,7 +173,7 @@ impl Target for RedisWriter {
         }
         let Some(error) = refusal else {
             self.idle_connection = Some(connection);
-            return Ok(Verdict::Taken);
+            return Ok(BatchOutcome::Written);
         };
 
         let why = format!("{} {}", error.code(), error.details().unwrap_or_default());
@@ -184,7 +185,7 @@ impl Target for RedisWriter {
             return Err(server_failure);
         }
         self.idle_connection = Some(connection);
-        Ok(Verdict::Refused(why))
+        Ok(BatchOutcome::Refused(why))
     }
 
     fn show(&self, row: &[u8]) -> String {

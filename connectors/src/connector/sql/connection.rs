@@ -33,7 +33,7 @@ pub enum StatementError {
 impl From<StatementError> for Failure {
     fn from(error: StatementError) -> Failure {
         match error {
-            StatementError::Refused(why) => Failure::lasting(why, OTHER_HINT),
+            StatementError::Refused(why) => Failure::permanent(why, OTHER_HINT),
             StatementError::Other(failure) => failure,
         }
     }

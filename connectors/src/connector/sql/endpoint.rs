@@ -10,19 +10,19 @@ use weir_planner::{OptionSpec, Options, Value};
 
 use super::connection::{Connection, TLS_HINT};
 use super::dialect::SqlDialect;
-use super::parameters::{PostgresParameters, Tls, UrlParameters};
+use super::parameters::{PostgresParameters, TlsMode, UrlParameters};
 use super::table::TableName;
 use super::{mysql_client, postgres_client};
 use crate::descriptor::Checked;
-use crate::net::{self, Address, Attempt, Failure, Link};
+use crate::net::{self, Address, Attempt, Failure, Retrier};
 
 /// A table, and all that is needed to connect to its server.
 #[derive(Clone)]
-pub struct Endpoint {
+pub struct SqlEndpoint {
     pub dialect: SqlDialect,
     pub address: Address,
     pub table: TableName,
-    pub tls: Tls,
+    pub tls: TlsMode,
     /// The file with the certificate authority to trust. It is `None` when TLS is off.
     pub ca: Option<PathBuf>,
     /// How long to wait for the server's answer.
@@ -31,7 +31,7 @@ pub struct Endpoint {
     pub postgres: PostgresParameters,
 }
 
-impl Endpoint {
+impl SqlEndpoint {
     pub const OPTIONS: &[OptionSpec] = &[
         OptionSpec::target("table"),
         OptionSpec::harmless("tls"),
@@ -39,8 +39,9 @@ impl Endpoint {
         OptionSpec::harmless("timeout"),
     ];
 
-    /// Parses the URL and [`Endpoint::OPTIONS`]. The caller has checked that there is exactly one value without a name.
-    pub fn new(options: &Options) -> Checked<Endpoint> {
+    /// Parses the URL and [`SqlEndpoint::OPTIONS`]. The caller has checked that there is exactly one value without a
+    /// name.
+    pub fn new(options: &Options) -> Checked<SqlEndpoint> {
         let (dialect, schemes) = match options.kind.as_str() {
             "mysql" => (SqlDialect::MySql, ["mysql", "mariadb"]),
             _ => (SqlDialect::Postgres, ["postgres", "postgresql"]),
@@ -54,22 +55,22 @@ impl Endpoint {
 
         let UrlParameters { tls: url_tls, ca: url_ca, postgres, .. } = UrlParameters::new(&address, url, dialect)?;
         let ca = options.read("ca", Value::path)?;
-        let implied = if ca.is_some() { Tls::Required } else { url_tls.unwrap_or(Tls::Off) };
+        let implied = if ca.is_some() { TlsMode::Required } else { url_tls.unwrap_or(TlsMode::Off) };
         let chosen = options.read("tls", |tls| {
             if tls.bool()? {
-                Ok(Tls::Required)
-            } else if implied == Tls::Required {
+                Ok(TlsMode::Required)
+            } else if implied == TlsMode::Required {
                 Err(tls.span.error("`ca:` or the URL asks for TLS", "remove that, or `tls: false`"))
             } else {
-                Ok(Tls::Off)
+                Ok(TlsMode::Off)
             }
         })?;
         let tls = chosen.unwrap_or(implied);
-        let ca = ca.or(url_ca).filter(|_| tls != Tls::Off);
+        let ca = ca.or(url_ca).filter(|_| tls != TlsMode::Off);
 
         let mut table = TableName::new(options.required("table", r#""sales""#)?)?;
         table.schema = table.schema.or_else(|| postgres.schema.clone());
-        Ok(Endpoint { dialect, address, table, tls, ca, timeout: net::timeout(options)?, postgres })
+        Ok(SqlEndpoint { dialect, address, table, tls, ca, timeout: net::timeout(options)?, postgres })
     }
 
     /// Opens a connection. If TLS is only preferred and fails, it connects again without TLS.
@@ -79,27 +80,27 @@ impl Endpoint {
             SqlDialect::Postgres => postgres_client::connect,
         };
         match connect(self, self.tls) {
-            Err(Failure::Lasting { hint, .. }) if self.tls == Tls::Preferred && hint == TLS_HINT => {
-                connect(self, Tls::Off)
+            Err(Failure::Permanent { hint, .. }) if self.tls == TlsMode::Preferred && hint == TLS_HINT => {
+                connect(self, TlsMode::Off)
             }
             outcome => outcome,
         }
     }
 
     /// Makes the handle that retries requests, and that names this table and server in errors and warnings.
-    pub fn link(&self, opening: &Opening) -> Link {
-        Link::new(format!("{} table `{}`", self.dialect.connector_name(), self.table), &self.address, opening.host)
+    pub fn retrier(&self, opening: &Opening) -> Retrier {
+        Retrier::new(format!("{} table `{}`", self.dialect.connector_name(), self.table), &self.address, opening.host)
     }
 }
 
 /// A connection that is opened on first use, and opened again after any failure.
 pub struct LazyConnection {
-    endpoint: Endpoint,
+    endpoint: SqlEndpoint,
     connection: Option<Box<dyn Connection>>,
 }
 
 impl LazyConnection {
-    pub fn new(endpoint: &Endpoint) -> LazyConnection {
+    pub fn new(endpoint: &SqlEndpoint) -> LazyConnection {
         LazyConnection { endpoint: endpoint.clone(), connection: None }
     }
 

@@ -16,9 +16,9 @@ mod table;
 
 use weir_planner::DataLocation;
 
-use crate::descriptor::{Connector, Dataset, ShownOptions, SinkDescriptor, SourceDescriptor};
-pub use endpoint::Endpoint;
-pub use parameters::Tls;
+use crate::descriptor::{Connector, Dataset, RedactedOptions, SinkDescriptor, SourceDescriptor};
+pub use endpoint::SqlEndpoint;
+pub use parameters::TlsMode;
 use sink::SqlSinkOptions;
 use source::SqlSourceOptions;
 
@@ -45,26 +45,26 @@ pub const CONNECTORS: &[Connector] = &[
 ];
 
 /// Names the table `database.table` for lineage. The URL gives the database, unless the table's name has one.
-fn mysql_dataset(shown: &ShownOptions) -> Dataset {
-    let table = shown.get("table").unwrap_or_default();
+fn mysql_dataset(options: &RedactedOptions) -> Dataset {
+    let table = options.get("table").unwrap_or_default();
     let mut path = Vec::new();
     if !table.contains('.') {
-        path.extend(shown.database_in_url());
+        path.extend(options.database_in_url());
     }
     path.push(table);
-    Dataset::on_server(shown, Some(3306), &path)
+    Dataset::on_server(options, Some(3306), &path)
 }
 
 /// Names the table `database.schema.table` for lineage. Unless the table's name has a schema, that is the URL's
 /// `schema` parameter, or else `public`.
-fn postgres_dataset(shown: &ShownOptions) -> Dataset {
-    let table = shown.get("table").unwrap_or_default();
-    let mut path = Vec::from_iter(shown.database_in_url());
+fn postgres_dataset(options: &RedactedOptions) -> Dataset {
+    let table = options.get("table").unwrap_or_default();
+    let mut path = Vec::from_iter(options.database_in_url());
     if !table.contains('.') {
-        let url = shown.target();
+        let url = options.target();
         let schema = url.split(['?', '&']).skip(1).find_map(|parameter| parameter.strip_prefix("schema="));
         path.push(schema.unwrap_or("public").into());
     }
     path.push(table);
-    Dataset::on_server(shown, Some(5432), &path)
+    Dataset::on_server(options, Some(5432), &path)
 }

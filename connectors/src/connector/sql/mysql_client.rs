@@ -11,8 +11,8 @@ use super::connection::{
     Connection, DATABASE_HINT, LOGIN_HINT, OTHER_HINT, RIGHTS_HINT, RowVisitor, StatementError, StatementResult,
     TIMED_OUT, TLS_HINT, TextValue, is_tls_refusal,
 };
-use super::endpoint::Endpoint;
-use super::parameters::Tls;
+use super::endpoint::SqlEndpoint;
+use super::parameters::TlsMode;
 use crate::net::{Attempt, CONNECT_TIMEOUT, Failure, tls_config};
 
 const DEFAULT_PORT: u16 = 3306;
@@ -27,8 +27,8 @@ struct MySqlConnection {
 }
 
 /// Logs in, over TLS unless `tls` is `Off`, and sets up the session.
-pub fn connect(endpoint: &Endpoint, tls: Tls) -> Attempt<Box<dyn Connection>> {
-    let uses_tls = tls != Tls::Off;
+pub fn connect(endpoint: &SqlEndpoint, tls: TlsMode) -> Attempt<Box<dyn Connection>> {
+    let uses_tls = tls != TlsMode::Off;
     let address = &endpoint.address;
     if let Some(ca) = &endpoint.ca {
         // The client reads the file itself, but would report a bad one as a failure of the network.
@@ -90,27 +90,29 @@ fn classify_error(error: Error) -> StatementError {
         Error::CodecError(error) => {
             match std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>()) {
                 Some(cause) => classify_io_error(cause),
-                None => Failure::lasting(&error, "check that this is a MySQL server, and its `max_allowed_packet`"),
+                None => Failure::permanent(&error, "check that this is a MySQL server, and its `max_allowed_packet`"),
             }
         }
-        Error::TlsError(error) => Failure::lasting(format!("TLS failed: {error}"), TLS_HINT),
-        Error::DriverError(DriverError::TlsNotSupported) => Failure::lasting("the server does not offer TLS", TLS_HINT),
-        Error::DriverError(DriverError::CouldNotConnect(Some((_, why, _)))) => Failure::passing(why),
+        Error::TlsError(error) => Failure::permanent(format!("TLS failed: {error}"), TLS_HINT),
+        Error::DriverError(DriverError::TlsNotSupported) => {
+            Failure::permanent("the server does not offer TLS", TLS_HINT)
+        }
+        Error::DriverError(DriverError::CouldNotConnect(Some((_, why, _)))) => Failure::transient(why),
         Error::DriverError(error @ (DriverError::CouldNotConnect(None) | DriverError::ConnectTimeout)) => {
-            Failure::passing(error)
+            Failure::transient(error)
         }
         Error::DriverError(error) => {
-            Failure::lasting(error, "check that this is a MySQL server, and how it logs users in")
+            Failure::permanent(error, "check that this is a MySQL server, and how it logs users in")
         }
-        error => Failure::lasting(error, OTHER_HINT),
+        error => Failure::permanent(error, OTHER_HINT),
     })
 }
 
 fn classify_io_error(error: &io::Error) -> Failure {
     match error.kind() {
-        _ if is_tls_refusal(error) => Failure::lasting(format!("TLS failed: {error}"), TLS_HINT),
-        ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::passing(TIMED_OUT),
-        _ => Failure::passing(error),
+        _ if is_tls_refusal(error) => Failure::permanent(format!("TLS failed: {error}"), TLS_HINT),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => Failure::transient(TIMED_OUT),
+        _ => Failure::transient(error),
     }
 }
 
@@ -120,18 +122,18 @@ fn classify_server_error(MySqlError { state, message, code }: MySqlError) -> Sta
         // Too many connections.
         1040 | 1203 | 1226 => Failure::busy(message),
         // Out of disk or memory, not ready, or shutting down.
-        1021 | 1041 | 1047 | 1053 => Failure::passing(message),
+        1021 | 1041 | 1047 | 1053 => Failure::transient(message),
         // The connection or the statement was broken off.
-        1152 | 1158..=1161 | 1184 | 1317 | 1927 | 1969 | 3024 | 4031 => Failure::passing(message),
+        1152 | 1158..=1161 | 1184 | 1317 | 1927 | 1969 | 3024 | 4031 => Failure::transient(message),
         // A proxy cannot reach the server behind it, or has lost it.
-        2002 | 2003 | 2006 | 2013 | 9001 => Failure::passing(message),
+        2002 | 2003 | 2006 | 2013 | 9001 => Failure::transient(message),
         // Another transaction was in the way.
-        1020 | 1205 | 1213 | 1412 => Failure::passing(message),
+        1020 | 1205 | 1213 | 1412 => Failure::transient(message),
         // Read-only, as in the middle of a failover.
-        1290 | 1792 | 1836 => Failure::passing(message),
-        1045 | 1130 | 1698 | 3159 => Failure::lasting(format!("cannot log in: {message}"), LOGIN_HINT),
-        1044 | 1142 | 1143 => Failure::lasting(message, RIGHTS_HINT),
-        1049 => Failure::lasting(message, DATABASE_HINT),
+        1290 | 1792 | 1836 => Failure::transient(message),
+        1045 | 1130 | 1698 | 3159 => Failure::permanent(format!("cannot log in: {message}"), LOGIN_HINT),
+        1044 | 1142 | 1143 => Failure::permanent(message, RIGHTS_HINT),
+        1049 => Failure::permanent(message, DATABASE_HINT),
         // The SQLSTATE of the errors from here on does not show that a row caused them. These first are for a bad
         // value.
         1265 | 1300 | 1366 | 1411 | 1525 => return StatementError::Refused(message),
@@ -145,6 +147,6 @@ fn classify_server_error(MySqlError { state, message, code }: MySqlError) -> Sta
         1267 | 1270 | 1271 | 3854 | 3988 => return StatementError::Refused(message),
         // A bad value, a broken constraint, and a trigger's signal with a number of its own.
         _ if matches!(state.get(..2), Some("22" | "23" | "45")) => return StatementError::Refused(message),
-        _ => Failure::lasting(message, OTHER_HINT),
+        _ => Failure::permanent(message, OTHER_HINT),
     })
 }

@@ -44,7 +44,7 @@ const IGNORED: &[&str] = &[
 
 /// Whether a connection uses TLS. The variants are ordered from the laxest to the strictest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tls {
+pub enum TlsMode {
     Off,
     /// TLS is used if the server offers it with a certificate that is trusted.
     Preferred,
@@ -66,7 +66,7 @@ pub enum TargetSession {
 #[derive(Clone, Default)]
 pub struct UrlParameters {
     /// The strictest mode that a parameter asks for, or `None` if the URL does not say.
-    pub tls: Option<Tls>,
+    pub tls: Option<TlsMode>,
     /// The file with the certificate authority to trust.
     pub ca: Option<PathBuf>,
     pub postgres: PostgresParameters,
@@ -96,15 +96,15 @@ impl UrlParameters {
             }
         }
 
-        if parameters.implies_tls && parameters.tls != Some(Tls::Off) {
-            parameters.tls = Some(Tls::Required);
+        if parameters.implies_tls && parameters.tls != Some(TlsMode::Off) {
+            parameters.tls = Some(TlsMode::Required);
         }
         if parameters.postgres.channel_binding == Some(ChannelBinding::Require) {
-            if parameters.tls == Some(Tls::Off) {
+            if parameters.tls == Some(TlsMode::Off) {
                 let problem = "this URL turns TLS off, and `channel_binding=require` needs it";
                 return Err(url.span.error(problem, "remove one of the two parameters"));
             }
-            parameters.tls = Some(Tls::Required);
+            parameters.tls = Some(TlsMode::Required);
         }
         Ok(parameters)
     }
@@ -112,11 +112,11 @@ impl UrlParameters {
     /// Applies one parameter, whose `name` is normalized. Returns `None` if the name or the value is not understood.
     fn apply(&mut self, name: &str, value: &str, url: &Value, dialect: SqlDialect) -> Option<()> {
         match (name, normalize(value).as_str()) {
-            ("ssl", _) if is_tls_object(value) => self.tls = Some(Tls::Required),
+            ("ssl", _) if is_tls_object(value) => self.tls = Some(TlsMode::Required),
             ("sslmode" | "ssl" | "tls" | "usessl", mode) => self.tls = self.tls.max(Some(tls_mode(mode)?)),
             ("sslaccept", "strict" | "acceptinvalidcerts") => self.implies_tls = true,
             ("requiressl" | "sslverifycert" | "sslverifyidentity" | "verifyservercertificate", flag) => {
-                self.implies_tls |= tls_mode(flag)? == Tls::Required;
+                self.implies_tls |= tls_mode(flag)? == TlsMode::Required;
             }
             ("sslrootcert" | "sslca", _) => {
                 self.ca = (value != "system").then(|| url.folder().join(value));
@@ -158,12 +158,12 @@ fn normalize(word: &str) -> String {
     word.to_ascii_lowercase().replace(['-', '_'], "")
 }
 
-fn tls_mode(mode: &str) -> Option<Tls> {
+fn tls_mode(mode: &str) -> Option<TlsMode> {
     match mode {
-        "disable" | "disabled" | "false" | "0" => Some(Tls::Off),
-        "allow" | "prefer" | "preferred" => Some(Tls::Preferred),
-        "require" | "required" | "true" | "1" | "noverify" | "skipverify" => Some(Tls::Required),
-        "verifyca" | "verifyfull" | "verifyidentity" => Some(Tls::Required),
+        "disable" | "disabled" | "false" | "0" => Some(TlsMode::Off),
+        "allow" | "prefer" | "preferred" => Some(TlsMode::Preferred),
+        "require" | "required" | "true" | "1" | "noverify" | "skipverify" => Some(TlsMode::Required),
+        "verifyca" | "verifyfull" | "verifyidentity" => Some(TlsMode::Required),
         _ => None,
     }
 }

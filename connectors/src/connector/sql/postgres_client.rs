@@ -23,8 +23,8 @@ use super::connection::{
     Connection, DATABASE_HINT, LOGIN_HINT, OTHER_HINT, RIGHTS_HINT, RowVisitor, StatementError, StatementResult,
     TIMED_OUT, TLS_HINT, TextValue, is_tls_refusal,
 };
-use super::endpoint::Endpoint;
-use super::parameters::{TargetSession, Tls};
+use super::endpoint::SqlEndpoint;
+use super::parameters::{TargetSession, TlsMode};
 use crate::net::{Attempt, CONNECT_TIMEOUT, Failure, tls_config, with_causes};
 
 const DEFAULT_PORT: u16 = 5432;
@@ -42,8 +42,8 @@ struct PostgresConnection {
 }
 
 /// Logs in, over TLS unless `tls` is `Off`. The caller decides whether to fall back to plain TCP.
-pub fn connect(endpoint: &Endpoint, tls: Tls) -> Attempt<Box<dyn Connection>> {
-    let uses_tls = tls != Tls::Off;
+pub fn connect(endpoint: &SqlEndpoint, tls: TlsMode) -> Attempt<Box<dyn Connection>> {
+    let uses_tls = tls != TlsMode::Off;
     let address = &endpoint.address;
     let timeout = endpoint.timeout;
 
@@ -88,7 +88,7 @@ pub fn connect(endpoint: &Endpoint, tls: Tls) -> Attempt<Box<dyn Connection>> {
     if endpoint.postgres.target_session == TargetSession::Primary
         && postgres.query_value("SELECT pg_is_in_recovery()")?.as_deref() == Some("t")
     {
-        return Err(Failure::passing("the server is a standby, and the URL asks for a primary"));
+        return Err(Failure::transient("the server is a standby, and the URL asks for a primary"));
     }
     Ok(Box::new(postgres))
 }
@@ -110,7 +110,7 @@ fn settings(timeout: Duration) -> String {
 
 /// Awaits the login for at most `timeout`.
 async fn await_login<T>(timeout: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, StatementError> {
-    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::passing(TIMED_OUT))?.map_err(classify_error)
+    tokio::time::timeout(timeout, work).await.map_err(|_| Failure::transient(TIMED_OUT))?.map_err(classify_error)
 }
 
 /// Awaits a query's answer for at most `timeout`.
@@ -180,18 +180,18 @@ fn classify_error(error: Error) -> StatementError {
     let why = with_causes(&error);
     // The client library does not expose the kind of an error, so some kinds are recognised by their text.
     StatementError::Other(match error.source().and_then(|cause| cause.downcast_ref::<io::Error>()) {
-        Some(cause) if is_tls_refusal(cause) => Failure::lasting(format!("TLS failed: {cause}"), TLS_HINT),
+        Some(cause) if is_tls_refusal(cause) => Failure::permanent(format!("TLS failed: {cause}"), TLS_HINT),
         Some(_) if why.contains("parsing") || why.contains("encoding") => {
-            Failure::lasting(why, "check that this is a PostgreSQL server")
+            Failure::permanent(why, "check that this is a PostgreSQL server")
         }
-        Some(cause) => Failure::passing(cause),
-        None if error.is_closed() => Failure::passing(why),
-        None if why.contains("channel binding") => Failure::lasting(
+        Some(cause) => Failure::transient(cause),
+        None if error.is_closed() => Failure::transient(why),
+        None if why.contains("channel binding") => Failure::permanent(
             "cannot log in: the URL has `channel_binding=require`, and the server does not offer it",
             "it needs a SCRAM password, and a pooler that supports it; or remove the parameter",
         ),
-        None if why.contains("TLS") => Failure::lasting("the server does not offer TLS", TLS_HINT),
-        None => Failure::lasting(format!("cannot log in: {why}"), LOGIN_HINT),
+        None if why.contains("TLS") => Failure::permanent("the server does not offer TLS", TLS_HINT),
+        None => Failure::permanent(format!("cannot log in: {why}"), LOGIN_HINT),
     })
 }
 
@@ -208,14 +208,14 @@ fn classify_server_error(error: &DbError) -> StatementError {
         // Too many connections, and a server that is starting.
         (_, "53300" | "57P03") => Failure::busy(why),
         // A broken connection, a deadlock, a lack of resources, and a server that is stopping.
-        ("08" | "40" | "53" | "57", _) if code != "08P01" => Failure::passing(why),
+        ("08" | "40" | "53" | "57", _) if code != "08P01" => Failure::transient(why),
         // A lock time-out, an idle transaction's time-out, and a server that is read-only, as in a failover.
-        (_, "55P03" | "25P03" | "25006") => Failure::passing(why),
+        (_, "55P03" | "25P03" | "25006") => Failure::transient(why),
         _ if is_caused_by_a_row(error) => return StatementError::Refused(why),
-        ("28", _) => Failure::lasting(format!("cannot log in: {why}"), LOGIN_HINT),
-        (_, "42501") => Failure::lasting(why, RIGHTS_HINT),
-        (_, "3D000") => Failure::lasting(why, DATABASE_HINT),
-        _ => Failure::lasting(why, OTHER_HINT),
+        ("28", _) => Failure::permanent(format!("cannot log in: {why}"), LOGIN_HINT),
+        (_, "42501") => Failure::permanent(why, RIGHTS_HINT),
+        (_, "3D000") => Failure::permanent(why, DATABASE_HINT),
+        _ => Failure::permanent(why, OTHER_HINT),
     })
 }
 
@@ -243,16 +243,16 @@ fn is_caused_by_a_row(error: &DbError) -> bool {
 fn pooler_failure(why: String) -> Failure {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| why.contains(phrase));
     if says(&["authentication failed", "no such user", "user not found", "login rejected", "SSL required", "sslmode"]) {
-        Failure::lasting(format!("cannot log in: {why}"), LOGIN_HINT)
+        Failure::permanent(format!("cannot log in: {why}"), LOGIN_HINT)
     } else if says(&["no such database", "does not exist"]) {
-        Failure::lasting(why, DATABASE_HINT)
+        Failure::permanent(why, DATABASE_HINT)
     } else if says(&["unsupported startup parameter"]) {
-        Failure::lasting(why, "the pooler does not pass `options` on; remove it from the URL")
+        Failure::permanent(why, "the pooler does not pass `options` on; remove it from the URL")
     } else if says(&["statement pooling"]) {
-        Failure::lasting(why, "a sink needs transactions; set the pooler's `pool_mode` to `transaction` or `session`")
+        Failure::permanent(why, "a sink needs transactions; set the pooler's `pool_mode` to `transaction` or `session`")
     } else if says(&["has been failing", "cannot connect to server", "_timeout", "no more connections allowed"]) {
         Failure::busy(format!("the pooler has no connection to give: {why}"))
     } else {
-        Failure::passing(why)
+        Failure::transient(why)
     }
 }

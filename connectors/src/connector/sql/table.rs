@@ -197,14 +197,15 @@ impl TableDefinition {
     pub fn column(&self, wanted: &str) -> Attempt<&TableColumn> {
         let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
         find_name(wanted, names.iter().copied()).map(|index| &self.columns[index]).ok_or_else(|| {
-            let refusal = missing_column(wanted, &names);
-            Failure::lasting(format!("the table {}", refusal.problem), refusal.hint)
+            let unreadable = missing_column(wanted, &names);
+            Failure::permanent(format!("the table {}", unreadable.problem), unreadable.hint)
         })
     }
 }
 
 fn expect_columns<const N: usize>(row: Vec<String>) -> Attempt<[String; N]> {
-    row.try_into().map_err(|_| Failure::lasting("the table's description cannot be read", "check what server this is"))
+    row.try_into()
+        .map_err(|_| Failure::permanent("the table's description cannot be read", "check what server this is"))
 }
 
 /// The two queries that describe a table. Their flags are 1 or 0.

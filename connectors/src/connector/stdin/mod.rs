@@ -48,7 +48,7 @@ struct StdinOptions {
 }
 
 impl SourceConnector for StdinOptions {
-    const UNNAMED_VALUES: usize = 0;
+    const POSITIONAL_VALUES: usize = 0;
     const OPTIONS: &[&[OptionSpec]] = &[Dialect::ROW_OPTIONS, Dialect::TEXT_OPTIONS, &[KEY], DebeziumOptions::OPTIONS];
     const ENDS_WHEN_FROZEN: bool = true;
 

@@ -37,8 +37,8 @@ impl TextGrid {
 
     /// The line of names, and the rule below it.
     pub fn heading(&self) -> Vec<String> {
-        let rules: Vec<_> = self.widths.iter().map(|width| "─".repeat(*width)).collect();
-        vec![self.line(&self.names), self.line(&rules)]
+        let batch_options: Vec<_> = self.widths.iter().map(|width| "─".repeat(*width)).collect();
+        vec![self.line(&self.names), self.line(&batch_options)]
     }
 
     pub fn line(&self, row: &[String]) -> String {

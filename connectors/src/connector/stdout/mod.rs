@@ -16,8 +16,8 @@ use weir_exec::{Destination, Error, Opening, Publisher, Result, RowSink, Rows, e
 use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
 
 use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS, saved_position};
-use crate::format::debezium::unsent_expiries;
-use crate::format::{FileFormat, Guards};
+use crate::format::debezium::expiry_warnings;
+use crate::format::{FileFormat, OutputEscaping};
 use crate::output::{FORMAT_OPTIONS, SinkColumns, StreamEncoder};
 use live_table::LiveTable;
 use scrolling_table::ScrollingTable;
@@ -36,16 +36,19 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 struct StdoutOptions {
     /// This is `None` if the flow names no format. A terminal is then shown a table, and a pipe is sent JSON.
     format: Option<FileFormat>,
-    guards: Guards,
+    escaping: OutputEscaping,
 }
 
 impl SinkConnector for StdoutOptions {
-    const UNNAMED_VALUES: usize = 0;
+    const POSITIONAL_VALUES: usize = 0;
     const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS];
 
     fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
         let format = FileFormat::of_stream(options)?;
-        Ok(StdoutOptions { format, guards: Guards::read(options, format.unwrap_or(FileFormat::Json).syntax())? })
+        Ok(StdoutOptions {
+            format,
+            escaping: OutputEscaping::read(options, format.unwrap_or(FileFormat::Json).basic_format())?,
+        })
     }
 
     fn info(&self) -> SinkInfo {
@@ -54,7 +57,7 @@ impl SinkConnector for StdoutOptions {
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let terminal = io::stdout().is_terminal();
-        let sink_columns = SinkColumns::new(columns, sink, Guards { terminal, ..self.guards });
+        let sink_columns = SinkColumns::new(columns, sink, OutputEscaping { terminal, ..self.escaping });
         if self.format.is_none() && terminal {
             return Ok(match &sink.key {
                 Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
@@ -71,7 +74,7 @@ impl SinkConnector for StdoutOptions {
     }
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
-        Ok(unsent_expiries(plan, NAME))
+        Ok(expiry_warnings(plan, NAME))
     }
 }
 

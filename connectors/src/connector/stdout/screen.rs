@@ -18,7 +18,8 @@ const ERASE_DOWN: &str = "\r\x1b[J";
 static PANELS: Mutex<BTreeMap<usize, Vec<String>>> = Mutex::new(BTreeMap::new());
 
 pub fn height() -> usize {
-    Term::stdout().size().0.into()
+    let (height, _) = Term::stdout().size();
+    height.into()
 }
 
 /// Prints lines that stay, above the panels.

@@ -12,7 +12,7 @@ use flate2::write::DeflateEncoder;
 use weir_values::excerpt;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::Outcome;
+use super::DecodeResult;
 use super::encoding::{MAX_LONG_BYTES, put_bytes, put_count, take_long};
 
 const MAGIC: [u8; 4] = *b"Obj\x01";
@@ -36,7 +36,7 @@ enum Codec {
 }
 
 impl Codec {
-    fn from_name(name: &[u8]) -> Outcome<Codec> {
+    fn from_name(name: &[u8]) -> DecodeResult<Codec> {
         match name {
             b"null" => Ok(Codec::Null),
             b"deflate" => Ok(Codec::Deflate),
@@ -60,7 +60,7 @@ pub struct ContainerHeader {
 
 impl ContainerHeader {
     /// Reads the header that `input` starts with, and leaves `input` at the first block.
-    pub fn read(input: &mut impl Read) -> Outcome<ContainerHeader> {
+    pub fn read(input: &mut impl Read) -> DecodeResult<ContainerHeader> {
         if read_array(input) != Ok(MAGIC) {
             return Err("it does not start as an object container file does".into());
         }
@@ -90,31 +90,31 @@ impl ContainerHeader {
     }
 
     /// Reads the block that `input` starts with.
-    pub fn read_block(&self, input: &mut impl Read) -> Outcome<Block> {
+    pub fn read_block(&self, input: &mut impl Read) -> DecodeResult<CompressedBlock> {
         let count = usize::try_from(read_long(input)?).map_err(|_| "its count of rows is negative")?;
         let stored = read_bytes(input, MAX_BLOCK_BYTES)?;
         if read_array(input)? != self.sync {
             return Err("it does not end in the file's sync marker".into());
         }
-        Ok(Block { count, stored, codec: self.codec })
+        Ok(CompressedBlock { count, stored, codec: self.codec })
     }
 }
 
 /// One data block, still compressed.
-pub struct Block {
+pub struct CompressedBlock {
     /// How many datums the block claims to hold. This is checked only when it is unpacked.
     pub count: usize,
     stored: Vec<u8>,
     codec: Codec,
 }
 
-impl Block {
-    pub fn stored_bytes(&self) -> usize {
+impl CompressedBlock {
+    pub fn compressed_bytes(&self) -> usize {
         self.stored.len()
     }
 
     /// Returns the encoded datums, which follow each other with nothing between them.
-    pub(super) fn decompress(self) -> Outcome<Vec<u8>> {
+    pub(super) fn decompress(self) -> DecodeResult<Vec<u8>> {
         let stored = self.stored.as_slice();
         let data = match self.codec {
             Codec::Null => return Ok(self.stored),
@@ -156,13 +156,13 @@ fn describe_io_error(error: io::Error) -> String {
     if error.kind() == ErrorKind::UnexpectedEof { "it is cut off".into() } else { error.to_string() }
 }
 
-fn read_array<const N: usize>(input: &mut impl Read) -> Outcome<[u8; N]> {
+fn read_array<const N: usize>(input: &mut impl Read) -> DecodeResult<[u8; N]> {
     let mut bytes = [0; N];
     input.read_exact(&mut bytes).map_err(describe_io_error)?;
     Ok(bytes)
 }
 
-fn read_long(input: &mut impl Read) -> Outcome<i64> {
+fn read_long(input: &mut impl Read) -> DecodeResult<i64> {
     let mut digits = [0; MAX_LONG_BYTES];
     for digit in &mut digits {
         [*digit] = read_array(input)?;
@@ -174,7 +174,7 @@ fn read_long(input: &mut impl Read) -> Outcome<i64> {
 }
 
 /// Reads a value of the type `bytes`: a length of at most `limit`, and then that many bytes.
-fn read_bytes(input: &mut impl Read, limit: usize) -> Outcome<Vec<u8>> {
+fn read_bytes(input: &mut impl Read, limit: usize) -> DecodeResult<Vec<u8>> {
     let claimed = read_long(input)?;
     let length = usize::try_from(claimed).ok().filter(|length| *length <= limit);
     let length =
@@ -232,7 +232,7 @@ mod tests {
         bytes
     }
 
-    fn first_block(mut bytes: &[u8]) -> Outcome<Vec<u8>> {
+    fn first_block(mut bytes: &[u8]) -> DecodeResult<Vec<u8>> {
         ContainerHeader::read(&mut bytes)?.read_block(&mut bytes)?.decompress()
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::Outcome;
+use super::DecodeResult;
 use super::encoding::take_long;
 use super::normalize::{MAX_SCHEMA_DEPTH, too_deep};
 
@@ -55,12 +55,12 @@ pub struct DatumLayout {
 
 impl DatumLayout {
     /// `schema` has been [normalized](super::normalize), so it has no namespaces and refers to nothing outside it.
-    pub fn of(schema: &Json) -> Outcome<Arc<DatumLayout>> {
+    pub fn of(schema: &Json) -> DecodeResult<Arc<DatumLayout>> {
         layout_of(schema, &mut HashMap::new())
     }
 
     /// Fails if `datums` would take too much memory when they are decoded together.
-    pub fn check_decoded_size<'a>(&self, datums: impl Iterator<Item = &'a [u8]> + Clone) -> Outcome<()> {
+    pub fn check_decoded_size<'a>(&self, datums: impl Iterator<Item = &'a [u8]> + Clone) -> DecodeResult<()> {
         let upper_bound = |datum: &[u8]| self.base_bytes.saturating_add(datum.len().saturating_mul(self.max_expansion));
         // Ordinary datums pass by their lengths alone, and so need no scan.
         if datums.clone().map(upper_bound).fold(0, usize::saturating_add) <= MAX_DECODED_BYTES {
@@ -94,7 +94,7 @@ impl DatumLayout {
 
     /// `name_bytes` is the text that the schema may add to each decoded value: an enum's longest symbol, or the names
     /// of a record's fields, which appear when the record is written as JSON.
-    fn new(encoding: TypeEncoding, name_bytes: usize) -> Outcome<Arc<DatumLayout>> {
+    fn new(encoding: TypeEncoding, name_bytes: usize) -> DecodeResult<Arc<DatumLayout>> {
         let inner: &[Arc<DatumLayout>] = match &encoding {
             TypeEncoding::Record(layouts) | TypeEncoding::Union(layouts) => layouts,
             TypeEncoding::Array(item) | TypeEncoding::Map(item) => std::slice::from_ref(item),
@@ -137,9 +137,9 @@ impl DatumLayout {
 }
 
 /// `named` has the layouts of the named types that have been defined so far, and gains those that `schema` defines.
-fn layout_of(schema: &Json, named: &mut HashMap<String, Arc<DatumLayout>>) -> Outcome<Arc<DatumLayout>> {
+fn layout_of(schema: &Json, named: &mut HashMap<String, Arc<DatumLayout>>) -> DecodeResult<Arc<DatumLayout>> {
     if let Some(branches) = schema.as_array() {
-        let branches = branches.iter().map(|branch| layout_of(branch, named)).collect::<Outcome<Vec<_>>>()?;
+        let branches = branches.iter().map(|branch| layout_of(branch, named)).collect::<DecodeResult<Vec<_>>>()?;
         return DatumLayout::new(TypeEncoding::Union(branches), 0);
     }
     let ty = schema.as_str().or(schema["type"].as_str()).ok_or("it has a type that is not Avro's")?;
@@ -159,7 +159,7 @@ fn layout_of(schema: &Json, named: &mut HashMap<String, Arc<DatumLayout>>) -> Ou
         "record" => {
             let fields = list("fields")?;
             let layouts = fields.iter().map(|field| layout_of(&field["type"], named));
-            let layouts = layouts.collect::<Outcome<Vec<_>>>()?;
+            let layouts = layouts.collect::<DecodeResult<Vec<_>>>()?;
             (TypeEncoding::Record(layouts), fields.iter().map(|field| length(&field["name"])).sum::<usize>())
         }
         _ => return named.get(ty).cloned().ok_or_else(|| "it has a type that is not Avro's".into()),
@@ -189,7 +189,7 @@ struct DatumScanner<'a> {
 }
 
 impl DatumScanner<'_> {
-    fn skip_value(&mut self, layout: &DatumLayout) -> Outcome<()> {
+    fn skip_value(&mut self, layout: &DatumLayout) -> DecodeResult<()> {
         match &layout.encoding {
             TypeEncoding::Fixed(size) => self.skip(*size),
             TypeEncoding::Varint => self.read_long().map(drop),
@@ -205,7 +205,7 @@ impl DatumScanner<'_> {
     }
 
     /// Skips an array or a map. Either is a series of blocks that each start with a count of items, up to a count of 0.
-    fn skip_blocks(&mut self, item: &DatumLayout, collection: Collection) -> Outcome<()> {
+    fn skip_blocks(&mut self, item: &DatumLayout, collection: Collection) -> DecodeResult<()> {
         loop {
             let signed = self.read_long()?;
             let count = signed.unsigned_abs() as usize;
@@ -229,24 +229,24 @@ impl DatumScanner<'_> {
     }
 
     /// Counts `bytes` of decoded memory against the budget.
-    fn charge(&mut self, bytes: usize) -> Outcome<()> {
+    fn charge(&mut self, bytes: usize) -> DecodeResult<()> {
         let left = self.decoded_bytes_left.checked_sub(bytes);
         self.decoded_bytes_left =
             left.ok_or_else(|| format!("its values would take more than {}MiB", MAX_DECODED_BYTES >> 20))?;
         Ok(())
     }
 
-    fn skip_bytes(&mut self) -> Outcome<()> {
+    fn skip_bytes(&mut self) -> DecodeResult<()> {
         let length = usize::try_from(self.read_long()?).unwrap_or(usize::MAX);
         self.skip(length)
     }
 
-    fn skip(&mut self, length: usize) -> Outcome<()> {
+    fn skip(&mut self, length: usize) -> DecodeResult<()> {
         self.rest = self.rest.get(length..).ok_or("a value is longer than the rest of the message")?;
         Ok(())
     }
 
-    fn read_long(&mut self) -> Outcome<i64> {
+    fn read_long(&mut self) -> DecodeResult<i64> {
         take_long(&mut self.rest)
     }
 }

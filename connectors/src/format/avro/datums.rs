@@ -12,8 +12,8 @@ use weir_exec::catch_panic;
 
 use super::convert::to_language_type;
 use super::schema::{RecordSchema, WriterSchema};
-use crate::format::message::{Run, Wanted, key};
-use crate::format::{Decoded, Outcome, Schema, conform_column};
+use crate::format::message::{MessageRows, PayloadColumns, key};
+use crate::format::{DecodeResult, DecodedRows, MalformedRow, SourceSchema, conform_column};
 
 /// An encoded datum, with the index that locates it.
 pub struct IndexedDatum<'a> {
@@ -33,32 +33,40 @@ pub enum MessagePart {
 
 /// Reads datums of any writer's schema into one source's declared columns.
 pub struct DatumReader {
-    pub wanted: Wanted,
+    pub payload_columns: PayloadColumns,
     /// The declared columns, with those that are read from a value marked as used.
-    value_columns: Schema,
+    value_columns: SourceSchema,
     /// The same columns, with only the key's marked as used.
-    key_columns: Schema,
+    key_columns: SourceSchema,
 }
 
 impl DatumReader {
-    pub fn new(wanted: &Wanted) -> DatumReader {
-        let schema = |used: &[bool]| Schema { fields: wanted.fields.clone(), used: used.to_vec(), inferred: false };
-        DatumReader { wanted: wanted.clone(), value_columns: schema(&wanted.used), key_columns: schema(&wanted.in_key) }
+    pub fn new(payload_columns: &PayloadColumns) -> DatumReader {
+        let schema = |used: &[bool]| SourceSchema {
+            fields: payload_columns.fields.clone(),
+            used: used.to_vec(),
+            inferred: false,
+        };
+        DatumReader {
+            payload_columns: payload_columns.clone(),
+            value_columns: schema(&payload_columns.used),
+            key_columns: schema(&payload_columns.in_key),
+        }
     }
 
-    /// Adds groups of rows to `runs`, in which each datum appears once, as a row or as malformed. `schema_name` is what
-    /// a reject's message calls the schema.
+    /// Adds to `groups` the rows of `datums`, in which each datum appears once, as a row or as malformed. `schema_name`
+    /// is what a reject's message calls the schema.
     pub fn read(
         &self,
         schema_name: &str,
         schema: &WriterSchema,
         datums: Vec<IndexedDatum>,
         part: MessagePart,
-        runs: &mut Vec<Run>,
+        groups: &mut Vec<MessageRows>,
     ) {
         match schema {
-            WriterSchema::Single(record) => self.read_bisecting(schema_name, record, &datums, part, runs),
-            union => self.read_branches(schema_name, union, datums, part, runs),
+            WriterSchema::Single(record) => self.read_bisecting(schema_name, record, &datums, part, groups),
+            union => self.read_branches(schema_name, union, datums, part, groups),
         }
     }
 
@@ -69,19 +77,24 @@ impl DatumReader {
         union: &WriterSchema,
         datums: Vec<IndexedDatum>,
         part: MessagePart,
-        runs: &mut Vec<Run>,
+        groups: &mut Vec<MessageRows>,
     ) {
         let mut branches: BTreeMap<usize, Vec<IndexedDatum>> = BTreeMap::new();
         for IndexedDatum { index, bytes } in datums {
             match union.split_branch(bytes) {
                 Ok(value) => branches.entry(value.branch).or_default().push(IndexedDatum { index, bytes: value.bytes }),
-                Err(why) => runs.push(Run::refused(vec![(index, schema_mismatch(schema_name, &why))])),
+                Err(why) => groups.push(MessageRows::all_malformed(vec![MalformedRow {
+                    locator: index,
+                    reason: schema_mismatch(schema_name, &why),
+                }])),
             }
         }
         for (branch, datums) in branches {
             match union.record(branch) {
-                Ok(record) => self.read_bisecting(schema_name, record, &datums, part, runs),
-                Err(why) => runs.push(reject_all(&datums, &format!("the datum of {schema_name} gives no row: {why}"))),
+                Ok(record) => self.read_bisecting(schema_name, record, &datums, part, groups),
+                Err(why) => {
+                    groups.push(reject_all(&datums, &format!("the datum of {schema_name} gives no row: {why}")))
+                }
             }
         }
     }
@@ -93,15 +106,15 @@ impl DatumReader {
         record: &RecordSchema,
         datums: &[IndexedDatum],
         part: MessagePart,
-        runs: &mut Vec<Run>,
+        groups: &mut Vec<MessageRows>,
     ) {
         let read = catch_panic(|| self.read_all_or_fail(schema_name, record, datums, part));
         match read.unwrap_or_else(|panic| Err(schema_mismatch(schema_name, &panic))) {
-            Ok(rows) => runs.push(Run::new(rows)),
-            Err(why) if datums.len() == 1 => runs.push(reject_all(datums, &why)),
+            Ok(rows) => groups.push(MessageRows::new(rows)),
+            Err(why) if datums.len() == 1 => groups.push(reject_all(datums, &why)),
             Err(_) => {
                 for half in datums.chunks(datums.len().div_ceil(2)) {
-                    self.read_bisecting(schema_name, record, half, part, runs);
+                    self.read_bisecting(schema_name, record, half, part, groups);
                 }
             }
         }
@@ -115,16 +128,16 @@ impl DatumReader {
         record: &RecordSchema,
         datums: &[IndexedDatum],
         part: MessagePart,
-    ) -> Outcome<Decoded> {
+    ) -> DecodeResult<DecodedRows> {
         let batch =
             record.decode(datums.iter().map(|datum| datum.bytes)).map_err(|why| schema_mismatch(schema_name, &why))?;
         let (schema, used) = match part {
-            MessagePart::Key { only } => (&self.key_columns, self.wanted.read_from_key(only)),
+            MessagePart::Key { only } => (&self.key_columns, self.payload_columns.read_from_key(only)),
             MessagePart::Value => (&self.value_columns, self.value_columns.used.clone()),
         };
         let is_key = part != MessagePart::Value;
         // A key that is not a record, such as a plain `long`, fills a table's only key column, whatever its name is.
-        let is_whole_key = is_key && record.is_wrapped && self.wanted.key_width == Some(1);
+        let is_whole_key = is_key && record.is_wrapped && self.payload_columns.key_width == Some(1);
 
         let mut columns: Vec<ArrayRef> = Vec::new();
         // The first problem of each malformed row, by its index in `datums`.
@@ -143,7 +156,7 @@ impl DatumReader {
             };
             let conformed = stored.and_then(|stored| conform_column(&stored, field, schema));
             let conformed = conformed.map_err(|error| schema.describe_bad_value(&field.name, &error.to_string()))?;
-            for (row, why) in conformed.misfits {
+            for (row, why) in conformed.malformed {
                 problems.entry(row as usize).or_insert(why);
             }
             columns.push(conformed.column);
@@ -157,8 +170,9 @@ impl DatumReader {
                 *column = filter(column.as_ref(), &fits).map_err(|error| error.to_string())?;
             }
         }
-        let malformed = problems.into_iter().map(|(row, why)| (datums[row].index, why)).collect();
-        Ok(Decoded { columns, locators, malformed })
+        let malformed =
+            problems.into_iter().map(|(row, reason)| MalformedRow { locator: datums[row].index, reason }).collect();
+        Ok(DecodedRows { columns, locators, malformed })
     }
 }
 
@@ -167,6 +181,8 @@ fn schema_mismatch(schema_name: &str, why: &str) -> String {
 }
 
 /// A group in which all of `datums` are malformed for the same reason.
-pub fn reject_all(datums: &[IndexedDatum], why: &str) -> Run {
-    Run::refused(datums.iter().map(|datum| (datum.index, why.to_string())).collect())
+pub fn reject_all(datums: &[IndexedDatum], why: &str) -> MessageRows {
+    MessageRows::all_malformed(
+        datums.iter().map(|datum| MalformedRow { locator: datum.index, reason: why.to_string() }).collect(),
+    )
 }

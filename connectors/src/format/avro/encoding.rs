@@ -3,13 +3,13 @@
 //! A `long`, like an `int`, is a zig-zag varint: each byte holds seven bits, the lowest first, and the lowest bit of
 //! all is the sign. Lengths, counts and the indexes of union branches are encoded in the same way.
 
-use super::Outcome;
+use super::DecodeResult;
 
 /// The most bytes that an encoded `long` can have.
 pub const MAX_LONG_BYTES: usize = 10;
 
 /// Reads the `long` that `bytes` start with, and advances them past it.
-pub fn take_long(bytes: &mut &[u8]) -> Outcome<i64> {
+pub fn take_long(bytes: &mut &[u8]) -> DecodeResult<i64> {
     let last = bytes.iter().take(MAX_LONG_BYTES).position(|byte| *byte < 0x80).ok_or("a number has no end")?;
     let (digits, rest) = bytes.split_at(last + 1);
     *bytes = rest;

@@ -13,14 +13,14 @@ use weir_exec::{Error, Result, Rows, catch_panic};
 use weir_planner::{Column, Field, Type};
 use weir_values::TimeFormat;
 
-use super::Outcome;
-use super::container::{Block, BlockFramer, ContainerHeader};
+use super::DecodeResult;
+use super::container::{BlockFramer, CompressedBlock, ContainerHeader};
 use super::convert::to_language_type;
 use super::datums::{DatumReader, IndexedDatum, MessagePart};
 use super::schema::{FileSchema, WriterSchema};
 use super::write::{RecordWriter, VALUE_RECORD};
-use crate::format::message::{Wanted, in_message_order};
-use crate::format::{Decoded, Format, RowWriter, Schema};
+use crate::format::message::{PayloadColumns, in_message_order};
+use crate::format::{DecodedRows, Format, RowWriter, SourceSchema};
 
 /// The writer ends a block once its datums have this many bytes before compression.
 const FULL_BLOCK_BYTES: usize = 256 << 10;
@@ -30,7 +30,7 @@ const FULL_BLOCK_ROWS: usize = 1 << 14;
 const MESSAGE_PREFIX_BYTES: usize = 5;
 
 /// The error for a file that is damaged, or is not Avro.
-pub fn unreadable(file_name: &str, cause: impl Display) -> Error {
+pub fn unreadable_file(file_name: &str, cause: impl Display) -> Error {
     Error::outside(format!("cannot read {file_name} as Avro: {cause}"), "check its format, and that it is whole")
 }
 
@@ -43,7 +43,7 @@ fn unusable_schema(why: String) -> String {
 pub fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
     let schema = ContainerHeader::read(input)
         .and_then(|header| WriterSchema::of_file(&header.schema, &[]).map_err(unusable_schema))
-        .map_err(|cause| unreadable(file_name, cause))?;
+        .map_err(|cause| unreadable_file(file_name, cause))?;
     let mut fields: Vec<Field> = Vec::new();
     for column in schema.writer.records().into_iter().flat_map(|record| record.columns.fields()) {
         if fields.iter().all(|field| field.name != *column.name()) {
@@ -66,15 +66,15 @@ fn nearest_type(stored: &DataType) -> Type {
 }
 
 /// The datums of one block, decompressed, with the boundaries between them.
-pub struct BlockData {
+pub struct UnpackedBlock {
     bytes: Vec<u8>,
     /// The offset in `bytes` at which each datum ends.
     ends: Vec<u32>,
 }
 
-impl BlockData {
+impl UnpackedBlock {
     /// The memory that the block holds, in bytes.
-    pub fn size(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         self.bytes.len() + size_of_val(self.ends.as_slice())
     }
 
@@ -91,18 +91,18 @@ pub struct BlockDecoder {
 }
 
 impl BlockDecoder {
-    pub fn new(header: &ContainerHeader, declared: &Schema) -> Outcome<BlockDecoder> {
+    pub fn new(header: &ContainerHeader, declared: &SourceSchema) -> DecodeResult<BlockDecoder> {
         let schema = WriterSchema::of_file(&header.schema, &declared.fields).map_err(unusable_schema)?;
-        let mut wanted = Wanted::default();
+        let mut payload_columns = PayloadColumns::default();
         for (field, used) in declared.fields.iter().zip(&declared.used) {
-            wanted.push(field, *used, false);
+            payload_columns.push(field, *used, false);
         }
-        Ok(BlockDecoder { schema, datums: DatumReader::new(&wanted) })
+        Ok(BlockDecoder { schema, datums: DatumReader::new(&payload_columns) })
     }
 
     /// The names of the file's columns. One that a declared column finds by an alias is listed under that name.
     pub fn column_names(&self) -> Vec<&str> {
-        let declared = &self.datums.wanted.fields;
+        let declared = &self.datums.payload_columns.fields;
         let mut names = Vec::new();
         for record in self.schema.writer.records() {
             let mut record_names: Vec<&str> =
@@ -127,25 +127,25 @@ impl BlockDecoder {
     }
 
     /// Decompresses a block, and finds where its datums end. The error says how the block is damaged.
-    pub fn unpack(&self, block: Block) -> Outcome<BlockData> {
+    pub fn unpack(&self, block: CompressedBlock) -> DecodeResult<UnpackedBlock> {
         let count = block.count;
         let bytes = catch_panic(|| block.decompress())??;
         let ends = self.schema.layout.datum_ends(&bytes, count);
         let ends = ends.ok_or_else(|| format!("its bytes are not {count} row(s) of the file's schema"))?;
-        Ok(BlockData { bytes, ends })
+        Ok(UnpackedBlock { bytes, ends })
     }
 
     /// Each datum gives one row or one malformed entry, whose locator is its index in the block.
-    pub fn decode(&self, block: &BlockData) -> Result<Decoded> {
+    pub fn decode(&self, block: &UnpackedBlock) -> Result<DecodedRows> {
         let datum_at = |index: usize| IndexedDatum { index: index as u32, bytes: block.datum(index) };
         let datums = (0..block.ends.len()).map(datum_at).collect();
-        let mut runs = Vec::new();
-        self.datums.read("the file's schema", &self.schema.writer, datums, MessagePart::Value, &mut runs);
-        Ok(in_message_order(runs, &self.datums.wanted)?.rows)
+        let mut groups = Vec::new();
+        self.datums.read("the file's schema", &self.schema.writer, datums, MessagePart::Value, &mut groups);
+        Ok(in_message_order(groups, &self.datums.payload_columns)?.rows)
     }
 
     /// One datum as JSON, to show in a reject. A field that cannot be decoded is left out.
-    pub fn show(&self, block: &BlockData, index: usize) -> String {
+    pub fn datum_as_json(&self, block: &UnpackedBlock, index: usize) -> String {
         catch_panic(|| self.as_json(block.datum(index))).ok().flatten().unwrap_or_default()
     }
 
@@ -186,7 +186,7 @@ impl ContainerWriter {
 
     /// Appends `rows` as complete blocks, and holds nothing back for the next call.
     pub fn write(&self, rows: &Rows, out: &mut Vec<u8>) {
-        let messages = self.record.messages(rows);
+        let messages = self.record.encode_messages(rows);
         let offsets = messages.offsets();
         let mut data = Vec::new();
         let mut count = 0;

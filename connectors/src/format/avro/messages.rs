@@ -10,46 +10,50 @@ use std::sync::Arc;
 use weir_exec::{Host, Result};
 
 use super::datums::{DatumReader, IndexedDatum, MessagePart, reject_all};
-use super::registry::{Registry, SchemaText};
+use super::registry::{SchemaRegistry, SchemaText};
 use super::schema::WriterSchema;
-use crate::format::Outcome;
+use crate::format::DecodeResult;
+use crate::format::MalformedRow;
 use crate::format::connect::ConnectRewriter;
-use crate::format::message::{KeyReader, MessageBatch, Reader, Run, Wanted};
-use crate::net::http::Endpoint;
+use crate::format::message::{KeyReader, MessageBatch, MessageReader, MessageRows, PayloadColumns};
+use crate::net::http::HttpEndpoint;
 
 const NOT_FRAMED: &str = "the message is not Avro from a schema registry, which starts with a zero byte and an id";
 
 /// Reads the keys and values of Avro messages for one source.
 pub struct AvroReader {
     /// It is None only in tests, which add the schemas themselves.
-    registry: Option<Registry>,
+    registry: Option<SchemaRegistry>,
     datums: DatumReader,
     /// Reads the keys that are not Avro, since a topic of Avro values may have keys of plain text or JSON.
     text_keys: KeyReader,
     /// The schema of each id that has been looked up, or why it cannot be used.
-    schemas: HashMap<u32, Outcome<WriterSchema>>,
+    schemas: HashMap<u32, DecodeResult<WriterSchema>>,
 }
 
 impl AvroReader {
-    pub fn open(registry: Endpoint, wanted: &Wanted, host: &Arc<dyn Host>) -> Result<AvroReader> {
-        Ok(AvroReader { registry: Some(Registry::connect(registry, host)?), ..AvroReader::offline(wanted) })
+    pub fn open(registry: HttpEndpoint, payload_columns: &PayloadColumns, host: &Arc<dyn Host>) -> Result<AvroReader> {
+        Ok(AvroReader {
+            registry: Some(SchemaRegistry::connect(registry, host)?),
+            ..AvroReader::offline(payload_columns)
+        })
     }
 
     /// A reader with no registry, which knows only the schemas that are given to [`AvroReader::add_schema`].
-    pub(super) fn offline(wanted: &Wanted) -> AvroReader {
+    pub(super) fn offline(payload_columns: &PayloadColumns) -> AvroReader {
         AvroReader {
             registry: None,
-            datums: DatumReader::new(wanted),
-            text_keys: KeyReader::new(wanted, ConnectRewriter::CONNECT),
+            datums: DatumReader::new(payload_columns),
+            text_keys: KeyReader::new(payload_columns, ConnectRewriter::CONNECT),
             schemas: HashMap::new(),
         }
     }
 
-    pub(super) fn add_schema(&mut self, id: u32, text: Outcome<SchemaText>) {
-        self.schemas.insert(id, text.and_then(|text| WriterSchema::new(&text, &self.datums.wanted.fields)));
+    pub(super) fn add_schema(&mut self, id: u32, text: DecodeResult<SchemaText>) {
+        self.schemas.insert(id, text.and_then(|text| WriterSchema::new(&text, &self.datums.payload_columns.fields)));
     }
 
-    fn schema(&self, id: u32) -> Outcome<&WriterSchema> {
+    fn schema(&self, id: u32) -> DecodeResult<&WriterSchema> {
         match self.schemas.get(&id) {
             Some(Ok(schema)) => Ok(schema),
             Some(Err(why)) => Err(format!("schema {id} cannot be used: {why}")),
@@ -57,16 +61,16 @@ impl AvroReader {
         }
     }
 
-    /// `groups` has the datums of each schema id.
-    fn read_groups(&self, groups: BTreeMap<u32, Vec<IndexedDatum>>, part: MessagePart) -> Vec<Run> {
-        let mut runs = Vec::new();
-        for (id, datums) in groups {
+    /// `by_schema` has the datums of each schema id.
+    fn read_groups(&self, by_schema: BTreeMap<u32, Vec<IndexedDatum>>, part: MessagePart) -> Vec<MessageRows> {
+        let mut groups = Vec::new();
+        for (id, datums) in by_schema {
             match self.schema(id) {
-                Ok(schema) => self.datums.read(&format!("schema {id}"), schema, datums, part, &mut runs),
-                Err(why) => runs.push(reject_all(&datums, &why)),
+                Ok(schema) => self.datums.read(&format!("schema {id}"), schema, datums, part, &mut groups),
+                Err(why) => groups.push(reject_all(&datums, &why)),
             }
         }
-        runs
+        groups
     }
 }
 
@@ -87,28 +91,28 @@ impl<'a> FramedDatum<'a> {
 /// The keys or the values of some messages, grouped by their schema.
 struct SchemaGroups<'a> {
     /// The datums of each schema id.
-    groups: BTreeMap<u32, Vec<IndexedDatum<'a>>>,
+    by_schema: BTreeMap<u32, Vec<IndexedDatum<'a>>>,
     /// The indexes of the messages whose key or value is not in the wire format.
     unframed: Vec<u32>,
 }
 
 fn group_by_schema<'a>(messages: &'a MessageBatch, indices: &[u32], part: MessagePart) -> SchemaGroups<'a> {
-    let mut groups: BTreeMap<u32, Vec<IndexedDatum>> = BTreeMap::new();
+    let mut by_schema: BTreeMap<u32, Vec<IndexedDatum>> = BTreeMap::new();
     let mut unframed = Vec::new();
     for &index in indices {
         let message = messages.get(index);
         let bytes = if part == MessagePart::Value { message.value } else { message.key };
         match bytes.and_then(FramedDatum::parse) {
             Some(framed) => {
-                groups.entry(framed.schema_id).or_default().push(IndexedDatum { index, bytes: framed.datum })
+                by_schema.entry(framed.schema_id).or_default().push(IndexedDatum { index, bytes: framed.datum })
             }
             None => unframed.push(index),
         }
     }
-    SchemaGroups { groups, unframed }
+    SchemaGroups { by_schema, unframed }
 }
 
-impl Reader for AvroReader {
+impl MessageReader for AvroReader {
     fn prepare(&mut self, parts: &mut dyn Iterator<Item = &[u8]>) -> Result<()> {
         // A schema never changes, but one that was missing may have been registered since.
         self.schemas.retain(|_, schema| schema.is_ok());
@@ -127,24 +131,26 @@ impl Reader for AvroReader {
         Ok(())
     }
 
-    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
-        let SchemaGroups { groups, unframed } = group_by_schema(messages, indices, MessagePart::Value);
-        let mut runs = self.read_groups(groups, MessagePart::Value);
-        runs.push(Run::refused(unframed.into_iter().map(|index| (index, NOT_FRAMED.to_string())).collect()));
-        runs
+    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<MessageRows> {
+        let SchemaGroups { by_schema, unframed } = group_by_schema(messages, indices, MessagePart::Value);
+        let mut groups = self.read_groups(by_schema, MessagePart::Value);
+        groups.push(MessageRows::all_malformed(
+            unframed.into_iter().map(|index| MalformedRow { locator: index, reason: NOT_FRAMED.to_string() }).collect(),
+        ));
+        groups
     }
 
-    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<Run> {
-        if self.datums.wanted.has_text_keys || self.datums.wanted.key_fields().next().is_none() {
+    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<MessageRows> {
+        if self.datums.payload_columns.has_text_keys || self.datums.payload_columns.key_fields().next().is_none() {
             return vec![self.text_keys.read(messages, indices, only)];
         }
-        let SchemaGroups { groups, unframed } = group_by_schema(messages, indices, MessagePart::Key { only });
-        let mut runs = self.read_groups(groups, MessagePart::Key { only });
-        runs.push(self.text_keys.read(messages, &unframed, only));
-        runs
+        let SchemaGroups { by_schema, unframed } = group_by_schema(messages, indices, MessagePart::Key { only });
+        let mut groups = self.read_groups(by_schema, MessagePart::Key { only });
+        groups.push(self.text_keys.read(messages, &unframed, only));
+        groups
     }
 
-    fn outline(&self, value: &[u8]) -> Option<Vec<u8>> {
+    fn row_json(&self, value: &[u8]) -> Option<Vec<u8>> {
         let framed = FramedDatum::parse(value)?;
         let schema = self.schema(framed.schema_id).ok()?;
         let record = schema.record(schema.split_branch(framed.datum).ok()?.branch).ok()?;

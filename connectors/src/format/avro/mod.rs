@@ -28,9 +28,9 @@ mod schema;
 mod tests;
 mod write;
 
-use crate::format::Outcome;
-pub use container::{Block, ContainerHeader};
-pub use file::{BlockData, BlockDecoder, ContainerWriter, stored_fields, unreadable};
+use crate::format::DecodeResult;
+pub use container::{CompressedBlock, ContainerHeader};
+pub use file::{BlockDecoder, ContainerWriter, UnpackedBlock, stored_fields, unreadable_file};
 pub use messages::AvroReader;
-pub use registry::Registry;
+pub use registry::SchemaRegistry;
 pub use write::{RecordWriter, VALUE_RECORD, check_field_names};

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use arrow::datatypes::DECIMAL256_MAX_PRECISION;
 use serde_json::{Value as Json, json};
 
-use super::Outcome;
+use super::DecodeResult;
 
 /// How many levels a schema may have once its references are filled in.
 pub const MAX_SCHEMA_DEPTH: usize = 100;
@@ -86,7 +86,7 @@ impl<'a> NamedTypes<'a> {
     }
 
     /// Normalizes a whole schema, or one branch of a schema that is a union.
-    pub fn normalize(&self, schema: &Json) -> Outcome<Json> {
+    pub fn normalize(&self, schema: &Json) -> DecodeResult<Json> {
         Normalizer { named_types: self, new_names: HashMap::new() }.normalize(schema, "", 0)
     }
 }
@@ -116,7 +116,7 @@ struct Normalizer<'a> {
 }
 
 impl Normalizer<'_> {
-    fn normalize(&mut self, schema: &Json, namespace: &str, depth: usize) -> Outcome<Json> {
+    fn normalize(&mut self, schema: &Json, namespace: &str, depth: usize) -> DecodeResult<Json> {
         if depth > MAX_SCHEMA_DEPTH {
             return Err(too_deep());
         }
@@ -144,7 +144,7 @@ impl Normalizer<'_> {
     }
 
     /// Returns the definition of a record, enum or fixed at its first use, and only its new name at any later use.
-    fn normalize_named(&mut self, schema: &Json, name: String, depth: usize) -> Outcome<Json> {
+    fn normalize_named(&mut self, schema: &Json, name: String, depth: usize) -> DecodeResult<Json> {
         match self.new_names.get(&name) {
             Some(Some(known)) => return Ok(json!(known)),
             Some(None) => return Err(format!("its type `{}` is recursive", name.escape_debug())),

@@ -1,6 +1,6 @@
 //! A client for the REST API of a Confluent schema registry. It fetches schemas by id, and registers those of sinks.
 //!
-//! Once the registry has answered at the start, a request that fails for a passing reason is retried without limit.
+//! Once the registry has answered at the start, a request that fails for a transient reason is retried without limit.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use weir_exec::{Host, Result};
 
-use super::Outcome;
-use crate::net::http::{Client, Endpoint, Reply};
-use crate::net::{Attempt, Failure, Link};
+use super::DecodeResult;
+use crate::net::http::{HttpClient, HttpEndpoint, Reply};
+use crate::net::{Attempt, Failure, Retrier};
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// The limit on the schemas that one schema refers to, directly or through others.
@@ -78,29 +78,29 @@ pub struct ReferenceText {
 }
 
 /// A connection to one schema registry.
-pub struct Registry {
-    client: Client,
-    link: Link,
+pub struct SchemaRegistry {
+    client: HttpClient,
+    retrier: Retrier,
 }
 
-impl Registry {
+impl SchemaRegistry {
     /// Makes one request, so that a wrong address or login fails at the start, and not at the first message.
-    pub fn connect(endpoint: Endpoint, host: &Arc<dyn Host>) -> Result<Registry> {
-        let link = endpoint.link("the schema registry", host);
-        let client = Client::new(Endpoint { largest_reply: MAX_RESPONSE_BYTES, ..endpoint })
-            .map_err(|failure| link.error(failure))?;
-        link.connect(|| {
+    pub fn connect(endpoint: HttpEndpoint, host: &Arc<dyn Host>) -> Result<SchemaRegistry> {
+        let retrier = endpoint.retrier("the schema registry", host);
+        let client = HttpClient::new(HttpEndpoint { max_reply_bytes: MAX_RESPONSE_BYTES, ..endpoint })
+            .map_err(|failure| retrier.error(failure))?;
+        retrier.connect(|| {
             let reply = client.send(client.request(Method::GET, client.url(&["schemas", "types"], &[])))?;
             // Not every registry has this endpoint, or lets every user call it.
             let is_reachable = reply.status.is_success() || matches!(reply.status.as_u16(), 403..=405);
             if is_reachable { Ok(()) } else { Err(client.failure(&reply)) }
         })?;
-        Ok(Registry { client, link })
+        Ok(SchemaRegistry { client, retrier })
     }
 
     /// Fetches a schema with all its references. The outer error means that the registry failed. The inner error says
     /// why the messages with this id cannot be read, and rejects only those.
-    pub fn schema(&self, id: u32) -> Result<Outcome<SchemaText>> {
+    pub fn schema(&self, id: u32) -> Result<DecodeResult<SchemaText>> {
         let Some(response) = self.get_schema(&["schemas", "ids", &id.to_string()], &[])? else {
             return Ok(Err("the registry does not have it".into()));
         };
@@ -142,11 +142,11 @@ impl Registry {
     pub fn register(&self, subject: &str, schema: &str) -> Result<u32> {
         let client = &self.client;
         let body = json!({ "schema": schema }).to_string();
-        self.link.persist(|| {
+        self.retrier.retry(|| {
             let request = client.request(Method::POST, client.url(&["subjects", subject, "versions"], &[]));
             let reply = client.send(request.header(CONTENT_TYPE, MEDIA_TYPE).body(body.clone()))?;
             let refused = |hint: &str| {
-                Failure::lasting(
+                Failure::permanent(
                     format!("the subject `{subject}` refuses the schema: {}", client.describe(&reply)),
                     hint,
                 )
@@ -163,7 +163,7 @@ impl Registry {
 
     /// Returns None if the registry says that it has no such subject, version or schema.
     fn get_schema(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Option<SchemaResponse>> {
-        self.link.persist(|| {
+        self.retrier.retry(|| {
             let reply = self.client.send(self.client.request(Method::GET, self.client.url(path, query)))?;
             let is_missing = reply.status == StatusCode::NOT_FOUND
                 && serde_json::from_slice(&reply.body)
@@ -181,6 +181,6 @@ impl Registry {
         if !reply.status.is_success() {
             return Err(self.client.failure(reply));
         }
-        serde_json::from_slice(&reply.body).map_err(|_| Failure::lasting(self.client.describe(reply), URL_HINT))
+        serde_json::from_slice(&reply.body).map_err(|_| Failure::permanent(self.client.describe(reply), URL_HINT))
     }
 }

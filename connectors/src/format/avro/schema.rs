@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use weir_exec::catch_panic;
 use weir_planner::Field;
 
-use super::Outcome;
+use super::DecodeResult;
 use super::datum_layout::DatumLayout;
 use super::encoding::{put_bytes, take_long};
 use super::normalize::{NamedTypes, ReferencedSchema};
@@ -35,7 +35,7 @@ pub enum WriterSchema {
 impl WriterSchema {
     /// `declared` are the source's columns. They decide whether a union is split: it is kept whole if the only column
     /// is `value`, and no branch has a field of that name.
-    pub fn new(text: &SchemaText, declared: &[Field]) -> Outcome<WriterSchema> {
+    pub fn new(text: &SchemaText, declared: &[Field]) -> DecodeResult<WriterSchema> {
         let root = parse(&text.schema)?;
         let mut references = Vec::new();
         for reference in &text.references {
@@ -63,7 +63,7 @@ impl WriterSchema {
     }
 
     /// Prepares the schema in a file's header. In a file, even a schema of plain `bytes` has the standard encoding.
-    pub fn of_file(text: &str, declared: &[Field]) -> Outcome<FileSchema> {
+    pub fn of_file(text: &str, declared: &[Field]) -> DecodeResult<FileSchema> {
         let mut writer = WriterSchema::new(&SchemaText::without_references(text), declared)?;
         if let WriterSchema::Single(record) = &mut writer {
             record.omits_length = false;
@@ -83,7 +83,7 @@ impl WriterSchema {
 
     /// Takes the index of its union branch off the start of a datum. A single record counts as branch 0.
     #[inline]
-    pub fn split_branch<'a>(&self, mut datum: &'a [u8]) -> Outcome<BranchValue<'a>> {
+    pub fn split_branch<'a>(&self, mut datum: &'a [u8]) -> DecodeResult<BranchValue<'a>> {
         let branch = match self {
             WriterSchema::Single(_) => 0,
             WriterSchema::Union(_) => usize::try_from(take_long(&mut datum)?).unwrap_or(usize::MAX),
@@ -92,7 +92,7 @@ impl WriterSchema {
     }
 
     /// The record of a union branch. Fails if there is no such branch, or if it is `null`.
-    pub fn record(&self, branch: usize) -> Outcome<&RecordSchema> {
+    pub fn record(&self, branch: usize) -> DecodeResult<&RecordSchema> {
         match self {
             WriterSchema::Single(record) => Ok(record),
             WriterSchema::Union(branches) => {
@@ -139,7 +139,7 @@ pub struct RecordSchema {
 
 impl RecordSchema {
     /// `root` must have been normalized.
-    fn new(mut root: Json) -> Outcome<RecordSchema> {
+    fn new(mut root: Json) -> DecodeResult<RecordSchema> {
         let is_wrapped = root["type"] != "record";
         if is_wrapped {
             root = json!({ "type": "record", "name": "Bare", "fields": [{ "name": WRAPPER_FIELD, "type": root }] });
@@ -177,7 +177,7 @@ impl RecordSchema {
     }
 
     /// Decodes one row from each datum. Fails if any of them is bad, or if they are too large together.
-    pub fn decode<'a>(&self, datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Outcome<RecordBatch> {
+    pub fn decode<'a>(&self, datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> DecodeResult<RecordBatch> {
         if self.omits_length {
             let datums: Vec<Vec<u8>> = datums.map(with_length).collect();
             return self.decode_standard(datums.iter().map(Vec::as_slice));
@@ -186,7 +186,10 @@ impl RecordSchema {
     }
 
     /// Decodes datums that follow the Avro specification.
-    fn decode_standard<'a>(&self, datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> Outcome<RecordBatch> {
+    fn decode_standard<'a>(
+        &self,
+        datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+    ) -> DecodeResult<RecordBatch> {
         self.layout.check_decoded_size(datums.clone())?;
         let mut decoder = build_decoder(&self.text, datums.len()).map_err(|error| error.to_string())?;
         for datum in datums {
@@ -227,6 +230,6 @@ fn nested_names(ty: &DataType) -> Json {
     }
 }
 
-fn parse(text: &str) -> Outcome<Json> {
+fn parse(text: &str) -> DecodeResult<Json> {
     serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))
 }

@@ -119,7 +119,7 @@ impl RecordWriter {
     }
 
     /// Encodes each row as a message in Confluent's wire format.
-    pub fn messages(&self, rows: &Rows) -> EncodedRows {
+    pub fn encode_messages(&self, rows: &Rows) -> EncodedRows {
         self.encode(&rows.columns, rows.count).expect("rows have the types of their columns, which passed a trial")
     }
 }

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use weir_planner::Field;
 use weir_values::excerpt;
 
-use crate::format::{Outcome, find_name};
+use crate::format::{DecodeResult, find_name};
 pub use values::{ConnectRewriter, DecimalStrings};
 
 /// The longest schema that is parsed. A parsed schema can take many times the memory of its text.
@@ -53,7 +53,7 @@ impl<'a> Envelope<'a> {
     ///
     /// Fails if the JSON is invalid and shows no other member before the error. Read as a row, it could give only
     /// nulls.
-    pub fn read(json: &'a [u8]) -> Outcome<Option<Envelope<'a>>> {
+    pub fn read(json: &'a [u8]) -> DecodeResult<Option<Envelope<'a>>> {
         if !Envelope::is_possible(json) {
             return Ok(None);
         }
@@ -102,7 +102,7 @@ impl ConnectSchema {
         self.fields.iter().find(|member| member.field.as_deref() == Some(name))
     }
 
-    fn scale(&self) -> Outcome<i32> {
+    fn scale(&self) -> DecodeResult<i32> {
         let scale = self.parameters.as_ref().and_then(|parameters| parameters.get("scale")?.parse().ok());
         scale.ok_or_else(|| "its schema gives the decimal no scale".into())
     }
@@ -117,7 +117,7 @@ pub struct ConnectSchemaCache<'a> {
 
 impl<'a> ConnectSchemaCache<'a> {
     /// Parses `schema`, unless it is the cached one. Returns None if it is missing or null.
-    pub fn read(&mut self, schema: Option<&'a RawValue>) -> Outcome<Option<&ConnectSchema>> {
+    pub fn read(&mut self, schema: Option<&'a RawValue>) -> DecodeResult<Option<&ConnectSchema>> {
         let text = schema.map_or("null", RawValue::get);
         if text.len() > MAX_SCHEMA_BYTES {
             return Err(format!("the envelope's schema is larger than {}MiB", MAX_SCHEMA_BYTES >> 20));
@@ -136,7 +136,7 @@ pub fn member<'m, 'a>(members: &'m JsonMembers<'a>, field: &Field) -> Option<(&'
 }
 
 /// Deserializes `json`. `wanted` says what it should be, such as "an object", for the error message.
-pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], wanted: &str) -> Outcome<T> {
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], wanted: &str) -> DecodeResult<T> {
     serde_json::from_slice(json).map_err(|error| {
         let cause = if error.is_data() { String::new() } else { format!(": {error}") };
         format!("{} is not {wanted} in JSON{cause}", excerpt(&String::from_utf8_lossy(json)))

@@ -7,7 +7,7 @@ use weir_planner::{Field, Type};
 use weir_values::{DAY, TIME_RANGE, write_date, write_timestamp};
 
 use super::parse;
-use crate::format::Outcome;
+use crate::format::DecodeResult;
 
 /// The counts that PostgreSQL's JDBC driver gives for `infinity` and `-infinity`. Debezium passes them on in any unit.
 const INFINITE_COUNTS: [i64; 2] = [9_223_372_036_825_200_000, -9_223_372_036_832_400_000];
@@ -74,7 +74,7 @@ impl InfiniteTime {
 }
 
 /// Writes the date for `json`, a number of days since 1970.
-pub fn write_days(json: &[u8], field: &Field, out: &mut Vec<u8>) -> Outcome<()> {
+pub fn write_days(json: &[u8], field: &Field, out: &mut Vec<u8>) -> DecodeResult<()> {
     let days = parse(json, "a number of days")?;
     if let Some(infinity) = InfiniteTime::of_days(days) {
         infinity.write(field, out);
@@ -102,7 +102,7 @@ pub fn write_epoch_count(
     basis: TimeBasis,
     field: &Field,
     out: &mut Vec<u8>,
-) -> Outcome<()> {
+) -> DecodeResult<()> {
     let count: i64 = parse(json, "a whole number")?;
     if let Some(infinity) = InfiniteTime::of_count(count, Some(unit)) {
         infinity.write(field, out);

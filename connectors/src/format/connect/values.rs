@@ -13,7 +13,7 @@ use weir_values::{Misfit, excerpt, parse_decimal, write_decimal};
 
 use super::times::{EpochUnit, InfiniteTime, TimeBasis, write_days, write_epoch_count, write_without_zone};
 use super::{ConnectSchema, JsonMembers, member, parse};
-use crate::format::Outcome;
+use crate::format::DecodeResult;
 use crate::format::java_decimal::{self, write_scaled};
 
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
@@ -57,7 +57,7 @@ impl ConnectRewriter {
         schema: Option<&ConnectSchema>,
         fields: &[Field],
         used: &[bool],
-    ) -> Outcome<Vec<u8>> {
+    ) -> DecodeResult<Vec<u8>> {
         let mut out = vec![b'{'];
         for (field, _) in fields.iter().zip(used).filter(|(_, used)| **used) {
             let Some((name, value)) = member(members, field) else { continue };
@@ -80,7 +80,7 @@ impl ConnectRewriter {
         schema: Option<&ConnectSchema>,
         field: &Field,
         out: &mut Vec<u8>,
-    ) -> Outcome<()> {
+    ) -> DecodeResult<()> {
         let json = value.get().as_bytes();
         let logical = schema.and_then(|schema| schema.name.as_deref());
         match (json, &field.ty, schema) {
@@ -133,7 +133,7 @@ impl ConnectRewriter {
         logical: Option<&str>,
         field: &Field,
         out: &mut Vec<u8>,
-    ) -> Outcome<()> {
+    ) -> DecodeResult<()> {
         match logical {
             Some("io.debezium.time.Date" | "org.apache.kafka.connect.data.Date") => write_days(json, field, out),
             Some("org.apache.kafka.connect.data.Timestamp") => {
@@ -163,7 +163,7 @@ impl ConnectRewriter {
 
     /// Decodes a string in a decimal column that has no schema. Returns the unscaled integer if the string is base64,
     /// and None if it is to be read as text.
-    fn decimal_without_schema(&self, text: &str, precision: u8, scale: u8) -> Outcome<Option<i128>> {
+    fn decimal_without_schema(&self, text: &str, precision: u8, scale: u8) -> DecodeResult<Option<i128>> {
         let is_number = || parse_decimal(text.as_bytes(), precision, scale) != Err(Misfit::Syntax);
         match (self.decimal_strings, unscaled_from_base64(text)) {
             (Some(DecimalStrings::Text), _) | (None, Err(_)) => Ok(None),
@@ -189,7 +189,7 @@ fn write_time_string(json: &[u8], logical: Option<&str>, field: &Field, out: &mu
 }
 
 /// Decodes the unscaled integer of a decimal.
-fn unscaled_from_base64(base64: &str) -> Outcome<i128> {
+fn unscaled_from_base64(base64: &str) -> DecodeResult<i128> {
     let bytes = BASE64_STANDARD.decode(base64).unwrap_or_default();
     if bytes.is_empty() {
         return Err(format!("{} is not a decimal in base64", excerpt(base64)));

@@ -5,7 +5,7 @@ use weir_planner::Field;
 
 use super::cell::RowWidth;
 use super::first_rows::{SampledRow, read_rows};
-use crate::format::{Dialect, Remark, Schema, TextFormat, find_name};
+use crate::format::{Dialect, InputWarning, SourceSchema, TextFormat, find_name};
 
 /// How the names of a header compare with another list of names.
 pub(super) struct SharedNames {
@@ -18,7 +18,7 @@ pub(super) struct SharedNames {
 /// A parsed header row. A followed file's position holds one, so the names of these fields are part of the stored
 /// format.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Header {
+pub struct CsvHeader {
     pub(super) delimiter: u8,
     pub(super) names: Vec<String>,
     /// The number of cells, with the empty ones after the last name.
@@ -30,9 +30,9 @@ pub struct Header {
     titles: usize,
 }
 
-impl Header {
-    pub(super) fn of(row: &SampledRow, delimiter: u8, titles: usize) -> Header {
-        Header { delimiter, names: row.names(), cells: row.cells.len(), is_quoted: row.is_quoted, titles }
+impl CsvHeader {
+    pub(super) fn of(row: &SampledRow, delimiter: u8, titles: usize) -> CsvHeader {
+        CsvHeader { delimiter, names: row.names(), cells: row.cells.len(), is_quoted: row.is_quoted, titles }
     }
 
     /// Whether `row` has a cell for each name, and no content beyond the header's last cell.
@@ -76,7 +76,7 @@ impl Header {
     }
 
     /// Warnings about used fields that the header lacks, and about names that an inferred schema lacks.
-    pub fn remarks(&self, schema: &Schema) -> Vec<Remark> {
-        schema.remarks_on(&self.names.iter().map(String::as_str).collect::<Vec<_>>())
+    pub fn warnings(&self, schema: &SourceSchema) -> Vec<InputWarning> {
+        schema.warnings_for_columns(&self.names.iter().map(String::as_str).collect::<Vec<_>>())
     }
 }

@@ -8,12 +8,12 @@ use weir_values::excerpt;
 
 use super::cell_class::{are_titles, has_cell_like_column_values, has_word_above_values};
 use super::first_rows::{SEARCHED_ROWS, SampledRow, read_rows};
-use super::header::{Header, SharedNames};
-use crate::format::{Remark, RemarkKind, TextFormat, find_name, next_line};
+use super::header::{CsvHeader, SharedNames};
+use crate::format::{InputWarning, InputWarningKind, TextFormat, find_name, next_line};
 
 /// One of the first rows of a text, read as a header with one of the possible delimiters.
 pub struct HeaderCandidate<'a> {
-    pub header: Header,
+    pub header: CsvHeader,
     /// How many of the schema's fields the row names.
     pub matched_fields: usize,
     /// Whether every row above this one is narrow enough to be a title: at most half as wide.
@@ -60,7 +60,7 @@ pub fn best_candidate<'a>(
             read_rows(head, format.dialect.syntax(delimiter), None, at_eof).take(SEARCHED_ROWS).enumerate()
         {
             searched = searched.max(index + 1);
-            let header = Header::of(&row, delimiter, index);
+            let header = CsvHeader::of(&row, delimiter, index);
             let matched_fields = header.count_matched_fields(format);
             let is_on_top = widest_above * 2 <= row.filled_width();
             widest_above = widest_above.max(row.filled_width());
@@ -87,7 +87,7 @@ pub fn best_candidate<'a>(
 
 impl HeaderCandidate<'_> {
     /// Whether this row is the new header of a truncated file, and not a row of values under the `earlier` header.
-    pub fn replaces(&self, earlier: &Header, format: &TextFormat) -> bool {
+    pub fn replaces(&self, earlier: &CsvHeader, format: &TextFormat) -> bool {
         if self.matched_fields == 0 {
             return false;
         }
@@ -101,7 +101,7 @@ impl HeaderCandidate<'_> {
     }
 
     /// Whether this row has the width of a row under `header`, and no field's name in a column that is not a string.
-    fn could_be_row_under(&self, header: &Header, format: &TextFormat) -> bool {
+    fn could_be_row_under(&self, header: &CsvHeader, format: &TextFormat) -> bool {
         let syntax = format.dialect.syntax(header.delimiter);
         let row = read_rows(&self.head[self.start..], syntax, Some(header.width()), self.at_eof).next();
         let Some(row) = row.filter(|row| header.fits(row)) else { return false };
@@ -120,7 +120,7 @@ impl HeaderCandidate<'_> {
         let below = &first_rows[self.index + 1..];
         let is_typed = |field: &Field| field.ty != Type::String && self.header.index_of(field).is_some();
         let is_equally_good = |other: &SampledRow| {
-            let header = Header::of(other, self.header.delimiter, 0);
+            let header = CsvHeader::of(other, self.header.delimiter, 0);
             other.cells != row.cells
                 && header.count_matched_fields(format) == self.matched_fields
                 && header.names_shared_with(names).count >= shared
@@ -157,7 +157,7 @@ impl HeaderCandidate<'_> {
 
     /// Warns that the lines above this header are skipped. Returns None if there are none, or if they are clearly
     /// titles.
-    pub fn warning_about_lines_above(&self, format: &TextFormat) -> Option<Remark> {
+    pub fn warning_about_lines_above(&self, format: &TextFormat) -> Option<InputWarning> {
         if self.start == 0 {
             return None;
         }
@@ -180,11 +180,11 @@ impl HeaderCandidate<'_> {
             self.describe_line(self.start),
             self.describe_line(first),
         );
-        Some(Remark::about_input(RemarkKind::DoubtfulHeader, text))
+        Some(InputWarning::about_input(InputWarningKind::UncertainHeader, text))
     }
 
     /// Warns if one of the first rows has content to the right of the header's last name.
-    pub fn warning_about_unnamed_cells(&self, format: &TextFormat) -> Option<Remark> {
+    pub fn warning_about_unnamed_cells(&self, format: &TextFormat) -> Option<InputWarning> {
         let width = self.header.width();
         if width.min_cells == width.max_cells {
             return None;
@@ -198,23 +198,23 @@ impl HeaderCandidate<'_> {
              their columns in the header",
             self.describe_line(row.start)
         );
-        Some(Remark::about_input(RemarkKind::UnnamedColumn, text))
+        Some(InputWarning::about_input(InputWarningKind::UnnamedColumn, text))
     }
 
-    pub fn warning_if_read_as_header(&self) -> Remark {
+    pub fn warning_if_read_as_header(&self) -> InputWarning {
         let text = format!(
             "is read with {} as its header, though that names only one column; if it is a row, give the file a header",
             self.describe_line(self.start)
         );
-        Remark::about_input(RemarkKind::DoubtfulHeader, text)
+        InputWarning::about_input(InputWarningKind::UncertainHeader, text)
     }
 
-    pub fn warning_if_read_as_row(&self) -> Remark {
+    pub fn warning_if_read_as_row(&self) -> InputWarning {
         let text = format!(
             "is read under the header that it had before it was truncated; {} names too few columns to be a new one, \
              so it is a row",
             self.describe_line(self.start)
         );
-        Remark::about_input(RemarkKind::DoubtfulHeader, text)
+        InputWarning::about_input(InputWarningKind::UncertainHeader, text)
     }
 }

@@ -1,28 +1,28 @@
 //! Finds the delimiter and the header of a CSV text whose fields are known. Title rows may stand above the header.
 //!
 //! The header is the first row that names every field, or else the first that names the most. A header that lacks a
-//! field is an error, unless [`Leeway`] allows it.
+//! field is an error, unless [`HeaderContext`] allows it.
 
 use weir_planner::Field;
 
 use super::CsvDecoder;
 use super::first_rows::{SEARCHED_ROWS, read_rows};
-use super::header::Header;
+use super::header::CsvHeader;
 use super::header_candidate::{CandidateSearch, HeaderCandidate, HeaderVerdict, best_candidate};
-use crate::format::{Dialect, Refusal, Remark, RemarkKind, TextFormat, missing_column};
+use crate::format::{Dialect, InputWarning, InputWarningKind, TextFormat, UnreadableInput, missing_column};
 
 /// Given a column's name, returns all the column names of some file of the source's glob that has that column.
 pub type ColumnSearch = dyn Fn(&str) -> Option<Vec<String>> + Send + Sync;
 
 /// What is known of a text besides its bytes. It decides when the text may do without a header that names every field.
 #[derive(Clone, Copy, Default)]
-pub struct Leeway<'a> {
+pub struct HeaderContext<'a> {
     /// Finds a column in another of the source's files. A header may lack a column only if this finds it.
-    pub names_beside: Option<&'a ColumnSearch>,
+    pub search_other_files: Option<&'a ColumnSearch>,
     /// Whether the text is still being written. Its rows then cannot wait until `SEARCHED_ROWS` of them have arrived.
     pub is_growing: bool,
     /// The header that the file had before it was truncated. A writer that keeps the file open does not repeat it.
-    pub earlier: Option<&'a Header>,
+    pub header_before_truncation: Option<&'a CsvHeader>,
     /// Whether NUL bytes stood before the text. They show that the writer kept the file open across a truncation.
     pub follows_nuls: bool,
 }
@@ -39,23 +39,23 @@ pub fn find_header(
     head: &[u8],
     at_eof: bool,
     format: &TextFormat,
-    leeway: &Leeway,
-) -> Result<Option<(CsvDecoder, usize)>, Refusal> {
-    let has_row_for = |header: &Header, text: &[u8]| {
+    context: &HeaderContext,
+) -> Result<Option<(CsvDecoder, usize)>, UnreadableInput> {
+    let has_row_for = |header: &CsvHeader, text: &[u8]| {
         let found = read_rows(text, format.dialect.syntax(header.delimiter), Some(header.width()), at_eof);
         found.take(SEARCHED_ROWS).any(|row| header.fits(&row))
     };
     let mut search = best_candidate(head, at_eof, format, |_| true);
 
     // A truncated file either starts with a new header, or goes on under the earlier one.
-    if let Some(earlier) = leeway.earlier.filter(|earlier| earlier.suits(&format.dialect)) {
+    if let Some(earlier) = context.header_before_truncation.filter(|earlier| earlier.suits(&format.dialect)) {
         let replacement = best_candidate(head, at_eof, format, |candidate| candidate.replaces(earlier, format));
         if replacement.best.is_some() {
             search = replacement;
-        } else if !at_eof && !leeway.follows_nuls && earlier.may_still_be_repeated(head, &format.dialect) {
+        } else if !at_eof && !context.follows_nuls && earlier.may_still_be_repeated(head, &format.dialect) {
             return Ok(None);
         } else if has_row_for(earlier, head) {
-            let mut decoder = decoder_for_header(earlier.clone(), format, leeway)?;
+            let mut decoder = decoder_for_header(earlier.clone(), format, context)?;
             if let Some(passed_over) = search.best.filter(|best| best.is_on_top && best.matched_fields > 0) {
                 decoder.header_warnings.push(passed_over.warning_if_read_as_row());
             }
@@ -66,31 +66,31 @@ pub fn find_header(
     let CandidateSearch { best, is_final } = search;
     let Some(best) = best else {
         if at_eof && format.dialect.quote.is_some_and(|quote| head.contains(&quote)) {
-            return Err(Refusal::new("has no header that can be read", "check its quotes, and `quote:`"));
+            return Err(UnreadableInput::new("has no header that can be read", "check its quotes, and `quote:`"));
         }
         return Ok(None);
     };
     if is_final {
-        return Ok(Some((decoder_for_candidate(&best, format, leeway)?, best.end)));
+        return Ok(Some((decoder_for_candidate(&best, format, context)?, best.end)));
     }
-    if leeway.is_growing && has_row_for(&best.header, &head[best.end..]) {
+    if context.is_growing && has_row_for(&best.header, &head[best.end..]) {
         // If this candidate is refused, a better one may still be written.
-        return Ok(decoder_for_candidate(&best, format, leeway).ok().map(|decoder| (decoder, best.end)));
+        return Ok(decoder_for_candidate(&best, format, context).ok().map(|decoder| (decoder, best.end)));
     }
     Ok(None)
 }
 
 /// A warning for a growing text in which `find_header` has found no header yet. It says what is wrong with the best
 /// candidate so far.
-pub fn warning_while_waiting(head: &[u8], format: &TextFormat, leeway: &Leeway) -> Option<Remark> {
+pub fn warning_while_waiting(head: &[u8], format: &TextFormat, context: &HeaderContext) -> Option<InputWarning> {
     let best = best_candidate(head, false, format, |_| true).best?;
     // One line that names nothing may well be a title.
     if best.matched_fields == 0 && head[best.end..].trim_ascii().is_empty() {
         return None;
     }
-    let Refusal { problem, hint } = decoder_for_candidate(&best, format, leeway).err()?;
+    let UnreadableInput { problem, hint } = decoder_for_candidate(&best, format, context).err()?;
     let text = format!("{problem}, so no rows are read while weir waits for a line that names every column; {hint}");
-    Some(Remark::about_input(RemarkKind::AwaitedHeader, text))
+    Some(InputWarning::about_input(InputWarningKind::AwaitedHeader, text))
 }
 
 /// Like `decoder_for_header`, but it also checks that the candidate is a header and not a row of values, and adds
@@ -98,13 +98,13 @@ pub fn warning_while_waiting(head: &[u8], format: &TextFormat, leeway: &Leeway) 
 fn decoder_for_candidate(
     candidate: &HeaderCandidate,
     format: &TextFormat,
-    leeway: &Leeway,
-) -> Result<CsvDecoder, Refusal> {
+    context: &HeaderContext,
+) -> Result<CsvDecoder, UnreadableInput> {
     let header = &candidate.header;
-    let mut decoder = decoder_for_header(header.clone(), format, leeway)?;
+    let mut decoder = decoder_for_header(header.clone(), format, context)?;
     let missing = format.schema.fields.iter().find(|field| header.index_of(field).is_none());
     if let Some(field) = missing {
-        let others = leeway.names_beside.and_then(|search| search(&field.name)).unwrap_or_default();
+        let others = context.search_other_files.and_then(|search| search(&field.name)).unwrap_or_default();
         match candidate.verdict_against_other_file(&others, format) {
             HeaderVerdict::Header => {}
             HeaderVerdict::Uncertain => decoder.header_warnings.push(candidate.warning_if_read_as_header()),
@@ -112,7 +112,7 @@ fn decoder_for_candidate(
         }
     }
     // Where a row names several declared columns and lacks none, the user has said which row is the header.
-    let is_certain = candidate.matched_fields > 1 && missing.is_none() && leeway.earlier.is_none();
+    let is_certain = candidate.matched_fields > 1 && missing.is_none() && context.header_before_truncation.is_none();
     if format.schema.inferred || !(is_certain || candidate.is_on_top) {
         decoder.header_warnings.extend(candidate.warning_about_lines_above(format));
     }
@@ -124,11 +124,15 @@ fn decoder_for_candidate(
 
 /// The decoder for the rows under `header`. The header may lack a field only if it names some other field, the missing
 /// one is nullable, and another file of the source has it.
-pub fn decoder_for_header(header: Header, format: &TextFormat, leeway: &Leeway) -> Result<CsvDecoder, Refusal> {
+pub fn decoder_for_header(
+    header: CsvHeader,
+    format: &TextFormat,
+    context: &HeaderContext,
+) -> Result<CsvDecoder, UnreadableInput> {
     let fields = &format.schema.fields;
     let missing: Vec<&Field> = fields.iter().filter(|field| header.index_of(field).is_none()).collect();
     let may_be_missing = |field: &Field| {
-        let is_in_another_file = || leeway.names_beside.is_some_and(|search| search(&field.name).is_some());
+        let is_in_another_file = || context.search_other_files.is_some_and(|search| search(&field.name).is_some());
         missing.len() < fields.len() && !field.not_null && is_in_another_file()
     };
     match missing.iter().find(|field| !may_be_missing(field)) {
@@ -138,7 +142,7 @@ pub fn decoder_for_header(header: Header, format: &TextFormat, leeway: &Leeway) 
 }
 
 /// The error for a header with these `names`, which lacks the column `missing`.
-fn missing_column_error(missing: &str, names: &[String], dialect: &Dialect) -> Refusal {
+fn missing_column_error(missing: &str, names: &[String], dialect: &Dialect) -> UnreadableInput {
     let mut error = missing_column(missing, &names.iter().map(String::as_str).collect::<Vec<_>>());
     error.problem.push_str(" in its header");
     if names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {

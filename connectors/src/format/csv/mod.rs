@@ -26,8 +26,10 @@ use weir_values::Misfit;
 
 pub use cell::CsvSyntax;
 use cell::{CellForm, CellSpan, RowWidth};
-pub use header::Header;
-pub use header_search::{ColumnSearch, Leeway, decoder_for_header, find_header, header_names, warning_while_waiting};
+pub use header::CsvHeader;
+pub use header_search::{
+    ColumnSearch, HeaderContext, decoder_for_header, find_header, header_names, warning_while_waiting,
+};
 pub use sample::{CsvSample, sample};
 use split::{RowSplitter, SplitOutcome};
 
@@ -35,7 +37,7 @@ use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8, push_text};
 use super::dialect::is_usual_null;
 use super::numbers::NumberStyle;
 use super::schema::IS_NULL;
-use super::{Decoded, DecodedLines, Remark, RemarkKind, TextFormat};
+use super::{DecodedLines, DecodedRows, InputWarning, InputWarningKind, TextFormat};
 
 const STRAY_QUOTE: &str = "a quote that encloses no cell is read as plain text, here and in any later row; if the file \
                            is correctly quoted, as weir's own output is, set `quote: '\"'`; if cells are never quoted, \
@@ -56,9 +58,9 @@ struct FieldCell {
 pub struct CsvDecoder {
     format: TextFormat,
     /// The header that maps cells to fields. It is None if the cells are in the order of the fields.
-    pub header: Option<Header>,
+    pub header: Option<CsvHeader>,
     /// The warnings that came up while the header was chosen.
-    pub header_warnings: Vec<Remark>,
+    pub header_warnings: Vec<InputWarning>,
     syntax: CsvSyntax,
     width: RowWidth,
     numbers: NumberStyle,
@@ -74,7 +76,7 @@ pub struct CsvDecoder {
 impl CsvDecoder {
     /// `cells` has, for each field, the index of its cell in a row, or None if rows lack the field.
     fn new(format: &TextFormat, delimiter: u8, cells: &[Option<usize>], width: RowWidth) -> CsvDecoder {
-        let wanted = || format.schema.wanted().map(|(field, _)| field);
+        let wanted = || format.schema.used_fields().map(|(field, _)| field);
         CsvDecoder {
             format: format.clone(),
             header: None,
@@ -90,7 +92,7 @@ impl CsvDecoder {
         }
     }
 
-    fn with_header(header: Header, format: &TextFormat) -> CsvDecoder {
+    fn with_header(header: CsvHeader, format: &TextFormat) -> CsvDecoder {
         let cells: Vec<_> = format.schema.fields.iter().map(|field| header.index_of(field)).collect();
         let mut decoder = CsvDecoder::new(format, header.delimiter, &cells, header.width());
         decoder.syntax.has_quoted_header = header.is_quoted;
@@ -127,7 +129,7 @@ impl CsvDecoder {
     pub fn decode_lines(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
         let mut output = RowsBuilder::for_lines(&self.format.schema, lines);
         let mut splitter = self.splitter(lines, at_eof);
-        let taken = if self.marks_nulls {
+        let consumed = if self.marks_nulls {
             self.push_rows::<true>(lines, &mut splitter, &mut output)
         } else {
             self.push_rows::<false>(lines, &mut splitter, &mut output)
@@ -138,15 +140,15 @@ impl CsvDecoder {
             rows.columns[field] = new_null_array(rows.columns[field].data_type(), rows.locators.len());
         }
 
-        let mut remarks = Vec::new();
+        let mut warnings = Vec::new();
         if let Some(at) = splitter.first_stray_quote {
-            remarks.push(Remark::about_row(RemarkKind::StrayQuote, at, STRAY_QUOTE));
+            warnings.push(InputWarning::about_row(InputWarningKind::StrayQuote, at, STRAY_QUOTE));
         }
         if let Some(at) = splitter.first_ambiguous_quote {
-            remarks.push(Remark::about_row(RemarkKind::AmbiguousQuote, at, AMBIGUOUS_QUOTE));
+            warnings.push(InputWarning::about_row(InputWarningKind::AmbiguousQuote, at, AMBIGUOUS_QUOTE));
         }
-        let last_row = self.last_row(&lines[..taken], &rows.locators);
-        DecodedLines { rows, taken, remarks, last_row }
+        let last_row = self.last_row(&lines[..consumed], &rows.locators);
+        DecodedLines { rows, consumed, warnings, last_row }
     }
 
     /// Pushes or rejects each complete row, and returns the number of bytes consumed. `MARKS_NULLS` is
@@ -183,7 +185,7 @@ impl CsvDecoder {
     }
 
     /// Decodes messages that each hold exactly one row. A row's locator is its message's index.
-    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
+    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
         let mut output = RowsBuilder::new(&self.format.schema, messages.len());
         let mut splitter = self.splitter(&[], true);
         for (index, message) in messages.enumerate() {

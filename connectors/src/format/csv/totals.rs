@@ -4,7 +4,7 @@
 use weir_values::excerpt;
 
 use super::CsvDecoder;
-use crate::format::{LastRow, Remark, RemarkKind};
+use crate::format::{InputWarning, InputWarningKind, LastRow};
 
 /// Up to this many last rows that fill only one cell are taken for notes below the table.
 const MAX_NOTE_ROWS: usize = 30;
@@ -64,7 +64,7 @@ impl CsvDecoder {
                  out, or else sums count everything twice",
                 excerpt(&label)
             );
-            return Some(LastRow::Totals(Remark::about_row(RemarkKind::Totals, start, text)));
+            return Some(LastRow::Totals(InputWarning::about_row(InputWarningKind::Totals, start, text)));
         }
         (locators.len() > MAX_NOTE_ROWS).then_some(LastRow::Ordinary)
     }

@@ -11,9 +11,10 @@ use weir_planner::Source;
 
 use super::{DebeziumOptions, DebeziumReader};
 use crate::format::message::{
-    KeyFiller, KeyValue, MessageBatch, MessageDecoder, OrderedRows, Reader, Run, Wanted, in_message_order,
+    KeyFiller, KeyValue, MessageBatch, MessageDecoder, MessageReader, MessageRows, OrderedRows, PayloadColumns,
+    in_message_order,
 };
-use crate::format::{Decoded, next_line};
+use crate::format::{DecodedRows, next_line};
 
 /// How many of a text's first lines are searched for misspelled columns.
 const SAMPLED_LINES: usize = 100;
@@ -21,24 +22,24 @@ const SAMPLED_LINES: usize = 100;
 /// The upserts and deletes that some lines hold. A locator is the byte offset of its line.
 pub struct DecodedChanges {
     /// The source's columns, followed by a boolean column that says whether the row deletes its key.
-    pub rows: Decoded,
+    pub rows: DecodedRows,
     /// The rows that can be completed only from the table's state, in the order of their locators.
     pub inheritances: Vec<Inheritance>,
 }
 
 /// Decodes lines of change events.
-pub struct ChangeLines {
+pub struct ChangeLineDecoder {
     reader: DebeziumReader,
 }
 
-impl ChangeLines {
+impl ChangeLineDecoder {
     /// `key` names the table's key columns.
-    pub fn new(options: DebeziumOptions, key: &[String], source: &Source) -> ChangeLines {
-        let mut wanted = Wanted { key_width: Some(key.len()), ..Wanted::default() };
+    pub fn new(options: DebeziumOptions, key: &[String], source: &Source) -> ChangeLineDecoder {
+        let mut payload_columns = PayloadColumns { key_width: Some(key.len()), ..PayloadColumns::default() };
         for (field, used) in source.fields.iter().zip(&source.used) {
-            wanted.push(field, *used, key.contains(&field.name));
+            payload_columns.push(field, *used, key.contains(&field.name));
         }
-        ChangeLines { reader: DebeziumReader::new(options, &wanted) }
+        ChangeLineDecoder { reader: DebeziumReader::new(options, &payload_columns) }
     }
 
     /// Reads whole lines. Each that holds an event gives one row or one malformed entry.
@@ -58,7 +59,7 @@ impl ChangeLines {
 
         let DecodedChanges { mut rows, mut inheritances } = self.decode_messages(&messages)?;
         // Turn every locator from the index of a message into the offset of its line.
-        let reject_locators = rows.malformed.iter_mut().map(|(locator, _)| locator);
+        let reject_locators = rows.malformed.iter_mut().map(|row| &mut row.locator);
         let inheritance_locators = inheritances.iter_mut().map(|inheritance| match inheritance {
             Inheritance::UnchangedColumns { locator, .. } | Inheritance::AmbiguousKey { locator, .. } => locator,
         });
@@ -70,26 +71,27 @@ impl ChangeLines {
 
     /// Decodes the events in order. In the result, a locator is still the index of its message.
     fn decode_messages(&self, messages: &MessageBatch) -> Result<DecodedChanges> {
-        let wanted = &self.reader.wanted;
+        let payload_columns = &self.reader.payload_columns;
         let all: Vec<u32> = (0..messages.count()).collect();
         // The filler takes missing key columns from the message keys. Lines have none, so it rejects such rows.
-        let filler = KeyFiller { wanted, reader: &self.reader, messages };
-        let runs = self.reader.read_values(messages, &all).into_iter().map(|run| filler.fill(run));
-        let mut runs = runs.collect::<Result<Vec<Run>>>()?;
+        let filler = KeyFiller { payload_columns, reader: &self.reader, messages };
+        let groups = self.reader.read_values(messages, &all).into_iter().map(|group| filler.fill(group));
+        let mut groups = groups.collect::<Result<Vec<MessageRows>>>()?;
 
-        let mut inheritances: Vec<Inheritance> = runs.iter_mut().flat_map(|run| run.inheritances.drain(..)).collect();
+        let mut inheritances: Vec<Inheritance> =
+            groups.iter_mut().flat_map(|group| group.inheritances.drain(..)).collect();
         inheritances.sort_by_key(Inheritance::locator);
-        let OrderedRows { mut rows, deletes } = in_message_order(runs, wanted)?;
+        let OrderedRows { mut rows, deletes } = in_message_order(groups, payload_columns)?;
         rows.columns.push(Arc::new(BooleanArray::from(deletes)));
         Ok(DecodedChanges { rows, inheritances })
     }
 
     /// Warns of the used columns that the events in `head` lack, and that look misspelled. Each warning is worded to
     /// follow a file's name.
-    pub fn misspelt_fields(&self, head: &[u8]) -> Vec<String> {
+    pub fn misspelled_field_warnings(&self, head: &[u8]) -> Vec<String> {
         let sample = head.split(|byte| *byte == b'\n').take(SAMPLED_LINES);
-        let rows: Vec<Vec<u8>> = sample.filter_map(|line| self.reader.outline(line)).collect();
-        let Wanted { fields, used, .. } = &self.reader.wanted;
-        MessageDecoder::json(fields, used).misspelt_fields(rows.iter().map(Vec::as_slice))
+        let rows: Vec<Vec<u8>> = sample.filter_map(|line| self.reader.row_json(line)).collect();
+        let PayloadColumns { fields, used, .. } = &self.reader.payload_columns;
+        MessageDecoder::json(fields, used).misspelled_field_warnings(rows.iter().map(Vec::as_slice))
     }
 }

@@ -26,10 +26,10 @@ use crate::descriptor::Checked;
 use crate::format::connect::{
     ConnectRewriter, ConnectSchema, ConnectSchemaCache, DecimalStrings, Envelope, JsonMembers, member, parse,
 };
-use crate::format::message::{KeyReader, MessageBatch, Reader, RewrittenRows, Run, Wanted};
-use crate::format::{MessageDecoder, Outcome};
-pub use expiry::unsent_expiries;
-pub use lines::{ChangeLines, DecodedChanges};
+use crate::format::message::{KeyReader, MessageBatch, MessageReader, MessageRows, PayloadColumns, RewrittenRows};
+use crate::format::{DecodeResult, MalformedRow, MessageDecoder};
+pub use expiry::expiry_warnings;
+pub use lines::{ChangeLineDecoder, DecodedChanges};
 use placeholder::{is_placeholder, is_real_old_value};
 pub use write::EventWriter;
 
@@ -50,7 +50,7 @@ struct RawEvent<'a> {
 
 impl<'a> RawEvent<'a> {
     /// Parses an event. If it is in an envelope, this returns the payload with the envelope's schema.
-    fn read(value: &'a [u8]) -> Outcome<RawEvent<'a>> {
+    fn read(value: &'a [u8]) -> DecodeResult<RawEvent<'a>> {
         let outer: RawEvent<'a> = parse(value, "a change event")?;
         match outer.payload {
             Some(payload) => {
@@ -100,25 +100,29 @@ impl DebeziumOptions {
 
 /// Reads messages whose values are change events, for one source.
 pub struct DebeziumReader {
-    wanted: Wanted,
+    payload_columns: PayloadColumns,
     rewriter: ConnectRewriter,
     keys: KeyReader,
 }
 
 impl DebeziumReader {
-    pub fn new(options: DebeziumOptions, wanted: &Wanted) -> DebeziumReader {
+    pub fn new(options: DebeziumOptions, payload_columns: &PayloadColumns) -> DebeziumReader {
         let rewriter = ConnectRewriter { decimal_strings: options.decimal_strings, is_debezium: true };
-        DebeziumReader { wanted: wanted.clone(), rewriter, keys: KeyReader::new(wanted, rewriter) }
+        DebeziumReader {
+            payload_columns: payload_columns.clone(),
+            rewriter,
+            keys: KeyReader::new(payload_columns, rewriter),
+        }
     }
 
-    fn read_change<'a>(&self, value: &'a [u8], schema_cache: &mut ConnectSchemaCache<'a>) -> Outcome<RowChange> {
+    fn read_change<'a>(&self, value: &'a [u8], schema_cache: &mut ConnectSchemaCache<'a>) -> DecodeResult<RowChange> {
         let event = RawEvent::read(value)?;
         let schema = schema_cache.read(event.schema)?;
         let row_schema = |name: &str| schema.and_then(|schema| schema.member(name));
         match event.op.as_deref() {
             Some("c" | "r" | "u") => self.read_upsert(&event, row_schema("after")),
             Some("d") => {
-                let Wanted { fields, in_key, .. } = &self.wanted;
+                let PayloadColumns { fields, in_key, .. } = &self.payload_columns;
                 let before: JsonMembers = parse(event.deleted_row(), "a row")?;
                 let key = self.rewriter.rewrite_row(&before, row_schema("before"), fields, in_key);
                 key.map(RowChange::Delete).map_err(|why| format!("the deleted row cannot be read: {why}"))
@@ -131,8 +135,8 @@ impl DebeziumReader {
 
     /// Reads the event's `after` row, whose schema is `schema`. Each placeholder in a used column is replaced by the
     /// value in `before` if that is the real one, and is otherwise removed.
-    fn read_upsert(&self, event: &RawEvent, schema: Option<&ConnectSchema>) -> Outcome<RowChange> {
-        let Wanted { fields, used, in_key, .. } = &self.wanted;
+    fn read_upsert(&self, event: &RawEvent, schema: Option<&ConnectSchema>) -> DecodeResult<RowChange> {
+        let PayloadColumns { fields, used, in_key, .. } = &self.payload_columns;
         let mut after = parse_row("after", event.after)?;
         let mut unchanged = Vec::new();
         if after.values().any(|value| is_placeholder(value)) {
@@ -159,43 +163,43 @@ impl DebeziumReader {
         Ok(RowChange::Upsert { row: self.rewriter.rewrite_row(&after, schema, fields, used)?, unchanged })
     }
 
-    fn decode(&self, rows: &RewrittenRows, used: &[bool]) -> Run {
-        rows.decode(&MessageDecoder::json(&self.wanted.fields, used))
+    fn decode(&self, rows: &RewrittenRows, used: &[bool]) -> MessageRows {
+        rows.decode(&MessageDecoder::json(&self.payload_columns.fields, used))
     }
 
     /// Decodes upserts that all lack the same `unchanged` fields, and marks each row to inherit those from the table.
     /// The fields are not read, so they may be missing even if they are declared `not null`.
-    fn decode_upserts(&self, rows: &RewrittenRows, unchanged: &[usize]) -> Run {
-        let mut used = self.wanted.used.clone();
+    fn decode_upserts(&self, rows: &RewrittenRows, unchanged: &[usize]) -> MessageRows {
+        let mut used = self.payload_columns.used.clone();
         for index in unchanged {
             used[*index] = false;
         }
-        let mut run = self.decode(rows, &used);
+        let mut group = self.decode(rows, &used);
         if let Some(first) = unchanged.first() {
             let refusal = format!(
                 "column `{}` holds Debezium's placeholder for a large value that did not change, and the table has no \
                  earlier row with this key to take it from; read the topic from its snapshot, or set `REPLICA IDENTITY \
                  FULL` on the captured table",
-                self.wanted.fields[*first].name
+                self.payload_columns.fields[*first].name
             );
             let inheritance = |index: &u32| Inheritance::UnchangedColumns {
                 locator: *index,
                 columns: unchanged.to_vec(),
                 refusal: refusal.clone(),
             };
-            run.inheritances = run.rows.locators.iter().map(inheritance).collect();
+            group.inheritances = group.rows.locators.iter().map(inheritance).collect();
         }
-        run
+        group
     }
 }
 
 /// Parses an event's `before` or `after`. `name` says which it is, for the error message.
-fn parse_row<'a>(name: &str, row: Option<&'a RawValue>) -> Outcome<JsonMembers<'a>> {
+fn parse_row<'a>(name: &str, row: Option<&'a RawValue>) -> DecodeResult<JsonMembers<'a>> {
     parse(row.ok_or_else(|| format!("the change has no `{name}`"))?.get().as_bytes(), "a row")
 }
 
-impl Reader for DebeziumReader {
-    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
+impl MessageReader for DebeziumReader {
+    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<MessageRows> {
         let mut schema_cache = ConnectSchemaCache::default();
         // Upserts are grouped by their unchanged fields, since each group needs a decoder of its own.
         let mut upserts: BTreeMap<Vec<usize>, RewrittenRows> = BTreeMap::new();
@@ -205,17 +209,18 @@ impl Reader for DebeziumReader {
             match self.read_change(messages.get(*index).value.unwrap_or_default(), &mut schema_cache) {
                 Ok(RowChange::Upsert { row, unchanged }) => upserts.entry(unchanged).or_default().push(*index, row),
                 Ok(RowChange::Delete(key)) => deletes.push(*index, key),
-                Err(why) => malformed.push((*index, why)),
+                Err(why) => malformed.push(MalformedRow { locator: *index, reason: why }),
             }
         }
 
-        let mut runs: Vec<Run> = upserts.iter().map(|(unchanged, rows)| self.decode_upserts(rows, unchanged)).collect();
-        runs.push(Run { deletes: true, ..self.decode(&deletes, &self.wanted.in_key) });
-        runs.push(Run::refused(malformed));
-        runs
+        let mut groups: Vec<MessageRows> =
+            upserts.iter().map(|(unchanged, rows)| self.decode_upserts(rows, unchanged)).collect();
+        groups.push(MessageRows { deletes: true, ..self.decode(&deletes, &self.payload_columns.in_key) });
+        groups.push(MessageRows::all_malformed(malformed));
+        groups
     }
 
-    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<Run> {
+    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<MessageRows> {
         vec![self.keys.read(messages, indices, only)]
     }
 
@@ -223,7 +228,7 @@ impl Reader for DebeziumReader {
         Envelope::has_null_payload(value)
     }
 
-    fn outline(&self, value: &[u8]) -> Option<Vec<u8>> {
+    fn row_json(&self, value: &[u8]) -> Option<Vec<u8>> {
         let event = RawEvent::read(value).ok()?;
         let row = if event.op.as_deref() == Some("d") { event.deleted_row() } else { event.after?.get().as_bytes() };
         Some(row.to_vec())

@@ -7,7 +7,7 @@ use weir_planner::Type;
 
 use super::{DebeziumOptions, DebeziumReader};
 use crate::format::message::testing::{TestMessage, check_batch, reject_reasons, table};
-use crate::format::message::{TextReader, Wanted};
+use crate::format::message::{PayloadColumns, TextReader};
 use crate::format::{Dialect, Format};
 use crate::fuzz::{damaged, seeded};
 
@@ -32,8 +32,8 @@ const EVENTS: &[&[u8]] = &[
         "payload":{"op":"r","after":{"id":7,"price":"+y4=","day":20455,"at":1767355200123}}}"#,
 ];
 
-fn json(wanted: &Wanted) -> TextReader {
-    TextReader::new(Dialect::plain(Format::Json), wanted)
+fn json(payload_columns: &PayloadColumns) -> TextReader {
+    TextReader::new(Dialect::plain(Format::Json), payload_columns)
 }
 
 fn debezium() -> DebeziumReader {

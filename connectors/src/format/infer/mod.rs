@@ -12,7 +12,7 @@ use super::dialect::is_usual_null;
 use super::json::MAX_NESTING;
 use super::json::sample::object_lines;
 use super::text_start::check_text_start;
-use super::{Dialect, Format, Refusal};
+use super::{Dialect, Format, UnreadableInput};
 use observed_type::ObservedColumn;
 pub use observed_type::{MAX_KEYS, ObservedType};
 
@@ -20,7 +20,12 @@ const MAX_COLUMNS: usize = 10_000;
 
 /// Infers at least one field from `head`, the first lines of a text, or fails. `at_eof` says whether the text ends with
 /// them.
-pub fn infer_fields(head: &[u8], at_eof: bool, dialect: &Dialect, time: &TimeFormat) -> Result<Vec<Field>, Refusal> {
+pub fn infer_fields(
+    head: &[u8],
+    at_eof: bool,
+    dialect: &Dialect,
+    time: &TimeFormat,
+) -> Result<Vec<Field>, UnreadableInput> {
     let head = check_text_start(head)?;
     let columns = match dialect.format {
         Format::Json => json_columns(head, dialect),
@@ -28,7 +33,7 @@ pub fn infer_fields(head: &[u8], at_eof: bool, dialect: &Dialect, time: &TimeFor
     };
     let has_undecodable_names = columns.iter().any(|column| column.name.contains(char::REPLACEMENT_CHARACTER));
     if (columns.is_empty() || has_undecodable_names) && !dialect.is_valid_text(head) {
-        return Err(Refusal::new("has column names that cannot be read", dialect.invalid_text_message()));
+        return Err(UnreadableInput::new("has column names that cannot be read", dialect.invalid_text_message()));
     }
     if columns.is_empty() {
         let rows = match dialect.format {
@@ -38,11 +43,11 @@ pub fn infer_fields(head: &[u8], at_eof: bool, dialect: &Dialect, time: &TimeFor
             _ => String::new(),
         };
         let hint = format!("{rows}check `format:`, or declare the columns: {{ name: type, … }}");
-        return Err(Refusal::new("starts with no rows that columns can be inferred from", hint));
+        return Err(UnreadableInput::new("starts with no rows that columns can be inferred from", hint));
     }
     if columns.len() > MAX_COLUMNS {
         let problem = format!("has more than {MAX_COLUMNS} columns to infer");
-        return Err(Refusal::new(problem, "declare those that the flow uses: { name: type, … }"));
+        return Err(UnreadableInput::new(problem, "declare those that the flow uses: { name: type, … }"));
     }
     Ok(columns.into_iter().map(|column| Field::plain(column.name, column.observed.ty(), time)).collect())
 }

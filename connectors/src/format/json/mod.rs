@@ -24,11 +24,11 @@ pub use value::ValueReader;
 use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8};
 use super::numbers::NumberStyle;
 use super::text::next_line;
-use super::{Decoded, DecodedLines, Dialect, Remark, RemarkKind, Schema, TextFormat};
+use super::{DecodedLines, DecodedRows, Dialect, InputWarning, InputWarningKind, SourceSchema, TextFormat};
 
 /// Decodes JSON Lines, or JSON messages. It keeps no state between calls, so threads can share it.
 pub struct JsonDecoder {
-    schema: Arc<Schema>,
+    schema: Arc<SourceSchema>,
     dialect: Dialect,
     /// How numbers are written inside strings.
     numbers: NumberStyle,
@@ -74,13 +74,13 @@ impl JsonDecoder {
                 }
             }
         }
-        let mut remarks: Vec<Remark> = reader.take_unknown_keys().into_iter().map(key_not_inferred).collect();
-        remarks.sort_by_key(|remark| remark.at);
-        DecodedLines { rows: output.finish(&self.schema), taken: lines.len(), remarks, last_row: None }
+        let mut warnings: Vec<InputWarning> = reader.take_unknown_keys().into_iter().map(key_not_inferred).collect();
+        warnings.sort_by_key(|warning| warning.at);
+        DecodedLines { rows: output.finish(&self.schema), consumed: lines.len(), warnings, last_row: None }
     }
 
     /// Decodes one object from each message, which may span lines. A row's locator is its message's index.
-    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
+    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
         let mut output = RowsBuilder::new(&self.schema, messages.len());
         let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
         for (index, message) in messages.enumerate() {
@@ -99,13 +99,13 @@ impl JsonDecoder {
 }
 
 /// The warning for a key that first appears after the rows from which the columns were inferred.
-fn key_not_inferred(UnknownKey { path, at }: UnknownKey) -> Remark {
+fn key_not_inferred(UnknownKey { path, at }: UnknownKey) -> InputWarning {
     let text = format!(
         "the key {} is not in the first rows, from which the columns were inferred, so it is not read; to read it, \
          declare the columns",
         excerpt(&path)
     );
-    Remark { kind: RemarkKind::NotInferred, subject: path, at: Some(at), text }
+    InputWarning { kind: InputWarningKind::NotInferred, subject: path, at: Some(at), text }
 }
 
 /// Reads the object at `open`, which must be alone in its row. Returns the offset of the row's newline, or of the end.
@@ -124,7 +124,7 @@ fn read_row(reader: &mut ObjectReader, json: &JsonText, open: usize, output: &mu
 
 impl JsonError {
     /// The message for the rejected row, which starts at offset `start`.
-    pub fn describe(&self, json: &JsonText, start: usize, schema: &Schema) -> String {
+    pub fn describe(&self, json: &JsonText, start: usize, schema: &SourceSchema) -> String {
         match self {
             JsonError::Syntax { at, .. } if json.byte(*at) == b'\n' && json.bytes[start..*at].trim_ascii() == b"{" => {
                 "the object spans several lines; put each on one line, as `jq -c .` does".into()

@@ -9,7 +9,10 @@ use weir_values::excerpt;
 
 use crate::format::csv::CsvDecoder;
 use crate::format::json::JsonDecoder;
-use crate::format::{Decoded, Dialect, Format, HEAD, Schema, TextDecoder, TextFormat, find_name, misspelt_fields};
+use crate::format::{
+    DecodedRows, Dialect, Format, HEAD_BYTES, SourceSchema, TextDecoder, TextFormat, find_name,
+    misspelled_field_warnings,
+};
 
 /// How many of a row's names a warning lists.
 const MAX_LISTED_NAMES: usize = 10;
@@ -27,7 +30,7 @@ impl MessageDecoder {
 
     /// In CSV and TSV, the cells are in the order of `fields`.
     pub fn with_dialect(dialect: Dialect, fields: &[Field], used: &[bool]) -> Self {
-        let schema = Arc::new(Schema { fields: fields.to_vec(), used: used.to_vec(), inferred: false });
+        let schema = Arc::new(SourceSchema { fields: fields.to_vec(), used: used.to_vec(), inferred: false });
         let format = TextFormat { schema, dialect };
         let decoder = match format.dialect.format {
             Format::Json => TextDecoder::Json(JsonDecoder::new(&format)),
@@ -41,7 +44,7 @@ impl MessageDecoder {
     }
 
     /// Each message gives one row or one malformed entry, whose locator is the message's index.
-    pub fn decode<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> Decoded {
+    pub fn decode<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
         match &self.decoder {
             TextDecoder::Csv(decoder) => decoder.decode_messages(messages),
             TextDecoder::Json(decoder) => decoder.decode_messages(messages),
@@ -50,16 +53,16 @@ impl MessageDecoder {
 
     /// Warnings about declared columns that a `sample` of a source's first messages lacks, where that looks like a
     /// mistake. Each is worded to follow the source's name.
-    pub fn misspelt_fields<'a>(&self, sample: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
+    pub fn misspelled_field_warnings<'a>(&self, sample: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
         let mut lines = Vec::new();
         for message in sample {
-            if lines.len() < HEAD {
+            if lines.len() < HEAD_BYTES {
                 // In JSON a line feed can only be white space.
                 lines.extend(message.iter().map(|byte| if *byte == b'\n' { b' ' } else { *byte }));
                 lines.push(b'\n');
             }
         }
-        let mut warnings = misspelt_fields(&lines, &self.format);
+        let mut warnings = misspelled_field_warnings(&lines, &self.format);
         if warnings.is_empty() && self.is_json() {
             warnings.extend(self.warning_if_no_column_matches(&lines));
         }
@@ -71,7 +74,7 @@ impl MessageDecoder {
     fn warning_if_no_column_matches(&self, lines: &[u8]) -> Option<String> {
         let schema = &self.format.schema;
         // A flow that uses no column misses nothing.
-        schema.wanted().next()?;
+        schema.used_fields().next()?;
         let mut members: BTreeMap<String, IgnoredAny> = BTreeMap::new();
         for line in lines.split(|byte| *byte == b'\n') {
             members.append(&mut serde_json::from_slice(line).unwrap_or_default());

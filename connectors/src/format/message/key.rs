@@ -12,12 +12,12 @@ use weir_values::TimeFormat;
 
 use crate::descriptor::Checked;
 use crate::format::connect::{JsonMembers, member, parse};
-use crate::format::{Format, Outcome, RowWriter};
+use crate::format::{DecodeResult, Format, RowWriter};
 
 const NULL: &[u8] = br"\N";
 
 /// The column names in a source's `key:`. There are none if it has no such option.
-pub fn names(options: &Options) -> Checked<Vec<String>> {
+pub fn column_names(options: &Options) -> Checked<Vec<String>> {
     let names = options.get("key").map(Value::list).unwrap_or_default();
     names.iter().map(|name| name.word().map(str::to_string)).collect()
 }
@@ -67,7 +67,7 @@ impl TextKey {
 }
 
 /// The inverse of [`write_plain`].
-pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> Outcome<()> {
+pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     match key {
         NULL => push_null(field, builder),
         _ if looks_null(key) => push_text(&key[1..], field, builder),
@@ -77,7 +77,7 @@ pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> Outcome<(
 }
 
 /// Pushes the member that `field` names. A missing member is an error: read as null, the key would name some other row.
-pub fn push_member(members: &JsonMembers, field: &Field, builder: &mut Builder) -> Outcome<()> {
+pub fn push_member(members: &JsonMembers, field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     let (_, value) = member(members, field).ok_or_else(|| missing_field_message(field))?;
     push_json(value.get().as_bytes(), field, builder)
 }
@@ -87,7 +87,7 @@ pub fn missing_field_message(field: &Field) -> String {
     format!("it lacks `{}`", field.name)
 }
 
-pub fn push_null(field: &Field, builder: &mut Builder) -> Outcome<()> {
+pub fn push_null(field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     if field.not_null {
         return Err(format!("`{}` is null, and is declared `not null`", field.name));
     }
@@ -96,7 +96,7 @@ pub fn push_null(field: &Field, builder: &mut Builder) -> Outcome<()> {
 }
 
 /// Parses `bytes` as the field's type, and pushes the value.
-pub fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> Outcome<()> {
+pub fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     let text = str::from_utf8(bytes).map_err(|_| format!("`{}` is not UTF-8", field.name))?;
     // The sink writes times in the standard way, whatever the format of this column in a message's value.
     builder
@@ -106,7 +106,7 @@ pub fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> Outcome<
 }
 
 /// Parses one JSON value as the field's type, and pushes it. A record must have all its members.
-pub fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> Outcome<()> {
+pub fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     match (&field.ty, json) {
         (_, b"null") => return push_null(field, builder),
         (Type::Record(_), _) => {

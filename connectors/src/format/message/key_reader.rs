@@ -10,10 +10,10 @@ use weir_exec::column::Builder;
 use weir_planner::{Field, Type};
 use weir_values::excerpt;
 
-use super::reader::{Run, Wanted};
+use super::reader::{MessageRows, PayloadColumns};
 use super::{MessageBatch, key};
 use crate::format::connect::{ConnectRewriter, ConnectSchemaCache, Envelope, JsonMembers, member, parse};
-use crate::format::{Decoded, Outcome, find_name};
+use crate::format::{DecodeResult, DecodedRows, MalformedRow, find_name};
 
 const TEXT_HINT: &str = "if the keys are plain text, add `key_format: text`";
 
@@ -49,21 +49,21 @@ impl<'a> KeyEncoding<'a> {
 
 /// Decodes the text keys of one source's messages.
 pub struct KeyReader {
-    wanted: Wanted,
+    payload_columns: PayloadColumns,
     rewriter: ConnectRewriter,
 }
 
 impl KeyReader {
-    pub fn new(wanted: &Wanted, rewriter: ConnectRewriter) -> KeyReader {
-        KeyReader { wanted: wanted.clone(), rewriter }
+    pub fn new(payload_columns: &PayloadColumns, rewriter: ConnectRewriter) -> KeyReader {
+        KeyReader { payload_columns: payload_columns.clone(), rewriter }
     }
 
     /// Reads the key columns, or `only` the field at that index. Every message at `indices` has a key.
-    pub fn read(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Run {
-        let read = self.wanted.read_from_key(only);
+    pub fn read(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> MessageRows {
+        let read = self.payload_columns.read_from_key(only);
         let builder =
             |(field, is_read): (&Field, &bool)| Builder::new(if *is_read { &field.ty } else { &Type::Null }, 0);
-        let mut builders: Vec<Builder> = self.wanted.fields.iter().zip(&read).map(builder).collect();
+        let mut builders: Vec<Builder> = self.payload_columns.fields.iter().zip(&read).map(builder).collect();
         let mut schema_cache = ConnectSchemaCache::default();
         let mut locators = Vec::new();
         let mut malformed = Vec::new();
@@ -100,22 +100,25 @@ impl KeyReader {
                     for builder in &mut builders {
                         builder.truncate(locators.len());
                     }
-                    malformed.push((*index, why));
+                    malformed.push(MalformedRow { locator: *index, reason: why });
                 }
             }
         }
-        Run { inheritances, ..Run::new(Decoded { columns: Builder::finish_all(builders), locators, malformed }) }
+        MessageRows {
+            inheritances,
+            ..MessageRows::new(DecodedRows { columns: Builder::finish_all(builders), locators, malformed })
+        }
     }
 
     /// The key column with its index, if the table's key has just that one.
     fn only_column(&self) -> Option<(usize, &Field)> {
-        self.wanted.key_fields().next().filter(|_| self.wanted.key_width == Some(1))
+        self.payload_columns.key_fields().next().filter(|_| self.payload_columns.key_width == Some(1))
     }
 
     /// The encoding that `key` is read in, given the table's key columns and `key_format:`.
     fn encoding<'a>(&self, key: &'a [u8]) -> KeyEncoding<'a> {
         let Some((_, only)) = self.only_column() else { return KeyEncoding::of(key) };
-        if self.wanted.has_text_keys {
+        if self.payload_columns.has_text_keys {
             return KeyEncoding::Plain;
         }
         match KeyEncoding::of(key) {
@@ -151,8 +154,8 @@ impl KeyReader {
         schema_cache: &mut ConnectSchemaCache<'a>,
         read: &[bool],
         builders: &mut [Builder],
-    ) -> Outcome<()> {
-        let fields = &self.wanted.fields;
+    ) -> DecodeResult<()> {
+        let fields = &self.payload_columns.fields;
         if !read.contains(&true) {
             return Ok(());
         }
@@ -183,12 +186,12 @@ impl KeyReader {
         }
     }
 
-    fn push_object(&self, json: &[u8], read: &[bool], builders: &mut [Builder]) -> Outcome<()> {
+    fn push_object(&self, json: &[u8], read: &[bool], builders: &mut [Builder]) -> DecodeResult<()> {
         self.push_members(&parse(json, "an object")?, read, builders)
     }
 
-    fn push_members(&self, members: &JsonMembers, read: &[bool], builders: &mut [Builder]) -> Outcome<()> {
-        for (field_index, field) in self.wanted.key_fields().filter(|(field_index, _)| read[*field_index]) {
+    fn push_members(&self, members: &JsonMembers, read: &[bool], builders: &mut [Builder]) -> DecodeResult<()> {
+        for (field_index, field) in self.payload_columns.key_fields().filter(|(field_index, _)| read[*field_index]) {
             key::push_member(members, field, &mut builders[field_index])?;
         }
         Ok(())
@@ -196,14 +199,14 @@ impl KeyReader {
 
     /// Reads a key of the form `Struct{a=1,b=2}`, in which nothing is escaped. It is accepted only if it names key
     /// columns, each once, and nothing else, since any other `,name=` could as well be part of a value.
-    fn push_struct(&self, text: &str, read: &[bool], builders: &mut [Builder]) -> Outcome<()> {
+    fn push_struct(&self, text: &str, read: &[bool], builders: &mut [Builder]) -> DecodeResult<()> {
         let members = struct_members(text);
         let find = |field: &Field| find_name(&field.name, members.iter().map(|member| member.name));
-        for (field_index, field) in self.wanted.key_fields().filter(|(field_index, _)| read[*field_index]) {
+        for (field_index, field) in self.payload_columns.key_fields().filter(|(field_index, _)| read[*field_index]) {
             let found = find(field).ok_or_else(|| key::missing_field_message(field))?;
             key::push_text(members[found].value.as_bytes(), field, &mut builders[field_index])?;
         }
-        if members.len() > self.wanted.key_fields().filter_map(|(_, field)| find(field)).count() {
+        if members.len() > self.payload_columns.key_fields().filter_map(|(_, field)| find(field)).count() {
             return Err(format!("{} seems to hold more than the key's columns", excerpt(text)));
         }
         Ok(())

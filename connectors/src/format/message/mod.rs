@@ -1,7 +1,7 @@
 //! What the message formats share. A message is a value with an optional key, and gives one row or one reject.
 //!
-//! A format implements [`Reader`], and a transport hands it a [`MessageBatch`]. The reader returns groups of rows, each
-//! read in one way, and the transport merges them back into the order of the messages.
+//! A format implements [`MessageReader`], and a transport hands it a [`MessageBatch`]. The reader returns groups of
+//! rows, each read in one way, and the transport merges them back into the order of the messages.
 
 mod batch;
 mod decoder;
@@ -19,5 +19,5 @@ pub use decoder::MessageDecoder;
 pub use key_columns::{KeyFiller, with_null_keys};
 pub use key_reader::KeyReader;
 pub(super) use merge::{OrderedRows, in_message_order};
-pub use reader::{Pick, Reader, RewrittenRows, Run, Wanted, merged};
+pub use reader::{MessageReader, MessageRows, PayloadColumns, RewrittenRows, RowRef, gather_column};
 pub use text::TextReader;

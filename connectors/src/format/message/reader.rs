@@ -11,11 +11,11 @@ use weir_exec::{Inheritance, Result};
 use weir_planner::{Field, Type};
 
 use super::{MessageBatch, MessageDecoder};
-use crate::format::Decoded;
+use crate::format::{DecodedRows, MalformedRow};
 
 /// The declared columns that come from a message's value or key. Metadata columns, such as `_key`, are not among them.
 #[derive(Clone, Default)]
-pub struct Wanted {
+pub struct PayloadColumns {
     /// A key column is nullable here even if it is declared `not null`, since a value may leave it to the key.
     pub fields: Vec<Field>,
     /// Whether the flow uses each field.
@@ -30,7 +30,7 @@ pub struct Wanted {
     pub has_text_keys: bool,
 }
 
-impl Wanted {
+impl PayloadColumns {
     /// Adds a declared column. `is_key` says whether the table's key names it.
     pub fn push(&mut self, field: &Field, used: bool, is_key: bool) {
         let in_key = used && is_key;
@@ -54,34 +54,35 @@ impl Wanted {
 
 /// A group of rows that were read in the same way from some of a batch's messages. A locator is a message's index, and
 /// a column that was not read has the null type.
-pub struct Run {
-    pub rows: Decoded,
+pub struct MessageRows {
+    pub rows: DecodedRows,
     /// Whether the rows are deletes, and not upserts.
     pub deletes: bool,
-    /// The rows that can be completed only from the table's state. Their column indexes refer to the [`Wanted`] fields.
+    /// The rows that can be completed only from the table's state. Their column indexes refer to the fields of
+    /// [`PayloadColumns`].
     pub inheritances: Vec<Inheritance>,
 }
 
-impl Run {
-    pub fn new(rows: Decoded) -> Run {
-        Run { rows, deletes: false, inheritances: Vec::new() }
+impl MessageRows {
+    pub fn new(rows: DecodedRows) -> MessageRows {
+        MessageRows { rows, deletes: false, inheritances: Vec::new() }
     }
 
     /// Wraps `rows` that were decoded from the messages at `indices`. It turns each locator from an index into
     /// `indices` into the message's own index.
-    pub fn from_subset(indices: &[u32], mut rows: Decoded) -> Run {
+    pub fn from_subset(indices: &[u32], mut rows: DecodedRows) -> MessageRows {
         for locator in &mut rows.locators {
             *locator = indices[*locator as usize];
         }
-        for (locator, _) in &mut rows.malformed {
+        for MalformedRow { locator, .. } in &mut rows.malformed {
             *locator = indices[*locator as usize];
         }
-        Run::new(rows)
+        MessageRows::new(rows)
     }
 
     /// A group with no rows, only malformed messages.
-    pub fn refused(malformed: Vec<(u32, String)>) -> Run {
-        Run::new(Decoded { columns: Vec::new(), locators: Vec::new(), malformed })
+    pub fn all_malformed(malformed: Vec<MalformedRow>) -> MessageRows {
+        MessageRows::new(DecodedRows { columns: Vec::new(), locators: Vec::new(), malformed })
     }
 }
 
@@ -89,7 +90,7 @@ impl Run {
 ///
 /// Both `read_` methods account for each message at `indices` exactly once, as a row or as malformed, in one of the
 /// groups that they return.
-pub trait Reader: Send + Sync {
+pub trait MessageReader: Send + Sync {
     /// Is called with values or keys before any of them is read, on a thread that may block. A format can fetch their
     /// schemas here.
     fn prepare(&mut self, _parts: &mut dyn Iterator<Item = &[u8]>) -> Result<()> {
@@ -97,10 +98,10 @@ pub trait Reader: Send + Sync {
     }
 
     /// Reads the values as rows. Every message at `indices` has a value.
-    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run>;
+    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<MessageRows>;
 
     /// Reads the key columns from the keys, or `only` the field at that index. Every message at `indices` has a key.
-    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<Run>;
+    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<MessageRows>;
 
     /// Whether a table's message with this value is a delete, like a message with no value.
     fn is_tombstone(&self, _value: &[u8]) -> bool {
@@ -109,7 +110,7 @@ pub trait Reader: Send + Sync {
 
     /// A JSON object that has the same names as the value's row, which shows what the row omits. Returns None if the
     /// format has no names, or the value cannot be read.
-    fn outline(&self, value: &[u8]) -> Option<Vec<u8>>;
+    fn row_json(&self, value: &[u8]) -> Option<Vec<u8>>;
 }
 
 /// Rows that have been rewritten as plain JSON, each with the index of its message.
@@ -125,27 +126,27 @@ impl RewrittenRows {
         self.rows.push(row);
     }
 
-    pub fn decode(&self, decoder: &MessageDecoder) -> Run {
-        Run::from_subset(&self.indices, decoder.decode(self.rows.iter().map(Vec::as_slice)))
+    pub fn decode(&self, decoder: &MessageDecoder) -> MessageRows {
+        MessageRows::from_subset(&self.indices, decoder.decode(self.rows.iter().map(Vec::as_slice)))
     }
 }
 
 /// The index of a group among others, and of a row in that group. It is a tuple because Arrow's `interleave` takes one.
-pub type Pick = (usize, usize);
+pub type RowRef = (usize, usize);
 
-/// Gathers one column of the picked rows. Each of the `runs` must have rows.
-pub fn merged(runs: &[Run], column: usize, ty: &Type, picks: &[Pick]) -> Result<ArrayRef> {
+/// Gathers one column of the rows at `row_refs`. Each of the `groups` must have rows.
+pub fn gather_column(groups: &[MessageRows], column: usize, ty: &Type, row_refs: &[RowRef]) -> Result<ArrayRef> {
     let stored = ty.arrow();
-    if *ty == Type::Null || picks.is_empty() {
-        return Ok(new_null_array(&stored, picks.len()));
+    if *ty == Type::Null || row_refs.is_empty() {
+        return Ok(new_null_array(&stored, row_refs.len()));
     }
-    let typed = |run: &Run| match &run.rows.columns[column] {
+    let typed = |group: &MessageRows| match &group.rows.columns[column] {
         unread if unread.data_type().is_null() => new_null_array(&stored, unread.len()),
         read => Arc::clone(read),
     };
-    let arrays: Vec<ArrayRef> = runs.iter().map(typed).collect();
+    let arrays: Vec<ArrayRef> = groups.iter().map(typed).collect();
     match arrays.as_slice() {
-        [only] if only.len() == picks.len() => Ok(Arc::clone(only)),
-        several => Ok(interleave(&several.iter().map(|array| array.as_ref()).collect::<Vec<&dyn Array>>(), picks)?),
+        [only] if only.len() == row_refs.len() => Ok(Arc::clone(only)),
+        several => Ok(interleave(&several.iter().map(|array| array.as_ref()).collect::<Vec<&dyn Array>>(), row_refs)?),
     }
 }

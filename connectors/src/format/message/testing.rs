@@ -3,7 +3,7 @@
 use weir_planner::{Column, Field, Type};
 use weir_values::TimeFormat;
 
-use super::{KeyValue, MessageBatch, Reader, Run, Wanted};
+use super::{KeyValue, MessageBatch, MessageReader, MessageRows, PayloadColumns};
 
 /// A message that owns its bytes.
 #[derive(Debug)]
@@ -23,7 +23,7 @@ impl TestMessage {
 }
 
 /// A table whose key is its first `key_width` columns.
-pub fn table(key_width: usize) -> Wanted {
+pub fn table(key_width: usize) -> PayloadColumns {
     let columns = [
         ("id", Type::Int),
         ("lines", Type::List(Box::new(Type::Record(vec![Column::new("n", Type::Int)])))),
@@ -32,11 +32,11 @@ pub fn table(key_width: usize) -> Wanted {
         ("at", Type::Timestamp),
         ("note", Type::String),
     ];
-    let mut wanted = Wanted { key_width: Some(key_width), ..Wanted::default() };
+    let mut payload_columns = PayloadColumns { key_width: Some(key_width), ..PayloadColumns::default() };
     for (index, (name, ty)) in columns.into_iter().enumerate() {
-        wanted.push(&Field::plain(name, ty, &TimeFormat::default()), true, index < key_width);
+        payload_columns.push(&Field::plain(name, ty, &TimeFormat::default()), true, index < key_width);
     }
-    wanted
+    payload_columns
 }
 
 fn batch_of(inputs: &[TestMessage]) -> MessageBatch {
@@ -49,20 +49,20 @@ fn batch_of(inputs: &[TestMessage]) -> MessageBatch {
 
 /// Reads the messages, and returns for each why it is malformed, or None if it gave a row. If a message has no value,
 /// its key is read.
-pub fn reject_reasons(reader: &dyn Reader, inputs: &[TestMessage]) -> Vec<Option<String>> {
+pub fn reject_reasons(reader: &dyn MessageReader, inputs: &[TestMessage]) -> Vec<Option<String>> {
     let messages = batch_of(inputs);
     let (valued, tombstones): (Vec<u32>, Vec<u32>) =
         (0..messages.count()).partition(|index| messages.get(*index).value.is_some());
-    let mut runs = reader.read_values(&messages, &valued);
-    runs.extend(reader.read_keys(&messages, &tombstones, None));
+    let mut groups = reader.read_values(&messages, &valued);
+    groups.extend(reader.read_keys(&messages, &tombstones, None));
     let mut outcomes: Vec<(u32, Option<String>)> = Vec::new();
-    for Run { rows, .. } in runs {
+    for MessageRows { rows, .. } in groups {
         for column in &rows.columns {
             assert_eq!(column.len(), rows.locators.len());
             column.to_data().validate_full().unwrap();
         }
         outcomes.extend(rows.locators.iter().map(|index| (*index, None)));
-        outcomes.extend(rows.malformed.iter().map(|(index, why)| (*index, Some(why.clone()))));
+        outcomes.extend(rows.malformed.iter().map(|row| (row.locator, Some(row.reason.clone()))));
     }
     outcomes.sort();
     assert!(outcomes.iter().map(|(index, _)| *index as usize).eq(0..inputs.len()), "{outcomes:?}");
@@ -70,7 +70,7 @@ pub fn reject_reasons(reader: &dyn Reader, inputs: &[TestMessage]) -> Vec<Option
 }
 
 /// Checks that each message has the same outcome in a batch as it has alone.
-pub fn check_batch(reader: &dyn Reader, inputs: &[TestMessage]) {
+pub fn check_batch(reader: &dyn MessageReader, inputs: &[TestMessage]) {
     let alone: Vec<Option<String>> = inputs.chunks(1).flat_map(|one| reject_reasons(reader, one)).collect();
     assert_eq!(reject_reasons(reader, inputs), alone);
 }

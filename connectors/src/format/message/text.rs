@@ -1,10 +1,10 @@
 //! Reads messages of JSON, CSV or TSV. A JSON row may stand in Kafka Connect's envelope.
 
 use super::key_reader::KeyReader;
-use super::reader::{Reader, RewrittenRows, Run, Wanted};
+use super::reader::{MessageReader, MessageRows, PayloadColumns, RewrittenRows};
 use super::{MessageBatch, MessageDecoder};
 use crate::format::connect::{ConnectRewriter, ConnectSchema, ConnectSchemaCache, Envelope, JsonMembers, parse};
-use crate::format::{Dialect, Outcome, find_name, quote_non_finite};
+use crate::format::{DecodeResult, Dialect, MalformedRow, find_name, quote_non_finite};
 
 const ENVELOPE_NAMES: [&str; 2] = ["schema", "payload"];
 
@@ -14,9 +14,9 @@ struct EnvelopePayload<'a, 's> {
     schema: Option<&'s ConnectSchema>,
 }
 
-/// The [`Reader`] for the text formats.
+/// The [`MessageReader`] for the text formats.
 pub struct TextReader {
-    wanted: Wanted,
+    payload_columns: PayloadColumns,
     values: MessageDecoder,
     keys: KeyReader,
     /// Whether envelopes are unwrapped. They are not for CSV, nor for a flow that declares only `schema` or `payload`,
@@ -27,15 +27,15 @@ pub struct TextReader {
 }
 
 impl TextReader {
-    pub fn new(dialect: Dialect, wanted: &Wanted) -> TextReader {
-        let values = MessageDecoder::with_dialect(dialect, &wanted.fields, &wanted.used);
+    pub fn new(dialect: Dialect, payload_columns: &PayloadColumns) -> TextReader {
+        let values = MessageDecoder::with_dialect(dialect, &payload_columns.fields, &payload_columns.used);
         let is_declared =
-            |name: &&str| find_name(name, wanted.fields.iter().map(|field| field.name.as_str())).is_some();
+            |name: &&str| find_name(name, payload_columns.fields.iter().map(|field| field.name.as_str())).is_some();
         let declared_envelope_names: Vec<&str> = ENVELOPE_NAMES.into_iter().filter(is_declared).collect();
         TextReader {
-            wanted: wanted.clone(),
-            keys: KeyReader::new(wanted, ConnectRewriter::CONNECT),
-            opens_envelopes: values.is_json() && declared_envelope_names.len() < wanted.fields.len(),
+            payload_columns: payload_columns.clone(),
+            keys: KeyReader::new(payload_columns, ConnectRewriter::CONNECT),
+            opens_envelopes: values.is_json() && declared_envelope_names.len() < payload_columns.fields.len(),
             values,
             declared_envelope_names,
         }
@@ -46,7 +46,7 @@ impl TextReader {
         &self,
         value: &'a [u8],
         schema_cache: &'s mut ConnectSchemaCache<'a>,
-    ) -> Outcome<Option<EnvelopePayload<'a, 's>>> {
+    ) -> DecodeResult<Option<EnvelopePayload<'a, 's>>> {
         if !self.opens_envelopes {
             return Ok(None);
         }
@@ -65,7 +65,7 @@ impl TextReader {
         &self,
         value: &'a [u8],
         schema_cache: &'s mut ConnectSchemaCache<'a>,
-    ) -> Outcome<Option<EnvelopePayload<'a, 's>>> {
+    ) -> DecodeResult<Option<EnvelopePayload<'a, 's>>> {
         let Some(envelope) = Envelope::read(value)? else { return Ok(None) };
         let schema = schema_cache.read(Some(envelope.schema));
         // A column called `payload` is the envelope's own member, unless the row inside has one too.
@@ -77,20 +77,27 @@ impl TextReader {
     }
 
     /// The row inside an envelope, as plain JSON. Returns None if the value is the row itself.
-    fn unwrapped<'a>(&self, value: &'a [u8], schema_cache: &mut ConnectSchemaCache<'a>) -> Outcome<Option<Vec<u8>>> {
+    fn unwrapped<'a>(
+        &self,
+        value: &'a [u8],
+        schema_cache: &mut ConnectSchemaCache<'a>,
+    ) -> DecodeResult<Option<Vec<u8>>> {
         let Some(EnvelopePayload { json, schema }) = self.open_envelope(value, schema_cache)? else { return Ok(None) };
         if schema.is_none() {
             return Ok(Some(json.to_vec()));
         }
         let members: JsonMembers = parse(json, "a row").map_err(|why| format!("the envelope's payload: {why}"))?;
-        ConnectRewriter::CONNECT.rewrite_row(&members, schema, &self.wanted.fields, &self.wanted.used).map(Some)
+        ConnectRewriter::CONNECT
+            .rewrite_row(&members, schema, &self.payload_columns.fields, &self.payload_columns.used)
+            .map(Some)
     }
 }
 
-impl Reader for TextReader {
-    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<Run> {
+impl MessageReader for TextReader {
+    fn read_values(&self, messages: &MessageBatch, indices: &[u32]) -> Vec<MessageRows> {
         let value = |index: &u32| messages.get(*index).value.unwrap_or_default();
-        let decode_bare = |indices: &[u32]| Run::from_subset(indices, self.values.decode(indices.iter().map(value)));
+        let decode_bare =
+            |indices: &[u32]| MessageRows::from_subset(indices, self.values.decode(indices.iter().map(value)));
         if !self.opens_envelopes || !indices.iter().map(value).any(Envelope::is_possible) {
             return vec![decode_bare(indices)];
         }
@@ -102,13 +109,13 @@ impl Reader for TextReader {
             match self.unwrapped(value(index), &mut schema_cache) {
                 Ok(None) => bare.push(*index),
                 Ok(Some(row)) => payloads.push(*index, row),
-                Err(why) => malformed.push((*index, why)),
+                Err(why) => malformed.push(MalformedRow { locator: *index, reason: why }),
             }
         }
-        vec![decode_bare(&bare), payloads.decode(&self.values), Run::refused(malformed)]
+        vec![decode_bare(&bare), payloads.decode(&self.values), MessageRows::all_malformed(malformed)]
     }
 
-    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<Run> {
+    fn read_keys(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> Vec<MessageRows> {
         vec![self.keys.read(messages, indices, only)]
     }
 
@@ -117,7 +124,7 @@ impl Reader for TextReader {
         self.values.is_json() && !declares_envelope && Envelope::has_null_payload(value)
     }
 
-    fn outline(&self, value: &[u8]) -> Option<Vec<u8>> {
+    fn row_json(&self, value: &[u8]) -> Option<Vec<u8>> {
         if !self.values.is_json() {
             return None;
         }

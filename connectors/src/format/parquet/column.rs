@@ -69,7 +69,7 @@ impl StoredColumn {
     }
 
     /// Converts an array from a reader of this column to one of the language's types.
-    pub fn in_own_type(&self, array: &ArrayRef, field: &Field) -> std::result::Result<ArrayRef, ArrowError> {
+    pub fn to_language_type(&self, array: &ArrayRef, field: &Field) -> std::result::Result<ArrayRef, ArrowError> {
         to_language_type(array, Some(field), field, &mut self.leaves.iter())
     }
 }

@@ -14,7 +14,7 @@ use weir_exec::Result;
 use weir_planner::{Field, Type};
 use weir_values::TimeFormat;
 
-use super::errors::{guarded, unreadable};
+use super::errors::{catch_parquet_failure, unreadable};
 use super::values::language_type;
 
 /// A file's footer, whose row counts have been checked.
@@ -25,26 +25,26 @@ pub struct Footer {
     /// Parquet stores each scalar within a column apart, as a leaf. This is the index of each column's first leaf.
     pub first_leaves: Vec<usize>,
     /// The index of the first row of each row group, and then the number of rows in the file.
-    pub bounds: Vec<usize>,
+    pub row_group_bounds: Vec<usize>,
 }
 
 impl Footer {
     /// Reads and checks the footer of `file`, which errors call `name`.
     pub fn read(file: &impl ChunkReader, name: &str) -> Result<Footer> {
-        let loaded = guarded(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))
+        let loaded = catch_parquet_failure(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))
             .map_err(|cause| unreadable(name, cause))?;
-        let bounds = group_bounds(loaded.metadata())
+        let row_group_bounds = group_bounds(loaded.metadata())
             .ok_or_else(|| unreadable(name, "the counts of rows in its footer do not agree"))?;
         Ok(Footer {
             metadata: Arc::clone(loaded.metadata()),
             columns: loaded.schema().fields().clone(),
             first_leaves: first_leaves(loaded.parquet_schema()),
-            bounds,
+            row_group_bounds,
         })
     }
 
     pub fn rows(&self) -> usize {
-        self.bounds[self.bounds.len() - 1]
+        self.row_group_bounds[self.row_group_bounds.len() - 1]
     }
 }
 

@@ -10,6 +10,6 @@ mod values;
 mod write;
 
 pub use column::StoredColumn;
-pub use errors::{guarded, unreadable_column};
+pub use errors::{catch_parquet_failure, unreadable_column};
 pub use footer::{Footer, stored_fields};
 pub use write::{add_batch, parquet_writer};

@@ -28,7 +28,7 @@ impl<R: ChunkReader + Clone + 'static> RowGroups for ColumnPages<'_, R> {
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
         let chunk = self.group.column(self.first_leaf + leaf);
         let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.num_rows(), None)?;
-        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages { pages, chunk_values: chunk.num_values() })))))
+        Ok(Box::new(OneChunk { pages: Some(Box::new(CheckedPages { pages, chunk_values: chunk.num_values() })) }))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -41,13 +41,15 @@ impl<R: ChunkReader + Clone + 'static> RowGroups for ColumnPages<'_, R> {
 }
 
 /// Yields the page reader of one column chunk, as the `parquet` crate expects an iterator over chunks.
-struct OneChunk(Option<Box<dyn PageReader>>);
+struct OneChunk {
+    pages: Option<Box<dyn PageReader>>,
+}
 
 impl Iterator for OneChunk {
     type Item = Result<Box<dyn PageReader>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.0.take().map(Ok)
+        self.pages.take().map(Ok)
     }
 }
 

@@ -15,7 +15,7 @@ use super::json::JsonText;
 use super::json::sample::{array_elements, object_lines, values_by_key};
 use super::numbers::NumberStyle;
 use super::text_start::BYTE_ORDER_MARK;
-use super::{Dialect, Format, Schema};
+use super::{Dialect, Format, SourceSchema};
 use value_class::ValueClass;
 
 /// A column is taken for real text once it has shown this many words, and they are the majority so far.
@@ -33,15 +33,20 @@ pub fn holds_strings(field: &Field) -> bool {
 }
 
 /// Returns the warnings for the used columns of `schema`, which was inferred from `head`.
-pub fn doubts(head: &[u8], at_eof: bool, schema: &Schema, dialect: &Dialect) -> Vec<StringColumnWarning> {
+pub fn string_column_warnings(
+    head: &[u8],
+    at_eof: bool,
+    schema: &SourceSchema,
+    dialect: &Dialect,
+) -> Vec<StringColumnWarning> {
     let head = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
     let mut warnings = Vec::new();
     if dialect.format == Format::Json {
-        let fields: Vec<&Field> = schema.wanted().map(|(_, field)| field).collect();
+        let fields: Vec<&Field> = schema.used_fields().map(|(_, field)| field).collect();
         check_members(&object_lines(head, dialect), &fields, "", dialect.numbers(None), &mut warnings);
     } else if let Some(sample) = sample(head, at_eof, dialect) {
         let numbers = dialect.numbers(Some(sample.delimiter));
-        for (index, field) in schema.wanted().filter(|(_, field)| field.ty == Type::String) {
+        for (index, field) in schema.used_fields().filter(|(_, field)| field.ty == Type::String) {
             let cells = sample.rows.iter().filter_map(|row| row.get(index));
             let cells = cells.filter(|cell| !dialect.is_null(cell.as_bytes()) && !is_usual_null(cell.as_bytes()));
             let values = cells.map(|cell| SampledValue {

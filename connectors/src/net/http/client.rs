@@ -22,7 +22,7 @@ use weir_planner::{Constant, OptionSpec, Options, Value};
 use super::retry_after::asked_wait;
 use crate::descriptor::Checked;
 use crate::net::{
-    self, Address, Attempt, CONNECT_TIMEOUT, Failure, Link, broken_connection, one_line, tls_config, with_causes,
+    self, Address, Attempt, CONNECT_TIMEOUT, Failure, Retrier, broken_connection, one_line, tls_config, with_causes,
 };
 
 pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -33,7 +33,7 @@ const MIN_SECRET_LENGTH: usize = 4;
 
 /// Where requests go, and what each of them carries.
 #[derive(Clone)]
-pub struct Endpoint {
+pub struct HttpEndpoint {
     /// The server's URL. Any user and password in it are sent as basic authentication.
     pub address: Address,
     pub headers: HeaderMap,
@@ -42,35 +42,35 @@ pub struct Endpoint {
     /// How long one request may take.
     pub timeout: Duration,
     /// The most bytes in a reply's body, once it is decompressed.
-    pub largest_reply: usize,
+    pub max_reply_bytes: usize,
     /// Whether redirects within the same server are followed. Only readers set this, since a redirected POST would lose
     /// its body.
     pub follows_redirects: bool,
 }
 
-impl Endpoint {
+impl HttpEndpoint {
     pub const OPTIONS: &[OptionSpec] =
         &[OptionSpec::secret("headers"), OptionSpec::harmless("ca"), OptionSpec::harmless("timeout")];
 
-    /// Reads `url` and [`Endpoint::OPTIONS`]. `example` is a URL for hints, without quotes.
-    pub fn new(url: &Value, options: &Options, example: &str) -> Checked<Endpoint> {
+    /// Reads `url` and [`HttpEndpoint::OPTIONS`]. `example` is a URL for hints, without quotes.
+    pub fn new(url: &Value, options: &Options, example: &str) -> Checked<HttpEndpoint> {
         let address = Address::new(url, &["http", "https"], example)?;
         let ca = net::ca(options, &address, "https")?;
-        Ok(Endpoint {
+        Ok(HttpEndpoint {
             address,
             headers: options.read("headers", headers)?.unwrap_or_default(),
             ca,
             timeout: net::timeout(options)?,
-            largest_reply: MAX_REPLY_BYTES,
+            max_reply_bytes: MAX_REPLY_BYTES,
             follows_redirects: false,
         })
     }
 
-    /// Makes the [`Link`] that retries requests to this endpoint. Its messages start with `subject` and the host.
-    pub fn link(&self, subject: &str, host: &Arc<dyn Host>) -> Link {
+    /// Makes the [`Retrier`] that retries requests to this endpoint. Its messages start with `subject` and the host.
+    pub fn retrier(&self, subject: &str, host: &Arc<dyn Host>) -> Retrier {
         let mut shown = self.address.clone();
         shown.url.set_path("");
-        Link::new(subject, &shown, host)
+        Retrier::new(subject, &shown, host)
     }
 }
 
@@ -136,17 +136,17 @@ impl Reply {
     }
 }
 
-/// A blocking client for one endpoint. Each call makes one attempt, and [`Link`] does the retries.
-pub struct Client {
+/// A blocking client for one endpoint. Each call makes one attempt, and [`Retrier`] does the retries.
+pub struct HttpClient {
     inner: reqwest::blocking::Client,
-    pub endpoint: Endpoint,
+    pub endpoint: HttpEndpoint,
     /// The texts to hide in messages. The longest come first, since one secret may contain another.
     secrets: Vec<String>,
 }
 
-impl Client {
+impl HttpClient {
     /// Builds the client, without connecting.
-    pub fn new(mut endpoint: Endpoint) -> Attempt<Client> {
+    pub fn new(mut endpoint: HttpEndpoint) -> Attempt<HttpClient> {
         let internal_error = |error: reqwest::Error| Error::Internal(format!("HTTP client: {}", error.without_url()));
         let origin = endpoint.address.url.origin();
         let follows = endpoint.follows_redirects;
@@ -176,7 +176,7 @@ impl Client {
             let login = inner.get(address.url.clone()).basic_auth(user, address.password.as_deref());
             endpoint.headers.extend(login.build().map_err(internal_error)?.headers().clone());
         }
-        Ok(Client { inner, secrets: secrets(&endpoint), endpoint })
+        Ok(HttpClient { inner, secrets: secrets(&endpoint), endpoint })
     }
 
     /// The endpoint's URL with more segments on its path, and more pairs in its query.
@@ -206,10 +206,10 @@ impl Client {
             compression_error: None,
         };
 
-        let largest = self.endpoint.largest_reply;
+        let largest = self.endpoint.max_reply_bytes;
         let too_large = || {
             let hint = "check the URL, or ask the server for smaller pages";
-            Failure::lasting(format!("the reply is larger than {}MiB", largest >> 20), hint)
+            Failure::permanent(format!("the reply is larger than {}MiB", largest >> 20), hint)
         };
         if response.content_length().is_some_and(|length| length > largest as u64) {
             return Err(too_large());
@@ -239,14 +239,14 @@ impl Client {
         let why = self.describe(reply);
         let wait = reply.asked_wait();
         match reply.status.as_u16() {
-            300..=399 => Failure::lasting(why, "give the URL that it redirects to"),
+            300..=399 => Failure::permanent(why, "give the URL that it redirects to"),
             // These are permanent, unless the server says when to come back. APIs answer 403 to a client that is too
             // fast.
-            403 | 409 | 413 | 420 | 423 if wait.is_some() => Failure::Passing { why, wait },
+            403 | 409 | 413 | 420 | 423 if wait.is_some() => Failure::Transient { why, wait },
             429 | 503 if wait.is_none() => Failure::busy(why),
-            401 | 403 | 407 => Failure::lasting(why, "check the login or the token, and its rights"),
-            408 | 425 | 429 | 500 | 502..=504 | 506.. => Failure::Passing { why, wait },
-            _ => Failure::lasting(why, "check the URL"),
+            401 | 403 | 407 => Failure::permanent(why, "check the login or the token, and its rights"),
+            408 | 425 | 429 | 500 | 502..=504 | 506.. => Failure::Transient { why, wait },
+            _ => Failure::permanent(why, "check the URL"),
         }
     }
 
@@ -269,7 +269,7 @@ impl Client {
         if error.is_builder() {
             let why = self.quote(with_causes(&error.without_url()).as_bytes());
             let hint = "check the URL, and `next:` if it is given; a URL must be shorter than 64KiB";
-            return Failure::lasting(format!("the request cannot be made: {why}"), hint);
+            return Failure::permanent(format!("the request cannot be made: {why}"), hint);
         }
         self.connection_failure(&error.without_url())
     }
@@ -302,7 +302,7 @@ pub fn with_parameter(url: &Url, name: &str, value: &str) -> Url {
 
 /// Collects all that may be a secret: the password, the sensitive headers, the path, the query, and the query's values
 /// other than names of databases, buckets and organisations.
-fn secrets(endpoint: &Endpoint) -> Vec<String> {
+fn secrets(endpoint: &HttpEndpoint) -> Vec<String> {
     let url = &endpoint.address.url;
     let mut secrets: Vec<String> = endpoint.address.password.iter().cloned().collect();
     for value in endpoint.headers.values().filter(|value| value.is_sensitive()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 
-use super::client::{Client, Endpoint, MAX_REPLY_BYTES};
+use super::client::{HttpClient, HttpEndpoint, MAX_REPLY_BYTES};
 use crate::net::{Address, Failure};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,21 +28,21 @@ pub fn post_json(url: &str, usual_path: &str, token: Option<&str>, body: String)
         headers.insert(AUTHORIZATION, bearer);
     }
     let target = address.url.clone();
-    let endpoint = Endpoint {
+    let endpoint = HttpEndpoint {
         address,
         headers,
         ca: None,
         timeout: TIMEOUT,
-        largest_reply: MAX_REPLY_BYTES,
+        max_reply_bytes: MAX_REPLY_BYTES,
         follows_redirects: false,
     };
-    let sent = Client::new(endpoint).and_then(|client| {
+    let sent = HttpClient::new(endpoint).and_then(|client| {
         let request = client.request(Method::POST, target).body(body);
         client.fetch(request)
     });
     match sent {
         Ok(_) => Ok(()),
-        Err(Failure::Passing { why, .. } | Failure::Lasting { why, .. }) => Err(why),
+        Err(Failure::Transient { why, .. } | Failure::Permanent { why, .. }) => Err(why),
         Err(Failure::Other(error)) => Err(error.to_string()),
     }
 }

@@ -19,8 +19,8 @@ use weir_planner::{Column, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
 use super::NAME;
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};
 use crate::format::avro::check_field_names;
-use crate::format::debezium::unsent_expiries;
-use crate::format::{Compression, FileFormat, Guards};
+use crate::format::debezium::expiry_warnings;
+use crate::format::{Compression, FileFormat, OutputEscaping};
 use crate::output::{FORMAT_OPTIONS, SinkColumns, StreamEncoder};
 use atomic_file::AtomicFile;
 use log_file::LogFile;
@@ -46,7 +46,7 @@ enum WriteMode {
 pub struct FileSinkOptions {
     path: PathBuf,
     format: FileFormat,
-    guards: Guards,
+    escaping: OutputEscaping,
     /// When a numbered part ends, or `None` if the flow asks for one file.
     rolling: Option<RollingPolicy>,
 }
@@ -69,7 +69,7 @@ impl SinkConnector for FileSinkOptions {
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
         let format = FileFormat::of_file(options)?;
-        let guards = Guards::read(options, format.syntax())?;
+        let escaping = OutputEscaping::read(options, format.basic_format())?;
         if format == FileFormat::Avro {
             check_field_names(options, columns)?;
         }
@@ -79,7 +79,7 @@ impl SinkConnector for FileSinkOptions {
         {
             return Err(emit.span.error(FINAL_IS_WHOLE, FINAL_HINT));
         }
-        Ok(FileSinkOptions { path: options.positional[0].path()?, format, guards, rolling })
+        Ok(FileSinkOptions { path: options.positional[0].path()?, format, escaping, rolling })
     }
 
     fn info(&self) -> SinkInfo {
@@ -87,13 +87,13 @@ impl SinkConnector for FileSinkOptions {
     }
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
-        let FileSinkOptions { path, format, guards, mut rolling } = self;
+        let FileSinkOptions { path, format, escaping, mut rolling } = self;
         let terminal = is_terminal(&path);
         if terminal && (!format.is_text() || Compression::of_path(&path).is_some()) {
             let message = format!("{} is a terminal, which cannot show binary output", path.display());
             return Err(Error::outside(message, "write it to a file or a pipe"));
         }
-        let sink_columns = SinkColumns::new(columns, sink, Guards { terminal, ..guards });
+        let sink_columns = SinkColumns::new(columns, sink, OutputEscaping { terminal, ..escaping });
         let is_final = sink_columns.is_final();
         if rolling.is_none() && format == FileFormat::Parquet && !is_final && opening.identity.is_some() {
             opening.host.warn(&format!(
@@ -128,7 +128,7 @@ impl SinkConnector for FileSinkOptions {
     }
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
-        Ok([overlap::check(plan)?, unsent_expiries(plan, NAME)].concat())
+        Ok([overlap::check(plan)?, expiry_warnings(plan, NAME)].concat())
     }
 }
 

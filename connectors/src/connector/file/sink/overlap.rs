@@ -11,7 +11,7 @@ use weir_planner::{Op, Plan, Sink, Value};
 
 use super::{FileSinkOptions, WriteMode};
 use crate::connector::file::real_path::resolved;
-use crate::connector::file::source::{MatchedFile, Pattern};
+use crate::connector::file::source::{FilePattern, MatchedFile};
 use crate::connector::file::{NAME, PlannedSource, file_sources};
 use crate::descriptor::{Checked, SinkConnector};
 
@@ -50,7 +50,7 @@ pub fn check(plan: &Plan) -> Checked<Vec<Diagnostic>> {
 
 /// The files that one source reads.
 struct SourceFiles {
-    pattern: Pattern,
+    pattern: FilePattern,
     /// Whether the source goes on looking for files during the run.
     is_live: bool,
     /// Where the part of the pattern that has no wildcard leads.
@@ -61,7 +61,7 @@ struct SourceFiles {
 
 impl SourceFiles {
     fn of(PlannedSource { source, is_live }: PlannedSource, must_list: bool) -> Checked<SourceFiles> {
-        let pattern = Pattern::new(&source.options.positional[0])?;
+        let pattern = FilePattern::new(&source.options.positional[0])?;
         // A pattern that cannot be listed stops the run before any sink starts.
         let files = if must_list { pattern.list().unwrap_or_default() } else { Vec::new() };
         Ok(SourceFiles { root: resolved(&pattern.root()), pattern, is_live, files })

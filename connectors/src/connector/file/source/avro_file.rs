@@ -15,8 +15,8 @@ use weir_exec::{Error, Provenance, Result, Slice};
 
 use super::bounded::BoundedFileReader;
 use super::position::{FileProgress, FileStamp};
-use crate::format::Decoded;
-use crate::format::avro::{Block, BlockData, BlockDecoder, ContainerHeader, unreadable};
+use crate::format::avro::{BlockDecoder, CompressedBlock, ContainerHeader, UnpackedBlock, unreadable_file};
+use crate::format::{DecodedRows, MalformedRow};
 use crate::input::batching::{ReadBudget, ReadRound};
 use crate::input::context::ReadContext;
 use crate::input::text::ReadPosition;
@@ -64,7 +64,7 @@ struct AvroFileDecoder {
 
 /// A block that has been read, and not yet decoded.
 struct ChosenBlock {
-    block: Block,
+    block: CompressedBlock,
     /// Where the block starts in the file.
     offset: u64,
     rows_before: u64,
@@ -86,7 +86,7 @@ impl AvroFile {
     pub fn open(file: Arc<File>, stamp: FileStamp, progress: &FileProgress, context: &ReadContext) -> Result<AvroFile> {
         let name = &progress.name;
         let mut reader = MeasuredReader { file: BufReader::new(file), offset: 0, crc: Hasher::new() };
-        let header = ContainerHeader::read(&mut reader).map_err(|cause| unreadable(name, cause))?;
+        let header = ContainerHeader::read(&mut reader).map_err(|cause| unreadable_file(name, cause))?;
         if progress.position.offset > 0 {
             let is_same = reader
                 .resume(progress.position, stamp == progress.stamp)
@@ -95,7 +95,8 @@ impl AvroFile {
                 return Err(progress.changed());
             }
         }
-        let blocks = BlockDecoder::new(&header, &context.format.schema).map_err(|cause| unreadable(name, cause))?;
+        let blocks =
+            BlockDecoder::new(&header, &context.format.schema).map_err(|cause| unreadable_file(name, cause))?;
         // The decoder finds its columns by itself. This call refuses, or warns of, those that the file lacks.
         context.find_columns(name, &blocks.column_names())?;
         let decoder = Arc::new(AvroFileDecoder { name: name.clone(), partition: progress.partition, blocks });
@@ -110,7 +111,7 @@ impl BoundedFileReader for AvroFile {
             let block =
                 self.header.read_block(&mut self.reader).map_err(|cause| self.decoder.damaged(offset, &cause))?;
             budget.rows = budget.rows.saturating_sub(block.count.max(1));
-            budget.memory = budget.memory.saturating_sub(block.stored_bytes() * DECODED_SIZE_FACTOR);
+            budget.memory = budget.memory.saturating_sub(block.compressed_bytes() * DECODED_SIZE_FACTOR);
             let rows_before = self.rows;
             self.rows = rows_before.saturating_add(block.count as u64);
             self.chosen.push(ChosenBlock { block, offset, rows_before });
@@ -138,7 +139,7 @@ impl BoundedFileReader for AvroFile {
 
 impl AvroFileDecoder {
     fn damaged(&self, offset: u64, cause: &str) -> Error {
-        unreadable(&self.name, format!("the block at byte {offset}: {cause}"))
+        unreadable_file(&self.name, format!("the block at byte {offset}: {cause}"))
     }
 
     fn decode(self: &Arc<Self>, chosen: ChosenBlock) -> Result<ReadRound> {
@@ -147,9 +148,10 @@ impl AvroFileDecoder {
         if is_empty {
             return Ok(ReadRound::default());
         }
-        let Decoded { columns, locators, malformed } = self.blocks.decode(&data)?;
-        let held_bytes = data.size();
+        let DecodedRows { columns, locators, malformed } = self.blocks.decode(&data)?;
+        let held_bytes = data.memory_bytes();
         let provenance = Arc::new(BlockProvenance { file: Arc::clone(self), data, rows_before: chosen.rows_before });
+        let malformed = MalformedRow::into_pairs(malformed);
         let slice = Slice { columns, partition: self.partition, locators, malformed, provenance };
         Ok(ReadRound { slices: vec![slice], held_bytes, ..ReadRound::default() })
     }
@@ -158,13 +160,13 @@ impl AvroFileDecoder {
 /// Finds a rejected row again. Its locator is its index in the block.
 struct BlockProvenance {
     file: Arc<AvroFileDecoder>,
-    data: BlockData,
+    data: UnpackedBlock,
     rows_before: u64,
 }
 
 impl Provenance for BlockProvenance {
     fn describe(&self, locator: u32) -> (String, String) {
         let row = self.rows_before + u64::from(locator) + 1;
-        (format!("{}:{row}", self.file.name), self.file.blocks.show(&self.data, locator as usize))
+        (format!("{}:{row}", self.file.name), self.file.blocks.datum_as_json(&self.data, locator as usize))
     }
 }

@@ -15,7 +15,7 @@ use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
 
 use super::avro_file::AvroFile;
 use super::parquet_file::ParquetFileReader;
-use super::pattern::{MatchedFile, Pattern};
+use super::pattern::{FilePattern, MatchedFile};
 use super::position::{FileProgress, FileSourcePosition, FileStamp};
 use super::text_file::TextFile;
 use crate::descriptor::saved_position;
@@ -74,7 +74,7 @@ pub struct BoundedFiles {
 }
 
 impl BoundedFiles {
-    pub fn open(pattern: &Pattern, context: ReadContext, opening: &Opening) -> Result<BoundedFiles> {
+    pub fn open(pattern: &FilePattern, context: ReadContext, opening: &Opening) -> Result<BoundedFiles> {
         let mut stored: FileSourcePosition = saved_position(opening)?.unwrap_or_default();
         let files = pattern.list()?;
         if files.is_empty() && stored.files.is_empty() {

@@ -17,7 +17,7 @@ use serde_json::{Value as Json, json};
 use weir_exec::{Delivery, Error, Host, Limits, Opening, Result, Source};
 
 use super::followed_file::{FileId, FollowedFile, file_id};
-use super::pattern::Pattern;
+use super::pattern::FilePattern;
 use super::position::{FileProgress, FileSourcePosition};
 use crate::descriptor::saved_position;
 use crate::format::Compression;
@@ -38,7 +38,7 @@ pub struct FollowedFiles {
 
 /// Finds the files to follow, and reads what they gain.
 struct FileWatcher {
-    pattern: Pattern,
+    pattern: FilePattern,
     context: ReadContext,
     host: Arc<dyn Host>,
     followed: Vec<FollowedFile>,
@@ -50,7 +50,7 @@ struct FileWatcher {
 }
 
 impl FollowedFiles {
-    pub fn open(pattern: Pattern, context: ReadContext, opening: &Opening) -> Result<FollowedFiles> {
+    pub fn open(pattern: FilePattern, context: ReadContext, opening: &Opening) -> Result<FollowedFiles> {
         let stored: FileSourcePosition = saved_position(opening)?.unwrap_or_default();
         let mut watcher = FileWatcher {
             pattern,

@@ -1,7 +1,7 @@
 //! One followed file. It is held open, so it stays the same file under any name.
 //!
 //! Each read starts a little before where the last one ended. If those bytes are not as they were, the file has been
-//! truncated, even if it has since grown past that place.
+//! truncated, even if it has since grown past that offset.
 //!
 //! A writer that does not append goes on at its own offset after a truncation, which leaves NULs up to there. The text
 //! then starts after them.
@@ -98,7 +98,7 @@ impl FollowedFile {
             let of_head = |head: &[u8]| ends_lines_in_returns(head, &context.format.dialect);
             let has_returns = peek(&mut reader, of_head, |_| false).map_err(|error| self.text.unreadable(error))?;
             if has_returns {
-                reader = buffered(ReturnsAsLineFeeds(reader));
+                reader = buffered(ReturnsAsLineFeeds { inner: reader });
             }
             self.has_returns = Some(has_returns);
         }

@@ -10,19 +10,20 @@ use weir_exec::{Error, Result};
 use weir_planner::{Field, Settings, Source};
 use weir_values::TimeFormat;
 
-use super::pattern::{MatchedFile, Pattern};
+use super::pattern::{FilePattern, MatchedFile};
 use super::shared_file::SharedFile;
 use super::text_file::lines_of;
 use crate::descriptor::Checked;
 use crate::format::{
-    Dialect, FileFormat, HEAD, Schema, avro, doubts, holds_strings, infer_fields, parquet, whole_lines,
+    Dialect, FileFormat, HEAD_BYTES, SourceSchema, avro, holds_strings, infer_fields, parquet, string_column_warnings,
+    whole_lines,
 };
 use crate::input::context::InputFormat;
 use crate::input::segment::MAX_ROW_BYTES;
 use crate::input::text::line_too_long;
 
 /// Infers the columns. An error points at `span`, where the flow gives the path.
-pub fn fields(pattern: &Pattern, input: &InputFormat, settings: &Settings, span: Span) -> Checked<Vec<Field>> {
+pub fn fields(pattern: &FilePattern, input: &InputFormat, settings: &Settings, span: Span) -> Checked<Vec<Field>> {
     let time = TimeFormat { zone: settings.timezone.clone(), ..TimeFormat::default() };
     of_first_file(pattern, input, &time).map_err(|error| match error {
         Error::Outside { message, hint } => span.error(message, hint),
@@ -32,28 +33,28 @@ pub fn fields(pattern: &Pattern, input: &InputFormat, settings: &Settings, span:
 
 /// Warns of used columns that were inferred as strings, though their values hardly look like strings.
 pub fn warn_of_string_columns(source: &Source) -> Checked<Vec<Diagnostic>> {
-    let schema = Schema::of(source);
+    let schema = SourceSchema::of(source);
     let format = FileFormat::of_file(&source.options)?;
-    if !source.inferred || !format.is_text() || !schema.wanted().any(|(_, field)| holds_strings(field)) {
+    if !source.inferred || !format.is_text() || !schema.used_fields().any(|(_, field)| holds_strings(field)) {
         return Ok(Vec::new());
     }
     let path = &source.options.positional[0];
-    let dialect = Dialect::read(&source.options, format.syntax())?;
+    let dialect = Dialect::read(&source.options, format.basic_format())?;
     // The file was read a moment ago. If it no longer can be, the run says so.
-    let read = first_file(&Pattern::new(path)?).and_then(|(found, file)| head_of(&found, file, &dialect));
+    let read = first_file(&FilePattern::new(path)?).and_then(|(found, file)| head_of(&found, file, &dialect));
     let Ok(TextHead { head, ends }) = read else { return Ok(Vec::new()) };
-    let found = doubts(whole_lines(&head, ends), ends, &schema, &dialect);
-    Ok(found.into_iter().map(|doubt| path.span.error(doubt.message, doubt.hint)).collect())
+    let found = string_column_warnings(whole_lines(&head, ends), ends, &schema, &dialect);
+    Ok(found.into_iter().map(|warning| path.span.error(warning.message, warning.hint)).collect())
 }
 
-fn of_first_file(pattern: &Pattern, input: &InputFormat, time: &TimeFormat) -> Result<Vec<Field>> {
+fn of_first_file(pattern: &FilePattern, input: &InputFormat, time: &TimeFormat) -> Result<Vec<Field>> {
     let (found, file) = first_file(pattern)?;
     if let Some(fields) = stored_fields(&found, &file, input.format, time)? {
         return Ok(fields);
     }
     let dialect = &input.dialect;
     let TextHead { head, ends } = head_of(&found, file, dialect)?;
-    infer_fields(whole_lines(&head, ends), ends, dialect, time).map_err(|refusal| refusal.of(&found.name))
+    infer_fields(whole_lines(&head, ends), ends, dialect, time).map_err(|unreadable| unreadable.into_error(&found.name))
 }
 
 /// Returns the columns that a file says it has, or `None` for text, which says nothing of types.
@@ -74,7 +75,7 @@ pub fn stored_fields(
 }
 
 /// Opens the first file that is not empty, or the very first if all are.
-fn first_file(pattern: &Pattern) -> Result<(MatchedFile, Arc<File>)> {
+fn first_file(pattern: &FilePattern) -> Result<(MatchedFile, Arc<File>)> {
     let files = pattern.list()?;
     let index = files.iter().position(|found| found.metadata.len() > 0).unwrap_or(0);
     let found = files.into_iter().nth(index).ok_or_else(|| pattern.nothing_found())?;
@@ -99,7 +100,7 @@ pub fn head_of(found: &MatchedFile, file: Arc<File>, dialect: &Dialect) -> Resul
         if head.len() > MAX_ROW_BYTES {
             return Err(line_too_long(&found.name, 1));
         }
-        ends = lines.by_ref().take(HEAD as u64).read_to_end(&mut head).map_err(failed)? < HEAD;
+        ends = lines.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head).map_err(failed)? < HEAD_BYTES;
     }
     Ok(TextHead { head, ends })
 }

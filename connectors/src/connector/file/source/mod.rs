@@ -25,10 +25,10 @@ use crate::format::{Compression, Dialect, FileFormat};
 use crate::input::context::{InputFormat, ReadContext};
 use bounded::BoundedFiles;
 use follow::FollowedFiles;
-pub use pattern::{MatchedFile, Pattern};
+pub use pattern::{FilePattern, MatchedFile};
 
 pub struct FileSourceOptions {
-    pattern: Pattern,
+    pattern: FilePattern,
     /// Where the flow gives the path, for errors.
     path_span: Span,
     input: InputFormat,
@@ -49,7 +49,7 @@ impl SourceConnector for FileSourceOptions {
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         let path = &options.positional[0];
-        let pattern = Pattern::new(path)?;
+        let pattern = FilePattern::new(path)?;
         let format = FileFormat::of_file(options)?;
         let follows = options.flag("follow")?;
         let input = InputFormat::parse(options, format)?;

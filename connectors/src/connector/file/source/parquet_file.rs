@@ -18,8 +18,8 @@ use weir_planner::Field;
 use super::bounded::BoundedFileReader;
 use super::position::{FileProgress, FileStamp};
 use super::shared_file::SharedFile;
-use crate::format::parquet::{Footer, StoredColumn, guarded, unreadable_column};
-use crate::format::{Conformed, Schema, conform_column};
+use crate::format::parquet::{Footer, StoredColumn, catch_parquet_failure, unreadable_column};
+use crate::format::{Conformed, SourceSchema, conform_column};
 use crate::input::batching::{ReadBudget, ReadRound};
 use crate::input::context::ReadContext;
 use crate::input::provenance::row_as_json;
@@ -35,7 +35,7 @@ const WRONG_COUNT: &str = "it has not as many rows as the footer says";
 struct ParquetFileInfo {
     name: String,
     partition: u32,
-    schema: Arc<Schema>,
+    schema: Arc<SourceSchema>,
 }
 
 /// A row group that is being read. Rows are numbered through the whole file.
@@ -110,7 +110,7 @@ impl ParquetFileReader {
 
     /// Opens the row group that holds the next row, from that row on.
     fn next_group(&self) -> Result<RowGroupReader> {
-        let bounds = &self.footer.bounds;
+        let bounds = &self.footer.row_group_bounds;
         let index = bounds.partition_point(|bound| *bound <= self.chosen) - 1;
         let start = bounds[index];
         let end = bounds[index + 1];
@@ -119,12 +119,14 @@ impl ParquetFileReader {
         let row_bytes = cell_bytes.clamp(MIN_CELL_BYTES, SLICE_BYTES) * self.columns.len().max(1);
         let slice_rows = (SLICE_BYTES / row_bytes).clamp(1, SLICE_ROWS).min(end - start);
         let open = |column: &Arc<StoredColumn>, field: &Field| -> Result<ColumnReader> {
-            let batches = guarded(|| column.reader(&self.file, &self.footer, index, self.chosen - start, slice_rows))
-                .map_err(|cause| unreadable_column(&self.info.name, &field.name, cause))?;
+            let batches = catch_parquet_failure(|| {
+                column.reader(&self.file, &self.footer, index, self.chosen - start, slice_rows)
+            })
+            .map_err(|cause| unreadable_column(&self.info.name, &field.name, cause))?;
             Ok(ColumnReader { column: Arc::clone(column), batches })
         };
         let mut readers = Vec::new();
-        for (column, (_, field)) in self.columns.iter().zip(self.info.schema.wanted()) {
+        for (column, (_, field)) in self.columns.iter().zip(self.info.schema.used_fields()) {
             readers.push(column.as_ref().map(|column| open(column, field)).transpose()?);
         }
         Ok(RowGroupReader { readers, decoded: self.chosen, chosen: self.chosen, end, slice_rows, row_bytes })
@@ -136,12 +138,12 @@ fn used_columns(footer: &Footer, file_name: &str, context: &ReadContext) -> Resu
     let names: Vec<&str> = footer.columns.iter().map(|column| column.name().as_str()).collect();
     let indexes = context.find_columns(file_name, &names)?;
     let mut columns = Vec::new();
-    for (index, (_, field)) in indexes.into_iter().zip(context.format.schema.wanted()) {
+    for (index, (_, field)) in indexes.into_iter().zip(context.format.schema.used_fields()) {
         let Some(index) = index else {
             columns.push(None);
             continue;
         };
-        let column = guarded(|| StoredColumn::new(footer, index, field))
+        let column = catch_parquet_failure(|| StoredColumn::new(footer, index, field))
             .map_err(|cause| unreadable_column(file_name, &field.name, cause))?;
         columns.push(Some(Arc::new(column)));
     }
@@ -190,7 +192,7 @@ impl RowGroupReader {
     fn decode(&mut self, info: &Arc<ParquetFileInfo>) -> Result<ReadRound> {
         let starts = (self.decoded..self.chosen).step_by(self.slice_rows);
         let ranges: Vec<_> = starts.map(|first| first..self.chosen.min(first + self.slice_rows)).collect();
-        let fields: Vec<&Field> = info.schema.wanted().map(|(_, field)| field).collect();
+        let fields: Vec<&Field> = info.schema.used_fields().map(|(_, field)| field).collect();
         let is_last_round = self.chosen == self.end;
         let read_column = |(reader, field): (&mut Option<ColumnReader>, &Field)| -> Result<Vec<Conformed>> {
             let Some(reader) = reader else { return Ok(ranges.iter().map(|rows| nulls(field, rows.len())).collect()) };
@@ -213,25 +215,29 @@ impl RowGroupReader {
 
 impl ColumnReader {
     fn next_batch(&mut self, info: &ParquetFileInfo, field: &Field) -> Result<Option<ArrayRef>> {
-        guarded(|| self.batches.next().map(|batch| batch.map(|batch| Arc::clone(batch.column(0)))).transpose())
-            .map_err(|cause| unreadable_column(&info.name, &field.name, cause))
+        catch_parquet_failure(|| {
+            self.batches.next().map(|batch| batch.map(|batch| Arc::clone(batch.column(0)))).transpose()
+        })
+        .map_err(|cause| unreadable_column(&info.name, &field.name, cause))
     }
 
     /// Reads the next `count` values, and converts them to the field's type.
     fn read(&mut self, info: &ParquetFileInfo, field: &Field, count: usize) -> Result<Conformed> {
         let array = self.next_batch(info, field)?.filter(|array| array.len() == count);
         let array = array.ok_or_else(|| unreadable_column(&info.name, &field.name, WRONG_COUNT))?;
-        guarded(|| conform_column(&self.column.in_own_type(&array, field)?, field, &info.schema)).map_err(|cause| {
-            let message = format!("column `{}` of {} cannot be read as {}: {cause}", field.name, info.name, field.ty);
-            Error::outside(message, "declare it with another type, or leave it out")
-        })
+        catch_parquet_failure(|| conform_column(&self.column.to_language_type(&array, field)?, field, &info.schema))
+            .map_err(|cause| {
+                let message =
+                    format!("column `{}` of {} cannot be read as {}: {cause}", field.name, info.name, field.ty);
+                Error::outside(message, "declare it with another type, or leave it out")
+            })
     }
 }
 
 /// Stands in for a column that the file lacks.
 fn nulls(field: &Field, count: usize) -> Conformed {
     let column = new_null_array(&field.ty.arrow(), count);
-    Conformed { stored: Arc::clone(&column), column, misfits: Vec::new() }
+    Conformed { stored: Arc::clone(&column), column, malformed: Vec::new() }
 }
 
 /// Makes a slice of the `count` rows from `first` on. A row is malformed if any of its values does not fit its field.
@@ -240,7 +246,7 @@ fn slice_of(info: &Arc<ParquetFileInfo>, first: usize, count: usize, used: Vec<C
     let mut stored = Vec::new();
     let mut malformed = BTreeMap::new();
     for conformed in used {
-        for (row, message) in conformed.misfits {
+        for (row, message) in conformed.malformed {
             malformed.entry(row).or_insert(message);
         }
         read.push(conformed.column);
@@ -254,7 +260,7 @@ fn slice_of(info: &Arc<ParquetFileInfo>, first: usize, count: usize, used: Vec<C
     }
     let unused: ArrayRef = Arc::new(NullArray::new(locators.len()));
     let mut columns = vec![unused; info.schema.fields.len()];
-    for ((index, _), column) in info.schema.wanted().zip(read) {
+    for ((index, _), column) in info.schema.used_fields().zip(read) {
         columns[index] = column;
     }
     let provenance = Arc::new(ParquetProvenance { info: Arc::clone(info), first, stored });
@@ -270,7 +276,7 @@ struct ParquetProvenance {
 
 impl Provenance for ParquetProvenance {
     fn describe(&self, locator: u32) -> (String, String) {
-        let names: Vec<&str> = self.info.schema.wanted().map(|(_, field)| field.name.as_str()).collect();
+        let names: Vec<&str> = self.info.schema.used_fields().map(|(_, field)| field.name.as_str()).collect();
         let row = locator as usize;
         (format!("{}:{}", self.info.name, self.first + row + 1), row_as_json(&names, &self.stored, row))
     }

@@ -15,7 +15,7 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// The path of a file source, which may be a glob.
 #[derive(Clone)]
-pub struct Pattern {
+pub struct FilePattern {
     /// The pattern as it is written in the flow.
     pub text: String,
     /// The folder that the pattern is relative to. It is empty if the pattern is absolute.
@@ -33,8 +33,8 @@ pub struct MatchedFile {
     pub metadata: Metadata,
 }
 
-impl Pattern {
-    pub fn new(value: &Value) -> Checked<Pattern> {
+impl FilePattern {
+    pub fn new(value: &Value) -> Checked<FilePattern> {
         let text = value.text()?;
         let base = if Path::new(text).is_absolute() {
             PathBuf::new()
@@ -51,7 +51,7 @@ impl Pattern {
         }
         let escaped = PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()));
         let glob = is_glob.then(|| escaped.join(text).to_string_lossy().into_owned());
-        Ok(Pattern { text: text.to_string(), base, glob })
+        Ok(FilePattern { text: text.to_string(), base, glob })
     }
 
     pub fn path_of(&self, name: &str) -> PathBuf {
@@ -114,9 +114,10 @@ impl Pattern {
 
     pub fn nothing_found(&self) -> Error {
         let problem = if self.glob.is_some() { "no file matches" } else { "there is no file" };
-        let hint = match self.base.as_os_str().is_empty() {
-            true => "check the path".to_string(),
-            false => format!("check the path, which is relative to {}", self.base.display()),
+        let hint = if self.base.as_os_str().is_empty() {
+            "check the path".to_string()
+        } else {
+            format!("check the path, which is relative to {}", self.base.display())
         };
         Error::outside(format!("{problem} {}", self.text), hint)
     }

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 use weir_exec::Error;
 
-use crate::format::Header;
+use crate::format::CsvHeader;
 use crate::input::text::ReadPosition;
 
 /// The position of a whole file source.
@@ -36,7 +36,7 @@ pub struct FileProgress {
     pub start: u64,
     /// A followed file's header, which is no longer in the file once that is truncated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub header: Option<Header>,
+    pub header: Option<CsvHeader>,
     /// The offset at which a truncation cut a followed file's line in two, until something after it has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_line: Option<u64>,

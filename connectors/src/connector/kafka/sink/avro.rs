@@ -9,10 +9,10 @@ use weir_planner::{Column, Options, Value};
 
 use super::frames::{begin_frame, write_key, write_value};
 use crate::descriptor::Checked;
-use crate::format::avro::{RecordWriter, Registry, VALUE_RECORD, check_field_names};
+use crate::format::avro::{RecordWriter, SchemaRegistry, VALUE_RECORD, check_field_names};
 use crate::format::is_upsert;
 use crate::format::message::key::TextKey;
-use crate::net::http::Endpoint;
+use crate::net::http::HttpEndpoint;
 
 /// The schema registry's subjects under which a sink registers its schemas.
 pub struct SchemaSubjects {
@@ -40,7 +40,7 @@ impl SchemaSubjects {
 
 /// Registers the record called `name`, which has the columns at `indexes`, and gives its writer.
 fn register(
-    registry: &Registry,
+    registry: &SchemaRegistry,
     subject: &str,
     name: &str,
     all: &[Column],
@@ -62,13 +62,13 @@ pub struct AvroEncoder {
 impl AvroEncoder {
     /// Registers the schemas. `key` has the indexes of the key's columns.
     pub fn open(
-        registry: Endpoint,
+        registry: HttpEndpoint,
         subjects: &SchemaSubjects,
         columns: &[Column],
         key: Option<&[usize]>,
         host: &Arc<dyn Host>,
     ) -> Result<AvroEncoder> {
-        let registry = Registry::connect(registry, host)?;
+        let registry = SchemaRegistry::connect(registry, host)?;
         let value = register(&registry, &subjects.value, VALUE_RECORD, columns, (0..columns.len()).collect())?;
 
         let mut avro_key = None;
@@ -85,8 +85,8 @@ impl AvroEncoder {
 
 impl Encoder for AvroEncoder {
     fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
-        let values = self.value.messages(rows);
-        let avro_keys = self.avro_key.as_ref().map(|key| key.messages(rows));
+        let values = self.value.encode_messages(rows);
+        let avro_keys = self.avro_key.as_ref().map(|key| key.encode_messages(rows));
         let text_key: Option<(&TextKey, Vec<Cells>)> = self.text_key.as_ref().map(|key| (key, key.cells(rows)));
         let copy = |from: &EncodedRows, row: usize, out: &mut Vec<u8>| {
             out.extend_from_slice(&from.bytes()[from.offsets()[row]..from.offsets()[row + 1]]);

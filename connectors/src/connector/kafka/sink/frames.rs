@@ -123,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_frame_that_is_cut_off_is_an_error() {
-        let (bytes, mut buffer) = (an_upsert_and_a_delete(), Vec::new());
+        let bytes = an_upsert_and_a_delete();
+        let mut buffer = Vec::new();
         let mut input = &bytes[..bytes.len() - 1];
         assert_eq!(read_frame(&mut input, &mut buffer).unwrap().unwrap().key, Some(b"7".as_slice()));
         assert!(read_frame(&mut input, &mut buffer).is_err());

@@ -14,14 +14,14 @@ use crate::connector::kafka::message_format::{REGISTRY_OPTIONS, TopicFormat};
 use crate::connector::kafka::{CLUSTER_OPTIONS, NAME};
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};
 use crate::format::Format;
-use crate::format::debezium::unsent_expiries;
+use crate::format::debezium::expiry_warnings;
 use crate::net::http;
 
 /// The format of the messages' values, with the options for writing it.
 enum OutputFormat {
     Text(Format),
     Debezium,
-    Avro { registry: Box<http::Endpoint>, subjects: SchemaSubjects },
+    Avro { registry: Box<http::HttpEndpoint>, subjects: SchemaSubjects },
 }
 
 /// The checked options of a `kafka` sink.
@@ -73,6 +73,6 @@ impl SinkConnector for KafkaSinkOptions {
     }
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
-        Ok(unsent_expiries(plan, NAME))
+        Ok(expiry_warnings(plan, NAME))
     }
 }

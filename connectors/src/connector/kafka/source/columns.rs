@@ -8,8 +8,8 @@ use weir_values::TIME_RANGE;
 
 use super::messages::Message;
 use crate::descriptor::Checked;
-use crate::format::Outcome;
-use crate::format::message::{Wanted, key};
+use crate::format::DecodeResult;
+use crate::format::message::{PayloadColumns, key};
 
 /// The part of a message's metadata that fills a column.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +39,7 @@ impl MetadataKind {
     }
 
     /// Appends this metadata of `message` to a column that is declared as `field`.
-    pub fn push(self, message: Message, partition: u32, field: &Field, into: &mut Builder) -> Outcome<()> {
+    pub fn push(self, message: Message, partition: u32, field: &Field, into: &mut Builder) -> DecodeResult<()> {
         match self {
             MetadataKind::Partition => into.push_int(partition.into()),
             MetadataKind::Offset => into.push_int(message.offset),
@@ -76,8 +76,8 @@ impl DeclaredColumn {
 /// A source's columns, divided by where they come from.
 pub struct ColumnMapping {
     /// The fields that the format's reader is to decode.
-    pub wanted: Wanted,
-    /// The columns that the reader decodes, one for each field of `wanted` and in the same order.
+    pub payload_columns: PayloadColumns,
+    /// The columns that the reader decodes, one for each field of `payload_columns` and in the same order.
     pub values: Vec<DeclaredColumn>,
     pub metadata: Vec<MetadataColumn>,
 }
@@ -100,7 +100,7 @@ pub struct ColumnOptions {
 
 impl ColumnOptions {
     pub fn parse(options: &Options, fields: &[Field]) -> Checked<ColumnOptions> {
-        let key = key::names(options)?;
+        let key = key::column_names(options)?;
         let key_format = options.read("key_format", |value| value.one_of("key format", &[("text", ())]))?;
         let metadata = fields.iter().map(|field| MetadataKind::of(field, options)).collect::<Checked<_>>()?;
         Ok(ColumnOptions { key, has_text_keys: key_format.is_some(), metadata })
@@ -108,10 +108,10 @@ impl ColumnOptions {
 
     /// Divides the columns of `source`, now that the planner has settled which of them are used.
     pub fn mapping(&self, source: &Source) -> ColumnMapping {
-        let mut wanted = Wanted {
+        let mut payload_columns = PayloadColumns {
             key_width: source.tombstones.then_some(self.key.len()),
             has_text_keys: self.has_text_keys,
-            ..Wanted::default()
+            ..PayloadColumns::default()
         };
         let mut values = Vec::new();
         let mut metadata = Vec::new();
@@ -122,8 +122,8 @@ impl ColumnOptions {
                 continue;
             }
             values.push(declared);
-            wanted.push(field, *used, self.key.contains(&field.name));
+            payload_columns.push(field, *used, self.key.contains(&field.name));
         }
-        ColumnMapping { wanted, values, metadata }
+        ColumnMapping { payload_columns, values, metadata }
     }
 }

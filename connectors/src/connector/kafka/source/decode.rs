@@ -3,8 +3,8 @@
 //! The values of a batch are decoded first. Keys are decoded afterwards, and only where they turn out to be needed: for
 //! tombstones, and for rows that lack a key column. A delete has only its key columns, and the others are null.
 //!
-//! A format's reader gives its rows in several runs, each of which knows the index of the message behind every row.
-//! That index is the row's locator. The runs are merged by it, so rows keep the order of their messages.
+//! A format's reader gives its rows in several groups, each of which knows the index of the message behind every row.
+//! That index is the row's locator. The groups are merged by it, so rows keep the order of their messages.
 
 use std::mem;
 use std::sync::Arc;
@@ -16,26 +16,26 @@ use weir_exec::{Host, Inheritance, Provenance, Result, Slice};
 
 use super::columns::{ColumnMapping, MetadataColumn, MetadataKind};
 use super::messages::{Message, PartitionMessages};
-use crate::format::message::{KeyFiller, KeyValue, Pick, Reader, Run, merged, with_null_keys};
-use crate::format::{Decoded, MessageDecoder, Outcome};
+use crate::format::message::{KeyFiller, KeyValue, MessageReader, MessageRows, RowRef, gather_column, with_null_keys};
+use crate::format::{DecodeResult, DecodedRows, MalformedRow, MessageDecoder};
 
-/// How many of a topic's first messages are searched for misspelt columns.
+/// How many of a topic's first messages are searched for misspelled columns.
 const SAMPLED_MESSAGES: usize = 100;
 
 /// Decodes the messages of one source, in parallel.
 pub struct TopicDecoder {
     mapping: ColumnMapping,
-    reader: Box<dyn Reader>,
+    reader: Box<dyn MessageReader>,
     topic: String,
     host: Arc<dyn Host>,
-    /// Whether the search for misspelt columns has been made.
+    /// Whether the search for misspelled columns has been made.
     has_sampled: bool,
 }
 
 /// Messages whose values have been decoded, and whose keys have not.
 struct DecodedValues {
     messages: PartitionMessages,
-    runs: Vec<Run>,
+    groups: Vec<MessageRows>,
     /// Indexes of the tombstones that have keys.
     tombstones: Vec<u32>,
     /// Indexes of the messages whose rows have a null in a key column.
@@ -60,14 +60,19 @@ impl Provenance for SliceMessages {
 }
 
 impl TopicDecoder {
-    pub fn new(mapping: ColumnMapping, reader: Box<dyn Reader>, topic: &str, host: &Arc<dyn Host>) -> TopicDecoder {
+    pub fn new(
+        mapping: ColumnMapping,
+        reader: Box<dyn MessageReader>,
+        topic: &str,
+        host: &Arc<dyn Host>,
+    ) -> TopicDecoder {
         TopicDecoder { mapping, reader, topic: topic.to_string(), host: Arc::clone(host), has_sampled: false }
     }
 
     /// Whether decoding needs the keys of messages that are not tombstones.
     pub fn reads_keys(&self) -> bool {
-        let ColumnMapping { wanted, metadata, .. } = &self.mapping;
-        wanted.key_width.is_some()
+        let ColumnMapping { payload_columns, metadata, .. } = &self.mapping;
+        payload_columns.key_width.is_some()
             || metadata.iter().any(|MetadataColumn { kind, column }| *kind == MetadataKind::Key && column.used)
     }
 
@@ -75,14 +80,14 @@ impl TopicDecoder {
     pub fn decode(&mut self, batch: Vec<PartitionMessages>) -> Result<Vec<Slice>> {
         self.reader.prepare(&mut values_of(&batch))?;
         if !self.has_sampled {
-            self.warn_of_misspelt_columns(&batch);
+            self.warn_of_misspelled_columns(&batch);
         }
         let read: Vec<DecodedValues> = batch.into_par_iter().map(|messages| self.read_values(messages)).collect();
         if self.is_plain_log() {
             // Too little is left to do for other threads to be worth waking.
             return read.into_iter().map(|values| self.finish(values)).collect();
         }
-        if !self.mapping.wanted.has_text_keys && self.mapping.wanted.key_fields().next().is_some() {
+        if !self.mapping.payload_columns.has_text_keys && self.mapping.payload_columns.key_fields().next().is_some() {
             self.reader.prepare(&mut read.iter().flat_map(DecodedValues::needed_keys))?;
         }
         read.into_par_iter().map(|values| self.finish(values)).collect()
@@ -90,78 +95,83 @@ impl TopicDecoder {
 
     /// Whether the source has neither a key nor metadata columns, so that rows are complete as the reader gives them.
     fn is_plain_log(&self) -> bool {
-        self.mapping.metadata.is_empty() && self.mapping.wanted.key_width.is_none()
+        self.mapping.metadata.is_empty() && self.mapping.payload_columns.key_width.is_none()
     }
 
-    fn warn_of_misspelt_columns(&mut self, batch: &[PartitionMessages]) {
+    fn warn_of_misspelled_columns(&mut self, batch: &[PartitionMessages]) {
         let sample: Vec<&[u8]> = values_of(batch).take(SAMPLED_MESSAGES).collect();
         self.has_sampled = !sample.is_empty();
-        let outlines: Vec<Vec<u8>> = sample.into_iter().filter_map(|value| self.reader.outline(value)).collect();
-        let wanted = &self.mapping.wanted;
-        // A key column that the values lack is not misspelt. It is taken from the key, or else its row is rejected.
+        let json_rows: Vec<Vec<u8>> = sample.into_iter().filter_map(|value| self.reader.row_json(value)).collect();
+        let payload_columns = &self.mapping.payload_columns;
+        // A key column that the values lack is not misspelled. It is taken from the key, or else its row is rejected.
         let in_value: Vec<bool> =
-            wanted.used.iter().zip(&wanted.in_key).map(|(used, in_key)| *used && !in_key).collect();
-        let json = MessageDecoder::json(&wanted.fields, &in_value);
-        for remark in json.misspelt_fields(outlines.iter().map(Vec::as_slice)) {
-            self.host.warn(&format!("the topic `{}` {remark}", self.topic));
+            payload_columns.used.iter().zip(&payload_columns.in_key).map(|(used, in_key)| *used && !in_key).collect();
+        let json = MessageDecoder::json(&payload_columns.fields, &in_value);
+        for warning in json.misspelled_field_warnings(json_rows.iter().map(Vec::as_slice)) {
+            self.host.warn(&format!("the topic `{}` {warning}", self.topic));
         }
     }
 
     /// Sorts the messages into values, tombstones and rejects, and decodes the values.
     fn read_values(&self, messages: PartitionMessages) -> DecodedValues {
-        let wanted = &self.mapping.wanted;
-        let is_table = wanted.key_width.is_some();
+        let payload_columns = &self.mapping.payload_columns;
+        let is_table = payload_columns.key_width.is_some();
         let mut with_values = Vec::with_capacity(messages.count() as usize);
         let mut tombstones = Vec::new();
         let mut malformed = Vec::new();
         for index in 0..messages.count() {
             let KeyValue { key, value } = messages.batch.get(index);
             if let Some(why) = &messages.refusal {
-                malformed.push((index, why.clone()));
+                malformed.push(MalformedRow { locator: index, reason: why.clone() });
             } else if value.is_some_and(|value| !is_table || !self.reader.is_tombstone(value)) {
                 with_values.push(index);
             } else if !is_table {
-                malformed
-                    .push((index, "the message is a tombstone, which only a source with `key: […]` can read".into()));
+                let reason = "the message is a tombstone, which only a source with `key: […]` can read".into();
+                malformed.push(MalformedRow { locator: index, reason });
             } else if key.is_none() {
-                malformed.push((index, "the message has neither a key nor a value".into()));
+                malformed
+                    .push(MalformedRow { locator: index, reason: "the message has neither a key nor a value".into() });
             } else {
                 tombstones.push(index);
             }
         }
 
-        let mut runs = self.reader.read_values(&messages.batch, &with_values);
-        let incomplete = runs.iter().flat_map(|run| with_null_keys(run, wanted)).collect();
-        runs.push(Run::refused(malformed));
-        DecodedValues { messages, runs, tombstones, incomplete }
+        let mut groups = self.reader.read_values(&messages.batch, &with_values);
+        let incomplete = groups.iter().flat_map(|group| with_null_keys(group, payload_columns)).collect();
+        groups.push(MessageRows::all_malformed(malformed));
+        DecodedValues { messages, groups, tombstones, incomplete }
     }
 
     /// Decodes the keys of the tombstones at `indices`, as deletes.
-    fn read_tombstones(&self, messages: &PartitionMessages, indices: &[u32]) -> Vec<Run> {
-        let mut runs = self.reader.read_keys(&messages.batch, indices, None);
-        for run in &mut runs {
-            run.deletes = true;
-            let refusals = run.inheritances.iter_mut().filter_map(|row| match row {
+    fn read_tombstones(&self, messages: &PartitionMessages, indices: &[u32]) -> Vec<MessageRows> {
+        let mut groups = self.reader.read_keys(&messages.batch, indices, None);
+        for group in &mut groups {
+            group.deletes = true;
+            let refusals = group.inheritances.iter_mut().filter_map(|row| match row {
                 Inheritance::AmbiguousKey { unreadable, .. } => unreadable.as_mut(),
                 Inheritance::UnchangedColumns { .. } => None,
             });
-            for why in run.rows.malformed.iter_mut().map(|(_, why)| why).chain(refusals) {
+            for why in group.rows.malformed.iter_mut().map(|row| &mut row.reason).chain(refusals) {
                 why.insert_str(0, "the tombstone's key cannot be read: ");
             }
         }
-        runs
+        groups
     }
 
-    /// Decodes the keys that are needed, and merges all the runs into one slice.
-    fn finish(&self, DecodedValues { messages, mut runs, tombstones, .. }: DecodedValues) -> Result<Slice> {
+    /// Decodes the keys that are needed, and merges all the groups into one slice.
+    fn finish(&self, DecodedValues { messages, mut groups, tombstones, .. }: DecodedValues) -> Result<Slice> {
         if !tombstones.is_empty() {
-            runs.extend(self.read_tombstones(&messages, &tombstones));
+            groups.extend(self.read_tombstones(&messages, &tombstones));
         }
-        let filler = KeyFiller { wanted: &self.mapping.wanted, reader: &*self.reader, messages: &messages.batch };
-        let mut runs = runs.into_iter().map(|run| filler.fill(run)).collect::<Result<Vec<Run>>>()?;
+        let filler = KeyFiller {
+            payload_columns: &self.mapping.payload_columns,
+            reader: &*self.reader,
+            messages: &messages.batch,
+        };
+        let mut groups = groups.into_iter().map(|group| filler.fill(group)).collect::<Result<Vec<MessageRows>>>()?;
 
         let mut inheritances: Vec<Inheritance> =
-            runs.iter_mut().flat_map(|run| mem::take(&mut run.inheritances)).collect();
+            groups.iter_mut().flat_map(|group| mem::take(&mut group.inheritances)).collect();
         inheritances.sort_by_key(Inheritance::locator);
         // The reader counts only its own fields, and the engine counts all of the source's columns.
         let source_index = |field: usize| self.mapping.values[field].index;
@@ -176,73 +186,73 @@ impl TopicDecoder {
             }
         }
 
-        let Decoded { columns, locators, malformed } = self.merge(runs, &messages)?;
+        let DecodedRows { columns, locators, malformed } = self.merge(groups, &messages)?;
         let partition = messages.partition;
         Ok(Slice {
             columns,
             partition,
             locators,
-            malformed,
+            malformed: MalformedRow::into_pairs(malformed),
             provenance: Arc::new(SliceMessages { messages, inheritances }),
         })
     }
 
-    /// Puts the runs' rows in the order of their messages, and adds the metadata columns. A table also gets a last
+    /// Puts the groups' rows in the order of their messages, and adds the metadata columns. A table also gets a last
     /// column, which says whether each row is a delete.
-    fn merge(&self, mut runs: Vec<Run>, messages: &PartitionMessages) -> Result<Decoded> {
-        let ColumnMapping { wanted, values, metadata } = &self.mapping;
-        let mut malformed: Vec<_> = runs.iter_mut().flat_map(|run| run.rows.malformed.drain(..)).collect();
-        malformed.sort_by_key(|(locator, _)| *locator);
-        runs.retain(|run| !run.rows.locators.is_empty());
-        if self.is_plain_log() && runs.len() == 1 {
-            return Ok(Decoded { malformed, ..runs.remove(0).rows });
+    fn merge(&self, mut groups: Vec<MessageRows>, messages: &PartitionMessages) -> Result<DecodedRows> {
+        let ColumnMapping { payload_columns, values, metadata } = &self.mapping;
+        let mut malformed: Vec<_> = groups.iter_mut().flat_map(|group| group.rows.malformed.drain(..)).collect();
+        malformed.sort_by_key(|row| row.locator);
+        groups.retain(|group| !group.rows.locators.is_empty());
+        if self.is_plain_log() && groups.len() == 1 {
+            return Ok(DecodedRows { malformed, ..groups.remove(0).rows });
         }
 
-        let mut rows: Vec<(u32, Pick)> = Vec::new();
-        for (from, run) in runs.iter().enumerate() {
-            rows.extend(run.rows.locators.iter().enumerate().map(|(row, locator)| (*locator, (from, row))));
+        let mut rows: Vec<(u32, RowRef)> = Vec::new();
+        for (from, group) in groups.iter().enumerate() {
+            rows.extend(group.rows.locators.iter().enumerate().map(|(row, locator)| (*locator, (from, row))));
         }
         rows.sort_by_key(|(locator, _)| *locator);
 
         let mut builders: Vec<Builder> =
             metadata.iter().map(|each| Builder::new(each.column.ty(), rows.len())).collect();
-        let mut picks = Vec::new();
+        let mut row_refs = Vec::new();
         let mut locators = Vec::new();
-        for (locator, pick) in rows {
+        for (locator, row_ref) in rows {
             match self.push_metadata(messages.get(locator), messages.partition, &mut builders) {
                 Ok(()) => {
-                    picks.push(pick);
+                    row_refs.push(row_ref);
                     locators.push(locator);
                 }
                 Err(why) => {
                     // Earlier columns may already have a value for the rejected row.
                     for builder in &mut builders {
-                        builder.truncate(picks.len());
+                        builder.truncate(row_refs.len());
                     }
-                    malformed.push((locator, why));
+                    malformed.push(MalformedRow { locator, reason: why });
                 }
             }
         }
-        malformed.sort_by_key(|(locator, _)| *locator);
+        malformed.sort_by_key(|row| row.locator);
 
         let mut indexed: Vec<(usize, ArrayRef)> = Vec::new();
         for (field_index, column) in values.iter().enumerate() {
-            indexed.push((column.index, merged(&runs, field_index, column.ty(), &picks)?));
+            indexed.push((column.index, gather_column(&groups, field_index, column.ty(), &row_refs)?));
         }
         for (MetadataColumn { column, .. }, builder) in metadata.iter().zip(builders) {
             indexed.push((column.index, builder.finish()));
         }
         indexed.sort_by_key(|(index, _)| *index);
         let mut columns: Vec<ArrayRef> = indexed.into_iter().map(|(_, array)| array).collect();
-        if wanted.key_width.is_some() {
-            let deleted: Vec<bool> = picks.iter().map(|(from, _)| runs[*from].deletes).collect();
+        if payload_columns.key_width.is_some() {
+            let deleted: Vec<bool> = row_refs.iter().map(|(from, _)| groups[*from].deletes).collect();
             columns.push(Arc::new(BooleanArray::from(deleted)));
         }
-        Ok(Decoded { columns, locators, malformed })
+        Ok(DecodedRows { columns, locators, malformed })
     }
 
     /// Appends one message's metadata to `builders`, of which there is one for each metadata column.
-    fn push_metadata(&self, message: Message, partition: u32, builders: &mut [Builder]) -> Outcome<()> {
+    fn push_metadata(&self, message: Message, partition: u32, builders: &mut [Builder]) -> DecodeResult<()> {
         for (MetadataColumn { kind, column }, into) in self.mapping.metadata.iter().zip(builders) {
             if column.used {
                 kind.push(message, partition, &column.field, into)?;

@@ -14,14 +14,14 @@ use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector, required_sc
 use crate::format::Dialect;
 use crate::format::avro::AvroReader;
 use crate::format::debezium::{DebeziumOptions, DebeziumReader};
-use crate::format::message::{Reader, TextReader};
+use crate::format::message::{MessageReader, TextReader};
 use crate::net::http;
 
 /// The format of the messages' values, with the options for reading it.
 enum ValueFormat {
     Text(Dialect),
     Debezium(DebeziumOptions),
-    Avro { registry: Box<http::Endpoint> },
+    Avro { registry: Box<http::HttpEndpoint> },
 }
 
 /// The checked options of a `kafka` source.
@@ -74,10 +74,12 @@ impl SourceConnector for KafkaSourceOptions {
 
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
         let mapping = self.columns.mapping(source);
-        let reader: Box<dyn Reader> = match self.format {
-            ValueFormat::Text(dialect) => Box::new(TextReader::new(dialect, &mapping.wanted)),
-            ValueFormat::Debezium(options) => Box::new(DebeziumReader::new(options, &mapping.wanted)),
-            ValueFormat::Avro { registry } => Box::new(AvroReader::open(*registry, &mapping.wanted, opening.host)?),
+        let reader: Box<dyn MessageReader> = match self.format {
+            ValueFormat::Text(dialect) => Box::new(TextReader::new(dialect, &mapping.payload_columns)),
+            ValueFormat::Debezium(options) => Box::new(DebeziumReader::new(options, &mapping.payload_columns)),
+            ValueFormat::Avro { registry } => {
+                Box::new(AvroReader::open(*registry, &mapping.payload_columns, opening.host)?)
+            }
         };
         let decoder = TopicDecoder::new(mapping, reader, &self.endpoint.topic, opening.host);
 

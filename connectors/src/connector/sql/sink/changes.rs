@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use weir_exec::Error;
 
 use crate::connector::sql::connection::StatementResult;
-use crate::net::Records;
+use crate::net::RecordReader;
 
 pub const HEADER_TAG: u8 = b'S';
 pub const UPSERT_TAG: u8 = b'U';
@@ -62,7 +62,7 @@ impl EncodedChange<'_> {
 /// Calls `apply` with the changes in groups of about `group_bytes`. All changes of a group have the same header, and a
 /// key comes only once in a group, with its last change.
 pub fn for_each_group(
-    mut records: Records,
+    mut records: RecordReader,
     group_bytes: usize,
     mut apply: impl FnMut(&ChangeHeader, &[EncodedChange]) -> StatementResult,
 ) -> StatementResult {
@@ -155,7 +155,7 @@ mod tests {
             write_record(&mut bytes, |out| out.extend_from_slice(record.as_bytes()));
         }
         let mut problems = Vec::new();
-        let outcome = for_each_group(Records::of(&bytes), 1 << 20, |_, changes| {
+        let outcome = for_each_group(RecordReader::from_bytes(&bytes), 1 << 20, |_, changes| {
             problems.extend(changes.iter().map(|change| change.problem.to_string()));
             Ok(())
         });

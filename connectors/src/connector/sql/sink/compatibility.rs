@@ -10,19 +10,19 @@ use super::create::{RequiredTable, type_for};
 use crate::connector::sql::connection::Connection;
 use crate::connector::sql::dialect::SqlDialect;
 use crate::connector::sql::table::{EXACT_COLLATIONS, TableColumn, TableDefinition, TableName, TypeClass, UniqueIndex};
-use crate::net::{Attempt, Failure, Link};
+use crate::net::{Attempt, Failure, Retrier};
 
 /// Checks the table's types and keys against the stream. Returns the table's names for the stream's columns and key.
 pub fn check_table(
     table: &TableDefinition,
     required: &RequiredTable,
     dialect: SqlDialect,
-    link: &Link,
+    retrier: &Retrier,
 ) -> Attempt<ChangeHeader> {
     let found = required.columns.iter().map(|column| table.column(&column.name)).collect::<Attempt<Vec<_>>>()?;
     for (stream_column, table_column) in required.columns.iter().zip(&found) {
         if !can_hold(table_column, &stream_column.ty, dialect) {
-            return Err(Failure::lasting(
+            return Err(Failure::permanent(
                 format!(
                     "the column `{}` is {}, which cannot hold the stream's {}",
                     table_column.name, table_column.declared_type, stream_column.ty
@@ -41,21 +41,21 @@ pub fn check_table(
     for (index, (stream_column, table_column)) in required.columns.iter().zip(&found).enumerate() {
         let TableColumn { name, declared_type, collation, .. } = table_column;
         if stream_column.ty == Type::Timestamp && table_column.scale.is_some_and(|places| places < 6) {
-            link.warn(&format!("the column `{name}` is {declared_type}, so the server drops digits of a second"));
+            retrier.warn(&format!("the column `{name}` is {declared_type}, so the server drops digits of a second"));
         }
         if !required.key.contains(&index) {
             continue;
         }
         if table_column.is_single_float {
-            link.warn(&format!(
+            retrier.warn(&format!(
                 "the key `{name}` is {declared_type}, so numbers with the same first 7 digits may share a row"
             ));
         }
         if let Some(alike) = merged_by_type(table_column).filter(|_| stream_column.ty == Type::String) {
-            link.warn(&format!("the key `{name}` is {declared_type}, so {alike} may share a row"));
+            retrier.warn(&format!("the key `{name}` is {declared_type}, so {alike} may share a row"));
         }
         if dialect == SqlDialect::MySql && table_column.compares_loosely() && !collation.ends_with("nopad_bin") {
-            link.warn(&format!(
+            retrier.warn(&format!(
                 "the key `{name}` has the collation {collation}, so \"a\", \"A\" and \"a \" may share a row; \
                  {} (MariaDB) and {} (MySQL) keep them apart",
                 EXACT_COLLATIONS[0], EXACT_COLLATIONS[1]
@@ -87,7 +87,7 @@ pub fn check_stored_header(table: &TableDefinition, header: &ChangeHeader) -> At
         Ok(header)
     };
     check().map_err(|failure| match failure {
-        Failure::Lasting { why, .. } => Failure::lasting(
+        Failure::Permanent { why, .. } => Failure::permanent(
             format!("output that waits in the checkpoint was made for other columns or another key: {why}"),
             "put the table and the flow back as they were until that output is written, then change them",
         ),
@@ -103,7 +103,7 @@ fn check_header(table: &TableDefinition, header: &ChangeHeader) -> Attempt<()> {
     let is_unfilled =
         |column: &&TableColumn| !column.is_nullable && !column.has_default && !header.columns.contains(&column.name);
     match table.columns.iter().find(is_unfilled) {
-        Some(column) => Err(Failure::lasting(
+        Some(column) => Err(Failure::permanent(
             format!("the column `{}` needs a value, and the stream has none for it", column.name),
             "add it with `derive`, or give it a default in the table",
         )),
@@ -140,19 +140,19 @@ fn check_key(table: &TableDefinition, header: &ChangeHeader) -> Attempt<()> {
     let table_key = table.primary_key.join(", ");
     let covers_key = |index: &[String]| header.key.iter().all(|name| index.contains(name));
     if table.primary_key.is_empty() {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             format!("the table has no primary key, and the stream's key is ({stream_key})"),
             format!("add PRIMARY KEY ({stream_key}) to the table"),
         ));
     }
     if !covers_key(&table.primary_key) || table.primary_key.len() != header.key.len() {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             format!("the table's primary key is ({table_key}), but the stream's key is ({stream_key})"),
             "change the primary key, or name its columns with `key: […]`",
         ));
     }
     if table.is_key_deferrable {
-        return Err(Failure::lasting(
+        return Err(Failure::permanent(
             "the table's primary key is deferrable, and PostgreSQL cannot upsert by such a key",
             "make the primary key again without DEFERRABLE",
         ));
@@ -167,7 +167,7 @@ fn check_key(table: &TableDefinition, header: &ChangeHeader) -> Attempt<()> {
         .iter()
         .find(|unique| !covers_key(&unique.columns) && unique.columns.iter().any(is_written))
     {
-        Some(UniqueIndex { name: index, columns }) => Err(Failure::lasting(
+        Some(UniqueIndex { name: index, columns }) => Err(Failure::permanent(
             format!("the unique index `{index}` on ({}) would let one key overwrite another's row", columns.join(", ")),
             "make it an index that is not unique",
         )),
@@ -186,7 +186,7 @@ pub fn check_engine(connection: &mut dyn Connection, dialect: SqlDialect, name: 
         name.mysql_condition()
     );
     match connection.query_value(&query)? {
-        Some(engine) => Err(Failure::lasting(
+        Some(engine) => Err(Failure::permanent(
             format!("its engine, {engine}, has no transactions"),
             format!("run: ALTER TABLE {} ENGINE = InnoDB", name.quoted(dialect)),
         )),

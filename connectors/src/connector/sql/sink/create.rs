@@ -53,11 +53,11 @@ pub fn if_missing(
     // A failure does not matter if another run has just created it.
     match (TableDefinition::describe(connection, dialect, name)?, created.map_err(Failure::from)) {
         (Some(table), _) => Ok(table),
-        (None, Err(Failure::Lasting { why, hint })) => {
-            Err(Failure::lasting(format!("cannot create the table `{name}`: {why}"), hint))
+        (None, Err(Failure::Permanent { why, hint })) => {
+            Err(Failure::permanent(format!("cannot create the table `{name}`: {why}"), hint))
         }
         (None, Err(failure)) => Err(failure),
-        (None, Ok(())) => Err(Failure::lasting(format!("the new table `{name}` cannot be seen"), RIGHTS_HINT)),
+        (None, Ok(())) => Err(Failure::permanent(format!("the new table `{name}` cannot be seen"), RIGHTS_HINT)),
     }
 }
 

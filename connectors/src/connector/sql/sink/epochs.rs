@@ -13,9 +13,9 @@ use weir_planner::{Column, Type};
 use super::create::{self, RequiredTable};
 use crate::connector::sql::connection::Connection;
 use crate::connector::sql::dialect::SqlDialect;
-use crate::connector::sql::endpoint::Endpoint;
+use crate::connector::sql::endpoint::SqlEndpoint;
 use crate::connector::sql::table::TableName;
-use crate::net::{Attempt, Failure, Link};
+use crate::net::{Attempt, Failure, Retrier};
 
 /// Identifies a checkpoint's output. The checksum tells it from output with the same epoch that a copy of the state
 /// directory has made.
@@ -54,7 +54,7 @@ pub struct EpochTable {
 }
 
 impl EpochTable {
-    pub fn new(endpoint: &Endpoint, identity: &str, published: u64) -> EpochTable {
+    pub fn new(endpoint: &SqlEndpoint, identity: &str, published: u64) -> EpochTable {
         let table = TableName { schema: endpoint.table.schema.clone(), name: "weir_epochs".into() };
         EpochTable { dialect: endpoint.dialect, table, sink: endpoint.dialect.literal(identity), published }
     }
@@ -76,7 +76,7 @@ impl EpochTable {
         connection: &mut dyn Connection,
         stamp: CheckpointStamp,
         in_doubt: bool,
-        link: &Link,
+        retrier: &Retrier,
     ) -> Attempt<bool> {
         let CheckpointStamp { epoch, checksum } = stamp;
         let table = self.table.quoted(self.dialect);
@@ -94,13 +94,13 @@ impl EpochTable {
             return Ok(false);
         }
         if stored_epoch > self.published {
-            return Err(Failure::lasting(
+            return Err(Failure::permanent(
                 format!("it holds checkpoint {stored_epoch}, which a copy of this state, or a later one, has written"),
                 format!("use that state; or, to write those rows again: DELETE FROM {table} WHERE sink = {sink}"),
             ));
         }
         if stored_epoch < self.published {
-            link.warn(&format!(
+            retrier.warn(&format!(
                 "checkpoint {} was committed, but the database has gone back to {stored_epoch}, so rows may be missing",
                 self.published
             ));

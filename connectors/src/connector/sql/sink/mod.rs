@@ -22,19 +22,19 @@ use weir_planner::{Column, Emit, OptionSpec, Options, Sink, SinkInfo};
 
 use super::connection::{Connection, StatementError};
 use super::dialect::SqlDialect;
-use super::endpoint::{Endpoint, LazyConnection};
+use super::endpoint::{LazyConnection, SqlEndpoint};
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS, saved_position};
-use crate::net::{Attempt, Link, Records, skips_refused};
+use crate::net::{Attempt, RecordReader, RefusedRowSource, Retrier, skips_refused};
 use create::RequiredTable;
 use encode::ChangeEncoder;
 use epochs::{CheckpointStamp, EpochTable};
-use refusals::{RefusedRowSource, RefusedRows};
+use refusals::RefusedRows;
 use target::TargetTable;
 use writer::TransactionWriter;
 
 /// The parsed options of a `mysql` or `postgres` sink.
 pub struct SqlSinkOptions {
-    endpoint: Endpoint,
+    endpoint: SqlEndpoint,
     /// Whether a row that cannot be written is skipped with a warning, in place of ending the run.
     skips_refused: bool,
     /// Whether the flow gives `key:`, and does not leave it to the stream.
@@ -42,11 +42,11 @@ pub struct SqlSinkOptions {
 }
 
 impl SinkConnector for SqlSinkOptions {
-    const OPTIONS: &[&[OptionSpec]] = &[Endpoint::OPTIONS, TABLE_OPTIONS, &[OptionSpec::harmless("refused")]];
+    const OPTIONS: &[&[OptionSpec]] = &[SqlEndpoint::OPTIONS, TABLE_OPTIONS, &[OptionSpec::harmless("refused")]];
 
     fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
         Ok(SqlSinkOptions {
-            endpoint: Endpoint::new(options)?,
+            endpoint: SqlEndpoint::new(options)?,
             skips_refused: skips_refused(options)?,
             has_key_option: options.get("key").is_some(),
         })
@@ -65,17 +65,17 @@ impl SinkConnector for SqlSinkOptions {
 fn open_table(options: SqlSinkOptions, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
     let endpoint = options.endpoint;
     let dialect = endpoint.dialect;
-    let link = endpoint.link(&opening);
+    let retrier = endpoint.retrier(&opening);
     let mut lazy_connection = LazyConnection::new(&endpoint);
     let required = RequiredTable::new(columns, sink.key.as_deref());
     let published = saved_position::<u64>(&opening)?;
     let identity = opening.identity.as_deref();
     let epoch_table = identity.map(|identity| EpochTable::new(&endpoint, identity, published.unwrap_or(0)));
 
-    let (definition, header) = link.connect(|| {
+    let (definition, header) = retrier.connect(|| {
         lazy_connection.with(|connection| {
             let table = create::if_missing(connection, dialect, &endpoint.table, &required)?;
-            let header = compatibility::check_table(&table, &required, dialect, &link)?;
+            let header = compatibility::check_table(&table, &required, dialect, &retrier)?;
             compatibility::check_engine(connection, dialect, &endpoint.table)?;
             if let Some(epoch_table) = &epoch_table {
                 epoch_table.create_if_missing(connection)?;
@@ -98,13 +98,13 @@ fn open_table(options: SqlSinkOptions, sink: &Sink, columns: &[Column], opening:
         refuses_key_collisions: dialect == SqlDialect::Postgres && !replaces_rows,
         group_bytes: (opening.memory / 64).clamp(1 << 20, 16 << 20),
     };
-    let publisher = TablePublisher { link, lazy_connection, target, epoch_table, has_key };
+    let publisher = TablePublisher { retrier, lazy_connection, target, epoch_table, has_key };
     Ok(Destination::Published(Box::new(encoder), Box::new(publisher)))
 }
 
 /// Writes encoded changes to the table, one transaction at a time.
 struct TablePublisher {
-    link: Link,
+    retrier: Retrier,
     lazy_connection: LazyConnection,
     target: TargetTable,
     /// This is `None` without `--state`.
@@ -119,12 +119,12 @@ impl TablePublisher {
     /// have committed them already.
     fn write_transaction<'a>(
         &mut self,
-        open: impl Fn() -> Result<Records<'a>>,
+        open: impl Fn() -> Result<RecordReader<'a>>,
         stamp: Option<CheckpointStamp>,
         mut in_doubt: bool,
     ) -> Result<()> {
-        let TablePublisher { link, lazy_connection, target, epoch_table, has_key } = self;
-        let link = &*link;
+        let TablePublisher { retrier, lazy_connection, target, epoch_table, has_key } = self;
+        let retrier = &*retrier;
         let target = &*target;
         let claim = epoch_table.as_ref().zip(stamp);
         let row_source = if stamp.is_some() { RefusedRowSource::Checkpoint } else { RefusedRowSource::Stream };
@@ -135,13 +135,14 @@ impl TablePublisher {
 
         let mut transact = |connection: &mut dyn Connection| -> Attempt<()> {
             if in_doubt && claim.is_none() && !*has_key {
-                link.warn("a commit got no answer, so its rows are sent again and may be doubled; --state prevents it");
+                retrier
+                    .warn("a commit got no answer, so its rows are sent again and may be doubled; --state prevents it");
                 in_doubt = false;
             }
             loop {
                 connection.begin()?;
                 if let Some((epoch_table, stamp)) = claim
-                    && !epoch_table.claim(connection, stamp, in_doubt, link)?
+                    && !epoch_table.claim(connection, stamp, in_doubt, retrier)?
                 {
                     return Ok(connection.rollback()?);
                 }
@@ -166,15 +167,15 @@ impl TablePublisher {
             }
         };
 
-        link.persist(|| lazy_connection.with(&mut transact))?;
-        refusals.warn(link);
+        retrier.retry(|| lazy_connection.with(&mut transact))?;
+        refusals.warn(retrier);
         Ok(())
     }
 }
 
 impl Publisher for TablePublisher {
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.write_transaction(|| Ok(Records::of(bytes)), None, false)
+        self.write_transaction(|| Ok(RecordReader::from_bytes(bytes)), None, false)
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -182,7 +183,7 @@ impl Publisher for TablePublisher {
     }
 
     fn publish(&mut self, epoch: u64, file: &Path, again: bool) -> Result<()> {
-        self.write_transaction(|| Records::open(file), Some(CheckpointStamp::of(epoch, file)?), again)?;
+        self.write_transaction(|| RecordReader::open(file), Some(CheckpointStamp::of(epoch, file)?), again)?;
         if let Some(epoch_table) = &mut self.epoch_table {
             epoch_table.published = epoch;
         }

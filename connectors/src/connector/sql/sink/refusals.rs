@@ -4,7 +4,7 @@
 
 use super::changes::{ChangeHeader, EncodedChange};
 use crate::connector::sql::connection::StatementResult;
-use crate::net::{Failure, Link, refusal_hint};
+use crate::net::{Failure, RefusedRowSource, Retrier, refusal_hint};
 
 /// How many skipped rows of one transaction get a warning each. The rest are only counted.
 const MAX_DESCRIBED_ROWS: usize = 20;
@@ -15,15 +15,6 @@ const EDIT_FLOW_HINT: &str =
 /// The advice for such a value in a checkpoint.
 const SKIP_ONLY_HINT: &str = "the row waits in the checkpoint, where a change to the flow's stages does not reach it; \
                               add `refused: skip` to the sink to go on without such rows, and run again";
-
-/// Where a transaction's rows come from, which decides what the user can do about a refused one.
-#[derive(Clone, Copy, PartialEq)]
-pub enum RefusedRowSource {
-    /// The rows come straight from the flow, so an edited flow would make other rows.
-    Stream,
-    /// The rows are stored in a checkpoint, and come again however the flow is edited.
-    Checkpoint,
-}
 
 /// The rows that one transaction could not write.
 pub struct RefusedRows {
@@ -44,15 +35,14 @@ impl RefusedRows {
     pub fn add(&mut self, header: &ChangeHeader, change: &EncodedChange, why: &str) -> StatementResult {
         let row = format!("{}: {why}", change.describe(header));
         if !self.skips_refused {
-            let is_in_checkpoint = self.row_source == RefusedRowSource::Checkpoint;
             let hint = if change.problem.is_empty() {
-                refusal_hint(is_in_checkpoint)
-            } else if is_in_checkpoint {
+                refusal_hint(self.row_source)
+            } else if self.row_source == RefusedRowSource::Checkpoint {
                 SKIP_ONLY_HINT
             } else {
                 EDIT_FLOW_HINT
             };
-            return Err(Failure::lasting(format!("cannot write {row}"), hint).into());
+            return Err(Failure::permanent(format!("cannot write {row}"), hint).into());
         }
         if self.described.len() < MAX_DESCRIBED_ROWS {
             self.described.push(row);
@@ -63,12 +53,12 @@ impl RefusedRows {
     }
 
     /// Warns of the skipped rows. It is called once their transaction is committed.
-    pub fn warn(&self, link: &Link) {
+    pub fn warn(&self, retrier: &Retrier) {
         for row in &self.described {
-            link.warn(&format!("skipped {row}"));
+            retrier.warn(&format!("skipped {row}"));
         }
         if self.undescribed > 0 {
-            link.warn(&format!("skipped {} more refused row(s)", self.undescribed));
+            retrier.warn(&format!("skipped {} more refused row(s)", self.undescribed));
         }
     }
 }

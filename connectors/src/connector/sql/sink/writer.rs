@@ -11,7 +11,7 @@ use super::statements::Statements;
 use super::target::TargetTable;
 use crate::connector::sql::connection::{Connection, StatementError, StatementResult, value_to_string};
 use crate::connector::sql::dialect::SqlDialect;
-use crate::net::{Records, one_line};
+use crate::net::{RecordReader, one_line};
 
 /// A bisecting writer checks deferred constraints after each group of changes, so its groups are this many times
 /// larger.
@@ -35,7 +35,7 @@ pub struct TransactionWriter<'a> {
 }
 
 impl TransactionWriter<'_> {
-    pub fn write_all(mut self, records: Records) -> StatementResult {
+    pub fn write_all(mut self, records: RecordReader) -> StatementResult {
         let group_bytes =
             if self.is_bisecting { self.target.group_bytes * BISECTING_GROUP_FACTOR } else { self.target.group_bytes };
         for_each_group(records, group_bytes, |header, changes| self.write_group(header, changes))

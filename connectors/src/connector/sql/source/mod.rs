@@ -18,8 +18,8 @@ use serde_json::Value as Json;
 use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source, spawn};
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
-use super::endpoint::{Endpoint, LazyConnection};
-use crate::descriptor::{Checked, KEY, SourceConnector, period, required_schema, saved_position};
+use super::endpoint::{LazyConnection, SqlEndpoint};
+use crate::descriptor::{Checked, KEY, SourceConnector, positive_duration, required_schema, saved_position};
 use crate::format::MessageDecoder;
 use page::RowPage;
 use progress::{ResumeStrategy, ScanPosition, ScanProgress, is_infinite};
@@ -43,7 +43,7 @@ impl PollSchedule {
             let hint = "name a column that rises with each new or changed row, as in `cursor: updated_at`";
             return Err(value.span.error("without `cursor:`, the table is read only once", hint));
         }
-        let every = options.read("every", period)?.unwrap_or(DEFAULT_POLL_INTERVAL);
+        let every = options.read("every", positive_duration)?.unwrap_or(DEFAULT_POLL_INTERVAL);
         let stops = options.read("stop", |stop| stop.one_of("`stop`", &[("latest", ())]))?.is_some();
         Ok(PollSchedule { every: (cursor.is_some() && !stops).then_some(every), cursor })
     }
@@ -51,7 +51,7 @@ impl PollSchedule {
 
 /// The parsed options of a `mysql` or `postgres` source.
 pub struct SqlSourceOptions {
-    endpoint: Endpoint,
+    endpoint: SqlEndpoint,
     schedule: PollSchedule,
     /// The columns that the flow declares.
     fields: Vec<Field>,
@@ -59,13 +59,13 @@ pub struct SqlSourceOptions {
 
 impl SourceConnector for SqlSourceOptions {
     const OPTIONS: &[&[OptionSpec]] = &[
-        Endpoint::OPTIONS,
+        SqlEndpoint::OPTIONS,
         &[OptionSpec::target("cursor"), OptionSpec::harmless("every"), OptionSpec::harmless("stop"), KEY],
     ];
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         Ok(SqlSourceOptions {
-            endpoint: Endpoint::new(options)?,
+            endpoint: SqlEndpoint::new(options)?,
             schedule: PollSchedule::new(options)?,
             fields: required_schema(options, declared)?,
         })
@@ -82,23 +82,23 @@ impl SourceConnector for SqlSourceOptions {
 
 /// Connects, checks the table against the source's columns, and starts the thread that reads it.
 fn open_table(
-    endpoint: Endpoint,
+    endpoint: SqlEndpoint,
     schedule: PollSchedule,
     source: &weir_planner::Source,
     opening: Opening,
 ) -> Result<Box<dyn Source>> {
     let PollSchedule { cursor, every } = schedule;
     let decoder = MessageDecoder::json(&source.fields, &source.used);
-    let link = endpoint.link(&opening);
+    let retrier = endpoint.retrier(&opening);
     let mut lazy_connection = LazyConnection::new(&endpoint);
-    let query = link.connect(|| {
-        lazy_connection.with(|connection| ScanQuery::new(connection, &endpoint, source, cursor.as_deref(), &link))
+    let query = retrier.connect(|| {
+        lazy_connection.with(|connection| ScanQuery::new(connection, &endpoint, source, cursor.as_deref(), &retrier))
     })?;
 
     let position = ScanPosition::resume(saved_position(&opening)?, query.strategy_description())
-        .map_err(|failure| link.error(failure))?;
+        .map_err(|failure| retrier.error(failure))?;
     if query.strategy == ResumeStrategy::Cursor && position.last.iter().any(|value| is_infinite(value.as_bytes())) {
-        link.warn(
+        retrier.warn(
             "an earlier run moved the cursor to an infinite value, so no other row is read; use a new --state to read \
              the table from its start",
         );
@@ -114,7 +114,7 @@ fn open_table(
         sender,
     };
     // The thread is never joined, since it may be waiting for a server that never answers.
-    spawn("weir-sql", move || reader.run(&link, lazy_connection, every))?;
+    spawn("weir-sql", move || reader.run(&retrier, lazy_connection, every))?;
 
     let name = endpoint.table.to_string().into();
     Ok(Box::new(TableSource { name, decoder, messages, position, status: ReaderStatus::Behind }))

@@ -13,7 +13,7 @@ use weir_exec::{Provenance, Slice};
 use super::query::{ScanQuery, UsedColumn};
 use super::times;
 use crate::connector::sql::connection::TextValue;
-use crate::format::{Decoded, MessageDecoder};
+use crate::format::{DecodedRows, MalformedRow, MessageDecoder};
 
 /// Where one row lies in a page's text. Its JSON object is followed by its label, which names it if it is rejected.
 #[derive(Clone, Copy)]
@@ -70,9 +70,10 @@ impl RowPage {
         if self.offsets.is_empty() {
             return None;
         }
-        let Decoded { columns, locators, malformed } =
+        let DecodedRows { columns, locators, malformed } =
             decoder.decode(self.offsets.iter().map(|row| &self.text[row.json_start..row.label_start]));
         let provenance = Arc::new(PageProvenance { table: Arc::clone(table), page: self });
+        let malformed = MalformedRow::into_pairs(malformed);
         Some(Slice { columns, partition: 0, locators, malformed, provenance })
     }
 }

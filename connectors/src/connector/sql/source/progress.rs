@@ -61,7 +61,7 @@ impl ScanPosition {
     /// Returns the saved position, or a fresh one if nothing was read yet. Fails if the strategy has changed.
     pub fn resume(saved: Option<ScanPosition>, strategy_description: String) -> Attempt<ScanPosition> {
         match saved.filter(|saved| saved.rows > 0 || saved.is_done) {
-            Some(saved) if saved.strategy_description != strategy_description => Err(Failure::lasting(
+            Some(saved) if saved.strategy_description != strategy_description => Err(Failure::permanent(
                 format!(
                     "an earlier run read it by {}, and this one would go by {strategy_description}",
                     saved.strategy_description
@@ -125,7 +125,7 @@ fn count_hashes(hashes: &[u64]) -> HashMap<u64, usize> {
 }
 
 fn rows_changed_failure() -> Failure {
-    Failure::lasting(
+    Failure::permanent(
         "reading was broken off, and cannot go on: the rows have changed, and there is no primary key to go by",
         format!("give the table a primary key, or name a `cursor:`; {NEW_STATE_HINT}"),
     )

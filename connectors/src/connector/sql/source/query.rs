@@ -10,9 +10,9 @@ use super::progress::ResumeStrategy;
 use super::times::has_times;
 use crate::connector::sql::connection::{Connection, TextValue};
 use crate::connector::sql::dialect::SqlDialect;
-use crate::connector::sql::endpoint::Endpoint;
+use crate::connector::sql::endpoint::SqlEndpoint;
 use crate::connector::sql::table::{TableColumn, TableDefinition, TypeClass};
-use crate::net::{Attempt, Failure, Link};
+use crate::net::{Attempt, Failure, Retrier};
 
 /// A selected column that the flow uses, and how to write its values as JSON.
 pub struct UsedColumn {
@@ -49,15 +49,15 @@ impl ScanQuery {
     /// Reads the table's definition, checks that it has the source's columns, and chooses how to resume.
     pub fn new(
         connection: &mut dyn Connection,
-        endpoint: &Endpoint,
+        endpoint: &SqlEndpoint,
         source: &Source,
         cursor: Option<&str>,
-        link: &Link,
+        retrier: &Retrier,
     ) -> Attempt<ScanQuery> {
         let dialect = endpoint.dialect;
         let from = format!("FROM {} t", endpoint.table.quoted(dialect));
         let table = TableDefinition::describe(connection, dialect, &endpoint.table)?.ok_or_else(|| {
-            Failure::lasting("the table does not exist", "check `table:`, the URL's database, and the user's rights")
+            Failure::permanent("the table does not exist", "check `table:`, the URL's database, and the user's rights")
         })?;
 
         let mut selected = Vec::new();
@@ -87,7 +87,8 @@ impl ScanQuery {
         if let Some(cursor) = cursor.filter(|cursor| cursor.is_nullable) {
             let query = format!("SELECT 1 {from} WHERE {} IS NULL LIMIT 1", qualified(cursor, dialect));
             if connection.query_value(&query)?.is_some() {
-                link.warn(&format!("some rows have a null `{}`, and are not read until it has a value", cursor.name));
+                retrier
+                    .warn(&format!("some rows have a null `{}`, and are not read until it has a value", cursor.name));
             }
         }
         selected.extend(key.iter().chain(cursor).map(|column| select_expression(column, false, dialect)));
@@ -183,7 +184,7 @@ fn cursor_column<'a>(table: &'a TableDefinition, name: &str) -> Attempt<&'a Tabl
     if has_exact_order(column) && (column.class != TypeClass::Decimal || column.scale.is_some()) {
         return Ok(column);
     }
-    Err(Failure::lasting(
+    Err(Failure::permanent(
         format!("the cursor `{}` is {}, whose values have no exact order", column.name, column.declared_type),
         "use an integer, a decimal with a fixed scale, a date or a timestamp",
     ))

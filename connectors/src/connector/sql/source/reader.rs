@@ -14,7 +14,7 @@ use super::progress::{PositionUpdate, ScanProgress};
 use super::query::ScanQuery;
 use crate::connector::sql::connection::{Connection, TextValue};
 use crate::connector::sql::endpoint::LazyConnection;
-use crate::net::{Attempt, Link};
+use crate::net::{Attempt, Retrier};
 
 /// With this many rows at the last cursor value, reading them again at each poll is a burden.
 const MANY_ROWS_AT_CURSOR: usize = 100_000;
@@ -50,17 +50,17 @@ pub struct TableReader {
 
 impl TableReader {
     /// Reads until the table ends, an error lasts, or the engine drops its end of the channel.
-    pub fn run(mut self, link: &Link, lazy_connection: LazyConnection, every: Option<Duration>) {
-        if let Err(error) = self.poll(link, lazy_connection, every) {
+    pub fn run(mut self, retrier: &Retrier, lazy_connection: LazyConnection, every: Option<Duration>) {
+        if let Err(error) = self.poll(retrier, lazy_connection, every) {
             _ = self.sender.send(Err(error));
         }
     }
 
     /// Scans the table once, or again after each pause of `every`.
-    fn poll(&mut self, link: &Link, mut lazy_connection: LazyConnection, every: Option<Duration>) -> Result<()> {
+    fn poll(&mut self, retrier: &Retrier, mut lazy_connection: LazyConnection, every: Option<Duration>) -> Result<()> {
         let mut has_warned = false;
         while !self.progress.position.is_done {
-            link.persist(|| {
+            retrier.retry(|| {
                 let outcome = lazy_connection.with(|connection| self.scan(connection));
                 if outcome.is_err() {
                     self.send(ReaderStatus::Behind)?;
@@ -72,7 +72,7 @@ impl TableReader {
             self.send(ReaderStatus::CaughtUp)?;
             let rows_at_cursor = self.progress.position.seen.len();
             if rows_at_cursor >= MANY_ROWS_AT_CURSOR && !has_warned {
-                link.warn(&format!(
+                retrier.warn(&format!(
                     "{rows_at_cursor} rows share the last cursor value, and each poll reads them again"
                 ));
                 has_warned = true;
