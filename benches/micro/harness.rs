@@ -13,9 +13,9 @@ use weir_exec::{Connectors, Delivery, Destination, Host, Limits, Opening, Result
 use weir_planner::{Column, Invocation, Op, Plan, Sink};
 
 /// The number of rows in every benchmark.
-pub const ROWS: u64 = 1_000_000;
+pub(crate) const ROWS: u64 = 1_000_000;
 /// The columns of the generated sales, as a file source declares them.
-pub const SCHEMA: &str =
+pub(crate) const SCHEMA: &str =
     "{ user_id: string, category: string, product: string, amount: decimal(12, 2), ts: timestamp }";
 /// The memory budget, which is so large that no state is spilled.
 const MEMORY_BYTES: usize = 8 << 30;
@@ -42,7 +42,7 @@ impl Host for BenchmarkHost {
 }
 
 /// Plans a flow to run on one thread.
-pub fn plan(text: &str) -> Plan {
+pub(crate) fn plan(text: &str) -> Plan {
     let settings = &[("threads".into(), "1".into()), ("memory".into(), format!("{MEMORY_BYTES}B"))];
     let folder = Path::new("");
     let secrets = &RefCell::default();
@@ -52,20 +52,20 @@ pub fn plan(text: &str) -> Plan {
     weir_planner::plan(&invocation, &Builtin).unwrap().plan
 }
 
-pub fn run(plan: &Plan, connectors: &dyn Connectors, state: Option<&Path>) -> Stats {
+pub(crate) fn run(plan: &Plan, connectors: &dyn Connectors, state: Option<&Path>) -> Stats {
     weir_exec::run(&Run { plan, connectors, host: Arc::new(BenchmarkHost), state, accept_state_loss: false }).unwrap()
 }
 
 /// All the rows of a plan's source, in memory. They stand in for that source, and are given out in one delivery.
 ///
 /// The source's position says whether they have been given out, so a run that restores a checkpoint gets no rows.
-pub struct DecodedRows {
+pub(crate) struct DecodedRows {
     slices: Vec<Slice>,
 }
 
 impl DecodedRows {
     /// Reads the source at the start of `plan` to its end.
-    pub fn of(plan: &Plan) -> DecodedRows {
+    pub(crate) fn of(plan: &Plan) -> DecodedRows {
         let Op::Source(source) = &plan.nodes[0].op else { panic!("a plan starts with its source") };
         let host: Arc<dyn Host> = Arc::new(BenchmarkHost);
         let opening = Opening {

@@ -13,7 +13,7 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 const SHORT_PURGE_DELAY_MILLIS: std::ffi::c_long = 10;
 
 /// Turns off huge pages for the process, since getting one can stall a thread for milliseconds.
-pub fn disable_huge_pages() {
+pub(crate) fn disable_huge_pages() {
     #[cfg(target_os = "linux")]
     // SAFETY: this call takes only numbers, and may be called at any time.
     unsafe {
@@ -23,7 +23,7 @@ pub fn disable_huge_pages() {
 
 /// Returns freed memory to the system promptly, and turns off huge pages. Without this, the process can take half as
 /// much memory again as is in use.
-pub fn minimize_footprint() {
+pub(crate) fn minimize_footprint() {
     disable_huge_pages();
     // SAFETY: both calls take only numbers, and may be called at any time.
     unsafe {

@@ -10,7 +10,7 @@ use crate::failure::{Failure, WRONG_USE};
 
 // Names one flow, and the values that replace its own.
 #[derive(Args)]
-pub struct FlowArguments {
+pub(crate) struct FlowArguments {
     /// The flow's file
     #[arg(required_unless_present = "text", conflicts_with = "text")]
     pub file: Option<PathBuf>,
@@ -26,14 +26,14 @@ pub struct FlowArguments {
 }
 
 impl FlowArguments {
-    pub fn overrides(&self) -> Overrides<'_> {
+    pub(crate) fn overrides(&self) -> Overrides<'_> {
         Overrides { params: &self.params, settings: &self.settings }
     }
 }
 
 // Says where `weir run` serves HTTP, and to whom.
 #[derive(Args)]
-pub struct ListenArguments {
+pub(crate) struct ListenArguments {
     /// Serve a live page, metrics and tables on this port of loopback, or on HOST:PORT
     #[arg(long, value_name = "ADDR")]
     pub listen: Option<String>,
@@ -47,7 +47,7 @@ pub struct ListenArguments {
 
 // Names the Flink cluster of `weir submit` and `weir stop`.
 #[derive(Args)]
-pub struct ClusterArgument {
+pub(crate) struct ClusterArgument {
     /// The cluster's REST address
     #[arg(long, value_name = "URL")]
     flink: String,
@@ -55,14 +55,14 @@ pub struct ClusterArgument {
 
 impl ClusterArgument {
     /// Checks the URL. This is not left to clap, whose message would repeat any password in it.
-    pub fn cluster(&self) -> Result<Cluster, Failure> {
+    pub(crate) fn cluster(&self) -> Result<Cluster, Failure> {
         Cluster::at(&self.flink)
             .map_err(|hint| Failure::new(WRONG_USE, format!("--flink cannot be used\nhint: {hint}")))
     }
 }
 
 /// Splits `NAME=VALUE` into the pair that the planner takes. Only the name is trimmed.
-pub fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.trim().into(), value.into()))
 }

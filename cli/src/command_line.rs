@@ -12,7 +12,7 @@ use crate::{commands, help};
 
 #[derive(Parser)]
 #[command(name = "weir", version, about, after_help = help::FIRST_STEPS, term_width = help::WIDTH)]
-pub struct CommandLine {
+pub(crate) struct CommandLine {
     #[command(subcommand)]
     pub command: Command,
     /// How to write logs [default: WEIR_LOG_FORMAT, or text]
@@ -22,7 +22,7 @@ pub struct CommandLine {
 
 impl CommandLine {
     /// Parses the process's arguments. Ends the process if they are wrong, or if they ask for help or the version.
-    pub fn parse_or_exit() -> CommandLine {
+    pub(crate) fn parse_or_exit() -> CommandLine {
         CommandLine::try_parse().unwrap_or_else(|mut error| {
             if let Some(flow) = flow_in_place_of_command(&error) {
                 let tip = format!("to run a flow, write 'weir run {flow}'");
@@ -44,7 +44,7 @@ fn flow_in_place_of_command(error: &clap::Error) -> Option<String> {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Run a flow
     #[command(after_help = help::RUN)]
     Run(commands::run::Arguments),
@@ -87,7 +87,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn execute(self) -> Result<(), Failure> {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
         match self {
             Command::Run(arguments) => commands::run::execute(&arguments),
             Command::Check(arguments) => commands::check::execute(&arguments),

@@ -18,17 +18,17 @@ use crate::stdout::check_write;
 
 /// Shows results, warnings and failures without the secrets of the flows that a command works on.
 #[derive(Clone)]
-pub struct Console {
+pub(crate) struct Console {
     /// The secrets of each of those flows.
     secrets: Vec<Arc<Secrets>>,
 }
 
 impl Console {
-    pub fn hiding(secrets: Vec<Arc<Secrets>>) -> Console {
+    pub(crate) fn hiding(secrets: Vec<Arc<Secrets>>) -> Console {
         Console { secrets }
     }
 
-    pub fn host(&self) -> Arc<dyn Host> {
+    pub(crate) fn host(&self) -> Arc<dyn Host> {
         Arc::new(self.clone())
     }
 
@@ -39,12 +39,12 @@ impl Console {
         text
     }
 
-    pub fn failure(&self, code: u8, message: impl Display) -> Failure {
+    pub(crate) fn failure(&self, code: u8, message: impl Display) -> Failure {
         Failure::new(code, self.redact(message.to_string()))
     }
 
     /// Prints each of `texts` with exactly one line break at its end. Other control characters are escaped.
-    pub fn print(&self, texts: impl IntoIterator<Item = String>) -> Result<(), Failure> {
+    pub(crate) fn print(&self, texts: impl IntoIterator<Item = String>) -> Result<(), Failure> {
         let mut out = BufWriter::new(std::io::stdout().lock());
         let write_all = || {
             for text in texts {

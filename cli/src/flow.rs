@@ -16,10 +16,10 @@ use crate::failure::{FAILED, Failure, WRONG_USE};
 use crate::log::log_message;
 
 /// What messages call a flow that was given on the command line, after `-e`.
-pub const INLINE_NAME: &str = "-e";
+pub(crate) const INLINE_NAME: &str = "-e";
 
 /// A flow that has been planned without an error.
-pub struct PlannedFlow {
+pub(crate) struct PlannedFlow {
     /// The name of the flow's file without its extension, or "flow" if it has no file.
     pub name: String,
     pub plan: FlowPlan,
@@ -29,16 +29,16 @@ pub struct PlannedFlow {
 
 impl PlannedFlow {
     /// Reads and plans the flow that the arguments name.
-    pub fn load(arguments: &FlowArguments) -> Result<PlannedFlow, Failure> {
+    pub(crate) fn load(arguments: &FlowArguments) -> Result<PlannedFlow, Failure> {
         PlannedFlow::plan(&text_named_by(arguments)?, &Builtin, arguments.overrides())
     }
 
     /// Plans a flow for a command that opens none of its sinks, so that it does not matter where they would write.
-    pub fn plan_without_sinks(text: &FlowText, overrides: Overrides) -> Result<PlannedFlow, Failure> {
+    pub(crate) fn plan_without_sinks(text: &FlowText, overrides: Overrides) -> Result<PlannedFlow, Failure> {
         PlannedFlow::plan(text, &WithoutSinks, overrides)
     }
 
-    pub fn lineage_job(&self) -> weir_lineage::Job<'_> {
+    pub(crate) fn lineage_job(&self) -> weir_lineage::Job<'_> {
         weir_lineage::Job { name: &self.name, plan: &self.plan, secrets: &self.secrets }
     }
 
@@ -53,14 +53,14 @@ impl PlannedFlow {
 }
 
 /// A planned flow, and its translation to Flink SQL.
-pub struct FlinkFlow {
+pub(crate) struct FlinkFlow {
     pub flow: PlannedFlow,
     pub script: Script,
 }
 
 impl FlinkFlow {
     /// Reads, plans and translates the flow that the arguments name. Warns where Flink's answer may differ.
-    pub fn load(arguments: &FlowArguments, purpose: Purpose) -> Result<FlinkFlow, Failure> {
+    pub(crate) fn load(arguments: &FlowArguments, purpose: Purpose) -> Result<FlinkFlow, Failure> {
         let text = text_named_by(arguments)?;
         let flow = PlannedFlow::plan(&text, &Builtin, arguments.overrides())?;
         let (script, warnings) = weir_flink::translate_flow(&flow.plan, &flow.name, &flow.secrets, purpose)
@@ -72,12 +72,12 @@ impl FlinkFlow {
     }
 }
 
-pub fn read_text(file: &Path) -> Result<FlowText, Failure> {
+pub(crate) fn read_text(file: &Path) -> Result<FlowText, Failure> {
     FlowText::read(file).map_err(|message| Failure::new(WRONG_USE, message))
 }
 
 /// The text of the file that the arguments name, or the text that follows `-e`.
-pub fn text_named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
+pub(crate) fn text_named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
     if let Some(file) = &arguments.file {
         return read_text(file);
     }
@@ -90,7 +90,7 @@ pub fn text_named_by(arguments: &FlowArguments) -> Result<FlowText, Failure> {
 }
 
 /// Logs the planner's warnings, or turns its error into a failure.
-pub fn report_diagnostics<T>(outcome: Result<PlannerOutcome<T>, String>) -> Result<PlannerOutcome<T>, Failure> {
+pub(crate) fn report_diagnostics<T>(outcome: Result<PlannerOutcome<T>, String>) -> Result<PlannerOutcome<T>, Failure> {
     let planned = outcome.map_err(Failure::wrong_flow)?;
     for warning in &planned.warnings {
         log_message(warning);
@@ -99,7 +99,7 @@ pub fn report_diagnostics<T>(outcome: Result<PlannerOutcome<T>, String>) -> Resu
 }
 
 /// The failure for an error of the engine, with the flow's secrets redacted.
-pub fn run_failure(flow: &PlannedFlow, error: &Error) -> Failure {
+pub(crate) fn run_failure(flow: &PlannedFlow, error: &Error) -> Failure {
     let code = if matches!(error, Error::WouldLoseState { .. }) { WRONG_USE } else { FAILED };
     Failure::new(code, flow.secrets.redact(&error.to_string()))
 }

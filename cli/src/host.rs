@@ -19,7 +19,7 @@ const CRASH_VARIABLE: &str = "WEIR_CRASH_AT";
 const LOW_LATENCY_MICROS: i64 = 50_000;
 
 /// The host of `weir run` and of `weir explain --analyze`.
-pub struct ProcessHost {
+pub(crate) struct ProcessHost {
     secrets: Arc<Secrets>,
     /// Set by the first SIGINT or SIGTERM.
     stop_requested: Arc<AtomicBool>,
@@ -31,7 +31,7 @@ pub struct ProcessHost {
 
 impl ProcessHost {
     /// Also prepares the process for the run: installs the signal handlers, and tunes the allocator.
-    pub fn new(flow: &PlannedFlow) -> Result<ProcessHost, Failure> {
+    pub(crate) fn new(flow: &PlannedFlow) -> Result<ProcessHost, Failure> {
         if flow.plan.physical.settings.batch_latency < LOW_LATENCY_MICROS {
             allocator::disable_huge_pages();
         }
@@ -45,7 +45,7 @@ impl ProcessHost {
     }
 
     /// Makes the engine record its measurements in `monitor`.
-    pub fn reporting_to(self, monitor: &Arc<Monitor>) -> ProcessHost {
+    pub(crate) fn reporting_to(self, monitor: &Arc<Monitor>) -> ProcessHost {
         ProcessHost { monitor: Some(monitor.clone()), ..self }
     }
 }

@@ -24,7 +24,7 @@ const FORMAT_VARIABLE: &str = "WEIR_LOG_FORMAT";
 
 // The values of `--log-format`. They have no doc comments, since clap would show those in `--help`.
 #[derive(Clone, Copy, ValueEnum)]
-pub enum LogFormat {
+pub(crate) enum LogFormat {
     Text,
     Json,
 }
@@ -32,7 +32,7 @@ pub enum LogFormat {
 /// Starts logging for the whole process, in the format of `--log-format` or else of the environment.
 ///
 /// If the environment names no known format, this fails but still starts text logs, so that the failure can be shown.
-pub fn start(flag: Option<LogFormat>) -> Result<(), Failure> {
+pub(crate) fn start(flag: Option<LogFormat>) -> Result<(), Failure> {
     let chosen = match (flag, std::env::var(FORMAT_VARIABLE)) {
         (Some(format), _) => Some(format),
         (None, Ok(name)) if !name.is_empty() => LogFormat::from_str(&name, true).ok(),
@@ -46,7 +46,7 @@ pub fn start(flag: Option<LogFormat>) -> Result<(), Failure> {
 }
 
 /// Logs a message that has been redacted. A leading `error: ` or `warning: ` gives its level, which is otherwise info.
-pub fn log_message(message: &str) {
+pub(crate) fn log_message(message: &str) {
     if let Some(message) = message.strip_prefix("error: ") {
         tracing::error!("{message}");
     } else if let Some(message) = message.strip_prefix("warning: ") {

@@ -3,7 +3,7 @@
 /// Escapes each control character but the line break. The escapes are JSON's, so that a line of JSON keeps its meaning.
 ///
 /// Redact secrets first, since a secret would no longer be recognised once a part of it has been escaped.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     weir_dsl::respell(text, |character| match character {
         '\t' | '\r' => Some(character.escape_default().to_string()),
         '\n' => None,

@@ -17,7 +17,7 @@ const BAR_DELAY: Duration = Duration::from_millis(500);
 /// The length of the bar, in indicatif's units.
 const BAR_STEPS: f64 = 1000.0;
 
-pub struct ProgressMeter {
+pub(crate) struct ProgressMeter {
     started: Instant,
     /// False if there is no terminal, or if the flow writes its rows to that terminal while it runs.
     may_draw: bool,
@@ -25,14 +25,14 @@ pub struct ProgressMeter {
 }
 
 impl ProgressMeter {
-    pub fn new(plan: &Plan) -> ProgressMeter {
+    pub(crate) fn new(plan: &Plan) -> ProgressMeter {
         let shares_the_screen = plan.nodes.iter().any(streams_to_stdout) && stdout().is_terminal();
         let may_draw = stderr().is_terminal() && !shares_the_screen;
         ProgressMeter { started: Instant::now(), may_draw, bar: Mutex::new(None) }
     }
 
     /// `done` is the share of the input that has been read, if that is known.
-    pub fn update(&self, stats: &Stats, done: Option<f64>) {
+    pub(crate) fn update(&self, stats: &Stats, done: Option<f64>) {
         if !self.may_draw || self.started.elapsed() < BAR_DELAY {
             return;
         }
@@ -51,7 +51,7 @@ impl ProgressMeter {
     }
 
     /// Takes the bar off the screen while `log` writes.
-    pub fn suspend_while(&self, log: impl FnOnce()) {
+    pub(crate) fn suspend_while(&self, log: impl FnOnce()) {
         match &*lock(&self.bar) {
             Some(bar) => bar.suspend(log),
             None => log(),
@@ -65,7 +65,7 @@ impl ProgressMeter {
     }
 
     /// Removes the bar. `stats` is None if the run has failed, and then there is no last line.
-    pub fn finish(&self, stats: Option<&Stats>) {
+    pub(crate) fn finish(&self, stats: Option<&Stats>) {
         self.clear();
         if let Some(stats) = stats
             && stderr().is_terminal()

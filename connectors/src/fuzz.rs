@@ -20,12 +20,12 @@ const EDGE_CASES: &[&[u8]] = &[
 ];
 
 /// A configuration with a fixed seed, so that every run tries the same cases.
-pub fn seeded() -> ProptestConfig {
+pub(crate) fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// Nine times in ten, one of `samples` with up to three edits. Otherwise, random bytes.
-pub fn damaged(samples: &[&[u8]]) -> impl Strategy<Value = Vec<u8>> + use<> {
+pub(crate) fn damaged(samples: &[&[u8]]) -> impl Strategy<Value = Vec<u8>> + use<> {
     let samples: Vec<Vec<u8>> = samples.iter().map(|sample| sample.to_vec()).collect();
     let patch = prop_oneof![vec(any::<u8>(), 0..3), select(EDGE_CASES).prop_map(<[u8]>::to_vec)];
     let edit =

@@ -4,10 +4,10 @@
 
 use std::fmt::{Display, Write};
 
-pub const BYTE_ORDER_MARK: char = '\u{feff}';
+pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Whether a terminal would treat `c` as a command, or show nothing for it.
-pub fn is_invisible(c: char) -> bool {
+pub(crate) fn is_invisible(c: char) -> bool {
     let is_direction_mark = matches!(c, '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || is_direction_mark || matches!(c, '\u{ad}' | '\u{200b}' | '\u{2060}')
 }
@@ -31,6 +31,6 @@ pub fn respell<T: Display>(text: &str, replacement_for: impl Fn(char) -> Option<
 }
 
 /// Returns the ASCII character of which `c` is the full-width form. Any other character is returned unchanged.
-pub fn to_half_width(c: char) -> char {
+pub(crate) fn to_half_width(c: char) -> char {
     if matches!(c, '！'..='～') { char::from((u32::from(c) - 0xfee0) as u8) } else { c }
 }

@@ -27,7 +27,7 @@ struct OpenBracket {
 }
 
 /// Returns `text` with each statement on one line and without comments. The result has the same length in bytes.
-pub fn join_lines(text: &str) -> Result<String, Diagnostic> {
+pub(crate) fn join_lines(text: &str) -> Result<String, Diagnostic> {
     if text.len() > MAX_FLOW_BYTES {
         return Err(Diagnostic::without_span(
             "the flow is longer than 1 MiB",

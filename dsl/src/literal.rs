@@ -64,7 +64,7 @@ fn parse_exact_number(number: &str) -> Option<ExactNumber> {
 
 /// Reads a token that starts with a digit. Without letters it is an integer or a decimal. With an exponent it is a
 /// float, and with a unit it is a duration or a size.
-pub fn number(text: &str, span: Span) -> Result<Literal, Diagnostic> {
+pub(crate) fn number(text: &str, span: Span) -> Result<Literal, Diagnostic> {
     if let Some(error) =
         text.char_indices().find_map(|(at, c)| mistyped_characters::mistyped_character_error(c, span.start + at))
     {
@@ -89,7 +89,7 @@ pub fn number(text: &str, span: Span) -> Result<Literal, Diagnostic> {
 }
 
 /// Reads a string that still has its quotes. Double quotes allow JSON's escape sequences, and single quotes have none.
-pub fn string(quoted: &str, span: Span) -> Result<String, Diagnostic> {
+pub(crate) fn string(quoted: &str, span: Span) -> Result<String, Diagnostic> {
     let inner = &quoted[1..quoted.len() - 1];
     if !quoted.starts_with('"') {
         return Ok(inner.to_string());

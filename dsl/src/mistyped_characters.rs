@@ -9,7 +9,7 @@ use crate::{Diagnostic, Span};
 /// flow.
 ///
 /// Call this only where punctuation or a digit is expected, since names and strings may contain such characters.
-pub fn mistyped_character_error(c: char, offset: usize) -> Option<Diagnostic> {
+pub(crate) fn mistyped_character_error(c: char, offset: usize) -> Option<Diagnostic> {
     let span = Span { start: offset, end: offset + c.len_utf8() };
     if is_invisible(c) {
         return Some(span.error(format!("there is an invisible character here, U+{:04X}", u32::from(c)), "delete it"));
@@ -41,7 +41,7 @@ pub fn mistyped_character_error(c: char, offset: usize) -> Option<Diagnostic> {
 
 /// Returns the error for a carriage return without a line feed. An editor may show a line break there, but the parser
 /// sees none.
-pub fn lone_carriage_return_error(offset: usize) -> Diagnostic {
+pub(crate) fn lone_carriage_return_error(offset: usize) -> Diagnostic {
     let span = Span { start: offset, end: offset + 1 };
     span.error("this line ends in a carriage return alone", "save the file with LF or CRLF line endings")
 }

@@ -21,7 +21,7 @@ pub fn threads(settings: &weir_planner::Settings) -> usize {
 }
 
 /// Starts the pool of worker threads. Only the first call in a process has an effect.
-pub fn start_workers(threads: usize) {
+pub(crate) fn start_workers(threads: usize) {
     _ = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(WORKER_STACK_BYTES).build_global();
 }
 
@@ -33,7 +33,7 @@ pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 's
 
 /// Applies `each` to every item, in parallel if that is worth it, and returns the results in the order of `items`.
 /// `rows` is about how many rows of work the items stand for together.
-pub fn map<T: Send, U: Send>(
+pub(crate) fn map<T: Send, U: Send>(
     items: Vec<T>,
     rows: usize,
     each: impl Fn(T) -> Result<U> + Sync + Send,

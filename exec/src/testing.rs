@@ -28,13 +28,13 @@ type PlanResult<T> = std::result::Result<T, weir_dsl::Diagnostic>;
 const SECOND: i64 = 1_000_000;
 
 /// A configuration under which proptest tries the same cases in every run, and writes no file of failures.
-pub fn seeded() -> Config {
+pub(crate) fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
 /// Corrupts `bytes` at the index `at`, which is taken modulo their length. With `flipped`, those bits of the byte are
 /// flipped. Without, the bytes are truncated just before it.
-pub fn damage(bytes: &mut Vec<u8>, at: usize, flipped: Option<u8>) {
+pub(crate) fn damage(bytes: &mut Vec<u8>, at: usize, flipped: Option<u8>) {
     let at = at % bytes.len();
     match flipped {
         Some(bits) => bytes[at] ^= bits,
@@ -44,7 +44,7 @@ pub fn damage(bytes: &mut Vec<u8>, at: usize, flipped: Option<u8>) {
 
 /// Stands in for all that is around the engine: the host, the planner's catalog, and the connectors.
 #[derive(Default)]
-pub struct TestHost {
+pub(crate) struct TestHost {
     /// The wall clock in microseconds, which only the test moves.
     pub now: AtomicI64,
     pub warnings: Mutex<Vec<String>>,
@@ -134,7 +134,7 @@ impl Provenance for RowNumberProvenance {
 }
 
 /// Makes a slice with the columns `{ k: string, ts: timestamp }`, from keys and times in seconds.
-pub fn slice(partition: u32, rows: &[(&str, i64)]) -> Slice {
+pub(crate) fn slice(partition: u32, rows: &[(&str, i64)]) -> Slice {
     let keys = StringArray::from_iter_values(rows.iter().map(|(key, _)| *key));
     let times =
         TimestampMicrosecondArray::from_iter_values(rows.iter().map(|(_, second)| second * SECOND)).with_timezone(UTC);
@@ -144,7 +144,7 @@ pub fn slice(partition: u32, rows: &[(&str, i64)]) -> Slice {
 }
 
 /// An engine whose input and clock a test drives by hand.
-pub struct TestEngine<'a> {
+pub(crate) struct TestEngine<'a> {
     pub host: &'a TestHost,
     pub engine: Engine<'a>,
 }
@@ -152,7 +152,7 @@ pub struct TestEngine<'a> {
 impl TestEngine<'_> {
     /// Plans a flow and calls `test` with its engine. The flow is `prelude`, and then `stages` after an unbounded
     /// source with the columns of [`slice`].
-    pub fn with_flow(prelude: &str, stages: &str, test: impl FnOnce(&mut TestEngine)) {
+    pub(crate) fn with_flow(prelude: &str, stages: &str, test: impl FnOnce(&mut TestEngine)) {
         let host = Arc::new(TestHost::default());
         let secrets = RefCell::default();
         let text = &format!("{prelude}\nsource topic() {{ k: string, ts: timestamp }} | {stages}");
@@ -170,7 +170,7 @@ impl TestEngine<'_> {
 
     /// Lets the source wait for `seconds` and then deliver `slices`. `caught_up` has a flag for each of the source's
     /// partitions. Returns the rows that this makes the flow write.
-    pub fn deliver_after(&mut self, seconds: i64, slices: Vec<Slice>, caught_up: &[bool]) -> Vec<String> {
+    pub(crate) fn deliver_after(&mut self, seconds: i64, slices: Vec<Slice>, caught_up: &[bool]) -> Vec<String> {
         let partition = |(id, caught_up): (u32, &bool)| Partition {
             id,
             name: format!("partition {id}").into(),
@@ -186,7 +186,7 @@ impl TestEngine<'_> {
 
     /// Lets `seconds` pass in which the source is not polled, as behind a slow sink. Returns the rows that this makes
     /// the flow write.
-    pub fn tick_after(&mut self, seconds: i64) -> Vec<String> {
+    pub(crate) fn tick_after(&mut self, seconds: i64) -> Vec<String> {
         self.host.now.fetch_add(seconds * SECOND, Relaxed);
         self.engine.tick().unwrap();
         std::mem::take(&mut *lock(&self.host.output))

@@ -9,23 +9,23 @@ use weir_planner::Type;
 use weir_values::{DAY, Zone};
 
 /// One millisecond in microseconds.
-pub const MILLISECOND: i64 = 1000;
+pub(crate) const MILLISECOND: i64 = 1000;
 /// The name by which Flink and Java know UTC.
-pub const UTC: &str = "UTC";
+pub(crate) const UTC: &str = "UTC";
 /// The frame of an `OVER` clause that has a row and all rows before it.
-pub const ROWS_UP_TO_CURRENT: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
+pub(crate) const ROWS_UP_TO_CURRENT: &str = "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW";
 
-pub fn quote_identifier(text: &str) -> String {
+pub(crate) fn quote_identifier(text: &str) -> String {
     format!("`{}`", text.replace('`', "``"))
 }
 
 /// Undoes [`quote_identifier`].
-pub fn unquote_identifier(quoted: &str) -> String {
+pub(crate) fn unquote_identifier(quoted: &str) -> String {
     quoted[1..quoted.len() - 1].replace("``", "`")
 }
 
 /// Returns `wanted` in quotes, with a number after it if it is already `taken`. The name is then added to `taken`.
-pub fn unique_identifier(wanted: &str, taken: &mut HashSet<String>) -> String {
+pub(crate) fn unique_identifier(wanted: &str, taken: &mut HashSet<String>) -> String {
     let mut name = wanted.to_string();
     let mut number = 1;
     while !taken.insert(name.clone()) {
@@ -36,7 +36,7 @@ pub fn unique_identifier(wanted: &str, taken: &mut HashSet<String>) -> String {
 }
 
 /// Quotes a string literal. If it has control characters, it is written in the form `U&'…'` with escapes for them.
-pub fn string_literal(text: &str) -> String {
+pub(crate) fn string_literal(text: &str) -> String {
     let quoted = text.replace('\'', "''");
     if !text.contains(char::is_control) {
         return format!("'{quoted}'");
@@ -47,7 +47,7 @@ pub fn string_literal(text: &str) -> String {
 
 /// Returns the Flink type that holds `ty`. A timestamp is held as its time in UTC, and a duration as a number of
 /// microseconds.
-pub fn type_name(ty: &Type) -> String {
+pub(crate) fn type_name(ty: &Type) -> String {
     match ty {
         Type::Null | Type::String => "STRING".into(),
         Type::Bool => "BOOLEAN".into(),
@@ -66,26 +66,26 @@ pub fn type_name(ty: &Type) -> String {
 }
 
 /// Returns the Flink type as a string literal, which is how a type is passed to a function of weir's jar.
-pub fn type_literal(ty: &Type) -> String {
+pub(crate) fn type_literal(ty: &Type) -> String {
     string_literal(&type_name(ty))
 }
 
 /// Writes Flink's own `CAST`, which follows Flink's rules and not weir's.
-pub fn cast(value: &str, ty: &Type) -> String {
+pub(crate) fn cast(value: &str, ty: &Type) -> String {
     format!("CAST({value} AS {})", type_name(ty))
 }
 
-pub fn zone_name(zone: &Zone) -> &str {
+pub(crate) fn zone_name(zone: &Zone) -> &str {
     if zone.is_utc() { UTC } else { zone.name() }
 }
 
 /// Joins `items` with commas.
-pub fn comma_separated<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn comma_separated<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.as_ref().to_string()).collect::<Vec<_>>().join(", ")
 }
 
 /// Writes an `OVER` clause. `order` is the text after `ORDER BY`, and may end with a frame.
-pub fn over(partition: &[String], order: &str) -> String {
+pub(crate) fn over(partition: &[String], order: &str) -> String {
     match partition {
         [] => format!("OVER (ORDER BY {order})"),
         _ => format!("OVER (PARTITION BY {} ORDER BY {order})", comma_separated(partition)),
@@ -93,12 +93,12 @@ pub fn over(partition: &[String], order: &str) -> String {
 }
 
 /// Writes the terms of an `ORDER BY` in which each of `columns` is ascending, with nulls last.
-pub fn ascending(columns: &[String]) -> String {
+pub(crate) fn ascending(columns: &[String]) -> String {
     comma_separated(columns.iter().map(|column| format!("{column} NULLS LAST")))
 }
 
 /// Whether `ty` is the scalar type `wanted`, or has it anywhere in its lists and records.
-pub fn contains_type(ty: &Type, wanted: &Type) -> bool {
+pub(crate) fn contains_type(ty: &Type, wanted: &Type) -> bool {
     match ty {
         Type::List(element) => contains_type(element, wanted),
         Type::Record(columns) => columns.iter().any(|column| contains_type(&column.ty, wanted)),
@@ -107,7 +107,7 @@ pub fn contains_type(ty: &Type, wanted: &Type) -> bool {
 }
 
 /// Writes an interval literal. `micros` must be a whole number of milliseconds, and not negative.
-pub fn interval(micros: i64) -> String {
+pub(crate) fn interval(micros: i64) -> String {
     let days = micros / DAY;
     let millis_of_day = micros % DAY / MILLISECOND;
     let hours = millis_of_day / 3_600_000;
@@ -148,12 +148,12 @@ fn top_level_chars(sql: &str) -> impl Iterator<Item = char> {
 }
 
 /// Whether `sql` is just one quoted identifier.
-pub fn is_identifier(sql: &str) -> bool {
+pub(crate) fn is_identifier(sql: &str) -> bool {
     sql.starts_with('`') && top_level_chars(sql).next().is_none()
 }
 
 /// Puts `sql` in brackets, unless it can be the operand of any operator as it is.
-pub fn operand(sql: &str) -> String {
+pub(crate) fn operand(sql: &str) -> String {
     if top_level_chars(sql).any(|c| c == ' ' || c == '-') { format!("({sql})") } else { sql.to_string() }
 }
 

@@ -25,7 +25,7 @@ pub(crate) enum Influence {
 }
 
 impl Influence {
-    pub fn is_direct(self) -> bool {
+    pub(crate) fn is_direct(self) -> bool {
         self <= Influence::Aggregation
     }
 }
@@ -75,7 +75,7 @@ struct NodeLineage {
 }
 
 impl FlowLineage {
-    pub fn of(plan: &LogicalPlan, secrets: &Secrets) -> FlowLineage {
+    pub(crate) fn of(plan: &LogicalPlan, secrets: &Secrets) -> FlowLineage {
         let mut lineage = FlowLineage::default();
         lineage.follow(plan, secrets);
         lineage

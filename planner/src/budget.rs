@@ -15,24 +15,24 @@ const BYTES_PER_UNIT: usize = 100;
 
 /// The total size of all that has been planned so far for one flow.
 #[derive(Default)]
-pub struct Budget {
+pub(crate) struct Budget {
     spent: Cell<usize>,
 }
 
 impl Budget {
     /// Adds `size` to the total, for a caller that cannot fail. The next `spend` or `check` reports any excess.
-    pub fn spend_unchecked(&self, size: usize) {
+    pub(crate) fn spend_unchecked(&self, size: usize) {
         self.spent.set(self.spent.get().saturating_add(size));
     }
 
     /// Adds `size` to the total, and fails at `span` if the plan is then too large.
-    pub fn spend(&self, size: usize, span: Span) -> Result<()> {
+    pub(crate) fn spend(&self, size: usize, span: Span) -> Result<()> {
         self.spend_unchecked(size);
         self.check(span)
     }
 
     /// Fails at `span` if the plan is too large.
-    pub fn check(&self, span: Span) -> Result<()> {
+    pub(crate) fn check(&self, span: Span) -> Result<()> {
         if self.spent.get() <= MAX_PLAN_SIZE {
             return Ok(());
         }
@@ -44,7 +44,7 @@ impl Budget {
 }
 
 /// Something that takes room in a plan.
-pub trait PlanSize {
+pub(crate) trait PlanSize {
     /// Returns what one copy costs, in the units of the [`Budget`].
     fn plan_size(&self) -> usize;
 }

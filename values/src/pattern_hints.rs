@@ -34,7 +34,7 @@ const FOREIGN_FIELDS: [(&str, &str); 16] = [
 
 /// Finds a pattern that parses `text`, such as `01.03.2026 10:30`, on the assumption that it starts with the specifiers
 /// `first` and `second` and then has the year.
-pub fn pattern_for(text: &str, first: &str, second: &str) -> Option<String> {
+pub(crate) fn pattern_for(text: &str, first: &str, second: &str) -> Option<String> {
     if text.len() > MAX_TIMESTAMP_BYTES {
         return None;
     }

@@ -8,7 +8,7 @@ use crate::flow::{PlannedFlow, run_failure};
 use crate::stdout::print_unredacted;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     flow: FlowArguments,
     /// Also show what a run would keep of the state in this folder
@@ -16,7 +16,7 @@ pub struct Arguments {
     state: Option<PathBuf>,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let flow = PlannedFlow::load(&arguments.flow)?;
     let Some(folder) = &arguments.state else { return Ok(()) };
     let report = weir_exec::check_state(&flow.plan.physical, folder).map_err(|error| run_failure(&flow, &error))?;

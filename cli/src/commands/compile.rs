@@ -12,7 +12,7 @@ use crate::log::log_message;
 use crate::stdout::print_unredacted;
 
 #[derive(Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     flow: FlowArguments,
     /// The engine to write a script for
@@ -28,7 +28,7 @@ enum TargetEngine {
     Flink,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { flow, to: TargetEngine::Flink, jars } = arguments;
     let FlinkFlow { flow, script } = FlinkFlow::load(flow, Purpose::Printing)?;
     if let Some(folder) = jars {

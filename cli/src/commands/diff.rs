@@ -18,7 +18,7 @@ use crate::flow::{PlannedFlow, read_text};
 use crate::log::log_message;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The flow as it was
     old: PathBuf,
     /// The flow as it is to be
@@ -31,7 +31,7 @@ pub struct Arguments {
     settings: Vec<(String, String)>,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let old_text = read_text(&arguments.old)?;
     let new_text = read_text(&arguments.new)?;
     let old = plan_one_side(&old_text, &new_text, arguments)?;

@@ -19,7 +19,7 @@ use crate::printable::printable;
 use crate::stdout::print_unredacted;
 
 #[derive(Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     flow: FlowArguments,
     /// Run the flow without its sinks, and add each stage's rows and time
@@ -37,7 +37,7 @@ enum ExplainFormat {
     Openlineage,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     if arguments.analyze && arguments.format != ExplainFormat::Text {
         return Err(Failure::new(WRONG_USE, "--analyze gives only text\nhint: leave out --format"));
     }

@@ -9,7 +9,7 @@ use crate::failure::{FAILED, Failure};
 use crate::flow::read_text;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The flows' files
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
@@ -19,7 +19,7 @@ pub struct Arguments {
 }
 
 /// Goes through all the files even if some fail, and then reports all failures with the highest of their exit codes.
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let handle_file = if arguments.check { check_file } else { format_file };
     let failures: Vec<Failure> = arguments.files.iter().filter_map(|file| handle_file(file).err()).collect();
 

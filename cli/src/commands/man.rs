@@ -9,14 +9,14 @@ use crate::failure::{FAILED, Failure};
 use crate::stdout::check_write;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// Write a page for each command into this folder, in place of printing the first
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
 }
 
 /// `weir` is the definition of the whole command line.
-pub fn execute(arguments: &Arguments, weir: clap::Command) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments, weir: clap::Command) -> Result<(), Failure> {
     let command = weir.disable_help_subcommand(true);
     let Some(folder) = &arguments.folder else { return check_write(Man::new(command).render(&mut stdout())) };
     std::fs::create_dir_all(folder)

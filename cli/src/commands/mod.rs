@@ -1,15 +1,15 @@
 //! The subcommands, one to a file. Each has its `Arguments`, whose doc comments are its `--help`, and an `execute`.
 
-pub mod check;
-pub mod compile;
-pub mod completions;
-pub mod diff;
-pub mod explain;
-pub mod fmt;
-pub mod man;
-pub mod run;
-pub mod schema;
-pub mod state;
-pub mod stop;
-pub mod submit;
-pub mod test;
+pub(crate) mod check;
+pub(crate) mod compile;
+pub(crate) mod completions;
+pub(crate) mod diff;
+pub(crate) mod explain;
+pub(crate) mod fmt;
+pub(crate) mod man;
+pub(crate) mod run;
+pub(crate) mod schema;
+pub(crate) mod state;
+pub(crate) mod stop;
+pub(crate) mod submit;
+pub(crate) mod test;

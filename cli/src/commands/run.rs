@@ -19,7 +19,7 @@ use crate::log::log_message;
 use crate::monitoring::Sampler;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     flow: FlowArguments,
     /// Checkpoint to this folder, and resume from it
@@ -35,7 +35,7 @@ pub struct Arguments {
     listen: ListenArguments,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let flow = PlannedFlow::load(&arguments.flow)?;
     let state = arguments.state.as_deref();
     check_state_folder(&flow.plan.physical, state).map_err(|message| Failure::new(WRONG_USE, message))?;

@@ -17,7 +17,7 @@ const WIDTH: usize = 120;
 const MAX_ONE_LINE_CHARS: usize = 80;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The data file, or a pattern of files
     #[arg(value_hint = clap::ValueHint::FilePath)]
     file: String,
@@ -44,7 +44,7 @@ pub struct Arguments {
     encoding: Option<String>,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let declared = declarations(&infer_columns(arguments)?);
     if declared.is_empty() {
         return Err(Failure::new(WRONG_USE, format!("no column of {} can be declared", arguments.file)));

@@ -12,7 +12,7 @@ use crate::failure::{FAILED, Failure, WRONG_USE};
 use crate::flow::{PlannedFlow, read_text};
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The folder that a run was given as --state
     #[arg(value_name = "DIR")]
     folder: PathBuf,
@@ -30,7 +30,7 @@ pub struct Arguments {
     settings: Vec<(String, String)>,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { folder, stage, flow, params, settings } = arguments;
     if folder.is_file() {
         let message = format!("{} is a file\nhint: name the folder that a run was given as --state", folder.display());

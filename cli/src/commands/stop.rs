@@ -7,7 +7,7 @@ use crate::failure::{FAILED, Failure};
 use crate::stdout::print_unredacted;
 
 #[derive(Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The id that `weir submit` has printed
     #[arg(value_parser = parse_job_id)]
     job: String,
@@ -23,7 +23,7 @@ fn parse_job_id(text: &str) -> Result<String, &'static str> {
     if is_id { Ok(text.to_string()) } else { Err("a job's id is 32 hex digits") }
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let cluster = arguments.cluster.cluster()?;
     let savepoint =
         cluster.stop(&arguments.job, arguments.to.as_deref()).map_err(|error| Failure::new(FAILED, error))?;

@@ -13,7 +13,7 @@ use crate::log::log_message;
 use crate::stdout::print_unredacted;
 
 #[derive(Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     flow: FlowArguments,
     #[command(flatten)]
@@ -26,7 +26,7 @@ pub struct Arguments {
     from: Option<String>,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let cluster = arguments.cluster.cluster()?;
     let FlinkFlow { flow, script } = FlinkFlow::load(&arguments.flow, Purpose::Submitting)?;
     let submission = Submission {

@@ -9,12 +9,12 @@ use crate::flow::{report_diagnostics, text_named_by};
 use crate::log::log_message;
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     #[command(flatten)]
     flow: FlowArguments,
 }
 
-pub fn execute(arguments: &Arguments) -> Result<(), Failure> {
+pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let flow = text_named_by(&arguments.flow)?;
     let outcome =
         flow.plan_with(arguments.flow.overrides(), |invocation| weir_planner::plan_tests(invocation, &Builtin));

@@ -11,10 +11,10 @@ use subtle::ConstantTimeEq;
 use crate::arguments::ListenArguments;
 
 /// The environment variable that holds the token which clients must give.
-pub const TOKEN_VARIABLE: &str = "WEIR_LISTEN_TOKEN";
+pub(super) const TOKEN_VARIABLE: &str = "WEIR_LISTEN_TOKEN";
 
 /// The address to listen on, and the conditions that a request must meet.
-pub struct AccessPolicy {
+pub(super) struct AccessPolicy {
     pub address: SocketAddr,
     /// Without a token, every client is authorized.
     token: Option<String>,
@@ -24,7 +24,7 @@ pub struct AccessPolicy {
 
 impl AccessPolicy {
     /// `text` is the value of `--listen`. An error is a message with a hint on its second line.
-    pub fn new(text: &str, arguments: &ListenArguments, token: Option<String>) -> Result<AccessPolicy, String> {
+    pub(super) fn new(text: &str, arguments: &ListenArguments, token: Option<String>) -> Result<AccessPolicy, String> {
         let wrong = |why: &str| format!("--listen {text}: {why}\nhint: write a port, as in 9464, or 127.0.0.1:9464");
         let (host, port) = match HostAndPort::split(text) {
             HostAndPort { host, port: Some(port) } => (host, port),
@@ -56,13 +56,13 @@ impl AccessPolicy {
     /// Whether a `Host` header names this server, which guards against DNS rebinding.
     ///
     /// A web site can point a name of its own at this port, but it cannot own an IP address or one of our names.
-    pub fn knows_host(&self, header: &str) -> bool {
+    pub(super) fn knows_host(&self, header: &str) -> bool {
         let host = HostAndPort::split(header).host;
         host.parse::<IpAddr>().is_ok() || self.host_names.iter().any(|name| name.eq_ignore_ascii_case(host))
     }
 
     /// Whether an `Authorization` header has the token, if one is needed. The comparison takes constant time.
-    pub fn is_authorized(&self, header: Option<&str>) -> bool {
+    pub(super) fn is_authorized(&self, header: Option<&str>) -> bool {
         let Some(token) = &self.token else { return true };
         header.and_then(token_in).is_some_and(|given| given.as_bytes().ct_eq(token.as_bytes()).into())
     }

@@ -8,8 +8,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub const JSON_CONTENT_TYPE: &str = "application/json";
-pub const UNAVAILABLE: &str = "503 Service Unavailable";
+pub(super) const JSON_CONTENT_TYPE: &str = "application/json";
+pub(super) const UNAVAILABLE: &str = "503 Service Unavailable";
 
 /// A connection beyond this many is closed without a response.
 const MAX_CONNECTIONS: usize = 256;
@@ -31,7 +31,7 @@ const COMMON_HEADERS: &str = "Connection: close\r\nCache-Control: no-store\r\nX-
     img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'\r\n";
 
 /// The parts of a request that the server looks at. The path and the query are still percent-encoded.
-pub struct Request<'a> {
+pub(super) struct Request<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub query: &'a str,
@@ -40,7 +40,7 @@ pub struct Request<'a> {
 }
 
 /// A response that is built whole in memory before any of it is sent.
-pub struct Response {
+pub(super) struct Response {
     /// The code and its reason, as in "200 OK".
     status: &'static str,
     /// The lines of this response's own headers, each with its line ending.
@@ -49,17 +49,17 @@ pub struct Response {
 }
 
 impl Response {
-    pub fn ok(content_type: &str, body: impl Into<String>) -> Response {
+    pub(super) fn ok(content_type: &str, body: impl Into<String>) -> Response {
         Response { status: "200 OK", headers: String::new(), body: body.into() }
             .with_header("Content-Type", content_type)
     }
 
     /// A response whose body is one line of plain text.
-    pub fn text(status: &'static str, line: &str) -> Response {
+    pub(super) fn text(status: &'static str, line: &str) -> Response {
         Response { status, ..Response::ok("text/plain; charset=utf-8", format!("{line}\n")) }
     }
 
-    pub fn with_header(mut self, name: &str, value: impl Display) -> Response {
+    pub(super) fn with_header(mut self, name: &str, value: impl Display) -> Response {
         self.headers.push_str(&format!("{name}: {value}\r\n"));
         self
     }
@@ -76,7 +76,7 @@ impl Response {
 }
 
 /// Accepts connections until the process ends, and calls `respond` for each request.
-pub fn serve(listener: &TcpListener, respond: impl Fn(&Request) -> Response + Send + Sync + 'static) {
+pub(super) fn serve(listener: &TcpListener, respond: impl Fn(&Request) -> Response + Send + Sync + 'static) {
     let respond = Arc::new(respond);
     for stream in listener.incoming() {
         match stream {

@@ -52,7 +52,7 @@ fn label(name: &str, value: &str) -> String {
     format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
 }
 
-pub fn render(run: &ServedRun) -> String {
+pub(super) fn render(run: &ServedRun) -> String {
     let mut metrics = Metrics::default();
     let readings = run.sampler.monitor.read();
     add_run_metrics(&mut metrics, &readings);

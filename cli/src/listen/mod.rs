@@ -25,7 +25,7 @@ use http::{JSON_CONTENT_TYPE, Request, Response, UNAVAILABLE};
 use served_run::{ServedRun, ServedTable};
 
 /// Starts a server on a thread of its own, if the command line asks for one. It serves until the process ends.
-pub fn start(
+pub(crate) fn start(
     arguments: &ListenArguments,
     flow_file: Option<&Path>,
     flow: &PlannedFlow,

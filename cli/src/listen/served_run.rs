@@ -10,7 +10,7 @@ use crate::monitoring::Sampler;
 const MAX_SHOWN_CHARS: usize = 500;
 
 /// One run, as the threads that answer requests share it.
-pub struct ServedRun {
+pub(super) struct ServedRun {
     pub sampler: Arc<Sampler>,
     pub secrets: Arc<Secrets>,
     /// The name of the flow's file, without its folder.
@@ -22,7 +22,7 @@ impl ServedRun {
     /// Prepares text that comes from the flow or its data for a response.
     ///
     /// Redaction comes first, since truncating could leave half of a secret, which would not be recognised.
-    pub fn redact_and_truncate(&self, text: &str) -> String {
+    pub(super) fn redact_and_truncate(&self, text: &str) -> String {
         let text = self.secrets.redact(text);
         match text.char_indices().nth(MAX_SHOWN_CHARS) {
             Some((end, _)) => format!("{}…", &text[..end]),
@@ -32,7 +32,7 @@ impl ServedRun {
 }
 
 /// A `let` that is a table, so that its current rows can be read at `/tables/NAME`.
-pub struct ServedTable {
+pub(super) struct ServedTable {
     pub name: String,
     /// The index in the plan of the node whose output is the table.
     pub node: usize,
@@ -42,7 +42,7 @@ pub struct ServedTable {
 }
 
 impl ServedTable {
-    pub fn all_in(plan: &Plan) -> Vec<ServedTable> {
+    pub(super) fn all_in(plan: &Plan) -> Vec<ServedTable> {
         let mut tables: Vec<ServedTable> = Vec::new();
         for (index, node) in plan.nodes.iter().enumerate() {
             if matches!(node.op, Op::Sink(_)) {

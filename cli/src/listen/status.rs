@@ -10,7 +10,7 @@ use crate::monitoring::{MonitoredStage, SampleInterval, StageRole};
 /// A flow whose stages together are busy for less than this share of the time has no bottleneck.
 const MIN_BUSY_SHARE: f64 = 0.5;
 
-pub fn render(run: &ServedRun) -> Json {
+pub(super) fn render(run: &ServedRun) -> Json {
     let sampler = &run.sampler;
     let now = wall_clock();
     let history = sampler.history();
@@ -53,7 +53,7 @@ pub fn render(run: &ServedRun) -> Json {
     })
 }
 
-pub fn phase_name(phase: Phase) -> &'static str {
+pub(super) fn phase_name(phase: Phase) -> &'static str {
     match phase {
         Phase::Starting => "starting",
         Phase::Running => "running",

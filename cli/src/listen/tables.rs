@@ -20,7 +20,7 @@ const MAX_PAGE_END: usize = 100_000;
 /// How long a request waits for the engine, which answers only between batches.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub fn respond(run: &ServedRun, encoded_name: &str, query_string: &str) -> Response {
+pub(super) fn respond(run: &ServedRun, encoded_name: &str, query_string: &str) -> Response {
     let name = percent_decode_str(encoded_name).decode_utf8_lossy();
     let Some(table) = run.tables.iter().find(|table| table.name == name) else {
         let names: Vec<&str> = run.tables.iter().map(|table| table.name.as_str()).collect();

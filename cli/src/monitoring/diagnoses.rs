@@ -10,12 +10,12 @@ use weir_values::duration_text;
 use super::interval::SampleInterval;
 use super::stages::{MonitoredStage, StageRole};
 
-pub const SILENT_PARTITION: &str = "silent_partition";
+pub(super) const SILENT_PARTITION: &str = "silent_partition";
 const FILTER_DROPS_ALL: &str = "filter_drops_all";
 const LATE_ROWS: &str = "late_rows";
 const SLOW_SINK: &str = "slow_sink";
 /// The name of each rule, as logs, metrics and `/status.json` show it.
-pub const DIAGNOSIS_KINDS: [&str; 4] = [SILENT_PARTITION, FILTER_DROPS_ALL, LATE_ROWS, SLOW_SINK];
+pub(crate) const DIAGNOSIS_KINDS: [&str; 4] = [SILENT_PARTITION, FILTER_DROPS_ALL, LATE_ROWS, SLOW_SINK];
 
 /// The rules about rows draw no conclusion from fewer than this.
 const MIN_ROWS: u64 = 100;
@@ -28,7 +28,7 @@ const SLOW_SINK_SHARE: f64 = 0.8;
 
 /// A rule that one stage meets.
 #[derive(Clone)]
-pub struct Diagnosis {
+pub(crate) struct Diagnosis {
     pub id: DiagnosisId,
     /// The explanation for the user. It has not been redacted.
     pub message: String,
@@ -36,7 +36,7 @@ pub struct Diagnosis {
 
 /// Identifies a diagnosis from one sample to the next, while the figures in its message change.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DiagnosisId {
+pub(crate) struct DiagnosisId {
     /// One of [`DIAGNOSIS_KINDS`].
     pub kind: &'static str,
     /// The stage's number, as in `weir explain`.
@@ -45,14 +45,14 @@ pub struct DiagnosisId {
 
 /// Whether a sample is taken during the run, or is the last one after it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RunProgress {
+pub(super) enum RunProgress {
     Running,
     Ended,
 }
 
 /// Applies the rules to one stage, and holds what they remember from one sample to the next.
 #[derive(Clone, Default)]
-pub struct StageDiagnoser {
+pub(super) struct StageDiagnoser {
     /// When a filter was first seen to have taken rows and passed none.
     dropping_since: Option<Instant>,
     /// The stage's totals when the rule for late rows last came to a verdict.
@@ -73,7 +73,7 @@ struct LatenessTotals {
 
 impl StageDiagnoser {
     /// Returns the diagnoses that hold for `stage` at the end of `recent`.
-    pub fn diagnose(
+    pub(super) fn diagnose(
         &mut self,
         stage: &MonitoredStage,
         recent: SampleInterval,

@@ -9,23 +9,23 @@ const MIN_SECONDS: f64 = 0.001;
 
 /// The time between two readings of the monitor.
 #[derive(Clone, Copy)]
-pub struct SampleInterval<'a> {
+pub(crate) struct SampleInterval<'a> {
     pub from: &'a Readings,
     pub to: &'a Readings,
 }
 
 impl SampleInterval<'_> {
-    pub fn length(self) -> Duration {
+    pub(crate) fn length(self) -> Duration {
         self.to.at - self.from.at
     }
 
     /// How much the counter that `count` picks has grown in each second.
-    pub fn rate(self, count: impl Fn(&Readings) -> u64) -> f64 {
+    pub(crate) fn rate(self, count: impl Fn(&Readings) -> u64) -> f64 {
         self.per_second(count(self.to).saturating_sub(count(self.from)) as f64)
     }
 
     /// The share of the interval, from 0 to 1, by which the cumulative time that `time` picks has grown.
-    pub fn share(self, time: impl Fn(&Readings) -> Duration) -> f64 {
+    pub(crate) fn share(self, time: impl Fn(&Readings) -> Duration) -> f64 {
         self.per_second(time(self.to).saturating_sub(time(self.from)).as_secs_f64()).min(1.0)
     }
 

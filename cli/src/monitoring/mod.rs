@@ -9,7 +9,7 @@ mod interval;
 mod sampler;
 mod stages;
 
-pub use diagnoses::DIAGNOSIS_KINDS;
-pub use interval::SampleInterval;
-pub use sampler::Sampler;
-pub use stages::{KeyedStageReadings, MonitoredStage, StageRole, stages};
+pub(crate) use diagnoses::DIAGNOSIS_KINDS;
+pub(crate) use interval::SampleInterval;
+pub(crate) use sampler::Sampler;
+pub(crate) use stages::{KeyedStageReadings, MonitoredStage, StageRole, stages};

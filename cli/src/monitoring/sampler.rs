@@ -26,7 +26,7 @@ const MIN_TIME_BETWEEN_LOGS: Duration = Duration::from_secs(300);
 
 /// The figures of the whole flow at one moment. The fields' names are keys of `history` in `/status.json`.
 #[derive(Clone, Serialize)]
-pub struct FlowSample {
+pub(crate) struct FlowSample {
     /// The wall clock, in seconds since 1970.
     pub time: f64,
     pub rows_in_per_second: f64,
@@ -41,7 +41,7 @@ pub struct FlowSample {
 
 /// All that has been kept of the samples so far. Both queues have their oldest entry first.
 #[derive(Clone, Default)]
-pub struct SampleHistory {
+pub(crate) struct SampleHistory {
     /// The monitor's full readings at the last few samples.
     pub recent_readings: VecDeque<Arc<Readings>>,
     pub samples: VecDeque<FlowSample>,
@@ -50,7 +50,7 @@ pub struct SampleHistory {
 }
 
 /// Samples one run. The HTTP server's threads read it while the sampling thread writes it.
-pub struct Sampler {
+pub(crate) struct Sampler {
     pub monitor: Arc<Monitor>,
     pub stages: Vec<MonitoredStage>,
     pub started: Instant,
@@ -59,14 +59,14 @@ pub struct Sampler {
 
 impl Sampler {
     /// `monitor` must have been made for the physical plan that `plan` was lowered to.
-    pub fn new(plan: &LogicalPlan, monitor: Arc<Monitor>) -> Sampler {
+    pub(crate) fn new(plan: &LogicalPlan, monitor: Arc<Monitor>) -> Sampler {
         let recent_readings = VecDeque::from([Arc::new(monitor.read())]);
         let history = Mutex::new(SampleHistory { recent_readings, ..SampleHistory::default() });
         Sampler { monitor, stages: stages(plan), started: Instant::now(), history }
     }
 
     /// Returns a copy, so that a slow reader does not hold up the sampling.
-    pub fn history(&self) -> SampleHistory {
+    pub(crate) fn history(&self) -> SampleHistory {
         self.lock_history().clone()
     }
 
@@ -75,7 +75,7 @@ impl Sampler {
     }
 
     /// The flow's rates over `interval`, and its lags at the end of it. `now` is the wall clock, in microseconds.
-    pub fn summarize(&self, interval: SampleInterval, now: i64) -> FlowSample {
+    pub(crate) fn summarize(&self, interval: SampleInterval, now: i64) -> FlowSample {
         let latest = interval.to;
         let stages = || self.stages.iter();
         FlowSample {
@@ -93,7 +93,7 @@ impl Sampler {
     }
 
     /// Samples on another thread while `work` runs on this one, and takes a last sample after it.
-    pub fn sample_during<T>(&self, host: &dyn Host, work: impl FnOnce() -> T) -> Result<T, Failure> {
+    pub(crate) fn sample_during<T>(&self, host: &dyn Host, work: impl FnOnce() -> T) -> Result<T, Failure> {
         // Nothing is ever sent. Dropping the sender tells the sampling thread that the work has ended.
         let (running, ended) = channel::<()>();
         std::thread::scope(|scope| {

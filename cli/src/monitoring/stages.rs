@@ -9,7 +9,7 @@ use weir_planner::logical::{LogicalNode, LogicalOp, LogicalPlan};
 
 /// What a stage does, as far as its figures and diagnoses depend on that.
 #[derive(Clone, PartialEq)]
-pub enum StageRole {
+pub(crate) enum StageRole {
     Source {
         is_bounded: bool,
     },
@@ -22,7 +22,7 @@ pub enum StageRole {
     Rowwise,
 }
 
-pub struct MonitoredStage {
+pub(crate) struct MonitoredStage {
     /// The stage's number in `weir explain`, from 1.
     pub id: usize,
     /// What messages call the stage, such as `reduce on line 3`.
@@ -40,7 +40,7 @@ pub struct MonitoredStage {
 
 /// What a keyed stage holds, and how its rows were spread over the workers.
 #[derive(Default)]
-pub struct KeyedStageReadings {
+pub(crate) struct KeyedStageReadings {
     pub keys: u64,
     pub bytes: u64,
     /// How many keys of spilled shards were found in memory, and how many had to be read from disk.
@@ -54,7 +54,7 @@ pub struct KeyedStageReadings {
 }
 
 /// The stages of a plan that has been lowered.
-pub fn stages(plan: &LogicalPlan) -> Vec<MonitoredStage> {
+pub(crate) fn stages(plan: &LogicalPlan) -> Vec<MonitoredStage> {
     let mut stages: Vec<MonitoredStage> = Vec::new();
     for stage in plan.stages() {
         let nodes: Vec<&LogicalNode> = stage.nodes.iter().map(|node| &plan.nodes[*node]).collect();
@@ -93,34 +93,34 @@ fn role_of(nodes: &[&LogicalNode]) -> StageRole {
 
 impl MonitoredStage {
     /// The readings of each of the stage's nodes.
-    pub fn node_readings<'a>(&'a self, readings: &'a Readings) -> impl Iterator<Item = &'a NodeReadings> {
+    pub(crate) fn node_readings<'a>(&'a self, readings: &'a Readings) -> impl Iterator<Item = &'a NodeReadings> {
         self.nodes.iter().map(move |node| &readings.nodes[*node])
     }
 
-    pub fn first_node_readings<'a>(&self, readings: &'a Readings) -> &'a NodeReadings {
+    pub(crate) fn first_node_readings<'a>(&self, readings: &'a Readings) -> &'a NodeReadings {
         &readings.nodes[self.nodes[0]]
     }
 
-    pub fn rows_in(&self, readings: &Readings) -> u64 {
+    pub(crate) fn rows_in(&self, readings: &Readings) -> u64 {
         self.first_node_readings(readings).rows_in
     }
 
-    pub fn rows_out(&self, readings: &Readings) -> u64 {
+    pub(crate) fn rows_out(&self, readings: &Readings) -> u64 {
         self.node_readings(readings).last().map_or(0, |node| node.rows_out)
     }
 
     /// How long the engine has worked on this stage.
-    pub fn busy(&self, readings: &Readings) -> Duration {
+    pub(crate) fn busy(&self, readings: &Readings) -> Duration {
         self.node_readings(readings).map(|node| node.busy).sum()
     }
 
     /// The stage's readings, if it is a sink.
-    pub fn sink<'a>(&self, readings: &'a Readings) -> Option<&'a NodeReadings> {
+    pub(crate) fn sink<'a>(&self, readings: &'a Readings) -> Option<&'a NodeReadings> {
         matches!(self.role, StageRole::Sink { .. }).then(|| self.first_node_readings(readings))
     }
 
     /// How long an unbounded source has been behind its input. It is None for any other stage.
-    pub fn lag_seconds(&self, readings: &Readings) -> Option<f64> {
+    pub(crate) fn lag_seconds(&self, readings: &Readings) -> Option<f64> {
         if self.role != (StageRole::Source { is_bounded: false }) {
             return None;
         }
@@ -129,13 +129,13 @@ impl MonitoredStage {
     }
 
     /// How far the stage's watermark is behind `now`, which is the wall clock in microseconds.
-    pub fn watermark_lag_seconds(&self, readings: &Readings, now: i64) -> Option<f64> {
+    pub(crate) fn watermark_lag_seconds(&self, readings: &Readings, now: i64) -> Option<f64> {
         let watermark = self.node_readings(readings).find_map(|node| node.watermark)?;
         Some(now.saturating_sub(watermark) as f64 / 1e6)
     }
 
     /// None unless the stage has keyed state.
-    pub fn keyed(&self, readings: &Readings) -> Option<KeyedStageReadings> {
+    pub(crate) fn keyed(&self, readings: &Readings) -> Option<KeyedStageReadings> {
         let mut total = KeyedStageReadings::default();
         let mut is_keyed = self.role == StageRole::Keyed;
         for node in self.node_readings(readings) {

@@ -4,12 +4,12 @@
 //! these `mod` lines and lists the constants. Hints name the connectors in the order of the lines, and the blank lines
 //! keep rustfmt from sorting them.
 
-pub mod file;
+pub(crate) mod file;
 mod stdin;
 mod stdout;
 
 mod kafka;
-pub mod sql;
+pub(crate) mod sql;
 
 mod redis;
 
@@ -29,11 +29,11 @@ use crate::descriptor::Connector;
 const BY_FOLDER: &[&[Connector]] = include!(concat!(env!("OUT_DIR"), "/connectors.rs"));
 
 /// Every connector, in the order in which hints list them.
-pub fn all() -> impl Iterator<Item = &'static Connector> {
+pub(crate) fn all() -> impl Iterator<Item = &'static Connector> {
     BY_FOLDER.iter().copied().flatten()
 }
 
 /// The connector that a flow calls `name`, if there is one.
-pub fn named(name: &str) -> Option<&'static Connector> {
+pub(crate) fn named(name: &str) -> Option<&'static Connector> {
     all().find(|connector| connector.name == name)
 }

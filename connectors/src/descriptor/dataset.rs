@@ -37,28 +37,28 @@ impl Dataset {
 }
 
 /// A connector's options, to be read as text in which secrets are redacted. Of a list, only the first value is shown.
-pub struct RedactedOptions<'a> {
+pub(crate) struct RedactedOptions<'a> {
     pub unredacted: &'a Options,
     pub secrets: &'a Secrets,
 }
 
 impl RedactedOptions<'_> {
     /// The first positional value, such as a path, a topic or a URL. It is empty if there is none.
-    pub fn target(&self) -> String {
+    pub(crate) fn target(&self) -> String {
         self.unredacted.positional.first().map(|value| self.show(value)).unwrap_or_default()
     }
 
-    pub fn get(&self, name: &str) -> Option<String> {
+    pub(crate) fn get(&self, name: &str) -> Option<String> {
         self.unredacted.get(name).map(|value| self.show(value))
     }
 
     /// The values of the options with these `names`, in that order. Options that are not given are skipped.
-    pub fn values_of(&self, names: &[&str]) -> Vec<String> {
+    pub(crate) fn values_of(&self, names: &[&str]) -> Vec<String> {
         names.iter().filter_map(|name| self.get(name)).collect()
     }
 
     /// The database that the path of the connector's URL names, if it has a path.
-    pub fn database_in_url(&self) -> Option<String> {
+    pub(crate) fn database_in_url(&self) -> Option<String> {
         let url = self.target();
         let (_, path) = host_and_path(&url);
         (!path.is_empty()).then(|| path.to_string())
@@ -71,7 +71,7 @@ impl RedactedOptions<'_> {
 }
 
 /// A URL's host with its port, and its path without the outer slashes. The text need not be a valid URL.
-pub fn host_and_path(url: &str) -> (&str, &str) {
+pub(crate) fn host_and_path(url: &str) -> (&str, &str) {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest).trim();
     let rest = rest.split(['?', '#']).next().unwrap_or_default();
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));

@@ -14,20 +14,20 @@ struct SharedValueKey {
 }
 
 /// Fixes where each input ends, for all the runs that are compared.
-pub struct FrozenInputs {
+pub(crate) struct FrozenInputs {
     /// A file that holds all of standard input.
     pub stdin: PathBuf,
     shared: Mutex<BTreeMap<SharedValueKey, Box<dyn Any + Send>>>,
 }
 
 impl FrozenInputs {
-    pub fn new(stdin: PathBuf) -> FrozenInputs {
+    pub(crate) fn new(stdin: PathBuf) -> FrozenInputs {
         FrozenInputs { stdin, shared: Mutex::default() }
     }
 
     /// Returns a clone of the handle that all readers of `input` share, and creates it on the first call. The first
     /// reader records in it where the input ends, so clones of `T` must share their content.
-    pub fn shared<T: Any + Send + Clone + Default>(&self, input: Vec<String>) -> T {
+    pub(crate) fn shared<T: Any + Send + Clone + Default>(&self, input: Vec<String>) -> T {
         let key = SharedValueKey { type_id: TypeId::of::<T>(), input };
         let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         let handle = shared.entry(key).or_insert_with(|| Box::new(T::default()));

@@ -15,17 +15,18 @@ use weir_dsl::Diagnostic;
 use weir_exec::{Error, Opening, Result};
 use weir_planner::DataLocation;
 
-pub use dataset::{Dataset, RedactedOptions, host_and_path};
-pub use frozen::FrozenInputs;
-pub use options::{KEY, TABLE_OPTIONS, column_index, positive_duration, required_schema};
-pub use sink::{SinkConnector, SinkDescriptor};
-pub use source::{SourceConnector, SourceDescriptor};
+pub use dataset::Dataset;
+pub(crate) use dataset::{RedactedOptions, host_and_path};
+pub(crate) use frozen::FrozenInputs;
+pub(crate) use options::{KEY, TABLE_OPTIONS, column_index, positive_duration, required_schema};
+pub(crate) use sink::{SinkConnector, SinkDescriptor};
+pub(crate) use source::{SourceConnector, SourceDescriptor};
 
 /// The result of checking a flow. Its error points into the flow's text.
-pub type Checked<T> = std::result::Result<T, Diagnostic>;
+pub(crate) type Checked<T> = std::result::Result<T, Diagnostic>;
 
 /// All that weir knows of one connector.
-pub struct Connector {
+pub(crate) struct Connector {
     /// The name by which a flow chooses it, such as `kafka`.
     pub name: &'static str,
     /// The name by which errors and warnings refer to it.
@@ -40,12 +41,12 @@ pub struct Connector {
 
 /// Turns a diagnostic into a run-time error. Options are parsed again when a connector opens, and by then they have
 /// passed the planner's check, so this is not expected to be needed.
-pub fn into_runtime_error(diagnostic: Diagnostic) -> Error {
+pub(crate) fn into_runtime_error(diagnostic: Diagnostic) -> Error {
     Error::outside(diagnostic.message, diagnostic.hint)
 }
 
 /// The position that an earlier run saved for this source or sink in its checkpoint, or None on a first run.
-pub fn saved_position<T: DeserializeOwned>(opening: &Opening) -> Result<Option<T>> {
+pub(crate) fn saved_position<T: DeserializeOwned>(opening: &Opening) -> Result<Option<T>> {
     let saved = opening.position.clone().unwrap_or_default();
     serde_json::from_value(saved).map_err(|error| Error::Damaged {
         file: "checkpoint".into(),

@@ -8,7 +8,7 @@ use super::options::check_names;
 use super::{Checked, into_runtime_error};
 
 /// A sink's typed options, from which it is checked and opened.
-pub trait SinkConnector: Sized {
+pub(crate) trait SinkConnector: Sized {
     /// How many positional values it takes, such as a path or a URL.
     const POSITIONAL_VALUES: usize = 1;
     /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
@@ -31,7 +31,7 @@ pub trait SinkConnector: Sized {
 
 /// A [`SinkConnector`] with its type erased, so that all sinks fit in one list. Each member stands for the
 /// item of the trait with the like name.
-pub struct SinkDescriptor {
+pub(crate) struct SinkDescriptor {
     /// The connector as a flow would write it, for hints. `check` and `open` take it as their last argument.
     example: &'static str,
     check: fn(&Options, &[Column], &str) -> Checked<SinkInfo>,
@@ -42,7 +42,7 @@ pub struct SinkDescriptor {
 
 impl SinkDescriptor {
     /// `example` shows the sink as a flow writes it, for hints.
-    pub const fn new<S: SinkConnector>(example: &'static str) -> SinkDescriptor {
+    pub(crate) const fn new<S: SinkConnector>(example: &'static str) -> SinkDescriptor {
         SinkDescriptor {
             example,
             check: |options, columns, example| Ok(parse::<S>(options, columns, example)?.info()),
@@ -55,12 +55,18 @@ impl SinkDescriptor {
     }
 
     /// Parses the options, and returns what the planner needs to know.
-    pub fn check(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
+    pub(crate) fn check(&self, options: &Options, columns: &[Column]) -> Checked<SinkInfo> {
         (self.check)(options, columns, self.example)
     }
 
     /// Parses `options` again, which must be those of `sink`, and opens it.
-    pub fn open(&self, options: &Options, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
+    pub(crate) fn open(
+        &self,
+        options: &Options,
+        sink: &Sink,
+        columns: &[Column],
+        opening: Opening,
+    ) -> Result<Destination> {
         (self.open)(options, sink, columns, opening, self.example)
     }
 }

@@ -8,7 +8,7 @@ use super::options::check_names;
 use super::{Checked, FrozenInputs, into_runtime_error};
 
 /// A source's typed options, from which it is checked and opened.
-pub trait SourceConnector: Sized {
+pub(crate) trait SourceConnector: Sized {
     /// How many positional values it takes, such as a path or a URL.
     const POSITIONAL_VALUES: usize = 1;
     /// Its named options, in groups. Hints list them in this order, and any other option is refused before `parse`.
@@ -51,7 +51,7 @@ type OpenSource = fn(&weir_planner::Source, Opening, Option<&FrozenInputs>, &str
 
 /// A [`SourceConnector`] with its type erased, so that all sources fit in one list. Each member stands for the
 /// item of the trait with the like name.
-pub struct SourceDescriptor {
+pub(crate) struct SourceDescriptor {
     /// The connector as a flow would write it, for hints. `check` and `open` take it as their last argument.
     example: &'static str,
     check: CheckSource,
@@ -64,7 +64,7 @@ pub struct SourceDescriptor {
 
 impl SourceDescriptor {
     /// `example` shows the source as a flow writes it, for hints.
-    pub const fn new<S: SourceConnector>(example: &'static str) -> SourceDescriptor {
+    pub(crate) const fn new<S: SourceConnector>(example: &'static str) -> SourceDescriptor {
         SourceDescriptor {
             example,
             check: |options, declared, settings, example| {
@@ -79,12 +79,17 @@ impl SourceDescriptor {
     }
 
     /// Parses the options, and returns what the planner needs to know.
-    pub fn check(&self, options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<SourceInfo> {
+    pub(crate) fn check(
+        &self,
+        options: &Options,
+        declared: Option<Vec<Field>>,
+        settings: &Settings,
+    ) -> Checked<SourceInfo> {
         (self.check)(options, declared, settings, self.example)
     }
 
     /// Parses the source's options again, and opens it. `frozen` is given only by `weir diff`.
-    pub fn open(
+    pub(crate) fn open(
         &self,
         source: &weir_planner::Source,
         opening: Opening,

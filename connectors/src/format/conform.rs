@@ -17,7 +17,7 @@ use super::json::{JsonText, ValueReader};
 use super::numbers::NumberStyle;
 
 /// A column that has been converted to its field's type.
-pub struct Conformed {
+pub(crate) struct Conformed {
     /// The converted values, with a null for each that does not fit.
     pub column: ArrayRef,
     /// The values as they were stored, in one of the language's types.
@@ -27,7 +27,7 @@ pub struct Conformed {
 }
 
 /// Converts `stored`, which must already have one of the language's types, to the type of `field`.
-pub fn conform_column(stored: &ArrayRef, field: &Field, schema: &SourceSchema) -> Result<Conformed, ArrowError> {
+pub(crate) fn conform_column(stored: &ArrayRef, field: &Field, schema: &SourceSchema) -> Result<Conformed, ArrowError> {
     let stored = Arc::clone(stored);
     if let Some(column) = convert_whole(&stored, field)? {
         return Ok(Conformed { column, stored, malformed: Vec::new() });
@@ -53,7 +53,7 @@ pub fn conform_column(stored: &ArrayRef, field: &Field, schema: &SourceSchema) -
 
 /// Converts each map to the text of a JSON object, since the language has no maps. `keys` and `values` are those of
 /// `maps`, already in the language's types.
-pub fn maps_as_json(maps: &MapArray, keys: &ArrayRef, values: &ArrayRef) -> ArrayRef {
+pub(crate) fn maps_as_json(maps: &MapArray, keys: &ArrayRef, values: &ArrayRef) -> ArrayRef {
     let keys = Cells::new(keys);
     let values = Cells::new(values);
     let mut texts = Builder::new(&Type::String, maps.len());

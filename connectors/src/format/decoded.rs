@@ -13,14 +13,14 @@ use weir_planner::Type;
 
 use super::SourceSchema;
 
-pub const NOT_UTF8: &str = "the message is not UTF-8";
+pub(crate) const NOT_UTF8: &str = "the message is not UTF-8";
 
 /// The result of reading a message or its schema. The error says why it cannot be read.
-pub type DecodeResult<T> = std::result::Result<T, String>;
+pub(crate) type DecodeResult<T> = std::result::Result<T, String>;
 
 /// A row that could not be read.
 #[derive(Clone, Debug, PartialEq)]
-pub struct MalformedRow {
+pub(crate) struct MalformedRow {
     /// Where the row came from, as in [`DecodedRows`].
     pub locator: u32,
     pub reason: String,
@@ -28,7 +28,7 @@ pub struct MalformedRow {
 
 impl MalformedRow {
     /// Converts `rows` to the pairs of locator and reason that the engine's `Slice` takes.
-    pub fn into_pairs(rows: Vec<MalformedRow>) -> Vec<(u32, String)> {
+    pub(crate) fn into_pairs(rows: Vec<MalformedRow>) -> Vec<(u32, String)> {
         rows.into_iter().map(|row| (row.locator, row.reason)).collect()
     }
 }
@@ -36,7 +36,7 @@ impl MalformedRow {
 /// The rows that a decoder has read, and those that it rejected.
 ///
 /// A locator says where a row came from: it is a byte offset for lines of text, and an index for messages.
-pub struct DecodedRows {
+pub(crate) struct DecodedRows {
     /// One column for each field. That of an unused field has the null type.
     pub columns: Vec<ArrayRef>,
     /// The locator of each row, in ascending order.
@@ -46,7 +46,7 @@ pub struct DecodedRows {
 }
 
 /// Builds a [`DecodedRows`] row by row.
-pub struct RowsBuilder {
+pub(crate) struct RowsBuilder {
     /// One builder for each field. Those of unused fields stay empty.
     pub builders: Vec<Builder>,
     locators: Vec<u32>,
@@ -55,7 +55,7 @@ pub struct RowsBuilder {
 
 impl RowsBuilder {
     /// Reserves room for `rows` rows.
-    pub fn new(schema: &SourceSchema, rows: usize) -> RowsBuilder {
+    pub(crate) fn new(schema: &SourceSchema, rows: usize) -> RowsBuilder {
         let fields = schema.fields.iter().zip(&schema.used);
         let builders = fields
             .map(|(field, used)| if *used { Builder::new(&field.ty, rows) } else { Builder::new(&Type::Null, 0) });
@@ -63,7 +63,7 @@ impl RowsBuilder {
     }
 
     /// Reserves room for about as many rows as `text` has lines, going by its first 16 KiB.
-    pub fn for_lines(schema: &SourceSchema, text: &[u8]) -> RowsBuilder {
+    pub(crate) fn for_lines(schema: &SourceSchema, text: &[u8]) -> RowsBuilder {
         let sample = &text[..text.len().min(16 << 10)];
         let lines = memchr::memchr_iter(b'\n', sample).count() * text.len() / sample.len().max(1);
         // Blank lines must not reserve more than real rows of this schema could fill.
@@ -73,13 +73,13 @@ impl RowsBuilder {
 
     /// Completes the current row, which has a value in the builder of every used field.
     #[inline]
-    pub fn accept(&mut self, locator: usize) {
+    pub(crate) fn accept(&mut self, locator: usize) {
         self.locators.push(locator as u32);
     }
 
     /// Removes the values of the current row, and records why it is malformed.
     #[cold]
-    pub fn reject(&mut self, locator: usize, message: String) {
+    pub(crate) fn reject(&mut self, locator: usize, message: String) {
         let rows = self.locators.len();
         for builder in &mut self.builders {
             builder.truncate(rows);
@@ -87,7 +87,7 @@ impl RowsBuilder {
         self.malformed.push(MalformedRow { locator: locator as u32, reason: message });
     }
 
-    pub fn finish(self, schema: &SourceSchema) -> DecodedRows {
+    pub(crate) fn finish(self, schema: &SourceSchema) -> DecodedRows {
         let unused: ArrayRef = Arc::new(NullArray::new(self.locators.len()));
         let builders = self.builders.into_iter().zip(&schema.used);
         let columns = builders.map(|(builder, used)| if *used { builder.finish() } else { unused.clone() }).collect();
@@ -96,12 +96,12 @@ impl RowsBuilder {
 }
 
 #[inline]
-pub fn is_utf8(bytes: &[u8]) -> bool {
+pub(crate) fn is_utf8(bytes: &[u8]) -> bool {
     simdutf8::basic::from_utf8(bytes).is_ok()
 }
 
 /// Pushes `bytes[range]` to a string column.
 #[inline(always)]
-pub fn push_text(builder: &mut Builder, bytes: &[u8], range: Range<usize>) {
+pub(crate) fn push_text(builder: &mut Builder, bytes: &[u8], range: Range<usize>) {
     builder.push_written(|out| put_range(bytes, range, out));
 }

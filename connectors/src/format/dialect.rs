@@ -16,7 +16,7 @@ const USUAL_NULLS: [&[u8]; 5] = [b"NA", b"N/A", b"null", b"NULL", b"\\N"];
 
 /// How the text of one source is written.
 #[derive(Clone)]
-pub struct Dialect {
+pub(crate) struct Dialect {
     pub format: Format,
     /// None for UTF-8. Any other encoding is converted to UTF-8 before a decoder sees it.
     pub encoding: Option<&'static Encoding>,
@@ -37,7 +37,7 @@ pub struct Dialect {
 
 impl Dialect {
     /// The options that say how a row is written, in a message or on a line.
-    pub const ROW_OPTIONS: &[OptionSpec] = &[
+    pub(crate) const ROW_OPTIONS: &[OptionSpec] = &[
         OptionSpec::encoding("format"),
         OptionSpec::encoding("delimiter"),
         OptionSpec::encoding("quote"),
@@ -46,15 +46,15 @@ impl Dialect {
         OptionSpec::encoding("decimal"),
     ];
     /// The options that only a whole text has.
-    pub const TEXT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("header"), OptionSpec::encoding("encoding")];
+    pub(crate) const TEXT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("header"), OptionSpec::encoding("encoding")];
 
     /// Whether the options say `header: false`. Fingerprints depend on this exact test, so it must not change.
-    pub fn is_headerless(options: &Options) -> bool {
+    pub(crate) fn is_headerless(options: &Options) -> bool {
         options.get("header").is_some_and(|header| header.spelling().is_ok_and(|word| word == "false"))
     }
 
     /// The dialect of a source that gives no options.
-    pub fn plain(format: Format) -> Dialect {
+    pub(crate) fn plain(format: Format) -> Dialect {
         Dialect {
             format,
             encoding: None,
@@ -69,7 +69,7 @@ impl Dialect {
     }
 
     /// Reads the options, and refuses those that do not apply to `format`.
-    pub fn read(options: &Options, format: Format) -> Checked<Dialect> {
+    pub(crate) fn read(options: &Options, format: Format) -> Checked<Dialect> {
         let inapplicable: &[&str] = match format {
             Format::Csv | Format::Tsv => &[],
             Format::Json => &["delimiter", "quote", "escape", "null", "header"],
@@ -141,7 +141,7 @@ impl Dialect {
     }
 
     /// The delimiters that a file may have, likeliest first. Only a header can show that it is an unusual one.
-    pub fn delimiters(&self) -> Vec<u8> {
+    pub(crate) fn delimiters(&self) -> Vec<u8> {
         match self.delimiter {
             None if self.header && self.format == Format::Csv => b",;\t|".to_vec(),
             given => vec![given.unwrap_or(self.format.delimiter())],
@@ -167,7 +167,7 @@ impl Dialect {
 }
 
 /// Whether a cell is null in a column that is not a string.
-pub fn is_usual_null(text: &[u8]) -> bool {
+pub(crate) fn is_usual_null(text: &[u8]) -> bool {
     USUAL_NULLS.contains(&text)
 }
 

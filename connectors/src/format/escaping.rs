@@ -12,7 +12,7 @@ const FORMULA_SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'
 
 /// The programs that a sink's output is escaped for. By default there are none.
 #[derive(Clone, Copy, Default)]
-pub struct OutputEscaping {
+pub(crate) struct OutputEscaping {
     /// Whether a CSV cell that could be run as a formula gets an apostrophe in front.
     pub spreadsheet: bool,
     /// Whether control characters are written as escapes.
@@ -21,7 +21,7 @@ pub struct OutputEscaping {
 
 impl OutputEscaping {
     /// Reads a sink's `spreadsheet:` option. `terminal` is left off, since no option sets it.
-    pub fn read(options: &Options, format: Format) -> Checked<OutputEscaping> {
+    pub(crate) fn read(options: &Options, format: Format) -> Checked<OutputEscaping> {
         let spreadsheet = options.flag("spreadsheet")?;
         match options.get("spreadsheet") {
             Some(value) if spreadsheet && !matches!(format, Format::Csv | Format::Tsv) => {
@@ -43,12 +43,12 @@ impl OutputEscaping {
 }
 
 /// Replaces control characters, which a terminal would obey, with escapes such as `\n`.
-pub fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     respell(text, |character| character.is_control().then(|| character.escape_debug()))
 }
 
 /// Escapes the control characters in JSON without changing its value. JSON itself allows DEL and the C1 controls in a
 /// string.
-pub fn printable_json(json: &str) -> String {
+pub(crate) fn printable_json(json: &str) -> String {
     respell(json, |character| character.is_control().then(|| format!("\\u{:04x}", u32::from(character))))
 }

@@ -9,7 +9,7 @@ use crate::descriptor::Checked;
 
 /// The format of a file, or of standard input or output. It has more variants than [`Format`], which is public.
 #[derive(Clone, Copy, PartialEq)]
-pub enum FileFormat {
+pub(crate) enum FileFormat {
     Json,
     Csv,
     Tsv,
@@ -32,7 +32,7 @@ impl FileFormat {
     ];
 
     /// The format of `file(path, …)`, as a source or a sink: by `format:`, or else by the path's extension.
-    pub fn of_file(options: &Options) -> Checked<FileFormat> {
+    pub(crate) fn of_file(options: &Options) -> Checked<FileFormat> {
         let value = &options.positional[0];
         let path = Path::new(value.text()?);
         let Some(format) = FileFormat::from_option(options, |_| true)?.or(FileFormat::of_path(path)) else {
@@ -52,7 +52,7 @@ impl FileFormat {
     }
 
     /// The `format:` of standard input or output, if it is given. These carry only text.
-    pub fn of_stream(options: &Options) -> Checked<Option<FileFormat>> {
+    pub(crate) fn of_stream(options: &Options) -> Checked<Option<FileFormat>> {
         FileFormat::from_option(options, FileFormat::is_text)
     }
 
@@ -74,7 +74,7 @@ impl FileFormat {
     }
 
     /// The name by which `format:` chooses this format.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             FileFormat::Json => "json",
             FileFormat::Csv => "csv",
@@ -86,13 +86,13 @@ impl FileFormat {
     }
 
     /// Whether the format is lines of text, which can be followed, compressed as a whole, and shown on a terminal.
-    pub fn is_text(self) -> bool {
+    pub(crate) fn is_text(self) -> bool {
         !matches!(self, FileFormat::Parquet | FileFormat::Avro)
     }
 
     /// The basic format that decides which text options apply, such as `delimiter:`. Debezium's lines are JSON. Avro
     /// maps to Parquet, since neither takes any text option.
-    pub fn basic_format(self) -> Format {
+    pub(crate) fn basic_format(self) -> Format {
         match self {
             FileFormat::Json | FileFormat::Debezium => Format::Json,
             FileFormat::Csv => Format::Csv,

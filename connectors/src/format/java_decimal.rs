@@ -9,13 +9,13 @@ use weir_values::write_decimal;
 const MAX_PLAIN_SCALE: i32 = 38;
 
 /// Reads a big-endian integer in two's complement. Returns None if there are no bytes, or if the value overflows.
-pub fn from_bytes(bytes: &[u8]) -> Option<i128> {
+pub(crate) fn from_bytes(bytes: &[u8]) -> Option<i128> {
     let (first, rest) = bytes.split_first()?;
     rest.iter().try_fold(i128::from(first.cast_signed()), |sum, byte| sum.checked_mul(256)?.checked_add((*byte).into()))
 }
 
 /// Writes `digits` × 10^-`scale` as a JSON number.
-pub fn write_scaled(digits: i128, scale: i32, out: &mut Vec<u8>) {
+pub(crate) fn write_scaled(digits: i128, scale: i32, out: &mut Vec<u8>) {
     if (0..=MAX_PLAIN_SCALE).contains(&scale) {
         write_decimal(digits, scale as u8, out);
     } else if digits == 0 {

@@ -10,7 +10,7 @@ use super::{Dialect, Format};
 
 /// Whether the lines of a text that starts with `head` end in a carriage return alone. Returns None if more bytes are
 /// needed to tell.
-pub fn ends_lines_in_returns(head: &[u8], dialect: &Dialect) -> Option<bool> {
+pub(crate) fn ends_lines_in_returns(head: &[u8], dialect: &Dialect) -> Option<bool> {
     // MySQL's exports leave a carriage return in a cell as it is.
     if dialect.escape.is_some() {
         return Some(false);
@@ -53,14 +53,14 @@ fn has_return_between_rows(line: &[u8], dialect: &Dialect) -> bool {
     false
 }
 
-pub fn returns_to_line_feeds(bytes: &mut [u8]) {
+pub(crate) fn returns_to_line_feeds(bytes: &mut [u8]) {
     for byte in bytes {
         *byte = if *byte == b'\r' { b'\n' } else { *byte };
     }
 }
 
 /// A reader that replaces each carriage return with a line feed.
-pub struct ReturnsAsLineFeeds<R> {
+pub(crate) struct ReturnsAsLineFeeds<R> {
     pub inner: R,
 }
 

@@ -11,7 +11,7 @@ use super::{Format, TextFormat, find_name};
 
 /// Returns a warning for each used field that no object in `head` has, if some undeclared key has a similar name. Each
 /// warning is worded to follow the input's name.
-pub fn misspelled_field_warnings(head: &[u8], format: &TextFormat) -> Vec<String> {
+pub(crate) fn misspelled_field_warnings(head: &[u8], format: &TextFormat) -> Vec<String> {
     let TextFormat { schema, dialect } = format;
     let mut warnings = Vec::new();
     if dialect.format == Format::Json && !schema.inferred {

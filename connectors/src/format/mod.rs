@@ -13,11 +13,11 @@
 //!
 //! [`RowWriter`] writes rows as CSV, TSV or JSON. Each of the other formats has its writer in its own folder.
 
-pub mod avro;
+pub(crate) mod avro;
 mod conform;
 mod connect;
 mod csv;
-pub mod debezium;
+pub(crate) mod debezium;
 mod decoded;
 mod dialect;
 mod escaping;
@@ -26,10 +26,10 @@ mod infer;
 mod java_decimal;
 mod json;
 mod line_ends;
-pub mod message;
+pub(crate) mod message;
 mod misspelled;
 mod numbers;
-pub mod parquet;
+pub(crate) mod parquet;
 mod schema;
 mod simd;
 mod string_columns;
@@ -45,23 +45,25 @@ use std::path::Path;
 use weir_planner::Options;
 
 use crate::descriptor::Checked;
-pub use conform::{Conformed, conform_column, maps_as_json};
-pub use csv::{ColumnSearch, CsvHeader, HeaderContext};
-pub use decoded::{DecodeResult, DecodedRows, MalformedRow};
-pub use dialect::Dialect;
-pub use escaping::{OutputEscaping, printable, printable_json};
-pub use file_format::FileFormat;
-pub use infer::infer_fields;
-pub use json::{ArrayAsLines, quote_non_finite, starts_an_array};
-pub use line_ends::{ReturnsAsLineFeeds, ends_lines_in_returns, returns_to_line_feeds};
-pub use message::MessageDecoder;
-pub use misspelled::misspelled_field_warnings;
-pub use schema::{SourceSchema, find_name, missing_column};
-pub use string_columns::{holds_strings, string_column_warnings};
-pub use text::{DecodedLines, LastRow, TextDecoder, TextFormat, TextStart, UnreadableInput, next_line, whole_lines};
-pub use text_start::HEAD_BYTES;
-pub use warning::{InputWarning, InputWarningKind};
-pub use write::{RowWriter, is_upsert};
+pub(crate) use conform::{Conformed, conform_column, maps_as_json};
+pub(crate) use csv::{ColumnSearch, CsvHeader, HeaderContext};
+pub(crate) use decoded::{DecodeResult, DecodedRows, MalformedRow};
+pub(crate) use dialect::Dialect;
+pub(crate) use escaping::{OutputEscaping, printable, printable_json};
+pub(crate) use file_format::FileFormat;
+pub(crate) use infer::infer_fields;
+pub(crate) use json::{ArrayAsLines, quote_non_finite, starts_an_array};
+pub(crate) use line_ends::{ReturnsAsLineFeeds, ends_lines_in_returns, returns_to_line_feeds};
+pub(crate) use message::MessageDecoder;
+pub(crate) use misspelled::misspelled_field_warnings;
+pub(crate) use schema::{SourceSchema, find_name, missing_column};
+pub(crate) use string_columns::{holds_strings, string_column_warnings};
+pub(crate) use text::{
+    DecodedLines, LastRow, TextDecoder, TextFormat, TextStart, UnreadableInput, next_line, whole_lines,
+};
+pub(crate) use text_start::HEAD_BYTES;
+pub(crate) use warning::{InputWarning, InputWarningKind};
+pub(crate) use write::{RowWriter, is_upsert};
 
 /// One of the basic formats of rows. Avro and Debezium are not among them.
 #[derive(Clone, Copy, Debug, PartialEq)]

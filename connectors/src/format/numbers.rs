@@ -8,7 +8,7 @@ use weir_values::Misfit;
 
 /// The decimal mark and the thousands separator of a source's numbers.
 #[derive(Clone, Copy, PartialEq)]
-pub enum NumberStyle {
+pub(crate) enum NumberStyle {
     /// `1234.5`
     Plain,
     /// `1,234.5`
@@ -23,7 +23,7 @@ pub enum NumberStyle {
 impl NumberStyle {
     /// Parses `text` as the field's type, whatever that is, and pushes the value. The style only affects numbers.
     #[inline(always)]
-    pub fn push(self, text: &[u8], field: &Field, builder: &mut Builder) -> Result<(), Misfit> {
+    pub(crate) fn push(self, text: &[u8], field: &Field, builder: &mut Builder) -> Result<(), Misfit> {
         if self == NumberStyle::Plain || !field.ty.is_number() {
             return builder.push_parsed(text, &field.time);
         }
@@ -38,7 +38,7 @@ impl NumberStyle {
 
     /// Like `to_plain`, but it also accepts a Unicode minus sign and spaces between thousands, as some locales write
     /// them.
-    pub fn typeset_to_plain(self, text: &[u8]) -> Result<Vec<u8>, Misfit> {
+    pub(crate) fn typeset_to_plain(self, text: &[u8]) -> Result<Vec<u8>, Misfit> {
         const SPACES: [char; 3] = [' ', '\u{A0}', '\u{202F}'];
         let text = String::from_utf8_lossy(text).replace('\u{2212}', "-");
         let (style, separator) = if self == NumberStyle::Point { (self, ",") } else { (NumberStyle::Comma, ".") };
@@ -50,7 +50,7 @@ impl NumberStyle {
     }
 
     /// Rewrites `text` in the plain style. It checks only the separators, so the result need not be a number.
-    pub fn to_plain(self, text: &[u8]) -> Result<Vec<u8>, Misfit> {
+    pub(crate) fn to_plain(self, text: &[u8]) -> Result<Vec<u8>, Misfit> {
         let (mark, separator) = match self {
             NumberStyle::Plain => return Ok(text.to_vec()),
             NumberStyle::Point => (b'.', b','),

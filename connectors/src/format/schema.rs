@@ -8,11 +8,11 @@ use weir_values::excerpt;
 use super::{InputWarning, UnreadableInput};
 
 /// The problem with a null in a `not null` field.
-pub const IS_NULL: &str = "it is null or missing, but declared `not null`";
+pub(crate) const IS_NULL: &str = "it is null or missing, but declared `not null`";
 
 /// The fields of a source, and which of them the flow needs.
 #[derive(Clone)]
-pub struct SourceSchema {
+pub(crate) struct SourceSchema {
     pub fields: Vec<Field>,
     /// Whether the flow uses each field. An unused field is not decoded.
     pub used: Vec<bool>,
@@ -21,18 +21,18 @@ pub struct SourceSchema {
 }
 
 impl SourceSchema {
-    pub fn of(source: &weir_planner::Source) -> SourceSchema {
+    pub(crate) fn of(source: &weir_planner::Source) -> SourceSchema {
         SourceSchema { fields: source.fields.clone(), used: source.used.clone(), inferred: source.inferred }
     }
 
     /// The used fields, each with its index.
-    pub fn used_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
+    pub(crate) fn used_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
         self.fields.iter().enumerate().filter(|(index, _)| self.used[*index])
     }
 
     /// The warnings for a file whose columns have these `names`: one for each used field that it lacks and, if the
     /// schema was inferred, one for each column that the schema lacks.
-    pub fn warnings_for_columns(&self, names: &[&str]) -> Vec<InputWarning> {
+    pub(crate) fn warnings_for_columns(&self, names: &[&str]) -> Vec<InputWarning> {
         let index_of = |field: &Field| find_name(&field.name, names.iter().copied());
         let missing = self.used_fields().filter(|(_, field)| index_of(field).is_none());
         let mut warnings: Vec<InputWarning> =
@@ -46,7 +46,7 @@ impl SourceSchema {
     }
 
     /// The message for a row that is malformed because its value in `column` has this `problem`.
-    pub fn describe_bad_value(&self, column: &str, problem: &str) -> String {
+    pub(crate) fn describe_bad_value(&self, column: &str, problem: &str) -> String {
         let message = format!("column `{}`: {problem}", column.escape_debug());
         if !self.inferred {
             return message;
@@ -60,7 +60,7 @@ impl SourceSchema {
 }
 
 /// The index of `wanted` among `names`. An exact match wins over one that ignores case and outer spaces.
-pub fn find_name<'a>(wanted: &str, mut names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+pub(crate) fn find_name<'a>(wanted: &str, mut names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
     names.clone().position(|name| name == wanted).or_else(|| names.position(|name| loosely_equal(name, wanted)))
 }
 
@@ -75,7 +75,7 @@ fn loosely_equal(a: &str, b: &str) -> bool {
 
 /// The error for an input that lacks the column `wanted`. Its hint gives a similar name among `names`, or lists the
 /// first of them.
-pub fn missing_column(wanted: &str, names: &[&str]) -> UnreadableInput {
+pub(crate) fn missing_column(wanted: &str, names: &[&str]) -> UnreadableInput {
     const MAX_LISTED_NAMES: usize = 30;
     let listed = &names[..names.len().min(MAX_LISTED_NAMES)];
     let short = names.iter().copied().filter(|name| name.len() < 200);

@@ -10,7 +10,7 @@ use sse2 as lanes;
 
 /// A mask of the delimiters, newlines and quotes among the first 64 bytes.
 #[inline(always)]
-pub fn csv_structurals(bytes: &[u8], delimiter: u8) -> u64 {
+pub(crate) fn csv_structurals(bytes: &[u8], delimiter: u8) -> u64 {
     let Some(block) = bytes.first_chunk::<64>() else {
         return bytes
             .iter()
@@ -24,7 +24,7 @@ pub fn csv_structurals(bytes: &[u8], delimiter: u8) -> u64 {
 /// The offset of the first quote, backslash or control character from `at` on, or else the length of `bytes`. The first
 /// 32 bytes are tried 16 at a time, and the rest in wider steps.
 #[inline(always)]
-pub fn string_stop(bytes: &[u8], at: usize) -> usize {
+pub(crate) fn string_stop(bytes: &[u8], at: usize) -> usize {
     match bytes[at..].first_chunk().map_or(0, lanes::string_stops) {
         0 => match bytes[at..].get(16..).and_then(<[u8]>::first_chunk).map(lanes::string_stops) {
             None => last_string_stop(bytes, at),
@@ -64,7 +64,7 @@ fn last_string_stop(bytes: &[u8], mut at: usize) -> usize {
 /// Returns how many digits `word` starts with, and their value. It does not branch on the count, which varies from row
 /// to row.
 #[inline(always)]
-pub fn leading_digits(word: &[u8; 8]) -> (usize, u64) {
+pub(crate) fn leading_digits(word: &[u8; 8]) -> (usize, u64) {
     const ONES: u64 = u64::MAX / 0xFF;
     // Each digit becomes its value, and any other byte becomes more than 9.
     let digits = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'0'));
@@ -81,7 +81,7 @@ mod sse2 {
     use std::arch::x86_64::*;
 
     #[inline(always)]
-    pub fn csv_structurals(lane: &[u8; 16], delimiter: u8) -> u32 {
+    pub(crate) fn csv_structurals(lane: &[u8; 16], delimiter: u8) -> u32 {
         // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads just the 16 bytes of `lane`.
         unsafe {
             let bytes = _mm_loadu_si128(lane.as_ptr().cast());
@@ -93,7 +93,7 @@ mod sse2 {
     }
 
     #[inline(always)]
-    pub fn string_stops(lane: &[u8; 16]) -> u32 {
+    pub(crate) fn string_stops(lane: &[u8; 16]) -> u32 {
         // SAFETY: every x86-64 processor has SSE2, and the unaligned load reads just the 16 bytes of `lane`.
         unsafe {
             let bytes = _mm_loadu_si128(lane.as_ptr().cast());
@@ -127,12 +127,12 @@ mod portable {
     }
 
     #[inline(always)]
-    pub fn csv_structurals(lane: &[u8; 16], delimiter: u8) -> u32 {
+    pub(crate) fn csv_structurals(lane: &[u8; 16], delimiter: u8) -> u32 {
         mask(lane, |word| equal(word, delimiter) | equal(word, b'\n') | equal(word, b'"'))
     }
 
     #[inline(always)]
-    pub fn string_stops(lane: &[u8; 16]) -> u32 {
+    pub(crate) fn string_stops(lane: &[u8; 16]) -> u32 {
         mask(lane, |word| equal(word, b'"') | equal(word, b'\\') | equal(word & (ONES * 0xE0), 0))
     }
 }

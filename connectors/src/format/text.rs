@@ -17,32 +17,32 @@ use super::{DecodedRows, Dialect, Format, InputWarning, SourceSchema};
 
 /// An error that keeps a whole input from being read, and not just one row.
 #[derive(Debug)]
-pub struct UnreadableInput {
+pub(crate) struct UnreadableInput {
     /// What is wrong, worded to follow the input's name: "is compressed".
     pub problem: String,
     pub hint: String,
 }
 
 impl UnreadableInput {
-    pub fn new(problem: impl Into<String>, hint: impl Into<String>) -> UnreadableInput {
+    pub(crate) fn new(problem: impl Into<String>, hint: impl Into<String>) -> UnreadableInput {
         UnreadableInput { problem: problem.into(), hint: hint.into() }
     }
 
     /// The error for the input called `name`.
-    pub fn into_error(self, name: &str) -> Error {
+    pub(crate) fn into_error(self, name: &str) -> Error {
         Error::outside(format!("{name} {}", self.problem), self.hint)
     }
 }
 
 /// The columns that a text is read into, and the options that say how it is written.
 #[derive(Clone)]
-pub struct TextFormat {
+pub(crate) struct TextFormat {
     pub schema: Arc<SourceSchema>,
     pub dialect: Dialect,
 }
 
 /// What the first lines of a text have shown: how its rows are decoded, and where they start.
-pub struct TextStart {
+pub(crate) struct TextStart {
     pub decoder: TextDecoder,
     /// The byte offset of the first row, past any byte order mark, titles and header.
     pub first_row: usize,
@@ -52,7 +52,7 @@ impl TextFormat {
     /// Makes the decoder for a text that starts with the lines of `head`, and returns it with the offset of the first
     /// row. `at_eof` says whether the text ends with `head`. Returns None if more lines are needed, or if the whole
     /// text is blank.
-    pub fn begin(
+    pub(crate) fn begin(
         &self,
         head: &[u8],
         at_eof: bool,
@@ -76,13 +76,13 @@ impl TextFormat {
     }
 
     /// A warning that says why `begin` gives no decoder yet for a growing text, if the cause looks like a mistake.
-    pub fn warning_while_waiting(&self, head: &[u8], context: &HeaderContext) -> Option<InputWarning> {
+    pub(crate) fn warning_while_waiting(&self, head: &[u8], context: &HeaderContext) -> Option<InputWarning> {
         warning_while_waiting(check_text_start(head).ok()?, self, context)
     }
 
     /// The decoder for rows under a header that was read before. Returns None if the options no longer allow that
     /// header.
-    pub fn decoder_for_header(
+    pub(crate) fn decoder_for_header(
         &self,
         header: &CsvHeader,
         context: &HeaderContext,
@@ -94,7 +94,7 @@ impl TextFormat {
     }
 
     /// The names in the header of the CSV text that starts with `head`, which need not have all the fields.
-    pub fn header_names(&self, head: &[u8], at_eof: bool) -> Vec<String> {
+    pub(crate) fn header_names(&self, head: &[u8], at_eof: bool) -> Vec<String> {
         check_text_start(head).map(|text| header_names(text, at_eof, self)).unwrap_or_default()
     }
 
@@ -118,17 +118,17 @@ impl TextFormat {
 }
 
 /// `text` without a last line that has no newline. That line is kept if the input ends there (`at_eof`).
-pub fn whole_lines(text: &[u8], at_eof: bool) -> &[u8] {
+pub(crate) fn whole_lines(text: &[u8], at_eof: bool) -> &[u8] {
     if at_eof { text } else { &text[..memchr::memrchr(b'\n', text).map_or(0, |newline| newline + 1)] }
 }
 
 /// The offset of the line after the one that holds `at`, or else the length of `text`.
-pub fn next_line(text: &[u8], at: usize) -> usize {
+pub(crate) fn next_line(text: &[u8], at: usize) -> usize {
     memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |newline| at + newline + 1)
 }
 
 /// The result of decoding a run of lines.
-pub struct DecodedLines {
+pub(crate) struct DecodedLines {
     /// A row's locator is its offset in the lines.
     pub rows: DecodedRows,
     /// How many bytes were consumed. That is all of them, except for a last row that a quote or an escape keeps open.
@@ -140,28 +140,28 @@ pub struct DecodedLines {
 }
 
 /// Whether the last row of a run of lines looks like a row of totals.
-pub enum LastRow {
+pub(crate) enum LastRow {
     Ordinary,
     /// The warning applies only if no later row follows in the input.
     Totals(InputWarning),
 }
 
 /// Decodes the rows of one text.
-pub enum TextDecoder {
+pub(crate) enum TextDecoder {
     Csv(CsvDecoder),
     Json(JsonDecoder),
 }
 
 impl TextDecoder {
     /// Decodes whole lines. `at_eof` says whether the text ends with them.
-    pub fn decode(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
+    pub(crate) fn decode(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
         match self {
             TextDecoder::Csv(decoder) => decoder.decode_lines(lines, at_eof),
             TextDecoder::Json(decoder) => decoder.decode_lines(lines),
         }
     }
 
-    pub fn header(&self) -> Option<&CsvHeader> {
+    pub(crate) fn header(&self) -> Option<&CsvHeader> {
         match self {
             TextDecoder::Csv(decoder) => decoder.header.as_ref(),
             TextDecoder::Json(_) => None,
@@ -169,7 +169,7 @@ impl TextDecoder {
     }
 
     /// Returns the warnings that came up while the header was chosen. A second call returns none.
-    pub fn take_header_warnings(&mut self) -> Vec<InputWarning> {
+    pub(crate) fn take_header_warnings(&mut self) -> Vec<InputWarning> {
         match self {
             TextDecoder::Csv(decoder) => mem::take(&mut decoder.header_warnings),
             TextDecoder::Json(_) => Vec::new(),
@@ -177,7 +177,7 @@ impl TextDecoder {
     }
 
     /// The text of the row that `lines` start with.
-    pub fn first_row(&self, lines: &[u8]) -> String {
+    pub(crate) fn first_row(&self, lines: &[u8]) -> String {
         let length = match self {
             TextDecoder::Csv(decoder) => decoder.row_length(lines),
             TextDecoder::Json(_) => next_line(lines, 0),

@@ -2,12 +2,12 @@
 
 use super::UnreadableInput;
 
-pub const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+pub(crate) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 /// How many of a text's first bytes are searched for a header, and sampled to infer columns.
-pub const HEAD_BYTES: usize = 1 << 20;
+pub(crate) const HEAD_BYTES: usize = 1 << 20;
 
 /// Returns `head` without its byte order mark. Fails if it is plainly not UTF-8 text.
-pub fn check_text_start(head: &[u8]) -> Result<&[u8], UnreadableInput> {
+pub(crate) fn check_text_start(head: &[u8]) -> Result<&[u8], UnreadableInput> {
     let utf16 = |label: &str| {
         UnreadableInput::new("is UTF-16, not UTF-8", format!("add `encoding: \"{label}\"` to the source"))
     };

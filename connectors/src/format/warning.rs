@@ -4,7 +4,7 @@ use weir_values::excerpt;
 
 /// What a warning is about. A source warns once for each kind and subject.
 #[derive(Clone, Copy, PartialEq)]
-pub enum InputWarningKind {
+pub(crate) enum InputWarningKind {
     /// A quote in CSV encloses no cell, and is read as plain text.
     StrayQuote,
     /// A quoted cell spans lines that could be rows.
@@ -26,7 +26,7 @@ pub enum InputWarningKind {
 }
 
 /// One warning about an input.
-pub struct InputWarning {
+pub(crate) struct InputWarning {
     pub kind: InputWarningKind,
     /// The column that the warning is about, or else an empty string.
     pub subject: String,
@@ -37,19 +37,19 @@ pub struct InputWarning {
 }
 
 impl InputWarning {
-    pub fn about_row(kind: InputWarningKind, at: usize, text: impl Into<String>) -> InputWarning {
+    pub(crate) fn about_row(kind: InputWarningKind, at: usize, text: impl Into<String>) -> InputWarning {
         InputWarning { kind, subject: String::new(), at: Some(at), text: text.into() }
     }
 
-    pub fn about_input(kind: InputWarningKind, text: String) -> InputWarning {
+    pub(crate) fn about_input(kind: InputWarningKind, text: String) -> InputWarning {
         InputWarning { kind, subject: String::new(), at: None, text }
     }
 
-    pub fn about_column(kind: InputWarningKind, column: &str, text: String) -> InputWarning {
+    pub(crate) fn about_column(kind: InputWarningKind, column: &str, text: String) -> InputWarning {
         InputWarning { kind, subject: column.into(), at: None, text }
     }
 
-    pub fn column_not_inferred(column: &str) -> InputWarning {
+    pub(crate) fn column_not_inferred(column: &str) -> InputWarning {
         let text = format!(
             "has a column {} that the first file lacks, so it is not read; to read it, declare the columns",
             excerpt(column)
@@ -57,7 +57,7 @@ impl InputWarning {
         InputWarning::about_column(InputWarningKind::NotInferred, column, text)
     }
 
-    pub fn missing_column(column: &str) -> InputWarning {
+    pub(crate) fn missing_column(column: &str) -> InputWarning {
         let name = column.escape_debug();
         let text = format!("has no column `{name}`, so it is null in the rows of each file that lacks it");
         InputWarning::about_column(InputWarningKind::MissingColumn, column, text)

@@ -13,12 +13,12 @@ const NULL_MARK: &str = r"\N";
 
 /// Whether a row of the output is to be written, and not deleted. Every row of a log is.
 #[inline]
-pub fn is_upsert(rows: &Rows, row: usize) -> bool {
+pub(crate) fn is_upsert(rows: &Rows, row: usize) -> bool {
     rows.upserts.as_ref().is_none_or(|upserts| upserts.value(row))
 }
 
 /// Encodes rows of fixed columns, one at a time.
-pub struct RowWriter {
+pub(crate) struct RowWriter {
     /// The delimiter of CSV or TSV. It is None for JSON.
     delimiter: Option<u8>,
     /// The bytes before each column's value: a separator and, in JSON, the key.
@@ -30,7 +30,7 @@ pub struct RowWriter {
 
 impl RowWriter {
     /// A writer for columns with these `names`. Parquet has no form for a single row, so it is written as JSON.
-    pub fn new(format: Format, names: &[&str]) -> Self {
+    pub(crate) fn new(format: Format, names: &[&str]) -> Self {
         let delimiter = matches!(format, Format::Csv | Format::Tsv).then(|| format.delimiter());
         let prefixes = names.iter().enumerate().map(|(index, name)| {
             let mut prefix = Vec::new();
@@ -47,7 +47,7 @@ impl RowWriter {
     }
 
     /// Escapes the output for a spreadsheet or a terminal.
-    pub fn with_escaping(self, escaping: OutputEscaping) -> Self {
+    pub(crate) fn with_escaping(self, escaping: OutputEscaping) -> Self {
         RowWriter { escaping, ..self }
     }
 
@@ -57,7 +57,7 @@ impl RowWriter {
     }
 
     /// The line that comes before the rows, with its newline. JSON has none.
-    pub fn header(&self, names: &[&str]) -> Vec<u8> {
+    pub(crate) fn header(&self, names: &[&str]) -> Vec<u8> {
         let mut out = Vec::new();
         if let Some(delimiter) = self.delimiter {
             // Without a byte order mark, Excel reads the file in the system's legacy encoding.
@@ -74,7 +74,7 @@ impl RowWriter {
     }
 
     /// Appends one row, with no line end.
-    pub fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
         let Some(delimiter) = self.delimiter else {
             let start = out.len();
             out.push(b'{');

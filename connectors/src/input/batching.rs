@@ -14,7 +14,7 @@ use super::warnings::PendingWarning;
 /// The longest that one round may wait for input, so that a request to stop is soon noticed.
 const MAX_WAIT: Duration = Duration::from_millis(50);
 /// A round may always read this many bytes of text.
-pub const MIN_TEXT_BYTES: usize = 1 << 10;
+pub(crate) const MIN_TEXT_BYTES: usize = 1 << 10;
 /// A round reads about this many bytes of text for each worker, at most.
 const TEXT_PER_THREAD: usize = 4 << 20;
 /// A delivery is full once its slices keep this many files open.
@@ -22,7 +22,7 @@ const MAX_OPEN_FILES: usize = 64;
 
 /// How much one round may read, and how long it may wait for input.
 #[derive(Clone, Copy)]
-pub struct ReadBudget {
+pub(crate) struct ReadBudget {
     pub rows: usize,
     /// The bytes of text that are likely to keep within `rows` and `memory`.
     pub text_bytes: usize,
@@ -32,14 +32,14 @@ pub struct ReadBudget {
 }
 
 impl ReadBudget {
-    pub fn is_spent(&self) -> bool {
+    pub(crate) fn is_spent(&self) -> bool {
         self.rows == 0 || self.text_bytes == 0 || self.memory == 0
     }
 }
 
 /// What one round of reading gave, or several rounds together.
 #[derive(Default)]
-pub struct ReadRound {
+pub(crate) struct ReadRound {
     pub slices: Vec<Slice>,
     /// The bytes of text that the slices came from.
     pub text_bytes: usize,
@@ -56,7 +56,7 @@ pub struct ReadRound {
 
 impl ReadRound {
     /// Appends a round that was read after this one.
-    pub fn add(&mut self, later: ReadRound) {
+    pub(crate) fn add(&mut self, later: ReadRound) {
         self.slices.extend(later.slices);
         self.text_bytes += later.text_bytes;
         self.held_bytes += later.held_bytes;
@@ -66,7 +66,7 @@ impl ReadRound {
     }
 
     /// Concatenates rounds. It fails with the earliest error, so that the same one is named in every run.
-    pub fn concat(parts: Vec<Result<ReadRound>>) -> Result<ReadRound> {
+    pub(crate) fn concat(parts: Vec<Result<ReadRound>>) -> Result<ReadRound> {
         let mut round = ReadRound::default();
         for part in parts {
             round.add(part?);
@@ -93,20 +93,24 @@ fn footprint(slice: &Slice) -> usize {
 }
 
 /// Fills one source's deliveries, and learns how long its rows are.
-pub struct BatchFiller {
+pub(crate) struct BatchFiller {
     host: Arc<dyn Host>,
     /// The average bytes of text for a row, in the latest round that had rows.
     text_per_row: f64,
 }
 
 impl BatchFiller {
-    pub fn new(host: &Arc<dyn Host>) -> BatchFiller {
+    pub(crate) fn new(host: &Arc<dyn Host>) -> BatchFiller {
         BatchFiller { host: Arc::clone(host), text_per_row: 32.0 }
     }
 
     /// Calls `next` for rounds until a limit is reached, the input ends or the run is to stop. The caller sets the
     /// delivery's `partitions` and `done`.
-    pub fn fill(&mut self, limits: Limits, mut next: impl FnMut(ReadBudget) -> Result<ReadRound>) -> Result<Delivery> {
+    pub(crate) fn fill(
+        &mut self,
+        limits: Limits,
+        mut next: impl FnMut(ReadBudget) -> Result<ReadRound>,
+    ) -> Result<Delivery> {
         let started = Instant::now();
         // This aims a little short, as a few rows too many would become a batch of their own.
         let wanted = (limits.rows - limits.rows / 32).max(1);

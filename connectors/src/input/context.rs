@@ -15,7 +15,7 @@ use crate::format::message::key;
 use crate::format::{ColumnSearch, Dialect, FileFormat, SourceSchema, TextFormat, find_name, missing_column};
 
 /// A source's format, with the options that say how to read it.
-pub struct InputFormat {
+pub(crate) struct InputFormat {
     pub format: FileFormat,
     pub dialect: Dialect,
     /// This is present only if the format is Debezium's.
@@ -30,7 +30,7 @@ struct ChangeOptions {
 }
 
 impl InputFormat {
-    pub fn parse(options: &Options, format: FileFormat) -> Checked<InputFormat> {
+    pub(crate) fn parse(options: &Options, format: FileFormat) -> Checked<InputFormat> {
         let dialect = Dialect::read(options, format.basic_format())?;
         if format != FileFormat::Debezium {
             refuse_options(options, &["decimal_strings"], "remove it; it goes with `format: debezium`")?;
@@ -42,7 +42,7 @@ impl InputFormat {
     }
 
     /// Whether the format can say that a key was deleted.
-    pub fn has_deletes(&self) -> bool {
+    pub(crate) fn has_deletes(&self) -> bool {
         self.changes.is_some()
     }
 }
@@ -59,7 +59,7 @@ fn refuse_options(options: &Options, names: &[&str], hint: &str) -> Checked<()> 
 
 /// The settings and shared state with which a source reads each of its inputs. Clones share that state.
 #[derive(Clone)]
-pub struct ReadContext {
+pub(crate) struct ReadContext {
     pub file_format: FileFormat,
     /// The source's schema, and the dialect in which text is read.
     pub format: TextFormat,
@@ -77,7 +77,7 @@ pub struct ReadContext {
 }
 
 impl ReadContext {
-    pub fn new(source: &weir_planner::Source, input: InputFormat, opening: &Opening) -> ReadContext {
+    pub(crate) fn new(source: &weir_planner::Source, input: InputFormat, opening: &Opening) -> ReadContext {
         ReadContext {
             file_format: input.format,
             format: TextFormat { schema: Arc::new(SourceSchema::of(source)), dialect: input.dialect },
@@ -94,7 +94,7 @@ impl ReadContext {
 
     /// Returns the index of each used field among the `names` of a file's columns, or `None` if the field is null in
     /// that file. A file may lack a column only if the field is nullable and another of the glob's files has it.
-    pub fn find_columns(&self, file_name: &str, names: &[&str]) -> Result<Vec<Option<usize>>> {
+    pub(crate) fn find_columns(&self, file_name: &str, names: &[&str]) -> Result<Vec<Option<usize>>> {
         let schema = &self.format.schema;
         let mut indexes = Vec::new();
         for (_, field) in schema.used_fields() {
@@ -111,7 +111,7 @@ impl ReadContext {
     }
 
     /// Asks that the caller's input be the sample for misspelled fields. Only the first caller gets `true`.
-    pub fn claim_sample(&self) -> bool {
+    pub(crate) fn claim_sample(&self) -> bool {
         !self.has_sample.swap(true, Ordering::Relaxed)
     }
 }

@@ -16,22 +16,22 @@ const BLOCK_BYTES: usize = 128 << 10;
 /// At most this much blank text is waited for, to tell whether a JSON array starts.
 const MAX_PEEKED_BYTES: usize = 4 << 10;
 
-pub type ByteStream = Box<dyn BufRead + Send>;
+pub(crate) type ByteStream = Box<dyn BufRead + Send>;
 
 /// Buffers `input`, and turns its panics into errors. Every decompressor and transcoder is read through this.
-pub fn buffered(input: impl Read + Send + 'static) -> ByteStream {
+pub(crate) fn buffered(input: impl Read + Send + 'static) -> ByteStream {
     Box::new(BufReader::with_capacity(BLOCK_BYTES, PanicCatchingReader::new(input)))
 }
 
 /// UTF-8 text with a row on each line.
-pub struct LineStream {
+pub(crate) struct LineStream {
     pub reader: ByteStream,
     /// Whether the text differs from the stored bytes, so that an offset in one is not an offset in the other.
     pub is_recast: bool,
 }
 
 /// Wraps `reader` in whichever conversions its text needs.
-pub fn as_lines(mut reader: ByteStream, dialect: &Dialect) -> io::Result<LineStream> {
+pub(crate) fn as_lines(mut reader: ByteStream, dialect: &Dialect) -> io::Result<LineStream> {
     if reader.fill_buf()?.is_empty() {
         return Ok(LineStream { reader: Box::new(io::empty()), is_recast: false });
     }
@@ -59,7 +59,7 @@ pub fn as_lines(mut reader: ByteStream, dialect: &Dialect) -> io::Result<LineStr
 
 /// Answers a question about the text without consuming any of it. `of_head` is asked about ever longer starts of the
 /// text until it has an answer. If the text ends first, `of_whole` answers.
-pub fn peek(
+pub(crate) fn peek(
     reader: &mut ByteStream,
     of_head: impl Fn(&[u8]) -> Option<bool>,
     of_whole: impl Fn(&[u8]) -> bool,
@@ -87,7 +87,7 @@ pub fn peek(
 
 /// Skips the NULs that come next in `reader`, and returns their number. A file starts with NULs once it has been
 /// truncated under a program that goes on writing at its own offset.
-pub fn skip_nuls(reader: &mut impl BufRead) -> io::Result<u64> {
+pub(crate) fn skip_nuls(reader: &mut impl BufRead) -> io::Result<u64> {
     let mut skipped = 0;
     loop {
         let nuls = reader.fill_buf()?.iter().take_while(|byte| **byte == 0).count();

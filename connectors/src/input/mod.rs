@@ -4,13 +4,13 @@
 //! reads a pipe or a compressed file on a thread of its own, `segment` cuts the text between lines, `text` decodes the
 //! segments in parallel, and `batching` gathers the rows into a delivery.
 
-pub mod batching;
-pub mod context;
-pub mod lines;
+pub(crate) mod batching;
+pub(crate) mod context;
+pub(crate) mod lines;
 mod panic_catching;
-pub mod provenance;
-pub mod read_ahead;
-pub mod segment;
-pub mod synthetic;
-pub mod text;
-pub mod warnings;
+pub(crate) mod provenance;
+pub(crate) mod read_ahead;
+pub(crate) mod segment;
+pub(crate) mod synthetic;
+pub(crate) mod text;
+pub(crate) mod warnings;

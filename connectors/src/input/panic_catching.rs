@@ -7,14 +7,14 @@ use std::io::{self, ErrorKind, Read};
 use weir_exec::catch_panic;
 
 /// A reader that returns `InvalidData` where the `inner` one panics.
-pub struct PanicCatchingReader<R> {
+pub(crate) struct PanicCatchingReader<R> {
     inner: R,
     /// The message of the inner reader's panic. That reader is not called again, since it stopped halfway.
     panic: Option<String>,
 }
 
 impl<R> PanicCatchingReader<R> {
-    pub fn new(inner: R) -> Self {
+    pub(crate) fn new(inner: R) -> Self {
         PanicCatchingReader { inner, panic: None }
     }
 }

@@ -13,7 +13,7 @@ use super::segment::SegmentData;
 use crate::format::{Format, RowWriter, TextDecoder};
 
 /// The provenance of the rows of one segment. A row's locator is its byte offset in the segment.
-pub struct TextProvenance {
+pub(crate) struct TextProvenance {
     name: Arc<str>,
     /// How many lines of the input stand before the segment.
     lines_before: u64,
@@ -32,7 +32,7 @@ struct LineIndex {
 }
 
 impl TextProvenance {
-    pub fn new(
+    pub(crate) fn new(
         name: Arc<str>,
         lines_before: u64,
         decoder: Arc<TextDecoder>,
@@ -67,7 +67,7 @@ impl Provenance for TextProvenance {
 }
 
 /// Renders a row as JSON. That stands in for the raw text of a reject whose input was not text.
-pub fn row_as_json(names: &[&str], columns: &[ArrayRef], row: usize) -> String {
+pub(crate) fn row_as_json(names: &[&str], columns: &[ArrayRef], row: usize) -> String {
     let mut json = Vec::new();
     RowWriter::new(Format::Json, names).write(&Cells::all(columns), row, &mut json);
     String::from_utf8_lossy(&json).into_owned()

@@ -26,7 +26,7 @@ enum ReadEvent {
 }
 
 /// The receiving end of the thread, which cuts its blocks into segments of whole lines.
-pub struct ReadAhead {
+pub(crate) struct ReadAhead {
     /// The input's name, for errors.
     name: PathBuf,
     events: Receiver<ReadEvent>,
@@ -38,7 +38,10 @@ pub struct ReadAhead {
 impl ReadAhead {
     /// Starts a thread that calls `open` and reads the text. The thread is never joined, since it may be waiting for
     /// input that never comes.
-    pub fn start(name: &str, open: impl FnOnce() -> io::Result<ByteStream> + Send + 'static) -> Result<ReadAhead> {
+    pub(crate) fn start(
+        name: &str,
+        open: impl FnOnce() -> io::Result<ByteStream> + Send + 'static,
+    ) -> Result<ReadAhead> {
         let (sender, events) = crossbeam_channel::bounded(MAX_BLOCKS_AHEAD);
         let read = move || {
             let last = match open().and_then(|reader| send_blocks(reader, &sender)) {
@@ -52,7 +55,7 @@ impl ReadAhead {
     }
 
     /// Waits for more text or the end, unless a whole line is there already. Returns `false` if neither came in time.
-    pub fn wait(&self, longest: Duration) -> bool {
+    pub(crate) fn wait(&self, longest: Duration) -> bool {
         let mut select = Select::new();
         select.recv(&self.events);
         self.buffer.has_line() || select.ready_timeout(longest).is_ok()
@@ -60,7 +63,7 @@ impl ReadAhead {
 
     /// Waits for about `size` bytes of whole lines, or for the end of the text. At the `deadline` it returns the whole
     /// lines that have come, if there are any.
-    pub fn next_segment(&mut self, size: usize, deadline: Option<Instant>) -> Result<Option<TextSegment>> {
+    pub(crate) fn next_segment(&mut self, size: usize, deadline: Option<Instant>) -> Result<Option<TextSegment>> {
         while !self.has_ended {
             if self.buffer.size() >= size
                 && let Some(segment) = self.buffer.next_segment(size)

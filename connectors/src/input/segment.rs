@@ -17,7 +17,7 @@ use weir_exec::Result;
 use crate::format::{next_line, returns_to_line_feeds};
 
 /// The longest row that a text may have.
-pub const MAX_ROW_BYTES: usize = 32 << 20;
+pub(crate) const MAX_ROW_BYTES: usize = 32 << 20;
 const MIN_SEGMENT_BYTES: usize = 64 << 10;
 /// A segment of this size is still in the processor's cache when it is decoded.
 const MAX_SEGMENT_BYTES: usize = 1 << 20;
@@ -28,7 +28,7 @@ thread_local! {
 }
 
 /// Where a segment's bytes are.
-pub enum SegmentData {
+pub(crate) enum SegmentData {
     InMemory(Bytes),
     /// The bytes are read by the thread that needs them, and are not kept.
     InFile {
@@ -38,7 +38,7 @@ pub enum SegmentData {
 }
 
 impl SegmentData {
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         match self {
             SegmentData::InMemory(bytes) => bytes.len(),
             SegmentData::InFile { range, .. } => (range.end - range.start) as usize,
@@ -46,7 +46,7 @@ impl SegmentData {
     }
 
     /// Calls `visit` with the bytes. It must not start parallel work, since the thread's buffer is borrowed meanwhile.
-    pub fn with_bytes<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
+    pub(crate) fn with_bytes<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
         match self {
             SegmentData::InMemory(bytes) => Ok(visit(bytes)),
             SegmentData::InFile { file, range } => SCRATCH.with_borrow_mut(|scratch| {
@@ -65,21 +65,21 @@ impl SegmentData {
 }
 
 /// Consecutive whole lines of a text.
-pub struct TextSegment {
+pub(crate) struct TextSegment {
     pub data: SegmentData,
     /// Whether the text ends with this segment. Only then may its last line lack a newline.
     pub is_last: bool,
 }
 
 impl TextSegment {
-    pub fn in_memory(bytes: impl Into<Bytes>, is_last: bool) -> TextSegment {
+    pub(crate) fn in_memory(bytes: impl Into<Bytes>, is_last: bool) -> TextSegment {
         TextSegment { data: SegmentData::InMemory(bytes.into()), is_last }
     }
 }
 
 /// Asks `next` for segments until they add up to `total` bytes or there are no more. The size that it asks for gives
 /// each worker a share.
-pub fn take_segments(
+pub(crate) fn take_segments(
     total: usize,
     mut next: impl FnMut(usize) -> Result<Option<TextSegment>>,
 ) -> Result<Vec<TextSegment>> {
@@ -96,13 +96,13 @@ pub fn take_segments(
 }
 
 /// A reader that keeps its own offset and leaves the file's cursor alone, so that threads can share the file.
-pub struct OffsetReader {
+pub(crate) struct OffsetReader {
     file: Arc<File>,
     offset: u64,
 }
 
 impl OffsetReader {
-    pub fn new(file: &Arc<File>, offset: u64) -> OffsetReader {
+    pub(crate) fn new(file: &Arc<File>, offset: u64) -> OffsetReader {
         OffsetReader { file: Arc::clone(file), offset }
     }
 }
@@ -116,7 +116,7 @@ impl Read for OffsetReader {
 }
 
 /// Splits a plain file into segments. Only the bytes around each cut are read here.
-pub struct FileSplitter {
+pub(crate) struct FileSplitter {
     pub file: Arc<File>,
     /// The part of the file that has not been handed out.
     pub rest: Range<u64>,
@@ -124,7 +124,7 @@ pub struct FileSplitter {
 
 impl FileSplitter {
     /// Takes the next `size` bytes, and the rest of the line in which they end.
-    pub fn next_segment(&mut self, size: usize) -> io::Result<TextSegment> {
+    pub(crate) fn next_segment(&mut self, size: usize) -> io::Result<TextSegment> {
         let near = (self.rest.start + size as u64).min(self.rest.end);
         let searched = (self.rest.end - near).min(MAX_ROW_BYTES as u64 + 1);
         let after = OffsetReader::new(&self.file, near).take(searched);
@@ -140,41 +140,41 @@ impl FileSplitter {
 
 /// Collects text that comes in blocks which may end anywhere, and hands out whole lines.
 #[derive(Default)]
-pub struct LineBuffer {
+pub(crate) struct LineBuffer {
     bytes: BytesMut,
     /// The length of the whole lines: the bytes up to and including the last newline.
     whole_bytes: usize,
 }
 
 impl LineBuffer {
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
 
-    pub fn push(&mut self, bytes: &[u8]) {
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
         if let Some(newline) = memrchr(b'\n', bytes) {
             self.whole_bytes = self.size() + newline + 1;
         }
         self.bytes.extend_from_slice(bytes);
     }
 
-    pub fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
     /// Makes each carriage return in the buffer end a line.
-    pub fn end_lines_at_returns(&mut self) {
+    pub(crate) fn end_lines_at_returns(&mut self) {
         returns_to_line_feeds(&mut self.bytes);
         self.whole_bytes = memrchr(b'\n', &self.bytes).map_or(0, |newline| newline + 1);
     }
 
-    pub fn has_line(&self) -> bool {
+    pub(crate) fn has_line(&self) -> bool {
         self.whole_bytes > 0
     }
 
     /// Takes about `size` bytes of whole lines. Returns `None` while there is no whole line, unless the unfinished line
     /// is too long already.
-    pub fn next_segment(&mut self, size: usize) -> Option<TextSegment> {
+    pub(crate) fn next_segment(&mut self, size: usize) -> Option<TextSegment> {
         if !self.has_line() {
             return (self.size() > MAX_ROW_BYTES).then(|| self.last_segment());
         }
@@ -184,7 +184,7 @@ impl LineBuffer {
     }
 
     /// Takes all that is left, as the end of the text.
-    pub fn last_segment(&mut self) -> TextSegment {
+    pub(crate) fn last_segment(&mut self) -> TextSegment {
         self.whole_bytes = 0;
         TextSegment::in_memory(self.bytes.split(), true)
     }

@@ -20,14 +20,14 @@ use super::provenance::row_as_json;
 use crate::descriptor::{Checked, SourceConnector, saved_position};
 
 /// The time of the first row: 2026-01-01, in milliseconds since 1970.
-pub const FIRST_TIME_MILLIS: u64 = 1_767_225_600_000;
+pub(crate) const FIRST_TIME_MILLIS: u64 = 1_767_225_600_000;
 /// The most rows that a source makes. This keeps every time before the year 9999.
-pub const MAX_ROWS: i64 = 10_000_000_000_000;
+pub(crate) const MAX_ROWS: i64 = 10_000_000_000_000;
 const SLICE_ROWS: u64 = 1 << 14;
 const SLICES_PER_THREAD: usize = 4;
 
 /// The columns of a made-up source, and the rule by which each value is made.
-pub trait SyntheticRows: Copy + Send + Sync + 'static {
+pub(crate) trait SyntheticRows: Copy + Send + Sync + 'static {
     /// The source's name in a flow.
     const NAME: &'static str;
     /// The option that says how many rows there are.
@@ -46,7 +46,7 @@ pub trait SyntheticRows: Copy + Send + Sync + 'static {
 }
 
 /// The options of a source that makes up the rows of `D`.
-pub struct SyntheticSource<D> {
+pub(crate) struct SyntheticSource<D> {
     data: D,
     schedule: RowSchedule,
 }
@@ -77,37 +77,37 @@ impl<D: SyntheticRows> SourceConnector for SyntheticSource<D> {
 }
 
 /// Reads an option that is a whole number from `min` to `max`.
-pub fn read_whole_number(options: &Options, name: &'static str, min: i64, max: i64) -> Checked<Option<u64>> {
+pub(crate) fn read_whole_number(options: &Options, name: &'static str, min: i64, max: i64) -> Checked<Option<u64>> {
     options.read(name, |value| value.int(min, max).map(|number| number as u64))
 }
 
 /// Random numbers without state: each is a hash of the seed, the row's number and a `draw`. The draw says what the
 /// number is for, so that a row's columns are independent.
 #[derive(Clone, Copy)]
-pub struct SeededRandom {
+pub(crate) struct SeededRandom {
     seed: u64,
 }
 
 impl SeededRandom {
-    pub fn read(options: &Options) -> Checked<SeededRandom> {
+    pub(crate) fn read(options: &Options) -> Checked<SeededRandom> {
         Ok(SeededRandom { seed: read_whole_number(options, "seed", 0, i64::MAX)?.unwrap_or(0) })
     }
 
     #[inline]
-    pub fn next_u64_for(self, row: u64, draw: u64) -> u64 {
+    pub(crate) fn next_u64_for(self, row: u64, draw: u64) -> u64 {
         xxh3_64_with_seed(&(u128::from(row) | (u128::from(draw) << 64)).to_le_bytes(), self.seed)
     }
 
     /// A random number from 0 up to, but never, 1.
     #[inline]
-    pub fn fraction(self, row: u64, draw: u64) -> f64 {
+    pub(crate) fn fraction(self, row: u64, draw: u64) -> f64 {
         (self.next_u64_for(row, draw) >> 11) as f64 / (1u64 << 53) as f64
     }
 }
 
 /// Appends `prefix` and then `number` in decimal.
 #[inline]
-pub fn write_label(out: &mut Vec<u8>, prefix: &[u8], number: u64) {
+pub(crate) fn write_label(out: &mut Vec<u8>, prefix: &[u8], number: u64) {
     out.extend_from_slice(prefix);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
 }

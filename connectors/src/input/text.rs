@@ -32,7 +32,7 @@ use crate::format::{
 ///
 /// In Parquet, `offset` counts rows and `crc` is that of the whole file. In Avro, `lines` counts rows.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct ReadPosition {
+pub(crate) struct ReadPosition {
     pub offset: u64,
     pub lines: u64,
     pub crc: u32,
@@ -79,7 +79,7 @@ struct SegmentWarning {
 }
 
 /// The state of decoding one file, or standard input. It must be given the text's segments in order.
-pub struct TextInput {
+pub(crate) struct TextInput {
     pub name: Arc<str>,
     pub partition: u32,
     /// The end of all that has been delivered.
@@ -102,7 +102,7 @@ pub struct TextInput {
 }
 
 impl TextInput {
-    pub fn new(name: &str, partition: u32, context: &ReadContext) -> TextInput {
+    pub(crate) fn new(name: &str, partition: u32, context: &ReadContext) -> TextInput {
         TextInput {
             name: name.into(),
             partition,
@@ -119,16 +119,16 @@ impl TextInput {
     }
 
     /// Has the rows read under `header`, unless the text starts with a header of its own.
-    pub fn inherit_header(&mut self, header: Option<CsvHeader>) {
+    pub(crate) fn inherit_header(&mut self, header: Option<CsvHeader>) {
         self.earlier_header = header;
     }
 
-    pub fn header(&self) -> Option<&CsvHeader> {
+    pub(crate) fn header(&self) -> Option<&CsvHeader> {
         self.decoder.as_deref().and_then(TextDecoder::header).or(self.earlier_header.as_ref())
     }
 
     /// Offers this text to be searched for misspelled fields. Only the first of a source's texts to offer is taken.
-    pub fn offer_as_sample(&mut self) {
+    pub(crate) fn offer_as_sample(&mut self) {
         self.is_sample = self.context.claim_sample();
     }
 
@@ -165,7 +165,7 @@ impl TextInput {
         self.decoder = Some(Arc::new(decoder));
     }
 
-    pub fn unreadable(&self, error: io::Error) -> Error {
+    pub(crate) fn unreadable(&self, error: io::Error) -> Error {
         Error::io("read", Path::new(&*self.name))(error)
     }
 
@@ -173,7 +173,12 @@ impl TextInput {
     ///
     /// The reader is left at the position. But a file that `is_unchanged` is not checked, and then only its head is
     /// read.
-    pub fn resume(&mut self, reader: &mut impl BufRead, position: ReadPosition, is_unchanged: bool) -> Result<bool> {
+    pub(crate) fn resume(
+        &mut self,
+        reader: &mut impl BufRead,
+        position: ReadPosition,
+        is_unchanged: bool,
+    ) -> Result<bool> {
         let mut head = Vec::new();
         reader
             .by_ref()
@@ -205,7 +210,7 @@ impl TextInput {
     }
 
     /// Decodes the next segments in parallel. Lines that cannot be decoded yet wait for the next call.
-    pub fn decode(&mut self, segments: Vec<TextSegment>) -> Result<ReadRound> {
+    pub(crate) fn decode(&mut self, segments: Vec<TextSegment>) -> Result<ReadRound> {
         self.refuse_long_lines(&segments)?;
         let has_grown = !segments.is_empty();
         let ends = segments.last().is_some_and(|segment| segment.is_last);
@@ -379,7 +384,7 @@ fn long_line(text: &[u8]) -> Option<u64> {
     text.split(|byte| *byte == b'\n').position(|line| line.len() > MAX_ROW_BYTES).map(|before| before as u64 + 1)
 }
 
-pub fn line_too_long(name: &str, line: u64) -> Error {
+pub(crate) fn line_too_long(name: &str, line: u64) -> Error {
     Error::outside(
         format!("{name}:{line}: the line is longer than {} MiB", MAX_ROW_BYTES >> 20),
         "check `format:`, and that each row ends as the first does",

@@ -18,7 +18,7 @@ const MAX_PER_KIND: usize = 10;
 static REPORTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// A warning that names its file and line, and has not been reported yet.
-pub struct PendingWarning {
+pub(crate) struct PendingWarning {
     kind: InputWarningKind,
     /// What the warning is about, such as a column or a file. A second warning of the same kind and subject is dropped.
     subject: String,
@@ -27,7 +27,7 @@ pub struct PendingWarning {
 
 impl PendingWarning {
     /// `name` is the input's name, and `line` is the line of the row that the warning is about, if it is about one.
-    pub fn new(warning: InputWarning, name: &str, line: Option<u64>) -> PendingWarning {
+    pub(crate) fn new(warning: InputWarning, name: &str, line: Option<u64>) -> PendingWarning {
         let InputWarning { kind, subject, text, .. } = warning;
         let message = match line {
             Some(line) => format!("{name}:{line}: {text}"),
@@ -45,7 +45,7 @@ impl PendingWarning {
 }
 
 /// Passes one source's warnings to the host, and drops the repeats.
-pub struct WarningReporter {
+pub(crate) struct WarningReporter {
     host: Arc<dyn Host>,
     /// The subjects that have been reported, by kind.
     subjects: Mutex<Vec<ReportedSubject>>,
@@ -57,12 +57,12 @@ struct ReportedSubject {
 }
 
 impl WarningReporter {
-    pub fn new(host: &Arc<dyn Host>) -> WarningReporter {
+    pub(crate) fn new(host: &Arc<dyn Host>) -> WarningReporter {
         WarningReporter { host: Arc::clone(host), subjects: Mutex::default() }
     }
 
     /// Reports those of the `warnings` whose subjects are new.
-    pub fn report(&self, warnings: impl IntoIterator<Item = PendingWarning>) {
+    pub(crate) fn report(&self, warnings: impl IntoIterator<Item = PendingWarning>) {
         for PendingWarning { kind, subject, message } in warnings {
             let mut subjects = self.subjects.lock().unwrap_or_else(PoisonError::into_inner);
             let of_kind = || subjects.iter().filter(|reported| reported.kind == kind);

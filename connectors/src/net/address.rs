@@ -10,7 +10,7 @@ use crate::descriptor::Checked;
 
 /// A checked URL, with its user and password taken out and percent-decoded.
 #[derive(Clone)]
-pub struct Address {
+pub(crate) struct Address {
     /// The URL without the user and the password. Its query may hold a token, so print the `Address` and not this.
     pub url: Url,
     pub user: Option<String>,
@@ -24,7 +24,7 @@ fn decoded(text: &str) -> String {
 impl Address {
     /// Reads the URL in an option, which must have one of the `schemes`. `example` is a URL for the hint, without
     /// quotes.
-    pub fn new(value: &Value, schemes: &[&str], example: &str) -> Checked<Address> {
+    pub(crate) fn new(value: &Value, schemes: &[&str], example: &str) -> Checked<Address> {
         Address::parse(value.text()?, schemes).map_err(|problem| {
             let hint = format!("for example: \"{example}\"; in a password, write @ / ? # % as %40 %2F %3F %23 %25");
             value.span.error(format!("this URL cannot be used: {problem}"), hint)
@@ -32,7 +32,7 @@ impl Address {
     }
 
     /// Parses a URL that has one of the `schemes`. The error never quotes `text`, which may hold a password.
-    pub fn parse(text: &str, schemes: &[&str]) -> Result<Address, String> {
+    pub(crate) fn parse(text: &str, schemes: &[&str]) -> Result<Address, String> {
         let mut url = Url::parse(text.trim()).map_err(|error| error.to_string())?;
         if !schemes.contains(&url.scheme()) {
             return Err(format!("it must start with {}://", schemes.join(":// or ")));
@@ -54,7 +54,7 @@ impl Address {
     }
 
     /// The host's name or IP address. An IPv6 address comes without its brackets.
-    pub fn host(&self) -> String {
+    pub(crate) fn host(&self) -> String {
         match self.url.host() {
             Some(Host::Ipv6(address)) => address.to_string(),
             _ => self.url.host_str().unwrap_or_default().to_string(),
@@ -62,12 +62,12 @@ impl Address {
     }
 
     /// The path without its outer slashes, such as a database's name.
-    pub fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         decoded(self.url.path().trim_matches('/'))
     }
 
     /// Hides the password and the query wherever a client or a server has quoted them.
-    pub fn redact(&self, text: &str) -> String {
+    pub(crate) fn redact(&self, text: &str) -> String {
         let text = self.url.query().map_or_else(|| text.to_string(), |query| text.replace(&format!("?{query}"), ""));
         let Some(password) = self.password.as_deref() else { return text };
         // The password is hidden only where it is a word of its own. Otherwise a short one would garble the text, and

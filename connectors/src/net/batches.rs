@@ -23,7 +23,7 @@ use crate::descriptor::{Checked, saved_position};
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 /// The rows of one request, and what a server needs to recognise them if they come twice.
-pub struct RequestBatch<'a> {
+pub(crate) struct RequestBatch<'a> {
     /// The encoder's records. There is at least one.
     pub rows: &'a [&'a [u8]],
     /// Identifies the sink. It is the same in every run on one state, and in no other run.
@@ -35,7 +35,7 @@ pub struct RequestBatch<'a> {
 }
 
 /// What a server has made of a batch.
-pub enum BatchOutcome {
+pub(crate) enum BatchOutcome {
     /// All the rows are written.
     Written,
     /// Something in the batch can never be written, for this reason.
@@ -45,7 +45,7 @@ pub enum BatchOutcome {
 }
 
 /// A server to which batches can be sent. This is all that a sink without transactions has to implement.
-pub trait BatchTarget: Send {
+pub(crate) trait BatchTarget: Send {
     /// Makes one attempt to write the batch. The caller does the retries.
     fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome>;
 
@@ -62,7 +62,7 @@ pub trait BatchTarget: Send {
 }
 
 /// A sink's options for batching.
-pub struct BatchOptions {
+pub(crate) struct BatchOptions {
     /// The most rows in one batch.
     rows: usize,
     /// Whether the sink has `refused: skip`.
@@ -72,10 +72,10 @@ pub struct BatchOptions {
 }
 
 impl BatchOptions {
-    pub const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("batch"), OptionSpec::harmless("refused")];
+    pub(crate) const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("batch"), OptionSpec::harmless("refused")];
 
     /// Reads [`BatchOptions::OPTIONS`] and `timeout:`.
-    pub fn new(options: &Options, default_rows: usize) -> Checked<BatchOptions> {
+    pub(crate) fn new(options: &Options, default_rows: usize) -> Checked<BatchOptions> {
         let rows = options.read("batch", |batch| batch.int(1, 1_000_000))?;
         Ok(BatchOptions {
             rows: rows.map_or(default_rows, |rows| rows as usize),
@@ -95,7 +95,7 @@ struct BatchPosition {
 }
 
 /// The publisher that cuts records into batches, and sends them to a [`BatchTarget`] in order.
-pub struct BatchPublisher {
+pub(crate) struct BatchPublisher {
     target: Box<dyn BatchTarget>,
     retrier: Retrier,
     batch_options: BatchOptions,
@@ -109,7 +109,7 @@ pub struct BatchPublisher {
 }
 
 impl BatchPublisher {
-    pub fn new(
+    pub(crate) fn new(
         target: Box<dyn BatchTarget>,
         retrier: Retrier,
         batch_options: BatchOptions,

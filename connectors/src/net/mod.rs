@@ -4,9 +4,9 @@
 //! Kafka uses none of the retries or TLS here, since librdkafka has its own.
 
 mod address;
-pub mod batches;
+pub(crate) mod batches;
 mod error_text;
-pub mod http;
+pub(crate) mod http;
 mod options;
 mod records;
 mod retry;
@@ -14,12 +14,12 @@ mod tls;
 
 use std::time::Duration;
 
-pub use address::Address;
-pub use error_text::{one_line, with_causes};
-pub use options::{RefusedRowSource, ca, refusal_hint, skips_refused, timeout};
-pub use records::{RecordReader, write_record};
-pub use retry::{Attempt, Failure, Retrier};
-pub use tls::{broken_connection, tls_config};
+pub(crate) use address::Address;
+pub(crate) use error_text::{one_line, with_causes};
+pub(crate) use options::{RefusedRowSource, ca, refusal_hint, skips_refused, timeout};
+pub(crate) use records::{RecordReader, write_record};
+pub(crate) use retry::{Attempt, Failure, Retrier};
+pub(crate) use tls::{broken_connection, tls_config};
 
 /// How long a connection may take to open. It is short, so that a run with a wrong address fails soon.
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

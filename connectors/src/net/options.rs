@@ -11,19 +11,19 @@ use crate::descriptor::{Checked, positive_duration};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Reads the option `timeout:`, which is how long one request may take before it is retried.
-pub fn timeout(options: &Options) -> Checked<Duration> {
+pub(crate) fn timeout(options: &Options) -> Checked<Duration> {
     Ok(options.read("timeout", positive_duration)?.unwrap_or(DEFAULT_TIMEOUT))
 }
 
 /// Reads the option `refused:`, and returns whether a sink skips a row that it can never write, instead of failing.
-pub fn skips_refused(options: &Options) -> Checked<bool> {
+pub(crate) fn skips_refused(options: &Options) -> Checked<bool> {
     let skips = options.read("refused", |refused| refused.one_of("`refused`", &[("fail", false), ("skip", true)]))?;
     Ok(skips.unwrap_or(false))
 }
 
 /// Where a sink's rows come from, which decides what the user can do about a refused one.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RefusedRowSource {
+pub(crate) enum RefusedRowSource {
     /// The rows come straight from the flow, so an edited flow would make other rows.
     Stream,
     /// The rows are stored in a checkpoint, and come again however the flow is edited.
@@ -32,7 +32,7 @@ pub enum RefusedRowSource {
 
 /// The hint for a row that a sink cannot write. A row that waits in a checkpoint is encoded already, so a change to
 /// the flow's stages does not reach it.
-pub fn refusal_hint(row_source: RefusedRowSource) -> &'static str {
+pub(crate) fn refusal_hint(row_source: RefusedRowSource) -> &'static str {
     if row_source == RefusedRowSource::Checkpoint {
         "the row waits in the checkpoint, where a change to the flow's stages does not reach it; add `refused: skip` \
          to the sink to go on without such rows, or mend the cause on the server if it lies there, and run again"
@@ -43,7 +43,7 @@ pub fn refusal_hint(row_source: RefusedRowSource) -> &'static str {
 
 /// Reads the option `ca:`, which names a file of certificates. It is refused unless the URL has the scheme `secure`,
 /// which is the one that asks for TLS.
-pub fn ca(options: &Options, address: &Address, secure: &str) -> Checked<Option<PathBuf>> {
+pub(crate) fn ca(options: &Options, address: &Address, secure: &str) -> Checked<Option<PathBuf>> {
     if let Some(ca) = options.get("ca").filter(|_| address.url.scheme() != secure) {
         let hint = format!("start the URL with {secure}://");
         return Err(ca.span.error("`ca:` is for TLS, and this URL does not use it", hint));

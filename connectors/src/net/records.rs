@@ -11,7 +11,7 @@ use weir_exec::{Error, Result};
 const READ_BUFFER: usize = 256 << 10;
 
 /// Makes a record of what `write` appends.
-pub fn write_record(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn write_record(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let head = out.len();
     out.extend_from_slice(&[0; 4]);
     write(out);
@@ -20,7 +20,7 @@ pub fn write_record(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 }
 
 /// Reads records one at a time, so that an outbox need not fit in memory.
-pub struct RecordReader<'a> {
+pub(crate) struct RecordReader<'a> {
     input: Box<dyn BufRead + 'a>,
     /// What an error calls the input.
     path: &'a Path,
@@ -29,18 +29,18 @@ pub struct RecordReader<'a> {
 
 impl<'a> RecordReader<'a> {
     /// Reads records from memory, as `Publisher::write` is given them.
-    pub fn from_bytes(bytes: &'a [u8]) -> RecordReader<'a> {
+    pub(crate) fn from_bytes(bytes: &'a [u8]) -> RecordReader<'a> {
         RecordReader { input: Box::new(bytes), path: Path::new("a sink's output"), record: Vec::new() }
     }
 
     /// Reads records from an outbox, which is the checkpoint's file that `Publisher::publish` is given.
-    pub fn open(path: &'a Path) -> Result<RecordReader<'a>> {
+    pub(crate) fn open(path: &'a Path) -> Result<RecordReader<'a>> {
         let file = File::open(path).map_err(Error::io("read", path))?;
         Ok(RecordReader { input: Box::new(BufReader::with_capacity(READ_BUFFER, file)), path, record: Vec::new() })
     }
 
     /// Returns the next record, or None at the end.
-    pub fn read(&mut self) -> Result<Option<&[u8]>> {
+    pub(crate) fn read(&mut self) -> Result<Option<&[u8]>> {
         let found = self.advance().map_err(Error::io("read", self.path))?;
         Ok(found.then_some(self.record.as_slice()))
     }

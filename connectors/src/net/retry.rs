@@ -27,10 +27,10 @@ const WARN_EVERY: Duration = Duration::from_secs(30);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 
 /// The outcome of one try at a request.
-pub type Attempt<T> = std::result::Result<T, Failure>;
+pub(crate) type Attempt<T> = std::result::Result<T, Failure>;
 
 /// Why one try has failed, and whether another may succeed.
-pub enum Failure {
+pub(crate) enum Failure {
     /// The failure is transient. It is worth a retry, though not before any `wait` that the server asked for.
     Transient { why: String, wait: Option<Duration> },
     /// The failure is permanent: the server would say the same again.
@@ -40,17 +40,17 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn transient(why: impl Display) -> Failure {
+    pub(crate) fn transient(why: impl Display) -> Failure {
         Failure::Transient { why: why.to_string(), wait: None }
     }
 
     /// The failure of a server that has answered that it cannot serve just now. Since it has answered,
     /// [`Retrier::connect`] does not give up on it.
-    pub fn busy(why: impl Display) -> Failure {
+    pub(crate) fn busy(why: impl Display) -> Failure {
         Failure::Transient { why: why.to_string(), wait: Some(Duration::ZERO) }
     }
 
-    pub fn permanent(why: impl Display, hint: impl Display) -> Failure {
+    pub(crate) fn permanent(why: impl Display, hint: impl Display) -> Failure {
         Failure::Permanent { why: why.to_string(), hint: hint.to_string() }
     }
 }
@@ -63,7 +63,7 @@ impl From<Error> for Failure {
 
 /// Retries one connector's requests, and names its server in messages. It holds no connection itself.
 #[derive(Clone)]
-pub struct Retrier {
+pub(crate) struct Retrier {
     subject: String,
     address: Address,
     host: Arc<dyn Host>,
@@ -73,7 +73,7 @@ pub struct Retrier {
 
 impl Retrier {
     /// Every message starts with `subject`, such as "mysql table `sales`", and the address.
-    pub fn new(subject: impl Display, address: &Address, host: &Arc<dyn Host>) -> Retrier {
+    pub(crate) fn new(subject: impl Display, address: &Address, host: &Arc<dyn Host>) -> Retrier {
         Retrier {
             subject: subject.to_string(),
             address: address.clone(),
@@ -83,7 +83,7 @@ impl Retrier {
     }
 
     /// Like [`Retrier::retry`], for the first request. It gives up after a few seconds if the server has not answered.
-    pub fn connect<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    pub(crate) fn connect<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
         let started = Instant::now();
         let mut has_answered = false;
         self.retry(|| {
@@ -101,7 +101,7 @@ impl Retrier {
     }
 
     /// Repeats `attempt` until it succeeds or fails permanently, or the run is asked to stop.
-    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    pub(crate) fn retry<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
         let started = Instant::now();
         let mut backoff = FIRST_BACKOFF;
         loop {
@@ -132,7 +132,7 @@ impl Retrier {
     }
 
     /// Warns at most once in [`WARN_EVERY`], however often it is called.
-    pub fn warn_of_retry(&self, why: &str) {
+    pub(crate) fn warn_of_retry(&self, why: &str) {
         let mut warned = lock(&self.warned);
         if warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
             *warned = Some(Instant::now());
@@ -140,12 +140,12 @@ impl Retrier {
         }
     }
 
-    pub fn warn(&self, message: &str) {
+    pub(crate) fn warn(&self, message: &str) {
         self.host.warn(&self.with_context(message));
     }
 
     /// Turns a failure into an error that ends the run.
-    pub fn error(&self, failure: Failure) -> Error {
+    pub(crate) fn error(&self, failure: Failure) -> Error {
         match failure {
             Failure::Transient { why, .. } => self.failed(&why, "check that the server is running"),
             Failure::Permanent { why, hint } => self.failed(&why, &hint),
@@ -154,7 +154,7 @@ impl Retrier {
     }
 
     /// Makes an error that ends the run, and names the server.
-    pub fn failed(&self, message: &str, hint: &str) -> Error {
+    pub(crate) fn failed(&self, message: &str, hint: &str) -> Error {
         Error::outside(self.with_context(message), hint)
     }
 

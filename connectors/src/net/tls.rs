@@ -10,7 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use super::{Attempt, Failure};
 
 /// Configures a client that trusts the certificates in the PEM file `ca`, or else the system's.
-pub fn tls_config(ca: Option<&Path>) -> Attempt<ClientConfig> {
+pub(crate) fn tls_config(ca: Option<&Path>) -> Attempt<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match ca {
         Some(path) => certificates(path)?,
@@ -34,7 +34,7 @@ fn certificates(path: &Path) -> Attempt<Vec<CertificateDer<'static>>> {
 
 /// Classifies a failed connection by its error's text. A refused certificate is permanent, since a server will hardly
 /// change it. Anything else is transient, since the server may come back.
-pub fn broken_connection(why: String) -> Failure {
+pub(crate) fn broken_connection(why: String) -> Failure {
     if why.contains("invalid peer certificate") {
         return Failure::permanent(why, "check the host's name, and give the authority's certificate with `ca:`");
     }

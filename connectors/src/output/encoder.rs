@@ -20,7 +20,7 @@ enum FormatWriter {
 }
 
 /// Encodes rows as text, Debezium's events or Avro, and compresses them if the stream is compressed.
-pub struct StreamEncoder {
+pub(crate) struct StreamEncoder {
     sink_columns: SinkColumns,
     writer: FormatWriter,
     compression: Option<Compression>,
@@ -30,7 +30,7 @@ pub struct StreamEncoder {
 
 impl StreamEncoder {
     /// Fails for Parquet, whose files cannot grow.
-    pub fn new(
+    pub(crate) fn new(
         sink_columns: SinkColumns,
         format: FileFormat,
         compression: Option<Compression>,
@@ -58,7 +58,7 @@ impl StreamEncoder {
     }
 
     /// The bytes that the stream starts with, compressed if the stream is.
-    pub fn header(&self) -> Vec<u8> {
+    pub(crate) fn header(&self) -> Vec<u8> {
         let mut header = Vec::new();
         self.append(&mut header, |plain| plain.extend_from_slice(&self.plain_header));
         header

@@ -9,13 +9,13 @@ use weir_exec::Rows;
 use weir_planner::{Column, Emit, OptionSpec, Sink, Type};
 
 use crate::format::{OutputEscaping, is_upsert};
-pub use encoder::StreamEncoder;
+pub(crate) use encoder::StreamEncoder;
 
 /// The options that say how rows are written.
-pub const FORMAT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("format"), OptionSpec::encoding("spreadsheet")];
+pub(crate) const FORMAT_OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("format"), OptionSpec::encoding("spreadsheet")];
 
 /// The columns that a sink writes, and how it writes them. A table's changes get `_op` as their first column.
-pub struct SinkColumns {
+pub(crate) struct SinkColumns {
     pub columns: Vec<Column>,
     /// The indexes of the key's columns among the stream's own.
     key: Option<Vec<usize>>,
@@ -24,7 +24,7 @@ pub struct SinkColumns {
 }
 
 impl SinkColumns {
-    pub fn new(columns: &[Column], sink: &Sink, escaping: OutputEscaping) -> SinkColumns {
+    pub(crate) fn new(columns: &[Column], sink: &Sink, escaping: OutputEscaping) -> SinkColumns {
         let mut written = columns.to_vec();
         if sink.emit == Emit::Changes {
             written.insert(0, Column::new("_op", Type::String));
@@ -38,12 +38,12 @@ impl SinkColumns {
     }
 
     /// Whether the sink writes a table once, when all input has been read.
-    pub fn is_final(&self) -> bool {
+    pub(crate) fn is_final(&self) -> bool {
         matches!(self.emit, Emit::Final { .. })
     }
 
     /// Returns an array for each of the written `columns`, `_op` included.
-    pub fn arrays(&self, rows: &Rows) -> Vec<ArrayRef> {
+    pub(crate) fn arrays(&self, rows: &Rows) -> Vec<ArrayRef> {
         let mut arrays = Vec::with_capacity(self.columns.len());
         if self.emit == Emit::Changes {
             let operations = (0..rows.count).map(|row| if is_upsert(rows, row) { "upsert" } else { "delete" });

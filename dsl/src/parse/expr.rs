@@ -29,7 +29,7 @@ static PRECEDENCE: LazyLock<PrattParser<Rule>> = LazyLock::new(|| {
 });
 
 /// Converts a match of `expr`, or of a `bound` of `between`.
-pub fn expr(pair: Pair) -> Result<Expr> {
+pub(super) fn expr(pair: Pair) -> Result<Expr> {
     PRECEDENCE
         .map_primary(primary)
         .map_prefix(|op, operand| {
@@ -80,7 +80,7 @@ fn postfix(operand: Box<Expr>, op: Pair) -> Result<Expr> {
 }
 
 /// Converts an operand without its prefix and postfix operators.
-pub fn primary(pair: Pair) -> Result<Expr> {
+pub(super) fn primary(pair: Pair) -> Result<Expr> {
     let whole = span(&pair);
     let text = pair.as_str();
     let mut children = Children::of(pair.clone());

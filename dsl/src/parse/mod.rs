@@ -8,7 +8,7 @@ mod expr;
 mod sql_hints;
 mod stage;
 mod syntax_error;
-pub mod tokens;
+pub(crate) mod tokens;
 
 use pest::Parser;
 

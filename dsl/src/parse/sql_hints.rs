@@ -30,7 +30,7 @@ fn strip_keyword<'a>(text: &'a str, word: &str) -> Option<&'a str> {
 /// Returns the hint for the SQL clause that `text` starts with, if any.
 ///
 /// An operand must follow the keyword. Without one, the word is more likely part of a name, as in `credit limit`.
-pub fn for_clause(text: &str) -> Option<&'static str> {
+pub(super) fn for_clause(text: &str) -> Option<&'static str> {
     let starts_operand = |c: char| super::is_word_char(c) || "\"'`($".contains(c);
     let starts_text = |phrase: &&str| {
         let rest = phrase.split(' ').try_fold(text, strip_keyword);
@@ -41,7 +41,7 @@ pub fn for_clause(text: &str) -> Option<&'static str> {
 
 /// Returns a hint if the text around a syntax error looks like SQL. `parsed` is the part of the stage or statement
 /// before the error, and `rest` is all text after it.
-pub fn for_syntax_error(parsed: &str, rest: &str) -> Option<&'static str> {
+pub(super) fn for_syntax_error(parsed: &str, rest: &str) -> Option<&'static str> {
     let whole = format!("{parsed}{}", rest.split('|').next().unwrap_or(rest)).to_lowercase();
     let words: Vec<&str> = whole.split_whitespace().collect();
     let without_spaces = parsed.replace(' ', "").to_lowercase();

@@ -12,7 +12,7 @@ use crate::{Diagnostic, Span, mistyped_characters};
 /// Returns the text of a rule that matches punctuation or a keyword, and `None` for any other rule.
 ///
 /// A keyword's text is taken from its rule's name, so `kw_key_by` gives `key_by`. No message shows such a keyword.
-pub fn fixed_text(rule: Rule) -> Option<String> {
+pub(super) fn fixed_text(rule: Rule) -> Option<String> {
     let punctuation = match rule {
         Rule::pipe => "|",
         Rule::comma => ",",
@@ -52,7 +52,7 @@ fn describe_rule(rule: Rule) -> Option<String> {
 }
 
 /// Makes the diagnostic for `error`. `original` is the flow as it was written, and `joined` is what the grammar saw.
-pub fn describe(error: &Error<Rule>, original: &str, joined: &str) -> Diagnostic {
+pub(super) fn describe(error: &Error<Rule>, original: &str, joined: &str) -> Diagnostic {
     let (InputLocation::Pos(start) | InputLocation::Span((start, _))) = error.location;
     let before = &joined[..start];
     let rest = &joined[start..];

@@ -11,7 +11,7 @@ use super::{Grammar, Pair, Result, Rule, match_statements};
 use crate::line_joining;
 
 /// One word, literal, operator or punctuation character of a flow.
-pub struct Token<'a> {
+pub(crate) struct Token<'a> {
     pub text: &'a str,
     /// The spaces, line breaks and comments between the previous token and this one.
     pub gap: String,
@@ -22,7 +22,7 @@ pub struct Token<'a> {
 }
 
 /// All tokens of a flow, with a record of how the grammar grouped them.
-pub struct Tokens<'a> {
+pub(crate) struct Tokens<'a> {
     pub list: Vec<Token<'a>>,
     text: &'a str,
     /// The offset in `text` at which the last token so far ends.
@@ -42,7 +42,7 @@ struct RuleMatch {
 }
 
 impl<'a> Tokens<'a> {
-    pub fn parse(text: &'a str) -> Result<Self> {
+    pub(crate) fn parse(text: &'a str) -> Result<Self> {
         let joined = line_joining::join_lines(text)?;
         let mut tokens = Tokens { list: Vec::new(), text, end: 0, follows_minus_sign: false, matches: Vec::new() };
         for statement in match_statements(text, &joined)? {
@@ -52,12 +52,12 @@ impl<'a> Tokens<'a> {
     }
 
     /// Returns the whitespace and comments after the last token.
-    pub fn tail(&self) -> &'a str {
+    pub(crate) fn tail(&self) -> &'a str {
         &self.text[self.end..]
     }
 
     /// Whether both flows have the same tokens, grouped by the grammar in the same way, and the same comments.
-    pub fn is_equivalent_to(&self, other: &Self) -> bool {
+    pub(crate) fn is_equivalent_to(&self, other: &Self) -> bool {
         self.matches == other.matches
             && self.list.iter().map(|token| token.text).eq(other.list.iter().map(|token| token.text))
             && self.comments() == other.comments()
@@ -124,7 +124,7 @@ impl<'a> Tokens<'a> {
 }
 
 /// Returns the comment in one line of a gap, with its `#`.
-pub fn comment_in(line: &str) -> Option<&str> {
+pub(crate) fn comment_in(line: &str) -> Option<&str> {
     line.find('#').map(|start| line[start..].trim_end())
 }
 

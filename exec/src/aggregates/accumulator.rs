@@ -17,7 +17,7 @@ const PREFETCH_DISTANCE: usize = 8;
 
 /// One instruction for computing running values, which are an aggregate's results after each row.
 #[derive(Clone, Copy)]
-pub enum RunningStep {
+pub(crate) enum RunningStep {
     /// Adds a row of the input, and writes its running value.
     Add { row: u32, slot: u32 },
     /// Retracts a row that has left the `over` frame. `row` indexes the expired rows, not the input.
@@ -28,7 +28,7 @@ pub enum RunningStep {
 
 /// Whether a row's running value includes the row itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RunningValue {
+pub(crate) enum RunningValue {
     AfterRow,
     /// The value is written before the row is added, as `lag` needs.
     BeforeRow,
@@ -37,7 +37,7 @@ pub enum RunningValue {
 /// An [`AggregateKernel`] and its states, indexed by slot, with the kernel's type erased.
 ///
 /// Where a method takes several slices, they run in parallel: `rows[i]` belongs to `slots[i]`.
-pub trait Accumulator: Any + Send + Sync {
+pub(crate) trait Accumulator: Any + Send + Sync {
     // These six are the methods of `SlotValues`, which cannot itself be a trait object.
     fn empty_like(&self) -> Box<dyn Accumulator>;
     fn grow(&mut self, slots: usize);
@@ -75,7 +75,7 @@ pub trait Accumulator: Any + Send + Sync {
 }
 
 /// Makes an accumulator that has no slots yet.
-pub fn boxed<K: AggregateKernel>(kernel: K, running: RunningValue) -> Box<dyn Accumulator> {
+pub(crate) fn boxed<K: AggregateKernel>(kernel: K, running: RunningValue) -> Box<dyn Accumulator> {
     Box::new(KernelAccumulator { kernel, states: PerKey::default(), running, scratch: Vec::new() })
 }
 

@@ -12,10 +12,10 @@ use crate::state::StateValue;
 
 /// Outputs the payload of the row with the smallest sort key.
 #[derive(Clone)]
-pub struct BestRow;
+pub(crate) struct BestRow;
 
 /// The best row that a key has had so far.
-pub struct BestRowState {
+pub(crate) struct BestRowState {
     /// The row's [score](KernelInput::score).
     score: i64,
     sort_key_length: u32,

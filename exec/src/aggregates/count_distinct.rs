@@ -10,7 +10,7 @@ use crate::data::column::Builder;
 
 /// Counts how many rows have each value, so that a value goes only when the last of them is retracted.
 #[derive(Clone)]
-pub struct CountDistinct;
+pub(crate) struct CountDistinct;
 
 impl AggregateKernel for CountDistinct {
     /// The values, encoded as bytes.

@@ -19,7 +19,7 @@ const MIN_EXTREME_MAGNITUDE: f64 = power_of_two(900);
 
 /// The exact sum of the terms that have been added and not retracted.
 #[derive(Default)]
-pub struct ExactSum {
+pub(crate) struct ExactSum {
     /// The expansion: floats whose bits do not overlap, with the smallest first and none of them zero.
     parts: SmallVec<[f64; 2]>,
     /// This is `None` while there are no extreme terms, or while they cancel out.
@@ -36,7 +36,7 @@ struct ExtremeTerms {
 
 /// How many terms are infinite in each direction. A NaN counts in both.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Infinities {
+pub(crate) struct Infinities {
     pub positive: i64,
     pub negative: i64,
 }
@@ -59,7 +59,7 @@ fn two_sum(a: f64, b: f64) -> RoundedSum {
 impl ExactSum {
     /// Adds `value` if `sign` is 1, and retracts it if `sign` is -1.
     #[inline]
-    pub fn add(&mut self, value: f64, sign: i64) {
+    pub(crate) fn add(&mut self, value: f64, sign: i64) {
         if value.abs() < MIN_EXTREME_MAGNITUDE {
             self.add_to_expansion(value * sign as f64)
         } else {
@@ -69,7 +69,7 @@ impl ExactSum {
 
     /// Adds or retracts `a * b`. The product and its rounding error must both be far from overflow and underflow.
     #[inline]
-    pub fn add_product(&mut self, a: f64, b: f64, sign: i64) {
+    pub(crate) fn add_product(&mut self, a: f64, b: f64, sign: i64) {
         let product = a * b;
         self.add(product, sign);
         // A fused multiply-add rounds only once, so it gives the product's rounding error exactly.
@@ -78,7 +78,7 @@ impl ExactSum {
 
     /// Adds or retracts `a * b` as an extreme term. This is slow, but works for any two floats.
     #[cold]
-    pub fn add_extreme_product(&mut self, a: f64, b: f64, sign: i64) {
+    pub(crate) fn add_extreme_product(&mut self, a: f64, b: f64, sign: i64) {
         self.change_extremes(|extremes| {
             if a.is_finite() && b.is_finite() {
                 extremes.finite += fixed_point::product(a, b) * sign;
@@ -113,7 +113,7 @@ impl ExactSum {
         self.extremes = (*extremes != ExtremeTerms::default()).then_some(extremes);
     }
 
-    pub fn merge(&mut self, other: &ExactSum) {
+    pub(crate) fn merge(&mut self, other: &ExactSum) {
         for part in &other.parts {
             self.add(*part, 1);
         }
@@ -126,24 +126,24 @@ impl ExactSum {
         }
     }
 
-    pub fn infinities(&self) -> Infinities {
+    pub(crate) fn infinities(&self) -> Infinities {
         self.extremes.as_ref().map_or_else(Infinities::default, |extremes| extremes.infinities)
     }
 
     /// Floats that add up to the sum exactly, or `None` if it has extreme terms.
-    pub fn parts(&self) -> Option<&[f64]> {
+    pub(crate) fn parts(&self) -> Option<&[f64]> {
         self.extremes.is_none().then_some(&self.parts[..])
     }
 
     /// The sum of all the finite terms, as a [`fixed_point`] number.
-    pub fn to_fixed_point(&self) -> BigInt {
+    pub(crate) fn to_fixed_point(&self) -> BigInt {
         let extremes = self.extremes.as_ref().map_or(BigInt::ZERO, |extremes| extremes.finite.clone());
         self.parts.iter().fold(extremes, |sum, part| sum + fixed_point::product(*part, 1.0))
     }
 
     /// The nearest float to the sum. It is infinite if the sum is too large, and NaN if the terms include a NaN or
     /// infinities of both signs.
-    pub fn value(&self) -> f64 {
+    pub(crate) fn value(&self) -> f64 {
         match self.extremes.as_ref().map(|extremes| extremes.infinities) {
             None => nearest(&self.parts),
             Some(Infinities { positive: 0, negative: 0 }) => fixed_point::to_float(&self.to_fixed_point()),

@@ -15,11 +15,11 @@ use crate::state::StateValue;
 
 /// Sums floats exactly, and rounds the result once.
 #[derive(Clone)]
-pub struct FloatSum;
+pub(crate) struct FloatSum;
 
 /// The state of [`FloatSum`].
 #[derive(Default)]
-pub struct FloatSumState {
+pub(crate) struct FloatSumState {
     /// The number of values, which tells a sum of zero from the null sum of no values.
     count: i64,
     sum: ExactSum,
@@ -67,11 +67,11 @@ const MODERATE_SQUARES: RangeInclusive<f64> = power_of_two(-850)..=power_of_two(
 
 /// The sample standard deviation. It is null for fewer than two values.
 #[derive(Clone)]
-pub struct Stddev;
+pub(crate) struct Stddev;
 
 /// The state of [`Stddev`]: the number of values, their sum, and the sum of their squares.
 #[derive(Default)]
-pub struct Moments {
+pub(crate) struct Moments {
     count: i64,
     sum: ExactSum,
     squares: ExactSum,

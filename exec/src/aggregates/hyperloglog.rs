@@ -22,11 +22,11 @@ const MAX_SPARSE_HASHES: usize = REGISTERS / size_of::<u64>();
 
 /// The kernel that keeps a [`HyperLogLog`] for each key.
 #[derive(Clone)]
-pub struct ApproxDistinct;
+pub(crate) struct ApproxDistinct;
 
 /// One key's sketch. At least one of its two vectors is empty.
 #[derive(Default)]
-pub struct HyperLogLog {
+pub(crate) struct HyperLogLog {
     /// The distinct hashes of a sparse sketch, in ascending order.
     hashes: Vec<u64>,
     /// The registers of a dense sketch. Each is 0 if it has had no hash, and otherwise one more than the largest number

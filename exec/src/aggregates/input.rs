@@ -15,7 +15,7 @@ use crate::data::column::{Cells, Kind};
 
 /// The sequence numbers of a chunk's rows. They count rows in their order of arrival at the stage, and break ties.
 #[derive(Clone)]
-pub enum SequenceNumbers {
+pub(crate) enum SequenceNumbers {
     /// The rows are numbered consecutively, starting from this number.
     StartingAt(i64),
     /// Each row has its number listed.
@@ -23,16 +23,16 @@ pub enum SequenceNumbers {
 }
 
 /// One chunk, prepared for each of a stage's aggregates.
-pub struct KernelInputs(Vec<KernelInput>);
+pub(crate) struct KernelInputs(Vec<KernelInput>);
 
 impl KernelInputs {
-    pub fn new(aggregates: &[Aggregate], chunk: &Chunk, sequence_numbers: SequenceNumbers) -> Self {
+    pub(crate) fn new(aggregates: &[Aggregate], chunk: &Chunk, sequence_numbers: SequenceNumbers) -> Self {
         let prepare = |aggregate| KernelInput::new(aggregate, chunk, sequence_numbers.clone());
         KernelInputs(aggregates.iter().map(prepare).collect())
     }
 
     /// Whether `aggregate` ranks rows. If no aggregate of a stage does, its sequence numbers are never read.
-    pub fn needs_sequence_numbers(aggregate: &Aggregate) -> bool {
+    pub(crate) fn needs_sequence_numbers(aggregate: &Aggregate) -> bool {
         ranking_of(aggregate).is_some()
     }
 
@@ -42,7 +42,7 @@ impl KernelInputs {
 }
 
 /// The columns of one chunk that one aggregate reads.
-pub struct KernelInput {
+pub(crate) struct KernelInput {
     /// The aggregate's argument. It is an empty column if there is none, as in `count()`.
     pub argument: Cells,
     /// Whether each row is an insert or a retraction.
@@ -113,7 +113,7 @@ impl KernelInput {
 
     /// Whether the aggregate ignores the row, because its argument is null.
     #[inline]
-    pub fn skips(&self, row: usize) -> bool {
+    pub(crate) fn skips(&self, row: usize) -> bool {
         self.argument_has_nulls && self.argument.is_null(row)
     }
 
@@ -128,7 +128,7 @@ impl KernelInput {
     /// A number that is never smaller for a better row. It comes from the first column that ranks the rows, or from the
     /// sequence number if there is no such column. Rows with equal scores must be compared by their sort keys.
     #[inline(always)]
-    pub fn score(&self, row: usize) -> i64 {
+    pub(crate) fn score(&self, row: usize) -> i64 {
         let (value, ascending) = match self.order_by.first() {
             // Only the row key orders these rows, so they all get the same score.
             None if self.row_keys.is_some() => return 0,
@@ -151,7 +151,7 @@ impl KernelInput {
     /// The key holds the columns that rank the rows, and then the tie-breaker: the row key or the sequence number.
     /// Returns the index in `out` at which the tie-breaker starts.
     #[inline]
-    pub fn write_sort_key(&self, row: usize, out: &mut Vec<u8>) -> usize {
+    pub(crate) fn write_sort_key(&self, row: usize, out: &mut Vec<u8>) -> usize {
         for OrderByColumn { cells, ascending } in &self.order_by {
             // This flag is never inverted, so a null comes last in either direction.
             out.push(cells.is_null(row).into());
@@ -175,7 +175,7 @@ impl KernelInput {
 
     /// Appends the row's values in the columns that the aggregate outputs.
     #[inline]
-    pub fn write_payload(&self, row: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write_payload(&self, row: usize, out: &mut Vec<u8>) {
         encode_row(&self.payload, row, out);
     }
 }

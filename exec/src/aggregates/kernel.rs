@@ -45,7 +45,7 @@ use crate::state::StateValue;
 /// The [`StateValue`] implementation of the state gives the bytes that checkpoints and spilled shards hold. A loaded
 /// state must give the same results from then on as the one that was saved. A key's states are stored one after another
 /// without lengths, so `load` must read exactly what `save` wrote. It must also read what any earlier release wrote.
-pub trait AggregateKernel: Clone + Send + Sync + 'static {
+pub(crate) trait AggregateKernel: Clone + Send + Sync + 'static {
     /// One key's state. The default is the state of a key without rows.
     type State: StateValue;
 

@@ -14,7 +14,7 @@ const NO_VALUE: i128 = i128::MIN;
 
 /// The kernel of both functions.
 #[derive(Clone)]
-pub enum MinMax {
+pub(crate) enum MinMax {
     Min,
     Max,
 }
@@ -30,7 +30,7 @@ impl MinMax {
 }
 
 /// The state of [`MinMax`].
-pub struct MinMaxState {
+pub(crate) struct MinMaxState {
     /// The largest sortable int so far or, for `min`, the largest negated sortable int.
     largest: i128,
 }

@@ -29,16 +29,16 @@ mod top_n;
 
 use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 
-pub use accumulator::RunningStep;
+pub(crate) use accumulator::RunningStep;
 use accumulator::{Accumulator, RunningValue, boxed};
-pub use accumulators::Accumulators;
-pub use input::{KernelInputs, SequenceNumbers};
+pub(crate) use accumulators::Accumulators;
+pub(crate) use input::{KernelInputs, SequenceNumbers};
 use min_max::MinMax;
 use top_n::{TopN, TopNOutput};
 
 /// Whether an operator ever retracts rows and, if it does, how the next best row is found when the best one goes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RetractionMode {
+pub(crate) enum RetractionMode {
     /// Rows are only inserted.
     Never,
     /// A key keeps its best few rows. When retractions use them up, the operator feeds it all of its rows again.
@@ -55,7 +55,7 @@ enum AggregatedStream {
 }
 
 /// The types of the aggregates' output columns, in order. `input` describes the columns that they read.
-pub fn output_types(aggregates: &[Aggregate], input: &[Column]) -> Vec<Type> {
+pub(crate) fn output_types(aggregates: &[Aggregate], input: &[Column]) -> Vec<Type> {
     aggregates.iter().flat_map(|aggregate| aggregate.output(input)).collect()
 }
 

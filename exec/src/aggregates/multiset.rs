@@ -9,11 +9,11 @@ use crate::data::codec::{ValueReader, put_int};
 use crate::state::StateValue;
 
 /// How many entries a node of the standard library's B-tree has room for. The first node is allocated whole.
-pub const BTREE_NODE_ENTRIES: usize = 11;
+pub(crate) const BTREE_NODE_ENTRIES: usize = 11;
 
 /// How many times each value occurs.
 #[derive(Default)]
-pub struct Multiset<T> {
+pub(crate) struct Multiset<T> {
     counts: BTreeMap<T, i64>,
     /// The sum of [`Multiset::entry_heap`] over the values.
     entries_heap: usize,
@@ -28,7 +28,7 @@ impl<T: StateValue + Ord + Clone> Multiset<T> {
     }
 
     /// Adds `delta`, which must not be zero, to the count of `value`.
-    pub fn add(&mut self, value: &T, delta: i64) {
+    pub(crate) fn add(&mut self, value: &T, delta: i64) {
         match self.counts.get_mut(value) {
             Some(count) if *count + delta != 0 => *count += delta,
             Some(_) => {
@@ -44,18 +44,18 @@ impl<T: StateValue + Ord + Clone> Multiset<T> {
         }
     }
 
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         for (value, count) in &other.counts {
             self.add(value, *count);
         }
     }
 
-    pub fn distinct_values(&self) -> usize {
+    pub(crate) fn distinct_values(&self) -> usize {
         self.counts.len()
     }
 
     /// Each value and its count, in ascending order of the values.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&T, &i64)> + Clone {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (&T, &i64)> + Clone {
         self.counts.iter()
     }
 }

@@ -57,7 +57,7 @@ fn push_estimate(sortable_int: Option<i64>, out: &mut Builder) {
 
 /// The kernel for values that are never retracted. An edge outside their range is clamped to the minimum or maximum.
 #[derive(Clone)]
-pub struct Percentile {
+pub(crate) struct Percentile {
     /// Which percentile is wanted, as a fraction from 0 to 1.
     pub quantile: f64,
 }
@@ -65,7 +65,7 @@ pub struct Percentile {
 /// The state of [`Percentile`].
 ///
 /// `min` and `max` leave out any values that version 1 of the stored format held, since it kept only their buckets.
-pub struct PercentileHistogram {
+pub(crate) struct PercentileHistogram {
     /// The bucket number of each value.
     buckets: Multiset<i64>,
     min: i64,
@@ -148,7 +148,7 @@ impl AggregateKernel for Percentile {
 /// The kernel for values that may be retracted. Their minimum and maximum could be known only by keeping them all, so
 /// an edge outside their range is replaced by the mean of its bucket.
 #[derive(Clone)]
-pub struct RetractablePercentile {
+pub(crate) struct RetractablePercentile {
     /// Which percentile is wanted, as a fraction from 0 to 1.
     pub quantile: f64,
 }
@@ -165,7 +165,7 @@ struct RetractableBucket {
 
 /// The state of [`RetractablePercentile`].
 #[derive(Default)]
-pub struct RetractableHistogram {
+pub(crate) struct RetractableHistogram {
     /// The buckets, by number.
     buckets: BTreeMap<i64, RetractableBucket>,
     /// How many of the values come from version 1 of the stored format, which kept no offsets. They count as lying on

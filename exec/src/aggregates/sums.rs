@@ -13,7 +13,7 @@ use crate::state::StateValue;
 
 /// Counts the rows whose argument is not null, or all rows if there is no argument.
 #[derive(Clone)]
-pub struct Count;
+pub(crate) struct Count;
 
 impl AggregateKernel for Count {
     type State = i64;
@@ -38,12 +38,12 @@ impl AggregateKernel for Count {
 
 /// Sums values that fit in 64 bits: ints, and decimals of up to 18 digits.
 #[derive(Clone)]
-pub struct Sum;
+pub(crate) struct Sum;
 
 /// The state of [`Sum`]. It is packed so that it takes 24 bytes, where the alignment of `i128` would make it 32.
 #[derive(Default)]
 #[repr(C, packed(8))]
-pub struct SumState {
+pub(crate) struct SumState {
     sum: i128,
     /// The number of values, which tells a sum of zero from the null sum of no values.
     count: i64,
@@ -86,11 +86,11 @@ impl AggregateKernel for Sum {
 
 /// Sums decimals of more than 18 digits.
 #[derive(Clone)]
-pub struct WideSum;
+pub(crate) struct WideSum;
 
 /// The state of [`WideSum`].
 #[derive(Default)]
-pub struct WideSumState {
+pub(crate) struct WideSumState {
     sum: i256,
     /// The number of values, which tells a sum of zero from the null sum of no values.
     count: i64,

@@ -34,7 +34,7 @@ const FIRST_NODE_BYTES: usize = 192;
 
 /// The form in which the best rows are output.
 #[derive(Clone, Copy, PartialEq)]
-pub enum TopNOutput {
+pub(crate) enum TopNOutput {
     /// One row, with the payload of the best row.
     BestRow,
     /// One list of the rows' values, with the best last.
@@ -48,7 +48,7 @@ pub enum TopNOutput {
 
 /// The kernel that keeps a [`TopNBuffer`] for each key.
 #[derive(Clone)]
-pub struct TopN {
+pub(crate) struct TopN {
     pub n: usize,
     pub output: TopNOutput,
     /// Decides how many rows beyond the best `n` are kept.
@@ -106,7 +106,7 @@ impl<'a> BufferedRow<'a> {
 
 /// The best rows of one key.
 #[derive(Default)]
-pub struct TopNBuffer {
+pub(crate) struct TopNBuffer {
     /// The bytes of each [`BufferedRow`], best first.
     rows: BTreeSet<Box<[u8]>>,
     /// The sort key of the best row that was evicted, or `None` if the buffer holds all of the key's rows.

@@ -29,7 +29,7 @@ use crate::{Acknowledger, Error, Host, Publisher, Result};
 const UPLOAD_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 /// Everything that a commit needs, so that it can move to another thread.
-pub struct Committer {
+pub(crate) struct Committer {
     pub folder: Arc<StateFolder>,
     pub remote: Option<RemoteCopy>,
     pub host: Arc<dyn Host>,
@@ -51,7 +51,7 @@ enum PublishAttempt {
 
 impl Committer {
     /// Publishes the output that the last run committed but may not have published, and readies the sinks for more.
-    pub fn recover(&mut self, accepts_loss: bool) -> Result<()> {
+    pub(crate) fn recover(&mut self, accepts_loss: bool) -> Result<()> {
         let mut waiting_sinks = self.committed.nodes.iter().filter(|node| node.outbox.is_some());
         if !accepts_loss && let Some(sink) = waiting_sinks.find(|sink| !self.publishers.contains_key(&sink.state_id)) {
             let report = format!("  lost     output that waits for {}, which now goes to a terminal\n", sink.label);
@@ -69,7 +69,7 @@ impl Committer {
     }
 
     /// Takes a checkpoint whose files are written through every step of the protocol.
-    pub fn commit(&mut self, mut manifest: Manifest) -> Result<()> {
+    pub(crate) fn commit(&mut self, mut manifest: Manifest) -> Result<()> {
         let host = self.host.clone();
         let epoch = manifest.epoch;
         let passed_step = |name| host.committing(name, epoch);

@@ -11,23 +11,23 @@ use crate::parallel::spawn;
 use crate::{Error, Result};
 
 /// Owns the committer. At most one of the two fields is set.
-pub struct CommitThread {
+pub(crate) struct CommitThread {
     idle: Option<Committer>,
     running: Option<JoinHandle<Result<Committer>>>,
 }
 
 impl CommitThread {
-    pub fn new(committer: Committer) -> Self {
+    pub(crate) fn new(committer: Committer) -> Self {
         CommitThread { idle: Some(committer), running: None }
     }
 
     /// Whether a commit has been started and has not been waited for yet.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.running.is_some()
     }
 
     /// Waits for the commit that is under way, if there is one, and returns its error or lends the committer.
-    pub fn wait(&mut self) -> Result<&mut Committer> {
+    pub(crate) fn wait(&mut self) -> Result<&mut Committer> {
         let committer_is_gone = || Error::Internal("a checkpoint stopped without a word".into());
         if let Some(thread) = self.running.take() {
             self.idle = Some(thread.join().map_err(|_| committer_is_gone())??);
@@ -36,7 +36,7 @@ impl CommitThread {
     }
 
     /// Collects the result of a commit that has ended. It does not wait for one that has not.
-    pub fn poll(&mut self) -> Result<()> {
+    pub(crate) fn poll(&mut self) -> Result<()> {
         if self.running.as_ref().is_some_and(JoinHandle::is_finished) {
             self.wait()?;
         }
@@ -44,7 +44,7 @@ impl CommitThread {
     }
 
     /// Starts to commit `manifest`. The thread calls `on_success` last. The commit before must have been waited for.
-    pub fn start(&mut self, manifest: Manifest, on_success: impl FnOnce() + Send + 'static) -> Result<()> {
+    pub(crate) fn start(&mut self, manifest: Manifest, on_success: impl FnOnce() + Send + 'static) -> Result<()> {
         let mut committer = self.idle.take().ok_or_else(|| Error::Internal("two checkpoints overlap".into()))?;
         let commit = move || -> Result<Committer> {
             committer.commit(manifest)?;

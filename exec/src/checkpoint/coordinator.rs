@@ -39,7 +39,7 @@ const JOURNAL_SLACK_BYTES: u64 = 1 << 20;
 const MIN_INPUT_WAIT: Duration = Duration::from_millis(5);
 
 /// What a checkpoint reads from a running flow, between two batches. Nodes are given by their index in the plan.
-pub trait PausedFlow {
+pub(crate) trait PausedFlow {
     fn store(&self) -> &StateStore;
     /// Whether every source has ended.
     fn has_ended(&self) -> bool;
@@ -54,7 +54,7 @@ pub trait PausedFlow {
 }
 
 /// Takes the checkpoints of one run.
-pub struct CheckpointCoordinator {
+pub(crate) struct CheckpointCoordinator {
     folder: Arc<StateFolder>,
     host: Arc<dyn Host>,
     /// The checkpoint that was written last, without its outboxes and its sinks' positions. Before the run's first
@@ -76,7 +76,7 @@ pub struct CheckpointCoordinator {
 
 impl CheckpointCoordinator {
     /// Matches the stored state to `plan`, and gives each node's entry in `starts` its state id and operator state.
-    pub fn new(
+    pub(crate) fn new(
         state: &mut OpenedState,
         plan: &Plan,
         starts: &mut [NodeStart],
@@ -118,23 +118,23 @@ impl CheckpointCoordinator {
     }
 
     /// Whether this state has ever had a checkpoint.
-    pub fn has_history(&self) -> bool {
+    pub(crate) fn has_history(&self) -> bool {
         self.latest.epoch > 0
     }
 
     /// A name for a connector that is the same in every run with this state, and differs for every other state.
-    pub fn connector_id(&self, state_id: StateId) -> String {
+    pub(crate) fn connector_id(&self, state_id: StateId) -> String {
         format!("{}-{state_id}", self.latest.id)
     }
 
     /// Registers a callback that is given a source's position whenever a checkpoint has been committed and published.
-    pub fn add_acknowledger(&mut self, state_id: StateId, acknowledger: Acknowledger) -> Result<()> {
+    pub(crate) fn add_acknowledger(&mut self, state_id: StateId, acknowledger: Acknowledger) -> Result<()> {
         self.commit_thread.wait()?.acknowledgers.insert(state_id, acknowledger);
         Ok(())
     }
 
     /// Returns a sink that encodes its rows into an outbox, which `publisher` is given after each commit.
-    pub fn add_outbox(
+    pub(crate) fn add_outbox(
         &mut self,
         start: &NodeStart,
         encoder: Box<dyn Encoder>,
@@ -156,7 +156,7 @@ impl CheckpointCoordinator {
     }
 
     /// Brings the state tables and the sinks to where the stored checkpoint stands.
-    pub fn restore(&mut self, store: &StateStore) -> Result<()> {
+    pub(crate) fn restore(&mut self, store: &StateStore) -> Result<()> {
         store.restore(&self.folder.path, &self.latest.journals, &self.latest.spilled_shards)?;
         self.commit_thread.wait()?.recover(self.accepts_loss)
     }
@@ -175,7 +175,7 @@ impl CheckpointCoordinator {
     }
 
     /// How long the engine may wait for input, up to `longest`, without holding output back.
-    pub fn max_wait_for_input(&self, longest: Duration) -> Duration {
+    pub(crate) fn max_wait_for_input(&self, longest: Duration) -> Duration {
         if self.outbox_bytes() == 0 {
             longest
         } else {
@@ -184,7 +184,7 @@ impl CheckpointCoordinator {
     }
 
     /// Takes a checkpoint if the interval has passed and no commit is under way, or if too much output waits.
-    pub fn take_if_due(&mut self, flow: &impl PausedFlow) -> Result<()> {
+    pub(crate) fn take_if_due(&mut self, flow: &impl PausedFlow) -> Result<()> {
         self.commit_thread.poll()?;
         let is_time = !self.commit_thread.is_busy() && self.micros_until_due() == 0;
         let are_outboxes_full = self.outbox_bytes() > MAX_OUTBOX_BYTES;
@@ -193,7 +193,7 @@ impl CheckpointCoordinator {
     }
 
     /// Takes the run's last checkpoint, waits until its output is published, and returns how many the run took.
-    pub fn finish(mut self, flow: &impl PausedFlow) -> Result<u64> {
+    pub(crate) fn finish(mut self, flow: &impl PausedFlow) -> Result<u64> {
         if flow.has_ended() {
             self.drop_final_tables_sent_before()?;
         }
@@ -229,7 +229,7 @@ impl CheckpointCoordinator {
 
     /// Takes a checkpoint, unless a source's position is not known yet. A run's first checkpoint is always taken, and
     /// a later one only if something has changed. This returns as soon as the commit has been started.
-    pub fn take(&mut self, flow: &impl PausedFlow) -> Result<()> {
+    pub(crate) fn take(&mut self, flow: &impl PausedFlow) -> Result<()> {
         let Some(positions) = flow.source_positions() else { return Ok(()) };
         self.commit_thread.wait()?;
         self.interval_start_micros = self.host.now();

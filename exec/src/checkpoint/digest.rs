@@ -10,7 +10,7 @@ use crate::data::column::Cells;
 use crate::{Result, Rows, parallel};
 
 /// The digest of the rows that a final sink has been given so far.
-pub struct TableDigest {
+pub(crate) struct TableDigest {
     pub sum: u64,
     /// Whether each row's number in the table seeds its hash. It does where rows may share a key, since the last of
     /// them wins in the sink.
@@ -28,12 +28,12 @@ struct NumberedRows<'a> {
 impl TableDigest {
     /// The same rows under other names, or in another format, are another table. So the sum starts from `encoding`,
     /// the fingerprint of what the sink makes of a row.
-    pub fn new(encoding: u64, is_ordered: bool) -> Self {
+    pub(crate) fn new(encoding: u64, is_ordered: bool) -> Self {
         TableDigest { sum: encoding, is_ordered, row_count: 0 }
     }
 
     /// Adds the table's next rows.
-    pub fn add(&mut self, chunks: &[Rows]) -> Result<()> {
+    pub(crate) fn add(&mut self, chunks: &[Rows]) -> Result<()> {
         let mut numbered = Vec::new();
         for rows in chunks {
             numbered.push(NumberedRows { first_row_number: self.row_count, rows });

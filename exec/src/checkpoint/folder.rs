@@ -18,14 +18,14 @@ const WORK_FOLDER: &str = "rocksdb-work";
 const NUMBERED_PREFIXES: [&str; 3] = ["journal-", "outbox-", "spill-"];
 
 /// A state folder that this run has locked.
-pub struct StateFolder {
+pub(crate) struct StateFolder {
     pub path: PathBuf,
     /// The lock is held for as long as this file is open.
     _lock: File,
 }
 
 /// Reads the folder's manifest. It gives None for a folder that has never had a checkpoint.
-pub fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
+pub(crate) fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
     let path = folder.join(MANIFEST_FILE);
     match fs::read(&path) {
         Ok(bytes) => Manifest::decode(&bytes, &path).map(Some),
@@ -36,7 +36,7 @@ pub fn read_manifest(folder: &Path) -> Result<Option<Manifest>> {
 }
 
 /// Checks that every file which `manifest` names is there, and has its size.
-pub fn check_sizes(folder: &Path, manifest: &Manifest) -> Result<()> {
+pub(crate) fn check_sizes(folder: &Path, manifest: &Manifest) -> Result<()> {
     for file in manifest.files() {
         let path = folder.join(&file.name);
         let found = match fs::metadata(&path) {
@@ -51,13 +51,13 @@ pub fn check_sizes(folder: &Path, manifest: &Manifest) -> Result<()> {
 }
 
 /// Whether `name` is that of an SST file. RocksDB never changes those, so checkpoints share them.
-pub fn is_sst(name: &str) -> bool {
+pub(crate) fn is_sst(name: &str) -> bool {
     name.ends_with(".sst")
 }
 
 /// Gives the number in the name of a checkpoint's file, or None for any other name. In a state folder that number is
 /// the epoch. In an object store it may also be RocksDB's number of an SST file.
-pub fn number_in_file_name(name: &str) -> Option<u64> {
+pub(crate) fn number_in_file_name(name: &str) -> Option<u64> {
     NUMBERED_PREFIXES.iter().find_map(|prefix| {
         let digits = name.strip_prefix(prefix)?.split(['-', '.']).next()?;
         digits.parse().ok()
@@ -78,7 +78,7 @@ fn crc_of(path: &Path) -> io::Result<u32> {
     }
 }
 
-pub fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = File::create(path)?;
     file.write_all(bytes)?;
     file.sync_all()
@@ -95,7 +95,7 @@ fn remove_path(path: &Path) -> Result<()> {
 
 impl StateFolder {
     /// Creates the folder if need be, and locks it. This fails at once if another process has the lock.
-    pub fn lock(path: &Path) -> Result<StateFolder> {
+    pub(crate) fn lock(path: &Path) -> Result<StateFolder> {
         fs::create_dir_all(path).map_err(Error::io("create the state folder", path))?;
         let lock_path = path.join("lock");
         let lock = File::create(&lock_path).map_err(Error::io("create", &lock_path))?;
@@ -110,12 +110,12 @@ impl StateFolder {
     }
 
     /// The folder of RocksDB's working copy, which is made anew in each run and is no part of any checkpoint.
-    pub fn work_folder(&self) -> PathBuf {
+    pub(crate) fn work_folder(&self) -> PathBuf {
         self.path.join(WORK_FOLDER)
     }
 
     /// Checks the size of every file that `manifest` names, and the checksum of each for which it has one.
-    pub fn verify(&self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn verify(&self, manifest: &Manifest) -> Result<()> {
         check_sizes(&self.path, manifest)?;
         for StoredFile { name, crc, .. } in manifest.files() {
             let path = self.path.join(name);
@@ -129,7 +129,7 @@ impl StateFolder {
     }
 
     /// Makes `files` durable, and then their names, by syncing the folders that they are in and the state folder.
-    pub fn sync(&self, files: &[StoredFile]) -> Result<()> {
+    pub(crate) fn sync(&self, files: &[StoredFile]) -> Result<()> {
         let paths: Vec<PathBuf> = files.iter().map(|file| self.path.join(&file.name)).collect();
         let mut folders: Vec<&Path> = paths.iter().filter_map(|path| path.parent()).chain([&*self.path]).collect();
         folders.dedup();
@@ -144,7 +144,7 @@ impl StateFolder {
     }
 
     /// Replaces the manifest atomically. The rename is the commit point, so the files that it names must be synced.
-    pub fn commit(&self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn commit(&self, manifest: &Manifest) -> Result<()> {
         let draft = self.path.join("checkpoint.new");
         let path = self.path.join(MANIFEST_FILE);
         write_synced(&draft, &manifest.encode()?).map_err(Error::io("write", &draft))?;
@@ -160,7 +160,7 @@ impl StateFolder {
 
     /// Removes the checkpoint files that `manifest` does not name. Those of epochs after `last_epoch` are left, since
     /// the engine may be writing them.
-    pub fn prune(&self, manifest: &Manifest, last_epoch: u64) -> Result<()> {
+    pub(crate) fn prune(&self, manifest: &Manifest, last_epoch: u64) -> Result<()> {
         let needed_files = manifest.files();
         let unreadable = Error::io("list", &self.path);
         for entry in fs::read_dir(&self.path).map_err(unreadable)? {
@@ -174,7 +174,7 @@ impl StateFolder {
     }
 
     /// Gives RocksDB a copy of its files to work on, so that the checkpoint stays as it is.
-    pub fn prepare_work_folder(&self, manifest: &Manifest) -> Result<()> {
+    pub(crate) fn prepare_work_folder(&self, manifest: &Manifest) -> Result<()> {
         let work = self.work_folder();
         if work.exists() {
             remove_path(&work)?;
@@ -192,7 +192,7 @@ impl StateFolder {
     }
 
     /// Takes a RocksDB checkpoint of the spilled shards, and describes its files for the manifest.
-    pub fn save_spill(&self, spill: &SpillStore, epoch: u64) -> Result<Vec<StoredFile>> {
+    pub(crate) fn save_spill(&self, spill: &SpillStore, epoch: u64) -> Result<Vec<StoredFile>> {
         let folder = format!("spill-{epoch}");
         let path = self.path.join(&folder);
         spill.copy_to(&path)?;

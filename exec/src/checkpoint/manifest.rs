@@ -13,14 +13,14 @@ use crate::nodes::StateId;
 use crate::state::{JournalFile, SpilledShard};
 use crate::{Error, Result};
 
-pub const MANIFEST_FILE: &str = "checkpoint";
+pub(crate) const MANIFEST_FILE: &str = "checkpoint";
 const MAGIC: &str = "weir-state";
 /// The version of the format that is written. Every earlier one is read.
-pub const FORMAT_VERSION: u32 = 2;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 
 /// The description of one checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Manifest {
+pub(crate) struct Manifest {
     /// The version of the format that the nodes were stored in. The header says so too, but has no checksum.
     #[serde(default = "first_version")]
     pub version: u32,
@@ -45,7 +45,7 @@ pub struct Manifest {
 
 /// One of a checkpoint's files, with what is needed to verify it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredFile {
+pub(crate) struct StoredFile {
     /// The file's path, relative to the state folder.
     pub name: String,
     pub bytes: u64,
@@ -56,7 +56,7 @@ pub struct StoredFile {
 /// The kind of state that a node has. It decides how that state is matched to an edited flow.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum StateRole {
+pub(crate) enum StateRole {
     /// A source, which stores its position.
     Source,
     /// A sink that takes a log, or a table's changes.
@@ -83,7 +83,7 @@ pub enum StateRole {
 
 impl StateRole {
     /// Whether the node has keyed state in its own right, be it built from a log or from a table.
-    pub fn is_keyed_node(self) -> bool {
+    pub(crate) fn is_keyed_node(self) -> bool {
         matches!(self, StateRole::KeyedFromLog | StateRole::KeyedFromTable)
     }
 }
@@ -91,7 +91,7 @@ impl StateRole {
 /// What a checkpoint records of a plan node that has state. The plan itself is not stored, so this also holds all that
 /// a later run needs in order to match the state to an edited flow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredNode {
+pub(crate) struct StoredNode {
     #[serde(rename = "slot")]
     pub state_id: StateId,
     pub role: StateRole,
@@ -143,7 +143,7 @@ pub struct StoredNode {
 
 impl Manifest {
     /// The manifest of a new state, which has had no checkpoint.
-    pub fn blank() -> Manifest {
+    pub(crate) fn blank() -> Manifest {
         Manifest {
             version: FORMAT_VERSION,
             id: random_id(),
@@ -156,12 +156,12 @@ impl Manifest {
         }
     }
 
-    pub fn encode(&self) -> Result<Vec<u8>> {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
         self.encode_with(&())
     }
 
     /// Encodes the manifest with the fields of `extra` beside its own. [`Manifest::decode`] ignores those.
-    pub fn encode_with(&self, extra: &impl Serialize) -> Result<Vec<u8>> {
+    pub(crate) fn encode_with(&self, extra: &impl Serialize) -> Result<Vec<u8>> {
         #[derive(Serialize)]
         struct ExtendedManifest<'a, T> {
             #[serde(flatten)]
@@ -176,7 +176,7 @@ impl Manifest {
     }
 
     /// Verifies and parses a manifest. `path` only names it in errors.
-    pub fn decode(bytes: &[u8], path: &Path) -> Result<Manifest> {
+    pub(crate) fn decode(bytes: &[u8], path: &Path) -> Result<Manifest> {
         let text = String::from_utf8_lossy(bytes);
         let (header, body) = text.split_once('\n').unwrap_or((&text, ""));
         let header_words: Vec<&str> = header.split(' ').collect();
@@ -208,7 +208,7 @@ impl Manifest {
     }
 
     /// Lists every file of the checkpoint but the manifest: the journals, RocksDB's files and the outboxes.
-    pub fn files(&self) -> Vec<StoredFile> {
+    pub(crate) fn files(&self) -> Vec<StoredFile> {
         let mut files = Vec::new();
         for journal in &self.journals {
             files.push(StoredFile { name: journal.name.clone(), bytes: journal.bytes, crc: None });
@@ -218,7 +218,7 @@ impl Manifest {
         files
     }
 
-    pub fn node(&self, state_id: StateId) -> Option<&StoredNode> {
+    pub(crate) fn node(&self, state_id: StateId) -> Option<&StoredNode> {
         self.nodes.iter().find(|node| node.state_id == state_id)
     }
 }

@@ -31,9 +31,9 @@ mod random;
 mod remote;
 mod restore;
 
-pub use coordinator::{CheckpointCoordinator, PausedFlow};
-pub use folder::{check_sizes, read_manifest};
-pub use manifest::{Manifest, StateRole, StoredNode};
-pub use matching::StateMatching;
-pub use open::OpenedState;
+pub(crate) use coordinator::{CheckpointCoordinator, PausedFlow};
+pub(crate) use folder::{check_sizes, read_manifest};
+pub(crate) use manifest::{Manifest, StateRole, StoredNode};
+pub(crate) use matching::StateMatching;
+pub(crate) use open::OpenedState;
 pub use restore::check_state;

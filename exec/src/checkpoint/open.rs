@@ -12,7 +12,7 @@ use super::remote::RemoteCopy;
 use crate::Result;
 
 /// A locked state folder, which has every file of its checkpoint.
-pub struct OpenedState {
+pub(crate) struct OpenedState {
     pub(super) folder: Arc<StateFolder>,
     pub(super) remote: Option<RemoteCopy>,
     /// The checkpoint that the run starts from. It is blank for a new state.
@@ -21,7 +21,7 @@ pub struct OpenedState {
 
 impl OpenedState {
     /// Locks and verifies the folder, and removes the files that its checkpoint does not need.
-    pub fn open(path: &Path, remote_url: Option<&str>) -> Result<OpenedState> {
+    pub(crate) fn open(path: &Path, remote_url: Option<&str>) -> Result<OpenedState> {
         let folder = StateFolder::lock(path)?;
         let local = read_manifest(path)?;
         let remote = remote_url.map(RemoteCopy::open).transpose()?;
@@ -47,7 +47,7 @@ impl OpenedState {
     }
 
     /// The folder in which RocksDB works during this run.
-    pub fn work_folder(&self) -> PathBuf {
+    pub(crate) fn work_folder(&self) -> PathBuf {
         self.folder.work_folder()
     }
 }

@@ -16,7 +16,7 @@ use crate::parallel::lock;
 use crate::{Encoder, Error, Result, RowSink, Rows};
 
 /// The output that one sink has been given since the last checkpoint.
-pub struct Outbox {
+pub(crate) struct Outbox {
     folder: PathBuf,
     pub state_id: StateId,
     /// The epoch of the checkpoint that the output will be part of.
@@ -31,7 +31,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(folder: PathBuf, state_id: StateId, epoch: u64) -> Self {
+    pub(crate) fn new(folder: PathBuf, state_id: StateId, epoch: u64) -> Self {
         Outbox { folder, state_id, epoch, bytes: 0, digest: None, file: None, crc: crc32fast::Hasher::new() }
     }
 
@@ -52,14 +52,14 @@ impl Outbox {
     }
 
     /// Drops what has been written since the last checkpoint.
-    pub fn discard(&mut self) -> Result<()> {
+    pub(crate) fn discard(&mut self) -> Result<()> {
         let Some(file) = self.seal() else { return Ok(()) };
         let path = self.folder.join(file.name);
         std::fs::remove_file(&path).map_err(Error::io("remove", &path))
     }
 
     /// Closes the epoch's file, if there is one, and describes it for the manifest. The commit syncs it later.
-    pub fn seal(&mut self) -> Option<StoredFile> {
+    pub(crate) fn seal(&mut self) -> Option<StoredFile> {
         self.file.take()?;
         let crc = Some(std::mem::take(&mut self.crc).finalize());
         Some(StoredFile { name: self.file_name(), bytes: std::mem::take(&mut self.bytes), crc })
@@ -67,7 +67,7 @@ impl Outbox {
 }
 
 /// What the sink's operator writes to. It shares the outbox with the coordinator, which seals it at each checkpoint.
-pub struct OutboxSink {
+pub(crate) struct OutboxSink {
     pub encoder: Box<dyn Encoder>,
     pub outbox: Arc<Mutex<Outbox>>,
 }

@@ -4,11 +4,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
 /// The standard library seeds its hashers from the operating system, which saves a crate for these few numbers.
-pub fn random_number() -> u64 {
+pub(crate) fn random_number() -> u64 {
     RandomState::new().hash_one(SystemTime::now())
 }
 
 /// Returns sixteen hexadecimal digits that tell one state, or one run, from another.
-pub fn random_id() -> String {
+pub(crate) fn random_id() -> String {
     format!("{:016x}", random_number())
 }

@@ -32,7 +32,7 @@ pub fn check_state(plan: &Plan, folder: &Path) -> Result<String> {
 /// Matches `stored` to `plan`, and gives each node's entry in `starts` its state id and its stored operator state.
 ///
 /// It fails if a loss of state needs the user's consent and `accepts_loss` does not give it.
-pub fn restore_nodes<'a>(
+pub(crate) fn restore_nodes<'a>(
     plan: &'a Plan,
     stored: &'a Manifest,
     starts: &mut [NodeStart],
@@ -81,7 +81,7 @@ fn external_fingerprints(plan: &Plan, starts: &[NodeStart]) -> Vec<u64> {
 }
 
 /// Warns that a sink which holds one table is about to be sent another.
-pub fn warn_of_resending(host: &dyn Host, sink_label: &str) {
+pub(crate) fn warn_of_resending(host: &dyn Host, sink_label: &str) {
     host.warn(&format!(
         "{sink_label} is sent its table anew; rows that it got earlier and that the flow no longer gives stay in it"
     ));

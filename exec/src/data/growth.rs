@@ -11,7 +11,7 @@ fn jitter(seed: u64) -> usize {
 /// Makes room for `length` items in all. If the capacity must grow, it grows by a factor of 1.5 to 2.5, or to `length`
 /// if that is more.
 #[inline]
-pub fn reserve<T>(items: &mut Vec<T>, length: usize) {
+pub(crate) fn reserve<T>(items: &mut Vec<T>, length: usize) {
     if length > items.capacity() {
         // The address makes the seed differ between vectors of one length.
         let seed = items.as_ptr() as u64 ^ length as u64;
@@ -21,7 +21,7 @@ pub fn reserve<T>(items: &mut Vec<T>, length: usize) {
 }
 
 /// How many keys a hash table with this many buckets may hold. The load factor is from one third to two thirds.
-pub fn max_keys(buckets: usize, seed: u32) -> usize {
+pub(crate) fn max_keys(buckets: usize, seed: u32) -> usize {
     buckets * (256 + jitter(seed.into())) / 768
 }
 

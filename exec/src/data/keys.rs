@@ -17,7 +17,7 @@ use crate::data::column::{Cells, Kind};
 use crate::data::prefetch::prefetch;
 
 /// The number of shards in every state table. It does not depend on the number of threads.
-pub const SHARDS: usize = 256;
+pub(crate) const SHARDS: usize = 256;
 /// The length of the longest key that is stored inline.
 const MAX_INLINE_LENGTH: usize = 15;
 /// The index of a header's last byte, which holds an inline key's length or else [`LONG_KEY_TAG`].
@@ -78,7 +78,7 @@ impl KeyHeader {
 
 /// A vector of keys, such as those of a chunk's rows or of a shard's slots. It may hold a key more than once.
 #[derive(Default)]
-pub struct Keys {
+pub(crate) struct Keys {
     headers: Vec<KeyHeader>,
     /// The bytes of the long keys.
     buffer: Vec<u8>,
@@ -88,7 +88,7 @@ pub struct Keys {
 
 /// A slice of [`Keys`].
 #[derive(Clone)]
-pub struct KeySlice<'a> {
+pub(crate) struct KeySlice<'a> {
     pub keys: &'a Keys,
     /// The indices in `keys` that the slice covers.
     pub rows: Range<usize>,
@@ -128,7 +128,7 @@ fn long_keys_equal(a: &[u8], b: &[u8]) -> bool {
 
 impl Keys {
     /// Encodes one key for each row of `columns`. With no columns, every row has the empty key.
-    pub fn encode(columns: &[Cells], rows: usize) -> Keys {
+    pub(crate) fn encode(columns: &[Cells], rows: usize) -> Keys {
         let mut keys = Keys { headers: Vec::with_capacity(rows), ..Keys::default() };
         match columns {
             [] => keys.headers.resize(rows, KeyHeader::default()),
@@ -158,7 +158,7 @@ impl Keys {
     }
 
     /// Copies keys that are already encoded.
-    pub fn from_array(array: &BinaryArray) -> Keys {
+    pub(crate) fn from_array(array: &BinaryArray) -> Keys {
         let offsets = array.value_offsets();
         let mut keys = Keys::default();
         keys.push_all(array.len(), |row, out| {
@@ -168,7 +168,7 @@ impl Keys {
     }
 
     /// Copies keys that are already encoded.
-    pub fn from_bytes<'a>(encoded: impl IntoIterator<Item = &'a [u8]>) -> Keys {
+    pub(crate) fn from_bytes<'a>(encoded: impl IntoIterator<Item = &'a [u8]>) -> Keys {
         let mut keys = Keys::default();
         for key in encoded {
             keys.push_with(|out| out.extend_from_slice(key));
@@ -178,7 +178,7 @@ impl Keys {
 
     /// Pushes the key that `write` appends to the vector that it is given.
     #[inline]
-    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.buffer.len();
         write(&mut self.buffer);
         let end = self.buffer.len();
@@ -195,7 +195,7 @@ impl Keys {
     /// This is faster than pushing one at a time, because reading bytes that were only just written stalls the
     /// processor. Here a whole group of keys is written before any header is made.
     #[inline(always)]
-    pub fn push_all(&mut self, count: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) {
+    pub(crate) fn push_all(&mut self, count: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) {
         const GROUP: usize = 256;
         self.headers.reserve(count);
         for first in (0..count).step_by(GROUP) {
@@ -224,7 +224,7 @@ impl Keys {
     }
 
     /// Copies the keys at `rows`, in that order.
-    pub fn take(&self, rows: &[u32]) -> Keys {
+    pub(crate) fn take(&self, rows: &[u32]) -> Keys {
         if self.buffer.is_empty() {
             return Keys { headers: rows.iter().map(|row| self.headers[*row as usize]).collect(), ..Keys::default() };
         }
@@ -242,13 +242,13 @@ impl Keys {
     }
 
     /// All the keys as a slice.
-    pub fn all(&self) -> KeySlice<'_> {
+    pub(crate) fn all(&self) -> KeySlice<'_> {
         KeySlice { keys: self, rows: 0..self.len() }
     }
 
     /// Copies the key at `other_index` of `other` to `index`, which has been freed or is just past the end.
     #[inline]
-    pub fn set(&mut self, index: usize, other: &Keys, other_index: usize) {
+    pub(crate) fn set(&mut self, index: usize, other: &Keys, other_index: usize) {
         let mut header = other.headers[other_index];
         if header.is_long() {
             let offset = self.buffer.len();
@@ -266,7 +266,7 @@ impl Keys {
     }
 
     /// Replaces the key at `index` with the empty key. Every other key keeps its index.
-    pub fn free(&mut self, index: usize) {
+    pub(crate) fn free(&mut self, index: usize) {
         let header = std::mem::take(&mut self.headers[index]);
         if header.is_long() {
             self.garbage_bytes += header.range().len();
@@ -290,28 +290,28 @@ impl Keys {
     }
 
     #[inline]
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.headers.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.headers.is_empty()
     }
 
     /// The memory that the keys have allocated.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.headers.capacity() * size_of::<KeyHeader>() + self.buffer.capacity()
     }
 
     #[inline]
-    pub fn get(&self, index: usize) -> &[u8] {
+    pub(crate) fn get(&self, index: usize) -> &[u8] {
         let header = &self.headers[index];
         if header.is_long() { &self.buffer[header.range()] } else { &header.0[..usize::from(header.0[TAG_INDEX])] }
     }
 
     /// Appends the key at `index` to `out`.
     #[inline(always)]
-    pub fn write(&self, index: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, index: usize, out: &mut Vec<u8>) {
         let header = &self.headers[index];
         if header.is_long() {
             out.extend_from_slice(&self.buffer[header.range()]);
@@ -320,13 +320,13 @@ impl Keys {
         }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         (0..self.len()).map(|index| self.get(index))
     }
 
     /// The key's hash. It has 56 bits, of which the top 8 are the key's shard.
     #[inline(always)]
-    pub fn hash(&self, index: usize) -> u64 {
+    pub(crate) fn hash(&self, index: usize) -> u64 {
         let header = self.headers[index];
         let low = header.bits() as u64;
         let high = (header.bits() >> 64) as u64;
@@ -341,13 +341,13 @@ impl Keys {
 
     /// The shard that the key at `index` belongs to.
     #[inline]
-    pub fn shard(&self, index: usize) -> usize {
+    pub(crate) fn shard(&self, index: usize) -> usize {
         (self.hash(index) >> (HASH_BITS - 8)) as usize
     }
 
     /// Whether the key at `index` equals the key at `other_index` of `other`.
     #[inline(always)]
-    pub fn equal_at(&self, index: usize, other: &Keys, other_index: usize) -> bool {
+    pub(crate) fn equal_at(&self, index: usize, other: &Keys, other_index: usize) -> bool {
         let ours = self.headers[index];
         let theirs = other.headers[other_index];
         if !ours.is_long() {
@@ -360,7 +360,7 @@ impl Keys {
 
     /// Prefetches the header at `index`, which may be out of bounds.
     #[inline(always)]
-    pub fn prefetch(&self, index: usize) {
+    pub(crate) fn prefetch(&self, index: usize) {
         prefetch(self.headers.as_ptr().wrapping_add(index));
     }
 }

@@ -4,9 +4,9 @@
 //! at a time. The [`codec`] turns values into bytes that sort as the values do, and [`keys`] holds and hashes many
 //! such byte strings. [`growth`] and [`prefetch`] are small aids to speed.
 
-pub mod chunk;
-pub mod codec;
+pub(crate) mod chunk;
+pub(crate) mod codec;
 pub mod column;
-pub mod growth;
-pub mod keys;
-pub mod prefetch;
+pub(crate) mod growth;
+pub(crate) mod keys;
+pub(crate) mod prefetch;

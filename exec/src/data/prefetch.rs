@@ -2,7 +2,7 @@
 
 /// Starts to load the cache line at `address`, which need not be valid. Does nothing except on x86-64.
 #[inline(always)]
-pub fn prefetch<T>(address: *const T) {
+pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has this instruction, and it is only a hint: it faults on no address.
     unsafe {

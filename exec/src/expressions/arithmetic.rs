@@ -20,7 +20,7 @@ enum ArithmeticError {
 /// Computes `left op right` for each row, as values of the type `ty`.
 ///
 /// Where decimals are added, subtracted or give a remainder, the planner has cast both sides to one scale.
-pub fn apply(op: Arithmetic, left: &Operand, right: &Operand, rows: usize, ty: &Type) -> Evaluated {
+pub(crate) fn apply(op: Arithmetic, left: &Operand, right: &Operand, rows: usize, ty: &Type) -> Evaluated {
     let left_cells = Cells::new(&left.array);
     let right_cells = Cells::new(&right.array);
     let left_mask = left.row_mask();

@@ -20,13 +20,13 @@ use crate::data::column::conform;
 use crate::{Error, Result, catch_panic};
 
 /// The words that come before the message of a panic, in the cause of a failure.
-pub const PANIC_PREFIX: &str = "it cannot handle these values";
+pub(crate) const PANIC_PREFIX: &str = "it cannot handle these values";
 
 /// Calls `function`, whose result has the type `ty`, for `rows` rows of `args`.
 ///
 /// A row that [`text_limit`] rules out fails, or gives null, without being passed to the function. If the text of the
 /// other rows would take more than `text_budget` bytes in all, the call gives [`Error::TooMuchText`].
-pub fn apply(
+pub(crate) fn apply(
     function: &Function,
     args: &[Operand],
     rows: usize,

@@ -23,7 +23,7 @@ const MAX_DECIMAL_DIGITS: u8 = 38;
 
 /// What becomes of a value that the new type cannot hold.
 #[derive(Clone, Copy, PartialEq)]
-pub enum OnCastFailure {
+pub(crate) enum OnCastFailure {
     /// The row fails, as with `cast`.
     FailRow,
     /// The value becomes null, as with `try_cast`.
@@ -31,7 +31,7 @@ pub enum OnCastFailure {
 }
 
 /// Casts each value of `array` to the type `to`. Dates, and times without an offset, are taken to be in `zone`.
-pub fn apply(array: &ArrayRef, to: &Type, on_failure: OnCastFailure, zone: &Zone) -> Evaluated {
+pub(crate) fn apply(array: &ArrayRef, to: &Type, on_failure: OnCastFailure, zone: &Zone) -> Evaluated {
     if let Some(narrowed) = narrow_decimals(array, to) {
         return Evaluated::without_failures(narrowed);
     }

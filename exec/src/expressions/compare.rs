@@ -17,7 +17,7 @@ use crate::Result;
 use crate::data::column::{Cells, Kind, float_to_sortable_int};
 
 /// Computes `left op right` for each row. Both sides have one type, or are decimals of any scale.
-pub fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Result<BooleanArray> {
+pub(crate) fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Result<BooleanArray> {
     let left_cells = Cells::new(&left.array);
     let right_cells = Cells::new(&right.array);
     let comparer = RowComparer { op, left, right, rows };
@@ -45,7 +45,7 @@ pub fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Re
 }
 
 /// Computes `value in (items)` for each row, as the `or` of its equality with each item.
-pub fn is_in(value: &Operand, items: &[Operand], rows: usize) -> Result<BooleanArray> {
+pub(crate) fn is_in(value: &Operand, items: &[Operand], rows: usize) -> Result<BooleanArray> {
     let mut found = BooleanArray::new(BooleanBuffer::new_unset(rows), None);
     for item in items {
         found = or_kleene(&found, &apply(Comparison::Equal, value, item, rows)?)?;

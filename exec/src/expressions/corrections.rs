@@ -22,7 +22,7 @@ use crate::data::column::conform;
 const MAX_DECIMAL_PLACES: i64 = 400;
 
 /// Converts an argument of the function `name` to the type of its parameter.
-pub fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<ArrayRef> {
+pub(crate) fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<ArrayRef> {
     let array: ArrayRef = match (name, array.data_type()) {
         // Arrow's own cast would write infinity and negative zero differently from the language.
         (_, DataType::Float64) if parameter.is_string() => {
@@ -47,7 +47,7 @@ pub fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) -> Resu
 
 /// Repeats a scalar first argument of `to_date` for each row if a pattern comes from a column. DataFusion does not
 /// accept a scalar text together with a column of patterns.
-pub fn broadcast_to_date_text(name: &str, args: &mut [ColumnarValue], rows: usize) -> Result<()> {
+pub(crate) fn broadcast_to_date_text(name: &str, args: &mut [ColumnarValue], rows: usize) -> Result<()> {
     if name == "to_date" && args.iter().any(|arg| matches!(arg, ColumnarValue::Array(_))) {
         args[0] = ColumnarValue::Array(args[0].to_array(rows)?);
     }
@@ -57,7 +57,7 @@ pub fn broadcast_to_date_text(name: &str, args: &mut [ColumnarValue], rows: usiz
 /// Checks the `result` that the function `name` gave for `args`, and fails if any value is out of the range of `ty`.
 ///
 /// It returns the result unchanged, except where rounding a float has overflowed.
-pub fn check_result(name: &str, args: &[ColumnarValue], result: ArrayRef, ty: &Type) -> Result<ArrayRef> {
+pub(crate) fn check_result(name: &str, args: &[ColumnarValue], result: ArrayRef, ty: &Type) -> Result<ArrayRef> {
     let fits = match (name, args, ty) {
         ("round" | "trunc", [values, places], Type::Float) => return repair_rounding(result, values, places),
         (_, _, Type::String) if longest_text(&result) > MAX_ROW_TEXT_BYTES => return exec_err!("{TOO_LONG}"),

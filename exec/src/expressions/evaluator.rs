@@ -24,7 +24,7 @@ use crate::{Error, Result};
 const DEFAULT_TEXT_BUDGET: usize = 1 << 30;
 
 /// Evaluates any number of expressions on the same rows, and collects the rows that fail.
-pub struct Evaluator<'a> {
+pub(crate) struct Evaluator<'a> {
     columns: &'a [ArrayRef],
     rows: usize,
     /// The wall clock at the start of the batch, in microseconds.
@@ -41,7 +41,7 @@ pub struct Evaluator<'a> {
 }
 
 /// The rows where a condition is true: neither false nor null.
-pub fn true_rows(condition: &dyn Array) -> BooleanBuffer {
+pub(crate) fn true_rows(condition: &dyn Array) -> BooleanBuffer {
     let values = condition.as_boolean().values();
     match condition.nulls() {
         Some(valid) => values & valid.inner(),
@@ -58,18 +58,18 @@ fn intersect(active: ActiveRows, rows: &BooleanBuffer) -> BooleanBuffer {
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(columns: &'a [ArrayRef], rows: usize, now: i64, zone: &'a Zone) -> Self {
+    pub(crate) fn new(columns: &'a [ArrayRef], rows: usize, now: i64, zone: &'a Zone) -> Self {
         Evaluator { columns, rows, now, zone, label: "", text_budget: DEFAULT_TEXT_BUDGET, failures: BTreeMap::new() }
     }
 
     /// Evaluates `expr` for every row. The rows that fail are added to `failures`, with messages that name `label`.
-    pub fn evaluate_column(&mut self, expr: &Expr, label: &'a str) -> Result<ArrayRef> {
+    pub(crate) fn evaluate_column(&mut self, expr: &Expr, label: &'a str) -> Result<ArrayRef> {
         self.label = label;
         self.evaluate_to_array(expr, None)
     }
 
     /// The rows for which no expression has failed so far.
-    pub fn succeeded_rows(&self) -> BooleanBuffer {
+    pub(crate) fn succeeded_rows(&self) -> BooleanBuffer {
         let mut rows = BooleanBufferBuilder::new(self.rows);
         rows.append_n(self.rows, true);
         for row in self.failures.keys() {

@@ -18,5 +18,5 @@ mod operand;
 mod selection;
 mod text_limit;
 
-pub use evaluator::{Evaluator, true_rows};
-pub use text_limit::MAX_ROW_TEXT_BYTES;
+pub(crate) use evaluator::{Evaluator, true_rows};
+pub(crate) use text_limit::MAX_ROW_TEXT_BYTES;

@@ -5,23 +5,23 @@ use arrow::buffer::BooleanBuffer;
 
 /// The value of a subexpression: a column, or a scalar that stands for the same value in every row.
 #[derive(Clone)]
-pub struct Operand {
+pub(crate) struct Operand {
     /// The column, or an array of one element for a scalar.
     pub array: ArrayRef,
     pub is_scalar: bool,
 }
 
 impl Operand {
-    pub fn column(array: ArrayRef) -> Operand {
+    pub(crate) fn column(array: ArrayRef) -> Operand {
         Operand { array, is_scalar: false }
     }
 
-    pub fn scalar(array: ArrayRef) -> Operand {
+    pub(crate) fn scalar(array: ArrayRef) -> Operand {
         Operand { array, is_scalar: true }
     }
 
     /// A mask such that `row & mask` indexes the array, so that a loop needs no branch for a scalar.
-    pub fn row_mask(&self) -> usize {
+    pub(crate) fn row_mask(&self) -> usize {
         if self.is_scalar { 0 } else { usize::MAX }
     }
 }
@@ -33,23 +33,23 @@ impl Datum for Operand {
 }
 
 /// The rows whose results are needed, given the conditions around a subexpression. `None` means every row.
-pub type ActiveRows<'a> = Option<&'a BooleanBuffer>;
+pub(crate) type ActiveRows<'a> = Option<&'a BooleanBuffer>;
 
 /// The result of one operator or function, which may have failed for some rows.
-pub struct Evaluated {
+pub(crate) struct Evaluated {
     /// The values, with a null for each row that failed.
     pub array: ArrayRef,
     pub failures: Vec<FailedValue>,
 }
 
 impl Evaluated {
-    pub fn without_failures(array: ArrayRef) -> Evaluated {
+    pub(crate) fn without_failures(array: ArrayRef) -> Evaluated {
         Evaluated { array, failures: Vec::new() }
     }
 }
 
 /// Why one row's value could not be computed.
-pub struct FailedValue {
+pub(crate) struct FailedValue {
     pub row: usize,
     pub cause: String,
 }

@@ -18,7 +18,7 @@ const COARSE_UNITS: [&str; 10] = ["year", "quarter", "month", "week", "day", "do
 const CACHED_SECONDS: usize = 64;
 
 /// The rows to call a function on, and which of their results each row of the chunk gets.
-pub struct RowSelection {
+pub(crate) struct RowSelection {
     /// The indexes of the selected rows.
     pub rows: UInt32Array,
     /// For each row of the chunk, an index into `rows`. It is null for a row that needs no result.
@@ -34,7 +34,7 @@ struct CachedSecond {
 
 impl RowSelection {
     /// Selects the rows for a call of the function `name`. Returns `None` unless that leaves at most half of them.
-    pub fn if_worthwhile(name: &str, args: &[Operand], rows: usize, active: ActiveRows) -> Option<RowSelection> {
+    pub(crate) fn if_worthwhile(name: &str, args: &[Operand], rows: usize, active: ActiveRows) -> Option<RowSelection> {
         RowSelection::one_row_per_second(name, args).or_else(|| {
             let active = active?;
             (active.count_set_bits() <= rows / 2).then(|| RowSelection::of_set_bits(active))
@@ -42,7 +42,7 @@ impl RowSelection {
     }
 
     /// Selects the rows whose bits are set. The others get null.
-    pub fn of_set_bits(bits: &BooleanBuffer) -> RowSelection {
+    pub(crate) fn of_set_bits(bits: &BooleanBuffer) -> RowSelection {
         let rows: Vec<u32> = bits.set_indices_u32().collect();
         let mut result_indexes = vec![0; bits.len()];
         for (row, result_index) in rows.iter().zip(0..) {
@@ -81,7 +81,7 @@ impl RowSelection {
     }
 
     /// The arguments of the selected rows.
-    pub fn gather(&self, args: &[Operand]) -> Result<Vec<Operand>> {
+    pub(crate) fn gather(&self, args: &[Operand]) -> Result<Vec<Operand>> {
         let gather_one = |arg: &Operand| -> Result<Operand> {
             Ok(if arg.is_scalar { arg.clone() } else { Operand::column(take(&arg.array, &self.rows, None)?) })
         };
@@ -89,7 +89,7 @@ impl RowSelection {
     }
 
     /// Turns the results of the selected rows into a result for each row of the chunk.
-    pub fn scatter(&self, results: &ArrayRef) -> Result<ArrayRef> {
+    pub(crate) fn scatter(&self, results: &ArrayRef) -> Result<ArrayRef> {
         Ok(take(results, &self.result_indexes, None)?)
     }
 }

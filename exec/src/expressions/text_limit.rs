@@ -12,9 +12,9 @@ use super::operand::Operand;
 use crate::data::column::{Cells, Kind};
 
 /// The most bytes of text that a function may give for one row.
-pub const MAX_ROW_TEXT_BYTES: usize = 64 << 20;
+pub(crate) const MAX_ROW_TEXT_BYTES: usize = 64 << 20;
 /// The cause of the failure of a row that is over that limit.
-pub const TOO_LONG: &str = "its result would be longer than the limit of 64 MiB";
+pub(crate) const TOO_LONG: &str = "its result would be longer than the limit of 64 MiB";
 /// A row's text of up to this many bytes is not worth avoiding.
 const SHORT_TEXT_BYTES: usize = 1024;
 /// The most bytes that one specifier of a strftime pattern stands for.
@@ -22,7 +22,7 @@ const MAX_TIME_FIELD_BYTES: usize = 40;
 
 /// What a call would give for one row.
 #[derive(Clone, Copy)]
-pub enum TextForecast {
+pub(crate) enum TextForecast {
     /// The row may be computed, and its text takes about this many bytes.
     Bytes(usize),
     /// The row gives null, and must not be passed to the function.
@@ -37,7 +37,7 @@ impl TextForecast {
     }
 
     /// The length of the row's text, or `None` if the row must not be computed.
-    pub fn bytes(self) -> Option<usize> {
+    pub(crate) fn bytes(self) -> Option<usize> {
         if let TextForecast::Bytes(bytes) = self { Some(bytes) } else { None }
     }
 }
@@ -49,7 +49,7 @@ type ResultLength<'a> = &'a dyn Fn(&[Operand], usize) -> usize;
 ///
 /// A row is called too long only if its result is, with two exceptions. Each group that a regular expression's
 /// replacement refers to is taken to be as long as the whole match, and each field of a time to be at its longest.
-pub fn forecast(
+pub(crate) fn forecast(
     name: &str,
     operands: &[Operand],
     rows: usize,
@@ -73,7 +73,7 @@ pub fn forecast(
 }
 
 /// The length in bytes of the longest text in `array`, or 0 if it does not hold text.
-pub fn longest_text(array: &ArrayRef) -> usize {
+pub(crate) fn longest_text(array: &ArrayRef) -> usize {
     array.as_string_opt::<i32>().and_then(|texts| texts.offsets().lengths().max()).unwrap_or(0)
 }
 

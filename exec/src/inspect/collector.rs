@@ -24,20 +24,20 @@ struct CollectedRows {
 
 /// Stands in for a sink. Clones share their rows, so the engine can own one while another is read.
 #[derive(Clone)]
-pub struct Collector {
+pub(crate) struct Collector {
     /// The indexes of the key's columns, if the sink takes a table's changes by key.
     key: Option<Vec<usize>>,
     collected: Arc<Mutex<CollectedRows>>,
 }
 
 impl Collector {
-    pub fn new(sink: &Sink) -> Self {
+    pub(crate) fn new(sink: &Sink) -> Self {
         let key = if sink.emit == Emit::Changes { sink.key.clone() } else { None };
         Collector { key, collected: Arc::default() }
     }
 
     /// The text of each current row. The rows are sorted, so that a report is the same in every run.
-    pub fn rows(&self) -> Vec<String> {
+    pub(crate) fn rows(&self) -> Vec<String> {
         let collected = lock(&self.collected);
         let counted = collected.counts.iter().flat_map(|(row, count)| (0..*count).map(move |_| row));
         let mut rows: Vec<String> = collected.by_key.values().chain(counted).cloned().collect();

@@ -57,14 +57,14 @@ impl Source for GivenSource {
 }
 
 /// One of a plan's sources.
-pub struct SourceNode<'a> {
+pub(crate) struct SourceNode<'a> {
     /// The index of its node in the plan.
     pub node: usize,
     pub source: &'a weir_planner::Source,
 }
 
 /// A plan with stand-ins for its surroundings. It is also the [`Connectors`] of the engines that it makes.
-pub struct DryRun<'a> {
+pub(crate) struct DryRun<'a> {
     plan: &'a Plan,
     connectors: &'a dyn Connectors,
     /// The real host. Real sources get this one, because they pace themselves by a clock that runs.
@@ -93,7 +93,7 @@ impl Connectors for DryRun<'_> {
 
 impl<'a> DryRun<'a> {
     /// The engine will take the time to be `now` throughout, in microseconds since 1970.
-    pub fn new(plan: &'a Plan, connectors: &'a dyn Connectors, host: &'a Arc<dyn Host>, now: i64) -> Self {
+    pub(crate) fn new(plan: &'a Plan, connectors: &'a dyn Connectors, host: &'a Arc<dyn Host>, now: i64) -> Self {
         let collectors = plan.nodes.iter().enumerate().filter_map(|(index, node)| match &node.op {
             Op::Sink(sink) => Some((index, Collector::new(sink))),
             _ => None,
@@ -104,7 +104,7 @@ impl<'a> DryRun<'a> {
 
     /// Builds an engine, and calls `work` to drive it. With a state `folder`, the engine resumes from there before
     /// `work` and takes a checkpoint after it, so a second call acts as a restart.
-    pub fn run(&self, folder: Option<&Path>, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
+    pub(crate) fn run(&self, folder: Option<&Path>, work: impl FnOnce(&mut Engine) -> Result<()>) -> Result<()> {
         let plan = self.plan;
         let mut state = folder.map(|folder| OpenedState::open(folder, None)).transpose()?;
         let work_folder = state.as_ref().map(OpenedState::work_folder);
@@ -133,7 +133,7 @@ impl<'a> DryRun<'a> {
     }
 
     /// The plan's sources, in the order of the plan. The sources of its lookups are not among them.
-    pub fn sources(&self) -> Vec<SourceNode<'a>> {
+    pub(crate) fn sources(&self) -> Vec<SourceNode<'a>> {
         let sources = self.plan.nodes.iter().enumerate().filter_map(|(index, node)| match &node.op {
             Op::Source(source) => Some(SourceNode { node: index, source }),
             _ => None,

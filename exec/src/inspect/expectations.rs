@@ -63,7 +63,7 @@ impl RowMatching<'_> {
 
 /// Returns the missing and the unexpected rows, or `None` if the expectation is met. `actual` has the text of each row
 /// of the stream, and `file` is the name of the flow's file.
-pub fn check_expectation(
+pub(crate) fn check_expectation(
     expectation: &Expectation,
     columns: &[Column],
     actual: &[String],

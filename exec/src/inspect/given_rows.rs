@@ -22,7 +22,7 @@ impl Provenance for GivenProvenance {
 }
 
 /// Appends a value that a test has written out to a column of its type.
-pub fn push_cell(cell: &Cell, builder: &mut Builder) {
+pub(crate) fn push_cell(cell: &Cell, builder: &mut Builder) {
     match cell {
         Cell::Null => builder.push_null(),
         Cell::Int(value) => builder.push_int(*value),
@@ -45,7 +45,7 @@ pub fn push_cell(cell: &Cell, builder: &mut Builder) {
 }
 
 /// Makes a slice of partition 0 from `rows`. `file` is the name of the flow's file.
-pub fn given_slice(rows: &[GivenRow], columns: &[Column], file: &str) -> Slice {
+pub(crate) fn given_slice(rows: &[GivenRow], columns: &[Column], file: &str) -> Slice {
     let mut builders: Vec<Builder> = columns.iter().map(|column| Builder::new(&column.ty, rows.len())).collect();
     let mut locators = Vec::new();
     let mut malformed = Vec::new();

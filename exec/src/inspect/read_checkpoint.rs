@@ -20,7 +20,7 @@ fn latest_manifest(folder: &Path) -> Result<Manifest> {
 
 /// Calls `read` with the latest checkpoint in `folder`, and returns its result. `read` is called again if the
 /// checkpoint is replaced while it works.
-pub fn read_checkpoint<T>(folder: &Path, read: impl Fn(&Manifest) -> Result<T>) -> Result<T> {
+pub(crate) fn read_checkpoint<T>(folder: &Path, read: impl Fn(&Manifest) -> Result<T>) -> Result<T> {
     let mut manifest = latest_manifest(folder)?;
     for _ in 0..MAX_ATTEMPTS {
         let error = match check_sizes(folder, &manifest).and_then(|()| read(&manifest)) {
@@ -38,7 +38,7 @@ pub fn read_checkpoint<T>(folder: &Path, read: impl Fn(&Manifest) -> Result<T>) 
 }
 
 /// The stored nodes that have keyed state.
-pub fn keyed_stages(manifest: &Manifest) -> impl Iterator<Item = &StoredNode> {
+pub(crate) fn keyed_stages(manifest: &Manifest) -> impl Iterator<Item = &StoredNode> {
     manifest.nodes.iter().filter(|stage| {
         matches!(stage.role, StateRole::KeyedFromLog | StateRole::KeyedFromTable | StateRole::DistinctValues)
     })

@@ -9,7 +9,7 @@ use crate::data::column::{Cells, write_json_string};
 const RELATIVE_TOLERANCE: f64 = 1e-9;
 
 /// The text of the row at index `row` of `columns`.
-pub fn row_text<'a>(columns: impl IntoIterator<Item = &'a Cells>, row: usize) -> String {
+pub(crate) fn row_text<'a>(columns: impl IntoIterator<Item = &'a Cells>, row: usize) -> String {
     let mut text = Vec::new();
     for cells in columns {
         cells.write_json(row, &mut text);
@@ -19,7 +19,7 @@ pub fn row_text<'a>(columns: impl IntoIterator<Item = &'a Cells>, row: usize) ->
 }
 
 /// Makes a JSON object from pairs of a column's name and a cell that is already JSON.
-pub fn json_object<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+pub(crate) fn json_object<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>) -> String {
     let mut text = vec![b'{'];
     for (index, (name, cell)) in cells.enumerate() {
         if index > 0 {
@@ -34,6 +34,6 @@ pub fn json_object<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>) -> Strin
 }
 
 /// Whether two floats are equal but for rounding.
-pub fn are_close(a: f64, b: f64) -> bool {
+pub(crate) fn are_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= RELATIVE_TOLERANCE * a.abs().max(b.abs())
 }

@@ -7,9 +7,9 @@ mod ports;
 mod properties;
 mod state_id;
 
-pub use ports::{InputPort, PerPort, Port, input_ports};
-pub use properties::{
+pub(crate) use ports::{InputPort, PerPort, Port, input_ports};
+pub(crate) use properties::{
     ExternalDependency, InputOrder, OpProperties, RowOrigin, StageFunction, StateContents, StateListing, StoredState,
     reads_rejects,
 };
-pub use state_id::StateId;
+pub(crate) use state_id::StateId;

@@ -10,34 +10,34 @@ use weir_planner::{Column, Demand, Node, Plan};
 
 /// One of a node's inputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Port(usize);
+pub(crate) struct Port(usize);
 
 impl Port {
     /// For most operators this is the only port.
-    pub const FIRST: Port = Port(0);
-    pub const SECOND: Port = Port(1);
+    pub(crate) const FIRST: Port = Port(0);
+    pub(crate) const SECOND: Port = Port(1);
 
     /// The port's index in `Node::inputs`.
-    pub fn index(self) -> usize {
+    pub(crate) fn index(self) -> usize {
         self.0
     }
 }
 
 /// A value for each of a node's ports.
 #[derive(Clone)]
-pub struct PerPort<T>(SmallVec<[T; 2]>);
+pub(crate) struct PerPort<T>(SmallVec<[T; 2]>);
 
 impl<T> PerPort<T> {
     /// Makes the values of a node that has one port.
-    pub fn single(value: T) -> Self {
+    pub(crate) fn single(value: T) -> Self {
         PerPort::from_iter([value])
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         self.0.iter()
     }
 
-    pub fn enumerate(&self) -> impl Iterator<Item = (Port, &T)> {
+    pub(crate) fn enumerate(&self) -> impl Iterator<Item = (Port, &T)> {
         self.0.iter().enumerate().map(|(index, value)| (Port(index), value))
     }
 }
@@ -58,7 +58,7 @@ impl<T> Index<Port> for PerPort<T> {
 
 /// What comes in at one port.
 #[derive(Clone, Copy)]
-pub struct InputPort<'a> {
+pub(crate) struct InputPort<'a> {
     /// The index in the plan of the node that feeds the port.
     pub producer: usize,
     pub columns: &'a [Column],
@@ -70,19 +70,19 @@ pub struct InputPort<'a> {
 
 impl InputPort<'_> {
     /// Whether the port brings a table's changes, batch by batch.
-    pub fn brings_changes(&self) -> bool {
+    pub(crate) fn brings_changes(&self) -> bool {
         self.is_table && self.demand.live
     }
 
     /// Whether the port brings nothing but a table's final rows. State that is built from those is built anew in each
     /// run, and is not stored.
-    pub fn brings_only_final_rows(&self) -> bool {
+    pub(crate) fn brings_only_final_rows(&self) -> bool {
         self.is_table && !self.demand.live
     }
 }
 
 /// Describes each of the inputs of `node`.
-pub fn input_ports<'a>(plan: &'a Plan, node: &Node) -> PerPort<InputPort<'a>> {
+pub(crate) fn input_ports<'a>(plan: &'a Plan, node: &Node) -> PerPort<InputPort<'a>> {
     let describe = |producer: &usize| {
         let input = &plan.nodes[*producer];
         InputPort { producer: *producer, columns: &input.columns, is_table: input.is_table, demand: node.wants() }

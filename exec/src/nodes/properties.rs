@@ -8,7 +8,7 @@ use weir_planner::{Aggregate, AggregateFunction, Emit, FirstSeen, Join, Lifetime
 
 /// The properties of one kind of node. They follow from its `Op` alone, whatever its inputs are.
 #[derive(Clone, Copy)]
-pub struct OpProperties<'a> {
+pub(crate) struct OpProperties<'a> {
     pub origin: RowOrigin,
     pub stores: StoredState,
     /// This is set for a node whose main work is on keyed state. Such a node has state metrics, and `weir state`
@@ -23,7 +23,7 @@ pub struct OpProperties<'a> {
 
 /// Where a node's rows and its progress come from.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RowOrigin {
+pub(crate) enum RowOrigin {
     /// They come from a source's deliveries, which the engine itself hands to the node's consumers.
     Source,
     /// They are the rejects of all other nodes. This stream ends after every other.
@@ -34,7 +34,7 @@ pub enum RowOrigin {
 
 /// What a checkpoint holds for a node.
 #[derive(Clone, Copy, PartialEq)]
-pub enum StoredState {
+pub(crate) enum StoredState {
     Nothing,
     SourcePosition,
     SinkPosition {
@@ -60,14 +60,14 @@ pub enum StoredState {
 
 impl StoredState {
     /// Whether all that the node remembers of a table is which of its rows fail.
-    pub fn is_only_failing_rows(self) -> bool {
+    pub(crate) fn is_only_failing_rows(self) -> bool {
         matches!(self, StoredState::FailingRows | StoredState::WatermarkOrFailingRows)
     }
 }
 
 /// The properties that only a node with keyed state has.
 #[derive(Clone, Copy)]
-pub struct KeyedProperties<'a> {
+pub(crate) struct KeyedProperties<'a> {
     /// The indexes of the key's columns at the first port. It is empty if the node makes up its own keys.
     pub key: &'a [usize],
     pub contents: StateContents,
@@ -76,7 +76,7 @@ pub struct KeyedProperties<'a> {
 
 /// What a node's keyed state means to a user. Reports go by this to tell the nodes of one stage apart.
 #[derive(Clone, Copy, PartialEq)]
-pub enum StateContents {
+pub(crate) enum StateContents {
     /// The state is what the stage has computed so far. This goes for any node that no other variant describes.
     Results,
     /// The state is the aggregates of windows that have not closed yet.
@@ -90,7 +90,7 @@ pub enum StateContents {
 
 /// How `weir state` turns a node's keyed state into rows.
 #[derive(Clone, Copy, PartialEq)]
-pub enum StateListing {
+pub(crate) enum StateListing {
     /// Each entry is only a key, which ends with the input's column `value` if that is given.
     Keys { value: Option<usize> },
     /// Each entry holds the encoded columns that the node appends to its input.
@@ -107,7 +107,7 @@ pub enum StateListing {
 
 /// The properties of a table whose rows a node holds.
 #[derive(Clone, Copy)]
-pub struct MaterializedTable {
+pub(crate) struct MaterializedTable {
     /// For a table of windows, this says how long after its end a window may still change. The window's state is then
     /// dropped, unless the table's final rows are wanted.
     pub window_lateness: Option<i64>,
@@ -116,7 +116,7 @@ pub struct MaterializedTable {
 /// What a node's output depends on, beside its input and the text of the flow. When that changes, state that was built
 /// from the output has to be built again.
 #[derive(Clone, Copy)]
-pub enum ExternalDependency<'a> {
+pub(crate) enum ExternalDependency<'a> {
     Nothing,
     /// The node's expressions may depend on the `timezone` setting.
     TimeZone,
@@ -129,7 +129,7 @@ pub enum ExternalDependency<'a> {
 
 /// What a node does for the stage that it belongs to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum StageFunction {
+pub(crate) enum StageFunction {
     /// It does work that none of the other variants describes.
     Main,
     /// It filters or reshapes each row by itself. After a keyed node, it turns results into the stage's columns.
@@ -140,7 +140,7 @@ pub enum StageFunction {
 
 /// Whether a node's results depend on the order of its input's rows.
 #[derive(Clone, Copy)]
-pub enum InputOrder {
+pub(crate) enum InputOrder {
     Matters,
     /// The node passes the order on, so it matters only if it does to a later node.
     MattersIfOutputOrderDoes,
@@ -148,7 +148,7 @@ pub enum InputOrder {
 }
 
 impl<'a> OpProperties<'a> {
-    pub fn of(op: &'a Op) -> Self {
+    pub(crate) fn of(op: &'a Op) -> Self {
         match op {
             Op::Source(_) => OpProperties {
                 origin: RowOrigin::Source,
@@ -352,17 +352,17 @@ impl<'a> OpProperties<'a> {
     }
 
     /// Gives the node's join if the node needs a lookup to be loaded before it starts.
-    pub fn lookup(&self) -> Option<&'a Join> {
+    pub(crate) fn lookup(&self) -> Option<&'a Join> {
         if let ExternalDependency::Lookup(join) = self.depends_on { Some(join) } else { None }
     }
 
     /// Whether the node's table is one of windows, which drops the closed ones unless its final rows are wanted.
-    pub fn forgets_closed_windows(&self) -> bool {
+    pub(crate) fn forgets_closed_windows(&self) -> bool {
         self.table.is_some_and(|table| table.window_lateness.is_some())
     }
 
     /// Whether the node only delays a table's changes, and computes nothing.
-    pub fn is_gate(&self) -> bool {
+    pub(crate) fn is_gate(&self) -> bool {
         matches!(self.function, StageFunction::HoldsBack { .. })
     }
 }
@@ -378,6 +378,6 @@ fn input_order_for(aggregates: &[Aggregate]) -> InputOrder {
 }
 
 /// Whether one of the plan's pipelines starts with `rejects`.
-pub fn reads_rejects(plan: &Plan) -> bool {
+pub(crate) fn reads_rejects(plan: &Plan) -> bool {
     plan.nodes.iter().any(|node| OpProperties::of(&node.op).origin == RowOrigin::Rejects)
 }

@@ -14,26 +14,26 @@ const TABLES_PER_NODE: u32 = 4;
 /// an edit moves the node within the plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct StateId(u32);
+pub(crate) struct StateId(u32);
 
 impl StateId {
     /// The id of the node that owns the state table `table_id`.
-    pub fn of_table(table_id: u32) -> StateId {
+    pub(crate) fn of_table(table_id: u32) -> StateId {
         StateId(table_id / TABLES_PER_NODE)
     }
 
     /// The store's id for the node's state table `number`, counted from 0.
-    pub fn table_id(self, number: u32) -> u32 {
+    pub(crate) fn table_id(self, number: u32) -> u32 {
         self.0 * TABLES_PER_NODE + number
     }
 
     /// The store's ids for all the state tables that the node may have.
-    pub fn table_ids(self) -> Range<u32> {
+    pub(crate) fn table_ids(self) -> Range<u32> {
         self.table_id(0)..self.table_id(TABLES_PER_NODE)
     }
 
     /// Uses `self` as a counter of unused ids: returns its value, and moves it on to the next.
-    pub fn allocate(&mut self) -> StateId {
+    pub(crate) fn allocate(&mut self) -> StateId {
         std::mem::replace(self, StateId(self.0 + 1))
     }
 }

@@ -79,7 +79,7 @@ impl Monitor {
 
 impl PendingQuery {
     /// Takes some of the table's rows: counts those that match, and keeps those that may belong on the page.
-    pub fn add_rows(&mut self, chunk: &Chunk, columns: &[Column]) {
+    pub(crate) fn add_rows(&mut self, chunk: &Chunk, columns: &[Column]) {
         let TableQuery { conditions, offset, limit, .. } = &self.query;
         let conditions: Vec<(Cells, &str)> =
             conditions.iter().map(|(column, text)| (Cells::new(&chunk.columns[*column]), text.as_str())).collect();
@@ -111,7 +111,7 @@ impl PendingQuery {
 
     /// Sends the caller its page, or else `failure` if there is one. This never blocks: the channel has room for the
     /// reply, whether or not the caller still waits for it.
-    pub fn reply(self, failure: Option<String>) {
+    pub(crate) fn reply(self, failure: Option<String>) {
         let page = self.smallest.into_sorted_vec().into_iter().skip(self.query.offset);
         let reply = match failure {
             Some(message) => Err(message),

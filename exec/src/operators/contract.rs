@@ -11,7 +11,7 @@ use crate::nodes::{PerPort, Port};
 use crate::{Error, NodeReadings, Result, StageStats, Stats};
 
 /// The collector of an operator's output. It pushes a batch through the later operators before it returns.
-pub type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+pub(crate) type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 
 /// The running code of a node.
 ///
@@ -43,7 +43,7 @@ pub type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 /// When every source has ended there is one last round, in which [`conclude`](Operator::conclude) directly follows each
 /// operator's `advance`. A table's final rows are pushed in that round. A run that is stopped early has no such round.
 /// Either way the last checkpoint comes next, and then [`close`](Operator::close). After an error, nothing is called.
-pub trait Operator: Checkpointed + Inspected {
+pub(crate) trait Operator: Checkpointed + Inspected {
     /// Takes a batch that has come in at `port`.
     fn push(&mut self, port: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()>;
 
@@ -66,7 +66,7 @@ pub trait Operator: Checkpointed + Inspected {
 /// State tables need nothing here: the store saves them, and fills them after the operator has been built. When a run
 /// resumes, the nodes that are new to the flow then catch up, through `release`, `replay` and `backfill_finished` in
 /// that order.
-pub trait Checkpointed {
+pub(crate) trait Checkpointed {
     /// Writes out whatever is in neither a state table nor the operator state, and would be lost in a crash.
     fn before_checkpoint(&mut self) -> Result<()> {
         Ok(())
@@ -92,7 +92,7 @@ pub trait Checkpointed {
 }
 
 /// How metrics, table queries and a flow's tests reach an operator, between two rounds.
-pub trait Inspected {
+pub(crate) trait Inspected {
     /// Adds the operator's share to the totals of the run. This is called after every batch, so it must be cheap.
     fn add_totals(&self, _totals: &mut Stats) {}
 

@@ -41,7 +41,7 @@ impl KeyedLogic for CountFailingRows {
 }
 
 /// Takes the failing rows of one operator's port.
-pub struct FailingRows<'a> {
+pub(crate) struct FailingRows<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
     input_columns: &'a [Column],
@@ -55,7 +55,7 @@ pub struct FailingRows<'a> {
 
 impl<'a> FailingRows<'a> {
     /// Takes the failing rows of `port`. If that brings a table's changes, this uses the node's state table 0.
-    pub fn new(setup: &OperatorSetup<'a>, port: Port) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, port: Port) -> Self {
         let mut failures = FailingRows::rejecting_at_once(setup, port);
         if setup.inputs[port].brings_changes() {
             failures.failing_rows = Some(setup.keyed(0, &FailingRowCounts::default(), CountFailingRows));
@@ -65,7 +65,7 @@ impl<'a> FailingRows<'a> {
 
     /// As [`FailingRows::new`], for a node whose state tables are no part of checkpoints. In a run with checkpoints, a
     /// restart would forget which of a table's rows fail, so those are rejected at once.
-    pub fn without_stored_state(setup: &OperatorSetup<'a>, port: Port) -> Self {
+    pub(crate) fn without_stored_state(setup: &OperatorSetup<'a>, port: Port) -> Self {
         if setup.env.has_checkpoints {
             FailingRows::rejecting_at_once(setup, port)
         } else {
@@ -85,17 +85,17 @@ impl<'a> FailingRows<'a> {
     }
 
     /// The operator must call this from [`Checkpointed::backfill_finished`](super::Checkpointed::backfill_finished).
-    pub fn backfill_finished(&mut self) {
+    pub(crate) fn backfill_finished(&mut self) {
         self.awaits_replay = false;
     }
 
     /// Builds the reject for a row of the input, without reporting it.
-    pub fn reject(&self, reason: RejectReason, chunk: &Chunk, row: usize, message: String) -> Reject {
+    pub(crate) fn reject(&self, reason: RejectReason, chunk: &Chunk, row: usize, message: String) -> Reject {
         Reject { reason, origin: RejectOrigin::of(chunk, row, self.node, self.input_columns), message }
     }
 
     /// Rejects or counts the rows of `chunk` that have a message in `failed`. The caller leaves them out of its output.
-    pub fn record(&self, chunk: &Chunk, failed: BTreeMap<usize, String>, kind: BatchKind) -> Result<()> {
+    pub(crate) fn record(&self, chunk: &Chunk, failed: BTreeMap<usize, String>, kind: BatchKind) -> Result<()> {
         let (Some(failing_rows), Some(row_keys)) = (&self.failing_rows, chunk.row_keys()) else {
             self.reject_inserts(chunk, failed);
             return Ok(());
@@ -141,7 +141,7 @@ impl<'a> FailingRows<'a> {
     }
 
     /// Rejects the rows that still fail at the end of the input.
-    pub fn conclude(&self) -> Result<()> {
+    pub(crate) fn conclude(&self) -> Result<()> {
         let Some(failing_rows) = &self.failing_rows else { return Ok(()) };
         if self.node.demand.snapshot {
             // The table's final rows have come through this node, and those that fail were rejected then.

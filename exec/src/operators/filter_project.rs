@@ -16,14 +16,14 @@ use crate::{Error, Result, parallel};
 const MAX_BATCH_TEXT_BYTES: usize = 2 * MAX_ROW_TEXT_BYTES;
 
 /// The expressions that a [`FilterProject`] evaluates.
-pub enum RowExpressions<'a> {
+pub(crate) enum RowExpressions<'a> {
     /// Keeps the rows for which the condition is true.
     Filter(&'a Expr),
     /// Replaces the columns. Each expression comes with its column's name, for messages.
     Project(&'a [(Expr, String)]),
 }
 
-pub struct FilterProject<'a> {
+pub(crate) struct FilterProject<'a> {
     expressions: RowExpressions<'a>,
     zone: &'a Zone,
     failures: FailingRows<'a>,
@@ -37,7 +37,7 @@ enum ChunkOutcome {
 }
 
 impl<'a> FilterProject<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, expressions: RowExpressions<'a>) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, expressions: RowExpressions<'a>) -> Self {
         FilterProject {
             expressions,
             zone: &setup.env.settings.timezone,

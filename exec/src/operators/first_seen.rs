@@ -31,7 +31,7 @@ enum SeenKeys<'a> {
 }
 
 /// The operator that marks the first row of each key.
-pub struct FirstSeenOperator<'a> {
+pub(crate) struct FirstSeenOperator<'a> {
     exchange: Exchange,
     seen: SeenKeys<'a>,
     /// The index of the column whose distinct values are wanted, if any.
@@ -141,7 +141,7 @@ fn route_without_repeats(range: WorkerRange, lifetime: Lifetime, now: i64) -> Ro
 }
 
 impl<'a> FirstSeenOperator<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::FirstSeen) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::FirstSeen) -> Result<Self> {
         let lifetime = plan.keyed.lifetime;
         let seen = if setup.inputs[Port::FIRST].brings_changes() {
             SeenKeys::Counts(setup.keyed(0, &PerKey::default(), MarkFirstAndLast { lifetime }))

@@ -21,7 +21,7 @@ const ROW_OVERHEAD_BYTES: usize = 16;
 const CHUNKS_PER_BATCH: usize = 8;
 
 /// Says which rows an input row makes, and builds them.
-pub trait FlatMapFunction: Sync {
+pub(crate) trait FlatMapFunction: Sync {
     /// Returns an expansion for each row of `chunk`. Their sizes leave out the columns that are copied from the input.
     fn expansions(&self, chunk: &Chunk) -> Vec<Expansion>;
 
@@ -34,7 +34,7 @@ pub trait FlatMapFunction: Sync {
 
 /// The output rows that one input row makes.
 #[derive(Clone, Default)]
-pub struct Expansion {
+pub(crate) struct Expansion {
     /// There is an output row for each of these. The function decides what they index, such as the elements of lists
     /// or the rows of a lookup table.
     pub items: Range<u32>,
@@ -49,7 +49,7 @@ impl Expansion {
 }
 
 /// Consecutive output rows, each as the input row and the item that it is made of.
-pub struct OutputIndexes {
+pub(crate) struct OutputIndexes {
     pub input_rows: Vec<u32>,
     pub items: Vec<u32>,
     /// How many rows the first of `input_rows` has made in earlier chunks.
@@ -138,7 +138,7 @@ enum OnTooManyRows {
 }
 
 /// Runs a [`FlatMapFunction`] over batches, on behalf of an operator.
-pub struct FlatMap<'a> {
+pub(crate) struct FlatMap<'a> {
     node_name: String,
     /// About how many bytes are given out at a time.
     batch_bytes: usize,
@@ -146,7 +146,7 @@ pub struct FlatMap<'a> {
 }
 
 impl<'a> FlatMap<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, port: Port) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, port: Port) -> Self {
         FlatMap {
             node_name: setup.node.name(),
             batch_bytes: setup.env.memory.batch,
@@ -154,16 +154,21 @@ impl<'a> FlatMap<'a> {
         }
     }
 
-    pub fn push(&self, function: &impl FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
+    pub(crate) fn push(&self, function: &impl FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
         self.run(function, batch, OnTooManyRows::RecordFailure, out)
     }
 
     /// Gives the same rows as [`FlatMap::push`], but reports no failure.
-    pub fn push_read_only(&self, function: &impl FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
+    pub(crate) fn push_read_only(
+        &self,
+        function: &impl FlatMapFunction,
+        batch: Batch,
+        out: OutputCollector,
+    ) -> Result<()> {
         self.run(function, batch, OnTooManyRows::Ignore, out)
     }
 
-    pub fn conclude(&self) -> Result<()> {
+    pub(crate) fn conclude(&self) -> Result<()> {
         self.failures.conclude()
     }
 

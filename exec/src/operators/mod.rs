@@ -33,13 +33,13 @@ use crate::Result;
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use contract::{Checkpointed, Inspected};
-pub use contract::{Operator, OutputCollector};
+pub(crate) use contract::{Operator, OutputCollector};
 use filter_project::{FilterProject, RowExpressions};
 use lookup_join::LookupTable;
-pub use progress::{AFTER_ALL_ROWS, FinishedPartition, Progress, ProgressStep};
-pub use setup::{Environment, NodeStart, OperatorSetup};
+pub(crate) use progress::{AFTER_ALL_ROWS, FinishedPartition, Progress, ProgressStep};
+pub(crate) use setup::{Environment, NodeStart, OperatorSetup};
 
-pub fn column_types(columns: &[Column]) -> Vec<Type> {
+pub(crate) fn column_types(columns: &[Column]) -> Vec<Type> {
     columns.iter().map(|column| column.ty.clone()).collect()
 }
 
@@ -67,7 +67,7 @@ impl Checkpointed for SourcePlaceholder {}
 impl Inspected for SourcePlaceholder {}
 
 /// Builds the operator for a node.
-pub fn build<'a>(setup: OperatorSetup<'a>) -> Result<Box<dyn Operator + 'a>> {
+pub(crate) fn build<'a>(setup: OperatorSetup<'a>) -> Result<Box<dyn Operator + 'a>> {
     Ok(match &setup.node.op {
         Op::Source(_) => Box::new(SourcePlaceholder),
         Op::Rejects => Box::new(reject_stream::RejectStream::new(&setup)),

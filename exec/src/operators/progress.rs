@@ -12,11 +12,11 @@ use crate::Partition;
 use crate::data::chunk::{Batch, Tag};
 
 /// The [`Tag::Ordinal`] of output that was caused by the wall clock or by the end of the input, and not by a row.
-pub const AFTER_ALL_ROWS: u32 = u32::MAX;
+pub(crate) const AFTER_ALL_ROWS: u32 = u32::MAX;
 
 /// How far a stream has come, at the end of a round. A time of `i64::MIN` means that nothing is known yet.
 #[derive(Clone)]
-pub struct Progress {
+pub(crate) struct Progress {
     /// A window that ends by this time gets no more rows, unless it allows lateness.
     pub watermark: i64,
     /// No window that can still change starts before this time.
@@ -39,7 +39,7 @@ pub struct Progress {
 
 /// A period in which none of a stream's partitions has had anything to read.
 #[derive(Clone)]
-pub struct Silence {
+pub(crate) struct Silence {
     /// How long it is since any partition had a row.
     pub length: Duration,
     /// The name of one of the silent partitions, for messages.
@@ -53,7 +53,7 @@ pub struct Silence {
 
 /// The `watermark` and `oldest_open_start` of a [`Progress`], as they stood just after one row of a batch.
 #[derive(Clone, Copy)]
-pub struct ProgressStep {
+pub(crate) struct ProgressStep {
     /// The row's [`Tag::Ordinal`].
     pub ordinal: u32,
     pub watermark: i64,
@@ -62,7 +62,7 @@ pub struct ProgressStep {
 
 /// A partition that has ended within a batch.
 #[derive(Clone, Copy)]
-pub struct FinishedPartition {
+pub(crate) struct FinishedPartition {
     pub partition: u32,
     /// The ordinal of the partition's last row, or [`AFTER_ALL_ROWS`] if it has no row in the batch.
     pub last_row: u32,
@@ -70,7 +70,8 @@ pub struct FinishedPartition {
 
 impl ProgressStep {
     /// The only step that a source gives, since a source knows nothing of event time.
-    pub const START: ProgressStep = ProgressStep { ordinal: 0, watermark: i64::MIN, oldest_open_start: i64::MIN };
+    pub(crate) const START: ProgressStep =
+        ProgressStep { ordinal: 0, watermark: i64::MIN, oldest_open_start: i64::MIN };
 }
 
 impl Default for Progress {
@@ -89,19 +90,19 @@ impl Default for Progress {
 }
 
 impl Progress {
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.silence.as_ref().is_some_and(|silence| silence.is_idle)
     }
 
     /// Returns the ordinal of the row with which the watermark reached `time`, or else [`AFTER_ALL_ROWS`].
-    pub fn ordinal_at(&self, time: i64) -> u32 {
+    pub(crate) fn ordinal_at(&self, time: i64) -> u32 {
         let index = self.steps.partition_point(|step| step.watermark < time);
         self.steps.get(index).map_or(AFTER_ALL_ROWS, |step| step.ordinal)
     }
 
     /// Tags each row of a closed window with the ordinal of the input row that closed it, if the input has ordinals.
     /// The first column of `batch` must be the window's end.
-    pub fn tag_closed_windows(&self, batch: Batch) -> Batch {
+    pub(crate) fn tag_closed_windows(&self, batch: Batch) -> Batch {
         if self.steps.is_empty() {
             return batch;
         }

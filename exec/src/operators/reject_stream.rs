@@ -37,7 +37,7 @@ impl KeyedLogic for CountEmittedRows {
     }
 }
 
-pub struct RejectStream<'a> {
+pub(crate) struct RejectStream<'a> {
     env: &'a Environment<'a>,
     /// The failing rows that were given out at the end of an earlier run.
     emitted: KeyedDriver<'a, CountEmittedRows>,
@@ -46,7 +46,7 @@ pub struct RejectStream<'a> {
 }
 
 impl<'a> RejectStream<'a> {
-    pub fn new(setup: &OperatorSetup<'a>) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>) -> Self {
         RejectStream {
             env: setup.env,
             emitted: setup.keyed(0, &EmittedCounts::default(), CountEmittedRows),

@@ -56,7 +56,7 @@ impl KeyedLogic for HoldRows {
 }
 
 /// The operator of a `reorder` stage.
-pub struct Reorder<'a> {
+pub(crate) struct Reorder<'a> {
     types: Vec<Type>,
     held: KeyedDriver<'a, HoldRows>,
     /// The chunks that have come in this round. Most of their rows are given out without ever being stored.
@@ -75,7 +75,7 @@ struct ArrivedChunk {
 }
 
 impl<'a> Reorder<'a> {
-    pub fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
         Ok(Reorder {
             types: column_types(setup.columns(Port::FIRST)),
             held: setup.keyed(0, &HeldRows::default(), HoldRows),

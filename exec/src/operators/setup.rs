@@ -15,7 +15,7 @@ use crate::state::{MemoryBudget, StateStore};
 use crate::{Connectors, Error, Host, Opening, Result, RowSink};
 
 /// What all of one plan's operators share.
-pub struct Environment<'a> {
+pub(crate) struct Environment<'a> {
     pub host: &'a Arc<dyn Host>,
     pub connectors: &'a dyn Connectors,
     pub settings: &'a Settings,
@@ -32,7 +32,7 @@ pub struct Environment<'a> {
 impl Environment<'_> {
     /// Gathers what a connector is opened with. `position` is where it stood in the checkpoint that the run resumes
     /// from.
-    pub fn opening(&self, identity: Option<String>, position: Option<Json>) -> Opening<'_> {
+    pub(crate) fn opening(&self, identity: Option<String>, position: Option<Json>) -> Opening<'_> {
         Opening {
             settings: self.settings,
             host: self.host,
@@ -46,7 +46,7 @@ impl Environment<'_> {
 
 /// What a node starts a run with, beyond what the plan says of it.
 #[derive(Default)]
-pub struct NodeStart {
+pub(crate) struct NodeStart {
     pub state_id: StateId,
     /// What the node last gave as its operator state. For a source or a sink, that is its position.
     pub operator_state: Option<Json>,
@@ -66,12 +66,12 @@ pub struct NodeStart {
 
 impl NodeStart {
     /// Whether the node is a sink that must choose among several rows with the same key.
-    pub fn shares_key(&self) -> bool {
+    pub(crate) fn shares_key(&self) -> bool {
         self.uniqueness == KeyUniqueness::Shared
     }
 
     /// Returns the start of every node for a run without stored state. This loads the lookup tables, but opens no sink.
-    pub fn for_plan(plan: &Plan, env: &Environment) -> Result<Vec<NodeStart>> {
+    pub(crate) fn for_plan(plan: &Plan, env: &Environment) -> Result<Vec<NodeStart>> {
         let mut state_ids = StateId::default();
         let mut starts = Vec::new();
         for node in &plan.nodes {
@@ -89,7 +89,7 @@ impl NodeStart {
 }
 
 /// All that one node's operator is built from.
-pub struct OperatorSetup<'a> {
+pub(crate) struct OperatorSetup<'a> {
     pub(super) plan: &'a Plan,
     pub(super) node: &'a Node,
     pub(super) inputs: PerPort<InputPort<'a>>,
@@ -98,7 +98,7 @@ pub struct OperatorSetup<'a> {
 }
 
 impl<'a> OperatorSetup<'a> {
-    pub fn new(plan: &'a Plan, node: &'a Node, env: &'a Environment<'a>, start: NodeStart) -> Self {
+    pub(crate) fn new(plan: &'a Plan, node: &'a Node, env: &'a Environment<'a>, start: NodeStart) -> Self {
         OperatorSetup { plan, node, inputs: input_ports(plan, node), env, start }
     }
 

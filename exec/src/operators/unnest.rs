@@ -12,7 +12,7 @@ use crate::data::chunk::{Batch, Chunk};
 use crate::data::column::Cells;
 use crate::nodes::{PerPort, Port};
 
-pub struct Unnest<'a> {
+pub(crate) struct Unnest<'a> {
     elements: ListElements,
     flat_map: FlatMap<'a>,
 }
@@ -23,7 +23,7 @@ struct ListElements {
 }
 
 impl<'a> Unnest<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, column: usize) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, column: usize) -> Self {
         Unnest { elements: ListElements { column }, flat_map: FlatMap::new(setup, Port::FIRST) }
     }
 }

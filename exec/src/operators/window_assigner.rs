@@ -34,7 +34,7 @@ use crate::{NodeReadings, Result};
 /// Overlapping windows make many rows of one, so a batch is cut to give about this many rows at a time.
 const MAX_OUTPUT_ROWS: usize = 1 << 18;
 
-pub struct WindowAssigner<'a> {
+pub(crate) struct WindowAssigner<'a> {
     plan: &'a weir_planner::Assign,
     env: &'a Environment<'a>,
     /// Takes the rows whose time is null, and describes the late ones as rejects.
@@ -130,7 +130,7 @@ impl CurrentPane {
 }
 
 impl<'a> WindowAssigner<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Assign) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Assign) -> Result<Self> {
         let state = setup.operator_state()?.unwrap_or(AssignerState {
             watermark: i64::MIN,
             closed_by_end_of_input: i64::MIN,

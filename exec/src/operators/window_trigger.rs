@@ -53,7 +53,7 @@ impl KeyedLogic for HoldChanges {
 }
 
 /// The operator that holds back the changes to open windows.
-pub struct WindowTrigger<'a> {
+pub(crate) struct WindowTrigger<'a> {
     types: Vec<Type>,
     held: KeyedDriver<'a, HoldChanges>,
     /// The time between two early firings, in microseconds, if there are any.
@@ -67,7 +67,7 @@ pub struct WindowTrigger<'a> {
 }
 
 impl<'a> WindowTrigger<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, early_interval: Option<i64>) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, early_interval: Option<i64>) -> Result<Self> {
         Ok(WindowTrigger {
             types: column_types(setup.columns(Port::FIRST)),
             held: setup.keyed(0, &HeldChanges::default(), HoldChanges),

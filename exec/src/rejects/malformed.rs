@@ -11,7 +11,7 @@ const WINDOW_ROWS: u64 = 10_000;
 
 /// Tracks the share of malformed rows among one source's recent rows.
 #[derive(Clone, Default)]
-pub struct MalformedShare {
+pub(crate) struct MalformedShare {
     /// How many rows the source has given, the malformed ones included.
     rows: u64,
     /// The numbers, counted as `rows` is, of the malformed rows that are still in the sliding window.
@@ -20,7 +20,7 @@ pub struct MalformedShare {
 
 impl MalformedShare {
     /// Counts the rows of the source's next slice. It fails once the malformed share is above `limit`, a fraction.
-    pub fn check(&mut self, slice: &Slice, limit: f64) -> Result<()> {
+    pub(crate) fn check(&mut self, slice: &Slice, limit: f64) -> Result<()> {
         for (malformed_before, (locator, message)) in slice.malformed.iter().enumerate() {
             let good_before = slice.locators.partition_point(|good| good < locator);
             let number = self.rows + (malformed_before + good_before) as u64;

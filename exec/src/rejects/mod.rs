@@ -14,7 +14,7 @@ use crate::data::chunk::{Chunk, ChunkSource};
 use crate::data::column::Builder;
 use crate::parallel::lock;
 use crate::{Error, Host, Provenance};
-pub use malformed::MalformedShare;
+pub(crate) use malformed::MalformedShare;
 
 /// How many rejects are kept for monitoring, between two calls of [`Rejects::take_sample`].
 const MAX_SAMPLED_REJECTS: usize = 5;
@@ -23,7 +23,7 @@ const MAX_QUOTED_CHARS: usize = 1000;
 
 /// Why a row was rejected.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RejectReason {
+pub(crate) enum RejectReason {
     /// The source could not decode the row.
     Malformed,
     /// An operator failed on the row.
@@ -34,7 +34,7 @@ pub enum RejectReason {
 
 impl RejectReason {
     /// The name that the `rejects` stream shows.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             RejectReason::Malformed => "malformed",
             RejectReason::Error => "error",
@@ -45,7 +45,7 @@ impl RejectReason {
 
 /// Where a rejected row came from.
 #[derive(Clone)]
-pub enum RejectOrigin {
+pub(crate) enum RejectOrigin {
     /// The row can be traced back to a source.
     Read {
         /// The number of the slice of input that the row was read in. Slices are counted in arrival order.
@@ -65,7 +65,7 @@ pub enum RejectOrigin {
 }
 
 /// What a message says of a row.
-pub struct RowDescription {
+pub(crate) struct RowDescription {
     /// Where the row is from, such as `file:line` or a stage's name.
     pub location: String,
     /// The row's text.
@@ -74,7 +74,7 @@ pub struct RowDescription {
 
 /// A row that has been set aside.
 #[derive(Clone)]
-pub struct Reject {
+pub(crate) struct Reject {
     pub reason: RejectReason,
     pub origin: RejectOrigin,
     pub message: String,
@@ -82,7 +82,7 @@ pub struct Reject {
 
 impl RejectOrigin {
     /// Returns the origin of a row that came into `node`, whose input has `columns`.
-    pub fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> RejectOrigin {
+    pub(crate) fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> RejectOrigin {
         match (&chunk.source, chunk.locator(row)) {
             (Some(ChunkSource { slice, provenance }), Some(locator)) => {
                 RejectOrigin::Read { slice: *slice, locator, provenance: provenance.clone() }
@@ -96,7 +96,7 @@ impl RejectOrigin {
     }
 
     /// Returns where the row is from, and its text.
-    pub fn describe(&self) -> RowDescription {
+    pub(crate) fn describe(&self) -> RowDescription {
         match self {
             RejectOrigin::Read { locator, provenance, .. } => {
                 let (location, raw) = provenance.describe(*locator);
@@ -116,7 +116,7 @@ impl RejectOrigin {
 }
 
 /// Shortens a row's text to the length that a message may quote.
-pub fn truncate_for_message(raw: &str) -> String {
+pub(crate) fn truncate_for_message(raw: &str) -> String {
     match raw.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{}…", &raw[..end]),
         None => raw.to_string(),
@@ -125,7 +125,7 @@ pub fn truncate_for_message(raw: &str) -> String {
 
 impl Reject {
     /// Returns the error with which the run stops, when no pipeline takes the row.
-    pub fn into_error(self) -> Error {
+    pub(crate) fn into_error(self) -> Error {
         let origin = match self.origin {
             RejectOrigin::Computed { stage, raw, .. } if raw == "{}" => stage.to_string(),
             RejectOrigin::Computed { stage, raw, .. } => format!("{stage}, for the row {}", truncate_for_message(&raw)),
@@ -136,7 +136,7 @@ impl Reject {
 }
 
 /// Returns the rows of the `rejects` stream, whose columns are the reason, the origin, the message and the raw text.
-pub fn rejects_to_chunk(rejects: &[Reject]) -> Chunk {
+pub(crate) fn rejects_to_chunk(rejects: &[Reject]) -> Chunk {
     let mut builders = Builder::all(&[const { Type::String }; 4], rejects.len());
     for reject in rejects {
         let RowDescription { location, raw } = reject.origin.describe();
@@ -149,7 +149,7 @@ pub fn rejects_to_chunk(rejects: &[Reject]) -> Chunk {
 }
 
 /// How many rows a run has rejected so far.
-pub struct RejectCounts {
+pub(crate) struct RejectCounts {
     pub late: u64,
     /// The rows that were rejected for any reason but lateness.
     pub other: u64,
@@ -157,7 +157,7 @@ pub struct RejectCounts {
 
 /// Collects and counts the rejects of a run. Any thread may add to it.
 #[derive(Default)]
-pub struct Rejects {
+pub(crate) struct Rejects {
     /// Whether a pipeline reads the `rejects` stream.
     pub is_read: bool,
     /// The rejects that have been added since [`Rejects::take`] was last called.
@@ -172,11 +172,11 @@ pub struct Rejects {
 }
 
 impl Rejects {
-    pub fn new(is_read: bool) -> Self {
+    pub(crate) fn new(is_read: bool) -> Self {
         Rejects { is_read, ..Rejects::default() }
     }
 
-    pub fn add(&self, reject: Reject) {
+    pub(crate) fn add(&self, reject: Reject) {
         let count = if reject.reason == RejectReason::Late { &self.late_count } else { &self.other_count };
         count.fetch_add(1, Relaxed);
         self.offer_to_sample(|| reject.clone());
@@ -192,14 +192,14 @@ impl Rejects {
     }
 
     /// Returns the first few rejects since the last call. No sample is kept until this has been called once.
-    pub fn take_sample(&self) -> Vec<Reject> {
+    pub(crate) fn take_sample(&self) -> Vec<Reject> {
         self.wants_sample.store(true, Relaxed);
         std::mem::take(&mut *lock(&self.sample))
     }
 
     /// Adds late `rows`, for each of which `reject` can build the reject. If no pipeline reads rejects, the rows are
     /// dropped and only counted, with a warning each time that their number gains a digit.
-    pub fn add_late(&self, rows: &[u32], host: &dyn Host, reject: impl Fn(usize) -> Reject) {
+    pub(crate) fn add_late(&self, rows: &[u32], host: &dyn Host, reject: impl Fn(usize) -> Reject) {
         if self.is_read {
             for row in rows {
                 self.add(reject(*row as usize));
@@ -222,23 +222,23 @@ impl Rejects {
     }
 
     /// Whether the run will stop at the end of this batch, because a row was rejected and no pipeline reads rejects.
-    pub fn is_fatal(&self) -> bool {
+    pub(crate) fn is_fatal(&self) -> bool {
         !self.is_read && !lock(&self.pending).is_empty()
     }
 
     /// Removes and returns the pending rejects. They are sorted by origin, so threads have no part in their order.
-    pub fn take(&self) -> Vec<Reject> {
+    pub(crate) fn take(&self) -> Vec<Reject> {
         let mut rejects = std::mem::take(&mut *lock(&self.pending));
         rejects.sort_by(|a, b| a.origin.sort_key().cmp(&b.origin.sort_key()));
         rejects
     }
 
     /// Takes `rows` off the count of rejects, when it turns out that an earlier run has already rejected them.
-    pub fn subtract_from_count(&self, rows: u64) {
+    pub(crate) fn subtract_from_count(&self, rows: u64) {
         self.other_count.fetch_sub(rows, Relaxed);
     }
 
-    pub fn counts(&self) -> RejectCounts {
+    pub(crate) fn counts(&self) -> RejectCounts {
         RejectCounts { late: self.late_count.load(Relaxed), other: self.other_count.load(Relaxed) }
     }
 }

@@ -13,7 +13,7 @@ use crate::state::StateStore;
 
 /// A run at a moment when the engine has finished with every delivery that it has received. The operators' state and
 /// the sources' positions then agree.
-pub struct BetweenBatches<'r, 'a> {
+pub(crate) struct BetweenBatches<'r, 'a> {
     pub engine: &'r Engine<'a>,
     pub sources: &'r SourceReaders,
 }
@@ -46,7 +46,11 @@ impl PausedFlow for BetweenBatches<'_, '_> {
 
 /// Restores a new engine from the stored checkpoint, backfills the nodes that are new to the flow, and takes a
 /// checkpoint of the flow as it is now.
-pub fn resume(checkpoints: &mut CheckpointCoordinator, engine: &mut Engine, sources: &SourceReaders) -> Result<()> {
+pub(crate) fn resume(
+    checkpoints: &mut CheckpointCoordinator,
+    engine: &mut Engine,
+    sources: &SourceReaders,
+) -> Result<()> {
     checkpoints.restore(engine.store())?;
     engine.backfill_new_nodes()?;
     // The checkpoint will record the lookups' rejects as reported, so a round must first hand them on.

@@ -19,7 +19,7 @@ use crate::{Connectors, Host, Result, RowSink, parallel};
 ///
 /// RocksDB works in `spill_folder`, or else in a temporary folder. `keeps_rejects` says that something will read the
 /// rejects; otherwise the first malformed or failing row stops the run.
-pub fn new_environment<'a>(
+pub(crate) fn new_environment<'a>(
     settings: &'a Settings,
     connectors: &'a dyn Connectors,
     host: &'a Arc<dyn Host>,

@@ -13,8 +13,8 @@ mod monitoring;
 mod run;
 mod source_readers;
 
-pub use checkpointing::{BetweenBatches, resume};
-pub use engine::Engine;
-pub use environment::new_environment;
+pub(crate) use checkpointing::{BetweenBatches, resume};
+pub(crate) use engine::Engine;
+pub(crate) use environment::new_environment;
 pub use run::{Run, run};
-pub use source_readers::SourceReaders;
+pub(crate) use source_readers::SourceReaders;

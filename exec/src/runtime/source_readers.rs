@@ -25,7 +25,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const LAG_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The limits for one delivery, when `source_count` sources share the memory that is budgeted for a batch.
-pub fn delivery_limits(env: &Environment, source_count: usize) -> Limits {
+pub(crate) fn delivery_limits(env: &Environment, source_count: usize) -> Limits {
     Limits {
         rows: env.settings.batch_rows,
         bytes: env.memory.batch / source_count,
@@ -34,7 +34,7 @@ pub fn delivery_limits(env: &Environment, source_count: usize) -> Limits {
 }
 
 /// A source that has not been read yet.
-pub struct OpenedSource {
+pub(crate) struct OpenedSource {
     /// The index of its node in the plan.
     pub node: usize,
     pub is_bounded: bool,
@@ -42,7 +42,7 @@ pub struct OpenedSource {
 }
 
 /// A delivery, as the main loop gets it.
-pub struct ReceivedDelivery {
+pub(crate) struct ReceivedDelivery {
     /// The index in the plan of the source's node.
     pub node: usize,
     pub delivery: Delivery,
@@ -74,7 +74,7 @@ struct SourceHandle {
 }
 
 /// The threads that read a plan's sources. Dropping this stops them.
-pub struct SourceReaders {
+pub(crate) struct SourceReaders {
     sources: Vec<SourceHandle>,
     /// While this is set, every source sends a position with each delivery.
     wants_positions: Arc<AtomicBool>,
@@ -131,7 +131,7 @@ fn poll_until_end(
 
 impl SourceReaders {
     /// Starts a thread for each source.
-    pub fn start(opened: Vec<OpenedSource>, env: &Environment) -> Result<SourceReaders> {
+    pub(crate) fn start(opened: Vec<OpenedSource>, env: &Environment) -> Result<SourceReaders> {
         let limits = delivery_limits(env, opened.len().max(1));
         let wants_positions = Arc::new(AtomicBool::new(false));
         let (keep_open, run_is_over) = bounded(0);
@@ -174,12 +174,12 @@ impl SourceReaders {
     }
 
     /// Whether the last delivery of every source has been received.
-    pub fn have_ended(&self) -> bool {
+    pub(crate) fn have_ended(&self) -> bool {
         self.sources.iter().all(|source| source.has_ended)
     }
 
     /// Whether any source has input that is waiting to be read.
-    pub fn have_backlog(&self) -> bool {
+    pub(crate) fn have_backlog(&self) -> bool {
         self.sources.iter().any(|source| source.has_backlog && !source.has_ended)
     }
 
@@ -187,7 +187,7 @@ impl SourceReaders {
     ///
     /// Bounded sources are read one after another, in the order of the plan, so that their rows come in the same order
     /// in every run. Unbounded sources may deliver at any time.
-    pub fn receive(&mut self, timeout: Duration) -> Result<Option<ReceivedDelivery>> {
+    pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Option<ReceivedDelivery>> {
         let waiting_since = *self.waiting_since.get_or_insert_with(Instant::now);
 
         let current_bounded = self.sources.iter().position(|source| source.is_bounded && !source.has_ended);
@@ -233,7 +233,7 @@ impl SourceReaders {
 
     /// Each source's position, by the index of its node. If a position is not known, this returns `None` and asks the
     /// sources to send theirs with their next deliveries.
-    pub fn positions(&self) -> Option<BTreeMap<usize, Json>> {
+    pub(crate) fn positions(&self) -> Option<BTreeMap<usize, Json>> {
         let positions: Option<BTreeMap<_, _>> =
             self.sources.iter().map(|source| Some((source.node, source.position.clone()?))).collect();
         self.wants_positions.store(positions.is_none(), Relaxed);
@@ -242,7 +242,7 @@ impl SourceReaders {
 
     /// The fraction of the input that has been read, if all sources are bounded and at least one can tell. Every source
     /// has the same weight, whatever its size.
-    pub fn fraction_read(&self) -> Option<f64> {
+    pub(crate) fn fraction_read(&self) -> Option<f64> {
         let is_known = self.sources.iter().all(|source| source.is_bounded)
             && self.sources.iter().any(|source| source.fraction_read.is_some());
         let sum: f64 = self.sources.iter().filter_map(|source| source.fraction_read).sum();

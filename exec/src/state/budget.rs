@@ -17,7 +17,7 @@ const ALLOCATOR_SLACK_BYTES: usize = 384 << 20;
 
 /// The memory budget of a run and its shares, all in bytes.
 #[derive(Clone, Copy)]
-pub struct MemoryBudget {
+pub(crate) struct MemoryBudget {
     /// The budget of the whole process.
     pub total: usize,
     /// The share for the keys and values of all state tables.
@@ -32,7 +32,7 @@ pub struct MemoryBudget {
 
 impl MemoryBudget {
     /// Divides the budget that the settings give, or else the default one.
-    pub fn of(settings: &Settings) -> MemoryBudget {
+    pub(crate) fn of(settings: &Settings) -> MemoryBudget {
         let total = settings.memory.unwrap_or_else(default_budget);
         MemoryBudget {
             total,
@@ -44,7 +44,7 @@ impl MemoryBudget {
     }
 
     /// Whether, with this much state, the budget has no room left for the allocator to hold on to unused memory.
-    pub fn is_tight(&self, state_bytes: usize) -> bool {
+    pub(crate) fn is_tight(&self, state_bytes: usize) -> bool {
         state_bytes * 3 + ALLOCATOR_SLACK_BYTES >= self.total
     }
 }
@@ -56,20 +56,20 @@ pub(super) struct StateAccount {
 }
 
 impl StateAccount {
-    pub fn new(limit: usize) -> Self {
+    pub(crate) fn new(limit: usize) -> Self {
         StateAccount { limit, used: AtomicUsize::new(0) }
     }
 
-    pub fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         self.limit
     }
 
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.used.load(Relaxed)
     }
 
     /// Records that a shard which held `before` bytes now holds `after`.
-    pub fn record_resize(&self, before: usize, after: usize) {
+    pub(crate) fn record_resize(&self, before: usize, after: usize) {
         if before != after {
             // The addition wraps too, so a shard that shrank is subtracted.
             self.used.fetch_add(after.wrapping_sub(before), Relaxed);
@@ -77,7 +77,7 @@ impl StateAccount {
     }
 
     /// Whether the total would be over the limit with `extra_bytes` added to it.
-    pub fn is_exceeded_with(&self, extra_bytes: usize) -> bool {
+    pub(crate) fn is_exceeded_with(&self, extra_bytes: usize) -> bool {
         self.used() + extra_bytes > self.limit
     }
 }

@@ -40,7 +40,7 @@ struct HashedRow {
 }
 
 /// The result of [`KeyIndex::intern`].
-pub struct Interned {
+pub(crate) struct Interned {
     pub slot: u32,
     /// Whether the key was added, and was not there already.
     pub is_new: bool,
@@ -48,7 +48,7 @@ pub struct Interned {
 
 /// A map from keys to slots, and from slots back to keys.
 #[derive(Default)]
-pub struct KeyIndex {
+pub(crate) struct KeyIndex {
     /// The length is zero or a power of two. A key's home bucket is given by the low bits of its hash, and there is no
     /// empty bucket between its home and the bucket that it is in.
     buckets: Vec<u64>,
@@ -61,17 +61,17 @@ pub struct KeyIndex {
 
 impl KeyIndex {
     /// The keys, indexed by slot. Free slots are among them.
-    pub fn keys(&self) -> &Keys {
+    pub(crate) fn keys(&self) -> &Keys {
         &self.keys
     }
 
     /// The number of keys, which leaves out free slots.
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.keys.len() - self.free_slots.len()
     }
 
     /// The memory that the index has allocated.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.buckets.capacity() * size_of::<u64>() + self.keys.bytes() + self.free_slots.capacity() * size_of::<u32>()
     }
 
@@ -95,13 +95,13 @@ impl KeyIndex {
 
     /// Returns the slot of the key at `row` of `keys`, if the index has that key.
     #[inline]
-    pub fn find(&self, keys: &Keys, row: usize) -> Option<u32> {
+    pub(crate) fn find(&self, keys: &Keys, row: usize) -> Option<u32> {
         self.probe(keys.hash(row) as u32, keys, row).ok()
     }
 
     /// Adds the key at `row` of `keys` unless it is there already.
     #[inline]
-    pub fn intern(&mut self, keys: &Keys, row: usize) -> Interned {
+    pub(crate) fn intern(&mut self, keys: &Keys, row: usize) -> Interned {
         let hash = keys.hash(row) as u32;
         match self.probe(hash, keys, row) {
             Ok(slot) => Interned { slot, is_new: false },
@@ -113,7 +113,7 @@ impl KeyIndex {
     ///
     /// Each row's slot is appended to `slots`. For each key that was added, the index in `slots` of its first row is
     /// appended to `created`.
-    pub fn intern_all(
+    pub(crate) fn intern_all(
         &mut self,
         keys: &Keys,
         mut rows: impl ExactSizeIterator<Item = u32>,
@@ -195,7 +195,7 @@ impl KeyIndex {
     }
 
     /// Removes the key in `slot`, which must not be free.
-    pub fn remove(&mut self, slot: u32) {
+    pub(crate) fn remove(&mut self, slot: u32) {
         let mask = self.buckets.len() - 1;
         let mut hole = self.keys.hash(slot as usize) as u32 as usize & mask;
         while slot_in(self.buckets[hole]) != slot as usize {

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 
 /// What a checkpoint's manifest records of a journal file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JournalFile {
+pub(crate) struct JournalFile {
     /// The file's name within the state folder.
     pub name: String,
     /// The file's length.
@@ -32,7 +32,7 @@ pub struct JournalFile {
 
 /// How much of each shard a journal file holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum JournalKind {
+pub(crate) enum JournalKind {
     /// The file holds the changes since the last checkpoint, and is replayed after the earlier files.
     Incremental,
     /// The file holds every entry, and the earlier files are dropped.
@@ -48,7 +48,7 @@ pub(super) struct JournalBlock {
 
 /// What a file's index says of one block.
 #[derive(Clone, Copy)]
-pub struct BlockHandle {
+pub(crate) struct BlockHandle {
     /// The id of the state table.
     pub table: u32,
     pub shard: usize,
@@ -99,12 +99,12 @@ struct AppendedBlocks {
 }
 
 impl JournalWriter {
-    pub fn create(path: PathBuf) -> Result<Self> {
+    pub(crate) fn create(path: PathBuf) -> Result<Self> {
         let file = File::create(&path).map_err(Error::io("create", &path))?;
         Ok(JournalWriter { path, file, appended: Mutex::default() })
     }
 
-    pub fn append(&self, table: u32, shard: usize, block: &JournalBlock) -> Result<()> {
+    pub(crate) fn append(&self, table: u32, shard: usize, block: &JournalBlock) -> Result<()> {
         let length = block.bytes.len();
         let crc = crc32fast::hash(&block.bytes);
 
@@ -120,7 +120,7 @@ impl JournalWriter {
     }
 
     /// Writes the index, but does not sync the file. If no block was appended, removes the file and returns `None`.
-    pub fn finish(self) -> Result<Option<JournalFile>> {
+    pub(crate) fn finish(self) -> Result<Option<JournalFile>> {
         let AppendedBlocks { end, index } = &*lock(&self.appended);
         if index.is_empty() {
             std::fs::remove_file(&self.path).map_err(Error::io("remove", &self.path))?;
@@ -138,14 +138,14 @@ impl JournalWriter {
 }
 
 /// An open journal file whose index has been read and verified.
-pub struct JournalReader {
+pub(crate) struct JournalReader {
     path: PathBuf,
     file: File,
     pub blocks: Vec<BlockHandle>,
 }
 
 impl JournalReader {
-    pub fn open(folder: &Path, journal: &JournalFile) -> Result<Self> {
+    pub(crate) fn open(folder: &Path, journal: &JournalFile) -> Result<Self> {
         let path = folder.join(&journal.name);
         let file = File::open(&path).map_err(Error::io("open", &path))?;
         let mut reader = JournalReader { path, file, blocks: Vec::new() };
@@ -160,7 +160,7 @@ impl JournalReader {
     }
 
     /// Reads a block's bytes and verifies their checksum.
-    pub fn read(&self, block: &BlockHandle) -> Result<Vec<u8>> {
+    pub(crate) fn read(&self, block: &BlockHandle) -> Result<Vec<u8>> {
         self.read_verified(block.offset, block.length, block.crc)
     }
 

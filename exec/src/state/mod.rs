@@ -19,17 +19,17 @@ mod journal;
 #[cfg(test)]
 mod model_tests;
 mod shard;
-pub mod sorter;
+pub(crate) mod sorter;
 mod spill;
 mod store;
 mod table;
 mod values;
 
-pub use budget::MemoryBudget;
-pub use index::KeyIndex;
-pub use journal::{JournalFile, JournalKind, JournalReader};
-pub use shard::{DistinctSlots, FoundSlots, NEVER, Shard};
-pub use spill::SpillStore;
-pub use store::{SpilledShard, StateStore, StoreSnapshot};
-pub use table::StateTable;
-pub use values::{PerKey, SlotValues, StateValue};
+pub(crate) use budget::MemoryBudget;
+pub(crate) use index::KeyIndex;
+pub(crate) use journal::{JournalFile, JournalKind, JournalReader};
+pub(crate) use shard::{DistinctSlots, FoundSlots, NEVER, Shard};
+pub(crate) use spill::SpillStore;
+pub(crate) use store::{SpilledShard, StateStore, StoreSnapshot};
+pub(crate) use table::StateTable;
+pub(crate) use values::{PerKey, SlotValues, StateValue};

@@ -28,7 +28,7 @@ const FILE_BUFFER_BYTES: usize = 1 << 16;
 const MIN_MEMORY_LIMIT: usize = 1 << 10;
 
 /// Collects records from many threads, and gives them back in order.
-pub struct Sorter {
+pub(crate) struct Sorter {
     input: Mutex<SorterInput>,
     /// The buffer is written out as a run when it takes more bytes than this.
     memory_limit: usize,
@@ -48,12 +48,12 @@ struct SorterInput {
 
 impl Sorter {
     /// Makes a sorter that may buffer a quarter as much as the store may hold.
-    pub fn new(store: &StateStore) -> Self {
+    pub(crate) fn new(store: &StateStore) -> Self {
         let memory_limit = (store.limit() / 4).max(MIN_MEMORY_LIMIT);
         Sorter { input: Mutex::default(), memory_limit, spill: store.spill.clone() }
     }
 
-    pub fn add(&self, records: Records) -> Result<()> {
+    pub(crate) fn add(&self, records: Records) -> Result<()> {
         let mut input = lock(&self.input);
         input.buffer_bytes += records.bytes() + records.len() * size_of::<SortEntry>();
         if !records.is_empty() {
@@ -94,7 +94,7 @@ impl Sorter {
     }
 
     /// Gives `emit` all the records in order, a batch at a time, as the chunks that `decode` makes of them.
-    pub fn drain_chunks(
+    pub(crate) fn drain_chunks(
         self,
         decode: impl Fn(&[&[u8]]) -> Chunk + Sync,
         mut emit: impl FnMut(Vec<Chunk>) -> Result<()>,

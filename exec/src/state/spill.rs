@@ -65,7 +65,7 @@ pub(super) struct ShardWrites {
 }
 
 impl ShardWrites {
-    pub fn new(shard: ShardId) -> Self {
+    pub(crate) fn new(shard: ShardId) -> Self {
         ShardWrites { batch: WriteBatch::default(), key: shard.prefix(ENTRY_TAG), value: Vec::new() }
     }
 
@@ -78,19 +78,19 @@ impl ShardWrites {
     }
 
     /// Stores the bytes that `save` appends as the entry of `key`.
-    pub fn put_entry(&mut self, key: &[u8], save: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn put_entry(&mut self, key: &[u8], save: impl FnOnce(&mut Vec<u8>)) {
         self.set_key(ENTRY_TAG, &[key]);
         self.value.clear();
         save(&mut self.value);
         self.batch.put(&self.key, &self.value);
     }
 
-    pub fn put_timer(&mut self, due: i64, key: &[u8]) {
+    pub(crate) fn put_timer(&mut self, due: i64, key: &[u8]) {
         self.set_key(TIMER_TAG, &[&encode_time(due), key]);
         self.batch.put(&self.key, []);
     }
 
-    pub fn delete_entry(&mut self, key: &[u8]) {
+    pub(crate) fn delete_entry(&mut self, key: &[u8]) {
         self.set_key(ENTRY_TAG, &[key]);
         self.batch.delete(&self.key);
     }
@@ -105,7 +105,7 @@ pub(super) struct DueTimers {
 }
 
 /// The disk space of one store: its RocksDB database, and temporary files beside it.
-pub struct SpillStore {
+pub(crate) struct SpillStore {
     /// This field is declared first, so that the database closes before its temporary folder is removed.
     db: OnceLock<DB>,
     /// The database's folder, which is inside the state folder. Without `--state` there is none.
@@ -118,7 +118,7 @@ pub struct SpillStore {
 
 impl SpillStore {
     /// Touches no disk yet. RocksDB will get `memory` bytes, and `folder` or else a temporary one.
-    pub fn new(folder: Option<PathBuf>, memory: usize) -> Self {
+    pub(crate) fn new(folder: Option<PathBuf>, memory: usize) -> Self {
         SpillStore { db: OnceLock::new(), folder, temporary_folder: Mutex::new(None), memory }
     }
 
@@ -132,7 +132,7 @@ impl SpillStore {
     }
 
     /// Whether the database has been needed yet, which means that some shard is or has been spilled.
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.db.get().is_some()
     }
 
@@ -300,7 +300,7 @@ impl SpillStore {
     }
 
     /// Makes `folder` a database of its own that holds all that has been written. Its SST files are hard links.
-    pub fn copy_to(&self, folder: &Path) -> Result<()> {
+    pub(crate) fn copy_to(&self, folder: &Path) -> Result<()> {
         Ok(Checkpoint::new(self.db()?)?.create_checkpoint(folder)?)
     }
 }

@@ -27,7 +27,7 @@ const TYPICAL_JOURNAL_ENTRY_BYTES: usize = 32;
 
 /// What a checkpoint's manifest records of a spilled shard.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SpilledShard {
+pub(crate) struct SpilledShard {
     /// The id of the state table.
     pub table: u32,
     pub shard: usize,
@@ -38,7 +38,7 @@ pub struct SpilledShard {
 }
 
 /// What the store has written for one checkpoint.
-pub struct StoreSnapshot {
+pub(crate) struct StoreSnapshot {
     /// The journal of the resident shards, unless it would be empty.
     pub journal: Option<JournalFile>,
     pub spilled: Vec<SpilledShard>,
@@ -73,7 +73,7 @@ struct BlockToReplay<'a> {
 }
 
 /// All the state tables of a run, with the memory budget and the RocksDB database that they share.
-pub struct StateStore {
+pub(crate) struct StateStore {
     tables: Mutex<Vec<RegisteredTable>>,
     account: Arc<StateAccount>,
     pub spill: Arc<SpillStore>,
@@ -81,7 +81,7 @@ pub struct StateStore {
 
 impl StateStore {
     /// Makes a store whose tables may together hold `limit` bytes in memory.
-    pub fn new(limit: usize, spill: SpillStore) -> Self {
+    pub(crate) fn new(limit: usize, spill: SpillStore) -> Self {
         StateStore { tables: Mutex::default(), account: Arc::new(StateAccount::new(limit)), spill: Arc::new(spill) }
     }
 
@@ -89,24 +89,24 @@ impl StateStore {
     ///
     /// The `id` identifies the table in journals and in RocksDB. Any table can spill, but only a durable one is part of
     /// checkpoints.
-    pub fn add_table<V: SlotValues>(&self, id: u32, prototype: &V, is_durable: bool) -> Arc<StateTable<V>> {
+    pub(crate) fn add_table<V: SlotValues>(&self, id: u32, prototype: &V, is_durable: bool) -> Arc<StateTable<V>> {
         let table = Arc::new(StateTable::new(id, prototype, is_durable, &self.spill, &self.account));
         lock(&self.tables).push(RegisteredTable { id, is_durable, table: table.clone() });
         table
     }
 
     /// The bytes that the tables may hold in memory.
-    pub fn limit(&self) -> usize {
+    pub(crate) fn limit(&self) -> usize {
         self.account.limit()
     }
 
     /// The bytes that the tables hold in memory now.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.account.used()
     }
 
     /// Sums the figures of the tables with these ids.
-    pub fn usage(&self, ids: Range<u32>) -> StateUsage {
+    pub(crate) fn usage(&self, ids: Range<u32>) -> StateUsage {
         let mut usage = StateUsage::default();
         for registered in lock(&self.tables).iter() {
             if ids.contains(&registered.id) {
@@ -131,7 +131,7 @@ impl StateStore {
     /// The cache of every spilled shard is emptied. Resident shards then spill until at most three quarters of the
     /// limit is in use. They spill in a fixed order, so the same shards stay resident each time and their keys never
     /// wait for the disk.
-    pub fn make_room(&self) -> Result<()> {
+    pub(crate) fn make_room(&self) -> Result<()> {
         if !self.account.is_exceeded_with(0) {
             return Ok(());
         }
@@ -159,7 +159,7 @@ impl StateStore {
     ///
     /// The caller syncs the file, and if any shard is spilled takes a copy of the database with
     /// [`SpillStore::copy_to`].
-    pub fn checkpoint(&self, path: PathBuf, kind: JournalKind) -> Result<StoreSnapshot> {
+    pub(crate) fn checkpoint(&self, path: PathBuf, kind: JournalKind) -> Result<StoreSnapshot> {
         let writer = JournalWriter::create(path)?;
         let durable_shards = self.all_shards().into_iter().filter(|shard| shard.owner.is_durable).collect();
 
@@ -178,7 +178,7 @@ impl StateStore {
     ///
     /// The `journals` are files in `folder`, oldest first. If any shard is `spilled`, the caller has already put the
     /// checkpoint's copy of RocksDB in the folder of this store's [`SpillStore`].
-    pub fn restore(&self, folder: &Path, journals: &[JournalFile], spilled: &[SpilledShard]) -> Result<()> {
+    pub(crate) fn restore(&self, folder: &Path, journals: &[JournalFile], spilled: &[SpilledShard]) -> Result<()> {
         let tables: BTreeMap<u32, Arc<dyn AnyTable>> =
             lock(&self.tables).iter().map(|registered| (registered.id, registered.table.clone())).collect();
         let files: Vec<JournalReader> =

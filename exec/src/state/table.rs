@@ -48,7 +48,7 @@ struct ScanOutput<T> {
 }
 
 /// One operator's keyed state. It is made by [`StateStore::add_table`](super::StateStore::add_table).
-pub struct StateTable<V> {
+pub(crate) struct StateTable<V> {
     shards: Vec<ShardCell<V>>,
     account: Arc<StateAccount>,
 }
@@ -78,7 +78,7 @@ impl<V: SlotValues> StateTable<V> {
     ///
     /// Slots stay valid from one call to the next until the shard is evicted, which can happen when the store is asked
     /// to make room and in [`StateTable::fire_timers`].
-    pub fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
+    pub(crate) fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
         let cell = &self.shards[index];
         let mut shard = lock(&cell.shard);
         let result = work(&mut shard)?;
@@ -91,7 +91,7 @@ impl<V: SlotValues> StateTable<V> {
     }
 
     /// The number of entries. A spilled shard counts a new entry only once it has been written back.
-    pub fn entries(&self) -> u64 {
+    pub(crate) fn entries(&self) -> u64 {
         self.shards.iter().map(|cell| lock(&cell.shard).entries()).sum()
     }
 
@@ -106,7 +106,7 @@ impl<V: SlotValues> StateTable<V> {
     /// Gives `on_timers` the slot of every entry whose timer is due by `until`, in no order and from many threads.
     ///
     /// Those timers are cleared first. Any timer that `on_timers` sets must be later than `until`.
-    pub fn fire_timers(
+    pub(crate) fn fire_timers(
         &self,
         until: i64,
         on_timers: impl Fn(&mut Shard<V>, &[u32]) -> Result<()> + Sync + Send,
@@ -148,7 +148,7 @@ impl<V: SlotValues> StateTable<V> {
     ///
     /// The scan goes in rounds of a few shards and calls `emit` after each, so it never holds all the results at once.
     /// A slot is valid only during the call of `read`, because a spilled shard's entries come in a temporary shard.
-    pub fn scan<T: Send>(
+    pub(crate) fn scan<T: Send>(
         &self,
         read: impl Fn(&Shard<V>, &[u32]) -> Result<T> + Sync + Send,
         mut emit: impl FnMut(Vec<T>) -> Result<()>,
@@ -195,7 +195,7 @@ impl<V: SlotValues> StateTable<V> {
 
 /// The size and the lookup counts of some state tables, for metrics.
 #[derive(Default)]
-pub struct StateUsage {
+pub(crate) struct StateUsage {
     pub entries: u64,
     /// The bytes that are held in memory.
     pub bytes: u64,

@@ -15,7 +15,7 @@ use crate::data::growth;
 const ALLOCATION_GRANULE: usize = 16;
 
 /// The values of all the slots of one shard. A slot is *empty* if it has the value of a key without rows.
-pub trait SlotValues: Send + Sync + Sized + 'static {
+pub(crate) trait SlotValues: Send + Sync + Sized + 'static {
     /// Makes another collection with the same configuration as this one, and with no slots.
     fn empty_like(&self) -> Self;
 
@@ -36,7 +36,7 @@ pub trait SlotValues: Send + Sync + Sized + 'static {
 }
 
 /// The value of one key. The default is the value of a key without rows.
-pub trait StateValue: Default + Send + Sync + 'static {
+pub(crate) trait StateValue: Default + Send + Sync + 'static {
     /// Appends the stored form of the value to `out`.
     fn save(&self, out: &mut Vec<u8>);
 
@@ -56,7 +56,7 @@ pub trait StateValue: Default + Send + Sync + 'static {
 
 /// One value for each slot, with a running total of their heap memory.
 #[derive(Default)]
-pub struct PerKey<T> {
+pub(crate) struct PerKey<T> {
     entries: Vec<T>,
     /// The sum of [`StateValue::heap_bytes`] over `entries`. It stays right because all changes go through
     /// [`PerKey::update`].
@@ -65,13 +65,13 @@ pub struct PerKey<T> {
 
 impl<T: StateValue> PerKey<T> {
     #[inline]
-    pub fn get(&self, slot: u32) -> &T {
+    pub(crate) fn get(&self, slot: u32) -> &T {
         &self.entries[slot as usize]
     }
 
     /// Changes the slot's value in place, and returns what `change` returns.
     #[inline(always)]
-    pub fn update<R>(&mut self, slot: u32, change: impl FnOnce(&mut T) -> R) -> R {
+    pub(crate) fn update<R>(&mut self, slot: u32, change: impl FnOnce(&mut T) -> R) -> R {
         let entry = &mut self.entries[slot as usize];
         let heap_before = entry.heap_bytes();
         let result = change(entry);
@@ -80,7 +80,7 @@ impl<T: StateValue> PerKey<T> {
     }
 
     /// Sets the slot's value, and returns the old one.
-    pub fn replace(&mut self, slot: u32, entry: T) -> T {
+    pub(crate) fn replace(&mut self, slot: u32, entry: T) -> T {
         self.update(slot, |old| std::mem::replace(old, entry))
     }
 }

@@ -34,7 +34,7 @@ pub struct Cluster {
 
 /// Returns the message of the innermost exception in a Java stack trace, cut to five lines. For a bad row, the name of
 /// the exception's class is left out.
-pub fn root_cause(trace: &str) -> String {
+pub(super) fn root_cause(trace: &str) -> String {
     let deepest = trace.rsplit("\nCaused by: ").next().unwrap_or(trace);
     let lines: Vec<&str> = deepest.lines().take_while(|line| !line.starts_with('\t')).take(5).collect();
     let mut message = lines.join("\n");

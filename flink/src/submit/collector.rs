@@ -16,7 +16,7 @@ use weir_values::TimeFormat;
 const BATCH_ROWS: usize = 8192;
 
 /// Buffers the rows for one sink.
-pub struct ResultCollector {
+pub(super) struct ResultCollector {
     sink: Box<dyn RowSink>,
     types: Vec<Type>,
     emit: Emit,
@@ -26,7 +26,7 @@ pub struct ResultCollector {
 }
 
 impl ResultCollector {
-    pub fn new(sink: Box<dyn RowSink>, columns: &[Column], emit: Emit) -> ResultCollector {
+    pub(super) fn new(sink: Box<dyn RowSink>, columns: &[Column], emit: Emit) -> ResultCollector {
         let types: Vec<Type> = columns.iter().map(|column| column.ty.clone()).collect();
         ResultCollector {
             sink,
@@ -38,7 +38,7 @@ impl ResultCollector {
     }
 
     /// Adds a row, which is a JSON array with one element for each column.
-    pub fn push(&mut self, row: &str) -> Result<()> {
+    pub(super) fn push(&mut self, row: &str) -> Result<()> {
         if self.push_cells(row).is_none() {
             return Err(Error::Internal(format!("Flink gave a row of other types: {row}")));
         }
@@ -73,7 +73,7 @@ impl ResultCollector {
     }
 
     /// Writes the remaining rows, and tells the sink that its output is complete.
-    pub fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self) -> Result<()> {
         self.write_batch()?;
         self.sink.finish(true)
     }

@@ -16,7 +16,7 @@ use crate::Script;
 use crate::script::ConnectorLibrary;
 
 /// The version of Flink that the tests run on. Jars are prepared for it when there is no cluster to ask.
-pub const TESTED_FLINK_VERSION: &str = "2.2.1";
+pub(super) const TESTED_FLINK_VERSION: &str = "2.2.1";
 const DEPENDENCY_PLUGIN: &str = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1";
 
 /// The versions of the connectors that go with one minor release of Flink.
@@ -58,7 +58,7 @@ const RUNNER_SOURCES: &[(&str, &str)] = &embedded_sources!(
 );
 
 /// The paths in the cache of the jars for one job.
-pub struct Jars {
+pub(super) struct Jars {
     /// The jars that are sent to the cluster: weir's own, and then the connectors.
     pub shipped: Vec<PathBuf>,
     /// A folder with the jars of Flink's client and planner, which run on this machine.
@@ -68,7 +68,7 @@ pub struct Jars {
 impl Jars {
     /// Builds or fetches whatever `script` needs on this version of Flink and the cache lacks. `report_progress` is
     /// told of each such step before it starts.
-    pub fn prepare(script: &Script, flink_version: &str, report_progress: &dyn Fn(&str)) -> Result<Jars> {
+    pub(super) fn prepare(script: &Script, flink_version: &str, report_progress: &dyn Fn(&str)) -> Result<Jars> {
         let versions = ConnectorVersions::for_flink(flink_version)?;
         let cache = cache_folder()?;
         fs::create_dir_all(&cache).map_err(Error::io("create", &cache))?;
@@ -217,7 +217,7 @@ fn run_maven(folder: &Path, arguments: &[&str]) -> Result<()> {
 }
 
 /// Returns a function that turns the failure to start `program` into an error for the user.
-pub fn cannot_start(program: &str) -> impl Fn(std::io::Error) -> Error {
+pub(super) fn cannot_start(program: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| match error.kind() {
         ErrorKind::NotFound => Error::outside(
             format!("`{program}` is not on the PATH"),

@@ -17,7 +17,7 @@ use crate::sql::{self, operand};
 const MAX_SUMMED_DIGITS: u8 = 28;
 
 /// The rows that an aggregate sees.
-pub enum AggregateFrame {
+pub(super) enum AggregateFrame {
     /// All rows of a group of a `GROUP BY`.
     Group,
     /// All rows of the `OVER` clause `over`.
@@ -70,13 +70,13 @@ impl AggregateFrame {
 
 /// Whether Flink would group or sort stored values of this type differently from weir. A NaN upsets its sorting, and
 /// with that every operator that sorts in order to group.
-pub fn needs_sort_key(ty: &Type) -> bool {
+pub(super) fn needs_sort_key(ty: &Type) -> bool {
     *ty == Type::Float || ty.is_nested()
 }
 
 /// Returns SQL that Flink compares and sorts as weir does `value`. A string needs no change, since Flink too sorts
 /// stored strings by their bytes.
-pub fn comparable(value: &str, ty: &Type) -> String {
+pub(super) fn comparable(value: &str, ty: &Type) -> String {
     if needs_sort_key(ty) {
         format!("CASE WHEN {} IS NOT NULL THEN weir_sort_key('a', {value}) END", operand(value))
     } else {

@@ -15,7 +15,7 @@ use crate::sql::{self, interval};
 
 /// The local time of a zone, less a fixed shift.
 #[derive(Clone)]
-pub struct Clock {
+pub(super) struct Clock {
     /// The zone's name, as Java knows it.
     pub zone: String,
     /// How far the clock is behind the zone's local time, in microseconds.
@@ -23,17 +23,17 @@ pub struct Clock {
 }
 
 /// Returns the name of the zone on whose local time `windows` are cut.
-pub fn zone_of(windows: &Windows) -> &str {
+pub(super) fn zone_of(windows: &Windows) -> &str {
     windows.wall_clock().map_or(sql::UTC, sql::zone_name)
 }
 
 impl Clock {
-    pub fn unshifted(zone: &str) -> Clock {
+    pub(super) fn unshifted(zone: &str) -> Clock {
         Clock { zone: zone.into(), shift: 0 }
     }
 
     /// Returns the clock of the windows with the longest step, since those with shorter steps may fit it too.
-    pub fn of_job(plan: &LogicalPlan) -> Clock {
+    pub(super) fn of_job(plan: &LogicalPlan) -> Clock {
         let windows = plan.nodes.iter().filter_map(|node| match &node.op.window()?.kind {
             WindowKind::Aligned(windows) => Some(windows),
             WindowKind::Session { .. } => None,

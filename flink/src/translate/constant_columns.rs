@@ -12,7 +12,7 @@ use weir_planner::{Comparison, Expr, ExprKind};
 use super::query::Query;
 
 /// Returns the names of the constant columns in the output of `node`. `inputs` are the translations of its inputs.
-pub fn in_output_of(plan: &LogicalPlan, node: &LogicalNode, inputs: &[Query]) -> HashSet<String> {
+pub(super) fn in_output_of(plan: &LogicalPlan, node: &LogicalNode, inputs: &[Query]) -> HashSet<String> {
     // A column is constant in the input only if it is constant in each of the node's inputs.
     let constants_by_input = inputs.iter().map(|input| input.constant_columns.clone());
     let mut constants = constants_by_input.reduce(|one, other| &one & &other).unwrap_or_default();

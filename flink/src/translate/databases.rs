@@ -24,7 +24,7 @@ const POSTGRES_RESERVED_WORDS: &str = "\
     tablesample then to trailing true union unique user using variadic verbose when where window with";
 
 /// A column as it is given to the JDBC driver.
-pub struct JdbcColumn {
+pub(super) struct JdbcColumn {
     pub ty: Type,
     pub sql: String,
 }
@@ -33,7 +33,7 @@ pub struct JdbcColumn {
 ///
 /// Dates, timestamps and nested values are sent as text, so that neither the driver nor its machine's time zone can
 /// change them.
-pub fn jdbc_column(options: &Options, column: &Column, value: &str) -> JdbcColumn {
+pub(super) fn jdbc_column(options: &Options, column: &Column, value: &str) -> JdbcColumn {
     match &column.ty {
         Type::Timestamp => {
             let offset = if options.kind == "postgres" { "xxx" } else { "" };

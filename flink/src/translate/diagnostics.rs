@@ -7,10 +7,10 @@ use weir_planner::Options;
 
 use super::translator::Translator;
 
-pub type Result<T> = std::result::Result<T, Diagnostic>;
+pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 
 /// The hint for a refusal that no change to the flow can get around.
-pub const KEEP_ON_WEIR: &str = "run this flow with `weir run`, or see what Flink runs in docs/scaling-out.md";
+pub(super) const KEEP_ON_WEIR: &str = "run this flow with `weir run`, or see what Flink runs in docs/scaling-out.md";
 
 impl Translator<'_> {
     pub(super) fn refuse<T>(&self, why: &str, hint: &str) -> Result<T> {

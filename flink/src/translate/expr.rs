@@ -19,7 +19,7 @@ use crate::sql::{self, operand};
 const MAX_NATIVE_PRECISION: u8 = 36;
 
 /// Returns the SQL symbol of a comparison.
-pub fn comparison_symbol(op: Comparison) -> &'static str {
+pub(super) fn comparison_symbol(op: Comparison) -> &'static str {
     match op {
         Comparison::Equal => "=",
         Comparison::NotEqual => "<>",
@@ -32,7 +32,7 @@ pub fn comparison_symbol(op: Comparison) -> &'static str {
 
 /// Returns a literal's value as weir writes it, except that a duration is in microseconds and a float has an exponent.
 /// Returns `None` for null.
-pub fn literal_text(value: &ScalarValue) -> Option<String> {
+pub(super) fn literal_text(value: &ScalarValue) -> Option<String> {
     let mut text = Vec::new();
     match value {
         _ if value.is_null() => return None,
@@ -47,12 +47,12 @@ pub fn literal_text(value: &ScalarValue) -> Option<String> {
 
 /// Whether Flink may order values of this type differently from weir. Its order of floats has no position for NaN, and
 /// it may compare strings as UTF-16.
-pub fn flink_orders_differently(ty: &Type) -> bool {
+pub(super) fn flink_orders_differently(ty: &Type) -> bool {
     matches!(ty, Type::Float | Type::String) || ty.is_nested()
 }
 
 /// Converts the SQL for a duration from microseconds to seconds, which is the unit in which weir writes durations.
-pub fn in_seconds(micros: &str) -> String {
+pub(super) fn in_seconds(micros: &str) -> String {
     format!("weir_exact({micros}, '*', 0.000001)")
 }
 
@@ -214,7 +214,7 @@ impl Translator<'_> {
 
 /// Writes `a op b`, whose result has the type `ty`. The jar's `weir_exact` is used where Flink's operator would wrap
 /// around or round.
-pub fn arithmetic(op: Arithmetic, ty: &Type, a: &str, b: &str) -> String {
+pub(super) fn arithmetic(op: Arithmetic, ty: &Type, a: &str, b: &str) -> String {
     let symbol = op.symbol();
     let native = format!("{} {symbol} {}", operand(a), operand(b));
     let exact = format!("weir_exact({a}, '{symbol}', {b})");

@@ -23,7 +23,7 @@ fn compression(path: &Value) -> Result<Option<Compression>> {
 }
 
 /// Reads a path from the flow, and makes it absolute.
-pub fn absolute_path(path: &Value) -> Result<String> {
+pub(super) fn absolute_path(path: &Value) -> Result<String> {
     let path = path.path()?;
     Ok(std::path::absolute(&path).unwrap_or(path).display().to_string())
 }

@@ -14,11 +14,11 @@ use super::translator::Translator;
 use crate::sql;
 
 /// The options of a source that belong to its format.
-pub const READ_OPTIONS: [&str; 5] = ["format", "delimiter", "null", "decimal", "header"];
+pub(super) const READ_OPTIONS: [&str; 5] = ["format", "delimiter", "null", "decimal", "header"];
 
 /// A column that is not in the data, and that the format adds to each row.
 #[derive(Clone, Copy, PartialEq)]
-pub enum FormatColumn {
+pub(super) enum FormatColumn {
     /// Names, in JSON, the key columns that a message's value leaves out, as a tombstone does with all of them. It is
     /// null for CSV.
     Omitted,
@@ -29,7 +29,7 @@ pub enum FormatColumn {
 }
 
 /// The columns that the format adds to the rows of a keyed topic.
-pub const KEYED_TOPIC_COLUMNS: [FormatColumn; 3] =
+pub(super) const KEYED_TOPIC_COLUMNS: [FormatColumn; 3] =
     [FormatColumn::Omitted, FormatColumn::Deleted, FormatColumn::Arrival];
 
 impl FormatColumn {
@@ -52,20 +52,20 @@ impl FormatColumn {
 }
 
 /// A field of a source's schema.
-pub struct DeclaredField<'a> {
+pub(super) struct DeclaredField<'a> {
     pub field: &'a Field,
     /// Whether any stage uses the field.
     is_used: bool,
 }
 
 impl<'a> DeclaredField<'a> {
-    pub fn all_of(source: &'a Source) -> impl Iterator<Item = DeclaredField<'a>> {
+    pub(super) fn all_of(source: &'a Source) -> impl Iterator<Item = DeclaredField<'a>> {
         source.fields.iter().zip(&source.used).map(|(field, &is_used)| DeclaredField { field, is_used })
     }
 }
 
 /// One of the jar's formats, as a source or a sink uses it.
-pub struct JarFormat<'a> {
+pub(super) struct JarFormat<'a> {
     /// The options of the source or sink.
     pub options: &'a Options,
     /// How rows are encoded. It is never Parquet.
@@ -76,7 +76,7 @@ pub struct JarFormat<'a> {
 }
 
 impl JarFormat<'_> {
-    pub fn set_sink_options(&self, table: &mut TableDefinition) {
+    pub(super) fn set_sink_options(&self, table: &mut TableDefinition) {
         if self.kind != Format::Json {
             table.set(
                 &format!("{}.csv", self.option_prefix),

@@ -19,7 +19,7 @@ use crate::sql::{self, MILLISECOND};
 const OPTION_PREFIX: &str = "value.weir-message";
 
 /// One column of a sink's message key.
-pub struct KeyColumn {
+pub(super) struct KeyColumn {
     pub column: Column,
     pub sql: String,
 }

@@ -12,7 +12,7 @@ use super::translator::Translator;
 use crate::sql;
 
 /// A query that is ready to be grouped.
-pub struct KeyedQuery {
+pub(super) struct KeyedQuery {
     pub query: Query,
     /// The columns to group or partition by.
     pub keys: Vec<String>,

@@ -15,7 +15,7 @@ use crate::sql;
 const MAX_ONE_LINE_COLUMNS_LENGTH: usize = 100;
 
 #[derive(Clone, Default)]
-pub struct Query {
+pub(super) struct Query {
     /// Flink's hint after the word `SELECT`, with a space before it. It is empty if there is none.
     pub hint: String,
     /// The SQL for each of the stream's columns.
@@ -67,7 +67,7 @@ pub struct Query {
 /// The hidden columns of a row's window in a streaming job. Flink recognises a window only by the two columns that it
 /// made itself, so they are passed on unchanged.
 #[derive(Clone)]
-pub struct StreamingWindow {
+pub(super) struct StreamingWindow {
     pub end: String,
     pub start: String,
     /// The definition of the windows, or `None` if they are sessions.
@@ -75,7 +75,7 @@ pub struct StreamingWindow {
 }
 
 /// One hidden column of a [`Query`].
-pub struct HiddenColumn<'a> {
+pub(super) struct HiddenColumn<'a> {
     pub sql: &'a mut String,
     /// The name that the column is given in a view.
     name: &'static str,
@@ -105,19 +105,19 @@ fn name_in_view(name: &str) -> String {
 
 impl Query {
     /// Appends a column, and returns its index.
-    pub fn push_column(&mut self, name: &str, value: String) -> usize {
+    pub(super) fn push_column(&mut self, name: &str, value: String) -> usize {
         self.names.push(name.into());
         self.columns.push(value);
         self.columns.len() - 1
     }
 
     /// Removes the last column, and returns its SQL.
-    pub fn pop_column(&mut self) -> String {
+    pub(super) fn pop_column(&mut self) -> String {
         self.names.pop();
         self.columns.pop().unwrap_or_default()
     }
 
-    pub fn hidden_columns(&mut self) -> Vec<HiddenColumn<'_>> {
+    pub(super) fn hidden_columns(&mut self) -> Vec<HiddenColumn<'_>> {
         let mut hidden: Vec<_> = self.order.iter_mut().map(|sql| HiddenColumn { sql, name: "_order" }).collect();
         hidden.extend(self.event_time.as_mut().map(|sql| HiddenColumn { sql, name: "_event" }));
         hidden.extend(self.source_partition.as_mut().map(|sql| HiddenColumn { sql, name: "_partition" }));
@@ -131,7 +131,7 @@ impl Query {
     }
 
     /// Writes a `SELECT` of `items`, with this query's hint and clauses.
-    pub fn select(&self, items: &[String]) -> String {
+    pub(super) fn select(&self, items: &[String]) -> String {
         let one_line = sql::comma_separated(items);
         let items = if one_line.len() > MAX_ONE_LINE_COLUMNS_LENGTH {
             format!("\n  {}", items.join(",\n  "))
@@ -152,7 +152,7 @@ impl Query {
 
     /// Writes a `SELECT` that gives every column an alias, none of them `reserved`. Each column of this query is
     /// replaced by its alias, so the caller must then make the query read from that `SELECT`.
-    pub fn select_with_aliases(&mut self, reserved: &[&str]) -> String {
+    pub(super) fn select_with_aliases(&mut self, reserved: &[&str]) -> String {
         let mut taken: HashSet<String> = reserved.iter().map(|name| name.to_string()).collect();
         let mut items = Vec::new();
         for (column, name) in self.columns.iter_mut().zip(&self.names) {
@@ -173,7 +173,7 @@ impl Query {
     }
 
     /// Whether the query does nothing but choose columns of one table or view.
-    pub fn is_plain(&mut self) -> bool {
+    pub(super) fn is_plain(&mut self) -> bool {
         let has_all_rows = sql::is_identifier(&self.from) && self.filters.is_empty() && self.grouping.is_none();
         has_all_rows
             && self.columns.iter().all(|column| sql::is_identifier(column))

@@ -12,7 +12,7 @@ use super::translator::Translator;
 use crate::sql::{self, ROWS_UP_TO_CURRENT};
 
 /// A query whose columns may have aggregates with the clause `over`.
-pub struct RunningQuery {
+pub(super) struct RunningQuery {
     pub query: Query,
     /// The `OVER` clause for the rows of each row's key, up to and including that row.
     pub over: String,

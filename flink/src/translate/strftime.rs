@@ -4,7 +4,7 @@
 
 /// Whether a pattern is used to parse times or to format them. Parsing accepts more forms than formatting produces.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
+pub(super) enum Direction {
     Reading,
     Writing,
 }
@@ -34,7 +34,7 @@ const SPECIFIERS: [(&str, &str); 20] = [
 ];
 
 /// Returns Java's form of `pattern`, or `None` if Java has no equivalent.
-pub fn for_java(pattern: &str, direction: Direction) -> Option<String> {
+pub(super) fn for_java(pattern: &str, direction: Direction) -> Option<String> {
     let expand = |part: &str| part.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S").replace("%R", "%H:%M");
     let pattern = pattern.split("%%").map(expand).collect::<Vec<_>>().join("%%");
     // An hour from 1 to 12 and AM or PM give a time only together.

@@ -11,7 +11,7 @@ use crate::sql;
 
 /// The parts of a `CREATE TABLE` statement.
 #[derive(Default)]
-pub struct TableDefinition {
+pub(super) struct TableDefinition {
     /// The columns' names, without quotes.
     column_names: HashSet<String>,
     /// Each column's name and definition, as SQL.
@@ -31,18 +31,18 @@ struct TableOption {
 
 impl TableDefinition {
     /// Adds a column, and returns its quoted name. That has a number after it if the table already has `name`.
-    pub fn add_column(&mut self, name: &str, definition: &str) -> String {
+    pub(super) fn add_column(&mut self, name: &str, definition: &str) -> String {
         let name = sql::unique_identifier(name, &mut self.column_names);
         self.columns.push(format!("{name} {definition}"));
         name
     }
 
     /// Adds an option to the table's `WITH (…)`.
-    pub fn set(&mut self, option: &str, value: impl ToString) {
+    pub(super) fn set(&mut self, option: &str, value: impl ToString) {
         self.options.push(TableOption { name: option.into(), value: value.to_string() });
     }
 
-    pub fn primary_key<T: AsRef<str>>(&mut self, columns: impl IntoIterator<Item = T>) {
+    pub(super) fn primary_key<T: AsRef<str>>(&mut self, columns: impl IntoIterator<Item = T>) {
         self.constraints.push(format!("PRIMARY KEY ({}) NOT ENFORCED", sql::comma_separated(columns)));
     }
 }

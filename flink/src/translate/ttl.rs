@@ -12,7 +12,7 @@ use crate::sql::MILLISECOND;
 
 /// How long Flink keeps a key's state.
 #[derive(Clone, Copy, PartialEq)]
-pub enum StateTtl {
+pub(super) enum StateTtl {
     Forever,
     Micros(i64),
 }
@@ -38,14 +38,14 @@ impl StateTtl {
     }
 
     /// Returns the TTL of the first operator that needs one for the whole job, or else that of the first `GROUP BY`.
-    pub fn of_job(plan: &LogicalPlan) -> StateTtl {
+    pub(super) fn of_job(plan: &LogicalPlan) -> StateTtl {
         let operators = || plan.nodes.iter().map(|node| &node.op);
         let required = operators().find_map(StateTtl::required_of_job);
         required.or_else(|| operators().find_map(StateTtl::of_operator)).unwrap_or(StateTtl::Forever)
     }
 
     /// Writes the TTL as a setting or a hint has it: in whole milliseconds, rounded up, with zero for no limit.
-    pub fn as_setting(self) -> String {
+    pub(super) fn as_setting(self) -> String {
         let millis = match self {
             StateTtl::Forever => 0,
             StateTtl::Micros(micros) => (micros + MILLISECOND - 1) / MILLISECOND,

@@ -13,8 +13,8 @@ use super::translator::Translator;
 use crate::sql::{self, MILLISECOND, interval};
 
 // The names of the columns that Flink's window functions append.
-pub const WINDOW_START: &str = "window_start";
-pub const WINDOW_END: &str = "window_end";
+pub(super) const WINDOW_START: &str = "window_start";
+pub(super) const WINDOW_END: &str = "window_end";
 const WINDOW_TIME: &str = "window_time";
 
 /// Whether each of the `inner` windows lies within one step of the `outer` ones.

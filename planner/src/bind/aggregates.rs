@@ -71,7 +71,7 @@ pub(crate) struct Aggregation {
 }
 
 impl Aggregation {
-    pub fn new(input: &[Column], keys: Option<Vec<usize>>, over_table: bool) -> Self {
+    pub(crate) fn new(input: &[Column], keys: Option<Vec<usize>>, over_table: bool) -> Self {
         let inputs = input
             .iter()
             .enumerate()
@@ -109,7 +109,7 @@ impl Aggregation {
     }
 
     /// Returns the index of the column in `inputs` that holds `value`, and adds that column if there is none yet.
-    pub fn input_column(&mut self, value: Expr) -> usize {
+    pub(crate) fn input_column(&mut self, value: Expr) -> usize {
         let signature = value.signature(&|column| column.to_string());
         if let Some(existing) = value.as_column().or_else(|| self.index_by_signature.get(&signature).copied()) {
             return existing;
@@ -124,7 +124,7 @@ impl Aggregation {
     }
 
     /// Adds an aggregate of the column `input`, and returns an expression for each of its output columns.
-    pub fn add(&mut self, function: Function, input: Option<usize>) -> Vec<Expr> {
+    pub(crate) fn add(&mut self, function: Function, input: Option<usize>) -> Vec<Expr> {
         let aggregate = Aggregate { function, input };
         let first = self.output_types.len();
         self.output_types.extend(aggregate.output(&self.columns));
@@ -133,18 +133,18 @@ impl Aggregation {
     }
 
     /// Adds an aggregate of `value` that has one output column, and returns that column.
-    pub fn add_single(&mut self, function: Function, value: Expr) -> Expr {
+    pub(crate) fn add_single(&mut self, function: Function, value: Expr) -> Expr {
         let input = self.input_column(value);
         self.add(function, Some(input)).remove(0)
     }
 
-    pub fn count_rows(&mut self) -> Expr {
+    pub(crate) fn count_rows(&mut self) -> Expr {
         self.add(Function::Count, None).remove(0)
     }
 
     /// Adds the sum of `value`. Ints and decimals are summed in a wide decimal that does not check for overflow, so the
     /// result is wrapped in a cast, which fails if the sum does not fit.
-    pub fn sum(&mut self, value: Expr) -> Expr {
+    pub(crate) fn sum(&mut self, value: Expr) -> Expr {
         let is_int = value.ty == Type::Int;
         let sum = self.add_single(Function::Sum, value);
         if sum.ty == Type::Float {
@@ -159,7 +159,7 @@ impl Aggregation {
     ///
     /// The row that comes first by `sort_key` is chosen. Among equal rows, or if there is no sort key, `tie_break`
     /// decides. Rows for which `guard` is null are ignored.
-    pub fn value_of_best_row(
+    pub(crate) fn value_of_best_row(
         &mut self,
         value: Expr,
         sort_key: Option<SortKey>,

@@ -16,7 +16,7 @@ const ACCEPT_ANY_TYPE: [&str; 4] = ["greatest", "least", "named_struct", "struct
 
 /// Whether the function `name` can work with arguments of these types. `parameters` are the types to which DataFusion
 /// would convert them.
-pub fn have_fitting_types(name: &str, args: &[Expr], parameters: &[FieldRef]) -> bool {
+pub(super) fn have_fitting_types(name: &str, args: &[Expr], parameters: &[FieldRef]) -> bool {
     use Type::*;
     // A number, a bool, a date or a timestamp may be converted to its text, as in `lpad(id, 8, "0")`.
     let is_wrongly_converted = |(arg, parameter): (&Expr, &FieldRef)| {
@@ -43,7 +43,7 @@ pub fn have_fitting_types(name: &str, args: &[Expr], parameters: &[FieldRef]) ->
 }
 
 /// Checks that the arguments which must be the same for all rows use no column, and that a literal time zone exists.
-pub fn check_constants(name: &str, args: &[Expr], span: Span) -> Result<()> {
+pub(super) fn check_constants(name: &str, args: &[Expr], span: Span) -> Result<()> {
     let (what, constants) = match (name, args) {
         ("date_trunc", [unit, _]) => ("unit", vec![unit]),
         ("date_bin", [length, _, origin @ ..]) => ("length and origin", origin.iter().chain([length]).collect()),

@@ -63,7 +63,7 @@ pub(crate) fn find_column(columns: &[Column], name: &str, span: Span) -> Result<
 
 impl Binder<'_> {
     /// Binds `expr` and all expressions within it.
-    pub fn bind(&mut self, expr: &ast::Expr) -> Result<Expr> {
+    pub(crate) fn bind(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let bound = self.bind_node(expr)?;
         if bound.ty.depth() > MAX_TYPE_DEPTH {
             let message = format!("this value has lists or records more than {MAX_TYPE_DEPTH} deep");
@@ -159,7 +159,7 @@ impl Binder<'_> {
     }
 
     /// Binds an expression that must be a bool. A bare `null` counts as one.
-    pub fn bind_condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
+    pub(crate) fn bind_condition(&mut self, expr: &ast::Expr) -> Result<Expr> {
         let bound = self.bind(expr)?;
         if !matches!(bound.ty, Type::Bool | Type::Null) {
             let message = format!("expected a condition, found {}", bound.ty);

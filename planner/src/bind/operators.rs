@@ -12,7 +12,7 @@ use crate::{Expr, ExprKind, Result, Settings, Type, UTC};
 
 /// Converts an int to a decimal, and leaves any other type as it is. A literal gets only the digits that it needs,
 /// which keeps the type of a result narrow.
-pub fn as_decimal(expr: Expr) -> Expr {
+pub(super) fn as_decimal(expr: Expr) -> Expr {
     match &expr.kind {
         ExprKind::Literal(ScalarValue::Int64(Some(value))) => {
             let digits = value.unsigned_abs().to_string().len() as u8;
@@ -24,7 +24,7 @@ pub fn as_decimal(expr: Expr) -> Expr {
 }
 
 /// Builds `left op right`, or reports that the operator does not apply to these types.
-pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Expr> {
+pub(super) fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Expr> {
     use {Arithmetic::*, Type::*};
     let apply = |left, right, ty| Ok(Expr::new(ExprKind::Arithmetic(op), vec![left, right], ty));
     match (left.ty.clone(), op, right.ty.clone()) {
@@ -71,7 +71,7 @@ pub fn arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result
 }
 
 /// Builds `-operand` as a multiplication by -1.
-pub fn negate(operand: Expr, span: Span) -> Result<Expr> {
+pub(super) fn negate(operand: Expr, span: Span) -> Result<Expr> {
     if !(operand.ty.is_number() || matches!(operand.ty, Type::Duration | Type::Null)) {
         return Err(
             span.error(format!("cannot negate {}", operand.ty), "to sort the other way, write `asc` after the term")
@@ -96,7 +96,7 @@ fn can_cast(from: &Type, to: &Type) -> bool {
 
 /// Builds a cast that the user wrote. With `or_null`, as in `try_cast`, a value that does not fit gives null and does
 /// not fail.
-pub fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
+pub(super) fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
     if !can_cast(&value.ty, to) {
         let hint = match (&value.ty, to) {
             (_, Type::Timestamp) => "name the unit: `to_timestamp_seconds(x)` or `to_timestamp_millis(x)`",
@@ -109,7 +109,7 @@ pub fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
 }
 
 /// Parses a string literal as a date or a timestamp, whichever `ty` is. Text without an offset is in the flow's zone.
-pub fn parse_time_literal(text: &str, ty: &Type, settings: &Settings, span: Span) -> Result<Expr> {
+pub(super) fn parse_time_literal(text: &str, ty: &Type, settings: &Settings, span: Span) -> Result<Expr> {
     let format = settings.time_format();
     let value = match ty {
         Type::Date => parse_date(text.as_bytes(), &format).map(|days| ScalarValue::Date32(Some(days))),

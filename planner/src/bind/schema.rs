@@ -44,7 +44,7 @@ pub(crate) fn bind_schema(
 }
 
 /// Binds the type after the `as` of a cast, which may not have named options.
-pub fn cast_target(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Type> {
+pub(super) fn cast_target(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Type> {
     if let TypeExpr::Named(call) = ty
         && call.args.iter().any(|arg| arg.name.is_some())
     {

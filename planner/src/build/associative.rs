@@ -62,7 +62,7 @@ struct Rules<'a> {
 
 /// Adds to `aggregation` the aggregates that replace `rules`, and returns each column as an expression over them. If a
 /// rule cannot be replaced, returns the reason, which `explain` shows.
-pub fn as_aggregates(
+pub(super) fn as_aggregates(
     stream: &Stream,
     keys: &[usize],
     rules: &[Expr],

@@ -17,7 +17,7 @@ use crate::{Basis, Expr, Lifetime, Options, Result, Type};
 
 /// Which windows a kind of keyed stage can work in.
 #[derive(Clone, Copy, PartialEq)]
-pub enum WindowSupport {
+pub(super) enum WindowSupport {
     None,
     /// Only one that a `window` stage has set up for it.
     Own,
@@ -27,7 +27,7 @@ pub enum WindowSupport {
 
 /// A keyed stage whose keys and window are settled, and whose node is yet to be added.
 #[derive(Clone)]
-pub struct KeyedStage {
+pub(super) struct KeyedStage {
     pub grouping: Grouping,
     /// Whether the output is a table, whose rows may be retracted, and not an append-only log.
     pub gives_table: bool,
@@ -37,25 +37,25 @@ pub struct KeyedStage {
 
 impl KeyedStage {
     /// A stage without a window or a TTL.
-    pub fn by(keys: Vec<usize>) -> Self {
+    pub(super) fn by(keys: Vec<usize>) -> Self {
         KeyedStage { grouping: Grouping::by(keys), gives_table: true, inherited_origin: None }
     }
 
     /// Makes the stage work in the windows that its rows have in `columns`.
-    pub fn inherit_window(&mut self, columns: WindowColumns, origin: Option<WindowOrigin>) {
+    pub(super) fn inherit_window(&mut self, columns: WindowColumns, origin: Option<WindowOrigin>) {
         self.grouping.window = Some(GroupWindow::Assigned(columns));
         self.grouping.lifetime = Lifetime::Window { lateness: origin.map_or(0, |origin| origin.lateness) };
         self.inherited_origin = origin;
     }
 
-    pub fn has_window(&self) -> bool {
+    pub(super) fn has_window(&self) -> bool {
         self.grouping.window.is_some()
     }
 }
 
 /// The output of an aggregate or a top-N. It has the window's end and start if there is a window, then the keys, and
 /// then the aggregates' columns.
-pub struct GroupedStream {
+pub(super) struct GroupedStream {
     pub stream: Stream,
     /// For each of the output's columns before the aggregates, the input column that it copies. The columns of a window
     /// of the stage's own copy none.
@@ -70,19 +70,19 @@ const OUTPUT_WINDOW: WindowColumns = WindowColumns { end: 0, start: 1 };
 
 impl GroupedStream {
     /// Rewrites an expression over the input's columns and then the aggregates' to one over this output.
-    pub fn rebind(&self, expr: &Expr) -> Expr {
+    pub(super) fn rebind(&self, expr: &Expr) -> Expr {
         expr.substitute(&|column| {
             let key = self.copied_columns.iter().position(|copied| *copied == Some(column));
             self.stream.column(key.unwrap_or_else(|| self.copied_columns.len() + column - self.input_width))
         })
     }
 
-    pub fn rebind_all(&self, columns: Vec<NamedExpr>) -> Vec<NamedExpr> {
+    pub(super) fn rebind_all(&self, columns: Vec<NamedExpr>) -> Vec<NamedExpr> {
         columns.into_iter().map(|(expr, name)| (self.rebind(&expr), name)).collect()
     }
 
     /// The projection of `window_start` and `window_end`. It is empty if there is no window.
-    pub fn window_columns(&self) -> Vec<NamedExpr> {
+    pub(super) fn window_columns(&self) -> Vec<NamedExpr> {
         if !self.has_window {
             return Vec::new();
         }
@@ -90,7 +90,7 @@ impl GroupedStream {
     }
 
     /// The projection for a stage that gives whole rows: `columns`, rebound, and then those of the window.
-    pub fn whole_rows(&self, columns: Vec<NamedExpr>) -> Vec<NamedExpr> {
+    pub(super) fn whole_rows(&self, columns: Vec<NamedExpr>) -> Vec<NamedExpr> {
         let mut columns = self.rebind_all(columns);
         for (value, name) in self.window_columns() {
             set_column(&mut columns, &name, value);

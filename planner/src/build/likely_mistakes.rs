@@ -26,7 +26,7 @@ struct MeantColumn<'a> {
 
 /// What may be the cause, if the stage turns out to have an error.
 #[derive(Default)]
-pub struct ErrorHints<'a> {
+pub(super) struct ErrorHints<'a> {
     /// The strings whose text is a column's name.
     quoted: Vec<MeantColumn<'a>>,
     /// The columns that are written as `stream.column`. The span is that of the stream's name.
@@ -35,7 +35,7 @@ pub struct ErrorHints<'a> {
 
 impl ErrorHints<'_> {
     /// Gives `error` a better hint, if it points at one of the likely mistakes.
-    pub fn improve(&self, mut error: Diagnostic) -> Diagnostic {
+    pub(super) fn improve(&self, mut error: Diagnostic) -> Diagnostic {
         let Some(at) = error.span else { return error };
         if let Some(MeantColumn { column, .. }) = self.qualified.iter().find(|meant| meant.span == at) {
             error.hint = format!("write `{column}` alone: only the other side of a `join`'s `on` names its stream");

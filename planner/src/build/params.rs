@@ -24,14 +24,14 @@ fn blame_flag(flag: &str, name: &str) -> impl Fn(Diagnostic) -> Diagnostic {
 
 /// What to do with a param whose default is a call that fails, as `env` does for a variable that is not set.
 #[derive(Clone, Copy, PartialEq)]
-pub enum UnsetParam {
+pub(super) enum UnsetParam {
     Fail,
     /// Leaves the param out. Tests do this, since they may not need it.
     Skip,
 }
 
 /// Evaluates the flow's params in order, and returns an evaluator that knows them all.
-pub fn evaluate_params<'a>(
+pub(super) fn evaluate_params<'a>(
     statements: &[Statement],
     invocation: &Invocation<'a>,
     unset: UnsetParam,
@@ -100,7 +100,7 @@ fn parse_as_type_of(text: &str, default: &Value) -> Result<Value> {
 }
 
 /// Applies the flow's `set` statements, and then the settings that are `given` on the command line.
-pub fn evaluate_settings(
+pub(super) fn evaluate_settings(
     statements: &[Statement],
     constants: &ConstantEvaluator,
     given: &[(String, String)],

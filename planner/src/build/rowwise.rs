@@ -25,7 +25,7 @@ fn item_name(item: &Item) -> Result<Name> {
 }
 
 /// The name of each item. No two may be the same.
-pub fn item_names(items: &[Item]) -> Result<Vec<Name>> {
+pub(super) fn item_names(items: &[Item]) -> Result<Vec<Name>> {
     let names: Vec<Name> = items.iter().map(item_name).collect::<Result<_>>()?;
     for (index, name) in names.iter().enumerate() {
         if names[..index].iter().any(|earlier| earlier.text == name.text) {
@@ -36,7 +36,7 @@ pub fn item_names(items: &[Item]) -> Result<Vec<Name>> {
 }
 
 /// For a stage over a table whose result would depend on a volatile value.
-pub fn volatile_error(span: Span) -> Diagnostic {
+pub(super) fn volatile_error(span: Span) -> Diagnostic {
     span.error(
         "over a table, this cannot depend on `now()` or on chance: a row's delete would not match its insert",
         "compute that value before the stage that makes the table",

@@ -7,11 +7,11 @@ use crate::definitions::NamedExpr;
 use crate::logical::{WindowColumns, WindowKind};
 use crate::{Column, Expr, Type};
 
-pub const WINDOW_START: &str = "window_start";
-pub const WINDOW_END: &str = "window_end";
+pub(super) const WINDOW_START: &str = "window_start";
+pub(super) const WINDOW_END: &str = "window_end";
 
 #[derive(Clone, Default)]
-pub struct Stream {
+pub(super) struct Stream {
     /// The index of the node that gives the rows.
     pub node: usize,
     pub columns: Vec<Column>,
@@ -38,7 +38,7 @@ pub struct Stream {
 
 /// What is known about a column beyond its type. A column keeps its traits only when it is copied or renamed.
 #[derive(Clone, Copy, Default)]
-pub struct ColumnTraits {
+pub(super) struct ColumnTraits {
     pub is_not_null: bool,
     /// Whether the watermark follows this column.
     pub is_event_time: bool,
@@ -53,7 +53,7 @@ pub struct ColumnTraits {
 
 /// The windows that a stream's rows are the results of.
 #[derive(Clone, Copy)]
-pub struct WindowOrigin {
+pub(super) struct WindowOrigin {
     pub lateness: i64,
     /// The index of the node that made the windows.
     pub node: usize,
@@ -61,7 +61,7 @@ pub struct WindowOrigin {
 
 /// A `window` stage that waits for the keyed stage which will use it.
 #[derive(Clone)]
-pub struct PendingWindow {
+pub(super) struct PendingWindow {
     /// None stands for `arrival_time()`.
     pub time_column: Option<Name>,
     pub kind: WindowKind,
@@ -72,63 +72,63 @@ pub struct PendingWindow {
 
 impl Stream {
     /// A log without a key or a watermark.
-    pub fn log(columns: Vec<Column>, is_bounded: bool) -> Self {
+    pub(super) fn log(columns: Vec<Column>, is_bounded: bool) -> Self {
         let traits = vec![ColumnTraits::default(); columns.len()];
         Stream { columns, traits, is_bounded, united_streams: 1, ..Stream::default() }
     }
 
     /// The key's columns, if the rows have a key and none of its columns has been dropped.
-    pub fn key(&self) -> Option<Vec<usize>> {
+    pub(super) fn key(&self) -> Option<Vec<usize>> {
         let column_at = |index: usize| self.traits.iter().position(|traits| traits.index_in_key == Some(index));
         (0..self.key_width?).map(column_at).collect()
     }
 
     /// The columns with each row's window, if both are there under their own names.
-    pub fn window_columns(&self) -> Option<WindowColumns> {
+    pub(super) fn window_columns(&self) -> Option<WindowColumns> {
         Some(WindowColumns {
             start: self.index_of(WINDOW_START).filter(|start| self.traits[*start].is_window_start)?,
             end: self.index_of(WINDOW_END).filter(|end| self.traits[*end].is_window_end)?,
         })
     }
 
-    pub fn index_of(&self, name: &str) -> Option<usize> {
+    pub(super) fn index_of(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
 
     /// The expression that reads the column at `index`.
-    pub fn column(&self, index: usize) -> Expr {
+    pub(super) fn column(&self, index: usize) -> Expr {
         Expr::column(index, &self.columns[index].ty)
     }
 
     /// The expression that copies the column at `index`, under its own name.
-    pub fn named_column(&self, index: usize) -> NamedExpr {
+    pub(super) fn named_column(&self, index: usize) -> NamedExpr {
         (self.column(index), self.columns[index].name.clone())
     }
 
     /// The projection that changes nothing.
-    pub fn all_columns(&self) -> Vec<NamedExpr> {
+    pub(super) fn all_columns(&self) -> Vec<NamedExpr> {
         (0..self.columns.len()).map(|index| self.named_column(index)).collect()
     }
 
     /// Appends a column without any traits, and gives its index.
-    pub fn append(&mut self, name: &str, ty: Type) -> usize {
+    pub(super) fn append(&mut self, name: &str, ty: Type) -> usize {
         self.columns.push(Column::new(name, ty));
         self.traits.push(ColumnTraits::default());
         self.columns.len() - 1
     }
 
-    pub fn has_volatile_column(&self) -> bool {
+    pub(super) fn has_volatile_column(&self) -> bool {
         self.traits.iter().any(|traits| traits.is_volatile)
     }
 
     /// Whether `expr` could give a table's row one value when it is inserted, and another when it is retracted.
-    pub fn is_volatile(&self, expr: &Expr) -> bool {
+    pub(super) fn is_volatile(&self, expr: &Expr) -> bool {
         self.is_table && (expr.is_volatile() || expr.columns().iter().any(|column| self.traits[*column].is_volatile))
     }
 }
 
 /// Replaces the column called `name` in a projection, or else appends it. Gives the column's index.
-pub fn set_column(projection: &mut Vec<NamedExpr>, name: &str, value: Expr) -> usize {
+pub(super) fn set_column(projection: &mut Vec<NamedExpr>, name: &str, value: Expr) -> usize {
     let column = (value, name.to_string());
     match projection.iter().position(|(_, known)| known == name) {
         Some(index) => {

@@ -11,7 +11,7 @@ use weir_values::{
 };
 
 /// Returns the value that `record` has for each of `fields`, if any. Fails if it has a name that is no field.
-pub fn values_by_field<'a>(record: &'a Value, fields: &[Field]) -> Result<Vec<Option<&'a Value>>> {
+pub(super) fn values_by_field<'a>(record: &'a Value, fields: &[Field]) -> Result<Vec<Option<&'a Value>>> {
     let Constant::Record(entries) = &record.constant else {
         return Err(record.wrong("a record", r#"{ product: "a", amount: 9 }"#));
     };
@@ -26,7 +26,7 @@ pub fn values_by_field<'a>(record: &'a Value, fields: &[Field]) -> Result<Vec<Op
 }
 
 /// Converts the `values` that [`values_by_field`] found in `record`. A field that the record leaves out is null.
-pub fn cells(record: &Value, values: &[Option<&Value>], fields: &[Field]) -> Result<Vec<Cell>> {
+pub(super) fn cells(record: &Value, values: &[Option<&Value>], fields: &[Field]) -> Result<Vec<Cell>> {
     let convert = |(value, field): (&Option<&Value>, &Field)| match value {
         Some(value) => cell(value, field),
         None => null_cell(record, field),
@@ -43,7 +43,7 @@ fn null_cell(written: &Value, field: &Field) -> Result<Cell> {
 }
 
 /// Converts one value to the type of `field`.
-pub fn cell(value: &Value, field: &Field) -> Result<Cell> {
+pub(super) fn cell(value: &Value, field: &Field) -> Result<Cell> {
     let literal = match (&value.constant, &field.ty) {
         (Constant::Literal(Literal::Null), _) => return null_cell(value, field),
         (Constant::Literal(Literal::Duration(micros)), Type::Duration) => return Ok(Cell::Int(*micros)),

@@ -29,7 +29,7 @@ const WINDOW_SYNTAXES: [WindowSyntax; 4] = [
 ];
 
 /// The index of the column called `name`, which must be a timestamp.
-pub fn time_column(stream: &Stream, name: &Name) -> Result<usize> {
+pub(super) fn time_column(stream: &Stream, name: &Name) -> Result<usize> {
     let column = find_column(&stream.columns, &name.text, name.span)?;
     let ty = &stream.columns[column].ty;
     let hint = match ty {

@@ -11,19 +11,19 @@ use crate::catalog::OptionRole;
 use crate::{Column, Constant, Field, Options, Sink, Source, Type, Value};
 
 /// Writes which data a source reads. A stored position is valid only for the same data.
-pub fn source_target(source: &Source) -> String {
+pub(super) fn source_target(source: &Source) -> String {
     // `source_columns` covers the fields. The rest follows from the options, or from which columns later stages read.
     let Source { options, fields: _, used: _, inferred: _, bounded: _, tombstones: _ } = source;
     format!("{} {}", positional_options(options), named_options(options, &[OptionRole::Target]))
 }
 
 /// Hashes the options that say how a source's rows are decoded.
-pub fn source_encoding(source: &Source) -> u64 {
+pub(super) fn source_encoding(source: &Source) -> u64 {
     hash!("{}", named_options(&source.options, &[OptionRole::Encoding]))
 }
 
 /// Returns a hash for each of a source's `columns`. `encoding` is the source's [`source_encoding`].
-pub fn source_columns(source: &Source, columns: &[Column], encoding: u64) -> Vec<u64> {
+pub(super) fn source_columns(source: &Source, columns: &[Column], encoding: u64) -> Vec<u64> {
     let by_position = source.options.connector().reads_by_position;
     let hash_column = |(index, column): (usize, &Column)| {
         let formats = source.fields.get(index).map(time_formats);
@@ -45,13 +45,13 @@ fn time_formats(declared: &Field) -> String {
 }
 
 /// Hashes where a sink writes.
-pub fn sink_target(sink: &Sink) -> u64 {
+pub(super) fn sink_target(sink: &Sink) -> u64 {
     let Some(options) = &sink.options else { return 0 };
     hash!("{} {}", positional_options(options), named_options(options, &[OptionRole::Target]))
 }
 
 /// Hashes how a sink writes rows that have these `columns`.
-pub fn sink_encoding(sink: &Sink, columns: &[Column]) -> u64 {
+pub(super) fn sink_encoding(sink: &Sink, columns: &[Column]) -> u64 {
     // `emit` is part of what the sink computes, and `by_key` and `rekeyed` follow from the rest. Whether expired rows
     // are deleted can be changed without losing state.
     let Sink { options, emit: _, key, by_key: _, rekeyed: _, keeps_expired: _ } = sink;
@@ -104,7 +104,7 @@ fn with_length(text: &str) -> String {
 
 /// Removes the user and the password from `text`, if it is a URL. A new password then does not make it another server,
 /// and not even a hash of the password is stored.
-pub fn without_login(text: String) -> String {
+pub(super) fn without_login(text: String) -> String {
     let Some((scheme, rest)) = text.split_once("://") else { return text };
     let authority = rest.split(['/', '?']).next().unwrap_or_default();
     let host_start = authority.rfind('@').map_or(0, |at| at + 1);

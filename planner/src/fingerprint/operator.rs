@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Writes what `op` does with the values of its `input`. For a join, `lookup` is the other side.
-pub fn definition(op: &Op, input: &OutputHashes, lookup: &OutputHashes) -> String {
+pub(super) fn definition(op: &Op, input: &OutputHashes, lookup: &OutputHashes) -> String {
     match op {
         Op::Source(source) => format!("source {}", connector::source_target(source)),
         Op::Sink(sink) => {
@@ -81,7 +81,7 @@ pub fn definition(op: &Op, input: &OutputHashes, lookup: &OutputHashes) -> Strin
 
 /// Writes the options that can be changed without losing state: a new value applies from then on. They are hashed only
 /// to tell apart two nodes that compute the same.
-pub fn timing_options(op: &Op) -> String {
+pub(super) fn timing_options(op: &Op) -> String {
     match op {
         Op::Watermark(Watermark { column: _, delay, idle, advance, max_ahead }) => {
             format!("{delay} {} {advance} {}", list(*idle), list(*max_ahead))

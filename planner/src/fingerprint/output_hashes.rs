@@ -11,7 +11,7 @@ use crate::{Aggregate, AggregateFunction, Column, Expr, Node, Op, Plan};
 
 /// The hashes of a node's output, from which the nodes that read it make their own fingerprints.
 #[derive(Clone, Default)]
-pub struct OutputHashes {
+pub(super) struct OutputHashes {
     /// Covers which rows there are. An operator that gives its input's rows or some of them, such as a filter, passes
     /// this on unchanged, so editing a filter over a log keeps the state after it.
     pub rows: u64,
@@ -32,7 +32,7 @@ impl OutputHashes {
     ///
     /// `lookup` is read only for a join. It has the hashes of the table that the join looks rows up in, which has a
     /// plan of its own and so is not among `inputs`.
-    pub fn of(
+    pub(super) fn of(
         plan: &Plan,
         node: &Node,
         computes: u64,
@@ -92,7 +92,7 @@ impl OutputHashes {
 
     /// Returns the text that stands for a column in a reader's definition. In a fold's expressions, an index past the
     /// last column is a column of the fold's state.
-    pub fn column(&self, index: usize) -> String {
+    pub(super) fn column(&self, index: usize) -> String {
         match self.columns.get(index) {
             Some(hash) => hash.to_string(),
             None => format!("state {}", index - self.columns.len()),
@@ -100,7 +100,7 @@ impl OutputHashes {
     }
 
     /// Hashes an expression over these columns. A plain copy of a column has that column's hash.
-    pub fn hash_expr(&self, expr: &Expr) -> u64 {
+    pub(super) fn hash_expr(&self, expr: &Expr) -> u64 {
         if let Some(column) = expr.as_column().and_then(|column| self.columns.get(column)) {
             return *column;
         }

@@ -21,7 +21,7 @@ struct Version1Hashes {
 }
 
 /// Returns the fingerprints of each node.
-pub fn identities(nodes: &[Node]) -> Vec<Identity> {
+pub(super) fn identities(nodes: &[Node]) -> Vec<Identity> {
     hash_nodes(nodes).iter().map(|hashes| hashes.identity).collect()
 }
 

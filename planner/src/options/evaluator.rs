@@ -27,7 +27,7 @@ pub(crate) struct ConstantEvaluator<'a> {
 }
 
 impl ConstantEvaluator<'_> {
-    pub fn value(&self, expr: &ast::Expr) -> Result<Value> {
+    pub(crate) fn value(&self, expr: &ast::Expr) -> Result<Value> {
         let text = |text| Constant::Literal(Literal::String(text));
         let mut folder = self.folder.to_path_buf();
         let constant = match &expr.kind {
@@ -83,12 +83,12 @@ impl ConstantEvaluator<'_> {
     }
 
     /// Evaluates the arguments of `call`.
-    pub fn call(&self, call: &ast::Call) -> Result<Options> {
+    pub(crate) fn call(&self, call: &ast::Call) -> Result<Options> {
         self.options(&call.name.text, call.span, &call.args)
     }
 
     /// Evaluates `items` as the arguments of a call of `kind`.
-    pub fn options(&self, kind: &str, span: Span, items: &[Item]) -> Result<Options> {
+    pub(crate) fn options(&self, kind: &str, span: Span, items: &[Item]) -> Result<Options> {
         let mut options = Options {
             kind: kind.to_string(),
             span,

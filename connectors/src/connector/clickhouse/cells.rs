@@ -12,7 +12,7 @@ use crate::net::write_record;
 const NULL_LENGTH: [u8; 4] = [0xFF; 4];
 
 /// Writes one record for each row.
-pub struct CellEncoder;
+pub(crate) struct CellEncoder;
 
 impl Encoder for CellEncoder {
     fn encode(&self, rows: &Rows, out: &mut Vec<u8>) {
@@ -32,12 +32,12 @@ impl Encoder for CellEncoder {
     }
 }
 
-pub fn is_delete(record: &[u8]) -> bool {
+pub(crate) fn is_delete(record: &[u8]) -> bool {
     record.first() == Some(&1)
 }
 
 /// Reads back the text of each cell of a record. A null is `None`.
-pub fn cells_of(record: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
+pub(crate) fn cells_of(record: &[u8]) -> impl Iterator<Item = Option<&[u8]>> {
     let mut rest = record.get(1..).unwrap_or_default();
     std::iter::from_fn(move || {
         let (length, more) = rest.split_first_chunk::<4>()?;

@@ -35,7 +35,7 @@ const BAD_VALUE_CODES: &[u32] = &[
 const ACCESS_DENIED_CODES: &[u32] = &[164, 192, 193, 194, 195, 291, 497, 516, 720];
 
 /// An error that ClickHouse reported in the body of a reply.
-pub struct ServerException {
+pub(crate) struct ServerException {
     code: u32,
     /// The whole reply, which may hold secrets.
     text: String,
@@ -45,7 +45,7 @@ pub struct ServerException {
 
 impl ServerException {
     /// Finds the exception in a body that starts like `Code: 60`, or that holds such a text in a JSON result.
-    pub fn of(reply: &Reply, client: &HttpClient) -> Option<ServerException> {
+    pub(crate) fn of(reply: &Reply, client: &HttpClient) -> Option<ServerException> {
         let text = String::from_utf8_lossy(&reply.body).into_owned();
         let (_, after_label) = text.split_once("Code: ")?;
         let digits = after_label.split(|letter: char| !letter.is_ascii_digit()).next()?;
@@ -54,14 +54,14 @@ impl ServerException {
     }
 
     /// The name of the materialized view that failed, if one did.
-    pub fn view(&self) -> Option<String> {
+    pub(crate) fn view(&self) -> Option<String> {
         let (_, rest) = self.text.rsplit_once("while pushing to view ")?;
         let end = [", e.what()", " (", "\n"].iter().filter_map(|ending| rest.find(ending)).min();
         Some(one_line(rest[..end.unwrap_or(rest.len())].trim_end_matches('.')))
     }
 
     /// Says whether the statement that ended with this exception is worth a retry.
-    pub fn failure(&self) -> Failure {
+    pub(crate) fn failure(&self) -> Failure {
         if TRANSIENT_CODES.iter().any(|group| group.contains(&self.code)) {
             Failure::busy(&self.why)
         } else if AMBIGUOUS_CODES.contains(&self.code) {
@@ -74,7 +74,7 @@ impl ServerException {
     }
 
     /// Says what the exception means for the batch of an insert. It is an error if no row can be to blame.
-    pub fn verdict(&self) -> Result<BatchOutcome, Failure> {
+    pub(crate) fn verdict(&self) -> Result<BatchOutcome, Failure> {
         match self.code {
             // Waiting would not help, but half of the batch spans fewer partitions.
             TOO_MANY_PARTS if self.text.contains("Too many partitions") => Ok(BatchOutcome::Refused(self.why.clone())),

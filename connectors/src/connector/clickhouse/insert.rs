@@ -19,7 +19,7 @@ use crate::net::batches::{BatchOutcome, BatchTarget, RequestBatch};
 use crate::net::{Attempt, Retrier};
 
 /// Converts the records of [`super::cells`] to `RowBinary`, and inserts them.
-pub struct Inserter {
+pub(crate) struct Inserter {
     server: ClickHouseClient,
     table: CheckedTable,
     retrier: Retrier,
@@ -55,7 +55,7 @@ fn insert_head(table: &CheckedTable) -> Vec<u8> {
 }
 
 impl Inserter {
-    pub fn new(server: ClickHouseClient, table: CheckedTable, columns: &[Column], retrier: Retrier) -> Inserter {
+    pub(crate) fn new(server: ClickHouseClient, table: CheckedTable, columns: &[Column], retrier: Retrier) -> Inserter {
         // Versions start above both the table's highest and the clock. The table's guards against a clock that was set
         // back, and the clock against a replica that has not seen every row yet.
         let now = Utc::now().timestamp_micros().unsigned_abs();

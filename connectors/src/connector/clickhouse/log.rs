@@ -12,7 +12,7 @@ use crate::net::batches::RequestBatch;
 use crate::net::{Attempt, Failure};
 
 /// Asks the server about one batch of a log.
-pub struct LogBatch<'a> {
+pub(crate) struct LogBatch<'a> {
     server: &'a ClickHouseClient,
     table: &'a CheckedTable,
     query_id: &'a str,
@@ -21,7 +21,7 @@ pub struct LogBatch<'a> {
 }
 
 impl<'a> LogBatch<'a> {
-    pub fn new(
+    pub(crate) fn new(
         server: &'a ClickHouseClient,
         table: &'a CheckedTable,
         query_id: &'a str,
@@ -33,14 +33,14 @@ impl<'a> LogBatch<'a> {
     }
 
     /// Returns the `_row` numbers of those of the batch's rows that the table has already.
-    pub fn arrived(&self) -> Attempt<HashSet<u64>> {
+    pub(crate) fn arrived(&self) -> Attempt<HashSet<u64>> {
         let query = format!("SELECT toString(_row) FROM {} WHERE {}", self.table.name, self.condition);
         let found = self.server.select(&query, Some(self.query_id))?;
         Ok(found.iter().flatten().filter_map(|number| number.parse().ok()).collect())
     }
 
     /// The warning for rows that arrived by an insert whose outcome is unknown. It is `None` if the table has no views.
-    pub fn warning_about_views(&self) -> Attempt<Option<String>> {
+    pub(crate) fn warning_about_views(&self) -> Attempt<Option<String>> {
         Ok(self.views()?.map(|views| {
             format!(
                 "the rows WHERE {} are not sent again where the table has them; if their insert failed or was cut \
@@ -52,7 +52,7 @@ impl<'a> LogBatch<'a> {
 
     /// Fails if the insert that ended with `exception` has left rows in the table that a view may lack.
     /// `arrived_before` is how many of the batch's rows the table had before that insert.
-    pub fn check_views(&self, exception: &ServerException, arrived_before: usize) -> Attempt<()> {
+    pub(crate) fn check_views(&self, exception: &ServerException, arrived_before: usize) -> Attempt<()> {
         let lacking = match exception.view() {
             Some(view) => format!("its view {view} failed"),
             None => match self.views()? {

@@ -30,7 +30,7 @@ const DEFAULT_BATCH_ROWS: usize = 100_000;
 
 const EXAMPLE: &str = r#"clickhouse("http://user:password@localhost:8123", table: "sales")"#;
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "clickhouse",
     title: "ClickHouse",
     location: DataLocation::Server,

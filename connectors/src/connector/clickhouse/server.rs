@@ -19,12 +19,12 @@ use crate::net::http::{HttpClient, Reply, with_parameter};
 use crate::net::{Attempt, Failure};
 
 /// Quotes a name, if `quote` is a backtick, or a string literal, if it is a single quote.
-pub fn quoted(text: &str, quote: char) -> String {
+pub(crate) fn quoted(text: &str, quote: char) -> String {
     format!("{quote}{}{quote}", text.replace('\\', r"\\").replace(quote, &format!("\\{quote}")))
 }
 
 /// A client for one ClickHouse server.
-pub struct ClickHouseClient {
+pub(crate) struct ClickHouseClient {
     client: HttpClient,
     /// The server's URL, with the database and the settings that go with every statement.
     url: Url,
@@ -37,7 +37,7 @@ struct JsonCompactResult {
 }
 
 /// How an insert has ended.
-pub enum InsertOutcome {
+pub(crate) enum InsertOutcome {
     /// The insert succeeded, or was refused as too large before ClickHouse ran it.
     Answered(BatchOutcome),
     /// ClickHouse ran the insert and failed, perhaps after it had written rows.
@@ -45,7 +45,7 @@ pub enum InsertOutcome {
 }
 
 impl ClickHouseClient {
-    pub fn new(mut client: HttpClient, database: Option<&str>) -> ClickHouseClient {
+    pub(crate) fn new(mut client: HttpClient, database: Option<&str>) -> ClickHouseClient {
         // Replies are small, and an error's code must be readable even if the server fails in the middle of one.
         client.endpoint.headers.entry(ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
         // The reply is held back until the statement has ended, so that its status tells the outcome.
@@ -59,7 +59,7 @@ impl ClickHouseClient {
     ///
     /// An asynchronous insert waits in a queue, where the query for a log's arrived rows cannot see it. ClickHouse 26
     /// makes inserts asynchronous by default.
-    pub fn turn_off_async_insert(&mut self) -> Attempt<bool> {
+    pub(crate) fn turn_off_async_insert(&mut self) -> Attempt<bool> {
         let mut is_off = true;
         // A table can ask for the queue by itself. Then the reply must at least wait until the rows are written.
         for (name, wanted) in [("async_insert", "0"), ("wait_for_async_insert", "1")] {
@@ -89,13 +89,13 @@ impl ClickHouseClient {
     }
 
     /// Runs a statement, and returns the body of its reply.
-    pub fn execute(&self, statement: &str, query_id: Option<&str>) -> Attempt<Vec<u8>> {
+    pub(crate) fn execute(&self, statement: &str, query_id: Option<&str>) -> Attempt<Vec<u8>> {
         let reply = self.post(statement.as_bytes(), query_id)?;
         if reply.status.is_success() { Ok(reply.body) } else { Err(self.failure(&reply)) }
     }
 
     /// Runs a query, and returns its rows. Every column that it selects must be a string.
-    pub fn select(&self, query: &str, query_id: Option<&str>) -> Attempt<Vec<Vec<String>>> {
+    pub(crate) fn select(&self, query: &str, query_id: Option<&str>) -> Attempt<Vec<Vec<String>>> {
         let body = self.execute(&format!("{query} FORMAT JSONCompact"), query_id)?;
         serde_json::from_slice::<JsonCompactResult>(&body).map(|selected| selected.data).map_err(|_| {
             let why = format!("the reply is not ClickHouse's: {}", self.client.quote(&body));
@@ -104,7 +104,7 @@ impl ClickHouseClient {
     }
 
     /// Runs an `INSERT`, whose rows follow its text in `statement`.
-    pub fn insert(&self, statement: &[u8], query_id: &str) -> Attempt<InsertOutcome> {
+    pub(crate) fn insert(&self, statement: &[u8], query_id: &str) -> Attempt<InsertOutcome> {
         let reply = self.post(statement, Some(query_id))?;
         if let Some(exception) = ServerException::of(&reply, &self.client) {
             return Ok(InsertOutcome::Failed(exception));

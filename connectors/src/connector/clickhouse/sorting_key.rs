@@ -4,7 +4,7 @@
 //! expression, as in `toDate(ts)`, therefore does not keep rows apart.
 
 /// The columns that are elements of the sorting key by themselves.
-pub fn plain_columns(sorting_key: &str) -> Vec<String> {
+pub(crate) fn plain_columns(sorting_key: &str) -> Vec<String> {
     split_elements(sorting_key).into_iter().filter_map(column_name).collect()
 }
 

@@ -13,7 +13,7 @@ use super::types::{ColumnConverter, type_for};
 use crate::net::{Attempt, Failure};
 
 /// The names of the columns that weir adds, which a stream's own columns cannot have.
-pub const OWN_COLUMNS: [&str; 5] = ["_version", "_deleted", "_writer", "_row", NO_KEY_COLUMN];
+pub(crate) const OWN_COLUMNS: [&str; 5] = ["_version", "_deleted", "_writer", "_row", NO_KEY_COLUMN];
 /// The sorting key for a stream of one row, whose key has no columns. It is always 0.
 const NO_KEY_COLUMN: &str = "_key";
 
@@ -32,7 +32,7 @@ const LOG_COLUMNS: [OwnColumn; 2] =
 const FIRST_MODERN_VERSION: u32 = 22;
 
 /// The table that a stream needs.
-pub struct RequiredMergeTree<'a> {
+pub(crate) struct RequiredMergeTree<'a> {
     pub name: &'a str,
     pub columns: &'a [Column],
     /// The indexes of the key's columns. It is `None` for a log.
@@ -40,14 +40,14 @@ pub struct RequiredMergeTree<'a> {
 }
 
 /// A column that an `INSERT` names.
-pub struct InsertedColumn {
+pub(crate) struct InsertedColumn {
     pub name: String,
     /// The column's type on the server, such as `Nullable(Int64)`.
     pub ty: String,
 }
 
 /// The table on the server, once it is known to fit the stream.
-pub struct CheckedTable {
+pub(crate) struct CheckedTable {
     /// The table's name, quoted.
     pub name: String,
     /// The `WHERE` condition that selects the table in `system.tables`.
@@ -92,7 +92,7 @@ fn comma_list(names: &BTreeSet<&str>) -> String {
 
 impl RequiredMergeTree<'_> {
     /// Creates the table if it is missing, and checks its columns, its engine and its sorting key.
-    pub fn prepare(&self, server: &ClickHouseClient) -> Attempt<CheckedTable> {
+    pub(crate) fn prepare(&self, server: &ClickHouseClient) -> Attempt<CheckedTable> {
         let version = server.select("SELECT version()", None)?;
         let major = first_cell(&version).split('.').next().and_then(|major| major.parse::<u32>().ok());
         let is_modern = major.is_some_and(|major| major >= FIRST_MODERN_VERSION);

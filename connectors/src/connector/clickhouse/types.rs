@@ -13,7 +13,7 @@ const LAST_DATE: i64 = 49_672;
 const DATE32_RANGE: std::ops::RangeInclusive<i64> = -25_567..=120_529;
 
 /// The type that a column of a new table gets. `is_modern` says that the server has `Bool`, `Date32` and `DateTime64`.
-pub fn type_for(ty: &Type, is_modern: bool) -> String {
+pub(crate) fn type_for(ty: &Type, is_modern: bool) -> String {
     match ty {
         Type::Bool if is_modern => "Bool".into(),
         Type::Bool => "UInt8".into(),
@@ -53,7 +53,7 @@ enum ClickHouseType {
 }
 
 /// Converts the values of one of the stream's columns to the type of the table's column.
-pub struct ColumnConverter {
+pub(crate) struct ColumnConverter {
     column_type: ClickHouseType,
     is_nullable: bool,
     /// Whether a value is refused if a float would round it. In a key, rounding would make two keys one.
@@ -67,7 +67,7 @@ fn unwrap_type<'a>(declared: &'a str, wrapper: &str) -> Option<&'a str> {
 
 impl ColumnConverter {
     /// Returns `None` if a column of the type `declared` cannot hold values of `ty`.
-    pub fn new(ty: &Type, declared: &str, is_key: bool) -> Option<ColumnConverter> {
+    pub(crate) fn new(ty: &Type, declared: &str, is_key: bool) -> Option<ColumnConverter> {
         let declared = unwrap_type(declared, "LowCardinality").unwrap_or(declared);
         let (declared, is_nullable) =
             unwrap_type(declared, "Nullable").map_or((declared, false), |inner| (inner, true));
@@ -100,7 +100,7 @@ impl ColumnConverter {
     }
 
     /// Appends one value, given as text, in `RowBinary`. Returns `None` if it does not fit.
-    pub fn write(&self, cell: Option<&[u8]>, time: &TimeFormat, out: &mut Vec<u8>) -> Option<()> {
+    pub(crate) fn write(&self, cell: Option<&[u8]>, time: &TimeFormat, out: &mut Vec<u8>) -> Option<()> {
         if self.is_nullable {
             out.push(u8::from(cell.is_none()));
         }
@@ -182,7 +182,7 @@ fn ticks(micros: i64, precision: u32) -> Option<i64> {
 }
 
 /// Appends a length as an unsigned LEB128 varint, as `RowBinary` has it.
-pub fn write_length(mut length: usize, out: &mut Vec<u8>) {
+pub(crate) fn write_length(mut length: usize, out: &mut Vec<u8>) {
     while length >= 0x80 {
         out.push(length as u8 | 0x80);
         length >>= 7;
@@ -190,7 +190,7 @@ pub fn write_length(mut length: usize, out: &mut Vec<u8>) {
     out.push(length as u8);
 }
 
-pub fn write_string(text: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_string(text: &[u8], out: &mut Vec<u8>) {
     write_length(text.len(), out);
     out.extend_from_slice(text);
 }

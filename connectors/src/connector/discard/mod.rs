@@ -5,7 +5,7 @@ use weir_planner::{Column, DataLocation, OptionSpec, Options, Sink, SinkInfo};
 
 use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS};
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "discard",
     title: "discard",
     location: DataLocation::Nowhere,

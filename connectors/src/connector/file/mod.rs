@@ -1,8 +1,8 @@
 //! Local files, as a source and as a sink.
 
-pub mod real_path;
+pub(crate) mod real_path;
 mod sink;
-pub mod source;
+pub(crate) mod source;
 
 use weir_planner::{DataLocation, Op, Plan, Source};
 
@@ -12,7 +12,7 @@ use source::FileSourceOptions;
 
 const NAME: &str = "file";
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: NAME,
     title: NAME,
     location: DataLocation::Local,

@@ -6,7 +6,7 @@ use std::path::{self, Component, Path, PathBuf};
 const MAX_LINKS: usize = 40;
 
 /// Works like `canonicalize`, except that the file, its folders and the targets of links need not exist.
-pub fn resolved(path: &Path) -> PathBuf {
+pub(crate) fn resolved(path: &Path) -> PathBuf {
     let mut real = PathBuf::new();
     let mut links = 0;
     descend(&mut real, &path::absolute(path).unwrap_or_else(|_| path.to_path_buf()), &mut links);

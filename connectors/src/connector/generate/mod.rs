@@ -11,7 +11,7 @@ use crate::input::synthetic::{
     FIRST_TIME_MILLIS, MAX_ROWS, SeededRandom, SyntheticRows, SyntheticSource, read_whole_number, write_label,
 };
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "generate",
     title: "generate",
     location: DataLocation::Local,
@@ -22,7 +22,7 @@ pub const CONNECTORS: &[Connector] = &[Connector {
 
 /// The data set `sales`.
 #[derive(Clone, Copy)]
-pub struct Sales {
+pub(crate) struct Sales {
     /// How many users there are, beside the hot one.
     keys: u64,
     /// The share of rows that go to the hot user, `u0`.

@@ -18,7 +18,7 @@ struct WebLink<'a> {
 }
 
 /// Returns the target of `<…>; rel="next"`, which may be relative. `page` is the URL that gave the reply.
-pub fn next_link(headers: &HeaderMap, page: &Url) -> Attempt<Option<String>> {
+pub(crate) fn next_link(headers: &HeaderMap, page: &Url) -> Attempt<Option<String>> {
     let mut is_unreadable = false;
     for value in headers.get_all(LINK) {
         let (links, unread) = parse(value.as_bytes());

@@ -31,7 +31,7 @@ use source::HttpSource;
 const SOURCE_URL: &str = "https://api.example.com/orders";
 const SINK_URL: &str = "https://hooks.example.com/alerts";
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "http",
     title: "HTTP",
     location: DataLocation::Server,

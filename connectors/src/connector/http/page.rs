@@ -21,7 +21,7 @@ const MAX_ROWS: usize = 10_000_000;
 const MAX_LISTED_NAMES: usize = 100;
 
 /// The rows of one reply.
-pub struct Page {
+pub(crate) struct Page {
     /// The server's host and port.
     pub server: Arc<str>,
     /// The page's number within its poll, from 1.
@@ -41,13 +41,13 @@ impl Provenance for Page {
 
 /// A path into a JSON document. Each step is a member's name, or an index into an array, from 0.
 #[derive(Default)]
-pub struct JsonPath {
+pub(crate) struct JsonPath {
     steps: Vec<String>,
 }
 
 impl JsonPath {
     /// Reads a path whose steps are separated by dots, or are given as a list.
-    pub fn new(value: &Value) -> Checked<JsonPath> {
+    pub(crate) fn new(value: &Value) -> Checked<JsonPath> {
         let steps: Vec<&str> = match value.text() {
             Ok(text) => text.split('.').collect(),
             Err(_) => value.list().iter().map(Value::text).collect::<Checked<_>>()?,
@@ -59,12 +59,12 @@ impl JsonPath {
     }
 
     #[cfg(test)]
-    pub fn dotted(path: &str) -> JsonPath {
+    pub(crate) fn dotted(path: &str) -> JsonPath {
         JsonPath { steps: path.split('.').map(str::to_string).collect() }
     }
 
     /// Follows the path into `document`. The error names the step that is missing.
-    pub fn find<'a>(&self, document: &'a RawValue) -> Result<&'a RawValue, String> {
+    pub(crate) fn find<'a>(&self, document: &'a RawValue) -> Result<&'a RawValue, String> {
         let mut value = document;
         for step in &self.steps {
             let mut json = serde_json::Deserializer::from_str(value.get());
@@ -127,7 +127,7 @@ impl<'de> Visitor<'de> for ChildPicker<'_> {
 }
 
 /// Splits `value` into rows. An array gives its elements, null gives none, and anything else is one row.
-pub fn rows_of(value: &RawValue) -> Attempt<Vec<String>> {
+pub(crate) fn rows_of(value: &RawValue) -> Attempt<Vec<String>> {
     let text = value.get();
     // A shorter text cannot hold too many rows. Counting takes no memory, since `IgnoredAny` has no size.
     if text.len() > 2 * MAX_ROWS {

@@ -13,7 +13,7 @@ use crate::net::Retrier;
 use crate::net::http::HttpClient;
 
 /// Makes the requests of an `http` source, with retries.
-pub struct PageFetcher {
+pub(crate) struct PageFetcher {
     client: HttpClient,
     retrier: Retrier,
     paginator: Paginator,
@@ -27,7 +27,7 @@ pub struct PageFetcher {
 }
 
 impl PageFetcher {
-    pub fn new(mut client: HttpClient, retrier: Retrier, paging: PagingOptions) -> PageFetcher {
+    pub(crate) fn new(mut client: HttpClient, retrier: Retrier, paging: PagingOptions) -> PageFetcher {
         client.endpoint.headers.entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         let server = Arc::from(&client.endpoint.address.url[Position::BeforeHost..Position::AfterPort]);
         let paginator = Paginator::new(paging, client.url(&[], &[]));
@@ -35,7 +35,7 @@ impl PageFetcher {
     }
 
     /// Fetches the next page. After the last page of a poll, that is the first again.
-    pub fn fetch(&mut self) -> Result<Page> {
+    pub(crate) fn fetch(&mut self) -> Result<Page> {
         let url = self.paginator.advance();
         let get = || self.client.fetch(self.client.request(Method::GET, url.clone()));
         let reply = if self.has_answered { self.retrier.retry(get) } else { self.retrier.connect(get) }?;

@@ -39,14 +39,14 @@ enum PagingStrategy {
 }
 
 /// A source's options for pagination.
-pub struct PagingOptions {
+pub(crate) struct PagingOptions {
     /// Where the rows are in a reply. An empty path means the whole reply.
     rows: JsonPath,
     next: PagingStrategy,
 }
 
 impl PagingOptions {
-    pub const OPTIONS: &[OptionSpec] = &[
+    pub(crate) const OPTIONS: &[OptionSpec] = &[
         OptionSpec::target("rows"),
         OptionSpec::target("next"),
         OptionSpec::target("cursor"),
@@ -54,7 +54,7 @@ impl PagingOptions {
         OptionSpec::target("offset"),
     ];
 
-    pub fn new(options: &Options) -> Checked<PagingOptions> {
+    pub(crate) fn new(options: &Options) -> Checked<PagingOptions> {
         let parameter = |name| {
             options.read(name, |value: &Value| match value.text()? {
                 "" => Err(value.wrong("the name of a query parameter", r#""page""#)),
@@ -78,7 +78,7 @@ impl PagingOptions {
 }
 
 /// Steps through an API's pages. The caller alternates between [`Paginator::advance`] and [`Paginator::read`].
-pub struct Paginator {
+pub(crate) struct Paginator {
     paging: PagingOptions,
     /// The source's URL, at which every poll starts.
     start: Url,
@@ -95,7 +95,7 @@ pub struct Paginator {
 }
 
 impl Paginator {
-    pub fn new(paging: PagingOptions, start: Url) -> Paginator {
+    pub(crate) fn new(paging: PagingOptions, start: Url) -> Paginator {
         Paginator {
             paging,
             start,
@@ -108,23 +108,23 @@ impl Paginator {
     }
 
     /// Returns the URL to fetch now. After a poll's last page, that is the first page's again.
-    pub fn advance(&mut self) -> Url {
+    pub(crate) fn advance(&mut self) -> Url {
         let url = self.next_url.take().unwrap_or_else(|| self.begin());
         self.visited.insert(xxh3_64(url.as_str().as_bytes()));
         url
     }
 
     /// How many pages this poll has requested.
-    pub fn page_count(&self) -> usize {
+    pub(crate) fn page_count(&self) -> usize {
         self.visited.len()
     }
 
     /// Whether the page that was read last ended its poll.
-    pub fn is_poll_complete(&self) -> bool {
+    pub(crate) fn is_poll_complete(&self) -> bool {
         self.next_url.is_none()
     }
 
-    pub fn take_sign_of_more(&mut self) -> Option<String> {
+    pub(crate) fn take_sign_of_more(&mut self) -> Option<String> {
         self.sign_of_more.take()
     }
 
@@ -144,7 +144,7 @@ impl Paginator {
 
     /// Returns the rows of the reply to `url`, and notes where the next page is. `quote` makes the server's text fit to
     /// show in a message.
-    pub fn read(&mut self, url: &Url, reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Vec<String>> {
+    pub(crate) fn read(&mut self, url: &Url, reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Vec<String>> {
         let parsed = document_of(reply, &quote)?;
         let found = parsed.as_deref();
         // A page without a body has no rows, but its `Link` may still name another.

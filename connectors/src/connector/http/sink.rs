@@ -24,7 +24,7 @@ const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a request's body holds its rows, by the option `body:`.
 #[derive(Clone, Copy, PartialEq)]
-pub enum BodyFormat {
+pub(crate) enum BodyFormat {
     /// The body is a JSON array of objects.
     Array,
     /// The body has one JSON object on each line.
@@ -34,13 +34,13 @@ pub enum BodyFormat {
 }
 
 impl BodyFormat {
-    pub fn new(options: &Options) -> Checked<BodyFormat> {
+    pub(crate) fn new(options: &Options) -> Checked<BodyFormat> {
         let choices = [("array", BodyFormat::Array), ("lines", BodyFormat::Lines), ("object", BodyFormat::Object)];
         Ok(options.read("body", |body| body.one_of("`body`", &choices))?.unwrap_or(BodyFormat::Array))
     }
 
     /// Reads the options for batching, which depend on the body's format.
-    pub fn batch_options(self, options: &Options) -> Checked<BatchOptions> {
+    pub(crate) fn batch_options(self, options: &Options) -> Checked<BatchOptions> {
         match options.get("batch") {
             Some(batch) if self == BodyFormat::Object => {
                 Err(batch.span.error("`body: object` posts each row by itself", "remove `batch:`"))
@@ -60,14 +60,14 @@ impl BodyFormat {
 }
 
 /// Encodes each row as a record that holds one JSON object.
-pub struct JsonEncoder {
+pub(crate) struct JsonEncoder {
     writer: RowWriter,
     /// Whether each object begins with `_op`, which says whether it is an upsert or a delete.
     marks_changes: bool,
 }
 
 impl JsonEncoder {
-    pub fn new(columns: &[Column], emit: Emit) -> JsonEncoder {
+    pub(crate) fn new(columns: &[Column], emit: Emit) -> JsonEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         JsonEncoder { writer: RowWriter::new(Format::Json, &names), marks_changes: emit == Emit::Changes }
     }
@@ -93,7 +93,7 @@ impl Encoder for JsonEncoder {
 }
 
 /// Sends each batch in one POST request.
-pub struct HttpTarget {
+pub(crate) struct HttpTarget {
     client: HttpClient,
     body: BodyFormat,
     /// Whether the server has ever replied, with any status.
@@ -105,7 +105,7 @@ pub struct HttpTarget {
 impl HttpTarget {
     /// Makes no request to test the server, since any request might have an effect there. The first request is the
     /// first batch.
-    pub fn new(mut client: HttpClient, body: BodyFormat) -> HttpTarget {
+    pub(crate) fn new(mut client: HttpClient, body: BodyFormat) -> HttpTarget {
         let kind = if body == BodyFormat::Lines { "application/x-ndjson" } else { "application/json" };
         client.endpoint.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
         HttpTarget { client, body, has_answered: false, first_tried: None }

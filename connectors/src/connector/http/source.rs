@@ -37,7 +37,7 @@ struct CurrentPage {
 }
 
 /// The running `http` source.
-pub struct HttpSource {
+pub(crate) struct HttpSource {
     server: Arc<str>,
     host: Arc<dyn Host>,
     decoder: MessageDecoder,
@@ -53,7 +53,7 @@ pub struct HttpSource {
 }
 
 impl HttpSource {
-    pub fn open(
+    pub(crate) fn open(
         mut pages: PageFetcher,
         decoder: MessageDecoder,
         every: Option<Duration>,

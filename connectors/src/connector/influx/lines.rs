@@ -15,14 +15,14 @@ use crate::format::{Format, RowWriter, is_upsert};
 use crate::net::{Retrier, write_record};
 
 /// The content of a record for a row that cannot be a point.
-pub struct InvalidPoint<'a> {
+pub(crate) struct InvalidPoint<'a> {
     pub why: &'a str,
     pub row_json: &'a str,
 }
 
 impl<'a> InvalidPoint<'a> {
     /// Returns `None` if the record is an ordinary line.
-    pub fn read(record: &'a [u8]) -> Option<InvalidPoint<'a>> {
+    pub(crate) fn read(record: &'a [u8]) -> Option<InvalidPoint<'a>> {
         let (why, row_json) = str::from_utf8(record.strip_prefix(b"#")?).ok()?.split_once('\n')?;
         Some(InvalidPoint { why, row_json })
     }
@@ -37,7 +37,7 @@ struct LineColumn {
 }
 
 /// Writes a record for each upsert. Deletes are dropped, with one warning.
-pub struct LineEncoder {
+pub(crate) struct LineEncoder {
     /// The measurement's escaped name.
     measurement: Vec<u8>,
     /// The index of the column that gives the time.
@@ -91,7 +91,7 @@ fn text_of<'a>(cells: &Cells, row: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
 }
 
 impl LineEncoder {
-    pub fn new(schema: &PointSchema, columns: &[Column], retrier: Retrier) -> LineEncoder {
+    pub(crate) fn new(schema: &PointSchema, columns: &[Column], retrier: Retrier) -> LineEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         let line_column = |index: &usize| {
             let mut prefix = Vec::new();

@@ -25,7 +25,7 @@ const EXAMPLE: &str = r#"influx("http://localhost:8086?db=metrics", measurement:
 /// The default of `batch:`, which is the size that InfluxDB's manual advises.
 const DEFAULT_BATCH_ROWS: usize = 5000;
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "influx",
     title: "InfluxDB",
     location: DataLocation::Server,

@@ -15,7 +15,7 @@ const WINDOW_END: &str = "window_end";
 const WINDOW_START: &str = "window_start";
 
 /// How a stream's columns make a point. Each column is the time, a tag or a field, and is given by its index.
-pub struct PointSchema {
+pub(crate) struct PointSchema {
     pub measurement: String,
     pub time: usize,
     /// The tags are sorted by name, which spares the server sorting them.
@@ -29,7 +29,7 @@ fn is_writable(name: &str) -> bool {
 }
 
 /// What the options say of a point. The stream's key, which adds tags, is known only once the sink is planned.
-pub struct PointOptions {
+pub(crate) struct PointOptions {
     measurement: String,
     /// The index of the column that gives the time.
     time: usize,
@@ -40,7 +40,7 @@ pub struct PointOptions {
 }
 
 impl PointOptions {
-    pub fn parse(options: &Options, columns: &[Column]) -> Checked<PointOptions> {
+    pub(crate) fn parse(options: &Options, columns: &[Column]) -> Checked<PointOptions> {
         let name = options.required("measurement", r#""sales""#)?;
         let measurement = name.text()?.to_string();
         if !is_writable(&measurement) || measurement.starts_with('#') {
@@ -53,7 +53,7 @@ impl PointOptions {
     }
 
     /// Sorts the columns into tags and fields, for a stream with this `key`.
-    pub fn schema(&self, columns: &[Column], key: &[usize]) -> Checked<PointSchema> {
+    pub(crate) fn schema(&self, columns: &[Column], key: &[usize]) -> Checked<PointSchema> {
         let time = self.time;
         let is_window = |index: usize| [WINDOW_START, WINDOW_END].contains(&columns[index].name.as_str());
         // If the time is one of a window's bounds, it stands for both, and neither becomes a tag.

@@ -7,7 +7,7 @@ use crate::format::Format;
 use crate::net::http::HttpEndpoint;
 
 /// The options that say how to reach a schema registry.
-pub const REGISTRY_OPTIONS: &[OptionSpec] = &[
+pub(crate) const REGISTRY_OPTIONS: &[OptionSpec] = &[
     OptionSpec::secret("registry"),
     OptionSpec::harmless("ca"),
     OptionSpec::secret("headers"),
@@ -33,7 +33,7 @@ const FORMAT_SPECIFIC_OPTIONS: [(&str, &[&str]); 11] = [
 ];
 
 /// How the values of a topic's messages are encoded.
-pub enum TopicFormat {
+pub(crate) enum TopicFormat {
     Text(Format),
     Debezium,
     /// Avro in Confluent's wire format. The endpoint is that of the schema registry.
@@ -42,7 +42,7 @@ pub enum TopicFormat {
 
 impl TopicFormat {
     /// Reads `format:`, whose default is JSON.
-    pub fn read(options: &Options) -> Checked<TopicFormat> {
+    pub(crate) fn read(options: &Options) -> Checked<TopicFormat> {
         let name = options.read("format", |format| format.one_of("format", &FORMATS.map(|name| (name, name))))?;
         let name = name.unwrap_or("json");
         for (option, formats) in FORMAT_SPECIFIC_OPTIONS {

@@ -24,7 +24,7 @@ const EXAMPLE: &str = r#"kafka("sales", brokers: "localhost:9092", format: json)
 /// The options that say how to reach the cluster. librdkafka's properties, in `options:`, may hold a password.
 const CLUSTER_OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("brokers"), OptionSpec::secret("options")];
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: NAME,
     title: "Kafka",
     location: DataLocation::Server,

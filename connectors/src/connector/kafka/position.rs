@@ -10,7 +10,7 @@ use super::topic_ids::TopicIds;
 
 /// Where a Kafka source or sink would go on after a restart.
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub struct KafkaPosition {
+pub(crate) struct KafkaPosition {
     /// For a source, these are the next offsets to read. For a sink, they are where a search for its own messages may
     /// start, since no output that is in doubt lies before them.
     pub offsets: Vec<i64>,
@@ -31,7 +31,7 @@ pub struct KafkaPosition {
 
 /// How far one partition has been read.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct PartitionPosition {
+pub(crate) struct PartitionPosition {
     /// The offset after all that has been delivered. It also moves past offsets that hold no committed message, so
     /// that transaction markers neither keep a bounded run waiting nor show as lag.
     pub next: i64,
@@ -44,18 +44,22 @@ pub struct PartitionPosition {
 
 impl PartitionPosition {
     /// The position in a partition that has given no message yet.
-    pub fn unread(next: i64, leader_epoch: Option<i32>) -> PartitionPosition {
+    pub(crate) fn unread(next: i64, leader_epoch: Option<i32>) -> PartitionPosition {
         PartitionPosition { next, message_end: 0, leader_epoch }
     }
 }
 
 impl KafkaPosition {
     /// A position that has only offsets and the ids of their topic, as a sink's does.
-    pub fn at(offsets: Vec<i64>, ids: TopicIds) -> KafkaPosition {
+    pub(crate) fn at(offsets: Vec<i64>, ids: TopicIds) -> KafkaPosition {
         KafkaPosition { offsets, ids, ..KafkaPosition::default() }
     }
 
-    pub fn of_source(positions: &[PartitionPosition], ids: TopicIds, caught_up_at: Option<i64>) -> KafkaPosition {
+    pub(crate) fn of_source(
+        positions: &[PartitionPosition],
+        ids: TopicIds,
+        caught_up_at: Option<i64>,
+    ) -> KafkaPosition {
         KafkaPosition {
             offsets: positions.iter().map(|position| position.next).collect(),
             ids,
@@ -66,7 +70,7 @@ impl KafkaPosition {
     }
 
     /// The position in each partition. Where no `message_end` is stored, every offset is taken to have held a message.
-    pub fn positions(&self) -> Vec<PartitionPosition> {
+    pub(crate) fn positions(&self) -> Vec<PartitionPosition> {
         let position = |(partition, &next): (usize, &i64)| PartitionPosition {
             next,
             message_end: self.message_ends.get(partition).copied().unwrap_or(next),
@@ -75,14 +79,14 @@ impl KafkaPosition {
         self.offsets.iter().enumerate().map(position).collect()
     }
 
-    pub fn from_json(stored: &Json) -> Result<KafkaPosition> {
+    pub(crate) fn from_json(stored: &Json) -> Result<KafkaPosition> {
         KafkaPosition::deserialize(stored).map_err(|error| Error::Damaged {
             file: "a Kafka position".into(),
             problem: format!("cannot be read: {error}"),
         })
     }
 
-    pub fn to_json(&self) -> Json {
+    pub(crate) fn to_json(&self) -> Json {
         json!(self)
     }
 }

@@ -9,7 +9,7 @@ use weir_planner::{DataLocation, OptionSpec, Options, Type};
 use crate::descriptor::{Checked, Connector, Dataset, KEY, SourceDescriptor};
 use crate::input::synthetic::{FIRST_TIME_MILLIS, SeededRandom, SyntheticRows, SyntheticSource, write_label};
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "nexmark",
     title: "nexmark",
     location: DataLocation::Local,
@@ -40,7 +40,7 @@ const LETTERS_PER_ROLL: u64 = 12;
 
 /// The data set `bids`. A bid depends only on its row number and the seed.
 #[derive(Clone, Copy)]
-pub struct Bids {
+pub(crate) struct Bids {
     random: SeededRandom,
 }
 

@@ -14,7 +14,7 @@ use crate::format::is_upsert;
 use crate::net::write_record;
 
 /// The commands for one row.
-pub struct CommandRecord<'a> {
+pub(crate) struct CommandRecord<'a> {
     /// How many commands there are, and so how many replies they get.
     pub count: usize,
     /// The row's Redis key, followed by the member for a sorted set. It is cut to 255 bytes.
@@ -23,7 +23,7 @@ pub struct CommandRecord<'a> {
 }
 
 impl<'a> CommandRecord<'a> {
-    pub fn read(bytes: &'a [u8]) -> Option<CommandRecord<'a>> {
+    pub(crate) fn read(bytes: &'a [u8]) -> Option<CommandRecord<'a>> {
         let ([count, length], rest) = bytes.split_first_chunk::<2>()?;
         let (label, commands) = rest.split_at_checked(usize::from(*length))?;
         Some(CommandRecord { count: usize::from(*count), label, commands })
@@ -31,7 +31,7 @@ impl<'a> CommandRecord<'a> {
 }
 
 /// The Redis data type that rows are written as.
-pub enum RedisDataType {
+pub(crate) enum RedisDataType {
     /// Each row is a hash with a field for each column. Its Redis key is `prefix` followed by the row's key.
     Hashes { prefix: String },
     /// Each row is a member of a sorted set. Any other columns of the row's key follow `name` in the set's Redis key.
@@ -45,7 +45,7 @@ pub enum RedisDataType {
 }
 
 impl RedisDataType {
-    pub fn new(options: &Options, columns: &[Column]) -> Checked<RedisDataType> {
+    pub(crate) fn new(options: &Options, columns: &[Column]) -> Checked<RedisDataType> {
         match (options.get("prefix"), options.get("zset"), options.get("member").or(options.get("score"))) {
             (Some(prefix), None, None) => Ok(RedisDataType::Hashes { prefix: prefix.text()?.to_string() }),
             (None, Some(name), _) => {
@@ -73,7 +73,7 @@ struct SortedSetColumns {
 }
 
 /// Writes a [`CommandRecord`] for each row.
-pub struct CommandEncoder {
+pub(crate) struct CommandEncoder {
     /// The names of the stream's columns, which are the fields of a hash.
     names: Vec<String>,
     /// The text that every Redis key starts with.
@@ -123,7 +123,7 @@ fn write_commands(label: &[u8], commands: &[&Cmd], out: &mut Vec<u8>) {
 }
 
 impl CommandEncoder {
-    pub fn new(data_type: RedisDataType, columns: &[Column], key: &[usize]) -> Result<CommandEncoder> {
+    pub(crate) fn new(data_type: RedisDataType, columns: &[Column], key: &[usize]) -> Result<CommandEncoder> {
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         let (name, member, score) = match data_type {
             RedisDataType::Hashes { prefix } => {

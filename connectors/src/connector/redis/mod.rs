@@ -18,7 +18,7 @@ const EXAMPLE: &str = r#"redis("redis://localhost:6379", prefix: "user:")"#;
 /// The default of `batch:`. It is small, since other clients wait while Redis applies a batch.
 const DEFAULT_BATCH_ROWS: usize = 1000;
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "redis",
     title: "Redis",
     location: DataLocation::Server,

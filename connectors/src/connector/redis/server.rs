@@ -20,7 +20,7 @@ use crate::net::{self, Address, Attempt, CONNECT_TIMEOUT, Failure, broken_connec
 const EXAMPLE_URL: &str = "redis://:password@localhost:6379/0";
 
 /// The options that say which server to use, and how to connect to it.
-pub struct RedisEndpoint {
+pub(crate) struct RedisEndpoint {
     pub address: Address,
     /// The number of the database, from the URL's path.
     database: u32,
@@ -30,7 +30,7 @@ pub struct RedisEndpoint {
 }
 
 impl RedisEndpoint {
-    pub fn new(options: &Options) -> Checked<RedisEndpoint> {
+    pub(crate) fn new(options: &Options) -> Checked<RedisEndpoint> {
         let url = &options.positional[0];
         let address = Address::new(url, &["redis", "rediss"], EXAMPLE_URL)?;
         let database = match address.path().as_str() {
@@ -47,7 +47,7 @@ impl RedisEndpoint {
 }
 
 /// Sends batches over one connection, which is opened again after a failure.
-pub struct RedisWriter {
+pub(crate) struct RedisWriter {
     client: Client,
     database: u32,
     timeout: Duration,
@@ -56,7 +56,7 @@ pub struct RedisWriter {
 }
 
 impl RedisWriter {
-    pub fn new(endpoint: &RedisEndpoint) -> Attempt<RedisWriter> {
+    pub(crate) fn new(endpoint: &RedisEndpoint) -> Attempt<RedisWriter> {
         let mut login = RedisConnectionInfo::default().set_skip_set_lib_name();
         if let Some(user) = &endpoint.address.user {
             login = login.set_username(user);
@@ -87,7 +87,7 @@ impl RedisWriter {
     }
 
     /// Connects now, so that a wrong address or login is reported before any row is read.
-    pub fn connect_now(&mut self) -> Attempt<()> {
+    pub(crate) fn connect_now(&mut self) -> Attempt<()> {
         self.idle_connection = Some(self.connect()?);
         Ok(())
     }

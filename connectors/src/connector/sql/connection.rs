@@ -7,23 +7,24 @@ use weir_exec::Error;
 
 use crate::net::{Attempt, Failure};
 
-pub const LOGIN_HINT: &str = "check the user and the password in the URL, and whether the server demands `tls: true`";
-pub const RIGHTS_HINT: &str = "grant the user that right; with --state, a sink also keeps a table `weir_epochs`";
-pub const DATABASE_HINT: &str = "create the database, or correct its name in the URL";
+pub(crate) const LOGIN_HINT: &str =
+    "check the user and the password in the URL, and whether the server demands `tls: true`";
+pub(crate) const RIGHTS_HINT: &str = "grant the user that right; with --state, a sink also keeps a table `weir_epochs`";
+pub(crate) const DATABASE_HINT: &str = "create the database, or correct its name in the URL";
 /// A failure is also recognised as one of TLS by this hint, when deciding whether to fall back to plain TCP.
-pub const TLS_HINT: &str = "the server needs a certificate for the URL's host, signed by a public authority or by the \
+pub(crate) const TLS_HINT: &str = "the server needs a certificate for the URL's host, signed by a public authority or by the \
                             one in the file that `ca:` names";
-pub const OTHER_HINT: &str = "check the table's definition, and the server's log";
-pub const TIMED_OUT: &str = "the server did not answer within `timeout:`";
+pub(crate) const OTHER_HINT: &str = "check the table's definition, and the server's log";
+pub(crate) const TIMED_OUT: &str = "the server did not answer within `timeout:`";
 
 /// One value of a result row, in the server's text format. It is `None` for a null.
-pub type TextValue<'a> = Option<&'a [u8]>;
+pub(crate) type TextValue<'a> = Option<&'a [u8]>;
 /// Called with each row of a result. An error ends the query.
-pub type RowVisitor<'a> = &'a mut dyn FnMut(&[TextValue]) -> Attempt<()>;
-pub type StatementResult = Result<(), StatementError>;
+pub(crate) type RowVisitor<'a> = &'a mut dyn FnMut(&[TextValue]) -> Attempt<()>;
+pub(crate) type StatementResult = Result<(), StatementError>;
 
 /// Why a statement failed.
-pub enum StatementError {
+pub(crate) enum StatementError {
     /// The server will not take one of the statement's values or rows. This holds the server's message.
     Refused(String),
     /// No row is to blame. The cause may be the network, a lock or a missing privilege.
@@ -52,7 +53,7 @@ impl From<Error> for StatementError {
 }
 
 /// An open, blocking connection to a database server.
-pub trait Connection: Send {
+pub(crate) trait Connection: Send {
     /// Runs one statement, and calls `visit` with each row as it arrives.
     fn query(&mut self, sql: &str, visit: RowVisitor) -> StatementResult;
 
@@ -94,11 +95,11 @@ pub trait Connection: Send {
 }
 
 /// Copies a value into a string. A null becomes an empty string.
-pub fn value_to_string(cell: TextValue) -> String {
+pub(crate) fn value_to_string(cell: TextValue) -> String {
     String::from_utf8_lossy(cell.unwrap_or_default()).into_owned()
 }
 
 /// Whether the error comes from TLS itself, as for an untrusted certificate, and not from the network under it.
-pub fn is_tls_refusal(error: &std::io::Error) -> bool {
+pub(crate) fn is_tls_refusal(error: &std::io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
 }

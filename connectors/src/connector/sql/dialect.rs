@@ -6,7 +6,7 @@ use std::io::Write;
 
 /// The kind of server that a statement is written for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum SqlDialect {
+pub(crate) enum SqlDialect {
     /// MySQL or MariaDB.
     MySql,
     Postgres,
@@ -14,7 +14,7 @@ pub enum SqlDialect {
 
 impl SqlDialect {
     /// The connector's name in a flow.
-    pub fn connector_name(self) -> &'static str {
+    pub(crate) fn connector_name(self) -> &'static str {
         match self {
             SqlDialect::MySql => "mysql",
             SqlDialect::Postgres => "postgres",
@@ -22,7 +22,7 @@ impl SqlDialect {
     }
 
     /// Quotes the name of a table, a column or a collation.
-    pub fn quote_name(self, name: &str) -> String {
+    pub(crate) fn quote_name(self, name: &str) -> String {
         match self {
             SqlDialect::MySql => format!("`{}`", name.replace('`', "``")),
             SqlDialect::Postgres => format!("\"{}\"", name.replace('"', "\"\"")),
@@ -30,7 +30,7 @@ impl SqlDialect {
     }
 
     /// Quotes each of the names, and joins them with commas.
-    pub fn quote_names(self, names: &[String]) -> String {
+    pub(crate) fn quote_names(self, names: &[String]) -> String {
         names.iter().map(|name| self.quote_name(name)).collect::<Vec<_>>().join(", ")
     }
 
@@ -39,7 +39,7 @@ impl SqlDialect {
     /// What a backslash means between plain quotes depends on a session setting, which a proxy may lose. So text with a
     /// backslash is written in a form that means the same under every setting: in hexadecimal for MySQL, and as an
     /// escape string (`E'…'`) for PostgreSQL.
-    pub fn write_literal(self, text: &[u8], out: &mut Vec<u8>) {
+    pub(crate) fn write_literal(self, text: &[u8], out: &mut Vec<u8>) {
         if !text.iter().any(|byte| matches!(byte, b'\'' | b'\\' | 0)) {
             out.push(b'\'');
             out.extend_from_slice(text);
@@ -64,7 +64,7 @@ impl SqlDialect {
         out.push(b'\'');
     }
 
-    pub fn literal(self, text: &str) -> String {
+    pub(crate) fn literal(self, text: &str) -> String {
         let mut out = Vec::new();
         self.write_literal(text.as_bytes(), &mut out);
         String::from_utf8_lossy(&out).into_owned()
@@ -72,7 +72,7 @@ impl SqlDialect {
 
     /// The clause that turns an `INSERT` into an upsert: if a row with the same `key` exists, its `updated` columns are
     /// replaced. If `updated` is empty, that row stays as it is. `key` must not be empty.
-    pub fn on_conflict(self, key: &[String], updated: &[String]) -> String {
+    pub(crate) fn on_conflict(self, key: &[String], updated: &[String]) -> String {
         let assign = |names: &[String]| {
             let assignments = names.iter().map(|name| self.quote_name(name)).map(|name| match self {
                 // MySQL's newer syntax, with a row alias, is unknown to MariaDB.

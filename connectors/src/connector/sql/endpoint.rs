@@ -18,7 +18,7 @@ use crate::net::{self, Address, Attempt, Failure, Retrier};
 
 /// A table, and all that is needed to connect to its server.
 #[derive(Clone)]
-pub struct SqlEndpoint {
+pub(crate) struct SqlEndpoint {
     pub dialect: SqlDialect,
     pub address: Address,
     pub table: TableName,
@@ -32,7 +32,7 @@ pub struct SqlEndpoint {
 }
 
 impl SqlEndpoint {
-    pub const OPTIONS: &[OptionSpec] = &[
+    pub(crate) const OPTIONS: &[OptionSpec] = &[
         OptionSpec::target("table"),
         OptionSpec::harmless("tls"),
         OptionSpec::harmless("ca"),
@@ -41,7 +41,7 @@ impl SqlEndpoint {
 
     /// Parses the URL and [`SqlEndpoint::OPTIONS`]. The caller has checked that there is exactly one value without a
     /// name.
-    pub fn new(options: &Options) -> Checked<SqlEndpoint> {
+    pub(crate) fn new(options: &Options) -> Checked<SqlEndpoint> {
         let (dialect, schemes) = match options.kind.as_str() {
             "mysql" => (SqlDialect::MySql, ["mysql", "mariadb"]),
             _ => (SqlDialect::Postgres, ["postgres", "postgresql"]),
@@ -88,24 +88,24 @@ impl SqlEndpoint {
     }
 
     /// Makes the handle that retries requests, and that names this table and server in errors and warnings.
-    pub fn retrier(&self, opening: &Opening) -> Retrier {
+    pub(crate) fn retrier(&self, opening: &Opening) -> Retrier {
         Retrier::new(format!("{} table `{}`", self.dialect.connector_name(), self.table), &self.address, opening.host)
     }
 }
 
 /// A connection that is opened on first use, and opened again after any failure.
-pub struct LazyConnection {
+pub(crate) struct LazyConnection {
     endpoint: SqlEndpoint,
     connection: Option<Box<dyn Connection>>,
 }
 
 impl LazyConnection {
-    pub fn new(endpoint: &SqlEndpoint) -> LazyConnection {
+    pub(crate) fn new(endpoint: &SqlEndpoint) -> LazyConnection {
         LazyConnection { endpoint: endpoint.clone(), connection: None }
     }
 
     /// Runs `work` on the connection. If `work` fails the connection is closed, which rolls back any open transaction.
-    pub fn with<T>(&mut self, work: impl FnOnce(&mut dyn Connection) -> Attempt<T>) -> Attempt<T> {
+    pub(crate) fn with<T>(&mut self, work: impl FnOnce(&mut dyn Connection) -> Attempt<T>) -> Attempt<T> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => self.endpoint.connect()?,

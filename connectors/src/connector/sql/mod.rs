@@ -17,15 +17,15 @@ mod table;
 use weir_planner::DataLocation;
 
 use crate::descriptor::{Connector, Dataset, RedactedOptions, SinkDescriptor, SourceDescriptor};
-pub use endpoint::SqlEndpoint;
-pub use parameters::TlsMode;
+pub(crate) use endpoint::SqlEndpoint;
+pub(crate) use parameters::TlsMode;
 use sink::SqlSinkOptions;
 use source::SqlSourceOptions;
 
 const MYSQL_EXAMPLE: &str = r#"mysql(env("DB_URL"), table: "sales")"#;
 const POSTGRES_EXAMPLE: &str = r#"postgres(env("DB_URL"), table: "sales")"#;
 
-pub const CONNECTORS: &[Connector] = &[
+pub(crate) const CONNECTORS: &[Connector] = &[
     Connector {
         name: "mysql",
         title: "MySQL",

@@ -27,7 +27,7 @@ struct MySqlConnection {
 }
 
 /// Logs in, over TLS unless `tls` is `Off`, and sets up the session.
-pub fn connect(endpoint: &SqlEndpoint, tls: TlsMode) -> Attempt<Box<dyn Connection>> {
+pub(crate) fn connect(endpoint: &SqlEndpoint, tls: TlsMode) -> Attempt<Box<dyn Connection>> {
     let uses_tls = tls != TlsMode::Off;
     let address = &endpoint.address;
     if let Some(ca) = &endpoint.ca {

@@ -44,7 +44,7 @@ const IGNORED: &[&str] = &[
 
 /// Whether a connection uses TLS. The variants are ordered from the laxest to the strictest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TlsMode {
+pub(crate) enum TlsMode {
     Off,
     /// TLS is used if the server offers it with a certificate that is trusted.
     Preferred,
@@ -53,7 +53,7 @@ pub enum TlsMode {
 
 /// What `target_session_attrs` demands of the server.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum TargetSession {
+pub(crate) enum TargetSession {
     #[default]
     Any,
     ReadWrite,
@@ -64,7 +64,7 @@ pub enum TargetSession {
 
 /// What a URL's parameters ask for.
 #[derive(Clone, Default)]
-pub struct UrlParameters {
+pub(crate) struct UrlParameters {
     /// The strictest mode that a parameter asks for, or `None` if the URL does not say.
     pub tls: Option<TlsMode>,
     /// The file with the certificate authority to trust.
@@ -76,7 +76,7 @@ pub struct UrlParameters {
 
 /// The parameters that only a PostgreSQL URL may have.
 #[derive(Clone, Default)]
-pub struct PostgresParameters {
+pub(crate) struct PostgresParameters {
     pub channel_binding: Option<ChannelBinding>,
     pub target_session: TargetSession,
     /// Command-line options that are sent to the server at login. Some services find the user's database by them.
@@ -88,7 +88,7 @@ pub struct PostgresParameters {
 
 impl UrlParameters {
     /// Parses the query of `address`. `url` is the flow's value that `address` came from, at which errors point.
-    pub fn new(address: &Address, url: &Value, dialect: SqlDialect) -> Checked<UrlParameters> {
+    pub(crate) fn new(address: &Address, url: &Value, dialect: SqlDialect) -> Checked<UrlParameters> {
         let mut parameters = UrlParameters::default();
         for (name, value) in address.url.query_pairs() {
             if parameters.apply(&normalize(&name), &value, url, dialect).is_none() {

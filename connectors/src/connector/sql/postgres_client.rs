@@ -42,7 +42,7 @@ struct PostgresConnection {
 }
 
 /// Logs in, over TLS unless `tls` is `Off`. The caller decides whether to fall back to plain TCP.
-pub fn connect(endpoint: &SqlEndpoint, tls: TlsMode) -> Attempt<Box<dyn Connection>> {
+pub(crate) fn connect(endpoint: &SqlEndpoint, tls: TlsMode) -> Attempt<Box<dyn Connection>> {
     let uses_tls = tls != TlsMode::Off;
     let address = &endpoint.address;
     let timeout = endpoint.timeout;

@@ -14,18 +14,18 @@ use crate::net::{Attempt, Failure};
 
 /// The collations, MariaDB's and then MySQL's, under which strings are equal only if their bytes are. Plain
 /// `utf8mb4_bin` will not do, since it ignores trailing spaces.
-pub const EXACT_COLLATIONS: [&str; 2] = ["utf8mb4_nopad_bin", "utf8mb4_0900_bin"];
+pub(crate) const EXACT_COLLATIONS: [&str; 2] = ["utf8mb4_nopad_bin", "utf8mb4_0900_bin"];
 
 /// The value of `table:`, split at its first dot.
 #[derive(Clone)]
-pub struct TableName {
+pub(crate) struct TableName {
     /// The schema in PostgreSQL, or the database in MySQL. `None` stands for the connection's default.
     pub schema: Option<String>,
     pub name: String,
 }
 
 impl TableName {
-    pub fn new(value: &Value) -> Checked<TableName> {
+    pub(crate) fn new(value: &Value) -> Checked<TableName> {
         let text = value.text()?;
         let (schema, name) = text.split_once('.').map_or((None, text), |(schema, name)| (Some(schema), name));
         if name.is_empty() || schema == Some("") || text.contains('\0') {
@@ -34,13 +34,13 @@ impl TableName {
         Ok(TableName { schema: schema.map(str::to_string), name: name.to_string() })
     }
 
-    pub fn quoted(&self, dialect: SqlDialect) -> String {
+    pub(crate) fn quoted(&self, dialect: SqlDialect) -> String {
         let schema = self.schema.as_ref().map(|schema| dialect.quote_name(schema) + ".");
         schema.unwrap_or_default() + dialect.quote_name(&self.name).as_str()
     }
 
     /// The `WHERE` condition that selects this table's rows in the views of MySQL's `information_schema`.
-    pub fn mysql_condition(&self) -> String {
+    pub(crate) fn mysql_condition(&self) -> String {
         let schema = self.schema.as_ref().map_or("DATABASE()".into(), |schema| SqlDialect::MySql.literal(schema));
         format!("table_schema = {schema} AND table_name = {}", SqlDialect::MySql.literal(&self.name))
     }
@@ -57,7 +57,7 @@ impl fmt::Display for TableName {
 
 /// A group of column types that weir reads and writes in the same way.
 #[derive(Clone, Copy, PartialEq)]
-pub enum TypeClass {
+pub(crate) enum TypeClass {
     Bool,
     /// MySQL's `BIT`.
     Bits,
@@ -103,7 +103,7 @@ impl TypeClass {
 
 /// One column of a table on the server.
 #[derive(Clone)]
-pub struct TableColumn {
+pub(crate) struct TableColumn {
     pub name: String,
     pub class: TypeClass,
     /// The server's name for the type, without its size. For a PostgreSQL domain, this is the name of the base type.
@@ -124,20 +124,20 @@ pub struct TableColumn {
 
 impl TableColumn {
     /// Whether strings that differ, such as "a" and "A", may be equal in this column.
-    pub fn compares_loosely(&self) -> bool {
+    pub(crate) fn compares_loosely(&self) -> bool {
         !self.collation.is_empty() && !EXACT_COLLATIONS.contains(&self.collation.as_str())
     }
 }
 
 /// A unique index other than the primary key.
-pub struct UniqueIndex {
+pub(crate) struct UniqueIndex {
     pub name: String,
     /// The indexed columns. One of which only a prefix is indexed is listed as `column(length)`.
     pub columns: Vec<String>,
 }
 
 /// What the server's catalog says about a table.
-pub struct TableDefinition {
+pub(crate) struct TableDefinition {
     pub columns: Vec<TableColumn>,
     /// The names of the primary key's columns, in order. It is empty if the table has no primary key.
     pub primary_key: Vec<String>,
@@ -149,7 +149,7 @@ pub struct TableDefinition {
 
 impl TableDefinition {
     /// Reads the definition of the table `name`. Returns `None` if there is no such table.
-    pub fn describe(
+    pub(crate) fn describe(
         connection: &mut dyn Connection,
         dialect: SqlDialect,
         name: &TableName,
@@ -194,7 +194,7 @@ impl TableDefinition {
     }
 
     /// Finds a column by the same rule as in a file's header: by its exact name, or else ignoring case.
-    pub fn column(&self, wanted: &str) -> Attempt<&TableColumn> {
+    pub(crate) fn column(&self, wanted: &str) -> Attempt<&TableColumn> {
         let names: Vec<&str> = self.columns.iter().map(|column| column.name.as_str()).collect();
         find_name(wanted, names.iter().copied()).map(|index| &self.columns[index]).ok_or_else(|| {
             let unreadable = missing_column(wanted, &names);

@@ -33,7 +33,7 @@ const IDLE_WAIT: Duration = Duration::from_millis(100);
 /// Whether a source has opened standard input. Only one may, in the life of the process.
 static TAKEN: AtomicBool = AtomicBool::new(false);
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: "stdin",
     title: "stdin",
     location: DataLocation::StandardStream,

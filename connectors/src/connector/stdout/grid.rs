@@ -10,14 +10,14 @@ use crate::format::printable;
 const MAX_WIDTH: usize = 60;
 
 /// The name, alignment and width of each column.
-pub struct TextGrid {
+pub(crate) struct TextGrid {
     names: Vec<String>,
     alignments: Vec<Alignment>,
     widths: Vec<usize>,
 }
 
 impl TextGrid {
-    pub fn new(columns: &[Column]) -> TextGrid {
+    pub(crate) fn new(columns: &[Column]) -> TextGrid {
         let names: Vec<_> = columns.iter().map(|column| printable(&column.name)).collect();
         let alignment = |column: &Column| if column.ty.is_number() { Alignment::Right } else { Alignment::Left };
         let widths = names.iter().map(|name| measure_text_width(name)).collect();
@@ -25,7 +25,7 @@ impl TextGrid {
     }
 
     /// Makes room for a row, and says whether that moved any column.
-    pub fn fit(&mut self, row: &[String]) -> bool {
+    pub(crate) fn fit(&mut self, row: &[String]) -> bool {
         let mut widened = false;
         for (width, cell) in self.widths.iter_mut().zip(row) {
             let needed = measure_text_width(cell).min(MAX_WIDTH);
@@ -36,12 +36,12 @@ impl TextGrid {
     }
 
     /// The line of names, and the rule below it.
-    pub fn heading(&self) -> Vec<String> {
+    pub(crate) fn heading(&self) -> Vec<String> {
         let batch_options: Vec<_> = self.widths.iter().map(|width| "─".repeat(*width)).collect();
         vec![self.line(&self.names), self.line(&batch_options)]
     }
 
-    pub fn line(&self, row: &[String]) -> String {
+    pub(crate) fn line(&self, row: &[String]) -> String {
         let layout = self.widths.iter().zip(&self.alignments);
         let cells = row.iter().zip(layout).map(|(cell, (width, alignment))| pad_str(cell, *width, *alignment, None));
         cells.collect::<Vec<_>>().join("  ").trim_end().to_string()
@@ -49,6 +49,6 @@ impl TextGrid {
 }
 
 /// A row's cells as text that is safe to print on a terminal.
-pub fn shown_row(cells: &[Cells], row: usize) -> Vec<String> {
+pub(crate) fn shown_row(cells: &[Cells], row: usize) -> Vec<String> {
     cells.iter().map(|column| printable(&column.shown(row))).collect()
 }

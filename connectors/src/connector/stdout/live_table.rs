@@ -39,7 +39,7 @@ impl KeyCell {
 }
 
 /// The sink for a table's changes on a terminal.
-pub struct LiveTable {
+pub(crate) struct LiveTable {
     /// The id of this table's panel on the screen.
     panel: usize,
     grid: TextGrid,
@@ -55,7 +55,7 @@ pub struct LiveTable {
 }
 
 impl LiveTable {
-    pub fn new(columns: &[Column], key: &[usize]) -> LiveTable {
+    pub(crate) fn new(columns: &[Column], key: &[usize]) -> LiveTable {
         LiveTable {
             panel: NEXT_PANEL.fetch_add(1, Ordering::Relaxed),
             grid: TextGrid::new(columns),

@@ -24,7 +24,7 @@ use scrolling_table::ScrollingTable;
 
 const NAME: &str = "stdout";
 
-pub const CONNECTORS: &[Connector] = &[Connector {
+pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     name: NAME,
     title: NAME,
     location: DataLocation::StandardStream,

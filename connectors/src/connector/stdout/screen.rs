@@ -17,24 +17,24 @@ const ERASE_DOWN: &str = "\r\x1b[J";
 /// The lines of each table that still changes, by the id of its panel.
 static PANELS: Mutex<BTreeMap<usize, Vec<String>>> = Mutex::new(BTreeMap::new());
 
-pub fn height() -> usize {
+pub(crate) fn height() -> usize {
     let (height, _) = Term::stdout().size();
     height.into()
 }
 
 /// Prints lines that stay, above the panels.
-pub fn print(lines: &[String]) -> Result<()> {
+pub(crate) fn print(lines: &[String]) -> Result<()> {
     draw(lines, |_| {})
 }
 
-pub fn show_panel(panel: usize, lines: Vec<String>) -> Result<()> {
+pub(crate) fn show_panel(panel: usize, lines: Vec<String>) -> Result<()> {
     draw(&[], |panels| {
         panels.insert(panel, lines);
     })
 }
 
 /// Removes a panel, and prints `lines` for good in its place.
-pub fn close_panel(panel: usize, lines: &[String]) -> Result<()> {
+pub(crate) fn close_panel(panel: usize, lines: &[String]) -> Result<()> {
     draw(lines, |panels| {
         panels.remove(&panel);
     })

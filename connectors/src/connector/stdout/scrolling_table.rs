@@ -10,7 +10,7 @@ use crate::output::SinkColumns;
 /// Up to this many rows are measured before they are printed.
 const PAGE_ROWS: usize = 10_000;
 
-pub struct ScrollingTable {
+pub(crate) struct ScrollingTable {
     sink_columns: SinkColumns,
     grid: TextGrid,
     /// The rows that have been measured and not yet printed.

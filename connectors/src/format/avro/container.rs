@@ -51,7 +51,7 @@ impl Codec {
 }
 
 /// What the header of a file says about all of its blocks.
-pub struct ContainerHeader {
+pub(crate) struct ContainerHeader {
     /// The schema of all the file's datums, as JSON.
     pub(super) schema: String,
     codec: Codec,
@@ -60,7 +60,7 @@ pub struct ContainerHeader {
 
 impl ContainerHeader {
     /// Reads the header that `input` starts with, and leaves `input` at the first block.
-    pub fn read(input: &mut impl Read) -> DecodeResult<ContainerHeader> {
+    pub(crate) fn read(input: &mut impl Read) -> DecodeResult<ContainerHeader> {
         if read_array(input) != Ok(MAGIC) {
             return Err("it does not start as an object container file does".into());
         }
@@ -90,7 +90,7 @@ impl ContainerHeader {
     }
 
     /// Reads the block that `input` starts with.
-    pub fn read_block(&self, input: &mut impl Read) -> DecodeResult<CompressedBlock> {
+    pub(crate) fn read_block(&self, input: &mut impl Read) -> DecodeResult<CompressedBlock> {
         let count = usize::try_from(read_long(input)?).map_err(|_| "its count of rows is negative")?;
         let stored = read_bytes(input, MAX_BLOCK_BYTES)?;
         if read_array(input)? != self.sync {
@@ -101,7 +101,7 @@ impl ContainerHeader {
 }
 
 /// One data block, still compressed.
-pub struct CompressedBlock {
+pub(crate) struct CompressedBlock {
     /// How many datums the block claims to hold. This is checked only when it is unpacked.
     pub count: usize,
     stored: Vec<u8>,
@@ -109,7 +109,7 @@ pub struct CompressedBlock {
 }
 
 impl CompressedBlock {
-    pub fn compressed_bytes(&self) -> usize {
+    pub(crate) fn compressed_bytes(&self) -> usize {
         self.stored.len()
     }
 
@@ -195,7 +195,7 @@ pub(super) struct BlockFramer {
 
 impl BlockFramer {
     /// The sync marker is a hash of the schema and not random, so that a later run can append blocks to the same file.
-    pub fn new(schema: &str) -> BlockFramer {
+    pub(crate) fn new(schema: &str) -> BlockFramer {
         let sync = xxh3_128(schema.as_bytes()).to_le_bytes();
         let mut header = MAGIC.to_vec();
         // The metadata map is one block of two entries, and then the empty block that ends it.
@@ -209,7 +209,7 @@ impl BlockFramer {
     }
 
     /// Appends one block. `data` holds `count` encoded datums.
-    pub fn write_block(&self, count: usize, data: &[u8], out: &mut Vec<u8>) {
+    pub(crate) fn write_block(&self, count: usize, data: &[u8], out: &mut Vec<u8>) {
         let mut encoder = DeflateEncoder::new(Vec::new(), flate2::Compression::new(2));
         let compressed = encoder.write_all(data).and_then(|()| encoder.finish());
         put_count(count, out);

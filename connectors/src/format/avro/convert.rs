@@ -22,7 +22,7 @@ use crate::format::java_decimal::{self, write_scaled};
 ///
 /// `declared` is the field that the array will be read as. Members of a record that it does not name are dropped, so
 /// their values cannot fail. With None, every member is kept.
-pub fn to_language_type(
+pub(crate) fn to_language_type(
     array: &ArrayRef,
     stored: &Field,
     declared: Option<&DeclaredField>,

@@ -39,7 +39,7 @@ enum TypeEncoding {
 }
 
 /// The encoding of one Avro type, with estimates of the memory that its values take once decoded.
-pub struct DatumLayout {
+pub(crate) struct DatumLayout {
     encoding: TypeEncoding,
     /// How many types it is made of, itself included.
     type_count: usize,
@@ -55,12 +55,12 @@ pub struct DatumLayout {
 
 impl DatumLayout {
     /// `schema` has been [normalized](super::normalize), so it has no namespaces and refers to nothing outside it.
-    pub fn of(schema: &Json) -> DecodeResult<Arc<DatumLayout>> {
+    pub(crate) fn of(schema: &Json) -> DecodeResult<Arc<DatumLayout>> {
         layout_of(schema, &mut HashMap::new())
     }
 
     /// Fails if `datums` would take too much memory when they are decoded together.
-    pub fn check_decoded_size<'a>(&self, datums: impl Iterator<Item = &'a [u8]> + Clone) -> DecodeResult<()> {
+    pub(crate) fn check_decoded_size<'a>(&self, datums: impl Iterator<Item = &'a [u8]> + Clone) -> DecodeResult<()> {
         let upper_bound = |datum: &[u8]| self.base_bytes.saturating_add(datum.len().saturating_mul(self.max_expansion));
         // Ordinary datums pass by their lengths alone, and so need no scan.
         if datums.clone().map(upper_bound).fold(0, usize::saturating_add) <= MAX_DECODED_BYTES {
@@ -78,7 +78,7 @@ impl DatumLayout {
     }
 
     /// Finds where each of the `count` datums in a file's `block` ends. Returns None unless they fill it exactly.
-    pub fn datum_ends(&self, block: &[u8], count: usize) -> Option<Vec<u32>> {
+    pub(crate) fn datum_ends(&self, block: &[u8], count: usize) -> Option<Vec<u32>> {
         if count > block.len() + MAX_EMPTY_DATUMS {
             return None;
         }

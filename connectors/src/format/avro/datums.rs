@@ -16,7 +16,7 @@ use crate::format::message::{MessageRows, PayloadColumns, key};
 use crate::format::{DecodeResult, DecodedRows, MalformedRow, SourceSchema, conform_column};
 
 /// An encoded datum, with the index that locates it.
-pub struct IndexedDatum<'a> {
+pub(crate) struct IndexedDatum<'a> {
     /// The index of its message in a batch, or of its row in a file's block.
     pub index: u32,
     pub bytes: &'a [u8],
@@ -24,7 +24,7 @@ pub struct IndexedDatum<'a> {
 
 /// The part of a message that a datum comes from, which decides the columns that are read from it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum MessagePart {
+pub(crate) enum MessagePart {
     /// The key gives every key column, or `only` the field at that index.
     Key { only: Option<usize> },
     /// The value gives every used column. The datums of a file are read as values.
@@ -32,7 +32,7 @@ pub enum MessagePart {
 }
 
 /// Reads datums of any writer's schema into one source's declared columns.
-pub struct DatumReader {
+pub(crate) struct DatumReader {
     pub payload_columns: PayloadColumns,
     /// The declared columns, with those that are read from a value marked as used.
     value_columns: SourceSchema,
@@ -41,7 +41,7 @@ pub struct DatumReader {
 }
 
 impl DatumReader {
-    pub fn new(payload_columns: &PayloadColumns) -> DatumReader {
+    pub(crate) fn new(payload_columns: &PayloadColumns) -> DatumReader {
         let schema = |used: &[bool]| SourceSchema {
             fields: payload_columns.fields.clone(),
             used: used.to_vec(),
@@ -56,7 +56,7 @@ impl DatumReader {
 
     /// Adds to `groups` the rows of `datums`, in which each datum appears once, as a row or as malformed. `schema_name`
     /// is what a reject's message calls the schema.
-    pub fn read(
+    pub(crate) fn read(
         &self,
         schema_name: &str,
         schema: &WriterSchema,
@@ -181,7 +181,7 @@ fn schema_mismatch(schema_name: &str, why: &str) -> String {
 }
 
 /// A group in which all of `datums` are malformed for the same reason.
-pub fn reject_all(datums: &[IndexedDatum], why: &str) -> MessageRows {
+pub(crate) fn reject_all(datums: &[IndexedDatum], why: &str) -> MessageRows {
     MessageRows::all_malformed(
         datums.iter().map(|datum| MalformedRow { locator: datum.index, reason: why.to_string() }).collect(),
     )

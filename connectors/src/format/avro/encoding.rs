@@ -6,10 +6,10 @@
 use super::DecodeResult;
 
 /// The most bytes that an encoded `long` can have.
-pub const MAX_LONG_BYTES: usize = 10;
+pub(crate) const MAX_LONG_BYTES: usize = 10;
 
 /// Reads the `long` that `bytes` start with, and advances them past it.
-pub fn take_long(bytes: &mut &[u8]) -> DecodeResult<i64> {
+pub(crate) fn take_long(bytes: &mut &[u8]) -> DecodeResult<i64> {
     let last = bytes.iter().take(MAX_LONG_BYTES).position(|byte| *byte < 0x80).ok_or("a number has no end")?;
     let (digits, rest) = bytes.split_at(last + 1);
     *bytes = rest;
@@ -18,7 +18,7 @@ pub fn take_long(bytes: &mut &[u8]) -> DecodeResult<i64> {
 }
 
 /// Appends a length or a count as a `long`.
-pub fn put_count(count: usize, out: &mut Vec<u8>) {
+pub(crate) fn put_count(count: usize, out: &mut Vec<u8>) {
     let mut rest = count * 2;
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);
@@ -28,7 +28,7 @@ pub fn put_count(count: usize, out: &mut Vec<u8>) {
 }
 
 /// Appends a value of the type `bytes` or `string`: its length, and then its content.
-pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     put_count(bytes.len(), out);
     out.extend_from_slice(bytes);
 }

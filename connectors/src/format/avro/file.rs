@@ -30,7 +30,7 @@ const FULL_BLOCK_ROWS: usize = 1 << 14;
 const MESSAGE_PREFIX_BYTES: usize = 5;
 
 /// The error for a file that is damaged, or is not Avro.
-pub fn unreadable_file(file_name: &str, cause: impl Display) -> Error {
+pub(crate) fn unreadable_file(file_name: &str, cause: impl Display) -> Error {
     Error::outside(format!("cannot read {file_name} as Avro: {cause}"), "check its format, and that it is whole")
 }
 
@@ -40,7 +40,7 @@ fn unusable_schema(why: String) -> String {
 
 /// Reads the columns from the header of a file, for a source that declares none. A union of records gives the
 /// fields of all of them.
-pub fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
+pub(crate) fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
     let schema = ContainerHeader::read(input)
         .and_then(|header| WriterSchema::of_file(&header.schema, &[]).map_err(unusable_schema))
         .map_err(|cause| unreadable_file(file_name, cause))?;
@@ -66,7 +66,7 @@ fn nearest_type(stored: &DataType) -> Type {
 }
 
 /// The datums of one block, decompressed, with the boundaries between them.
-pub struct UnpackedBlock {
+pub(crate) struct UnpackedBlock {
     bytes: Vec<u8>,
     /// The offset in `bytes` at which each datum ends.
     ends: Vec<u32>,
@@ -74,7 +74,7 @@ pub struct UnpackedBlock {
 
 impl UnpackedBlock {
     /// The memory that the block holds, in bytes.
-    pub fn memory_bytes(&self) -> usize {
+    pub(crate) fn memory_bytes(&self) -> usize {
         self.bytes.len() + size_of_val(self.ends.as_slice())
     }
 
@@ -85,13 +85,13 @@ impl UnpackedBlock {
 }
 
 /// Decodes the blocks of one file, on any thread.
-pub struct BlockDecoder {
+pub(crate) struct BlockDecoder {
     schema: FileSchema,
     datums: DatumReader,
 }
 
 impl BlockDecoder {
-    pub fn new(header: &ContainerHeader, declared: &SourceSchema) -> DecodeResult<BlockDecoder> {
+    pub(crate) fn new(header: &ContainerHeader, declared: &SourceSchema) -> DecodeResult<BlockDecoder> {
         let schema = WriterSchema::of_file(&header.schema, &declared.fields).map_err(unusable_schema)?;
         let mut payload_columns = PayloadColumns::default();
         for (field, used) in declared.fields.iter().zip(&declared.used) {
@@ -101,7 +101,7 @@ impl BlockDecoder {
     }
 
     /// The names of the file's columns. One that a declared column finds by an alias is listed under that name.
-    pub fn column_names(&self) -> Vec<&str> {
+    pub(crate) fn column_names(&self) -> Vec<&str> {
         let declared = &self.datums.payload_columns.fields;
         let mut names = Vec::new();
         for record in self.schema.writer.records() {
@@ -127,7 +127,7 @@ impl BlockDecoder {
     }
 
     /// Decompresses a block, and finds where its datums end. The error says how the block is damaged.
-    pub fn unpack(&self, block: CompressedBlock) -> DecodeResult<UnpackedBlock> {
+    pub(crate) fn unpack(&self, block: CompressedBlock) -> DecodeResult<UnpackedBlock> {
         let count = block.count;
         let bytes = catch_panic(|| block.decompress())??;
         let ends = self.schema.layout.datum_ends(&bytes, count);
@@ -136,7 +136,7 @@ impl BlockDecoder {
     }
 
     /// Each datum gives one row or one malformed entry, whose locator is its index in the block.
-    pub fn decode(&self, block: &UnpackedBlock) -> Result<DecodedRows> {
+    pub(crate) fn decode(&self, block: &UnpackedBlock) -> Result<DecodedRows> {
         let datum_at = |index: usize| IndexedDatum { index: index as u32, bytes: block.datum(index) };
         let datums = (0..block.ends.len()).map(datum_at).collect();
         let mut groups = Vec::new();
@@ -145,7 +145,7 @@ impl BlockDecoder {
     }
 
     /// One datum as JSON, to show in a reject. A field that cannot be decoded is left out.
-    pub fn datum_as_json(&self, block: &UnpackedBlock, index: usize) -> String {
+    pub(crate) fn datum_as_json(&self, block: &UnpackedBlock, index: usize) -> String {
         catch_panic(|| self.as_json(block.datum(index))).ok().flatten().unwrap_or_default()
     }
 
@@ -169,23 +169,23 @@ impl BlockDecoder {
 }
 
 /// Writes a file's header, and rows as whole blocks. The schema is the one that the same columns have in a message.
-pub struct ContainerWriter {
+pub(crate) struct ContainerWriter {
     record: RecordWriter,
     framer: BlockFramer,
 }
 
 impl ContainerWriter {
-    pub fn new(columns: &[Column]) -> Result<ContainerWriter> {
+    pub(crate) fn new(columns: &[Column]) -> Result<ContainerWriter> {
         let record = RecordWriter::new(VALUE_RECORD, columns, (0..columns.len()).collect())?;
         Ok(ContainerWriter { framer: BlockFramer::new(&record.schema_text), record })
     }
 
-    pub fn header(&self) -> &[u8] {
+    pub(crate) fn header(&self) -> &[u8] {
         &self.framer.header
     }
 
     /// Appends `rows` as complete blocks, and holds nothing back for the next call.
-    pub fn write(&self, rows: &Rows, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, rows: &Rows, out: &mut Vec<u8>) {
         let messages = self.record.encode_messages(rows);
         let offsets = messages.offsets();
         let mut data = Vec::new();

@@ -21,7 +21,7 @@ use crate::net::http::HttpEndpoint;
 const NOT_FRAMED: &str = "the message is not Avro from a schema registry, which starts with a zero byte and an id";
 
 /// Reads the keys and values of Avro messages for one source.
-pub struct AvroReader {
+pub(crate) struct AvroReader {
     /// It is None only in tests, which add the schemas themselves.
     registry: Option<SchemaRegistry>,
     datums: DatumReader,
@@ -32,7 +32,11 @@ pub struct AvroReader {
 }
 
 impl AvroReader {
-    pub fn open(registry: HttpEndpoint, payload_columns: &PayloadColumns, host: &Arc<dyn Host>) -> Result<AvroReader> {
+    pub(crate) fn open(
+        registry: HttpEndpoint,
+        payload_columns: &PayloadColumns,
+        host: &Arc<dyn Host>,
+    ) -> Result<AvroReader> {
         Ok(AvroReader {
             registry: Some(SchemaRegistry::connect(registry, host)?),
             ..AvroReader::offline(payload_columns)

@@ -29,8 +29,8 @@ mod tests;
 mod write;
 
 use crate::format::DecodeResult;
-pub use container::{CompressedBlock, ContainerHeader};
-pub use file::{BlockDecoder, ContainerWriter, UnpackedBlock, stored_fields, unreadable_file};
-pub use messages::AvroReader;
-pub use registry::SchemaRegistry;
-pub use write::{RecordWriter, VALUE_RECORD, check_field_names};
+pub(crate) use container::{CompressedBlock, ContainerHeader};
+pub(crate) use file::{BlockDecoder, ContainerWriter, UnpackedBlock, stored_fields, unreadable_file};
+pub(crate) use messages::AvroReader;
+pub(crate) use registry::SchemaRegistry;
+pub(crate) use write::{RecordWriter, VALUE_RECORD, check_field_names};

@@ -12,10 +12,10 @@ use serde_json::{Value as Json, json};
 use super::DecodeResult;
 
 /// How many levels a schema may have once its references are filled in.
-pub const MAX_SCHEMA_DEPTH: usize = 100;
+pub(crate) const MAX_SCHEMA_DEPTH: usize = 100;
 /// The attribute that marks bytes as the unscaled value of a decimal, and holds its scale. `arrow-avro` passes it on in
 /// the metadata of the Arrow field.
-pub const RAW_DECIMAL_SCALE: &str = "weir.scale";
+pub(crate) const RAW_DECIMAL_SCALE: &str = "weir.scale";
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 /// The size of the `fixed` that the logical type `duration` annotates.
@@ -24,12 +24,12 @@ const DURATION_BYTES: u64 = 12;
 const MAX_DECIMAL_BYTES: u64 = 32;
 
 /// The message for a schema that exceeds [`MAX_SCHEMA_DEPTH`].
-pub fn too_deep() -> String {
+pub(crate) fn too_deep() -> String {
     format!("it is nested more than {MAX_SCHEMA_DEPTH} levels deep")
 }
 
 /// A schema that another refers to in a registry.
-pub struct ReferencedSchema<'a> {
+pub(crate) struct ReferencedSchema<'a> {
     /// The name of the reference. It is free text, and need not be the name of the type that the schema defines.
     pub name: &'a str,
     pub schema: Json,
@@ -43,13 +43,13 @@ struct TypeDefinition<'a> {
 
 /// The named types of a schema and of all that it refers to, by their full names.
 #[derive(Default)]
-pub struct NamedTypes<'a> {
+pub(crate) struct NamedTypes<'a> {
     by_name: HashMap<String, TypeDefinition<'a>>,
 }
 
 impl<'a> NamedTypes<'a> {
     /// A type can also be found by the name of its reference, unless some type has that as its own name.
-    pub fn new(root: &'a Json, references: &'a [ReferencedSchema]) -> NamedTypes<'a> {
+    pub(crate) fn new(root: &'a Json, references: &'a [ReferencedSchema]) -> NamedTypes<'a> {
         let mut types = NamedTypes::default();
         types.collect(root, "");
         for reference in references {
@@ -86,7 +86,7 @@ impl<'a> NamedTypes<'a> {
     }
 
     /// Normalizes a whole schema, or one branch of a schema that is a union.
-    pub fn normalize(&self, schema: &Json) -> DecodeResult<Json> {
+    pub(crate) fn normalize(&self, schema: &Json) -> DecodeResult<Json> {
         Normalizer { named_types: self, new_names: HashMap::new() }.normalize(schema, "", 0)
     }
 }

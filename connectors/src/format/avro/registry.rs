@@ -59,33 +59,33 @@ struct RegisterResponse {
 }
 
 /// The JSON text of a schema, and of all the schemas that it refers to.
-pub struct SchemaText {
+pub(crate) struct SchemaText {
     pub schema: String,
     /// Direct references come first, then their references, and so on.
     pub references: Vec<ReferenceText>,
 }
 
 impl SchemaText {
-    pub fn without_references(schema: &str) -> SchemaText {
+    pub(crate) fn without_references(schema: &str) -> SchemaText {
         SchemaText { schema: schema.to_string(), references: Vec::new() }
     }
 }
 
 /// The JSON text of a schema that another refers to, with the name of that reference.
-pub struct ReferenceText {
+pub(crate) struct ReferenceText {
     pub name: String,
     pub schema: String,
 }
 
 /// A connection to one schema registry.
-pub struct SchemaRegistry {
+pub(crate) struct SchemaRegistry {
     client: HttpClient,
     retrier: Retrier,
 }
 
 impl SchemaRegistry {
     /// Makes one request, so that a wrong address or login fails at the start, and not at the first message.
-    pub fn connect(endpoint: HttpEndpoint, host: &Arc<dyn Host>) -> Result<SchemaRegistry> {
+    pub(crate) fn connect(endpoint: HttpEndpoint, host: &Arc<dyn Host>) -> Result<SchemaRegistry> {
         let retrier = endpoint.retrier("the schema registry", host);
         let client = HttpClient::new(HttpEndpoint { max_reply_bytes: MAX_RESPONSE_BYTES, ..endpoint })
             .map_err(|failure| retrier.error(failure))?;
@@ -100,7 +100,7 @@ impl SchemaRegistry {
 
     /// Fetches a schema with all its references. The outer error means that the registry failed. The inner error says
     /// why the messages with this id cannot be read, and rejects only those.
-    pub fn schema(&self, id: u32) -> Result<DecodeResult<SchemaText>> {
+    pub(crate) fn schema(&self, id: u32) -> Result<DecodeResult<SchemaText>> {
         let Some(response) = self.get_schema(&["schemas", "ids", &id.to_string()], &[])? else {
             return Ok(Err("the registry does not have it".into()));
         };
@@ -139,7 +139,7 @@ impl SchemaRegistry {
     }
 
     /// Registers `schema` under `subject`, and returns its id. A retry is harmless, since it returns the same id.
-    pub fn register(&self, subject: &str, schema: &str) -> Result<u32> {
+    pub(crate) fn register(&self, subject: &str, schema: &str) -> Result<u32> {
         let client = &self.client;
         let body = json!({ "schema": schema }).to_string();
         self.retrier.retry(|| {

@@ -25,7 +25,7 @@ use crate::format::find_name;
 const WRAPPER_FIELD: &str = "value";
 
 /// The schema that some datums were written with.
-pub enum WriterSchema {
+pub(crate) enum WriterSchema {
     Single(RecordSchema),
     /// A union with records among its branches, as a topic with several kinds of event has. Each branch is at its
     /// index in the union, and None stands for the branch `null`.
@@ -35,7 +35,7 @@ pub enum WriterSchema {
 impl WriterSchema {
     /// `declared` are the source's columns. They decide whether a union is split: it is kept whole if the only column
     /// is `value`, and no branch has a field of that name.
-    pub fn new(text: &SchemaText, declared: &[Field]) -> DecodeResult<WriterSchema> {
+    pub(crate) fn new(text: &SchemaText, declared: &[Field]) -> DecodeResult<WriterSchema> {
         let root = parse(&text.schema)?;
         let mut references = Vec::new();
         for reference in &text.references {
@@ -63,7 +63,7 @@ impl WriterSchema {
     }
 
     /// Prepares the schema in a file's header. In a file, even a schema of plain `bytes` has the standard encoding.
-    pub fn of_file(text: &str, declared: &[Field]) -> DecodeResult<FileSchema> {
+    pub(crate) fn of_file(text: &str, declared: &[Field]) -> DecodeResult<FileSchema> {
         let mut writer = WriterSchema::new(&SchemaText::without_references(text), declared)?;
         if let WriterSchema::Single(record) = &mut writer {
             record.omits_length = false;
@@ -74,7 +74,7 @@ impl WriterSchema {
     }
 
     /// Every record that a datum may be.
-    pub fn records(&self) -> Vec<&RecordSchema> {
+    pub(crate) fn records(&self) -> Vec<&RecordSchema> {
         match self {
             WriterSchema::Single(record) => vec![record],
             WriterSchema::Union(branches) => branches.iter().flatten().collect(),
@@ -83,7 +83,7 @@ impl WriterSchema {
 
     /// Takes the index of its union branch off the start of a datum. A single record counts as branch 0.
     #[inline]
-    pub fn split_branch<'a>(&self, mut datum: &'a [u8]) -> DecodeResult<BranchValue<'a>> {
+    pub(crate) fn split_branch<'a>(&self, mut datum: &'a [u8]) -> DecodeResult<BranchValue<'a>> {
         let branch = match self {
             WriterSchema::Single(_) => 0,
             WriterSchema::Union(_) => usize::try_from(take_long(&mut datum)?).unwrap_or(usize::MAX),
@@ -92,7 +92,7 @@ impl WriterSchema {
     }
 
     /// The record of a union branch. Fails if there is no such branch, or if it is `null`.
-    pub fn record(&self, branch: usize) -> DecodeResult<&RecordSchema> {
+    pub(crate) fn record(&self, branch: usize) -> DecodeResult<&RecordSchema> {
         match self {
             WriterSchema::Single(record) => Ok(record),
             WriterSchema::Union(branches) => {
@@ -104,14 +104,14 @@ impl WriterSchema {
 }
 
 /// The schema of an object container file.
-pub struct FileSchema {
+pub(crate) struct FileSchema {
     pub writer: WriterSchema,
     /// The layout of a whole datum, by which the datums in a block are told apart.
     pub layout: Arc<DatumLayout>,
 }
 
 /// A datum, split into the index of its union branch and the value that follows.
-pub struct BranchValue<'a> {
+pub(crate) struct BranchValue<'a> {
     pub branch: usize,
     pub bytes: &'a [u8],
 }
@@ -123,7 +123,7 @@ struct FieldName {
 }
 
 /// A record's schema, with which datums are decoded into one Arrow column for each field.
-pub struct RecordSchema {
+pub(crate) struct RecordSchema {
     /// The normalized schema, as JSON.
     text: String,
     layout: Arc<DatumLayout>,
@@ -162,13 +162,13 @@ impl RecordSchema {
     }
 
     /// The index of the field that has the name or alias `column`. Names match as in [`find_name`].
-    pub fn field_index(&self, column: &str) -> Option<usize> {
+    pub(crate) fn field_index(&self, column: &str) -> Option<usize> {
         let found = find_name(column, self.names.iter().map(|known| known.name.as_str()))?;
         Some(self.names[found].field_index)
     }
 
     /// A JSON object with a member for each name and alias of a field. Nested records show their fields' names too.
-    pub fn names_as_json(&self) -> Json {
+    pub(crate) fn names_as_json(&self) -> Json {
         let member = |known: &FieldName| {
             let column = self.columns.field(known.field_index);
             (known.name.clone(), nested_names(column.data_type()))
@@ -177,7 +177,10 @@ impl RecordSchema {
     }
 
     /// Decodes one row from each datum. Fails if any of them is bad, or if they are too large together.
-    pub fn decode<'a>(&self, datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone) -> DecodeResult<RecordBatch> {
+    pub(crate) fn decode<'a>(
+        &self,
+        datums: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+    ) -> DecodeResult<RecordBatch> {
         if self.omits_length {
             let datums: Vec<Vec<u8>> = datums.map(with_length).collect();
             return self.decode_standard(datums.iter().map(Vec::as_slice));

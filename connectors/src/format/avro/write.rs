@@ -18,10 +18,10 @@ use weir_planner::{Column, Options, Type};
 use crate::descriptor::Checked;
 
 /// The full name of the record that holds a whole row.
-pub const VALUE_RECORD: &str = "weir.Value";
+pub(crate) const VALUE_RECORD: &str = "weir.Value";
 
 /// Refuses a sink that has a column, at any depth, whose name Avro does not allow.
-pub fn check_field_names(options: &Options, columns: &[Column]) -> Checked<()> {
+pub(crate) fn check_field_names(options: &Options, columns: &[Column]) -> Checked<()> {
     if let Some(name) = columns.iter().find_map(illegal_name) {
         let hint = "rename it with `select`, to ASCII letters, digits and `_`, with no digit first";
         return Err(options.span.error(format!("Avro cannot have a field called `{name}`"), hint));
@@ -77,7 +77,7 @@ fn nullable_schema(name: &str, ty: &Type) -> Json {
 }
 
 /// Writes some of a sink's columns as an Avro record.
-pub struct RecordWriter {
+pub(crate) struct RecordWriter {
     /// The indexes of the record's columns among the sink's.
     indexes: Vec<usize>,
     /// The Arrow schema of those columns. Its metadata holds the Avro schema, for `arrow-avro` to encode by.
@@ -90,7 +90,7 @@ pub struct RecordWriter {
 
 impl RecordWriter {
     /// `name` is the record's full name, and `sink_columns` are the sink's columns.
-    pub fn new(name: &str, sink_columns: &[Column], indexes: Vec<usize>) -> Result<RecordWriter> {
+    pub(crate) fn new(name: &str, sink_columns: &[Column], indexes: Vec<usize>) -> Result<RecordWriter> {
         let columns: Vec<Column> = indexes.iter().map(|index| sink_columns[*index].clone()).collect();
         let text = record_schema(name, &columns).to_string();
         let schema = Schema::new_with_metadata(Type::arrow_fields(&columns), [(SCHEMA_METADATA_KEY, text.as_str())]);
@@ -119,7 +119,7 @@ impl RecordWriter {
     }
 
     /// Encodes each row as a message in Confluent's wire format.
-    pub fn encode_messages(&self, rows: &Rows) -> EncodedRows {
+    pub(crate) fn encode_messages(&self, rows: &Rows) -> EncodedRows {
         self.encode(&rows.columns, rows.count).expect("rows have the types of their columns, which passed a trial")
     }
 }

@@ -15,7 +15,7 @@ use weir_planner::Field;
 use weir_values::excerpt;
 
 use crate::format::{DecodeResult, find_name};
-pub use values::{ConnectRewriter, DecimalStrings};
+pub(crate) use values::{ConnectRewriter, DecimalStrings};
 
 /// The longest schema that is parsed. A parsed schema can take many times the memory of its text.
 const MAX_SCHEMA_BYTES: usize = 8 << 20;
@@ -23,12 +23,12 @@ const SCHEMA: &[u8] = br#""schema""#;
 const PAYLOAD: &[u8] = br#""payload""#;
 
 /// The members of a JSON object by name, with their values left unparsed.
-pub type JsonMembers<'a> = BTreeMap<String, &'a RawValue>;
+pub(crate) type JsonMembers<'a> = BTreeMap<String, &'a RawValue>;
 
 /// Kafka Connect's wrapper around a key or a value. Both parts are left unparsed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Envelope<'a> {
+pub(crate) struct Envelope<'a> {
     #[serde(borrow)]
     pub schema: &'a RawValue,
     #[serde(borrow)]
@@ -38,7 +38,7 @@ pub struct Envelope<'a> {
 impl<'a> Envelope<'a> {
     /// Whether `json` may be an envelope. This is cheap enough for every message, and is never false for an envelope.
     #[inline]
-    pub fn is_possible(json: &[u8]) -> bool {
+    pub(crate) fn is_possible(json: &[u8]) -> bool {
         let first = first_member(json);
         match first.strip_prefix(SCHEMA) {
             Some(rest) => {
@@ -53,7 +53,7 @@ impl<'a> Envelope<'a> {
     ///
     /// Fails if the JSON is invalid and shows no other member before the error. Read as a row, it could give only
     /// nulls.
-    pub fn read(json: &'a [u8]) -> DecodeResult<Option<Envelope<'a>>> {
+    pub(crate) fn read(json: &'a [u8]) -> DecodeResult<Option<Envelope<'a>>> {
         if !Envelope::is_possible(json) {
             return Ok(None);
         }
@@ -66,7 +66,7 @@ impl<'a> Envelope<'a> {
 
     /// Whether `json` is an envelope whose payload is null, which Kafka Connect may write instead of a tombstone.
     #[inline]
-    pub fn has_null_payload(json: &[u8]) -> bool {
+    pub(crate) fn has_null_payload(json: &[u8]) -> bool {
         // Only a message that ends with a null, or starts with its payload, is worth parsing for this.
         let ends_with_null =
             json.trim_ascii_end().strip_suffix(b"}").is_some_and(|rest| rest.trim_ascii_end().ends_with(b"null"));
@@ -84,7 +84,7 @@ fn first_member(json: &[u8]) -> &[u8] {
 /// What a Kafka Connect schema says of one value.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct ConnectSchema {
+pub(crate) struct ConnectSchema {
     /// The value's name in its record.
     field: Option<String>,
     /// The name of the value's logical type, such as `io.debezium.time.Date`.
@@ -98,7 +98,7 @@ pub struct ConnectSchema {
 }
 
 impl ConnectSchema {
-    pub fn member(&self, name: &str) -> Option<&ConnectSchema> {
+    pub(crate) fn member(&self, name: &str) -> Option<&ConnectSchema> {
         self.fields.iter().find(|member| member.field.as_deref() == Some(name))
     }
 
@@ -110,14 +110,14 @@ impl ConnectSchema {
 
 /// Caches the last schema that was parsed, by its text, since every message repeats its schema.
 #[derive(Default)]
-pub struct ConnectSchemaCache<'a> {
+pub(crate) struct ConnectSchemaCache<'a> {
     text: &'a str,
     parsed: Option<ConnectSchema>,
 }
 
 impl<'a> ConnectSchemaCache<'a> {
     /// Parses `schema`, unless it is the cached one. Returns None if it is missing or null.
-    pub fn read(&mut self, schema: Option<&'a RawValue>) -> DecodeResult<Option<&ConnectSchema>> {
+    pub(crate) fn read(&mut self, schema: Option<&'a RawValue>) -> DecodeResult<Option<&ConnectSchema>> {
         let text = schema.map_or("null", RawValue::get);
         if text.len() > MAX_SCHEMA_BYTES {
             return Err(format!("the envelope's schema is larger than {}MiB", MAX_SCHEMA_BYTES >> 20));
@@ -130,13 +130,13 @@ impl<'a> ConnectSchemaCache<'a> {
 }
 
 /// Finds the member that `field` is read from, and returns its name and value. Names match as in [`find_name`].
-pub fn member<'m, 'a>(members: &'m JsonMembers<'a>, field: &Field) -> Option<(&'m str, &'a RawValue)> {
+pub(crate) fn member<'m, 'a>(members: &'m JsonMembers<'a>, field: &Field) -> Option<(&'m str, &'a RawValue)> {
     let loosely = || members.iter().nth(find_name(&field.name, members.keys().map(String::as_str))?);
     members.get_key_value(&field.name).or_else(loosely).map(|(name, value)| (name.as_str(), *value))
 }
 
 /// Deserializes `json`. `wanted` says what it should be, such as "an object", for the error message.
-pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], wanted: &str) -> DecodeResult<T> {
+pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], wanted: &str) -> DecodeResult<T> {
     serde_json::from_slice(json).map_err(|error| {
         let cause = if error.is_data() { String::new() } else { format!(": {error}") };
         format!("{} is not {wanted} in JSON{cause}", excerpt(&String::from_utf8_lossy(json)))

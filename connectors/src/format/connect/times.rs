@@ -22,7 +22,7 @@ const INFINITE_TEXTS: [[&str; 4]; 2] = [
 
 /// The unit of a count of time since 1970.
 #[derive(Clone, Copy, PartialEq)]
-pub enum EpochUnit {
+pub(crate) enum EpochUnit {
     Millis,
     Micros,
     Nanos,
@@ -30,7 +30,7 @@ pub enum EpochUnit {
 
 /// PostgreSQL's `infinity` or `-infinity`.
 #[derive(Clone, Copy)]
-pub enum InfiniteTime {
+pub(crate) enum InfiniteTime {
     Future,
     Past,
 }
@@ -40,13 +40,13 @@ impl InfiniteTime {
     const BOTH: [InfiniteTime; 2] = [InfiniteTime::Future, InfiniteTime::Past];
 
     /// Recognises an infinite time in `json`, which is a string with its quotes.
-    pub fn of_text(json: &[u8]) -> Option<InfiniteTime> {
+    pub(crate) fn of_text(json: &[u8]) -> Option<InfiniteTime> {
         let starts_with_any = |starts: &[&str; 4]| starts.iter().any(|start| json[1..].starts_with(start.as_bytes()));
         INFINITE_TEXTS.iter().position(starts_with_any).map(|index| InfiniteTime::BOTH[index])
     }
 
     /// Recognises an infinite time in a count since 1970. `unit` is None if the count's unit is not known.
-    pub fn of_count(count: i64, unit: Option<EpochUnit>) -> Option<InfiniteTime> {
+    pub(crate) fn of_count(count: i64, unit: Option<EpochUnit>) -> Option<InfiniteTime> {
         let matches_count =
             |infinite: &i64| count == *infinite || (unit == Some(EpochUnit::Millis) && count == infinite / 1000);
         let is_infinite = matches!(count, i64::MIN | i64::MAX) || INFINITE_COUNTS.iter().any(matches_count);
@@ -58,7 +58,7 @@ impl InfiniteTime {
     }
 
     /// Writes the nearest value that `field` can hold.
-    pub fn write(self, field: &Field, out: &mut Vec<u8>) {
+    pub(crate) fn write(self, field: &Field, out: &mut Vec<u8>) {
         let (word, micros) = match self {
             InfiniteTime::Future => ("infinity", *TIME_RANGE.end()),
             InfiniteTime::Past => ("-infinity", *TIME_RANGE.start()),
@@ -74,7 +74,7 @@ impl InfiniteTime {
 }
 
 /// Writes the date for `json`, a number of days since 1970.
-pub fn write_days(json: &[u8], field: &Field, out: &mut Vec<u8>) -> DecodeResult<()> {
+pub(crate) fn write_days(json: &[u8], field: &Field, out: &mut Vec<u8>) -> DecodeResult<()> {
     let days = parse(json, "a number of days")?;
     if let Some(infinity) = InfiniteTime::of_days(days) {
         infinity.write(field, out);
@@ -88,7 +88,7 @@ pub fn write_days(json: &[u8], field: &Field, out: &mut Vec<u8>) -> DecodeResult
 
 /// What a count of time since 1970 stands for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum TimeBasis {
+pub(crate) enum TimeBasis {
     /// An instant. It is written with a `Z`.
     Utc,
     /// A local time. It is written with no zone, and so is read in the zone of its column.
@@ -96,7 +96,7 @@ pub enum TimeBasis {
 }
 
 /// Writes the timestamp for `json`, a count of `unit` since 1970.
-pub fn write_epoch_count(
+pub(crate) fn write_epoch_count(
     json: &[u8],
     unit: EpochUnit,
     basis: TimeBasis,
@@ -124,7 +124,7 @@ pub fn write_epoch_count(
 }
 
 /// Copies the string `json` without the `Z` that Debezium adds to the local time of a column that has no zone.
-pub fn write_without_zone(json: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_without_zone(json: &[u8], out: &mut Vec<u8>) {
     match json.strip_suffix(b"Z\"") {
         Some(local) => {
             out.extend_from_slice(local);

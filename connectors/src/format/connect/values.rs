@@ -30,14 +30,14 @@ struct VariableDecimal {
 
 /// How a string in a decimal column is encoded, where no schema says.
 #[derive(Clone, Copy)]
-pub enum DecimalStrings {
+pub(crate) enum DecimalStrings {
     Base64,
     Text,
 }
 
 /// Rewrites one source's values as plain JSON. Its fields settle what a message's schema leaves open.
 #[derive(Clone, Copy)]
-pub struct ConnectRewriter {
+pub(crate) struct ConnectRewriter {
     /// None if the source does not say. A string is then read in whichever way it is valid, and rejected if it is valid
     /// in both.
     pub decimal_strings: Option<DecimalStrings>,
@@ -47,11 +47,11 @@ pub struct ConnectRewriter {
 
 impl ConnectRewriter {
     /// The rules for an envelope in a topic that is not known to be Debezium's.
-    pub const CONNECT: ConnectRewriter =
+    pub(crate) const CONNECT: ConnectRewriter =
         ConnectRewriter { decimal_strings: Some(DecimalStrings::Text), is_debezium: false };
 
     /// Rewrites an object, keeping only the `fields` that are `used`. `schema` is the object's schema, if there is one.
-    pub fn rewrite_row(
+    pub(crate) fn rewrite_row(
         &self,
         members: &JsonMembers,
         schema: Option<&ConnectSchema>,
@@ -74,7 +74,7 @@ impl ConnectRewriter {
     }
 
     /// Appends `value` as plain JSON that can be read as `field`. `schema` is the value's schema, if there is one.
-    pub fn rewrite_value(
+    pub(crate) fn rewrite_value(
         &self,
         value: &RawValue,
         schema: Option<&ConnectSchema>,

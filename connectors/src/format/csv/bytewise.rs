@@ -10,7 +10,7 @@ use super::split_error::{MAX_CELLS, SplitError, SplitErrorKind};
 const END_OF_DATA: &[u8] = b"\\.";
 
 /// A text to be split with any [`CsvSyntax`].
-pub struct BytewiseSplitter<'a> {
+pub(crate) struct BytewiseSplitter<'a> {
     pub bytes: &'a [u8],
     pub syntax: CsvSyntax,
     /// Whether the text ends with `bytes`. If not, they end in a newline.
@@ -20,7 +20,7 @@ pub struct BytewiseSplitter<'a> {
 }
 
 /// Replaces `cells` with those of the one line at `start`. A quote that does not enclose a cell is plain text.
-pub fn split_line(bytes: &[u8], start: usize, syntax: CsvSyntax, cells: &mut Vec<CellSpan>) {
+pub(crate) fn split_line(bytes: &[u8], start: usize, syntax: CsvSyntax, cells: &mut Vec<CellSpan>) {
     let end = memchr::memchr(b'\n', &bytes[start..]).map_or(bytes.len(), |length| start + length);
     let line = BytewiseSplitter { bytes: &bytes[..end], syntax, at_eof: true, error: SplitError::NONE };
     cells.clear();
@@ -34,7 +34,7 @@ pub fn split_line(bytes: &[u8], start: usize, syntax: CsvSyntax, cells: &mut Vec
 
 impl BytewiseSplitter<'_> {
     /// Replaces `cells` with those of the row at `start`, and returns the offset of the next row.
-    pub fn split(&self, start: usize, cells: &mut Vec<CellSpan>) -> Result<usize, SplitError> {
+    pub(crate) fn split(&self, start: usize, cells: &mut Vec<CellSpan>) -> Result<usize, SplitError> {
         cells.clear();
         let mut at = start;
         while cells.len() < MAX_CELLS {

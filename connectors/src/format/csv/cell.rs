@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// The characters that give one CSV text its structure, and what is known of its writer's habits.
 #[derive(Clone, Copy)]
-pub struct CsvSyntax {
+pub(crate) struct CsvSyntax {
     pub delimiter: u8,
     pub quote: Option<u8>,
     pub escape: Option<u8>,
@@ -22,19 +22,19 @@ pub struct CsvSyntax {
 
 impl CsvSyntax {
     /// Whether quoting follows RFC 4180, with any delimiter. Only then can the fast splitter be used.
-    pub fn is_standard(self) -> bool {
+    pub(crate) fn is_standard(self) -> bool {
         self.quote == Some(b'"') && self.escape.is_none()
     }
 
     /// Whether the delimiter is common inside cells, as a comma is and a tab is not.
-    pub fn has_common_delimiter(self) -> bool {
+    pub(crate) fn has_common_delimiter(self) -> bool {
         self.delimiter != b'|' && !self.delimiter.is_ascii_control()
     }
 }
 
 /// How many cells a row may have.
 #[derive(Clone, Copy)]
-pub struct RowWidth {
+pub(crate) struct RowWidth {
     /// A row needs a cell for each column up to the header's last name.
     pub min_cells: usize,
     /// The number of the header's cells, including nameless ones at its end. Cells beyond these must be empty.
@@ -42,19 +42,19 @@ pub struct RowWidth {
 }
 
 impl RowWidth {
-    pub fn exactly(cells: usize) -> RowWidth {
+    pub(crate) fn exactly(cells: usize) -> RowWidth {
         RowWidth { min_cells: cells, max_cells: cells }
     }
 
     #[inline(always)]
-    pub fn fits(self, cells: &[CellSpan], bytes: &[u8]) -> bool {
+    pub(crate) fn fits(self, cells: &[CellSpan], bytes: &[u8]) -> bool {
         cells.len() >= self.min_cells && cells.iter().skip(self.max_cells).all(|cell| cell.is_empty(bytes))
     }
 }
 
 /// How a cell's text follows from its bytes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum CellForm {
+pub(crate) enum CellForm {
     /// The cell has no quotes, and white space around it is trimmed.
     Bare,
     /// The bytes are the text, with nothing to trim or unescape.
@@ -67,7 +67,7 @@ pub enum CellForm {
 
 /// Where one cell lies in the input, and how it is written.
 #[derive(Clone, Copy)]
-pub struct CellSpan {
+pub(crate) struct CellSpan {
     start: u32,
     end: u32,
     pub form: CellForm,
@@ -76,13 +76,13 @@ pub struct CellSpan {
 impl CellSpan {
     /// `range` leaves out the cell's quotes.
     #[inline(always)]
-    pub fn new(range: Range<usize>, form: CellForm) -> CellSpan {
+    pub(crate) fn new(range: Range<usize>, form: CellForm) -> CellSpan {
         CellSpan { start: range.start as u32, end: range.end as u32, form }
     }
 
     /// The range of the cell's content: inside its quotes, or else without the white space around it.
     #[inline(always)]
-    pub fn range(self, bytes: &[u8]) -> Range<usize> {
+    pub(crate) fn range(self, bytes: &[u8]) -> Range<usize> {
         let mut start = self.start as usize;
         let mut end = self.end as usize;
         if self.form == CellForm::Bare {
@@ -97,12 +97,12 @@ impl CellSpan {
     }
 
     #[inline(always)]
-    pub fn is_empty(self, bytes: &[u8]) -> bool {
+    pub(crate) fn is_empty(self, bytes: &[u8]) -> bool {
         self.range(bytes).is_empty()
     }
 
     /// The cell's content with its escapes and doubled quotes resolved.
-    pub fn text(self, bytes: &[u8], syntax: CsvSyntax) -> Cow<'_, [u8]> {
+    pub(crate) fn text(self, bytes: &[u8], syntax: CsvSyntax) -> Cow<'_, [u8]> {
         let written = &bytes[self.range(bytes)];
         match self.form {
             CellForm::Bare | CellForm::Verbatim => Cow::Borrowed(written),

@@ -53,29 +53,29 @@ impl CellClass {
 }
 
 /// Whether the row's cell in `column` is not a word, and has the class that most of the `others` have there.
-pub fn resembles_column_values(row: &SampledRow, column: usize, others: &[SampledRow]) -> bool {
+pub(crate) fn resembles_column_values(row: &SampledRow, column: usize, others: &[SampledRow]) -> bool {
     CellClass::of_cell(row, column)
         .is_some_and(|class| class != CellClass::Word && CellClass::of_majority(others, column) == Some(class))
 }
 
-pub fn has_cell_like_column_values(row: &SampledRow, others: &[SampledRow]) -> bool {
+pub(crate) fn has_cell_like_column_values(row: &SampledRow, others: &[SampledRow]) -> bool {
     (0..row.filled_width()).any(|column| resembles_column_values(row, column, others))
 }
 
 /// Whether the row has a word above a column of values, as a header does.
-pub fn has_word_above_values(row: &SampledRow, below: &[SampledRow]) -> bool {
+pub(crate) fn has_word_above_values(row: &SampledRow, below: &[SampledRow]) -> bool {
     let is_word = |column: &usize| CellClass::of_cell(row, *column) == Some(CellClass::Word);
     (0..row.filled_width()).filter(is_word).any(|column| CellClass::of_majority(below, column).is_some())
 }
 
 /// Whether the row has several numbers and they rise, as months or sizes do when they name columns.
-pub fn has_rising_numbers(row: &SampledRow) -> bool {
+pub(crate) fn has_rising_numbers(row: &SampledRow) -> bool {
     let numbers: Vec<f64> = row.cells.iter().filter_map(|cell| cell.parse().ok()).collect();
     numbers.len() > 1 && numbers.is_sorted_by(|left, right| left < right)
 }
 
 /// Whether the rows `above` a header are clearly titles, and neither rows nor the real header.
-pub fn are_titles(above: &[SampledRow], header: &SampledRow, below: &[SampledRow]) -> bool {
+pub(crate) fn are_titles(above: &[SampledRow], header: &SampledRow, below: &[SampledRow]) -> bool {
     if above.iter().chain([header]).any(|row| row.follows_malformed || has_cell_like_column_values(row, below)) {
         return false;
     }

@@ -7,10 +7,10 @@ use super::cell::{CellForm, CsvSyntax, RowWidth};
 use super::split::{RowSplitter, SplitOutcome};
 
 /// The header must be among this many first rows, not counting blank or malformed ones.
-pub const SEARCHED_ROWS: usize = 30;
+pub(crate) const SEARCHED_ROWS: usize = 30;
 
 /// One of the first rows, with its cells unescaped.
-pub struct SampledRow {
+pub(crate) struct SampledRow {
     pub cells: Vec<String>,
     /// Whether every cell is in quotes.
     pub is_quoted: bool,
@@ -25,16 +25,16 @@ pub struct SampledRow {
 
 impl SampledRow {
     /// The number of cells up to the last that holds something.
-    pub fn filled_width(&self) -> usize {
+    pub(crate) fn filled_width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
 
-    pub fn is_all_numbers(&self) -> bool {
+    pub(crate) fn is_all_numbers(&self) -> bool {
         self.cells[..self.filled_width()].iter().all(|cell| cell.parse::<f64>().is_ok_and(f64::is_finite))
     }
 
     /// The cells as column names. Empty and repeated ones get their column's number, so that all names differ.
-    pub fn names(&self) -> Vec<String> {
+    pub(crate) fn names(&self) -> Vec<String> {
         let mut taken = HashSet::new();
         let name = |(index, cell): (usize, &String)| {
             let mut name = if cell.trim().is_empty() { default_column_name(index) } else { cell.trim().to_string() };
@@ -48,12 +48,12 @@ impl SampledRow {
 }
 
 /// The name of a column that has none: `column1` for index 0.
-pub fn default_column_name(index: usize) -> String {
+pub(crate) fn default_column_name(index: usize) -> String {
     format!("column{}", index + 1)
 }
 
 /// Iterates over the rows of `head` that are neither blank nor malformed.
-pub fn read_rows(
+pub(crate) fn read_rows(
     head: &[u8],
     syntax: CsvSyntax,
     width: Option<RowWidth>,

@@ -18,7 +18,7 @@ pub(super) struct SharedNames {
 /// A parsed header row. A followed file's position holds one, so the names of these fields are part of the stored
 /// format.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct CsvHeader {
+pub(crate) struct CsvHeader {
     pub(super) delimiter: u8,
     pub(super) names: Vec<String>,
     /// The number of cells, with the empty ones after the last name.
@@ -76,7 +76,7 @@ impl CsvHeader {
     }
 
     /// Warnings about used fields that the header lacks, and about names that an inferred schema lacks.
-    pub fn warnings(&self, schema: &SourceSchema) -> Vec<InputWarning> {
+    pub(crate) fn warnings(&self, schema: &SourceSchema) -> Vec<InputWarning> {
         schema.warnings_for_columns(&self.names.iter().map(String::as_str).collect::<Vec<_>>())
     }
 }

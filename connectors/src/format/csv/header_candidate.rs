@@ -12,7 +12,7 @@ use super::header::{CsvHeader, SharedNames};
 use crate::format::{InputWarning, InputWarningKind, TextFormat, find_name, next_line};
 
 /// One of the first rows of a text, read as a header with one of the possible delimiters.
-pub struct HeaderCandidate<'a> {
+pub(crate) struct HeaderCandidate<'a> {
     pub header: CsvHeader,
     /// How many of the schema's fields the row names.
     pub matched_fields: usize,
@@ -29,7 +29,7 @@ pub struct HeaderCandidate<'a> {
 }
 
 /// What a candidate that lacks a field is taken to be.
-pub enum HeaderVerdict {
+pub(crate) enum HeaderVerdict {
     Header,
     /// It is read as the header, with a warning.
     Uncertain,
@@ -38,14 +38,14 @@ pub enum HeaderVerdict {
 }
 
 /// The result of [`best_candidate`].
-pub struct CandidateSearch<'a> {
+pub(crate) struct CandidateSearch<'a> {
     pub best: Option<HeaderCandidate<'a>>,
     /// Whether the search is over, so that more text cannot bring a better candidate.
     pub is_final: bool,
 }
 
 /// Finds the first eligible row that names the most fields, trying each possible delimiter in turn.
-pub fn best_candidate<'a>(
+pub(crate) fn best_candidate<'a>(
     head: &'a [u8],
     at_eof: bool,
     format: &TextFormat,
@@ -87,7 +87,7 @@ pub fn best_candidate<'a>(
 
 impl HeaderCandidate<'_> {
     /// Whether this row is the new header of a truncated file, and not a row of values under the `earlier` header.
-    pub fn replaces(&self, earlier: &CsvHeader, format: &TextFormat) -> bool {
+    pub(crate) fn replaces(&self, earlier: &CsvHeader, format: &TextFormat) -> bool {
         if self.matched_fields == 0 {
             return false;
         }
@@ -113,7 +113,7 @@ impl HeaderCandidate<'_> {
 
     /// Decides on a candidate that lacks a field. `names` are the columns of another file that has the field. If a
     /// different row further down would do equally well, neither is taken for the header.
-    pub fn verdict_against_other_file(&self, names: &[String], format: &TextFormat) -> HeaderVerdict {
+    pub(crate) fn verdict_against_other_file(&self, names: &[String], format: &TextFormat) -> HeaderVerdict {
         let SharedNames { count: shared, at_same_index } = self.header.names_shared_with(names);
         let first_rows = self.first_rows(format);
         let row = &first_rows[self.index];
@@ -157,7 +157,7 @@ impl HeaderCandidate<'_> {
 
     /// Warns that the lines above this header are skipped. Returns None if there are none, or if they are clearly
     /// titles.
-    pub fn warning_about_lines_above(&self, format: &TextFormat) -> Option<InputWarning> {
+    pub(crate) fn warning_about_lines_above(&self, format: &TextFormat) -> Option<InputWarning> {
         if self.start == 0 {
             return None;
         }
@@ -184,7 +184,7 @@ impl HeaderCandidate<'_> {
     }
 
     /// Warns if one of the first rows has content to the right of the header's last name.
-    pub fn warning_about_unnamed_cells(&self, format: &TextFormat) -> Option<InputWarning> {
+    pub(crate) fn warning_about_unnamed_cells(&self, format: &TextFormat) -> Option<InputWarning> {
         let width = self.header.width();
         if width.min_cells == width.max_cells {
             return None;
@@ -201,7 +201,7 @@ impl HeaderCandidate<'_> {
         Some(InputWarning::about_input(InputWarningKind::UnnamedColumn, text))
     }
 
-    pub fn warning_if_read_as_header(&self) -> InputWarning {
+    pub(crate) fn warning_if_read_as_header(&self) -> InputWarning {
         let text = format!(
             "is read with {} as its header, though that names only one column; if it is a row, give the file a header",
             self.describe_line(self.start)
@@ -209,7 +209,7 @@ impl HeaderCandidate<'_> {
         InputWarning::about_input(InputWarningKind::UncertainHeader, text)
     }
 
-    pub fn warning_if_read_as_row(&self) -> InputWarning {
+    pub(crate) fn warning_if_read_as_row(&self) -> InputWarning {
         let text = format!(
             "is read under the header that it had before it was truncated; {} names too few columns to be a new one, \
              so it is a row",

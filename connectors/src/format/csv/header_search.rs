@@ -12,11 +12,11 @@ use super::header_candidate::{CandidateSearch, HeaderCandidate, HeaderVerdict, b
 use crate::format::{Dialect, InputWarning, InputWarningKind, TextFormat, UnreadableInput, missing_column};
 
 /// Given a column's name, returns all the column names of some file of the source's glob that has that column.
-pub type ColumnSearch = dyn Fn(&str) -> Option<Vec<String>> + Send + Sync;
+pub(crate) type ColumnSearch = dyn Fn(&str) -> Option<Vec<String>> + Send + Sync;
 
 /// What is known of a text besides its bytes. It decides when the text may do without a header that names every field.
 #[derive(Clone, Copy, Default)]
-pub struct HeaderContext<'a> {
+pub(crate) struct HeaderContext<'a> {
     /// Finds a column in another of the source's files. A header may lack a column only if this finds it.
     pub search_other_files: Option<&'a ColumnSearch>,
     /// Whether the text is still being written. Its rows then cannot wait until `SEARCHED_ROWS` of them have arrived.
@@ -28,14 +28,14 @@ pub struct HeaderContext<'a> {
 }
 
 /// The names in the header, or none if no row can be taken for a header.
-pub fn header_names(head: &[u8], at_eof: bool, format: &TextFormat) -> Vec<String> {
+pub(crate) fn header_names(head: &[u8], at_eof: bool, format: &TextFormat) -> Vec<String> {
     let search = best_candidate(head, at_eof, format, |candidate| candidate.is_on_top || candidate.matched_fields > 1);
     search.best.map(|best| best.header.names).unwrap_or_default()
 }
 
 /// Finds the header in `head`, the first lines of a text. Returns the decoder for the rows and the offset at which they
 /// start, or None if the text has no header so far.
-pub fn find_header(
+pub(crate) fn find_header(
     head: &[u8],
     at_eof: bool,
     format: &TextFormat,
@@ -82,7 +82,7 @@ pub fn find_header(
 
 /// A warning for a growing text in which `find_header` has found no header yet. It says what is wrong with the best
 /// candidate so far.
-pub fn warning_while_waiting(head: &[u8], format: &TextFormat, context: &HeaderContext) -> Option<InputWarning> {
+pub(crate) fn warning_while_waiting(head: &[u8], format: &TextFormat, context: &HeaderContext) -> Option<InputWarning> {
     let best = best_candidate(head, false, format, |_| true).best?;
     // One line that names nothing may well be a title.
     if best.matched_fields == 0 && head[best.end..].trim_ascii().is_empty() {
@@ -124,7 +124,7 @@ fn decoder_for_candidate(
 
 /// The decoder for the rows under `header`. The header may lack a field only if it names some other field, the missing
 /// one is nullable, and another file of the source has it.
-pub fn decoder_for_header(
+pub(crate) fn decoder_for_header(
     header: CsvHeader,
     format: &TextFormat,
     context: &HeaderContext,

@@ -24,13 +24,13 @@ use weir_exec::column::Builder;
 use weir_planner::{Field, Type};
 use weir_values::Misfit;
 
-pub use cell::CsvSyntax;
+pub(crate) use cell::CsvSyntax;
 use cell::{CellForm, CellSpan, RowWidth};
-pub use header::CsvHeader;
-pub use header_search::{
+pub(crate) use header::CsvHeader;
+pub(crate) use header_search::{
     ColumnSearch, HeaderContext, decoder_for_header, find_header, header_names, warning_while_waiting,
 };
-pub use sample::{CsvSample, sample};
+pub(crate) use sample::{CsvSample, sample};
 use split::{RowSplitter, SplitOutcome};
 
 use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8, push_text};
@@ -55,7 +55,7 @@ struct FieldCell {
 }
 
 /// Decodes the rows of one CSV text, or CSV messages. It keeps no state between calls, so threads can share it.
-pub struct CsvDecoder {
+pub(crate) struct CsvDecoder {
     format: TextFormat,
     /// The header that maps cells to fields. It is None if the cells are in the order of the fields.
     pub header: Option<CsvHeader>,
@@ -100,14 +100,19 @@ impl CsvDecoder {
     }
 
     /// A decoder for rows that have one cell for each field, in the schema's order.
-    pub fn in_field_order(format: &TextFormat) -> CsvDecoder {
+    pub(crate) fn in_field_order(format: &TextFormat) -> CsvDecoder {
         let cells: Vec<_> = (0..format.schema.fields.len()).map(Some).collect();
         CsvDecoder::new(format, format.dialect.delimiters()[0], &cells, RowWidth::exactly(cells.len()))
     }
 
     /// The decoder for a text with no header that starts with the lines of `head`. Returns None if more lines are
     /// needed to tell how they end. It looks no further than `max_bytes`.
-    pub fn for_headerless_text(format: &TextFormat, head: &[u8], at_eof: bool, max_bytes: usize) -> Option<CsvDecoder> {
+    pub(crate) fn for_headerless_text(
+        format: &TextFormat,
+        head: &[u8],
+        at_eof: bool,
+        max_bytes: usize,
+    ) -> Option<CsvDecoder> {
         let mut decoder = CsvDecoder::in_field_order(format);
         // MySQL does not escape a CR, so only the end of the first row tells it from half of a CRLF.
         if decoder.syntax.escape.is_some() && decoder.syntax.quote.is_none() {
@@ -126,7 +131,7 @@ impl CsvDecoder {
     }
 
     /// Decodes whole lines. Unless the text ends with them (`at_eof`), a last row that is still open is left unread.
-    pub fn decode_lines(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
+    pub(crate) fn decode_lines(&self, lines: &[u8], at_eof: bool) -> DecodedLines {
         let mut output = RowsBuilder::for_lines(&self.format.schema, lines);
         let mut splitter = self.splitter(lines, at_eof);
         let consumed = if self.marks_nulls {
@@ -185,7 +190,7 @@ impl CsvDecoder {
     }
 
     /// Decodes messages that each hold exactly one row. A row's locator is its message's index.
-    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
+    pub(crate) fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
         let mut output = RowsBuilder::new(&self.format.schema, messages.len());
         let mut splitter = self.splitter(&[], true);
         for (index, message) in messages.enumerate() {
@@ -212,7 +217,7 @@ impl CsvDecoder {
     }
 
     /// The length in bytes of the row that `lines` start with, including its line end.
-    pub fn row_length(&self, lines: &[u8]) -> usize {
+    pub(crate) fn row_length(&self, lines: &[u8]) -> usize {
         let mut splitter = self.splitter(lines, true);
         splitter.split();
         splitter.next_row

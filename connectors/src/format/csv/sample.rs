@@ -10,7 +10,7 @@ use super::first_rows::{SEARCHED_ROWS, SampledRow, default_column_name, read_row
 use crate::format::Dialect;
 
 /// The column names and the first rows of a file whose columns are not known.
-pub struct CsvSample {
+pub(crate) struct CsvSample {
     pub delimiter: u8,
     pub names: Vec<String>,
     /// The cells of each row that has a cell for every name.
@@ -41,7 +41,7 @@ impl DelimiterScore {
 }
 
 /// Samples `head`, the first lines of a file. Returns None if it has no row that could be the header, or no row at all.
-pub fn sample(head: &[u8], at_eof: bool, dialect: &Dialect) -> Option<CsvSample> {
+pub(crate) fn sample(head: &[u8], at_eof: bool, dialect: &Dialect) -> Option<CsvSample> {
     let first_rows = |delimiter: u8| read_rows(head, dialect.syntax(delimiter), None, at_eof).take(SEARCHED_ROWS);
     // Of equal scores `max_by_key` takes the last, so the likeliest delimiter goes last.
     let delimiters = dialect.delimiters().into_iter().rev();

@@ -11,7 +11,7 @@ use crate::format::simd::csv_structurals;
 use crate::format::text::next_line;
 
 /// What [`RowSplitter::split`] found.
-pub enum SplitOutcome {
+pub(crate) enum SplitOutcome {
     /// A row, whose cells are in [`RowSplitter::cells`].
     Row,
     /// A malformed line, which has been skipped.
@@ -82,7 +82,7 @@ impl<'a> StructuralScanner<'a> {
 }
 
 /// Splits a text one row at a time, and recovers from malformed rows.
-pub struct RowSplitter<'a> {
+pub(crate) struct RowSplitter<'a> {
     scanner: StructuralScanner<'a>,
     syntax: CsvSyntax,
     /// Caches [`CsvSyntax::is_standard`].
@@ -111,7 +111,7 @@ pub struct RowSplitter<'a> {
 
 impl<'a> RowSplitter<'a> {
     /// `lines` must end in a newline, unless the text ends with them (`at_eof`).
-    pub fn new(lines: &'a [u8], syntax: CsvSyntax, width: Option<RowWidth>, at_eof: bool) -> Self {
+    pub(crate) fn new(lines: &'a [u8], syntax: CsvSyntax, width: Option<RowWidth>, at_eof: bool) -> Self {
         RowSplitter {
             scanner: StructuralScanner::new(lines, syntax.delimiter, 0),
             syntax,
@@ -130,7 +130,7 @@ impl<'a> RowSplitter<'a> {
     }
 
     /// Starts again on a message, which holds one row. The buffer of cells is reused.
-    pub fn start_message(&mut self, message: &'a [u8]) {
+    pub(crate) fn start_message(&mut self, message: &'a [u8]) {
         self.scanner = StructuralScanner::new(message, self.syntax.delimiter, 0);
         self.next_row = 0;
         self.error = SplitError::NONE;
@@ -140,7 +140,7 @@ impl<'a> RowSplitter<'a> {
 
     /// Splits the next row.
     #[inline(always)]
-    pub fn split(&mut self) -> SplitOutcome {
+    pub(crate) fn split(&mut self) -> SplitOutcome {
         // A local copy of the scanner stays in registers.
         let mut scanner = self.scanner;
         let mut start = self.next_row;
@@ -178,7 +178,7 @@ impl<'a> RowSplitter<'a> {
 
     /// Whether no cell of the row holds anything.
     #[inline(always)]
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.cells.iter().all(|cell| cell.is_empty(self.scanner.bytes))
     }
 
@@ -186,7 +186,7 @@ impl<'a> RowSplitter<'a> {
     /// a tab or whole lines. Returns true, and replaces `cells`, if its first line is a row once the quotes are plain
     /// text.
     #[cold]
-    pub fn split_without_quoting(&mut self, start: usize) -> bool {
+    pub(crate) fn split_without_quoting(&mut self, start: usize) -> bool {
         let bytes = self.scanner.bytes;
         if self.ambiguous_row == Some(start) {
             self.next_row = start;

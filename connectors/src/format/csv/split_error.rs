@@ -1,11 +1,11 @@
 //! The errors that keep a row of CSV from being cut into cells.
 
 /// A row with more cells than this is malformed.
-pub const MAX_CELLS: usize = 100_000;
+pub(crate) const MAX_CELLS: usize = 100_000;
 
 /// Why a row could not be split.
 #[derive(Clone, Copy, PartialEq)]
-pub enum SplitErrorKind {
+pub(crate) enum SplitErrorKind {
     /// The text ends inside a quoted cell, or right after an escaped newline.
     OpenQuote,
     /// Something other than white space stands between a closing quote and the end of its cell.
@@ -18,7 +18,7 @@ pub enum SplitErrorKind {
 
 impl SplitErrorKind {
     /// The message for the rejected row.
-    pub fn describe(self) -> String {
+    pub(crate) fn describe(self) -> String {
         const NO_QUOTING: &str = "if cells are never quoted, set `quote: none`";
         match self {
             SplitErrorKind::OpenQuote | SplitErrorKind::SwallowsRows => {
@@ -38,7 +38,7 @@ impl SplitErrorKind {
 /// A later row that is inside quotes at a line end before that offset would fail in the same way, so it is not scanned
 /// again. This keeps the time linear.
 #[derive(Clone, Copy)]
-pub struct SplitError {
+pub(crate) struct SplitError {
     pub kind: SplitErrorKind,
     /// The offset that the scan reached.
     pub reached: usize,
@@ -46,5 +46,5 @@ pub struct SplitError {
 
 impl SplitError {
     /// Stands for no earlier error: no offset lies before its `reached`, so it never applies.
-    pub const NONE: SplitError = SplitError { kind: SplitErrorKind::OpenQuote, reached: 0 };
+    pub(crate) const NONE: SplitError = SplitError { kind: SplitErrorKind::OpenQuote, reached: 0 };
 }

@@ -13,7 +13,7 @@ use crate::format::text::next_line;
 const LOOKAHEAD_LINES: usize = 4;
 
 /// What a quote that is still open at the end of its line turns out to be.
-pub enum QuoteVerdict {
+pub(crate) enum QuoteVerdict {
     /// The quote opens a cell of several lines.
     OpensCell,
     /// The lines could be rows. The quote opens a cell if it closes cleanly, in a row of the right width.
@@ -25,7 +25,7 @@ pub enum QuoteVerdict {
 }
 
 /// Classifies the quote that is open at `line_break`, the end of the line that starts at offset `row`.
-pub fn classify_open_quote(
+pub(crate) fn classify_open_quote(
     bytes: &[u8],
     row: usize,
     line_break: usize,

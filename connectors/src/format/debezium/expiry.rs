@@ -8,7 +8,7 @@ use weir_planner::{Emit, Lifetime, Op, Plan, Value};
 
 /// Returns one warning for each sink of this `connector` that writes a table with a TTL as Debezium's events. A sink
 /// that gives `expire:` gets none, since its author has made the choice.
-pub fn expiry_warnings(plan: &Plan, connector: &str) -> Vec<Diagnostic> {
+pub(crate) fn expiry_warnings(plan: &Plan, connector: &str) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for node in &plan.nodes {
         let Op::Sink(sink) = &node.op else { continue };

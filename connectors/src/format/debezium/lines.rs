@@ -20,7 +20,7 @@ use crate::format::{DecodedRows, next_line};
 const SAMPLED_LINES: usize = 100;
 
 /// The upserts and deletes that some lines hold. A locator is the byte offset of its line.
-pub struct DecodedChanges {
+pub(crate) struct DecodedChanges {
     /// The source's columns, followed by a boolean column that says whether the row deletes its key.
     pub rows: DecodedRows,
     /// The rows that can be completed only from the table's state, in the order of their locators.
@@ -28,13 +28,13 @@ pub struct DecodedChanges {
 }
 
 /// Decodes lines of change events.
-pub struct ChangeLineDecoder {
+pub(crate) struct ChangeLineDecoder {
     reader: DebeziumReader,
 }
 
 impl ChangeLineDecoder {
     /// `key` names the table's key columns.
-    pub fn new(options: DebeziumOptions, key: &[String], source: &Source) -> ChangeLineDecoder {
+    pub(crate) fn new(options: DebeziumOptions, key: &[String], source: &Source) -> ChangeLineDecoder {
         let mut payload_columns = PayloadColumns { key_width: Some(key.len()), ..PayloadColumns::default() };
         for (field, used) in source.fields.iter().zip(&source.used) {
             payload_columns.push(field, *used, key.contains(&field.name));
@@ -43,7 +43,7 @@ impl ChangeLineDecoder {
     }
 
     /// Reads whole lines. Each that holds an event gives one row or one malformed entry.
-    pub fn decode(&self, lines: &[u8]) -> Result<DecodedChanges> {
+    pub(crate) fn decode(&self, lines: &[u8]) -> Result<DecodedChanges> {
         let mut messages = MessageBatch::default();
         let mut offsets = Vec::new();
         let mut start = 0;
@@ -88,7 +88,7 @@ impl ChangeLineDecoder {
 
     /// Warns of the used columns that the events in `head` lack, and that look misspelled. Each warning is worded to
     /// follow a file's name.
-    pub fn misspelled_field_warnings(&self, head: &[u8]) -> Vec<String> {
+    pub(crate) fn misspelled_field_warnings(&self, head: &[u8]) -> Vec<String> {
         let sample = head.split(|byte| *byte == b'\n').take(SAMPLED_LINES);
         let rows: Vec<Vec<u8>> = sample.filter_map(|line| self.reader.row_json(line)).collect();
         let PayloadColumns { fields, used, .. } = &self.reader.payload_columns;

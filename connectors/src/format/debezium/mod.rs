@@ -28,10 +28,10 @@ use crate::format::connect::{
 };
 use crate::format::message::{KeyReader, MessageBatch, MessageReader, MessageRows, PayloadColumns, RewrittenRows};
 use crate::format::{DecodeResult, MalformedRow, MessageDecoder};
-pub use expiry::expiry_warnings;
-pub use lines::{ChangeLineDecoder, DecodedChanges};
+pub(crate) use expiry::expiry_warnings;
+pub(crate) use lines::{ChangeLineDecoder, DecodedChanges};
 use placeholder::{is_placeholder, is_real_old_value};
-pub use write::EventWriter;
+pub(crate) use write::EventWriter;
 
 /// A change event with its rows left unparsed, or Kafka Connect's envelope around one. An envelope has only `schema`
 /// and `payload`, and an event has only the other members.
@@ -79,15 +79,15 @@ enum RowChange {
 
 /// The options of a source with `format: debezium`.
 #[derive(Clone, Copy)]
-pub struct DebeziumOptions {
+pub(crate) struct DebeziumOptions {
     /// The value of `decimal_strings:`, if it is given.
     decimal_strings: Option<DecimalStrings>,
 }
 
 impl DebeziumOptions {
-    pub const OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("decimal_strings")];
+    pub(crate) const OPTIONS: &[OptionSpec] = &[OptionSpec::encoding("decimal_strings")];
 
-    pub fn parse(options: &Options) -> Checked<DebeziumOptions> {
+    pub(crate) fn parse(options: &Options) -> Checked<DebeziumOptions> {
         if options.get("key").is_none() {
             let message = "`format: debezium` gives a table, which needs a key";
             return Err(options.span.error(message, "add the primary key of the captured table, such as `key: [id]`"));
@@ -99,14 +99,14 @@ impl DebeziumOptions {
 }
 
 /// Reads messages whose values are change events, for one source.
-pub struct DebeziumReader {
+pub(crate) struct DebeziumReader {
     payload_columns: PayloadColumns,
     rewriter: ConnectRewriter,
     keys: KeyReader,
 }
 
 impl DebeziumReader {
-    pub fn new(options: DebeziumOptions, payload_columns: &PayloadColumns) -> DebeziumReader {
+    pub(crate) fn new(options: DebeziumOptions, payload_columns: &PayloadColumns) -> DebeziumReader {
         let rewriter = ConnectRewriter { decimal_strings: options.decimal_strings, is_debezium: true };
         DebeziumReader {
             payload_columns: payload_columns.clone(),

@@ -31,7 +31,7 @@ static ENCODINGS: LazyLock<Vec<Json>> = LazyLock::new(|| {
     encodings
 });
 
-pub fn is_placeholder(value: &RawValue) -> bool {
+pub(crate) fn is_placeholder(value: &RawValue) -> bool {
     let json = value.get();
     if !(TEXT.len()..=MAX_BYTES).contains(&json.len()) {
         return false;
@@ -43,6 +43,6 @@ pub fn is_placeholder(value: &RawValue) -> bool {
 
 /// Whether a value in an event's `before` can be the real large value. If the database did not send it, Debezium puts
 /// the placeholder there too, or null, or an empty value for a column that cannot be null.
-pub fn is_real_old_value(value: &RawValue) -> bool {
+pub(crate) fn is_real_old_value(value: &RawValue) -> bool {
     !matches!(value.get(), "null" | "\"\"" | "[]" | "{}" | "\"{}\"") && !is_placeholder(value)
 }

@@ -29,7 +29,7 @@ impl EventRows {
 }
 
 /// One event, as [`EventWriter::for_each_event`] hands it to a transport.
-pub struct ChangeEvent<'a> {
+pub(crate) struct ChangeEvent<'a> {
     /// The row's key as a JSON object. It is None if the stream has no key.
     pub key: Option<&'a [u8]>,
     rows: EventRows,
@@ -39,12 +39,12 @@ pub struct ChangeEvent<'a> {
 }
 
 impl ChangeEvent<'_> {
-    pub fn is_delete(&self) -> bool {
+    pub(crate) fn is_delete(&self) -> bool {
         self.rows.after.is_none()
     }
 
     /// Appends the event as one JSON object, with no line end.
-    pub fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
         for (name, row) in [(r#"{"before":"#, self.rows.before), (r#","after":"#, self.rows.after)] {
             out.extend_from_slice(name.as_bytes());
             match row {
@@ -58,14 +58,14 @@ impl ChangeEvent<'_> {
 }
 
 /// Turns a sink's rows into events. The sink must ask for old rows, so that an update comes with the row it replaces.
-pub struct EventWriter {
+pub(crate) struct EventWriter {
     row_writer: RowWriter,
     key: Option<TextKey>,
 }
 
 impl EventWriter {
     /// `key` has the indexes of the key's columns, if the stream has a key.
-    pub fn new(columns: &[Column], key: Option<&[usize]>) -> EventWriter {
+    pub(crate) fn new(columns: &[Column], key: Option<&[usize]>) -> EventWriter {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         EventWriter { row_writer: RowWriter::new(Format::Json, &names), key: key.map(|key| TextKey::new(columns, key)) }
     }
@@ -79,7 +79,7 @@ impl EventWriter {
     }
 
     /// Calls `send` with the events that `rows` stand for, in order.
-    pub fn for_each_event(&self, rows: &Rows, mut send: impl FnMut(ChangeEvent)) {
+    pub(crate) fn for_each_event(&self, rows: &Rows, mut send: impl FnMut(ChangeEvent)) {
         let cells = Cells::all(&rows.columns);
         let key_cells = self.key.as_ref().map(|key| key.cells(rows)).unwrap_or_default();
         let mut key = Vec::new();

@@ -14,13 +14,13 @@ use super::json::sample::object_lines;
 use super::text_start::check_text_start;
 use super::{Dialect, Format, UnreadableInput};
 use observed_type::ObservedColumn;
-pub use observed_type::{MAX_KEYS, ObservedType};
+pub(crate) use observed_type::{MAX_KEYS, ObservedType};
 
 const MAX_COLUMNS: usize = 10_000;
 
 /// Infers at least one field from `head`, the first lines of a text, or fails. `at_eof` says whether the text ends with
 /// them.
-pub fn infer_fields(
+pub(crate) fn infer_fields(
     head: &[u8],
     at_eof: bool,
     dialect: &Dialect,

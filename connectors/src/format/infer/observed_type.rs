@@ -9,7 +9,7 @@ use weir_values::{TimeFormat, parse_date, parse_timestamp};
 use crate::format::json::{JsonText, NextItem};
 
 /// An object with more keys is a map, not a record.
-pub const MAX_KEYS: usize = 2000;
+pub(crate) const MAX_KEYS: usize = 2000;
 
 /// Every whole number of this many digits fits an `int`.
 const INT_DIGITS: usize = 18;
@@ -20,7 +20,7 @@ const DECIMAL_DIGITS: usize = 38;
 
 /// What the values of a column have in common so far.
 #[derive(Clone, Default)]
-pub enum ObservedType {
+pub(crate) enum ObservedType {
     /// Only nulls have been seen, or no values at all.
     #[default]
     Unknown,
@@ -45,7 +45,7 @@ pub enum ObservedType {
 
 /// A column, or a member of a record, with the type of its values so far.
 #[derive(Clone)]
-pub struct ObservedColumn {
+pub(crate) struct ObservedColumn {
     pub name: String,
     pub observed: ObservedType,
 }
@@ -76,7 +76,7 @@ fn fits_float(number: &str, significant: &str) -> bool {
 impl ObservedType {
     /// The type of a number in the plain style. Returns None for other text, and for what only looks like a number:
     /// `007`, `+8610…` and `12E3` are codes.
-    pub fn of_number(text: &[u8]) -> Option<ObservedType> {
+    pub(crate) fn of_number(text: &[u8]) -> Option<ObservedType> {
         let text = std::str::from_utf8(text.strip_prefix(b"-").unwrap_or(text)).ok()?;
         let (mantissa, exponent) =
             text.split_once(['e', 'E']).map_or((text, None), |(left, right)| (left, Some(right)));
@@ -98,7 +98,7 @@ impl ObservedType {
     }
 
     /// The type of a string: a date or a timestamp if it starts with a year and parses as one, and otherwise text.
-    pub fn of_text(text: &[u8]) -> ObservedType {
+    pub(crate) fn of_text(text: &[u8]) -> ObservedType {
         let format = TimeFormat::default();
         match text {
             [_, _, _, _, b'-' | b'/', _, _, _, _, _] if parse_date(text, &format).is_ok() => ObservedType::Date,
@@ -112,7 +112,7 @@ impl ObservedType {
     }
 
     /// The type of a JSON value that is known to be valid.
-    pub fn of_json_text(text: &[u8]) -> ObservedType {
+    pub(crate) fn of_json_text(text: &[u8]) -> ObservedType {
         let (observed, _) = ObservedType::of_json(&JsonText::lines(text), 0);
         observed
     }
@@ -157,7 +157,7 @@ impl ObservedType {
     }
 
     /// The narrowest type that holds the values of both.
-    pub fn merge(self, other: ObservedType) -> ObservedType {
+    pub(crate) fn merge(self, other: ObservedType) -> ObservedType {
         use ObservedType::*;
         match (self, other) {
             (Unknown, observed) | (observed, Unknown) => observed,
@@ -186,7 +186,7 @@ impl ObservedType {
     }
 
     /// The type that the column is given. It is a string if no other type fits.
-    pub fn ty(&self) -> Type {
+    pub(crate) fn ty(&self) -> Type {
         match *self {
             ObservedType::Bool => Type::Bool,
             ObservedType::Number { whole_digits, fraction_digits: 0, .. } if whole_digits <= INT_DIGITS => Type::Int,

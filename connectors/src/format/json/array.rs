@@ -8,14 +8,14 @@ use crate::format::text_start::BYTE_ORDER_MARK;
 
 /// Whether a text that starts with `head` is an array of objects, or nothing but an empty array. Returns None if more
 /// bytes are needed to tell.
-pub fn starts_an_array(head: &[u8]) -> Option<bool> {
+pub(crate) fn starts_an_array(head: &[u8]) -> Option<bool> {
     let text = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head).trim_ascii();
     let is_array = matches!(text.strip_prefix(b"[").map(<[u8]>::trim_ascii), Some([b'{', ..] | [b']']));
     (!BYTE_ORDER_MARK.starts_with(text) && text != b"[").then_some(is_array)
 }
 
 /// A reader that puts each element of the array on a line of its own. Whatever follows the array is left alone.
-pub struct ArrayAsLines<R> {
+pub(crate) struct ArrayAsLines<R> {
     input: R,
     /// How many brackets and braces are open, including the array's own.
     depth: usize,
@@ -27,7 +27,7 @@ pub struct ArrayAsLines<R> {
 }
 
 impl<R> ArrayAsLines<R> {
-    pub fn new(input: R) -> Self {
+    pub(crate) fn new(input: R) -> Self {
         ArrayAsLines { input, depth: 0, in_string: false, escaped: false, closed: false }
     }
 

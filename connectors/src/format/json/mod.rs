@@ -6,7 +6,7 @@
 mod array;
 mod non_finite;
 mod object;
-pub mod sample;
+pub(crate) mod sample;
 mod syntax;
 mod value;
 
@@ -14,12 +14,12 @@ use std::sync::Arc;
 
 use weir_values::excerpt;
 
-pub use array::{ArrayAsLines, starts_an_array};
-pub use non_finite::quote_non_finite;
+pub(crate) use array::{ArrayAsLines, starts_an_array};
+pub(crate) use non_finite::quote_non_finite;
 use object::{ObjectReader, UnknownKey};
 use syntax::{JsonError, JsonResult, expected};
-pub use syntax::{JsonText, MAX_NESTING, NextItem};
-pub use value::ValueReader;
+pub(crate) use syntax::{JsonText, MAX_NESTING, NextItem};
+pub(crate) use value::ValueReader;
 
 use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8};
 use super::numbers::NumberStyle;
@@ -27,7 +27,7 @@ use super::text::next_line;
 use super::{DecodedLines, DecodedRows, Dialect, InputWarning, InputWarningKind, SourceSchema, TextFormat};
 
 /// Decodes JSON Lines, or JSON messages. It keeps no state between calls, so threads can share it.
-pub struct JsonDecoder {
+pub(crate) struct JsonDecoder {
     schema: Arc<SourceSchema>,
     dialect: Dialect,
     /// How numbers are written inside strings.
@@ -35,7 +35,7 @@ pub struct JsonDecoder {
 }
 
 impl JsonDecoder {
-    pub fn new(format: &TextFormat) -> JsonDecoder {
+    pub(crate) fn new(format: &TextFormat) -> JsonDecoder {
         JsonDecoder {
             schema: format.schema.clone(),
             dialect: format.dialect.clone(),
@@ -44,7 +44,7 @@ impl JsonDecoder {
     }
 
     /// Decodes one object from each line that is not blank. A row's locator is the offset of its line.
-    pub fn decode_lines(&self, lines: &[u8]) -> DecodedLines {
+    pub(crate) fn decode_lines(&self, lines: &[u8]) -> DecodedLines {
         let mut output = RowsBuilder::for_lines(&self.schema, lines);
         let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
         if self.schema.inferred {
@@ -80,7 +80,7 @@ impl JsonDecoder {
     }
 
     /// Decodes one object from each message, which may span lines. A row's locator is its message's index.
-    pub fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
+    pub(crate) fn decode_messages<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
         let mut output = RowsBuilder::new(&self.schema, messages.len());
         let mut reader = ObjectReader::new(&self.schema.fields, &self.schema.used, self.numbers);
         for (index, message) in messages.enumerate() {
@@ -124,7 +124,7 @@ fn read_row(reader: &mut ObjectReader, json: &JsonText, open: usize, output: &mu
 
 impl JsonError {
     /// The message for the rejected row, which starts at offset `start`.
-    pub fn describe(&self, json: &JsonText, start: usize, schema: &SourceSchema) -> String {
+    pub(crate) fn describe(&self, json: &JsonText, start: usize, schema: &SourceSchema) -> String {
         match self {
             JsonError::Syntax { at, .. } if json.byte(*at) == b'\n' && json.bytes[start..*at].trim_ascii() == b"{" => {
                 "the object spans several lines; put each on one line, as `jq -c .` does".into()

@@ -4,7 +4,7 @@ use super::syntax::JsonText;
 
 /// Puts `NaN`, `Infinity` and `-Infinity` in quotes, where they still parse as the same floats. Returns None if a
 /// string in `text` is not valid.
-pub fn quote_non_finite(text: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn quote_non_finite(text: &[u8]) -> Option<Vec<u8>> {
     let json = JsonText::document(text);
     let mut quoted = Vec::with_capacity(text.len());
     let mut at = 0;

@@ -90,7 +90,7 @@ fn padded(rest: &[u8]) -> [u64; 4] {
 }
 
 /// A key that names no field.
-pub struct UnknownKey {
+pub(crate) struct UnknownKey {
     /// The key, after the names of the records around it, as in `address.zip`.
     pub path: String,
     /// The offset of the key's opening quote.
@@ -108,7 +108,7 @@ struct FieldState<'f> {
 }
 
 /// Reads objects of one record type, and learns the order of their keys as it goes.
-pub struct ObjectReader<'f> {
+pub(crate) struct ObjectReader<'f> {
     field_states: Vec<FieldState<'f>>,
     used_count: usize,
     /// The bytes expected before the value of an object's first member, of its second, and so on.
@@ -122,7 +122,7 @@ pub struct ObjectReader<'f> {
 }
 
 impl<'f> ObjectReader<'f> {
-    pub fn new(fields: &'f [Field], used: &[bool], numbers: NumberStyle) -> Self {
+    pub(crate) fn new(fields: &'f [Field], used: &[bool], numbers: NumberStyle) -> Self {
         let field_states = fields.iter().zip(used).map(|(field, used)| FieldState {
             reader: ValueReader::new(field, numbers),
             used: *used,
@@ -141,7 +141,7 @@ impl<'f> ObjectReader<'f> {
     }
 
     /// From now on, the keys that name no field are recorded, at any depth.
-    pub fn record_unknown_keys(&mut self) {
+    pub(crate) fn record_unknown_keys(&mut self) {
         self.unknown_keys = Some(Vec::new());
         for inner in self.field_states.iter_mut().filter_map(|state| state.reader.object_reader()) {
             inner.record_unknown_keys();
@@ -149,7 +149,7 @@ impl<'f> ObjectReader<'f> {
     }
 
     /// Returns the keys that were recorded, and stops recording.
-    pub fn take_unknown_keys(&mut self) -> Vec<UnknownKey> {
+    pub(crate) fn take_unknown_keys(&mut self) -> Vec<UnknownKey> {
         let mut keys = self.unknown_keys.take().unwrap_or_default();
         for state in &mut self.field_states {
             let field = state.reader.field;
@@ -163,7 +163,7 @@ impl<'f> ObjectReader<'f> {
 
     /// Reads the object whose opening brace is at `at`, and pushes one value to the builder of each used field. Returns
     /// the offset after the object.
-    pub fn read(&mut self, json: &JsonText, mut at: usize, builders: &mut [Builder]) -> JsonResult {
+    pub(crate) fn read(&mut self, json: &JsonText, mut at: usize, builders: &mut [Builder]) -> JsonResult {
         self.object_number += 1;
         let mut index = 0;
         let mut filled = 0;

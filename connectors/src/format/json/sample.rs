@@ -9,14 +9,14 @@ use super::syntax::{JsonText, NextItem};
 use crate::format::Dialect;
 
 /// The lines of `head` that are each one valid object.
-pub fn object_lines<'a>(head: &'a [u8], dialect: &Dialect) -> Vec<&'a [u8]> {
+pub(crate) fn object_lines<'a>(head: &'a [u8], dialect: &Dialect) -> Vec<&'a [u8]> {
     let lines = head.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
     let is_valid = |line: &[u8]| JsonText::lines(line).skip_value(0).is_ok_and(|end| end == line.len());
     lines.filter(|line| line.starts_with(b"{") && dialect.is_valid_text(line) && is_valid(line)).collect()
 }
 
 /// Collects the values of each key over all the objects among `values`.
-pub fn values_by_key<'a>(values: &[&'a [u8]]) -> BTreeMap<String, Vec<&'a [u8]>> {
+pub(crate) fn values_by_key<'a>(values: &[&'a [u8]]) -> BTreeMap<String, Vec<&'a [u8]>> {
     let mut members: BTreeMap<Cow<'a, [u8]>, Vec<&'a [u8]>> = BTreeMap::new();
     for object in values.iter().copied().filter(|value| value.starts_with(b"{")) {
         let json = JsonText::lines(object);
@@ -32,7 +32,7 @@ pub fn values_by_key<'a>(values: &[&'a [u8]]) -> BTreeMap<String, Vec<&'a [u8]>>
 }
 
 /// Collects the elements of all the arrays among `values`.
-pub fn array_elements<'a>(values: &[&'a [u8]]) -> Vec<&'a [u8]> {
+pub(crate) fn array_elements<'a>(values: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let mut elements = Vec::new();
     for array in values.iter().copied().filter(|value| value.starts_with(b"[")) {
         let json = JsonText::lines(array);

@@ -13,10 +13,10 @@ use weir_values::POWERS_OF_TEN;
 use crate::format::simd::{leading_digits, string_stop};
 
 /// The deepest nesting that a skipped value may have. It bounds the recursion.
-pub const MAX_NESTING: usize = 128;
+pub(crate) const MAX_NESTING: usize = 128;
 
 /// Why a row of JSON cannot be read.
-pub enum JsonError {
+pub(crate) enum JsonError {
     /// The grammar calls for `wanted` at offset `at`.
     Syntax {
         at: usize,
@@ -32,36 +32,36 @@ pub enum JsonError {
 
 /// The result of a parsing step, by default the offset after what was read. The error is boxed so that the result fits
 /// in registers.
-pub type JsonResult<T = usize> = Result<T, Box<JsonError>>;
+pub(crate) type JsonResult<T = usize> = Result<T, Box<JsonError>>;
 
 #[cold]
-pub fn expected(wanted: &'static str, at: usize) -> Box<JsonError> {
+pub(crate) fn expected(wanted: &'static str, at: usize) -> Box<JsonError> {
     Box::new(JsonError::Syntax { at, wanted })
 }
 
 /// What comes next in an object or an array.
-pub enum NextItem<T> {
+pub(crate) enum NextItem<T> {
     Item(T),
     /// The object or array has ended. This is the offset after its closing bracket.
     End(usize),
 }
 
 /// The offsets of a key's two quotes, and of its value.
-pub struct MemberOffsets {
+pub(crate) struct MemberOffsets {
     pub open: usize,
     pub close: usize,
     pub value: usize,
 }
 
 /// The end of a string that has been validated.
-pub struct StringEnd {
+pub(crate) struct StringEnd {
     /// The offset of the closing quote.
     pub close: usize,
     pub has_escapes: bool,
 }
 
 /// A number that [`JsonText::short_number`] has parsed.
-pub struct ScaledNumber {
+pub(crate) struct ScaledNumber {
     /// The number times 10 to the power of the requested scale.
     pub unscaled: i64,
     /// The offset after the number.
@@ -70,7 +70,7 @@ pub struct ScaledNumber {
 
 /// A text to be parsed as JSON. The caller has checked that its bytes are UTF-8.
 #[derive(Clone, Copy)]
-pub struct JsonText<'a> {
+pub(crate) struct JsonText<'a> {
     pub bytes: &'a [u8],
     /// Whether a newline is white space, and not the end of a row.
     spans_lines: bool,
@@ -78,23 +78,23 @@ pub struct JsonText<'a> {
 
 impl<'a> JsonText<'a> {
     /// JSON Lines, in which a newline ends a row.
-    pub fn lines(bytes: &'a [u8]) -> Self {
+    pub(crate) fn lines(bytes: &'a [u8]) -> Self {
         JsonText { bytes, spans_lines: false }
     }
 
     /// One value, which may span lines.
-    pub fn document(bytes: &'a [u8]) -> Self {
+    pub(crate) fn document(bytes: &'a [u8]) -> Self {
         JsonText { bytes, spans_lines: true }
     }
 
     /// The byte at `at`, or zero past the end.
     #[inline(always)]
-    pub fn byte(&self, at: usize) -> u8 {
+    pub(crate) fn byte(&self, at: usize) -> u8 {
         self.bytes.get(at).copied().unwrap_or(0)
     }
 
     #[inline(always)]
-    pub fn skip_space(&self, mut at: usize) -> usize {
+    pub(crate) fn skip_space(&self, mut at: usize) -> usize {
         loop {
             match self.byte(at) {
                 0x21.. => return at,
@@ -107,7 +107,7 @@ impl<'a> JsonText<'a> {
 
     /// Validates the string whose opening quote is at `open`, and finds its end.
     #[inline(always)]
-    pub fn scan_string(&self, open: usize) -> JsonResult<StringEnd> {
+    pub(crate) fn scan_string(&self, open: usize) -> JsonResult<StringEnd> {
         let stop = string_stop(self.bytes, open + 1);
         if self.byte(stop) == b'"' {
             Ok(StringEnd { close: stop, has_escapes: false })
@@ -157,7 +157,7 @@ impl<'a> JsonText<'a> {
     }
 
     /// The content of a validated string, with its escapes resolved. `open` and `close` are the offsets of its quotes.
-    pub fn unescaped(&self, open: usize, close: usize) -> Cow<'a, [u8]> {
+    pub(crate) fn unescaped(&self, open: usize, close: usize) -> Cow<'a, [u8]> {
         let bytes = self.bytes;
         let mut at = open + 1;
         if !bytes[at..close].contains(&b'\\') {
@@ -207,7 +207,7 @@ impl<'a> JsonText<'a> {
 
     /// Skips `NaN` or `Infinity`, which Python writes for such floats. Returns None if neither is at `at`.
     #[cold]
-    pub fn skip_non_finite(&self, at: usize) -> Option<usize> {
+    pub(crate) fn skip_non_finite(&self, at: usize) -> Option<usize> {
         let word = ["NaN", "Infinity"].into_iter().find(|word| self.bytes[at..].starts_with(word.as_bytes()))?;
         Some(at + word.len())
     }
@@ -217,7 +217,7 @@ impl<'a> JsonText<'a> {
     /// Returns None, which leaves the number to the general path, if it is invalid, is long, has an exponent or more
     /// than `scale` decimal places, overflows once scaled, or starts within 20 bytes of the end of the text.
     #[inline(always)]
-    pub fn short_number(&self, at: usize, scale: u8) -> Option<ScaledNumber> {
+    pub(crate) fn short_number(&self, at: usize, scale: u8) -> Option<ScaledNumber> {
         const MAX_BYTES: usize = 18;
         let window = self.bytes.get(at..)?.first_chunk::<20>()?;
         let digits = |mut end: usize, mut value: i64| {
@@ -244,14 +244,14 @@ impl<'a> JsonText<'a> {
 
     /// Finds the start of an array's next element. `at` is the opening bracket for the `first` element, and otherwise
     /// the end of the previous one.
-    pub fn next_element(&self, at: usize, first: bool) -> JsonResult<NextItem<usize>> {
+    pub(crate) fn next_element(&self, at: usize, first: bool) -> JsonResult<NextItem<usize>> {
         self.next_item(at, first, b']', "`,` or `]`")
     }
 
     /// Reads the key of an object's next member. `at` is the opening brace for the `first` member, and otherwise the
     /// end of the previous one.
     #[inline(always)]
-    pub fn next_member(&self, at: usize, first: bool) -> JsonResult<NextItem<MemberOffsets>> {
+    pub(crate) fn next_member(&self, at: usize, first: bool) -> JsonResult<NextItem<MemberOffsets>> {
         let open = match self.next_item(at, first, b'}', "`,` or `}`")? {
             NextItem::End(end) => return Ok(NextItem::End(end)),
             NextItem::Item(open) if self.byte(open) == b'"' => open,
@@ -279,7 +279,7 @@ impl<'a> JsonText<'a> {
 
     /// Validates the value at `at`, and returns the offset after it.
     #[inline(always)]
-    pub fn skip_value(&self, at: usize) -> JsonResult {
+    pub(crate) fn skip_value(&self, at: usize) -> JsonResult {
         match self.byte(at) {
             b'"' => Ok(self.scan_string(at)?.close + 1),
             b'-' | b'0'..=b'9' => self.skip_number(at),

@@ -21,7 +21,7 @@ enum NestedReader<'f> {
 }
 
 /// Reads the values of one field.
-pub struct ValueReader<'f> {
+pub(crate) struct ValueReader<'f> {
     pub field: &'f Field,
     /// How numbers are written inside strings. A JSON number is always plain.
     numbers: NumberStyle,
@@ -29,7 +29,7 @@ pub struct ValueReader<'f> {
 }
 
 impl<'f> ValueReader<'f> {
-    pub fn new(field: &'f Field, numbers: NumberStyle) -> Self {
+    pub(crate) fn new(field: &'f Field, numbers: NumberStyle) -> Self {
         let children = &field.children;
         let nested = match field.ty {
             Type::Record(_) => NestedReader::Record(ObjectReader::new(children, &vec![true; children.len()], numbers)),
@@ -51,7 +51,7 @@ impl<'f> ValueReader<'f> {
     /// Pushes the value at `at`, and returns the offset after it. Strings, and short integers and decimals, are read
     /// inline. After an error the builder may hold part of the value, and the caller must truncate it.
     #[inline(always)]
-    pub fn read(&mut self, json: &JsonText, at: usize, builder: &mut Builder) -> JsonResult {
+    pub(crate) fn read(&mut self, json: &JsonText, at: usize, builder: &mut Builder) -> JsonResult {
         if json.byte(at) == b'"' {
             let StringEnd { close, has_escapes } = json.scan_string(at)?;
             match self.field.ty {
@@ -127,7 +127,7 @@ impl<'f> ValueReader<'f> {
     }
 
     /// Pushes a null, or fails if the field is `not null`.
-    pub fn push_null(&self, builder: &mut Builder) -> JsonResult<()> {
+    pub(crate) fn push_null(&self, builder: &mut Builder) -> JsonResult<()> {
         if self.field.not_null {
             return Err(Box::new(JsonError::Value { column: self.field.name.clone(), problem: IS_NULL.into() }));
         }

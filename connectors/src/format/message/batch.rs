@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// The bytes of one message.
 #[derive(Clone, Copy)]
-pub struct KeyValue<'a> {
+pub(crate) struct KeyValue<'a> {
     pub key: Option<&'a [u8]>,
     /// None for a tombstone.
     pub value: Option<&'a [u8]>,
@@ -18,17 +18,17 @@ struct ByteRanges {
 
 /// Messages that are decoded together. A message is identified by its index here.
 #[derive(Default)]
-pub struct MessageBatch {
+pub(crate) struct MessageBatch {
     ranges: Vec<ByteRanges>,
     bytes: Vec<u8>,
 }
 
 impl MessageBatch {
     /// The memory that a message takes here, beside its own bytes.
-    pub const BYTES_PER_MESSAGE: usize = size_of::<ByteRanges>();
+    pub(crate) const BYTES_PER_MESSAGE: usize = size_of::<ByteRanges>();
 
     #[inline]
-    pub fn push(&mut self, message: KeyValue) {
+    pub(crate) fn push(&mut self, message: KeyValue) {
         let mut copy = |bytes: &[u8]| {
             let start = self.bytes.len() as u32;
             self.bytes.extend_from_slice(bytes);
@@ -39,17 +39,17 @@ impl MessageBatch {
         self.ranges.push(ByteRanges { key, value });
     }
 
-    pub fn count(&self) -> u32 {
+    pub(crate) fn count(&self) -> u32 {
         self.ranges.len() as u32
     }
 
     /// The length of all keys and values together.
-    pub fn byte_count(&self) -> usize {
+    pub(crate) fn byte_count(&self) -> usize {
         self.bytes.len()
     }
 
     #[inline]
-    pub fn get(&self, index: u32) -> KeyValue<'_> {
+    pub(crate) fn get(&self, index: u32) -> KeyValue<'_> {
         let ranges = &self.ranges[index as usize];
         KeyValue { key: self.bytes_in(ranges.key.as_ref()), value: self.bytes_in(ranges.value.as_ref()) }
     }

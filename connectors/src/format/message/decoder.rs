@@ -18,18 +18,18 @@ use crate::format::{
 const MAX_LISTED_NAMES: usize = 10;
 
 /// Decodes a list of byte strings into columns, one row from each.
-pub struct MessageDecoder {
+pub(crate) struct MessageDecoder {
     format: TextFormat,
     decoder: TextDecoder,
 }
 
 impl MessageDecoder {
-    pub fn json(fields: &[Field], used: &[bool]) -> Self {
+    pub(crate) fn json(fields: &[Field], used: &[bool]) -> Self {
         MessageDecoder::with_dialect(Dialect::plain(Format::Json), fields, used)
     }
 
     /// In CSV and TSV, the cells are in the order of `fields`.
-    pub fn with_dialect(dialect: Dialect, fields: &[Field], used: &[bool]) -> Self {
+    pub(crate) fn with_dialect(dialect: Dialect, fields: &[Field], used: &[bool]) -> Self {
         let schema = Arc::new(SourceSchema { fields: fields.to_vec(), used: used.to_vec(), inferred: false });
         let format = TextFormat { schema, dialect };
         let decoder = match format.dialect.format {
@@ -39,12 +39,12 @@ impl MessageDecoder {
         MessageDecoder { format, decoder }
     }
 
-    pub fn is_json(&self) -> bool {
+    pub(crate) fn is_json(&self) -> bool {
         self.format.dialect.format == Format::Json
     }
 
     /// Each message gives one row or one malformed entry, whose locator is the message's index.
-    pub fn decode<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
+    pub(crate) fn decode<'a>(&self, messages: impl ExactSizeIterator<Item = &'a [u8]>) -> DecodedRows {
         match &self.decoder {
             TextDecoder::Csv(decoder) => decoder.decode_messages(messages),
             TextDecoder::Json(decoder) => decoder.decode_messages(messages),
@@ -53,7 +53,7 @@ impl MessageDecoder {
 
     /// Warnings about declared columns that a `sample` of a source's first messages lacks, where that looks like a
     /// mistake. Each is worded to follow the source's name.
-    pub fn misspelled_field_warnings<'a>(&self, sample: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
+    pub(crate) fn misspelled_field_warnings<'a>(&self, sample: impl Iterator<Item = &'a [u8]>) -> Vec<String> {
         let mut lines = Vec::new();
         for message in sample {
             if lines.len() < HEAD_BYTES {

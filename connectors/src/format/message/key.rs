@@ -17,7 +17,7 @@ use crate::format::{DecodeResult, Format, RowWriter};
 const NULL: &[u8] = br"\N";
 
 /// The column names in a source's `key:`. There are none if it has no such option.
-pub fn column_names(options: &Options) -> Checked<Vec<String>> {
+pub(crate) fn column_names(options: &Options) -> Checked<Vec<String>> {
     let names = options.get("key").map(Value::list).unwrap_or_default();
     names.iter().map(|name| name.word().map(str::to_string)).collect()
 }
@@ -28,7 +28,7 @@ fn looks_null(text: &[u8]) -> bool {
 }
 
 /// Appends the key of a row whose key is this one column.
-pub fn write_plain(cells: &Cells, row: usize, out: &mut Vec<u8>) {
+pub(crate) fn write_plain(cells: &Cells, row: usize, out: &mut Vec<u8>) {
     let start = out.len();
     cells.write_text(row, out);
     if cells.is_null(row) {
@@ -39,7 +39,7 @@ pub fn write_plain(cells: &Cells, row: usize, out: &mut Vec<u8>) {
 }
 
 /// Writes a row's key as text.
-pub struct TextKey {
+pub(crate) struct TextKey {
     /// Indexes of the key's columns among the sink's columns.
     columns: Vec<usize>,
     /// Writes the key's columns as a JSON object.
@@ -47,18 +47,18 @@ pub struct TextKey {
 }
 
 impl TextKey {
-    pub fn new(columns: &[Column], key: &[usize]) -> TextKey {
+    pub(crate) fn new(columns: &[Column], key: &[usize]) -> TextKey {
         let names: Vec<&str> = key.iter().map(|column| columns[*column].name.as_str()).collect();
         TextKey { columns: key.to_vec(), object: RowWriter::new(Format::Json, &names) }
     }
 
     /// The key's columns of `rows`, for [`TextKey::write`].
-    pub fn cells(&self, rows: &Rows) -> Vec<Cells> {
+    pub(crate) fn cells(&self, rows: &Rows) -> Vec<Cells> {
         self.columns.iter().map(|column| Cells::new(&rows.columns[*column])).collect()
     }
 
     /// Appends the key of `row`. `cells` are the key's columns only.
-    pub fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, cells: &[Cells], row: usize, out: &mut Vec<u8>) {
         match cells {
             [only] => write_plain(only, row, out),
             several => self.object.write(several, row, out),
@@ -67,7 +67,7 @@ impl TextKey {
 }
 
 /// The inverse of [`write_plain`].
-pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
+pub(crate) fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     match key {
         NULL => push_null(field, builder),
         _ if looks_null(key) => push_text(&key[1..], field, builder),
@@ -77,17 +77,17 @@ pub fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> DecodeRes
 }
 
 /// Pushes the member that `field` names. A missing member is an error: read as null, the key would name some other row.
-pub fn push_member(members: &JsonMembers, field: &Field, builder: &mut Builder) -> DecodeResult<()> {
+pub(crate) fn push_member(members: &JsonMembers, field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     let (_, value) = member(members, field).ok_or_else(|| missing_field_message(field))?;
     push_json(value.get().as_bytes(), field, builder)
 }
 
 /// The message for a key that does not have `field`.
-pub fn missing_field_message(field: &Field) -> String {
+pub(crate) fn missing_field_message(field: &Field) -> String {
     format!("it lacks `{}`", field.name)
 }
 
-pub fn push_null(field: &Field, builder: &mut Builder) -> DecodeResult<()> {
+pub(crate) fn push_null(field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     if field.not_null {
         return Err(format!("`{}` is null, and is declared `not null`", field.name));
     }
@@ -96,7 +96,7 @@ pub fn push_null(field: &Field, builder: &mut Builder) -> DecodeResult<()> {
 }
 
 /// Parses `bytes` as the field's type, and pushes the value.
-pub fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
+pub(crate) fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     let text = str::from_utf8(bytes).map_err(|_| format!("`{}` is not UTF-8", field.name))?;
     // The sink writes times in the standard way, whatever the format of this column in a message's value.
     builder
@@ -106,7 +106,7 @@ pub fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> DecodeRe
 }
 
 /// Parses one JSON value as the field's type, and pushes it. A record must have all its members.
-pub fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
+pub(crate) fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     match (&field.ty, json) {
         (_, b"null") => return push_null(field, builder),
         (Type::Record(_), _) => {

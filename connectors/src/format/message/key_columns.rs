@@ -18,7 +18,7 @@ use crate::format::connect::{JsonMembers, member};
 use crate::format::{DecodeResult, DecodedRows, MalformedRow, quote_non_finite};
 
 /// The indexes of the messages whose rows in `group` have a null in some key column.
-pub fn with_null_keys(group: &MessageRows, payload_columns: &PayloadColumns) -> Vec<u32> {
+pub(crate) fn with_null_keys(group: &MessageRows, payload_columns: &PayloadColumns) -> Vec<u32> {
     let DecodedRows { columns, locators, .. } = &group.rows;
     if locators.is_empty() {
         return Vec::new();
@@ -51,7 +51,7 @@ struct KeyColumnNulls {
 }
 
 /// Completes the rows that `reader` has read from the values of `messages`.
-pub struct KeyFiller<'a> {
+pub(crate) struct KeyFiller<'a> {
     pub payload_columns: &'a PayloadColumns,
     pub reader: &'a dyn MessageReader,
     pub messages: &'a MessageBatch,
@@ -60,7 +60,7 @@ pub struct KeyFiller<'a> {
 impl KeyFiller<'_> {
     /// Returns `group` with the omitted key columns taken from the messages' keys. A row whose key cannot be completed
     /// becomes malformed.
-    pub fn fill(&self, mut group: MessageRows) -> Result<MessageRows> {
+    pub(crate) fn fill(&self, mut group: MessageRows) -> Result<MessageRows> {
         let payload_columns = self.payload_columns;
         if with_null_keys(&group, payload_columns).is_empty() {
             return Ok(group);

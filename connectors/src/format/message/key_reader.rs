@@ -48,18 +48,18 @@ impl<'a> KeyEncoding<'a> {
 }
 
 /// Decodes the text keys of one source's messages.
-pub struct KeyReader {
+pub(crate) struct KeyReader {
     payload_columns: PayloadColumns,
     rewriter: ConnectRewriter,
 }
 
 impl KeyReader {
-    pub fn new(payload_columns: &PayloadColumns, rewriter: ConnectRewriter) -> KeyReader {
+    pub(crate) fn new(payload_columns: &PayloadColumns, rewriter: ConnectRewriter) -> KeyReader {
         KeyReader { payload_columns: payload_columns.clone(), rewriter }
     }
 
     /// Reads the key columns, or `only` the field at that index. Every message at `indices` has a key.
-    pub fn read(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> MessageRows {
+    pub(crate) fn read(&self, messages: &MessageBatch, indices: &[u32], only: Option<usize>) -> MessageRows {
         let read = self.payload_columns.read_from_key(only);
         let builder =
             |(field, is_read): (&Field, &bool)| Builder::new(if *is_read { &field.ty } else { &Type::Null }, 0);

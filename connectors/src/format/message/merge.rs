@@ -7,7 +7,7 @@ use super::{MessageRows, PayloadColumns, gather_column};
 use crate::format::DecodedRows;
 
 /// The rows of some messages, in the order of those messages.
-pub struct OrderedRows {
+pub(crate) struct OrderedRows {
     /// The rows have a column for each wanted field, and their locators are the indexes of their messages.
     pub rows: DecodedRows,
     /// Whether each row deletes its key.
@@ -15,7 +15,7 @@ pub struct OrderedRows {
 }
 
 /// Merges the `groups` into one, ordered by message.
-pub fn in_message_order(mut groups: Vec<MessageRows>, payload_columns: &PayloadColumns) -> Result<OrderedRows> {
+pub(crate) fn in_message_order(mut groups: Vec<MessageRows>, payload_columns: &PayloadColumns) -> Result<OrderedRows> {
     let mut malformed: Vec<_> = groups.iter_mut().flat_map(|group| group.rows.malformed.drain(..)).collect();
     malformed.sort_by_key(|row| row.locator);
     groups.retain(|group| !group.rows.locators.is_empty());

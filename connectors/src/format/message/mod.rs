@@ -5,19 +5,19 @@
 
 mod batch;
 mod decoder;
-pub mod key;
+pub(crate) mod key;
 mod key_columns;
 mod key_reader;
 mod merge;
 mod reader;
 #[cfg(test)]
-pub mod testing;
+pub(crate) mod testing;
 mod text;
 
-pub use batch::{KeyValue, MessageBatch};
-pub use decoder::MessageDecoder;
-pub use key_columns::{KeyFiller, with_null_keys};
-pub use key_reader::KeyReader;
+pub(crate) use batch::{KeyValue, MessageBatch};
+pub(crate) use decoder::MessageDecoder;
+pub(crate) use key_columns::{KeyFiller, with_null_keys};
+pub(crate) use key_reader::KeyReader;
 pub(super) use merge::{OrderedRows, in_message_order};
-pub use reader::{MessageReader, MessageRows, PayloadColumns, RewrittenRows, RowRef, gather_column};
-pub use text::TextReader;
+pub(crate) use reader::{MessageReader, MessageRows, PayloadColumns, RewrittenRows, RowRef, gather_column};
+pub(crate) use text::TextReader;

@@ -15,7 +15,7 @@ use crate::format::{DecodedRows, MalformedRow};
 
 /// The declared columns that come from a message's value or key. Metadata columns, such as `_key`, are not among them.
 #[derive(Clone, Default)]
-pub struct PayloadColumns {
+pub(crate) struct PayloadColumns {
     /// A key column is nullable here even if it is declared `not null`, since a value may leave it to the key.
     pub fields: Vec<Field>,
     /// Whether the flow uses each field.
@@ -32,7 +32,7 @@ pub struct PayloadColumns {
 
 impl PayloadColumns {
     /// Adds a declared column. `is_key` says whether the table's key names it.
-    pub fn push(&mut self, field: &Field, used: bool, is_key: bool) {
+    pub(crate) fn push(&mut self, field: &Field, used: bool, is_key: bool) {
         let in_key = used && is_key;
         self.fields.push(Field { not_null: field.not_null && !in_key, ..field.clone() });
         self.used.push(used);
@@ -41,12 +41,12 @@ impl PayloadColumns {
     }
 
     /// The fields that are key columns, each with its index. There are none if the key has only metadata columns.
-    pub fn key_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
+    pub(crate) fn key_fields(&self) -> impl Iterator<Item = (usize, &Field)> {
         self.fields.iter().enumerate().filter(|(field_index, _)| self.in_key[*field_index])
     }
 
     /// Whether each field is read from a message's key: `only` that one, or else every key column.
-    pub fn read_from_key(&self, only: Option<usize>) -> Vec<bool> {
+    pub(crate) fn read_from_key(&self, only: Option<usize>) -> Vec<bool> {
         let is_read = |(field_index, in_key): (usize, &bool)| *in_key && only.is_none_or(|only| only == field_index);
         self.in_key.iter().enumerate().map(is_read).collect()
     }
@@ -54,7 +54,7 @@ impl PayloadColumns {
 
 /// A group of rows that were read in the same way from some of a batch's messages. A locator is a message's index, and
 /// a column that was not read has the null type.
-pub struct MessageRows {
+pub(crate) struct MessageRows {
     pub rows: DecodedRows,
     /// Whether the rows are deletes, and not upserts.
     pub deletes: bool,
@@ -64,13 +64,13 @@ pub struct MessageRows {
 }
 
 impl MessageRows {
-    pub fn new(rows: DecodedRows) -> MessageRows {
+    pub(crate) fn new(rows: DecodedRows) -> MessageRows {
         MessageRows { rows, deletes: false, inheritances: Vec::new() }
     }
 
     /// Wraps `rows` that were decoded from the messages at `indices`. It turns each locator from an index into
     /// `indices` into the message's own index.
-    pub fn from_subset(indices: &[u32], mut rows: DecodedRows) -> MessageRows {
+    pub(crate) fn from_subset(indices: &[u32], mut rows: DecodedRows) -> MessageRows {
         for locator in &mut rows.locators {
             *locator = indices[*locator as usize];
         }
@@ -81,7 +81,7 @@ impl MessageRows {
     }
 
     /// A group with no rows, only malformed messages.
-    pub fn all_malformed(malformed: Vec<MalformedRow>) -> MessageRows {
+    pub(crate) fn all_malformed(malformed: Vec<MalformedRow>) -> MessageRows {
         MessageRows::new(DecodedRows { columns: Vec::new(), locators: Vec::new(), malformed })
     }
 }
@@ -90,7 +90,7 @@ impl MessageRows {
 ///
 /// Both `read_` methods account for each message at `indices` exactly once, as a row or as malformed, in one of the
 /// groups that they return.
-pub trait MessageReader: Send + Sync {
+pub(crate) trait MessageReader: Send + Sync {
     /// Is called with values or keys before any of them is read, on a thread that may block. A format can fetch their
     /// schemas here.
     fn prepare(&mut self, _parts: &mut dyn Iterator<Item = &[u8]>) -> Result<()> {
@@ -115,27 +115,27 @@ pub trait MessageReader: Send + Sync {
 
 /// Rows that have been rewritten as plain JSON, each with the index of its message.
 #[derive(Default)]
-pub struct RewrittenRows {
+pub(crate) struct RewrittenRows {
     indices: Vec<u32>,
     rows: Vec<Vec<u8>>,
 }
 
 impl RewrittenRows {
-    pub fn push(&mut self, index: u32, row: Vec<u8>) {
+    pub(crate) fn push(&mut self, index: u32, row: Vec<u8>) {
         self.indices.push(index);
         self.rows.push(row);
     }
 
-    pub fn decode(&self, decoder: &MessageDecoder) -> MessageRows {
+    pub(crate) fn decode(&self, decoder: &MessageDecoder) -> MessageRows {
         MessageRows::from_subset(&self.indices, decoder.decode(self.rows.iter().map(Vec::as_slice)))
     }
 }
 
 /// The index of a group among others, and of a row in that group. It is a tuple because Arrow's `interleave` takes one.
-pub type RowRef = (usize, usize);
+pub(crate) type RowRef = (usize, usize);
 
 /// Gathers one column of the rows at `row_refs`. Each of the `groups` must have rows.
-pub fn gather_column(groups: &[MessageRows], column: usize, ty: &Type, row_refs: &[RowRef]) -> Result<ArrayRef> {
+pub(crate) fn gather_column(groups: &[MessageRows], column: usize, ty: &Type, row_refs: &[RowRef]) -> Result<ArrayRef> {
     let stored = ty.arrow();
     if *ty == Type::Null || row_refs.is_empty() {
         return Ok(new_null_array(&stored, row_refs.len()));

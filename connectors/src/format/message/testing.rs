@@ -7,23 +7,23 @@ use super::{KeyValue, MessageBatch, MessageReader, MessageRows, PayloadColumns};
 
 /// A message that owns its bytes.
 #[derive(Debug)]
-pub struct TestMessage {
+pub(crate) struct TestMessage {
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
 }
 
 impl TestMessage {
-    pub fn with_value(value: Vec<u8>) -> TestMessage {
+    pub(crate) fn with_value(value: Vec<u8>) -> TestMessage {
         TestMessage { key: None, value: Some(value) }
     }
 
-    pub fn tombstone(key: Vec<u8>) -> TestMessage {
+    pub(crate) fn tombstone(key: Vec<u8>) -> TestMessage {
         TestMessage { key: Some(key), value: None }
     }
 }
 
 /// A table whose key is its first `key_width` columns.
-pub fn table(key_width: usize) -> PayloadColumns {
+pub(crate) fn table(key_width: usize) -> PayloadColumns {
     let columns = [
         ("id", Type::Int),
         ("lines", Type::List(Box::new(Type::Record(vec![Column::new("n", Type::Int)])))),
@@ -49,7 +49,7 @@ fn batch_of(inputs: &[TestMessage]) -> MessageBatch {
 
 /// Reads the messages, and returns for each why it is malformed, or None if it gave a row. If a message has no value,
 /// its key is read.
-pub fn reject_reasons(reader: &dyn MessageReader, inputs: &[TestMessage]) -> Vec<Option<String>> {
+pub(crate) fn reject_reasons(reader: &dyn MessageReader, inputs: &[TestMessage]) -> Vec<Option<String>> {
     let messages = batch_of(inputs);
     let (valued, tombstones): (Vec<u32>, Vec<u32>) =
         (0..messages.count()).partition(|index| messages.get(*index).value.is_some());
@@ -70,7 +70,7 @@ pub fn reject_reasons(reader: &dyn MessageReader, inputs: &[TestMessage]) -> Vec
 }
 
 /// Checks that each message has the same outcome in a batch as it has alone.
-pub fn check_batch(reader: &dyn MessageReader, inputs: &[TestMessage]) {
+pub(crate) fn check_batch(reader: &dyn MessageReader, inputs: &[TestMessage]) {
     let alone: Vec<Option<String>> = inputs.chunks(1).flat_map(|one| reject_reasons(reader, one)).collect();
     assert_eq!(reject_reasons(reader, inputs), alone);
 }

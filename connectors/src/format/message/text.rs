@@ -15,7 +15,7 @@ struct EnvelopePayload<'a, 's> {
 }
 
 /// The [`MessageReader`] for the text formats.
-pub struct TextReader {
+pub(crate) struct TextReader {
     payload_columns: PayloadColumns,
     values: MessageDecoder,
     keys: KeyReader,
@@ -27,7 +27,7 @@ pub struct TextReader {
 }
 
 impl TextReader {
-    pub fn new(dialect: Dialect, payload_columns: &PayloadColumns) -> TextReader {
+    pub(crate) fn new(dialect: Dialect, payload_columns: &PayloadColumns) -> TextReader {
         let values = MessageDecoder::with_dialect(dialect, &payload_columns.fields, &payload_columns.used);
         let is_declared =
             |name: &&str| find_name(name, payload_columns.fields.iter().map(|field| field.name.as_str())).is_some();

@@ -21,7 +21,7 @@ use super::pages::ColumnPages;
 use super::values::{Leaves, declared_element, declared_member, to_language_type};
 
 /// The plan for decoding one column of one file. It serves all the file's row groups.
-pub struct StoredColumn {
+pub(crate) struct StoredColumn {
     /// The index of the column's first leaf among all the leaves of the file.
     first_leaf: usize,
     /// The `parquet` crate's description of the nesting and the types to decode.
@@ -32,7 +32,7 @@ pub struct StoredColumn {
 
 impl StoredColumn {
     /// Plans to read the column at `index` among the footer's columns as `field`.
-    pub fn new(footer: &Footer, index: usize, field: &Field) -> Result<StoredColumn> {
+    pub(crate) fn new(footer: &Footer, index: usize, field: &Field) -> Result<StoredColumn> {
         let file_schema = footer.metadata.file_metadata().schema_descr();
         let first_leaf = footer.first_leaves[index];
         let leaves = &file_schema.columns()[first_leaf..];
@@ -53,7 +53,7 @@ impl StoredColumn {
 
     /// Reads a row group after its first `skipped` rows. The reader goes on to the end of the pages, wherever the
     /// footer says that the group ends, so that the caller can compare the two.
-    pub fn reader(
+    pub(crate) fn reader(
         &self,
         file: &(impl ChunkReader + Clone + 'static),
         footer: &Footer,
@@ -69,7 +69,11 @@ impl StoredColumn {
     }
 
     /// Converts an array from a reader of this column to one of the language's types.
-    pub fn to_language_type(&self, array: &ArrayRef, field: &Field) -> std::result::Result<ArrayRef, ArrowError> {
+    pub(crate) fn to_language_type(
+        &self,
+        array: &ArrayRef,
+        field: &Field,
+    ) -> std::result::Result<ArrayRef, ArrowError> {
         to_language_type(array, Some(field), field, &mut self.leaves.iter())
     }
 }

@@ -6,17 +6,17 @@ use std::fmt::Display;
 use weir_exec::{Error, catch_panic};
 
 /// Runs a call into the `parquet` crate, and turns its error or its panic into a message.
-pub fn catch_parquet_failure<T, E: Display>(call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+pub(crate) fn catch_parquet_failure<T, E: Display>(call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
     match catch_panic(call) {
         Ok(outcome) => outcome.map_err(|error| error.to_string()),
         Err(panic) => Err(format!("its bytes are not valid ({panic})")),
     }
 }
 
-pub fn unreadable(file_name: &str, cause: impl Display) -> Error {
+pub(crate) fn unreadable(file_name: &str, cause: impl Display) -> Error {
     Error::outside(format!("cannot read {file_name} as Parquet: {cause}"), "check its format, and that it is whole")
 }
 
-pub fn unreadable_column(file_name: &str, column_name: &str, cause: impl Display) -> Error {
+pub(crate) fn unreadable_column(file_name: &str, column_name: &str, cause: impl Display) -> Error {
     unreadable(file_name, format!("column `{}`: {cause}", column_name.escape_debug()))
 }

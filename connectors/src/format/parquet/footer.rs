@@ -18,7 +18,7 @@ use super::errors::{catch_parquet_failure, unreadable};
 use super::values::language_type;
 
 /// A file's footer, whose row counts have been checked.
-pub struct Footer {
+pub(crate) struct Footer {
     pub metadata: Arc<ParquetMetaData>,
     /// The top-level columns, with the types that the `parquet` crate would give them.
     pub columns: Fields,
@@ -30,7 +30,7 @@ pub struct Footer {
 
 impl Footer {
     /// Reads and checks the footer of `file`, which errors call `name`.
-    pub fn read(file: &impl ChunkReader, name: &str) -> Result<Footer> {
+    pub(crate) fn read(file: &impl ChunkReader, name: &str) -> Result<Footer> {
         let loaded = catch_parquet_failure(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))
             .map_err(|cause| unreadable(name, cause))?;
         let row_group_bounds = group_bounds(loaded.metadata())
@@ -43,7 +43,7 @@ impl Footer {
         })
     }
 
-    pub fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.row_group_bounds[self.row_group_bounds.len() - 1]
     }
 }
@@ -80,7 +80,7 @@ fn agrees_with_a_column(group: &RowGroupMetaData) -> bool {
 }
 
 /// The columns of a file, for a source that declares none.
-pub fn stored_fields(file: &impl ChunkReader, name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
+pub(crate) fn stored_fields(file: &impl ChunkReader, name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
     let footer = Footer::read(file, name)?;
     let fields = footer.columns.iter().map(|column| match language_type(column.data_type()) {
         Type::Null => Field::plain(column.name(), Type::String, time),

@@ -9,7 +9,7 @@ mod pages;
 mod values;
 mod write;
 
-pub use column::StoredColumn;
-pub use errors::{catch_parquet_failure, unreadable_column};
-pub use footer::{Footer, stored_fields};
-pub use write::{add_batch, parquet_writer};
+pub(crate) use column::StoredColumn;
+pub(crate) use errors::{catch_parquet_failure, unreadable_column};
+pub(crate) use footer::{Footer, stored_fields};
+pub(crate) use write::{add_batch, parquet_writer};

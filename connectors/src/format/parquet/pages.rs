@@ -13,7 +13,7 @@ use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 /// One column of one row group, presented as if the file held nothing else.
-pub struct ColumnPages<'a, R> {
+pub(crate) struct ColumnPages<'a, R> {
     pub file: &'a R,
     pub metadata: &'a ParquetMetaData,
     pub group: &'a RowGroupMetaData,

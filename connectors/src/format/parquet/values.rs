@@ -19,12 +19,12 @@ use weir_values::TIME_RANGE;
 use crate::format::{find_name, maps_as_json};
 
 /// The leaves of a column that have not been visited yet. They are in the order of its scalars, depth first.
-pub type Leaves<'a> = std::slice::Iter<'a, ColumnDescPtr>;
+pub(crate) type Leaves<'a> = std::slice::Iter<'a, ColumnDescPtr>;
 
 type Converted = Result<ArrayRef, ArrowError>;
 
 /// The language's type for a column of this Arrow type. It is the inferred type where no columns are declared.
-pub fn language_type(stored: &DataType) -> Type {
+pub(crate) fn language_type(stored: &DataType) -> Type {
     use DataType::*;
     match stored {
         Struct(members) => {
@@ -39,19 +39,24 @@ pub fn language_type(stored: &DataType) -> Type {
 }
 
 /// The field that a stored record's member is read as.
-pub fn declared_member<'f>(record: Option<&'f Field>, name: &str) -> Option<&'f Field> {
+pub(crate) fn declared_member<'f>(record: Option<&'f Field>, name: &str) -> Option<&'f Field> {
     let members = &record.filter(|record| matches!(record.ty, Type::Record(_)))?.children;
     find_name(name, members.iter().map(|member| member.name.as_str())).map(|index| &members[index])
 }
 
 /// The field that a stored list's elements are read as.
-pub fn declared_element(list: Option<&Field>) -> Option<&Field> {
+pub(crate) fn declared_element(list: Option<&Field>) -> Option<&Field> {
     list.filter(|list| matches!(list.ty, Type::List(_)))?.children.first()
 }
 
 /// Converts `array`, and advances `leaves` past its scalars. `declared` is the field that it is read as, if any.
 /// `outer` is the nearest declared field around it, whose time zone applies if `declared` is None.
-pub fn to_language_type(array: &ArrayRef, declared: Option<&Field>, outer: &Field, leaves: &mut Leaves) -> Converted {
+pub(crate) fn to_language_type(
+    array: &ArrayRef,
+    declared: Option<&Field>,
+    outer: &Field,
+    leaves: &mut Leaves,
+) -> Converted {
     let nearest = declared.unwrap_or(outer);
     match array.data_type() {
         DataType::Struct(members) => {

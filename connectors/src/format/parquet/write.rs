@@ -12,7 +12,7 @@ use parquet::file::properties::WriterProperties;
 const MAX_ROW_GROUP_ROWS: usize = 1 << 18;
 
 /// A writer that compresses with Snappy.
-pub fn parquet_writer<W: Write + Send>(file: W, schema: SchemaRef) -> parquet::errors::Result<ArrowWriter<W>> {
+pub(crate) fn parquet_writer<W: Write + Send>(file: W, schema: SchemaRef) -> parquet::errors::Result<ArrowWriter<W>> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(MAX_ROW_GROUP_ROWS));
@@ -20,7 +20,7 @@ pub fn parquet_writer<W: Write + Send>(file: W, schema: SchemaRef) -> parquet::e
 }
 
 /// Appends `batch`, and ends the row group early once it takes more than a sixteenth of the `memory` budget.
-pub fn add_batch<W: Write + Send>(
+pub(crate) fn add_batch<W: Write + Send>(
     writer: &mut ArrowWriter<W>,
     batch: &RecordBatch,
     memory: usize,

@@ -22,18 +22,18 @@ use value_class::ValueClass;
 const MIN_WORDS_FOR_TEXT: usize = 200;
 
 /// A warning about one column, with a hint on how to give it the right type.
-pub struct StringColumnWarning {
+pub(crate) struct StringColumnWarning {
     pub message: String,
     pub hint: String,
 }
 
 /// Whether the field is a string or contains one. No other field can lead to a warning.
-pub fn holds_strings(field: &Field) -> bool {
+pub(crate) fn holds_strings(field: &Field) -> bool {
     field.ty == Type::String || field.children.iter().any(holds_strings)
 }
 
 /// Returns the warnings for the used columns of `schema`, which was inferred from `head`.
-pub fn string_column_warnings(
+pub(crate) fn string_column_warnings(
     head: &[u8],
     at_eof: bool,
     schema: &SourceSchema,

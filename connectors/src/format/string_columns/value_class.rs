@@ -9,7 +9,7 @@ use crate::format::infer::ObservedType;
 use crate::format::numbers::NumberStyle;
 
 /// What a value could be read as.
-pub enum ValueClass {
+pub(crate) enum ValueClass {
     /// A number that inference recognises.
     Number(ObservedType),
     /// A number with a Unicode minus sign or spaces between thousands, which only a declared column reads.
@@ -27,7 +27,7 @@ pub enum ValueClass {
 }
 
 impl ValueClass {
-    pub fn of(text: &str, numbers: NumberStyle) -> ValueClass {
+    pub(crate) fn of(text: &str, numbers: NumberStyle) -> ValueClass {
         let bytes = text.as_bytes();
         if !bytes.iter().any(u8::is_ascii_digit) {
             return ValueClass::Word;
@@ -61,11 +61,11 @@ impl ValueClass {
         day_month_declaration(text).map_or(ValueClass::Word, ValueClass::DeclaredTime)
     }
 
-    pub fn is_number(&self) -> bool {
+    pub(crate) fn is_number(&self) -> bool {
         matches!(self, ValueClass::Number(_) | ValueClass::Typeset(_) | ValueClass::Separated(_))
     }
 
-    pub fn is_time(&self) -> bool {
+    pub(crate) fn is_time(&self) -> bool {
         matches!(self, ValueClass::Time | ValueClass::DeclaredTime(_))
     }
 }

@@ -33,7 +33,7 @@ const MIN_SECRET_LENGTH: usize = 4;
 
 /// Where requests go, and what each of them carries.
 #[derive(Clone)]
-pub struct HttpEndpoint {
+pub(crate) struct HttpEndpoint {
     /// The server's URL. Any user and password in it are sent as basic authentication.
     pub address: Address,
     pub headers: HeaderMap,
@@ -49,11 +49,11 @@ pub struct HttpEndpoint {
 }
 
 impl HttpEndpoint {
-    pub const OPTIONS: &[OptionSpec] =
+    pub(crate) const OPTIONS: &[OptionSpec] =
         &[OptionSpec::secret("headers"), OptionSpec::harmless("ca"), OptionSpec::harmless("timeout")];
 
     /// Reads `url` and [`HttpEndpoint::OPTIONS`]. `example` is a URL for hints, without quotes.
-    pub fn new(url: &Value, options: &Options, example: &str) -> Checked<HttpEndpoint> {
+    pub(crate) fn new(url: &Value, options: &Options, example: &str) -> Checked<HttpEndpoint> {
         let address = Address::new(url, &["http", "https"], example)?;
         let ca = net::ca(options, &address, "https")?;
         Ok(HttpEndpoint {
@@ -67,7 +67,7 @@ impl HttpEndpoint {
     }
 
     /// Makes the [`Retrier`] that retries requests to this endpoint. Its messages start with `subject` and the host.
-    pub fn retrier(&self, subject: &str, host: &Arc<dyn Host>) -> Retrier {
+    pub(crate) fn retrier(&self, subject: &str, host: &Arc<dyn Host>) -> Retrier {
         let mut shown = self.address.clone();
         shown.url.set_path("");
         Retrier::new(subject, &shown, host)
@@ -89,7 +89,7 @@ fn headers(record: &Value) -> Checked<HeaderMap> {
 }
 
 /// Makes a header's value of `text`, and marks it as a secret. An error points at `value`, from which `text` was made.
-pub fn header_value(text: &str, value: &Value) -> Checked<HeaderValue> {
+pub(crate) fn header_value(text: &str, value: &Value) -> Checked<HeaderValue> {
     let mut header = HeaderValue::from_str(text.trim())
         .map_err(|_| value.span.error("a header cannot hold this value", "remove its line breaks"))?;
     header.set_sensitive(true);
@@ -97,7 +97,7 @@ pub fn header_value(text: &str, value: &Value) -> Checked<HeaderValue> {
 }
 
 /// A server's response, with its whole body.
-pub struct Reply {
+pub(crate) struct Reply {
     /// The URL that answered, after any redirects. It may hold secrets.
     pub url: Url,
     pub status: StatusCode,
@@ -110,13 +110,13 @@ pub struct Reply {
 
 impl Reply {
     /// How long the server asks the client to wait before a retry, if it does.
-    pub fn asked_wait(&self) -> Option<Duration> {
+    pub(crate) fn asked_wait(&self) -> Option<Duration> {
         asked_wait(&self.headers)
     }
 
     /// The name of an encoding that the body is still in. The client removes the header `Content-Encoding` when it
     /// decompresses, so any that is left names an encoding that it does not know.
-    pub fn unknown_encoding(&self) -> Option<&[u8]> {
+    pub(crate) fn unknown_encoding(&self) -> Option<&[u8]> {
         self.headers.get(CONTENT_ENCODING).map(HeaderValue::as_bytes).filter(|name| *name != b"identity")
     }
 
@@ -137,7 +137,7 @@ impl Reply {
 }
 
 /// A blocking client for one endpoint. Each call makes one attempt, and [`Retrier`] does the retries.
-pub struct HttpClient {
+pub(crate) struct HttpClient {
     inner: reqwest::blocking::Client,
     pub endpoint: HttpEndpoint,
     /// The texts to hide in messages. The longest come first, since one secret may contain another.
@@ -146,7 +146,7 @@ pub struct HttpClient {
 
 impl HttpClient {
     /// Builds the client, without connecting.
-    pub fn new(mut endpoint: HttpEndpoint) -> Attempt<HttpClient> {
+    pub(crate) fn new(mut endpoint: HttpEndpoint) -> Attempt<HttpClient> {
         let internal_error = |error: reqwest::Error| Error::Internal(format!("HTTP client: {}", error.without_url()));
         let origin = endpoint.address.url.origin();
         let follows = endpoint.follows_redirects;
@@ -180,7 +180,7 @@ impl HttpClient {
     }
 
     /// The endpoint's URL with more segments on its path, and more pairs in its query.
-    pub fn url(&self, segments: &[&str], query: &[(&str, &str)]) -> Url {
+    pub(crate) fn url(&self, segments: &[&str], query: &[(&str, &str)]) -> Url {
         let mut url = self.endpoint.address.url.clone();
         if !segments.is_empty()
             && let Ok(mut path) = url.path_segments_mut()
@@ -191,12 +191,12 @@ impl HttpClient {
     }
 
     /// Starts a request that has the endpoint's headers and timeout.
-    pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, url: Url) -> RequestBuilder {
         self.inner.request(method, url).headers(self.endpoint.headers.clone()).timeout(self.endpoint.timeout)
     }
 
     /// Sends the request, and returns the reply whatever its status is.
-    pub fn send(&self, request: RequestBuilder) -> Attempt<Reply> {
+    pub(crate) fn send(&self, request: RequestBuilder) -> Attempt<Reply> {
         let response = request.send().map_err(|error| self.send_failure(error))?;
         let mut reply = Reply {
             url: response.url().clone(),
@@ -229,13 +229,13 @@ impl HttpClient {
     }
 
     /// Sends the request, and returns the reply only if its status is a success.
-    pub fn fetch(&self, request: RequestBuilder) -> Attempt<Reply> {
+    pub(crate) fn fetch(&self, request: RequestBuilder) -> Attempt<Reply> {
         let reply = self.send(request)?;
         if reply.status.is_success() { Ok(reply) } else { Err(self.failure(&reply)) }
     }
 
     /// Classifies a reply that is not a success by its status, for a server that has no rules of its own.
-    pub fn failure(&self, reply: &Reply) -> Failure {
+    pub(crate) fn failure(&self, reply: &Reply) -> Failure {
         let why = self.describe(reply);
         let wait = reply.asked_wait();
         match reply.status.as_u16() {
@@ -251,7 +251,7 @@ impl HttpClient {
     }
 
     /// The reply's status and the start of its body, for a message.
-    pub fn describe(&self, reply: &Reply) -> String {
+    pub(crate) fn describe(&self, reply: &Reply) -> String {
         match self.quote(&reply.body).as_str() {
             "" => format!("the server answered {}", reply.status),
             words => format!("the server answered {}: {words}", reply.status),
@@ -259,7 +259,7 @@ impl HttpClient {
     }
 
     /// Puts the server's text on one short line. Secrets are hidden, since the server may have echoed the request.
-    pub fn quote(&self, words: &[u8]) -> String {
+    pub(crate) fn quote(&self, words: &[u8]) -> String {
         let text = String::from_utf8_lossy(words).into_owned();
         one_line(&self.secrets.iter().fold(text, |text, secret| text.replace(secret.as_str(), "***")))
     }
@@ -291,7 +291,7 @@ fn compression_error(error: &io::Error) -> Option<String> {
 
 /// Returns `url` with the query parameter `name` set to `value`. Any earlier value is dropped, and the other parameters
 /// keep their exact spelling.
-pub fn with_parameter(url: &Url, name: &str, value: &str) -> Url {
+pub(crate) fn with_parameter(url: &Url, name: &str, value: &str) -> Url {
     let is_other = |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(known, _)| known != name);
     let others: Vec<&str> = url.query().unwrap_or_default().split('&').filter(is_other).collect();
     let mut changed = url.clone();

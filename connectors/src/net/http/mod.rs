@@ -4,5 +4,5 @@ mod client;
 mod post;
 mod retry_after;
 
-pub use client::{HttpClient, HttpEndpoint, Reply, header_value, with_parameter};
+pub(crate) use client::{HttpClient, HttpEndpoint, Reply, header_value, with_parameter};
 pub use post::post_json;

@@ -19,7 +19,7 @@ const OLD_DATES: [&str; 2] = ["%A, %d-%b-%y %H:%M:%S GMT", "%a %b %e %H:%M:%S %Y
 
 /// The wait that a reply's headers ask for. A time that has passed gives a wait of zero, which still shows that the
 /// server expects a retry.
-pub fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn asked_wait(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
     // The server's own clock is the one that its dates go by.
     let now = header("date").and_then(date).unwrap_or_else(Utc::now);

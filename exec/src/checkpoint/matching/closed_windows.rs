@@ -9,7 +9,7 @@ use crate::checkpoint::manifest::{StateRole, StoredNode};
 use crate::nodes::OpProperties;
 
 /// Gives the stored nodes that have dropped closed windows which the new flow needs.
-pub fn lacking_closed_windows<'a>(matching: &StateMatching<'a>, new: &ManifestEntries) -> Vec<&'a StoredNode> {
+pub(crate) fn lacking_closed_windows<'a>(matching: &StateMatching<'a>, new: &ManifestEntries) -> Vec<&'a StoredNode> {
     let gates = gate_fingerprints(matching);
     let mut lacking = Vec::new();
     for (index, entry) in new.iter() {

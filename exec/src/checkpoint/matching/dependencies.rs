@@ -12,7 +12,7 @@ use crate::nodes::{InputPort, OpProperties, StoredState, input_ports};
 
 /// What one node's state depends on. Other nodes are given by their index in the plan.
 #[derive(Clone, Default)]
-pub struct NodeDependencies {
+pub(crate) struct NodeDependencies {
     /// It is None for a node that stores nothing. Such a node still passes the other fields on to its consumers.
     pub role: Option<StateRole>,
     /// The sources upstream of the node. A source lists itself.
@@ -31,7 +31,7 @@ pub struct NodeDependencies {
 
 /// Gives the dependencies of each node. `external_fingerprints` has a fingerprint of each node's `ExternalDependency`,
 /// such as a lookup or the time zone.
-pub fn node_dependencies(plan: &Plan, external_fingerprints: Option<&[u64]>) -> Vec<NodeDependencies> {
+pub(crate) fn node_dependencies(plan: &Plan, external_fingerprints: Option<&[u64]>) -> Vec<NodeDependencies> {
     // A plan lists each node after its inputs, so one pass forwards finds all that is upstream.
     let mut all: Vec<NodeDependencies> = Vec::new();
     for index in 0..plan.nodes.len() {

@@ -15,7 +15,7 @@ use crate::nodes::StateId;
 
 /// What the checkpoints of the new run record of its nodes, in plan order.
 #[derive(Default)]
-pub struct ManifestEntries {
+pub(crate) struct ManifestEntries {
     /// The index in the plan of each entry's node.
     pub node_indexes: Vec<usize>,
     /// Their operator state, outboxes and key counts are left for each checkpoint to fill in.
@@ -24,7 +24,7 @@ pub struct ManifestEntries {
 
 impl ManifestEntries {
     /// Gives each entry with the index of its node.
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &StoredNode)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, &StoredNode)> {
         self.node_indexes.iter().copied().zip(&self.entries)
     }
 }
@@ -64,7 +64,7 @@ impl StateMatching<'_> {
     }
 
     /// Describes each node that has state, with its fingerprints in the current format version.
-    pub fn manifest_entries(&self) -> ManifestEntries {
+    pub(crate) fn manifest_entries(&self) -> ManifestEntries {
         let mut described = ManifestEntries::default();
         for (index, dependencies) in self.dependencies.iter().enumerate() {
             if let Some(role) = dependencies.role {
@@ -113,7 +113,7 @@ impl StateMatching<'_> {
 }
 
 /// What reports call `node`. The label is stored, so it leaves out a connector's options, which may hold a password.
-pub fn report_label(node: &Node) -> String {
+pub(crate) fn report_label(node: &Node) -> String {
     let line = node.stage.line;
     if let Op::Source(source) = &node.op {
         format!("the position of `source {}` on line {line}", source.options.kind)

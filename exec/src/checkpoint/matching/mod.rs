@@ -32,12 +32,12 @@ use weir_planner::{Identity, Plan, version_1_identities};
 use super::manifest::{Manifest, StoredNode};
 use crate::nodes::StateId;
 use dependencies::{NodeDependencies, node_dependencies};
-pub use entries::ManifestEntries;
-pub use report::ChangeReport;
+pub(crate) use entries::ManifestEntries;
+pub(crate) use report::ChangeReport;
 
 /// What matching has decided for one node.
 #[derive(Clone, Copy, Default)]
-pub struct NodeMatch<'a> {
+pub(crate) struct NodeMatch<'a> {
     /// The id under which the node keeps its state in the new run.
     pub state_id: StateId,
     /// The stored node that it restores from. Without one, it starts empty.
@@ -47,7 +47,7 @@ pub struct NodeMatch<'a> {
 }
 
 /// The matching of one checkpoint's state to the nodes of one plan.
-pub struct StateMatching<'a> {
+pub(crate) struct StateMatching<'a> {
     plan: &'a Plan,
     manifest: &'a Manifest,
     /// What each node's state depends on, by node index.
@@ -76,13 +76,13 @@ impl<'a> StateMatching<'a> {
     ///
     /// `external_fingerprints` has a fingerprint of each node's `ExternalDependency`. It is None for `weir check`,
     /// which does not load the lookups.
-    pub fn for_run(plan: &'a Plan, manifest: &'a Manifest, external_fingerprints: Option<&[u64]>) -> Self {
+    pub(crate) fn for_run(plan: &'a Plan, manifest: &'a Manifest, external_fingerprints: Option<&[u64]>) -> Self {
         let unmatched = StateMatching::unmatched(plan, manifest, external_fingerprints);
         StateMatching { is_upgrade: manifest.version == 1, ..unmatched }.match_nodes()
     }
 
     /// Matches in order to look at what is stored. That includes the state which an upgrade would drop and rebuild.
-    pub fn as_stored(plan: &'a Plan, manifest: &'a Manifest) -> Self {
+    pub(crate) fn as_stored(plan: &'a Plan, manifest: &'a Manifest) -> Self {
         StateMatching::unmatched(plan, manifest, None).match_nodes()
     }
 

@@ -14,7 +14,7 @@ use crate::nodes::{OpProperties, StateContents};
 
 /// What a matching means for the user.
 #[derive(Default)]
-pub struct ChangeReport {
+pub(crate) struct ChangeReport {
     /// The report as it is printed: a line for each source and keyed stage, and then one for each loss.
     pub text: String,
     /// Describes each piece of stored state that is dropped.
@@ -46,7 +46,7 @@ struct NodeVerdict {
 }
 
 impl ChangeReport {
-    pub fn of(matching: &StateMatching) -> ChangeReport {
+    pub(crate) fn of(matching: &StateMatching) -> ChangeReport {
         let entries = matching.manifest_entries();
         let verdicts = node_verdicts(matching, &entries);
         let unclaimed: Vec<&StoredNode> =

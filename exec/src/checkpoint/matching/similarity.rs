@@ -9,7 +9,7 @@ use crate::checkpoint::manifest::StoredNode;
 
 /// What else a node has in common with a stored node that computes the same.
 #[derive(Clone, Copy)]
-pub struct Similarity {
+pub(crate) struct Similarity {
     /// Whether their `exact` fingerprints are equal, so that the filters, delays and lookups before them are too.
     same_filters: bool,
     names: LetNames,
@@ -28,7 +28,7 @@ enum LetNames {
 
 impl Similarity {
     /// Whether their filters, their sinks or their names show that they are one node. A match without that is a guess.
-    pub fn is_conclusive(self) -> bool {
+    pub(crate) fn is_conclusive(self) -> bool {
         self.same_filters || self.shares_sink || self.names == LetNames::Same
     }
 
@@ -38,7 +38,7 @@ impl Similarity {
 }
 
 /// One reason to take a node and a stored node that compute the same for one and the same.
-pub struct MatchRule {
+pub(crate) struct MatchRule {
     pub accepts: fn(Similarity) -> bool,
     /// Whether the rule pairs a node with keyed state only if it accepts no other partner for either of the two.
     /// Otherwise, and always for sources and sinks, nodes are paired in the order of the plan and the manifest.
@@ -46,7 +46,7 @@ pub struct MatchRule {
 }
 
 /// The rules, surest first. Each is applied to all nodes of a role before the next is tried.
-pub const MATCH_RULES: [MatchRule; 7] = [
+pub(crate) const MATCH_RULES: [MatchRule; 7] = [
     MatchRule {
         accepts: |pair| pair.same_filters && pair.has_same_name_or_none() && pair.shares_sink,
         must_be_unambiguous: false,

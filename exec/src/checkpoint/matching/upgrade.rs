@@ -25,7 +25,7 @@ enum Correction {
 }
 
 /// Whether `node` reads a table, and must be given all of its rows again.
-pub fn must_be_rebuilt(matching: &StateMatching, node: usize) -> bool {
+pub(crate) fn must_be_rebuilt(matching: &StateMatching, node: usize) -> bool {
     let dependencies = &matching.dependencies[node];
     let threshold = if dependencies.role == Some(StateRole::Sink) { Correction::Visible } else { Correction::Slight };
     // The fingerprints of version 1 miss some edits, such as columns that swap names, but the stage's text shows them.
@@ -38,7 +38,7 @@ pub fn must_be_rebuilt(matching: &StateMatching, node: usize) -> bool {
 }
 
 /// Gives the nodes that should be rebuilt and cannot be, since their input table has dropped its closed windows.
-pub fn nodes_kept_with_old_results(matching: &StateMatching) -> Vec<usize> {
+pub(crate) fn nodes_kept_with_old_results(matching: &StateMatching) -> Vec<usize> {
     let plan = matching.plan;
     let is_affected = |node: &usize| {
         let dependencies = &matching.dependencies[*node];

@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// and the names of its objects end in no id.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Authorship {
+pub(crate) struct Authorship {
     /// The id of the run that put the manifest.
     pub writer: Option<String>,
     /// The id of the run that uploaded each file, by the file's [`flat_name`].
@@ -25,7 +25,7 @@ pub struct Authorship {
 
 /// Gives a file's name without folders. An SST file keeps its name from one RocksDB checkpoint to the next, so the
 /// epoch is left out of its flat name, and it is uploaded only once.
-pub fn flat_name(file: &StoredFile) -> String {
+pub(crate) fn flat_name(file: &StoredFile) -> String {
     match file.name.split_once('/') {
         Some((_, name)) if is_sst(name) => format!("spill-{name}"),
         _ => file.name.replace('/', "-"),
@@ -34,12 +34,12 @@ pub fn flat_name(file: &StoredFile) -> String {
 
 impl Authorship {
     /// Reads the fields from an encoded manifest, whose checksum must have been verified.
-    pub fn decode(manifest: &[u8], path: &Path) -> Result<Authorship> {
+    pub(crate) fn decode(manifest: &[u8], path: &Path) -> Result<Authorship> {
         let body = manifest.splitn(2, |byte| *byte == b'\n').nth(1).unwrap_or_default();
         serde_json::from_slice(body).map_err(|error| Error::damaged(path, format!("cannot be read: {error}")))
     }
 
-    pub fn object_name(&self, file: &StoredFile) -> String {
+    pub(crate) fn object_name(&self, file: &StoredFile) -> String {
         let name = flat_name(file);
         match self.uploaders.get(&name) {
             Some(uploader) => format!("{name}.{uploader}"),
@@ -47,7 +47,7 @@ impl Authorship {
         }
     }
 
-    pub fn object_names(&self, manifest: &Manifest) -> BTreeSet<String> {
+    pub(crate) fn object_names(&self, manifest: &Manifest) -> BTreeSet<String> {
         manifest.files().iter().map(|file| self.object_name(file)).collect()
     }
 }

@@ -23,12 +23,12 @@ const PART_BYTES: u64 = 8 << 20;
 /// The parts of a very large upload grow to keep to about this many, since S3 takes at most 10,000.
 const MAX_PARTS: u64 = 9_000;
 /// Cloudflare R2 and Google Cloud Storage take one write a second to a key.
-pub const PAUSE_WHEN_THROTTLED: Duration = Duration::from_millis(1100);
+pub(crate) const PAUSE_WHEN_THROTTLED: Duration = Duration::from_millis(1100);
 const URL_HINT: &str =
     "write s3://bucket/prefix or file:///folder; S3's keys and endpoint come from the AWS_* variables";
 
 /// Reads and writes the objects under one URL.
-pub struct ObjectClient {
+pub(crate) struct ObjectClient {
     /// The URL without a trailing slash, for messages.
     pub url: String,
     /// The folder that a `file://` URL names.
@@ -39,13 +39,13 @@ pub struct ObjectClient {
 }
 
 /// The contents and the ETag that a small object had at one moment.
-pub struct FetchedObject {
+pub(crate) struct FetchedObject {
     pub bytes: Vec<u8>,
     pub e_tag: Option<String>,
 }
 
 impl ObjectClient {
-    pub fn open(url: &str) -> Result<ObjectClient> {
+    pub(crate) fn open(url: &str) -> Result<ObjectClient> {
         // The URL is not repeated, since a wrong one may hold a password.
         ObjectClient::connect(url)
             .map_err(|error| Error::outside(format!("`checkpoint.to` cannot be used: {error}"), URL_HINT))
@@ -87,12 +87,12 @@ impl ObjectClient {
     }
 
     /// Gives an object's URL, for messages.
-    pub fn object_url(&self, name: &str) -> String {
+    pub(crate) fn object_url(&self, name: &str) -> String {
         format!("{}/{name}", self.url)
     }
 
     /// Makes the error for a request that failed, with a hint. `verb` says what was tried, such as "read".
-    pub fn request_error(&self, verb: &str, name: &str, cause: impl Display) -> Error {
+    pub(crate) fn request_error(&self, verb: &str, name: &str, cause: impl Display) -> Error {
         // This is how Alibaba OSS refuses a bucket's name in the path.
         let hint = if cause.to_string().contains("SecondLevelDomainForbidden") {
             "put the bucket's name in AWS_ENDPOINT's host, and set AWS_VIRTUAL_HOSTED_STYLE_REQUEST=true"
@@ -108,7 +108,7 @@ impl ObjectClient {
     }
 
     /// Reads a small object whole. It gives None if there is no such object.
-    pub fn read(&self, name: &str) -> Result<Option<FetchedObject>> {
+    pub(crate) fn read(&self, name: &str) -> Result<Option<FetchedObject>> {
         self.run_request("read", name, async {
             match self.objects.get(&self.key(name)).await {
                 Ok(found) => {
@@ -123,13 +123,13 @@ impl ObjectClient {
 
     /// Writes a small object, and gives its new ETag. The error is that of `object_store`, so that the caller can tell
     /// why a put was refused.
-    pub fn put(&self, name: &str, bytes: &[u8], mode: PutMode) -> object_store::Result<Option<String>> {
+    pub(crate) fn put(&self, name: &str, bytes: &[u8], mode: PutMode) -> object_store::Result<Option<String>> {
         let key = self.key(name);
         self.runtime.block_on(self.objects.put_opts(&key, bytes.to_vec().into(), mode.into())).map(|put| put.e_tag)
     }
 
     /// Copies an object of `size` bytes to the file at `path`.
-    pub fn download(&self, name: &str, size: u64, path: &Path) -> Result<()> {
+    pub(crate) fn download(&self, name: &str, size: u64, path: &Path) -> Result<()> {
         let unwritable = Error::io("write", path);
         if let Some(parent) = path.parent() {
             fs::create_dir_all(parent).map_err(unwritable)?;
@@ -147,7 +147,7 @@ impl ObjectClient {
     }
 
     /// Copies the file at `path`, which has `size` bytes, to an object.
-    pub fn upload(&self, name: &str, size: u64, path: &Path) -> Result<()> {
+    pub(crate) fn upload(&self, name: &str, size: u64, path: &Path) -> Result<()> {
         let key = self.key(name);
         let input = File::open(path).map_err(Error::io("read", path))?;
         let part_size = PART_BYTES.max(size / MAX_PARTS);
@@ -174,7 +174,7 @@ impl ObjectClient {
     }
 
     /// Removes an object. It is no error if the object is gone already.
-    pub fn remove(&self, name: &str) -> Result<()> {
+    pub(crate) fn remove(&self, name: &str) -> Result<()> {
         match self.runtime.block_on(self.objects.delete(&self.key(name))) {
             Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
             Err(error) => Err(self.request_error("remove", name, error)),
@@ -182,22 +182,22 @@ impl ObjectClient {
     }
 
     /// Gives the names of the objects that are directly under the prefix.
-    pub fn list(&self) -> Result<Vec<String>> {
+    pub(crate) fn list(&self) -> Result<Vec<String>> {
         let listing = self.run_request("list", "", self.objects.list_with_delimiter(Some(&self.prefix)))?;
         Ok(listing.objects.iter().filter_map(|object| object.location.filename()).map(String::from).collect())
     }
 }
 
 /// The mode of a put that succeeds only if the object still has this ETag.
-pub fn if_match(e_tag: Option<String>) -> PutMode {
+pub(crate) fn if_match(e_tag: Option<String>) -> PutMode {
     PutMode::Update(UpdateVersion { e_tag, version: None })
 }
 
-pub fn asks_to_slow_down(error: &object_store::Error) -> bool {
+pub(crate) fn asks_to_slow_down(error: &object_store::Error) -> bool {
     has_status(error, 429) || has_status(error, 503)
 }
 
 /// Whether the response had this HTTP status. `object_store` gives the status only in its error's message.
-pub fn has_status(error: &object_store::Error, status: u16) -> bool {
+pub(crate) fn has_status(error: &object_store::Error, status: u16) -> bool {
     error.to_string().contains(&format!("status code: {status} "))
 }

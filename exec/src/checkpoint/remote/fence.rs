@@ -49,14 +49,14 @@ enum ReplaceFailure {
 
 /// Whether this run still has the store.
 #[derive(PartialEq)]
-pub enum FenceOutcome {
+pub(crate) enum FenceOutcome {
     Replaced,
     /// The store holds a manifest that this run has never seen, or none at all.
     Fenced,
 }
 
 /// What one run knows of the store's manifest, and how it replaces it.
-pub struct Fence {
+pub(crate) struct Fence {
     run_id: String,
     /// The manifest that the store should hold.
     expected: Option<FetchedObject>,
@@ -67,24 +67,24 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub fn new(run_id: String, expected: Option<FetchedObject>) -> Fence {
+    pub(crate) fn new(run_id: String, expected: Option<FetchedObject>) -> Fence {
         Fence { run_id, expected, method: None, last_attempt_at: Instant::now(), last_throttled_at: None }
     }
 
     /// Whether the store has turned out to be unable to stop a second run for certain.
-    pub fn is_weak(&self) -> bool {
+    pub(crate) fn is_weak(&self) -> bool {
         matches!(self.method, Some(ReplaceMethod::ReadThenPut))
     }
 
     /// Whether `found` is the manifest that this run last read or wrote. None stands for a store without one.
-    pub fn is_expected(&self, found: Option<&FetchedObject>) -> bool {
+    pub(crate) fn is_expected(&self, found: Option<&FetchedObject>) -> bool {
         found.map(|found| &found.bytes) == self.expected.as_ref().map(|expected| &expected.bytes)
     }
 
     /// Replaces the manifest with `bytes`, unless another run has replaced it first.
     ///
     /// After an error, the store may or may not hold `bytes`, and only the same bytes may be tried next.
-    pub fn replace(&mut self, client: &ObjectClient, bytes: Vec<u8>) -> Result<FenceOutcome> {
+    pub(crate) fn replace(&mut self, client: &ObjectClient, bytes: Vec<u8>) -> Result<FenceOutcome> {
         if self.method.is_none() {
             self.method = Some(self.choose_method(client)?);
         }

@@ -29,7 +29,7 @@ use client::ObjectClient;
 use fence::{Fence, FenceOutcome};
 
 /// One run's view of the copy in the object store.
-pub struct RemoteCopy {
+pub(crate) struct RemoteCopy {
     client: ObjectClient,
     fence: Fence,
     /// A random id that tells this run from every other.
@@ -52,7 +52,7 @@ pub struct RemoteCopy {
 
 impl RemoteCopy {
     /// Connects to the store and reads its manifest, if it has one. It writes no object yet.
-    pub fn open(url: &str) -> Result<RemoteCopy> {
+    pub(crate) fn open(url: &str) -> Result<RemoteCopy> {
         let client = ObjectClient::open(url)?;
         let found = client.read(MANIFEST_FILE)?;
         let mut uploaded = None;
@@ -85,13 +85,13 @@ impl RemoteCopy {
 
     /// Whether a failed upload should be tried again. A store that has taken a checkpoint in this run is waited for,
     /// but one that never has is probably set up wrongly.
-    pub fn is_worth_retrying(&self) -> bool {
+    pub(crate) fn is_worth_retrying(&self) -> bool {
         self.has_put_manifest() && !self.is_fenced
     }
 
     /// Checks that the folder's checkpoint `local` is the store's or a successor of it. Otherwise an upload would
     /// destroy a checkpoint that the folder knows nothing of.
-    pub fn check_may_be_replaced_by(&self, local: &Manifest, folder: &StateFolder) -> Result<()> {
+    pub(crate) fn check_may_be_replaced_by(&self, local: &Manifest, folder: &StateFolder) -> Result<()> {
         let Some(theirs) = self.uploaded.as_ref().filter(|theirs| *theirs != local) else { return Ok(()) };
         let has_diverged = match (writers::read(folder)?, &self.authorship.writer) {
             (Some(known_writers), Some(writer)) => !known_writers.contains(writer),
@@ -116,7 +116,7 @@ impl RemoteCopy {
     }
 
     /// Copies one file of the store's checkpoint into `folder`.
-    pub fn download(&self, file: &StoredFile, folder: &StateFolder) -> Result<()> {
+    pub(crate) fn download(&self, file: &StoredFile, folder: &StateFolder) -> Result<()> {
         let name = self.authorship.object_name(file);
         self.client.download(&name, file.bytes, &folder.path.join(&file.name)).map_err(|error| {
             // If the manifest has changed, the cause is that another run is going on, and has pruned this checkpoint.
@@ -140,7 +140,7 @@ impl RemoteCopy {
 
     /// Makes `manifest` the store's checkpoint, or fails if this run is fenced. The first call of a run takes the store
     /// over, even if the store holds `manifest` already.
-    pub fn upload(&mut self, folder: &StateFolder, manifest: &Manifest, host: &dyn Host) -> Result<()> {
+    pub(crate) fn upload(&mut self, folder: &StateFolder, manifest: &Manifest, host: &dyn Host) -> Result<()> {
         if !self.has_put_manifest() {
             writers::add(folder, self.authorship.writer.iter().chain([&self.run_id]).cloned().collect())?;
         }
@@ -234,7 +234,7 @@ impl RemoteCopy {
     }
 
     /// Removes weir's objects that the uploaded checkpoint does not need. The latest upload must have succeeded.
-    pub fn prune(&mut self) -> Result<()> {
+    pub(crate) fn prune(&mut self) -> Result<()> {
         self.prune_candidates = &self.prune_candidates - &self.needed_objects();
         while let Some(name) = self.prune_candidates.first() {
             self.client.remove(name)?;

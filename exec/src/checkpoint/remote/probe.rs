@@ -22,7 +22,7 @@ enum ProbeAnswer {
 }
 
 /// Probes the store with puts to `name`. No object may have that name, and one that the probe makes is removed again.
-pub fn has_conditional_puts(client: &ObjectClient, name: &str) -> Result<bool> {
+pub(crate) fn has_conditional_puts(client: &ObjectClient, name: &str) -> Result<bool> {
     let mut answer = put_on_false_condition(client, name);
     if matches!(answer, Ok(ProbeAnswer::Stored)) {
         // Some stores look at the condition only once the object exists.

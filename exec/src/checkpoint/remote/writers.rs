@@ -15,7 +15,7 @@ const WRITERS_FILE: &str = "store-writers";
 const MAX_WRITERS: usize = 100;
 
 /// Reads the runs' ids, oldest first. It gives None for a folder that has never kept the list.
-pub fn read(folder: &StateFolder) -> Result<Option<Vec<String>>> {
+pub(crate) fn read(folder: &StateFolder) -> Result<Option<Vec<String>>> {
     let path = folder.path.join(WRITERS_FILE);
     match fs::read_to_string(&path) {
         Ok(text) => Ok(Some(text.lines().map(String::from).collect())),
@@ -25,7 +25,7 @@ pub fn read(folder: &StateFolder) -> Result<Option<Vec<String>>> {
 }
 
 /// Puts the runs `added` at the end of the list, and replaces the file atomically and durably.
-pub fn add(folder: &StateFolder, added: Vec<String>) -> Result<()> {
+pub(crate) fn add(folder: &StateFolder, added: Vec<String>) -> Result<()> {
     let mut writers = read(folder)?.unwrap_or_default();
     writers.retain(|writer| !added.contains(writer));
     writers.extend(added);

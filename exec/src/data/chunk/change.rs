@@ -6,20 +6,20 @@
 use arrow::buffer::BooleanBuffer;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ChangeKind {
+pub(crate) enum ChangeKind {
     Retraction,
     Insert,
 }
 
 impl ChangeKind {
     #[inline]
-    pub fn is_insert(self) -> bool {
+    pub(crate) fn is_insert(self) -> bool {
         self == ChangeKind::Insert
     }
 
     /// What the change adds to a count of rows.
     #[inline]
-    pub fn sign(self) -> i64 {
+    pub(crate) fn sign(self) -> i64 {
         match self {
             ChangeKind::Retraction => -1,
             ChangeKind::Insert => 1,
@@ -29,44 +29,44 @@ impl ChangeKind {
 
 /// The kind of change of each row of a chunk.
 #[derive(Clone)]
-pub struct ChangeKinds {
+pub(crate) struct ChangeKinds {
     /// This has a set bit for each insert. None stands for a chunk of nothing but inserts, which then costs no memory.
     inserts: Option<BooleanBuffer>,
 }
 
 impl ChangeKinds {
     /// `inserts` has a set bit for each insert. None means that every row is one.
-    pub fn from_inserts(inserts: Option<BooleanBuffer>) -> Self {
+    pub(crate) fn from_inserts(inserts: Option<BooleanBuffer>) -> Self {
         ChangeKinds { inserts }
     }
 
-    pub fn from_fn(rows: usize, kind_of: impl Fn(usize) -> ChangeKind) -> Self {
+    pub(crate) fn from_fn(rows: usize, kind_of: impl Fn(usize) -> ChangeKind) -> Self {
         ChangeKinds { inserts: Some(BooleanBuffer::collect_bool(rows, |row| kind_of(row).is_insert())) }
     }
 
     /// The kinds for a chunk of nothing but retractions.
-    pub fn retractions(rows: usize) -> Self {
+    pub(crate) fn retractions(rows: usize) -> Self {
         ChangeKinds { inserts: Some(BooleanBuffer::new_unset(rows)) }
     }
 
     /// Returns a bit for each of the chunk's `rows`, which is set for an insert.
-    pub fn into_inserts(self, rows: usize) -> BooleanBuffer {
+    pub(crate) fn into_inserts(self, rows: usize) -> BooleanBuffer {
         self.inserts.unwrap_or_else(|| BooleanBuffer::new_set(rows))
     }
 
     #[inline]
-    pub fn is_insert(&self, row: usize) -> bool {
+    pub(crate) fn is_insert(&self, row: usize) -> bool {
         self.inserts.as_ref().is_none_or(|inserts| inserts.value(row))
     }
 
     #[inline]
-    pub fn kind(&self, row: usize) -> ChangeKind {
+    pub(crate) fn kind(&self, row: usize) -> ChangeKind {
         if self.is_insert(row) { ChangeKind::Insert } else { ChangeKind::Retraction }
     }
 
     /// What the row adds to a count of rows.
     #[inline]
-    pub fn sign(&self, row: usize) -> i64 {
+    pub(crate) fn sign(&self, row: usize) -> i64 {
         self.kind(row).sign()
     }
 }

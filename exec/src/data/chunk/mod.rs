@@ -19,12 +19,12 @@ use crate::Result;
 use crate::data::codec::{Records, put_int};
 use crate::data::column::{Cells, Kind, write_json_string};
 use crate::data::keys::Keys;
-pub use change::{ChangeKind, ChangeKinds};
+pub(crate) use change::{ChangeKind, ChangeKinds};
 pub use provenance::{Inheritance, Provenance};
 
 /// The hidden columns that can travel with the rows. A flow cannot read them.
 #[derive(Clone, Copy)]
-pub enum Tag {
+pub(crate) enum Tag {
     /// Whether the row is an insert, and not a retraction. Read it with [`Chunk::change_kinds`].
     ChangeKind,
     /// The key of a table's row, as bytes that sort in key order. A log's rows have none.
@@ -43,7 +43,7 @@ pub enum Tag {
 
 /// Consecutive rows of a batch, as Arrow columns. Cloning a chunk copies no values.
 #[derive(Clone, Default)]
-pub struct Chunk {
+pub(crate) struct Chunk {
     /// A column that no later node reads may have Arrow's null type, whatever its type in the plan.
     pub columns: Vec<ArrayRef>,
     pub rows: usize,
@@ -58,7 +58,7 @@ pub struct Chunk {
 
 /// The slice of input that a chunk's rows were read in.
 #[derive(Clone)]
-pub struct ChunkSource {
+pub(crate) struct ChunkSource {
     /// The slice's number. Slices are counted in arrival order.
     pub slice: u64,
     pub provenance: Arc<dyn Provenance>,
@@ -66,7 +66,7 @@ pub struct ChunkSource {
 
 /// What the rows of a batch stand for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum BatchKind {
+pub(crate) enum BatchKind {
     /// A log's rows, or a table's changes.
     Rows,
     /// The retractions of a table's rows that have outlived their TTL.
@@ -79,13 +79,13 @@ pub enum BatchKind {
 
 /// The rows that pass through the graph together, in the order of the chunks.
 #[derive(Clone)]
-pub struct Batch {
+pub(crate) struct Batch {
     pub chunks: Vec<Chunk>,
     pub kind: BatchKind,
 }
 
 /// Returns the values of an int or timestamp array, ignoring its nulls. Any other array gives zeros.
-pub fn ints(array: &ArrayRef) -> ScalarBuffer<i64> {
+pub(crate) fn ints(array: &ArrayRef) -> ScalarBuffer<i64> {
     match Cells::new(array).kind {
         Kind::Int(values) | Kind::Timestamp(values) => values,
         _ => vec![0; array.len()].into(),
@@ -93,12 +93,12 @@ pub fn ints(array: &ArrayRef) -> ScalarBuffer<i64> {
 }
 
 impl Chunk {
-    pub fn new(columns: Vec<ArrayRef>, rows: usize) -> Chunk {
+    pub(crate) fn new(columns: Vec<ArrayRef>, rows: usize) -> Chunk {
         Chunk { columns, rows, ..Chunk::default() }
     }
 
     /// Makes a chunk of `width` columns that has the `known` columns at `indexes`. The others have Arrow's null type.
-    pub fn sparse(width: usize, indexes: &[usize], known: Vec<ArrayRef>, rows: usize) -> Chunk {
+    pub(crate) fn sparse(width: usize, indexes: &[usize], known: Vec<ArrayRef>, rows: usize) -> Chunk {
         let mut columns = vec![Arc::new(NullArray::new(rows)) as ArrayRef; width];
         for (index, column) in indexes.iter().zip(known) {
             columns[*index] = column;
@@ -108,7 +108,7 @@ impl Chunk {
 
     /// Returns a chunk of the same width in which only `columns` have values. Of the tags it keeps only a table's: the
     /// kind of change and the row key.
-    pub fn keep_columns(&self, columns: &[usize]) -> Chunk {
+    pub(crate) fn keep_columns(&self, columns: &[usize]) -> Chunk {
         let known = columns.iter().map(|column| self.columns[*column].clone()).collect();
         let mut kept = Chunk::sparse(self.columns.len(), columns, known, self.rows);
         for tag in [Tag::ChangeKind, Tag::RowKey] {
@@ -117,63 +117,63 @@ impl Chunk {
         kept
     }
 
-    pub fn tag(&self, tag: Tag) -> Option<&ArrayRef> {
+    pub(crate) fn tag(&self, tag: Tag) -> Option<&ArrayRef> {
         self.tags[tag as usize].as_ref()
     }
 
     /// Sets the hidden column `tag`.
-    pub fn with_tag(mut self, tag: Tag, column: impl Array + 'static) -> Chunk {
+    pub(crate) fn with_tag(mut self, tag: Tag, column: impl Array + 'static) -> Chunk {
         self.tags[tag as usize] = Some(Arc::new(column));
         self
     }
 
-    pub fn with_change_kinds(self, kinds: ChangeKinds) -> Chunk {
+    pub(crate) fn with_change_kinds(self, kinds: ChangeKinds) -> Chunk {
         let inserts = kinds.into_inserts(self.rows);
         self.with_tag(Tag::ChangeKind, BooleanArray::new(inserts, None))
     }
 
     /// Returns each row's kind of change. In a chunk without that tag, every row is an insert.
-    pub fn change_kinds(&self) -> ChangeKinds {
+    pub(crate) fn change_kinds(&self) -> ChangeKinds {
         ChangeKinds::from_inserts(self.tag(Tag::ChangeKind).map(|inserts| inserts.as_boolean().values().clone()))
     }
 
-    pub fn row_keys(&self) -> Option<&BinaryArray> {
+    pub(crate) fn row_keys(&self) -> Option<&BinaryArray> {
         self.tag(Tag::RowKey).map(|keys| keys.as_binary())
     }
 
     /// Returns a table's row keys in the form in which an index looks them up. It is empty for a log.
-    pub fn encoded_row_keys(&self) -> Keys {
+    pub(crate) fn encoded_row_keys(&self) -> Keys {
         self.row_keys().map_or_else(Keys::default, Keys::from_array)
     }
 
     /// Returns each row's [`Tag::Locator`], ignoring nulls. It is empty if the chunk lacks that tag.
-    pub fn locators(&self) -> &[u32] {
+    pub(crate) fn locators(&self) -> &[u32] {
         self.tag(Tag::Locator).map_or(&[], |locators| locators.as_primitive::<UInt32Type>().values())
     }
 
     /// Returns one row's [`Tag::Locator`], or None if the row was not read from a source.
-    pub fn locator(&self, row: usize) -> Option<u32> {
+    pub(crate) fn locator(&self, row: usize) -> Option<u32> {
         self.tag(Tag::Locator).filter(|locators| locators.is_valid(row)).map(|_| self.locators()[row])
     }
 
     /// Returns each row's [`Tag::Ordinal`]. It is empty if the chunk lacks that tag.
-    pub fn ordinals(&self) -> &[u32] {
+    pub(crate) fn ordinals(&self) -> &[u32] {
         self.tag(Tag::Ordinal).map_or(&[], |ordinals| ordinals.as_primitive::<UInt32Type>().values())
     }
 
     /// Tags the rows with the ordinals from `first` on.
-    pub fn with_ordinals(self, first: u32) -> Chunk {
+    pub(crate) fn with_ordinals(self, first: u32) -> Chunk {
         let ordinals = UInt32Array::from_iter_values(first..first + self.rows as u32);
         self.with_tag(Tag::Ordinal, ordinals)
     }
 
     /// The values of an int or timestamp column.
-    pub fn ints(&self, column: usize) -> ScalarBuffer<i64> {
+    pub(crate) fn ints(&self, column: usize) -> ScalarBuffer<i64> {
         ints(&self.columns[column])
     }
 
     /// Returns each row's time: `now` if that is given, or else the row's [`Tag::Time`], or else 0.
-    pub fn times(&self, now: Option<i64>) -> ScalarBuffer<i64> {
+    pub(crate) fn times(&self, now: Option<i64>) -> ScalarBuffer<i64> {
         match (now, self.tag(Tag::Time)) {
             (Some(now), _) => vec![now; self.rows].into(),
             (None, Some(times)) => ints(times),
@@ -182,12 +182,12 @@ impl Chunk {
     }
 
     /// Returns typed views of the columns at the indexes `columns`, for reading them row by row.
-    pub fn cells(&self, columns: &[usize]) -> Vec<Cells> {
+    pub(crate) fn cells(&self, columns: &[usize]) -> Vec<Cells> {
         columns.iter().map(|column| Cells::new(&self.columns[*column])).collect()
     }
 
     /// One row as a JSON object, whose fields are named after `columns`.
-    pub fn row_as_json(&self, row: usize, columns: &[Column]) -> String {
+    pub(crate) fn row_as_json(&self, row: usize, columns: &[Column]) -> String {
         let mut text = vec![b'{'];
         // The columns that the planner has added are left out. Their names start with a bracket.
         for (column, values) in columns.iter().zip(&self.columns).filter(|(column, _)| !column.name.starts_with('(')) {
@@ -221,11 +221,11 @@ impl Chunk {
         Ok(mapped)
     }
 
-    pub fn slice(&self, start: usize, rows: usize) -> Chunk {
+    pub(crate) fn slice(&self, start: usize, rows: usize) -> Chunk {
         self.map_arrays(rows, |column| Ok(column.slice(start, rows))).expect("slicing cannot fail")
     }
 
-    pub fn filter(self, keep: BooleanBuffer) -> Result<Chunk> {
+    pub(crate) fn filter(self, keep: BooleanBuffer) -> Result<Chunk> {
         if keep.count_set_bits() == self.rows {
             return Ok(self);
         }
@@ -234,7 +234,7 @@ impl Chunk {
     }
 
     /// Returns the rows at the indexes `rows`, in that order.
-    pub fn take(&self, rows: Vec<u32>) -> Result<Chunk> {
+    pub(crate) fn take(&self, rows: Vec<u32>) -> Result<Chunk> {
         if rows.iter().copied().eq(0..self.rows as u32) {
             return Ok(self.clone());
         }
@@ -248,7 +248,7 @@ impl Chunk {
     /// In a table, each copy gets a row key of its own: that of its row, followed by the copy's number, counted from
     /// `first_copy`. If any row is repeated, the result is sorted by those keys, so that the old and the new row of an
     /// update are still neighbours.
-    pub fn expand(&self, rows: Vec<u32>, first_copy: usize, added: Vec<ArrayRef>) -> Result<Chunk> {
+    pub(crate) fn expand(&self, rows: Vec<u32>, first_copy: usize, added: Vec<ArrayRef>) -> Result<Chunk> {
         let has_repeats = rows.windows(2).any(|pair| pair[0] == pair[1]);
         let keys = self.row_keys().map(|old_keys| {
             let mut keys = Records::default();
@@ -275,17 +275,17 @@ impl Chunk {
 
 impl Batch {
     /// Makes a batch of those `chunks` that have rows.
-    pub fn new(mut chunks: Vec<Chunk>, kind: BatchKind) -> Batch {
+    pub(crate) fn new(mut chunks: Vec<Chunk>, kind: BatchKind) -> Batch {
         chunks.retain(|chunk| chunk.rows > 0);
         Batch { chunks, kind }
     }
 
-    pub fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.chunks.iter().map(|chunk| chunk.rows).sum()
     }
 
     /// Cuts the batch into the chunks of several batches of `size` rows. The last of them may have fewer.
-    pub fn split(self, size: usize) -> Vec<Vec<Chunk>> {
+    pub(crate) fn split(self, size: usize) -> Vec<Vec<Chunk>> {
         let mut batches = Vec::new();
         let mut current = Vec::new();
         let mut current_rows = 0;
@@ -309,7 +309,7 @@ impl Batch {
     }
 
     /// Applies `transform` to each chunk, in parallel if that is worth it.
-    pub fn map(self, transform: impl Fn(Chunk) -> Result<Chunk> + Sync + Send) -> Result<Batch> {
+    pub(crate) fn map(self, transform: impl Fn(Chunk) -> Result<Chunk> + Sync + Send) -> Result<Batch> {
         let rows = self.rows();
         Ok(Batch::new(crate::parallel::map(self.chunks, rows, transform)?, self.kind))
     }

@@ -15,31 +15,31 @@ const HIGH_BIT_OF_EACH_BYTE: u64 = ONE_IN_EACH_BYTE << 7;
 /// A cursor over encoded values.
 ///
 /// Reading is fastest if the slice goes on for eight bytes past the value, since whole words can then be loaded.
-pub struct ValueReader<'a> {
+pub(crate) struct ValueReader<'a> {
     remaining: &'a [u8],
 }
 
 impl<'a> ValueReader<'a> {
     #[inline]
-    pub fn new(bytes: &'a [u8]) -> Self {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
         ValueReader { remaining: bytes }
     }
 
     /// The bytes that have not been read yet.
     #[inline]
-    pub fn remaining(&self) -> &'a [u8] {
+    pub(crate) fn remaining(&self) -> &'a [u8] {
         self.remaining
     }
 
     /// Whether every byte has been read.
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.remaining.is_empty()
     }
 
     /// Reads the next `length` bytes as they are.
     #[inline]
-    pub fn take(&mut self, length: usize) -> &'a [u8] {
+    pub(crate) fn take(&mut self, length: usize) -> &'a [u8] {
         let (taken, rest) = self.remaining.split_at(length);
         self.remaining = rest;
         taken
@@ -47,7 +47,7 @@ impl<'a> ValueReader<'a> {
 
     /// Reads a number of up to 128 bits.
     #[inline(always)]
-    pub fn int128(&mut self) -> i128 {
+    pub(crate) fn int128(&mut self) -> i128 {
         let tag = self.take(1)[0];
         // The mask is all ones for a negative value, whose bytes are inverted, and zero for any other.
         let sign_mask = i64::from(!tag as i8 >> 7);
@@ -66,17 +66,17 @@ impl<'a> ValueReader<'a> {
 
     /// Reads a number that fits 64 bits.
     #[inline]
-    pub fn int(&mut self) -> i64 {
+    pub(crate) fn int(&mut self) -> i64 {
         self.int128() as i64
     }
 
     /// Reads a number that is a length, a count or an index.
-    pub fn size(&mut self) -> usize {
+    pub(crate) fn size(&mut self) -> usize {
         self.int() as usize
     }
 
     /// Reads what [`put_bytes`](super::put_bytes) wrote.
-    pub fn bytes(&mut self) -> &'a [u8] {
+    pub(crate) fn bytes(&mut self) -> &'a [u8] {
         let length = self.size();
         self.take(length)
     }
@@ -114,7 +114,7 @@ impl<'a> ValueReader<'a> {
 
     /// Reads one value of the builder's type, and pushes it.
     #[inline(always)]
-    pub fn value(&mut self, out: &mut Builder) {
+    pub(crate) fn value(&mut self, out: &mut Builder) {
         match out.ty() {
             _ if self.remaining[0] == NULL => {
                 self.take(1);
@@ -143,7 +143,7 @@ impl<'a> ValueReader<'a> {
 
     /// Reads one value into each of the builders.
     #[inline]
-    pub fn row(&mut self, out: &mut [Builder]) {
+    pub(crate) fn row(&mut self, out: &mut [Builder]) {
         for builder in out {
             self.value(builder);
         }
@@ -151,7 +151,7 @@ impl<'a> ValueReader<'a> {
 }
 
 /// Decodes rows into one column for each of `types`. Any bytes after a row's last value are ignored.
-pub fn decode_rows<'a>(rows: impl Iterator<Item = &'a [u8]>, types: &[Type]) -> Vec<ArrayRef> {
+pub(crate) fn decode_rows<'a>(rows: impl Iterator<Item = &'a [u8]>, types: &[Type]) -> Vec<ArrayRef> {
     let mut builders = Builder::all(types, rows.size_hint().0);
     for row in rows {
         ValueReader::new(row).row(&mut builders);

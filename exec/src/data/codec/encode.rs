@@ -12,7 +12,7 @@ use crate::data::column::{Cells, Kind, element_range};
 
 /// Appends a number: a tag for its sign and length, and then its significant bytes.
 #[inline(always)]
-pub fn put_int(value: i64, out: &mut Vec<u8>) {
+pub(crate) fn put_int(value: i64, out: &mut Vec<u8>) {
     // The mask is all ones for a negative value, and zero for any other.
     let sign_mask = value >> 63;
     let length = (i64::BITS + 7 - (value ^ sign_mask).leading_zeros()) / 8;
@@ -24,7 +24,7 @@ pub fn put_int(value: i64, out: &mut Vec<u8>) {
 
 /// Appends a 128-bit number. A value that also fits 64 bits gets the same bytes as from [`put_int`].
 #[inline(always)]
-pub fn put_int128(value: i128, out: &mut Vec<u8>) {
+pub(crate) fn put_int128(value: i128, out: &mut Vec<u8>) {
     match i64::try_from(value) {
         Ok(narrow) => put_int(narrow, out),
         Err(_) => put_beyond_i64(value, out),
@@ -41,7 +41,7 @@ fn put_beyond_i64(value: i128, out: &mut Vec<u8>) {
 
 /// Appends the first `length` of the 16 bytes, without a call to `memcpy`.
 #[inline(always)]
-pub fn put_short(bytes: &[u8; 16], length: usize, out: &mut Vec<u8>) {
+pub(crate) fn put_short(bytes: &[u8; 16], length: usize, out: &mut Vec<u8>) {
     let end = out.len() + length;
     out.extend_from_slice(bytes);
     out.truncate(end);
@@ -74,13 +74,13 @@ fn put_long_text(text: &str, out: &mut Vec<u8>) {
 }
 
 /// Appends the length of `bytes` and then the bytes. Unlike the other encodings, this one does not preserve order.
-pub fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     put_int(bytes.len() as i64, out);
     out.extend_from_slice(bytes);
 }
 
 /// Inverts encoded values in place, so that they sort in descending order. Inverting again restores them.
-pub fn invert(bytes: &mut [u8]) {
+pub(crate) fn invert(bytes: &mut [u8]) {
     for byte in bytes {
         *byte = !*byte;
     }
@@ -88,7 +88,7 @@ pub fn invert(bytes: &mut [u8]) {
 
 /// Appends the value that each of `columns` has at `row`.
 #[inline(always)]
-pub fn encode_row(columns: &[Cells], row: usize, out: &mut Vec<u8>) {
+pub(crate) fn encode_row(columns: &[Cells], row: usize, out: &mut Vec<u8>) {
     for cells in columns {
         cells.encode(row, out);
     }

@@ -20,12 +20,13 @@ mod decode;
 mod encode;
 mod records;
 
-pub use decode::{ValueReader, decode_rows};
-pub use encode::{encode_row, invert, put_bytes, put_int, put_int128, put_range, put_short};
-pub use records::{Records, put_keyed, split_keyed};
+pub(crate) use decode::{ValueReader, decode_rows};
+pub use encode::put_range;
+pub(crate) use encode::{encode_row, invert, put_bytes, put_int, put_int128, put_short};
+pub(crate) use records::{Records, put_keyed, split_keyed};
 
 /// The encoding of null. It is greater than the first byte of any other value.
-pub const NULL: u8 = 0xFF;
+pub(crate) const NULL: u8 = 0xFF;
 /// The byte that ends a string or a list.
 const TERMINATOR: u8 = 0;
 /// The byte before each element of a list, and before the fields of a record.

@@ -13,14 +13,14 @@ use super::put_range;
 /// Appends a record that sorts by `key`: the key, the bytes that `write_value` appends, and then the key's length.
 ///
 /// The length comes last so that it does not disturb the order. [`split_keyed`] finds the two parts again.
-pub fn put_keyed(key: &[u8], write_value: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
+pub(crate) fn put_keyed(key: &[u8], write_value: impl FnOnce(&mut Vec<u8>), out: &mut Vec<u8>) {
     out.extend_from_slice(key);
     write_value(out);
     out.extend_from_slice(&(key.len() as u32).to_le_bytes());
 }
 
 /// Returns the key and the value of a record that [`put_keyed`] wrote.
-pub fn split_keyed(record: &[u8]) -> (&[u8], &[u8]) {
+pub(crate) fn split_keyed(record: &[u8]) -> (&[u8], &[u8]) {
     match record.split_last_chunk() {
         Some((key_and_value, key_length)) => key_and_value.split_at(u32::from_le_bytes(*key_length) as usize),
         None => (record, &[]),
@@ -29,34 +29,34 @@ pub fn split_keyed(record: &[u8]) -> (&[u8], &[u8]) {
 
 /// A list of byte strings that can only be appended to.
 #[derive(Default)]
-pub struct Records {
+pub(crate) struct Records {
     data: Vec<u8>,
     /// The offset in `data` at which each record ends and the next one starts.
     ends: Vec<u32>,
 }
 
 impl Records {
-    pub fn with_capacity(records: usize, bytes: usize) -> Records {
+    pub(crate) fn with_capacity(records: usize, bytes: usize) -> Records {
         Records { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(records) }
     }
 
     /// Pushes the record that `write` appends to the vector that it is given.
     #[inline]
-    pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.data);
         self.ends.push(self.data.len() as u32);
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }
 
     /// The memory that the records have allocated.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.data.capacity() + self.ends.capacity() * size_of::<u32>()
     }
 
@@ -67,29 +67,29 @@ impl Records {
     }
 
     #[inline]
-    pub fn get(&self, index: usize) -> &[u8] {
+    pub(crate) fn get(&self, index: usize) -> &[u8] {
         &self.data[self.range(index)]
     }
 
     /// Returns the record with all the records after it, which lets a [`ValueReader`](super::ValueReader) load whole
     /// words.
     #[inline]
-    pub fn get_with_tail(&self, index: usize) -> &[u8] {
+    pub(crate) fn get_with_tail(&self, index: usize) -> &[u8] {
         &self.data[self.range(index).start..]
     }
 
     /// Appends the record at `index` to `out`.
     #[inline(always)]
-    pub fn write(&self, index: usize, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, index: usize, out: &mut Vec<u8>) {
         put_range(&self.data, self.range(index), out);
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         (0..self.len()).map(|index| self.get(index))
     }
 
     /// Turns the records into an Arrow array without copying their bytes.
-    pub fn into_array(self) -> BinaryArray {
+    pub(crate) fn into_array(self) -> BinaryArray {
         let offsets = std::iter::once(0).chain(self.ends.iter().map(|end| *end as i32)).collect();
         BinaryArray::new(OffsetBuffer::new(offsets), self.data.into(), None)
     }

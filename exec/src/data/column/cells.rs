@@ -42,7 +42,7 @@ pub enum Kind {
 
 /// Maps a float to an integer that orders as the language orders floats: −0.0 equals 0.0, and NaN is the largest.
 #[inline]
-pub fn float_to_sortable_int(value: f64) -> i64 {
+pub(crate) fn float_to_sortable_int(value: f64) -> i64 {
     const CANONICAL_NAN_BITS: i64 = 0x7FF8 << 48;
     // Adding zero turns −0.0 into 0.0.
     let bits = if value.is_nan() { CANONICAL_NAN_BITS } else { (value + 0.0).to_bits() as i64 };
@@ -52,7 +52,7 @@ pub fn float_to_sortable_int(value: f64) -> i64 {
 
 /// The inverse of [`float_to_sortable_int`].
 #[inline]
-pub fn float_from_sortable_int(sortable_int: i64) -> f64 {
+pub(crate) fn float_from_sortable_int(sortable_int: i64) -> f64 {
     f64::from_bits(sortable_int.unsigned_abs()).copysign(sortable_int as f64)
 }
 

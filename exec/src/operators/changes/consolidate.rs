@@ -12,7 +12,7 @@ use crate::{Result, parallel};
 
 /// How an update is written in consolidated changes.
 #[derive(Clone, Copy, PartialEq)]
-pub enum UpdateEncoding {
+pub(crate) enum UpdateEncoding {
     /// An update is the retraction of the old row and the insert of the new one.
     WithOldRow,
     /// An update is the insert alone, which implies the retraction of the row that had its key.
@@ -21,7 +21,7 @@ pub enum UpdateEncoding {
 
 /// Nets a chunk in which each of a table's rows changes at most once, as is so within one batch. The old and the new
 /// row of an update are then neighbours, so no hash table is needed.
-pub fn consolidate_adjacent(chunk: Chunk, encoding: UpdateEncoding) -> Result<Chunk> {
+pub(crate) fn consolidate_adjacent(chunk: Chunk, encoding: UpdateEncoding) -> Result<Chunk> {
     if chunk.tag(Tag::ChangeKind).is_none() {
         return Ok(chunk);
     }
@@ -66,7 +66,7 @@ struct RowCount {
 ///
 /// Rows are identified by the columns `key`, or else by the table's own row key. Several rows may share `key`, so whole
 /// rows are counted, where a [`NetChange`] would hold only one row for a key.
-pub fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, encoding: UpdateEncoding) -> Result<Vec<Chunk>> {
+pub(crate) fn consolidate(chunks: Vec<Chunk>, key: Option<&[usize]>, encoding: UpdateEncoding) -> Result<Vec<Chunk>> {
     let rows = chunks.iter().map(|chunk| chunk.rows).sum();
     let encoded = parallel::map(chunks.iter().collect(), rows, |chunk: &Chunk| Ok(encode_chunk(chunk, key)))?;
 
@@ -124,19 +124,24 @@ fn encode_chunk(chunk: &Chunk, key: Option<&[usize]>) -> EncodedChunk {
 
 /// Whether `row`, one of a chunk's `rows`, is the old row of an update: a retraction whose key the next row has too.
 #[inline]
-pub fn is_replaced(kinds: &ChangeKinds, rows: usize, row: usize, next_has_same_key: impl FnOnce() -> bool) -> bool {
+pub(crate) fn is_replaced(
+    kinds: &ChangeKinds,
+    rows: usize,
+    row: usize,
+    next_has_same_key: impl FnOnce() -> bool,
+) -> bool {
     row + 1 < rows && !kinds.is_insert(row) && next_has_same_key()
 }
 
 /// Leaves out the old rows of updates. Each must stand just before the new row with its `key`.
-pub fn without_replaced(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
+pub(crate) fn without_replaced(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
     let replaced = replaced_rows(&chunk, key);
     chunk.filter(!&replaced)
 }
 
 /// Leaves out the deletes, which are the retractions that are no part of an update.
 /// An update's two rows must be neighbours.
-pub fn without_deletes(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
+pub(crate) fn without_deletes(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
     let keep = &chunk.change_kinds().into_inserts(chunk.rows) | &replaced_rows(&chunk, key);
     chunk.filter(keep)
 }

@@ -8,8 +8,8 @@ mod consolidate;
 mod encoded;
 mod net_change;
 
-pub use consolidate::{
+pub(crate) use consolidate::{
     UpdateEncoding, consolidate, consolidate_adjacent, is_replaced, without_deletes, without_replaced,
 };
-pub use encoded::{ChangeBuilder, ChangedRows, decode_changes, put_change};
-pub use net_change::NetChange;
+pub(crate) use encoded::{ChangeBuilder, ChangedRows, decode_changes, put_change};
+pub(crate) use net_change::NetChange;

@@ -11,7 +11,7 @@ use crate::state::StateValue;
 ///
 /// `T` stands for a row in whatever form the caller has it, such as its bytes or its index in some columns.
 #[derive(Default)]
-pub struct NetChange<T> {
+pub(crate) struct NetChange<T> {
     pub old: Option<T>,
     pub new: Option<T>,
 }
@@ -19,7 +19,7 @@ pub struct NetChange<T> {
 impl<T> NetChange<T> {
     /// Adds the key's next change.
     #[inline]
-    pub fn apply(&mut self, kind: ChangeKind, row: T) {
+    pub(crate) fn apply(&mut self, kind: ChangeKind, row: T) {
         if kind.is_insert() {
             self.new = Some(row);
         } else if self.new.take().is_none() {
@@ -31,7 +31,7 @@ impl<T> NetChange<T> {
     /// Gives `emit` the fewest changes that have this effect: none if `is_same` finds the two rows equal, and otherwise
     /// the retraction of the old row and then the insert of the new one.
     #[inline(always)]
-    pub fn emit(self, is_same: impl FnOnce(&T, &T) -> bool, mut emit: impl FnMut(ChangeKind, T)) {
+    pub(crate) fn emit(self, is_same: impl FnOnce(&T, &T) -> bool, mut emit: impl FnMut(ChangeKind, T)) {
         if let (Some(old), Some(new)) = (&self.old, &self.new)
             && is_same(old, new)
         {
@@ -46,7 +46,7 @@ impl<T> NetChange<T> {
 }
 
 impl NetChange<Vec<u8>> {
-    pub fn as_slices(&self) -> NetChange<&[u8]> {
+    pub(crate) fn as_slices(&self) -> NetChange<&[u8]> {
         NetChange { old: self.old.as_deref(), new: self.new.as_deref() }
     }
 }

@@ -29,7 +29,7 @@ use state_machine::{FailedRow, FoldEvaluator, FoldResults, PendingKey, PendingRo
 type FoldStates = PerKey<Vec<u8>>;
 
 /// The operator of a fold.
-pub struct FoldOperator<'a> {
+pub(crate) struct FoldOperator<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, GatherKeys>,
     evaluator: FoldEvaluator<'a>,
@@ -109,7 +109,7 @@ fn route_range(range: WorkerRange, lifetime: Lifetime, now: i64) -> RoutedRange<
 }
 
 impl<'a> FoldOperator<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Fold) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Fold) -> Result<Self> {
         let evaluator = FoldEvaluator::new(plan, setup.columns(Port::FIRST).len(), &setup.env.settings.timezone);
         let logic = GatherKeys { lifetime: plan.keyed.lifetime, state_column_count: evaluator.state_column_count() };
         Ok(FoldOperator {

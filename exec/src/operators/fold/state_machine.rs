@@ -28,14 +28,14 @@ const MAX_UNCONCATENATED_PASSES: usize = 1024;
 
 /// A row that is waiting to be folded into the state of its key.
 #[derive(Clone, Copy)]
-pub struct PendingRow {
+pub(crate) struct PendingRow {
     pub address: RowAddress,
     /// Whether the key's TTL ran out before this row, so that its state starts again.
     pub key_has_expired: bool,
 }
 
 /// A key that has rows in the batch.
-pub struct PendingKey {
+pub(crate) struct PendingKey {
     pub shard: usize,
     pub slot: u32,
     /// Where the key's rows are in the list of pending rows.
@@ -49,13 +49,13 @@ pub struct PendingKey {
 }
 
 /// A row whose expressions failed, and why.
-pub struct FailedRow {
+pub(crate) struct FailedRow {
     pub address: RowAddress,
     pub message: String,
 }
 
 /// What came of some keys' rows.
-pub struct FoldResults {
+pub(crate) struct FoldResults {
     /// The state after each row.
     pub states: ComputedColumns,
     pub failed_rows: Vec<FailedRow>,
@@ -70,7 +70,7 @@ struct PassStates {
 
 /// A fold's expressions, ready to be evaluated. They see the row's columns, then the state's, and lastly a column that
 /// says whether the key needs to start.
-pub struct FoldEvaluator<'a> {
+pub(crate) struct FoldEvaluator<'a> {
     plan: &'a weir_planner::Fold,
     zone: &'a Zone,
     state_types: Vec<Type>,
@@ -82,7 +82,7 @@ pub struct FoldEvaluator<'a> {
 }
 
 impl<'a> FoldEvaluator<'a> {
-    pub fn new(plan: &'a weir_planner::Fold, input_column_count: usize, zone: &'a Zone) -> Self {
+    pub(crate) fn new(plan: &'a weir_planner::Fold, input_column_count: usize, zone: &'a Zone) -> Self {
         let steps = plan.step.iter().map(|(step, _)| step);
         let state_types: Vec<Type> = steps.clone().map(|step| step.ty.clone()).collect();
 
@@ -99,13 +99,19 @@ impl<'a> FoldEvaluator<'a> {
         FoldEvaluator { plan, zone, state_types, is_column_read, starting_exprs }
     }
 
-    pub fn state_column_count(&self) -> usize {
+    pub(crate) fn state_column_count(&self) -> usize {
         self.state_types.len()
     }
 
     /// Takes each of `keys` through its `rows`, which lie in `chunks`. It reorders `keys`, and brings their
     /// `needs_start` and `latest_result` up to date.
-    pub fn run(&self, keys: &mut [PendingKey], rows: &[PendingRow], chunks: &[Chunk], now: i64) -> Result<FoldResults> {
+    pub(crate) fn run(
+        &self,
+        keys: &mut [PendingKey],
+        rows: &[PendingRow],
+        chunks: &[Chunk],
+        now: i64,
+    ) -> Result<FoldResults> {
         // With the longest keys first, the keys of each pass are a prefix of those of the pass before.
         keys.sort_by_key(|key| Reverse(key.rows.len()));
         let pass_count = keys.first().map_or(0, |key| key.rows.len());

@@ -15,7 +15,7 @@ use crate::operators::{Environment, OperatorSetup};
 use crate::rejects::{Reject, RejectOrigin, RejectReason};
 
 /// Stands before an aggregation whose windows come through a `union`.
-pub struct LateWindowFilter<'a> {
+pub(crate) struct LateWindowFilter<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
     input: &'a [Column],
@@ -27,7 +27,7 @@ pub struct LateWindowFilter<'a> {
 
 impl<'a> LateWindowFilter<'a> {
     /// Returns `None` for an aggregation that cannot get such rows.
-    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
         let closes_windows = matches!(plan.keyed.lifetime, Lifetime::Window { .. }) && !setup.node.is_table;
         (closes_windows && gets_windows_through_union(setup.plan, setup.node)).then(|| LateWindowFilter {
             env: setup.env,
@@ -39,7 +39,7 @@ impl<'a> LateWindowFilter<'a> {
     }
 
     /// Reports the late rows of the batch as rejects, and returns the others.
-    pub fn reject_late_rows(&self, batch: Batch) -> Result<Batch> {
+    pub(crate) fn reject_late_rows(&self, batch: Batch) -> Result<Batch> {
         batch.map(|chunk: Chunk| {
             let ends = chunk.ints(self.window_end_column);
             let is_late = BooleanBuffer::collect_bool(chunk.rows, |row| ends[row] <= self.closed_until);

@@ -35,7 +35,7 @@ use partial_updates::PartialUpdateResolver;
 use ranked_rows::RankedRowStore;
 
 /// The operator of a hash aggregation.
-pub struct GroupAggregate<'a> {
+pub(crate) struct GroupAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AggregateGroups<'a>>,
     /// Present if the aggregation ranks the rows of a table that may retract them.
@@ -78,7 +78,7 @@ struct GroupToRefill {
 }
 
 impl<'a> GroupAggregate<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Result<Self> {
         let input = setup.inputs[Port::FIRST];
         let input_retracts = input.brings_changes();
         let mut aggregates = plan.aggregates.clone();

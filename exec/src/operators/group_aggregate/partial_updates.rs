@@ -73,7 +73,7 @@ struct RowsFromState {
 }
 
 /// Stands before the aggregation that keeps the table of a source.
-pub struct PartialUpdateResolver<'a> {
+pub(crate) struct PartialUpdateResolver<'a> {
     node: &'a Node,
     rejects: &'a Rejects,
     /// The source's columns. The last one marks the rows that delete their key.
@@ -86,7 +86,7 @@ pub struct PartialUpdateResolver<'a> {
 
 impl<'a> PartialUpdateResolver<'a> {
     /// Returns `None` unless the aggregation is the table of a source with tombstones.
-    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
         let input = &setup.plan.nodes[setup.inputs[Port::FIRST].producer];
         if !matches!(&input.op, Op::Source(source) if source.tombstones) {
             return None;
@@ -101,7 +101,7 @@ impl<'a> PartialUpdateResolver<'a> {
     }
 
     /// Returns a batch of whole rows that changes `table` as `batch` means to.
-    pub fn complete(&self, batch: Batch, table: &KeyedDriver<AggregateGroups>) -> Result<Batch> {
+    pub(crate) fn complete(&self, batch: Batch, table: &KeyedDriver<AggregateGroups>) -> Result<Batch> {
         let is_complete =
             |chunk: &Chunk| chunk.source.as_ref().is_none_or(|source| source.provenance.inheritances().is_empty());
         if batch.chunks.iter().all(is_complete) {

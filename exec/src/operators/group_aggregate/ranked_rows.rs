@@ -73,7 +73,7 @@ impl KeyedLogic for CopyRows {
 }
 
 /// The aggregation's second state table, which holds the copies.
-pub struct RankedRowStore<'a> {
+pub(crate) struct RankedRowStore<'a> {
     driver: KeyedDriver<'a, CopyRows>,
     /// The indexes of the input's columns that make up a group's key.
     group_key_columns: Vec<usize>,
@@ -92,7 +92,7 @@ struct RefillRow {
 }
 
 impl<'a> RankedRowStore<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Self {
         let input = setup.columns(Port::FIRST);
         let ranking_aggregates = plan.aggregates.iter().filter(|aggregate| aggregate.orders_rows());
         let ranked_columns: Vec<usize> = ranking_aggregates.flat_map(Aggregate::reads).collect();
@@ -106,7 +106,7 @@ impl<'a> RankedRowStore<'a> {
     }
 
     /// Applies a batch of the table's changes.
-    pub fn update(&self, batch: &Batch) -> Result<()> {
+    pub(crate) fn update(&self, batch: &Batch) -> Result<()> {
         let routed = route_chunks(&batch.chunks, |chunk| {
             let row_keys = chunk.encoded_row_keys();
             let kinds = chunk.change_kinds();
@@ -123,7 +123,7 @@ impl<'a> RankedRowStore<'a> {
     }
 
     /// Gives each group in `to_refill` all its rows again. `groups` holds the accumulators of the groups.
-    pub fn refill(&self, groups: &KeyedDriver<AggregateGroups>, to_refill: &[&GroupToRefill]) -> Result<()> {
+    pub(crate) fn refill(&self, groups: &KeyedDriver<AggregateGroups>, to_refill: &[&GroupToRefill]) -> Result<()> {
         // The groups are distinct, so each key's number is its index in `to_refill`.
         let mut wanted_keys = KeyIndex::default();
         for group in to_refill {
@@ -175,7 +175,7 @@ impl<'a> RankedRowStore<'a> {
     }
 
     /// Removes the rows of the windows that can no longer change at the time `until`.
-    pub fn remove_closed_windows(&self, until: i64) -> Result<()> {
+    pub(crate) fn remove_closed_windows(&self, until: i64) -> Result<()> {
         self.driver.fire_timers(until).map(drop)
     }
 }

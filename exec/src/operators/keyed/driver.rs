@@ -20,7 +20,7 @@ const MIN_ROWS_PER_TASK: usize = 1024;
 const CLEARING_TIME: i64 = 0;
 
 /// What rows and timers do to an operator's keys. Several shards are worked on at once, hence `&self`.
-pub trait KeyedLogic: Sync {
+pub(crate) trait KeyedLogic: Sync {
     /// The state of a shard's keys, by slot.
     type State: SlotValues;
     /// What the logic reads the rows of one [`Routed`] from, such as the columns of a chunk.
@@ -53,7 +53,7 @@ pub trait KeyedLogic: Sync {
 }
 
 /// One firing of a state table's timers.
-pub struct TimerFiring<'a> {
+pub(crate) struct TimerFiring<'a> {
     /// The timers up to this time, inclusive, are due.
     pub until: i64,
     /// Takes what the timers give out. Sorting it makes the order independent of shards, threads and spilling.
@@ -61,19 +61,19 @@ pub struct TimerFiring<'a> {
 }
 
 /// An operator's logic, with the state table that it works on.
-pub struct KeyedDriver<'a, L: KeyedLogic> {
+pub(crate) struct KeyedDriver<'a, L: KeyedLogic> {
     pub logic: L,
     table: Arc<StateTable<L::State>>,
     store: &'a StateStore,
 }
 
 impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
-    pub fn new(store: &'a StateStore, table: Arc<StateTable<L::State>>, logic: L) -> Self {
+    pub(crate) fn new(store: &'a StateStore, table: Arc<StateTable<L::State>>, logic: L) -> Self {
         KeyedDriver { logic, table, store }
     }
 
     /// Gives `routed` rows to a logic that has no output.
-    pub fn apply(&self, routed: &[Routed<L::Input>]) -> Result<()>
+    pub(crate) fn apply(&self, routed: &[Routed<L::Input>]) -> Result<()>
     where
         L: KeyedLogic<Output = ()>,
     {
@@ -82,7 +82,7 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
 
     /// Gives `routed` rows to the logic. Each task takes an output from `start`, works through a few shards, and hands
     /// that output to `finish` on the same thread. The results come in the order of the shards.
-    pub fn process<T: Send>(
+    pub(crate) fn process<T: Send>(
         &self,
         routed: &[Routed<L::Input>],
         start: impl Fn() -> L::Output + Sync,
@@ -119,31 +119,31 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
     }
 
     /// Fires the timers that are due by `until`, and returns what they gave out.
-    pub fn fire_timers(&self, until: i64) -> Result<Sorter> {
+    pub(crate) fn fire_timers(&self, until: i64) -> Result<Sorter> {
         let output = self.new_sorter();
         self.fire_timers_into(until, &output)?;
         Ok(output)
     }
 
     /// As [`KeyedDriver::fire_timers`], for an operator that has other records to sort with those of its timers.
-    pub fn fire_timers_into(&self, until: i64, output: &Sorter) -> Result<()> {
+    pub(crate) fn fire_timers_into(&self, until: i64, output: &Sorter) -> Result<()> {
         let firing = TimerFiring { until, output };
         self.table.fire_timers(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))
     }
 
     /// Makes a sorter that draws on the same memory budget as the state table.
-    pub fn new_sorter(&self) -> Sorter {
+    pub(crate) fn new_sorter(&self) -> Sorter {
         Sorter::new(self.store)
     }
 
     /// Removes every key that was given to [`mark_for_clearing`]. The logic must have the default `on_timer`.
-    pub fn clear(&self) -> Result<()> {
+    pub(crate) fn clear(&self) -> Result<()> {
         self.fire_timers(CLEARING_TIME).map(drop)
     }
 
     /// Reads the state of `keys` and leaves it as it was. `read` is given one shard at a time, with the rows of `keys`
     /// that belong to it and their slots. The slot of a key that the table lacks is empty.
-    pub fn look_up<T: Send>(
+    pub(crate) fn look_up<T: Send>(
         &self,
         keys: &Routed<()>,
         read: impl Fn(&Shard<L::State>, &[u32], &[u32]) -> T + Sync,
@@ -167,12 +167,12 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
 
     /// Locks a shard again after `on_rows`, for work that needs the results of several shards. The slots that `on_rows`
     /// saw are valid until the operator next gives out a batch or returns.
-    pub fn with_shard<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
+    pub(crate) fn with_shard<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
         self.table.with_shard(shard, |shard| Ok(work(shard)))
     }
 
     /// Gives `read` the slot of every key, in no order, and gives `emit` what `read` returns, a part at a time.
-    pub fn scan<T: Send>(
+    pub(crate) fn scan<T: Send>(
         &self,
         read: impl Fn(&Shard<L::State>, &[u32]) -> Result<T> + Sync + Send,
         emit: impl FnMut(Vec<T>) -> Result<()>,
@@ -180,13 +180,13 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         self.table.scan(read, emit)
     }
 
-    pub fn key_count(&self) -> u64 {
+    pub(crate) fn key_count(&self) -> u64 {
         self.table.entries()
     }
 }
 
 /// Marks a key of a state table that has no other use for timers, so that [`KeyedDriver::clear`] finds it, on disk too.
-pub fn mark_for_clearing<V: SlotValues>(shard: &mut Shard<V>, slot: u32) {
+pub(crate) fn mark_for_clearing<V: SlotValues>(shard: &mut Shard<V>, slot: u32) {
     shard.set_timer(slot, CLEARING_TIME);
 }
 

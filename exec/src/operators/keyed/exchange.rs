@@ -32,7 +32,7 @@ const ALWAYS_HOT_SHARE: f64 = 0.05;
 
 /// Whether an operator can combine rows of one key before they go to their shard, and how.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Combining {
+pub(crate) enum Combining {
     /// Every row must reach its shard as it is.
     Never,
     /// A partial result stands for its rows. Any key's rows may be combined, so this allows salting too.
@@ -42,7 +42,7 @@ pub enum Combining {
 }
 
 /// A chunk, with the encoded key of each of its rows.
-pub struct KeyedChunk {
+pub(crate) struct KeyedChunk {
     pub chunk: Chunk,
     pub keys: Keys,
     /// The sequence number of the chunk's first row.
@@ -50,7 +50,7 @@ pub struct KeyedChunk {
 }
 
 /// One worker's share of a batch: consecutive rows.
-pub struct WorkerRange {
+pub(crate) struct WorkerRange {
     /// The index of the range within its batch.
     pub worker: usize,
     /// How many chunks the earlier ranges of the batch have.
@@ -60,7 +60,7 @@ pub struct WorkerRange {
 }
 
 /// Which of a range's rows are combined before they go to their shards.
-pub enum RowsToCombine {
+pub(crate) enum RowsToCombine {
     None,
     /// The rows that have one of these hot keys.
     WithKeys(KeyIndex),
@@ -68,7 +68,7 @@ pub enum RowsToCombine {
 }
 
 /// The indexes of a chunk's rows, in two ascending lists.
-pub struct SplitRows {
+pub(crate) struct SplitRows {
     /// The rows that the worker combines.
     pub combined: Vec<u32>,
     /// The rows that go to their shards as they are.
@@ -77,7 +77,7 @@ pub struct SplitRows {
 
 impl RowsToCombine {
     /// Splits the rows of a chunk that has these `keys`.
-    pub fn split(&self, keys: &Keys) -> SplitRows {
+    pub(crate) fn split(&self, keys: &Keys) -> SplitRows {
         let all_rows = || (0..keys.len() as u32).collect();
         let hot_keys = match self {
             RowsToCombine::None => return SplitRows { combined: Vec::new(), direct: all_rows() },
@@ -108,7 +108,7 @@ impl RowsToCombine {
 }
 
 /// What an operator has made of a [`WorkerRange`].
-pub struct RoutedRange<T> {
+pub(crate) struct RoutedRange<T> {
     /// The rows that go to their shards as they are. A [`Routed`] lists some rows shard by shard.
     pub rows: Vec<Routed<T>>,
     /// The partial results of the combined rows, which a shard gets after `rows`. An operator that combines by dropping
@@ -121,7 +121,7 @@ pub struct RoutedRange<T> {
 }
 
 /// The input side of one keyed operator.
-pub struct Exchange {
+pub(crate) struct Exchange {
     /// The indexes of the key's columns in the input.
     key_columns: Vec<usize>,
     /// How many of the key's columns, from the first on, hold its window. Statistics show keys without them.
@@ -140,7 +140,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(
+    pub(crate) fn new(
         name: String,
         key_columns: Vec<usize>,
         input: &[Column],
@@ -164,22 +164,22 @@ impl Exchange {
     }
 
     /// The indexes of the key's columns in the input.
-    pub fn key_columns(&self) -> &[usize] {
+    pub(crate) fn key_columns(&self) -> &[usize] {
         &self.key_columns
     }
 
     /// The sequence number that the next row will get, which is also how many rows have ever come in.
-    pub fn next_sequence_number(&self) -> i64 {
+    pub(crate) fn next_sequence_number(&self) -> i64 {
         self.next_sequence_number
     }
 
     /// What a checkpoint must hold so that the next run goes on numbering rows where this one stopped.
-    pub fn operator_state(&self) -> Json {
+    pub(crate) fn operator_state(&self) -> Json {
         self.next_sequence_number.into()
     }
 
     /// Counts `rows` incoming rows, and returns the sequence number of the first.
-    pub fn number_rows(&mut self, rows: usize) -> i64 {
+    pub(crate) fn number_rows(&mut self, rows: usize) -> i64 {
         let first = self.next_sequence_number;
         self.next_sequence_number += rows as i64;
         self.stats.rows_in += rows as u64;
@@ -188,7 +188,7 @@ impl Exchange {
 
     /// Routes a batch. `route_range` is called for each range, in parallel, and must combine the rows that the range's
     /// `to_combine` names. As far as any one key can tell, the result is in arrival order.
-    pub fn route<T: Send>(
+    pub(crate) fn route<T: Send>(
         &mut self,
         batch: Batch,
         combining: Combining,
@@ -289,7 +289,7 @@ impl Exchange {
     }
 
     /// Notes the rows that go to the shards. The statistics give each worker an equal run of consecutive shards.
-    pub fn count_sent<T>(&mut self, routed: &[Routed<T>]) {
+    pub(crate) fn count_sent<T>(&mut self, routed: &[Routed<T>]) {
         let workers = self.workers();
         for (shard, rows) in rows_per_shard(routed).into_iter().enumerate() {
             self.stats.rows_exchanged += rows as u64;
@@ -298,7 +298,7 @@ impl Exchange {
     }
 
     /// The statistics so far, for an operator whose state has `key_count` keys.
-    pub fn stats(&self, key_count: u64) -> StageStats {
+    pub(crate) fn stats(&self, key_count: u64) -> StageStats {
         let mut hot_keys = Vec::new();
         if !self.user_key_types.is_empty() {
             for KeyShare { key, share } in self.hot_keys.hottest() {

@@ -18,7 +18,7 @@ const MIN_REPORTED_SHARE: f64 = 0.02;
 const MAX_REPORTED_KEYS: usize = 10;
 
 /// What a sample tells about the keys of one range.
-pub struct KeySample {
+pub(crate) struct KeySample {
     pub hot_keys: KeyIndex,
     /// For each hot key, about how many of the range's rows have it.
     hot_key_rows: Vec<f64>,
@@ -28,7 +28,7 @@ pub struct KeySample {
 
 impl KeySample {
     /// Samples the keys of a range's chunks. A key is hot if it has at least `hot_share` of the sampled rows.
-    pub fn take(chunks: &[&Keys], hot_share: f64) -> KeySample {
+    pub(crate) fn take(chunks: &[&Keys], hot_share: f64) -> KeySample {
         let rows: usize = chunks.iter().map(|keys| keys.len()).sum();
         let stride = rows.div_ceil(SAMPLE_ROWS).max(1);
         let mut sampled_keys = KeyIndex::default();
@@ -67,20 +67,20 @@ impl KeySample {
 
 /// Keeps decaying counts of the hot keys of all samples. They serve only the statistics that users see.
 #[derive(Default)]
-pub struct HotKeyTracker {
+pub(crate) struct HotKeyTracker {
     rows_by_key: BTreeMap<Vec<u8>, f64>,
     total_rows: f64,
 }
 
 /// An encoded key, and the fraction of recent rows that have it.
-pub struct KeyShare<'a> {
+pub(crate) struct KeyShare<'a> {
     pub key: &'a [u8],
     pub share: f64,
 }
 
 impl HotKeyTracker {
     /// Adds the `sample` of a range of `rows` rows. `user_key` gives the part of a key by which a user would know it.
-    pub fn record(&mut self, sample: &KeySample, rows: usize, user_key: impl Fn(&[u8]) -> &[u8]) {
+    pub(crate) fn record(&mut self, sample: &KeySample, rows: usize, user_key: impl Fn(&[u8]) -> &[u8]) {
         let decay = 0.5f64.powf(rows as f64 / HALF_LIFE_ROWS);
         self.total_rows = self.total_rows * decay + rows as f64;
         for key_rows in self.rows_by_key.values_mut() {
@@ -96,7 +96,7 @@ impl HotKeyTracker {
     }
 
     /// The keys that are worth reporting, the hottest first.
-    pub fn hottest(&self) -> Vec<KeyShare<'_>> {
+    pub(crate) fn hottest(&self) -> Vec<KeyShare<'_>> {
         let shares = self.rows_by_key.iter().map(|(key, rows)| KeyShare { key, share: rows / self.total_rows });
         let mut hottest: Vec<_> = shares.filter(|key| key.share >= MIN_REPORTED_SHARE).collect();
         hottest.sort_by(|a, b| b.share.total_cmp(&a.share));

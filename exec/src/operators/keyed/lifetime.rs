@@ -11,15 +11,15 @@ use crate::operators::Progress;
 use crate::state::{Shard, SlotValues};
 
 /// How many columns the window takes at the front of a windowed key: its end, and then its start.
-pub const WINDOW_KEY_COLUMNS: usize = 2;
+pub(crate) const WINDOW_KEY_COLUMNS: usize = 2;
 
 /// Reads the end of the window from an encoded windowed key.
-pub fn window_end(key: &[u8]) -> i64 {
+pub(crate) fn window_end(key: &[u8]) -> i64 {
     ValueReader::new(key).int()
 }
 
 /// What the rows of one chunk need in order to renew the TTLs of their keys.
-pub struct ChunkTtl {
+pub(crate) struct ChunkTtl {
     ttl: i64,
     /// The time of each row: its event time, or else the wall clock's.
     pub times: ScalarBuffer<i64>,
@@ -27,7 +27,7 @@ pub struct ChunkTtl {
 
 impl ChunkTtl {
     /// Returns `None` unless `lifetime` is a TTL.
-    pub fn new(lifetime: Lifetime, chunk: &Chunk, now: i64) -> Option<Self> {
+    pub(crate) fn new(lifetime: Lifetime, chunk: &Chunk, now: i64) -> Option<Self> {
         let Lifetime::Ttl { ttl, by_event_time } = lifetime else { return None };
         let processing_time = (!by_event_time).then_some(now);
         Some(ChunkTtl { ttl, times: chunk.times(processing_time) })
@@ -35,14 +35,14 @@ impl ChunkTtl {
 
     /// Renews the TTL of the key of `row`, which is at `slot`. Returns true if the key had expired before that row.
     #[inline]
-    pub fn renew<V: SlotValues>(&self, shard: &mut Shard<V>, slot: u32, row: usize) -> bool {
+    pub(crate) fn renew<V: SlotValues>(&self, shard: &mut Shard<V>, slot: u32, row: usize) -> bool {
         shard.renew_ttl(slot, self.times[row], self.ttl)
     }
 }
 
 /// What an operator's output is, which decides what the end of the input does to its open windows.
 #[derive(Clone, Copy, PartialEq)]
-pub enum LogOrTable {
+pub(crate) enum LogOrTable {
     /// The end of the input closes every window.
     Log,
     /// Windows stay open, since a later run may still update them.
@@ -50,13 +50,13 @@ pub enum LogOrTable {
 }
 
 impl LogOrTable {
-    pub fn of(node: &weir_planner::Node) -> Self {
+    pub(crate) fn of(node: &weir_planner::Node) -> Self {
         if node.is_table { LogOrTable::Table } else { LogOrTable::Log }
     }
 }
 
 /// The time up to which, inclusive, the timers of an operator with this `lifetime` are due.
-pub fn due_until(lifetime: Lifetime, progress: &Progress, now: i64, output: LogOrTable) -> i64 {
+pub(crate) fn due_until(lifetime: Lifetime, progress: &Progress, now: i64, output: LogOrTable) -> i64 {
     match lifetime {
         Lifetime::Forever => i64::MIN,
         Lifetime::Ttl { by_event_time: false, .. } => now,

@@ -15,15 +15,15 @@
 mod driver;
 mod exchange;
 mod hot_keys;
-pub mod lifetime;
+pub(crate) mod lifetime;
 mod preaggregate;
-pub mod results;
+pub(crate) mod results;
 mod routed;
-pub mod scatter;
+pub(crate) mod scatter;
 mod shard_rows;
 
-pub use driver::{KeyedDriver, KeyedLogic, TimerFiring, mark_for_clearing};
-pub use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
-pub use preaggregate::{AggregateInput, TimeTracking, preaggregate};
-pub use routed::{Routed, route_chunks};
-pub use shard_rows::{InputRun, ShardRows};
+pub(crate) use driver::{KeyedDriver, KeyedLogic, TimerFiring, mark_for_clearing};
+pub(crate) use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
+pub(crate) use preaggregate::{AggregateInput, TimeTracking, preaggregate};
+pub(crate) use routed::{Routed, route_chunks};
+pub(crate) use shard_rows::{InputRun, ShardRows};

@@ -17,7 +17,7 @@ use crate::state::{KeyIndex, SlotValues};
 
 /// What an operator needs to know about the time of each row, and so what a partial result must keep of its rows.
 #[derive(Clone, Copy)]
-pub enum TimeTracking {
+pub(crate) enum TimeTracking {
     None,
     /// The times that renew a TTL. They are event times, unless `processing_time` is given.
     Ttl {
@@ -34,7 +34,7 @@ pub enum TimeTracking {
 
 /// What a [`TimeTracking`] asks for, with a value for each row or partial result. The other columns are empty.
 #[derive(Default)]
-pub struct TimeColumns<C = ScalarBuffer<i64>> {
+pub(crate) struct TimeColumns<C = ScalarBuffer<i64>> {
     /// A row's time. For a partial result, the time of its first row under a TTL, and its smallest time in a session.
     pub first_time: C,
     /// A row's time, or the largest time of a partial result.
@@ -98,7 +98,7 @@ impl TimeTracking {
 }
 
 /// Rows, or partial results of rows, that can be added to accumulators.
-pub struct AggregateInput {
+pub(crate) struct AggregateInput {
     pub times: TimeColumns,
     values: RowsOrPartials,
 }
@@ -139,7 +139,7 @@ impl AggregateInput {
     }
 
     /// Sets the flag of each of `rows` that may change its slot. A partial result always may.
-    pub fn flag_candidates(&self, accumulators: &Accumulators, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
+    pub(crate) fn flag_candidates(&self, accumulators: &Accumulators, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
         match &self.values {
             RowsOrPartials::Rows(inputs) => accumulators.flag_candidates(inputs, rows, slots, flags),
             RowsOrPartials::Partials(_) => flags.fill(true),
@@ -147,7 +147,7 @@ impl AggregateInput {
     }
 
     /// Adds each of `rows` to the corresponding one of `slots`.
-    pub fn add_to(&self, accumulators: &mut Accumulators, rows: &[u32], slots: &[u32]) {
+    pub(crate) fn add_to(&self, accumulators: &mut Accumulators, rows: &[u32], slots: &[u32]) {
         match &self.values {
             RowsOrPartials::Rows(inputs) => accumulators.update(inputs, rows, slots),
             RowsOrPartials::Partials(partials) => accumulators.merge(partials, rows, slots),
@@ -220,7 +220,7 @@ impl LocalAggregation {
 }
 
 /// Combines the rows that `range.to_combine` names into accumulators like `prototype`, and routes the other rows.
-pub fn preaggregate(
+pub(crate) fn preaggregate(
     range: WorkerRange,
     aggregates: &[Aggregate],
     prototype: &Accumulators,

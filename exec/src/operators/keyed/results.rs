@@ -25,11 +25,11 @@ use crate::state::sorter::Sorter;
 const PREFETCH_DISTANCE: usize = 16;
 
 /// The indexes, within a [`ResultRows`], of the rows that were written for one key.
-pub type WrittenRows = Range<u32>;
-pub const NO_ROWS: WrittenRows = 0..0;
+pub(crate) type WrittenRows = Range<u32>;
+pub(crate) const NO_ROWS: WrittenRows = 0..0;
 
 /// The columns of an aggregation's output: first the key's, and then the aggregates'.
-pub struct ResultSchema {
+pub(crate) struct ResultSchema {
     key_types: Vec<Type>,
     value_types: Vec<Type>,
     /// Whether a key has several rows, told apart by their ranks.
@@ -38,7 +38,7 @@ pub struct ResultSchema {
 
 impl ResultSchema {
     /// The first `key_columns` columns of `output` are the key.
-    pub fn new(output: &[Column], key_columns: usize, aggregates: &[Aggregate]) -> Self {
+    pub(crate) fn new(output: &[Column], key_columns: usize, aggregates: &[Aggregate]) -> Self {
         let (keys, values) = output.split_at(key_columns);
         let is_ranked = aggregates.iter().any(|aggregate| matches!(aggregate.function, AggregateFunction::Top { .. }));
         ResultSchema { key_types: column_types(keys), value_types: column_types(values), is_ranked }
@@ -55,7 +55,7 @@ impl ResultSchema {
 
     /// Gives out, in key order, the rows that `sorter` has got from [`ResultRows::into_records`]. They are retractions
     /// if `kind` is [`BatchKind::Expiry`], and otherwise the rows of a log.
-    pub fn emit_sorted(&self, sorter: Sorter, kind: BatchKind, out: OutputCollector) -> Result<()> {
+    pub(crate) fn emit_sorted(&self, sorter: Sorter, kind: BatchKind, out: OutputCollector) -> Result<()> {
         sorter.drain_chunks(|records| self.decode(records, kind), |chunks| out(Batch::new(chunks, kind)))
     }
 
@@ -94,7 +94,7 @@ impl ResultSchema {
 }
 
 /// The rows that have been written from accumulators, and which of them are the old and the new rows of which key.
-pub struct ResultRows {
+pub(crate) struct ResultRows {
     schema: Arc<ResultSchema>,
     /// The aggregates' columns of every row that has been written.
     builders: Vec<Builder>,
@@ -110,7 +110,7 @@ struct OldAndNewRows {
 }
 
 impl ResultRows {
-    pub fn new(schema: &Arc<ResultSchema>) -> Self {
+    pub(crate) fn new(schema: &Arc<ResultSchema>) -> Self {
         ResultRows {
             schema: schema.clone(),
             builders: Builder::all(&schema.value_types, 0),
@@ -121,18 +121,18 @@ impl ResultRows {
     }
 
     /// Returns all that has been gathered, and starts again with nothing.
-    pub fn take(&mut self) -> Self {
+    pub(crate) fn take(&mut self) -> Self {
         let empty = ResultRows::new(&self.schema);
         std::mem::replace(self, empty)
     }
 
     /// How many rows have been written, old and new.
-    pub fn row_count(&self) -> usize {
+    pub(crate) fn row_count(&self) -> usize {
         self.row_count as usize
     }
 
     /// Writes the present result of each of `slots`, and returns where the rows of each are.
-    pub fn write(&mut self, accumulators: &Accumulators, slots: &[u32]) -> Vec<WrittenRows> {
+    pub(crate) fn write(&mut self, accumulators: &Accumulators, slots: &[u32]) -> Vec<WrittenRows> {
         accumulators.write(slots, &mut self.builders);
         let rows_of = |slot: &u32| {
             let start = self.row_count;
@@ -144,13 +144,13 @@ impl ResultRows {
 
     /// Records that the key which `put_key` appends had the rows `old`, and now has the rows `new`.
     #[inline]
-    pub fn add_change(&mut self, put_key: impl FnOnce(&mut Vec<u8>), old: WrittenRows, new: WrittenRows) {
+    pub(crate) fn add_change(&mut self, put_key: impl FnOnce(&mut Vec<u8>), old: WrittenRows, new: WrittenRows) {
         self.keys.push(put_key);
         self.changes.push(OldAndNewRows { old, new });
     }
 
     /// The changes to the table. The retraction of an old row comes just before the insert of the row that replaces it.
-    pub fn into_chunk(self) -> Result<Chunk> {
+    pub(crate) fn into_chunk(self) -> Result<Chunk> {
         let schema = &*self.schema;
         let values = Builder::finish_all(self.builders);
         let cells = Cells::all(&values);
@@ -196,7 +196,7 @@ impl ResultRows {
     }
 
     /// The new rows, as bytes that sort by key and rank.
-    pub fn into_records(self) -> Records {
+    pub(crate) fn into_records(self) -> Records {
         let cells = Cells::all(&Builder::finish_all(self.builders));
         let mut records = Records::with_capacity(self.row_count as usize, self.keys.bytes());
         for (key_index, change) in self.changes.into_iter().enumerate() {

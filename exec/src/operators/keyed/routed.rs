@@ -8,7 +8,7 @@ use crate::data::keys::{KeySlice, Keys, SHARDS};
 use crate::{Result, parallel};
 
 /// Some rows, such as those of one chunk, in the order of their shards and in arrival order within each shard.
-pub struct Routed<T> {
+pub(crate) struct Routed<T> {
     /// What an operator's logic reads the rows from, by their numbers.
     pub input: T,
     /// The keys are put in the same order as the rows, so that a shard's task reads consecutive memory.
@@ -21,12 +21,12 @@ pub struct Routed<T> {
 
 impl Routed<()> {
     /// Routes a row for each of `keys`.
-    pub fn all(keys: &Keys) -> Self {
+    pub(crate) fn all(keys: &Keys) -> Self {
         Routed::new(keys, 0..keys.len() as u32)
     }
 
     /// Routes only `rows`, which are indexes into `keys`.
-    pub fn new(keys: &Keys, rows: impl Iterator<Item = u32> + Clone) -> Self {
+    pub(crate) fn new(keys: &Keys, rows: impl Iterator<Item = u32> + Clone) -> Self {
         let shards: Vec<u8> = rows.clone().map(|row| keys.shard(row as usize) as u8).collect();
         let mut starts = [0; SHARDS + 1];
         for shard in &shards {
@@ -46,19 +46,19 @@ impl Routed<()> {
     }
 
     /// Routes all of a chunk's rows by the columns whose indexes are in `key`.
-    pub fn by_columns(chunk: &Chunk, key: &[usize]) -> Self {
+    pub(crate) fn by_columns(chunk: &Chunk, key: &[usize]) -> Self {
         Routed::all(&Keys::encode(&chunk.cells(key), chunk.rows))
     }
 
     /// Returns the rows in their routed order, and numbers them by that order from now on. The caller must put its
     /// input in the same order.
-    pub fn renumber(&mut self) -> Vec<u32> {
+    pub(crate) fn renumber(&mut self) -> Vec<u32> {
         let numbers = (0..self.order.len() as u32).collect();
         std::mem::replace(&mut self.order, numbers)
     }
 
     /// Attaches what the logic will read the rows from.
-    pub fn with_input<T>(self, input: T) -> Routed<T> {
+    pub(crate) fn with_input<T>(self, input: T) -> Routed<T> {
         Routed { input, keys: self.keys, order: self.order, starts: self.starts }
     }
 }
@@ -78,7 +78,7 @@ impl<T> Routed<T> {
 }
 
 /// Routes each chunk by itself, in parallel if that is worth it.
-pub fn route_chunks<T: Send>(
+pub(crate) fn route_chunks<T: Send>(
     chunks: &[Chunk],
     route: impl Fn(&Chunk) -> Result<Routed<T>> + Sync + Send,
 ) -> Result<Vec<Routed<T>>> {

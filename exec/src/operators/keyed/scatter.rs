@@ -17,21 +17,21 @@ const NO_VALUE: ValueIndex = (usize::MAX, 0);
 
 /// Identifies one row of a batch. Addresses sort in arrival order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RowAddress {
+pub(crate) struct RowAddress {
     /// The index of the chunk within the batch.
     pub chunk: u32,
     pub row: u32,
 }
 
 /// The columns that one task has computed.
-pub struct ComputedColumns {
+pub(crate) struct ComputedColumns {
     pub columns: Vec<ArrayRef>,
     /// For each row of `columns`, the input row that it belongs to, or `None` if it is to be ignored.
     pub input_rows: Vec<Option<RowAddress>>,
 }
 
 /// Appends the computed columns to `chunks`. An input row for which no task has a value is dropped.
-pub fn scatter(chunks: Vec<Chunk>, tasks: &[ComputedColumns]) -> Result<Vec<Chunk>> {
+pub(crate) fn scatter(chunks: Vec<Chunk>, tasks: &[ComputedColumns]) -> Result<Vec<Chunk>> {
     let mut sources: Vec<Vec<ValueIndex>> = chunks.iter().map(|chunk| vec![NO_VALUE; chunk.rows]).collect();
     for (task, computed) in tasks.iter().enumerate() {
         for (index, address) in computed.input_rows.iter().enumerate() {

@@ -11,7 +11,7 @@ use crate::state::{DistinctSlots, FoundSlots, Shard, SlotValues};
 
 /// What [`KeyedLogic::on_rows`](super::KeyedLogic::on_rows) is given. Every row's key has a slot by then, and the
 /// slot of a new key holds an empty value.
-pub struct ShardRows<'a, T> {
+pub(crate) struct ShardRows<'a, T> {
     shard: usize,
     routed: &'a [Routed<T>],
     /// The slots of all the rows, run after run.
@@ -28,7 +28,7 @@ struct RetainedRows {
 }
 
 /// The shard's rows from one [`Routed`], in arrival order.
-pub struct InputRun<'a, T> {
+pub(crate) struct InputRun<'a, T> {
     /// The index of that [`Routed`] among those of the batch.
     pub index: usize,
     pub input: &'a T,
@@ -45,12 +45,12 @@ pub struct InputRun<'a, T> {
 impl<T> InputRun<'_, T> {
     /// Each row's number, with its slot.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (usize, u32)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (usize, u32)> {
         self.rows.iter().zip(self.slots).map(|(row, slot)| (*row as usize, *slot))
     }
 
     /// The rows that were the first of a new key.
-    pub fn rows_with_new_keys(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn rows_with_new_keys(&self) -> impl Iterator<Item = u32> {
         let created_before = |end: usize| self.created.partition_point(|index| (*index as usize) < end);
         let in_run = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
         in_run.iter().map(|index| self.rows[*index as usize - self.offset])
@@ -63,13 +63,13 @@ impl<'a, T> ShardRows<'a, T> {
     }
 
     /// The index of the shard.
-    pub fn shard(&self) -> usize {
+    pub(crate) fn shard(&self) -> usize {
         self.shard
     }
 
     /// The runs that have rows, in the order in which they were given to the driver.
     #[inline]
-    pub fn runs(&self) -> impl Iterator<Item = InputRun<'_, T>> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = InputRun<'_, T>> {
         let mut end = 0;
         self.routed.iter().enumerate().filter_map(move |(index, routed)| {
             let rows = match &self.retained {
@@ -85,22 +85,22 @@ impl<'a, T> ShardRows<'a, T> {
     }
 
     /// The slot of every row. A slot comes as often as its key does.
-    pub fn slots(&self) -> &[u32] {
+    pub(crate) fn slots(&self) -> &[u32] {
         &self.found.slots
     }
 
     /// The slots of the keys that the rows created.
-    pub fn new_slots(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn new_slots(&self) -> impl Iterator<Item = u32> {
         self.found.created.iter().map(|index| self.found.slots[*index as usize])
     }
 
     /// Each slot once: first those of the keys that were there before, and then the new ones.
-    pub fn distinct_slots<V: SlotValues>(&self, shard: &mut Shard<V>) -> DistinctSlots {
+    pub(crate) fn distinct_slots<V: SlotValues>(&self, shard: &mut Shard<V>) -> DistinctSlots {
         shard.distinct(&self.found)
     }
 
     /// Removes those of the rows' keys whose state `is_empty`. No slot may be used after this.
-    pub fn remove_keys<V: SlotValues>(self, shard: &mut Shard<V>, is_empty: impl Fn(&V, u32) -> bool) {
+    pub(crate) fn remove_keys<V: SlotValues>(self, shard: &mut Shard<V>, is_empty: impl Fn(&V, u32) -> bool) {
         for slot in self.distinct_slots(shard).slots {
             if is_empty(&shard.values, slot) {
                 shard.remove(slot);
@@ -109,7 +109,7 @@ impl<'a, T> ShardRows<'a, T> {
     }
 
     /// If the keys are windows, sets the timer of each new one to the time at which it can no longer change.
-    pub fn set_window_timers<V: SlotValues>(&self, shard: &mut Shard<V>, lifetime: Lifetime) {
+    pub(crate) fn set_window_timers<V: SlotValues>(&self, shard: &mut Shard<V>, lifetime: Lifetime) {
         if let Lifetime::Window { lateness } = lifetime {
             for slot in self.new_slots() {
                 shard.set_timer(slot, window_end(shard.key(slot)) + lateness);
@@ -119,7 +119,7 @@ impl<'a, T> ShardRows<'a, T> {
 
     /// Leaves out some rows. `set_flags` is given each run with a flag for each of its rows, and sets the flags of
     /// those that stay. A row that created its key always stays. This may be called only once.
-    pub fn retain(&mut self, mut set_flags: impl FnMut(&InputRun<T>, &mut [bool])) {
+    pub(crate) fn retain(&mut self, mut set_flags: impl FnMut(&InputRun<T>, &mut [bool])) {
         let mut flags = vec![false; self.found.slots.len()];
         for index in &self.found.created {
             flags[*index as usize] = true;

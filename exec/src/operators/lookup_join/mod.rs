@@ -12,9 +12,9 @@ use super::{Checkpointed, Environment, Inspected, Operator, OperatorSetup, Outpu
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{Error, Result};
-pub use table::LookupTable;
+pub(crate) use table::LookupTable;
 
-pub struct LookupJoin<'a> {
+pub(crate) struct LookupJoin<'a> {
     plan: &'a weir_planner::Join,
     env: &'a Environment<'a>,
     node_name: String,
@@ -25,7 +25,7 @@ pub struct LookupJoin<'a> {
 }
 
 impl<'a> LookupJoin<'a> {
-    pub fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
+    pub(crate) fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
         let mut table = setup.start.lookup.take().ok_or_else(|| Error::Internal("a lookup was not loaded".into()))?;
         table.report_rejects(setup.operator_state()?, &setup.env.rejects);
         let flat_map = FlatMap::new(&setup, Port::FIRST);

@@ -19,7 +19,7 @@ use crate::rejects::{Reject, Rejects};
 use crate::state::{KeyIndex, SpillStore, StateStore};
 use crate::{Error, Result, RowSink, Rows};
 
-pub struct LookupTable {
+pub(crate) struct LookupTable {
     index: KeyIndex,
     /// The indexes of the table's rows, grouped by key. The items of an [`Expansion`] are indexes into this.
     rows_by_key: Vec<u32>,
@@ -39,7 +39,7 @@ pub struct LookupTable {
 }
 
 impl LookupTable {
-    pub fn load(join: &weir_planner::Join, node_name: &str, env: &Environment) -> Result<LookupTable> {
+    pub(crate) fn load(join: &weir_planner::Join, node_name: &str, env: &Environment) -> Result<LookupTable> {
         let LookupOutput { chunk, rejects } = run_lookup_plan(join, node_name, env)?;
         let (input_key, table_key): (Vec<usize>, Vec<usize>) = join.on.iter().copied().unzip();
 
@@ -80,13 +80,13 @@ impl LookupTable {
     }
 
     /// Whether a row can have more than one match.
-    pub fn has_duplicate_keys(&self) -> bool {
+    pub(crate) fn has_duplicate_keys(&self) -> bool {
         self.matches.len() < self.rows_by_key.len()
     }
 
     /// Adds the table's rejected rows to the run's `rejects`, unless the table that was loaded before this one had the
     /// same contents, and so has reported them.
-    pub fn report_rejects(&mut self, previous_fingerprint: Option<u64>, rejects: &Rejects) {
+    pub(crate) fn report_rejects(&mut self, previous_fingerprint: Option<u64>, rejects: &Rejects) {
         let own_rejects = std::mem::take(&mut self.rejects);
         if previous_fingerprint != Some(self.fingerprint) {
             for reject in own_rejects {

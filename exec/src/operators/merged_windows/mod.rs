@@ -34,7 +34,7 @@ const MAX_KEYS_SCANNED_EVERY_BATCH: u64 = 10_000;
 const SCAN_INTERVAL_MICROS: i64 = 5_000_000;
 
 /// The operator that aggregates in sessions or in overlapping windows.
-pub struct MergedWindowAggregate<'a> {
+pub(crate) struct MergedWindowAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AggregateWindows<'a>>,
     last_scan: OpenSessionScan,
@@ -68,7 +68,7 @@ fn window_key(start: i64, end: i64, key: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
 }
 
 impl<'a> MergedWindowAggregate<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
         let prototype = Accumulators::for_log(&plan.aggregates, setup.columns(Port::FIRST), RetractionMode::Never);
         let key_columns = WINDOW_KEY_COLUMNS + plan.keys.len();
         let schema = Arc::new(ResultSchema::new(&setup.node.columns, key_columns, &plan.aggregates));

@@ -19,7 +19,7 @@ use crate::state::Shard;
 const MAX_BUFFERED_ROWS: usize = 1 << 14;
 
 /// Adds each row to its pane, which is created if need be.
-pub fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, run: &InputRun<AggregateInput>) {
+pub(crate) fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, run: &InputRun<AggregateInput>) {
     let times = &run.input.times;
     let find_state = |(row, slot): (usize, u32)| {
         let pane = times.pane[row];
@@ -49,7 +49,7 @@ pub fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, run: &Inpu
 
 /// Closes those windows of the keys at `slots` that end by `firing.until`. Their rows go to `closed`, or on to
 /// `firing.output` if there are many.
-pub fn close_windows(
+pub(crate) fn close_windows(
     windows: &Windows,
     shard: &mut Shard<PartialWindows>,
     slots: &[u32],

@@ -11,7 +11,7 @@ use crate::state::SlotValues;
 
 /// A session or a pane. Both are described by two numbers, so they share this type and its stored form.
 #[derive(Clone, Copy)]
-pub struct PartialWindow {
+pub(crate) struct PartialWindow {
     /// The time of a session's first row, or the number of a pane.
     first_time_or_pane: i64,
     /// The time of a session's last row, or the number of the next window that a pane counts in.
@@ -22,47 +22,47 @@ pub struct PartialWindow {
 
 impl PartialWindow {
     #[inline]
-    pub fn new_session(first_time: i64, last_time: i64, state_index: u32) -> Self {
+    pub(crate) fn new_session(first_time: i64, last_time: i64, state_index: u32) -> Self {
         PartialWindow { first_time_or_pane: first_time, last_time_or_next_window: last_time, state_index }
     }
 
     #[inline]
-    pub fn first_time(&self) -> i64 {
+    pub(crate) fn first_time(&self) -> i64 {
         self.first_time_or_pane
     }
 
     #[inline]
-    pub fn last_time(&self) -> i64 {
+    pub(crate) fn last_time(&self) -> i64 {
         self.last_time_or_next_window
     }
 
     #[inline]
-    pub fn new_pane(pane: i64, next_window: i64, state_index: u32) -> Self {
+    pub(crate) fn new_pane(pane: i64, next_window: i64, state_index: u32) -> Self {
         PartialWindow { first_time_or_pane: pane, last_time_or_next_window: next_window, state_index }
     }
 
     #[inline]
-    pub fn pane(&self) -> i64 {
+    pub(crate) fn pane(&self) -> i64 {
         self.first_time_or_pane
     }
 
     #[inline]
-    pub fn next_window(&self) -> i64 {
+    pub(crate) fn next_window(&self) -> i64 {
         self.last_time_or_next_window
     }
 
     /// Notes that a pane has been merged into its next window, and so waits for the one after.
     #[inline]
-    pub fn move_to_following_window(&mut self) {
+    pub(crate) fn move_to_following_window(&mut self) {
         self.last_time_or_next_window += 1;
     }
 }
 
 /// One key's partial windows, in the order of their two numbers. Most keys have only one.
-pub type PartialWindowList = SmallVec<[PartialWindow; 1]>;
+pub(crate) type PartialWindowList = SmallVec<[PartialWindow; 1]>;
 
 /// Hands out aggregate states by index, and reuses those that are released.
-pub struct AccumulatorPool {
+pub(crate) struct AccumulatorPool {
     pub accumulators: Accumulators,
     /// The states that have been released, and are empty.
     free: Vec<u32>,
@@ -75,7 +75,7 @@ pub struct AccumulatorPool {
 impl AccumulatorPool {
     /// Returns the index of an empty state.
     #[inline]
-    pub fn allocate(&mut self) -> u32 {
+    pub(crate) fn allocate(&mut self) -> u32 {
         if let Some(index) = self.free.pop() {
             return index;
         }
@@ -88,14 +88,14 @@ impl AccumulatorPool {
         index
     }
 
-    pub fn release(&mut self, index: u32) {
+    pub(crate) fn release(&mut self, index: u32) {
         self.accumulators.reset(index);
         self.free.push(index);
     }
 }
 
 /// The partial windows of all the keys of one shard.
-pub struct PartialWindows {
+pub(crate) struct PartialWindows {
     /// The list of each slot.
     lists: Vec<PartialWindowList>,
     pub pool: AccumulatorPool,
@@ -111,19 +111,19 @@ fn heap_bytes(list: &PartialWindowList) -> usize {
 
 impl PartialWindows {
     /// Makes a collection without slots, whose accumulators are of the same kind as `prototype`.
-    pub fn new(prototype: &Accumulators) -> Self {
+    pub(crate) fn new(prototype: &Accumulators) -> Self {
         let pool =
             AccumulatorPool { accumulators: prototype.empty_like(), free: Vec::new(), first_unused: 0, capacity: 0 };
         PartialWindows { lists: Vec::new(), pool, heap_bytes: 0 }
     }
 
-    pub fn get(&self, slot: u32) -> &[PartialWindow] {
+    pub(crate) fn get(&self, slot: u32) -> &[PartialWindow] {
         &self.lists[slot as usize]
     }
 
     /// Lets `change` edit the list of a slot, and keeps the count of memory up to date.
     #[inline]
-    pub fn update<T>(
+    pub(crate) fn update<T>(
         &mut self,
         slot: u32,
         change: impl FnOnce(&mut PartialWindowList, &mut AccumulatorPool) -> T,

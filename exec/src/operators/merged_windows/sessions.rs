@@ -13,7 +13,7 @@ use crate::state::Shard;
 
 /// The operations on sessions that have this gap.
 #[derive(Clone, Copy)]
-pub struct Sessions {
+pub(crate) struct Sessions {
     pub gap: i64,
 }
 
@@ -26,7 +26,7 @@ struct SessionId {
 }
 
 /// A session whose result has been written to a [`ResultRows`].
-pub struct WrittenSession {
+pub(crate) struct WrittenSession {
     id: SessionId,
     rows: WrittenRows,
 }
@@ -43,7 +43,7 @@ impl Sessions {
     }
 
     /// Adds each row, or partial result, to its session.
-    pub fn add_rows(self, shard: &mut Shard<PartialWindows>, run: &InputRun<AggregateInput>) {
+    pub(crate) fn add_rows(self, shard: &mut Shard<PartialWindows>, run: &InputRun<AggregateInput>) {
         let times = &run.input.times;
         let mut state_indexes = Vec::with_capacity(run.rows.len());
         let mut merges = Vec::new();
@@ -84,7 +84,7 @@ impl Sessions {
     }
 
     /// Writes the results of all the sessions of the keys at `slots`.
-    pub fn write_all(
+    pub(crate) fn write_all(
         self,
         shard: &Shard<PartialWindows>,
         slots: &[u32],
@@ -115,7 +115,7 @@ impl Sessions {
 
     /// Records the changes that turn the sessions `before` into the sessions `after`. A session whose start or end has
     /// moved is another row of the table, so its old row is deleted.
-    pub fn add_changes(
+    pub(crate) fn add_changes(
         self,
         shard: &Shard<PartialWindows>,
         before: Vec<WrittenSession>,
@@ -133,7 +133,7 @@ impl Sessions {
     }
 
     /// Removes those sessions of the keys at `slots` that end by `until`, and adds their rows to `closed`.
-    pub fn close(self, shard: &mut Shard<PartialWindows>, slots: &[u32], until: i64, closed: &mut ResultRows) {
+    pub(crate) fn close(self, shard: &mut Shard<PartialWindows>, slots: &[u32], until: i64, closed: &mut ResultRows) {
         let ended = self.write_ended(shard, slots, until, closed);
         self.add_changes(shard, Vec::new(), ended, closed);
 
@@ -152,7 +152,7 @@ impl Sessions {
     }
 
     /// The earliest start among the sessions of the keys at `slots` that end after `watermark`.
-    pub fn oldest_open_start(self, shard: &Shard<PartialWindows>, slots: &[u32], watermark: i64) -> Option<i64> {
+    pub(crate) fn oldest_open_start(self, shard: &Shard<PartialWindows>, slots: &[u32], watermark: i64) -> Option<i64> {
         let first_open = |slot: &u32| shard.values.get(*slot).iter().find(|session| self.end(session) > watermark);
         slots.iter().filter_map(first_open).map(PartialWindow::first_time).min()
     }

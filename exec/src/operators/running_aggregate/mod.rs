@@ -30,7 +30,7 @@ use prefix_sum::{HotRows, StartingStates};
 type RunningState = (Accumulators, PerKey<FrameRows>);
 
 /// The operator of a `running` stage.
-pub struct RunningAggregate<'a> {
+pub(crate) struct RunningAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AccumulateRows<'a>>,
 }
@@ -104,7 +104,7 @@ impl RunningResults {
 }
 
 impl<'a> RunningAggregate<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
         let input = setup.columns(Port::FIRST);
         let retraction = if plan.over.is_some() { RetractionMode::KeepsAll } else { RetractionMode::Never };
         // A key whose rows have all left its frame is the same as a new key, so the frame also acts as a TTL.

@@ -15,7 +15,7 @@ use crate::operators::column_types_at;
 use crate::state::StateValue;
 
 /// The length of the frame, and which columns of its rows are kept.
-pub struct OverWindow {
+pub(crate) struct OverWindow {
     /// A row leaves the frame when its key gets a row that is this many microseconds later.
     pub length: i64,
     /// The indexes of the input's columns that the aggregates read.
@@ -25,7 +25,7 @@ pub struct OverWindow {
 }
 
 impl OverWindow {
-    pub fn new(length: i64, aggregates: &[Aggregate], input: &[Column]) -> Self {
+    pub(crate) fn new(length: i64, aggregates: &[Aggregate], input: &[Column]) -> Self {
         let kept_columns: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
         OverWindow {
             length,
@@ -36,12 +36,12 @@ impl OverWindow {
     }
 
     /// The columns of `chunk` that are kept.
-    pub fn kept_cells(&self, chunk: &Chunk) -> Vec<Cells> {
+    pub(crate) fn kept_cells(&self, chunk: &Chunk) -> Vec<Cells> {
         chunk.cells(&self.kept_columns)
     }
 
     /// Turns rows that have left their frames into retractions for the accumulators.
-    pub fn retractions(&self, aggregates: &[Aggregate], expired: ExpiredRows) -> KernelInputs {
+    pub(crate) fn retractions(&self, aggregates: &[Aggregate], expired: ExpiredRows) -> KernelInputs {
         let ExpiredRows { rows, sequence_numbers } = expired;
         let columns = decode_rows(rows.iter(), &self.kept_types);
         let chunk = Chunk::sparse(self.input_column_count, &self.kept_columns, columns, rows.len())
@@ -52,20 +52,20 @@ impl OverWindow {
 
 /// Encoded rows that have left their frames, in the order in which they did.
 #[derive(Default)]
-pub struct ExpiredRows {
+pub(crate) struct ExpiredRows {
     rows: Records,
     sequence_numbers: Vec<i64>,
 }
 
 impl ExpiredRows {
-    pub fn count(&self) -> u32 {
+    pub(crate) fn count(&self) -> u32 {
         self.sequence_numbers.len() as u32
     }
 }
 
 /// A queue of the rows in one key's frame, oldest first.
 #[derive(Default)]
-pub struct FrameRows {
+pub(crate) struct FrameRows {
     /// Each row is its time, its sequence number, the length of its encoded columns, and those columns.
     bytes: Vec<u8>,
     /// The bytes before this offset belong to rows that have left the frame.
@@ -74,7 +74,7 @@ pub struct FrameRows {
 
 impl FrameRows {
     /// Appends `row` of the columns `cells`.
-    pub fn push(&mut self, time: i64, sequence_number: i64, cells: &[Cells], row: usize) {
+    pub(crate) fn push(&mut self, time: i64, sequence_number: i64, cells: &[Cells], row: usize) {
         // A row's length is written before the row, which is therefore encoded in this buffer first.
         thread_local!(static ENCODED_ROW: RefCell<Vec<u8>> = RefCell::default());
 
@@ -88,7 +88,7 @@ impl FrameRows {
     }
 
     /// Moves rows from the front of the queue to `expired`, until it meets one whose time is later than `until`.
-    pub fn expire(&mut self, until: i64, expired: &mut ExpiredRows) {
+    pub(crate) fn expire(&mut self, until: i64, expired: &mut ExpiredRows) {
         let mut reader = ValueReader::new(&self.bytes[self.start..]);
         while !reader.is_empty() && reader.int() <= until {
             expired.sequence_numbers.push(reader.int());

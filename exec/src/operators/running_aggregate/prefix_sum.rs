@@ -10,7 +10,7 @@ use crate::data::keys::Keys;
 use crate::state::{KeyIndex, SlotValues};
 
 /// The rows of one range whose keys are hot. The range numbers those keys from 0.
-pub struct HotRows {
+pub(crate) struct HotRows {
     /// The index of the range within its batch.
     pub range: usize,
     /// The index of the range's first chunk within the batch.
@@ -29,20 +29,20 @@ struct HotRowsOfChunk {
 }
 
 /// The states from before a range's first row, for those of its hot keys that are in the shards of one task.
-pub struct StartingStates {
+pub(crate) struct StartingStates {
     key_numbers: Vec<u32>,
     /// The states, by the numbers of their keys.
     states: Accumulators,
 }
 
 impl StartingStates {
-    pub fn new(prototype: &Accumulators) -> Self {
+    pub(crate) fn new(prototype: &Accumulators) -> Self {
         StartingStates { key_numbers: Vec::new(), states: prototype.empty_like() }
     }
 }
 
 impl HotRows {
-    pub fn new(prototype: &Accumulators, range: usize, first_chunk: usize) -> Self {
+    pub(crate) fn new(prototype: &Accumulators, range: usize, first_chunk: usize) -> Self {
         HotRows {
             range,
             first_chunk,
@@ -52,17 +52,17 @@ impl HotRows {
         }
     }
 
-    pub fn row_count(&self) -> usize {
+    pub(crate) fn row_count(&self) -> usize {
         self.rows_by_chunk.iter().map(|chunk| chunk.rows.len()).sum()
     }
 
     /// The hot keys, by their numbers.
-    pub fn keys(&self) -> &Keys {
+    pub(crate) fn keys(&self) -> &Keys {
         self.keys.keys()
     }
 
     /// Step 1: adds the hot `rows` of the range's next chunk to the totals. It must be called for every chunk.
-    pub fn add_chunk(&mut self, keys: &Keys, inputs: &KernelInputs, rows: Vec<u32>) {
+    pub(crate) fn add_chunk(&mut self, keys: &Keys, inputs: &KernelInputs, rows: Vec<u32>) {
         let mut key_numbers = Vec::new();
         self.keys.intern_all(keys, rows.iter().copied(), &mut key_numbers, &mut Vec::new());
         self.totals.grow(self.keys.len());
@@ -72,7 +72,7 @@ impl HotRows {
 
     /// Step 2: copies the states of some keys from their `slots` of `stored` to `starts`, and then adds their totals to
     /// those slots.
-    pub fn add_totals_to(
+    pub(crate) fn add_totals_to(
         &self,
         stored: &mut Accumulators,
         key_numbers: &[u32],
@@ -86,7 +86,7 @@ impl HotRows {
     }
 
     /// Step 3: computes the results of the hot rows. `starts` come from all tasks, and `chunks` are the whole batch's.
-    pub fn compute_results<'a>(
+    pub(crate) fn compute_results<'a>(
         &self,
         starts: impl Iterator<Item = &'a StartingStates>,
         chunks: &[&InputChunk],

@@ -40,7 +40,7 @@ impl KeyedLogic for KeepLastChange {
     }
 }
 
-pub struct LastChangeBuffer<'a> {
+pub(crate) struct LastChangeBuffer<'a> {
     driver: KeyedDriver<'a, KeepLastChange>,
     /// The indexes of the columns of the sink's key.
     key: &'a [usize],
@@ -48,19 +48,19 @@ pub struct LastChangeBuffer<'a> {
 }
 
 impl<'a> LastChangeBuffer<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let driver = setup.keyed_scratch(0, &LastChanges::default(), KeepLastChange);
         LastChangeBuffer { driver, key, types: column_types(setup.columns(Port::FIRST)) }
     }
 
     /// Takes a table's changes in their order. Each replaces any earlier change of its key.
-    pub fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
+    pub(crate) fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
         let route = |chunk: &Chunk| Ok(Routed::by_columns(chunk, self.key).with_input(ChangedRows::of(chunk)));
         self.driver.apply(&route_chunks(&chunks, route)?)
     }
 
     /// Gives `write` the buffered changes, in no order, and empties the buffer.
-    pub fn drain(&self, write: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
+    pub(crate) fn drain(&self, write: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
         let decode = |shard: &Shard<LastChanges>, slots: &[u32]| {
             Ok(decode_changes(slots.len(), |index| shard.values.get(slots[index]), &self.types))
         };

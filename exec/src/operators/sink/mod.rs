@@ -25,7 +25,7 @@ use crate::state::sorter::Sorter;
 use crate::{Error, NodeReadings, Result, RowSink, Rows, Stats, parallel};
 use last_change_buffer::LastChangeBuffer;
 use net_change_buffer::NetChangeBuffer;
-pub use uniqueness::{KeyUniqueness, uniqueness_of_key};
+pub(crate) use uniqueness::{KeyUniqueness, uniqueness_of_key};
 use upsert_materializer::UpsertMaterializer;
 
 /// Changes are netted and passed on before the end of their batch once more than this many are waiting.
@@ -41,7 +41,7 @@ enum ChangeBuffer<'a> {
     NetChange(NetChangeBuffer<'a>),
 }
 
-pub struct SinkOperator<'a> {
+pub(crate) struct SinkOperator<'a> {
     plan: &'a weir_planner::Sink,
     env: &'a Environment<'a>,
     types: Vec<Type>,
@@ -61,7 +61,7 @@ pub struct SinkOperator<'a> {
 }
 
 impl<'a> SinkOperator<'a> {
-    pub fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Sink) -> Result<Self> {
+    pub(crate) fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Sink) -> Result<Self> {
         let connector = setup.start.sink.take().ok_or_else(|| Error::Internal("a sink was not opened".into()))?;
         let sorter = matches!(plan.emit, Emit::Final { .. }).then(|| Sorter::new(&setup.env.store));
 

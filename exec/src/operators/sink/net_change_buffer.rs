@@ -35,7 +35,7 @@ impl KeyedLogic for AccumulateNetChanges {
 }
 
 /// The keys that have changed since the sink was last written to.
-pub struct NetChangeBuffer<'a> {
+pub(crate) struct NetChangeBuffer<'a> {
     driver: KeyedDriver<'a, AccumulateNetChanges>,
     /// The indexes of the columns of the sink's key.
     key: &'a [usize],
@@ -43,13 +43,13 @@ pub struct NetChangeBuffer<'a> {
 }
 
 impl<'a> NetChangeBuffer<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let driver = setup.keyed_scratch(0, &NetChanges::default(), AccumulateNetChanges);
         NetChangeBuffer { driver, key, types: column_types(setup.columns(Port::FIRST)) }
     }
 
     /// Takes net changes with their old rows: for each key at most one retraction and one insert, in either order.
-    pub fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
+    pub(crate) fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
         let mut retractions = Vec::new();
         let mut inserts = Vec::new();
         for chunk in chunks {
@@ -67,7 +67,7 @@ impl<'a> NetChangeBuffer<'a> {
     }
 
     /// Gives `write` the net change of each key, an old row directly before its new one, and empties the buffer.
-    pub fn drain(&self, write: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
+    pub(crate) fn drain(&self, write: impl FnMut(Vec<Chunk>) -> Result<()>) -> Result<()> {
         let decode = |shard: &Shard<NetChanges>, slots: &[u32]| {
             let mut changes = ChangeBuilder::default();
             for slot in slots {

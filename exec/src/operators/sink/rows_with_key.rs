@@ -31,7 +31,7 @@ impl KeyedRow {
 
 /// Most keys have one row, so the winner is kept outside the map, which allocates nothing until there is a second.
 #[derive(Default)]
-pub struct RowsWithKey {
+pub(crate) struct RowsWithKey {
     /// The row with the largest row key. It is None only if there are no rows at all.
     winner: Option<KeyedRow>,
     /// The other rows, by their row keys.
@@ -42,16 +42,16 @@ pub struct RowsWithKey {
 
 impl RowsWithKey {
     /// The row that the sink holds.
-    pub fn winner(&self) -> Option<&[u8]> {
+    pub(crate) fn winner(&self) -> Option<&[u8]> {
         self.winner.as_ref().map(|winner| winner.row.as_slice())
     }
 
-    pub fn has_several(&self) -> bool {
+    pub(crate) fn has_several(&self) -> bool {
         !self.others.is_empty()
     }
 
     /// Adds a row, in place of any that has the same row key.
-    pub fn insert(&mut self, row_key: &[u8], row: &[u8]) {
+    pub(crate) fn insert(&mut self, row_key: &[u8], row: &[u8]) {
         self.remove(row_key);
         let new = KeyedRow { row_key: Bytes::from_slice(row_key), row: Bytes::from_slice(row) };
         let loser = match &self.winner {
@@ -64,7 +64,7 @@ impl RowsWithKey {
         }
     }
 
-    pub fn remove(&mut self, row_key: &[u8]) {
+    pub(crate) fn remove(&mut self, row_key: &[u8]) {
         if self.winner.as_ref().is_some_and(|winner| winner.row_key.as_slice() == row_key) {
             self.winner = self.take_from_others(BTreeMap::pop_last);
         } else {
@@ -74,7 +74,7 @@ impl RowsWithKey {
 
     /// Forgets the rows that come before the row of a closed window, which is one that ends by `closed_until`. Such a
     /// row stays in the table for good, so no row with a smaller row key can win again.
-    pub fn drop_rows_that_cannot_win(&mut self, closed_until: i64) {
+    pub(crate) fn drop_rows_that_cannot_win(&mut self, closed_until: i64) {
         let is_closed = |row_key: &Bytes| lifetime::window_end(row_key) <= closed_until;
         while self.row_keys().nth(1).is_some_and(is_closed) {
             self.take_from_others(BTreeMap::pop_first);

@@ -17,7 +17,7 @@ const WINDOW_COLUMNS: usize = 2;
 
 /// What a sink's key says about the rows of its table.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum KeyUniqueness {
+pub(crate) enum KeyUniqueness {
     /// No two rows have the same key. This also stands for any node that is not the sink of a table with a key.
     #[default]
     Unique,
@@ -30,7 +30,7 @@ pub enum KeyUniqueness {
 }
 
 /// Judges the key of the plan's node `node`. The lookup tables in `starts` must have been loaded.
-pub fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[NodeStart]) -> KeyUniqueness {
+pub(crate) fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[NodeStart]) -> KeyUniqueness {
     let node = &plan.nodes[node];
     let Op::Sink(sink) = &node.op else { return KeyUniqueness::Unique };
     let input = input_ports(plan, node)[Port::FIRST];

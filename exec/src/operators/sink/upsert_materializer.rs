@@ -20,7 +20,7 @@ use crate::rejects::truncate_for_message;
 use crate::state::{PerKey, Shard};
 use crate::{Error, Result};
 
-pub struct UpsertMaterializer<'a> {
+pub(crate) struct UpsertMaterializer<'a> {
     driver: KeyedDriver<'a, PickWinners<'a>>,
     types: Vec<Type>,
     /// Whether the state table still has the rows of an earlier version of the flow. It is restored only after the
@@ -49,7 +49,7 @@ struct TableChanges {
 }
 
 impl<'a> UpsertMaterializer<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let columns = setup.columns(Port::FIRST);
         let has_warned = AtomicBool::new(false);
         let logic = PickWinners { env: setup.env, node: setup.node, key, columns, closed_until: None, has_warned };
@@ -62,18 +62,18 @@ impl<'a> UpsertMaterializer<'a> {
     }
 
     /// Whether two rows have been found to share a key. The user is warned of that only once.
-    pub fn has_warned(&self) -> bool {
+    pub(crate) fn has_warned(&self) -> bool {
         self.driver.logic.has_warned.load(Relaxed)
     }
 
     /// Notes which windows have closed. All changes up to `watermark` must have been applied.
-    pub fn advance(&mut self, watermark: i64) {
+    pub(crate) fn advance(&mut self, watermark: i64) {
         self.driver.logic.closed_until = self.lateness.map(|lateness| watermark.saturating_sub(lateness));
     }
 
     /// Takes a table's changes in their order, and returns the changes of the winning rows. An old row comes directly
     /// before the new one that replaces it.
-    pub fn apply(&mut self, chunks: Vec<Chunk>) -> Result<Vec<Chunk>> {
+    pub(crate) fn apply(&mut self, chunks: Vec<Chunk>) -> Result<Vec<Chunk>> {
         if std::mem::take(&mut self.has_outdated_state) {
             self.driver.clear()?;
         }

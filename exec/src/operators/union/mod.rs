@@ -13,18 +13,18 @@ use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, P
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{NodeReadings, Result};
-pub use order_analysis::mark_ordered_unions;
+pub(crate) use order_analysis::mark_ordered_unions;
 use ordered_merge::OrderedMerge;
 use progress::UnionProgress;
 
-pub struct Union<'a> {
+pub(crate) struct Union<'a> {
     /// This is set if [`mark_ordered_unions`] has found that the rows must be put back in their source's order.
     merge: Option<OrderedMerge<'a>>,
     progress: UnionProgress<'a>,
 }
 
 impl<'a> Union<'a> {
-    pub fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
         let merge = setup.start.merges_sides.then(|| OrderedMerge::new(setup));
         Ok(Union { merge, progress: UnionProgress::new(setup)? })
     }

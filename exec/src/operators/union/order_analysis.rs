@@ -12,7 +12,7 @@ use crate::nodes::{InputOrder, OpProperties};
 use crate::operators::NodeStart;
 
 /// Sets `merges_sides` for each union that must merge, and `assigns_ordinals` for each source that both its sides have.
-pub fn mark_ordered_unions(plan: &Plan, starts: &mut [NodeStart]) {
+pub(crate) fn mark_ordered_unions(plan: &Plan, starts: &mut [NodeStart]) {
     let output_order_matters = where_output_order_matters(plan);
 
     // For each node so far, this has the nodes without inputs that its rows come from.

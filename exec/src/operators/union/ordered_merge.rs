@@ -49,7 +49,7 @@ struct SourceSlice {
 }
 
 /// The rows that a union holds until both of its sides have given all that they make of the present batch.
-pub struct OrderedMerge<'a> {
+pub(crate) struct OrderedMerge<'a> {
     env: &'a Environment<'a>,
     types: Vec<Type>,
     /// The held rows of each side. Every chunk here has the tags `Ordinal`, `Watermark` and `Locator`.
@@ -65,7 +65,7 @@ pub struct OrderedMerge<'a> {
 }
 
 impl<'a> OrderedMerge<'a> {
-    pub fn new(setup: &OperatorSetup<'a>) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>) -> Self {
         OrderedMerge {
             env: setup.env,
             types: column_types(&setup.node.columns),
@@ -78,7 +78,7 @@ impl<'a> OrderedMerge<'a> {
     }
 
     /// Holds the rows until [`OrderedMerge::drain`], or passes them on if they need no merging.
-    pub fn add(&mut self, port: Port, batch: Batch, out: OutputCollector) -> Result<()> {
+    pub(crate) fn add(&mut self, port: Port, batch: Batch, out: OutputCollector) -> Result<()> {
         // Such rows come straight from a source that only this side has, so there is nothing to merge them with.
         if batch.chunks.iter().any(|chunk| chunk.source.is_some() && chunk.tag(Tag::Ordinal).is_none()) {
             return out(batch);
@@ -103,7 +103,7 @@ impl<'a> OrderedMerge<'a> {
     }
 
     /// Gives out all the held rows, in order.
-    pub fn drain(&mut self, out: OutputCollector) -> Result<()> {
+    pub(crate) fn drain(&mut self, out: OutputCollector) -> Result<()> {
         if self.sorter.is_some() {
             self.move_to_sorter()?;
         }

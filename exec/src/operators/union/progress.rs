@@ -25,7 +25,7 @@ struct EmittedProgress {
     oldest_open_start: i64,
 }
 
-pub struct UnionProgress<'a> {
+pub(crate) struct UnionProgress<'a> {
     host: &'a dyn Host,
     emitted: EmittedProgress,
     /// Whether the same `watermark` nodes serve both sides. The sides then go idle together, so neither is left out for
@@ -37,7 +37,7 @@ pub struct UnionProgress<'a> {
 }
 
 impl<'a> UnionProgress<'a> {
-    pub fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
         let emitted =
             setup.operator_state()?.unwrap_or(EmittedProgress { watermark: i64::MIN, oldest_open_start: i64::MIN });
         let watermarks_of = |port: Port| upstream_watermark_nodes(setup.plan, setup.inputs[port].producer);
@@ -51,7 +51,7 @@ impl<'a> UnionProgress<'a> {
     }
 
     /// Takes the progress of both sides after a round, and returns that of the union.
-    pub fn combine(&mut self, sides: [&Progress; 2]) -> Progress {
+    pub(crate) fn combine(&mut self, sides: [&Progress; 2]) -> Progress {
         let [first, second] = sides;
         let is_active = |side: &&Progress| !side.ended && (self.sides_share_watermarks || !side.is_idle());
         let active_sides = || sides.into_iter().filter(is_active);
@@ -126,11 +126,11 @@ impl<'a> UnionProgress<'a> {
         }
     }
 
-    pub fn blocking_silence(&self) -> Option<&Silence> {
+    pub(crate) fn blocking_silence(&self) -> Option<&Silence> {
         self.blocking_silence.as_ref()
     }
 
-    pub fn operator_state(&self) -> Json {
+    pub(crate) fn operator_state(&self) -> Json {
         if self.emitted.watermark == i64::MIN { Json::Null } else { json!(self.emitted) }
     }
 }

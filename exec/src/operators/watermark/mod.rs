@@ -27,9 +27,9 @@ use crate::{Host, NodeReadings, Partition, Result, Stats, parallel};
 use row_by_row::{WatermarkRise, watermark_steps};
 
 /// How long a silent partition may hold the watermark back before the user is warned.
-pub const SILENCE_BEFORE_WARNING: Duration = Duration::from_secs(10);
+pub(crate) const SILENCE_BEFORE_WARNING: Duration = Duration::from_secs(10);
 
-pub struct WatermarkGenerator<'a> {
+pub(crate) struct WatermarkGenerator<'a> {
     plan: &'a weir_planner::Watermark,
     host: &'a dyn Host,
     node: &'a Node,
@@ -131,7 +131,7 @@ impl UntaggedChunk {
 }
 
 impl<'a> WatermarkGenerator<'a> {
-    pub fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Watermark) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Watermark) -> Result<Self> {
         let state = setup.operator_state()?.unwrap_or(WatermarkState {
             partitions: BTreeMap::new(),
             highest: i64::MIN,
@@ -270,7 +270,7 @@ impl<'a> WatermarkGenerator<'a> {
     }
 }
 
-pub fn warn_of_silent_partition(host: &dyn Host, partition: &str) {
+pub(crate) fn warn_of_silent_partition(host: &dyn Host, partition: &str) {
     let message = format!(
         "{partition} is silent and holds the watermark back, so no window closes; \
          `watermark … with (idle: 1m)` stops waiting for it"

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::operators::{Progress, ProgressStep};
 
 /// A row that raised its partition's watermark.
-pub struct WatermarkRise {
+pub(crate) struct WatermarkRise {
     pub ordinal: u32,
     pub partition: u32,
     pub from: i64,
@@ -18,7 +18,7 @@ pub struct WatermarkRise {
 /// Returns a step for where the stream stood before the batch, at `watermark_before`, and one for each row that raised
 /// its watermark. `rises` is in the order of the rows. `partitions_after` has each partition's watermark after the
 /// batch.
-pub fn watermark_steps(
+pub(crate) fn watermark_steps(
     rises: &[WatermarkRise],
     partitions_after: &BTreeMap<u32, i64>,
     watermark_before: i64,

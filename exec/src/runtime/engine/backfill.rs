@@ -11,7 +11,7 @@ use crate::nodes::InputPort;
 impl Engine<'_> {
     /// Gives the rows of stored tables to the stages and sinks that have not seen them. This is called once, after the
     /// state has been restored and before the first batch.
-    pub fn backfill_new_nodes(&mut self) -> Result<()> {
+    pub(crate) fn backfill_new_nodes(&mut self) -> Result<()> {
         let node_count = self.operators.len();
         let needs_replay = self.nodes_that_need_replay();
 

@@ -27,7 +27,7 @@ struct AcceptedRows {
 impl Engine<'_> {
     /// Takes a delivery of the node `source` through the plan, in one round for each batch. A delivery with no rows
     /// gets one round too, since it may bring progress.
-    pub fn deliver(&mut self, source: usize, delivery: Delivery) -> Result<()> {
+    pub(crate) fn deliver(&mut self, source: usize, delivery: Delivery) -> Result<()> {
         let AcceptedRows { chunks, fatal } = self.accept(source, delivery.slices)?;
         let mut batches = Batch::new(chunks, BatchKind::Rows).split(self.env.settings.batch_rows);
         if batches.is_empty() {

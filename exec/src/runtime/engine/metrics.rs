@@ -6,7 +6,7 @@ use super::Engine;
 use crate::observation::{Monitor, NodeReadings};
 
 impl Engine<'_> {
-    pub fn report_to(&mut self, monitor: Option<Arc<Monitor>>) {
+    pub(crate) fn report_to(&mut self, monitor: Option<Arc<Monitor>>) {
         self.monitor = monitor;
     }
 
@@ -30,7 +30,7 @@ impl Engine<'_> {
 
     /// Fills in the readings that have to be asked of the operators and the store. `readings` has an entry for each
     /// node.
-    pub fn fill_readings(&self, readings: &mut [NodeReadings]) {
+    pub(crate) fn fill_readings(&self, readings: &mut [NodeReadings]) {
         for (index, readings) in readings.iter_mut().enumerate() {
             let operator = self.operators[index].borrow();
             operator.measure(readings);

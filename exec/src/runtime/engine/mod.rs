@@ -38,7 +38,7 @@ enum RoundKind {
 }
 
 /// The operators of one plan, wired together. The caller brings the input, by [`Engine::deliver`].
-pub struct Engine<'a> {
+pub(crate) struct Engine<'a> {
     plan: &'a Plan,
     env: &'a Environment<'a>,
     /// An operator stays borrowed while its output goes through the later ones. A plan has no cycle, so none is ever
@@ -72,7 +72,7 @@ pub struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     /// Builds an operator for each node from its entry in `starts`.
-    pub fn new(plan: &'a Plan, env: &'a Environment<'a>, starts: Vec<NodeStart>) -> Result<Self> {
+    pub(crate) fn new(plan: &'a Plan, env: &'a Environment<'a>, starts: Vec<NodeStart>) -> Result<Self> {
         let node_count = plan.nodes.len();
         let inputs: Vec<_> = plan.nodes.iter().map(|node| input_ports(plan, node)).collect();
         let mut consumers = vec![Vec::new(); node_count];
@@ -108,7 +108,7 @@ impl<'a> Engine<'a> {
     }
 
     /// Opens the bounded source of `node` and takes all its rows through the plan, on this thread.
-    pub fn read_to_end(&mut self, node: usize, source: &weir_planner::Source) -> Result<()> {
+    pub(crate) fn read_to_end(&mut self, node: usize, source: &weir_planner::Source) -> Result<()> {
         let env = self.env;
         let mut source = env.connectors.source(source, env.opening(None, None))?;
         while !self.progress[node].ended {
@@ -141,13 +141,13 @@ impl<'a> Engine<'a> {
     }
 
     /// Runs a round without a batch, so that whatever is due by the wall clock happens.
-    pub fn tick(&mut self) -> Result<()> {
+    pub(crate) fn tick(&mut self) -> Result<()> {
         self.now = self.env.host.now();
         self.advance(RoundKind::Ordinary)
     }
 
     /// Runs the last round, which gives out the final rows. All sources must have ended.
-    pub fn conclude(&mut self) -> Result<()> {
+    pub(crate) fn conclude(&mut self) -> Result<()> {
         self.advance(RoundKind::Last)
     }
 
@@ -183,17 +183,17 @@ impl<'a> Engine<'a> {
     }
 
     /// Has every operator write out what it would otherwise lose in a crash.
-    pub fn before_checkpoint(&self) -> Result<()> {
+    pub(crate) fn before_checkpoint(&self) -> Result<()> {
         self.operators.iter().try_for_each(|operator| operator.borrow_mut().before_checkpoint())
     }
 
     /// Ends the run for every operator. `complete` says that all input has ended.
-    pub fn close(&mut self, complete: bool) -> Result<()> {
+    pub(crate) fn close(&mut self, complete: bool) -> Result<()> {
         self.operators.iter_mut().try_for_each(|operator| operator.get_mut().close(complete))
     }
 
     /// Calls `action` with one node's operator, between two rounds. What it gives out goes on through the plan.
-    pub fn with_operator<T>(
+    pub(crate) fn with_operator<T>(
         &self,
         node: usize,
         action: impl FnOnce(&mut (dyn Operator + 'a), operators::OutputCollector) -> Result<T>,
@@ -202,16 +202,16 @@ impl<'a> Engine<'a> {
         action(&mut **operator, &mut |batch| self.emit(node, batch))
     }
 
-    pub fn operator(&self, node: usize) -> Ref<'_, dyn Operator + 'a> {
+    pub(crate) fn operator(&self, node: usize) -> Ref<'_, dyn Operator + 'a> {
         Ref::map(self.operators[node].borrow(), Box::as_ref)
     }
 
-    pub fn store(&self) -> &'a StateStore {
+    pub(crate) fn store(&self) -> &'a StateStore {
         &self.env.store
     }
 
     /// The run's totals. This leaves [`Stats::stages`] empty, which makes it cheap enough to call after every batch.
-    pub fn stats(&self) -> Stats {
+    pub(crate) fn stats(&self) -> Stats {
         let rejects = self.env.rejects.counts();
         let mut stats =
             Stats { rows_in: self.rows_in, late_rows: rejects.late, rejected_rows: rejects.other, ..Stats::default() };
@@ -222,7 +222,7 @@ impl<'a> Engine<'a> {
     }
 
     /// The run's totals, with the statistics of each keyed node.
-    pub fn full_stats(&self) -> Stats {
+    pub(crate) fn full_stats(&self) -> Stats {
         Stats {
             stages: self.operators.iter().filter_map(|operator| operator.borrow().stage_stats()).collect(),
             ..self.stats()

@@ -27,13 +27,13 @@ struct PathNode<'a> {
 
 impl Engine<'_> {
     /// The columns of `node`'s output.
-    pub fn columns(&self, node: usize) -> &[Column] {
+    pub(crate) fn columns(&self, node: usize) -> &[Column] {
         &self.plan.nodes[node].columns
     }
 
     /// Calls `visit` with all the rows of `node`'s table, in no particular order. A row whose expression fails is left
     /// out.
-    pub fn read_table(&self, node: usize, visit: &mut dyn FnMut(&Chunk)) -> Result<()> {
+    pub(crate) fn read_table(&self, node: usize, visit: &mut dyn FnMut(&Chunk)) -> Result<()> {
         // The copies get a store and rejects of their own, which are dropped with them.
         let memory = self.env.memory;
         let store = StateStore::new(memory.state / 4, SpillStore::new(None, memory.spill / 4));

@@ -23,14 +23,14 @@ struct EndSample {
 
 /// What has become of a source's latest delivery.
 #[derive(Clone, Copy, PartialEq)]
-pub enum DeliveryStatus {
+pub(crate) enum DeliveryStatus {
     JustRead,
     /// The engine has left the delivery waiting, so its rows count as lag too.
     WaitingForEngine,
 }
 
 /// Keeps one source's `lag_rows` and `behind_since` up to date in the monitor.
-pub struct LagGauge {
+pub(crate) struct LagGauge {
     monitor: Arc<Monitor>,
     node: usize,
     /// The samples that reading has not reached, oldest first. Their ends are strictly increasing.
@@ -38,13 +38,13 @@ pub struct LagGauge {
 }
 
 impl LagGauge {
-    pub fn new(monitor: Arc<Monitor>, node: usize) -> LagGauge {
+    pub(crate) fn new(monitor: Arc<Monitor>, node: usize) -> LagGauge {
         LagGauge { monitor, node, samples: VecDeque::new() }
     }
 
     /// Updates the lag, given the source's latest delivery and its extent after that. Returns whether the source has a
     /// backlog: input that is there to be read, beyond what it can keep up with.
-    pub fn observe(&mut self, extent: Option<Extent>, delivery: &Delivery, status: DeliveryStatus) -> bool {
+    pub(crate) fn observe(&mut self, extent: Option<Extent>, delivery: &Delivery, status: DeliveryStatus) -> bool {
         let delivered_rows = delivery.rows() as u64;
         let waiting_rows = if status == DeliveryStatus::WaitingForEngine { delivered_rows } else { 0 };
 

@@ -6,6 +6,6 @@ mod lag;
 mod recorder;
 mod sink_metrics;
 
-pub use lag::{DeliveryStatus, LagGauge};
-pub use recorder::MetricsRecorder;
-pub use sink_metrics::SinkMetrics;
+pub(crate) use lag::{DeliveryStatus, LagGauge};
+pub(crate) use recorder::MetricsRecorder;
+pub(crate) use sink_metrics::SinkMetrics;

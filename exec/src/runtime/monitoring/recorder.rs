@@ -31,7 +31,7 @@ struct TableRead {
 }
 
 /// Serves the monitor from the main loop.
-pub struct MetricsRecorder<'a> {
+pub(crate) struct MetricsRecorder<'a> {
     monitor: Arc<Monitor>,
     env: &'a Environment<'a>,
     collected_at: Instant,
@@ -41,7 +41,7 @@ pub struct MetricsRecorder<'a> {
 
 impl<'a> MetricsRecorder<'a> {
     /// Collects the first readings, and marks the run as running.
-    pub fn start(monitor: Arc<Monitor>, env: &'a Environment<'a>, engine: &Engine) -> Self {
+    pub(crate) fn start(monitor: Arc<Monitor>, env: &'a Environment<'a>, engine: &Engine) -> Self {
         let mut recorder = MetricsRecorder { monitor, env, collected_at: Instant::now(), last_reads: BTreeMap::new() };
         recorder.collect_readings(engine);
         recorder.monitor.update(|readings| readings.phase = Phase::Running);
@@ -49,7 +49,7 @@ impl<'a> MetricsRecorder<'a> {
     }
 
     /// Records the timing of a delivery that the engine has just finished with.
-    pub fn record_batch(&self, poll_started_at: Instant, received_at: Instant) {
+    pub(crate) fn record_batch(&self, poll_started_at: Instant, received_at: Instant) {
         self.monitor.update(|readings| {
             readings.batch_time.record(received_at.elapsed());
             readings.batch_latency.record(poll_started_at.elapsed());
@@ -58,7 +58,7 @@ impl<'a> MetricsRecorder<'a> {
 
     /// Publishes the totals, collects the other readings if they are due, and answers the queries whose tables have
     /// cooled down. `has_backlog` says that input is waiting to be read.
-    pub fn between_batches(&mut self, engine: &Engine, totals: Stats, has_backlog: bool) -> Result<()> {
+    pub(crate) fn between_batches(&mut self, engine: &Engine, totals: Stats, has_backlog: bool) -> Result<()> {
         self.monitor.update(|readings| readings.totals = totals);
         if self.collected_at.elapsed() >= COLLECT_INTERVAL {
             self.collect_readings(engine);
@@ -105,7 +105,7 @@ impl<'a> MetricsRecorder<'a> {
     }
 
     /// Marks the run as ending, and turns away the queries that are still waiting.
-    pub fn begin_ending(&self) {
+    pub(crate) fn begin_ending(&self) {
         self.monitor.update(|readings| readings.phase = Phase::Ending);
         let waiting = std::mem::take(&mut *lock(&self.monitor.pending_queries));
         for pending in waiting {
@@ -114,7 +114,7 @@ impl<'a> MetricsRecorder<'a> {
     }
 
     /// Takes the readings that cost too much to take after every batch.
-    pub fn collect_readings(&mut self, engine: &Engine) {
+    pub(crate) fn collect_readings(&mut self, engine: &Engine) {
         // Finding a reject's text takes time, so it is done before the monitor is locked.
         let sampled = if self.monitor.keeps_rejects { self.env.rejects.take_sample() } else { Vec::new() };
         let time = self.env.host.now();

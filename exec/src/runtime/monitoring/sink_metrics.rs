@@ -13,7 +13,7 @@ use crate::{Destination, Host, Publisher, Result, RowSink, Rows, Stats};
 
 /// Where the measurements of one sink go.
 #[derive(Clone)]
-pub struct SinkMetrics {
+pub(crate) struct SinkMetrics {
     pub monitor: Arc<Monitor>,
     /// The index of the sink's node in the plan.
     pub node: usize,
@@ -27,13 +27,13 @@ struct Instrumented<T> {
 
 impl SinkMetrics {
     /// Returns the host to open the sink with, which counts the sink's calls of [`Host::retrying`].
-    pub fn wrap_host(&self, host: &Arc<dyn Host>) -> Arc<dyn Host> {
+    pub(crate) fn wrap_host(&self, host: &Arc<dyn Host>) -> Arc<dyn Host> {
         Arc::new(Instrumented { metrics: self.clone(), inner: host.clone() })
     }
 
     /// Has every call of the sink or publisher timed. An encoder is left as it is, because encoding is the engine's own
     /// work and not a wait.
-    pub fn wrap_destination(self, destination: Destination) -> Destination {
+    pub(crate) fn wrap_destination(self, destination: Destination) -> Destination {
         match destination {
             Destination::Direct(inner) => Destination::Direct(Box::new(Instrumented { metrics: self, inner })),
             Destination::Published(encoder, inner) => {

@@ -22,7 +22,7 @@ use crate::data::growth;
 use crate::data::keys::{KeySlice, Keys};
 
 /// The due time of an entry without a timer.
-pub const NEVER: i64 = i64::MAX;
+pub(crate) const NEVER: i64 = i64::MAX;
 
 /// The slot holds a key. A free slot has no flag set.
 const LIVE: u8 = 1;
@@ -35,7 +35,7 @@ const SEEN: u8 = 8;
 
 /// The result of looking up the keys of some rows.
 #[derive(Default)]
-pub struct FoundSlots {
+pub(crate) struct FoundSlots {
     /// The slot of each row's key.
     pub slots: Vec<u32>,
     /// The indices in `slots` of the rows that created their key, in ascending order.
@@ -44,7 +44,7 @@ pub struct FoundSlots {
 
 /// The slots of some rows' keys, without repeats.
 #[derive(Default)]
-pub struct DistinctSlots {
+pub(crate) struct DistinctSlots {
     pub slots: Vec<u32>,
     /// How many of `slots`, from the first on, belong to keys that were there before.
     pub existing: usize,
@@ -73,7 +73,7 @@ struct SlotsToStore {
 }
 
 /// The entries of one state table whose keys hash to one shard. If the shard is spilled, it caches some of them.
-pub struct Shard<V> {
+pub(crate) struct Shard<V> {
     /// The value of each slot.
     pub values: V,
     index: KeyIndex,
@@ -122,18 +122,18 @@ impl<V: SlotValues> Shard<V> {
         Shard::new(self.values.empty_like(), self.id, self.spill.clone(), self.is_durable)
     }
 
-    pub fn key(&self, slot: u32) -> &[u8] {
+    pub(crate) fn key(&self, slot: u32) -> &[u8] {
         self.index.keys().get(slot as usize)
     }
 
     /// Appends the slot's key to `out`.
     #[inline]
-    pub fn write_key(&self, slot: u32, out: &mut Vec<u8>) {
+    pub(crate) fn write_key(&self, slot: u32, out: &mut Vec<u8>) {
         self.index.keys().write(slot as usize, out);
     }
 
     /// Looks keys up for writing: does what [`Shard::find_or_create`] does, and marks all of them as changed.
-    pub fn find_for_update(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
+    pub(crate) fn find_for_update(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
         let first = found.slots.len();
         self.find_or_create(keys, found)?;
         self.mark_changed(&found.slots[first..]);
@@ -143,7 +143,7 @@ impl<V: SlotValues> Shard<V> {
     /// Appends the slots of `keys` to `found`, and creates an empty entry for each key that has none.
     ///
     /// Only the new entries are marked as changed.
-    pub fn find_or_create(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
+    pub(crate) fn find_or_create(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
         self.load_missing(keys.clone())?;
 
         let first_created = found.created.len();
@@ -164,7 +164,7 @@ impl<V: SlotValues> Shard<V> {
     }
 
     /// Records that the values or timers of these slots change, so that they will be stored again.
-    pub fn mark_changed(&mut self, slots: &[u32]) {
+    pub(crate) fn mark_changed(&mut self, slots: &[u32]) {
         if self.tracks_changes() {
             for slot in slots {
                 self.mark_dirty(*slot);
@@ -173,7 +173,7 @@ impl<V: SlotValues> Shard<V> {
     }
 
     /// Returns each slot of `found` once. Those that existed before the lookup come first.
-    pub fn distinct(&mut self, found: &FoundSlots) -> DistinctSlots {
+    pub(crate) fn distinct(&mut self, found: &FoundSlots) -> DistinctSlots {
         let created = found.created.iter().map(|index| found.slots[*index as usize]);
         for slot in created.clone() {
             self.flags[slot as usize] |= SEEN;
@@ -198,7 +198,7 @@ impl<V: SlotValues> Shard<V> {
     }
 
     /// Removes the entry with its timer, and frees the slot.
-    pub fn remove(&mut self, slot: u32) {
+    pub(crate) fn remove(&mut self, slot: u32) {
         let flags = std::mem::take(&mut self.flags[slot as usize]);
         if flags & STORED != 0 {
             self.removed_keys.set(self.removed_keys.len(), self.index.keys(), slot as usize);
@@ -211,13 +211,13 @@ impl<V: SlotValues> Shard<V> {
     }
 
     /// When the slot's timer is due, or [`NEVER`] if it has none.
-    pub fn due(&self, slot: u32) -> i64 {
+    pub(crate) fn due(&self, slot: u32) -> i64 {
         self.due_times.get(slot as usize).copied().unwrap_or(NEVER)
     }
 
     /// Sets or replaces the timer of a slot, which must have been marked as changed.
     #[inline]
-    pub fn set_timer(&mut self, slot: u32, due: i64) {
+    pub(crate) fn set_timer(&mut self, slot: u32, due: i64) {
         if self.due_times.len() <= slot as usize {
             growth::reserve(&mut self.due_times, self.flags.len());
             self.due_times.resize(self.flags.len(), NEVER);
@@ -230,7 +230,7 @@ impl<V: SlotValues> Shard<V> {
     ///
     /// Returns true if the key had already expired by `time`, in which case the caller starts its value afresh.
     #[inline]
-    pub fn renew_ttl(&mut self, slot: u32, time: i64, ttl: i64) -> bool {
+    pub(crate) fn renew_ttl(&mut self, slot: u32, time: i64, ttl: i64) -> bool {
         let due = self.due(slot);
         let renewed = time + ttl + 1;
         self.set_timer(slot, if due == NEVER { renewed } else { due.max(renewed) });

@@ -13,7 +13,7 @@ use weir_values::{DAY, TIME_RANGE, Zone};
 use crate::windows::{WindowStepping, Windows};
 
 /// Returns the start of the bin that each of `times` lies in. `length` and `origin` must be scalars.
-pub fn bin_starts(
+pub(super) fn bin_starts(
     length: &ColumnarValue,
     times: &TimestampMicrosecondArray,
     origin: Option<&ColumnarValue>,

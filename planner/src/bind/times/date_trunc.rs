@@ -19,7 +19,11 @@ const HOUR: i64 = 60 * MINUTE;
 const WHOLE_MINUTES_SINCE: i64 = 1_096 * DAY;
 
 /// Returns the start of the `unit` that each of `times` lies in, by the clock and calendar of `zone`.
-pub fn truncate(unit: &str, times: &TimestampMicrosecondArray, zone: &Zone) -> Result<TimestampMicrosecondArray> {
+pub(super) fn truncate(
+    unit: &str,
+    times: &TimestampMicrosecondArray,
+    zone: &Zone,
+) -> Result<TimestampMicrosecondArray> {
     let in_utc = |length: i64| Ok(times.unary(|time| time.wrapping_sub(time.rem_euclid(length))));
     // `first_day` maps a date to the first day of its week, month or other unit.
     let on_calendar = |first_day: fn(NaiveDate) -> Option<NaiveDate>| {

@@ -53,7 +53,7 @@ struct TimeFunction {
 }
 
 /// Changes a parameter's type from a timestamp in nanoseconds to one in microseconds. Other types are unchanged.
-pub fn in_microseconds(parameter: FieldRef) -> FieldRef {
+pub(super) fn in_microseconds(parameter: FieldRef) -> FieldRef {
     match parameter.data_type() {
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => {
             Arc::new(Field::new("", DataType::Timestamp(TimeUnit::Microsecond, zone.clone()), true))
@@ -63,7 +63,7 @@ pub fn in_microseconds(parameter: FieldRef) -> FieldRef {
 }
 
 /// Returns `function` with weir's implementation, if there is one for its name and parameters, and otherwise unchanged.
-pub fn replace_implementation(function: Function, flow_zone: &Zone) -> Function {
+pub(super) fn replace_implementation(function: Function, flow_zone: &Zone) -> Function {
     use DataType::{Date32, Timestamp, Utf8};
     let types: Vec<&DataType> = function.parameters.iter().map(|parameter| parameter.data_type()).collect();
     let local = flow_zone.name();

@@ -15,7 +15,7 @@ use crate::Type;
 
 /// Multiplies each number by 10^`exponent` to give microseconds, and drops any finer digits. A column of timestamps is
 /// returned unchanged.
-pub fn from_numbers(values: &ArrayRef, exponent: i32) -> Result<TimestampMicrosecondArray> {
+pub(super) fn from_numbers(values: &ArrayRef, exponent: i32) -> Result<TimestampMicrosecondArray> {
     let checked = |micros: Option<i64>| micros.ok_or_else(|| exec_datafusion_err!("its result overflows timestamp"));
     match values.data_type() {
         DataType::Int64 => {
@@ -62,7 +62,7 @@ fn float_seconds_to_micros(seconds: f64) -> Option<i64> {
 
 /// Parses timestamps from text. `args` are the text and any patterns, which are tried in order until one matches. Text
 /// without an offset is a local time in `zone`.
-pub fn from_text(args: &[ColumnarValue], rows: usize, zone: &Zone) -> Result<TimestampMicrosecondArray> {
+pub(super) fn from_text(args: &[ColumnarValue], rows: usize, zone: &Zone) -> Result<TimestampMicrosecondArray> {
     let texts = args[0].to_array(rows)?;
     let texts = texts.as_string::<i32>().iter();
     if args.len() == 1 {
@@ -108,7 +108,7 @@ fn parse_with_pattern(text: &str, pattern: &str, zone: &Zone) -> Result<i64> {
 }
 
 /// Returns the instants that text or dates stand for as local times in `zone`. A date stands for the start of its day.
-pub fn in_zone(value: &ColumnarValue, rows: usize, zone: &Zone) -> Result<TimestampMicrosecondArray> {
+pub(super) fn in_zone(value: &ColumnarValue, rows: usize, zone: &Zone) -> Result<TimestampMicrosecondArray> {
     if value.data_type() != DataType::Date32 {
         return from_text(std::slice::from_ref(value), rows, zone);
     }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 /// A writer whose bytes appear at `path` when it is committed.
-pub struct AtomicFile {
+pub(crate) struct AtomicFile {
     path: PathBuf,
     /// This is made at the first write, so that a run that is killed before its end leaves no temporary file.
     pending: Option<PendingFile>,
@@ -23,7 +23,7 @@ struct PendingFile {
 }
 
 impl AtomicFile {
-    pub fn new(path: &Path) -> io::Result<AtomicFile> {
+    pub(crate) fn new(path: &Path) -> io::Result<AtomicFile> {
         // A link is followed, so that it goes on pointing at the result.
         let path = if path.is_file() { path.canonicalize()? } else { path.to_path_buf() };
         fs::create_dir_all(folder_of(&path))?;
@@ -37,7 +37,7 @@ impl AtomicFile {
     }
 
     /// Makes what was written durable, and renames it to the path.
-    pub fn commit(&mut self) -> io::Result<()> {
+    pub(crate) fn commit(&mut self) -> io::Result<()> {
         let PendingFile { file, temporary: Some(temporary) } = self.take_pending()? else { return Ok(()) };
         file.sync_all()?;
         Ok(temporary.persist(&self.path)?)
@@ -68,6 +68,6 @@ impl Write for AtomicFile {
     }
 }
 
-pub fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

@@ -32,7 +32,7 @@ struct LogFilePosition {
 }
 
 /// Publishes output by appending it to one file.
-pub struct LogFile {
+pub(crate) struct LogFile {
     path: PathBuf,
     host: Arc<dyn Host>,
     header: Vec<u8>,
@@ -44,7 +44,7 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    pub fn new(path: PathBuf, encoder: &StreamEncoder, opening: &Opening) -> Result<LogFile> {
+    pub(crate) fn new(path: PathBuf, encoder: &StreamEncoder, opening: &Opening) -> Result<LogFile> {
         if opening.has_missed_rows && fs::metadata(&path).is_ok_and(|file| file.len() > encoder.header().len() as u64) {
             let message = format!("{} holds rows that a new sink would erase and never write again", path.display());
             return Err(Error::outside(message, "spell the path as the earlier flow did, or move the file away"));

@@ -43,7 +43,7 @@ enum WriteMode {
     Parts,
 }
 
-pub struct FileSinkOptions {
+pub(crate) struct FileSinkOptions {
     path: PathBuf,
     format: FileFormat,
     escaping: OutputEscaping,

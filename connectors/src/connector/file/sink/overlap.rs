@@ -18,7 +18,7 @@ use crate::descriptor::{Checked, SinkConnector};
 const NEW_PATH: &str = "give the sink a path that no source reads";
 
 /// Refuses what would lose rows, and warns of a sink whose output a source would read.
-pub fn check(plan: &Plan) -> Checked<Vec<Diagnostic>> {
+pub(crate) fn check(plan: &Plan) -> Checked<Vec<Diagnostic>> {
     let mut outputs: Vec<SinkFile> = Vec::new();
     for node in &plan.nodes {
         let Op::Sink(sink) = &node.op else { continue };

@@ -16,7 +16,7 @@ use crate::format::parquet::{add_batch, parquet_writer};
 use crate::output::SinkColumns;
 
 /// A sink that writes one Parquet file.
-pub struct ParquetFileSink {
+pub(crate) struct ParquetFileSink {
     path: PathBuf,
     sink_columns: SinkColumns,
     schema: SchemaRef,
@@ -35,7 +35,7 @@ impl ParquetFileSink {
 }
 
 /// Turns an error of the Parquet library into a failure to write `path`.
-pub fn write_error(path: &Path) -> impl Fn(ParquetError) -> Error {
+pub(crate) fn write_error(path: &Path) -> impl Fn(ParquetError) -> Error {
     move |error| Error::io("write", path)(io::Error::other(error))
 }
 

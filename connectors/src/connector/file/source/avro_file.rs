@@ -71,7 +71,7 @@ struct ChosenBlock {
 }
 
 /// An open Avro file.
-pub struct AvroFile {
+pub(crate) struct AvroFile {
     reader: MeasuredReader,
     header: ContainerHeader,
     decoder: Arc<AvroFileDecoder>,
@@ -83,7 +83,12 @@ pub struct AvroFile {
 }
 
 impl AvroFile {
-    pub fn open(file: Arc<File>, stamp: FileStamp, progress: &FileProgress, context: &ReadContext) -> Result<AvroFile> {
+    pub(crate) fn open(
+        file: Arc<File>,
+        stamp: FileStamp,
+        progress: &FileProgress,
+        context: &ReadContext,
+    ) -> Result<AvroFile> {
         let name = &progress.name;
         let mut reader = MeasuredReader { file: BufReader::new(file), offset: 0, crc: Hasher::new() };
         let header = ContainerHeader::read(&mut reader).map_err(|cause| unreadable_file(name, cause))?;

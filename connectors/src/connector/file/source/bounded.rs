@@ -30,7 +30,7 @@ const FILES_PER_ROUND: usize = 32;
 ///
 /// A round first chooses what to read from each file, in order, and then decodes all of that in parallel. So many small
 /// files keep the workers as busy as one large file does.
-pub trait BoundedFileReader: Send {
+pub(crate) trait BoundedFileReader: Send {
     /// Chooses what to decode next, until the budget is spent or the file ends.
     fn choose(&mut self, budget: &mut ReadBudget) -> Result<()>;
     /// Decodes what has been chosen.
@@ -65,7 +65,7 @@ struct FileQueue {
 }
 
 /// The file source without `follow`.
-pub struct BoundedFiles {
+pub(crate) struct BoundedFiles {
     filler: BatchFiller,
     queue: FileQueue,
     /// Whether the files have yet to be listed in a delivery without rows. Only so does the engine learn of an empty
@@ -74,7 +74,7 @@ pub struct BoundedFiles {
 }
 
 impl BoundedFiles {
-    pub fn open(pattern: &FilePattern, context: ReadContext, opening: &Opening) -> Result<BoundedFiles> {
+    pub(crate) fn open(pattern: &FilePattern, context: ReadContext, opening: &Opening) -> Result<BoundedFiles> {
         let mut stored: FileSourcePosition = saved_position(opening)?.unwrap_or_default();
         let files = pattern.list()?;
         if files.is_empty() && stored.files.is_empty() {

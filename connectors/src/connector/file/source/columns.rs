@@ -14,7 +14,7 @@ use crate::format::{ColumnSearch, FileFormat, TextFormat, find_name, whole_lines
 
 /// Returns a search that, given a column's name, gives the column names of a file that has it. It remembers the files
 /// that it has found.
-pub fn column_search(pattern: FilePattern, file_format: FileFormat, format: TextFormat) -> Arc<ColumnSearch> {
+pub(crate) fn column_search(pattern: FilePattern, file_format: FileFormat, format: TextFormat) -> Arc<ColumnSearch> {
     let found_names: Mutex<Vec<Vec<String>>> = Mutex::default();
     Arc::new(move |column: &str| {
         let has_column = |names: &[String]| find_name(column, names.iter().map(String::as_str)).is_some();

@@ -31,7 +31,7 @@ const MIN_PAUSE: Duration = Duration::from_millis(25);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// The file source with `follow`.
-pub struct FollowedFiles {
+pub(crate) struct FollowedFiles {
     filler: BatchFiller,
     watcher: FileWatcher,
 }
@@ -50,7 +50,7 @@ struct FileWatcher {
 }
 
 impl FollowedFiles {
-    pub fn open(pattern: FilePattern, context: ReadContext, opening: &Opening) -> Result<FollowedFiles> {
+    pub(crate) fn open(pattern: FilePattern, context: ReadContext, opening: &Opening) -> Result<FollowedFiles> {
         let stored: FileSourcePosition = saved_position(opening)?.unwrap_or_default();
         let mut watcher = FileWatcher {
             pattern,

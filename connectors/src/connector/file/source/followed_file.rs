@@ -30,17 +30,17 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// What identifies a file under any name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct FileId {
+pub(crate) struct FileId {
     device: u64,
     pub inode: u64,
 }
 
-pub fn file_id(metadata: &Metadata) -> FileId {
+pub(crate) fn file_id(metadata: &Metadata) -> FileId {
     FileId { device: metadata.dev(), inode: metadata.ino() }
 }
 
 /// An open file, and how far it has been followed.
-pub struct FollowedFile {
+pub(crate) struct FollowedFile {
     pub id: FileId,
     /// Whether the file may hold bytes that have not been read.
     pub is_behind: bool,
@@ -69,7 +69,7 @@ pub struct FollowedFile {
 }
 
 impl FollowedFile {
-    pub fn open(path: &Path, mut text: TextInput) -> io::Result<FollowedFile> {
+    pub(crate) fn open(path: &Path, mut text: TextInput) -> io::Result<FollowedFile> {
         let file = Arc::new(File::open(path)?);
         let metadata = file.metadata()?;
         text.offer_as_sample();
@@ -92,7 +92,7 @@ impl FollowedFile {
     }
 
     /// Goes on where an earlier run stopped. Returns `false` if this is not the text that the run read.
-    pub fn resume(&mut self, progress: &FileProgress, context: &ReadContext) -> Result<bool> {
+    pub(crate) fn resume(&mut self, progress: &FileProgress, context: &ReadContext) -> Result<bool> {
         let mut reader = buffered(OffsetReader::new(&self.file, progress.start));
         if progress.position.offset > 0 {
             let of_head = |head: &[u8]| ends_lines_in_returns(head, &context.format.dialect);
@@ -117,13 +117,13 @@ impl FollowedFile {
     }
 
     /// Prepares to read, from its start, a file that an earlier run followed and that has been truncated since.
-    pub fn start_after_truncation(&mut self, progress: &FileProgress) {
+    pub(crate) fn start_after_truncation(&mut self, progress: &FileProgress) {
         self.text.inherit_header(progress.header.clone());
         self.cut_line = Some(progress.stamp.size).filter(|size| *size > progress.start + progress.position.offset);
     }
 
     /// Notes whether the file has changed, and the `name` under which it matches the pattern now, if any.
-    pub fn refresh(&mut self, name: Option<&str>) -> Result<()> {
+    pub(crate) fn refresh(&mut self, name: Option<&str>) -> Result<()> {
         self.seen_stamp = FileStamp::of(&self.file.metadata().map_err(|error| self.text.unreadable(error))?);
         self.is_behind |= self.seen_stamp != self.read_stamp;
         self.rotated_since = match name {
@@ -136,17 +136,17 @@ impl FollowedFile {
         Ok(())
     }
 
-    pub fn is_rotated(&self) -> bool {
+    pub(crate) fn is_rotated(&self) -> bool {
         self.rotated_since.is_some()
     }
 
     /// Whether the file was rotated, has been read to its end, and has been quiet for long enough to be closed.
-    pub fn can_close(&self) -> bool {
+    pub(crate) fn can_close(&self) -> bool {
         !self.is_behind && self.rotated_since.is_some_and(|since| since.elapsed() >= LINGER)
     }
 
     /// Reads and decodes up to `max_bytes` new bytes, or starts again if the file has been truncated.
-    pub fn read_more(&mut self, max_bytes: usize, context: &ReadContext, host: &dyn Host) -> Result<ReadRound> {
+    pub(crate) fn read_more(&mut self, max_bytes: usize, context: &ReadContext, host: &dyn Host) -> Result<ReadRound> {
         let wanted =
             self.overlap.len() + self.seen_stamp.size.saturating_sub(self.offset).min(max_bytes as u64) as usize;
         let mut bytes = Vec::with_capacity(wanted);
@@ -226,16 +226,16 @@ impl FollowedFile {
     }
 
     /// Decodes what is left, including a last line that has no newline.
-    pub fn finish(mut self) -> Result<ReadRound> {
+    pub(crate) fn finish(mut self) -> Result<ReadRound> {
         self.text.decode(vec![self.buffer.last_segment()])
     }
 
-    pub fn partition(&self) -> Partition {
+    pub(crate) fn partition(&self) -> Partition {
         Partition { id: self.text.partition, name: self.text.name.clone(), caught_up: !self.is_behind }
     }
 
     /// What a checkpoint stores for this file.
-    pub fn progress(&self) -> FileProgress {
+    pub(crate) fn progress(&self) -> FileProgress {
         let name = self.text.name.to_string();
         let partition = self.text.partition;
         let position = self.text.position;

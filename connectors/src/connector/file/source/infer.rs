@@ -23,7 +23,12 @@ use crate::input::segment::MAX_ROW_BYTES;
 use crate::input::text::line_too_long;
 
 /// Infers the columns. An error points at `span`, where the flow gives the path.
-pub fn fields(pattern: &FilePattern, input: &InputFormat, settings: &Settings, span: Span) -> Checked<Vec<Field>> {
+pub(crate) fn fields(
+    pattern: &FilePattern,
+    input: &InputFormat,
+    settings: &Settings,
+    span: Span,
+) -> Checked<Vec<Field>> {
     let time = TimeFormat { zone: settings.timezone.clone(), ..TimeFormat::default() };
     of_first_file(pattern, input, &time).map_err(|error| match error {
         Error::Outside { message, hint } => span.error(message, hint),
@@ -32,7 +37,7 @@ pub fn fields(pattern: &FilePattern, input: &InputFormat, settings: &Settings, s
 }
 
 /// Warns of used columns that were inferred as strings, though their values hardly look like strings.
-pub fn warn_of_string_columns(source: &Source) -> Checked<Vec<Diagnostic>> {
+pub(crate) fn warn_of_string_columns(source: &Source) -> Checked<Vec<Diagnostic>> {
     let schema = SourceSchema::of(source);
     let format = FileFormat::of_file(&source.options)?;
     if !source.inferred || !format.is_text() || !schema.used_fields().any(|(_, field)| holds_strings(field)) {
@@ -58,7 +63,7 @@ fn of_first_file(pattern: &FilePattern, input: &InputFormat, time: &TimeFormat) 
 }
 
 /// Returns the columns that a file says it has, or `None` for text, which says nothing of types.
-pub fn stored_fields(
+pub(crate) fn stored_fields(
     found: &MatchedFile,
     file: &Arc<File>,
     format: FileFormat,
@@ -84,14 +89,14 @@ fn first_file(pattern: &FilePattern) -> Result<(MatchedFile, Arc<File>)> {
 }
 
 /// The start of a file's text.
-pub struct TextHead {
+pub(crate) struct TextHead {
     pub head: Vec<u8>,
     /// Whether the text ends there.
     pub ends: bool,
 }
 
 /// Reads the start of a file's text, with at least all of its first line.
-pub fn head_of(found: &MatchedFile, file: Arc<File>, dialect: &Dialect) -> Result<TextHead> {
+pub(crate) fn head_of(found: &MatchedFile, file: Arc<File>, dialect: &Dialect) -> Result<TextHead> {
     let failed = Error::io("read", Path::new(&found.name));
     let mut lines = lines_of(file, &found.name, dialect).map_err(failed)?.reader;
     let mut head = Vec::new();

@@ -25,9 +25,9 @@ use crate::format::{Compression, Dialect, FileFormat};
 use crate::input::context::{InputFormat, ReadContext};
 use bounded::BoundedFiles;
 use follow::FollowedFiles;
-pub use pattern::{FilePattern, MatchedFile};
+pub(crate) use pattern::{FilePattern, MatchedFile};
 
-pub struct FileSourceOptions {
+pub(crate) struct FileSourceOptions {
     pattern: FilePattern,
     /// Where the flow gives the path, for errors.
     path_span: Span,

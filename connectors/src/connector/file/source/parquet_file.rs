@@ -60,7 +60,7 @@ struct ColumnReader {
 }
 
 /// An open Parquet file.
-pub struct ParquetFileReader {
+pub(crate) struct ParquetFileReader {
     file: SharedFile,
     footer: Footer,
     info: Arc<ParquetFileInfo>,
@@ -74,7 +74,7 @@ pub struct ParquetFileReader {
 }
 
 impl ParquetFileReader {
-    pub fn open(
+    pub(crate) fn open(
         file: Arc<File>,
         stamp: FileStamp,
         progress: &FileProgress,

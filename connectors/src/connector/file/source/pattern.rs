@@ -15,7 +15,7 @@ const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 /// The path of a file source, which may be a glob.
 #[derive(Clone)]
-pub struct FilePattern {
+pub(crate) struct FilePattern {
     /// The pattern as it is written in the flow.
     pub text: String,
     /// The folder that the pattern is relative to. It is empty if the pattern is absolute.
@@ -25,7 +25,7 @@ pub struct FilePattern {
 }
 
 /// A file that matches a pattern.
-pub struct MatchedFile {
+pub(crate) struct MatchedFile {
     /// The file's name in positions and messages. It is relative if the pattern is, so that it is the same wherever
     /// weir is started.
     pub name: String,
@@ -34,7 +34,7 @@ pub struct MatchedFile {
 }
 
 impl FilePattern {
-    pub fn new(value: &Value) -> Checked<FilePattern> {
+    pub(crate) fn new(value: &Value) -> Checked<FilePattern> {
         let text = value.text()?;
         let base = if Path::new(text).is_absolute() {
             PathBuf::new()
@@ -54,27 +54,27 @@ impl FilePattern {
         Ok(FilePattern { text: text.to_string(), base, glob })
     }
 
-    pub fn path_of(&self, name: &str) -> PathBuf {
+    pub(crate) fn path_of(&self, name: &str) -> PathBuf {
         self.base.join(name)
     }
 
-    pub fn is_glob(&self) -> bool {
+    pub(crate) fn is_glob(&self) -> bool {
         self.glob.is_some()
     }
 
     /// The file itself, or the folder that a glob's wildcards start in.
-    pub fn root(&self) -> PathBuf {
+    pub(crate) fn root(&self) -> PathBuf {
         self.path_of(&self.text[..self.root_length()])
     }
 
     /// The part of a glob that follows its root.
-    pub fn glob_from_root(&self) -> String {
+    pub(crate) fn glob_from_root(&self) -> String {
         let glob = Path::new(&self.text[self.root_length()..]);
         PathBuf::from_iter(glob.components()).to_string_lossy().into_owned()
     }
 
     /// Whether a file at `rest` from the root would be listed.
-    pub fn matches_from_root(&self, rest: &Path) -> bool {
+    pub(crate) fn matches_from_root(&self, rest: &Path) -> bool {
         let options = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
         glob::Pattern::new(&self.glob_from_root()).is_ok_and(|wild| wild.matches_path_with(rest, options))
             && (is_hidden(Path::new(&self.text)) || !is_hidden(rest))
@@ -87,7 +87,7 @@ impl FilePattern {
     }
 
     /// Lists the matching regular files, in name order.
-    pub fn list(&self) -> Result<Vec<MatchedFile>> {
+    pub(crate) fn list(&self) -> Result<Vec<MatchedFile>> {
         let Some(glob) = &self.glob else {
             return match self.look_at(self.path_of(&self.text))? {
                 Some(found) if !found.metadata.is_file() => Err(Error::outside(
@@ -112,7 +112,7 @@ impl FilePattern {
         Ok(files)
     }
 
-    pub fn nothing_found(&self) -> Error {
+    pub(crate) fn nothing_found(&self) -> Error {
         let problem = if self.glob.is_some() { "no file matches" } else { "there is no file" };
         let hint = if self.base.as_os_str().is_empty() {
             "check the path".to_string()

@@ -13,7 +13,7 @@ use crate::input::text::ReadPosition;
 
 /// The position of a whole file source.
 #[derive(Default, Serialize, Deserialize)]
-pub struct FileSourcePosition {
+pub(crate) struct FileSourcePosition {
     pub files: Vec<FileProgress>,
     /// How many partition ids have been given out. None is used twice.
     pub partitions: u32,
@@ -21,7 +21,7 @@ pub struct FileSourcePosition {
 
 /// How far one file has been read.
 #[derive(Default, Serialize, Deserialize)]
-pub struct FileProgress {
+pub(crate) struct FileProgress {
     pub name: String,
     pub partition: u32,
     /// This finds a followed file that was renamed between two runs.
@@ -48,7 +48,7 @@ fn is_zero(offset: &u64) -> bool {
 
 impl FileProgress {
     /// The error for a file that no longer starts with what was read.
-    pub fn changed(&self) -> Error {
+    pub(crate) fn changed(&self) -> Error {
         Error::outside(
             format!("{} has changed since an earlier run read it", self.name),
             "put it back as it was, and add new rows at its end or in a new file; or start with an empty --state \
@@ -59,14 +59,14 @@ impl FileProgress {
 
 /// A file's size and modification time. While these are the same, the file is not read again to check it.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct FileStamp {
+pub(crate) struct FileStamp {
     pub size: u64,
     /// Seconds since 1970, and nanoseconds. It is stored as a pair.
     modified: (i64, i64),
 }
 
 impl FileStamp {
-    pub fn of(metadata: &Metadata) -> FileStamp {
+    pub(crate) fn of(metadata: &Metadata) -> FileStamp {
         FileStamp { size: metadata.len(), modified: (metadata.mtime(), metadata.mtime_nsec()) }
     }
 }

@@ -15,7 +15,7 @@ use crate::input::segment::OffsetReader;
 /// A file that is read by offset. The Parquet library's own reader for `File` moves a cursor that all threads would
 /// share.
 #[derive(Clone)]
-pub struct SharedFile {
+pub(crate) struct SharedFile {
     pub file: Arc<File>,
     pub size: u64,
 }
@@ -45,7 +45,7 @@ impl ChunkReader for SharedFile {
 
 impl SharedFile {
     /// Reads the whole file, and returns its CRC-32.
-    pub fn crc(&self) -> io::Result<u32> {
+    pub(crate) fn crc(&self) -> io::Result<u32> {
         let mut reader = buffered(OffsetReader::new(&self.file, 0));
         let mut hasher = crc32fast::Hasher::new();
         loop {

@@ -23,7 +23,7 @@ use crate::input::segment::{FileSplitter, TextSegment, take_segments};
 use crate::input::text::{ReadPosition, TextInput};
 
 /// Opens a file as lines of UTF-8. It is decompressed if its name says so, and then counts as recast.
-pub fn lines_of(file: Arc<File>, name: &str, dialect: &Dialect) -> io::Result<LineStream> {
+pub(crate) fn lines_of(file: Arc<File>, name: &str, dialect: &Dialect) -> io::Result<LineStream> {
     let stored = buffered(file);
     let compression = Compression::of_path(Path::new(name));
     let text = match compression {
@@ -47,7 +47,7 @@ enum SegmentSource {
 }
 
 /// An open file of CSV, TSV, JSON or Debezium's events.
-pub struct TextFile {
+pub(crate) struct TextFile {
     text: TextInput,
     input: SegmentSource,
     /// The file's size when it was opened.
@@ -58,7 +58,12 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    pub fn open(file: Arc<File>, stamp: FileStamp, progress: &FileProgress, context: &ReadContext) -> Result<TextFile> {
+    pub(crate) fn open(
+        file: Arc<File>,
+        stamp: FileStamp,
+        progress: &FileProgress,
+        context: &ReadContext,
+    ) -> Result<TextFile> {
         let mut text = TextInput::new(&progress.name, progress.partition, context);
         if stamp.size > 0 {
             text.offer_as_sample();

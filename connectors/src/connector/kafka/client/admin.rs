@@ -17,7 +17,7 @@ use crate::connector::kafka::topic_ids::{TopicIds, canonical_topic_id};
 
 /// Looks up the ids of the topic and its cluster. With a producer's `client`, this also creates the topic if the broker
 /// creates topics on demand.
-pub fn topic_ids(client: &Client<ClientCallbacks>, topic: &str) -> Result<TopicIds, ClientError> {
+pub(crate) fn topic_ids(client: &Client<ClientCallbacks>, topic: &str) -> Result<TopicIds, ClientError> {
     let topic_id = canonical_topic_id(&topic_id(client, topic)?);
     Ok(TopicIds { cluster_id: cluster_id(client), topic_id })
 }
@@ -62,7 +62,10 @@ fn topic_id(client: &Client<ClientCallbacks>, topic: &str) -> Result<String, Cli
 }
 
 /// The name and value of each of the topic's settings, including those that come from the broker's defaults.
-pub fn topic_settings(client: &Client<ClientCallbacks>, topic: &str) -> Result<Vec<(String, String)>, ClientError> {
+pub(crate) fn topic_settings(
+    client: &Client<ClientCallbacks>,
+    topic: &str,
+) -> Result<Vec<(String, String)>, ClientError> {
     let name = CString::new(topic).map_err(|_| ErrorCode::InvalidTopic)?;
     let kind = bindings::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
     // SAFETY: the resource copies the name, and is ours to destroy.

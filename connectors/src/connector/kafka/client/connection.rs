@@ -21,10 +21,10 @@ use super::error::{ClientError, ErrorCode, KafkaAttempt, KafkaFailure};
 use crate::connector::kafka::topic_ids;
 
 /// How long one request may take before it is made again.
-pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
-pub const RETRY_PAUSE: Duration = Duration::from_millis(100);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// How long a broker has to answer for the first time.
-pub const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
+pub(crate) const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
 /// How long a wait lasts before the first warning.
 const WARN_AFTER: Duration = Duration::from_secs(3);
 /// The shortest time between two warnings of retries.
@@ -34,10 +34,10 @@ const STOP_GRACE: Duration = Duration::from_secs(10);
 /// Limits one call of [`serve_events`], so that a flood of debug lines cannot keep a source from reading rows.
 const MAX_EVENTS_AT_ONCE: usize = 10_000;
 
-pub type Consumer = BaseConsumer<ClientCallbacks>;
+pub(crate) type Consumer = BaseConsumer<ClientCallbacks>;
 
 /// One source's or sink's access to its topic. It outlives the librdkafka clients that are made from it.
-pub struct TopicConnection {
+pub(crate) struct TopicConnection {
     pub endpoint: KafkaEndpoint,
     pub host: Arc<dyn Host>,
     reported: Mutex<ReportedErrors>,
@@ -69,16 +69,16 @@ impl Disconnect {
 }
 
 impl TopicConnection {
-    pub fn new(endpoint: KafkaEndpoint, host: &Arc<dyn Host>) -> Arc<TopicConnection> {
+    pub(crate) fn new(endpoint: KafkaEndpoint, host: &Arc<dyn Host>) -> Arc<TopicConnection> {
         Arc::new(TopicConnection { endpoint, host: Arc::clone(host), reported: Mutex::default() })
     }
 
-    pub fn topic(&self) -> &str {
+    pub(crate) fn topic(&self) -> &str {
         &self.endpoint.topic
     }
 
     /// Makes the callbacks for one new client.
-    pub fn callbacks(self: &Arc<Self>) -> ClientCallbacks {
+    pub(crate) fn callbacks(self: &Arc<Self>) -> ClientCallbacks {
         ClientCallbacks {
             connection: Arc::clone(self),
             undelivered: Mutex::default(),
@@ -88,14 +88,14 @@ impl TopicConnection {
     }
 
     /// Creates a consumer. It does not wait for a broker.
-    pub fn consumer(self: &Arc<Self>, config: &ClientConfig) -> Result<Consumer> {
+    pub(crate) fn consumer(self: &Arc<Self>, config: &ClientConfig) -> Result<Consumer> {
         config.create_with_context(self.callbacks()).map_err(|error| self.error(error))
     }
 
     /// Repeats the first request for a few seconds. `ask` makes that request, within the timeout that it is given.
     ///
     /// A topic that is still missing after `topic_grace` is an error, with `topic_hint` as its hint.
-    pub fn connect<T>(
+    pub(crate) fn connect<T>(
         &self,
         topic_grace: Duration,
         topic_hint: &str,
@@ -128,7 +128,7 @@ impl TopicConnection {
     }
 
     /// Repeats `attempt` until it succeeds or meets a fatal error, or the run is asked to stop.
-    pub fn retry<T>(&self, mut attempt: impl FnMut() -> KafkaAttempt<T>) -> Result<T> {
+    pub(crate) fn retry<T>(&self, mut attempt: impl FnMut() -> KafkaAttempt<T>) -> Result<T> {
         let started = Instant::now();
         loop {
             match attempt() {
@@ -143,7 +143,7 @@ impl TopicConnection {
 
     /// A loop that waits for a broker calls this on each turn, with the time `since` which it has made no progress. It
     /// warns now and then, and returns an error only if the run was asked to stop and [`STOP_GRACE`] is over.
-    pub fn keep_waiting(&self, since: Instant, why: &str) -> Result<()> {
+    pub(crate) fn keep_waiting(&self, since: Instant, why: &str) -> Result<()> {
         self.warn_if_stuck(since, why);
         if since.elapsed() >= STOP_GRACE && self.host.should_stop() {
             let hint = "with --state nothing is lost: run the same command once the broker is back";
@@ -153,14 +153,14 @@ impl TopicConnection {
     }
 
     /// Warns of a retry if the latest progress, at `since`, was at least [`WARN_AFTER`] ago.
-    pub fn warn_if_stuck(&self, since: Instant, why: &str) {
+    pub(crate) fn warn_if_stuck(&self, since: Instant, why: &str) {
         if since.elapsed() >= WARN_AFTER {
             self.warn_of_retry(why);
         }
     }
 
     /// Warns at most once in [`WARN_EVERY`], however often it is called.
-    pub fn warn_of_retry(&self, why: &str) {
+    pub(crate) fn warn_of_retry(&self, why: &str) {
         let mut reported = lock(&self.reported);
         if reported.last_warning.is_none_or(|at| at.elapsed() >= WARN_EVERY) {
             reported.last_warning = Some(Instant::now());
@@ -169,12 +169,12 @@ impl TopicConnection {
         }
     }
 
-    pub fn warn(&self, message: &str) {
+    pub(crate) fn warn(&self, message: &str) {
         self.host.warn(&self.with_context(message));
     }
 
     /// Warns if a table's topic has gained partitions. `before` is the earlier count, or 0 if none is known.
-    pub fn warn_of_moved_keys(&self, before: usize, now: usize) {
+    pub(crate) fn warn_of_moved_keys(&self, before: usize, now: usize) {
         if before > 0 && now > before {
             self.warn(&format!(
                 "the table's topic has grown from {before} to {now} partitions, which moves keys; their earlier rows \
@@ -184,7 +184,7 @@ impl TopicConnection {
     }
 
     /// Fails if a response was too large to receive. librdkafka would disconnect and fetch it again, for ever.
-    pub fn check_response_size(&self) -> Result<()> {
+    pub(crate) fn check_response_size(&self) -> Result<()> {
         let Some(why) = lock(&self.reported).oversized_response.take() else { return Ok(()) };
         let hint =
             "raise `message.max.bytes` in `options:` above that size, and `receive.message.max.bytes` if it is set";
@@ -192,12 +192,12 @@ impl TopicConnection {
     }
 
     /// Whether a connection to any broker has failed at `instant` or later.
-    pub fn disconnected_since(&self, instant: Instant) -> bool {
+    pub(crate) fn disconnected_since(&self, instant: Instant) -> bool {
         lock(&self.reported).disconnect.as_ref().is_some_and(|disconnect| disconnect.at >= instant)
     }
 
     /// Turns a failure into an error that ends the run.
-    pub fn error(&self, failure: impl Into<KafkaFailure>) -> Error {
+    pub(crate) fn error(&self, failure: impl Into<KafkaFailure>) -> Error {
         match failure.into() {
             KafkaFailure::Kafka(error) => {
                 self.failed(&error.text, error.fatal_hint().unwrap_or("check the broker's log"))
@@ -207,7 +207,7 @@ impl TopicConnection {
     }
 
     /// Makes an error that ends the run, and names the topic.
-    pub fn failed(&self, message: &str, hint: &str) -> Error {
+    pub(crate) fn failed(&self, message: &str, hint: &str) -> Error {
         Error::outside(self.with_context(message), hint)
     }
 
@@ -232,7 +232,7 @@ fn is_oversized_response(reason: &str) -> bool {
 }
 
 /// Polls a consumer's main queue, so that its waiting errors and log lines reach its callbacks.
-pub fn serve_events(consumer: &Consumer) {
+pub(crate) fn serve_events(consumer: &Consumer) {
     let served_events = || consumer.context().served_events.load(Ordering::Relaxed);
     for _ in 0..MAX_EVENTS_AT_ONCE {
         let before = served_events();
@@ -243,7 +243,7 @@ pub fn serve_events(consumer: &Consumer) {
 }
 
 /// The callbacks of one librdkafka client, which receive its log, its errors and its delivery reports.
-pub struct ClientCallbacks {
+pub(crate) struct ClientCallbacks {
     connection: Arc<TopicConnection>,
     /// Why a producer has given up on a message, if it has.
     undelivered: Mutex<Option<ClientError>>,
@@ -255,7 +255,7 @@ pub struct ClientCallbacks {
 
 impl ClientCallbacks {
     /// Why this producer has given up on a message, if it has.
-    pub fn undelivered(&self) -> Option<ClientError> {
+    pub(crate) fn undelivered(&self) -> Option<ClientError> {
         lock(&self.undelivered).clone()
     }
 
@@ -263,7 +263,7 @@ impl ClientCallbacks {
     ///
     /// librdkafka follows a topic that is created again, and keeps its old offsets. It says so only in [its
     /// log](KafkaEndpoint::log_metadata), but it does so before it fetches anything from the new topic.
-    pub fn has_switched_topic(&self, topic_id: Option<&str>) -> bool {
+    pub(crate) fn has_switched_topic(&self, topic_id: Option<&str>) -> bool {
         lock(&self.topic_id).as_deref().zip(topic_id).is_some_and(|(logged, expected)| logged != expected)
     }
 }

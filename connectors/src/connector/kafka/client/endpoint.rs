@@ -61,7 +61,7 @@ const MESSAGE_OVERHEAD: usize = 400;
 const TRANSACTION_TIMEOUT_MS: usize = 300_000;
 
 /// A topic, the brokers that serve it, and the flow's settings for its clients.
-pub struct KafkaEndpoint {
+pub(crate) struct KafkaEndpoint {
     pub topic: String,
     /// The bootstrap servers, separated by commas.
     pub brokers: String,
@@ -72,7 +72,7 @@ pub struct KafkaEndpoint {
 impl KafkaEndpoint {
     /// Reads the topic's name, `brokers:` and `options:`. The caller has checked that there is one value without a
     /// name.
-    pub fn new(options: &Options) -> Checked<KafkaEndpoint> {
+    pub(crate) fn new(options: &Options) -> Checked<KafkaEndpoint> {
         let topic = options.positional[0].text()?;
         let legal = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
         if topic.is_empty() || topic.len() > MAX_TOPIC_NAME || !topic.chars().all(legal) {
@@ -90,7 +90,7 @@ impl KafkaEndpoint {
     }
 
     /// Configures a consumer whose queues and one fetch together take about a sixteenth of the `memory` budget.
-    pub fn consumer_config(&self, group: &str, memory: usize) -> ClientConfig {
+    pub(crate) fn consumer_config(&self, group: &str, memory: usize) -> ClientConfig {
         // A fetch grows many times over when it is unpacked into messages.
         let fetch_bytes = (memory / 256).min(16 << 20).max(self.max_message_bytes());
         let mut config = self.config(&[
@@ -114,7 +114,7 @@ impl KafkaEndpoint {
 
     /// Turns on the debug log of metadata in a consumer's `config`. librdkafka reports a change of the topic's id only
     /// there, and [`ClientCallbacks`](super::connection::ClientCallbacks) watches for it.
-    pub fn log_metadata(&self, config: &mut ClientConfig) {
+    pub(crate) fn log_metadata(&self, config: &mut ClientConfig) {
         let contexts = match self.property("debug") {
             Some(chosen) if !chosen.is_empty() => format!("metadata,{chosen}"),
             _ => "metadata".to_string(),
@@ -123,7 +123,7 @@ impl KafkaEndpoint {
     }
 
     /// Configures a producer whose queue takes about a sixteenth of the `memory` budget.
-    pub fn producer_config(&self, transactional_id: Option<&str>, memory: usize) -> ClientConfig {
+    pub(crate) fn producer_config(&self, transactional_id: Option<&str>, memory: usize) -> ClientConfig {
         let queue_bytes = (memory / 32).min(256 << 20).max(2 * self.max_message_bytes());
         let mut config = self.config(&[
             ("queue.buffering.max.messages", (memory / 32 / MESSAGE_OVERHEAD).clamp(1_000, 1_000_000)),
@@ -144,28 +144,28 @@ impl KafkaEndpoint {
         config
     }
 
-    pub fn transaction_timeout(&self) -> Duration {
+    pub(crate) fn transaction_timeout(&self) -> Duration {
         Duration::from_millis(self.number("transaction.timeout.ms").unwrap_or(TRANSACTION_TIMEOUT_MS) as u64)
     }
 
     /// How long a transaction's message may wait to be delivered. librdkafka allows no more than the transaction has.
-    pub fn delivery_timeout(&self) -> Duration {
+    pub(crate) fn delivery_timeout(&self) -> Duration {
         let chosen = self.number("message.timeout.ms").filter(|millis| *millis > 0);
         chosen.map_or(self.transaction_timeout(), |millis| Duration::from_millis(millis as u64))
     }
 
     /// The most bytes that a source reads as one message.
-    pub fn max_read_bytes(&self) -> usize {
+    pub(crate) fn max_read_bytes(&self) -> usize {
         self.max_message_bytes().max(MAX_FETCH_BYTES)
     }
 
     /// Whether the flow sets librdkafka's `debug`, in which case the log is shown as warnings.
-    pub fn wants_debug_log(&self) -> bool {
+    pub(crate) fn wants_debug_log(&self) -> bool {
         self.property("debug").is_some()
     }
 
     /// Returns `text` with every secret from the properties hidden.
-    pub fn redact(&self, text: &str) -> String {
+    pub(crate) fn redact(&self, text: &str) -> String {
         let secrets = self.properties.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
         secrets.fold(text.to_string(), |text, (_, value)| text.replace(value.as_str(), "[secret]"))
     }

@@ -3,28 +3,28 @@
 //! An error is fatal exactly if there is a hint that tells the user how to mend it. Any other error is retried.
 
 use rdkafka::error::KafkaError;
-pub use rdkafka::error::RDKafkaErrorCode as ErrorCode;
+pub(crate) use rdkafka::error::RDKafkaErrorCode as ErrorCode;
 use weir_exec::Error;
 
 /// The hint for a partition whose log is corrupt.
-pub const DAMAGE_HINT: &str = "check the partition with another client, and restore it from a sound replica; or \
+pub(crate) const DAMAGE_HINT: &str = "check the partition with another client, and restore it from a sound replica; or \
     delete its records up to the end of the damage, and run with `purged: skip` on the source";
 
 /// An error that a Kafka client has reported. Unlike rdkafka's own errors, it always has a code.
 #[derive(Clone)]
-pub struct ClientError {
+pub(crate) struct ClientError {
     pub code: ErrorCode,
     pub text: String,
 }
 
 impl ClientError {
     /// Whether a retry would only meet the same error.
-    pub fn is_fatal(&self) -> bool {
+    pub(crate) fn is_fatal(&self) -> bool {
         self.fatal_hint().is_some()
     }
 
     /// What the user must do about this error. It is None if a retry may help.
-    pub fn fatal_hint(&self) -> Option<&'static str> {
+    pub(crate) fn fatal_hint(&self) -> Option<&'static str> {
         Some(match self.code {
             ErrorCode::MessageSizeTooLarge | ErrorCode::MessageBatchTooLarge | ErrorCode::InvalidMessageSize => {
                 "raise `message.max.bytes` in `options:` and the topic's `max.message.bytes`; if no single message is \
@@ -57,7 +57,7 @@ impl ClientError {
     }
 
     /// What the user should check, if the broker was reached but authentication or TLS failed.
-    pub fn login_hint(&self) -> Option<&'static str> {
+    pub(crate) fn login_hint(&self) -> Option<&'static str> {
         match self.code {
             ErrorCode::Authentication | ErrorCode::SaslAuthenticationFailed | ErrorCode::UnsupportedSASLMechanism => {
                 Some("check `sasl.username`, `sasl.password` and `sasl.mechanism` in `options:`")
@@ -67,17 +67,17 @@ impl ClientError {
         }
     }
 
-    pub fn is_missing_topic(&self) -> bool {
+    pub(crate) fn is_missing_topic(&self) -> bool {
         matches!(self.code, ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopic)
     }
 
     /// Whether the offset to fetch no longer exists, because of retention or log truncation.
-    pub fn is_lost_offset(&self) -> bool {
+    pub(crate) fn is_lost_offset(&self) -> bool {
         matches!(self.code, ErrorCode::AutoOffsetReset | ErrorCode::OffsetOutOfRange | ErrorCode::LogTruncation)
     }
 
     /// Whether the broker has fenced this producer, so that it can write no more.
-    pub fn is_fenced(&self) -> bool {
+    pub(crate) fn is_fenced(&self) -> bool {
         matches!(self.code, ErrorCode::Fenced | ErrorCode::ProducerFenced | ErrorCode::InvalidProducerEpoch)
     }
 }
@@ -105,10 +105,10 @@ impl From<KafkaError> for ClientError {
 }
 
 /// The outcome of one try at something that may be retried.
-pub type KafkaAttempt<T> = Result<T, KafkaFailure>;
+pub(crate) type KafkaAttempt<T> = Result<T, KafkaFailure>;
 
 /// Why one try has failed.
-pub enum KafkaFailure {
+pub(crate) enum KafkaFailure {
     /// The client has reported an error, which may be worth a retry.
     Kafka(ClientError),
     /// The run must end, whatever the broker does next.

@@ -26,7 +26,7 @@ const SEEK_PAUSE: Duration = Duration::from_millis(10);
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
 
 /// Reads the partitions that are assigned to one consumer, through one queue.
-pub struct Fetcher {
+pub(crate) struct Fetcher {
     queue: NonNull<RDKafkaQueue>,
     topic: String,
     /// The topic's name again, for the C interface.
@@ -38,7 +38,7 @@ pub struct Fetcher {
 unsafe impl Send for Fetcher {}
 
 impl Fetcher {
-    pub fn new(consumer: Arc<Consumer>, topic: &str) -> Result<Fetcher, ClientError> {
+    pub(crate) fn new(consumer: Arc<Consumer>, topic: &str) -> Result<Fetcher, ClientError> {
         let c_topic = CString::new(topic).map_err(|_| ErrorCode::InvalidTopic)?;
         // SAFETY: the client is alive, and is kept so until the queue has been destroyed.
         let queue = unsafe { bindings::rd_kafka_queue_new(consumer.client().native_ptr()) };
@@ -46,19 +46,19 @@ impl Fetcher {
         Ok(Fetcher { queue, topic: topic.to_string(), c_topic, consumer })
     }
 
-    pub fn consumer(&self) -> &Consumer {
+    pub(crate) fn consumer(&self) -> &Consumer {
         &self.consumer
     }
 
     /// Assigns a partition, and starts to fetch from the given position. The partition must not have been started
     /// before.
-    pub fn start(&self, partition: usize, position: PartitionPosition) -> Result<(), ClientError> {
+    pub(crate) fn start(&self, partition: usize, position: PartitionPosition) -> Result<(), ClientError> {
         self.forward_to_own_queue(partition)?;
         Ok(self.consumer.incremental_assign(&offsets::list_with_epochs(&self.topic, &[(partition, position)])?)?)
     }
 
     /// Like [`Fetcher::start`], but librdkafka validates each offset by its leader epoch before it fetches from there.
-    pub fn start_by_seeking(&self, positions: &[(usize, PartitionPosition)]) -> Result<(), ClientError> {
+    pub(crate) fn start_by_seeking(&self, positions: &[(usize, PartitionPosition)]) -> Result<(), ClientError> {
         for (partition, _) in positions {
             self.forward_to_own_queue(*partition)?;
         }
@@ -96,12 +96,12 @@ impl Fetcher {
         Ok(())
     }
 
-    pub fn pause(&self, partition: usize) -> Result<(), ClientError> {
+    pub(crate) fn pause(&self, partition: usize) -> Result<(), ClientError> {
         Ok(self.consumer.pause(&offsets::list(&self.topic, [(partition, Offset::Invalid)])?)?)
     }
 
     /// The partition's high watermark when it was last fetched from. Open transactions lie before it.
-    pub fn last_seen_end(&self, partition: usize) -> Option<i64> {
+    pub(crate) fn last_seen_end(&self, partition: usize) -> Option<i64> {
         let client = self.consumer.client().native_ptr();
         let mut low = -1;
         let mut high = -1;
@@ -119,7 +119,7 @@ impl Fetcher {
     }
 
     /// Takes up to `limit` of the queued messages. If none is queued, it takes the first to come within `wait`.
-    pub fn take(&self, limit: usize, wait: Duration) -> Vec<FetchedItem<'_>> {
+    pub(crate) fn take(&self, limit: usize, wait: Duration) -> Vec<FetchedItem<'_>> {
         // A wait for many messages would hold them all outside the queue's limits on memory.
         let queued = self.consume(limit.min(MAX_MESSAGES_AT_ONCE), 0);
         if queued.is_empty() { self.consume(1, wait.as_micros().div_ceil(1000) as i32) } else { queued }
@@ -144,7 +144,7 @@ impl Drop for Fetcher {
 }
 
 /// What librdkafka has put on the queue.
-pub enum FetchEvent {
+pub(crate) enum FetchEvent {
     Message,
     /// The consumer has reached the partition's end. Every committed message before [`FetchedItem::offset`] has come.
     End,
@@ -152,13 +152,13 @@ pub enum FetchEvent {
 }
 
 /// One item from the queue: a message, the end of a partition or an error. It owns librdkafka's memory.
-pub struct FetchedItem<'a> {
+pub(crate) struct FetchedItem<'a> {
     raw: NonNull<RDKafkaMessage>,
     fetcher: PhantomData<&'a Fetcher>,
 }
 
 impl FetchedItem<'_> {
-    pub fn event(&self) -> FetchEvent {
+    pub(crate) fn event(&self) -> FetchEvent {
         match self.fields().err {
             RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => FetchEvent::Message,
             RDKafkaRespErr::RD_KAFKA_RESP_ERR__PARTITION_EOF => FetchEvent::End,
@@ -170,40 +170,40 @@ impl FetchedItem<'_> {
         }
     }
 
-    pub fn partition(&self) -> usize {
+    pub(crate) fn partition(&self) -> usize {
         self.fields().partition as usize
     }
 
-    pub fn offset(&self) -> i64 {
+    pub(crate) fn offset(&self) -> i64 {
         self.fields().offset
     }
 
     /// The epoch of the leader that appended this message.
-    pub fn leader_epoch(&self) -> Option<i32> {
+    pub(crate) fn leader_epoch(&self) -> Option<i32> {
         // SAFETY: the message is alive.
         let epoch = unsafe { bindings::rd_kafka_message_leader_epoch(self.raw.as_ptr()) };
         (epoch >= 0).then_some(epoch)
     }
 
-    pub fn key(&self) -> Option<&[u8]> {
+    pub(crate) fn key(&self) -> Option<&[u8]> {
         // SAFETY: these two fields describe bytes of this message.
         unsafe { self.bytes(self.fields().key, self.fields().key_len) }
     }
 
-    pub fn value(&self) -> Option<&[u8]> {
+    pub(crate) fn value(&self) -> Option<&[u8]> {
         // SAFETY: these two fields describe bytes of this message.
         unsafe { self.bytes(self.fields().payload, self.fields().len) }
     }
 
     /// The message's timestamp, in milliseconds since 1970.
-    pub fn timestamp(&self) -> Option<i64> {
+    pub(crate) fn timestamp(&self) -> Option<i64> {
         // SAFETY: the message is alive, and the timestamp's type need not be asked for.
         let millis = unsafe { bindings::rd_kafka_message_timestamp(self.raw.as_ptr(), ptr::null_mut()) };
         (millis != -1).then_some(millis)
     }
 
     /// The value of the last header that is called `name`.
-    pub fn header(&self, name: &CStr) -> Option<&[u8]> {
+    pub(crate) fn header(&self, name: &CStr) -> Option<&[u8]> {
         let mut headers = ptr::null_mut();
         let mut value = ptr::null();
         let mut length = 0;

@@ -2,10 +2,10 @@
 //!
 //! All the `unsafe` calls of its C interface are in this folder.
 
-pub mod admin;
-pub mod connection;
-pub mod endpoint;
-pub mod error;
-pub mod fetcher;
-pub mod offsets;
-pub mod periodic_task;
+pub(crate) mod admin;
+pub(crate) mod connection;
+pub(crate) mod endpoint;
+pub(crate) mod error;
+pub(crate) mod fetcher;
+pub(crate) mod offsets;
+pub(crate) mod periodic_task;

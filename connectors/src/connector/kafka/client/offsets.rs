@@ -14,7 +14,7 @@ use crate::connector::kafka::position::PartitionPosition;
 
 /// The range of offsets that a partition holds at the moment.
 #[derive(Clone, Copy)]
-pub struct PartitionBounds {
+pub(crate) struct PartitionBounds {
     /// The log start offset, before which retention has purged all messages.
     pub first: i64,
     /// The offset after the last one that the consumer may read.
@@ -25,12 +25,20 @@ pub struct PartitionBounds {
 
 /// Counts the topic's partitions. With a producer's `client`, this also creates the topic if the broker creates topics
 /// on demand.
-pub fn partition_count(client: &Client<ClientCallbacks>, topic: &str, timeout: Duration) -> Result<usize, ClientError> {
+pub(crate) fn partition_count(
+    client: &Client<ClientCallbacks>,
+    topic: &str,
+    timeout: Duration,
+) -> Result<usize, ClientError> {
     Ok(leaders(client, topic, timeout)?.len())
 }
 
 /// The id of the broker that leads each partition, or -1 for a partition without a leader.
-pub fn leaders(client: &Client<ClientCallbacks>, topic: &str, timeout: Duration) -> Result<Vec<i32>, ClientError> {
+pub(crate) fn leaders(
+    client: &Client<ClientCallbacks>,
+    topic: &str,
+    timeout: Duration,
+) -> Result<Vec<i32>, ClientError> {
     let metadata = client.fetch_metadata(Some(topic), timeout)?;
     let found = metadata.topics().first().ok_or(ErrorCode::UnknownTopic)?;
     match (found.error(), found.partitions()) {
@@ -40,7 +48,7 @@ pub fn leaders(client: &Client<ClientCallbacks>, topic: &str, timeout: Duration)
     }
 }
 
-pub fn bounds_of_all(consumer: &Consumer, topic: &str) -> Result<Vec<PartitionBounds>, ClientError> {
+pub(crate) fn bounds_of_all(consumer: &Consumer, topic: &str) -> Result<Vec<PartitionBounds>, ClientError> {
     serve_events(consumer);
     let count = partition_count(consumer.client(), topic, REQUEST_TIMEOUT)?;
     let ends = list_offsets(consumer, topic, count, Offset::End)?;
@@ -53,25 +61,25 @@ pub fn bounds_of_all(consumer: &Consumer, topic: &str) -> Result<Vec<PartitionBo
 }
 
 /// The log start offsets of the first `count` partitions.
-pub fn earliest(consumer: &Consumer, topic: &str, count: usize) -> Result<Vec<i64>, ClientError> {
+pub(crate) fn earliest(consumer: &Consumer, topic: &str, count: usize) -> Result<Vec<i64>, ClientError> {
     require_offsets(list_offsets(consumer, topic, count, Offset::Beginning)?)
 }
 
 /// The end offsets of the first `count` partitions. For a `read_committed` consumer, a partition ends where its first
 /// open transaction starts.
-pub fn latest(consumer: &Consumer, topic: &str, count: usize) -> Result<Vec<i64>, ClientError> {
+pub(crate) fn latest(consumer: &Consumer, topic: &str, count: usize) -> Result<Vec<i64>, ClientError> {
     require_offsets(list_offsets(consumer, topic, count, Offset::End)?)
 }
 
 /// The end offsets of all the partitions that the topic has by now.
-pub fn latest_of_all(consumer: &Consumer, topic: &str) -> Result<Vec<i64>, ClientError> {
+pub(crate) fn latest_of_all(consumer: &Consumer, topic: &str) -> Result<Vec<i64>, ClientError> {
     serve_events(consumer);
     latest(consumer, topic, partition_count(consumer.client(), topic, REQUEST_TIMEOUT)?)
 }
 
 /// The offset of each partition's first message whose timestamp is `millis` or later. A partition that has no such
 /// message gives its offset in `ends`.
-pub fn at_time(consumer: &Consumer, topic: &str, millis: i64, ends: &[i64]) -> Result<Vec<i64>, ClientError> {
+pub(crate) fn at_time(consumer: &Consumer, topic: &str, millis: i64, ends: &[i64]) -> Result<Vec<i64>, ClientError> {
     let found = list_offsets(consumer, topic, ends.len(), Offset::Offset(millis))?;
     Ok(found.into_iter().zip(ends).map(|(found, end)| found.map_or(*end, |found| found.offset)).collect())
 }
@@ -115,7 +123,7 @@ fn require_offsets(offsets: Vec<Option<ListedOffset>>) -> Result<Vec<i64>, Clien
 }
 
 /// Builds librdkafka's list from pairs of a partition and an offset.
-pub fn list(
+pub(crate) fn list(
     topic: &str,
     offsets: impl IntoIterator<Item = (usize, Offset)>,
 ) -> Result<TopicPartitionList, ClientError> {
@@ -127,7 +135,7 @@ pub fn list(
 }
 
 /// Lists each partition's next offset, with the leader epoch by which librdkafka is to validate it.
-pub fn list_with_epochs(
+pub(crate) fn list_with_epochs(
     topic: &str,
     positions: &[(usize, PartitionPosition)],
 ) -> Result<TopicPartitionList, ClientError> {

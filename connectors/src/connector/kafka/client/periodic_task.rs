@@ -12,7 +12,7 @@ const PERIOD: Duration = Duration::from_secs(1);
 const SHUTDOWN_WAIT: Duration = Duration::from_secs(2);
 
 /// The handle of the thread. Dropping it stops the thread.
-pub struct PeriodicTask {
+pub(crate) struct PeriodicTask {
     /// A message on this channel wakes the thread, and dropping the sender ends it.
     waker: Option<Sender<()>>,
     /// Nothing is sent on this channel. It disconnects once the thread has dropped its job.
@@ -21,7 +21,7 @@ pub struct PeriodicTask {
 
 impl PeriodicTask {
     /// Runs `job` at once, then every second and whenever the thread is woken.
-    pub fn spawn(name: &str, mut job: impl FnMut() + Send + 'static) -> Result<PeriodicTask> {
+    pub(crate) fn spawn(name: &str, mut job: impl FnMut() + Send + 'static) -> Result<PeriodicTask> {
         let (waker, woken) = bounded::<()>(1);
         let (running, ended) = bounded::<()>(0);
         let work = move || {
@@ -37,7 +37,7 @@ impl PeriodicTask {
     }
 
     /// Fails if the thread has died. While this handle lives, only a panic ends the thread.
-    pub fn check_alive(&self) -> Result<()> {
+    pub(crate) fn check_alive(&self) -> Result<()> {
         if self.ended.try_recv() == Err(TryRecvError::Disconnected) {
             return Err(Error::Internal("a thread that talks to Kafka in the background has gone".into()));
         }
@@ -45,7 +45,7 @@ impl PeriodicTask {
     }
 
     /// Has the job run now, without waiting for it.
-    pub fn wake(&self) {
+    pub(crate) fn wake(&self) {
         if let Some(waker) = &self.waker {
             // A full channel means that the thread is about to wake anyway.
             let _ = waker.try_send(());

@@ -15,7 +15,7 @@ use crate::format::message::key::TextKey;
 use crate::net::http::HttpEndpoint;
 
 /// The schema registry's subjects under which a sink registers its schemas.
-pub struct SchemaSubjects {
+pub(crate) struct SchemaSubjects {
     value: String,
     /// There is no subject for keys if they are written as text.
     key: Option<String>,
@@ -23,7 +23,7 @@ pub struct SchemaSubjects {
 
 impl SchemaSubjects {
     /// Reads `subject:` and `key_format:`, and checks that Avro allows the names of the `columns`.
-    pub fn read(options: &Options, topic: &str, columns: &[Column]) -> Checked<SchemaSubjects> {
+    pub(crate) fn read(options: &Options, topic: &str, columns: &[Column]) -> Checked<SchemaSubjects> {
         check_field_names(options, columns)?;
         let subject = options.read("subject", |value: &Value| match value.text()? {
             "" | "." | ".." => Err(value.wrong("a subject's name", r#""sales-value""#)),
@@ -52,7 +52,7 @@ fn register(
 }
 
 /// Encodes each row as a message in Confluent's wire format.
-pub struct AvroEncoder {
+pub(crate) struct AvroEncoder {
     value: RecordWriter,
     /// At most one of `avro_key` and `text_key` is set, and neither for a sink without a key.
     avro_key: Option<RecordWriter>,
@@ -61,7 +61,7 @@ pub struct AvroEncoder {
 
 impl AvroEncoder {
     /// Registers the schemas. `key` has the indexes of the key's columns.
-    pub fn open(
+    pub(crate) fn open(
         registry: HttpEndpoint,
         subjects: &SchemaSubjects,
         columns: &[Column],

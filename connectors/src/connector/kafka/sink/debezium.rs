@@ -7,12 +7,12 @@ use super::frames::{begin_frame, write_key, write_value};
 use crate::format::debezium::EventWriter;
 
 /// Puts each change event in a message of its own.
-pub struct DebeziumEncoder {
+pub(crate) struct DebeziumEncoder {
     events: EventWriter,
 }
 
 impl DebeziumEncoder {
-    pub fn new(columns: &[Column], key: Option<&[usize]>) -> DebeziumEncoder {
+    pub(crate) fn new(columns: &[Column], key: Option<&[usize]>) -> DebeziumEncoder {
         DebeziumEncoder { events: EventWriter::new(columns, key) }
     }
 }

@@ -16,13 +16,13 @@ use crate::format::{Format, RowWriter, is_upsert};
 const NULL_LENGTH: u32 = u32::MAX;
 
 /// Encodes each row as a message of JSON, CSV or TSV. A delete becomes a tombstone.
-pub struct TextMessageEncoder {
+pub(crate) struct TextMessageEncoder {
     value: RowWriter,
     key: Option<TextKey>,
 }
 
 impl TextMessageEncoder {
-    pub fn new(format: Format, columns: &[Column], key: Option<&[usize]>) -> TextMessageEncoder {
+    pub(crate) fn new(format: Format, columns: &[Column], key: Option<&[usize]>) -> TextMessageEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
         TextMessageEncoder { value: RowWriter::new(format, &names), key: key.map(|key| TextKey::new(columns, key)) }
     }
@@ -46,19 +46,19 @@ impl Encoder for TextMessageEncoder {
 
 /// Starts a frame with a null key and a null value, and returns its offset in `out`. A key and then a value may be
 /// added.
-pub fn begin_frame(out: &mut Vec<u8>) -> usize {
+pub(crate) fn begin_frame(out: &mut Vec<u8>) -> usize {
     let frame_start = out.len();
     out.extend_from_slice([NULL_LENGTH.to_le_bytes(); 2].as_flattened());
     frame_start
 }
 
 /// Makes what `write` appends the key of the frame that starts at `frame_start`.
-pub fn write_key(out: &mut Vec<u8>, frame_start: usize, write: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn write_key(out: &mut Vec<u8>, frame_start: usize, write: impl FnOnce(&mut Vec<u8>)) {
     write_measured(out, frame_start, write);
 }
 
 /// Makes what `write` appends the value of the frame that starts at `frame_start`.
-pub fn write_value(out: &mut Vec<u8>, frame_start: usize, write: impl FnOnce(&mut Vec<u8>)) {
+pub(crate) fn write_value(out: &mut Vec<u8>, frame_start: usize, write: impl FnOnce(&mut Vec<u8>)) {
     write_measured(out, frame_start + 4, write);
 }
 
@@ -71,14 +71,14 @@ fn write_measured(out: &mut Vec<u8>, length_at: usize, write: impl FnOnce(&mut V
 }
 
 /// One message, as it is read back from a frame.
-pub struct Frame<'a> {
+pub(crate) struct Frame<'a> {
     pub key: Option<&'a [u8]>,
     /// The value is None for a tombstone.
     pub value: Option<&'a [u8]>,
 }
 
 /// Reads the next frame into `buffer`. It gives None at the end of the input.
-pub fn read_frame<'a>(input: &mut impl BufRead, buffer: &'a mut Vec<u8>) -> io::Result<Option<Frame<'a>>> {
+pub(crate) fn read_frame<'a>(input: &mut impl BufRead, buffer: &'a mut Vec<u8>) -> io::Result<Option<Frame<'a>>> {
     if input.fill_buf()?.is_empty() {
         return Ok(None);
     }

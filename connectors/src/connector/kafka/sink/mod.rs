@@ -13,4 +13,4 @@ mod progress;
 mod publisher;
 mod transactions;
 
-pub use options::KafkaSinkOptions;
+pub(crate) use options::KafkaSinkOptions;

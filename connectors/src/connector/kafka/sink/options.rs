@@ -25,7 +25,7 @@ enum OutputFormat {
 }
 
 /// The checked options of a `kafka` sink.
-pub struct KafkaSinkOptions {
+pub(crate) struct KafkaSinkOptions {
     endpoint: KafkaEndpoint,
     /// Whether `replaced: resume` lets the sink go on in a topic that was deleted and created again.
     accepts_replacement: bool,

@@ -32,20 +32,20 @@ const QUEUE_PAUSE: Duration = Duration::from_millis(1);
 const QUEUE_STUCK: &str = "the broker takes no messages";
 
 /// Offsets that a transaction commits for a consumer group, together with its messages.
-pub struct GroupOffsets {
+pub(crate) struct GroupOffsets {
     pub offsets: TopicPartitionList,
     pub group: ConsumerGroupMetadata,
 }
 
 /// A header that is put on messages.
 #[derive(Clone, Copy)]
-pub struct MessageHeader<'a> {
+pub(crate) struct MessageHeader<'a> {
     pub name: &'a str,
     pub value: &'a str,
 }
 
 /// A librdkafka producer for one topic.
-pub struct TopicProducer {
+pub(crate) struct TopicProducer {
     connection: Arc<TopicConnection>,
     client: ThreadedProducer<ClientCallbacks>,
     /// Whether anything was queued since the background check last ran.
@@ -53,14 +53,14 @@ pub struct TopicProducer {
 }
 
 impl TopicProducer {
-    pub fn new(connection: &Arc<TopicConnection>, config: &ClientConfig) -> Result<TopicProducer> {
+    pub(crate) fn new(connection: &Arc<TopicConnection>, config: &ClientConfig) -> Result<TopicProducer> {
         let client = config.create_with_context(connection.callbacks()).map_err(|error| connection.error(error))?;
         Ok(TopicProducer { connection: Arc::clone(connection), client, has_sent: Arc::default() })
     }
 
     /// Makes the first request, which creates a missing topic if the broker allows that. Then it waits until every
     /// partition is served.
-    pub fn connect(&self) -> Result<()> {
+    pub(crate) fn connect(&self) -> Result<()> {
         let hint = "create it: the broker does not do so on demand";
         let ask = |timeout| partition_count(self.client.client(), self.connection.topic(), timeout);
         let partitions = self.connection.connect(FIRST_CONTACT_TIMEOUT, hint, ask)?;
@@ -79,13 +79,13 @@ impl TopicProducer {
         self.connection.retry(ask).map(drop)
     }
 
-    pub fn topic_ids(&self) -> std::result::Result<TopicIds, ClientError> {
+    pub(crate) fn topic_ids(&self) -> std::result::Result<TopicIds, ClientError> {
         admin::topic_ids(self.client.client(), self.connection.topic())
     }
 
     /// Starts background checks, which run while there are messages to send. They warn if the broker is down, since
     /// nobody may be waiting for those messages, and if the topic has been replaced.
-    pub fn start_checks(&self) -> Result<PeriodicTask> {
+    pub(crate) fn start_checks(&self) -> Result<PeriodicTask> {
         let mut ids = self.connection.retry(|| Ok(self.topic_ids()?))?;
         let connection = Arc::clone(&self.connection);
         let client = self.client.clone();
@@ -109,7 +109,7 @@ impl TopicProducer {
 
     /// Queues every frame of `input`, each with `header` if there is one. `unreadable` words an error in reading
     /// `input`.
-    pub fn send_all(
+    pub(crate) fn send_all(
         &self,
         mut input: impl BufRead,
         header: Option<MessageHeader>,
@@ -150,7 +150,7 @@ impl TopicProducer {
     }
 
     /// Waits until the broker has every message. rdkafka's own `flush` would sleep 100 ms at a time.
-    pub fn flush(&self) -> KafkaAttempt<()> {
+    pub(crate) fn flush(&self) -> KafkaAttempt<()> {
         let mut fewest = i32::MAX;
         let mut last_progress = Instant::now();
         loop {
@@ -171,12 +171,12 @@ impl TopicProducer {
 
     /// Fences every earlier producer with this transactional id, and has the broker finish or abort any transaction
     /// that one left open.
-    pub fn fence(&self) -> KafkaAttempt<()> {
+    pub(crate) fn fence(&self) -> KafkaAttempt<()> {
         self.retry_step(|| self.client.init_transactions(REQUEST_TIMEOUT))
     }
 
     /// Begins a transaction that, if it is committed, also commits `offsets` for `group`.
-    pub fn begin(&self, GroupOffsets { offsets, group }: GroupOffsets) -> KafkaAttempt<()> {
+    pub(crate) fn begin(&self, GroupOffsets { offsets, group }: GroupOffsets) -> KafkaAttempt<()> {
         self.client.begin_transaction().map_err(|error| self.root_cause(error))?;
         // Unlike the other steps, this one cannot be called again after a timeout, so it gets a longer timeout. While
         // the broker is down it ignores even that, and may never return. So it runs on a thread, which is then
@@ -202,14 +202,14 @@ impl TopicProducer {
         }
     }
 
-    pub fn commit(&self) -> KafkaAttempt<()> {
+    pub(crate) fn commit(&self) -> KafkaAttempt<()> {
         self.flush()?;
         self.retry_step(|| self.client.commit_transaction(REQUEST_TIMEOUT))
     }
 
     /// Aborts the open transaction, so that the topic's consumers need not wait for its timeout. If this fails, that
     /// timeout aborts it.
-    pub fn try_to_abort(&self) {
+    pub(crate) fn try_to_abort(&self) {
         self.client.purge(PurgeConfig::default().queue());
         let _ = self.client.abort_transaction(REQUEST_TIMEOUT);
     }

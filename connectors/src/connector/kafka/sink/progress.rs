@@ -30,15 +30,15 @@ use crate::connector::kafka::client::offsets;
 use crate::connector::kafka::position::PartitionPosition;
 
 /// The name of the progress header. The next constant is the same name, for the C interface.
-pub const PROGRESS_HEADER: &str = "weir";
+pub(crate) const PROGRESS_HEADER: &str = "weir";
 const C_PROGRESS_HEADER: &CStr = c"weir";
 
 /// Stands for all the bytes of an outbox, however many those are.
-pub const WHOLE_OUTBOX: u64 = u64::MAX;
+pub(crate) const WHOLE_OUTBOX: u64 = u64::MAX;
 
 /// Says that the first `bytes` of an epoch's outbox have been sent.
 #[derive(Clone, Copy)]
-pub struct OutboxProgress {
+pub(crate) struct OutboxProgress {
     pub epoch: u64,
     pub bytes: u64,
 }
@@ -61,7 +61,7 @@ impl OutboxProgress {
 }
 
 /// Writes and finds the progress records of one sink.
-pub struct ProgressTracker {
+pub(crate) struct ProgressTracker {
     connection: Arc<TopicConnection>,
     config: ClientConfig,
     /// A consumer in the group that holds the progress offset.
@@ -75,7 +75,7 @@ pub struct ProgressTracker {
 
 impl ProgressTracker {
     /// `name` is the sink's transactional id, and `settled` comes from its saved position.
-    pub fn new(
+    pub(crate) fn new(
         connection: &Arc<TopicConnection>,
         name: &str,
         memory: usize,
@@ -88,14 +88,14 @@ impl ProgressTracker {
     }
 
     /// Forgets all that is known of the topic, because it has been replaced.
-    pub fn start_afresh(&mut self) -> Result<()> {
+    pub(crate) fn start_afresh(&mut self) -> Result<()> {
         self.settled.clear();
         self.consumer = self.connection.consumer(&self.config)?;
         Ok(())
     }
 
     /// The value of the progress header for a transaction's messages.
-    pub fn header_value(&self, OutboxProgress { epoch, bytes }: OutboxProgress) -> String {
+    pub(crate) fn header_value(&self, OutboxProgress { epoch, bytes }: OutboxProgress) -> String {
         match bytes {
             WHOLE_OUTBOX => format!("{}{epoch}", self.header_prefix),
             _ => format!("{}{epoch}/{bytes}", self.header_prefix),
@@ -103,7 +103,10 @@ impl ProgressTracker {
     }
 
     /// The progress offset that a transaction commits, and the group for which it does so.
-    pub fn progress_offset(&self, OutboxProgress { epoch, bytes }: OutboxProgress) -> KafkaAttempt<GroupOffsets> {
+    pub(crate) fn progress_offset(
+        &self,
+        OutboxProgress { epoch, bytes }: OutboxProgress,
+    ) -> KafkaAttempt<GroupOffsets> {
         let mut offsets = TopicPartitionList::new();
         let mut element = offsets.add_partition(self.connection.topic(), 0);
         element.set_offset(Offset::Offset(epoch as i64))?;
@@ -115,14 +118,14 @@ impl ProgressTracker {
     }
 
     /// Notes that no epoch is in doubt. If the broker does not answer, a later search only starts earlier.
-    pub fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) {
         if let Ok(ends) = offsets::latest_of_all(&self.consumer, self.connection.topic()) {
             self.settled = ends;
         }
     }
 
     /// How many bytes of the first of `epochs` were committed. The other epochs are those that may have followed it.
-    pub fn bytes_sent(&self, epochs: &RangeInclusive<u64>) -> Result<u64> {
+    pub(crate) fn bytes_sent(&self, epochs: &RangeInclusive<u64>) -> Result<u64> {
         if let Some(progress) = self.connection.retry(|| self.read_progress_offset())? {
             return Ok(progress.bytes_sent(epochs));
         }

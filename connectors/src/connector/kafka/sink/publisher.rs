@@ -16,7 +16,7 @@ use crate::connector::kafka::client::endpoint::KafkaEndpoint;
 use crate::connector::kafka::client::periodic_task::PeriodicTask;
 
 /// Connects to the topic, and gives the publisher that suits the run.
-pub fn open_publisher(
+pub(crate) fn open_publisher(
     endpoint: KafkaEndpoint,
     policy: ReplacementPolicy,
     opening: &Opening,

@@ -44,7 +44,7 @@ const REPLACED_LOG_HINT: &str =
 
 /// What decides whether a sink may go on in a topic that has been replaced by another of the same name.
 #[derive(Clone, Copy)]
-pub struct ReplacementPolicy {
+pub(crate) struct ReplacementPolicy {
     /// What the sink writes. A new topic would lack a table's rows, since neither earlier changes nor the same final
     /// table are sent again.
     pub emit: Emit,
@@ -53,7 +53,7 @@ pub struct ReplacementPolicy {
 }
 
 /// Sends each outbox in one or more Kafka transactions.
-pub struct TransactionalPublisher {
+pub(crate) struct TransactionalPublisher {
     connection: Arc<TopicConnection>,
     /// The producer's configuration, which is kept for replacing the producer.
     config: ClientConfig,
@@ -68,7 +68,7 @@ pub struct TransactionalPublisher {
 
 impl TransactionalPublisher {
     /// Fences any earlier run's producer. `name` is the transactional id in `config`, from which `producer` was made.
-    pub fn open(
+    pub(crate) fn open(
         connection: Arc<TopicConnection>,
         config: ClientConfig,
         producer: TopicProducer,

@@ -13,7 +13,7 @@ use crate::format::message::{PayloadColumns, key};
 
 /// The part of a message's metadata that fills a column.
 #[derive(Clone, Copy, PartialEq)]
-pub enum MetadataKind {
+pub(crate) enum MetadataKind {
     Key,
     Timestamp,
     Partition,
@@ -39,7 +39,7 @@ impl MetadataKind {
     }
 
     /// Appends this metadata of `message` to a column that is declared as `field`.
-    pub fn push(self, message: Message, partition: u32, field: &Field, into: &mut Builder) -> DecodeResult<()> {
+    pub(crate) fn push(self, message: Message, partition: u32, field: &Field, into: &mut Builder) -> DecodeResult<()> {
         match self {
             MetadataKind::Partition => into.push_int(partition.into()),
             MetadataKind::Offset => into.push_int(message.offset),
@@ -58,7 +58,7 @@ impl MetadataKind {
 }
 
 /// One column of the source's schema.
-pub struct DeclaredColumn {
+pub(crate) struct DeclaredColumn {
     pub field: Field,
     /// Its index among the source's columns.
     pub index: usize,
@@ -68,13 +68,13 @@ pub struct DeclaredColumn {
 
 impl DeclaredColumn {
     /// The type of the column's array, which is `Null` if the column is not used.
-    pub fn ty(&self) -> &Type {
+    pub(crate) fn ty(&self) -> &Type {
         if self.used { &self.field.ty } else { &Type::Null }
     }
 }
 
 /// A source's columns, divided by where they come from.
-pub struct ColumnMapping {
+pub(crate) struct ColumnMapping {
     /// The fields that the format's reader is to decode.
     pub payload_columns: PayloadColumns,
     /// The columns that the reader decodes, one for each field of `payload_columns` and in the same order.
@@ -83,13 +83,13 @@ pub struct ColumnMapping {
 }
 
 /// A column that is filled from the messages' metadata.
-pub struct MetadataColumn {
+pub(crate) struct MetadataColumn {
     pub kind: MetadataKind,
     pub column: DeclaredColumn,
 }
 
 /// What a source's options and schema say of its columns, before it is known which of them the flow uses.
-pub struct ColumnOptions {
+pub(crate) struct ColumnOptions {
     /// The names in `key:`.
     key: Vec<String>,
     /// Whether the source has `key_format: text`.
@@ -99,7 +99,7 @@ pub struct ColumnOptions {
 }
 
 impl ColumnOptions {
-    pub fn parse(options: &Options, fields: &[Field]) -> Checked<ColumnOptions> {
+    pub(crate) fn parse(options: &Options, fields: &[Field]) -> Checked<ColumnOptions> {
         let key = key::column_names(options)?;
         let key_format = options.read("key_format", |value| value.one_of("key format", &[("text", ())]))?;
         let metadata = fields.iter().map(|field| MetadataKind::of(field, options)).collect::<Checked<_>>()?;
@@ -107,7 +107,7 @@ impl ColumnOptions {
     }
 
     /// Divides the columns of `source`, now that the planner has settled which of them are used.
-    pub fn mapping(&self, source: &Source) -> ColumnMapping {
+    pub(crate) fn mapping(&self, source: &Source) -> ColumnMapping {
         let mut payload_columns = PayloadColumns {
             key_width: source.tombstones.then_some(self.key.len()),
             has_text_keys: self.has_text_keys,

@@ -23,7 +23,7 @@ const MIN_LAG_IN_A_RUN: i64 = 10 * SECOND;
 const STEPS_PER_RETENTION: i64 = 16;
 
 /// Tracks when a source was last caught up with a compacted topic. Times are in microseconds, by the host's clock.
-pub struct CompactionCheck {
+pub(crate) struct CompactionCheck {
     /// The topic's `delete.retention.ms`.
     retention: i64,
     /// A time at which no tombstone that is still unread had replaced a delivered row. It is None if the saved position
@@ -45,7 +45,11 @@ struct CatchUpGoal {
 impl CompactionCheck {
     /// Starts the check for a source that has no rows yet, in partitions that end at `ends`. It gives None if the topic
     /// is not compacted.
-    pub fn of_topic(connection: &TopicConnection, consumer: &Consumer, ends: Vec<i64>) -> Option<CompactionCheck> {
+    pub(crate) fn of_topic(
+        connection: &TopicConnection,
+        consumer: &Consumer,
+        ends: Vec<i64>,
+    ) -> Option<CompactionCheck> {
         // ACLs may let a user read a topic and not its settings.
         let settings = admin::topic_settings(consumer.client(), connection.topic()).unwrap_or_default();
         let setting = |wanted: &str| settings.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
@@ -64,12 +68,12 @@ impl CompactionCheck {
     }
 
     /// Adapts the check to a source that goes on from a saved position.
-    pub fn resumed(self, caught_up_at: Option<i64>) -> CompactionCheck {
+    pub(crate) fn resumed(self, caught_up_at: Option<i64>) -> CompactionCheck {
         CompactionCheck { caught_up_at, is_resuming: true, ..self }
     }
 
     /// Notes that the source has passed offsets of `partition` that hold no message, and warns if it is overdue.
-    pub fn note_gap(&mut self, connection: &TopicConnection, partition: usize) {
+    pub(crate) fn note_gap(&mut self, connection: &TopicConnection, partition: usize) {
         let allowed = if self.is_resuming { self.retention } else { self.retention.max(MIN_LAG_IN_A_RUN) };
         let lag = self.caught_up_at.map(|caught_up_at| connection.host.now() - caught_up_at);
         if self.has_warned || lag.is_some_and(|lag| lag <= allowed) {
@@ -87,7 +91,7 @@ impl CompactionCheck {
 
     /// Moves `caught_up_at` on if the goal has been reached, and then sets a new goal. `next` is each partition's next
     /// offset to read.
-    pub fn note_progress(&mut self, connection: &TopicConnection, monitor: &EndOffsetMonitor, next: &[i64]) {
+    pub(crate) fn note_progress(&mut self, connection: &TopicConnection, monitor: &EndOffsetMonitor, next: &[i64]) {
         let is_reached = |ends: &[i64]| ends.iter().zip(next).all(|(end, next)| next >= end);
         if let Some(CatchUpGoal { time, .. }) = self.goal.take_if(|goal| is_reached(&goal.ends)) {
             if self.caught_up_at.is_none_or(|earlier| time - earlier > self.retention / STEPS_PER_RETENTION) {

@@ -17,7 +17,7 @@ const WARN_OF_STALL_AFTER: Duration = Duration::from_secs(5);
 const MAX_STALL: Duration = Duration::from_secs(30);
 
 /// Where a source is in one partition, and where it stops.
-pub struct PartitionCursor {
+pub(crate) struct PartitionCursor {
     /// The partition's name, as `topic/partition`.
     pub name: Arc<str>,
     /// The offset at which reading began.
@@ -32,7 +32,7 @@ pub struct PartitionCursor {
 }
 
 impl PartitionCursor {
-    pub fn new(topic: &str, partition: usize, position: PartitionPosition, stop: i64) -> PartitionCursor {
+    pub(crate) fn new(topic: &str, partition: usize, position: PartitionPosition, stop: i64) -> PartitionCursor {
         let name = format!("{topic}/{partition}").into();
         PartitionCursor {
             name,
@@ -45,16 +45,16 @@ impl PartitionCursor {
     }
 
     /// The next offset to read.
-    pub fn next(&self) -> i64 {
+    pub(crate) fn next(&self) -> i64 {
         self.position.next
     }
 
-    pub fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.next() >= self.stop
     }
 
     /// Says why a message cannot have `offset`, if it cannot. `end` is where the partition was last seen to end.
-    pub fn impossible_offset(&self, partition: usize, offset: i64, end: Option<i64>) -> Option<String> {
+    pub(crate) fn impossible_offset(&self, partition: usize, offset: i64, end: Option<i64>) -> Option<String> {
         let next = self.next();
         let why = match end {
             _ if offset < next => "which has been passed".to_string(),
@@ -67,7 +67,7 @@ impl PartitionCursor {
     /// Warns of a partition that has unread messages and gives none, and fails a bounded run if that lasts.
     ///
     /// The source has just polled for `waited`, with room for more rows. `end` is the end offset that the broker gives.
-    pub fn check_stall(
+    pub(crate) fn check_stall(
         &mut self,
         connection: &TopicConnection,
         partition: usize,

@@ -23,7 +23,7 @@ use crate::format::{DecodeResult, DecodedRows, MalformedRow, MessageDecoder};
 const SAMPLED_MESSAGES: usize = 100;
 
 /// Decodes the messages of one source, in parallel.
-pub struct TopicDecoder {
+pub(crate) struct TopicDecoder {
     mapping: ColumnMapping,
     reader: Box<dyn MessageReader>,
     topic: String,
@@ -60,7 +60,7 @@ impl Provenance for SliceMessages {
 }
 
 impl TopicDecoder {
-    pub fn new(
+    pub(crate) fn new(
         mapping: ColumnMapping,
         reader: Box<dyn MessageReader>,
         topic: &str,
@@ -70,14 +70,14 @@ impl TopicDecoder {
     }
 
     /// Whether decoding needs the keys of messages that are not tombstones.
-    pub fn reads_keys(&self) -> bool {
+    pub(crate) fn reads_keys(&self) -> bool {
         let ColumnMapping { payload_columns, metadata, .. } = &self.mapping;
         payload_columns.key_width.is_some()
             || metadata.iter().any(|MetadataColumn { kind, column }| *kind == MetadataKind::Key && column.used)
     }
 
     /// Gives one slice for each item of `batch`. It may wait for a schema registry.
-    pub fn decode(&mut self, batch: Vec<PartitionMessages>) -> Result<Vec<Slice>> {
+    pub(crate) fn decode(&mut self, batch: Vec<PartitionMessages>) -> Result<Vec<Slice>> {
         self.reader.prepare(&mut values_of(&batch))?;
         if !self.has_sampled {
             self.warn_of_misspelled_columns(&batch);

@@ -14,7 +14,7 @@ use crate::connector::kafka::client::offsets;
 use crate::connector::kafka::client::periodic_task::PeriodicTask;
 
 /// End offsets that were requested longer ago than this are not used.
-pub const MAX_AGE: Duration = Duration::from_secs(3);
+pub(crate) const MAX_AGE: Duration = Duration::from_secs(3);
 
 /// What the background thread has last learnt. The lists are indexed by partition.
 #[derive(Default)]
@@ -27,14 +27,14 @@ struct ObservedOffsets {
 }
 
 /// Keeps the end offsets up to date in the background, until it is dropped.
-pub struct EndOffsetMonitor {
+pub(crate) struct EndOffsetMonitor {
     connection: Arc<TopicConnection>,
     observed: Arc<Mutex<ObservedOffsets>>,
     task: PeriodicTask,
 }
 
 impl EndOffsetMonitor {
-    pub fn start(connection: &Arc<TopicConnection>, consumer: Arc<Consumer>) -> Result<EndOffsetMonitor> {
+    pub(crate) fn start(connection: &Arc<TopicConnection>, consumer: Arc<Consumer>) -> Result<EndOffsetMonitor> {
         let observed = Arc::new(Mutex::new(ObservedOffsets::default()));
         let job = {
             let connection = Arc::clone(connection);
@@ -53,12 +53,12 @@ impl EndOffsetMonitor {
     }
 
     /// Fails if the background thread has died, since new partitions would then never be found.
-    pub fn check_alive(&self) -> Result<()> {
+    pub(crate) fn check_alive(&self) -> Result<()> {
         self.task.check_alive()
     }
 
     /// Each partition's end offset a moment ago. The list is empty unless the brokers are known to be reachable.
-    pub fn ends(&self) -> Vec<i64> {
+    pub(crate) fn ends(&self) -> Vec<i64> {
         let observed = lock(&self.observed);
         let is_fresh = observed.requested_at.is_some_and(|requested_at| {
             requested_at.elapsed() < MAX_AGE && !self.connection.disconnected_since(requested_at)
@@ -67,7 +67,7 @@ impl EndOffsetMonitor {
     }
 
     /// The earliest offset of each partition that comes after the first `known` partitions.
-    pub fn new_partitions(&self, known: usize) -> Vec<i64> {
+    pub(crate) fn new_partitions(&self, known: usize) -> Vec<i64> {
         lock(&self.observed).firsts.get(known..).unwrap_or_default().to_vec()
     }
 }

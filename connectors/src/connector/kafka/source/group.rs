@@ -27,7 +27,7 @@ struct PendingCommit {
 }
 
 /// Commits offsets to one consumer group, on a thread of its own.
-pub struct GroupCommitter {
+pub(crate) struct GroupCommitter {
     pending: Arc<PendingCommit>,
     task: PeriodicTask,
 }
@@ -35,7 +35,7 @@ pub struct GroupCommitter {
 impl GroupCommitter {
     /// Starts the thread. `consumer` must be one that reads nothing, because librdkafka may answer a refused commit by
     /// giving up its partitions.
-    pub fn start(connection: &Arc<TopicConnection>, consumer: Consumer, name: String) -> Result<GroupCommitter> {
+    pub(crate) fn start(connection: &Arc<TopicConnection>, consumer: Consumer, name: String) -> Result<GroupCommitter> {
         let pending = Arc::new(PendingCommit::default());
         let connection = Arc::clone(connection);
         let shared = Arc::clone(&pending);
@@ -71,12 +71,12 @@ impl GroupCommitter {
     }
 
     /// Fails if the background thread has died, since the group's offsets would then never move again.
-    pub fn check_alive(&self) -> Result<()> {
+    pub(crate) fn check_alive(&self) -> Result<()> {
         self.task.check_alive()
     }
 
     /// Has `offsets` committed in place of any that are still waiting, and waits a short time for that.
-    pub fn commit(&self, offsets: Vec<i64>) {
+    pub(crate) fn commit(&self, offsets: Vec<i64>) {
         let mut uncommitted = lock(&self.pending.uncommitted);
         // While an earlier commit is stuck, waiting would only slow every checkpoint.
         if uncommitted.replace(offsets).is_none() {

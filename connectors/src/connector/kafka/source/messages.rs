@@ -17,7 +17,7 @@ const SHOWN_BYTES: usize = 1000;
 
 /// One message, borrowed from librdkafka or from a [`PartitionMessages`].
 #[derive(Clone, Copy)]
-pub struct Message<'a> {
+pub(crate) struct Message<'a> {
     pub offset: i64,
     /// The message's timestamp, in milliseconds since 1970.
     pub timestamp: Option<i64>,
@@ -28,13 +28,13 @@ pub struct Message<'a> {
 
 impl Message<'_> {
     /// The number of bytes in the key and the value.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len)
     }
 
     /// Roughly how much memory the message takes in a batch: its bytes, in a buffer that grows by doubling, and its
     /// row.
-    pub fn footprint(&self) -> usize {
+    pub(crate) fn footprint(&self) -> usize {
         3 * self.size() + 2 * (size_of::<MessageMetadata>() + MessageBatch::BYTES_PER_MESSAGE)
     }
 }
@@ -46,7 +46,7 @@ struct MessageMetadata {
 }
 
 /// Consecutive messages of one partition. They are decoded together, by one thread.
-pub struct PartitionMessages {
+pub(crate) struct PartitionMessages {
     pub partition: u32,
     /// The partition's name, as `topic/partition`.
     name: Arc<str>,
@@ -58,7 +58,7 @@ pub struct PartitionMessages {
 }
 
 impl PartitionMessages {
-    pub fn new(partition: usize, name: &Arc<str>) -> PartitionMessages {
+    pub(crate) fn new(partition: usize, name: &Arc<str>) -> PartitionMessages {
         PartitionMessages {
             partition: partition as u32,
             name: Arc::clone(name),
@@ -70,7 +70,7 @@ impl PartitionMessages {
 
     /// Stands for a message that is larger than `limit`. Only its start is kept, to show in the reject.
     #[cold]
-    pub fn oversized(partition: usize, name: &Arc<str>, message: Message, limit: usize) -> PartitionMessages {
+    pub(crate) fn oversized(partition: usize, name: &Arc<str>, message: Message, limit: usize) -> PartitionMessages {
         let mut messages = PartitionMessages::new(partition, name);
         let [key, value] = [message.key, message.value].map(|part| part.map(|all| &all[..all.len().min(SHOWN_BYTES)]));
         messages.push(Message { key, value, ..message });
@@ -81,21 +81,21 @@ impl PartitionMessages {
         messages
     }
 
-    pub fn push(&mut self, message: Message) {
+    pub(crate) fn push(&mut self, message: Message) {
         self.batch.push(KeyValue { key: message.key, value: message.value });
         self.metadata.push(MessageMetadata { offset: message.offset, timestamp: message.timestamp });
     }
 
-    pub fn count(&self) -> u32 {
+    pub(crate) fn count(&self) -> u32 {
         self.batch.count()
     }
 
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.metadata.len() >= MAX_MESSAGES || self.batch.byte_count() >= MAX_BYTES
     }
 
     #[inline]
-    pub fn get(&self, index: u32) -> Message<'_> {
+    pub(crate) fn get(&self, index: u32) -> Message<'_> {
         let metadata = &self.metadata[index as usize];
         let KeyValue { key, value } = self.batch.get(index);
         Message { offset: metadata.offset, timestamp: metadata.timestamp, key, value }

@@ -17,4 +17,4 @@ mod reader;
 mod recovery;
 mod truncation;
 
-pub use options::KafkaSourceOptions;
+pub(crate) use options::KafkaSourceOptions;

@@ -25,7 +25,7 @@ enum ValueFormat {
 }
 
 /// The checked options of a `kafka` source.
-pub struct KafkaSourceOptions {
+pub(crate) struct KafkaSourceOptions {
     endpoint: KafkaEndpoint,
     range: ReadRange,
     /// The consumer group to which checkpointed offsets are committed, if the flow names one.

@@ -17,17 +17,17 @@ use crate::connector::kafka::topic_ids::TopicIds;
 use crate::descriptor::Checked;
 
 /// The stop offset of a partition that is read for ever.
-pub const NO_STOP: i64 = i64::MAX;
+pub(crate) const NO_STOP: i64 = i64::MAX;
 
 /// The offsets that a topic held at one moment. Both lists are indexed by partition.
 #[derive(Clone)]
-pub struct TopicBounds {
+pub(crate) struct TopicBounds {
     firsts: Vec<i64>,
     ends: Vec<i64>,
 }
 
 /// The bounds of a topic for all the runs of one `weir diff`. The first source to open the topic sets them.
-pub type SharedBounds = Arc<OnceLock<TopicBounds>>;
+pub(crate) type SharedBounds = Arc<OnceLock<TopicBounds>>;
 
 /// The value of `start:` or `stop:`, which names one offset in each partition.
 #[derive(Clone, Copy)]
@@ -55,7 +55,7 @@ impl OffsetSpec {
 }
 
 /// A [`ReadRange`] as offsets of the topic as it is now.
-pub struct ResolvedRange {
+pub(crate) struct ResolvedRange {
     pub ids: TopicIds,
     pub partitions: Vec<PartitionRange>,
     /// Each partition's end offset when the range was resolved.
@@ -63,14 +63,14 @@ pub struct ResolvedRange {
 }
 
 /// The part of one partition that is to be read.
-pub struct PartitionRange {
+pub(crate) struct PartitionRange {
     pub start: PartitionPosition,
     /// The first offset not to read, or [`NO_STOP`].
     pub stop: i64,
 }
 
 /// What a source's options say about where it starts and stops.
-pub struct ReadRange {
+pub(crate) struct ReadRange {
     start: OffsetSpec,
     stop: Option<OffsetSpec>,
     recovery: RecoveryPolicy,
@@ -79,7 +79,7 @@ pub struct ReadRange {
 }
 
 impl ReadRange {
-    pub fn new(options: &Options, settings: &Settings) -> Checked<ReadRange> {
+    pub(crate) fn new(options: &Options, settings: &Settings) -> Checked<ReadRange> {
         let words = [("earliest", OffsetSpec::Earliest), ("latest", OffsetSpec::Latest)];
         let start = options.read("start", |start| OffsetSpec::new(start, &words, settings))?;
         let stop = options.read("stop", |stop| OffsetSpec::new(stop, &words[1..], settings))?;
@@ -92,18 +92,18 @@ impl ReadRange {
     }
 
     /// Limits the range to bounds that are shared with other runs. This makes the source bounded.
-    pub fn confine(&mut self, shared_bounds: SharedBounds) {
+    pub(crate) fn confine(&mut self, shared_bounds: SharedBounds) {
         self.stop.get_or_insert(OffsetSpec::Latest);
         self.shared_bounds = Some(shared_bounds);
     }
 
-    pub fn is_bounded(&self) -> bool {
+    pub(crate) fn is_bounded(&self) -> bool {
         self.stop.is_some()
     }
 
     /// Asks the brokers for the offsets that this range means. A `saved` position takes the place of `start:`, unless
     /// the recovery policy says otherwise. `consumer` must have been made from `config`.
-    pub fn resolve(
+    pub(crate) fn resolve(
         &self,
         connection: &Arc<TopicConnection>,
         config: &ClientConfig,

@@ -34,7 +34,7 @@ const TOPIC_GRACE: Duration = Duration::from_secs(1);
 const MAX_POLL_WAIT: Duration = Duration::from_millis(100);
 
 /// Reads one topic, with one consumer for all of its partitions.
-pub struct KafkaSource {
+pub(crate) struct KafkaSource {
     connection: Arc<TopicConnection>,
     /// The consumer's configuration, which is kept for reconnecting.
     config: ClientConfig,
@@ -78,7 +78,7 @@ struct PolledMessages {
 impl KafkaSource {
     /// Connects, and starts to fetch from the saved position or from `start:`. `group` names the consumer group to
     /// which offsets are committed.
-    pub fn open(
+    pub(crate) fn open(
         endpoint: KafkaEndpoint,
         range: ReadRange,
         decoder: TopicDecoder,

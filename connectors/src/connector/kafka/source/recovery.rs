@@ -36,13 +36,13 @@ enum OnReplaced {
 }
 
 /// Which losses a source accepts, by its options `purged:` and `replaced:`.
-pub struct RecoveryPolicy {
+pub(crate) struct RecoveryPolicy {
     skips_purged: bool,
     replaced: OnReplaced,
 }
 
 impl RecoveryPolicy {
-    pub fn new(options: &Options) -> Checked<RecoveryPolicy> {
+    pub(crate) fn new(options: &Options) -> Checked<RecoveryPolicy> {
         let skips = options.read("purged", |purged| purged.one_of("`purged`", &[("fail", false), ("skip", true)]))?;
         let choices = [("fail", OnReplaced::Fail), ("restart", OnReplaced::Restart), ("resume", OnReplaced::Resume)];
         let replaced = options.read("replaced", |replaced| replaced.one_of("`replaced`", &choices))?;
@@ -53,7 +53,7 @@ impl RecoveryPolicy {
     /// that all partitions begin at `start:`.
     ///
     /// `ids` and `partitions` describe the topic as it is now.
-    pub fn resume_positions(
+    pub(crate) fn resume_positions(
         &self,
         connection: &Arc<TopicConnection>,
         config: &ClientConfig,

@@ -18,7 +18,7 @@ use crate::connector::kafka::position::PartitionPosition;
 
 /// What has become of a partition's messages before a saved position.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TruncationVerdict {
+pub(crate) enum TruncationVerdict {
     Intact,
     /// From this offset on, the partition may hold other messages than it did.
     DivergesAt(i64),
@@ -27,7 +27,7 @@ pub enum TruncationVerdict {
 }
 
 /// Checks each of these partitions for truncation before its position. The result is keyed by partition.
-pub fn validate(
+pub(crate) fn validate(
     connection: &Arc<TopicConnection>,
     config: &ClientConfig,
     positions: &[(usize, PartitionPosition)],

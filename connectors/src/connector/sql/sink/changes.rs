@@ -13,23 +13,23 @@ use weir_exec::Error;
 use crate::connector::sql::connection::StatementResult;
 use crate::net::RecordReader;
 
-pub const HEADER_TAG: u8 = b'S';
-pub const UPSERT_TAG: u8 = b'U';
-pub const DELETE_TAG: u8 = b'D';
+pub(crate) const HEADER_TAG: u8 = b'S';
+pub(crate) const UPSERT_TAG: u8 = b'U';
+pub(crate) const DELETE_TAG: u8 = b'D';
 
 /// In version 1 of the format, the problem of a null key ends with this advice, which does not help a stored row.
 const STORED_ADVICE: &str = "; `filter` or `coalesce` it";
 
 /// The content of a header record: the names of the columns and of the key, for the rows that follow it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct ChangeHeader {
+pub(crate) struct ChangeHeader {
     pub columns: Vec<String>,
     /// The names of the key's columns. It is empty if rows are only inserted.
     pub key: Vec<String>,
 }
 
 /// One decoded upsert or delete.
-pub struct EncodedChange<'a> {
+pub(crate) struct EncodedChange<'a> {
     pub is_delete: bool,
     /// The literals of the key's columns, with commas between them.
     pub key: &'a str,
@@ -41,12 +41,12 @@ pub struct EncodedChange<'a> {
 
 impl EncodedChange<'_> {
     /// The literals that stand for this change in a statement: the key for a delete, and otherwise all values.
-    pub fn literals(&self) -> &str {
+    pub(crate) fn literals(&self) -> &str {
         if self.is_delete { self.key } else { self.values }
     }
 
     /// Names the row in a message: by its key, or by all its values if it has none.
-    pub fn describe(&self, header: &ChangeHeader) -> String {
+    pub(crate) fn describe(&self, header: &ChangeHeader) -> String {
         const MAX_SHOWN_CHARS: usize = 200;
         let (names, values) =
             if header.key.is_empty() { (&header.columns, self.values) } else { (&header.key, self.key) };
@@ -61,7 +61,7 @@ impl EncodedChange<'_> {
 
 /// Calls `apply` with the changes in groups of about `group_bytes`. All changes of a group have the same header, and a
 /// key comes only once in a group, with its last change.
-pub fn for_each_group(
+pub(crate) fn for_each_group(
     mut records: RecordReader,
     group_bytes: usize,
     mut apply: impl FnMut(&ChangeHeader, &[EncodedChange]) -> StatementResult,

@@ -13,7 +13,7 @@ use crate::connector::sql::table::{EXACT_COLLATIONS, TableColumn, TableDefinitio
 use crate::net::{Attempt, Failure, Retrier};
 
 /// Checks the table's types and keys against the stream. Returns the table's names for the stream's columns and key.
-pub fn check_table(
+pub(crate) fn check_table(
     table: &TableDefinition,
     required: &RequiredTable,
     dialect: SqlDialect,
@@ -77,7 +77,7 @@ fn merged_by_type(column: &TableColumn) -> Option<&'static str> {
 
 /// Checks the header of output that an earlier version of the flow left in the checkpoint. Returns the header with the
 /// table's names for its columns.
-pub fn check_stored_header(table: &TableDefinition, header: &ChangeHeader) -> Attempt<ChangeHeader> {
+pub(crate) fn check_stored_header(table: &TableDefinition, header: &ChangeHeader) -> Attempt<ChangeHeader> {
     let renamed = |names: &[String]| -> Attempt<Vec<String>> {
         names.iter().map(|name| table.column(name).map(|column| column.name.clone())).collect()
     };
@@ -176,7 +176,7 @@ fn check_key(table: &TableDefinition, header: &ChangeHeader) -> Attempt<()> {
 }
 
 /// Checks that a MySQL table's storage engine has transactions.
-pub fn check_engine(connection: &mut dyn Connection, dialect: SqlDialect, name: &TableName) -> Attempt<()> {
+pub(crate) fn check_engine(connection: &mut dyn Connection, dialect: SqlDialect, name: &TableName) -> Attempt<()> {
     if dialect == SqlDialect::Postgres {
         return Ok(());
     }

@@ -15,7 +15,7 @@ const MAX_KEY_BYTES: usize = 3072;
 const MAX_FIXED_COLUMN_BYTES: usize = 20;
 
 /// The columns and the primary key that a table needs in order to hold a stream.
-pub struct RequiredTable {
+pub(crate) struct RequiredTable {
     pub columns: Vec<Column>,
     /// The indexes of the key's columns. It is empty if rows are only inserted.
     pub key: Vec<usize>,
@@ -24,7 +24,7 @@ pub struct RequiredTable {
 impl RequiredTable {
     /// A stream of one row has a key of no columns, which SQL cannot express. Such a stream gets a last column `_row`
     /// as its key, which is always 1.
-    pub fn new(columns: &[Column], key: Option<&[usize]>) -> RequiredTable {
+    pub(crate) fn new(columns: &[Column], key: Option<&[usize]>) -> RequiredTable {
         let mut required = RequiredTable { columns: columns.to_vec(), key: key.unwrap_or_default().to_vec() };
         if key.is_some_and(<[usize]>::is_empty) {
             required.key.push(columns.len());
@@ -36,7 +36,7 @@ impl RequiredTable {
 
 /// Returns the table's definition, after creating the table if need be. It looks before it creates, so that a user who
 /// may not create tables can still write to one.
-pub fn if_missing(
+pub(crate) fn if_missing(
     connection: &mut dyn Connection,
     dialect: SqlDialect,
     name: &TableName,
@@ -83,7 +83,7 @@ fn is_text(ty: &Type) -> bool {
 }
 
 /// The column type that weir creates for values of `ty`.
-pub fn type_for(ty: &Type, dialect: SqlDialect) -> String {
+pub(crate) fn type_for(ty: &Type, dialect: SqlDialect) -> String {
     let (mysql, postgres) = match ty {
         Type::Decimal(precision, scale) => return format!("decimal({precision}, {scale})"),
         Type::Duration => ("decimal(19, 6)", "decimal(19, 6)"),

@@ -11,7 +11,7 @@ use crate::format::is_upsert;
 use crate::net::write_record;
 
 /// Encodes rows as the records that [`super::changes`] describes.
-pub struct ChangeEncoder {
+pub(crate) struct ChangeEncoder {
     dialect: SqlDialect,
     header: ChangeHeader,
     /// The indexes of the key's columns.
@@ -31,7 +31,7 @@ struct UnwritableValue {
 }
 
 impl ChangeEncoder {
-    pub fn new(dialect: SqlDialect, header: ChangeHeader, key: Vec<usize>) -> ChangeEncoder {
+    pub(crate) fn new(dialect: SqlDialect, header: ChangeHeader, key: Vec<usize>) -> ChangeEncoder {
         ChangeEncoder {
             dialect,
             all_columns: (0..header.columns.len()).collect(),
@@ -43,7 +43,7 @@ impl ChangeEncoder {
 
     /// Notes which key columns of `table` round their values. MySQL compares a key's literal with the rounded value
     /// that it has stored, so a delete must name that value.
-    pub fn for_table(mut self, table: &TableDefinition) -> ChangeEncoder {
+    pub(crate) fn for_table(mut self, table: &TableDefinition) -> ChangeEncoder {
         let is_rounded = |column: &&TableColumn| {
             let rounds = column.is_single_float || (column.class == TypeClass::Float && column.scale.is_some());
             rounds && self.dialect == SqlDialect::MySql

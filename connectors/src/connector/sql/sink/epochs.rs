@@ -20,14 +20,14 @@ use crate::net::{Attempt, Failure, Retrier};
 /// Identifies a checkpoint's output. The checksum tells it from output with the same epoch that a copy of the state
 /// directory has made.
 #[derive(Clone, Copy)]
-pub struct CheckpointStamp {
+pub(crate) struct CheckpointStamp {
     epoch: u64,
     checksum: u32,
 }
 
 impl CheckpointStamp {
     /// Computes the checksum of `file`, which holds the output of the checkpoint `epoch`.
-    pub fn of(epoch: u64, file: &Path) -> Result<CheckpointStamp> {
+    pub(crate) fn of(epoch: u64, file: &Path) -> Result<CheckpointStamp> {
         let unreadable = Error::io("read", file);
         let mut input = BufReader::with_capacity(256 << 10, File::open(file).map_err(unreadable)?);
         let mut hasher = crc32fast::Hasher::new();
@@ -44,7 +44,7 @@ impl CheckpointStamp {
 }
 
 /// One sink's access to `weir_epochs`, which is in the same schema as the sink's table.
-pub struct EpochTable {
+pub(crate) struct EpochTable {
     dialect: SqlDialect,
     table: TableName,
     /// The sink's identity as a SQL literal. It is the key of the sink's row.
@@ -54,12 +54,12 @@ pub struct EpochTable {
 }
 
 impl EpochTable {
-    pub fn new(endpoint: &SqlEndpoint, identity: &str, published: u64) -> EpochTable {
+    pub(crate) fn new(endpoint: &SqlEndpoint, identity: &str, published: u64) -> EpochTable {
         let table = TableName { schema: endpoint.table.schema.clone(), name: "weir_epochs".into() };
         EpochTable { dialect: endpoint.dialect, table, sink: endpoint.dialect.literal(identity), published }
     }
 
-    pub fn create_if_missing(&self, connection: &mut dyn Connection) -> Attempt<()> {
+    pub(crate) fn create_if_missing(&self, connection: &mut dyn Connection) -> Attempt<()> {
         let columns = vec![
             Column::new("sink", Type::String),
             Column::new("epoch", Type::Int),
@@ -71,7 +71,7 @@ impl EpochTable {
     /// Records the checkpoint in the open transaction; returns false if it was committed before.
     ///
     /// Locking the row waits for any transaction that a killed run or a lost connection has left undecided.
-    pub fn claim(
+    pub(crate) fn claim(
         &self,
         connection: &mut dyn Connection,
         stamp: CheckpointStamp,

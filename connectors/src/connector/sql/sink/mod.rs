@@ -33,7 +33,7 @@ use target::TargetTable;
 use writer::TransactionWriter;
 
 /// The parsed options of a `mysql` or `postgres` sink.
-pub struct SqlSinkOptions {
+pub(crate) struct SqlSinkOptions {
     endpoint: SqlEndpoint,
     /// Whether a row that cannot be written is skipped with a warning, in place of ending the run.
     skips_refused: bool,

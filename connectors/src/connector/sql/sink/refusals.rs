@@ -17,7 +17,7 @@ const SKIP_ONLY_HINT: &str = "the row waits in the checkpoint, where a change to
                               add `refused: skip` to the sink to go on without such rows, and run again";
 
 /// The rows that one transaction could not write.
-pub struct RefusedRows {
+pub(crate) struct RefusedRows {
     skips_refused: bool,
     row_source: RefusedRowSource,
     /// A description of each of the first skipped rows, with the reason.
@@ -27,12 +27,12 @@ pub struct RefusedRows {
 }
 
 impl RefusedRows {
-    pub fn new(skips_refused: bool, row_source: RefusedRowSource) -> RefusedRows {
+    pub(crate) fn new(skips_refused: bool, row_source: RefusedRowSource) -> RefusedRows {
         RefusedRows { skips_refused, row_source, described: Vec::new(), undescribed: 0 }
     }
 
     /// Records that `change` is skipped for the reason `why`, or fails if the sink does not skip rows.
-    pub fn add(&mut self, header: &ChangeHeader, change: &EncodedChange, why: &str) -> StatementResult {
+    pub(crate) fn add(&mut self, header: &ChangeHeader, change: &EncodedChange, why: &str) -> StatementResult {
         let row = format!("{}: {why}", change.describe(header));
         if !self.skips_refused {
             let hint = if change.problem.is_empty() {
@@ -53,7 +53,7 @@ impl RefusedRows {
     }
 
     /// Warns of the skipped rows. It is called once their transaction is committed.
-    pub fn warn(&self, retrier: &Retrier) {
+    pub(crate) fn warn(&self, retrier: &Retrier) {
         for row in &self.described {
             retrier.warn(&format!("skipped {row}"));
         }

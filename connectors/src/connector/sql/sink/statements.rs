@@ -67,7 +67,7 @@ impl StatementTemplate {
 }
 
 /// The insert and the delete for rows with one header.
-pub struct Statements<'a> {
+pub(crate) struct Statements<'a> {
     pub header: &'a ChangeHeader,
     key: TableKey<'a>,
     insert: StatementTemplate,
@@ -76,20 +76,20 @@ pub struct Statements<'a> {
 
 impl<'a> Statements<'a> {
     /// `header` must have the table's own names for its columns.
-    pub fn new(target: &'a TargetTable, header: &'a ChangeHeader) -> Statements<'a> {
+    pub(crate) fn new(target: &'a TargetTable, header: &'a ChangeHeader) -> Statements<'a> {
         let columns = header.key.iter().filter_map(|name| target.definition.column(name).ok()).collect();
         let key = TableKey { target, names: &header.key, columns };
         Statements { header, insert: insert_template(target, header, &key), delete: delete_template(target, &key), key }
     }
 
     /// The length of a statement that holds only this change.
-    pub fn bytes_of(&self, change: &EncodedChange) -> usize {
+    pub(crate) fn bytes_of(&self, change: &EncodedChange) -> usize {
         let template = if change.is_delete { &self.delete } else { &self.insert };
         template.fixed_bytes() + template.row_bytes(change)
     }
 
     /// Executes the changes in `rows`, in which all deletes must come before all upserts.
-    pub fn send(&self, connection: &mut dyn Connection, rows: &[&EncodedChange]) -> StatementResult {
+    pub(crate) fn send(&self, connection: &mut dyn Connection, rows: &[&EncodedChange]) -> StatementResult {
         let (deletes, inserts) = rows.split_at(rows.partition_point(|row| row.is_delete));
         self.delete.send(connection, deletes)?;
         self.insert.send(connection, inserts)
@@ -97,7 +97,7 @@ impl<'a> Statements<'a> {
 
     /// A query for a stored key that compares as equal to the change's key, but has other bytes. It is `None` if the
     /// statements do not tell such keys apart.
-    pub fn colliding_key_query(&self, change: &EncodedChange) -> Option<String> {
+    pub(crate) fn colliding_key_query(&self, change: &EncodedChange) -> Option<String> {
         if !self.key.needs_byte_comparison() {
             return None;
         }

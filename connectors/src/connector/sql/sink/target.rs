@@ -5,7 +5,7 @@ use crate::connector::sql::dialect::SqlDialect;
 use crate::connector::sql::table::TableDefinition;
 
 /// What stays the same for every transaction of a sink.
-pub struct TargetTable {
+pub(crate) struct TargetTable {
     pub dialect: SqlDialect,
     /// The table's name, quoted.
     pub table: String,

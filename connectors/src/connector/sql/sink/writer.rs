@@ -26,7 +26,7 @@ struct SuspectRow<'c> {
 }
 
 /// Writes the changes of one attempt at a transaction.
-pub struct TransactionWriter<'a> {
+pub(crate) struct TransactionWriter<'a> {
     pub connection: &'a mut dyn Connection,
     pub target: &'a TargetTable,
     /// Whether to search for the rows that the server refuses. If not, a refusal is returned to the caller.
@@ -35,7 +35,7 @@ pub struct TransactionWriter<'a> {
 }
 
 impl TransactionWriter<'_> {
-    pub fn write_all(mut self, records: RecordReader) -> StatementResult {
+    pub(crate) fn write_all(mut self, records: RecordReader) -> StatementResult {
         let group_bytes =
             if self.is_bisecting { self.target.group_bytes * BISECTING_GROUP_FACTOR } else { self.target.group_bytes };
         for_each_group(records, group_bytes, |header, changes| self.write_group(header, changes))

@@ -10,7 +10,7 @@ const MAX_WHOLE_NUMBER: f64 = i64::MAX as f64;
 
 /// Returns a text that reads back as the stored value, or `None` if `rounded` already does. `double` is the same value
 /// selected as a `DOUBLE`.
-pub fn exact_text(rounded: TextValue, double: TextValue) -> Option<String> {
+pub(crate) fn exact_text(rounded: TextValue, double: TextValue) -> Option<String> {
     let stored: f64 = std::str::from_utf8(double?).ok()?.parse().ok()?;
     let shown: f32 = std::str::from_utf8(rounded?).ok()?.parse().ok()?;
     if shown == stored as f32 {

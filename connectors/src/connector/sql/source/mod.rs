@@ -50,7 +50,7 @@ impl PollSchedule {
 }
 
 /// The parsed options of a `mysql` or `postgres` source.
-pub struct SqlSourceOptions {
+pub(crate) struct SqlSourceOptions {
     endpoint: SqlEndpoint,
     schedule: PollSchedule,
     /// The columns that the flow declares.

@@ -25,22 +25,22 @@ struct RowOffsets {
 
 /// The rows that the reader thread sends to the engine at once.
 #[derive(Default)]
-pub struct RowPage {
+pub(crate) struct RowPage {
     text: Vec<u8>,
     offsets: Vec<RowOffsets>,
 }
 
 impl RowPage {
-    pub fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.offsets.len()
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.text.len() + size_of_val(self.offsets.as_slice())
     }
 
     /// Appends a row. Its label is `/` before each value of its primary key, or `:number` if the table has no such key.
-    pub fn push(&mut self, query: &ScanQuery, row: &[TextValue], number: u64) {
+    pub(crate) fn push(&mut self, query: &ScanQuery, row: &[TextValue], number: u64) {
         let out = &mut self.text;
         let json_start = out.len();
         out.push(b'{');
@@ -66,7 +66,7 @@ impl RowPage {
     }
 
     /// Decodes the rows into Arrow columns. Returns `None` for an empty page.
-    pub fn decode(self, decoder: &MessageDecoder, table: &Arc<str>) -> Option<Slice> {
+    pub(crate) fn decode(self, decoder: &MessageDecoder, table: &Arc<str>) -> Option<Slice> {
         if self.offsets.is_empty() {
             return None;
         }

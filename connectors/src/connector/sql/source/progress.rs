@@ -15,7 +15,7 @@ const NEW_STATE_HINT: &str = "to read the table from its start, use a new --stat
 
 /// How a query goes on from where the last one stopped.
 #[derive(Clone, Copy, PartialEq)]
-pub enum ResumeStrategy {
+pub(crate) enum ResumeStrategy {
     /// The flow names a cursor column. A row may still come with the cursor's last value, and with any key. So a query
     /// starts at that value, not after it, and the rows that were delivered there are recognised by their hashes.
     Cursor,
@@ -27,7 +27,7 @@ pub enum ResumeStrategy {
 
 /// The source's position in a checkpoint. Its serde names and its hashes are part of the stored format.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct ScanPosition {
+pub(crate) struct ScanPosition {
     /// The strategy and its columns, in words. Only a run with the same description can use the position.
     #[serde(rename = "way")]
     strategy_description: String,
@@ -50,7 +50,7 @@ pub struct ScanPosition {
 }
 
 /// A new position, as the reader thread sends it. `seen` may be long, so only its new hashes are sent.
-pub struct PositionUpdate {
+pub(crate) struct PositionUpdate {
     /// How many hashes at the start of the previous `seen` still hold.
     kept_hashes: usize,
     /// The new position, whose `seen` has only the hashes that follow those kept.
@@ -59,7 +59,7 @@ pub struct PositionUpdate {
 
 impl ScanPosition {
     /// Returns the saved position, or a fresh one if nothing was read yet. Fails if the strategy has changed.
-    pub fn resume(saved: Option<ScanPosition>, strategy_description: String) -> Attempt<ScanPosition> {
+    pub(crate) fn resume(saved: Option<ScanPosition>, strategy_description: String) -> Attempt<ScanPosition> {
         match saved.filter(|saved| saved.rows > 0 || saved.is_done) {
             Some(saved) if saved.strategy_description != strategy_description => Err(Failure::permanent(
                 format!(
@@ -73,7 +73,7 @@ impl ScanPosition {
         }
     }
 
-    pub fn apply(&mut self, PositionUpdate { kept_hashes, position }: PositionUpdate) {
+    pub(crate) fn apply(&mut self, PositionUpdate { kept_hashes, position }: PositionUpdate) {
         let mut seen = std::mem::take(&mut self.seen);
         seen.truncate(kept_hashes);
         seen.extend_from_slice(&position.seen);
@@ -89,7 +89,7 @@ struct RowDigest {
 }
 
 /// The reader thread's position, and what it must know of the running query to recognise delivered rows.
-pub struct ScanProgress {
+pub(crate) struct ScanProgress {
     strategy: ResumeStrategy,
     pub position: ScanPosition,
     /// How many hashes at the start of `position.seen` the engine's copy of the position has too.
@@ -112,7 +112,7 @@ fn hash_row(row: &[TextValue], seed: u64) -> u64 {
 
 /// Whether a cursor's value is one that PostgreSQL sorts after all others. A position must never move there, since no
 /// later row would reach it.
-pub fn is_infinite(cursor: &[u8]) -> bool {
+pub(crate) fn is_infinite(cursor: &[u8]) -> bool {
     matches!(cursor, b"infinity" | b"NaN")
 }
 
@@ -132,7 +132,7 @@ fn rows_changed_failure() -> Failure {
 }
 
 impl ScanProgress {
-    pub fn new(strategy: ResumeStrategy, position: ScanPosition) -> ScanProgress {
+    pub(crate) fn new(strategy: ResumeStrategy, position: ScanPosition) -> ScanProgress {
         ScanProgress {
             strategy,
             sent_hashes: position.seen.len(),
@@ -144,7 +144,7 @@ impl ScanProgress {
     }
 
     /// Prepares for a new query, which may return delivered rows again.
-    pub fn begin(&mut self) {
+    pub(crate) fn begin(&mut self) {
         self.counted = RowDigest::default();
         self.expected = count_hashes(&self.position.seen);
         self.expected_infinite = count_hashes(&self.position.infinite);
@@ -154,7 +154,12 @@ impl ScanProgress {
     ///
     /// `resume_values` are the row's cursor or primary key. `rounded` is the same row with its floats as MySQL prints
     /// them, with six digits.
-    pub fn is_new(&mut self, resume_values: &[TextValue], row: &[TextValue], rounded: &[TextValue]) -> Attempt<bool> {
+    pub(crate) fn is_new(
+        &mut self,
+        resume_values: &[TextValue],
+        row: &[TextValue],
+        rounded: &[TextValue],
+    ) -> Attempt<bool> {
         let last = self.position.last.iter().map(|value| Some(value.as_bytes()));
         if !last.eq(resume_values.iter().copied()) {
             if self.strategy == ResumeStrategy::Cursor && resume_values.iter().copied().flatten().any(is_infinite) {
@@ -205,7 +210,7 @@ impl ScanProgress {
     }
 
     /// Settles the position once a query has returned all its rows.
-    pub fn end(&mut self) -> Attempt<()> {
+    pub(crate) fn end(&mut self) -> Attempt<()> {
         if self.strategy == ResumeStrategy::RowCount && self.counted.rows < self.position.rows {
             return Err(rows_changed_failure());
         }
@@ -220,7 +225,7 @@ impl ScanProgress {
     }
 
     /// Returns what has changed in the position since the last call.
-    pub fn take_update(&mut self) -> PositionUpdate {
+    pub(crate) fn take_update(&mut self) -> PositionUpdate {
         let seen = std::mem::take(&mut self.position.seen);
         let position = ScanPosition { seen: seen[self.sent_hashes..].to_vec(), ..self.position.clone() };
         let kept_hashes = std::mem::replace(&mut self.sent_hashes, seen.len());

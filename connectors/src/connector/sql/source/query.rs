@@ -15,7 +15,7 @@ use crate::connector::sql::table::{TableColumn, TableDefinition, TypeClass};
 use crate::net::{Attempt, Failure, Retrier};
 
 /// A selected column that the flow uses, and how to write its values as JSON.
-pub struct UsedColumn {
+pub(crate) struct UsedColumn {
     /// The column's index in a result row.
     pub index: usize,
     /// The column's name as a JSON string, followed by a colon.
@@ -29,7 +29,7 @@ pub struct UsedColumn {
 }
 
 /// A source's `SELECT`, and where each value is in its result rows.
-pub struct ScanQuery {
+pub(crate) struct ScanQuery {
     dialect: SqlDialect,
     pub strategy: ResumeStrategy,
     pub used_columns: Vec<UsedColumn>,
@@ -47,7 +47,7 @@ pub struct ScanQuery {
 
 impl ScanQuery {
     /// Reads the table's definition, checks that it has the source's columns, and chooses how to resume.
-    pub fn new(
+    pub(crate) fn new(
         connection: &mut dyn Connection,
         endpoint: &SqlEndpoint,
         source: &Source,
@@ -123,7 +123,7 @@ impl ScanQuery {
     }
 
     /// Describes the resume strategy in words. The text is stored in positions and compared, so it must not change.
-    pub fn strategy_description(&self) -> String {
+    pub(crate) fn strategy_description(&self) -> String {
         let names = self.resume_columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ");
         match self.strategy {
             ResumeStrategy::Cursor => format!("the cursor `{names}`"),
@@ -133,7 +133,7 @@ impl ScanQuery {
     }
 
     /// The statement that resumes from the cursor or key values `last`. If `last` is empty, it reads from the start.
-    pub fn sql_from(&self, last: &[String]) -> String {
+    pub(crate) fn sql_from(&self, last: &[String]) -> String {
         let columns =
             self.resume_columns.iter().map(|column| qualified(column, self.dialect)).collect::<Vec<_>>().join(", ");
         let values = self.resume_columns.iter().zip(last).map(|(column, value)| self.literal(column, value));
@@ -160,12 +160,12 @@ impl ScanQuery {
     }
 
     /// The cursor's or the primary key's values in `row`, from which any trailing doubles have been cut.
-    pub fn resume_values<'r, 'c>(&self, row: &'r [TextValue<'c>]) -> &'r [TextValue<'c>] {
+    pub(crate) fn resume_values<'r, 'c>(&self, row: &'r [TextValue<'c>]) -> &'r [TextValue<'c>] {
         &row[row.len().saturating_sub(self.resume_columns.len())..]
     }
 
     /// The primary key's values in `row`.
-    pub fn key<'r, 'c>(&self, row: &'r [TextValue<'c>]) -> &'r [TextValue<'c>] {
+    pub(crate) fn key<'r, 'c>(&self, row: &'r [TextValue<'c>]) -> &'r [TextValue<'c>] {
         row.get(self.key.clone()).unwrap_or_default()
     }
 }

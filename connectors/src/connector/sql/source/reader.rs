@@ -21,7 +21,7 @@ const MANY_ROWS_AT_CURSOR: usize = 100_000;
 
 /// Whether the source has more rows to deliver.
 #[derive(Clone, Copy, PartialEq)]
-pub enum ReaderStatus {
+pub(crate) enum ReaderStatus {
     /// A query is running, or is being retried.
     Behind,
     /// The last poll has been read to its end, and another will follow.
@@ -30,14 +30,14 @@ pub enum ReaderStatus {
 }
 
 /// A page of rows, with the position and the status after its last row.
-pub struct ReaderMessage {
+pub(crate) struct ReaderMessage {
     pub page: RowPage,
     pub update: PositionUpdate,
     pub status: ReaderStatus,
 }
 
 /// The state of the reader thread.
-pub struct TableReader {
+pub(crate) struct TableReader {
     pub query: ScanQuery,
     pub progress: ScanProgress,
     /// The rows that have not been sent yet.
@@ -50,7 +50,7 @@ pub struct TableReader {
 
 impl TableReader {
     /// Reads until the table ends, an error lasts, or the engine drops its end of the channel.
-    pub fn run(mut self, retrier: &Retrier, lazy_connection: LazyConnection, every: Option<Duration>) {
+    pub(crate) fn run(mut self, retrier: &Retrier, lazy_connection: LazyConnection, every: Option<Duration>) {
         if let Err(error) = self.poll(retrier, lazy_connection, every) {
             _ = self.sender.send(Err(error));
         }

@@ -11,7 +11,7 @@ use weir_planner::Type;
 use crate::format::find_name;
 
 /// Whether `ty` is a date or a timestamp, or has one nested in it.
-pub fn has_times(ty: &Type) -> bool {
+pub(crate) fn has_times(ty: &Type) -> bool {
     match ty {
         Type::Date | Type::Timestamp => true,
         Type::List(element) => has_times(element),
@@ -21,7 +21,7 @@ pub fn has_times(ty: &Type) -> bool {
 }
 
 /// Rewrites the times in a value that is to be read as `ty`. Returns `None` if the server's text will do.
-pub fn to_rfc3339(text: &str, ty: &Type) -> Option<String> {
+pub(crate) fn to_rfc3339(text: &str, ty: &Type) -> Option<String> {
     match (ty, text) {
         (Type::Date, "infinity") => Some("9999-12-31".into()),
         (Type::Date, "-infinity") => Some("0000-01-01".into()),

@@ -29,7 +29,7 @@ const LENGTHS_BYTES: usize = 16;
 const MAX_FRAME_ROWS: usize = 1024;
 
 /// Encodes a sink's rows as frames.
-pub struct PartFrameEncoder {
+pub(crate) struct PartFrameEncoder {
     signature: Vec<u8>,
     body: FrameBody,
 }
@@ -41,7 +41,7 @@ enum FrameBody {
 }
 
 impl PartFrameEncoder {
-    pub fn new(path: &Path, format: FileFormat, sink_columns: SinkColumns) -> Result<PartFrameEncoder> {
+    pub(crate) fn new(path: &Path, format: FileFormat, sink_columns: SinkColumns) -> Result<PartFrameEncoder> {
         if format != FileFormat::Parquet {
             let encoder = StreamEncoder::new(sink_columns, format, Compression::of_path(path))?;
             return Ok(PartFrameEncoder {
@@ -104,7 +104,7 @@ fn write_arrow(
     writer.finish()
 }
 
-pub struct PartFrame<'a> {
+pub(crate) struct PartFrame<'a> {
     /// The whole frame, as it is stored.
     pub bytes: &'a [u8],
     /// Says how the body is to be written. Frames share a part only if this is the same.
@@ -114,7 +114,7 @@ pub struct PartFrame<'a> {
 
 impl<'a> PartFrame<'a> {
     /// Reads the next frame into `buffer`. Returns `None` at the end of the input.
-    pub fn read(input: &mut impl BufRead, buffer: &'a mut Vec<u8>) -> io::Result<Option<PartFrame<'a>>> {
+    pub(crate) fn read(input: &mut impl BufRead, buffer: &'a mut Vec<u8>) -> io::Result<Option<PartFrame<'a>>> {
         if input.fill_buf()?.is_empty() {
             return Ok(None);
         }
@@ -134,7 +134,7 @@ impl<'a> PartFrame<'a> {
     }
 
     /// The bytes that the frame's part starts with, or `None` for Parquet.
-    pub fn text_header(&self) -> Option<&'a [u8]> {
+    pub(crate) fn text_header(&self) -> Option<&'a [u8]> {
         self.signature.strip_prefix(&[TEXT])
     }
 }

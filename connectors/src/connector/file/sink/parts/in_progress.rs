@@ -10,7 +10,7 @@ use parquet::arrow::ArrowWriter;
 use super::frame::PartFrame;
 use crate::format::parquet::{add_batch, parquet_writer};
 
-pub enum InProgressPart {
+pub(crate) enum InProgressPart {
     /// Lines of text or Avro blocks, which are appended as they come.
     Text {
         file: File,
@@ -21,7 +21,7 @@ pub enum InProgressPart {
 
 impl InProgressPart {
     /// Creates an empty part for frames that have the signature of `sample`.
-    pub fn create(path: &Path, sample: &PartFrame) -> io::Result<InProgressPart> {
+    pub(crate) fn create(path: &Path, sample: &PartFrame) -> io::Result<InProgressPart> {
         let mut file = File::create(path)?;
         if let Some(header) = sample.text_header() {
             file.write_all(header)?;
@@ -31,7 +31,7 @@ impl InProgressPart {
         Ok(InProgressPart::Parquet(Box::new(writer)))
     }
 
-    pub fn add(&mut self, frame: &PartFrame, memory: usize) -> io::Result<()> {
+    pub(crate) fn add(&mut self, frame: &PartFrame, memory: usize) -> io::Result<()> {
         match self {
             InProgressPart::Text { file, length } => {
                 *length += frame.body.len();
@@ -47,7 +47,7 @@ impl InProgressPart {
     }
 
     /// The part's size in bytes. For Parquet it is an estimate.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         match self {
             InProgressPart::Text { length, .. } => *length,
             InProgressPart::Parquet(writer) => writer.bytes_written() + writer.in_progress_size(),
@@ -55,7 +55,7 @@ impl InProgressPart {
     }
 
     /// Completes the file, and makes it durable.
-    pub fn finish(self) -> io::Result<()> {
+    pub(crate) fn finish(self) -> io::Result<()> {
         match self {
             InProgressPart::Text { file, .. } => file.sync_all(),
             InProgressPart::Parquet(writer) => writer.into_inner().map_err(io::Error::other)?.sync_all(),

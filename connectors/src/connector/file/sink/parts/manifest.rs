@@ -12,7 +12,7 @@ use super::names::PartNames;
 
 /// The manifest as it is stored, in JSON.
 #[derive(Default, Serialize, Deserialize)]
-pub struct PartManifest {
+pub(crate) struct PartManifest {
     /// The sink's identity.
     pub owner: String,
     /// The parts hold all output from before this checkpoint.
@@ -29,7 +29,7 @@ pub struct PartManifest {
 
 impl PartManifest {
     /// Returns `None` if there is no manifest, or if it cannot be parsed.
-    pub fn load(names: &PartNames) -> io::Result<Option<PartManifest>> {
+    pub(crate) fn load(names: &PartNames) -> io::Result<Option<PartManifest>> {
         match fs::read(names.hidden("ledger")) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).ok()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -38,7 +38,7 @@ impl PartManifest {
     }
 
     /// Replaces the stored manifest, atomically and durably.
-    pub fn save(&self, names: &PartNames) -> io::Result<()> {
+    pub(crate) fn save(&self, names: &PartNames) -> io::Result<()> {
         let next = names.hidden("ledger.next");
         let mut file = File::create(&next)?;
         file.write_all(&serde_json::to_vec(self)?)?;

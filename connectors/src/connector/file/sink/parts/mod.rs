@@ -32,19 +32,19 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// When a part ends: at whichever of these limits it reaches first.
 #[derive(Clone, Copy)]
-pub struct RollingPolicy {
+pub(crate) struct RollingPolicy {
     bytes: Option<usize>,
     /// The time since the part's first row, in microseconds.
     age: Option<i64>,
 }
 
 impl RollingPolicy {
-    pub const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("roll_size"), OptionSpec::harmless("roll_every")];
+    pub(crate) const OPTIONS: &[OptionSpec] = &[OptionSpec::harmless("roll_size"), OptionSpec::harmless("roll_every")];
     /// The policy for Parquet with `--state`, where the flow gives none.
-    pub const DEFAULT: RollingPolicy = RollingPolicy { bytes: Some(128 << 20), age: Some(60_000_000) };
+    pub(crate) const DEFAULT: RollingPolicy = RollingPolicy { bytes: Some(128 << 20), age: Some(60_000_000) };
 
     /// Returns `None` if the sink asks for one file.
-    pub fn read(options: &Options) -> Checked<Option<RollingPolicy>> {
+    pub(crate) fn read(options: &Options) -> Checked<Option<RollingPolicy>> {
         let size = |value: &Value| match value.size()? {
             0 => Err(value.wrong("a size above zero", "128MiB")),
             bytes => Ok(bytes),

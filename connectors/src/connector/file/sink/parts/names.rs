@@ -10,7 +10,7 @@ use crate::connector::file::sink::atomic_file::folder_of;
 use crate::format::Compression;
 
 /// Makes the paths of one sink's parts and hidden files.
-pub struct PartNames {
+pub(crate) struct PartNames {
     pub folder: PathBuf,
     stem: String,
     /// The extensions with their dots, such as `.csv.gz`.
@@ -19,7 +19,7 @@ pub struct PartNames {
 
 impl PartNames {
     /// Returns `None` if `path` does not end in a file's name.
-    pub fn new(path: &Path) -> Option<PartNames> {
+    pub(crate) fn new(path: &Path) -> Option<PartNames> {
         let name = path.file_name()?.to_str()?;
         let plain = if Compression::of_path(path).is_some() { Path::new(path.file_stem()?) } else { path };
         let stem = plain.file_stem()?.to_str()?;
@@ -28,29 +28,29 @@ impl PartNames {
     }
 
     /// A glob of all the parts, for messages.
-    pub fn pattern(&self) -> String {
+    pub(crate) fn pattern(&self) -> String {
         self.folder.join(format!("{}-*{}", self.stem, self.extensions)).display().to_string()
     }
 
-    pub fn part(&self, number: u64) -> PathBuf {
+    pub(crate) fn part(&self, number: u64) -> PathBuf {
         self.folder.join(format!("{}-{number:08}{}", self.stem, self.extensions))
     }
 
     /// The hidden path of a part that is still in progress.
-    pub fn draft(&self, number: u64) -> PathBuf {
+    pub(crate) fn draft(&self, number: u64) -> PathBuf {
         self.hidden(&format!("{number}.draft"))
     }
 
-    pub fn journal(&self, number: u64) -> PathBuf {
+    pub(crate) fn journal(&self, number: u64) -> PathBuf {
         self.hidden(&format!("{number}.journal"))
     }
 
-    pub fn hidden(&self, ending: &str) -> PathBuf {
+    pub(crate) fn hidden(&self, ending: &str) -> PathBuf {
         self.folder.join(format!(".{}{}.{ending}", self.stem, self.extensions))
     }
 
     /// The number of the last part that is there, or zero.
-    pub fn highest(&self) -> io::Result<u64> {
+    pub(crate) fn highest(&self) -> io::Result<u64> {
         let number = |name: &str| {
             let digits = name.strip_prefix(&self.stem)?.strip_prefix('-')?.strip_suffix(&self.extensions)?;
             digits.parse::<u32>().ok().filter(|_| digits.len() >= 8)
@@ -63,7 +63,7 @@ impl PartNames {
     }
 
     /// Makes the folder's new and changed names durable.
-    pub fn sync(&self) -> io::Result<()> {
+    pub(crate) fn sync(&self) -> io::Result<()> {
         File::open(&self.folder)?.sync_all()
     }
 }

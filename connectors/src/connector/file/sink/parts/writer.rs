@@ -28,7 +28,7 @@ struct OpenPart {
 }
 
 /// Writes frames to parts, and ends each part as the policy says.
-pub struct RollingWriter {
+pub(crate) struct RollingWriter {
     names: PartNames,
     rolling: RollingPolicy,
     host: Arc<dyn Host>,
@@ -44,7 +44,7 @@ pub struct RollingWriter {
 }
 
 impl RollingWriter {
-    pub fn new(
+    pub(crate) fn new(
         path: &Path,
         rolling: RollingPolicy,
         published_epoch: Option<u64>,
@@ -65,12 +65,12 @@ impl RollingWriter {
     }
 
     /// Adds frames to the parts, in a run without `--state`.
-    pub fn write(&mut self, frames: &[u8]) -> Result<()> {
+    pub(crate) fn write(&mut self, frames: &[u8]) -> Result<()> {
         self.add_all(frames).map_err(|error| self.unwritable(error))
     }
 
     /// Adds the frames of a checkpoint's `outbox` that the parts do not hold yet.
-    pub fn publish(&mut self, epoch: u64, outbox: &Path) -> Result<()> {
+    pub(crate) fn publish(&mut self, epoch: u64, outbox: &Path) -> Result<()> {
         self.start(epoch)?;
         if self.manifest.epoch < epoch {
             self.manifest.epoch = epoch;
@@ -82,11 +82,11 @@ impl RollingWriter {
     }
 
     /// Ends the open part, if there is one, and brings it into view.
-    pub fn seal(&mut self) -> Result<()> {
+    pub(crate) fn seal(&mut self) -> Result<()> {
         self.end_part().map_err(|error| self.unwritable(error))
     }
 
-    pub fn seal_if_old(&mut self) -> Result<()> {
+    pub(crate) fn seal_if_old(&mut self) -> Result<()> {
         let now = self.host.now();
         let is_old = |open: &OpenPart| self.rolling.age.is_some_and(|age| now.abs_diff(open.opened) >= age as u64);
         if self.open.as_ref().is_some_and(is_old) { self.seal() } else { Ok(()) }
@@ -94,7 +94,7 @@ impl RollingWriter {
 
     /// Recovers what an earlier run left, at the first call only. The state has made no output after that of the epoch
     /// `latest`.
-    pub fn start(&mut self, latest: u64) -> Result<()> {
+    pub(crate) fn start(&mut self, latest: u64) -> Result<()> {
         if std::mem::replace(&mut self.has_started, true) {
             return Ok(());
         }
