@@ -1,6 +1,6 @@
 //! Recognises characters that are not what they seem: invisible ones, and the full-width forms of ASCII.
 //!
-//! An invisible character is escaped in what weir prints, so that a flow or its data cannot send commands to a terminal.
+//! An invisible character is escaped in what weir prints, so that no flow or data can send commands to a terminal.
 
 use std::fmt::{Display, Write};
 

@@ -1,4 +1,4 @@
-//! The errors for invisible characters, and for the look-alikes of ASCII that input methods and word processors produce.
+//! Errors for invisible characters, and for the look-alikes of ASCII that input methods and word processors produce.
 //!
 //! Each error names its character, because the user cannot see what is wrong.
 

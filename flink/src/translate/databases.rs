@@ -9,7 +9,7 @@ use weir_planner::{Column, Options, Type, Value};
 
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::files::absolute_path;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 use crate::script::ConnectorLibrary;
 
@@ -53,7 +53,7 @@ impl Translator<'_> {
         &mut self,
         options: &Options,
         columns: &[Column],
-        table: &mut TableDefinition,
+        table: &mut FlinkTable,
     ) -> Result<()> {
         self.refuse_other_options(options, &["table", "tls", "ca", "key", "emit", "expire", "refused"])?;
         if options.read("refused", Value::word)? == Some("skip") {

@@ -10,7 +10,7 @@ use weir_planner::{Options, Source, Value};
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::formats::{DeclaredField, FormatColumn, JarFormat, READ_OPTIONS};
 use super::query::Query;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 use crate::sql::MILLISECOND;
 
@@ -72,14 +72,14 @@ impl Translator<'_> {
     }
 
     /// Sets the table's path to `location`, and its format. `path` is the value in the flow that `location` comes from.
-    fn set_path(&self, path: &Value, location: &Path, table: &mut TableDefinition) -> Result<()> {
+    fn set_path(&self, path: &Value, location: &Path, table: &mut FlinkTable) -> Result<()> {
         table.set("path", self.mask_derived(path.text()?, "URL", format!("file://{}", location.display())));
         table.set("format", FORMAT);
         Ok(())
     }
 
     /// Sets the path, format and columns of a source's `table`. Returns a query of the columns, ordered by line number.
-    fn declare_file_columns(&self, source: &Source, location: &Path, table: &mut TableDefinition) -> Result<Query> {
+    fn declare_file_columns(&self, source: &Source, location: &Path, table: &mut FlinkTable) -> Result<Query> {
         let options = &source.options;
         let path = &options.positional[0];
         self.refuse_other_options(options, &[&READ_OPTIONS[..], &["key", "follow"]].concat())?;
@@ -101,7 +101,7 @@ impl Translator<'_> {
     }
 
     /// Fills in the `table` of a file source, and returns a query of its columns, without a `FROM` yet.
-    pub(super) fn file_source(&mut self, source: &Source, table: &mut TableDefinition) -> Result<Query> {
+    pub(super) fn file_source(&mut self, source: &Source, table: &mut FlinkTable) -> Result<Query> {
         let path = &source.options.positional[0];
         let (location, glob) = input_files(path)?;
         let is_hidden =
@@ -137,7 +137,7 @@ impl Translator<'_> {
         let (path, None) = input_files(&source.options.positional[0])? else {
             return self.refuse("a live stream can look up only one file there", "name the file without a glob");
         };
-        let mut table = TableDefinition::default();
+        let mut table = FlinkTable::default();
         table.set("connector", "weir-lookup");
         if let Some(refresh_ms) = refresh_ms {
             table.set("refresh-ms", refresh_ms);
@@ -147,7 +147,7 @@ impl Translator<'_> {
     }
 
     /// Sets the options of a file sink's `table`.
-    pub(super) fn file_sink(&mut self, options: &Options, table: &mut TableDefinition) -> Result<()> {
+    pub(super) fn file_sink(&mut self, options: &Options, table: &mut FlinkTable) -> Result<()> {
         self.refuse_other_options(options, &["format", "emit", "key", "expire", "roll_size", "roll_every"])?;
         let path = &options.positional[0];
         if compression(path)?.is_some() {

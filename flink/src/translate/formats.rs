@@ -9,7 +9,7 @@ use weir_planner::{Field, Options, Source, Type, Value};
 
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::strftime::{self, Direction};
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 use crate::sql;
 
@@ -76,7 +76,7 @@ pub(super) struct JarFormat<'a> {
 }
 
 impl JarFormat<'_> {
-    pub(super) fn set_sink_options(&self, table: &mut TableDefinition) {
+    pub(super) fn set_sink_options(&self, table: &mut FlinkTable) {
         if self.kind != Format::Json {
             table.set(
                 &format!("{}.csv", self.option_prefix),
@@ -96,7 +96,7 @@ impl Translator<'_> {
         origin: &str,
         fields: &[DeclaredField],
         added: &[FormatColumn],
-        table: &mut TableDefinition,
+        table: &mut FlinkTable,
     ) -> Result<Vec<String>> {
         let JarFormat { options, option_prefix: prefix, .. } = format;
         let key = if added == KEYED_TOPIC_COLUMNS { key_names(options)? } else { Vec::new() };

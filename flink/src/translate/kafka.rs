@@ -10,7 +10,7 @@ use weir_values::{TimeFormat, parse_timestamp};
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::formats::{DeclaredField, FormatColumn, JarFormat, KEYED_TOPIC_COLUMNS, READ_OPTIONS};
 use super::query::Query;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 use crate::script::ConnectorLibrary;
 use crate::sql::{self, MILLISECOND};
@@ -49,7 +49,7 @@ enum KafkaConnector {
 }
 
 /// Adds a column for the message's key, and returns its name.
-fn add_key_column(table: &mut TableDefinition, connector: KafkaConnector) -> String {
+fn add_key_column(table: &mut FlinkTable, connector: KafkaConnector) -> String {
     let column = table.add_column("_message_key", "STRING");
     table.set("key.format", "raw");
     match connector {
@@ -66,7 +66,7 @@ impl Translator<'_> {
         &mut self,
         options: &'o Options,
         connector: KafkaConnector,
-        table: &mut TableDefinition,
+        table: &mut FlinkTable,
     ) -> Result<JarFormat<'o>> {
         self.script.libraries.insert(ConnectorLibrary::Kafka);
         let brokers = options.required("brokers", "")?.list().iter().map(Value::text).collect::<Result<Vec<_>>>()?;
@@ -83,7 +83,7 @@ impl Translator<'_> {
     }
 
     /// Sets where reading starts or stops. `scan` is Flink's word for which: `startup` or `bounded`.
-    fn set_scan_position(&self, scan: &str, given: &Value, table: &mut TableDefinition) -> Result<()> {
+    fn set_scan_position(&self, scan: &str, given: &Value, table: &mut FlinkTable) -> Result<()> {
         let text = given.word()?;
         if matches!(text, "earliest" | "latest") {
             table.set(&format!("scan.{scan}.mode"), format!("{text}-offset"));
@@ -101,7 +101,7 @@ impl Translator<'_> {
     }
 
     /// Fills in the `table` of a Kafka source, and returns a query of its columns, without a `FROM` yet.
-    pub(super) fn kafka_source(&mut self, source: &Source, table: &mut TableDefinition) -> Result<Query> {
+    pub(super) fn kafka_source(&mut self, source: &Source, table: &mut FlinkTable) -> Result<Query> {
         let options = &source.options;
         let format = self.set_topic_options(options, KafkaConnector::Append, table)?;
         self.refuse_other_options(
@@ -114,7 +114,7 @@ impl Translator<'_> {
     }
 
     /// Sets the options that say which messages a source reads.
-    fn set_scan_options(&mut self, source: &Source, table: &mut TableDefinition) -> Result<()> {
+    fn set_scan_options(&mut self, source: &Source, table: &mut FlinkTable) -> Result<()> {
         let options = &source.options;
         table.set("properties.isolation.level", "read_committed");
         if let Some(group) = options.read("group", Value::text)? {
@@ -139,12 +139,7 @@ impl Translator<'_> {
     }
 
     /// Adds the columns of a Kafka source to its `table`, and returns a query of them.
-    fn declare_message_columns(
-        &self,
-        source: &Source,
-        format: &JarFormat,
-        table: &mut TableDefinition,
-    ) -> Result<Query> {
+    fn declare_message_columns(&self, source: &Source, format: &JarFormat, table: &mut FlinkTable) -> Result<Query> {
         let options = &source.options;
         let in_value: Vec<_> = DeclaredField::all_of(source).filter(|declared| is_in_value(declared.field)).collect();
         let added: &[FormatColumn] = if source.tombstones { &KEYED_TOPIC_COLUMNS } else { &[FormatColumn::Arrival] };
@@ -192,7 +187,7 @@ impl Translator<'_> {
         options: &Options,
         key: Option<Vec<KeyColumn>>,
         emit: Emit,
-        table: &mut TableDefinition,
+        table: &mut FlinkTable,
     ) -> Result<Option<String>> {
         let connector = if emit == Emit::Log { KafkaConnector::Append } else { KafkaConnector::Upsert };
         let format = self.set_topic_options(options, connector, table)?;

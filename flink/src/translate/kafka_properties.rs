@@ -9,7 +9,7 @@ use weir_values::duration_text;
 
 use super::diagnostics::Result;
 use super::files::absolute_path;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 use crate::sql::MILLISECOND;
 
@@ -68,7 +68,7 @@ fn property(options: &Options, wanted: &str) -> Result<Option<String>> {
 
 impl Translator<'_> {
     /// Copies the connector's `options:` to the options of the Flink table.
-    pub(super) fn kafka_properties(&self, options: &Options, table: &mut TableDefinition) -> Result<()> {
+    pub(super) fn kafka_properties(&self, options: &Options, table: &mut FlinkTable) -> Result<()> {
         let all = properties(options);
         for (index, (given_name, value)) in all.iter().enumerate() {
             let name = java_name(given_name);
@@ -115,7 +115,7 @@ impl Translator<'_> {
 
     /// Makes a sink write exactly once, through Kafka transactions. Warns if a transaction could time out before its
     /// checkpoint commits it.
-    pub(super) fn kafka_transactions(&mut self, options: &Options, table: &mut TableDefinition) -> Result<()> {
+    pub(super) fn kafka_transactions(&mut self, options: &Options, table: &mut FlinkTable) -> Result<()> {
         table.set("sink.delivery-guarantee", "exactly-once");
         // Two sinks with one prefix would abort each other's transactions.
         let topic = options.positional[0].text()?;

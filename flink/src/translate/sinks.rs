@@ -10,7 +10,7 @@ use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::expr::in_seconds;
 use super::kafka::KeyColumn;
 use super::query::Query;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::{Purpose, Translator};
 use crate::script::CollectedSink;
 use crate::sql;
@@ -28,7 +28,7 @@ impl Translator<'_> {
         }
         self.check_sink(&query, sink, options)?;
 
-        let mut table = TableDefinition::default();
+        let mut table = FlinkTable::default();
         // This has the SQL that is inserted into each of the table's columns.
         let mut values = Vec::new();
         if kind == "file" && sink.emit == Emit::Changes {

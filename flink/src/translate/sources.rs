@@ -5,13 +5,13 @@ use weir_planner::logical::LogicalPlan;
 
 use super::diagnostics::Result;
 use super::query::Query;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 
 impl Translator<'_> {
     /// Translates `source`, which is the node at `index` in `plan`.
     pub(super) fn source(&mut self, plan: &LogicalPlan, index: usize, source: &Source) -> Result<Query> {
-        let mut table = TableDefinition::default();
+        let mut table = FlinkTable::default();
         let query = match source.options.kind.as_str() {
             "file" => self.file_source(source, &mut table)?,
             "kafka" => self.kafka_source(source, &mut table)?,

@@ -1,6 +1,6 @@
 //! Writes the `CREATE TABLE` statement of a source or a sink.
 //!
-//! A connector's translation fills in a [`TableDefinition`]. The values of its options are masked and quoted here.
+//! A connector's translation fills in a [`FlinkTable`]. The values of its options are masked and quoted here.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ use crate::sql;
 
 /// The parts of a `CREATE TABLE` statement.
 #[derive(Default)]
-pub(super) struct TableDefinition {
+pub(super) struct FlinkTable {
     /// The columns' names, without quotes.
     column_names: HashSet<String>,
     /// Each column's name and definition, as SQL.
@@ -29,7 +29,7 @@ struct TableOption {
     value: String,
 }
 
-impl TableDefinition {
+impl FlinkTable {
     /// Adds a column, and returns its quoted name. That has a number after it if the table already has `name`.
     pub(super) fn add_column(&mut self, name: &str, definition: &str) -> String {
         let name = sql::unique_identifier(name, &mut self.column_names);
@@ -49,7 +49,7 @@ impl TableDefinition {
 
 impl Translator<'_> {
     /// Adds the table to the script, and returns its quoted name. That has a number after it if `name` is taken.
-    pub(super) fn create_table(&mut self, name: &str, table: TableDefinition) -> Result<String> {
+    pub(super) fn create_table(&mut self, name: &str, table: FlinkTable) -> Result<String> {
         // A control character needs an escape, and Flink takes none in an option's value.
         if table.options.iter().any(|option| option.value.contains(char::is_control)) {
             return self.refuse("an option there cannot hold a control character", "remove it");

@@ -9,7 +9,7 @@ use weir_planner::{Expr, Watermark};
 
 use super::diagnostics::Result;
 use super::query::Query;
-use super::tables::TableDefinition;
+use super::tables::FlinkTable;
 use super::translator::Translator;
 use crate::sql::{self, MILLISECOND, ROWS_UP_TO_CURRENT};
 
@@ -47,7 +47,7 @@ impl Translator<'_> {
         plan: &LogicalPlan,
         source: usize,
         columns: &[String],
-        table: &mut TableDefinition,
+        table: &mut FlinkTable,
     ) -> Result<Option<String>> {
         let source_span = self.span;
         let mut attribute = None;

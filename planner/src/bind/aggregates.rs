@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use weir_dsl::Span;
 use weir_dsl::ast::{self, Arithmetic};
 
-use super::{BACK_QUOTES_HINT, Binder, Direction, SortKey, TieBreak};
+use super::{BACK_QUOTES_HINT, Binder, SortDirection, SortKey, TieBreak};
 use crate::definitions::NamedExpr;
 use crate::{Aggregate, AggregateFunction as Function, Column, Expr, ExprKind, Ranking, Result, Type};
 
@@ -168,7 +168,7 @@ impl Aggregation {
     ) -> Expr {
         let mut terms = Vec::new();
         if let Some(key) = sort_key {
-            terms.push((self.input_column(key.value), key.direction == Direction::Ascending));
+            terms.push((self.input_column(key.value), key.direction == SortDirection::Ascending));
         }
         let prefers_later = tie_break == TieBreak::Later;
         let ranking = Ranking { terms, prefers_later, payload: vec![self.input_column(value)] };
@@ -259,7 +259,7 @@ impl Binder<'_> {
             }
             "max_by" | "min_by" => {
                 let by = argument(1)?;
-                let direction = if name == "min_by" { Direction::Ascending } else { Direction::Descending };
+                let direction = if name == "min_by" { SortDirection::Ascending } else { SortDirection::Descending };
                 let sort_key = SortKey { value: by.clone(), direction };
                 aggregation.value_of_best_row(value, Some(sort_key), TieBreak::Earlier, Some(by))
             }

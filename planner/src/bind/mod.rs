@@ -19,7 +19,7 @@ use weir_dsl::{Diagnostic, Span};
 pub(crate) use aggregates::{AGGREGATES, Aggregation};
 pub use functions::function_names;
 pub(crate) use schema::bind_schema;
-pub(crate) use sort_key::{Direction, SortKey, TieBreak};
+pub(crate) use sort_key::{SortDirection, SortKey, TieBreak};
 
 use crate::budget::PlanSize;
 use crate::options::{ConstantEvaluator, signed_literal};

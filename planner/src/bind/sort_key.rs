@@ -5,11 +5,11 @@ use crate::Expr;
 /// An expression that rows are sorted by. The row that sorts first is the best.
 pub(crate) struct SortKey {
     pub value: Expr,
-    pub direction: Direction,
+    pub direction: SortDirection,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Direction {
+pub(crate) enum SortDirection {
     Ascending,
     Descending,
 }

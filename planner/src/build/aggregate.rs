@@ -5,7 +5,7 @@
 
 use weir_dsl::ast::Item;
 
-use super::Builder;
+use super::PlanBuilder;
 use super::grouping::{GroupedStream, KeyedStage, WindowSupport};
 use super::rowwise::item_names;
 use super::stream::{Stream, set_column};
@@ -13,7 +13,7 @@ use crate::bind::{Aggregation, Binder, NameScope};
 use crate::logical::{GroupAggregate, LogicalOp};
 use crate::{Options, Result, Running, Type};
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// Binds a stage's items. Only the columns in `keys` may stand outside an aggregate, or any column if it is None.
     fn bind_aggregates(&self, stream: &Stream, items: &[Item], keys: Option<Vec<usize>>) -> Result<Aggregation> {
         let mut aggregation = Aggregation::new(&stream.columns, keys, stream.is_table);

@@ -5,32 +5,32 @@
 //! known forms, and only if no null can make its result depend on how the rows are split up.
 
 use super::stream::Stream;
-use crate::bind::{Aggregation, Direction, SortKey, TieBreak};
+use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
 use crate::definitions::NamedExpr;
 use crate::{AggregateFunction, Arithmetic, Comparison, Expr, ExprKind, Type};
 
 /// One of the lambda's two parameters.
 #[derive(Clone, Copy, PartialEq)]
-enum Operand {
+enum RuleOperand {
     /// The result so far, which stands for the earlier rows.
     State,
     /// The new row.
     Row,
 }
 
-impl Operand {
-    fn other(self) -> Operand {
+impl RuleOperand {
+    fn other(self) -> RuleOperand {
         match self {
-            Operand::State => Operand::Row,
-            Operand::Row => Operand::State,
+            RuleOperand::State => RuleOperand::Row,
+            RuleOperand::Row => RuleOperand::State,
         }
     }
 
     /// Returns the tie-break that always keeps this operand.
     fn as_tie_break(self) -> TieBreak {
         match self {
-            Operand::State => TieBreak::Earlier,
-            Operand::Row => TieBreak::Later,
+            RuleOperand::State => TieBreak::Earlier,
+            RuleOperand::Row => TieBreak::Later,
         }
     }
 }
@@ -38,7 +38,7 @@ impl Operand {
 /// A column of one operand, such as `a.price`.
 #[derive(Clone, Copy)]
 struct OperandColumn {
-    operand: Operand,
+    operand: RuleOperand,
     column: usize,
 }
 
@@ -48,10 +48,10 @@ struct ChoiceRule {
     /// The column that the condition compares.
     by: usize,
     /// The operand that sorts first in this direction is kept.
-    direction: Direction,
+    direction: SortDirection,
     tie_break: TieBreak,
     /// The operand of the `else` branch, which is kept if the comparison is null.
-    kept_on_null: Operand,
+    kept_on_null: RuleOperand,
 }
 
 /// The lambda's rules, one for each column of the `stream` that it reduces.
@@ -101,8 +101,8 @@ impl Rules<'_> {
     fn as_operand_column(&self, expr: &Expr) -> Option<OperandColumn> {
         let index = without_widening_casts(expr).as_column()?;
         Some(match index.checked_sub(self.rules.len()) {
-            Some(column) => OperandColumn { operand: Operand::State, column },
-            None => OperandColumn { operand: Operand::Row, column: index },
+            Some(column) => OperandColumn { operand: RuleOperand::State, column },
+            None => OperandColumn { operand: RuleOperand::Row, column: index },
         })
     }
 
@@ -116,12 +116,12 @@ impl Rules<'_> {
 
     /// If the rule for column `x` is `least(a.x, b.x)` or `greatest(a.x, b.x)`, returns the direction in which the
     /// value that it keeps sorts first.
-    fn as_least_or_greatest(&self, column: usize) -> Option<Direction> {
+    fn as_least_or_greatest(&self, column: usize) -> Option<SortDirection> {
         let rule = self.rule(column);
         let ExprKind::Call(function) = &rule.kind else { return None };
         let direction = match function.udf.name() {
-            "least" => Direction::Ascending,
-            "greatest" => Direction::Descending,
+            "least" => SortDirection::Ascending,
+            "greatest" => SortDirection::Descending,
             _ => return None,
         };
         (self.as_column_of_both(&rule.args)?.column == column).then_some(direction)
@@ -142,7 +142,7 @@ impl Rules<'_> {
         let kept_on_tie = if matches!(op, Less | Greater) { kept_otherwise } else { kept_if_true };
         Some(ChoiceRule {
             by: left.column,
-            direction: if keeps_smaller { Direction::Ascending } else { Direction::Descending },
+            direction: if keeps_smaller { SortDirection::Ascending } else { SortDirection::Descending },
             tie_break: kept_on_tie.as_tie_break(),
             kept_on_null: kept_otherwise,
         })
@@ -159,8 +159,8 @@ impl Rules<'_> {
         }
         if let Some(direction) = self.as_least_or_greatest(column) {
             let function = match direction {
-                Direction::Ascending => AggregateFunction::Min,
-                Direction::Descending => AggregateFunction::Max,
+                SortDirection::Ascending => AggregateFunction::Min,
+                SortDirection::Descending => AggregateFunction::Max,
             };
             return Ok(aggregation.add_single(function, value));
         }
@@ -204,7 +204,7 @@ impl Rules<'_> {
         if self.stream.traits[by].is_not_null {
             return Ok(best);
         }
-        if kept_on_null == Operand::Row || own_choice.is_none_or(|own| own.kept_on_null == Operand::Row) {
+        if kept_on_null == RuleOperand::Row || own_choice.is_none_or(|own| own.kept_on_null == RuleOperand::Row) {
             return Err(format!("compares `{name}`, which may be null; declare it `not null` to pre-aggregate"));
         }
 

@@ -2,7 +2,7 @@
 
 use weir_dsl::ast::{self, BinaryOp, Comparison, ExprKind as Syntax, Name};
 
-use super::Builder;
+use super::PlanBuilder;
 use super::rowwise::volatile_error;
 use super::stream::{ColumnTraits, Stream};
 use crate::bind::find_column;
@@ -12,7 +12,7 @@ use crate::{Emit, Expr, Options, Result, Sink};
 /// A `let` that is united with itself doubles the rows with each step, while the plan hardly grows.
 const MAX_UNITED_STREAMS: usize = 10_000;
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn union(&mut self, left: Stream, name: &Name) -> Result<Stream> {
         let right = self.named_stream(name)?;
         check_union(&left, &right, name)?;

@@ -2,7 +2,7 @@
 
 use weir_dsl::ast::{Call, FieldDecl};
 
-use super::Builder;
+use super::PlanBuilder;
 use super::stream::Stream;
 use crate::bind::{self, find_column};
 use crate::logical::LogicalOp;
@@ -25,7 +25,7 @@ fn is_same_key(own: &[usize], other: &[usize]) -> bool {
     own.len() == other.len() && own.iter().all(|column| other.contains(column))
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn source(&mut self, call: &Call, schema: Option<&[FieldDecl]>) -> Result<Stream> {
         self.enter_connector("source", call, call.span);
         let options = self.constants.call(call);

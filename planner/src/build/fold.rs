@@ -8,7 +8,7 @@ use weir_values::MAX_PRECISION;
 use super::grouping::{KeyedStage, WindowSupport};
 use super::rowwise::item_names;
 use super::stream::{Stream, WINDOW_END, WINDOW_START, set_column};
-use super::{Builder, associative};
+use super::{PlanBuilder, associative};
 use crate::bind::{Aggregation, NameScope, TieBreak, find_column};
 use crate::logical::{GroupWindow, Limit, LogicalOp, Window, WindowColumns};
 use crate::{AggregationStrategy, Column, Expr, Fold, Options, Result, Type};
@@ -30,7 +30,7 @@ fn with_full_precision(ty: Type) -> Type {
     if let Type::Decimal(_, scale) = ty { Type::Decimal(MAX_PRECISION, scale) } else { ty }
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// Binds the next value of each of the columns of `state`. A next value may need a wider type than its column has,
     /// so the columns are widened and the rule is bound again until all of them fit.
     fn bind_step(&self, lambda: &Lambda, row: &[Column], state: &mut [Column]) -> Result<Vec<Expr>> {

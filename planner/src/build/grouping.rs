@@ -6,7 +6,7 @@
 
 use weir_dsl::Diagnostic;
 
-use super::Builder;
+use super::PlanBuilder;
 use super::rowwise::volatile_error;
 use super::stream::{ColumnTraits, PendingWindow, Stream, WINDOW_END, WINDOW_START, WindowOrigin, set_column};
 use super::time::time_column;
@@ -99,7 +99,7 @@ impl GroupedStream {
     }
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// Starts a keyed stage, which uses up the stream's `keyBy` and `window`. `with` may give it a `ttl`.
     ///
     /// It refuses a volatile column, which is one computed from a table's row by the clock or by chance, because the

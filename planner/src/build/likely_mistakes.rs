@@ -8,7 +8,7 @@ use weir_dsl::ast::{BinaryOp, Call, Expr, ExprKind as Syntax, Literal, StageKind
 use weir_dsl::{Diagnostic, Span};
 use weir_values::as_strftime;
 
-use super::Builder;
+use super::PlanBuilder;
 use super::stages::{expressions_of, values_of};
 use super::stream::Stream;
 use crate::bind::{AGGREGATES, BACK_QUOTES_HINT};
@@ -47,7 +47,7 @@ impl ErrorHints<'_> {
     }
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// Also gives what is needed to improve the stage's error, should it have one.
     pub(super) fn warn_of_likely_mistakes<'s>(&mut self, stream: &Stream, stage: &'s StageKind) -> ErrorHints<'s> {
         let columns: HashSet<&str> = stream.columns.iter().map(|column| column.name.as_str()).collect();

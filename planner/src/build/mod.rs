@@ -1,6 +1,6 @@
 //! Checks a flow's statements, and builds its logical plan a stage at a time.
 //!
-//! Each kind of stage is a method of [`Builder`] that takes the [`Stream`] before the stage, adds nodes, and gives the
+//! Each kind of stage is a method of [`PlanBuilder`] that takes the [`Stream`] before the stage, adds nodes, and gives the
 //! stream after it. `stages` chooses the method.
 
 mod aggregate;
@@ -60,7 +60,7 @@ pub(crate) struct CheckedFlow {
 /// Each physical node calls the next one, so the number of nodes bounds the depth of the engine's stack.
 const MAX_PHYSICAL_NODES: usize = 5_000;
 
-struct Builder<'a> {
+struct PlanBuilder<'a> {
     text: &'a str,
     constants: &'a ConstantEvaluator<'a>,
     settings: &'a Settings,
@@ -95,7 +95,7 @@ pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<Che
     let statements = weir_dsl::parse(invocation.text)?;
     let constants = params::evaluate_params(&statements, invocation, UnsetParam::Fail)?;
     let settings = params::evaluate_settings(&statements, &constants, invocation.settings)?;
-    let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
+    let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);
     builder.add_statements(&statements)?;
     builder.decide_emits();
 
@@ -110,14 +110,14 @@ pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<Che
     Ok(CheckedFlow { logical, settings, warnings })
 }
 
-impl<'a> Builder<'a> {
+impl<'a> PlanBuilder<'a> {
     fn new(
         text: &'a str,
         constants: &'a ConstantEvaluator<'a>,
         settings: &'a Settings,
         catalog: &'a dyn Catalog,
     ) -> Self {
-        Builder {
+        PlanBuilder {
             text,
             constants,
             settings,

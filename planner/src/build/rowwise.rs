@@ -3,7 +3,7 @@
 use weir_dsl::ast::{self, ExprKind as Syntax, Item, Name};
 use weir_dsl::{Diagnostic, Span};
 
-use super::Builder;
+use super::PlanBuilder;
 use super::stream::{ColumnTraits, Stream, set_column};
 use crate::bind::{BACK_QUOTES_HINT, NameScope, find_column};
 use crate::budget::PlanSize;
@@ -43,7 +43,7 @@ pub(super) fn volatile_error(span: Span) -> Diagnostic {
     )
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// Types an expression over the columns of `stream`.
     pub(super) fn bind(&self, stream: &Stream, expr: &ast::Expr) -> Result<Expr> {
         self.binder(NameScope::Row(&stream.columns)).bind(expr)

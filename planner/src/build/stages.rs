@@ -2,12 +2,12 @@
 
 use weir_dsl::ast::{self, Item, StageKind, StageKind::*};
 
-use super::Builder;
+use super::PlanBuilder;
 use super::stream::Stream;
-use crate::bind::Direction;
+use crate::bind::SortDirection;
 use crate::{Options, Result};
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn add_stage(&mut self, stream: Stream, stage: &ast::Stage) -> Result<Stream> {
         let with = &self.stage_options(stage)?;
         match &stage.kind {
@@ -22,8 +22,8 @@ impl Builder<'_> {
             Window(call) => self.window(stream, call, with),
             Reorder => self.reorder(stream),
             Reduce(items) => self.reduce(stream, items, with),
-            MaxBy(by) => self.best_row(stream, by, Direction::Descending, with),
-            MinBy(by) => self.best_row(stream, by, Direction::Ascending, with),
+            MaxBy(by) => self.best_row(stream, by, SortDirection::Descending, with),
+            MinBy(by) => self.best_row(stream, by, SortDirection::Ascending, with),
             Dedup(which) => self.dedup(stream, which, with),
             TopN(n, terms) => self.top_n(stream, n, terms, with),
             Running(items) => self.running(stream, items, with),

@@ -8,7 +8,7 @@ use weir_dsl::ast::{self, ExprKind, Name, StageKind, Statement, TestStep};
 use weir_values::{TimeFormat, parse_timestamp};
 
 use super::params::{self, UnsetParam};
-use super::{Builder, Invocation, test_rows};
+use super::{Invocation, PlanBuilder, test_rows};
 use crate::logical::{LogicalOp, LogicalPlan};
 use crate::lower::lower;
 use crate::{
@@ -33,7 +33,7 @@ const CELLS_PER_UNIT: usize = 4;
 
 /// What becomes of a given row that does not fit its source's schema.
 #[derive(Clone, Copy, PartialEq)]
-enum MalformedRow {
+enum OnMalformedRow {
     /// It is a mistake in the test.
     Fail,
     /// It is fed to the flow, which rejects it. This is so if the test has an expectation about rejects.
@@ -57,7 +57,7 @@ fn plan_all(
 ) -> Result<(Vec<Test>, Vec<Diagnostic>)> {
     let constants = params::evaluate_params(statements, invocation, UnsetParam::Skip)?;
     let settings = params::evaluate_settings(statements, &constants, invocation.settings)?;
-    let mut builder = Builder::new(invocation.text, &constants, &settings, catalog);
+    let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);
     builder.for_tests = true;
     builder.add_statements(statements)?;
     let mut tests = Vec::new();
@@ -98,7 +98,7 @@ fn refuse_connections(plan: &LogicalPlan, steps: &[Step], test: &Name) -> Result
     Ok(())
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// Builds a pipeline up to its sink, and records the node that the sink would read.
     pub(super) fn pipeline_without_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
         let stages = match pipeline.stages.split_last() {
@@ -159,7 +159,7 @@ impl Builder<'_> {
         let word = &step.word;
         match (word.text.as_str(), &step.stream, &step.value) {
             ("given", Some(name), Some(rows)) => {
-                let malformed = if self.expects_rejects(test) { MalformedRow::Reject } else { MalformedRow::Fail };
+                let malformed = if self.expects_rejects(test) { OnMalformedRow::Reject } else { OnMalformedRow::Fail };
                 self.given_step(name, rows, malformed)
             }
             ("expect", Some(name), Some(rows)) => self.expectation(name, rows).map(Step::Expect),
@@ -193,7 +193,7 @@ impl Builder<'_> {
     }
 
     /// Plans `given name = list`. The rows replace the source that the stream `name` starts from.
-    fn given_step(&mut self, name: &Name, list: &ast::Expr, malformed: MalformedRow) -> Result<Step> {
+    fn given_step(&mut self, name: &Name, list: &ast::Expr, malformed: OnMalformedRow) -> Result<Step> {
         let end = self.named_stream(name)?.node;
         let mut node = end;
         while let Some(input) = self.graph.nodes[node].inputs.first() {
@@ -222,7 +222,7 @@ impl Builder<'_> {
                 error
             })?;
             let mut cells = match test_rows::cells(&row, &values, &fields) {
-                Err(misfit) if malformed == MalformedRow::Reject => Err(misfit.message),
+                Err(misfit) if malformed == OnMalformedRow::Reject => Err(misfit.message),
                 cells => Ok(cells?),
             };
             // A row deletes its key only if it says so.

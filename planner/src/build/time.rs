@@ -3,7 +3,7 @@
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, Arithmetic, BinaryOp, Call, ExprKind as Syntax, Name};
 
-use super::Builder;
+use super::PlanBuilder;
 use super::stream::{PendingWindow, Stream};
 use crate::bind::find_column;
 use crate::logical::{LogicalOp, WindowKind};
@@ -65,7 +65,7 @@ fn window_step(options: &Options, size: i64, is_cumulative: bool) -> Result<i64>
     Err(every.span.error(problem, "choose another `every`"))
 }
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     pub(super) fn watermark(&mut self, mut stream: Stream, expr: &ast::Expr, with: &Options) -> Result<Stream> {
         if !stream.is_partitioned || stream.has_watermark {
             let hint = "put one `watermark` after each source, before any keyed stage or `union`";

@@ -3,22 +3,22 @@
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, Name, SortTerm};
 
-use super::Builder;
+use super::PlanBuilder;
 use super::grouping::{KeyedStage, WindowSupport};
 use super::stream::Stream;
-use crate::bind::{Aggregation, Direction, SortKey, TieBreak};
+use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
 use crate::logical::{Limit, LogicalOp, TopN};
 use crate::{Aggregate, Expr, ExprKind, Options, Ranking, Result};
 
 const MAX_TOP_ROWS: i64 = 1_000_000;
 
-impl Builder<'_> {
+impl PlanBuilder<'_> {
     /// `maxBy` and `minBy`.
     pub(super) fn best_row(
         &mut self,
         stream: Stream,
         by: &ast::Expr,
-        direction: Direction,
+        direction: SortDirection,
         with: &Options,
     ) -> Result<Stream> {
         let choices = [("first", TieBreak::Earlier), ("last", TieBreak::Later)];
@@ -45,7 +45,7 @@ impl Builder<'_> {
         }
         let mut sort_keys = Vec::new();
         for term in terms {
-            let direction = if term.ascending { Direction::Ascending } else { Direction::Descending };
+            let direction = if term.ascending { SortDirection::Ascending } else { SortDirection::Descending };
             sort_keys.push(SortKey { value: self.bind(&stream, &term.expr)?, direction });
         }
         self.add_top_n(stream, &stage, sort_keys, TieBreak::Earlier, Limit::Ranked { n, with_ties })
@@ -92,7 +92,7 @@ impl Builder<'_> {
         aggregation.label = "the sort term".into();
         let terms = sort_keys
             .into_iter()
-            .map(|key| (aggregation.input_column(key.value), key.direction == Direction::Ascending))
+            .map(|key| (aggregation.input_column(key.value), key.direction == SortDirection::Ascending))
             .collect();
         // The key's columns are the same for a whole group, so only the others are stored with each row.
         let keys = stage.grouping.keyed().keys;

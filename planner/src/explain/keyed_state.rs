@@ -6,31 +6,32 @@ use weir_values::duration_text;
 use super::{Fact, comma_separated};
 use crate::{Aggregate, AggregateFunction, FirstSeen, Lifetime, Node, Op, Plan, Running};
 
-const IN_ORDER: Phase = Phase::Fixed("none: each key's rows must be seen in order");
-const NONE: Phase = Phase::Fixed("none");
-const SPLIT_AND_MERGED: Phase = Phase::Optional("a hot key's rows are split by arrival range, and the parts merged");
+const IN_ORDER: PhaseText = PhaseText::Fixed("none: each key's rows must be seen in order");
+const NONE: PhaseText = PhaseText::Fixed("none");
+const SPLIT_AND_MERGED: PhaseText =
+    PhaseText::Optional("a hot key's rows are split by arrival range, and the parts merged");
 
 /// What an operator does before the exchange, or about a hot key.
 #[derive(Clone, Copy)]
-enum Phase {
+enum PhaseText {
     /// No setting changes it.
     Fixed(&'static str),
     /// The `preagg` or the `salting` setting can turn it off.
     Optional(&'static str),
 }
 
-impl Phase {
+impl PhaseText {
     fn text(self, is_turned_on: bool) -> &'static str {
         match self {
-            Phase::Optional(_) if !is_turned_on => "turned off",
-            Phase::Fixed(text) | Phase::Optional(text) => text,
+            PhaseText::Optional(_) if !is_turned_on => "turned off",
+            PhaseText::Fixed(text) | PhaseText::Optional(text) => text,
         }
     }
 }
 
 struct Execution {
-    local: Phase,
-    salting: Phase,
+    local: PhaseText,
+    salting: PhaseText,
     /// What the operator keeps.
     state: String,
 }
@@ -55,7 +56,7 @@ pub(super) fn facts(plan: &Plan, node: &Node) -> Vec<Fact> {
         Op::FirstSeen(first) => first_seen(first, reads_changes),
         Op::Fold(_) => Execution {
             local: IN_ORDER,
-            salting: Phase::Fixed("none: a key cannot be split; different keys advance together, in columns"),
+            salting: PhaseText::Fixed("none: a key cannot be split; different keys advance together, in columns"),
             state: "each key's state".into(),
         },
         Op::Running(running) => running_aggregates(running, &kept),
@@ -63,17 +64,17 @@ pub(super) fn facts(plan: &Plan, node: &Node) -> Vec<Fact> {
             Execution { local: NONE, salting: NONE, state: format!("per key and session, {kept}") }
         }
         Op::Spans(_) => Execution {
-            local: Phase::Optional("pre-aggregates, while that shrinks the batch"),
+            local: PhaseText::Optional("pre-aggregates, while that shrinks the batch"),
             salting: SPLIT_AND_MERGED,
             state: format!("per key and pane or session, {kept}"),
         },
         Op::Group(group) if reads_changes && group.aggregates.iter().any(Aggregate::orders_rows) => Execution {
-            local: Phase::Fixed("none: a delete must find its row"),
-            salting: Phase::Fixed("by the input row's key, which spreads the rows kept"),
+            local: PhaseText::Fixed("none: a delete must find its row"),
+            salting: PhaseText::Fixed("by the input row's key, which spreads the rows kept"),
             state: format!("every input row; per key, {kept}"),
         },
         Op::Group(_) => Execution {
-            local: Phase::Optional("pre-aggregates, while that shrinks the batch; hot keys always"),
+            local: PhaseText::Optional("pre-aggregates, while that shrinks the batch; hot keys always"),
             salting: SPLIT_AND_MERGED,
             state: format!("per key, {kept}"),
         },
@@ -94,12 +95,12 @@ fn first_seen(first: &FirstSeen, reads_changes: bool) -> Execution {
     let local = if reads_changes || has_ttl(first.keyed.lifetime) {
         NONE
     } else {
-        Phase::Optional("drops repeats, while that shrinks the batch")
+        PhaseText::Optional("drops repeats, while that shrinks the batch")
     };
     match first.value {
         Some(_) => Execution {
             local,
-            salting: Phase::Fixed("by the value's hash, so one key's values are spread over all shards"),
+            salting: PhaseText::Fixed("by the value's hash, so one key's values are spread over all shards"),
             state: "each distinct value of each key".into(),
         },
         None => Execution { local, salting: NONE, state: "each key".into() },
@@ -113,8 +114,8 @@ fn running_aggregates(running: &Running, kept: &str) -> Execution {
         Execution { local: IN_ORDER, salting: NONE, state: format!("per key, {kept}") }
     } else {
         Execution {
-            local: Phase::Fixed("none: every row gives one"),
-            salting: Phase::Optional("a hot key is split by arrival range, each starting from the total before it"),
+            local: PhaseText::Fixed("none: every row gives one"),
+            salting: PhaseText::Optional("a hot key is split by arrival range, each starting from the total before it"),
             state: format!("per key, {kept}"),
         }
     }

@@ -15,7 +15,7 @@ pub(crate) enum PassesColumns {
 }
 
 #[derive(Clone)]
-pub(crate) struct Properties<'a> {
+pub(crate) struct LogicalProperties<'a> {
     pub passes_columns: PassesColumns,
     /// Whether the operator stores or writes every column of its input, whichever of them later stages use.
     pub needs_whole_rows: bool,
@@ -40,7 +40,7 @@ pub(crate) enum KeyedBy<'a> {
     Time,
 }
 
-const ROW_WISE: Properties = Properties {
+const ROW_WISE: LogicalProperties = LogicalProperties {
     passes_columns: PassesColumns::All,
     needs_whole_rows: false,
     columns: Vec::new(),
@@ -51,8 +51,8 @@ const ROW_WISE: Properties = Properties {
     connector: None,
 };
 
-fn grouped<'a>(grouping: &'a Grouping, aggregates: Cow<'a, [Aggregate]>) -> Properties<'a> {
-    Properties {
+fn grouped<'a>(grouping: &'a Grouping, aggregates: Cow<'a, [Aggregate]>) -> LogicalProperties<'a> {
+    LogicalProperties {
         passes_columns: PassesColumns::None,
         aggregates,
         keyed_by: KeyedBy::Grouping(grouping),
@@ -62,37 +62,37 @@ fn grouped<'a>(grouping: &'a Grouping, aggregates: Cow<'a, [Aggregate]>) -> Prop
 }
 
 impl LogicalOp {
-    pub(crate) fn properties(&self) -> Properties<'_> {
+    pub(crate) fn properties(&self) -> LogicalProperties<'_> {
         match self {
-            LogicalOp::Source(source) => Properties { connector: Some(&source.options), ..ROW_WISE },
+            LogicalOp::Source(source) => LogicalProperties { connector: Some(&source.options), ..ROW_WISE },
             LogicalOp::Rejects | LogicalOp::Union | LogicalOp::RejectLate { .. } => ROW_WISE,
-            LogicalOp::Filter(condition) => Properties { expressions: vec![condition], ..ROW_WISE },
-            LogicalOp::Project(exprs) => Properties {
+            LogicalOp::Filter(condition) => LogicalProperties { expressions: vec![condition], ..ROW_WISE },
+            LogicalOp::Project(exprs) => LogicalProperties {
                 passes_columns: PassesColumns::None,
                 expressions: exprs.iter().map(|(expr, _name)| expr).collect(),
                 ..ROW_WISE
             },
-            LogicalOp::Unnest(list) => Properties { columns: vec![*list], ..ROW_WISE },
+            LogicalOp::Unnest(list) => LogicalProperties { columns: vec![*list], ..ROW_WISE },
             LogicalOp::LookupJoin(join) => {
-                Properties { columns: join.on.iter().map(|key| key.left).collect(), ..ROW_WISE }
+                LogicalProperties { columns: join.on.iter().map(|key| key.left).collect(), ..ROW_WISE }
             }
-            LogicalOp::Watermark(watermark) => Properties { columns: vec![watermark.column], ..ROW_WISE },
-            LogicalOp::Window(window) => Properties { window: Some(window), ..ROW_WISE },
+            LogicalOp::Watermark(watermark) => LogicalProperties { columns: vec![watermark.column], ..ROW_WISE },
+            LogicalOp::Window(window) => LogicalProperties { window: Some(window), ..ROW_WISE },
             LogicalOp::Aggregate(GroupAggregate { grouping, aggregates }) => grouped(grouping, aggregates.into()),
             LogicalOp::TopN(top @ TopN { grouping, .. }) => grouped(grouping, vec![top.as_aggregate()].into()),
-            LogicalOp::Deduplicate(keyed) => Properties { keyed_by: KeyedBy::Key(keyed), ..ROW_WISE },
+            LogicalOp::Deduplicate(keyed) => LogicalProperties { keyed_by: KeyedBy::Key(keyed), ..ROW_WISE },
             LogicalOp::Running(Running { keyed, aggregates, .. }) => {
-                Properties { keyed_by: KeyedBy::Key(keyed), aggregates: aggregates.into(), ..ROW_WISE }
+                LogicalProperties { keyed_by: KeyedBy::Key(keyed), aggregates: aggregates.into(), ..ROW_WISE }
             }
-            LogicalOp::Fold(Fold { keyed, start, step, .. }) => Properties {
+            LogicalOp::Fold(Fold { keyed, start, step, .. }) => LogicalProperties {
                 keyed_by: KeyedBy::Key(keyed),
                 expressions: start.iter().chain(step.iter().map(|(expr, _name)| expr)).collect(),
                 ..ROW_WISE
             },
             // The stored rows must also serve an edited flow, which may use other columns.
-            LogicalOp::Reorder => Properties { keyed_by: KeyedBy::Time, needs_whole_rows: true, ..ROW_WISE },
+            LogicalOp::Reorder => LogicalProperties { keyed_by: KeyedBy::Time, needs_whole_rows: true, ..ROW_WISE },
             LogicalOp::Sink(sink) => {
-                Properties { connector: sink.options.as_ref(), needs_whole_rows: true, ..ROW_WISE }
+                LogicalProperties { connector: sink.options.as_ref(), needs_whole_rows: true, ..ROW_WISE }
             }
         }
     }

@@ -4,7 +4,7 @@ use super::{FirstSeen, Group, Op, Spans};
 use crate::{Aggregate, Emit, Fold, Keyed, Running};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Properties<'a> {
+pub(crate) struct PhysicalProperties<'a> {
     pub state: KeyedState<'a>,
     pub aggregates: &'a [Aggregate],
     pub input_demand: InputDemand,
@@ -34,7 +34,7 @@ pub(crate) enum InputDemand {
     Snapshot,
 }
 
-const STATELESS: Properties = Properties {
+const STATELESS: PhysicalProperties = PhysicalProperties {
     state: KeyedState::None,
     aggregates: &[],
     input_demand: InputDemand::SameAsOutput,
@@ -42,7 +42,7 @@ const STATELESS: Properties = Properties {
 };
 
 impl Op {
-    pub(crate) fn properties(&self) -> Properties<'_> {
+    pub(crate) fn properties(&self) -> PhysicalProperties<'_> {
         match self {
             Op::Source(_)
             | Op::Rejects
@@ -53,34 +53,34 @@ impl Op {
             | Op::Union
             | Op::Watermark(_)
             | Op::Assign(_) => STATELESS,
-            Op::FirstSeen(FirstSeen { keyed, value }) => Properties {
+            Op::FirstSeen(FirstSeen { keyed, value }) => PhysicalProperties {
                 state: KeyedState::ByColumns(keyed),
                 part_of_stage: value.is_some().then_some("distinct values"),
                 ..STATELESS
             },
-            Op::Group(Group { keyed, aggregates }) => Properties {
+            Op::Group(Group { keyed, aggregates }) => PhysicalProperties {
                 state: KeyedState::ByColumns(keyed),
                 aggregates,
                 input_demand: InputDemand::ChangesIfOutputIsLive,
                 part_of_stage: None,
             },
-            Op::Spans(Spans { keys, aggregates, .. }) => Properties {
+            Op::Spans(Spans { keys, aggregates, .. }) => PhysicalProperties {
                 state: KeyedState::ByColumnsAndSpan(keys),
                 aggregates,
                 input_demand: InputDemand::ChangesIfOutputIsLive,
                 part_of_stage: None,
             },
             Op::Running(Running { keyed, aggregates, .. }) => {
-                Properties { state: KeyedState::ByColumns(keyed), aggregates, ..STATELESS }
+                PhysicalProperties { state: KeyedState::ByColumns(keyed), aggregates, ..STATELESS }
             }
-            Op::Fold(Fold { keyed, .. }) => Properties { state: KeyedState::ByColumns(keyed), ..STATELESS },
-            Op::Reorder => Properties { state: KeyedState::WholeRows, ..STATELESS },
+            Op::Fold(Fold { keyed, .. }) => PhysicalProperties { state: KeyedState::ByColumns(keyed), ..STATELESS },
+            Op::Reorder => PhysicalProperties { state: KeyedState::WholeRows, ..STATELESS },
             Op::Gate { .. } => {
-                Properties { state: KeyedState::WholeRows, part_of_stage: Some("held rows"), ..STATELESS }
+                PhysicalProperties { state: KeyedState::WholeRows, part_of_stage: Some("held rows"), ..STATELESS }
             }
             Op::Sink(sink) => match sink.emit {
-                Emit::Log | Emit::Changes => Properties { input_demand: InputDemand::Changes, ..STATELESS },
-                Emit::Final { .. } => Properties { input_demand: InputDemand::Snapshot, ..STATELESS },
+                Emit::Log | Emit::Changes => PhysicalProperties { input_demand: InputDemand::Changes, ..STATELESS },
+                Emit::Final { .. } => PhysicalProperties { input_demand: InputDemand::Snapshot, ..STATELESS },
             },
         }
     }

@@ -12,8 +12,8 @@ pub(crate) const LOGIN_HINT: &str =
 pub(crate) const RIGHTS_HINT: &str = "grant the user that right; with --state, a sink also keeps a table `weir_epochs`";
 pub(crate) const DATABASE_HINT: &str = "create the database, or correct its name in the URL";
 /// A failure is also recognised as one of TLS by this hint, when deciding whether to fall back to plain TCP.
-pub(crate) const TLS_HINT: &str = "the server needs a certificate for the URL's host, signed by a public authority or by the \
-                            one in the file that `ca:` names";
+pub(crate) const TLS_HINT: &str = "the server needs a certificate for the URL's host, signed by a public authority or \
+                                   by the one in the file that `ca:` names";
 pub(crate) const OTHER_HINT: &str = "check the table's definition, and the server's log";
 pub(crate) const TIMED_OUT: &str = "the server did not answer within `timeout:`";
 
