@@ -1,4 +1,7 @@
 //! What a source implements, and the descriptor through which the catalog and the engine call it.
+//!
+//! The catalog is how the planner asks about connectors. A plan holds only a source's untyped options, so they are
+//! parsed twice: once to check the flow, and again to open the source.
 
 use weir_dsl::Diagnostic;
 use weir_exec::{Opening, Result, Source};
@@ -16,7 +19,7 @@ pub(crate) trait SourceConnector: Sized {
     /// Whether `open_frozen` makes an unbounded source come to an end.
     const ENDS_WHEN_FROZEN: bool = false;
 
-    /// Reads the options, with no I/O. `declared` is the schema that follows the source in the flow.
+    /// Reads the options, with no I/O. `declared` is the schema that follows the source in the flow, if any.
     fn parse(options: &Options, declared: Option<Vec<Field>>, settings: &Settings) -> Checked<Self>;
 
     /// Tells the planner what the source gives. It may read a file to infer the columns, but connects to nothing.
@@ -25,7 +28,8 @@ pub(crate) trait SourceConnector: Sized {
     /// Opens the source for a run. `opening` has the position that an earlier run saved, if there is one.
     fn open(self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>>;
 
-    /// Opens the source for `weir diff`, whose runs share `inputs` and must all see the same rows.
+    /// Opens the source for `weir diff`, whose runs share `inputs` and must all see the same rows. To *freeze* an
+    /// input is to fix where it ends.
     fn open_frozen(
         self,
         source: &weir_planner::Source,
@@ -40,7 +44,8 @@ pub(crate) trait SourceConnector: Sized {
         false
     }
 
-    /// Checks what only the whole plan shows, and gives warnings. It is called once for any plan.
+    /// Checks what only the whole plan shows, and gives warnings. It is called once for each plan, however many
+    /// sources of this kind that has, and even if it has none.
     fn review(_plan: &Plan) -> Checked<Vec<Diagnostic>> {
         Ok(Vec::new())
     }
@@ -49,8 +54,8 @@ pub(crate) trait SourceConnector: Sized {
 type CheckSource = fn(&Options, Option<Vec<Field>>, &Settings, &str) -> Checked<SourceInfo>;
 type OpenSource = fn(&weir_planner::Source, Opening, Option<&FrozenInputs>, &str) -> Result<Box<dyn Source>>;
 
-/// A [`SourceConnector`] with its type erased, so that all sources fit in one list. Each member stands for the
-/// item of the trait with the like name.
+/// A [`SourceConnector`] with its type erased, so that all sources fit in one list. `check` is the trait's `parse`
+/// and then `info`. `open` is `parse` and then `open` or `open_frozen`. The public fields are its items of those names.
 pub(crate) struct SourceDescriptor {
     /// The connector as a flow would write it, for hints. `check` and `open` take it as their last argument.
     example: &'static str,

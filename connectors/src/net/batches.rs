@@ -1,8 +1,11 @@
 //! Publishes a sink's rows in batches, to a server that has no transactions.
 //!
-//! Rows are numbered from the first that the sink has written with this state. So a batch that is sent again, even
-//! after a crash, can be recognised by the number of its first row. A batch that the server refuses is split in halves
-//! until a single row is to blame. That way all the rows before it are written, and the error can name the row.
+//! Rows are sent in order, and at least once. They are numbered from the first that the sink has written with this
+//! `--state`, so a row that is sent again, even after a crash, has the same number. It is up to the [`BatchTarget`] to
+//! drop repeats by that. A batch here is one request's rows, and a record is one row as the sink's encoder wrote it.
+//!
+//! A batch that the server refuses is split in halves until a single row is to blame. That way all the rows before it
+//! are written, and the error can name the row.
 
 use std::ops::Range;
 use std::path::Path;
@@ -99,12 +102,14 @@ pub(crate) struct BatchPublisher {
     target: Box<dyn BatchTarget>,
     retrier: Retrier,
     batch_options: BatchOptions,
+    /// See [`RequestBatch::writer`].
     writer: u64,
     /// How many rows have been written or skipped, in all runs on this state.
     sent: u64,
     /// The [`BatchTarget::columns_hash`] of any output that an earlier run has left in the checkpoint.
     earlier_columns_hash: Option<u64>,
-    /// Whether output comes by way of a checkpoint, where it stays until it is written.
+    /// Whether output comes by way of a checkpoint, where it stays until it is written. This only chooses the hint for
+    /// a refused row.
     row_source: RefusedRowSource,
 }
 
@@ -148,14 +153,14 @@ impl BatchPublisher {
                 return Ok(());
             }
             let rows: Vec<&[u8]> = ranges.drain(..).map(|range| &bytes[range]).collect();
-            self.send(&rows, in_doubt)?;
+            self.send_or_split(&rows, in_doubt)?;
             bytes.clear();
         }
     }
 
     /// Sends one batch. If it is refused, its halves are sent in turn.
-    fn send(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<()> {
-        match (self.offer(rows, in_doubt)?, rows) {
+    fn send_or_split(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<()> {
+        match (self.send_with_retries(rows, in_doubt)?, rows) {
             (None, _) => {}
             (Some(why), [row]) => {
                 let message = format!("cannot write the row {}: {why}", one_line(&self.target.show(row)));
@@ -165,9 +170,10 @@ impl BatchPublisher {
                 self.retrier.warn(&format!("{message}; it is skipped"));
             }
             (Some(_), _) => {
+                // The server may have written some rows of the batch that it refused, so both halves are in doubt.
                 let (earlier, later) = rows.split_at(rows.len() / 2);
-                self.send(earlier, true)?;
-                return self.send(later, true);
+                self.send_or_split(earlier, true)?;
+                return self.send_or_split(later, true);
             }
         }
         self.sent += rows.len() as u64;
@@ -176,7 +182,7 @@ impl BatchPublisher {
 
     /// Sends one batch, with retries. It returns the server's reason if the batch is refused, and None if it is
     /// written.
-    fn offer(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<Option<String>> {
+    fn send_with_retries(&mut self, rows: &[&[u8]], in_doubt: bool) -> Result<Option<String>> {
         let BatchPublisher { target, retrier, batch_options, writer, sent, .. } = self;
         let mut batch = RequestBatch { rows, writer: *writer, first_row: *sent, in_doubt };
         let mut faulty_since: Option<Instant> = None;

@@ -1,7 +1,15 @@
 //! Recovers a logical plan from a physical one, by undoing the lowering.
 //!
-//! weir itself never needs this. It serves the released functions that are given only a [`Plan`], such as
-//! [`crate::explain()`]. `Plan` cannot carry its logical plan along, since a new field would break their callers.
+//! weir itself never needs this. It serves the public functions of the first release that are given only a [`Plan`],
+//! such as [`crate::explain()`]. `Plan` cannot carry its logical plan, since a new field would break their callers.
+//!
+//! Each logical node was lowered to a *chain* of consecutive physical nodes. Most chains are one node. The others are:
+//!
+//! - A deduplication: `FirstSeen`, which appends a *mark* to each key's first row, a `Filter` on the mark, and a
+//!   `Project` that drops its column.
+//! - An aggregation: an `Assign` if it puts rows in windows itself, a `FirstSeen` for each `count_distinct` that is
+//!   split into marking and counting, then `Group` or `Spans`, and a `Gate` if it has a trigger. `Spans` merges windows
+//!   from panes or from sessions.
 
 use std::collections::HashMap;
 
@@ -11,13 +19,13 @@ use crate::logical::{
 };
 use crate::{Aggregate, AggregateFunction, Assign, FirstSeen, Lifetime, Node, Op, Placement, Plan};
 
-/// A physical node knows its stage only by where the stage starts and by its text.
+/// A physical node knows its stage only by the stage's offset in the flow's text, and by its own text.
 type StageIds<'a> = HashMap<(usize, &'a str), StageId>;
 
 /// A logical operator, and how many physical nodes it was lowered to.
 struct Raised {
     op: LogicalOp,
-    length: usize,
+    chain_length: usize,
 }
 
 /// None if no logical plan is lowered to `plan`, which can only be if `plan` was made or changed by hand.
@@ -31,9 +39,9 @@ fn raise_plan<'a>(plan: &'a Plan, stage_ids: &mut StageIds<'a>) -> Option<Logica
     let mut logical_index: HashMap<usize, usize> = HashMap::new();
     let mut first = 0;
     while first < plan.nodes.len() {
-        let Raised { op, length } =
+        let Raised { op, chain_length } =
             raise_chain(&plan.nodes[first..], plan.input_of(&plan.nodes[first]).len(), stage_ids)?;
-        let lowered = first..first + length;
+        let lowered = first..first + chain_length;
         let inputs = plan.nodes[first].inputs.iter().map(|input| logical_index.get(input).copied());
         let last = plan.nodes.get(lowered.end - 1)?;
         let new_id = StageId(stage_ids.len());
@@ -78,7 +86,7 @@ fn raise_chain<'a>(nodes: &'a [Node], input_width: usize, stage_ids: &mut StageI
         Op::Assign(assign) => LogicalOp::Window(window_of(assign).filter(|window| !window.is_session())?),
         Op::FirstSeen(FirstSeen { keyed, value: None }) => {
             let [_, Node { op: Op::Filter(_), .. }, Node { op: Op::Project(_), .. }, ..] = nodes else { return None };
-            return Some(Raised { op: LogicalOp::Deduplicate(keyed.clone()), length: 3 });
+            return Some(Raised { op: LogicalOp::Deduplicate(keyed.clone()), chain_length: 3 });
         }
         Op::Running(running) => LogicalOp::Running(running.clone()),
         Op::Fold(fold) => LogicalOp::Fold(fold.clone()),
@@ -87,7 +95,7 @@ fn raise_chain<'a>(nodes: &'a [Node], input_width: usize, stage_ids: &mut StageI
         // These stand only in the chain of an aggregation.
         Op::FirstSeen(_) | Op::Group(_) | Op::Spans(_) | Op::Gate { .. } => return None,
     };
-    Some(Raised { op, length: 1 })
+    Some(Raised { op, chain_length: 1 })
 }
 
 /// None unless `nodes` starts with the chain of an aggregate or a top-N.
@@ -117,9 +125,11 @@ fn raise_aggregation(nodes: &[Node], input_width: usize) -> Option<Raised> {
     length += 1;
 
     if let Some(window) = own_window {
+        // The columns beyond the input's are the window's, which the `Assign` appended.
         grouping.keys.retain(|key| *key < input_width);
         grouping.window = Some(GroupWindow::Own(window));
     } else if let (Lifetime::Window { .. }, &[end, start, ..]) = (grouping.lifetime, &grouping.keys[..]) {
+        // An earlier stage assigned the window. Lowering put its end and start at the front of the key.
         grouping.keys.drain(..2);
         grouping.window = Some(GroupWindow::Assigned(WindowColumns { start, end }));
     }
@@ -135,7 +145,7 @@ fn raise_aggregation(nodes: &[Node], input_width: usize) -> Option<Raised> {
 
     let aggregate = GroupAggregate { grouping, aggregates };
     let op = aggregate.as_top_n().map_or(LogicalOp::Aggregate(aggregate), LogicalOp::TopN);
-    Some(Raised { op, length })
+    Some(Raised { op, chain_length: length })
 }
 
 /// None if `assign` only rejects late rows.

@@ -1,7 +1,9 @@
 //! Finds the delimiter and the header of a CSV text whose fields are known. Title rows may stand above the header.
 //!
 //! The header is the first row that names every field, or else the first that names the most. A header that lacks a
-//! field is an error, unless [`HeaderContext`] allows it.
+//! field is an error, unless [`HeaderContext`] allows it. A *field* is one of the source's schema, and a row *names* it
+//! if a cell holds its name. A candidate that `is_on_top` need not be the first row: the rows above it may be titles,
+//! which are at most half as wide.
 
 use weir_planner::Field;
 
@@ -27,7 +29,8 @@ pub(crate) struct HeaderContext<'a> {
     pub follows_nuls: bool,
 }
 
-/// The names in the header, or none if no row can be taken for a header.
+/// The names in the header, or none if no row can be taken for a header. The header need not name every field. This is
+/// how a [`ColumnSearch`] learns the columns of another file.
 pub(crate) fn header_names(head: &[u8], at_eof: bool, format: &TextFormat) -> Vec<String> {
     let search = best_candidate(head, at_eof, format, |candidate| candidate.is_on_top || candidate.matched_fields > 1);
     search.best.map(|best| best.header.names).unwrap_or_default()
@@ -41,7 +44,8 @@ pub(crate) fn find_header(
     format: &TextFormat,
     context: &HeaderContext,
 ) -> Result<Option<(CsvDecoder, usize)>, UnreadableInput> {
-    let has_row_for = |header: &CsvHeader, text: &[u8]| {
+    // A row fits a header if it has a cell for each name, and no content beyond the header's last cell.
+    let has_row_that_fits = |header: &CsvHeader, text: &[u8]| {
         let found = read_rows(text, format.dialect.syntax(header.delimiter), Some(header.width()), at_eof);
         found.take(SEARCHED_ROWS).any(|row| header.fits(&row))
     };
@@ -53,8 +57,9 @@ pub(crate) fn find_header(
         if replacement.best.is_some() {
             search = replacement;
         } else if !at_eof && !context.follows_nuls && earlier.may_still_be_repeated(head, &format.dialect) {
+            // The rows so far may be the titles above a header that is yet to be written.
             return Ok(None);
-        } else if has_row_for(earlier, head) {
+        } else if has_row_that_fits(earlier, head) {
             let mut decoder = decoder_for_header(earlier.clone(), format, context)?;
             if let Some(passed_over) = search.best.filter(|best| best.is_on_top && best.matched_fields > 0) {
                 decoder.header_warnings.push(passed_over.warning_if_read_as_row());
@@ -73,7 +78,7 @@ pub(crate) fn find_header(
     if is_final {
         return Ok(Some((decoder_for_candidate(&best, format, context)?, best.end)));
     }
-    if context.is_growing && has_row_for(&best.header, &head[best.end..]) {
+    if context.is_growing && has_row_that_fits(&best.header, &head[best.end..]) {
         // If this candidate is refused, a better one may still be written.
         return Ok(decoder_for_candidate(&best, format, context).ok().map(|decoder| (decoder, best.end)));
     }

@@ -3,6 +3,8 @@
 //! Rows mostly repeat the keys of the row before, so the bytes from one value to the next are predicted, and checked
 //! with one comparison. A wrong prediction costs speed, never correctness. Of two equal keys the last wins, and a key
 //! that matches a field exactly beats one that matches loosely.
+//!
+//! A field is *used* if the flow reads it. The values of other fields are skipped, and their builders get nothing.
 
 use weir_exec::column::Builder;
 use weir_planner::Field;
@@ -46,14 +48,14 @@ struct KeyPrediction {
 }
 
 #[inline(always)]
-fn words(window: &[u8; PREDICTED_BYTES]) -> [u64; 4] {
+fn to_words(window: &[u8; PREDICTED_BYTES]) -> [u64; 4] {
     let chunks = window.as_chunks::<8>().0;
     std::array::from_fn(|index| u64::from_le_bytes(chunks[index]))
 }
 
 impl KeyPrediction {
     fn new(bytes: &[u8], target: Option<FieldMatch>) -> KeyPrediction {
-        // Bytes that do not fit keep this pattern, which an empty mask never lets anything match.
+        // If `bytes` is too long, these stay as they are and nothing matches: input under a zero mask is never ones.
         let mut pattern = [1; PREDICTED_BYTES];
         let mut mask = [0; PREDICTED_BYTES];
         if bytes.len() <= PREDICTED_BYTES {
@@ -61,7 +63,7 @@ impl KeyPrediction {
             pattern[..bytes.len()].copy_from_slice(bytes);
             mask[..bytes.len()].fill(0xFF);
         }
-        KeyPrediction { words: words(&pattern), masks: words(&mask), length: bytes.len(), target }
+        KeyPrediction { words: to_words(&pattern), masks: to_words(&mask), length: bytes.len(), target }
     }
 
     /// Whether `rest` starts with the expected bytes.
@@ -69,11 +71,11 @@ impl KeyPrediction {
     fn matches(&self, rest: &[u8]) -> bool {
         let found = match rest.first_chunk() {
             Some(window) if self.length <= PREDICTED_BYTES / 2 => {
-                let found = words(window);
+                let found = to_words(window);
                 return ((found[0] & self.masks[0]) ^ self.words[0]) | ((found[1] & self.masks[1]) ^ self.words[1])
                     == 0;
             }
-            Some(window) => words(window),
+            Some(window) => to_words(window),
             None => padded(rest),
         };
         let difference = |index: usize| (found[index] & self.masks[index]) ^ self.words[index];
@@ -86,7 +88,7 @@ impl KeyPrediction {
 fn padded(rest: &[u8]) -> [u64; 4] {
     let mut window = [0; PREDICTED_BYTES];
     window[..rest.len()].copy_from_slice(rest);
-    words(&window)
+    to_words(&window)
 }
 
 /// A key that names no field.
@@ -102,7 +104,7 @@ struct FieldState<'f> {
     reader: ValueReader<'f>,
     used: bool,
     /// The number of the object that last gave the field a value.
-    filled_by: u64,
+    filled_by_object: u64,
     /// Whether that value's key matched the field's name exactly.
     exact: bool,
 }
@@ -126,7 +128,7 @@ impl<'f> ObjectReader<'f> {
         let field_states = fields.iter().zip(used).map(|(field, used)| FieldState {
             reader: ValueReader::new(field, numbers),
             used: *used,
-            filled_by: 0,
+            filled_by_object: 0,
             exact: false,
         });
         let used_count = used.iter().filter(|used| **used).count();
@@ -140,7 +142,8 @@ impl<'f> ObjectReader<'f> {
         }
     }
 
-    /// From now on, the keys that name no field are recorded, at any depth.
+    /// From now on, the keys that name no field are recorded, at any depth. Call it before the first `read`, since a
+    /// key that is already predicted or cached is not looked up again.
     pub(crate) fn record_unknown_keys(&mut self) {
         self.unknown_keys = Some(Vec::new());
         for inner in self.field_states.iter_mut().filter_map(|state| state.reader.object_reader()) {
@@ -162,13 +165,14 @@ impl<'f> ObjectReader<'f> {
     }
 
     /// Reads the object whose opening brace is at `at`, and pushes one value to the builder of each used field. Returns
-    /// the offset after the object.
+    /// the offset after the object. `builders` has one for each field, used or not. After an error, only some of them
+    /// may have got their value.
     pub(crate) fn read(&mut self, json: &JsonText, mut at: usize, builders: &mut [Builder]) -> JsonResult {
         self.object_number += 1;
         let mut index = 0;
         let mut filled = 0;
         let end = loop {
-            let (value, target) = match self.predictions.get(index) {
+            let (value_at, target) = match self.predictions.get(index) {
                 Some(next) if next.matches(&json.bytes[at..]) => (json.skip_space(at + next.length), next.target),
                 _ if json.byte(at) == b'}' => break at + 1,
                 _ => match json.next_member(at, index == 0)? {
@@ -178,29 +182,29 @@ impl<'f> ObjectReader<'f> {
             };
             index += 1;
             let Some(FieldMatch { field, exact }) = target else {
-                at = json.skip_value(value)?;
+                at = json.skip_value(value_at)?;
                 continue;
             };
             let state = &mut self.field_states[field];
             let builder = &mut builders[field];
-            if state.filled_by != self.object_number {
+            if state.filled_by_object != self.object_number {
                 filled += 1;
             } else if exact || !state.exact {
                 // The field is named twice in this object, and the later value replaces the earlier.
                 builder.truncate(builder.rows() - 1);
             } else {
-                at = json.skip_value(value)?;
+                at = json.skip_value(value_at)?;
                 continue;
             }
-            state.filled_by = self.object_number;
+            state.filled_by_object = self.object_number;
             state.exact = exact;
-            at = state.reader.read(json, value, builder)?;
+            at = state.reader.read(json, value_at, builder)?;
         };
 
         // A used field that no member named is null.
         if filled < self.used_count {
             for (state, builder) in self.field_states.iter().zip(builders) {
-                if state.used && state.filled_by != self.object_number {
+                if state.used && state.filled_by_object != self.object_number {
                     state.reader.push_null(builder)?;
                 }
             }
@@ -211,7 +215,7 @@ impl<'f> ObjectReader<'f> {
     /// Looks up a key that was not predicted, and predicts it for the next object.
     #[inline(never)]
     fn learn(&mut self, json: &JsonText, at: usize, member: &MemberOffsets, index: usize) -> Option<FieldMatch> {
-        let target = self.target(json, member);
+        let target = self.find_target(json, member);
         if self.object_number > LEARNING_INTERVAL && !self.object_number.is_multiple_of(LEARNING_INTERVAL) {
             return target;
         }
@@ -226,7 +230,7 @@ impl<'f> ObjectReader<'f> {
 
     /// Finds the used field that a member's key names: in the cache, or else by name.
     #[inline(always)]
-    fn target(&mut self, json: &JsonText, member: &MemberOffsets) -> Option<FieldMatch> {
+    fn find_target(&mut self, json: &JsonText, member: &MemberOffsets) -> Option<FieldMatch> {
         let quoted = &json.bytes[member.open..=member.close];
         let [first, middle, last] = [1, quoted.len() / 2, quoted.len() - 2].map(|at| quoted[at]);
         let hash = u32::from_le_bytes([first, middle, last, quoted.len() as u8]).wrapping_mul(0x9E37_79B9);

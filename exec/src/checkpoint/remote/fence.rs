@@ -1,7 +1,11 @@
 //! Fencing by compare-and-swap: replaces the store's manifest only if it is the one that this run last read or wrote.
 //!
+//! The store is the object store or folder that `checkpoint.to` names, and the manifest is the file that lists its
+//! checkpoint. A run is one weir process.
+//!
 //! Every manifest names the run that wrote it, so no two runs write the same bytes. Of two runs on one store, the first
-//! to replace the manifest therefore keeps the store, and the other finds out at its next attempt.
+//! to replace the manifest therefore keeps the store, and the other finds out at its next attempt. Only a store
+//! without conditional puts can let both win: see [`Fence::is_weak`].
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -50,8 +54,9 @@ enum ReplaceFailure {
 /// Whether this run still has the store.
 #[derive(PartialEq)]
 pub(crate) enum FenceOutcome {
+    /// The store holds this run's new manifest.
     Replaced,
-    /// The store holds a manifest that this run has never seen, or none at all.
+    /// This run has lost the store and must stop: the manifest is not the expected one, or is gone.
     Fenced,
 }
 

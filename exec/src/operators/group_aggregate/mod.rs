@@ -3,11 +3,13 @@
 //! Each key, or *group*, has one slot in a set of accumulators. A window is simply part of the key. The output is one
 //! of these:
 //!
-//! - A table. Each batch gives the net change of every group that it touched, if a later node wants changes. The final
-//!   rows come at the end of the input, if one wants those.
+//! - A table. Each batch gives the net change of every group that it touched, if a later node wants changes
+//!   (`demand.live`). The final rows come at the end of the input, if one wants those (`demand.snapshot`).
 //! - A log, which gets a window's rows when the window closes.
 //!
-//! The input may itself be a table, whose retractions are taken back out of the accumulators.
+//! The input may itself be a table, whose retractions are taken back out of the accumulators. A top-N, `min` or
+//! `max` keeps only a group's best few rows. If retractions use those up, the group is *refilled* from a copy of the
+//! input table, the [`RankedRowStore`].
 
 mod late_windows;
 mod partial_updates;
@@ -42,7 +44,8 @@ pub(crate) struct GroupAggregate<'a> {
     ranked_rows: Option<RankedRowStore<'a>>,
     /// Present if a `union` may bring rows of windows that have closed here.
     late_windows: Option<LateWindowFilter<'a>>,
-    /// Present if this is the table of a source whose rows may be incomplete.
+    /// Present if this is the table of a keyed source whose rows may be incomplete, such as an upsert that leaves some
+    /// columns to the row that it replaces.
     partial_updates: Option<PartialUpdateResolver<'a>>,
 }
 
@@ -185,6 +188,7 @@ impl AggregateGroups<'_> {
 
     /// Whether rows of this batch may be combined before they go to their shards.
     fn combining(&self, batch: &Batch) -> Combining {
+        // The planner allows a TTL only over a log, so a group with one never needs a refill.
         let can_preaggregate = match self.lifetime {
             Lifetime::Ttl { by_event_time: false, .. } => true,
             // A key must not expire amid a partial result. In a batch no longer than the TTL, only a key's first row
@@ -276,7 +280,7 @@ impl KeyedLogic for AggregateGroups<'_> {
         Ok(())
     }
 
-    /// Keys are marked as changed only after the rows that lose have been left out.
+    /// `on_rows` itself marks the keys that a checkpoint must write, after it has left out the rows that lose.
     fn changes_every_key(&self) -> bool {
         false
     }
@@ -332,6 +336,7 @@ impl Operator for GroupAggregate<'_> {
             Lifetime::Window { .. } if logic.node.is_table && logic.node.demand.snapshot => {}
             Lifetime::Window { .. } => {
                 let closed = self.driver.fire_timers(until)?;
+                // The tag says which input row closed the window. A `union` merges its branches by that.
                 let mut tag_and_emit = |batch| out(progress.tag_closed_windows(batch));
                 logic.schema.emit_sorted(closed, BatchKind::Rows, &mut tag_and_emit)?;
             }

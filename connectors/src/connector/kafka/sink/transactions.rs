@@ -4,8 +4,9 @@
 //! unknown, after a crash or a failed request, the publisher does the same: it fences the old producer, reads the
 //! [recorded progress](super::progress), and sends what that does not cover.
 //!
-//! A checkpoint's output is one file of frames, its outbox, and goes in one transaction. If that outlasts its timeout,
-//! the outbox goes in parts. Each part is a transaction that records how many of the outbox's bytes have been sent.
+//! A checkpoint's output is one file, its outbox, with a frame for each message. It goes in one transaction. If that
+//! outlasts its timeout, the outbox goes in parts. Each part is a transaction that records how many of the outbox's
+//! bytes have been sent. An epoch here is a checkpoint's number, and never Kafka's producer epoch.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -62,7 +63,8 @@ pub(crate) struct TransactionalPublisher {
     tracker: ProgressTracker,
     /// The ids of the topic in which the progress is recorded.
     ids: TopicIds,
-    /// A transaction ends with the first message that takes it to this many bytes of the outbox.
+    /// A transaction ends with the first message that takes it to this many bytes of the outbox. It starts as
+    /// [`WHOLE_OUTBOX`], which is `u64::MAX` and so sets no limit.
     part_bytes: u64,
 }
 
@@ -129,7 +131,7 @@ impl TransactionalPublisher {
 
     /// Returns Ok if a transaction of `length` bytes, which failed after `lasted`, is worth a retry. After a timeout,
     /// it makes the parts smaller.
-    fn tolerate(&mut self, failure: KafkaFailure, length: u64, lasted: Duration) -> Result<()> {
+    fn prepare_retry(&mut self, failure: KafkaFailure, length: u64, lasted: Duration) -> Result<()> {
         let timed_out = lasted >= self.connection.endpoint.transaction_timeout();
         match failure {
             // The broker also fences a transaction that takes too long. Any other fencing comes from a second run. To
@@ -154,10 +156,11 @@ impl TransactionalPublisher {
 
     /// Notes that all output so far is known to be committed, and warns if a table's topic has gained partitions.
     fn settle(&mut self) {
-        let known = self.tracker.settled.len();
+        // `settled` has an offset for each partition.
+        let partitions_before = self.tracker.settled.len();
         self.tracker.settle();
         if self.policy.emit == Emit::Changes {
-            self.connection.warn_of_moved_keys(known, self.tracker.settled.len());
+            self.connection.warn_of_moved_keys(partitions_before, self.tracker.settled.len());
         }
     }
 }
@@ -192,6 +195,8 @@ impl Publisher for TransactionalPublisher {
     }
 
     fn publish(&mut self, epoch: u64, file: &Path, again: bool) -> Result<()> {
+        // With `again`, an earlier run may have sent some of this outbox, or all of it and later ones too. `sent`
+        // counts the committed bytes, and is `WHOLE_OUTBOX` once that is all of them.
         let mut sent = if again { self.tracker.bytes_sent(&(epoch..=u64::MAX))? } else { 0 };
         if sent == WHOLE_OUTBOX {
             // Later epochs may be in doubt too, so nothing is settled yet.
@@ -203,7 +208,7 @@ impl Publisher for TransactionalPublisher {
 
         let unreadable = Error::io("read", file);
         let size = fs::metadata(file).map_err(unreadable)?.len();
-        let mut last_progress = Instant::now();
+        let mut last_commit_at = Instant::now();
         while sent < size {
             let was_replaced = self.start_afresh_if_replaced()?;
             if was_replaced {
@@ -219,17 +224,17 @@ impl Publisher for TransactionalPublisher {
                     self.part_bytes = self.part_bytes.saturating_mul(2);
                 }
                 sent = progress.bytes;
-                last_progress = Instant::now();
+                last_commit_at = Instant::now();
                 continue;
             };
 
             // The transaction may have been committed all the same. Only after fencing does Kafka show whether it was.
-            self.tolerate(failure, length, began.elapsed()).inspect_err(|_| self.producer.try_to_abort())?;
+            self.prepare_retry(failure, length, began.elapsed()).inspect_err(|_| self.producer.try_to_abort())?;
             self.start_afresh_if_replaced()?;
             self.replace_producer()?;
             sent = sent.max(self.tracker.bytes_sent(&(epoch..=epoch))?);
             if sent < size {
-                self.connection.keep_waiting(last_progress, "transactions keep failing")?;
+                self.connection.keep_waiting(last_commit_at, "transactions keep failing")?;
                 sleep(RETRY_PAUSE);
             }
         }

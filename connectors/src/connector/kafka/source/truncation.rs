@@ -19,6 +19,7 @@ use crate::connector::kafka::position::PartitionPosition;
 /// What has become of a partition's messages before a saved position.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TruncationVerdict {
+    /// No truncation was reported. Retention may still have purged the messages, which the caller checks.
     Intact,
     /// From this offset on, the partition may hold other messages than it did.
     DivergesAt(i64),
@@ -27,6 +28,8 @@ pub(crate) enum TruncationVerdict {
 }
 
 /// Checks each of these partitions for truncation before its position. The result is keyed by partition.
+///
+/// Each position must have the leader epoch under which it was read, or librdkafka has nothing to ask the leader.
 pub(crate) fn validate(
     connection: &Arc<TopicConnection>,
     config: &ClientConfig,

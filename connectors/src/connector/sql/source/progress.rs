@@ -1,7 +1,8 @@
 //! Tracks how far a table has been read, so that the next query, or the next run, neither loses a row nor repeats one.
 //!
 //! A query may return rows that were delivered already. [`ScanProgress`] recognises those, in a way that depends on the
-//! [`ResumeStrategy`], and moves the stored [`ScanPosition`] past the others.
+//! [`ResumeStrategy`], and moves the stored [`ScanPosition`] past the others. A row is *delivered* once it is handed
+//! on towards the engine. Rows must come in the order of the cursor or primary key, and a cursor is never null.
 
 use std::collections::HashMap;
 
@@ -93,7 +94,7 @@ pub(crate) struct ScanProgress {
     strategy: ResumeStrategy,
     pub position: ScanPosition,
     /// How many hashes at the start of `position.seen` the engine's copy of the position has too.
-    sent_hashes: usize,
+    shared_hashes: usize,
     /// The hashes in `position.seen` that this query has yet to return, each with how many times.
     expected: HashMap<u64, usize>,
     /// The hashes in `position.infinite` that this query has yet to return, each with how many times.
@@ -135,7 +136,7 @@ impl ScanProgress {
     pub(crate) fn new(strategy: ResumeStrategy, position: ScanPosition) -> ScanProgress {
         ScanProgress {
             strategy,
-            sent_hashes: position.seen.len(),
+            shared_hashes: position.seen.len(),
             position,
             expected: HashMap::new(),
             expected_infinite: HashMap::new(),
@@ -152,8 +153,8 @@ impl ScanProgress {
 
     /// Returns whether the query's next row has yet to be delivered, and if so moves the position past it.
     ///
-    /// `resume_values` are the row's cursor or primary key. `rounded` is the same row with its floats as MySQL prints
-    /// them, with six digits.
+    /// `resume_values` are the row's cursor or primary key, and are empty if there is neither. `rounded` is `row` with
+    /// its floats as MySQL prints them, with six digits. For any other database the two are the same.
     pub(crate) fn is_new(
         &mut self,
         resume_values: &[TextValue],
@@ -165,11 +166,12 @@ impl ScanProgress {
             if self.strategy == ResumeStrategy::Cursor && resume_values.iter().copied().flatten().any(is_infinite) {
                 return Ok(self.is_new_at_infinity(row));
             }
+            // `seen` starts anew, so no hash of rounded floats is left in it.
             self.position.has_exact_floats = true;
             self.position.last = resume_values.iter().copied().map(value_to_string).collect();
             self.position.seen.clear();
             self.expected = HashMap::new();
-            self.sent_hashes = 0;
+            self.shared_hashes = 0;
         }
 
         match self.strategy {
@@ -217,7 +219,7 @@ impl ScanProgress {
         // A row that has changed is forgotten, so that it is new again if it changes back.
         if self.expected.values().any(|count| *count > 0) {
             self.position.seen.retain(|hash| !take_one(&mut self.expected, *hash));
-            self.sent_hashes = 0;
+            self.shared_hashes = 0;
         }
         self.position.infinite.retain(|hash| !take_one(&mut self.expected_infinite, *hash));
         self.position.is_done = self.strategy != ResumeStrategy::Cursor;
@@ -227,8 +229,8 @@ impl ScanProgress {
     /// Returns what has changed in the position since the last call.
     pub(crate) fn take_update(&mut self) -> PositionUpdate {
         let seen = std::mem::take(&mut self.position.seen);
-        let position = ScanPosition { seen: seen[self.sent_hashes..].to_vec(), ..self.position.clone() };
-        let kept_hashes = std::mem::replace(&mut self.sent_hashes, seen.len());
+        let position = ScanPosition { seen: seen[self.shared_hashes..].to_vec(), ..self.position.clone() };
+        let kept_hashes = std::mem::replace(&mut self.shared_hashes, seen.len());
         self.position.seen = seen;
         PositionUpdate { kept_hashes, position }
     }
