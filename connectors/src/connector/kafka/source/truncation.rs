@@ -4,6 +4,8 @@
 //! The leader is asked where an earlier leader epoch ended (KIP-320). librdkafka has no call for that. But it asks
 //! whenever a consumer seeks to an offset that has an epoch, and reports an error if the epoch ended before that
 //! offset.
+//!
+//! The check is made whenever a source resumes from known positions: at the start of a run, and also within one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
