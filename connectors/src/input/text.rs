@@ -127,6 +127,11 @@ impl TextInput {
         self.decoder.as_deref().and_then(TextDecoder::header).or(self.earlier_header.as_ref())
     }
 
+    /// Whether the text is of Debezium's change events.
+    pub(crate) fn holds_changes(&self) -> bool {
+        self.context.changes.is_some()
+    }
+
     /// Offers this text to be searched for misspelled fields. Only the first of a source's texts to offer is taken.
     pub(crate) fn offer_as_sample(&mut self) {
         self.is_sample = self.context.claim_sample();

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde_json::{Value as Json, json};
-use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
+use weir_exec::{Delivery, Error, Host, Limits, Opening, Partition, Result, Source};
 
 use super::avro_file::AvroFile;
 use super::parquet_file::ParquetFileReader;
@@ -49,12 +49,17 @@ struct UnfinishedFile {
     /// The file's index among the `files` of the source's position.
     file_index: usize,
     partition: Partition,
+    /// Whether the file has been warned of for coming after one with a later name.
+    is_known_late: bool,
 }
 
 /// The files that are left to read, in order.
 struct FileQueue {
     context: ReadContext,
+    host: Arc<dyn Host>,
     stored: FileSourcePosition,
+    /// For Debezium's events, the highest sort name among the files that earlier runs applied.
+    last_applied: Option<String>,
     unfinished: VecDeque<UnfinishedFile>,
     /// The first of the unfinished files, once it is begun.
     current: Option<Box<dyn BoundedFileReader>>,
@@ -95,11 +100,14 @@ impl BoundedFiles {
             let FileProgress { partition: id, stamp, finished, .. } = stored.files[file_index];
             if !finished || stamp != FileStamp::of(&found.metadata) {
                 let partition = Partition { id, name: found.name.as_str().into(), caught_up: false };
-                unfinished.push_back(UnfinishedFile { found, file_index, partition });
+                unfinished.push_back(UnfinishedFile { found, file_index, partition, is_known_late: false });
             }
         }
         let all_bytes = unfinished.iter().map(|file| file.found.metadata.len()).sum();
-        let queue = FileQueue { context, stored, unfinished, current: None, finished_bytes: 0, all_bytes };
+        let last_applied = if context.changes.is_some() { stored.last_applied().map(str::to_string) } else { None };
+        let host = Arc::clone(opening.host);
+        let queue =
+            FileQueue { context, host, stored, last_applied, unfinished, current: None, finished_bytes: 0, all_bytes };
         Ok(BoundedFiles { filler: BatchFiller::new(opening.host), must_list_files: queue.unfinished.len() > 1, queue })
     }
 }
@@ -119,8 +127,14 @@ impl FileQueue {
         let mut round = ReadRound::concat(open.par_iter_mut().map(|file| file.decode()).collect())?;
         self.context.warnings.report(round.warnings.drain(..));
         for file in open {
-            let first = &self.unfinished[0];
+            let first = &mut self.unfinished[0];
             let progress = &mut self.stored.files[first.file_index];
+            if self.last_applied.is_some()
+                && !first.is_known_late
+                && round.slices.iter().any(|slice| slice.partition == first.partition.id)
+            {
+                first.is_known_late = progress.names().warn_if_late(self.last_applied.as_deref(), &*self.host);
+            }
             progress.position = file.position();
             progress.finished = file.is_exhausted();
             if progress.finished {

@@ -15,7 +15,9 @@ use std::time::{Duration, Instant};
 
 use weir_exec::{Host, Partition, Result};
 
+use super::event_order::FileNames;
 use super::position::{FileProgress, FileStamp};
+use crate::format::debezium::is_whole_line;
 use crate::format::{ReturnsAsLineFeeds, ends_lines_in_returns};
 use crate::input::batching::ReadRound;
 use crate::input::context::ReadContext;
@@ -27,6 +29,8 @@ use crate::input::text::TextInput;
 const OVERLAP_BYTES: usize = 1024;
 /// How long a rotated file is kept after its last change. A program may go on writing to it for a moment.
 const LINGER: Duration = Duration::from_secs(5);
+/// How long a half-written event may hold later files up before that is warned of.
+const HOLD_UP_BEFORE_WARNING: Duration = Duration::from_secs(2);
 
 /// What identifies a file under any name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,6 +41,12 @@ pub(crate) struct FileId {
 
 pub(crate) fn file_id(metadata: &Metadata) -> FileId {
     FileId { device: metadata.dev(), inode: metadata.ino() }
+}
+
+/// A half-written event for which later files wait.
+struct HoldUp {
+    since: Instant,
+    has_warned: bool,
 }
 
 /// An open file, and how far it has been followed.
@@ -66,6 +76,12 @@ pub(crate) struct FollowedFile {
     read_stamp: FileStamp,
     /// This is set once the file's name no longer matches the pattern. Nothing has been written to it since this time.
     rotated_since: Option<Instant>,
+    /// The name under which the file was first followed, in this run or an earlier one.
+    first_name: Arc<str>,
+    /// Whether the file has been warned of for coming after one with a later name.
+    is_known_late: bool,
+    /// This is set once the buffer is known to hold only part of an event, and is cleared by the next read.
+    hold_up: Option<HoldUp>,
 }
 
 impl FollowedFile {
@@ -77,6 +93,7 @@ impl FollowedFile {
             id: file_id(&metadata),
             is_behind: true,
             file,
+            first_name: Arc::clone(&text.name),
             text,
             buffer: LineBuffer::default(),
             has_returns: None,
@@ -88,6 +105,8 @@ impl FollowedFile {
             seen_stamp: FileStamp::of(&metadata),
             read_stamp: FileStamp::default(),
             rotated_since: None,
+            is_known_late: false,
+            hold_up: None,
         })
     }
 
@@ -106,6 +125,7 @@ impl FollowedFile {
         if !self.text.resume(&mut reader, progress.position, self.seen_stamp == progress.stamp)? {
             return Ok(false);
         }
+        self.first_name = progress.names().first.into();
         self.cut_line = progress.cut_line;
         self.start = progress.start;
         self.offset = progress.start + progress.position.offset;
@@ -145,10 +165,66 @@ impl FollowedFile {
         !self.is_behind && self.rotated_since.is_some_and(|since| since.elapsed() >= LINGER)
     }
 
+    pub(super) fn names(&self) -> FileNames<'_> {
+        FileNames { first: &self.first_name, present: &self.text.name }
+    }
+
+    /// The file's turn among files of Debezium's events. Of two with one sort name, the one found first is older.
+    pub(super) fn sort_key(&self) -> (&str, u32) {
+        (self.names().sort_name(), self.text.partition)
+    }
+
+    /// The file's sort name, if anything has been read from it.
+    pub(super) fn applied_name(&self) -> Option<&str> {
+        (self.text.position.offset > 0).then(|| self.names().sort_name())
+    }
+
+    /// Warns, at most once, if the file should have come before `last_applied`.
+    pub(super) fn warn_if_late(&mut self, last_applied: Option<&str>, host: &dyn Host) {
+        if !self.is_known_late {
+            self.is_known_late = self.names().warn_if_late(last_applied, host);
+        }
+    }
+
+    /// How many bytes the file had at the latest scan, beyond those that have been read.
+    pub(super) fn unread_bytes(&self) -> usize {
+        self.seen_stamp.size.saturating_sub(self.offset) as usize
+    }
+
+    /// Whether a line without its newline is all that keeps the file from being read to its present end.
+    pub(super) fn has_open_line(&self) -> bool {
+        !self.is_behind && self.buffer.size() > 0
+    }
+
+    /// Whether the file may have events that have not been delivered.
+    pub(super) fn has_waiting_events(&self) -> bool {
+        self.is_behind && self.seen_stamp.size > 0
+    }
+
+    /// Decodes a last line that has no newline, because a later file of Debezium's events is waiting for its turn.
+    /// Returns `None` if the line is only part of an event. The later file must then go on waiting.
+    pub(super) fn decode_open_line(&mut self, host: &dyn Host) -> Result<Option<ReadRound>> {
+        if self.hold_up.is_none() && is_whole_line(self.buffer.bytes()) {
+            return self.text.decode(vec![self.buffer.last_segment()]).map(Some);
+        }
+        // A rotated file is soon closed, which ends the wait.
+        let will_close = self.is_rotated();
+        let hold_up = self.hold_up.get_or_insert_with(|| HoldUp { since: Instant::now(), has_warned: false });
+        if !will_close && !hold_up.has_warned && hold_up.since.elapsed() >= HOLD_UP_BEFORE_WARNING {
+            hold_up.has_warned = true;
+            host.warn(&format!(
+                "{} ends in a half-written event, and the files after it wait for the rest; if none will come, add a \
+                 newline to it, which makes that line malformed",
+                self.text.name
+            ));
+        }
+        Ok(None)
+    }
+
     /// Reads and decodes up to `max_bytes` new bytes, or starts again if the file has been truncated.
     pub(crate) fn read_more(&mut self, max_bytes: usize, context: &ReadContext, host: &dyn Host) -> Result<ReadRound> {
-        let wanted =
-            self.overlap.len() + self.seen_stamp.size.saturating_sub(self.offset).min(max_bytes as u64) as usize;
+        self.hold_up = None;
+        let wanted = self.overlap.len() + self.unread_bytes().min(max_bytes);
         let mut bytes = Vec::with_capacity(wanted);
         let reader = OffsetReader::new(&self.file, self.offset - self.overlap.len() as u64);
         reader.take(wanted as u64).read_to_end(&mut bytes).map_err(|error| self.text.unreadable(error))?;
@@ -226,7 +302,7 @@ impl FollowedFile {
     }
 
     /// Decodes what is left, including a last line that has no newline.
-    pub(crate) fn finish(mut self) -> Result<ReadRound> {
+    pub(crate) fn finish(&mut self) -> Result<ReadRound> {
         self.text.decode(vec![self.buffer.last_segment()])
     }
 
@@ -243,6 +319,7 @@ impl FollowedFile {
         let start = if position.offset > 0 { self.start } else { 0 };
         let header = self.text.header().cloned();
         let cut_line = self.cut_line.filter(|_| position.offset == 0);
+        let keeps_first_name = self.text.holds_changes() && self.first_name != self.text.name;
         FileProgress {
             name,
             partition,
@@ -253,6 +330,7 @@ impl FollowedFile {
             start,
             header,
             cut_line,
+            first_name: keeps_first_name.then(|| self.first_name.to_string()),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod avro_file;
 mod bounded;
 mod columns;
+mod event_order;
 mod follow;
 mod followed_file;
 mod infer;

@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 use weir_exec::Error;
 
+use super::event_order::FileNames;
 use crate::format::CsvHeader;
 use crate::input::text::ReadPosition;
 
@@ -17,6 +18,17 @@ pub(crate) struct FileSourcePosition {
     pub files: Vec<FileProgress>,
     /// How many partition ids have been given out. None is used twice.
     pub partitions: u32,
+    /// The highest sort name among the files of Debezium's events that were applied and are no longer in `files`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_closed: Option<String>,
+}
+
+impl FileSourcePosition {
+    /// The highest sort name among the files from which anything has been read.
+    pub(super) fn last_applied(&self) -> Option<&str> {
+        let applied = self.files.iter().filter_map(FileProgress::applied_name);
+        applied.chain(self.last_closed.as_deref()).max()
+    }
 }
 
 /// How far one file has been read.
@@ -40,6 +52,9 @@ pub(crate) struct FileProgress {
     /// The offset at which a truncation cut a followed file's line in two, until something after it has been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cut_line: Option<u64>,
+    /// The name under which a file of Debezium's events was first followed, if it has been renamed since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_name: Option<String>,
 }
 
 fn is_zero(offset: &u64) -> bool {
@@ -47,6 +62,15 @@ fn is_zero(offset: &u64) -> bool {
 }
 
 impl FileProgress {
+    pub(super) fn names(&self) -> FileNames<'_> {
+        FileNames { first: self.first_name.as_deref().unwrap_or(&self.name), present: &self.name }
+    }
+
+    /// The file's sort name, if anything has been read from it.
+    pub(super) fn applied_name(&self) -> Option<&str> {
+        (self.position.offset > 0).then(|| self.names().sort_name())
+    }
+
     /// The error for a file that no longer starts with what was read.
     pub(crate) fn changed(&self) -> Error {
         Error::outside(
