@@ -1,23 +1,28 @@
 //! Reads Debezium's change events from lines of text. Each line is read as a message with that value and no key.
 //!
-//! A tombstone, which a dump of a topic shows as `null`, names no row without its key. It is skipped, which loses
-//! nothing: Debezium sends one only after the delete event for the same row.
+//! A tombstone, which a dump of a topic shows as `null` or `NULL`, names no row without its key. It is skipped, which
+//! loses nothing: Debezium sends one only after the delete event for the same row.
 
 use std::sync::Arc;
 
 use arrow::array::BooleanArray;
+use serde::de::IgnoredAny;
 use weir_exec::{Inheritance, Result};
 use weir_planner::Source;
 
-use super::{DebeziumOptions, DebeziumReader};
+use super::{DebeziumOptions, DebeziumReader, EventCarrier};
+use crate::format::connect::JsonMembers;
 use crate::format::message::{
     KeyFiller, KeyValue, MessageBatch, MessageDecoder, MessageReader, MessageRows, OrderedRows, PayloadColumns,
     in_message_order,
 };
+use crate::format::text_start::BYTE_ORDER_MARK;
 use crate::format::{DecodedRows, next_line};
 
 /// How many of a text's first lines are searched for misspelled columns.
 const SAMPLED_LINES: usize = 100;
+/// How [`KeyFiller`] ends its reason for rejecting a row that lacks a key column.
+const NO_MESSAGE_KEY: &str = "and the message has no key to take it from";
 
 /// The upserts and deletes that some lines hold. A locator is the byte offset of its line.
 pub(crate) struct DecodedChanges {
@@ -39,7 +44,8 @@ impl ChangeLineDecoder {
         for (field, used) in source.fields.iter().zip(&source.used) {
             payload_columns.push(field, *used, key.contains(&field.name));
         }
-        ChangeLineDecoder { reader: DebeziumReader::new(options, &payload_columns) }
+        let reader = DebeziumReader { carrier: EventCarrier::Line, ..DebeziumReader::new(options, &payload_columns) };
+        ChangeLineDecoder { reader }
     }
 
     /// Reads whole lines. Each that holds an event gives one row or one malformed entry.
@@ -50,7 +56,7 @@ impl ChangeLineDecoder {
         while start < lines.len() {
             let end = next_line(lines, start);
             let line = lines[start..end].trim_ascii();
-            if !matches!(line, b"" | b"null") && !self.reader.is_tombstone(line) {
+            if !is_blank_or_null(line) && !self.reader.is_tombstone(line) {
                 messages.push(KeyValue { key: None, value: Some(line) });
                 offsets.push(start as u32);
             }
@@ -58,6 +64,12 @@ impl ChangeLineDecoder {
         }
 
         let DecodedChanges { mut rows, mut inheritances } = self.decode_messages(&messages)?;
+        for row in &mut rows.malformed {
+            if let Some(reason) = reason_for_line(messages.get(row.locator).value.unwrap_or_default(), &row.reason) {
+                row.reason = reason;
+            }
+        }
+
         // Turn every locator from the index of a message into the offset of its line.
         let reject_locators = rows.malformed.iter_mut().map(|row| &mut row.locator);
         let inheritance_locators = inheritances.iter_mut().map(|inheritance| match inheritance {
@@ -94,4 +106,49 @@ impl ChangeLineDecoder {
         let PayloadColumns { fields, used, .. } = &self.reader.payload_columns;
         MessageDecoder::json(fields, used).misspelled_field_warnings(rows.iter().map(Vec::as_slice))
     }
+}
+
+/// Whether a line that has no newline yet is whole all the same. No event starts with another whole JSON value.
+pub(crate) fn is_whole_line(line: &[u8]) -> bool {
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii();
+    is_blank_or_null(line) || is_json(line)
+}
+
+/// Whether a trimmed line is empty, or is a tombstone as Kafka's console consumer or `kcat -Z` prints it.
+fn is_blank_or_null(line: &[u8]) -> bool {
+    matches!(line, b"" | b"null" | b"NULL")
+}
+
+fn is_json(text: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(text).is_ok()
+}
+
+/// A better reason for rejecting `line` than the `reason` that a message would get, if there is one.
+fn reason_for_line(line: &[u8], reason: &str) -> Option<String> {
+    if is_kcat_envelope(line) {
+        return Some(
+            "the line wraps its event in `payload`, as `kcat -J` prints it; dump the values only, without `-J`".into(),
+        );
+    }
+    if has_key_before_value(line) {
+        return Some(
+            "the line has a key and a tab before its event, as `print.key=true` prints it; dump the values only".into(),
+        );
+    }
+    reason.strip_suffix(NO_MESSAGE_KEY).map(|start| format!("{start}which is part of the key"))
+}
+
+/// Whether the line is an object whose `payload` is a string, or is the null of a tombstone beside a `topic`.
+fn is_kcat_envelope(line: &[u8]) -> bool {
+    let Ok(members) = serde_json::from_slice::<JsonMembers>(line) else { return false };
+    let Some(payload) = members.get("payload").map(|payload| payload.get()) else { return false };
+    payload.starts_with('"') || (payload == "null" && members.contains_key("topic"))
+}
+
+/// Whether the line ends in a key, a tab, and an object or a tombstone. A tab may also be white space within JSON.
+fn has_key_before_value(line: &[u8]) -> bool {
+    let mut fields = line.rsplit(|byte| *byte == b'\t');
+    let (Some(value), Some(key)) = (fields.next(), fields.next()) else { return false };
+    let is_value = is_blank_or_null(value) || (value.starts_with(b"{") && is_json(value));
+    is_value && (!key.starts_with(b"{") || is_json(key))
 }

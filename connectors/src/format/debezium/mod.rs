@@ -29,7 +29,7 @@ use crate::format::connect::{
 use crate::format::message::{KeyReader, MessageBatch, MessageReader, MessageRows, PayloadColumns, RewrittenRows};
 use crate::format::{DecodeResult, MalformedRow, MessageDecoder};
 pub(crate) use expiry::expiry_warnings;
-pub(crate) use lines::{ChangeLineDecoder, DecodedChanges};
+pub(crate) use lines::{ChangeLineDecoder, DecodedChanges, is_whole_line};
 use placeholder::{is_placeholder, is_real_old_value};
 pub(crate) use write::EventWriter;
 
@@ -98,11 +98,38 @@ impl DebeziumOptions {
     }
 }
 
+/// What holds each event. A reject's reason speaks of it in the user's own terms.
+#[derive(Clone, Copy)]
+enum EventCarrier {
+    /// A message of a topic.
+    Message,
+    /// A line of a file or of standard input.
+    Line,
+}
+
+impl EventCarrier {
+    fn noun(self) -> &'static str {
+        match self {
+            EventCarrier::Message => "message",
+            EventCarrier::Line => "line",
+        }
+    }
+
+    /// How to read the history from its start.
+    fn snapshot_advice(self) -> &'static str {
+        match self {
+            EventCarrier::Message => "read the topic from its snapshot",
+            EventCarrier::Line => "start the input with the table's snapshot",
+        }
+    }
+}
+
 /// Reads messages whose values are change events, for one source.
 pub(crate) struct DebeziumReader {
     payload_columns: PayloadColumns,
     rewriter: ConnectRewriter,
     keys: KeyReader,
+    carrier: EventCarrier,
 }
 
 impl DebeziumReader {
@@ -112,6 +139,7 @@ impl DebeziumReader {
             payload_columns: payload_columns.clone(),
             rewriter,
             keys: KeyReader::new(payload_columns, rewriter),
+            carrier: EventCarrier::Message,
         }
     }
 
@@ -129,7 +157,10 @@ impl DebeziumReader {
             }
             Some("t") => Err("the captured table was truncated, and the event does not say which rows went".into()),
             Some(other) => Err(format!("`op` is {}, which is not a change to a row", excerpt(other))),
-            None => Err("the message has no `op`; for rows that have been unwrapped, use `format: json`".into()),
+            None => Err(format!(
+                "the {} has no `op`; for rows that have been unwrapped, use `format: json`",
+                self.carrier.noun()
+            )),
         }
     }
 
@@ -178,9 +209,9 @@ impl DebeziumReader {
         if let Some(first) = unchanged.first() {
             let refusal = format!(
                 "column `{}` holds Debezium's placeholder for a large value that did not change, and the table has no \
-                 earlier row with this key to take it from; read the topic from its snapshot, or set `REPLICA IDENTITY \
-                 FULL` on the captured table",
-                self.payload_columns.fields[*first].name
+                 earlier row with this key to take it from; {}, or set `REPLICA IDENTITY FULL` on the captured table",
+                self.payload_columns.fields[*first].name,
+                self.carrier.snapshot_advice()
             );
             let inheritance = |index: &u32| Inheritance::UnchangedColumns {
                 locator: *index,
