@@ -25,7 +25,7 @@ pub(crate) struct StreamEncoder {
     writer: FormatWriter,
     compression: Option<Compression>,
     /// What the stream starts with, before it is compressed.
-    pub plain_header: Vec<u8>,
+    plain_header: Vec<u8>,
 }
 
 impl StreamEncoder {
@@ -62,6 +62,17 @@ impl StreamEncoder {
         let mut header = Vec::new();
         self.append(&mut header, |plain| plain.extend_from_slice(&self.plain_header));
         header
+    }
+
+    /// A checksum that differs between streams that cannot share a file. It is stored in checkpoints.
+    ///
+    /// It is the CRC-32 of the uncompressed header. JSON and Debezium's events both have none, so the events are told
+    /// apart by their format's name.
+    pub(crate) fn format_crc(&self) -> u32 {
+        match self.writer {
+            FormatWriter::Debezium(_) => crc32fast::hash(b"debezium"),
+            FormatWriter::Text(_) | FormatWriter::Avro(_) => crc32fast::hash(&self.plain_header),
+        }
     }
 
     /// Appends what `write` gives, compressed if the stream is.

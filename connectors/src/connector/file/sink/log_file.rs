@@ -27,7 +27,7 @@ struct LogFilePosition {
     length: u64,
     /// The CRC-32 of the last of those bytes.
     ending_crc: u32,
-    /// The CRC-32 of the uncompressed header, which shows a change of format or columns.
+    /// The [`StreamEncoder::format_crc`] of the output, which shows a change of format or columns.
     header_crc: u32,
 }
 
@@ -53,7 +53,7 @@ impl LogFile {
             path,
             host: Arc::clone(opening.host),
             header: encoder.header(),
-            header_crc: crc32fast::hash(&encoder.plain_header),
+            header_crc: encoder.format_crc(),
             has_state: opening.identity.is_some(),
             published: saved_position(opening)?,
             file: None,

@@ -25,6 +25,10 @@ pub(crate) struct PartManifest {
     pub journal_bytes: u64,
     /// The CRC-32 of those bytes.
     pub journal_crc: u32,
+    /// Whether the parts hold Debezium's events. Their frames have the signature of JSON's, so only this keeps the two
+    /// out of one part.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_debezium: bool,
 }
 
 impl PartManifest {

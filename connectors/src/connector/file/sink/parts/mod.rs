@@ -68,7 +68,8 @@ pub(super) fn open(
 ) -> Result<Destination> {
     let encoder = PartFrameEncoder::new(path, format, sink_columns)?;
     let epoch: Option<u64> = saved_position(opening)?;
-    let shared = Arc::new(SharedWriter { writer: Mutex::new(Ok(RollingWriter::new(path, rolling, epoch, opening)?)) });
+    let writer = RollingWriter::new(path, format, rolling, epoch, opening)?;
+    let shared = Arc::new(SharedWriter { writer: Mutex::new(Ok(writer)) });
     let host = Arc::clone(opening.host);
     let (alive, dropped) = bounded::<()>(0);
     let timer_writer = Arc::clone(&shared);

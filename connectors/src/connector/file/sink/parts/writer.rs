@@ -16,6 +16,7 @@ use super::frame::PartFrame;
 use super::in_progress::InProgressPart;
 use super::manifest::PartManifest;
 use super::names::PartNames;
+use crate::format::FileFormat;
 
 /// The part that rows are being added to.
 struct OpenPart {
@@ -30,6 +31,8 @@ struct OpenPart {
 /// Writes frames to parts, and ends each part as the policy says.
 pub(crate) struct RollingWriter {
     names: PartNames,
+    /// Whether this run writes Debezium's events.
+    is_debezium: bool,
     rolling: RollingPolicy,
     host: Arc<dyn Host>,
     memory: usize,
@@ -46,6 +49,7 @@ pub(crate) struct RollingWriter {
 impl RollingWriter {
     pub(crate) fn new(
         path: &Path,
+        format: FileFormat,
         rolling: RollingPolicy,
         published_epoch: Option<u64>,
         opening: &Opening,
@@ -53,6 +57,7 @@ impl RollingWriter {
         let nameless = || Error::outside(format!("{} names no file", path.display()), "for example: out/sales.parquet");
         Ok(RollingWriter {
             names: PartNames::new(path).ok_or_else(nameless)?,
+            is_debezium: format == FileFormat::Debezium,
             rolling,
             host: Arc::clone(opening.host),
             memory: opening.memory,
@@ -105,6 +110,10 @@ impl RollingWriter {
         let own = found
             .filter(|manifest| Some(&manifest.owner) == self.identity.as_ref() && manifest.epoch >= published_epoch);
         self.manifest = own.ok_or_else(|| self.changed(&self.names.hidden("ledger")))?;
+        if self.manifest.is_debezium != self.is_debezium {
+            let message = format!("{} was begun in another format", self.names.pattern());
+            return Err(Error::outside(message, "give the sink a new path"));
+        }
         if self.manifest.epoch > latest {
             let message = format!("{} holds rows that the state knows nothing of", self.names.pattern());
             return Err(Error::outside(message, "use the state that wrote them, or give the sink a new path"));
@@ -136,6 +145,7 @@ impl RollingWriter {
         self.manifest = PartManifest {
             owner: self.identity.clone().unwrap_or_default(),
             part: highest + 1,
+            is_debezium: self.is_debezium,
             ..PartManifest::default()
         };
         // A trial finds a folder that cannot be written before the work, not after it.
