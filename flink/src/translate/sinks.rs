@@ -3,7 +3,7 @@
 //! When weir submits a bounded flow, it writes files and standard output itself. Such a sink becomes a sorted query,
 //! whose rows the job sends back.
 
-use weir_planner::{Column, Emit, Options, Sink, Type};
+use weir_planner::{Column, Emit, Options, Sink, Type, Value};
 
 use super::databases::{JdbcColumn, jdbc_column};
 use super::diagnostics::{KEEP_ON_WEIR, Result};
@@ -25,6 +25,9 @@ impl Translator<'_> {
         if self.purpose == Purpose::Submitting && !self.streaming && matches!(kind, "stdout" | "file") {
             self.collect_rows(&query, node, sink);
             return Ok(query);
+        }
+        if kind == "stdout" && options.read("format", Value::word)? == Some("debezium") {
+            return self.refuse("standard output has no `format: debezium` there", KEEP_ON_WEIR);
         }
         self.check_sink(&query, sink, options)?;
 
