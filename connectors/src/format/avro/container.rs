@@ -6,9 +6,11 @@
 //! really there.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
 
 use flate2::bufread::DeflateDecoder;
 use flate2::write::DeflateEncoder;
+use weir_exec::Error;
 use weir_values::excerpt;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -21,7 +23,49 @@ const CODEC_KEY: &[u8] = b"avro.codec";
 /// The limit for one key or value of the header.
 const MAX_METADATA_BYTES: usize = 16 << 20;
 /// The limit for one block, both as it is stored and once it is decompressed.
-const MAX_BLOCK_BYTES: usize = 256 << 20;
+pub(super) const MAX_BLOCK_BYTES: usize = 256 << 20;
+
+/// Why a file cannot be read. One that is made from plain text says that the file is damaged, or is not Avro.
+#[derive(Debug, PartialEq)]
+pub(crate) struct ContainerError {
+    cause: String,
+    hint: &'static str,
+}
+
+pub(super) type ContainerResult<T> = Result<T, ContainerError>;
+
+impl ContainerError {
+    /// The error for a file that may well be valid Avro, but needs something that weir does not have or allow.
+    pub(super) fn unsupported(cause: String, hint: &'static str) -> ContainerError {
+        ContainerError { cause, hint }
+    }
+
+    /// The error for a block that would take too much memory.
+    pub(super) fn block_too_large(cause: String) -> ContainerError {
+        ContainerError::unsupported(cause, "write the file again with smaller blocks")
+    }
+
+    /// Says that the error is in the block that starts at `offset`.
+    pub(crate) fn in_block(self, offset: u64) -> ContainerError {
+        ContainerError { cause: format!("the block at byte {offset}: {}", self.cause), ..self }
+    }
+
+    pub(crate) fn into_error(self, file_name: &str) -> Error {
+        Error::outside(format!("cannot read {file_name} as Avro: {}", self.cause), self.hint)
+    }
+}
+
+impl From<String> for ContainerError {
+    fn from(cause: String) -> ContainerError {
+        ContainerError { cause, hint: "check its format, and that it is whole" }
+    }
+}
+
+impl From<&str> for ContainerError {
+    fn from(cause: &str) -> ContainerError {
+        cause.to_string().into()
+    }
+}
 
 /// The bytes that end the header and every block. They are the same throughout one file.
 type SyncMarker = [u8; 16];
@@ -36,16 +80,17 @@ enum Codec {
 }
 
 impl Codec {
-    fn from_name(name: &[u8]) -> DecodeResult<Codec> {
+    fn from_name(name: &[u8]) -> ContainerResult<Codec> {
         match name {
             b"null" => Ok(Codec::Null),
             b"deflate" => Ok(Codec::Deflate),
             b"snappy" => Ok(Codec::Snappy),
             b"zstandard" => Ok(Codec::Zstandard),
-            other => Err(format!(
-                "its codec is {}, and weir reads only null, deflate, snappy and zstandard",
-                excerpt(&String::from_utf8_lossy(other))
-            )),
+            other => {
+                let name = excerpt(&String::from_utf8_lossy(other));
+                let cause = format!("its codec is {name}, and weir reads only null, deflate, snappy and zstandard");
+                Err(ContainerError::unsupported(cause, "write the file again with one of those codecs"))
+            }
         }
     }
 }
@@ -60,7 +105,7 @@ pub(crate) struct ContainerHeader {
 
 impl ContainerHeader {
     /// Reads the header that `input` starts with, and leaves `input` at the first block.
-    pub(crate) fn read(input: &mut impl Read) -> DecodeResult<ContainerHeader> {
+    pub(crate) fn read(input: &mut impl Read) -> ContainerResult<ContainerHeader> {
         if read_array(input) != Ok(MAGIC) {
             return Err("it does not start as an object container file does".into());
         }
@@ -90,13 +135,13 @@ impl ContainerHeader {
     }
 
     /// Reads the block that `input` starts with.
-    pub(crate) fn read_block(&self, input: &mut impl Read) -> DecodeResult<CompressedBlock> {
+    pub(crate) fn read_block(&self, input: &mut impl Read) -> ContainerResult<CompressedBlock> {
         let count = usize::try_from(read_long(input)?).map_err(|_| "its count of rows is negative")?;
         let stored = read_bytes(input, MAX_BLOCK_BYTES)?;
         if read_array(input)? != self.sync {
             return Err("it does not end in the file's sync marker".into());
         }
-        Ok(CompressedBlock { count, stored, codec: self.codec })
+        Ok(CompressedBlock { count, stored: Arc::new(stored), codec: self.codec })
     }
 }
 
@@ -104,7 +149,7 @@ impl ContainerHeader {
 pub(crate) struct CompressedBlock {
     /// How many datums the block claims to hold. This is checked only when it is unpacked.
     pub count: usize,
-    stored: Vec<u8>,
+    stored: Arc<Vec<u8>>,
     codec: Codec,
 }
 
@@ -113,43 +158,39 @@ impl CompressedBlock {
         self.stored.len()
     }
 
-    /// Returns the encoded datums, which follow each other with nothing between them.
-    pub(super) fn decompress(self) -> DecodeResult<Vec<u8>> {
+    /// Returns the encoded datums, which follow each other with nothing between them. Gives up, and returns None, as
+    /// soon as that would take more than `limit` bytes of new memory.
+    pub(super) fn decompress(&self, limit: usize) -> DecodeResult<Option<Arc<Vec<u8>>>> {
         let stored = self.stored.as_slice();
         let data = match self.codec {
-            Codec::Null => return Ok(self.stored),
-            Codec::Deflate => read_limited(DeflateDecoder::new(stored)),
-            Codec::Snappy => decompress_snappy(stored),
-            Codec::Zstandard => zstd::Decoder::with_buffer(stored).and_then(read_limited),
+            Codec::Null => return Ok(Some(Arc::clone(&self.stored))),
+            Codec::Deflate => read_limited(DeflateDecoder::new(stored), limit),
+            Codec::Snappy => decompress_snappy(stored, limit),
+            Codec::Zstandard => zstd::Decoder::with_buffer(stored).and_then(|decoder| read_limited(decoder, limit)),
         };
-        data.map_err(|error| format!("it cannot be decompressed: {error}"))
+        let data = data.map_err(|error| format!("it cannot be decompressed: {error}"))?;
+        Ok(data.map(Arc::new))
     }
 }
 
-fn too_large() -> io::Error {
-    io::Error::other(format!("it is larger than {}MiB", MAX_BLOCK_BYTES >> 20))
-}
-
-/// Reads `decoder` to its end, but fails once it has given more than [`MAX_BLOCK_BYTES`].
-fn read_limited(decoder: impl Read) -> io::Result<Vec<u8>> {
+/// Reads `decoder` to its end, but returns None once it has given more than `limit` bytes.
+fn read_limited(decoder: impl Read, limit: usize) -> io::Result<Option<Vec<u8>>> {
     let mut data = Vec::new();
-    if decoder.take(MAX_BLOCK_BYTES as u64 + 1).read_to_end(&mut data)? > MAX_BLOCK_BYTES {
-        return Err(too_large());
-    }
-    Ok(data)
+    let length = decoder.take(limit as u64 + 1).read_to_end(&mut data)?;
+    Ok((length <= limit).then_some(data))
 }
 
 /// In Avro, Snappy's output is followed by the big-endian CRC-32 of the uncompressed data.
-fn decompress_snappy(stored: &[u8]) -> io::Result<Vec<u8>> {
+fn decompress_snappy(stored: &[u8], limit: usize) -> io::Result<Option<Vec<u8>>> {
     let (compressed, crc) = stored.split_last_chunk().ok_or(ErrorKind::UnexpectedEof)?;
-    if snap::raw::decompress_len(compressed)? > MAX_BLOCK_BYTES {
-        return Err(too_large());
+    if snap::raw::decompress_len(compressed)? > limit {
+        return Ok(None);
     }
     let data = snap::raw::Decoder::new().decompress_vec(compressed)?;
     if crc32fast::hash(&data) != u32::from_be_bytes(*crc) {
         return Err(io::Error::other("its checksum is wrong"));
     }
-    Ok(data)
+    Ok(Some(data))
 }
 
 fn describe_io_error(error: io::Error) -> String {
@@ -232,16 +273,18 @@ mod tests {
         bytes
     }
 
-    fn first_block(mut bytes: &[u8]) -> DecodeResult<Vec<u8>> {
-        ContainerHeader::read(&mut bytes)?.read_block(&mut bytes)?.decompress()
+    fn first_block(mut bytes: &[u8], limit: usize) -> ContainerResult<Option<Vec<u8>>> {
+        let block = ContainerHeader::read(&mut bytes)?.read_block(&mut bytes)?;
+        Ok(block.decompress(limit)?.map(Arc::unwrap_or_clone))
     }
 
     #[test]
     fn a_block_comes_back_whole_or_not_at_all() {
         let bytes = file();
-        assert_eq!(first_block(&bytes), Ok(b"\x02\x04".to_vec()));
+        assert_eq!(first_block(&bytes, 2), Ok(Some(b"\x02\x04".to_vec())));
+        assert_eq!(first_block(&bytes, 1), Ok(None));
         for length in 0..bytes.len() {
-            assert!(first_block(&bytes[..length]).is_err(), "{length}");
+            assert!(first_block(&bytes[..length], 2).is_err(), "{length}");
         }
     }
 
@@ -250,7 +293,7 @@ mod tests {
 
         #[test]
         fn any_bytes_are_read_or_refused(bytes in damaged(&[&file()])) {
-            _ = first_block(&bytes);
+            _ = first_block(&bytes, MAX_BLOCK_BYTES);
         }
     }
 }

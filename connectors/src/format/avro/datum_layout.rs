@@ -2,7 +2,8 @@
 //!
 //! `arrow-avro` trusts its input. It expands a named type at each use, gives a null as much memory as the value that
 //! is missing, and loops over any count of items that take no bytes. So a short schema or datum can ask for gigabytes.
-//! Every schema and datum is therefore checked against the limits here before `arrow-avro` sees it.
+//! Every schema and datum is therefore checked against the limits here before `arrow-avro` sees it. The scan
+//! itself never visits a value that takes no bytes, so its cost follows the length of the datum.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,9 +19,7 @@ const MAX_TYPES: usize = 20_000;
 /// The limit on the decoded size of the datums that are decoded together.
 const MAX_DECODED_BYTES: usize = 256 << 20;
 /// How many more array and map items than bytes a datum may have. Only nulls and the like take no bytes.
-const MAX_EMPTY_ITEMS: usize = 1000;
-/// How many more datums than bytes a block may have. Only a record of nulls, or of no fields, takes no bytes.
-const MAX_EMPTY_DATUMS: usize = 1 << 17;
+pub(super) const MAX_EMPTY_ITEMS: usize = 1000;
 /// An estimate of the memory that any value takes in a column, apart from its text.
 const CELL_BYTES: usize = 8;
 
@@ -32,7 +31,11 @@ enum TypeEncoding {
     Varint,
     /// A length, and then that many bytes: a `string` or `bytes`.
     Bytes,
-    Record(Vec<Arc<DatumLayout>>),
+    Record {
+        fields: Vec<Arc<DatumLayout>>,
+        /// The fields that take any bytes, which are all that a scan has to visit.
+        fields_with_bytes: Vec<Arc<DatumLayout>>,
+    },
     Union(Vec<Arc<DatumLayout>>),
     Array(Arc<DatumLayout>),
     Map(Arc<DatumLayout>),
@@ -46,9 +49,11 @@ pub(crate) struct DatumLayout {
     /// How many levels of types are nested in it.
     depth: usize,
     /// Whether its values are encoded as nothing at all, as a null is.
-    takes_no_bytes: bool,
+    pub takes_no_bytes: bool,
+    /// How many values that take no bytes one value can hold, itself included, without the items of arrays and maps.
+    empty_values: usize,
     /// The decoded size of one value, without the items of its arrays and maps.
-    base_bytes: usize,
+    pub base_bytes: usize,
     /// The most that one encoded byte can add to `base_bytes` by way of such items.
     max_expansion: usize,
 }
@@ -67,7 +72,8 @@ impl DatumLayout {
             return Ok(());
         }
 
-        let mut scanner = DatumScanner { rest: &[], items_left: 0, decoded_bytes_left: MAX_DECODED_BYTES };
+        let mut scanner =
+            DatumScanner { rest: &[], items_left: 0, decoded_bytes_left: MAX_DECODED_BYTES, empty_values: 0 };
         for datum in datums {
             scanner.rest = datum;
             scanner.items_left = datum.len() + MAX_EMPTY_ITEMS;
@@ -77,26 +83,19 @@ impl DatumLayout {
         Ok(())
     }
 
-    /// Finds where each of the `count` datums in a file's `block` ends. Returns None unless they fill it exactly.
-    pub(crate) fn datum_ends(&self, block: &[u8], count: usize) -> Option<Vec<u32>> {
-        if count > block.len() + MAX_EMPTY_DATUMS {
-            return None;
+    /// The layouts of a record's fields. Any other type has none.
+    pub(super) fn fields(&self) -> &[Arc<DatumLayout>] {
+        match &self.encoding {
+            TypeEncoding::Record { fields, .. } => fields,
+            _ => &[],
         }
-        let items_left = block.len() + count.min(MAX_EMPTY_DATUMS) * MAX_EMPTY_ITEMS;
-        let mut scanner = DatumScanner { rest: block, items_left, decoded_bytes_left: usize::MAX };
-        let mut ends = Vec::new();
-        for _ in 0..count {
-            scanner.skip_value(self).ok()?;
-            ends.push((block.len() - scanner.rest.len()) as u32);
-        }
-        scanner.rest.is_empty().then_some(ends)
     }
 
     /// `name_bytes` is the text that the schema may add to each decoded value: an enum's longest symbol, or the names
     /// of a record's fields, which appear when the record is written as JSON.
     fn new(encoding: TypeEncoding, name_bytes: usize) -> DecodeResult<Arc<DatumLayout>> {
         let inner: &[Arc<DatumLayout>] = match &encoding {
-            TypeEncoding::Record(layouts) | TypeEncoding::Union(layouts) => layouts,
+            TypeEncoding::Record { fields: layouts, .. } | TypeEncoding::Union(layouts) => layouts,
             TypeEncoding::Array(item) | TypeEncoding::Map(item) => std::slice::from_ref(item),
             TypeEncoding::Fixed(_) | TypeEncoding::Varint | TypeEncoding::Bytes => &[],
         };
@@ -112,14 +111,21 @@ impl DatumLayout {
 
         let takes_no_bytes = match &encoding {
             TypeEncoding::Fixed(size) => *size == 0,
-            TypeEncoding::Record(fields) => fields.iter().all(|field| field.takes_no_bytes),
+            TypeEncoding::Record { fields_with_bytes, .. } => fields_with_bytes.is_empty(),
             _ => false,
+        };
+        let inner_empty_values = inner.iter().map(|layout| layout.empty_values);
+        let empty_values = match &encoding {
+            _ if takes_no_bytes => type_count,
+            TypeEncoding::Record { .. } => inner_empty_values.sum(),
+            TypeEncoding::Union(_) => inner_empty_values.max().unwrap_or(0),
+            _ => 0,
         };
 
         let inner_sizes = inner.iter().map(|layout| layout.base_bytes);
         let content_bytes = match &encoding {
             TypeEncoding::Fixed(size) => *size,
-            TypeEncoding::Record(_) => inner_sizes.fold(0, usize::saturating_add),
+            TypeEncoding::Record { .. } => inner_sizes.fold(0, usize::saturating_add),
             TypeEncoding::Union(_) => inner_sizes.max().unwrap_or(0),
             TypeEncoding::Varint | TypeEncoding::Bytes | TypeEncoding::Array(_) | TypeEncoding::Map(_) => 0,
         };
@@ -132,7 +138,15 @@ impl DatumLayout {
             TypeEncoding::Array(item) | TypeEncoding::Map(item) => inner_expansion.max(item.base_bytes),
             _ => inner_expansion,
         };
-        Ok(Arc::new(DatumLayout { encoding, type_count, depth, takes_no_bytes, base_bytes, max_expansion }))
+        Ok(Arc::new(DatumLayout {
+            encoding,
+            type_count,
+            depth,
+            takes_no_bytes,
+            empty_values,
+            base_bytes,
+            max_expansion,
+        }))
     }
 }
 
@@ -160,7 +174,11 @@ fn layout_of(schema: &Json, named: &mut HashMap<String, Arc<DatumLayout>>) -> De
             let fields = list("fields")?;
             let layouts = fields.iter().map(|field| layout_of(&field["type"], named));
             let layouts = layouts.collect::<DecodeResult<Vec<_>>>()?;
-            (TypeEncoding::Record(layouts), fields.iter().map(|field| length(&field["name"])).sum::<usize>())
+            let fields_with_bytes = layouts.iter().filter(|layout| !layout.takes_no_bytes).cloned().collect();
+            (
+                TypeEncoding::Record { fields: layouts, fields_with_bytes },
+                fields.iter().map(|field| length(&field["name"])).sum::<usize>(),
+            )
         }
         _ => return named.get(ty).cloned().ok_or_else(|| "it has a type that is not Avro's".into()),
     };
@@ -169,6 +187,26 @@ fn layout_of(schema: &Json, named: &mut HashMap<String, Arc<DatumLayout>>) -> De
         named.insert(name.to_string(), Arc::clone(&layout));
     }
     Ok(layout)
+}
+
+/// What it would cost to decode the items of some arrays and maps.
+pub(super) struct ItemCost {
+    pub decoded_bytes: usize,
+    /// How many values in the items take no bytes.
+    pub empty_values: usize,
+}
+
+/// Advances `bytes` past one value of each of `layouts`, with no limit. Returns None if they hold no such values.
+#[inline]
+pub(super) fn skip_values(layouts: &[Arc<DatumLayout>], bytes: &mut &[u8]) -> Option<ItemCost> {
+    let mut scanner =
+        DatumScanner { rest: bytes, items_left: usize::MAX, decoded_bytes_left: usize::MAX, empty_values: 0 };
+    for layout in layouts {
+        scanner.skip_value(layout).ok()?;
+    }
+    let cost = ItemCost { decoded_bytes: usize::MAX - scanner.decoded_bytes_left, empty_values: scanner.empty_values };
+    *bytes = scanner.rest;
+    Some(cost)
 }
 
 /// The types that are encoded as blocks of items. Each item of a map starts with its key, which is a string.
@@ -186,6 +224,8 @@ struct DatumScanner<'a> {
     items_left: usize,
     /// How much more memory the values may take once decoded.
     decoded_bytes_left: usize,
+    /// How many values that take no bytes the items so far may hold.
+    empty_values: usize,
 }
 
 impl DatumScanner<'_> {
@@ -194,7 +234,9 @@ impl DatumScanner<'_> {
             TypeEncoding::Fixed(size) => self.skip(*size),
             TypeEncoding::Varint => self.read_long().map(drop),
             TypeEncoding::Bytes => self.skip_bytes(),
-            TypeEncoding::Record(fields) => fields.iter().try_for_each(|field| self.skip_value(field)),
+            TypeEncoding::Record { fields_with_bytes, .. } => {
+                fields_with_bytes.iter().try_for_each(|field| self.skip_value(field))
+            }
             TypeEncoding::Union(branches) => {
                 let branch = usize::try_from(self.read_long()?).ok().and_then(|index| branches.get(index));
                 self.skip_value(branch.ok_or("a union has no such branch")?)
@@ -219,6 +261,10 @@ impl DatumScanner<'_> {
             let left = self.items_left.checked_sub(count);
             self.items_left = left.ok_or_else(|| format!("a count of {count} items is more than the message holds"))?;
             self.charge(count.saturating_mul(item.base_bytes))?;
+            self.empty_values = self.empty_values.saturating_add(count.saturating_mul(item.empty_values));
+            if collection == Collection::Array && item.takes_no_bytes {
+                continue;
+            }
             for _ in 0..count {
                 if collection == Collection::Map {
                     self.skip_bytes()?;

@@ -10,7 +10,8 @@ use arrow::array::{ArrayRef, BooleanArray, NullArray, new_null_array};
 use arrow::compute::filter;
 use weir_exec::catch_panic;
 
-use super::convert::to_language_type;
+use super::AvroFraming;
+use super::convert::{BadValue, to_language_type};
 use super::schema::{RecordSchema, WriterSchema};
 use crate::format::message::{MessageRows, PayloadColumns, key};
 use crate::format::{DecodeResult, DecodedRows, MalformedRow, SourceSchema, conform_column};
@@ -38,10 +39,11 @@ pub(crate) struct DatumReader {
     value_columns: SourceSchema,
     /// The same columns, with only the key's marked as used.
     key_columns: SourceSchema,
+    framing: AvroFraming,
 }
 
 impl DatumReader {
-    pub(crate) fn new(payload_columns: &PayloadColumns) -> DatumReader {
+    pub(super) fn new(payload_columns: &PayloadColumns, framing: AvroFraming) -> DatumReader {
         let schema = |used: &[bool]| SourceSchema {
             fields: payload_columns.fields.clone(),
             used: used.to_vec(),
@@ -51,6 +53,7 @@ impl DatumReader {
             payload_columns: payload_columns.clone(),
             value_columns: schema(&payload_columns.used),
             key_columns: schema(&payload_columns.in_key),
+            framing,
         }
     }
 
@@ -129,8 +132,9 @@ impl DatumReader {
         datums: &[IndexedDatum],
         part: MessagePart,
     ) -> DecodeResult<DecodedRows> {
-        let batch =
-            record.decode(datums.iter().map(|datum| datum.bytes)).map_err(|why| schema_mismatch(schema_name, &why))?;
+        let batch = record.decode(datums.iter().map(|datum| datum.bytes)).map_err(|why| {
+            self.describe_bad_column(record, datums).unwrap_or_else(|| schema_mismatch(schema_name, &why))
+        })?;
         let (schema, used) = match part {
             MessagePart::Key { only } => (&self.key_columns, self.payload_columns.read_from_key(only)),
             MessagePart::Value => (&self.value_columns, self.value_columns.used.clone()),
@@ -149,13 +153,16 @@ impl DatumReader {
             }
             let field_index = if is_whole_key { Some(0) } else { record.field_index(&field.name) };
             let stored = match field_index {
-                Some(index) => to_language_type(batch.column(index), batch.schema_ref().field(index), Some(field)),
+                Some(index) => {
+                    to_language_type(batch.column(index), batch.schema_ref().field(index), Some(field), self.framing)
+                }
                 // If a missing key column were taken for null, the key would name some other row.
                 None if is_key => return Err(key::missing_field_message(field)),
                 None => Ok(new_null_array(&field.ty.arrow(), datums.len())),
             };
-            let conformed = stored.and_then(|stored| conform_column(&stored, field, schema));
-            let conformed = conformed.map_err(|error| schema.describe_bad_value(&field.name, &error.to_string()))?;
+            let conformed = stored.and_then(|stored| conform_column(&stored, field, schema).map_err(BadValue::from));
+            let conformed =
+                conformed.map_err(|error| schema.describe_bad_value(&field.name, &error.describe(self.framing)))?;
             for (row, why) in conformed.malformed {
                 problems.entry(row as usize).or_insert(why);
             }
@@ -173,6 +180,17 @@ impl DatumReader {
         let malformed =
             problems.into_iter().map(|(row, reason)| MalformedRow { locator: datums[row].index, reason }).collect();
         Ok(DecodedRows { columns, locators, malformed })
+    }
+
+    /// Says which column keeps a file's datum from being decoded, once it stands alone in `datums`. A message gives
+    /// None, since nothing has checked that its fields end where they should.
+    fn describe_bad_column(&self, record: &RecordSchema, datums: &[IndexedDatum]) -> Option<String> {
+        let (AvroFraming::File, [datum]) = (self.framing, datums) else { return None };
+        let decoded = record.decode_each_field(datum.bytes).ok()?;
+        self.value_columns.used_fields().find_map(|(_, field)| {
+            let problem = decoded[record.field_index(&field.name)?].as_ref().err()?;
+            Some(self.value_columns.describe_bad_value(&field.name, problem))
+        })
     }
 }
 

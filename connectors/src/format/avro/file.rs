@@ -3,8 +3,7 @@
 //! Nothing marks where a datum ends, so a block whose bytes do not fit the schema is an error for the whole file. A
 //! value that does not fit its declared column rejects only its own row, as it does in a message.
 
-use std::fmt::Display;
-use std::io::Read;
+use std::io::BufRead;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -13,11 +12,14 @@ use weir_exec::{Error, Result, Rows, catch_panic};
 use weir_planner::{Column, Field, Type};
 use weir_values::TimeFormat;
 
-use super::DecodeResult;
-use super::container::{BlockFramer, CompressedBlock, ContainerHeader};
+use super::AvroFraming;
+use super::container::{
+    BlockFramer, CompressedBlock, ContainerError, ContainerHeader, ContainerResult, MAX_BLOCK_BYTES,
+};
 use super::convert::to_language_type;
 use super::datums::{DatumReader, IndexedDatum, MessagePart};
-use super::schema::{FileSchema, WriterSchema};
+use super::projection::{DatumBuffer, FileProjection, UnpackedBlock};
+use super::schema::WriterSchema;
 use super::write::{RecordWriter, VALUE_RECORD};
 use crate::format::message::{PayloadColumns, in_message_order};
 use crate::format::{DecodedRows, Format, RowWriter, SourceSchema};
@@ -28,24 +30,26 @@ const FULL_BLOCK_BYTES: usize = 256 << 10;
 const FULL_BLOCK_ROWS: usize = 1 << 14;
 /// The length of the magic byte and the schema id that start a message. A datum in a file has neither.
 const MESSAGE_PREFIX_BYTES: usize = 5;
+/// The reader decodes at most this many rows of a block at a time, which bounds its working memory.
+const SLICE_ROWS: usize = 1 << 16;
 
-/// The error for a file that is damaged, or is not Avro.
-pub(crate) fn unreadable_file(file_name: &str, cause: impl Display) -> Error {
-    Error::outside(format!("cannot read {file_name} as Avro: {cause}"), "check its format, and that it is whole")
-}
-
-fn unusable_schema(why: String) -> String {
-    format!("its schema cannot be used: {why}")
+fn unusable_schema(why: String) -> ContainerError {
+    let hint = "write the file again with a schema that is valid, not recursive, and within weir's limits";
+    ContainerError::unsupported(format!("its schema cannot be used: {why}"), hint)
 }
 
 /// Reads the columns from the header of a file, for a source that declares none. A union of records gives the
 /// fields of all of them.
-pub(crate) fn stored_fields(input: &mut impl Read, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
+pub(crate) fn stored_fields(input: &mut impl BufRead, file_name: &str, time: &TimeFormat) -> Result<Vec<Field>> {
+    if input.fill_buf().is_ok_and(<[u8]>::is_empty) {
+        let message = format!("{file_name} starts with no rows that columns can be inferred from");
+        return Err(Error::outside(message, "it is empty, so declare the columns: { name: type, … }"));
+    }
     let schema = ContainerHeader::read(input)
         .and_then(|header| WriterSchema::of_file(&header.schema, &[]).map_err(unusable_schema))
-        .map_err(|cause| unreadable_file(file_name, cause))?;
+        .map_err(|error| error.into_error(file_name))?;
     let mut fields: Vec<Field> = Vec::new();
-    for column in schema.writer.records().into_iter().flat_map(|record| record.columns.fields()) {
+    for column in schema.records().into_iter().flat_map(|record| record.columns.fields()) {
         if fields.iter().all(|field| field.name != *column.name()) {
             fields.push(Field::plain(column.name(), nearest_type(column.data_type()), time));
         }
@@ -65,46 +69,38 @@ fn nearest_type(stored: &DataType) -> Type {
     }
 }
 
-/// The datums of one block, decompressed, with the boundaries between them.
-pub(crate) struct UnpackedBlock {
-    bytes: Vec<u8>,
-    /// The offset in `bytes` at which each datum ends.
-    ends: Vec<u32>,
-}
-
-impl UnpackedBlock {
-    /// The memory that the block holds, in bytes.
-    pub(crate) fn memory_bytes(&self) -> usize {
-        self.bytes.len() + size_of_val(self.ends.as_slice())
-    }
-
-    fn datum(&self, index: usize) -> &[u8] {
-        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        &self.bytes[start as usize..self.ends[index] as usize]
-    }
+/// The rows of one block.
+pub(crate) struct DecodedBlock {
+    /// Each datum gives one row or one malformed entry, whose locator is its index in the block.
+    pub slices: Vec<DecodedRows>,
+    /// The datums as they are in the file, from which a reject is shown.
+    pub datums: DatumBuffer,
 }
 
 /// Decodes the blocks of one file, on any thread.
 pub(crate) struct BlockDecoder {
-    schema: FileSchema,
+    schema: WriterSchema,
+    projection: FileProjection,
     datums: DatumReader,
 }
 
 impl BlockDecoder {
-    pub(crate) fn new(header: &ContainerHeader, declared: &SourceSchema) -> DecodeResult<BlockDecoder> {
+    pub(crate) fn new(header: &ContainerHeader, declared: &SourceSchema) -> ContainerResult<BlockDecoder> {
         let schema = WriterSchema::of_file(&header.schema, &declared.fields).map_err(unusable_schema)?;
+        let used_columns: Vec<&str> = declared.used_fields().map(|(_, field)| field.name.as_str()).collect();
+        let projection = FileProjection::new(&schema, &used_columns).map_err(unusable_schema)?;
         let mut payload_columns = PayloadColumns::default();
         for (field, used) in declared.fields.iter().zip(&declared.used) {
             payload_columns.push(field, *used, false);
         }
-        Ok(BlockDecoder { schema, datums: DatumReader::new(&payload_columns) })
+        Ok(BlockDecoder { schema, projection, datums: DatumReader::new(&payload_columns, AvroFraming::File) })
     }
 
     /// The names of the file's columns. One that a declared column finds by an alias is listed under that name.
     pub(crate) fn column_names(&self) -> Vec<&str> {
         let declared = &self.datums.payload_columns.fields;
         let mut names = Vec::new();
-        for record in self.schema.writer.records() {
+        for record in self.schema.records() {
             let mut record_names: Vec<&str> =
                 record.columns.fields().iter().map(|column| column.name().as_str()).collect();
             for field in declared {
@@ -126,38 +122,55 @@ impl BlockDecoder {
         names
     }
 
-    /// Decompresses a block, and finds where its datums end. The error says how the block is damaged.
-    pub(crate) fn unpack(&self, block: CompressedBlock) -> DecodeResult<UnpackedBlock> {
-        let count = block.count;
-        let bytes = catch_panic(|| block.decompress())??;
-        let ends = self.schema.layout.datum_ends(&bytes, count);
-        let ends = ends.ok_or_else(|| format!("its bytes are not {count} row(s) of the file's schema"))?;
-        Ok(UnpackedBlock { bytes, ends })
+    /// The least memory that `block` takes once decoded, going by its count of rows.
+    pub(crate) fn min_memory(&self, block: &CompressedBlock) -> usize {
+        block.count.saturating_mul(self.projection.row_bytes)
     }
 
-    /// Each datum gives one row or one malformed entry, whose locator is its index in the block.
-    pub(crate) fn decode(&self, block: &UnpackedBlock) -> Result<DecodedRows> {
-        let datum_at = |index: usize| IndexedDatum { index: index as u32, bytes: block.datum(index) };
-        let datums = (0..block.ends.len()).map(datum_at).collect();
-        let mut groups = Vec::new();
-        self.datums.read("the file's schema", &self.schema.writer, datums, MessagePart::Value, &mut groups);
-        Ok(in_message_order(groups, &self.datums.payload_columns)?.rows)
+    /// Decompresses a block, and finds where its datums end.
+    pub(crate) fn unpack(&self, block: &CompressedBlock) -> ContainerResult<UnpackedBlock> {
+        let too_large = || format!("it is larger than {}MiB once decompressed", MAX_BLOCK_BYTES >> 20);
+        let bytes = catch_panic(|| block.decompress(MAX_BLOCK_BYTES))??;
+        self.projection.split(bytes.ok_or_else(|| ContainerError::block_too_large(too_large()))?, block.count)
+    }
+
+    /// Unpacks a block, unless it has more than `limit` bytes once decompressed or [`BlockDecoder::unpack`] would fail.
+    pub(crate) fn try_unpack(&self, block: &CompressedBlock, limit: usize) -> Option<UnpackedBlock> {
+        let bytes = catch_panic(|| block.decompress(limit.min(MAX_BLOCK_BYTES))).ok()?.ok()??;
+        self.projection.split(bytes, block.count).ok()
+    }
+
+    pub(crate) fn decode(&self, block: UnpackedBlock) -> Result<DecodedBlock> {
+        let projected = block.projected.as_ref().unwrap_or(&block.whole);
+        let datum_at = |index: usize| IndexedDatum { index: index as u32, bytes: projected.datum(index) };
+        let mut slices = Vec::new();
+        for start in (0..projected.count()).step_by(SLICE_ROWS) {
+            let datums = (start..projected.count().min(start + SLICE_ROWS)).map(datum_at).collect();
+            let mut groups = Vec::new();
+            self.datums.read("the file's schema", &self.projection.schema, datums, MessagePart::Value, &mut groups);
+            slices.push(in_message_order(groups, &self.datums.payload_columns)?.rows);
+        }
+        Ok(DecodedBlock { slices, datums: block.whole })
     }
 
     /// One datum as JSON, to show in a reject. A field that cannot be decoded is left out.
-    pub(crate) fn datum_as_json(&self, block: &UnpackedBlock, index: usize) -> String {
-        catch_panic(|| self.as_json(block.datum(index))).ok().flatten().unwrap_or_default()
+    pub(crate) fn datum_as_json(&self, datums: &DatumBuffer, index: usize) -> String {
+        catch_panic(|| self.as_json(datums.datum(index))).ok().flatten().unwrap_or_default()
     }
 
     fn as_json(&self, datum: &[u8]) -> Option<String> {
-        let value = self.schema.writer.split_branch(datum).ok()?;
-        let record = self.schema.writer.record(value.branch).ok()?;
-        let batch = record.decode(std::iter::once(value.bytes)).ok()?;
+        let value = self.schema.split_branch(datum).ok()?;
+        let record = self.schema.record(value.branch).ok()?;
+        let batches = match record.decode(std::iter::once(value.bytes)) {
+            Ok(batch) => vec![batch],
+            Err(_) => record.decode_each_field(value.bytes).ok()?.into_iter().flatten().collect(),
+        };
 
         let mut names = Vec::new();
         let mut columns: Vec<ArrayRef> = Vec::new();
-        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            if let Ok(column) = to_language_type(column, field, None) {
+        for (field, column) in batches.iter().flat_map(|batch| batch.schema_ref().fields().iter().zip(batch.columns()))
+        {
+            if let Ok(column) = to_language_type(column, field, None, AvroFraming::File) {
                 names.push(field.name().as_str());
                 columns.push(column);
             }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use weir_exec::{Host, Result};
 
+use super::AvroFraming;
 use super::datums::{DatumReader, IndexedDatum, MessagePart, reject_all};
 use super::registry::{SchemaRegistry, SchemaText};
 use super::schema::WriterSchema;
@@ -47,7 +48,7 @@ impl AvroReader {
     pub(super) fn offline(payload_columns: &PayloadColumns) -> AvroReader {
         AvroReader {
             registry: None,
-            datums: DatumReader::new(payload_columns),
+            datums: DatumReader::new(payload_columns, AvroFraming::Message),
             text_keys: KeyReader::new(payload_columns, ConnectRewriter::CONNECT),
             schemas: HashMap::new(),
         }

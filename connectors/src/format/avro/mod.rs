@@ -11,6 +11,7 @@
 //! | [`container`], [`mod@file`] | Frame an object container file, and turn its blocks into rows and back |
 //! | [`schema`], [`normalize`] | Prepare a writer's schema for the `arrow-avro` decoder |
 //! | [`datum_layout`] | Find the ends and the decoded size of datums without decoding them |
+//! | [`projection`] | Split a file's block into datums, and cut the fields that the flow does not use out of them |
 //! | [`datums`], [`convert`] | Decode datums into the declared columns |
 //! | [`mod@write`] | Encode rows as datums |
 
@@ -22,6 +23,7 @@ mod encoding;
 mod file;
 mod messages;
 mod normalize;
+mod projection;
 mod registry;
 mod schema;
 #[cfg(test)]
@@ -29,8 +31,16 @@ mod tests;
 mod write;
 
 use crate::format::DecodeResult;
-pub(crate) use container::{CompressedBlock, ContainerHeader};
-pub(crate) use file::{BlockDecoder, ContainerWriter, UnpackedBlock, stored_fields, unreadable_file};
+pub(crate) use container::{CompressedBlock, ContainerError, ContainerHeader};
+pub(crate) use file::{BlockDecoder, ContainerWriter, DecodedBlock, stored_fields};
 pub(crate) use messages::AvroReader;
+pub(crate) use projection::{DatumBuffer, UnpackedBlock};
 pub(crate) use registry::SchemaRegistry;
 pub(crate) use write::{RecordWriter, VALUE_RECORD, check_field_names};
+
+/// Where datums come from. Messages and files word some rejects differently, and round nanoseconds differently.
+#[derive(Clone, Copy, PartialEq)]
+enum AvroFraming {
+    Message,
+    File,
+}

@@ -2,11 +2,12 @@
 //!
 //! The result is self-contained: each named type is defined where it is first used, and is renamed to `t0`, `t1` and so
 //! on, so namespaces play no part. It keeps only the attributes that decoding needs. A decimal that `arrow-avro` would
-//! refuse or misread is left as bytes, with its scale in the attribute [`RAW_DECIMAL_SCALE`].
+//! refuse or misread is left as bytes, with its scale in the attribute [`RAW_DECIMAL_SCALE`]. It cannot
+//! decode the type `null` inside a record, array or map, so an empty record, which takes no bytes either, stands in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use arrow::datatypes::DECIMAL256_MAX_PRECISION;
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, Field};
 use serde_json::{Value as Json, json};
 
 use super::DecodeResult;
@@ -16,6 +17,8 @@ pub(crate) const MAX_SCHEMA_DEPTH: usize = 100;
 /// The attribute that marks bytes as the unscaled value of a decimal, and holds its scale. `arrow-avro` passes it on in
 /// the metadata of the Arrow field.
 pub(crate) const RAW_DECIMAL_SCALE: &str = "weir.scale";
+/// The attribute that marks an empty record as the stand-in for the type `null`. It is passed on in the same way.
+const NULL_STAND_IN: &str = "weir.null";
 
 const PRIMITIVES: [&str; 8] = ["null", "boolean", "int", "long", "float", "double", "bytes", "string"];
 /// The size of the `fixed` that the logical type `duration` annotates.
@@ -26,6 +29,11 @@ const MAX_DECIMAL_BYTES: u64 = 32;
 /// The message for a schema that exceeds [`MAX_SCHEMA_DEPTH`].
 pub(crate) fn too_deep() -> String {
     format!("it is nested more than {MAX_SCHEMA_DEPTH} levels deep")
+}
+
+/// Whether the decoded `field` has the type `null` in the writer's schema, though it looks like an empty record.
+pub(super) fn stands_for_null(field: &Field) -> bool {
+    field.metadata().contains_key(NULL_STAND_IN)
 }
 
 /// A schema that another refers to in a registry.
@@ -87,7 +95,7 @@ impl<'a> NamedTypes<'a> {
 
     /// Normalizes a whole schema, or one branch of a schema that is a union.
     pub(crate) fn normalize(&self, schema: &Json) -> DecodeResult<Json> {
-        Normalizer { named_types: self, new_names: HashMap::new() }.normalize(schema, "", 0)
+        Normalizer { named_types: self, new_names: HashMap::new(), null_count: 0 }.normalize(schema, "", 0)
     }
 }
 
@@ -113,6 +121,8 @@ struct Normalizer<'a> {
     /// The new name of each type that has been met, by its full name. It is None while the type's own
     /// definition is being normalized, so meeting it then shows that it is recursive.
     new_names: HashMap<String, Option<String>>,
+    /// How many stand-ins for `null` have been defined. Each needs a name of its own.
+    null_count: usize,
 }
 
 impl Normalizer<'_> {
@@ -129,10 +139,10 @@ impl Normalizer<'_> {
         match schema.as_str().or(schema["type"].as_str()) {
             Some(ty) if PRIMITIVES.contains(&ty) => Ok(normalize_primitive(ty, schema)),
             Some("array") if schema.is_object() => {
-                Ok(json!({ "type": "array", "items": self.normalize(&schema["items"], namespace, depth + 1)? }))
+                Ok(json!({ "type": "array", "items": self.normalize_member(&schema["items"], namespace, depth + 1)? }))
             }
             Some("map") if schema.is_object() => {
-                Ok(json!({ "type": "map", "values": self.normalize(&schema["values"], namespace, depth + 1)? }))
+                Ok(json!({ "type": "map", "values": self.normalize_member(&schema["values"], namespace, depth + 1)? }))
             }
             Some(name) => {
                 let found = self.named_types.find(name, namespace);
@@ -141,6 +151,16 @@ impl Normalizer<'_> {
             }
             None => Err("it has a type that is not Avro's".into()),
         }
+    }
+
+    /// Normalizes the type of a record's field, an array's items or a map's values.
+    fn normalize_member(&mut self, schema: &Json, namespace: &str, depth: usize) -> DecodeResult<Json> {
+        let normalized = self.normalize(schema, namespace, depth)?;
+        if normalized != "null" {
+            return Ok(normalized);
+        }
+        self.null_count += 1;
+        Ok(json!({ "type": "record", "name": format!("n{}", self.null_count), "fields": [], NULL_STAND_IN: true }))
     }
 
     /// Returns the definition of a record, enum or fixed at its first use, and only its new name at any later use.
@@ -158,7 +178,7 @@ impl Normalizer<'_> {
             Some("record") => {
                 let mut fields = Vec::new();
                 for field in schema["fields"].as_array().ok_or("one of its types lacks `fields`")? {
-                    let ty = self.normalize(&field["type"], namespace_of(&name), depth + 1)?;
+                    let ty = self.normalize_member(&field["type"], namespace_of(&name), depth + 1)?;
                     let aliases = field["aliases"].as_array().cloned().unwrap_or_default();
                     fields.push(json!({ "name": field["name"], "type": ty, "aliases": aliases }));
                 }
@@ -178,6 +198,55 @@ impl Normalizer<'_> {
         }
         self.new_names.insert(name, Some(new_name));
         Ok(normalized)
+    }
+}
+
+/// Makes records that have only some of the fields of a normalized record, and are still self-contained.
+pub(super) struct FieldSelector<'a> {
+    record: &'a Json,
+    named_types: NamedTypes<'a>,
+}
+
+impl<'a> FieldSelector<'a> {
+    pub(super) fn new(record: &'a Json) -> FieldSelector<'a> {
+        FieldSelector { record, named_types: NamedTypes::new(record, &[]) }
+    }
+
+    /// Returns the record with only the fields at `indexes`.
+    pub(super) fn select(&self, indexes: &[usize]) -> Json {
+        let mut fields: Vec<Json> = indexes.iter().map(|index| self.record["fields"][*index].clone()).collect();
+        let mut defined = HashSet::new();
+        for field in &mut fields {
+            self.define_at_first_use(&mut field["type"], &mut defined);
+        }
+        json!({ "type": "record", "name": self.record["name"], "fields": fields })
+    }
+
+    /// A field that is left out may have defined a type that a selected one names. So the definition moves to the first
+    /// use that remains. `defined` has the names of the types that are defined before `schema`.
+    fn define_at_first_use(&self, schema: &mut Json, defined: &mut HashSet<String>) {
+        if let Some(name) = schema.as_str().filter(|name| !defined.contains(*name))
+            && let Some(definition) = self.named_types.find(name, "")
+        {
+            *schema = definition.schema.clone();
+        }
+        if let Some(name) = defined_name(schema, "")
+            && !defined.insert(name.clone())
+        {
+            *schema = json!(name);
+        }
+
+        for branch in schema.as_array_mut().into_iter().flatten() {
+            self.define_at_first_use(branch, defined);
+        }
+        for field in schema.get_mut("fields").and_then(Json::as_array_mut).into_iter().flatten() {
+            self.define_at_first_use(&mut field["type"], defined);
+        }
+        for key in ["items", "values"] {
+            if let Some(member) = schema.get_mut(key) {
+                self.define_at_first_use(member, defined);
+            }
+        }
     }
 }
 

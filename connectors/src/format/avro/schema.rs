@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field as ArrowField, Fields, SchemaRef};
 use arrow::error::ArrowError;
 use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
 use arrow_avro::schema::{AvroSchema, Fingerprint, FingerprintAlgorithm, SchemaStore};
@@ -15,14 +15,16 @@ use weir_exec::catch_panic;
 use weir_planner::Field;
 
 use super::DecodeResult;
-use super::datum_layout::DatumLayout;
+use super::datum_layout::{DatumLayout, skip_values};
 use super::encoding::{put_bytes, take_long};
-use super::normalize::{NamedTypes, ReferencedSchema};
+use super::normalize::{FieldSelector, NamedTypes, ReferencedSchema, stands_for_null};
 use super::registry::SchemaText;
 use crate::format::find_name;
 
 /// The only field of the record in which a schema of any other type is wrapped.
 const WRAPPER_FIELD: &str = "value";
+/// The problem with a value in a file about which nothing more exact is known.
+pub(super) const INVALID_VALUE: &str = "it is not a valid value of its type in the file's schema";
 
 /// The schema that some datums were written with.
 pub(crate) enum WriterSchema {
@@ -63,14 +65,12 @@ impl WriterSchema {
     }
 
     /// Prepares the schema in a file's header. In a file, even a schema of plain `bytes` has the standard encoding.
-    pub(crate) fn of_file(text: &str, declared: &[Field]) -> DecodeResult<FileSchema> {
+    pub(crate) fn of_file(text: &str, declared: &[Field]) -> DecodeResult<WriterSchema> {
         let mut writer = WriterSchema::new(&SchemaText::without_references(text), declared)?;
         if let WriterSchema::Single(record) = &mut writer {
             record.omits_length = false;
         }
-        let root = parse(text)?;
-        let layout = DatumLayout::of(&NamedTypes::new(&root, &[]).normalize(&root)?)?;
-        Ok(FileSchema { writer, layout })
+        Ok(writer)
     }
 
     /// Every record that a datum may be.
@@ -103,13 +103,6 @@ impl WriterSchema {
     }
 }
 
-/// The schema of an object container file.
-pub(crate) struct FileSchema {
-    pub writer: WriterSchema,
-    /// The layout of a whole datum, by which the datums in a block are told apart.
-    pub layout: Arc<DatumLayout>,
-}
-
 /// A datum, split into the index of its union branch and the value that follows.
 pub(crate) struct BranchValue<'a> {
     pub branch: usize,
@@ -126,7 +119,7 @@ struct FieldName {
 pub(crate) struct RecordSchema {
     /// The normalized schema, as JSON.
     text: String,
-    layout: Arc<DatumLayout>,
+    pub layout: Arc<DatumLayout>,
     /// The fields, as `arrow-avro` decodes them.
     pub columns: SchemaRef,
     /// The names of all fields come before their aliases, so a name wins over an equal alias.
@@ -171,9 +164,42 @@ impl RecordSchema {
     pub(crate) fn names_as_json(&self) -> Json {
         let member = |known: &FieldName| {
             let column = self.columns.field(known.field_index);
-            (known.name.clone(), nested_names(column.data_type()))
+            (known.name.clone(), nested_names(column))
         };
         Json::Object(self.names.iter().map(member).collect())
+    }
+
+    /// The schema of a record that has only the fields at `indexes`, which must be in ascending order.
+    pub(super) fn select(&self, indexes: &[usize]) -> DecodeResult<RecordSchema> {
+        RecordSchema::new(FieldSelector::new(&parse(&self.text)?).select(indexes))
+    }
+
+    /// Decodes each field of a file's datum by itself, which shows the ones that are bad. Each gives a batch of one
+    /// column and one row, or its problem in plain words. This is slow, and is meant only for rejects.
+    pub(super) fn decode_each_field(&self, mut datum: &[u8]) -> DecodeResult<Vec<DecodeResult<RecordBatch>>> {
+        let root = parse(&self.text)?;
+        let selector = FieldSelector::new(&root);
+        let mut fields = Vec::new();
+        for (index, layout) in self.layout.fields().iter().enumerate() {
+            let start = datum;
+            skip_values(std::slice::from_ref(layout), &mut datum).ok_or(INVALID_VALUE)?;
+            let value = &start[..start.len() - datum.len()];
+            fields.push(RecordSchema::new(selector.select(&[index]))?.decode_only_field(value));
+        }
+        Ok(fields)
+    }
+
+    fn decode_only_field(&self, value: &[u8]) -> DecodeResult<RecordBatch> {
+        let datums = std::iter::once(value);
+        if self.layout.check_decoded_size(datums.clone()).is_err() {
+            return Err("it has too many items, or would take too much memory".into());
+        }
+        // Arrow tells the kind of an error only in its text.
+        match catch_panic(|| self.decode(datums)) {
+            Ok(Ok(batch)) => Ok(batch),
+            Ok(Err(why)) if why.to_ascii_lowercase().contains("utf") => Err("its text is not UTF-8".into()),
+            _ => Err(INVALID_VALUE.into()),
+        }
     }
 
     /// Decodes one row from each datum. Fails if any of them is bad, or if they are too large together.
@@ -221,14 +247,14 @@ fn build_decoder(schema: &str, rows: usize) -> Result<Decoder, ArrowError> {
     builder.with_decoder_mode(DecoderMode::UnframedDatum).build_decoder()
 }
 
-/// A JSON value that nests as `ty` does, with the names of its records' fields and null for every other value.
-fn nested_names(ty: &DataType) -> Json {
+/// A JSON value that nests as `field` does, with the names of its records' fields and null for every other value.
+fn nested_names(field: &ArrowField) -> Json {
     let object = |fields: &Fields| {
-        Json::Object(fields.iter().map(|field| (field.name().clone(), nested_names(field.data_type()))).collect())
+        Json::Object(fields.iter().map(|field| (field.name().clone(), nested_names(field))).collect())
     };
-    match ty {
-        DataType::Struct(fields) => object(fields),
-        DataType::List(item) => Json::Array(vec![nested_names(item.data_type())]),
+    match field.data_type() {
+        DataType::Struct(fields) if !stands_for_null(field) => object(fields),
+        DataType::List(item) => Json::Array(vec![nested_names(item)]),
         _ => Json::Null,
     }
 }

@@ -115,6 +115,14 @@ fn a_datum_cannot_ask_for_more_than_it_holds() {
 }
 
 #[test]
+fn the_type_null_may_stand_at_any_depth() {
+    let items = json!({ "type": "array", "items": "null" });
+    let values = json!({ "type": "map", "values": "null" });
+    let schema = record("Sale", &[record("Inner", &[json!("null")]), items, values]);
+    assert_eq!(reject_reason(&schema, b"\x04\0\x02\x02a\0"), None);
+}
+
+#[test]
 fn datums_that_are_too_large_together_pass_in_halves() {
     let layout = DatumLayout::of(&json!(["null", { "type": "fixed", "name": "Wide", "size": 1 << 20 }])).unwrap();
     let nulls = |count: usize| std::iter::repeat_n(b"\0".as_slice(), count);
