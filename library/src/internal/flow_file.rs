@@ -43,7 +43,9 @@ pub(super) fn read(file: &Path) -> Result<String, String> {
 
 /// Whether the file has the extension of a data format or a compression, and does not parse as a flow.
 fn is_data_file(file: &Path) -> bool {
-    if Format::of_path(file).is_none() && Compression::of_path(file).is_none() {
+    // `Format` has no variant for Avro.
+    let is_avro = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("avro"));
+    if !is_avro && Format::of_path(file).is_none() && Compression::of_path(file).is_none() {
         return false;
     }
     let parses_as_flow = || fs::read_to_string(file).is_ok_and(|text| weir_dsl::parse(&text).is_ok());
