@@ -62,15 +62,14 @@ pub(super) fn to_language_type(
     array: &ArrayRef,
     stored: &Field,
     declared: Option<&DeclaredField>,
-    framing: AvroFraming,
 ) -> Result<ArrayRef, BadValue> {
     let out_of_range = |cause| BadValue { problem: TIME_OUT_OF_RANGE, cause };
     let nulls = array.nulls().cloned();
     match array.data_type() {
         DataType::Binary => bytes_to_text(array.as_binary::<i32>().iter(), stored),
         DataType::FixedSizeBinary(_) => bytes_to_text(array.as_fixed_size_binary().iter(), stored),
-        DataType::Map(..) => maps_to_json(array.as_map(), framing),
-        DataType::Union(branches, _) => union_to_text(array, branches, framing),
+        DataType::Map(..) => maps_to_json(array.as_map()),
+        DataType::Union(branches, _) => union_to_text(array, branches),
         DataType::Struct(_) if stands_for_null(stored) => Ok(Arc::new(NullArray::new(array.len()))),
         DataType::Struct(fields) => {
             let record = declared.filter(|declared| matches!(declared.ty, Type::Record(_)));
@@ -79,7 +78,7 @@ pub(super) fn to_language_type(
             for (field, column) in fields.iter().zip(array.as_struct().columns()) {
                 let child = record.and_then(|record| find_child(field.name(), record));
                 if record.is_none() || child.is_some() {
-                    let column = to_language_type(column, field, child, framing)?;
+                    let column = to_language_type(column, field, child)?;
                     kept.push(Field::new(field.name(), column.data_type().clone(), true));
                     columns.push(column);
                 }
@@ -90,14 +89,14 @@ pub(super) fn to_language_type(
             let list = array.as_list::<i32>();
             let element =
                 declared.filter(|declared| matches!(declared.ty, Type::List(_))).map(|list| &list.children[0]);
-            let elements = to_language_type(list.values(), item, element, framing)?;
+            let elements = to_language_type(list.values(), item, element)?;
             let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
             Ok(Arc::new(ListArray::try_new(field, list.offsets().clone(), elements, nulls)?))
         }
         // A local timestamp becomes text, so that it is later parsed in its column's time zone, at any depth.
         DataType::Timestamp(_, None) => conform(array, &DataType::Utf8).map_err(out_of_range),
         // Arrow's cast rounds toward zero, which makes a time before 1970 later. Any count of nanoseconds is in range.
-        DataType::Timestamp(TimeUnit::Nanosecond, _) if framing == AvroFraming::File => {
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => {
             let nanos = array.as_primitive::<TimestampNanosecondType>();
             let micros = nanos.unary::<_, TimestampMicrosecondType>(|count| count.div_euclid(1000));
             Ok(Arc::new(micros.with_data_type(Type::Timestamp.arrow())))
@@ -118,7 +117,7 @@ pub(super) fn to_language_type(
             Ok(Arc::clone(array))
         }
         // The parts of Avro's `duration` are unsigned and those of Arrow's are signed, so a large one turns negative.
-        DataType::Interval(IntervalUnit::MonthDayNano) if framing == AvroFraming::File => {
+        DataType::Interval(IntervalUnit::MonthDayNano) => {
             let mut durations = array.as_primitive::<IntervalMonthDayNanoType>().iter().flatten();
             if durations.any(|duration| duration.months < 0 || duration.days < 0) {
                 return Err(BadValue::new("the duration has more than 2,147,483,647 months or days"));
@@ -196,8 +195,8 @@ fn write_wide_scaled(digits: i256, scale: i32, out: &mut Vec<u8>) {
 }
 
 /// Writes each map as the text of a JSON object.
-fn maps_to_json(maps: &MapArray, framing: AvroFraming) -> Result<ArrayRef, BadValue> {
-    let values = to_language_type(maps.values(), &maps.entries().fields()[1], None, framing)?;
+fn maps_to_json(maps: &MapArray) -> Result<ArrayRef, BadValue> {
+    let values = to_language_type(maps.values(), &maps.entries().fields()[1], None)?;
     let keys = Cells::new(maps.keys());
     let values = Cells::new(&values);
     let mut texts = Builder::new(&Type::String, maps.len());
@@ -224,11 +223,11 @@ fn maps_to_json(maps: &MapArray, framing: AvroFraming) -> Result<ArrayRef, BadVa
 
 /// Writes each value of a union as text. Text can be parsed as any scalar type, so a union of an int and a float can
 /// still fill a float column.
-fn union_to_text(array: &ArrayRef, branches: &UnionFields, framing: AvroFraming) -> Result<ArrayRef, BadValue> {
+fn union_to_text(array: &ArrayRef, branches: &UnionFields) -> Result<ArrayRef, BadValue> {
     let union = array.as_union();
     let mut cells = HashMap::new();
     for (id, branch) in branches.iter() {
-        cells.insert(id, Cells::new(&to_language_type(union.child(id), branch, None, framing)?));
+        cells.insert(id, Cells::new(&to_language_type(union.child(id), branch, None)?));
     }
     let mut texts = Builder::new(&Type::String, array.len());
     for row in 0..array.len() {

@@ -153,9 +153,7 @@ impl DatumReader {
             }
             let field_index = if is_whole_key { Some(0) } else { record.field_index(&field.name) };
             let stored = match field_index {
-                Some(index) => {
-                    to_language_type(batch.column(index), batch.schema_ref().field(index), Some(field), self.framing)
-                }
+                Some(index) => to_language_type(batch.column(index), batch.schema_ref().field(index), Some(field)),
                 // If a missing key column were taken for null, the key would name some other row.
                 None if is_key => return Err(key::missing_field_message(field)),
                 None => Ok(new_null_array(&field.ty.arrow(), datums.len())),

@@ -170,7 +170,7 @@ impl BlockDecoder {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for (field, column) in batches.iter().flat_map(|batch| batch.schema_ref().fields().iter().zip(batch.columns()))
         {
-            if let Ok(column) = to_language_type(column, field, None, AvroFraming::File) {
+            if let Ok(column) = to_language_type(column, field, None) {
                 names.push(field.name().as_str());
                 columns.push(column);
             }

@@ -38,7 +38,7 @@ pub(crate) use projection::{DatumBuffer, UnpackedBlock};
 pub(crate) use registry::SchemaRegistry;
 pub(crate) use write::{RecordWriter, VALUE_RECORD, check_field_names};
 
-/// Where datums come from. Messages and files word some rejects differently, and round nanoseconds differently.
+/// Where datums come from. Messages and files word some rejects differently.
 #[derive(Clone, Copy, PartialEq)]
 enum AvroFraming {
     Message,
