@@ -11,6 +11,7 @@ mod bind;
 mod budget;
 mod build;
 mod catalog;
+mod connector_info;
 mod definitions;
 mod explain;
 mod expr;
@@ -32,7 +33,8 @@ pub mod text;
 mod windows;
 
 pub use build::{Invocation, plan_tests};
-pub use catalog::{Catalog, ConnectorInfo, DataLocation, OptionSpec, SinkInfo, SourceInfo};
+pub use catalog::{Catalog, SinkInfo, SourceInfo};
+pub use connector_info::{ConnectorInfo, DataLocation, OptionSpec};
 pub use definitions::{
     Aggregate, AggregateFunction, Basis, Emit, Fold, Keyed, Lifetime, Ranking, Running, Sink, Source, Stage, Watermark,
 };

@@ -7,7 +7,7 @@ use weir_dsl::ast::Literal;
 use weir_values::TimeFormat;
 
 use super::{hash, list};
-use crate::catalog::OptionRole;
+use crate::connector_info::OptionRole;
 use crate::{Column, Constant, Field, Options, Sink, Source, Type, Value};
 
 /// Writes which data a source reads. A stored position is valid only for the same data.

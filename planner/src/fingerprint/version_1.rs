@@ -5,7 +5,7 @@
 
 use super::connector::without_login;
 use super::{hash, list};
-use crate::catalog::FIRST_RELEASE_TARGETS;
+use crate::connector_info::FIRST_RELEASE_TARGETS;
 use crate::{
     Aggregate, AggregateFunction, Constant, Emit, Expr, Identity, Lifetime, Node, Op, Options, Placement, Ranking,
     Value,
