@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import fastavro
 import pyarrow.parquet
 
 from tests.support import web, weir
@@ -41,9 +42,18 @@ def change(row: weir.Row) -> Change:
     return Change({name: str(value) for name, value in row.items() if name != "_op"}, operation == "delete")
 
 
+def debezium_row(event: weir.Row) -> weir.Row:
+    """Gives a change event the form that the other formats have."""
+    if event["op"] == "d":
+        return {"_op": "delete", **event["before"]}
+    return {"_op": "upsert", **event["after"]}
+
+
 def parse(text: str, format_name: str) -> list[weir.Row]:
     if format_name == "json":
         return weir.json_lines(text)
+    if format_name == "debezium":
+        return [debezium_row(event) for event in weir.json_lines(text)]
     return list(csv.DictReader(io.StringIO(text), delimiter="," if format_name == "csv" else "\t"))
 
 
@@ -101,7 +111,9 @@ class Files(Destination):
 
     def stages(self, *arguments: str) -> str:
         path = f"out/rows.{self.format_name}{'.gz' if self.gzipped else ''}"
-        return connector("file", json.dumps(path), *self.options, *arguments)
+        # This format alone has no extension of its own.
+        named_format = ["format: debezium"] if self.format_name == "debezium" else []
+        return connector("file", json.dumps(path), *named_format, *self.options, *arguments)
 
     def received(self, key: str | None) -> list[Change]:
         return [change(row) for path in sorted(self.folder.glob("out/rows*")) for row in self.read(path)]
@@ -109,6 +121,8 @@ class Files(Destination):
     def read(self, path: Path) -> list[weir.Row]:
         if self.format_name == "parquet":
             return pyarrow.parquet.read_table(path).to_pylist()
+        if self.format_name == "avro":
+            return list(fastavro.reader(io.BytesIO(path.read_bytes())))
         content = gzip.decompress(path.read_bytes()) if self.gzipped else path.read_bytes()
         return parse(content.decode(), self.format_name)
 
@@ -159,9 +173,7 @@ class Kafka(Destination):
             case "avro":
                 return change(self.registry.decode(value))
             case "debezium":
-                event = json.loads(value)
-                deletes = event["op"] == "d"
-                return Change(change(event["before" if deletes else "after"]).row, deletes)
+                return change(debezium_row(json.loads(value)))
         cells = value.decode().split("," if self.format_name == "csv" else "\t")
         return Change(dict(zip(COLUMNS, cells, strict=True)))
 
