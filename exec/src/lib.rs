@@ -6,7 +6,7 @@
 //!
 //! # Modules
 //!
-//! Each module imports only those above it in this table, and `error` and `parallel`.
+//! Each module imports only those above it in this table, and `checksum`, `error` and `parallel`.
 //!
 //! | Module | What it holds |
 //! | --- | --- |
@@ -25,6 +25,7 @@
 
 mod aggregates;
 mod checkpoint;
+mod checksum;
 mod data;
 mod error;
 mod expressions;
@@ -57,6 +58,8 @@ pub use parallel::{lock, spawn, threads};
 pub use runtime::{Run, run};
 
 // These are exported only for weir's own crates. They are no promise, and may change or go in any release.
+#[doc(hidden)]
+pub use checksum::crc_of;
 #[doc(hidden)]
 pub use data::chunk::Inheritance;
 #[doc(hidden)]

@@ -4,10 +4,11 @@
 //! ever replaced whole, by a rename. So the folder always holds one whole checkpoint, and a reader needs no lock.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufReader, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use super::manifest::{MANIFEST_FILE, Manifest, StoredFile};
+use crate::checksum::crc_of;
 use crate::state::SpillStore;
 use crate::{Error, Result};
 
@@ -64,18 +65,8 @@ pub(crate) fn number_in_file_name(name: &str) -> Option<u64> {
     })
 }
 
-fn crc_of(path: &Path) -> io::Result<u32> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(path)?);
-    let mut hasher = crc32fast::Hasher::new();
-    loop {
-        let bytes = reader.fill_buf()?;
-        if bytes.is_empty() {
-            return Ok(hasher.finalize());
-        }
-        hasher.update(bytes);
-        let length = bytes.len();
-        reader.consume(length);
-    }
+fn crc_of_file(path: &Path) -> io::Result<u32> {
+    crc_of(BufReader::with_capacity(1 << 20, File::open(path)?))
 }
 
 pub(crate) fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -120,7 +111,7 @@ impl StateFolder {
         for StoredFile { name, crc, .. } in manifest.files() {
             let path = self.path.join(name);
             if let Some(expected) = crc
-                && crc_of(&path).map_err(Error::io("read", &path))? != expected
+                && crc_of_file(&path).map_err(Error::io("read", &path))? != expected
             {
                 return Err(Error::damaged(&path, "fails its checksum"));
             }
@@ -200,7 +191,7 @@ impl StateFolder {
         let describe = |entry: io::Result<fs::DirEntry>| {
             let entry = entry?;
             let name = format!("{folder}/{}", entry.file_name().display());
-            let crc = if is_sst(&name) { None } else { Some(crc_of(&entry.path())?) };
+            let crc = if is_sst(&name) { None } else { Some(crc_of_file(&entry.path())?) };
             Ok(StoredFile { name, bytes: entry.metadata()?.len(), crc })
         };
         fs::read_dir(&path).and_then(|entries| entries.map(describe).collect()).map_err(Error::io("read", &path))

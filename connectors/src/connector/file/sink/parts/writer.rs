@@ -9,7 +9,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use weir_exec::{Error, Host, Opening, Result};
+use weir_exec::{Error, Host, Opening, Result, crc_of};
 
 use super::RollingPolicy;
 use super::frame::PartFrame;
@@ -247,17 +247,4 @@ impl RollingWriter {
 /// Takes a missing file for success, for a step that an earlier run may have taken.
 fn ignore_missing(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn crc_of(mut input: impl BufRead) -> io::Result<u32> {
-    let mut crc = crc32fast::Hasher::new();
-    loop {
-        let bytes = input.fill_buf()?;
-        let length = bytes.len();
-        if length == 0 {
-            return Ok(crc.finalize());
-        }
-        crc.update(bytes);
-        input.consume(length);
-    }
 }
