@@ -40,6 +40,15 @@ impl OutputEscaping {
         }
         escaped
     }
+
+    /// For a terminal, escapes the control characters in the JSON that `out` holds from `start` on.
+    #[inline]
+    pub(crate) fn escape_json_from(&self, start: usize, out: &mut Vec<u8>) {
+        if self.terminal {
+            let json = out.split_off(start);
+            out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
+        }
+    }
 }
 
 /// Replaces control characters, which a terminal would obey, with escapes such as `\n`.
@@ -49,6 +58,6 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// Escapes the control characters in JSON without changing its value. JSON itself allows DEL and the C1 controls in a
 /// string.
-pub(crate) fn printable_json(json: &str) -> String {
+fn printable_json(json: &str) -> String {
     respell(json, |character| character.is_control().then(|| format!("\\u{:04x}", u32::from(character))))
 }

@@ -49,7 +49,7 @@ pub(crate) use conform::{Conformed, conform_column, maps_as_json};
 pub(crate) use csv::{ColumnSearch, CsvHeader, HeaderContext};
 pub(crate) use decoded::{DecodeResult, DecodedRows, MalformedRow};
 pub(crate) use dialect::Dialect;
-pub(crate) use escaping::{OutputEscaping, printable, printable_json};
+pub(crate) use escaping::{OutputEscaping, printable};
 pub(crate) use file_format::FileFormat;
 pub(crate) use infer::infer_fields;
 pub(crate) use json::{ArrayAsLines, quote_non_finite, starts_an_array};

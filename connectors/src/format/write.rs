@@ -4,7 +4,6 @@
 use weir_exec::Rows;
 use weir_exec::column::{Cells, Kind, write_json_string};
 
-use super::escaping::printable_json;
 use super::text_start::BYTE_ORDER_MARK;
 use super::{Format, OutputEscaping};
 
@@ -82,10 +81,7 @@ impl RowWriter {
                 out.extend_from_slice(prefix);
                 column.write_json(row, out);
             }
-            if self.escaping.terminal {
-                let json = out.split_off(start);
-                out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
-            }
+            self.escaping.escape_json_from(start, out);
             return out.push(b'}');
         };
         if let [only] = cells {

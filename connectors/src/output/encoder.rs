@@ -11,7 +11,7 @@ use weir_exec::{Encoder, Error, Result, Rows};
 use super::SinkColumns;
 use crate::format::avro::ContainerWriter;
 use crate::format::debezium::EventWriter;
-use crate::format::{Compression, FileFormat, RowWriter, printable_json};
+use crate::format::{Compression, FileFormat, RowWriter};
 
 enum FormatWriter {
     Text(RowWriter),
@@ -96,10 +96,7 @@ impl StreamEncoder {
         writer.for_each_event(rows, |event| {
             let start = out.len();
             event.write(out);
-            if self.sink_columns.escaping.terminal {
-                let json = out.split_off(start);
-                out.extend_from_slice(printable_json(&String::from_utf8_lossy(&json)).as_bytes());
-            }
+            self.sink_columns.escaping.escape_json_from(start, out);
             out.push(b'\n');
         });
     }
