@@ -44,6 +44,14 @@ pub fn file_format_name(options: &Options) -> Checked<&'static str> {
     FileFormat::of_file(options).map(FileFormat::name)
 }
 
+/// Whether the extension of `path` names a format or a compression.
+///
+/// This is exported only for weir's own crates. It is no promise, and may change or go in any release.
+#[doc(hidden)]
+pub fn has_data_extension(path: &Path) -> bool {
+    FileFormat::of_path(path).is_some() || Compression::of_path(path).is_some()
+}
+
 /// The delimiters that a source's rows may have, one character each, with the likeliest first.
 pub fn delimiters(options: &Options, format: Format, has_header: bool) -> Checked<String> {
     let mut dialect = Dialect::read(options, format)?;

@@ -63,7 +63,8 @@ impl FileFormat {
         options.read("format", |format| format.one_of("format", &choices))
     }
 
-    fn of_path(path: &Path) -> Option<FileFormat> {
+    /// The format that the extension of `path` names.
+    pub(crate) fn of_path(path: &Path) -> Option<FileFormat> {
         match Format::of_path(path) {
             Some(Format::Json) => Some(FileFormat::Json),
             Some(Format::Csv) => Some(FileFormat::Csv),

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
-use weir_connectors::meaning::{Compression, Format};
+use weir_connectors::meaning::has_data_extension;
 
 /// The parser refuses a longer flow, so only one byte beyond this is read.
 const MAX_BYTES: u64 = weir_dsl::MAX_FLOW_BYTES as u64;
@@ -43,9 +43,7 @@ pub(super) fn read(file: &Path) -> Result<String, String> {
 
 /// Whether the file has the extension of a data format or a compression, and does not parse as a flow.
 fn is_data_file(file: &Path) -> bool {
-    // `Format` has no variant for Avro.
-    let is_avro = file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("avro"));
-    if !is_avro && Format::of_path(file).is_none() && Compression::of_path(file).is_none() {
+    if !has_data_extension(file) {
         return false;
     }
     let parses_as_flow = || fs::read_to_string(file).is_ok_and(|text| weir_dsl::parse(&text).is_ok());
