@@ -22,6 +22,13 @@ def typed(output: Path, query: str) -> str:
     return f"from read_json('{output}', format='newline_delimited', columns={types})"
 
 
+def replayed(changes: Path, key: str) -> str:
+    """A query for the table that a Parquet file of changes leaves. `key` lists the columns that identify a row."""
+    return f"""
+        select * exclude (_op, file_row_number) from read_parquet('{changes}', file_row_number = true)
+        qualify row_number() over (partition by {key} order by file_row_number desc) = 1 and _op = 'upsert'"""
+
+
 def digest(query: str) -> tuple[int, int]:
     """The number of rows and the sum of their hashes. The sum needs no memory, and a doubled row changes it."""
     with events.connect() as db:

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from benches.harness import events, process
@@ -13,16 +14,20 @@ class Run:
     seconds: float
     rows: int
     peak_mib: float
+    anonymous_mib: float
 
 
-def run(query: str) -> Run:
-    text, usage = process.capture([sys.executable, "-m", __name__, query])
+def run(query: str, setup: Sequence[str] = (), timeout: float = process.TIMEOUT_SECONDS) -> Run:
+    """The statements of `setup`, such as a `set`, run before the clock starts."""
+    text, usage = process.capture([sys.executable, "-m", __name__, query, *setup], timeout)
     seconds, rows = text.split()
-    return Run(float(seconds), int(rows), usage.peak_mib)
+    return Run(float(seconds), int(rows), usage.peak_mib, usage.anonymous_mib)
 
 
-def main(query: str) -> None:
+def main(query: str, setup: Sequence[str]) -> None:
     with events.connect() as db:
+        for statement in setup:
+            db.sql(statement)
         started = time.perf_counter()
         # The hash has every column computed, with nothing to write out.
         [(rows, _)] = db.sql(f"select count(*), max(hash(r)) from ({query}) r").fetchall()
@@ -30,4 +35,4 @@ def main(query: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], sys.argv[2:])

@@ -26,10 +26,9 @@ ROCKSDB = ["state.backend.type=rocksdb", *TUNED]
 COMMON = [
     f"parallelism.default={CORES}",
     "taskmanager.memory.managed.size=4g",
-    "execution.checkpointing.interval=10s",
-    "execution.checkpointing.incremental=true",
     "restart-strategy.type=none",
 ]
+CHECKPOINTS = ["execution.checkpointing.interval=10s", "execution.checkpointing.incremental=true"]
 COPY_JAR = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
 
 
@@ -50,24 +49,33 @@ class Flink:
     home: Path
     jars: list[Path]
 
-    def command(self, folder: Path, sql: str, options: Sequence[str]) -> list[str | Path]:
+    def command(
+        self, folder: Path, sql: str, options: Sequence[str], jvm: Sequence[str] = JVM, checkpoints: bool = True
+    ) -> list[str | Path]:
         """Keeps the script, checkpoints and temporary files in `folder`. A later option wins over an earlier one."""
         script = folder / "job.sql"
         script.write_text(sql + "\n")
         opens = re.findall(r"--add-(?:opens|exports)=\S+", (self.home / "conf/config.yaml").read_text())
         classes = ":".join(map(str, [self.home / "lib/*", *self.jars]))
-        java = ["java", *JVM, *opens, f"-Djava.io.tmpdir={folder}", "-cp", classes]
-        checkpoints = f"execution.checkpointing.dir={(folder / 'checkpoints').as_uri()}"
-        return [*java, Path(__file__).with_name("FlinkRun.java"), script, *COMMON, checkpoints, *options]
+        java = ["java", *jvm, *opens, f"-Djava.io.tmpdir={folder}", "-cp", classes]
+        settings = [*COMMON, f"execution.checkpointing.dir={(folder / 'checkpoints').as_uri()}"]
+        if checkpoints:
+            settings += CHECKPOINTS
+        return [*java, Path(__file__).with_name("FlinkRun.java"), script, *settings, *options]
 
     def run(self, sql: str, options: Sequence[str], timeout: float = process.TIMEOUT_SECONDS) -> Run:
         """Each statement ends with `;` and a line break. INSERTs run one after another."""
         with scratch() as folder:
             text, usage = process.capture(self.command(folder, sql, options), timeout)
-        seconds = [float(found) for found in re.findall(r"^job seconds: (\S+)$", text, re.MULTILINE)]
+        seconds = job_seconds(text)
         if not seconds:
             raise BenchError(f"Flink ran no job for:\n{sql}")
         return Run(seconds, usage.peak_mib)
+
+
+def job_seconds(output: str) -> list[float]:
+    """Finds the time of each INSERT in what `FlinkRun.java` printed."""
+    return [float(found) for found in re.findall(r"^job seconds: (\S+)$", output, re.MULTILINE)]
 
 
 def install(bench: Bench, version: str = VERSION, jars: Sequence[str] = ()) -> Flink:

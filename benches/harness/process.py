@@ -22,6 +22,14 @@ SAMPLE_SECONDS = 0.01
 TIMEOUT_SECONDS = 1800.0
 
 
+class TimeLimitError(BenchError):
+    """A program was still running at its time limit. A section may report that as a result, and go on."""
+
+    def __init__(self, name: str, seconds: float, anonymous_mib: float) -> None:
+        super().__init__(f"{name} did not end within {seconds:g} s")
+        self.anonymous_mib = anonymous_mib
+
+
 @dataclass(frozen=True)
 class Usage:
     seconds: float
@@ -60,7 +68,7 @@ class Process:
     def wait(self, timeout: float = TIMEOUT_SECONDS) -> Usage:
         """Raises unless the program ends in time, with exit code 0."""
         if not self.watch(timeout):
-            raise BenchError(f"{self._name} did not end within {timeout:g} s")
+            raise TimeLimitError(self._name, timeout, self.anonymous_mib)
         seconds = time.perf_counter() - self.started
         _, status, usage = os.wait4(self.popen.pid, 0)
         self.popen.returncode = os.waitstatus_to_exitcode(status)
@@ -69,8 +77,12 @@ class Process:
         # A child's ru_maxrss starts from its parent's, so it is the child's own only if it is higher.
         own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak = usage.ru_maxrss / 1024 if own else self._peak_mib
-        anonymous = max((mib for _, mib in self._trace), default=0.0)
-        return Usage(seconds, usage.ru_utime + usage.ru_stime, peak, anonymous, self._trace)
+        return Usage(seconds, usage.ru_utime + usage.ru_stime, peak, self.anonymous_mib, self._trace)
+
+    @property
+    def anonymous_mib(self) -> float:
+        """The most anonymous memory that a sample has shown so far."""
+        return max((mib for _, mib in self._trace), default=0.0)
 
     def errors(self) -> str:
         """Its standard error so far."""

@@ -36,13 +36,14 @@ def run(
     checkpoints: bool = False,
     stdin: process.Stream = subprocess.DEVNULL,
     output: Path | None = None,
+    timeout: float = process.TIMEOUT_SECONDS,
 ) -> Run:
     """`checkpoints` gives it a new `--state` folder. Standard output goes to the file `output`, or nowhere."""
     with scratch() as folder, (output or folder / "output").open("wb") as stdout:
         state: process.Command = ["--state", folder / "state"] if checkpoints else []
         words = command(bench, flow, *settings, flags=[*flags, *state, "--stats", folder / "stats.json"])
         with process.start(words, stdin, stdout if output else subprocess.DEVNULL, {"TMPDIR": str(folder)}) as running:
-            usage = running.wait()
+            usage = running.wait(timeout)
         return Run(**vars(usage), stats=json.loads((folder / "stats.json").read_text()))
 
 

@@ -6,9 +6,6 @@ from pathlib import Path
 from benches.harness import answers, events, weir
 from benches.harness.bench import Bench, BenchError, expect, scratch
 
-# Like its peers, weir gets room for all of its state.
-MEMORY = "memory=8GiB"
-
 
 @dataclass(frozen=True)
 class Job:
@@ -36,9 +33,7 @@ class Job:
         what, want = f"{self.name} on {path.name} {' '.join(settings)}", self.query(reference or path)
         with scratch() as folder:
             output = folder / "answer.jsonl"
-            run = weir.run(
-                bench, self.flow(path, "stdout()"), MEMORY, *settings, checkpoints=checkpoints, output=output
-            )
+            run = weir.run(bench, self.flow(path, "stdout()"), *settings, checkpoints=checkpoints, output=output)
             got, certain = answers.typed(output, want), f"select {self.duckdb_certain} from"
             answers.compare(what, f"{certain} ({got})", f"{certain} ({want})")
             if self.duckdb_certain != "*":
@@ -49,7 +44,7 @@ class Job:
     def time(self, bench: Bench, path: Path, checked: weir.Run, *settings: str, streaming: bool = False) -> weir.Run:
         """`streaming` checkpoints, and emits changes as it goes. Either way it must do the work of `checked`."""
         flow = self.flow(path, "discard(emit: changes)" if streaming else "discard()")
-        run = weir.run(bench, flow, MEMORY, *settings, checkpoints=streaming)
+        run = weir.run(bench, flow, *settings, checkpoints=streaming)
         expect(f"{self.name}: rows read by a timed run", run.stats["rows_in"], checked.stats["rows_in"])
         if run.stats["rows_out"] < checked.stats["rows_out"]:
             raise BenchError(f"{self.name}: a timed run gave fewer rows than the answer has")

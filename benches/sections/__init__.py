@@ -18,6 +18,8 @@ SECTIONS = {
     "growth": "Growth",
     "time": "Windows and expiry",
     "state": "State and checkpoints",
+    "spill": "State beyond memory",
+    "scaling": "Ten times the work",
     "listen": "Watching a flow",
     "micro": "Micro-benchmarks",
 }

@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from benches.harness import answers, events, flink, process
 from benches.harness.bench import Bench, once, scratch
 from benches.harness.results import Chart, Table
-from benches.harness.workloads import COUNT, HOURLY_TOP3, JOBS, MEMORY, Job
+from benches.harness.workloads import COUNT, HOURLY_TOP3, JOBS, Job
 
 BACKENDS = [("on the heap", flink.HEAP, 10), ("on RocksDB", flink.ROCKSDB, 20)]
 SAMPLE_ROWS = 50_000
@@ -34,7 +34,7 @@ def run(bench: Bench) -> Iterator[Table]:
         table = Table(
             f"Flink {backend}",
             f"{checked[COUNT].stats['rows_in']:,} rows of JSON Lines. Both checkpoint every 10 s, and emit changes to "
-            f"a sink that drops them. weir has `{MEMORY}` and is timed as a whole process, as the median of "
+            f"a sink that drops them. weir has default settings and is timed as a whole process, as the median of "
             f"{bench.repeats}. Flink runs once, and its time leaves out starting the JVM and planning. It reads one "
             f"file for each core, with `{' '.join([*flink.JVM, *options])}`. Its memory is what it touches of that "
             f"heap, not the least it could run in. Its SQL is checked on {SAMPLE_ROWS:,} rows.",

@@ -9,10 +9,10 @@ from benches.harness.bench import Bench, expect, scratch
 from benches.harness.results import Chart, Table
 from benches.harness.workloads import TOTALS, TOTALS_SQL
 
-MEMORY = "memory=16GiB"
 METHOD = (
-    f"`count` over `generate`, whose time is included, with `{MEMORY}`. Runs of 100 M rows are timed once, and shorter "
-    "ones by their median. The answer is checked in full for one key in a hundred, and by its sum of counts for all."
+    "`count` over `generate`, whose time is included, with default settings. Runs of 100 M rows are timed once, and "
+    "shorter ones by their median. The answer is checked in full for one key in a hundred, and by its sum of counts "
+    "for all."
 )
 FIGURES = ["Keys", "Time (s)", "M rows a second", "Peak (MiB)"]
 SAMPLED = 'filter ends_with(user_id, "07")'
@@ -26,7 +26,7 @@ def run(bench: Bench) -> Iterator[Table]:
         source = generated.source(rows, users)
         keys = check(bench, source, rows)
         repeats = bench.repeats if rows < most else 1
-        timed = process.median(repeats, lambda: weir.run(bench, f"{source} | {TOTALS} | sink discard()", MEMORY))
+        timed = process.median(repeats, lambda: weir.run(bench, f"{source} | {TOTALS} | sink discard()"))
         expect("rows of the timed answer", timed.stats["rows_out"], keys)
         return timed
 
@@ -61,7 +61,7 @@ def check(bench: Bench, source: str, rows: int) -> int:
             sales | {SAMPLED} | sink file("{sample}")
             totals | {SAMPLED} | sink file("{output}")
             totals | reduce keys = count(), rows = sum(n)"""
-        [whole] = weir.rows(bench, flow, MEMORY)
+        [whole] = weir.rows(bench, flow)
         expect(f"{source}: the sum of the counts", whole["rows"], rows)
         answers.check(source, output, f"with e as (from '{sample}') {TOTALS_SQL}")
     return int(whole["keys"])

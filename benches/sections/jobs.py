@@ -8,7 +8,7 @@ from statistics import geometric_mean
 from benches.harness import duck, events, messy, process, weir
 from benches.harness.bench import Bench, expect
 from benches.harness.results import Chart, Table
-from benches.harness.workloads import JOBS, MEMORY, Job
+from benches.harness.workloads import JOBS, Job
 
 FORMATS = [("JSON Lines", "jsonl", 2.0), ("CSV", "csv", 1.5), ("Parquet", "parquet", 1.0)]
 COUNT_PEAK_MIB = 500
@@ -27,8 +27,8 @@ def compare(bench: Bench, title: str, file: Callable[[str], Path], bound: float)
     table = Table(
         title,
         f"{checked[JOBS[0]].stats['rows_in']:,} rows, from the page cache; the median of {bench.repeats}. Both give "
-        f"the final answer only. weir has `{MEMORY}` and is timed as a whole process. DuckDB's time is the query's "
-        "alone, and its memory includes Python's. The floor is `wc -l` on the same file, on one core.",
+        "the final answer only. weir has default settings and is timed as a whole process. DuckDB's time is the "
+        "query's alone, and its memory includes Python's. The floor is `wc -l` on the same file, on one core.",
         ["Job", "weir (s)", "DuckDB (s)", "Floor (s)", "Speed-up (×)", "weir (MiB)", "DuckDB (MiB)"],
         [
             Chart("seconds", ["weir (s)", "DuckDB (s)", "Floor (s)"]),

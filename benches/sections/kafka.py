@@ -53,7 +53,7 @@ def run_weir(bench: Bench, kafka: Broker, db: duckdb.DuckDBPyConnection) -> Resu
     flow = f"""source kafka("{INPUT}", brokers: "{kafka.address}", stop: latest) {events.SCHEMA}
         | keyBy user_id | reduce n = count(), total = sum(amount)
         | sink kafka("{topic}", brokers: "{kafka.address}", emit: changes)"""
-    run = weir.run(bench, flow, "memory=8GiB", "checkpoint.every=10s", checkpoints=True)
+    run = weir.run(bench, flow, "checkpoint.every=10s", checkpoints=True)
     return Result(run.seconds, run.peak_mib, check(kafka, db, topic, "weir"))
 
 

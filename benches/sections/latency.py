@@ -10,10 +10,9 @@ from pathlib import Path
 from benches.harness import events, pacing, process, weir
 from benches.harness.bench import Bench, expect, once, scratch
 from benches.harness.results import Chart, Table
-from benches.harness.workloads import MEMORY
 
 FLOW = "source stdin(format: json) { user_id: string, turn: int } | keyBy user_id | running n = count()"
-PROMPT = "batch.latency=2ms"
+SHORT_BATCHES = "batch.latency=2ms"
 CHECKPOINTS = "checkpoint.every=100ms"
 RATE = 500_000
 
@@ -36,7 +35,7 @@ class Traffic:
     def through_weir(self, rows: int, rate: int, checkpoints: bool = False) -> pacing.Latency:
         with scratch() as folder:
             flags: process.Command = ["--state", folder, "--set", CHECKPOINTS] if checkpoints else []
-            command = weir.command(self.bench, FLOW, PROMPT, MEMORY, flags=flags)
+            command = weir.command(self.bench, FLOW, flags=flags)
             return pacing.measure(command, self.sent, self.answers, rows, rate)
 
     def _lines(self, name: str, columns: str) -> bytes:
@@ -57,9 +56,9 @@ def run(bench: Bench) -> Iterator[Table]:
 def beside_a_pipe(traffic: Traffic) -> Table:
     table = Table(
         "`running` beside a bare pipe",
-        f"{traffic.rows:,} rows of JSON over {traffic.keys:,} keys, at {RATE:,} a second, with `{PROMPT}`. The state "
-        "grows from nothing during the run. A row's number fixes when it is due, and its latency runs from then until "
-        "its result is read, so a stalled pipe counts. The driver sends what is due each millisecond, shares the "
+        f"{traffic.rows:,} rows of JSON over {traffic.keys:,} keys, at {RATE:,} a second, with default settings. The "
+        "state grows from nothing during the run. A row's number fixes when it is due, and its latency runs from then "
+        "until its result is read, so a stalled pipe counts. The driver sends what is due each millisecond, shares the "
         "cores, and compares every byte of the output.",
         ["Through", "p50 (ms)", "p99 (ms)", "Max (ms)", "Driver (% of a core)"],
         [Chart("milliseconds", ["p50 (ms)", "p99 (ms)", "Max (ms)"])],
@@ -75,9 +74,9 @@ def against_rate(traffic: Traffic, seconds: float) -> Table:
     plain, saving = ([f"{who} {what} (ms)" for what in ("p50", "p99", "max")] for who in ("weir", "With checkpoints"))
     table = Table(
         "Latency against rate",
-        f"The same rows, for up to {seconds:g} s at each rate. With checkpoints (`--state`, `{CHECKPOINTS}`), a line "
-        "is held until the checkpoint that covers it. Past the rate that weir can keep up, latency is the backlog, "
-        "and grows with the length of the run.",
+        f"The same rows, for up to {seconds:g} s at each rate, with default settings. With checkpoints (`--state`, "
+        f"`{CHECKPOINTS}`), a line is held until the checkpoint that covers it. Past the rate that weir can keep up, "
+        "latency is the backlog, and grows with the length of the run.",
         ["Rows a second", "cat p99 (ms)", *plain, *saving],
         [Chart("p99 in milliseconds", [plain[1], saving[1], "cat p99 (ms)"], "lines")],
     )
@@ -100,7 +99,7 @@ def idle(bench: Bench) -> Table:
         command = partial(weir.command, bench, FLOW)
         for name, words in [
             ("Defaults", command()),
-            (f"`{PROMPT}`", command(PROMPT)),
+            (f"`{SHORT_BATCHES}`", command(SHORT_BATCHES)),
             ("`--state`", command(flags=["--state", folder])),
         ]:
             table.add(name, idle_percent(words, seconds))

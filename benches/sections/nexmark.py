@@ -59,7 +59,7 @@ def run_weir(bench: Bench, inputs: Inputs, name: str, sink: str, checkpoints: bo
     expect(f"{name}.flow's lines that say `{GENERATOR}`", text.count(GENERATOR), 1)
     flow = text.replace(GENERATOR, f'source file("{inputs.bids}") {SCHEMA}') + f"| sink {sink}"
     flags = ["--param", f"side={inputs.side}"] if "$side" in text else []
-    return weir.run(bench, flow, "memory=8GiB", flags=flags, checkpoints=checkpoints)
+    return weir.run(bench, flow, flags=flags, checkpoints=checkpoints)
 
 
 def load(inputs: Inputs) -> duckdb.DuckDBPyConnection:

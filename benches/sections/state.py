@@ -1,4 +1,4 @@
-"""State that outgrows memory, the cost of checkpoints, and the time to come back from one."""
+"""The cost of checkpoints, and the time to come back from one."""
 
 import json
 import subprocess
@@ -8,20 +8,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benches.harness import answers, events, generated, pacing, process, weir
+from benches.harness import events, pacing, process, weir
 from benches.harness.bench import Bench, expect, once, scratch
 from benches.harness.results import Chart, Table
-from benches.harness.workloads import COUNT, MEMORY, TOTALS, TOTALS_SQL
+from benches.harness.workloads import COUNT, TOTALS, TOTALS_SQL
 
-BUDGET_MIB = 256
-ROWS_PER_USER = 2
 EVERY_SECOND = "checkpoint.every=1s"
 
 
 def run(bench: Bench) -> Iterator[Table]:
     yield checkpoint_cost(bench)
     yield restart(bench)
-    yield over_budget(bench)
 
 
 def checkpoint_cost(bench: Bench) -> Table:
@@ -41,7 +38,7 @@ def checkpoint_cost(bench: Bench) -> Table:
                 (folder / f"{copy}.{extension}").symlink_to(events.file(bench, "uniform", extension))
             files = folder / f"*.{extension}"
             job.check(bench, files, EVERY_SECOND, reference=reference, checkpoints=True)
-            timed = partial(weir.run, bench, job.flow(files, "discard()"), MEMORY)
+            timed = partial(weir.run, bench, job.flow(files, "discard()"))
             plain, saving = process.medians(bench.repeats, timed, partial(timed, EVERY_SECOND, checkpoints=True))
         lost = 100 * (1 - saving.rate / plain.rate)
         table.add(name, plain.rate, saving.rate, saving.stats["checkpoints"], lost)
@@ -78,10 +75,10 @@ def build_and_restart(bench: Bench, path: Path, keys: int) -> tuple[float, float
     flow = f"source stdin(format: json) {{ user_id: string, amount: decimal(12, 2) }} | {TOTALS} | filter n > 1"
     with scratch() as folder, path.open("rb") as rows:
         state: process.Command = ["--state", folder]
-        built = weir.run(bench, flow, MEMORY, flags=state, stdin=rows)
+        built = weir.run(bench, flow, flags=state, stdin=rows)
         expect("keys built", built.stats["stages"][0]["keys"], keys)
         mib = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 2**20
-        command = weir.command(bench, flow, MEMORY, "checkpoint.every=10ms", flags=state)
+        command = weir.command(bench, flow, "checkpoint.every=10ms", flags=state)
         with process.start(command, subprocess.PIPE, subprocess.PIPE) as running:
             assert running.popen.stdin
             running.popen.stdin.write(b'{"user_id":"u7","amount":2}\n')
@@ -89,37 +86,3 @@ def build_and_restart(bench: Bench, path: Path, keys: int) -> tuple[float, float
             seconds = time.perf_counter() - running.started
     expect("the first answer", json.loads(line), {"_op": "upsert", "user_id": "u7", "n": 2, "total": 3.5})
     return built.seconds, seconds, mib
-
-
-def over_budget(bench: Bench) -> Table:
-    budget, per_user = f"memory={BUDGET_MIB}MiB", mib_per_user(bench)
-    table = Table(
-        f"State beyond `{budget}`",
-        f"`count` over `generate`, with {ROWS_PER_USER} rows for each possible user in a random order, which is the "
-        "worst case for a cache. The size of the state is the memory that it would take if it all stayed there, by "
-        "the growth of anonymous memory between two smaller runs with room to spare. Each size runs once and writes "
-        "its whole answer as Parquet, which is in the time, and is then compared with DuckDB's.",
-        ["State", "Rows", "Keys", "Time (s)", "M rows a second", "Peak anonymous (MiB)"],
-        [Chart("M rows a second", ["M rows a second"])],
-    )
-    for multiple in bench.size((1, 4, 10), (1,)):
-        users = round(multiple * BUDGET_MIB / per_user)
-        source = generated.source(users * ROWS_PER_USER, users)
-        with scratch() as folder:
-            output = folder / "answer.parquet"
-            timed = weir.run(bench, f'{source} | {TOTALS} | sink file("{output}")', budget)
-            rows = generated.dump(bench, f"{source} | select user_id, amount", folder)
-            keys = answers.check(f"state of {multiple}× the budget", output, f"with e as (from {rows}) {TOTALS_SQL}")
-        table.add(f"{multiple}×", timed.stats["rows_in"], keys, timed.seconds, timed.rate, timed.anonymous_mib)
-        what = f"Anonymous memory against the budget, with state of {multiple}× that"
-        table.at_most(what, timed.anonymous_mib / BUDGET_MIB, 1.25)
-    return table
-
-
-def mib_per_user(bench: Bench) -> float:
-    """The difference of two runs leaves out all that does not grow with the keys."""
-    few, many = 2_000_000, 8_000_000  # Two doublings apart, so that hash tables are equally full.
-    # Changes in small batches, since a final table is a second copy, which would make the state look larger.
-    flows = (f"{generated.source(n * ROWS_PER_USER, n)} | {TOTALS} | sink discard(emit: changes)" for n in (few, many))
-    small, large = (weir.run(bench, flow, MEMORY, "batch.rows=65536").anonymous_mib for flow in flows)
-    return (large - small) / (many - few)

@@ -6,7 +6,7 @@ from functools import partial
 from benches.harness import answers, events, generated, process, weir
 from benches.harness.bench import Bench, BenchError, expect, scratch
 from benches.harness.results import Chart, Table
-from benches.harness.workloads import MEMORY, Job
+from benches.harness.workloads import Job
 
 # So many that a row's user is almost never seen again.
 USERS = 10**13
@@ -72,15 +72,16 @@ def flat_memory(bench: Bench) -> Table:
     table = Table(
         "Memory under ever-new keys",
         f"A count for each user over {rows:,} rows of `generate`, nearly all with a new user, in windows of 10 minutes "
-        f"or with that TTL. Each figure is the peak anonymous memory in that part of the run. With `{MEMORY}`, a leak "
-        f"is not hidden by moving state to disk. The answers are checked on {CHECKED_ROWS:,} rows.",
+        "or with that TTL. Each figure is the peak anonymous memory in that part of the run. The default `memory` is "
+        "half of the machine, which leaves a leak room to show before state moves to disk. The answers are checked on "
+        f"{CHECKED_ROWS:,} rows.",
         ["Part of the run", *columns],
         [Chart("anonymous memory", columns, "lines")],
     )
     check_forgetting(bench)
     peaks = []
     for name, (stage, sink, _) in FORGETTING.items():
-        timed = weir.run(bench, forgetting(rows, stage, sink), MEMORY)
+        timed = weir.run(bench, forgetting(rows, stage, sink))
         expect(f"{name}: rows read and late", (timed.stats["rows_in"], timed.stats["late_rows"]), (rows, 0))
         peaks.append(peak_by_part(timed))
         table.method += f" {name}: {timed.rate:.1f} M rows a second."
@@ -100,7 +101,7 @@ def check_forgetting(bench: Bench) -> None:
         rows = generated.dump(bench, generated.source(CHECKED_ROWS, USERS), folder)
         for name, (stage, _, query) in FORGETTING.items():
             output = folder / "answer.jsonl"
-            weir.run(bench, forgetting(CHECKED_ROWS, stage, "stdout()"), MEMORY, output=output)
+            weir.run(bench, forgetting(CHECKED_ROWS, stage, "stdout()"), output=output)
             answers.check(name, output, f"with e as (select user_id, ts::timestamp as ts from {rows}) {query}")
 
 

@@ -1,0 +1,1 @@
+"""The inputs, the flows and the runs of the `scaling` section."""

@@ -1,0 +1,1 @@
+"""The inputs and the peers of the `spill` section."""
