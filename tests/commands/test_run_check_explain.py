@@ -189,4 +189,4 @@ def test_a_closed_pipe_ends_the_run_quietly(tmp_path: Path, flags: list[str]) ->
         assert process.stdout.readline().startswith(b'{"user_id":')
         process.stdout.close()
         assert process.wait(timeout=60) == 0
-        assert process.stderr.read() == b""
+        assert weir.without_memory_notices(process.stderr.read().decode()) == ""

@@ -32,7 +32,8 @@ def test_a_run_ends_with_one_line_of_rows_time_and_rate_on_stderr(tmp_path: Path
         terminal.read()
         output, _ = terminal.process.communicate()
     assert len(weir.json_lines(output.decode())) == 2
-    [line] = terminal.lines
+    budget, line = terminal.lines
+    assert re.fullmatch(weir.BUDGET_NOTICE, budget)
     assert re.search(r"321 rows.*\d ?(s|ms|µs)\b.*/s", line)
 
 

@@ -188,7 +188,7 @@ class Reader:
                 while more := screen.read(4096):
                     drawn += more
         text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|\r", "", (done.stderr + drawn).decode())
-        return "".join(line.rstrip() + "\n" for line in text.splitlines())
+        return weir.without_memory_notices("".join(line.rstrip() + "\n" for line in text.splitlines()))
 
 
 def test_the_tutorial_goes_as_shown(tmp_path: Path) -> None:
@@ -201,7 +201,8 @@ def test_the_tutorial_goes_as_shown(tmp_path: Path) -> None:
             assert (block.language, block.text[:2]) == ("console", "$ "), f"{block.place} is neither saved nor typed"
             for step in re.split(r"(?m)^\$ ", block.text)[1:]:
                 command, _, shown = step.partition("\n")
-                reader.type(command, shown)
+                # The memory budget differs from machine to machine, so a page may show that line or leave it out.
+                reader.type(command, weir.without_memory_notices(shown))
         assert reader.job is None, "the tutorial leaves a flow running"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -17,12 +18,29 @@ from typing import Any
 Row = dict[str, Any]
 Variables = Mapping[str, str] | None
 
+BUDGET_NOTICE = r"using up to \w+ of memory; `--set memory=SIZE` changes that"
+SPILL_WARNING = r"state has outgrown its \w+ of memory, and now goes to disk"
+LOOKUP_WARNING = r"the lookup of .+ is too large for memory, and is read from disk"
+# A whole line of the log, as text or as JSON, that has one of those three messages.
+MEMORY_NOTICE = re.compile(
+    rf'^(warning: |\{{.*"message":")?({BUDGET_NOTICE}|{SPILL_WARNING}|{LOOKUP_WARNING}).*\n', re.MULTILINE
+)
+
+
+def without_memory_notices(log: str) -> str:
+    """Drops what weir says of its memory. That depends on the machine and the settings, and few tests are about it."""
+    return MEMORY_NOTICE.sub("", log)
+
 
 @dataclass(frozen=True)
 class Run:
     code: int
     stdout: str
-    stderr: str
+    raw_stderr: str
+
+    @property
+    def stderr(self) -> str:
+        return without_memory_notices(self.raw_stderr)
 
     @property
     def rows(self) -> list[dict[str, Any]]:
@@ -135,8 +153,12 @@ class Running:
         return read_rows(self.logs / "stdout")
 
     @property
-    def stderr(self) -> str:
+    def raw_stderr(self) -> str:
         return (self.logs / "stderr").read_text(encoding="utf-8", errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return without_memory_notices(self.raw_stderr)
 
     def feed(self, text: str) -> None:
         assert self.process.stdin
@@ -157,7 +179,7 @@ class Running:
     def finish(self) -> Run:
         """Closes standard input, and waits for the end."""
         self.process.communicate(timeout=60)
-        return Run(self.process.returncode, (self.logs / "stdout").read_text(encoding="utf-8"), self.stderr)
+        return Run(self.process.returncode, (self.logs / "stdout").read_text(encoding="utf-8"), self.raw_stderr)
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> Run:
         self.process.send_signal(how)
