@@ -1,8 +1,10 @@
 """The `stdin` source: rows as they come, the end of the input, and a slow reader."""
 
+import fcntl
 import os
 import select
 import subprocess
+import termios
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,18 @@ def test_a_table_over_stdin_changes_as_rows_come(tmp_path: Path) -> None:
         done = running.finish()
     assert done.code == 0, done.stderr
     assert done.stdout == '{"_op":"upsert","k":"a","total":1}\n{"_op":"upsert","k":"a","total":3}\n'
+
+
+def test_a_long_batch_latency_keeps_a_batch_open_when_the_pipe_runs_dry(tmp_path: Path) -> None:
+    flow = weir.write_flow(tmp_path, f"{STDIN} | keyBy k | reduce total = sum(x)")
+    with weir.start(flow, "--set", "batch.latency=1h") as running:
+        pipe = running.process.stdin
+        assert pipe
+        for _ in range(20):
+            running.feed('{"k": "a", "x": 1}\n')
+            # This waits until the pipe has no unread bytes.
+            running.until(lambda: not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))))
+        assert running.finish().rows == [{"_op": "upsert", "k": "a", "total": 20}]
 
 
 def test_emit_final_gives_one_answer_at_the_end_of_stdin(tmp_path: Path) -> None:

@@ -1,7 +1,9 @@
 """The input and the results of the flows whose state is kept in `tests/state/samples/`."""
 
+import json
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from tests.support import weir
 from tests.support.paths import ROOT
@@ -19,7 +21,16 @@ KEYS = {
     "times": [],
     "floats": [],
     "seats": ["seat"],
+    "large_expiring": [],
+    "large_board": ["rank"],
+    "refilled": [],
+    "shared": ["seat"],
 }
+
+
+def manifest(folder: Path) -> Any:
+    """The latest checkpoint of the state in `folder`. Its JSON follows a line with the version and a checksum."""
+    return json.loads((folder / "state/checkpoint").read_text().partition("\n")[2])
 
 
 def write_input(folder: Path, rows: int) -> None:
