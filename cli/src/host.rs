@@ -7,6 +7,7 @@ use signal_hook::consts::{SIGINT, SIGKILL, SIGTERM};
 use weir::internal::wall_clock;
 use weir_exec::{Host, Monitor, Stats};
 use weir_planner::Secrets;
+use weir_planner::{DataLocation, Node, Op, Plan};
 
 use crate::allocator;
 use crate::failure::{FAILED, Failure, WRONG_USE};
@@ -32,7 +33,7 @@ pub(crate) struct ProcessHost {
 impl ProcessHost {
     /// Also prepares the process for the run: installs the signal handlers, and tunes the allocator.
     pub(crate) fn new(flow: &PlannedFlow) -> Result<ProcessHost, Failure> {
-        if flow.plan.physical.settings.batch_latency < LOW_LATENCY_MICROS {
+        if wants_low_latency(&flow.plan.physical) {
             allocator::disable_huge_pages();
         }
         Ok(ProcessHost {
@@ -48,6 +49,15 @@ impl ProcessHost {
     pub(crate) fn reporting_to(self, monitor: &Arc<Monitor>) -> ProcessHost {
         ProcessHost { monitor: Some(monitor.clone()), ..self }
     }
+}
+
+/// Whether the flow asks for short batches, or reads standard input, whose rows are taken as soon as they come.
+fn wants_low_latency(plan: &Plan) -> bool {
+    let reads_stdin = |node: &Node| match &node.op {
+        Op::Source(source) => source.options.connector().location == DataLocation::StandardStream,
+        _ => false,
+    };
+    plan.settings.batch_latency < LOW_LATENCY_MICROS || plan.nodes.iter().any(reads_stdin)
 }
 
 /// Returns a flag that the first SIGINT or SIGTERM sets. A second signal ends the process at once.

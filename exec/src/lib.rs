@@ -63,4 +63,8 @@ pub use checksum::crc_of;
 #[doc(hidden)]
 pub use data::chunk::Inheritance;
 #[doc(hidden)]
+pub use runtime::size_text;
+#[doc(hidden)]
+pub use state::memory_budget;
+#[doc(hidden)]
 pub use weir_planner::catch_panic;

@@ -192,3 +192,8 @@ impl TestEngine<'_> {
         std::mem::take(&mut *lock(&self.host.output))
     }
 }
+
+/// Makes an ordered table whose rows stay in memory.
+pub(crate) fn ordered_table() -> std::sync::Arc<crate::state::OrderedTable> {
+    crate::state::StateStore::new(1 << 30, crate::state::SpillStore::new(None, 0)).add_ordered_table(0, false)
+}

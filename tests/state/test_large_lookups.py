@@ -1,6 +1,7 @@
 """A lookup that is too large for memory is read from disk, and joins as it would have in memory."""
 
 import re
+import signal
 from collections import defaultdict
 from pathlib import Path
 from random import Random
@@ -69,3 +70,16 @@ def test_a_table_takes_its_matches_back_over_two_runs(tmp_path: Path) -> None:
         matched = [row["name"] for row in joined(rows[-1000:], names, is_left=False)]
         want = [{"name": name, "n": matched.count(name)} for name in set(matched)]
         assert_same_rows(weir.table(weir.read_rows(tmp_path / "out.jsonl"), "name"), want)
+
+
+def test_a_lookup_on_disk_lies_in_the_state_folder_and_goes_with_the_next_run(tmp_path: Path) -> None:
+    write_lookup(tmp_path)
+    write_rows(tmp_path / "in-1.jsonl", range(10))
+    stages = "rows | join left names on k == names.id"
+    followed = HEAD.replace('"in-*.jsonl"', '"in-*.jsonl", follow: true')
+    with weir.start(weir.write_flow(tmp_path, followed + stages), "--state", "state", *TIGHT) as running:
+        running.until(lambda: running.rows)
+        running.stop(signal.SIGKILL)
+    assert len(list(tmp_path.glob("state/rocksdb-work/weir-*/CURRENT"))) == 1
+    weir.succeed(weir.write_flow(tmp_path, HEAD + stages), "--state", "state", *TIGHT)
+    assert not list(tmp_path.glob("state/rocksdb-work/weir-*"))

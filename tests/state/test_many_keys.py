@@ -1,6 +1,7 @@
 """The ways in which many small keys go to disk: as partial results, through a cache, and as whole SST files."""
 
 import signal
+import time
 from collections import defaultdict
 from pathlib import Path
 from random import Random
@@ -129,3 +130,32 @@ def test_keys_that_stay_in_the_cache_are_stored_by_each_checkpoint(tmp_path: Pat
         done = weir.succeed(flow, *STATE, *weir.settings("state.memory=1MiB", "batch.rows=1000"))
         assert_same_rows(written(tmp_path, "changes"), summaries(pairs))
     assert "now goes to disk" in done.raw_stderr
+
+
+def test_partial_results_follow_the_keys_and_not_the_rows(tmp_path: Path) -> None:
+    """Every batch writes most keys again. The budget alone would let each have forty partial results."""
+    keys = 150_000
+    text = f"""source generate(sales, rows: {60 * keys}, keys: {keys}) | keyBy user_id
+        | window tumble(ts, 10000d) | reduce n = count() | sink discard()"""
+    flags = weir.settings("state.memory=4MiB", "memory=1GiB", f"batch.rows={keys}", "checkpoint.every=10ms")
+    most = 0
+    with weir.start(weir.write_flow(tmp_path, text), *STATE, *flags) as running:
+        while running.process.poll() is None:
+            if has_partial_runs(tmp_path):
+                shards = manifest(tmp_path)["cold"]
+                most = max(most, sum(shard.get("partial_runs", {"entries": 0})["entries"] for shard in shards))
+            time.sleep(0.02)
+        assert running.finish().code == 0
+    assert keys < most < 15 * keys
+
+
+def test_a_window_of_many_wide_keys_on_disk_closes_in_parts(tmp_path: Path) -> None:
+    """Each shard has more timers of one time than are read at once."""
+    keys = 20_000
+    rows = [{"k": k, "ts": k % 60, "text": f"{k:x}" * 10} for k in range(keys)]
+    (tmp_path / "in.jsonl").write_text(weir.as_lines(rows))
+    text = """source file("in.jsonl") { k: int, ts: timestamp(unit: s), text: string }
+        | watermark ts - 1h | keyBy k | window hop(ts, 2m, every: 1m) | reduce wide = max(repeat(text, 400))
+        | select k, size = length(wide)"""
+    done = weir.succeed(weir.write_flow(tmp_path, text), *weir.settings("state.memory=1MiB", "batch.rows=2000"))
+    assert_same_rows(done.rows, [{"k": row["k"], "size": 400 * len(row["text"])} for row in rows] * 2)

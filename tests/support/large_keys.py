@@ -180,6 +180,15 @@ def window_summaries(rows: list[Row], windows_of: WindowsOf, lateness: int = 0) 
     return [{"k": k} | bounds(start, end) | summary_in_order(group) for (k, start, end), group in groups.items()]
 
 
+def window_lists(rows: list[Row]) -> list[Row]:
+    """A list this long slides in another way than the aggregates beside it."""
+    results = []
+    for (key, start, end), group in windowed(rows, partial(hopping, size=60, every=10)).items():
+        values = [row["x"] for row in group if row["x"] is not None]
+        results.append({"k": key} | bounds(start, end) | summary(group) | {"recent": values[-40:] or None})
+    return results
+
+
 def session_summaries(rows: list[Row]) -> list[Row]:
     results = []
     for key, group in by_key(in_time_order(rows)).items():
@@ -340,6 +349,9 @@ LOGS = {
     "hop whose step does not divide it": Case(
         f"{KEYED} | window hop(ts, 50s, every: 15s) | reduce {SUMMARY_IN_ORDER}",
         partial(window_summaries, windows_of=partial(hopping, size=50, every=15)),
+    ),
+    "hop with a long list": Case(
+        f"{KEYED} | window hop(ts, 60s, every: 10s) | reduce {SUMMARY}, recent = last_n(x, 40)", window_lists
     ),
     "cumulate": Case(
         f"{KEYED} | window cumulate(ts, 120s, every: 20s) | reduce {SUMMARY_IN_ORDER}",

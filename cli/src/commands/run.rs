@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use weir::internal::check_state_folder;
 use weir_connectors::Builtin;
-use weir_exec::{Error, Monitor, Readings, Run, Stats};
+use weir_exec::{Error, Monitor, Readings, Run, Stats, memory_budget, size_text};
 use weir_lineage::RunEvents;
+use weir_planner::Settings;
 
 use crate::arguments::{FlowArguments, ListenArguments};
 use crate::failure::{FAILED, Failure, WRONG_USE};
@@ -45,6 +46,7 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let sampler = Arc::new(Sampler::new(&flow.plan.logical, Monitor::new(&flow.plan.physical, keeps_rejects)));
     let process = Arc::new(ProcessHost::new(&flow)?.reporting_to(&sampler.monitor));
     listen::start(&arguments.listen, arguments.flow.file.as_deref(), &flow, &sampler)?;
+    announce_default_budget(&flow.plan.physical.settings);
 
     let run = Run {
         plan: &flow.plan.physical,
@@ -76,6 +78,14 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
             Err(run_failure(&flow, &error))
         }
         _ => stats_written,
+    }
+}
+
+/// Says how much memory the run may use, unless the flow has set that itself.
+fn announce_default_budget(settings: &Settings) {
+    if settings.memory.is_none() {
+        let budget = size_text(memory_budget(settings));
+        log_message(&format!("using up to {budget} of memory; `--set memory=SIZE` changes that"));
     }
 }
 

@@ -17,6 +17,8 @@ const MAX_WAIT: Duration = Duration::from_millis(50);
 pub(crate) const MIN_TEXT_BYTES: usize = 1 << 10;
 /// A round reads about this many bytes of text for each worker, at most.
 const TEXT_PER_THREAD: usize = 4 << 20;
+/// The first round assumes that a byte of text takes this much memory, as it does in short rows of a wide schema.
+const FIRST_MEMORY_PER_TEXT: f64 = 512.0;
 /// A delivery is full once its slices keep this many files open.
 const MAX_OPEN_FILES: usize = 64;
 
@@ -49,6 +51,8 @@ pub(crate) struct ReadRound {
     pub open_files: usize,
     /// Whether the source has no more input.
     pub ended: bool,
+    /// Whether the delivery should end with this round, since no more input is waiting.
+    pub ends_delivery: bool,
     /// The warnings, in input order. They are reported in that order, so that the same row is named however the work
     /// was shared among threads.
     pub warnings: Vec<PendingWarning>,
@@ -62,6 +66,7 @@ impl ReadRound {
         self.held_bytes += later.held_bytes;
         self.open_files += later.open_files;
         self.ended = later.ended;
+        self.ends_delivery = later.ends_delivery;
         self.warnings.extend(later.warnings);
     }
 
@@ -92,16 +97,18 @@ fn footprint(slice: &Slice) -> usize {
     columns + messages + size_of_val(slice.locators.as_slice())
 }
 
-/// Fills one source's deliveries, and learns how long its rows are.
+/// Fills one source's deliveries, and learns how long its rows are and how much memory they take.
 pub(crate) struct BatchFiller {
     host: Arc<dyn Host>,
     /// The average bytes of text for a row, in the latest round that had rows.
     text_per_row: f64,
+    /// The memory that a byte of text took in that round, decoded and held.
+    memory_per_text: f64,
 }
 
 impl BatchFiller {
     pub(crate) fn new(host: &Arc<dyn Host>) -> BatchFiller {
-        BatchFiller { host: Arc::clone(host), text_per_row: 32.0 }
+        BatchFiller { host: Arc::clone(host), text_per_row: 32.0, memory_per_text: FIRST_MEMORY_PER_TEXT }
     }
 
     /// Calls `next` for rounds until a limit is reached, the input ends or the run is to stop. The caller sets the
@@ -120,17 +127,19 @@ impl BatchFiller {
         loop {
             let round = next(self.budget(wanted - rows, limits, started))?;
             let round_rows = round.rows();
+            let round_memory = round.memory();
             if round_rows > 0 {
+                self.memory_per_text = round_memory as f64 / round.text_bytes.max(1) as f64;
                 self.text_per_row = round.text_bytes as f64 / round_rows as f64;
             }
             rows += round_rows;
-            memory += round.memory();
+            memory += round_memory;
             all.add(round);
 
             // The delivery ends at the first limit that it reaches.
             let is_full = rows >= wanted || memory >= limits.bytes || all.open_files >= MAX_OPEN_FILES;
             let waited = started.elapsed();
-            if all.ended || is_full || waited >= limits.latency || self.host.should_stop() {
+            if all.ended || all.ends_delivery || is_full || waited >= limits.latency || self.host.should_stop() {
                 return Ok(Delivery { slices: all.slices, ended: all.ended, waited, ..Delivery::default() });
             }
         }
@@ -140,8 +149,9 @@ impl BatchFiller {
     fn budget(&self, rows: usize, limits: Limits, started: Instant) -> ReadBudget {
         let memory = (limits.bytes / 2).max(1);
         let for_rows = (rows as f64 * self.text_per_row) as usize;
+        let for_memory = (memory as f64 / self.memory_per_text.max(2.0)) as usize;
         let text_bytes =
-            for_rows.min(memory / 2).min(rayon::current_num_threads() * TEXT_PER_THREAD).max(MIN_TEXT_BYTES);
+            for_rows.min(for_memory).min(rayon::current_num_threads() * TEXT_PER_THREAD).max(MIN_TEXT_BYTES);
         ReadBudget { rows, text_bytes, memory, wait: limits.latency.saturating_sub(started.elapsed()).min(MAX_WAIT) }
     }
 }

@@ -61,6 +61,11 @@ impl ReadAhead {
         self.buffer.has_line() || select.ready_timeout(longest).is_ok()
     }
 
+    /// Whether the thread is as far ahead as it may be, and so holds up whoever writes the text.
+    pub(crate) fn is_full(&self) -> bool {
+        self.events.is_full()
+    }
+
     /// Waits for about `size` bytes of whole lines, or for the end of the text. At the `deadline` it returns the whole
     /// lines that have come, if there are any.
     pub(crate) fn next_segment(&mut self, size: usize, deadline: Option<Instant>) -> Result<Option<TextSegment>> {

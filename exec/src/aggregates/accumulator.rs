@@ -6,7 +6,7 @@
 use std::any::Any;
 
 use super::input::KernelInput;
-use super::kernel::AggregateKernel;
+use super::kernel::{AggregateKernel, RankedRowReader, Sliding};
 use crate::data::codec::ValueReader;
 use crate::data::column::Builder;
 use crate::data::prefetch::prefetch;
@@ -38,12 +38,14 @@ pub(crate) enum RunningValue {
 ///
 /// Where a method takes several slices, they run in parallel: `rows[i]` belongs to `slots[i]`.
 pub(crate) trait Accumulator: Any + Send + Sync {
-    // These six are the methods of `SlotValues`, which cannot itself be a trait object.
+    // These eight are the methods of `SlotValues`, which cannot itself be a trait object.
     fn empty_like(&self) -> Box<dyn Accumulator>;
     fn grow(&mut self, slots: usize);
     fn reset(&mut self, slot: u32);
+    fn discard(&mut self, slot: u32);
     fn save(&self, slot: u32, out: &mut Vec<u8>);
     fn load(&mut self, slot: u32, bytes: &mut ValueReader);
+    fn merge_stored(&mut self, slot: u32, bytes: &mut ValueReader);
     fn bytes(&self) -> usize;
 
     /// Inserts each row into its slot, or retracts it.
@@ -54,6 +56,16 @@ pub(crate) trait Accumulator: Any + Send + Sync {
 
     /// Merges one of this accumulator's slots into another, and leaves `from` as it was.
     fn merge_within(&mut self, from: u32, into: u32);
+
+    /// Merges one of this accumulator's slots into another, and leaves `from` empty.
+    fn absorb_within(&mut self, from: u32, into: u32);
+
+    /// Undoes a merge of the slot `part` into the slot `total`.
+    fn subtract_within(&mut self, part: u32, total: u32);
+
+    fn swap(&mut self, a: u32, b: u32);
+
+    fn sliding(&self) -> Sliding;
 
     /// Whether the kernel can tell from a row's score alone that the row changes nothing.
     fn is_selective(&self) -> bool;
@@ -67,11 +79,12 @@ pub(crate) trait Accumulator: Any + Send + Sync {
     /// Follows `steps` in order, and appends a running value to `out` for each row that is added.
     fn write_running(&mut self, input: &KernelInput, expired: &KernelInput, steps: &[RunningStep], out: &mut [Builder]);
 
-    // These four call the kernel's method of the same name on one slot.
+    // These five call the kernel's method of the same name on one slot.
     fn output_rows(&self, slot: u32) -> usize;
     fn is_empty(&self, slot: u32) -> bool;
     fn needs_refill(&self, slot: u32) -> bool;
-    fn clear_for_refill(&mut self, slot: u32);
+    fn refill(&mut self, slot: u32, rows: RankedRowReader);
+    fn visit_ranks(&self, slot: u32, from: &[u8], visit: &mut dyn FnMut(usize, &[u8]));
 }
 
 /// Makes an accumulator that has no slots yet.
@@ -89,6 +102,18 @@ struct KernelAccumulator<K: AggregateKernel> {
 }
 
 impl<K: AggregateKernel> KernelAccumulator<K> {
+    fn take(&mut self, slot: u32) -> K::State {
+        self.states.replace(slot, K::State::default())
+    }
+
+    /// Calls `change` with the state at `slot`, and with the state at `other`, which stays as it is.
+    fn change_by_other(&mut self, slot: u32, other: u32, change: impl FnOnce(&K, &mut K::State, &K::State)) {
+        // One state is moved out for the moment, since both cannot be borrowed from `states` at once.
+        let other_state = self.take(other);
+        self.states.update(slot, |state| change(&self.kernel, state, &other_state));
+        self.states.replace(other, other_state);
+    }
+
     #[inline(always)]
     fn update_row(&mut self, input: &KernelInput, row: u32, slot: u32) {
         if !input.skips(row as usize) {
@@ -115,12 +140,21 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
         self.states.reset(slot);
     }
 
+    fn discard(&mut self, slot: u32) {
+        let state = self.take(slot);
+        self.kernel.discard(state);
+    }
+
     fn save(&self, slot: u32, out: &mut Vec<u8>) {
         self.states.save(slot, out);
     }
 
     fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         self.states.load(slot, bytes);
+    }
+
+    fn merge_stored(&mut self, slot: u32, bytes: &mut ValueReader) {
+        self.states.update(slot, |state| self.kernel.absorb(state, K::State::load(bytes)));
     }
 
     fn bytes(&self) -> usize {
@@ -150,10 +184,26 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
     }
 
     fn merge_within(&mut self, from: u32, into: u32) {
-        // One state is moved out for the moment, since both cannot be borrowed from `states` at once.
-        let other = self.states.replace(from, K::State::default());
-        self.states.update(into, |state| self.kernel.merge(state, &other));
-        self.states.replace(from, other);
+        self.change_by_other(into, from, K::merge);
+    }
+
+    fn absorb_within(&mut self, from: u32, into: u32) {
+        let other = self.take(from);
+        self.states.update(into, |state| self.kernel.absorb(state, other));
+    }
+
+    fn subtract_within(&mut self, part: u32, total: u32) {
+        self.change_by_other(total, part, K::subtract);
+    }
+
+    fn swap(&mut self, a: u32, b: u32) {
+        let state = self.take(a);
+        let other = self.states.replace(b, state);
+        self.states.replace(a, other);
+    }
+
+    fn sliding(&self) -> Sliding {
+        self.kernel.sliding()
     }
 
     fn is_selective(&self) -> bool {
@@ -194,7 +244,7 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
                     self.kernel.write(self.states.get(slot), out);
                 }
                 RunningStep::Retract { row, slot } => self.update_row(expired, row, slot),
-                RunningStep::Reset { slot } => self.states.reset(slot),
+                RunningStep::Reset { slot } => self.discard(slot),
             }
         }
     }
@@ -211,7 +261,11 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
         self.kernel.needs_refill(self.states.get(slot))
     }
 
-    fn clear_for_refill(&mut self, slot: u32) {
-        self.states.update(slot, |state| self.kernel.clear_for_refill(state));
+    fn refill(&mut self, slot: u32, rows: RankedRowReader) {
+        self.states.update(slot, |state| self.kernel.refill(state, rows));
+    }
+
+    fn visit_ranks(&self, slot: u32, from: &[u8], visit: &mut dyn FnMut(usize, &[u8])) {
+        self.kernel.visit_ranks(self.states.get(slot), from, visit);
     }
 }

@@ -6,7 +6,8 @@ use weir_planner::{Aggregate, Column};
 
 use super::accumulator::{Accumulator, RunningStep};
 use super::input::KernelInputs;
-use super::{AggregatedStream, RetractionMode, new_accumulator};
+use super::kernel::Sliding;
+use super::{AggregatedStream, Overflow, RetractionMode, new_accumulator};
 use crate::data::codec::ValueReader;
 use crate::data::column::Builder;
 use crate::state::SlotValues;
@@ -28,14 +29,24 @@ struct AggregateColumns {
 
 impl Accumulators {
     /// Makes the accumulators of a stage that reads a log with the columns `input`.
-    pub(crate) fn for_log(aggregates: &[Aggregate], input: &[Column], retraction: RetractionMode) -> Self {
-        Accumulators::for_stream(aggregates, input, retraction, AggregatedStream::Log)
+    pub(crate) fn for_log(
+        aggregates: &[Aggregate],
+        input: &[Column],
+        retraction: RetractionMode,
+        overflow: &Overflow,
+    ) -> Self {
+        Accumulators::for_stream(aggregates, input, retraction, AggregatedStream::Log, overflow)
     }
 
     /// Makes the accumulators of a stage that reads a table. The `retraction` is `Refilled` if the stage reads its
     /// changes, and `Never` if it reads its final rows.
-    pub(crate) fn for_table(aggregates: &[Aggregate], input: &[Column], retraction: RetractionMode) -> Self {
-        Accumulators::for_stream(aggregates, input, retraction, AggregatedStream::Table)
+    pub(crate) fn for_table(
+        aggregates: &[Aggregate],
+        input: &[Column],
+        retraction: RetractionMode,
+        overflow: &Overflow,
+    ) -> Self {
+        Accumulators::for_stream(aggregates, input, retraction, AggregatedStream::Table, overflow)
     }
 
     fn for_stream(
@@ -43,9 +54,10 @@ impl Accumulators {
         input: &[Column],
         retraction: RetractionMode,
         stream: AggregatedStream,
+        overflow: &Overflow,
     ) -> Self {
         let aggregates = aggregates.iter().map(|aggregate| AggregateColumns {
-            accumulator: new_accumulator(aggregate, input, retraction, stream),
+            accumulator: new_accumulator(aggregate, input, retraction, stream, overflow),
             width: aggregate.output(input).len(),
         });
         Accumulators { aggregates: aggregates.collect() }
@@ -86,11 +98,16 @@ impl Accumulators {
         }
     }
 
-    /// Merges one slot into another, and leaves `from` as it was.
-    pub(crate) fn merge_within(&mut self, from: u32, into: u32) {
+    /// Merges one slot into another, and leaves `from` empty.
+    pub(crate) fn absorb_within(&mut self, from: u32, into: u32) {
         for accumulator in self.iter_mut() {
-            accumulator.merge_within(from, into);
+            accumulator.absorb_within(from, into);
         }
+    }
+
+    /// The accumulators that slide in this way.
+    pub(crate) fn sliding(&mut self, sliding: Sliding) -> impl Iterator<Item = &mut Box<dyn Accumulator>> {
+        self.iter_mut().filter(move |accumulator| accumulator.sliding() == sliding)
     }
 
     /// Whether every aggregate keeps only its best rows, so that most rows change nothing.
@@ -133,26 +150,27 @@ impl Accumulators {
         }
     }
 
-    /// Returns whether retractions have left some ranking aggregate with too few rows to tell its result.
-    ///
-    /// If so, every ranking aggregate of the slot is cleared, and the caller must [refill](Self::refill) the slot
-    /// before it reads the result.
-    pub(crate) fn clear_if_needs_refill(&mut self, slot: u32) -> bool {
-        let needs_refill = self.iter().any(|accumulator| accumulator.needs_refill(slot));
-        if needs_refill {
-            for accumulator in self.iter_mut() {
-                accumulator.clear_for_refill(slot);
-            }
-        }
-        needs_refill
+    /// Whether retractions have left some ranking aggregate with too few rows to tell its result. If so, the caller
+    /// must [refill](Self::refill) the slot before it reads the result.
+    pub(crate) fn needs_refill(&self, slot: u32) -> bool {
+        self.iter().any(|accumulator| accumulator.needs_refill(slot))
     }
 
-    /// Inserts the rows into the ranking aggregates only. The others were not cleared, and still hold them.
-    pub(crate) fn refill(&mut self, inputs: &KernelInputs, rows: &[u32], slots: &[u32]) {
-        for (accumulator, input) in self.iter_mut().zip(inputs.iter()) {
-            if input.is_ranked {
-                accumulator.update(input, rows, slots);
+    /// Refills each aggregate of the slot that needs it. `read` is given that aggregate's index, and then acts as its
+    /// [`RankedRowReader`](super::kernel::RankedRowReader).
+    pub(crate) fn refill(&mut self, slot: u32, read: impl Fn(usize, &[u8], &mut dyn FnMut(&[u8]) -> bool)) {
+        for (index, accumulator) in self.iter_mut().enumerate() {
+            if accumulator.needs_refill(slot) {
+                accumulator.refill(slot, &|from, visit| read(index, from, visit));
             }
+        }
+    }
+
+    /// Gives `visit` the rank, counted from 0, and the encoded payload of each row of the slot's top-N whose sort key
+    /// is `from` or more.
+    pub(crate) fn visit_ranks(&self, slot: u32, from: &[u8], mut visit: impl FnMut(usize, &[u8])) {
+        if let Some(top_n) = self.iter().next() {
+            top_n.visit_ranks(slot, from, &mut visit);
         }
     }
 }
@@ -178,6 +196,12 @@ impl SlotValues for Accumulators {
         }
     }
 
+    fn discard(&mut self, slot: u32) {
+        for accumulator in self.iter_mut() {
+            accumulator.discard(slot);
+        }
+    }
+
     fn save(&self, slot: u32, out: &mut Vec<u8>) {
         for accumulator in self.iter() {
             accumulator.save(slot, out);
@@ -187,6 +211,12 @@ impl SlotValues for Accumulators {
     fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         for accumulator in self.iter_mut() {
             accumulator.load(slot, bytes);
+        }
+    }
+
+    fn merge_stored(&mut self, slot: u32, bytes: &mut ValueReader) {
+        for accumulator in self.iter_mut() {
+            accumulator.merge_stored(slot, bytes);
         }
     }
 

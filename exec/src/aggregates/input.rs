@@ -36,7 +36,7 @@ impl KernelInputs {
         ranking_of(aggregate).is_some()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &KernelInput> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &KernelInput> {
         self.0.iter()
     }
 }

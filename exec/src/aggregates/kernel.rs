@@ -4,6 +4,21 @@ use super::input::KernelInput;
 use crate::data::column::Builder;
 use crate::state::StateValue;
 
+/// How an aggregate gives up the oldest pane of a sliding window.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Sliding {
+    /// Each older pane holds the merge of itself and the panes after it. This suits a state that is always small.
+    TwoStacks,
+    /// One state holds all the window's panes, and a pane that leaves is subtracted from it.
+    Subtraction,
+    /// Each window merges all its panes. This is for a state that is large and cannot be subtracted.
+    MergingAll,
+}
+
+/// Gives a visitor the rows that one aggregate ranks for one key, best first. They start at the sort key that is the
+/// first argument, and go on until the visitor returns false.
+pub(crate) type RankedRowReader<'a> = &'a dyn Fn(&[u8], &mut dyn FnMut(&[u8]) -> bool);
+
 /// What one aggregate function does with one key's state. A kernel holds only the function's parameters.
 ///
 /// The result depends only on which rows a state holds. That lets operators pre-aggregate, split a hot key among
@@ -45,15 +60,37 @@ use crate::state::StateValue;
 /// The [`StateValue`] implementation of the state gives the bytes that checkpoints and spilled shards hold. A loaded
 /// state must give the same results from then on as the one that was saved. A key's states are stored one after another
 /// without lengths, so `load` must read exactly what `save` wrote. It must also read what any earlier release wrote.
+///
+/// A state that grows with its rows keeps them in an [`Overflow`](super::Overflow) once they are many, and stores only
+/// a handle.
 pub(crate) trait AggregateKernel: Clone + Send + Sync + 'static {
     /// One key's state. The default is the state of a key without rows.
     type State: StateValue;
+
+    /// This decides what the panes of a sliding window hold, and so is part of the stored format.
+    fn sliding(&self) -> Sliding {
+        Sliding::TwoStacks
+    }
 
     /// Inserts the row or retracts it, as its kind of change says. `scratch` is an empty buffer for the kernel's use.
     fn update(&self, state: &mut Self::State, input: &KernelInput, row: usize, scratch: &mut Vec<u8>);
 
     /// Adds the rows of `other` to `state`.
     fn merge(&self, state: &mut Self::State, other: &Self::State);
+
+    /// Moves the rows of `other` to `state`.
+    #[inline]
+    fn absorb(&self, state: &mut Self::State, other: Self::State) {
+        self.merge(state, &other);
+        self.discard(other);
+    }
+
+    /// Undoes a merge of `other` into `state`. Only a kernel that slides [`Sliding::Subtraction`] implements this.
+    fn subtract(&self, _state: &mut Self::State, _other: &Self::State) {}
+
+    /// Drops a state for good, with any rows that it has in an ordered table.
+    #[inline]
+    fn discard(&self, _: Self::State) {}
 
     /// Appends the result to `out`, which has a builder for each of the aggregate's output columns.
     fn write(&self, state: &Self::State, out: &mut [Builder]);
@@ -81,6 +118,10 @@ pub(crate) trait AggregateKernel: Clone + Send + Sync + 'static {
         false
     }
 
-    /// Drops the rows of a ranking aggregate, which is about to be given all of the key's rows again.
-    fn clear_for_refill(&self, _: &mut Self::State) {}
+    /// Takes back as many of the evicted rows as a state that [needs a refill](Self::needs_refill) should hold.
+    fn refill(&self, _: &mut Self::State, _: RankedRowReader) {}
+
+    /// Gives `visit` the rank, counted from 0, and the encoded payload of each row of a top-N's result whose sort key
+    /// is `from` or more. Unlike [`write`](Self::write), this never holds all the rows at once.
+    fn visit_ranks(&self, _: &Self::State, _from: &[u8], _visit: &mut dyn FnMut(usize, &[u8])) {}
 }

@@ -27,24 +27,51 @@ mod percentile;
 mod sums;
 mod top_n;
 
+use std::sync::Arc;
+
 use weir_planner::{Aggregate, AggregateFunction, Column, Type};
 
+use crate::state::OrderedTable;
 pub(crate) use accumulator::RunningStep;
 use accumulator::{Accumulator, RunningValue, boxed};
 pub(crate) use accumulators::Accumulators;
 pub(crate) use input::{KernelInputs, SequenceNumbers};
+pub(crate) use kernel::Sliding;
 use min_max::MinMax;
+pub(crate) use top_n::write_ranked_row;
 use top_n::{TopN, TopNOutput};
+
+/// Where a key's state keeps its rows once they are too many to be read and written with it as a whole.
+#[derive(Clone)]
+pub(crate) struct Overflow {
+    pub table: Arc<OrderedTable>,
+    /// A state with more rows than this moves them to the table.
+    max_inline_rows: usize,
+}
+
+impl Overflow {
+    /// For the states of a state table.
+    pub(crate) fn new(table: Arc<OrderedTable>) -> Self {
+        Overflow { table, max_inline_rows: 64 }
+    }
+
+    /// For partial results, which last only for a batch. They can read rows in the table, but put none there, and so
+    /// need not be discarded.
+    pub(crate) fn for_partials(&self) -> Self {
+        Overflow { table: self.table.clone(), max_inline_rows: usize::MAX }
+    }
+}
 
 /// Whether an operator ever retracts rows and, if it does, how the next best row is found when the best one goes.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum RetractionMode {
     /// Rows are only inserted.
     Never,
-    /// A key keeps its best few rows. When retractions use them up, the operator feeds it all of its rows again.
+    /// A key keeps its best few rows. When retractions use them up, it reads the next ones from the operator.
     Refilled,
-    /// A key keeps all of its rows, so it never needs a refill.
-    KeepsAll,
+    /// Rows are retracted in the order in which they arrived. A key keeps every row that may yet be among the best, so
+    /// it never needs a refill.
+    OldestFirst,
 }
 
 /// The kind of stream that a stage aggregates.
@@ -65,6 +92,7 @@ fn new_accumulator(
     input: &[Column],
     retraction: RetractionMode,
     stream: AggregatedStream,
+    overflow: &Overflow,
 ) -> Box<dyn Accumulator> {
     use AggregateFunction as Function;
 
@@ -75,7 +103,7 @@ fn new_accumulator(
         Function::Lag => RunningValue::BeforeRow,
         _ => RunningValue::AfterRow,
     };
-    let top_n = |n, output| boxed(TopN { n, output, retraction }, running);
+    let top_n = |n, output| boxed(TopN { n, output, retraction, overflow: overflow.clone() }, running);
 
     match aggregate.function {
         Function::Count => boxed(sums::Count, running),
@@ -87,7 +115,9 @@ fn new_accumulator(
         Function::Stddev => boxed(floats::Stddev, running),
         // A sketch cannot forget a value, so the count is exact where rows are retracted.
         Function::ApproxDistinct if !retracts => boxed(hyperloglog::ApproxDistinct, running),
-        Function::CountDistinct | Function::ApproxDistinct => boxed(count_distinct::CountDistinct, running),
+        Function::CountDistinct | Function::ApproxDistinct => {
+            boxed(count_distinct::CountDistinct { overflow: overflow.clone() }, running)
+        }
         // A table must give the same estimate whether it comes as changes or only as its final rows.
         Function::Percentile(quantile) if stream == AggregatedStream::Table || retracts => {
             boxed(percentile::RetractablePercentile { quantile }, running)

@@ -11,7 +11,10 @@ use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Ar
 use proptest::prelude::*;
 use weir_planner::{Aggregate, AggregateFunction, Column, Ranking, Type};
 
-use super::{Accumulators, KernelInputs, RetractionMode, RunningStep, SequenceNumbers, output_types};
+use super::{
+    Accumulators, KernelInputs, Overflow, RetractionMode, RunningStep, SequenceNumbers, Sliding, output_types,
+    write_ranked_row,
+};
 use crate::data::chunk::{ChangeKinds, Chunk, Tag};
 use crate::data::codec::ValueReader;
 use crate::data::column::{Builder, Cells};
@@ -246,6 +249,11 @@ mod model {
     }
 }
 
+thread_local! {
+    /// With so low a limit, the states of these tests are now inline and now in the table.
+    static OVERFLOW: Overflow = Overflow { table: crate::testing::ordered_table(), max_inline_rows: 1 };
+}
+
 impl Scenario {
     fn aggregates(&self) -> &[Aggregate] {
         std::slice::from_ref(&self.aggregate)
@@ -254,11 +262,18 @@ impl Scenario {
     /// Makes empty accumulators whose last slot is [`SLOT`].
     fn accumulators(&self) -> Accumulators {
         let columns = input_columns();
+        let overflow = &OVERFLOW.with(Overflow::clone);
         let mut accumulators = match self.stream {
-            TestStream::Log => Accumulators::for_log(self.aggregates(), &columns, RetractionMode::Never),
-            TestStream::SlidingFrame => Accumulators::for_log(self.aggregates(), &columns, RetractionMode::KeepsAll),
-            TestStream::FinalTable => Accumulators::for_table(self.aggregates(), &columns, RetractionMode::Never),
-            TestStream::ChangingTable => Accumulators::for_table(self.aggregates(), &columns, RetractionMode::Refilled),
+            TestStream::Log => Accumulators::for_log(self.aggregates(), &columns, RetractionMode::Never, overflow),
+            TestStream::SlidingFrame => {
+                Accumulators::for_log(self.aggregates(), &columns, RetractionMode::OldestFirst, overflow)
+            }
+            TestStream::FinalTable => {
+                Accumulators::for_table(self.aggregates(), &columns, RetractionMode::Never, overflow)
+            }
+            TestStream::ChangingTable => {
+                Accumulators::for_table(self.aggregates(), &columns, RetractionMode::Refilled, overflow)
+            }
         };
         accumulators.grow(SLOT as usize + 1);
         accumulators
@@ -307,6 +322,19 @@ impl Scenario {
         accumulators.update(&self.retractions(rows), &indexes(rows), &vec![SLOT; rows.len()]);
     }
 
+    /// Refills [`SLOT`] from all of its `rows`, as an operator would.
+    fn refill(&self, accumulators: &mut Accumulators, rows: &[TestRow]) {
+        let inputs = self.inserts(rows);
+        let input = inputs.iter().next().unwrap();
+        let mut ranked = BTreeSet::new();
+        for row in (0..rows.len()).filter(|row| !input.skips(*row)) {
+            let mut bytes = Vec::new();
+            write_ranked_row(input, row, &mut bytes);
+            ranked.insert(bytes);
+        }
+        accumulators.refill(SLOT, |_, from, visit| _ = ranked.range(from.to_vec()..).all(|row| visit(row)));
+    }
+
     fn builders(&self) -> Vec<Builder> {
         Builder::all(&output_types(self.aggregates(), &input_columns()), 0)
     }
@@ -350,6 +378,8 @@ fn reloaded(accumulators: &Accumulators) -> Accumulators {
 }
 
 fn check_inserts(scenario: &Scenario, rows: &[TestRow], batch_size: usize) {
+    let table = OVERFLOW.with(|overflow| overflow.table.clone());
+    let rows_before = table.len();
     let mut accumulators = scenario.accumulators();
     let mut inserted = Vec::new();
     for batch in rows.chunks(batch_size) {
@@ -358,8 +388,10 @@ fn check_inserts(scenario: &Scenario, rows: &[TestRow], batch_size: usize) {
         accumulators = reloaded(&accumulators);
         scenario.assert_holds(&accumulators, SLOT, &inserted);
     }
-    accumulators.reset(SLOT);
+    accumulators.discard(SLOT);
     scenario.assert_holds(&reloaded(&accumulators), SLOT, &[]);
+    // Only the table's next id may have been added.
+    assert!(table.len() <= rows_before.max(1), "{scenario:?}");
 }
 
 /// Inserts only the rows that are flagged as able to change the state, and expects the result of all rows.
@@ -384,9 +416,16 @@ fn check_merging(scenario: &Scenario, rows: &[TestRow], batch_size: usize) {
         merged.merge(&reloaded(&partial), &[SLOT], &[0]);
     }
     scenario.insert(&mut merged, second_half);
-    merged.merge_within(0, SLOT);
-    scenario.assert_holds(&merged, SLOT, rows);
+    for accumulator in merged.sliding(Sliding::Subtraction) {
+        accumulator.merge_within(0, SLOT);
+        accumulator.subtract_within(0, SLOT);
+    }
     scenario.assert_holds(&merged, 0, first_half);
+    scenario.assert_holds(&merged, SLOT, second_half);
+
+    merged.absorb_within(0, SLOT);
+    scenario.assert_holds(&merged, SLOT, rows);
+    scenario.assert_holds(&merged, 0, &[]);
 }
 
 /// Inserts all rows and retracts them batch by batch, with refills as an operator would give them. One row of each
@@ -407,8 +446,8 @@ fn check_retractions(scenario: &Scenario, rows: &[TestRow], batch_size: usize) -
         present.retain(|row| leaving.iter().all(|other| other.id != row.id));
 
         accumulators = reloaded(&accumulators);
-        if accumulators.clear_if_needs_refill(SLOT) {
-            accumulators.refill(&scenario.inserts(&present), &indexes(&present), &vec![SLOT; present.len()]);
+        if accumulators.needs_refill(SLOT) {
+            scenario.refill(&mut accumulators, &present);
             refills += 1;
         }
         scenario.assert_holds(&accumulators, SLOT, &present);
@@ -420,15 +459,16 @@ fn check_retractions(scenario: &Scenario, rows: &[TestRow], batch_size: usize) -
 fn check_partial_retractions(scenario: &Scenario, rows: &[TestRow]) {
     let (leaving, staying) = rows.split_at(rows.len() / 3);
     let (old_rows, new_rows) = rows.split_at(2 * rows.len() / 3);
-    let mut old = scenario.accumulators();
-    scenario.insert(&mut old, old_rows);
-    let mut changes = scenario.accumulators();
-    scenario.retract(&mut changes, leaving);
-    scenario.insert(&mut changes, new_rows);
+    for is_old_first in [true, false] {
+        let mut old = scenario.accumulators();
+        scenario.insert(&mut old, old_rows);
+        let mut changes = scenario.accumulators();
+        scenario.retract(&mut changes, leaving);
+        scenario.insert(&mut changes, new_rows);
 
-    for (into, from) in [(&old, &changes), (&changes, &old)] {
-        let mut merged = reloaded(into);
-        merged.merge(&reloaded(from), &[SLOT], &[SLOT]);
+        let (into, from) = if is_old_first { (old, changes) } else { (changes, old) };
+        let mut merged = reloaded(&into);
+        merged.merge(&reloaded(&from), &[SLOT], &[SLOT]);
         scenario.assert_holds(&merged, SLOT, staying);
     }
 }
@@ -489,9 +529,6 @@ proptest! {
         for scenario in scenarios(&[TestStream::ChangingTable]) {
             check_retractions(&scenario, &rows, batch_size);
         }
-        for scenario in scenarios(&[TestStream::SlidingFrame]) {
-            prop_assert_eq!(check_retractions(&scenario, &rows, batch_size), 0, "{:?}", scenario);
-        }
     }
 
     #[test]
@@ -505,7 +542,7 @@ proptest! {
     }
 
     #[test]
-    fn running_values_follow_their_frame(mut rows in shuffled_rows(), frame_rows in 1..10usize) {
+    fn running_values_follow_their_frame(mut rows in shuffled_rows(), frame_rows in 1..30usize) {
         rows.sort_by_key(|row| row.id);
         for scenario in scenarios(&[TestStream::Log, TestStream::SlidingFrame]) {
             check_running_values(&scenario, &rows, frame_rows);
@@ -514,10 +551,10 @@ proptest! {
 }
 
 #[test]
-fn retracting_the_best_rows_first_needs_few_refills() {
+fn retracting_the_best_rows_first_needs_a_refill_only_when_the_spare_rows_are_gone() {
     let rows: Vec<TestRow> = (0..200).map(|id| TestRow { id, number: Some(id), text: None }).collect();
     let aggregate = Aggregate { function: AggregateFunction::Min, input: Some(INT) };
     let scenario = Scenario { aggregate, stream: TestStream::ChangingTable };
-    // The buffer holds 17 rows, then 33, then 65, and at last all that are left.
-    assert_eq!(check_retractions(&scenario, &rows, 1), 3);
+    // The buffer starts with 17 rows, and each refill brings as many again.
+    assert_eq!(check_retractions(&scenario, &rows, 1), 11);
 }

@@ -3,6 +3,7 @@
 //! No value is listed with a count of zero. A count may be negative in a partial state, which can retract a value that
 //! it never had.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use crate::data::codec::{ValueReader, put_int};
@@ -28,7 +29,11 @@ impl<T: StateValue + Ord + Clone> Multiset<T> {
     }
 
     /// Adds `delta`, which must not be zero, to the count of `value`.
-    pub(crate) fn add(&mut self, value: &T, delta: i64) {
+    pub(crate) fn add<Q>(&mut self, value: &Q, delta: i64)
+    where
+        Q: Ord + ToOwned<Owned = T> + ?Sized,
+        T: Borrow<Q>,
+    {
         match self.counts.get_mut(value) {
             Some(count) if *count + delta != 0 => *count += delta,
             Some(_) => {
@@ -37,7 +42,7 @@ impl<T: StateValue + Ord + Clone> Multiset<T> {
                 }
             }
             None => {
-                let value = value.clone();
+                let value = value.to_owned();
                 self.entries_heap += Self::entry_heap(&value);
                 self.counts.insert(value, delta);
             }

@@ -114,9 +114,7 @@ impl StateValue for PercentileHistogram {
     }
 
     fn load(bytes: &mut ValueReader) -> Self {
-        // A second reader peeks at the first integer without consuming it.
-        if ValueReader::new(bytes.remaining()).int() == HAS_RANGE {
-            bytes.int();
+        if bytes.skip_if(HAS_RANGE) {
             return PercentileHistogram { min: bytes.int(), max: bytes.int(), buckets: Multiset::load(bytes) };
         }
         PercentileHistogram { buckets: Multiset::load(bytes), ..PercentileHistogram::default() }

@@ -294,10 +294,6 @@ impl Keys {
         self.headers.len()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.headers.is_empty()
-    }
-
     /// The memory that the keys have allocated.
     pub(crate) fn bytes(&self) -> usize {
         self.headers.capacity() * size_of::<KeyHeader>() + self.buffer.capacity()
@@ -322,6 +318,25 @@ impl Keys {
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {
         (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// Sorts `indexes` by their keys.
+    pub(crate) fn sort(&self, indexes: &mut [u32]) {
+        // A key's first 16 bytes, as one number, settle nearly all comparisons.
+        let abbreviate = |index: u32| {
+            let header = self.headers[index as usize];
+            match self.get(index as usize).first_chunk() {
+                Some(first_bytes) => u128::from_be_bytes(*first_bytes),
+                None => u128::from_be_bytes(header.0) >> 8 << 8,
+            }
+        };
+        let mut sorted: Vec<(u128, u32)> = indexes.iter().map(|index| (abbreviate(*index), *index)).collect();
+        sorted.sort_unstable_by(|(a_start, a), (b_start, b)| {
+            a_start.cmp(b_start).then_with(|| self.get(*a as usize).cmp(self.get(*b as usize)))
+        });
+        for (index, (_, sorted_index)) in indexes.iter_mut().zip(sorted) {
+            *index = sorted_index;
+        }
     }
 
     /// The key's hash. It has 56 bits, of which the top 8 are the key's shard.
@@ -421,6 +436,10 @@ mod tests {
             let pushed = Keys::from_bytes(all.iter().map(Vec::as_slice));
             let grouped = Keys::from_array(&BinaryArray::from_iter_values(&all));
             let reversed = grouped.take(&(0..all.len() as u32).rev().collect::<Vec<_>>());
+
+            let mut sorted: Vec<u32> = (0..all.len() as u32).collect();
+            pushed.sort(&mut sorted);
+            prop_assert!(sorted.iter().map(|index| &all[*index as usize]).is_sorted());
 
             for (index, key) in all.iter().enumerate() {
                 let mirrored = all.len() - 1 - index;

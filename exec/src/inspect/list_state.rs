@@ -78,9 +78,9 @@ fn bytes_by_state_id(folder: &Path, manifest: &Manifest) -> Result<BTreeMap<Stat
     }
 
     let spilled_bytes: u64 = manifest.spill.iter().map(|file| file.bytes).sum();
-    let spilled_entries: u64 = manifest.spilled_shards.iter().map(|spilled| spilled.entries).sum();
+    let spilled_entries: u64 = manifest.spilled_shards.iter().map(|spilled| spilled.summary.records()).sum();
     for spilled in &manifest.spilled_shards {
-        let share = spilled.entries as f64 / spilled_entries.max(1) as f64;
+        let share = spilled.summary.records() as f64 / spilled_entries.max(1) as f64;
         shards.insert((spilled.table, spilled.shard), (spilled_bytes as f64 * share) as u64);
     }
 

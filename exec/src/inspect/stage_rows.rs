@@ -170,7 +170,7 @@ impl<'a> StateReader<'a> {
         columns: &[Column],
         encoded_value: fn(&T) -> Option<&[u8]>,
     ) -> Result<Vec<StateRow>> {
-        let table = self.env.store.add_table(self.state_id.table_id(0), &PerKey::<T>::default(), false);
+        let table = self.env.store.add_table(self.state_id.table_id(0), &PerKey::<T>::default(), Default::default());
         self.restore()?;
 
         let types = column_types(columns);
@@ -263,6 +263,7 @@ impl<'a> StateReader<'a> {
         } else {
             operator.replay(&mut collect)?;
         }
+        self.env.store.check()?;
         Ok(rows)
     }
 }

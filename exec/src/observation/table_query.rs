@@ -58,8 +58,9 @@ struct MatchingRow {
 impl Monitor {
     /// Reads a page of a table's current rows. This blocks until the engine answers, for at most `timeout`.
     ///
-    /// Each query scans the whole table while the flow waits, so the engine puts off queries of a table that it has
-    /// just read. An error is a message for the user that says why there is no answer.
+    /// Conditions that name a whole key are a look-up. Any other query scans the table while the flow waits, so the
+    /// engine puts it off if it has just read that table. An error is a message for the user that says why there is no
+    /// answer.
     pub fn table(&self, query: TableQuery, timeout: Duration) -> Result<TablePage, String> {
         if self.update(|readings| readings.phase) != Phase::Running {
             return Err("the flow is starting or ending".into());

@@ -7,6 +7,7 @@ use serde_json::Value as Json;
 
 use super::Progress;
 use crate::data::chunk::Batch;
+use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
 use crate::{Error, NodeReadings, Result, StageStats, Stats};
 
@@ -32,8 +33,8 @@ pub(crate) type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 ///
 /// # Eviction of state
 ///
-/// The store may spill any shard during a call of `out`, and between two calls of the operator. That renumbers the
-/// shard's slots. So a slot is valid only until the operator next calls `out` or returns.
+/// The store may spill any shard that is not in use, which renumbers the shard's slots. So a slot is valid only during
+/// the call of the keyed driver that gave it.
 ///
 /// # End of input
 ///
@@ -108,6 +109,12 @@ pub(crate) trait Inspected {
     /// that has a lookup table, which is too large to copy. For any other operator it pushes to a temporary copy.
     fn push_read_only(&self, _batch: Batch, _out: OutputCollector) -> Result<()> {
         Err(Error::Internal("a stage without a lookup was asked to peek".into()))
+    }
+
+    /// Gives out those rows of [`Checkpointed::replay`] that have one of these distinct `keys`, without reading the
+    /// others. Only a hash aggregation can.
+    fn replay_keys(&self, _keys: &Keys, _out: OutputCollector) -> Result<()> {
+        Err(Error::Internal("a stage without groups was asked for one".into()))
     }
 
     /// Raises the watermark to `time`, for the `watermark` step of a flow's test. A test's rows are all in partition 0.

@@ -23,7 +23,7 @@ const CHUNKS_PER_BATCH: usize = 8;
 /// Says which rows an input row makes, and builds them.
 pub(crate) trait FlatMapFunction: Sync {
     /// Returns an expansion for each row of `chunk`. Their sizes leave out the columns that are copied from the input.
-    fn expansions(&self, chunk: &Chunk) -> Vec<Expansion>;
+    fn expansions(&self, chunk: &Chunk) -> Result<Vec<Expansion>>;
 
     /// The input's columns that are copied into each output row.
     fn copied_columns(&self, chunk: &Chunk) -> Vec<Cells>;
@@ -154,14 +154,14 @@ impl<'a> FlatMap<'a> {
         }
     }
 
-    pub(crate) fn push(&self, function: &impl FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
+    pub(crate) fn push(&self, function: &dyn FlatMapFunction, batch: Batch, out: OutputCollector) -> Result<()> {
         self.run(function, batch, OnTooManyRows::RecordFailure, out)
     }
 
     /// Gives the same rows as [`FlatMap::push`], but reports no failure.
     pub(crate) fn push_read_only(
         &self,
-        function: &impl FlatMapFunction,
+        function: &dyn FlatMapFunction,
         batch: Batch,
         out: OutputCollector,
     ) -> Result<()> {
@@ -174,7 +174,7 @@ impl<'a> FlatMap<'a> {
 
     fn run(
         &self,
-        function: &impl FlatMapFunction,
+        function: &dyn FlatMapFunction,
         batch: Batch,
         on_too_many: OnTooManyRows,
         out: OutputCollector,
@@ -183,7 +183,7 @@ impl<'a> FlatMap<'a> {
         let rows = batch.rows();
         let measured_chunks = parallel::map(batch.chunks, rows, |chunk| {
             let mut failed = BTreeMap::new();
-            let measured = self.measure(function, chunk, &mut failed);
+            let measured = self.measure(function, chunk, &mut failed)?;
             if on_too_many == OnTooManyRows::RecordFailure {
                 self.failures.record(&measured.chunk, failed, kind)?;
             }
@@ -209,11 +209,11 @@ impl<'a> FlatMap<'a> {
     /// Works out what each row will make. A row that is past the limit makes nothing, and gets a message in `failed`.
     fn measure(
         &self,
-        function: &impl FlatMapFunction,
+        function: &dyn FlatMapFunction,
         chunk: Chunk,
         failed: &mut BTreeMap<usize, String>,
-    ) -> MeasuredChunk {
-        let mut expansions = function.expansions(&chunk);
+    ) -> Result<MeasuredChunk> {
+        let mut expansions = function.expansions(&chunk)?;
         let copied = function.copied_columns(&chunk);
         for (row, expansion) in expansions.iter_mut().enumerate() {
             let count = expansion.items.len();
@@ -229,12 +229,12 @@ impl<'a> FlatMap<'a> {
             }
         }
         let bytes = expansions.iter().map(Expansion::bytes).sum();
-        MeasuredChunk { chunk, expansions, bytes }
+        Ok(MeasuredChunk { chunk, expansions, bytes })
     }
 }
 
 /// Builds a chunk for each of `ranges`, in parallel if that is worth it.
-fn build_batch(function: &impl FlatMapFunction, ranges: Vec<OutputRange<'_>>, kind: BatchKind) -> Result<Batch> {
+fn build_batch(function: &dyn FlatMapFunction, ranges: Vec<OutputRange<'_>>, kind: BatchKind) -> Result<Batch> {
     let work = ranges.iter().map(|range| range.bytes / ROW_OVERHEAD_BYTES).sum();
     let chunks = parallel::map(ranges, work, |range| function.build(&range.input.chunk, range.indexes()))?;
     Ok(Batch::new(chunks, kind))

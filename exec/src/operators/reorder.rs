@@ -2,63 +2,68 @@
 //!
 //! Rows with the same time keep their arrival order. A row's *sort key* is therefore its time and then its sequence
 //! number, and a *record* is that key followed by the row's encoded columns. Only the rows that are still waiting at
-//! the end of a round are put in the state table.
+//! the end of a round are put in the ordered table, under their sort keys.
+
+use std::sync::Arc;
 
 use arrow::array::UInt32Array;
 use serde_json::Value as Json;
 use weir_planner::{Lifetime, Type};
 
-use super::keyed::{Exchange, KeyedDriver, KeyedLogic, Routed, ShardRows, TimerFiring};
+use super::keyed::{Exchange, KeyedDriver, KeyedLogic, ShardRows, TimerFiring};
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, column_types};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
 use crate::data::codec::{Records, ValueReader, encode_row, put_int};
 use crate::data::column::{Builder, Cells, timestamps};
-use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
-use crate::state::sorter::Sorter;
-use crate::state::{PerKey, Shard};
+use crate::state::sorter::{Sorter, SorterFeed};
+use crate::state::{KeyRange, OrderedTable, PerKey, Shard};
 use crate::{Result, StageStats, parallel};
 
-/// The encoded columns of each waiting row, under the row's sort key.
-type HeldRows = PerKey<Vec<u8>>;
+/// The waiting rows are spread over this many shards, so that several workers can store and release them. Each shard
+/// is searched in every round. This is part of the stored format.
+const USED_SHARDS: usize = 16;
+/// This many consecutive rows go to one shard.
+const ROWS_PER_TURN: i64 = 4096;
 
-/// Keeps each row under a key of its own, with a timer at the row's time.
-struct HoldRows;
+fn shard_of(sequence_number: i64) -> usize {
+    (sequence_number / ROWS_PER_TURN) as usize % USED_SHARDS
+}
 
-impl KeyedLogic for HoldRows {
-    type State = HeldRows;
-    /// The encoded rows.
-    type Input = Records;
+/// Versions 1 and 2 of the stored format kept the waiting rows in a state table, each under its sort key and with a
+/// timer. Firing those timers moves the rows to the ordered table.
+struct MoveOldRows {
+    held: Arc<OrderedTable>,
+}
+
+impl KeyedLogic for MoveOldRows {
+    type State = PerKey<Vec<u8>>;
+    type Input = ();
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<HeldRows>, rows: ShardRows<Records>, _: &mut ()) -> Result<()> {
-        for run in rows.runs() {
-            for (row, slot) in run.iter() {
-                shard.values.replace(slot, run.input.get(row).to_vec());
-                let time = ValueReader::new(shard.key(slot)).int();
-                shard.set_timer(slot, time);
-            }
-        }
+    /// No row is ever routed to the old table.
+    fn on_rows(&self, _: &mut Shard<Self::State>, _: ShardRows<()>, _: &mut ()) -> Result<()> {
         Ok(())
     }
 
-    fn on_timer(&self, shard: &mut Shard<HeldRows>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
-        let mut records = Records::default();
+    fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _: &TimerFiring) -> Result<()> {
         for slot in slots {
-            records.push(|out| {
-                out.extend_from_slice(shard.key(*slot));
-                out.extend_from_slice(shard.values.get(*slot));
-            });
+            let mut sort_key = ValueReader::new(shard.key(*slot));
+            let _time = sort_key.int();
+            self.held.insert(shard_of(sort_key.int()), shard.key(*slot), shard.values.get(*slot));
             shard.remove(*slot);
         }
-        firing.output.add(records)
+        Ok(())
     }
 }
 
 /// The operator of a `reorder` stage.
 pub(crate) struct Reorder<'a> {
     types: Vec<Type>,
-    held: KeyedDriver<'a, HoldRows>,
+    held: Arc<OrderedTable>,
+    /// No row in `held` is earlier than this. A search starts here, and so skips the traces of released rows on disk.
+    earliest_held: i64,
+    old_rows: KeyedDriver<'a, MoveOldRows>,
     /// The chunks that have come in this round. Most of their rows are given out without ever being stored.
     arrived: Vec<ArrivedChunk>,
     /// The [`Tag::Ordinal`] of each row that has come in this round, if they have any.
@@ -76,9 +81,12 @@ struct ArrivedChunk {
 
 impl<'a> Reorder<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
+        let held = setup.ordered(2);
         Ok(Reorder {
             types: column_types(setup.columns(Port::FIRST)),
-            held: setup.keyed(0, &HeldRows::default(), HoldRows),
+            old_rows: setup.keyed(0, &PerKey::default(), MoveOldRows { held: held.clone() }),
+            held,
+            earliest_held: i64::MIN,
             arrived: Vec::new(),
             ordinals: Vec::new(),
             max_arrived_rows: setup.env.settings.batch_rows,
@@ -94,31 +102,60 @@ impl<'a> Reorder<'a> {
     fn store_or_sort_arrived(&mut self, until: i64, sorter: &Sorter) -> Result<()> {
         let rows = self.arrived_rows();
         let arrived = std::mem::take(&mut self.arrived);
-        let routed = parallel::map(arrived, rows, |ArrivedChunk { chunk, first_sequence_number }| {
+        let stored_by_chunk = parallel::map(arrived, rows, |ArrivedChunk { chunk, first_sequence_number }| {
             let cells = Cells::all(&chunk.columns);
             let mut ready = Records::default();
-            let mut waiting_keys = Keys::default();
-            let mut waiting_rows = Records::default();
+            let mut record = Vec::new();
+            let mut earliest_stored = i64::MAX;
             for (row, time) in chunk.times(None).iter().enumerate() {
-                let put_sort_key = |out: &mut Vec<u8>| {
-                    put_int(*time, out);
-                    put_int(first_sequence_number + row as i64, out);
-                };
+                let sequence_number = first_sequence_number + row as i64;
+                record.clear();
+                put_int(*time, &mut record);
+                put_int(sequence_number, &mut record);
+                let sort_key_length = record.len();
+                encode_row(&cells, row, &mut record);
+
                 if *time <= until {
-                    ready.push(|out| {
-                        put_sort_key(out);
-                        encode_row(&cells, row, out);
-                    });
+                    ready.push(|out| out.extend_from_slice(&record));
                 } else {
-                    waiting_keys.push_with(put_sort_key);
-                    waiting_rows.push(|out| encode_row(&cells, row, out));
+                    let (sort_key, encoded_row) = record.split_at(sort_key_length);
+                    self.held.insert(shard_of(sequence_number), sort_key, encoded_row);
+                    earliest_stored = earliest_stored.min(*time);
                 }
             }
+            let stored_rows = chunk.rows - ready.len();
             sorter.add(ready)?;
-            Ok(Routed::all(&waiting_keys).with_input(waiting_rows))
+            Ok((stored_rows, earliest_stored))
         })?;
-        self.exchange.count_sent(&routed);
-        self.held.apply(&routed)
+
+        for (index, (stored_rows, earliest_stored)) in stored_by_chunk.into_iter().enumerate() {
+            self.exchange.count_handled(index, stored_rows);
+            self.earliest_held = self.earliest_held.min(earliest_stored);
+        }
+        Ok(())
+    }
+
+    /// Moves the held rows whose times are up to `until` to `sorter`, as records.
+    fn release_held(&mut self, until: i64, sorter: &Sorter) -> Result<()> {
+        if until < self.earliest_held {
+            return Ok(());
+        }
+        let (mut from, mut end) = (Vec::new(), Vec::new());
+        put_int(self.earliest_held, &mut from);
+        self.earliest_held = until.saturating_add(1);
+        put_int(self.earliest_held, &mut end);
+
+        parallel::map((0..USED_SHARDS).collect(), self.held.len() as usize, |shard| {
+            let mut records = SorterFeed::new(sorter);
+            self.held.drain(KeyRange { shard, from: from.clone(), end: end.clone() }, |sort_key, row| {
+                records.push(|out| {
+                    out.extend_from_slice(sort_key);
+                    out.extend_from_slice(row);
+                });
+            });
+            records.finish()
+        })?;
+        Ok(())
     }
 }
 
@@ -146,7 +183,7 @@ impl Operator for Reorder<'_> {
         }
         if self.arrived_rows() > self.max_arrived_rows {
             // Every row is later than `i64::MIN`, so all are stored and the sorter stays empty.
-            let sorter = self.held.new_sorter();
+            let sorter = self.old_rows.new_sorter();
             self.store_or_sort_arrived(i64::MIN, &sorter)?;
         }
         Ok(())
@@ -155,9 +192,10 @@ impl Operator for Reorder<'_> {
     fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
         let until = if progress.ended { i64::MAX } else { progress.watermark };
-        let sorter = self.held.new_sorter();
+        let sorter = self.old_rows.new_sorter();
+        self.old_rows.fire_timers(i64::MAX)?;
         self.store_or_sort_arrived(until, &sorter)?;
-        self.held.fire_timers_into(until, &sorter)?;
+        self.release_held(until, &sorter)?;
 
         // A row is released once it has arrived and the watermark has reached it. It takes the ordinal of the source
         // row that brought about the later of the two.
@@ -193,6 +231,6 @@ impl Checkpointed for Reorder<'_> {
 
 impl Inspected for Reorder<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
-        Some(self.exchange.stats(self.held.key_count()))
+        Some(self.exchange.stats(self.held.len() + self.old_rows.key_count()))
     }
 }

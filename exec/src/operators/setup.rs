@@ -11,7 +11,7 @@ use super::sink::{self, KeyUniqueness};
 use super::{LookupTable, union};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, StateId, input_ports};
 use crate::rejects::Rejects;
-use crate::state::{MemoryBudget, StateStore};
+use crate::state::{MemoryBudget, OrderedTable, StateStore, TableOptions};
 use crate::{Connectors, Error, Host, Opening, Result, RowSink};
 
 /// What all of one plan's operators share.
@@ -76,7 +76,7 @@ impl NodeStart {
         let mut starts = Vec::new();
         for node in &plan.nodes {
             let join = OpProperties::of(&node.op).lookup();
-            let lookup = join.map(|join| LookupTable::load(join, &node.name(), env)).transpose()?;
+            let lookup = join.map(|join| LookupTable::load(join, env, 0)).transpose()?;
             starts.push(NodeStart { state_id: state_ids.allocate(), lookup, ..NodeStart::default() });
         }
 
@@ -110,9 +110,29 @@ impl<'a> OperatorSetup<'a> {
     /// Creates the node's state table `number`, and returns a driver that runs `logic` over it. Each shard's values
     /// start as an empty copy of `prototype`.
     pub(super) fn keyed<L: KeyedLogic>(&self, number: u32, prototype: &L::State, logic: L) -> KeyedDriver<'a, L> {
-        let is_durable = self.env.has_checkpoints && !self.inputs.iter().any(InputPort::brings_only_final_rows);
+        self.keyed_with(number, prototype, logic, self.has_durable_state())
+    }
+
+    /// Creates the node's ordered table `number`. Its state tables have other numbers.
+    pub(super) fn ordered(&self, number: u32) -> Arc<OrderedTable> {
+        self.env.store.add_ordered_table(self.start.state_id.table_id(number), self.has_durable_state())
+    }
+
+    /// What is made of a table's final rows is made again in every run, and so is in no checkpoint.
+    fn has_durable_state(&self) -> bool {
+        self.env.has_checkpoints && !self.inputs.iter().any(InputPort::brings_only_final_rows)
+    }
+
+    fn keyed_with<L: KeyedLogic>(
+        &self,
+        number: u32,
+        prototype: &L::State,
+        logic: L,
+        is_durable: bool,
+    ) -> KeyedDriver<'a, L> {
         let store = &self.env.store;
-        KeyedDriver::new(store, store.add_table(self.start.state_id.table_id(number), prototype, is_durable), logic)
+        let options = TableOptions { is_durable, defers_reads: logic.defers_reads() };
+        KeyedDriver::new(store, store.add_table(self.start.state_id.table_id(number), prototype, options), logic)
     }
 
     /// As [`OperatorSetup::keyed`], for a state table that is empty at every checkpoint and so is not stored.
@@ -122,8 +142,7 @@ impl<'a> OperatorSetup<'a> {
         prototype: &L::State,
         logic: L,
     ) -> KeyedDriver<'a, L> {
-        let store = &self.env.store;
-        KeyedDriver::new(store, store.add_table(self.start.state_id.table_id(number), prototype, false), logic)
+        self.keyed_with(number, prototype, logic, false)
     }
 
     /// What the operator gave as its operator state in the checkpoint that the run resumes from.

@@ -29,7 +29,7 @@ impl<'a> Unnest<'a> {
 }
 
 impl FlatMapFunction for ListElements {
-    fn expansions(&self, chunk: &Chunk) -> Vec<Expansion> {
+    fn expansions(&self, chunk: &Chunk) -> Result<Vec<Expansion>> {
         let lists = chunk.columns[self.column].as_list::<i32>();
         let offsets = lists.value_offsets();
         let expansion = |row: usize| {
@@ -39,7 +39,7 @@ impl FlatMapFunction for ListElements {
                 Expansion::default()
             }
         };
-        (0..chunk.rows).map(expansion).collect()
+        Ok((0..chunk.rows).map(expansion).collect())
     }
 
     fn copied_columns(&self, chunk: &Chunk) -> Vec<Cells> {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use weir_planner::{Emit, Op, Plan};
 
+use super::memory_watch::MemoryWatch;
 use super::monitoring::{MetricsRecorder, SinkMetrics};
 use super::source_readers::OpenedSource;
 use super::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
@@ -47,6 +48,8 @@ pub fn run(run: &Run) -> Result<Stats> {
     let spill_folder = state.as_ref().map(OpenedState::work_folder);
     let mut env = new_environment(settings, connectors, host, spill_folder, reads_rejects(plan));
     env.has_checkpoints = state.is_some();
+    let mut memory_watch = MemoryWatch::default();
+    memory_watch.check(&env, None);
     let mut starts = NodeStart::for_plan(plan, &env)?;
     let mut checkpoints = match &mut state {
         Some(state) => Some(CheckpointCoordinator::new(state, plan, &mut starts, host, run.accept_state_loss)?),
@@ -61,14 +64,10 @@ pub fn run(run: &Run) -> Result<Stats> {
     }
 
     let mut recorder = host.monitor().map(|monitor| MetricsRecorder::start(monitor, &env, &engine));
-    let mut has_economized = false;
     // The last checkpoint needs every source's position, so a stop waits for the deliveries that bring them.
     let can_stop = |sources: &SourceReaders| host.should_stop() && sources.positions().is_some();
     while !sources.have_ended() && !can_stop(&sources) {
-        if !has_economized && env.memory.is_tight(env.store.bytes()) {
-            host.economize();
-            has_economized = true;
-        }
+        memory_watch.check(&env, sources.fraction_read());
 
         let timeout = checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.max_wait_for_input(TICK));
         if let Some(received) = sources.receive(timeout)? {
@@ -99,6 +98,7 @@ pub fn run(run: &Run) -> Result<Stats> {
     if input_has_ended {
         engine.conclude()?;
     }
+    memory_watch.check(&env, sources.fraction_read());
     let checkpoint_count = match checkpoints {
         Some(checkpoints) => checkpoints.finish(&BetweenBatches { engine: &engine, sources: &sources })?,
         None => 0,

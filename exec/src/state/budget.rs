@@ -1,15 +1,14 @@
-//! The memory budget: how the `memory` setting is divided, and how much of its share keyed state has used.
+//! The memory budget: how the `memory` setting is divided.
 //!
 //! The allocator does not enforce the shares. Whoever owns a share measures its own use and acts on that, as the store
 //! does by spilling shards, so a share can be exceeded for a while.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use weir_planner::Settings;
 
-/// The budget of a flow that sets none, unless its cgroup allows less.
-const DEFAULT_BUDGET_BYTES: usize = 1 << 30;
+/// The budget of a flow that sets none, on a system that does not say how much memory it has.
+const FALLBACK_BUDGET_BYTES: usize = 1 << 30;
 /// A larger batch saves no work, and fits the processor's caches less well.
 const MAX_BATCH_BYTES: usize = 64 << 20;
 /// The room that is allowed for memory which the allocator holds but has not handed out.
@@ -20,26 +19,23 @@ const ALLOCATOR_SLACK_BYTES: usize = 384 << 20;
 pub(crate) struct MemoryBudget {
     /// The budget of the whole process.
     pub total: usize,
-    /// The share for the keys and values of all state tables.
+    /// The share for the keys and values of all state tables, and the lookups of joins.
     pub state: usize,
     /// The share for RocksDB's caches and write buffers.
     pub spill: usize,
     /// The share for one batch of input. The batch's keys, partial results and changes take several times as much.
     pub batch: usize,
-    /// The share for the lookup table of one `join`.
-    pub lookup: usize,
 }
 
 impl MemoryBudget {
     /// Divides the budget that the settings give, or else the default one.
     pub(crate) fn of(settings: &Settings) -> MemoryBudget {
-        let total = settings.memory.unwrap_or_else(default_budget);
+        let total = memory_budget(settings);
         MemoryBudget {
             total,
             state: settings.state_memory.unwrap_or(total / 5 * 2),
             spill: total / 4,
             batch: MAX_BATCH_BYTES.min(total / 32),
-            lookup: total / 2,
         }
     }
 
@@ -49,44 +45,20 @@ impl MemoryBudget {
     }
 }
 
-/// The running total of the bytes that a store's shards hold in memory, and the limit on it.
-pub(super) struct StateAccount {
-    limit: usize,
-    used: AtomicUsize,
+/// The bytes of memory that a flow with these settings may use: its `memory` setting, or else half of what the machine
+/// or the process's cgroup has.
+#[doc(hidden)]
+pub fn memory_budget(settings: &Settings) -> usize {
+    settings.memory.unwrap_or_else(|| {
+        let available = machine_memory().into_iter().chain(cgroup_limit()).min();
+        available.map_or(FALLBACK_BUDGET_BYTES, |available| available / 2)
+    })
 }
 
-impl StateAccount {
-    pub(crate) fn new(limit: usize) -> Self {
-        StateAccount { limit, used: AtomicUsize::new(0) }
-    }
-
-    pub(crate) fn limit(&self) -> usize {
-        self.limit
-    }
-
-    pub(crate) fn used(&self) -> usize {
-        self.used.load(Relaxed)
-    }
-
-    /// Records that a shard which held `before` bytes now holds `after`.
-    pub(crate) fn record_resize(&self, before: usize, after: usize) {
-        if before != after {
-            // The addition wraps too, so a shard that shrank is subtracted.
-            self.used.fetch_add(after.wrapping_sub(before), Relaxed);
-        }
-    }
-
-    /// Whether the total would be over the limit with `extra_bytes` added to it.
-    pub(crate) fn is_exceeded_with(&self, extra_bytes: usize) -> bool {
-        self.used() + extra_bytes > self.limit
-    }
-}
-
-fn default_budget() -> usize {
-    match cgroup_limit() {
-        Some(limit) => DEFAULT_BUDGET_BYTES.min(limit / 4 * 3),
-        None => DEFAULT_BUDGET_BYTES,
-    }
+fn machine_memory() -> Option<usize> {
+    // SAFETY: these calls take only numbers, and may be made at any time.
+    let (pages, page_bytes) = unsafe { (libc::sysconf(libc::_SC_PHYS_PAGES), libc::sysconf(libc::_SC_PAGESIZE)) };
+    usize::try_from(pages).ok()?.checked_mul(usize::try_from(page_bytes).ok()?)
 }
 
 fn cgroup_limit() -> Option<usize> {
@@ -98,24 +70,30 @@ fn cgroup_limit() -> Option<usize> {
 ///
 /// `membership` is the text of `/proc/self/cgroup`, whose lines are `ID:CONTROLLERS:GROUP`.
 fn lowest_limit(membership: &str, root: &Path) -> Option<usize> {
-    let mut limit_files = Vec::new();
+    let mut limits = Vec::new();
     for line in membership.lines() {
-        let (hierarchy, group, file_name) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            // Version 2 of cgroups has one hierarchy, and version 1 has one for each controller.
-            [_, "", group] => (root.to_path_buf(), group, "memory.max"),
-            [_, "memory", group] => (root.join("memory"), group, "memory.limit_in_bytes"),
+        let (hierarchy, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            // Version 2 of cgroups has one hierarchy, and version 1 has one for each set of controllers.
+            [_, "", group] => (root.to_path_buf(), group),
+            [_, controllers, group] if controllers.split(',').any(|it| it == "memory") => (root.join("memory"), group),
             _ => continue,
         };
         for ancestor in Path::new(group.trim_start_matches('/')).ancestors() {
-            limit_files.push(hierarchy.join(ancestor).join(file_name));
+            let folder = hierarchy.join(ancestor);
+            // Above `memory.high` a process is not killed, but it is slowed to a crawl.
+            for file in ["memory.max", "memory.high", "memory.limit_in_bytes"] {
+                limits.extend(read_limit(&folder.join(file), ""));
+            }
+            // Only this shows the limit of an ancestor that a container cannot see.
+            limits.extend(read_limit(&folder.join("memory.stat"), "hierarchical_memory_limit "));
         }
     }
-    limit_files.iter().filter_map(|file| read_limit(file)).min()
+    limits.into_iter().min()
 }
 
-/// Returns `None` if the file is missing or holds no number, as when it says `max`.
-fn read_limit(file: &Path) -> Option<usize> {
-    std::fs::read_to_string(file).ok()?.trim().parse().ok()
+/// Reads the number after `label` at the start of a line. There is none if the file is missing or says `max`.
+fn read_limit(file: &Path, label: &str) -> Option<usize> {
+    std::fs::read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix(label)?.parse().ok())
 }
 
 #[cfg(test)]
@@ -132,6 +110,9 @@ mod tests {
         assert_eq!(lowest_limit("0::/a/b\n", root.path()), Some(500));
         assert_eq!(lowest_limit("0::/\n", root.path()), Some(900));
         assert_eq!(lowest_limit("3:cpu:/a\n", root.path()), None);
+
+        std::fs::write(root.path().join("a/b/memory.high"), "300\n").unwrap();
+        assert_eq!(lowest_limit("0::/a/b\n", root.path()), Some(300));
     }
 
     #[test]
@@ -140,5 +121,8 @@ mod tests {
         std::fs::create_dir_all(root.path().join("memory/a")).unwrap();
         std::fs::write(root.path().join("memory/a/memory.limit_in_bytes"), "700\n").unwrap();
         assert_eq!(lowest_limit("3:cpu:/b\n4:memory:/a\n", root.path()), Some(700));
+
+        std::fs::write(root.path().join("memory/memory.stat"), "cache 1\nhierarchical_memory_limit 600\n").unwrap();
+        assert_eq!(lowest_limit("4:cpu,memory:/a\n", root.path()), Some(600));
     }
 }

@@ -34,9 +34,16 @@ fn slot_in(bucket: u64) -> usize {
 
 /// A row that is about to be looked up, with the low bits of its key's hash.
 #[derive(Clone, Copy, Default)]
-struct HashedRow {
-    hash: u32,
-    row: u32,
+pub(super) struct HashedRow {
+    pub hash: u32,
+    pub row: u32,
+}
+
+impl HashedRow {
+    /// Sorts by hash, and then by row.
+    pub(super) fn sort(rows: &mut [HashedRow]) {
+        rows.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.row));
+    }
 }
 
 /// The result of [`KeyIndex::intern`].

@@ -6,8 +6,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use proptest::collection::vec;
@@ -15,11 +13,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, TestRunner};
 
-use super::table::AnyTable;
-use super::{
-    DistinctSlots, FoundSlots, JournalFile, JournalKind, NEVER, PerKey, Shard, SpillStore, SpilledShard, StateStore,
-    StateTable, StoreSnapshot,
-};
+use super::any_table::AnyTable;
+use super::test_store::TestCheckpoints;
+use super::{DistinctSlots, FoundSlots, JournalKind, NEVER, PerKey, Shard, StateStore, StateTable, TableOptions};
 use crate::data::keys::Keys;
 use crate::parallel::lock;
 use crate::testing::seeded;
@@ -27,7 +23,6 @@ use crate::testing::seeded;
 const SCRIPTS: u32 = 32;
 const USED_SHARDS: usize = 3;
 const KEYS_PER_SHARD: usize = 4;
-const ROCKSDB_MEMORY: usize = 8 << 20;
 /// The id of the table that is part of checkpoints, which is also its index in the arrays of tables.
 const DURABLE: usize = 0;
 /// The id of the table that starts empty after a restart.
@@ -123,7 +118,7 @@ fn keys_of_shard(shard: usize) -> Vec<Key> {
 
 /// With no memory every shard spills, and with a little only some do.
 fn memory_limits() -> impl Strategy<Value = usize> {
-    select(vec![0, 0, 600, 1500])
+    select(vec![0, 0, 600, 1500, 3000])
 }
 
 fn steps() -> impl Strategy<Value = ScriptStep> {
@@ -212,40 +207,35 @@ struct OpenStore {
 }
 
 impl OpenStore {
-    fn new(limit: usize, rocksdb_folder: PathBuf) -> Self {
-        let store = StateStore::new(limit, SpillStore::new(Some(rocksdb_folder), ROCKSDB_MEMORY));
-        let tables = [DURABLE, TRANSIENT].map(|id| store.add_table(id as u32, &ByteValues::default(), id == DURABLE));
+    fn new(limit: usize, checkpoints: &mut TestCheckpoints) -> Self {
+        let (store, tables) = checkpoints.open(limit, |store| {
+            [DURABLE, TRANSIENT].map(|id| {
+                let options = TableOptions { is_durable: id == DURABLE, defers_reads: false };
+                store.add_table(id as u32, &ByteValues::default(), options)
+            })
+        });
         OpenStore { store, tables }
     }
-}
-
-/// What a manifest would record of the last checkpoint, and what the durable table held then.
-#[derive(Default)]
-struct LastCheckpoint {
-    epoch: u64,
-    journals: Vec<JournalFile>,
-    spilled: Vec<SpilledShard>,
-    model: ModelTable,
 }
 
 /// A store and its model, to which the same steps are applied.
 struct StoreAndModel<'a> {
     open: OpenStore,
     models: [ModelTable; 2],
-    folder: &'a Path,
-    last_checkpoint: LastCheckpoint,
-    restarts: usize,
+    checkpoints: TestCheckpoints,
+    /// What the durable table held at the last checkpoint.
+    checkpointed_model: ModelTable,
     counts: &'a mut PathCounts,
 }
 
 impl<'a> StoreAndModel<'a> {
-    fn new(limit: usize, folder: &'a Path, counts: &'a mut PathCounts) -> Self {
+    fn new(limit: usize, counts: &'a mut PathCounts) -> Self {
+        let mut checkpoints = TestCheckpoints::new();
         StoreAndModel {
-            open: OpenStore::new(limit, folder.join("rocksdb-0")),
+            open: OpenStore::new(limit, &mut checkpoints),
             models: Default::default(),
-            folder,
-            last_checkpoint: LastCheckpoint::default(),
-            restarts: 0,
+            checkpoints,
+            checkpointed_model: ModelTable::new(),
             counts,
         }
     }
@@ -296,7 +286,7 @@ impl<'a> StoreAndModel<'a> {
             let encoded = Keys::from_bytes(keys.iter().map(|key| key.as_slice()));
             let outcome = table.with_shard(index, |shard| {
                 let mut found = FoundSlots::default();
-                shard.find_or_create(encoded.all(), &mut found)?;
+                shard.find_or_create(&[encoded.all()], &mut found)?;
                 assert_eq!(found.slots.len(), keys.len());
                 for (row, (key, slot)) in keys.iter().zip(&found.slots).enumerate() {
                     assert_eq!(shard.key(*slot), key.as_slice());
@@ -384,44 +374,17 @@ impl<'a> StoreAndModel<'a> {
         }
     }
 
-    /// Does for the store what the engine's checkpoints do, without the manifest's file.
     fn checkpoint(&mut self, kind: JournalKind) {
-        let last = &mut self.last_checkpoint;
-        let store = &self.open.store;
-        last.epoch += 1;
-
-        let path = self.folder.join(format!("journal-{}", last.epoch));
-        let StoreSnapshot { journal, spilled } = store.checkpoint(path, kind).unwrap();
-        if kind == JournalKind::Full {
-            last.journals.clear();
-        }
-        last.journals.extend(journal);
-        if !spilled.is_empty() {
-            store.spill.copy_to(&self.folder.join(format!("spill-{}", last.epoch))).unwrap();
-        }
-        last.spilled = spilled;
-        last.model = self.models[DURABLE].clone();
+        self.checkpoints.take(&self.open.store, kind);
+        self.checkpointed_model = self.models[DURABLE].clone();
     }
 
     fn restart(&mut self, limit: usize) {
-        let last = &self.last_checkpoint;
-        self.restarts += 1;
-
-        let rocksdb_folder = self.folder.join(format!("rocksdb-{}", self.restarts));
-        if !last.spilled.is_empty() {
-            fs::create_dir(&rocksdb_folder).unwrap();
-            for file in fs::read_dir(self.folder.join(format!("spill-{}", last.epoch))).unwrap() {
-                let file = file.unwrap();
-                fs::copy(file.path(), rocksdb_folder.join(file.file_name())).unwrap();
-            }
-        }
-        self.open = OpenStore::new(limit, rocksdb_folder);
-        self.open.store.restore(self.folder, &last.journals, &last.spilled).unwrap();
-
-        self.models[DURABLE] = last.model.clone();
+        self.open = OpenStore::new(limit, &mut self.checkpoints);
+        self.models[DURABLE] = self.checkpointed_model.clone();
         self.models[TRANSIENT].clear();
-        for key in last.model.keys() {
-            if last.spilled.iter().any(|spilled| spilled.shard == shard_of(key)) {
+        for key in self.checkpointed_model.keys() {
+            if self.checkpoints.spilled.iter().any(|spilled| spilled.shard == shard_of(key)) {
                 self.counts.keys_restored_from_rocksdb += 1;
             } else {
                 self.counts.keys_restored_from_journal += 1;
@@ -437,9 +400,8 @@ fn run_scripts(after_step: impl Fn(&StoreAndModel)) {
     let counts = RefCell::new(PathCounts::default());
     let mut runner = TestRunner::new(Config { cases: SCRIPTS, ..seeded() });
     let outcome = runner.run(&(memory_limits(), vec(steps(), 1..100)), |(limit, script)| {
-        let folder = tempfile::tempdir().unwrap();
         let mut counts = counts.borrow_mut();
-        let mut both = StoreAndModel::new(limit, folder.path(), &mut counts);
+        let mut both = StoreAndModel::new(limit, &mut counts);
         for step in &script {
             both.apply(step);
             after_step(&both);
@@ -477,8 +439,8 @@ fn the_store_equals_a_map_when_changes_stay_in_the_cache() {
 /// The scripts' shards are too small to need a second page, so this puts many keys in one shard, whatever their hash.
 #[test]
 fn a_large_spilled_shard_is_scanned_and_fired_in_pages() {
-    let folder = tempfile::tempdir().unwrap();
-    let open = OpenStore::new(0, folder.path().join("rocksdb"));
+    let mut checkpoints = TestCheckpoints::new();
+    let open = OpenStore::new(0, &mut checkpoints);
     let table = &open.tables[DURABLE];
 
     let entry = |number: u32| ModelEntry { value: number.to_le_bytes().to_vec(), due: (number % 7).into() };
@@ -486,7 +448,7 @@ fn a_large_spilled_shard_is_scanned_and_fired_in_pages() {
     let keys = Keys::from_bytes(model.keys().map(Vec::as_slice));
     let filled = table.with_shard(0, |shard| {
         let mut found = FoundSlots::default();
-        shard.find_for_update(keys.all(), &mut found)?;
+        shard.find_for_update(&[keys.all()], &mut found)?;
         for (slot, entry) in found.slots.iter().zip(model.values()) {
             shard.values.replace(*slot, entry.value.clone());
             shard.set_timer(*slot, entry.due);
@@ -501,10 +463,46 @@ fn a_large_spilled_shard_is_scanned_and_fired_in_pages() {
     let due_keys: Vec<Key> = model.iter().filter(|(_, entry)| entry.due <= 5).map(|(key, _)| key.clone()).collect();
     assert!(fire(table, 5, TimerReaction::Remove) == due_keys);
     model.retain(|_, entry| entry.due > 5);
-    assert!(is_only_on_disk(table, 0));
     assert!(scan(table) == model);
 
     assert_eq!(fire(table, i64::MAX, TimerReaction::Remove).len(), model.len());
     assert!(table.spilled(0).is_none());
     assert_eq!(open.store.bytes(), 0);
+}
+
+#[test]
+fn an_eviction_keeps_the_keys_that_were_used_again() {
+    let mut checkpoints = TestCheckpoints::new();
+    let open = OpenStore::new(100_000, &mut checkpoints);
+    let table = &open.tables[DURABLE];
+    let append_to = |numbers: std::ops::Range<u32>| {
+        let encoded: Vec<[u8; 4]> = numbers.map(u32::to_be_bytes).collect();
+        let keys = Keys::from_bytes(encoded.iter().map(|key| key.as_slice()));
+        let outcome = table.with_shard(0, |shard| {
+            let mut found = FoundSlots::default();
+            shard.find_for_update(&[keys.all()], &mut found)?;
+            for slot in found.slots {
+                shard.values.update(slot, |value| value.push(1));
+            }
+            Ok(())
+        });
+        outcome.unwrap();
+        open.store.make_room().unwrap();
+    };
+    let misses = || open.store.usage(0..u32::MAX).misses;
+
+    append_to(0..5000);
+    append_to(0..10);
+    for round in 1..=5 {
+        let misses_before = misses();
+        append_to(0..10);
+        assert_eq!(misses(), misses_before);
+        append_to(round * 5000..(round + 1) * 5000);
+        assert!(open.store.bytes() < 100_000);
+    }
+
+    let entries = scan(table);
+    assert_eq!(entries.len(), 30_000);
+    assert_eq!(entries[&9u32.to_be_bytes()[..]].value.len(), 7);
+    assert_eq!(table.entries(), 30_000);
 }

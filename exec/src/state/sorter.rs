@@ -20,11 +20,15 @@ use crate::{Error, Result};
 
 /// The most sorted records that are handed on at a time.
 const MAX_BATCH_RECORDS: usize = 1 << 16;
+/// The records that are handed on at a time take about this many bytes at most, however much memory there is.
+const MAX_BATCH_BYTES: usize = 64 << 20;
 /// The most records that are decoded into one chunk.
 const MAX_CHUNK_RECORDS: usize = 1 << 13;
 /// This many runs are merged into one at once, because each run needs an open file and, while merging, a buffer.
 const MAX_RUNS: usize = 128;
 const FILE_BUFFER_BYTES: usize = 1 << 16;
+/// A [`SorterFeed`] hands its records on once they take this many bytes.
+const FEED_BYTES: usize = 256 << 10;
 const MIN_MEMORY_LIMIT: usize = 1 << 10;
 
 /// Collects records from many threads, and gives them back in order.
@@ -47,10 +51,17 @@ struct SorterInput {
 }
 
 impl Sorter {
-    /// Makes a sorter that may buffer a quarter as much as the store may hold.
+    /// Makes a sorter that may buffer a quarter as much as the store may hold. Where that is very little, it takes
+    /// a sixteenth of the memory for the disk, so that it does not write a file for every few rows.
     pub(crate) fn new(store: &StateStore) -> Self {
-        let memory_limit = (store.limit() / 4).max(MIN_MEMORY_LIMIT);
+        let memory_limit = (store.limit() / 4).max(store.spill.memory() / 16).max(MIN_MEMORY_LIMIT);
         Sorter { input: Mutex::default(), memory_limit, spill: store.spill.clone() }
+    }
+
+    /// Returns a sorter with all the records so far, and leaves this one empty.
+    pub(crate) fn take(&self) -> Sorter {
+        let input = Mutex::new(std::mem::take(&mut *lock(&self.input)));
+        Sorter { input, memory_limit: self.memory_limit, spill: self.spill.clone() }
     }
 
     pub(crate) fn add(&self, records: Records) -> Result<()> {
@@ -106,17 +117,18 @@ impl Sorter {
     }
 
     /// Gives `emit` all the records in order, a batch at a time. The last batch may be empty.
-    fn drain(self, mut emit: impl FnMut(&[&[u8]]) -> Result<()>) -> Result<()> {
+    pub(crate) fn drain(self, mut emit: impl FnMut(&[&[u8]]) -> Result<()>) -> Result<()> {
         let mut input = std::mem::take(&mut *lock(&self.input));
+        let max_batch_bytes = MAX_BATCH_BYTES.min(self.memory_limit / 4);
         if input.runs.is_empty() {
-            return drain_buffer(&input.buffer, emit);
+            return drain_buffer(&input.buffer, max_batch_bytes, emit);
         }
 
         self.flush_buffer(&mut input)?;
         let mut batch = Records::default();
         merge_runs(input.runs, &mut |record| {
             batch.push(|out| out.extend_from_slice(record));
-            if batch.len() == MAX_BATCH_RECORDS || batch.bytes() > self.memory_limit / 4 {
+            if batch.len() == MAX_BATCH_RECORDS || batch.bytes() > max_batch_bytes {
                 let full_batch = std::mem::take(&mut batch);
                 emit(&full_batch.iter().collect::<Vec<_>>())?;
             }
@@ -126,14 +138,48 @@ impl Sorter {
     }
 }
 
+/// Hands a sorter records that come one at a time, in groups.
+pub(crate) struct SorterFeed<'a> {
+    sorter: &'a Sorter,
+    records: Records,
+    /// The first failure, after which records are dropped.
+    outcome: Result<()>,
+}
+
+impl<'a> SorterFeed<'a> {
+    pub(crate) fn new(sorter: &'a Sorter) -> Self {
+        SorterFeed { sorter, records: Records::default(), outcome: Ok(()) }
+    }
+
+    /// Adds the record that `write` appends to the vector that it is given.
+    pub(crate) fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.records.push(write);
+        if self.records.bytes() >= FEED_BYTES {
+            let records = std::mem::take(&mut self.records);
+            if self.outcome.is_ok() {
+                self.outcome = self.sorter.add(records);
+            }
+        }
+    }
+
+    pub(crate) fn finish(self) -> Result<()> {
+        self.outcome.and_then(|()| self.sorter.add(self.records))
+    }
+}
+
 /// Sorts and emits records that have all fitted in memory.
-fn drain_buffer(buffer: &[Records], mut emit: impl FnMut(&[&[u8]]) -> Result<()>) -> Result<()> {
+fn drain_buffer(
+    buffer: &[Records],
+    max_batch_bytes: usize,
+    mut emit: impl FnMut(&[&[u8]]) -> Result<()>,
+) -> Result<()> {
     if buffer.is_empty() {
         return Ok(());
     }
     let mut entries = sort_entries(buffer);
     entries.par_sort_unstable_by_key(SortEntry::sort_key);
-    for batch in entries.chunks(MAX_BATCH_RECORDS) {
+    let record_bytes = buffer.iter().map(Records::bytes).sum::<usize>() / entries.len();
+    for batch in entries.chunks((max_batch_bytes / record_bytes).clamp(1, MAX_BATCH_RECORDS)) {
         emit(&batch.iter().map(|entry| entry.record).collect::<Vec<_>>())?;
     }
     Ok(())

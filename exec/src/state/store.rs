@@ -11,17 +11,20 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
-use super::budget::StateAccount;
+use super::account::StateAccount;
+use super::any_table::{AnyTable, SpillSummary, StateUsage};
+use super::eviction::{self, ShardToWrite};
 use super::journal::{BlockHandle, JournalKind, JournalReader, JournalWriter};
-use super::shard::SpillSummary;
-use super::table::{AnyTable, StateUsage, TYPICAL_ENTRY_BYTES};
-use super::{JournalFile, SlotValues, SpillStore, StateTable};
+use super::runs::RunSummary;
+use super::table::TYPICAL_ENTRY_BYTES;
+use super::{JournalFile, OrderedTable, Reservation, SlotValues, SpillStore, StateTable, TableOptions};
 use crate::Result;
 use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
 
-/// How many shards are restored between two checks of the memory budget.
-const SHARDS_PER_RESTORE_ROUND: usize = 32;
+/// The blocks that are replayed between two checks of the memory budget are this many times smaller than the limit.
+/// Their entries take several times as much in memory.
+const RESTORE_ROUNDS_PER_LIMIT: usize = 32;
 /// A rough size of an entry in a journal, which turns bytes into the rows of work that `parallel::map` asks for.
 const TYPICAL_JOURNAL_ENTRY_BYTES: usize = 32;
 
@@ -31,10 +34,10 @@ pub(crate) struct SpilledShard {
     /// The id of the state table.
     pub table: u32,
     pub shard: usize,
-    /// The number of entries that the shard has in RocksDB.
-    pub entries: u64,
-    /// None of the shard's timers is due before this time.
-    next_due: i64,
+    #[serde(flatten)]
+    pub summary: SpillSummary,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    runs: Vec<RunSummary>,
 }
 
 /// What the store has written for one checkpoint.
@@ -51,12 +54,6 @@ struct RegisteredTable {
     /// Whether the table is part of checkpoints.
     is_durable: bool,
     table: Arc<dyn AnyTable>,
-}
-
-/// One shard of one registered table.
-struct TableShard {
-    owner: RegisteredTable,
-    shard: usize,
 }
 
 /// The shard that a journal block belongs to. The order, by shard and then by table, is the order of restoring.
@@ -82,17 +79,35 @@ pub(crate) struct StateStore {
 impl StateStore {
     /// Makes a store whose tables may together hold `limit` bytes in memory.
     pub(crate) fn new(limit: usize, spill: SpillStore) -> Self {
-        StateStore { tables: Mutex::default(), account: Arc::new(StateAccount::new(limit)), spill: Arc::new(spill) }
+        let account = Arc::new(StateAccount::new(limit, spill.memory() / 2));
+        StateStore { tables: Mutex::default(), account, spill: Arc::new(spill) }
     }
 
     /// Adds an empty table whose values are of the same kind as `prototype`.
     ///
     /// The `id` identifies the table in journals and in RocksDB. Any table can spill, but only a durable one is part of
     /// checkpoints.
-    pub(crate) fn add_table<V: SlotValues>(&self, id: u32, prototype: &V, is_durable: bool) -> Arc<StateTable<V>> {
-        let table = Arc::new(StateTable::new(id, prototype, is_durable, &self.spill, &self.account));
+    pub(crate) fn add_table<V: SlotValues>(&self, id: u32, prototype: &V, options: TableOptions) -> Arc<StateTable<V>> {
+        let table = Arc::new(StateTable::new(id, prototype, options, &self.spill, &self.account));
+        lock(&self.tables).push(RegisteredTable { id, is_durable: options.is_durable, table: table.clone() });
+        table
+    }
+
+    /// Adds an empty ordered table. Both kinds of table take their ids from the same range.
+    pub(crate) fn add_ordered_table(&self, id: u32, is_durable: bool) -> Arc<OrderedTable> {
+        let table = Arc::new(OrderedTable::new(id, is_durable, &self.spill, &self.account));
         lock(&self.tables).push(RegisteredTable { id, is_durable, table: table.clone() });
         table
+    }
+
+    /// Counts `bytes` that something else holds against the tables' limit.
+    pub(crate) fn reserve(&self, bytes: usize) -> Reservation {
+        Reservation::new(&self.account, bytes)
+    }
+
+    /// How many more bytes should be reserved at most. Half of the limit is always left to the tables.
+    pub(crate) fn reservable_bytes(&self) -> usize {
+        (self.limit() / 2).saturating_sub(self.account.reserved())
     }
 
     /// The bytes that the tables may hold in memory.
@@ -103,6 +118,11 @@ impl StateStore {
     /// The bytes that the tables hold in memory now.
     pub(crate) fn bytes(&self) -> usize {
         self.account.used()
+    }
+
+    /// The bytes that the tables held when they first outgrew their limit in this run, if they have.
+    pub(crate) fn bytes_at_first_spill(&self) -> Option<usize> {
+        self.account.used_at_first_spill()
     }
 
     /// Sums the figures of the tables with these ids.
@@ -116,43 +136,20 @@ impl StateStore {
         usage
     }
 
-    /// Lists every shard of every table, from the highest shard number to the lowest.
-    fn all_shards(&self) -> Vec<TableShard> {
-        let tables = lock(&self.tables);
-        let mut shards = Vec::new();
-        for shard in (0..SHARDS).rev() {
-            shards.extend(tables.iter().map(|owner| TableShard { owner: owner.clone(), shard }));
+    /// Evicts shards if the tables are over their limit, and fails if an ordered table has met an error.
+    pub(crate) fn make_room(&self) -> Result<()> {
+        if self.account.is_exceeded_with(0) {
+            self.account.record_spill();
+            let registered = lock(&self.tables).clone();
+            let tables: Vec<_> = registered.iter().map(|registered| (registered.id, &*registered.table)).collect();
+            eviction::evict(&tables, self.limit().saturating_sub(self.account.reserved()), &self.spill)?;
         }
-        shards
+        self.check()
     }
 
-    /// Evicts shards if the tables are over their limit. No operator may hold a slot across this call.
-    ///
-    /// The cache of every spilled shard is emptied. Resident shards then spill until at most three quarters of the
-    /// limit is in use. They spill in a fixed order, so the same shards stay resident each time and their keys never
-    /// wait for the disk.
-    pub(crate) fn make_room(&self) -> Result<()> {
-        if !self.account.is_exceeded_with(0) {
-            return Ok(());
-        }
-        let target_bytes = self.limit() / 4 * 3;
-        let is_spilled = |TableShard { owner, shard }: &TableShard| owner.table.spilled(*shard).is_some();
-        let (spilled, resident): (Vec<_>, Vec<_>) = self.all_shards().into_iter().partition(is_spilled);
-
-        let mut victims = Vec::new();
-        let mut remaining_bytes = self.bytes();
-        for (index, candidate) in spilled.iter().chain(&resident).enumerate() {
-            let is_cache = index < spilled.len();
-            let bytes = candidate.owner.table.shard_bytes(candidate.shard);
-            if bytes > 0 && (is_cache || remaining_bytes > target_bytes) {
-                victims.push(candidate);
-                remaining_bytes = remaining_bytes.saturating_sub(bytes);
-            }
-        }
-
-        let work = (self.bytes() - remaining_bytes) / TYPICAL_ENTRY_BYTES;
-        parallel::map(victims, work, |victim| victim.owner.table.evict(victim.shard))?;
-        Ok(())
+    /// Fails if an ordered table has met an error. Nothing that was made of its rows may be given out before this.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.account.check()
     }
 
     /// Writes the durable tables' resident shards to a journal file at `path`, and their spilled shards to RocksDB.
@@ -160,16 +157,35 @@ impl StateStore {
     /// The caller syncs the file, and if any shard is spilled takes a copy of the database with
     /// [`SpillStore::copy_to`].
     pub(crate) fn checkpoint(&self, path: PathBuf, kind: JournalKind) -> Result<StoreSnapshot> {
-        let writer = JournalWriter::create(path)?;
-        let durable_shards = self.all_shards().into_iter().filter(|shard| shard.owner.is_durable).collect();
+        let tables: Vec<RegisteredTable> =
+            lock(&self.tables).iter().filter(|table| table.is_durable).cloned().collect();
+        // Writing a shard of any other table may change an ordered one, so those are looked at only afterwards.
+        for is_ordered in [false, true] {
+            let mut spilled = Vec::new();
+            for RegisteredTable { id, table, .. } in tables.iter().filter(|it| it.table.is_ordered() == is_ordered) {
+                for shard in (0..SHARDS).filter(|shard| table.spilled(*shard).is_some()) {
+                    spilled.push(ShardToWrite {
+                        table_id: *id,
+                        table: &**table,
+                        shard,
+                        bytes: table.shard_bytes(shard),
+                    });
+                }
+            }
+            eviction::write_shards(spilled, &self.spill, |it, writer| it.table.write_back(it.shard, writer))?;
+        }
+        self.account.check()?;
 
-        let work = self.bytes() / TYPICAL_ENTRY_BYTES;
-        let spilled = parallel::map(durable_shards, work, |TableShard { owner, shard }| {
-            if let Some(block) = owner.table.checkpoint(shard, kind)? {
+        let writer = JournalWriter::create(path)?;
+        let shards = (0..SHARDS).flat_map(|shard| tables.iter().map(move |owner| (owner, shard))).collect();
+        let spilled = parallel::map(shards, self.bytes() / TYPICAL_ENTRY_BYTES, |(owner, shard)| {
+            if let Some(summary) = owner.table.spilled(shard) {
+                return Ok(Some(SpilledShard { table: owner.id, shard, summary, runs: owner.table.runs(shard) }));
+            }
+            if let Some(block) = owner.table.take_journal_block(shard, kind)? {
                 writer.append(owner.id, shard, &block)?;
             }
-            let Some(SpillSummary { entries, next_due }) = owner.table.spilled(shard) else { return Ok(None) };
-            Ok(Some(SpilledShard { table: owner.id, shard, entries, next_due }))
+            Ok(None)
         })?;
         Ok(StoreSnapshot { journal: writer.finish()?, spilled: spilled.into_iter().flatten().collect() })
     }
@@ -198,10 +214,15 @@ impl StateStore {
             }
         }
 
-        for &SpilledShard { table: id, shard, entries, next_due } in spilled {
+        for SpilledShard { summary, runs, .. } in spilled {
+            for id in runs.iter().map(|run| run.id).chain(summary.partial_runs.map(|runs| runs.latest)) {
+                self.spill.reserve_run_id(id);
+            }
+        }
+        for &SpilledShard { table: id, shard, summary, ref runs } in spilled {
             if let Some(table) = tables.get(&id) {
                 blocks_by_shard.remove(&ReplayTarget { shard, table: id });
-                table.restore_spilled(shard, SpillSummary { entries, next_due })?;
+                table.restore_spilled(shard, summary, runs)?;
             }
         }
         if !spilled.is_empty() {
@@ -211,11 +232,19 @@ impl StateStore {
             self.spill.retain_tables(&kept_tables)?;
         }
 
-        // The budget may be smaller than when the journals were written, so shards can spill as they are restored.
-        let work = journals.iter().map(|journal| journal.bytes as usize / TYPICAL_JOURNAL_ENTRY_BYTES).sum();
-        let block_lists: Vec<_> = blocks_by_shard.values().collect();
-        for round in block_lists.chunks(SHARDS_PER_RESTORE_ROUND) {
-            parallel::map(round.to_vec(), work, |blocks| {
+        // The budget may be smaller than when the journals were written, so shards can spill as they are restored. A
+        // state table's shard must not spill between two of its blocks, and so stays in memory until its round ends.
+        let mut remaining: Vec<_> = blocks_by_shard.values().filter(|blocks| !blocks.is_empty()).collect();
+        while !remaining.is_empty() {
+            let mut journal_bytes = 0;
+            let fitting = remaining.iter().take_while(|blocks| {
+                journal_bytes += blocks.iter().map(|block| block.handle.length).sum::<usize>();
+                journal_bytes <= self.limit() / RESTORE_ROUNDS_PER_LIMIT
+            });
+            let round_length = fitting.count().max(rayon::current_num_threads()).min(remaining.len());
+            let round = remaining.drain(..round_length).collect();
+
+            parallel::map(round, journal_bytes / TYPICAL_JOURNAL_ENTRY_BYTES, |blocks| {
                 for BlockToReplay { file, handle } in blocks {
                     tables[&handle.table].replay(handle.shard, &file.read(handle)?)?;
                 }
@@ -240,7 +269,7 @@ mod tests {
 
     fn empty_store() -> (StateStore, Arc<StateTable<Texts>>) {
         let store = StateStore::new(1 << 30, SpillStore::new(None, 0));
-        let table = store.add_table(0, &Texts::default(), true);
+        let table = store.add_table(0, &Texts::default(), TableOptions { is_durable: true, defers_reads: false });
         (store, table)
     }
 
@@ -252,7 +281,7 @@ mod tests {
             let keys = Keys::from_bytes([text.as_slice()]);
             let stored = table.with_shard(keys.shard(0), |shard| {
                 let mut found = FoundSlots::default();
-                shard.find_for_update(keys.all(), &mut found)?;
+                shard.find_for_update(&[keys.all()], &mut found)?;
                 shard.values.replace(found.slots[0], text);
                 Ok(())
             });

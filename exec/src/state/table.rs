@@ -1,30 +1,47 @@
 //! A state table: one operator's map from keys to values and timers, divided into 256 shards.
 //!
 //! Each shard has a lock, but work is divided by shard, so only one task wants a given lock at a time. Every change to
-//! a shard goes through [`StateTable::with_shard`], which keeps the store's memory account and the shard's next due
+//! a shard goes through [`StateTable::lock_shard`], which keeps the store's memory account and the shard's next due
 //! time current.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::budget::StateAccount;
+use super::account::StateAccount;
+use super::any_table::{AnyTable, SpillSummary, StateUsage};
 use super::journal::{JournalBlock, JournalKind};
-use super::shard::SpillSummary;
-use super::spill::ShardId;
+use super::runs::RunSummary;
+use super::spill::{ShardId, SpillWriter};
 use super::{NEVER, Shard, SlotValues, SpillStore};
 use crate::Result;
 use crate::data::keys::SHARDS;
 use crate::parallel::{self, lock};
 
 /// The most entries that are given to a callback, or read from RocksDB, at a time.
-const MAX_PAGE_ENTRIES: usize = 8192;
-/// A scan ends a page of a spilled shard early once the page's stored entries take this many bytes.
-const MAX_PAGE_BYTES: usize = MAX_PAGE_ENTRIES * 32;
-/// How many shards a scan reads in parallel before it hands their results on.
+const MAX_PART_ENTRIES: usize = 8192;
+/// A scan ends a part of a spilled shard early once the part's stored entries take this many bytes.
+const MAX_PART_BYTES: usize = MAX_PART_ENTRIES * 32;
+/// The entries that are given to a callback at a time take about this much memory, at most.
+const MAX_CALLBACK_BYTES: usize = 4 << 20;
+/// How many shards a scan reads in parallel before it hands their results on, unless there are more threads or too
+/// little memory.
 const SHARDS_PER_SCAN_ROUND: usize = 16;
+/// About how many times as much memory an entry takes as its stored form does.
+const MEMORY_PER_STORED_BYTE: usize = 4;
 /// A rough size of an entry in memory, which turns bytes into the rows of work that `parallel::map` asks for.
 pub(super) const TYPICAL_ENTRY_BYTES: usize = 64;
+
+/// How a state table is stored.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TableOptions {
+    /// Whether the table is part of checkpoints.
+    pub is_durable: bool,
+    /// Whether a spilled shard takes rows without reading their keys' entries, and merges the results later. The
+    /// operator must only add to values when rows come, and remove keys only when their timers fire. A key's timer is
+    /// then the earliest that was set.
+    pub defers_reads: bool,
+}
 
 /// A shard behind its lock, with copies of two of its figures that can be read without the lock.
 struct ShardCell<V> {
@@ -36,8 +53,8 @@ struct ShardCell<V> {
 /// Where a scan goes on in one shard.
 struct ScanCursor {
     shard: usize,
-    /// The first key to read, if the shard is spilled. A resident shard is read all at once.
-    from_key: Vec<u8>,
+    /// The first hash to read, if the shard is spilled. A resident shard is read all at once.
+    from_hash: u32,
 }
 
 /// What one round of a scan got from one shard.
@@ -57,7 +74,7 @@ impl<V: SlotValues> StateTable<V> {
     pub(super) fn new(
         id: u32,
         prototype: &V,
-        is_durable: bool,
+        options: TableOptions,
         spill: &Arc<SpillStore>,
         account: &Arc<StateAccount>,
     ) -> Self {
@@ -65,8 +82,9 @@ impl<V: SlotValues> StateTable<V> {
             shard: Mutex::new(Shard::new(
                 prototype.empty_like(),
                 ShardId { table: id, shard },
+                options,
                 spill.clone(),
-                is_durable,
+                account.clone(),
             )),
             bytes: AtomicUsize::new(0),
             next_due: AtomicI64::new(NEVER),
@@ -76,9 +94,21 @@ impl<V: SlotValues> StateTable<V> {
 
     /// Locks the shard at `index` and runs `work` on it.
     ///
-    /// Slots stay valid from one call to the next until the shard is evicted, which can happen when the store is asked
-    /// to make room and in [`StateTable::fire_timers`].
+    /// Slots are valid only during the call. If memory cannot wait for the end of the batch, the shard is then evicted.
     pub(crate) fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
+        self.lock_shard(index, |shard| {
+            let result = work(shard)?;
+            let bytes = shard.bytes();
+            if self.account.must_evict_at_once(bytes, bytes.saturating_sub(self.shard_bytes(index))) {
+                self.account.record_spill();
+                evict_alone(shard)?;
+            }
+            Ok(result)
+        })
+    }
+
+    /// Locks the shard at `index`, runs `work` on it, and brings the figures about it up to date.
+    fn lock_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard<V>) -> Result<T>) -> Result<T> {
         let cell = &self.shards[index];
         let mut shard = lock(&cell.shard);
         let result = work(&mut shard)?;
@@ -90,7 +120,8 @@ impl<V: SlotValues> StateTable<V> {
         Ok(result)
     }
 
-    /// The number of entries. A spilled shard counts a new entry only once it has been written back.
+    /// The number of entries. A spilled shard counts a new entry only once it has been written back, and
+    /// counts each partial result.
     pub(crate) fn entries(&self) -> u64 {
         self.shards.iter().map(|cell| lock(&cell.shard).entries()).sum()
     }
@@ -99,8 +130,13 @@ impl<V: SlotValues> StateTable<V> {
     fn estimated_work(&self, index: usize) -> usize {
         let cell = &self.shards[index];
         let in_memory = cell.bytes.load(Relaxed) / TYPICAL_ENTRY_BYTES;
-        let on_disk = lock(&cell.shard).spilled.map_or(0, |spilled| spilled.entries as usize);
+        let on_disk = lock(&cell.shard).spilled.map_or(0, |spilled| spilled.records() as usize);
         in_memory + on_disk
+    }
+
+    /// The shards in which a timer may be due by `until`.
+    pub(crate) fn due_shards(&self, until: i64) -> impl Iterator<Item = usize> {
+        (0..SHARDS).filter(move |index| self.shards[*index].next_due.load(Relaxed) <= until)
     }
 
     /// Gives `on_timers` the slot of every entry whose timer is due by `until`, in no order and from many threads.
@@ -113,8 +149,7 @@ impl<V: SlotValues> StateTable<V> {
     ) -> Result<()> {
         // Entries without a timer must not fire, even at the end of time.
         let until = until.min(NEVER - 1);
-        let due_shards: Vec<usize> =
-            (0..SHARDS).filter(|index| self.shards[*index].next_due.load(Relaxed) <= until).collect();
+        let due_shards: Vec<usize> = self.due_shards(until).collect();
         let work = due_shards.iter().map(|index| self.estimated_work(*index)).sum();
         parallel::map(due_shards, work, |index| {
             self.with_shard(index, |shard| self.fire_shard(shard, until, &on_timers))
@@ -122,23 +157,32 @@ impl<V: SlotValues> StateTable<V> {
         Ok(())
     }
 
-    /// Fires the timers in memory, and then those in RocksDB a page at a time.
+    /// Fires the timers in memory, and then those in RocksDB a part at a time.
     fn fire_shard(
         &self,
         shard: &mut Shard<V>,
         until: i64,
         on_timers: impl Fn(&mut Shard<V>, &[u32]) -> Result<()>,
     ) -> Result<()> {
+        let had_partials = shard.merge_partials()?;
+        let merged_entries = shard.entries_in_memory();
+
+        let mut next_key = Vec::new();
         loop {
-            for slots in shard.take_due(until).chunks(MAX_PAGE_ENTRIES) {
+            for slots in shard.take_due(until).chunks(entries_per_callback(shard.bytes_per_slot())) {
                 on_timers(shard, slots)?;
             }
-            // More entries may be due than fit in memory, so the cache is emptied between pages if need be.
-            if shard.spilled.is_some() && self.account.is_exceeded_with(shard.bytes()) {
+
+            // More entries may be due than fit in memory, so the cache is emptied between parts if need be. Partial
+            // results that were mostly not due are stored as entries too, or else every firing would merge them again.
+            let is_merged_too_early = had_partials && shard.entries_in_memory() > merged_entries / 2;
+            let has_more_parts = shard.spilled.is_some() && shard.next_due() <= until;
+            if (has_more_parts || is_merged_too_early) && self.account.is_exceeded_with(shard.bytes()) {
                 shard.tidy()?;
-                shard.evict()?;
+                shard.with_own_writer(Shard::evict_as_entries)?;
             }
-            if !shard.load_due(until, MAX_PAGE_ENTRIES)? {
+            let limit = entries_per_callback(shard.runs.bytes_per_record() * MEMORY_PER_STORED_BYTE);
+            if !shard.load_due(until, limit, &mut next_key)? {
                 return Ok(());
             }
         }
@@ -155,10 +199,10 @@ impl<V: SlotValues> StateTable<V> {
     ) -> Result<()> {
         let is_used = |index: &usize| self.estimated_work(*index) > 0 || lock(&self.shards[*index].shard).entries() > 0;
         let mut cursors: VecDeque<ScanCursor> =
-            (0..SHARDS).filter(is_used).map(|shard| ScanCursor { shard, from_key: Vec::new() }).collect();
+            (0..SHARDS).filter(is_used).map(|shard| ScanCursor { shard, from_hash: 0 }).collect();
 
         while !cursors.is_empty() {
-            let round: Vec<ScanCursor> = cursors.drain(..cursors.len().min(SHARDS_PER_SCAN_ROUND)).collect();
+            let round: Vec<ScanCursor> = cursors.drain(..self.scan_round_length(&cursors)).collect();
             let work = round.iter().map(|cursor| self.estimated_work(cursor.shard)).sum();
 
             let mut results = Vec::new();
@@ -173,62 +217,66 @@ impl<V: SlotValues> StateTable<V> {
         Ok(())
     }
 
-    /// Reads all of a resident shard, or one page of a spilled one.
+    /// How many of the `cursors`, from the first on, the next round of a scan reads.
+    fn scan_round_length(&self, cursors: &VecDeque<ScanCursor>) -> usize {
+        let mut bytes = 0;
+        let fitting = cursors.iter().take(SHARDS_PER_SCAN_ROUND).take_while(|cursor| {
+            let shard = lock(&self.shards[cursor.shard].shard);
+            bytes += shard.bytes() + shard.partial_run_bytes();
+            bytes <= self.account.limit() / 8
+        });
+        fitting.count().max(rayon::current_num_threads()).min(cursors.len())
+    }
+
+    /// Reads all of a resident shard, or one part of a spilled one.
     fn scan_shard<T>(
         &self,
         cursor: &ScanCursor,
         read: impl Fn(&Shard<V>, &[u32]) -> Result<T>,
     ) -> Result<ScanOutput<T>> {
         let read_all = |shard: &Shard<V>| -> Result<Vec<T>> {
-            shard.live_slots().chunks(MAX_PAGE_ENTRIES).map(|slots| read(shard, slots)).collect()
+            shard
+                .live_slots()
+                .chunks(entries_per_callback(shard.bytes_per_slot()))
+                .map(|slots| read(shard, slots))
+                .collect()
         };
         self.with_shard(cursor.shard, |shard| {
-            if shard.spilled.is_none() {
-                return Ok(ScanOutput { results: read_all(shard)?, next: None });
+            // A table in checkpoints is scanned again by every later run.
+            if shard.is_durable {
+                shard.expect_more_reads();
             }
-            let page = shard.read_page(&cursor.from_key, MAX_PAGE_ENTRIES, MAX_PAGE_BYTES)?;
-            let next = page.next_key.map(|from_key| ScanCursor { shard: cursor.shard, from_key });
-            Ok(ScanOutput { results: read_all(&page.entries)?, next })
+            let had_partials = shard.merge_partials()?;
+            if shard.spilled.is_none() {
+                let results = read_all(shard)?;
+                if had_partials && self.account.is_exceeded_with(shard.bytes()) {
+                    evict_alone(shard)?;
+                }
+                return Ok(ScanOutput { results, next: None });
+            }
+            let part = shard.read_part(cursor.from_hash, MAX_PART_ENTRIES, MAX_PART_BYTES)?;
+            let next = part.next_hash.map(|from_hash| ScanCursor { shard: cursor.shard, from_hash });
+            Ok(ScanOutput { results: read_all(&part.entries)?, next })
         })
     }
 }
 
-/// The size and the lookup counts of some state tables, for metrics.
-#[derive(Default)]
-pub(crate) struct StateUsage {
-    pub entries: u64,
-    /// The bytes that are held in memory.
-    pub bytes: u64,
-    pub lookups: u64,
-    /// The lookups that went to RocksDB.
-    pub misses: u64,
+/// How many entries of this size are given to a callback at a time.
+fn entries_per_callback(entry_bytes: usize) -> usize {
+    (MAX_CALLBACK_BYTES / entry_bytes.max(1)).clamp(1, MAX_PART_ENTRIES)
 }
 
-/// What the store needs of a table, whatever the type of its values.
-pub(super) trait AnyTable: Send + Sync {
-    /// Adds the table's figures to `usage`.
-    fn add_usage(&self, usage: &mut StateUsage);
-
-    /// The bytes that a shard holds in memory.
-    fn shard_bytes(&self, shard: usize) -> usize;
-
-    /// What a shard has in RocksDB, or `None` if it is resident.
-    fn spilled(&self, shard: usize) -> Option<SpillSummary>;
-
-    /// Spills a resident shard, or empties the cache of a spilled one.
-    fn evict(&self, shard: usize) -> Result<()>;
-
-    /// Returns a resident shard's journal block, if it needs one. A spilled shard is written back to RocksDB instead.
-    fn checkpoint(&self, shard: usize, kind: JournalKind) -> Result<Option<JournalBlock>>;
-
-    /// Applies a journal block to a shard that is being restored.
-    fn replay(&self, shard: usize, block: &[u8]) -> Result<()>;
-
-    /// Tells a shard that is being restored that its entries are in RocksDB.
-    fn restore_spilled(&self, shard: usize, summary: SpillSummary) -> Result<()>;
+/// Evicts a shard that is in use, with a write of its own.
+fn evict_alone<V: SlotValues>(shard: &mut Shard<V>) -> Result<()> {
+    shard.tidy()?;
+    shard.with_own_writer(|shard, writer| shard.evict(0.0, writer))
 }
 
 impl<V: SlotValues> AnyTable for StateTable<V> {
+    fn is_ordered(&self) -> bool {
+        false
+    }
+
     fn add_usage(&self, usage: &mut StateUsage) {
         for cell in &self.shards {
             let shard = lock(&cell.shard);
@@ -247,32 +295,30 @@ impl<V: SlotValues> AnyTable for StateTable<V> {
         lock(&self.shards[shard].shard).spilled
     }
 
-    fn evict(&self, shard: usize) -> Result<()> {
-        self.with_shard(shard, Shard::evict)
+    fn runs(&self, shard: usize) -> Vec<RunSummary> {
+        lock(&self.shards[shard].shard).runs.summaries()
     }
 
-    fn checkpoint(&self, shard: usize, kind: JournalKind) -> Result<Option<JournalBlock>> {
-        self.with_shard(shard, |shard| {
-            if shard.spilled.is_some() {
-                shard.write_back()?;
-                Ok(None)
-            } else {
-                Ok(shard.take_journal_block(kind))
-            }
-        })
+    fn evict(&self, shard: usize, kept_share: f64, writer: &mut SpillWriter) -> Result<()> {
+        self.lock_shard(shard, |shard| shard.evict(kept_share, writer))
+    }
+
+    fn write_back(&self, shard: usize, writer: &mut SpillWriter) -> Result<()> {
+        self.lock_shard(shard, |shard| shard.write_back(writer))
+    }
+
+    fn take_journal_block(&self, shard: usize, kind: JournalKind) -> Result<Option<JournalBlock>> {
+        self.lock_shard(shard, |shard| Ok(shard.take_journal_block(kind)))
     }
 
     fn replay(&self, shard: usize, block: &[u8]) -> Result<()> {
-        self.with_shard(shard, |shard| {
+        self.lock_shard(shard, |shard| {
             shard.replay(block);
             Ok(())
         })
     }
 
-    fn restore_spilled(&self, shard: usize, summary: SpillSummary) -> Result<()> {
-        self.with_shard(shard, |shard| {
-            shard.spilled = Some(summary);
-            Ok(())
-        })
+    fn restore_spilled(&self, shard: usize, summary: SpillSummary, runs: &[RunSummary]) -> Result<()> {
+        self.lock_shard(shard, |shard| shard.restore_spilled(summary, runs))
     }
 }

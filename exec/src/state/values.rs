@@ -22,14 +22,27 @@ pub(crate) trait SlotValues: Send + Sync + Sized + 'static {
     /// Adds empty slots until there are at least `slots`.
     fn grow(&mut self, slots: usize);
 
-    /// Makes the slot empty.
+    /// Makes the slot empty. Rows that its value owns in an ordered table stay, since a stored copy may own them too.
     fn reset(&mut self, slot: u32);
+
+    /// Makes the slot empty for good, and removes the rows that its value owns in an ordered table.
+    fn discard(&mut self, slot: u32) {
+        self.reset(slot);
+    }
 
     /// Appends the stored form of the slot's value to `out`.
     fn save(&self, slot: u32, out: &mut Vec<u8>);
 
     /// Reads what [`SlotValues::save`] wrote into a slot that is empty.
     fn load(&mut self, slot: u32, bytes: &mut ValueReader);
+
+    /// Reads what [`SlotValues::save`] wrote, and merges it into the slot's value. A table that
+    /// [defers reads](super::TableOptions::defers_reads) needs this, and merges in any order. By default the value
+    /// is replaced.
+    fn merge_stored(&mut self, slot: u32, bytes: &mut ValueReader) {
+        self.discard(slot);
+        self.load(slot, bytes);
+    }
 
     /// The memory in use. This is called after every use of a shard, so it should not visit the slots.
     fn bytes(&self) -> usize;
@@ -208,6 +221,11 @@ impl<A: SlotValues, B: SlotValues> SlotValues for (A, B) {
     fn reset(&mut self, slot: u32) {
         self.0.reset(slot);
         self.1.reset(slot);
+    }
+
+    fn discard(&mut self, slot: u32) {
+        self.0.discard(slot);
+        self.1.discard(slot);
     }
 
     fn save(&self, slot: u32, out: &mut Vec<u8>) {

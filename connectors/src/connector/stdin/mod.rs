@@ -26,7 +26,10 @@ use crate::input::warnings::WarningReporter;
 
 const NAME: &str = "stdin";
 /// Lines that trickle in are decoded together, this often.
-const GATHER_INTERVAL: Duration = Duration::from_millis(10);
+const GATHER_INTERVAL: Duration = Duration::from_millis(2);
+/// With a `batch.latency` up to this, which is its default, a batch ends as soon as the pipe has run dry. A longer one
+/// asks for large batches, and is waited for in full.
+const MAX_PROMPT_LATENCY: Duration = Duration::from_millis(100);
 /// How long a poll waits for its first line before it returns with no rows.
 const IDLE_WAIT: Duration = Duration::from_millis(100);
 
@@ -117,14 +120,16 @@ impl Source for StdinSource {
             return Ok(Delivery { partitions: vec![partition(true)], waited: asked.elapsed(), ..Delivery::default() });
         }
         let mut delivery = self.filler.fill(limits, |budget| {
+            let had_backlog = self.read_ahead.is_full();
             let deadline = Instant::now() + budget.wait.min(GATHER_INTERVAL);
             let segments = take_segments(budget.text_bytes, |size| self.read_ahead.next_segment(size, Some(deadline)))?;
             // Less than was asked for means that the pipe ran dry, as it does all the time under light traffic.
-            caught_up = segments.iter().map(|segment| segment.data.size()).sum::<usize>() < budget.text_bytes;
+            let text_bytes: usize = segments.iter().map(|segment| segment.data.size()).sum();
+            caught_up = text_bytes < budget.text_bytes && !had_backlog;
             let ended = segments.last().is_some_and(|segment| segment.is_last);
             let mut round = self.text.decode(segments)?;
             self.warnings.report(round.warnings.drain(..));
-            Ok(ReadRound { ended, ..round })
+            Ok(ReadRound { ended, ends_delivery: caught_up && limits.latency <= MAX_PROMPT_LATENCY, ..round })
         })?;
         if !delivery.ended {
             delivery.partitions.push(partition(caught_up));

@@ -284,6 +284,12 @@ impl Batch {
         self.chunks.iter().map(|chunk| chunk.rows).sum()
     }
 
+    /// Estimates how much memory a copy of the batch's columns would take.
+    pub(crate) fn bytes(&self) -> usize {
+        let column_bytes = |column: &ArrayRef| Cells::new(column).bytes(0..column.len());
+        self.chunks.iter().flat_map(|chunk| &chunk.columns).map(column_bytes).sum()
+    }
+
     /// Cuts the batch into the chunks of several batches of `size` rows. The last of them may have fewer.
     pub(crate) fn split(self, size: usize) -> Vec<Vec<Chunk>> {
         let mut batches = Vec::new();

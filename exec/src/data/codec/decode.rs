@@ -70,6 +70,16 @@ impl<'a> ValueReader<'a> {
         self.int128() as i64
     }
 
+    /// Reads the next number if it is `marker`, and returns whether it was.
+    pub(crate) fn skip_if(&mut self, marker: i64) -> bool {
+        let mut ahead = ValueReader::new(self.remaining);
+        let is_marker = ahead.int() == marker;
+        if is_marker {
+            *self = ahead;
+        }
+        is_marker
+    }
+
     /// Reads a number that is a length, a count or an index.
     pub(crate) fn size(&mut self) -> usize {
         self.int() as usize

@@ -20,6 +20,7 @@ use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, P
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::{NULL, encode_row};
 use crate::data::column::Cells;
+use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
 use crate::state::{PerKey, Shard};
 use crate::{Result, StageStats};
@@ -53,6 +54,8 @@ struct FoldInput {
 #[derive(Default)]
 struct GatheredKeys {
     keys: Vec<PendingKey>,
+    /// The bytes of each key, by its number.
+    encoded_keys: Keys,
     rows: Vec<PendingRow>,
 }
 
@@ -87,12 +90,13 @@ impl KeyedLogic for GatherKeys {
             let needs_start = stored.is_empty();
             gathered.keys.push(PendingKey {
                 shard: rows.shard(),
-                slot,
+                number: gathered.encoded_keys.len() as u32,
                 rows: first_row..gathered.rows.len(),
                 state: if needs_start { vec![NULL; self.state_column_count] } else { stored },
                 needs_start,
                 latest_result: None,
             });
+            gathered.encoded_keys.push_with(|key| shard.write_key(slot, key));
         }
         Ok(())
     }
@@ -122,21 +126,23 @@ impl<'a> FoldOperator<'a> {
 
     /// Takes the gathered keys through their rows, and puts their states back in their shards.
     fn fold_keys(&self, gathered: GatheredKeys, chunks: &[Chunk], now: i64) -> Result<FoldResults> {
-        let GatheredKeys { mut keys, rows } = gathered;
+        let GatheredKeys { mut keys, encoded_keys, rows } = gathered;
         let results = self.evaluator.run(&mut keys, &rows, chunks, now)?;
 
         let states = Cells::all(&results.states.columns);
         keys.sort_unstable_by_key(|key| key.shard);
         for keys in keys.chunk_by_mut(|a, b| a.shard == b.shard) {
-            self.driver.with_shard(keys[0].shard, |shard| {
+            let numbers: Vec<u32> = keys.iter().map(|key| key.number).collect();
+            self.driver.revisit(keys[0].shard, &encoded_keys.take(&numbers), |shard, slots| {
                 // A key that still needs to start keeps the empty state that gathering left in its slot.
-                for key in keys.iter_mut().filter(|key| !key.needs_start) {
+                for (key, slot) in keys.iter_mut().zip(slots).filter(|(key, _)| !key.needs_start) {
                     if let Some(result) = key.latest_result {
                         key.state.clear();
                         encode_row(&states, result, &mut key.state);
                     }
-                    shard.values.replace(key.slot, std::mem::take(&mut key.state));
+                    shard.values.replace(*slot, std::mem::take(&mut key.state));
                 }
+                Ok(())
             })?;
         }
         Ok(results)

@@ -37,7 +37,8 @@ pub(crate) struct PendingRow {
 /// A key that has rows in the batch.
 pub(crate) struct PendingKey {
     pub shard: usize,
-    pub slot: u32,
+    /// The number of the key among those that were gathered with it.
+    pub number: u32,
     /// Where the key's rows are in the list of pending rows.
     pub rows: Range<usize>,
     /// The encoded state from before the batch. It is all nulls if the key had none.

@@ -8,33 +8,45 @@
 //! - A log, which gets a window's rows when the window closes.
 //!
 //! The input may itself be a table, whose retractions are taken back out of the accumulators. A top-N, `min` or
-//! `max` keeps only a group's best few rows. If retractions use those up, the group is *refilled* from a copy of the
-//! input table, the [`RankedRowStore`].
+//! `max` keeps only a group's best few rows. If retractions use those up, the group is *refilled* from an ordered
+//! index (`rank_index.rs`) over a copy of the input table, the [`RankedRowStore`].
+//!
+//! This file has the operator. `groups.rs` has what rows and timers do to the groups of one shard.
 
+mod groups;
 mod late_windows;
+mod long_rankings;
 mod partial_updates;
+mod rank_index;
 mod ranked_rows;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use weir_planner::{Aggregate, AggregateFunction, Lifetime, Node};
+use weir_planner::{Aggregate, AggregateFunction, Lifetime};
 
 use super::keyed::lifetime::{LogOrTable, due_until};
-use super::keyed::results::{NO_ROWS, ResultRows, ResultSchema, WrittenRows};
-use super::keyed::{
-    AggregateInput, Combining, Exchange, InputRun, KeyedDriver, KeyedLogic, Routed, ShardRows, TimeTracking,
-    TimerFiring, preaggregate,
-};
+use super::keyed::results::{ResultRows, ResultSchema};
+use super::keyed::{AggregateInput, Exchange, KeyedDriver, Routed, preaggregate, shard_runs};
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
-use crate::aggregates::{Accumulators, RetractionMode};
+use crate::aggregates::{Accumulators, Overflow, RetractionMode};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
+use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
-use crate::state::{DistinctSlots, Shard, SlotValues};
+use crate::state::sorter::Sorter;
+use crate::state::{FoundSlots, Shard};
 use crate::{Result, StageStats, parallel};
+use groups::{AggregateGroups, GroupOutput};
 use late_windows::LateWindowFilter;
 use partial_updates::PartialUpdateResolver;
+use rank_index::RankIndex;
 use ranked_rows::RankedRowStore;
+
+/// A result with fewer rows or list elements than this is too small to need a limit on how many are built at once.
+const MIN_LIMITED_RESULT_LENGTH: usize = 8;
+/// Building a row of a change takes at least this much memory, with the row that it replaces.
+const MIN_CHANGE_BYTES: usize = 64;
 
 /// The operator of a hash aggregation.
 pub(crate) struct GroupAggregate<'a> {
@@ -47,37 +59,8 @@ pub(crate) struct GroupAggregate<'a> {
     /// Present if this is the table of a keyed source whose rows may be incomplete, such as an upsert that leaves some
     /// columns to the row that it replaces.
     partial_updates: Option<PartialUpdateResolver<'a>>,
-}
-
-/// Adds rows to the accumulators of their keys.
-struct AggregateGroups<'a> {
-    node: &'a Node,
-    lifetime: Lifetime,
-    /// The plan's aggregates. If the input retracts, a hidden count of rows follows them.
-    aggregates: Vec<Aggregate>,
-    /// Accumulators without slots, from which others of the same kind are made.
-    prototype: Accumulators,
-    schema: Arc<ResultSchema>,
-    /// Whether the input has retractions, so that a group may lose all its rows.
-    input_retracts: bool,
-    /// Whether a group may run out of ranked rows, and have to be refilled from the [`RankedRowStore`].
-    may_need_refill: bool,
-    /// Whether only a key's best rows count. Most rows then lose at once, and are worth leaving out first, since their
-    /// keys need no comparing and no checkpoint.
-    is_selective: bool,
-}
-
-/// What one task gathers from its shards.
-struct GroupOutput {
-    results: ResultRows,
-    to_refill: Vec<GroupToRefill>,
-}
-
-/// A group whose new rows are not known until it has been refilled.
-struct GroupToRefill {
-    shard: usize,
-    slot: u32,
-    old_rows: WrittenRows,
+    /// About how much memory the changes may take that are built at once.
+    batch_bytes: usize,
 }
 
 impl<'a> GroupAggregate<'a> {
@@ -88,15 +71,21 @@ impl<'a> GroupAggregate<'a> {
         if input_retracts {
             aggregates.push(Aggregate { function: AggregateFunction::Count, input: None });
         }
-        let mut prototype = if input.is_table {
+        let new_accumulators = |overflow: &Overflow| {
             let retraction = if input_retracts { RetractionMode::Refilled } else { RetractionMode::Never };
-            Accumulators::for_table(&aggregates, input.columns, retraction)
-        } else {
-            Accumulators::for_log(&aggregates, input.columns, RetractionMode::Never)
+            let mut accumulators = if input.is_table {
+                Accumulators::for_table(&aggregates, input.columns, retraction, overflow)
+            } else {
+                Accumulators::for_log(&aggregates, input.columns, retraction, overflow)
+            };
+            if input_retracts {
+                accumulators.hide_row_count();
+            }
+            accumulators
         };
-        if input_retracts {
-            prototype.hide_row_count();
-        }
+        let overflow = Overflow::new(setup.ordered(2));
+        let stored_prototype = new_accumulators(&overflow);
+        let prototype = new_accumulators(&overflow.for_partials());
 
         let may_need_refill = input_retracts && aggregates.iter().any(Aggregate::orders_rows);
         let logic = AggregateGroups {
@@ -105,36 +94,63 @@ impl<'a> GroupAggregate<'a> {
             schema: Arc::new(ResultSchema::new(&setup.node.columns, plan.keyed.keys.len(), &aggregates)),
             // Under a TTL, a row that loses must still renew its key.
             is_selective: prototype.is_selective() && !matches!(plan.keyed.lifetime, Lifetime::Ttl { .. }),
+            long_ranking: long_rankings::is_long_ranking(&aggregates).then(|| Sorter::new(&setup.env.store)),
             aggregates,
             prototype,
             input_retracts,
             may_need_refill,
         };
+        let new_ranked_rows = || RankedRowStore::new(setup, plan, RankIndex::new(setup.ordered(3), &plan.aggregates));
         Ok(GroupAggregate {
-            driver: setup.keyed(0, &logic.prototype.empty_like(), logic),
-            ranked_rows: may_need_refill.then(|| RankedRowStore::new(setup, plan)),
+            driver: setup.keyed(0, &stored_prototype, logic),
+            ranked_rows: may_need_refill.then(new_ranked_rows),
             late_windows: LateWindowFilter::new(setup, plan),
             exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), plan.keyed.lifetime)?,
             partial_updates: PartialUpdateResolver::new(setup, plan),
+            batch_bytes: setup.env.memory.batch,
         })
     }
 
-    /// Adds the rows to their groups, and returns the table's changes.
-    fn update_groups(&self, routed: &[Routed<AggregateInput>]) -> Result<Vec<Chunk>> {
-        let start = || GroupOutput { results: ResultRows::new(&self.driver.logic.schema), to_refill: Vec::new() };
-        let tasks = self.driver.process(routed, start, Ok)?;
-
-        let to_refill: Vec<&GroupToRefill> = tasks.iter().flat_map(|task| &task.to_refill).collect();
-        if let Some(ranked_rows) = &self.ranked_rows
-            && !to_refill.is_empty()
-        {
-            ranked_rows.refill(&self.driver, &to_refill)?;
+    /// How many of the batch's rows may be added before their changes are given out. One row can change all of a
+    /// top-N or of a list, so the changes of a whole batch may be many times as large as the batch.
+    fn max_rows_per_output(&self, batch: &Batch) -> usize {
+        let logic = &self.driver.logic;
+        let result_length = |aggregate: &Aggregate| match aggregate.function {
+            AggregateFunction::Top { n, .. } | AggregateFunction::LastN(n) => n,
+            _ => 0,
+        };
+        let length: usize = logic.aggregates.iter().map(result_length).sum();
+        if !logic.emits_changes() || logic.long_ranking.is_some() || length < MIN_LIMITED_RESULT_LENGTH {
+            return usize::MAX;
         }
+        let change_bytes = MIN_CHANGE_BYTES.max(2 * batch.bytes() / batch.rows().max(1));
+        self.batch_bytes / (length * change_bytes)
+    }
+
+    /// Adds the rows of some `shards` to their groups, and returns the table's changes. Those of a long ranking are
+    /// left in its sorter.
+    fn update_groups(&mut self, routed: &[Routed<AggregateInput>], shards: Range<usize>) -> Result<Vec<Chunk>> {
+        let driver = &self.driver;
+        let start = || GroupOutput { results: ResultRows::new(&driver.logic.schema), to_refill: Vec::new() };
+        let tasks = driver.process_shards(routed, shards, start, Ok)?;
+
+        let needs_refills = tasks.iter().any(|task| !task.to_refill.is_empty());
+        let ranked_rows = self.ranked_rows.as_mut().filter(|_| needs_refills);
+        let index = ranked_rows.map(RankedRowStore::index_for_refills).transpose()?;
 
         let rows = tasks.iter().map(|task| task.results.row_count()).sum();
         parallel::map(tasks, rows, |GroupOutput { mut results, to_refill }| {
-            for GroupToRefill { shard, slot, old_rows } in to_refill {
-                self.driver.with_shard(shard, |shard| write_changes(shard, &[slot], [old_rows], &mut results))?;
+            for groups in to_refill.chunk_by(|a, b| a.shard == b.shard) {
+                let keys = Keys::from_bytes(groups.iter().map(|group| group.key.as_slice()));
+                driver.revisit(groups[0].shard, &keys, |shard, slots| {
+                    if let Some(index) = index {
+                        for (group, slot) in groups.iter().zip(slots) {
+                            index.refill(&mut shard.values, *slot, group.shard, &group.key);
+                        }
+                    }
+                    let before = groups.iter().map(|group| &group.before);
+                    driver.logic.write_changes(shard, slots, before, &mut results)
+                })?;
             }
             results.into_chunk()
         })
@@ -143,159 +159,13 @@ impl<'a> GroupAggregate<'a> {
     /// Gives out the present rows of every group, in batches of this `kind`.
     fn emit_table(&self, kind: BatchKind, out: OutputCollector) -> Result<()> {
         let logic = &self.driver.logic;
+        if logic.long_ranking.is_some() {
+            let sorter = self.driver.new_sorter();
+            self.driver.scan(|shard, slots| logic.sort_present_rows(shard, slots, &sorter), |_| Ok(()))?;
+            return logic.schema.emit_sorted(sorter, kind, out);
+        }
         let read = |shard: &Shard<Accumulators>, slots: &[u32]| logic.present_rows(shard, slots).into_chunk();
         self.driver.scan(read, |chunks| out(Batch::new(chunks, kind)))
-    }
-}
-
-/// The distance between the smallest and the largest event time in a batch.
-fn event_time_range(batch: &Batch) -> i64 {
-    let mut min = i64::MAX;
-    let mut max = i64::MIN;
-    for chunk in &batch.chunks {
-        for time in chunk.times(None).iter() {
-            min = min.min(*time);
-            max = max.max(*time);
-        }
-    }
-    max.saturating_sub(min)
-}
-
-impl AggregateGroups<'_> {
-    /// Whether each batch gives out the changes that it makes to the table.
-    fn emits_changes(&self) -> bool {
-        self.node.is_table && self.node.demand.live
-    }
-
-    /// Whether a group's rows are given out when its timer fires: as a closed window of a log, or as the retraction of
-    /// a row that has outlived its TTL. A closed window of a table stays in that table, so only its state goes.
-    fn emits_on_timer(&self) -> bool {
-        match self.lifetime {
-            Lifetime::Forever => false,
-            Lifetime::Window { .. } => !self.node.is_table,
-            Lifetime::Ttl { .. } => self.emits_changes(),
-        }
-    }
-
-    fn time_tracking(&self, now: i64) -> TimeTracking {
-        match self.lifetime {
-            Lifetime::Ttl { by_event_time, .. } => {
-                TimeTracking::Ttl { processing_time: (!by_event_time).then_some(now) }
-            }
-            Lifetime::Forever | Lifetime::Window { .. } => TimeTracking::None,
-        }
-    }
-
-    /// Whether rows of this batch may be combined before they go to their shards.
-    fn combining(&self, batch: &Batch) -> Combining {
-        // The planner allows a TTL only over a log, so a group with one never needs a refill.
-        let can_preaggregate = match self.lifetime {
-            Lifetime::Ttl { by_event_time: false, .. } => true,
-            // A key must not expire amid a partial result. In a batch no longer than the TTL, only a key's first row
-            // can find it expired.
-            Lifetime::Ttl { ttl, .. } => event_time_range(batch) <= ttl,
-            // A partial ranking cannot retract a row that it never had.
-            Lifetime::Forever | Lifetime::Window { .. } => !self.may_need_refill,
-        };
-        if can_preaggregate { Combining::Preaggregate } else { Combining::Never }
-    }
-
-    /// Adds rows to their accumulators. A row that finds its key expired resets the key first.
-    fn accumulate(&self, shard: &mut Shard<Accumulators>, run: &InputRun<AggregateInput>) {
-        let InputRun { input, rows, slots, .. } = *run;
-        // The rows before this index have been added. They are added in runs, which only a reset interrupts.
-        let mut added = 0;
-        if let Lifetime::Ttl { ttl, .. } = self.lifetime {
-            for (index, (row, slot)) in run.iter().enumerate() {
-                let has_expired = shard.renew_ttl(slot, input.times.first_time[row], ttl);
-                if has_expired {
-                    input.add_to(&mut shard.values, &rows[added..index], &slots[added..index]);
-                    shard.values.reset(slot);
-                    added = index;
-                }
-                shard.renew_ttl(slot, input.times.last_time[row], ttl);
-            }
-        }
-        input.add_to(&mut shard.values, &rows[added..], &slots[added..]);
-    }
-
-    /// The present rows of the groups at `slots`, as inserts.
-    fn present_rows(&self, shard: &Shard<Accumulators>, slots: &[u32]) -> ResultRows {
-        let mut results = ResultRows::new(&self.schema);
-        write_changes(shard, slots, std::iter::repeat(NO_ROWS), &mut results);
-        results
-    }
-}
-
-impl KeyedLogic for AggregateGroups<'_> {
-    type State = Accumulators;
-    type Input = AggregateInput;
-    type Output = GroupOutput;
-
-    fn on_rows(
-        &self,
-        shard: &mut Shard<Accumulators>,
-        mut rows: ShardRows<AggregateInput>,
-        GroupOutput { results, to_refill }: &mut GroupOutput,
-    ) -> Result<()> {
-        rows.set_window_timers(shard, self.lifetime);
-        if self.is_selective {
-            rows.retain(|run, flags| run.input.flag_candidates(&shard.values, run.rows, run.slots, flags));
-        }
-        shard.mark_changed(rows.slots());
-
-        // A change needs the group's old rows, so those are written before any row is added.
-        let touched = if self.emits_changes() { rows.distinct_slots(shard) } else { DistinctSlots::default() };
-        let mut all_old_rows = results.write(&shard.values, &touched.slots[..touched.existing]);
-        all_old_rows.resize(touched.slots.len(), NO_ROWS);
-
-        for run in rows.runs() {
-            self.accumulate(shard, &run);
-        }
-
-        let mut ready_slots = Vec::new();
-        let mut ready_old_rows = Vec::new();
-        for (slot, old_rows) in touched.slots.into_iter().zip(all_old_rows) {
-            if self.input_retracts && shard.values.has_no_rows(slot) {
-                results.add_change(|key| shard.write_key(slot, key), old_rows, NO_ROWS);
-                shard.remove(slot);
-            } else if self.may_need_refill && shard.values.clear_if_needs_refill(slot) {
-                to_refill.push(GroupToRefill { shard: rows.shard(), slot, old_rows });
-            } else {
-                ready_slots.push(slot);
-                ready_old_rows.push(old_rows);
-            }
-        }
-        write_changes(shard, &ready_slots, ready_old_rows, results);
-        Ok(())
-    }
-
-    fn on_timer(&self, shard: &mut Shard<Accumulators>, slots: &[u32], firing: &TimerFiring) -> Result<()> {
-        if self.emits_on_timer() {
-            firing.output.add(self.present_rows(shard, slots).into_records())?;
-        }
-        for slot in slots {
-            shard.remove(*slot);
-        }
-        Ok(())
-    }
-
-    /// `on_rows` itself marks the keys that a checkpoint must write, after it has left out the rows that lose.
-    fn changes_every_key(&self) -> bool {
-        false
-    }
-}
-
-/// Writes the present rows of each of `slots`, and records that they replace the corresponding `old_rows`.
-fn write_changes(
-    shard: &Shard<Accumulators>,
-    slots: &[u32],
-    old_rows: impl IntoIterator<Item = WrittenRows>,
-    results: &mut ResultRows,
-) {
-    let new_rows = results.write(&shard.values, slots);
-    for ((slot, new), old) in slots.iter().zip(new_rows).zip(old_rows) {
-        results.add_change(|key| shard.write_key(*slot, key), old, new);
     }
 }
 
@@ -309,17 +179,29 @@ impl Operator for GroupAggregate<'_> {
         if let Some(late_windows) = &self.late_windows {
             batch = late_windows.reject_late_rows(batch)?;
         }
-        if let Some(ranked_rows) = &self.ranked_rows {
+        if let Some(ranked_rows) = &mut self.ranked_rows {
             ranked_rows.update(&batch)?;
         }
 
+        let max_rows = self.max_rows_per_output(&batch);
         let tracking = logic.time_tracking(now);
         let route_range = |range| preaggregate(range, &logic.aggregates, &logic.prototype, tracking);
         let routed = self.exchange.route(batch, combining, route_range)?;
-        let chunks = self.update_groups(&routed)?;
+        let mut chunks = Vec::new();
+        for shards in shard_runs(&routed, max_rows) {
+            if !chunks.is_empty() {
+                out(Batch::new(chunks, BatchKind::Rows))?;
+            }
+            chunks = self.update_groups(&routed, shards)?;
+        }
         // The input is freed before the later operators run.
         drop(routed);
-        out(Batch::new(chunks, BatchKind::Rows))
+
+        let logic = &self.driver.logic;
+        match &logic.long_ranking {
+            Some(sorter) => long_rankings::emit_changes(sorter.take(), &logic.schema, out),
+            None => out(Batch::new(chunks, BatchKind::Rows)),
+        }
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress> {
@@ -346,7 +228,7 @@ impl Operator for GroupAggregate<'_> {
             }
         }
 
-        if let Some(ranked_rows) = &self.ranked_rows {
+        if let Some(ranked_rows) = &mut self.ranked_rows {
             ranked_rows.remove_closed_windows(until)?;
         }
         Ok(progress.clone())
@@ -370,5 +252,17 @@ impl Checkpointed for GroupAggregate<'_> {
 impl Inspected for GroupAggregate<'_> {
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
+    }
+
+    fn replay_keys(&self, keys: &Keys, out: OutputCollector) -> Result<()> {
+        let logic = &self.driver.logic;
+        let sorter = self.driver.new_sorter();
+        let read = |shard: &Shard<Accumulators>, _: &[u32], found: &FoundSlots| {
+            let is_stored = |index: &usize| !found.created.contains(&(*index as u32));
+            let slots: Vec<u32> = (0..found.slots.len()).filter(is_stored).map(|index| found.slots[index]).collect();
+            logic.sort_present_rows(shard, &slots, &sorter)
+        };
+        self.driver.look_up(&Routed::all(keys), read)?.into_iter().collect::<Result<()>>()?;
+        logic.schema.emit_sorted(sorter, BatchKind::Replay, out)
     }
 }

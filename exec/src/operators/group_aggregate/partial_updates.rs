@@ -15,7 +15,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringArray};
 use arrow::compute::interleave;
 use weir_planner::{Column, Node, Op};
 
-use super::AggregateGroups;
+use super::groups::AggregateGroups;
 use crate::data::chunk::{Batch, Chunk};
 use crate::data::codec::decode_rows;
 use crate::data::column::{Builder, Cells};
@@ -190,7 +190,8 @@ impl<'a> PartialUpdateResolver<'a> {
         let key_types = column_types_at(self.columns, &self.key_columns);
         let payload_types = column_types_at(self.columns, &self.payload_columns);
         let column_indexes = [self.key_columns.as_slice(), self.payload_columns.as_slice()].concat();
-        table.look_up(&Routed::all(keys), |shard, key_numbers, slots| {
+        table.look_up(&Routed::all(keys), |shard, key_numbers, found| {
+            let slots = &found.slots;
             let mut columns = decode_rows(key_numbers.iter().map(|number| keys.get(*number as usize)), &key_types);
             let mut payloads = Builder::all(&payload_types, slots.len());
             shard.values.write(slots, &mut payloads);

@@ -1,14 +1,17 @@
 //! A copy of the input table, for an aggregation that ranks that table's rows, such as a top-N or a `min`.
 //!
-//! A group's accumulators keep only its best few rows. When retractions use those up, the group is *refilled* from this
-//! copy. The copy is keyed by row and not by group, so a refill scans all of it, once for all the groups that need it.
+//! A group's accumulators keep only its best few rows. When retractions use those up, the group is *refilled* with its
+//! next rows. Those are read from the [`RankIndex`], which is built from this copy when a refill first needs it.
+//!
+//! The copy is keyed by row, so a change costs one hash lookup, and one large group is spread over all workers. Keeping
+//! the index costs several times as much, and many tables, such as counts that only rise, never need a refill. So the
+//! index is dropped once it has gone unused for so many changes that building it again costs less than they did.
 
 use smallvec::SmallVec;
 use weir_planner::{Aggregate, Lifetime, Type};
 
-use super::{AggregateGroups, GroupToRefill};
+use super::rank_index::RankIndex;
 use crate::Result;
-use crate::aggregates::{KernelInputs, SequenceNumbers};
 use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag};
 use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_int};
 use crate::data::column::Cells;
@@ -18,7 +21,10 @@ use crate::nodes::Port;
 use crate::operators::changes::is_replaced;
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, lifetime, route_chunks};
 use crate::operators::{OperatorSetup, column_types_at};
-use crate::state::{KeyIndex, PerKey, Shard};
+use crate::state::{PerKey, Shard};
+
+/// The index is dropped after this many changes for each of its rows, if no refill has come between them.
+const UNUSED_CHANGES_PER_ROW: u64 = 4;
 
 /// The copy of each row, under the row's own key. A copy is the length of its group's key, that key, and then the
 /// columns that the ranking aggregates read. An empty value marks a row that has just been deleted.
@@ -75,6 +81,8 @@ impl KeyedLogic for CopyRows {
 /// The aggregation's second state table, which holds the copies.
 pub(crate) struct RankedRowStore<'a> {
     driver: KeyedDriver<'a, CopyRows>,
+    index: RankIndex,
+    changes_since_refill: u64,
     /// The indexes of the input's columns that make up a group's key.
     group_key_columns: Vec<usize>,
     /// The indexes of the input's columns that the ranking aggregates read.
@@ -83,21 +91,15 @@ pub(crate) struct RankedRowStore<'a> {
     input_column_count: usize,
 }
 
-/// A stored row that belongs to one of the groups that are being refilled. Such rows sort by group.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct RefillRow {
-    /// The index of its group among those groups.
-    group: u32,
-    slot: u32,
-}
-
 impl<'a> RankedRowStore<'a> {
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group, index: RankIndex) -> Self {
         let input = setup.columns(Port::FIRST);
         let ranking_aggregates = plan.aggregates.iter().filter(|aggregate| aggregate.orders_rows());
         let ranked_columns: Vec<usize> = ranking_aggregates.flat_map(Aggregate::reads).collect();
         RankedRowStore {
             driver: setup.keyed(1, &RowCopies::default(), CopyRows { lifetime: plan.keyed.lifetime }),
+            index,
+            changes_since_refill: 0,
             group_key_columns: plan.keyed.keys.clone(),
             ranked_types: column_types_at(input, &ranked_columns),
             ranked_columns,
@@ -106,7 +108,17 @@ impl<'a> RankedRowStore<'a> {
     }
 
     /// Applies a batch of the table's changes.
-    pub(crate) fn update(&self, batch: &Batch) -> Result<()> {
+    pub(crate) fn update(&mut self, batch: &Batch) -> Result<()> {
+        let indexed_rows = self.index.len();
+        if indexed_rows > 0 {
+            if self.changes_since_refill > indexed_rows * UNUSED_CHANGES_PER_ROW {
+                self.index.clear();
+            } else {
+                self.changes_since_refill += batch.rows() as u64;
+                self.index.update(&batch.chunks, &self.group_key_columns)?;
+            }
+        }
+
         let routed = route_chunks(&batch.chunks, |chunk| {
             let row_keys = chunk.encoded_row_keys();
             let kinds = chunk.change_kinds();
@@ -122,60 +134,42 @@ impl<'a> RankedRowStore<'a> {
         self.driver.apply(&routed)
     }
 
-    /// Gives each group in `to_refill` all its rows again. `groups` holds the accumulators of the groups.
-    pub(crate) fn refill(&self, groups: &KeyedDriver<AggregateGroups>, to_refill: &[&GroupToRefill]) -> Result<()> {
-        // The groups are distinct, so each key's number is its index in `to_refill`.
-        let mut wanted_keys = KeyIndex::default();
-        for group in to_refill {
-            groups
-                .with_shard(group.shard, |shard| wanted_keys.intern(&Keys::from_bytes([shard.key(group.slot)]), 0))?;
+    /// Returns the index for some refills, and builds it if need be.
+    pub(crate) fn index_for_refills(&mut self) -> Result<&RankIndex> {
+        self.changes_since_refill = 0;
+        if self.index.len() == 0 {
+            let add_to_index = |copies: &Shard<RowCopies>, slots: &[u32]| {
+                let group_keys = slots.iter().map(|slot| ValueReader::new(copies.values.get(*slot)).bytes());
+                self.index.insert_all(&self.decode(copies, slots), &Keys::from_bytes(group_keys));
+                Ok(())
+            };
+            self.driver.scan(add_to_index, |_| Ok(()))?;
         }
-
-        let refill_from = |copies: &Shard<RowCopies>, slots: &[u32]| {
-            let group_keys =
-                Keys::from_bytes(slots.iter().map(|slot| ValueReader::new(copies.values.get(*slot)).bytes()));
-            let mut found = Vec::new();
-            for (index, slot) in slots.iter().enumerate() {
-                if let Some(group) = wanted_keys.find(&group_keys, index) {
-                    found.push(RefillRow { group, slot: *slot });
-                }
-            }
-            found.sort_unstable();
-            let inputs = KernelInputs::new(
-                &groups.logic.aggregates,
-                &self.decode(copies, &found),
-                SequenceNumbers::StartingAt(0),
-            );
-
-            let mut first_row = 0;
-            for rows_of_group in found.chunk_by(|a, b| a.group == b.group) {
-                let group = to_refill[rows_of_group[0].group as usize];
-                let rows: Vec<u32> = (first_row..).take(rows_of_group.len()).collect();
-                let slots = vec![group.slot; rows.len()];
-                groups.with_shard(group.shard, |shard| shard.values.refill(&inputs, &rows, &slots))?;
-                first_row += rows.len() as u32;
-            }
-            Ok(())
-        };
-        self.driver.scan(refill_from, |_| Ok(()))
+        Ok(&self.index)
     }
 
-    /// Makes a chunk of the stored `rows`. It has the input's layout, but values only in the ranked columns.
-    fn decode(&self, copies: &Shard<RowCopies>, rows: &[RefillRow]) -> Chunk {
+    /// Makes a chunk of the rows at `slots`. It has the input's layout, but values only in the ranked columns.
+    fn decode(&self, copies: &Shard<RowCopies>, slots: &[u32]) -> Chunk {
         let mut row_keys = Records::default();
-        let encoded_rows = rows.iter().map(|row| {
-            row_keys.push(|key| copies.write_key(row.slot, key));
-            let mut reader = ValueReader::new(copies.values.get(row.slot));
+        let encoded_rows = slots.iter().map(|slot| {
+            row_keys.push(|key| copies.write_key(*slot, key));
+            let mut reader = ValueReader::new(copies.values.get(*slot));
             let _group_key = reader.bytes();
             reader.remaining()
         });
         let columns = decode_rows(encoded_rows, &self.ranked_types);
-        let chunk = Chunk::sparse(self.input_column_count, &self.ranked_columns, columns, rows.len());
+        let chunk = Chunk::sparse(self.input_column_count, &self.ranked_columns, columns, slots.len());
         chunk.with_tag(Tag::RowKey, row_keys.into_array())
     }
 
     /// Removes the rows of the windows that can no longer change at the time `until`.
-    pub(crate) fn remove_closed_windows(&self, until: i64) -> Result<()> {
-        self.driver.fire_timers(until).map(drop)
+    pub(crate) fn remove_closed_windows(&mut self, until: i64) -> Result<()> {
+        if let Lifetime::Window { lateness } = self.driver.logic.lifetime
+            && self.driver.has_timers_due(until)
+        {
+            self.driver.fire_timers(until)?;
+            self.index.remove_windows(until.saturating_sub(lateness));
+        }
+        Ok(())
     }
 }

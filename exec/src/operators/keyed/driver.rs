@@ -2,13 +2,16 @@
 //!
 //! One task has a shard to itself, and sees a key's rows in arrival order. The logic is called once for a shard, and
 //! not for each row, so it can work on columns. It never learns whether a shard is spilled: the driver has brought
-//! every key that it names into memory.
+//! every key that it names into memory, unless the logic [can do without that](KeyedLogic::defers_reads).
 
+use std::ops::Range;
 use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 use super::routed::rows_per_shard;
 use super::{Routed, ShardRows};
-use crate::data::keys::SHARDS;
+use crate::data::keys::{Keys, SHARDS};
 use crate::state::sorter::Sorter;
 use crate::state::{FoundSlots, Shard, SlotValues, StateStore, StateTable};
 use crate::{Result, parallel};
@@ -50,6 +53,12 @@ pub(crate) trait KeyedLogic: Sync {
     fn changes_every_key(&self) -> bool {
         true
     }
+
+    /// Whether `on_rows` can do without the state that a key has on disk. It is then given an empty value for such a
+    /// key, which is merged with the stored one before `on_timer` or a scan sees it. That spares a read for each row.
+    fn defers_reads(&self) -> bool {
+        false
+    }
 }
 
 /// One firing of a state table's timers.
@@ -88,7 +97,18 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         start: impl Fn() -> L::Output + Sync,
         finish: impl Fn(L::Output) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        run_in_tasks(routed, |shards| {
+        self.process_shards(routed, 0..SHARDS, start, finish)
+    }
+
+    /// As [`KeyedDriver::process`], for only the rows of some `shards`.
+    pub(crate) fn process_shards<T: Send>(
+        &self,
+        routed: &[Routed<L::Input>],
+        shards: Range<usize>,
+        start: impl Fn() -> L::Output + Sync,
+        finish: impl Fn(L::Output) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        run_in_tasks(routed, shards, |shards| {
             let mut output = start();
             for index in shards.iter().copied() {
                 self.table.with_shard(index, |shard| {
@@ -108,27 +128,27 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         routed: &'r [Routed<L::Input>],
     ) -> Result<ShardRows<'r, L::Input>> {
         let mut found = FoundSlots::default();
-        for routed in routed.iter().filter(|routed| !routed.rows(index).is_empty()) {
-            if self.logic.changes_every_key() {
-                shard.find_for_update(routed.keys(index), &mut found)?;
-            } else {
-                shard.find_or_create(routed.keys(index), &mut found)?;
-            }
+        let keys: SmallVec<[_; 32]> =
+            routed.iter().map(|routed| routed.keys(index)).filter(|keys| !keys.rows.is_empty()).collect();
+        if self.logic.changes_every_key() {
+            shard.find_for_update(&keys, &mut found)?;
+        } else {
+            shard.find_or_create(&keys, &mut found)?;
         }
         Ok(ShardRows::new(index, routed, found))
+    }
+
+    /// Whether any timer may be due by `until`.
+    pub(crate) fn has_timers_due(&self, until: i64) -> bool {
+        self.table.due_shards(until).next().is_some()
     }
 
     /// Fires the timers that are due by `until`, and returns what they gave out.
     pub(crate) fn fire_timers(&self, until: i64) -> Result<Sorter> {
         let output = self.new_sorter();
-        self.fire_timers_into(until, &output)?;
+        let firing = TimerFiring { until, output: &output };
+        self.table.fire_timers(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))?;
         Ok(output)
-    }
-
-    /// As [`KeyedDriver::fire_timers`], for an operator that has other records to sort with those of its timers.
-    pub(crate) fn fire_timers_into(&self, until: i64, output: &Sorter) -> Result<()> {
-        let firing = TimerFiring { until, output };
-        self.table.fire_timers(until, |shard, slots| self.logic.on_timer(shard, slots, &firing))
     }
 
     /// Makes a sorter that draws on the same memory budget as the state table.
@@ -146,29 +166,38 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
     pub(crate) fn look_up<T: Send>(
         &self,
         keys: &Routed<()>,
-        read: impl Fn(&Shard<L::State>, &[u32], &[u32]) -> T + Sync,
+        read: impl Fn(&Shard<L::State>, &[u32], &FoundSlots) -> T + Sync,
     ) -> Result<Vec<T>> {
         let read_shard = |index: &usize| {
             self.table.with_shard(*index, |shard| {
                 let mut found = FoundSlots::default();
-                shard.find_or_create(keys.keys(*index), &mut found)?;
-                let result = read(shard, keys.rows(*index), &found.slots);
+                shard.find_whole(&[keys.keys(*index)], &mut found)?;
+                let result = read(shard, keys.rows(*index), &found);
                 for created in &found.created {
                     shard.remove(found.slots[*created as usize]);
                 }
                 Ok(result)
             })
         };
-        let tasks = run_in_tasks(std::slice::from_ref(keys), |shards| {
+        let tasks = run_in_tasks(std::slice::from_ref(keys), 0..SHARDS, |shards| {
             shards.iter().map(read_shard).collect::<Result<Vec<T>>>()
         })?;
         Ok(tasks.into_iter().flatten().collect())
     }
 
-    /// Locks a shard again after `on_rows`, for work that needs the results of several shards. The slots that `on_rows`
-    /// saw are valid until the operator next gives out a batch or returns.
-    pub(crate) fn with_shard<T>(&self, shard: usize, work: impl FnOnce(&mut Shard<L::State>) -> T) -> Result<T> {
-        self.table.with_shard(shard, |shard| Ok(work(shard)))
+    /// Comes back to some `keys` of one shard after `on_rows`, for work that needs the results of several shards.
+    /// `work` is given their slots, which count as changed.
+    pub(crate) fn revisit<T>(
+        &self,
+        shard: usize,
+        keys: &Keys,
+        work: impl FnOnce(&mut Shard<L::State>, &[u32]) -> Result<T>,
+    ) -> Result<T> {
+        self.table.with_shard(shard, |shard| {
+            let mut found = FoundSlots::default();
+            shard.find_for_update(&[keys.all()], &mut found)?;
+            work(shard, &found.slots)
+        })
     }
 
     /// Gives `read` the slot of every key, in no order, and gives `emit` what `read` returns, a part at a time.
@@ -190,14 +219,15 @@ pub(crate) fn mark_for_clearing<V: SlotValues>(shard: &mut Shard<V>, slot: u32) 
     shard.set_timer(slot, CLEARING_TIME);
 }
 
-/// Gives `work` the shards that have rows, a few at a time and in parallel.
+/// Gives `work` those of the `shards` that have rows, a few at a time and in parallel.
 fn run_in_tasks<I, T: Send>(
     routed: &[Routed<I>],
+    shards: Range<usize>,
     work: impl Fn(&[usize]) -> Result<T> + Sync + Send,
 ) -> Result<Vec<T>> {
     let counts = rows_per_shard(routed);
-    let rows: usize = counts.iter().sum();
-    let shards: Vec<usize> = (0..SHARDS).filter(|shard| counts[*shard] > 0).collect();
+    let rows: usize = counts[shards.clone()].iter().sum();
+    let shards: Vec<usize> = shards.filter(|shard| counts[*shard] > 0).collect();
     let task_count = (rows / MIN_ROWS_PER_TASK).clamp(1, rayon::current_num_threads() * TASKS_PER_THREAD);
     let shards_per_task = shards.len().div_ceil(task_count).max(1);
     parallel::map(shards.chunks(shards_per_task).collect(), rows, work)
@@ -213,7 +243,6 @@ mod tests {
     use super::*;
     use crate::data::chunk::Chunk;
     use crate::data::codec::{Records, ValueReader, put_int};
-    use crate::data::keys::Keys;
     use crate::state::{PerKey, SpillStore};
 
     /// With the first limit all state stays in memory. With the second, `StateStore::make_room` spills every shard.
@@ -285,7 +314,7 @@ mod tests {
     }
 
     fn new_driver(store: &StateStore, logic: CountRows) -> KeyedDriver<'_, CountRows> {
-        KeyedDriver::new(store, store.add_table(0, &PerKey::default(), false), logic)
+        KeyedDriver::new(store, store.add_table(0, &PerKey::default(), Default::default()), logic)
     }
 
     fn route(keys: &[i64]) -> Routed<()> {
@@ -380,8 +409,8 @@ mod tests {
             let driver = new_driver(&store, CountRows::default());
             push(&driver, &[vec![1, 2, 2]]);
 
-            let read = |shard: &Shard<PerKey<i64>>, rows: &[u32], slots: &[u32]| -> Vec<(u32, i64)> {
-                rows.iter().zip(slots).map(|(row, slot)| (*row, *shard.values.get(*slot))).collect()
+            let read = |shard: &Shard<PerKey<i64>>, rows: &[u32], found: &FoundSlots| -> Vec<(u32, i64)> {
+                rows.iter().zip(&found.slots).map(|(row, slot)| (*row, *shard.values.get(*slot))).collect()
             };
             let mut counts = driver.look_up(&route(&[2, 3, 1]), read).unwrap().concat();
             counts.sort_unstable();

@@ -201,7 +201,7 @@ impl Exchange {
         for (worker, range) in parallel::map(ranges, rows, route_range)?.into_iter().enumerate() {
             self.count_sent(&range.rows);
             if combining == Combining::SaltHotKeys {
-                self.count_salted(worker, range.combined_rows);
+                self.count_handled(worker, range.combined_rows);
             } else {
                 self.count_salted_or_pause(worker, range.combined_rows, range.combined_results);
                 self.count_sent(range.partials.as_slice());
@@ -276,20 +276,22 @@ impl Exchange {
     fn count_salted_or_pause(&mut self, worker: usize, rows: usize, results: usize) {
         if !self.allows_preaggregation {
             // The partial results are counted when they are sent to their shards.
-            self.count_salted(worker, rows - results);
+            self.count_handled(worker, rows - results);
         } else if results * 2 > rows {
             self.batches_until_retry = PREAGGREGATION_RETRY_BATCHES;
         }
     }
 
-    /// Notes that a worker handled `rows` rows of hot keys itself, in place of the shards of those keys.
-    fn count_salted(&mut self, worker: usize, rows: usize) {
+    /// Notes that a worker handled `rows` rows itself, in place of the shards of their keys. Workers take turns, so
+    /// `worker` may be any number.
+    pub(crate) fn count_handled(&mut self, worker: usize, rows: usize) {
+        let worker = worker % self.workers();
         self.stats.rows_exchanged += rows as u64;
         self.stats.worker_rows[worker] += rows as u64;
     }
 
     /// Notes the rows that go to the shards. The statistics give each worker an equal run of consecutive shards.
-    pub(crate) fn count_sent<T>(&mut self, routed: &[Routed<T>]) {
+    fn count_sent<T>(&mut self, routed: &[Routed<T>]) {
         let workers = self.workers();
         for (shard, rows) in rows_per_shard(routed).into_iter().enumerate() {
             self.stats.rows_exchanged += rows as u64;

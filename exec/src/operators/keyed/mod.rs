@@ -25,5 +25,5 @@ mod shard_rows;
 pub(crate) use driver::{KeyedDriver, KeyedLogic, TimerFiring, mark_for_clearing};
 pub(crate) use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
 pub(crate) use preaggregate::{AggregateInput, TimeTracking, preaggregate};
-pub(crate) use routed::{Routed, route_chunks};
+pub(crate) use routed::{Routed, route_chunks, shard_runs};
 pub(crate) use shard_rows::{InputRun, ShardRows};

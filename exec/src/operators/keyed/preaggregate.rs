@@ -146,6 +146,14 @@ impl AggregateInput {
         }
     }
 
+    /// The rows as each aggregate sees them, or `None` if they have been combined into partial results.
+    pub(crate) fn as_rows(&self) -> Option<&KernelInputs> {
+        match &self.values {
+            RowsOrPartials::Rows(inputs) => Some(inputs),
+            RowsOrPartials::Partials(_) => None,
+        }
+    }
+
     /// Adds each of `rows` to the corresponding one of `slots`.
     pub(crate) fn add_to(&self, accumulators: &mut Accumulators, rows: &[u32], slots: &[u32]) {
         match &self.values {

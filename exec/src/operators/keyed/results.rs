@@ -53,14 +53,19 @@ impl ResultSchema {
         }
     }
 
-    /// Gives out, in key order, the rows that `sorter` has got from [`ResultRows::into_records`]. They are retractions
-    /// if `kind` is [`BatchKind::Expiry`], and otherwise the rows of a log.
+    /// Gives out, in key order, the rows that `sorter` has got from [`ResultRows::into_records`]. They are the rows
+    /// of a log if `kind` is [`BatchKind::Rows`], retractions if it is [`BatchKind::Expiry`], and else a table's rows.
     pub(crate) fn emit_sorted(&self, sorter: Sorter, kind: BatchKind, out: OutputCollector) -> Result<()> {
-        sorter.drain_chunks(|records| self.decode(records, kind), |chunks| out(Batch::new(chunks, kind)))
+        let decode = |records: &[&[u8]]| match kind {
+            BatchKind::Rows => self.decode(records, false),
+            BatchKind::Expiry => self.decode(records, true).with_change_kinds(ChangeKinds::retractions(records.len())),
+            BatchKind::Snapshot | BatchKind::Replay => self.decode(records, true),
+        };
+        sorter.drain_chunks(decode, |chunks| out(Batch::new(chunks, kind)))
     }
 
-    fn decode(&self, records: &[&[u8]], kind: BatchKind) -> Chunk {
-        let are_retractions = kind == BatchKind::Expiry;
+    /// Makes a chunk of records like those of [`ResultRows::into_records`].
+    pub(crate) fn decode(&self, records: &[&[u8]], with_row_keys: bool) -> Chunk {
         let mut keys = Builder::all(&self.key_types, records.len());
         let mut values = Builder::all(&self.value_types, records.len());
         let mut row_keys = Records::default();
@@ -73,7 +78,7 @@ impl ResultSchema {
             if self.is_ranked {
                 let _rank = reader.int();
             }
-            if are_retractions {
+            if with_row_keys {
                 let row_key = &record[..record.len() - reader.remaining().len()];
                 row_keys.push(|out| out.extend_from_slice(row_key));
             }
@@ -83,13 +88,7 @@ impl ResultSchema {
         let mut builders = keys;
         builders.extend(values);
         let chunk = Chunk::new(Builder::finish_all(builders), records.len());
-        if are_retractions {
-            chunk
-                .with_tag(Tag::RowKey, row_keys.into_array())
-                .with_change_kinds(ChangeKinds::retractions(records.len()))
-        } else {
-            chunk
-        }
+        if with_row_keys { chunk.with_tag(Tag::RowKey, row_keys.into_array()) } else { chunk }
     }
 }
 

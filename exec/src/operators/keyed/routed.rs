@@ -3,6 +3,8 @@
 //! Routing is a counting sort of row numbers and keys. It is stable, so the rows of one key keep their order, and it
 //! does not move the rows' other columns.
 
+use std::ops::Range;
+
 use crate::data::chunk::Chunk;
 use crate::data::keys::{KeySlice, Keys, SHARDS};
 use crate::{Result, parallel};
@@ -72,7 +74,7 @@ impl<T> Routed<T> {
 
     /// The numbers of the rows whose keys belong to `shard`.
     #[inline]
-    pub(super) fn rows(&self, shard: usize) -> &[u32] {
+    pub(crate) fn rows(&self, shard: usize) -> &[u32] {
         &self.order[self.starts[shard] as usize..self.starts[shard + 1] as usize]
     }
 }
@@ -95,4 +97,21 @@ pub(super) fn rows_per_shard<T>(all: &[Routed<T>]) -> [usize; SHARDS] {
         }
     }
     counts
+}
+
+/// Cuts the shards into runs that get about `max_rows` rows each. A run has at least a shard for each worker.
+pub(crate) fn shard_runs<T>(all: &[Routed<T>], max_rows: usize) -> Vec<Range<usize>> {
+    let mut runs = Vec::new();
+    let mut start = 0;
+    let mut rows = 0;
+    for (shard, count) in rows_per_shard(all).into_iter().enumerate() {
+        if count > 0 && rows > 0 && rows + count > max_rows && shard - start >= rayon::current_num_threads() {
+            runs.push(start..shard);
+            start = shard;
+            rows = 0;
+        }
+        rows += count;
+    }
+    runs.push(start..SHARDS);
+    runs
 }

@@ -1,8 +1,10 @@
-//! The lookup join: it appends to each row the columns of its matches in a table that is held in memory.
+//! The lookup join: it appends to each row the columns of its matches in a table that is read beforehand.
 //!
 //! The table is loaded before the run starts, and again each time that the plan's `refresh` has passed. A row sees the
 //! table as it is when the row arrives, and rows that were joined earlier are not updated.
 
+mod in_memory;
+mod on_disk;
 mod table;
 
 use serde_json::Value as Json;
@@ -30,7 +32,20 @@ impl<'a> LookupJoin<'a> {
         table.report_rejects(setup.operator_state()?, &setup.env.rejects);
         let flat_map = FlatMap::new(&setup, Port::FIRST);
         let env = setup.env;
-        Ok(LookupJoin { plan, env, node_name: setup.node.name(), table, flat_map, loaded_at: env.host.now() })
+        let join = LookupJoin { plan, env, node_name: setup.node.name(), table, flat_map, loaded_at: env.host.now() };
+        join.warn_if_on_disk();
+        Ok(join)
+    }
+
+    fn warn_if_on_disk(&self) {
+        if self.table.is_on_disk() {
+            let setting = if self.env.settings.state_memory.is_some() { "state.memory" } else { "memory" };
+            self.env.host.warn(&format!(
+                "the lookup of {} is too large for memory, and is read from disk, which gives the same answers more \
+                 slowly; to keep it in memory, `select` only the columns that you need from it, or raise `{setting}`",
+                self.node_name
+            ));
+        }
     }
 
     fn reload_if_due(&mut self, now: i64) {
@@ -38,10 +53,12 @@ impl<'a> LookupJoin<'a> {
         if !is_due {
             return;
         }
-        match LookupTable::load(self.plan, &self.node_name, self.env) {
+        match LookupTable::load(self.plan, self.env, self.table.reserved_bytes()) {
             Ok(mut table) => {
                 table.report_rejects(Some(self.table.fingerprint), &self.env.rejects);
-                self.table = table;
+                if !std::mem::replace(&mut self.table, table).is_on_disk() {
+                    self.warn_if_on_disk();
+                }
             }
             // The run goes on, because the lookup's file may only be in the middle of being replaced.
             Err(error) => {
@@ -56,7 +73,7 @@ impl<'a> LookupJoin<'a> {
 impl Operator for LookupJoin<'_> {
     fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
         self.reload_if_due(now);
-        self.flat_map.push(&self.table, batch, out)
+        self.flat_map.push(self.table.rows(), batch, out)
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {
@@ -78,6 +95,6 @@ impl Checkpointed for LookupJoin<'_> {
 
 impl Inspected for LookupJoin<'_> {
     fn push_read_only(&self, batch: Batch, out: OutputCollector) -> Result<()> {
-        self.flat_map.push_read_only(&self.table, batch, out)
+        self.flat_map.push_read_only(self.table.rows(), batch, out)
     }
 }

@@ -1,37 +1,35 @@
-//! The build side of a lookup join: a bounded stream that is run to its end, and held in memory with a hash index.
+//! The build side of a lookup join: a bounded stream that is run to its end, and held in memory or on disk.
 //!
 //! A key's matches come in the order in which they were read. A key that has a null in it matches nothing.
 
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{Array, ArrayRef, UInt32Array, new_empty_array};
-use arrow::compute::{concat, take};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::data::chunk::Chunk;
+use super::in_memory::{INDEX_BYTES_PER_ROW, LookupInMemory};
+use super::on_disk::LookupOnDisk;
+use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::codec::encode_row;
 use crate::data::column::Cells;
-use crate::data::keys::Keys;
 use crate::operators::Environment;
-use crate::operators::flat_map::{Expansion, FlatMapFunction, OutputIndexes};
+use crate::operators::flat_map::FlatMapFunction;
 use crate::parallel::lock;
 use crate::rejects::{Reject, Rejects};
-use crate::state::{KeyIndex, SpillStore, StateStore};
-use crate::{Error, Result, RowSink, Rows};
+use crate::state::sorter::Sorter;
+use crate::state::{Reservation, StateStore};
+use crate::{Result, RowSink, Rows};
+
+/// A larger lookup goes to disk however much memory there is, since the offsets in a column of text have 31 bits.
+const MAX_COLUMN_BYTES_IN_MEMORY: usize = 1 << 30;
+
+enum LookupRows {
+    /// The rows count as state, and so leave less memory to the state tables.
+    InMemory(LookupInMemory, Reservation),
+    OnDisk(LookupOnDisk),
+}
 
 pub(crate) struct LookupTable {
-    index: KeyIndex,
-    /// The indexes of the table's rows, grouped by key. The items of an [`Expansion`] are indexes into this.
-    rows_by_key: Vec<u32>,
-    /// The matches of each key, by the number that `index` gives it.
-    matches: Vec<Expansion>,
-    /// What a row without a match makes. In an inner join it has no item. In a left join it has one, which lies past
-    /// the end of `rows_by_key` and so stands for nulls.
-    no_match: Expansion,
-    /// The indexes of the key's columns in the join's input.
-    input_key: Vec<usize>,
-    /// The table's columns that are appended to the input's rows.
-    added_columns: Vec<ArrayRef>,
+    rows: LookupRows,
     /// A hash of all that was read, the rejected rows included.
     pub fingerprint: u64,
     /// The rows that were rejected while the table was loaded, until they are reported.
@@ -39,49 +37,66 @@ pub(crate) struct LookupTable {
 }
 
 impl LookupTable {
-    pub(crate) fn load(join: &weir_planner::Join, node_name: &str, env: &Environment) -> Result<LookupTable> {
-        let LookupOutput { chunk, rejects } = run_lookup_plan(join, node_name, env)?;
-        let (input_key, table_key): (Vec<usize>, Vec<usize>) = join.on.iter().copied().unzip();
+    /// Runs the lookup's plan, with a store and rejects of its own and without checkpoints. The table may use the
+    /// `replaced_bytes` of memory that an older one is about to give up.
+    pub(crate) fn load(join: &weir_planner::Join, outer: &Environment, replaced_bytes: usize) -> Result<LookupTable> {
+        let collected = Arc::new(Mutex::new(CollectedRows {
+            table_key: join.on.iter().map(|(_, table_column)| *table_column).collect(),
+            added: join.added.clone(),
+            max_bytes: outer.store.reservable_bytes() + replaced_bytes,
+            chunks: Vec::new(),
+            row_count: 0,
+            column_bytes: 0,
+            sorter: Sorter::new(&outer.store),
+            sorted_rows: 0,
+            hasher: Xxh3::new(),
+        }));
+        let store = StateStore::new(outer.memory.state / 2, outer.store.spill.temporary_sibling());
+        let env = Environment { store, rejects: Rejects::new(outer.rejects.is_read), has_checkpoints: false, ..*outer };
+        (env.run_bounded_plan)(&join.lookup, &env, Box::new(LookupCollector(collected.clone())))?;
+        let rejects = env.rejects.take();
+        // The plan's state is freed before its rows are copied.
+        drop(env);
 
-        let key_cells = chunk.cells(&table_key);
-        let has_key = |row: &u32| key_cells.iter().all(|cells| !cells.is_null(*row as usize));
-        let mut rows_by_key: Vec<u32> = (0..chunk.rows as u32).filter(has_key).collect();
-        let mut index = KeyIndex::default();
-        let mut key_numbers = Vec::new();
-        let keys = Keys::encode(&key_cells, chunk.rows);
-        index.intern_all(&keys, rows_by_key.iter().copied(), &mut key_numbers, &mut Vec::new());
-        drop(keys);
-
-        let mut keys_and_rows: Vec<(u32, u32)> = key_numbers.into_iter().zip(rows_by_key.drain(..)).collect();
-        keys_and_rows.sort_unstable();
-
-        let added_cells = chunk.cells(&join.added);
-        let added_bytes = |row: usize| added_cells.iter().map(|cells| cells.bytes(row..row + 1)).sum::<usize>();
-        let mut matches = Vec::new();
-        for same_key in keys_and_rows.chunk_by(|(key, _), (next_key, _)| key == next_key) {
-            let start = rows_by_key.len() as u32;
-            rows_by_key.extend(same_key.iter().map(|(_, row)| *row));
-            let bytes_per_row = same_key.iter().map(|(_, row)| added_bytes(*row as usize)).max().unwrap_or(0);
-            matches.push(Expansion { items: start..rows_by_key.len() as u32, bytes_per_row });
+        let mut collected = lock(&collected);
+        for reject in &rejects {
+            collected.hasher.update(reject.origin.describe().raw.as_bytes());
         }
-        let end = rows_by_key.len() as u32;
-        let no_match = Expansion { items: end..end + u32::from(join.left), bytes_per_row: 8 * join.added.len() };
+        let rows = if collected.sorted_rows > 0 {
+            let spill = outer.store.spill.temporary_sibling();
+            LookupRows::OnDisk(LookupOnDisk::new(join, collected.sorter.take(), spill)?)
+        } else {
+            let rows = LookupInMemory::new(join, std::mem::take(&mut collected.chunks))?;
+            let reservation = outer.store.reserve(rows.bytes());
+            LookupRows::InMemory(rows, reservation)
+        };
+        Ok(LookupTable { rows, fingerprint: collected.hasher.digest(), rejects })
+    }
 
-        Ok(LookupTable {
-            index,
-            rows_by_key,
-            matches,
-            no_match,
-            input_key,
-            added_columns: join.added.iter().map(|column| chunk.columns[*column].clone()).collect(),
-            fingerprint: fingerprint_of(&chunk, &rejects),
-            rejects,
-        })
+    pub(super) fn rows(&self) -> &dyn FlatMapFunction {
+        match &self.rows {
+            LookupRows::InMemory(rows, _) => rows,
+            LookupRows::OnDisk(rows) => rows,
+        }
+    }
+
+    pub(crate) fn is_on_disk(&self) -> bool {
+        matches!(self.rows, LookupRows::OnDisk(_))
+    }
+
+    pub(super) fn reserved_bytes(&self) -> usize {
+        match &self.rows {
+            LookupRows::InMemory(_, reservation) => reservation.bytes(),
+            LookupRows::OnDisk(_) => 0,
+        }
     }
 
     /// Whether a row can have more than one match.
     pub(crate) fn has_duplicate_keys(&self) -> bool {
-        self.matches.len() < self.rows_by_key.len()
+        match &self.rows {
+            LookupRows::InMemory(rows, _) => rows.has_duplicate_keys(),
+            LookupRows::OnDisk(rows) => rows.has_duplicate_keys(),
+        }
     }
 
     /// Adds the table's rejected rows to the run's `rejects`, unless the table that was loaded before this one had the
@@ -96,95 +111,56 @@ impl LookupTable {
     }
 }
 
-impl FlatMapFunction for LookupTable {
-    fn expansions(&self, chunk: &Chunk) -> Vec<Expansion> {
-        let keys = Keys::encode(&chunk.cells(&self.input_key), chunk.rows);
-        let matches_of =
-            |row: usize| self.index.find(&keys, row).map_or(&self.no_match, |key| &self.matches[key as usize]);
-        (0..chunk.rows).map(matches_of).cloned().collect()
-    }
-
-    fn copied_columns(&self, chunk: &Chunk) -> Vec<Cells> {
-        Cells::all(&chunk.columns)
-    }
-
-    fn build(&self, chunk: &Chunk, indexes: OutputIndexes) -> Result<Chunk> {
-        let table_rows: UInt32Array =
-            indexes.items.iter().map(|item| self.rows_by_key.get(*item as usize).copied()).collect();
-        let added = self.added_columns.iter().map(|column| Ok(take(column, &table_rows, None)?));
-        chunk.expand(indexes.input_rows, indexes.first_copy, added.collect::<Result<_>>()?)
-    }
+/// The rows that a lookup's plan has given so far. They are kept as chunks until they outgrow the memory that they may
+/// take, and from then on all go to the sorter.
+struct CollectedRows {
+    /// The indexes of the key's columns, and of the columns that the join appends.
+    table_key: Vec<usize>,
+    added: Vec<usize>,
+    max_bytes: usize,
+    chunks: Vec<Chunk>,
+    row_count: usize,
+    column_bytes: usize,
+    sorter: Sorter,
+    /// How many of the rows have gone to the sorter.
+    sorted_rows: usize,
+    /// Hashes all that has been read.
+    hasher: Xxh3,
 }
 
-fn fingerprint_of(chunk: &Chunk, rejects: &[Reject]) -> u64 {
-    let cells = Cells::all(&chunk.columns);
-    let mut hasher = Xxh3::new();
-    let mut bytes = Vec::new();
-    for row in 0..chunk.rows {
-        bytes.clear();
-        encode_row(&cells, row, &mut bytes);
-        hasher.update(&bytes);
-    }
-    for reject in rejects {
-        hasher.update(reject.origin.describe().raw.as_bytes());
-    }
-    hasher.digest()
-}
-
-/// All the rows that a lookup's plan gave, and those that it rejected.
-struct LookupOutput {
-    chunk: Chunk,
-    rejects: Vec<Reject>,
-}
-
-/// Runs the lookup's plan with a store and rejects of its own, and without checkpoints.
-fn run_lookup_plan(join: &weir_planner::Join, node_name: &str, outer: &Environment) -> Result<LookupOutput> {
-    let store = StateStore::new(outer.memory.state / 2, SpillStore::new(None, outer.memory.spill / 2));
-    let env = Environment { store, rejects: Rejects::new(outer.rejects.is_read), has_checkpoints: false, ..*outer };
-    let collected = Arc::default();
-    let collector = LookupCollector {
-        chunks: Arc::clone(&collected),
-        bytes_left: outer.memory.lookup,
-        node_name: node_name.into(),
-    };
-    (env.run_bounded_plan)(&join.lookup, &env, Box::new(collector))?;
-    let rejects = env.rejects.take();
-    // The plan's state is freed before its rows are copied.
-    drop(env);
-
-    let chunks = std::mem::take(&mut *lock(&collected));
-    let mut columns = Vec::new();
-    if let Some(sink) = join.lookup.nodes.last() {
-        for (index, column) in sink.columns.iter().enumerate() {
-            // Arrow needs at least one array to concatenate, and the plan may have given no rows.
-            let empty = new_empty_array(&column.ty.arrow());
-            let arrays: Vec<&dyn Array> = chunks.iter().map(|chunk| &*chunk[index]).chain([&*empty]).collect();
-            columns.push(concat(&arrays)?);
+impl CollectedRows {
+    fn add(&mut self, batch: Batch) -> Result<()> {
+        let mut bytes = Vec::new();
+        for chunk in &batch.chunks {
+            let cells = Cells::all(&chunk.columns);
+            for row in 0..chunk.rows {
+                bytes.clear();
+                encode_row(&cells, row, &mut bytes);
+                self.hasher.update(&bytes);
+            }
         }
+        self.row_count += batch.rows();
+        self.column_bytes += batch.bytes();
+        self.chunks.extend(batch.chunks);
+
+        // While the chunks are concatenated, every row is in memory twice.
+        let needed_bytes = 2 * self.column_bytes + INDEX_BYTES_PER_ROW * self.row_count;
+        if needed_bytes > self.max_bytes || self.column_bytes > MAX_COLUMN_BYTES_IN_MEMORY {
+            for chunk in std::mem::take(&mut self.chunks) {
+                self.sorter.add(LookupOnDisk::records(&self.table_key, &self.added, &chunk, self.sorted_rows))?;
+                self.sorted_rows += chunk.rows;
+            }
+        }
+        Ok(())
     }
-    let rows = columns.first().map_or(0, |column| column.len());
-    Ok(LookupOutput { chunk: Chunk::new(columns, rows), rejects })
 }
 
-/// The sink of a lookup's plan. It keeps every row, and fails once they outgrow the lookup's share of memory.
-struct LookupCollector {
-    /// The columns of each chunk that was written.
-    chunks: Arc<Mutex<Vec<Vec<ArrayRef>>>>,
-    bytes_left: usize,
-    node_name: String,
-}
+/// The sink of a lookup's plan.
+struct LookupCollector(Arc<Mutex<CollectedRows>>);
 
 impl RowSink for LookupCollector {
     fn write(&mut self, rows: &[Rows]) -> Result<()> {
-        let columns = rows.iter().flat_map(|rows| &rows.columns);
-        let bytes: usize =
-            columns.map(|column| column.to_data().get_slice_memory_size().unwrap_or(0) + 8 * column.len()).sum();
-        // While the chunks are concatenated, every row is in memory twice.
-        self.bytes_left = self.bytes_left.checked_sub(bytes * 2).ok_or_else(|| {
-            let hint = "`select` only the columns that you need in the stream that is looked up, or raise `memory`";
-            Error::outside(format!("the lookup of {} takes more than half of `memory`", self.node_name), hint)
-        })?;
-        lock(&self.chunks).extend(rows.iter().map(|rows| rows.columns.clone()));
-        Ok(())
+        let chunks = rows.iter().map(|rows| Chunk::new(rows.columns.clone(), rows.count)).collect();
+        lock(&self.0).add(Batch::new(chunks, BatchKind::Rows))
     }
 }

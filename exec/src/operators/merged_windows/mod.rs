@@ -7,6 +7,7 @@
 mod panes;
 mod partial_windows;
 mod sessions;
+mod sliding_window;
 
 use std::sync::Arc;
 
@@ -19,14 +20,14 @@ use super::keyed::{
     AggregateInput, Combining, Exchange, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, TimerFiring, preaggregate,
 };
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, ProgressStep};
-use crate::aggregates::{Accumulators, RetractionMode};
+use crate::aggregates::{Accumulators, Overflow, RetractionMode};
 use crate::data::chunk::{Batch, BatchKind};
 use crate::data::codec::put_int;
 use crate::nodes::{PerPort, Port};
 use crate::state::Shard;
 use crate::{Result, StageStats};
 use partial_windows::PartialWindows;
-use sessions::Sessions;
+use sessions::{Sessions, TouchedTimes};
 
 /// Finding the oldest open session reads every key. With up to this many keys, that is done after every batch.
 const MAX_KEYS_SCANNED_EVERY_BATCH: u64 = 10_000;
@@ -53,7 +54,7 @@ struct OpenSessionScan {
 struct AggregateWindows<'a> {
     plan: &'a weir_planner::Spans,
     node: &'a Node,
-    /// Accumulators without slots, from which others of the same kind are made.
+    /// Accumulators without slots, from which those of partial results are made.
     prototype: Accumulators,
     schema: Arc<ResultSchema>,
 }
@@ -69,10 +70,14 @@ fn window_key(start: i64, end: i64, key: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
 
 impl<'a> MergedWindowAggregate<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
-        let prototype = Accumulators::for_log(&plan.aggregates, setup.columns(Port::FIRST), RetractionMode::Never);
+        let new_accumulators = |overflow: &Overflow| {
+            Accumulators::for_log(&plan.aggregates, setup.columns(Port::FIRST), RetractionMode::Never, overflow)
+        };
+        let overflow = Overflow::new(setup.ordered(2));
+        let prototype = new_accumulators(&overflow.for_partials());
         let key_columns = WINDOW_KEY_COLUMNS + plan.keys.len();
         let schema = Arc::new(ResultSchema::new(&setup.node.columns, key_columns, &plan.aggregates));
-        let state = PartialWindows::new(&prototype);
+        let state = PartialWindows::new(&new_accumulators(&overflow));
         let driver = setup.keyed(0, &state, AggregateWindows { plan, node: setup.node, prototype, schema });
 
         let exchange = setup.exchange(Port::FIRST, plan.keys.clone(), Lifetime::Forever)?;
@@ -114,7 +119,7 @@ impl<'a> MergedWindowAggregate<'a> {
         let Some(sessions) = self.driver.logic.sessions() else { return Ok(()) };
         let read = |shard: &Shard<PartialWindows>, slots: &[u32]| {
             let mut results = ResultRows::new(&self.driver.logic.schema);
-            let present = sessions.write_all(shard, slots, &mut results);
+            let present = sessions.write_touched(shard, slots, &TouchedTimes::default(), &mut results);
             sessions.add_changes(shard, Vec::new(), present, &mut results);
             results.into_chunk()
         };
@@ -153,9 +158,10 @@ impl KeyedLogic for AggregateWindows<'_> {
         let emits_changes = self.node.is_table && self.node.demand.live;
         if emits_changes && let Some(sessions) = self.sessions() {
             let touched = rows.distinct_slots(shard).slots;
-            let before = sessions.write_all(shard, &touched, results);
+            let times = TouchedTimes::of(shard, &rows);
+            let before = sessions.write_touched(shard, &touched, &times, results);
             self.accumulate(shard, &rows);
-            let after = sessions.write_all(shard, &touched, results);
+            let after = sessions.write_touched(shard, &touched, &times, results);
             sessions.add_changes(shard, before, after, results);
         } else {
             self.accumulate(shard, &rows);

@@ -1,14 +1,15 @@
 //! Overlapping windows, both sliding and cumulating, by way of panes, which Flink calls slices.
 //!
-//! A row is added to just one pane, and each window is merged from its panes as it closes. Each pane knows the next
-//! window that it counts in, and is dropped after its last. A row that is too late for some of its pane's windows goes
-//! to a separate state for that pane, which starts at a later window.
+//! A row is added to just one pane. The pane *waits* until the first of its windows closes, and then enters its key's
+//! [`SlidingWindow`], where it takes no more rows. A row that is too late for some of its pane's windows goes to a
+//! separate state for that pane, which waits for a later window.
 //!
 //! A key's timer is at the end of the first window that it has rows for.
 
 use weir_planner::Windows;
 
-use super::partial_windows::{AccumulatorPool, PartialWindow, PartialWindowList, PartialWindows};
+use super::partial_windows::{AccumulatorPool, PartialWindow, PartialWindowList, PartialWindows, Role};
+use super::sliding_window::SlidingWindow;
 use super::window_key;
 use crate::Result;
 use crate::operators::keyed::results::{NO_ROWS, ResultRows};
@@ -26,8 +27,9 @@ pub(crate) fn add_rows(windows: &Windows, shard: &mut Shard<PartialWindows>, run
         let first_window = times.first_open_window[row];
         let mut is_new = false;
         let state_index = shard.values.update(slot, |list, pool| {
-            let found =
-                list.binary_search_by_key(&(pane, first_window), |partial| (partial.pane(), partial.next_window()));
+            let position =
+                |partial: &PartialWindow| (partial.role == Role::Waiting, partial.pane(), partial.next_window());
+            let found = list.binary_search_by_key(&(true, pane, first_window), position);
             match found {
                 Ok(index) => list[index].state_index,
                 Err(index) => {
@@ -56,6 +58,7 @@ pub(crate) fn close_windows(
     firing: &TimerFiring,
     closed: &mut ResultRows,
 ) -> Result<()> {
+    let mut sliding = SlidingWindow::new(windows);
     for slot in slots {
         let key = shard.key(*slot).to_vec();
         let emit = |window: i64, pool: &AccumulatorPool, state_index: u32| {
@@ -66,8 +69,9 @@ pub(crate) fn close_windows(
             }
             Ok(())
         };
-        let next_end =
-            shard.values.update(*slot, |list, pool| close_windows_of_key(windows, list, pool, firing.until, emit))?;
+        let next_end = shard
+            .values
+            .update(*slot, |list, pool| close_windows_of_key(windows, &mut sliding, list, pool, firing.until, emit))?;
         match next_end {
             Some(end) => shard.set_timer(*slot, end),
             None => shard.remove(*slot),
@@ -77,56 +81,49 @@ pub(crate) fn close_windows(
 }
 
 /// Gives `emit` the number of each of a key's windows that ends by `until`, in order, with the index of its merged
-/// state. Returns the end of the key's next window, if it has any left.
+/// state. Returns the end of the key's next window, if it has any left. `sliding` is empty before and after.
 fn close_windows_of_key(
     windows: &Windows,
+    sliding: &mut SlidingWindow,
     list: &mut PartialWindowList,
     pool: &mut AccumulatorPool,
     until: i64,
     mut emit: impl FnMut(i64, &AccumulatorPool, u32) -> Result<()>,
 ) -> Result<Option<i64>> {
-    // A pane goes back into `list` only once it may count in the next window, so no window looks at all the panes.
-    let mut later_panes = std::mem::take(list).into_iter().peekable();
-    let first_window_of = |partial: &PartialWindow| *windows.covering(partial.pane()).start();
-    loop {
-        let mut next = list.iter().map(PartialWindow::next_window).min();
-        while let Some(partial) = later_panes.next_if(|later| next.is_none_or(|next| first_window_of(later) <= next)) {
-            next = Some(next.map_or(partial.next_window(), |next| next.min(partial.next_window())));
-            list.push(partial);
-        }
-        let Some(window) = next.filter(|window| windows.end(*window) <= until) else {
-            list.extend(later_panes);
-            return Ok(next.map(|window| windows.end(window)));
-        };
+    let entered = list.partition_point(|partial| partial.role != Role::Waiting);
+    let mut next_of_entered = list[..entered].first().map(PartialWindow::next_window);
+    sliding.restore(&list[..entered]);
 
-        let mut merged = pool.allocate();
-        for partial in list.iter().filter(|partial| partial.next_window() == window) {
-            pool.accumulators.merge_within(partial.state_index, merged);
+    // Only the first few of the waiting panes can enter by now. Late rows may have put those out of order.
+    let may_enter = |partial: &&PartialWindow| windows.end(*windows.covering(partial.pane()).start()) <= until;
+    let visited = entered + list[entered..].iter().take_while(may_enter).count();
+    list[entered..visited].sort_by_key(|partial| (partial.next_window(), partial.pane()));
+
+    let mut first_waiting = entered;
+    while let Some(window) = next_of_entered.or(list[first_waiting..visited].first().map(PartialWindow::next_window))
+        && windows.end(window) <= until
+    {
+        while first_waiting < visited && list[first_waiting].next_window() <= window {
+            sliding.enter(list[first_waiting], pool);
+            first_waiting += 1;
         }
         if !windows.is_repeat(window) {
-            emit(window, pool, merged)?;
+            sliding.read(pool, |pool, state_index| emit(window, pool, state_index))?;
         }
-
-        // Each cumulating window holds all of the one before. So the first pane takes over the merged state, and the
-        // window's other panes are dropped.
-        let mut keeps_merged_state = windows.is_cumulative();
-        list.retain(|partial| {
-            if partial.next_window() != window {
-                return true;
-            }
-            let takes_merged_state = std::mem::take(&mut keeps_merged_state);
-            if takes_merged_state {
-                std::mem::swap(&mut partial.state_index, &mut merged);
-            }
-            partial.move_to_following_window();
-
-            let has_more_windows = window < *windows.covering(partial.pane()).end();
-            let stays = has_more_windows && (takes_merged_state || !windows.is_cumulative());
-            if !stays {
-                pool.release(partial.state_index);
-            }
-            stays
-        });
-        pool.release(merged);
+        sliding.move_past(window, pool);
+        next_of_entered = (!sliding.is_empty()).then_some(window + 1);
     }
+
+    list[first_waiting..visited].sort_by_key(|partial| (partial.pane(), partial.next_window()));
+    let next_window = next_of_entered.or_else(|| next_of_waiting(windows, &list[first_waiting..]));
+    list.drain(..first_waiting);
+    list.insert_many(0, sliding.take(next_window.unwrap_or_default()));
+    Ok(next_window.map(|window| windows.end(window)))
+}
+
+/// The first window that any of the `waiting` panes counts in.
+fn next_of_waiting(windows: &Windows, waiting: &[PartialWindow]) -> Option<i64> {
+    let first = waiting.first()?.next_window();
+    let may_be_earlier = |partial: &&PartialWindow| *windows.covering(partial.pane()).start() <= first;
+    waiting.iter().take_while(may_be_earlier).map(PartialWindow::next_window).chain([first]).min()
 }

@@ -9,6 +9,20 @@ use crate::aggregates::Accumulators;
 use crate::data::codec::{ValueReader, put_int};
 use crate::state::SlotValues;
 
+/// Marks a stored list that has the role of each element. Any other starts with its length, which is never negative.
+const HAS_ROLES: i64 = -1;
+
+/// The part that a pane has in its key's sliding window, which `sliding_window.rs` describes. The numbers are stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// It takes rows, and has counted in no window yet. A session always has this role.
+    Waiting = 0,
+    Back = 1,
+    Front = 2,
+    /// It is no pane, but the running total of several.
+    Total = 3,
+}
+
 /// A session or a pane. Both are described by two numbers, so they share this type and its stored form.
 #[derive(Clone, Copy)]
 pub(crate) struct PartialWindow {
@@ -18,12 +32,18 @@ pub(crate) struct PartialWindow {
     last_time_or_next_window: i64,
     /// The index of its aggregate state in the [`AccumulatorPool`].
     pub state_index: u32,
+    pub role: Role,
 }
 
 impl PartialWindow {
     #[inline]
     pub(crate) fn new_session(first_time: i64, last_time: i64, state_index: u32) -> Self {
-        PartialWindow { first_time_or_pane: first_time, last_time_or_next_window: last_time, state_index }
+        PartialWindow {
+            first_time_or_pane: first_time,
+            last_time_or_next_window: last_time,
+            state_index,
+            role: Role::Waiting,
+        }
     }
 
     #[inline]
@@ -38,7 +58,12 @@ impl PartialWindow {
 
     #[inline]
     pub(crate) fn new_pane(pane: i64, next_window: i64, state_index: u32) -> Self {
-        PartialWindow { first_time_or_pane: pane, last_time_or_next_window: next_window, state_index }
+        PartialWindow {
+            first_time_or_pane: pane,
+            last_time_or_next_window: next_window,
+            state_index,
+            role: Role::Waiting,
+        }
     }
 
     #[inline]
@@ -51,14 +76,15 @@ impl PartialWindow {
         self.last_time_or_next_window
     }
 
-    /// Notes that a pane has been merged into its next window, and so waits for the one after.
+    /// Returns this pane with another role and next window.
     #[inline]
-    pub(crate) fn move_to_following_window(&mut self) {
-        self.last_time_or_next_window += 1;
+    pub(crate) fn placed(self, role: Role, next_window: i64) -> Self {
+        PartialWindow { role, last_time_or_next_window: next_window, ..self }
     }
 }
 
-/// One key's partial windows, in the order of their two numbers. Most keys have only one.
+/// One key's partial windows, of which the waiting ones come last, in the order of their two numbers. Most keys have
+/// only one.
 pub(crate) type PartialWindowList = SmallVec<[PartialWindow; 1]>;
 
 /// Hands out aggregate states by index, and reuses those that are released.
@@ -89,7 +115,7 @@ impl AccumulatorPool {
     }
 
     pub(crate) fn release(&mut self, index: u32) {
-        self.accumulators.reset(index);
+        self.accumulators.discard(index);
         self.free.push(index);
     }
 }
@@ -148,6 +174,15 @@ impl SlotValues for PartialWindows {
     fn reset(&mut self, slot: u32) {
         self.update(slot, |list, pool| {
             for partial in &std::mem::take(list) {
+                pool.accumulators.reset(partial.state_index);
+                pool.free.push(partial.state_index);
+            }
+        });
+    }
+
+    fn discard(&mut self, slot: u32) {
+        self.update(slot, |list, pool| {
+            for partial in &std::mem::take(list) {
                 pool.release(partial.state_index);
             }
         });
@@ -155,8 +190,15 @@ impl SlotValues for PartialWindows {
 
     /// Each second number is stored as its distance from the first, which takes fewer bytes.
     fn save(&self, slot: u32, out: &mut Vec<u8>) {
+        let has_roles = self.get(slot).first().is_some_and(|first| first.role != Role::Waiting);
+        if has_roles {
+            put_int(HAS_ROLES, out);
+        }
         put_int(self.get(slot).len() as i64, out);
         for partial in self.get(slot) {
+            if has_roles {
+                put_int(partial.role as i64, out);
+            }
             put_int(partial.first_time_or_pane, out);
             put_int(partial.last_time_or_next_window - partial.first_time_or_pane, out);
             self.pool.accumulators.save(partial.state_index, out);
@@ -165,12 +207,15 @@ impl SlotValues for PartialWindows {
 
     fn load(&mut self, slot: u32, bytes: &mut ValueReader) {
         self.update(slot, |list, pool| {
+            let has_roles = bytes.skip_if(HAS_ROLES);
             for _ in 0..bytes.size() {
+                let role_number = if has_roles { bytes.size() } else { 0 };
+                let role = [Role::Waiting, Role::Back, Role::Front, Role::Total][role_number];
                 let first_time_or_pane = bytes.int();
                 let last_time_or_next_window = first_time_or_pane + bytes.int();
                 let state_index = pool.allocate();
                 pool.accumulators.load(state_index, bytes);
-                list.push(PartialWindow { first_time_or_pane, last_time_or_next_window, state_index });
+                list.push(PartialWindow { first_time_or_pane, last_time_or_next_window, state_index, role });
             }
         });
     }

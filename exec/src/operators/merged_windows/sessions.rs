@@ -3,13 +3,37 @@
 //! A session runs from its first row until `gap` after its last. A key's sessions are in time order and never touch,
 //! and the key's timer is at the end of the first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Range, RangeInclusive};
 
 use super::partial_windows::{PartialWindow, PartialWindows};
 use super::window_key;
 use crate::operators::keyed::results::{NO_ROWS, ResultRows, WrittenRows};
-use crate::operators::keyed::{AggregateInput, InputRun};
+use crate::operators::keyed::{AggregateInput, InputRun, ShardRows};
 use crate::state::Shard;
+
+/// All of a key's sessions count as touched by its rows if it has no more than this many.
+const MAX_SESSIONS_ALL_TOUCHED: usize = 4;
+const ALL_TIMES: RangeInclusive<i64> = i64::MIN..=i64::MAX;
+
+/// The times of a batch's rows, for each slot that has many sessions. The other slots are left out.
+#[derive(Default)]
+pub(crate) struct TouchedTimes(HashMap<u32, RangeInclusive<i64>>);
+
+impl TouchedTimes {
+    pub(crate) fn of(shard: &Shard<PartialWindows>, rows: &ShardRows<AggregateInput>) -> Self {
+        let mut touched = TouchedTimes::default();
+        for run in rows.runs() {
+            let times = &run.input.times;
+            for (row, slot) in run.iter().filter(|(_, slot)| shard.values.get(*slot).len() > MAX_SESSIONS_ALL_TOUCHED) {
+                let (first, last) = (times.first_time[row], times.last_time[row]);
+                let range = touched.0.entry(slot).or_insert(first..=last);
+                *range = first.min(*range.start())..=last.max(*range.end());
+            }
+        }
+        touched
+    }
+}
 
 /// The operations on sessions that have this gap.
 #[derive(Clone, Copy)]
@@ -78,33 +102,42 @@ impl Sessions {
         run.input.add_to(&mut pool.accumulators, run.rows, &state_indexes);
         // States are merged only now, because earlier rows may have been assigned to a session that was then absorbed.
         for PendingMerge { from, into } in merges {
-            pool.accumulators.merge_within(from, into);
+            pool.accumulators.absorb_within(from, into);
             pool.release(from);
         }
     }
 
-    /// Writes the results of all the sessions of the keys at `slots`.
-    pub(crate) fn write_all(
+    /// Writes the results of those sessions of the keys at `slots` that rows at the `touched` times can change.
+    ///
+    /// It is called before and after the rows are added. Any session that it leaves out is the same both times.
+    pub(crate) fn write_touched(
         self,
         shard: &Shard<PartialWindows>,
         slots: &[u32],
+        touched: &TouchedTimes,
         results: &mut ResultRows,
     ) -> Vec<WrittenSession> {
-        self.write_ended(shard, slots, i64::MAX, results)
+        let choose = |slot: u32, list: &[PartialWindow]| {
+            let times = touched.0.get(&slot).unwrap_or(&ALL_TIMES);
+            list.partition_point(|session| self.end(session) < *times.start())
+                ..list.partition_point(|session| session.first_time() - self.gap <= *times.end())
+        };
+        self.write_chosen(shard, slots, choose, results)
     }
 
-    /// Writes the results of those sessions of the keys at `slots` that end by `until`.
-    fn write_ended(
+    /// Writes the results of the sessions that `choose` picks from the list of each of `slots`.
+    fn write_chosen(
         self,
         shard: &Shard<PartialWindows>,
         slots: &[u32],
-        until: i64,
+        choose: impl Fn(u32, &[PartialWindow]) -> Range<usize>,
         results: &mut ResultRows,
     ) -> Vec<WrittenSession> {
         let mut ids = Vec::new();
         let mut state_indexes = Vec::new();
         for slot in slots.iter().copied() {
-            for session in shard.values.get(slot).iter().take_while(|session| self.end(session) <= until) {
+            let list = shard.values.get(slot);
+            for session in &list[choose(slot, list)] {
                 ids.push(SessionId { slot, first_time: session.first_time(), last_time: session.last_time() });
                 state_indexes.push(session.state_index);
             }
@@ -134,7 +167,8 @@ impl Sessions {
 
     /// Removes those sessions of the keys at `slots` that end by `until`, and adds their rows to `closed`.
     pub(crate) fn close(self, shard: &mut Shard<PartialWindows>, slots: &[u32], until: i64, closed: &mut ResultRows) {
-        let ended = self.write_ended(shard, slots, until, closed);
+        let choose = |_, list: &[PartialWindow]| 0..list.partition_point(|session| self.end(session) <= until);
+        let ended = self.write_chosen(shard, slots, choose, closed);
         self.add_changes(shard, Vec::new(), ended, closed);
 
         for slot in slots.iter().copied() {
@@ -153,7 +187,10 @@ impl Sessions {
 
     /// The earliest start among the sessions of the keys at `slots` that end after `watermark`.
     pub(crate) fn oldest_open_start(self, shard: &Shard<PartialWindows>, slots: &[u32], watermark: i64) -> Option<i64> {
-        let first_open = |slot: &u32| shard.values.get(*slot).iter().find(|session| self.end(session) > watermark);
+        let first_open = |slot: &u32| {
+            let list = shard.values.get(*slot);
+            list.get(list.partition_point(|session| self.end(session) <= watermark))
+        };
         slots.iter().filter_map(first_open).map(PartialWindow::first_time).min()
     }
 }

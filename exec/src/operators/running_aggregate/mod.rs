@@ -8,20 +8,22 @@ mod prefix_sum;
 
 use arrow::array::BinaryArray;
 use serde_json::Value as Json;
-use weir_planner::{Aggregate, Lifetime, Type};
+use weir_planner::{Aggregate, AggregateFunction, Lifetime, Type};
 
 use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::scatter::{ComputedColumns, RowAddress, scatter};
 use super::keyed::{
     Combining, Exchange, InputRun, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, SplitRows,
-    WorkerRange,
+    TimerFiring, WorkerRange,
 };
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
-use crate::aggregates::{Accumulators, KernelInputs, RetractionMode, RunningStep, SequenceNumbers, output_types};
+use crate::aggregates::{
+    Accumulators, KernelInputs, Overflow, RetractionMode, RunningStep, SequenceNumbers, output_types,
+};
 use crate::data::chunk::{Batch, BatchKind, Chunk, Tag};
-use crate::data::column::Builder;
+use crate::data::column::{Builder, Cells};
 use crate::nodes::{PerPort, Port};
-use crate::state::{PerKey, Shard, SlotValues};
+use crate::state::{PerKey, Shard};
 use crate::{Result, StageStats, parallel};
 use over_window::{ExpiredRows, FrameRows, OverWindow};
 use prefix_sum::{HotRows, StartingStates};
@@ -33,12 +35,16 @@ type RunningState = (Accumulators, PerKey<FrameRows>);
 pub(crate) struct RunningAggregate<'a> {
     exchange: Exchange,
     driver: KeyedDriver<'a, AccumulateRows<'a>>,
+    /// About how much memory the lists may take that are built at once.
+    batch_bytes: usize,
+    /// The most memory that one row's lists would take, going by the values of any batch so far.
+    max_list_bytes: usize,
 }
 
 /// Adds rows to the accumulators of their keys one at a time, and writes the result after each.
 struct AccumulateRows<'a> {
     aggregates: &'a [Aggregate],
-    /// Accumulators without slots, from which others of the same kind are made.
+    /// Accumulators without slots, from which those of hot keys are made.
     prototype: Accumulators,
     /// The types of the columns that are appended.
     result_types: Vec<Type>,
@@ -106,22 +112,68 @@ impl RunningResults {
 impl<'a> RunningAggregate<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
         let input = setup.columns(Port::FIRST);
-        let retraction = if plan.over.is_some() { RetractionMode::KeepsAll } else { RetractionMode::Never };
+        let retraction = if plan.over.is_some() { RetractionMode::OldestFirst } else { RetractionMode::Never };
         // A key whose rows have all left its frame is the same as a new key, so the frame also acts as a TTL.
         let lifetime = match (plan.over, plan.keyed.lifetime) {
             (Some(over), Lifetime::Ttl { ttl, .. }) => Lifetime::Ttl { ttl: ttl.min(over - 1), by_event_time: true },
             (Some(over), _) => Lifetime::Ttl { ttl: over - 1, by_event_time: true },
             (None, lifetime) => lifetime,
         };
+        let overflow = Overflow::new(setup.ordered(2));
         let logic = AccumulateRows {
             aggregates: &plan.aggregates,
-            prototype: Accumulators::for_log(&plan.aggregates, input, retraction),
+            prototype: Accumulators::for_log(&plan.aggregates, input, retraction, &overflow.for_partials()),
             result_types: output_types(&plan.aggregates, input),
             lifetime,
-            over: plan.over.map(|length| OverWindow::new(length, &plan.aggregates, input)),
+            over: plan.over.map(|length| OverWindow::new(length, &plan.aggregates, input, overflow.table.clone())),
         };
-        let driver = setup.keyed(0, &(logic.prototype.empty_like(), PerKey::default()), logic);
-        Ok(RunningAggregate { exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), lifetime)?, driver })
+        let stored_prototype = Accumulators::for_log(&plan.aggregates, input, retraction, &overflow);
+        Ok(RunningAggregate {
+            exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), lifetime)?,
+            driver: setup.keyed(0, &(stored_prototype, PerKey::default()), logic),
+            batch_bytes: setup.env.memory.batch,
+            max_list_bytes: 0,
+        })
+    }
+
+    /// How many of the batch's rows may get their results at once. Each gets whole lists, so the results of a batch may
+    /// be many times as large as the batch.
+    fn max_rows_per_output(&mut self, batch: &Batch) -> usize {
+        let list_bytes = |aggregate: &Aggregate| {
+            let (AggregateFunction::LastN(n), Some(column)) = (&aggregate.function, aggregate.input) else { return 0 };
+            let value_bytes = |chunk: &Chunk| Cells::new(&chunk.columns[column]).bytes(0..chunk.rows) / chunk.rows;
+            n * batch.chunks.iter().map(value_bytes).max().unwrap_or(0)
+        };
+        self.max_list_bytes = self.max_list_bytes.max(self.driver.logic.aggregates.iter().map(list_bytes).sum());
+        self.batch_bytes.checked_div(self.max_list_bytes).map_or(usize::MAX, |rows| rows.max(1))
+    }
+
+    fn append_results(&mut self, batch: Batch, now: i64) -> Result<Batch> {
+        let logic = &self.driver.logic;
+        let kind = batch.kind;
+        let rows = batch.rows();
+        let routed = self.exchange.route(batch, logic.combining(), |range| Ok(logic.route_range(range, now)))?;
+        let inputs: Vec<&InputChunk> = routed.iter().filter_map(|routed| routed.input.as_chunk()).collect();
+        let hot_rows: Vec<&HotRows> = routed.iter().filter_map(|routed| routed.input.as_hot()).collect();
+
+        // The shards compute the results of the rows that are not hot, and the starting states of those that are.
+        let start = || RunningOutput {
+            results: RunningResults::new(&logic.result_types),
+            starts: hot_rows.iter().map(|_| StartingStates::new(&logic.prototype)).collect(),
+        };
+        let tasks = self.driver.process(&routed, start, |output| Ok((output.results.finish(), output.starts)))?;
+        let (mut computed, starts_by_task): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
+
+        computed.extend(parallel::map(hot_rows, rows, |hot| {
+            let mut results = RunningResults::new(&logic.result_types);
+            hot.compute_results(starts_by_task.iter().map(|starts| &starts[hot.range]), &inputs, &mut results);
+            Ok(results.finish())
+        })?);
+
+        let chunks = inputs.iter().map(|input| input.chunk.clone()).collect();
+        // The keys and the accumulators' inputs are freed before the results are copied.
+        drop(routed);
+        Ok(Batch::new(scatter(chunks, &computed)?, kind))
     }
 }
 
@@ -172,37 +224,60 @@ impl AccumulateRows<'_> {
             // An operator with a frame always has a TTL.
             if let Some(ttl) = &input.ttl {
                 let key_has_expired = ttl.renew(shard, slot, row);
-                let (_, frames) = &mut shard.values;
+                let (accumulators, frames) = &mut shard.values;
                 if key_has_expired {
                     steps.push(RunningStep::Reset { slot });
-                    frames.replace(slot, FrameRows::default());
+                    self.discard_frame(frames, slot);
                 }
                 if let Some(over) = &self.over {
                     let time = ttl.times[row];
-                    let first_expired = expired.count();
+                    let sequence_number = input.first_sequence_number + row as i64;
                     frames.update(slot, |frame| {
-                        frame.expire(time.saturating_sub(over.length), &mut expired);
-                        frame.push(time, input.first_sequence_number + row as i64, &kept_cells, row);
+                        loop {
+                            let first_expired = expired.count();
+                            let is_done = frame.expire(&over.segments, time.saturating_sub(over.length), &mut expired);
+                            steps
+                                .extend((first_expired..expired.count()).map(|row| RunningStep::Retract { row, slot }));
+                            if is_done {
+                                break;
+                            }
+                            self.follow_steps(accumulators, input, &mut steps, &mut expired, results);
+                        }
+                        frame.push(&over.segments, time, sequence_number, &kept_cells, row);
                     });
-                    steps.extend((first_expired..expired.count()).map(|row| RunningStep::Retract { row, slot }));
                 }
             }
             steps.push(RunningStep::Add { row: row as u32, slot });
         }
 
+        let (accumulators, _) = &mut shard.values;
+        self.follow_steps(accumulators, input, &mut steps, &mut expired, results);
+        results.add_input_rows(input, run.rows);
+    }
+
+    /// Has the accumulators follow `steps`, which retract the `expired` rows, and empties both.
+    fn follow_steps(
+        &self,
+        accumulators: &mut Accumulators,
+        input: &InputChunk,
+        steps: &mut Vec<RunningStep>,
+        expired: &mut ExpiredRows,
+        results: &mut RunningResults,
+    ) {
         let retractions = match &self.over {
-            Some(over) if expired.count() > 0 => Some(over.retractions(self.aggregates, expired)),
+            Some(over) if expired.count() > 0 => Some(over.retractions(self.aggregates, std::mem::take(expired))),
             _ => None,
         };
         // If no step retracts, the second argument is not read, and any inputs will do.
-        let (accumulators, _) = &mut shard.values;
-        accumulators.write_running(
-            &input.inputs,
-            retractions.as_ref().unwrap_or(&input.inputs),
-            &steps,
-            &mut results.builders,
-        );
-        results.add_input_rows(input, run.rows);
+        let retractions = retractions.as_ref().unwrap_or(&input.inputs);
+        accumulators.write_running(&input.inputs, retractions, steps, &mut results.builders);
+        steps.clear();
+    }
+
+    fn discard_frame(&self, frames: &mut PerKey<FrameRows>, slot: u32) {
+        if let Some(over) = &self.over {
+            frames.replace(slot, FrameRows::default()).discard(&over.segments);
+        }
     }
 }
 
@@ -228,35 +303,25 @@ impl KeyedLogic for AccumulateRows<'_> {
         }
         Ok(())
     }
+
+    fn on_timer(&self, shard: &mut Shard<RunningState>, slots: &[u32], _: &TimerFiring) -> Result<()> {
+        for slot in slots {
+            let (_, frames) = &mut shard.values;
+            self.discard_frame(frames, *slot);
+            shard.remove(*slot);
+        }
+        Ok(())
+    }
 }
 
 impl Operator for RunningAggregate<'_> {
     fn push(&mut self, _: Port, batch: Batch, now: i64, out: OutputCollector) -> Result<()> {
-        let logic = &self.driver.logic;
         let kind = batch.kind;
-        let rows = batch.rows();
-        let routed = self.exchange.route(batch, logic.combining(), |range| Ok(logic.route_range(range, now)))?;
-        let inputs: Vec<&InputChunk> = routed.iter().filter_map(|routed| routed.input.as_chunk()).collect();
-        let hot_rows: Vec<&HotRows> = routed.iter().filter_map(|routed| routed.input.as_hot()).collect();
-
-        // The shards compute the results of the rows that are not hot, and the starting states of those that are.
-        let start = || RunningOutput {
-            results: RunningResults::new(&logic.result_types),
-            starts: hot_rows.iter().map(|_| StartingStates::new(&logic.prototype)).collect(),
-        };
-        let tasks = self.driver.process(&routed, start, |output| Ok((output.results.finish(), output.starts)))?;
-        let (mut computed, starts_by_task): (Vec<_>, Vec<_>) = tasks.into_iter().unzip();
-
-        computed.extend(parallel::map(hot_rows, rows, |hot| {
-            let mut results = RunningResults::new(&logic.result_types);
-            hot.compute_results(starts_by_task.iter().map(|starts| &starts[hot.range]), &inputs, &mut results);
-            Ok(results.finish())
-        })?);
-
-        let chunks = inputs.iter().map(|input| input.chunk.clone()).collect();
-        // The keys and the accumulators' inputs are freed before the later operators run.
-        drop(routed);
-        out(Batch::new(scatter(chunks, &computed)?, kind))
+        let max_rows = self.max_rows_per_output(&batch);
+        for chunks in batch.split(max_rows) {
+            out(self.append_results(Batch::new(chunks, kind), now)?)?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, _: OutputCollector) -> Result<Progress> {

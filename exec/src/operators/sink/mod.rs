@@ -3,8 +3,9 @@
 //! What it writes depends on the plan's [`Emit`]:
 //!
 //! - A log's rows are written as they come.
-//! - A table's changes are netted at the end of each batch. If several rows may share the sink's key, they go through
-//!   the [`UpsertMaterializer`]. They may then wait in a [`ChangeBuffer`], but never past the next checkpoint.
+//! - A table's changes are netted at the end of each batch, or sooner if they are many. If several rows may share the
+//!   sink's key, they go through the [`UpsertMaterializer`]. They may then wait in a [`ChangeBuffer`], but never past
+//!   the next checkpoint.
 //! - A table's final rows are sorted by key, unless there are many and their order does not matter.
 
 mod last_change_buffer;
@@ -25,11 +26,14 @@ use crate::state::sorter::Sorter;
 use crate::{Error, NodeReadings, Result, RowSink, Rows, Stats, parallel};
 use last_change_buffer::LastChangeBuffer;
 use net_change_buffer::NetChangeBuffer;
+use uniqueness::comes_from_sessions;
 pub(crate) use uniqueness::{KeyUniqueness, uniqueness_of_key};
 use upsert_materializer::UpsertMaterializer;
 
 /// Changes are netted and passed on before the end of their batch once more than this many are waiting.
 const MAX_WAITING_CHANGES: usize = 1 << 20;
+/// Rows wait only while they take less memory than this many batches of input may.
+const MAX_WAITING_BATCH_SHARES: usize = 2;
 /// Final rows that need no order are still sorted, for people to read, if there are no more than this many.
 const MAX_ROWS_SORTED_FOR_READING: usize = 100_000;
 
@@ -48,6 +52,11 @@ pub(crate) struct SinkOperator<'a> {
     connector: Box<dyn RowSink>,
     /// The batches that have been pushed, and not yet netted, sorted or written.
     waiting: Vec<Batch>,
+    /// About how much memory those take, if there are several.
+    waiting_bytes: usize,
+    /// Whether all the changes of a round must be netted together. A session that grows is an insert and a delete, in
+    /// either order, and the sink's key may be the same in both.
+    nets_whole_rounds: bool,
     /// Sorts a table's final rows. It is dropped if they need no order and turn out to be too many.
     sorter: Option<Sorter>,
     /// Whether a table's final rows must come in key order, however many there are.
@@ -96,6 +105,8 @@ impl<'a> SinkOperator<'a> {
             types: column_types(setup.columns(Port::FIRST)),
             connector,
             waiting: Vec::new(),
+            waiting_bytes: 0,
+            nets_whole_rounds: plan.rekeyed && materializer.is_none() && comes_from_sessions(setup.plan, setup.node),
             sorter,
             is_always_sorted,
             update_encoding,
@@ -199,6 +210,34 @@ impl<'a> SinkOperator<'a> {
         Ok(())
     }
 
+    /// Whether the waiting rows are too many, or too large, to wait any longer. It is called for each new batch.
+    fn are_too_many_waiting(&mut self) -> bool {
+        if self.waiting.iter().map(Batch::rows).sum::<usize>() > MAX_WAITING_CHANGES {
+            return true;
+        }
+        // Measuring a batch visits all its columns, so the usual single batch of a round is spared that.
+        self.waiting_bytes = match &self.waiting[..] {
+            [] | [_] => 0,
+            [first, second] => first.bytes() + second.bytes(),
+            [.., last] => self.waiting_bytes + last.bytes(),
+        };
+        self.waiting_bytes > self.env.memory.batch * MAX_WAITING_BATCH_SHARES
+    }
+
+    /// Writes the rows that the sorter has, in order. No later row is sorted.
+    fn write_sorted(&mut self) -> Result<()> {
+        let Some(sorter) = self.sorter.take() else { return Ok(()) };
+        let types = self.types.clone();
+        let decode = |records: &[&[u8]]| {
+            let rows = records.iter().map(|record| {
+                let (_, row) = split_keyed(record);
+                row
+            });
+            Chunk::new(decode_rows(rows, &types), records.len())
+        };
+        sorter.drain_chunks(decode, |chunks| self.write(chunks))
+    }
+
     /// Writes the waiting rows as they came.
     fn write_waiting(&mut self) -> Result<()> {
         for batch in std::mem::take(&mut self.waiting) {
@@ -242,15 +281,24 @@ impl Operator for SinkOperator<'_> {
 
         self.rows_in += batch.rows();
         self.waiting.push(batch);
+        let sorts = self.is_always_sorted || self.rows_in <= MAX_ROWS_SORTED_FOR_READING;
         match self.plan.emit {
-            Emit::Changes if self.waiting.iter().map(Batch::rows).sum::<usize>() > MAX_WAITING_CHANGES => {
-                self.process_waiting_changes()
+            Emit::Changes => {
+                if !self.nets_whole_rounds && self.are_too_many_waiting() {
+                    self.process_waiting_changes()
+                } else {
+                    Ok(())
+                }
             }
-            Emit::Changes => Ok(()),
-            Emit::Final { .. } if self.is_always_sorted => self.move_waiting_to_sorter(),
-            Emit::Final { .. } if self.rows_in <= MAX_ROWS_SORTED_FOR_READING => Ok(()),
+            Emit::Final { .. } if sorts => {
+                if self.is_always_sorted || self.are_too_many_waiting() {
+                    self.move_waiting_to_sorter()
+                } else {
+                    Ok(())
+                }
+            }
             Emit::Final { .. } | Emit::Log => {
-                self.sorter = None;
+                self.write_sorted()?;
                 self.write_waiting()
             }
         }
@@ -271,16 +319,7 @@ impl Operator for SinkOperator<'_> {
     /// Writes the sorted final rows.
     fn conclude(&mut self, _: OutputCollector) -> Result<()> {
         self.move_waiting_to_sorter()?;
-        let Some(sorter) = self.sorter.take() else { return Ok(()) };
-        let types = self.types.clone();
-        let decode = |records: &[&[u8]]| {
-            let rows = records.iter().map(|record| {
-                let (_, row) = split_keyed(record);
-                row
-            });
-            Chunk::new(decode_rows(rows, &types), records.len())
-        };
-        sorter.drain_chunks(decode, |chunks| self.write(chunks))
+        self.write_sorted()
     }
 
     fn close(&mut self, complete: bool) -> Result<()> {

@@ -46,6 +46,12 @@ pub(crate) fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[NodeStart]) 
     }
 }
 
+/// Whether the rows of `node` are made from sessions, whose bounds move as rows come.
+pub(super) fn comes_from_sessions(plan: &Plan, node: &Node) -> bool {
+    let mut upstream = std::iter::successors(Some(node), |node| node.inputs.first().map(|input| &plan.nodes[*input]));
+    upstream.any(|node| matches!(&node.op, Op::Spans(spans) if !matches!(spans.placement, Placement::Windows(_))))
+}
+
 /// Whether no two rows of the table that the node `index` gives can agree in all of `columns`. The columns are traced
 /// upstream to the aggregation that made the table.
 fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts: &[NodeStart]) -> bool {

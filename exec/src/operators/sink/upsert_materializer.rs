@@ -4,6 +4,7 @@
 //! when no row has it. So what the sink holds depends on the table alone, and not on the order of its changes or on
 //! where batches end. To know the next winner when one is retracted, every row is kept in state under the sink's key.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::BinaryArray;
@@ -14,10 +15,12 @@ use crate::data::chunk::Chunk;
 use crate::data::codec::decode_rows;
 use crate::nodes::{OpProperties, Port};
 use crate::operators::changes::{ChangeBuilder, ChangedRows, NetChange};
-use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing, route_chunks};
+use crate::operators::keyed::{
+    KeyedDriver, KeyedLogic, Routed, ShardRows, TimerFiring, mark_for_clearing, route_chunks,
+};
 use crate::operators::{Environment, OperatorSetup, column_types, column_types_at};
 use crate::rejects::truncate_for_message;
-use crate::state::{PerKey, Shard};
+use crate::state::{OrderedTable, PerKey, Shard};
 use crate::{Error, Result};
 
 pub(crate) struct UpsertMaterializer<'a> {
@@ -40,6 +43,8 @@ struct PickWinners<'a> {
     /// If the table's rows are windows, those that end by this time change no more.
     closed_until: Option<i64>,
     has_warned: AtomicBool,
+    /// Holds the losing rows of the keys that have many.
+    overflow: Arc<OrderedTable>,
 }
 
 /// A chunk of changes, with the table's own key for each.
@@ -52,7 +57,15 @@ impl<'a> UpsertMaterializer<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>, key: &'a [usize]) -> Self {
         let columns = setup.columns(Port::FIRST);
         let has_warned = AtomicBool::new(false);
-        let logic = PickWinners { env: setup.env, node: setup.node, key, columns, closed_until: None, has_warned };
+        let logic = PickWinners {
+            env: setup.env,
+            node: setup.node,
+            key,
+            columns,
+            closed_until: None,
+            has_warned,
+            overflow: setup.ordered(2),
+        };
         UpsertMaterializer {
             driver: setup.keyed(1, &PerKey::default(), logic),
             types: column_types(columns),
@@ -76,6 +89,8 @@ impl<'a> UpsertMaterializer<'a> {
     pub(crate) fn apply(&mut self, chunks: Vec<Chunk>) -> Result<Vec<Chunk>> {
         if std::mem::take(&mut self.has_outdated_state) {
             self.driver.clear()?;
+            // A run without this table has dropped its spilled shards, so some rows here may have lost their keys.
+            self.driver.logic.overflow.clear();
         }
 
         let routed = route_chunks(&chunks, |chunk| {
@@ -85,7 +100,10 @@ impl<'a> UpsertMaterializer<'a> {
             let input = TableChanges { rows: ChangedRows::of(chunk), row_keys };
             Ok(Routed::by_columns(chunk, self.driver.logic.key).with_input(input))
         })?;
-        self.driver.process(&routed, ChangeBuilder::default, |changes| Ok(changes.into_chunk(&self.types)))
+        let winners =
+            self.driver.process(&routed, ChangeBuilder::default, |changes| Ok(changes.into_chunk(&self.types)))?;
+        self.driver.logic.env.store.check()?;
+        Ok(winners)
     }
 }
 
@@ -112,9 +130,9 @@ impl KeyedLogic for PickWinners<'_> {
                     if input.rows.kinds.is_insert(row) {
                         bytes.clear();
                         input.rows.put_row(row, &mut bytes);
-                        rows_with_key.insert(input.row_keys.value(row), &bytes);
+                        rows_with_key.insert(&self.overflow, input.row_keys.value(row), &bytes);
                     } else {
-                        rows_with_key.remove(input.row_keys.value(row));
+                        rows_with_key.remove(&self.overflow, input.row_keys.value(row));
                     }
                 });
             }
@@ -125,7 +143,9 @@ impl KeyedLogic for PickWinners<'_> {
                 self.warn_of_shared_key(shard.key(slot));
             }
             if let Some(closed_until) = self.closed_until {
-                shard.values.update(slot, |rows_with_key| rows_with_key.drop_rows_that_cannot_win(closed_until));
+                shard.values.update(slot, |rows_with_key| {
+                    rows_with_key.drop_rows_that_cannot_win(&self.overflow, closed_until)
+                });
             }
             let winner = shard.values.get(slot).winner();
             changes.add(NetChange { old: old_winner.as_deref(), new: winner });
@@ -134,6 +154,14 @@ impl KeyedLogic for PickWinners<'_> {
             } else {
                 shard.remove(slot);
             }
+        }
+        Ok(())
+    }
+
+    fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _: &TimerFiring) -> Result<()> {
+        for slot in slots {
+            shard.values.update(*slot, |rows_with_key| rows_with_key.discard_overflowed(&self.overflow));
+            shard.remove(*slot);
         }
         Ok(())
     }

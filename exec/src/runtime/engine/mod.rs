@@ -6,6 +6,7 @@
 
 mod backfill;
 mod deliver;
+mod find_keys;
 mod metrics;
 mod read_table;
 

@@ -9,10 +9,11 @@ use weir_planner::Column;
 
 use super::Engine;
 use crate::data::chunk::{Batch, BatchKind, Chunk};
+use crate::data::keys::Keys;
 use crate::nodes::{InputPort, Port, StateId};
 use crate::operators::{self, Environment, NodeStart, Operator, OperatorSetup};
 use crate::rejects::Rejects;
-use crate::state::{SpillStore, StateStore};
+use crate::state::StateStore;
 use crate::{Error, Result};
 
 /// A node on the path from the node that replays its rows to the node whose table is read.
@@ -32,11 +33,11 @@ impl Engine<'_> {
     }
 
     /// Calls `visit` with all the rows of `node`'s table, in no particular order. A row whose expression fails is left
-    /// out.
-    pub(crate) fn read_table(&self, node: usize, visit: &mut dyn FnMut(&Chunk)) -> Result<()> {
+    /// out. Given the `keys` that [`Engine::keys_of_query`] has found, it reads only the rows that come from those.
+    pub(crate) fn read_table(&self, node: usize, keys: Option<&Keys>, visit: &mut dyn FnMut(&Chunk)) -> Result<()> {
         // The copies get a store and rejects of their own, which are dropped with them.
         let memory = self.env.memory;
-        let store = StateStore::new(memory.state / 4, SpillStore::new(None, memory.spill / 4));
+        let store = StateStore::new(memory.state / 4, self.env.store.spill.temporary_sibling());
         let env = Environment { store, rejects: Rejects::new(true), has_checkpoints: false, ..*self.env };
 
         let mut path = Vec::new();
@@ -59,7 +60,11 @@ impl Engine<'_> {
             upstream = input.producer;
         }
 
-        self.operators[upstream].borrow_mut().replay(&mut |batch| self.push_along(&path, &env.store, batch, visit))?;
+        let mut push = |batch| self.push_along(&path, &env.store, batch, visit);
+        match keys {
+            Some(keys) => self.operators[upstream].borrow().replay_keys(keys, &mut push)?,
+            None => self.operators[upstream].borrow_mut().replay(&mut push)?,
+        }
         // To the copies, the replayed rows are a table's final rows. Some give their results only when those end.
         for (index, path_node) in path.iter().enumerate() {
             if let Some(copy) = &path_node.copy {
@@ -67,12 +72,12 @@ impl Engine<'_> {
                 copy.borrow_mut().conclude(&mut |batch| self.push_along(rest, &env.store, batch, visit))?;
             }
         }
-        Ok(())
+        self.env.store.check()
     }
 
     /// Whether `node` keeps its table and that table is up to date. A node that reads only final rows is empty until
     /// the input ends.
-    fn has_current_rows(&self, node: usize) -> bool {
+    pub(super) fn has_current_rows(&self, node: usize) -> bool {
         self.keeps_table(node) && !self.inputs[node].iter().any(InputPort::brings_only_final_rows)
     }
 
@@ -84,6 +89,7 @@ impl Engine<'_> {
         batch: Batch,
         visit: &mut dyn FnMut(&Chunk),
     ) -> Result<()> {
+        self.env.store.check()?;
         store.make_room()?;
         if batch.chunks.is_empty() {
             return Ok(());

@@ -2,13 +2,14 @@
 //! queries.
 //!
 //! That time is taken from the flow, so both are rationed. Costly readings are collected at an interval, and each read
-//! of a table is followed by a cool-down in proportion to how long it took.
+//! of a whole table is followed by a cool-down in proportion to how long it took. A look-up by key needs none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::data::chunk::Chunk;
+use crate::data::keys::Keys;
 use crate::observation::{Monitor, PendingQuery, Phase, RecentReject};
 use crate::operators::Environment;
 use crate::parallel::lock;
@@ -56,12 +57,19 @@ impl<'a> MetricsRecorder<'a> {
         });
     }
 
-    /// Publishes the totals, collects the other readings if they are due, and answers the queries whose tables have
-    /// cooled down. `has_backlog` says that input is waiting to be read.
+    /// Publishes the totals, collects the other readings if they are due, and answers the queries that look up a key
+    /// or whose tables have cooled down. `has_backlog` says that input is waiting to be read.
     pub(crate) fn between_batches(&mut self, engine: &Engine, totals: Stats, has_backlog: bool) -> Result<()> {
         self.monitor.update(|readings| readings.totals = totals);
         if self.collected_at.elapsed() >= COLLECT_INTERVAL {
             self.collect_readings(engine);
+        }
+
+        let is_look_up = |pending: &mut PendingQuery| engine.keys_of_query(&pending.query).is_some();
+        let look_ups: Vec<_> = lock(&self.monitor.pending_queries).extract_if(.., is_look_up).collect();
+        for pending in look_ups {
+            let keys = engine.keys_of_query(&pending.query);
+            answer_queries(engine, pending.query.node, keys.as_ref(), vec![pending])?;
         }
 
         let factor = if has_backlog { COOL_DOWN_FACTOR_WITH_BACKLOG } else { COOL_DOWN_FACTOR };
@@ -76,31 +84,10 @@ impl<'a> MetricsRecorder<'a> {
             }
         }
         for (node, queries) in due_by_node {
-            self.answer_queries(engine, node, queries)?;
+            let started_at = Instant::now();
+            answer_queries(engine, node, None, queries)?;
+            self.last_reads.insert(node, TableRead { finished_at: Instant::now(), took: started_at.elapsed() });
         }
-        Ok(())
-    }
-
-    /// Answers all the queries of one table with a single pass over its rows.
-    fn answer_queries(&mut self, engine: &Engine, node: usize, mut queries: Vec<PendingQuery>) -> Result<()> {
-        let started_at = Instant::now();
-        let columns = engine.columns(node);
-        let mut visit = |chunk: &Chunk| {
-            for pending in &mut queries {
-                pending.add_rows(chunk, columns);
-            }
-        };
-        let failure = match engine.read_table(node, &mut visit) {
-            Ok(()) => None,
-            // After a failure of RocksDB the flow's own state can no longer be trusted, so the run stops.
-            Err(error @ Error::Spill(_)) => return Err(error),
-            Err(error) => Some(error.to_string()),
-        };
-
-        for pending in queries {
-            pending.reply(failure.clone());
-        }
-        self.last_reads.insert(node, TableRead { finished_at: Instant::now(), took: started_at.elapsed() });
         Ok(())
     }
 
@@ -134,4 +121,25 @@ impl<'a> MetricsRecorder<'a> {
         });
         self.collected_at = Instant::now();
     }
+}
+
+/// Answers all the queries of one table with a single pass over its rows, or over those of some `keys`.
+fn answer_queries(engine: &Engine, node: usize, keys: Option<&Keys>, mut queries: Vec<PendingQuery>) -> Result<()> {
+    let columns = engine.columns(node);
+    let mut visit = |chunk: &Chunk| {
+        for pending in &mut queries {
+            pending.add_rows(chunk, columns);
+        }
+    };
+    let failure = match engine.read_table(node, keys, &mut visit) {
+        Ok(()) => None,
+        // Reading may move state to or from disk. If that fails the state can no longer be trusted, so the run stops.
+        Err(error @ (Error::Spill(_) | Error::Io { .. } | Error::Internal(_))) => return Err(error),
+        Err(error) => Some(error.to_string()),
+    };
+
+    for pending in queries {
+        pending.reply(failure.clone());
+    }
+    Ok(())
 }

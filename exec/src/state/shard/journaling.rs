@@ -7,8 +7,8 @@
 use super::{EntriesToStore, Shard};
 use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::data::keys::Keys;
-use crate::state::SlotValues;
 use crate::state::journal::{JournalBlock, JournalKind};
+use crate::state::{KeyIndex, SlotValues};
 
 impl<V: SlotValues> Shard<V> {
     /// Encodes the shard's block for a journal file, unless it needs none. Its entries count as stored from now on.
@@ -17,7 +17,7 @@ impl<V: SlotValues> Shard<V> {
         let mut removed_keys = std::mem::take(&mut self.removed_keys);
         let which = if kind == JournalKind::Full || replaces {
             // No earlier block will be replayed, so there is nothing to remove these keys from.
-            removed_keys = Keys::default();
+            removed_keys = KeyIndex::default();
             EntriesToStore::All
         } else {
             EntriesToStore::Changed
@@ -26,13 +26,13 @@ impl<V: SlotValues> Shard<V> {
 
         // Even an empty block is needed if it is what cancels stale blocks in the earlier files.
         let cancels_earlier_blocks = replaces && kind == JournalKind::Incremental;
-        if slots.is_empty() && removed_keys.is_empty() && !cancels_earlier_blocks {
+        if slots.is_empty() && removed_keys.len() == 0 && !cancels_earlier_blocks {
             return None;
         }
 
         let mut bytes = Vec::with_capacity(slots.len() * 32);
         put_int(removed_keys.len() as i64, &mut bytes);
-        for key in removed_keys.iter() {
+        for key in removed_keys.keys().iter() {
             put_bytes(key, &mut bytes);
         }
         for slot in slots {
@@ -51,11 +51,12 @@ impl<V: SlotValues> Shard<V> {
         let removed_keys = Keys::from_bytes((0..removed_count).map(|_| block.bytes()));
         for row in 0..removed_keys.len() {
             if let Some(slot) = self.index.find(&removed_keys, row) {
-                self.remove(slot);
+                self.values.reset(slot);
+                self.free_slot(slot);
             }
         }
         // The journal has these removals already.
-        self.removed_keys = Keys::default();
+        self.removed_keys = KeyIndex::default();
 
         let mut keys = Keys::default();
         while !block.is_empty() {

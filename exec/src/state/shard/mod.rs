@@ -4,21 +4,27 @@
 //! shard does not see those writes. A slot whose value or timer changes must therefore be marked as changed, which
 //! [`Shard::find_for_update`] and a firing timer do; otherwise the change may be lost at the next spill or restart.
 //!
-//! This file has what operators call. `spilling.rs` moves entries to and from RocksDB, and `journaling.rs` to and from
-//! journal files.
+//! This file has what operators call. `spilling.rs` and `deferring.rs` move entries to and from RocksDB, and
+//! `journaling.rs` to and from journal files.
 
+mod deferring;
 mod journaling;
 mod spilling;
+mod timers;
+mod upgrade;
 
 use std::sync::Arc;
 
-pub(super) use self::spilling::SpillSummary;
+use self::deferring::KeySample;
+use self::timers::Timers;
+use super::account::StateAccount;
+use super::any_table::SpillSummary;
 use super::index::Interned;
+use super::runs::Runs;
 use super::spill::{ShardId, SpillStore};
-use super::{KeyIndex, SlotValues};
+use super::{KeyIndex, SlotValues, TableOptions};
 use crate::Result;
 use crate::data::codec::{ValueReader, put_int};
-use crate::data::growth;
 use crate::data::keys::{KeySlice, Keys};
 
 /// The due time of an entry without a timer.
@@ -32,6 +38,8 @@ const DIRTY: u8 = 2;
 const STORED: u8 = 4;
 /// [`Shard::distinct`] has come across the slot. The flag is set only during that call.
 const SEEN: u8 = 8;
+/// The entry is in the cache of a spilled shard, and has been found there since the last eviction.
+const REUSED: u8 = 16;
 
 /// The result of looking up the keys of some rows.
 #[derive(Default)]
@@ -79,47 +87,65 @@ pub(crate) struct Shard<V> {
     index: KeyIndex,
     /// The flags of each slot.
     flags: Vec<u8>,
-    /// When each slot's timer is due. The vector grows only when a timer is set, and slots past its end have none.
-    due_times: Vec<i64>,
-    /// No timer in memory is due before this time.
-    next_due: i64,
+    timers: Timers,
     /// Every slot that is flagged [`DIRTY`]. It may also list slots that have been freed since, and so repeat some.
     dirty_slots: Vec<u32>,
     /// The keys that have been removed, and whose stored copies are yet to be deleted.
-    removed_keys: Keys,
+    removed_keys: KeyIndex,
     /// Whether the shard is part of checkpoints.
-    is_durable: bool,
+    pub(super) is_durable: bool,
+    /// Whether the shard, while it is spilled, takes rows without reading their keys' entries.
+    defers_reads: bool,
+    /// Whether the entries in memory are partial results, which are yet to be merged with what is in RocksDB.
+    holds_partials: bool,
+    /// Whether a shard that defers reads is likely to be read many times, and so is better stored as entries.
+    expects_reads: bool,
+    partial_keys: KeySample,
     /// Whether the shard's blocks in the journal predate a spill, so that its next block must replace them.
     is_journal_stale: bool,
     /// What the shard has in RocksDB, or `None` if it is resident.
     pub(super) spilled: Option<SpillSummary>,
+    pub(super) runs: Runs,
     pub(super) lookups: LookupCounts,
     id: ShardId,
     spill: Arc<SpillStore>,
+    account: Arc<StateAccount>,
 }
 
 impl<V: SlotValues> Shard<V> {
-    pub(super) fn new(values: V, id: ShardId, spill: Arc<SpillStore>, is_durable: bool) -> Self {
+    pub(super) fn new(
+        values: V,
+        id: ShardId,
+        options: TableOptions,
+        spill: Arc<SpillStore>,
+        account: Arc<StateAccount>,
+    ) -> Self {
         Shard {
             values,
             index: KeyIndex::default(),
             flags: Vec::new(),
-            due_times: Vec::new(),
-            next_due: NEVER,
+            timers: Timers::new(),
             dirty_slots: Vec::new(),
-            removed_keys: Keys::default(),
-            is_durable,
+            removed_keys: KeyIndex::default(),
+            is_durable: options.is_durable,
+            defers_reads: options.defers_reads,
+            holds_partials: false,
+            expects_reads: false,
+            partial_keys: KeySample::default(),
             is_journal_stale: false,
             spilled: None,
+            runs: Runs::new(id, spill.clone(), &[]),
             lookups: LookupCounts::default(),
             id,
             spill,
+            account,
         }
     }
 
     /// Makes a resident shard with no entries, and with the same id and kind of values as this one.
     fn empty_like(&self) -> Self {
-        Shard::new(self.values.empty_like(), self.id, self.spill.clone(), self.is_durable)
+        let options = TableOptions { is_durable: self.is_durable, defers_reads: self.defers_reads };
+        Shard::new(self.values.empty_like(), self.id, options, self.spill.clone(), self.account.clone())
     }
 
     pub(crate) fn key(&self, slot: u32) -> &[u8] {
@@ -133,19 +159,48 @@ impl<V: SlotValues> Shard<V> {
     }
 
     /// Looks keys up for writing: does what [`Shard::find_or_create`] does, and marks all of them as changed.
-    pub(crate) fn find_for_update(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
+    pub(crate) fn find_for_update(&mut self, keys: &[KeySlice], found: &mut FoundSlots) -> Result<()> {
         let first = found.slots.len();
         self.find_or_create(keys, found)?;
         self.mark_changed(&found.slots[first..]);
         Ok(())
     }
 
-    /// Appends the slots of `keys` to `found`, and creates an empty entry for each key that has none.
+    /// Appends the slots of `keys` to `found`, and creates an empty entry for each key that has none. A batch's keys
+    /// should come in one call, so that they share their reads of the disk.
     ///
-    /// Only the new entries are marked as changed.
-    pub(crate) fn find_or_create(&mut self, keys: KeySlice, found: &mut FoundSlots) -> Result<()> {
-        self.load_missing(keys.clone())?;
+    /// Only the new entries are marked as changed. In a table that defers reads, a key that has an entry on disk may
+    /// get an empty one too.
+    pub(crate) fn find_or_create(&mut self, keys: &[KeySlice], found: &mut FoundSlots) -> Result<()> {
+        if self.can_take_partials() {
+            self.holds_partials = true;
+        } else {
+            self.merge_partials()?;
+            self.load_missing(keys)?;
+        }
+        self.intern_counted(keys, found);
+        Ok(())
+    }
 
+    /// Does what [`Shard::find_or_create`] does, and gives whole entries even in a table that defers reads. There, it
+    /// makes the slots of earlier lookups invalid.
+    pub(crate) fn find_whole(&mut self, keys: &[KeySlice], found: &mut FoundSlots) -> Result<()> {
+        self.expect_more_reads();
+        self.merge_partials()?;
+        self.load_missing(keys)?;
+        self.intern_counted(keys, found);
+        Ok(())
+    }
+
+    fn intern_counted(&mut self, keys: &[KeySlice], found: &mut FoundSlots) {
+        for keys in keys {
+            self.lookups.total += keys.rows.len() as u64;
+            self.intern(keys.clone(), found);
+        }
+    }
+
+    /// Appends the slots of `keys` to `found`, and creates an empty entry for each key that is not in memory.
+    fn intern(&mut self, keys: KeySlice, found: &mut FoundSlots) {
         let first_created = found.created.len();
         let rows = keys.rows.map(|row| row as u32);
         self.index.intern_all(keys.keys, rows, &mut found.slots, &mut found.created);
@@ -160,7 +215,6 @@ impl<V: SlotValues> Shard<V> {
                 }
             }
         }
-        Ok(())
     }
 
     /// Records that the values or timers of these slots change, so that they will be stored again.
@@ -199,31 +253,32 @@ impl<V: SlotValues> Shard<V> {
 
     /// Removes the entry with its timer, and frees the slot.
     pub(crate) fn remove(&mut self, slot: u32) {
+        self.values.discard(slot);
+        self.free_slot(slot);
+    }
+
+    /// Removes the key and the timer of a slot whose value is empty.
+    fn free_slot(&mut self, slot: u32) {
         let flags = std::mem::take(&mut self.flags[slot as usize]);
         if flags & STORED != 0 {
-            self.removed_keys.set(self.removed_keys.len(), self.index.keys(), slot as usize);
+            self.removed_keys.intern(self.index.keys(), slot as usize);
+            if let Some(spilled) = &mut self.spilled {
+                spilled.entries -= 1;
+            }
         }
-        if let Some(due) = self.due_times.get_mut(slot as usize) {
-            *due = NEVER;
-        }
-        self.values.reset(slot);
+        self.timers.cancel(slot);
         self.index.remove(slot);
     }
 
     /// When the slot's timer is due, or [`NEVER`] if it has none.
     pub(crate) fn due(&self, slot: u32) -> i64 {
-        self.due_times.get(slot as usize).copied().unwrap_or(NEVER)
+        self.timers.due(slot)
     }
 
     /// Sets or replaces the timer of a slot, which must have been marked as changed.
     #[inline]
     pub(crate) fn set_timer(&mut self, slot: u32, due: i64) {
-        if self.due_times.len() <= slot as usize {
-            growth::reserve(&mut self.due_times, self.flags.len());
-            self.due_times.resize(self.flags.len(), NEVER);
-        }
-        self.due_times[slot as usize] = due;
-        self.next_due = self.next_due.min(due);
+        self.timers.set(slot, due, self.flags.len());
     }
 
     /// Extends a key's life for a row at `time`: its timer is due just after `ttl` past the largest of its times.
@@ -239,25 +294,14 @@ impl<V: SlotValues> Shard<V> {
 
     /// A time before which no timer is due, in memory or in RocksDB.
     pub(super) fn next_due(&self) -> i64 {
-        match self.spilled {
-            Some(spilled) => spilled.next_due.min(self.next_due),
-            None => self.next_due,
-        }
+        let spilled = self.spilled.unwrap_or(SpillSummary::EMPTY);
+        let in_partial_runs = spilled.partial_runs.map_or(NEVER, |runs| runs.next_due);
+        self.timers.earliest().min(spilled.next_due).min(in_partial_runs)
     }
 
     /// Returns the slots in memory whose timers are due by `until`. Clears those timers and marks the slots as changed.
     pub(super) fn take_due(&mut self, until: i64) -> Vec<u32> {
-        let mut due_slots = Vec::new();
-        if self.next_due <= until {
-            self.next_due = NEVER;
-            for (slot, due) in self.due_times.iter_mut().enumerate() {
-                if *due <= until {
-                    due_slots.push(slot as u32);
-                    *due = NEVER;
-                }
-                self.next_due = self.next_due.min(*due);
-            }
-        }
+        let due_slots = self.timers.take_due(until);
         self.mark_changed(&due_slots);
         due_slots
     }
@@ -267,17 +311,28 @@ impl<V: SlotValues> Shard<V> {
         self.index.bytes()
             + self.values.bytes()
             + self.flags.capacity()
-            + self.due_times.capacity() * size_of::<i64>()
+            + self.timers.bytes()
             + self.dirty_slots.capacity() * size_of::<u32>()
             + self.removed_keys.bytes()
     }
 
-    /// The number of entries. A spilled shard counts a new entry only once it has been written back.
+    /// The number of entries. A spilled shard counts a new entry only once it has been written back, and
+    /// counts each partial result.
     pub(super) fn entries(&self) -> u64 {
         match self.spilled {
-            Some(spilled) => spilled.entries,
+            Some(spilled) => spilled.records(),
             None => self.index.len() as u64,
         }
+    }
+
+    /// The number of entries that are in memory.
+    pub(super) fn entries_in_memory(&self) -> usize {
+        self.index.len()
+    }
+
+    /// The memory that the shard has for each of its slots, free ones included.
+    pub(super) fn bytes_per_slot(&self) -> usize {
+        (self.bytes() - self.removed_keys.bytes()) / self.flags.len().max(1)
     }
 
     /// The slots of all the entries that are in memory.
@@ -291,13 +346,14 @@ impl<V: SlotValues> Shard<V> {
 
     /// Does the housekeeping that follows each use of the shard.
     ///
-    /// Removed keys are deleted from RocksDB, a spilled shard with nothing left there becomes resident, and a shard
-    /// with no entry in memory frees its vectors.
+    /// A spilled shard with nothing left in RocksDB becomes resident, and a shard with no entry in memory frees its
+    /// vectors.
     pub(super) fn tidy(&mut self) -> Result<()> {
-        self.delete_removed_from_spill()?;
-        self.unspill_if_empty()?;
+        if !self.holds_partials {
+            self.unspill_if_empty()?;
+        }
         if self.index.len() == 0 && !self.flags.is_empty() {
-            self.release_memory();
+            self.replace_entries(self.empty_like());
         }
         // Keys that come and go between two checkpoints would make the list grow without bound.
         if self.dirty_slots.len() > self.flags.len() * 2 {
@@ -306,14 +362,17 @@ impl<V: SlotValues> Shard<V> {
         Ok(())
     }
 
-    /// Drops every entry that is in memory, but keeps what the shard knows about its stored copies.
-    fn release_memory(&mut self) {
+    /// Replaces the entries in memory with those of `other`, but keeps what the shard knows about its stored copies.
+    fn replace_entries(&mut self, other: Self) {
         *self = Shard {
             removed_keys: std::mem::take(&mut self.removed_keys),
+            expects_reads: self.expects_reads,
+            partial_keys: std::mem::take(&mut self.partial_keys),
             is_journal_stale: self.is_journal_stale,
             spilled: self.spilled,
+            runs: self.runs.take(),
             lookups: self.lookups,
-            ..self.empty_like()
+            ..other
         };
     }
 
@@ -344,8 +403,9 @@ impl<V: SlotValues> Shard<V> {
         self.values.save(slot, out);
     }
 
-    /// Reads what [`Shard::save_entry`] wrote, and makes it the entry of the key at `row` of `keys`.
-    fn load_entry(&mut self, keys: &Keys, row: usize, stored: &mut ValueReader) {
+    /// Reads what [`Shard::save_entry`] wrote, and makes it the entry of the key at `row` of `keys`. Returns its
+    /// slot.
+    fn load_entry(&mut self, keys: &Keys, row: usize, stored: &mut ValueReader) -> u32 {
         let Interned { slot, is_new } = self.index.intern(keys, row);
         if is_new {
             self.grow_to_fit_index();
@@ -359,6 +419,7 @@ impl<V: SlotValues> Shard<V> {
             self.set_timer(slot, due);
         }
         self.values.load(slot, stored);
+        slot
     }
 
     /// Returns the slots that the caller must now store, and flags them as stored and unchanged.
@@ -375,7 +436,7 @@ impl<V: SlotValues> Shard<V> {
             let is_wanted = stores_all || *flags & DIRTY != 0;
             if is_wanted {
                 new_entries += u64::from(*flags & STORED == 0);
-                *flags = LIVE | STORED;
+                *flags = *flags & !DIRTY | STORED;
             }
             is_wanted
         });

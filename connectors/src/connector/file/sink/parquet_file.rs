@@ -29,7 +29,7 @@ impl ParquetFileSink {
     pub(super) fn create(path: PathBuf, sink_columns: SinkColumns, memory: usize) -> Result<ParquetFileSink> {
         let file = AtomicFile::new(&path).map_err(Error::io("create", &path))?;
         let schema = Arc::new(Schema::new(Type::arrow_fields(&sink_columns.columns)));
-        let writer = parquet_writer(file, Arc::clone(&schema)).map_err(write_error(&path))?;
+        let writer = parquet_writer(file, Arc::clone(&schema), memory).map_err(write_error(&path))?;
         Ok(ParquetFileSink { path, sink_columns, schema, writer, memory })
     }
 }

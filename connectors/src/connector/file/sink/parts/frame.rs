@@ -51,7 +51,7 @@ impl PartFrameEncoder {
         }
         let schema = Arc::new(Schema::new(Type::arrow_fields(&sink_columns.columns)));
         // Columns that Parquet cannot hold are refused now, and not once a checkpoint holds their rows.
-        parquet_writer(io::sink(), Arc::clone(&schema)).map_err(write_error(path))?;
+        parquet_writer(io::sink(), Arc::clone(&schema), 0).map_err(write_error(path))?;
         let columns = Type::Record(sink_columns.columns.clone()).to_string();
         Ok(PartFrameEncoder {
             signature: [vec![PARQUET], columns.into_bytes()].concat(),

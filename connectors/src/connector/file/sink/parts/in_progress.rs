@@ -21,13 +21,13 @@ pub(crate) enum InProgressPart {
 
 impl InProgressPart {
     /// Creates an empty part for frames that have the signature of `sample`.
-    pub(crate) fn create(path: &Path, sample: &PartFrame) -> io::Result<InProgressPart> {
+    pub(crate) fn create(path: &Path, sample: &PartFrame, memory: usize) -> io::Result<InProgressPart> {
         let mut file = File::create(path)?;
         if let Some(header) = sample.text_header() {
             file.write_all(header)?;
             return Ok(InProgressPart::Text { file, length: header.len() });
         }
-        let writer = parquet_writer(file, batches(sample.body)?.schema()).map_err(io::Error::other)?;
+        let writer = parquet_writer(file, batches(sample.body)?.schema(), memory).map_err(io::Error::other)?;
         Ok(InProgressPart::Parquet(Box::new(writer)))
     }
 

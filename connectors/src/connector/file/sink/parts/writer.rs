@@ -167,7 +167,7 @@ impl RollingWriter {
     }
 
     fn open_part(&self, first: &PartFrame, journal: Option<File>) -> io::Result<OpenPart> {
-        let draft = InProgressPart::create(&self.names.draft(self.manifest.part), first)?;
+        let draft = InProgressPart::create(&self.names.draft(self.manifest.part), first, self.memory)?;
         Ok(OpenPart { draft, signature: first.signature.to_vec(), journal, opened: self.host.now() })
     }
 
