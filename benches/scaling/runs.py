@@ -14,13 +14,18 @@ GROWTH = 10
 BUDGET_MIB = 256
 BUDGET = f"memory={BUDGET_MIB}MiB"
 SMALL_BATCHES = "batch.rows=1000"
-# Even the smallest state of a small run, some ten thousand keys with a number each, is larger than this. If only the
-# large run spilled, the ratio would compare the disk with memory.
-LITTLE_STATE_MEMORY = "state.memory=256KiB"
+# Both sizes must be on disk, or the ratio would compare the disk with memory. Under a larger `memory`, the small run
+# would be a single batch, and would fit in RocksDB's caches.
+SPILLED = ["memory=16MiB", "state.memory=256KiB"]
+# A row on disk costs several times as much, so the spilled runs have this many times fewer.
+FEWER_WHEN_SPILLED = 4
 
 KEYS = {"many keys": True, "one key": False}
 BATCHES = {"large batches": [], "small batches": [SMALL_BATCHES]}
-PLACES = {"in memory": [], "spilled": [BUDGET, LITTLE_STATE_MEMORY]}
+# A large batch is this share of the input. In a single batch, a table's changes would cancel each other, and the small
+# run would be spared work that the large one has to do.
+LARGE_BATCHES_PER_RUN = 4
+PLACES = {"in memory": [], "spilled": SPILLED}
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,16 @@ class Combination:
     many_keys: bool
     settings: list[str]
 
+    @property
+    def is_spilled(self) -> bool:
+        return SPILLED[0] in self.settings
+
 
 COMBINATIONS = [
     Combination(f"{keys}, {batches}, {place}", KEYS[keys], [*BATCHES[batches], *PLACES[place]])
     for keys, batches, place in product(KEYS, BATCHES, PLACES)
 ]
-# The spilled runs leave most of the state's share of the budget unused, so these let the state fill it.
+# These runs let the state fill a budget that is large enough for weir to promise to keep it.
 FULL_BUDGET = [Combination(f"{keys}, {BUDGET} alone", many_keys, [BUDGET]) for keys, many_keys in KEYS.items()]
 
 
@@ -105,9 +114,10 @@ class Trial:
     def _compare(self, combination: Combination) -> str:
         """Checks and times both sizes. Gives the figures as text for the log."""
         self._check_answer(combination)
+        rows = self._small_rows // FEWER_WHEN_SPILLED if combination.is_spilled else self._small_rows
         # Only the small run is repeated. It is cheap, and noise is a larger share of it.
-        small = median(self._time(combination, self._small_rows).cpu_seconds for _ in range(self._bench.repeats))
-        large = self._time(combination, self._large_rows)
+        small = median(self._time(combination, rows).cpu_seconds for _ in range(self._bench.repeats))
+        large = self._time(combination, GROWTH * rows)
         pair = Pair(combination.name, small, large.cpu_seconds)
         self._result.pairs.append(pair)
         return f"{small:.3f} -> {large.cpu_seconds:.3f} CPU s, {pair.ratio:.1f}×, {large.anonymous_mib:.0f} MiB"
@@ -126,7 +136,7 @@ class Trial:
     def _check_answer(self, combination: Combination) -> None:
         with scratch() as folder:
             output = folder / "answer.parquet"
-            self._run(combination, self._small_rows, output)
+            self._run(combination, self._small_rows // FEWER_WHEN_SPILLED, output)
             # The steps by which changes reach a table depend on the batches, but the table does not.
             key = self._flow.changes_by
             answer = answers.digest(answers.replayed(output, key) if key else f"from '{output}'")
@@ -139,7 +149,10 @@ class Trial:
     def _run(self, combination: Combination, rows: int, output: Path | None = None) -> weir.Run:
         path = inputs.file(self._bench, self._flow.reads, rows, combination.many_keys)
         text = self._flow.text(path, rows, output)
-        return weir.run(self._bench, text, *combination.settings, timeout=limit_seconds(self._bench))
+        settings = combination.settings
+        if combination in COMBINATIONS and SMALL_BATCHES not in settings:
+            settings = [*settings, f"batch.rows={rows // LARGE_BATCHES_PER_RUN}"]
+        return weir.run(self._bench, text, *settings, timeout=limit_seconds(self._bench))
 
     def _note_memory(self, combination: Combination, anonymous_mib: float) -> None:
         if BUDGET in combination.settings:

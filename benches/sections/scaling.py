@@ -19,8 +19,8 @@ COLUMNS = [
     "N",
     "Worst ratio (×)",
     "Where",
-    "At N (CPU s)",
-    "At 10 N (CPU s)",
+    "Small (CPU s)",
+    "Large (CPU s)",
     "Peak anonymous (MiB)",
     "Unfinished",
 ]
@@ -59,14 +59,15 @@ def method(bench: Bench, flows: list[Flow]) -> str:
     return (
         f"{which} of `benches/scaling/flows.py` reads N and 10 N rows of Parquet, into a sink that drops its answer. "
         "Keys, distinct values, windows, frames and large limits grow with the rows. There are eight combinations: "
-        f"many keys (in most flows, one for every {inputs.ROWS_PER_KEY} rows) or one; default batches or "
-        f"`{runs.SMALL_BATCHES}`; and default memory, or spilled with `{runs.BUDGET}` and "
-        f"`{runs.LITTLE_STATE_MEMORY}`. A state of a single small row has nothing to spill. The ratio is of the "
-        f"processor time of the whole process: one run at 10 N, against the median of {bench.repeats} at N. Both "
-        f"include start-up, which takes {1000 * runs.start_up_seconds(bench):.0f} ms. The peak is the highest of the "
-        f"spilled runs, and of two more at 10 N with `{runs.BUDGET}` alone. A run is stopped after "
-        f"{runs.limit_seconds(bench):g} s. In untimed runs at N, all combinations with the same keys must give the "
-        "same answer."
+        f"many keys (in most flows, one for every {inputs.ROWS_PER_KEY} rows) or one; batches of 1/"
+        f"{runs.LARGE_BATCHES_PER_RUN} of the rows, or "
+        f"`{runs.SMALL_BATCHES}`; and default memory, or spilled with `{'` and `'.join(runs.SPILLED)}`, at 1/"
+        f"{runs.FEWER_WHEN_SPILLED} of both sizes. A state of a single small row has nothing to spill. The ratio is of "
+        f"the processor time of the whole process: one large run, against the median of {bench.repeats} small ones. "
+        f"Both include start-up, which takes {1000 * runs.start_up_seconds(bench):.0f} ms. The peak is the higher of "
+        f"two more runs at 10 N with `{runs.BUDGET}` and default batches. A run is stopped after "
+        f"{runs.limit_seconds(bench):g} s. In untimed runs at the smallest size, all combinations with the same keys "
+        "must give the same answer."
     )
 
 

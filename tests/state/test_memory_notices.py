@@ -57,3 +57,12 @@ def test_an_input_of_unknown_length_is_told_what_would_keep_twice_as_much(tmp_pa
     keys = "k\n" + "".join(f"{k}\n" for k in range(20_000))
     done = weir.succeed(weir.write_flow(tmp_path, text), "--set", "state.memory=64KiB", stdin=keys)
     assert len(re.findall(r"outgrown its 64KiB .* `state.memory=\w+` would keep twice as much", done.raw_stderr)) == 1
+
+
+def test_the_advice_counts_the_state_that_earlier_runs_left_on_disk(tmp_path: Path) -> None:
+    flow = weir.write_flow(tmp_path, 'source file("*.csv") { k: int } | keyBy k | dedup first | sink discard()')
+    for number, keys in enumerate([range(100_000), range(100_000, 101_000)]):
+        (tmp_path / f"{number}.csv").write_text("k\n" + "".join(f"{k}\n" for k in keys))
+        done = weir.succeed(flow, "--state", "state", "--set", "state.memory=4KiB")
+    [advice] = re.findall(r"`(state.memory=\w+)` would keep", done.raw_stderr)
+    assert "warning" not in weir.succeed(flow, "--set", advice).raw_stderr

@@ -120,7 +120,7 @@ impl<'a> DryRun<'a> {
         }
 
         // `work` delivers all the input, so there is no source to read on a thread.
-        let sources = SourceReaders::start(Vec::new(), &env)?;
+        let sources = SourceReaders::start(Vec::new(), plan, &env)?;
         let mut engine = Engine::new(plan, &env, starts)?;
         if let Some(checkpoints) = &mut checkpoints {
             resume(checkpoints, &mut engine, &sources)?;

@@ -35,13 +35,16 @@ fn spill_message(env: &Environment, bytes: usize, fraction_read: Option<f64>) ->
         Some(_) => ("state.memory", 1.0),
         None => ("memory", memory.total as f64 / memory.state.max(1) as f64),
     };
-    let needed = |bytes: f64| size_text((bytes * ROOM_TO_GROW * setting_per_state_byte) as usize);
+    let on_disk = env.store.restored_spilled_bytes() as f64;
+    let needed = |bytes: f64| size_text(((bytes + on_disk) * ROOM_TO_GROW * setting_per_state_byte) as usize);
     let advice = match fraction_read.filter(|fraction| *fraction > 0.0) {
         Some(fraction) => format!(
-            "if it goes on growing as it has, `{setting}={}` would keep it in memory",
+            "if it goes on growing as it has, about `{setting}={}` would keep it in memory",
             needed(bytes as f64 / fraction)
         ),
-        None => format!("`{setting}={}` would keep twice as much in memory", needed(2.0 * bytes as f64)),
+        None => {
+            format!("about `{setting}={}` would keep twice as much in memory", needed(2.0 * bytes as f64 + on_disk))
+        }
     };
     format!(
         "state has outgrown its {} of memory, and now goes to disk, which gives the same answers more slowly; {advice}",

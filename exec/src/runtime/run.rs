@@ -138,7 +138,7 @@ fn connect(
 ) -> Result<SourceReaders> {
     let sources = open_sources(plan, env, starts, checkpoints.as_deref_mut())?;
     open_sinks(plan, env, starts, checkpoints)?;
-    SourceReaders::start(sources, env)
+    SourceReaders::start(sources, plan, env)
 }
 
 fn open_sources(

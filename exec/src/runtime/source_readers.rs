@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, SendTimeoutError, Sender, bounded};
 use serde_json::Value as Json;
+use weir_planner::{Node, Op, Plan};
 
 use super::monitoring::{DeliveryStatus, LagGauge};
+use crate::nodes::{InputPort, input_ports};
 use crate::operators::Environment;
 use crate::{Delivery, Error, Limits, Monitor, Result, Source, spawn};
 
@@ -25,9 +27,13 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const LAG_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The limits for one delivery, when `source_count` sources share the memory that is budgeted for a batch.
-pub(crate) fn delivery_limits(env: &Environment, source_count: usize) -> Limits {
+pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usize) -> Limits {
+    // A stage that reads a table's changes may get two for each row: the old row, and the new one.
+    let reads_changes = |node: &Node| input_ports(plan, node).iter().any(InputPort::brings_changes);
+    let doubles_rows = plan.nodes.iter().any(|node| !matches!(node.op, Op::Sink(_)) && reads_changes(node));
+    let max_rows = env.memory.batch_rows() / if doubles_rows { 2 } else { 1 };
     Limits {
-        rows: env.settings.batch_rows,
+        rows: env.settings.batch_rows.min(max_rows),
         bytes: env.memory.batch / source_count,
         latency: Duration::from_micros(env.settings.batch_latency as u64),
     }
@@ -131,8 +137,8 @@ fn poll_until_end(
 
 impl SourceReaders {
     /// Starts a thread for each source.
-    pub(crate) fn start(opened: Vec<OpenedSource>, env: &Environment) -> Result<SourceReaders> {
-        let limits = delivery_limits(env, opened.len().max(1));
+    pub(crate) fn start(opened: Vec<OpenedSource>, plan: &Plan, env: &Environment) -> Result<SourceReaders> {
+        let limits = delivery_limits(plan, env, opened.len().max(1));
         let wants_positions = Arc::new(AtomicBool::new(false));
         let (keep_open, run_is_over) = bounded(0);
         let (still_open, all_closed) = bounded::<()>(0);

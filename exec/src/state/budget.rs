@@ -11,6 +11,8 @@ use weir_planner::Settings;
 const FALLBACK_BUDGET_BYTES: usize = 1 << 30;
 /// A larger batch saves no work, and fits the processor's caches less well.
 const MAX_BATCH_BYTES: usize = 64 << 20;
+/// A narrower row counts as this wide, since its keys and changes take no less memory.
+const MIN_ROW_BYTES: usize = 32;
 /// The room that is allowed for memory which the allocator holds but has not handed out.
 const ALLOCATOR_SLACK_BYTES: usize = 384 << 20;
 
@@ -37,6 +39,11 @@ impl MemoryBudget {
             spill: total / 4,
             batch: MAX_BATCH_BYTES.min(total / 32),
         }
+    }
+
+    /// The most rows that a source should put in a batch.
+    pub(crate) fn batch_rows(&self) -> usize {
+        self.batch / MIN_ROW_BYTES
     }
 
     /// Whether, with this much state, the budget has no room left for the allocator to hold on to unused memory.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use super::any_table::{AnyTable, SpillSummary, StateUsage};
 use super::eviction::{self, ShardToWrite};
 use super::journal::{BlockHandle, JournalKind, JournalReader, JournalWriter};
 use super::runs::RunSummary;
-use super::table::TYPICAL_ENTRY_BYTES;
+use super::table::{MEMORY_PER_STORED_BYTE, TYPICAL_ENTRY_BYTES};
 use super::{JournalFile, OrderedTable, Reservation, SlotValues, SpillStore, StateTable, TableOptions};
 use crate::Result;
 use crate::data::keys::SHARDS;
@@ -38,6 +39,17 @@ pub(crate) struct SpilledShard {
     pub summary: SpillSummary,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     runs: Vec<RunSummary>,
+}
+
+impl SpilledShard {
+    /// About how much memory the shard would take if it were resident.
+    fn resident_bytes(&self) -> usize {
+        let entries = match self.runs[..] {
+            [] => self.summary.entries as usize * TYPICAL_ENTRY_BYTES * 2,
+            _ => self.runs.iter().map(|run| run.bytes as usize * MEMORY_PER_STORED_BYTE).sum(),
+        };
+        entries + self.summary.partial_runs.map_or(0, |runs| runs.bytes as usize)
+    }
 }
 
 /// What the store has written for one checkpoint.
@@ -73,6 +85,8 @@ struct BlockToReplay<'a> {
 pub(crate) struct StateStore {
     tables: Mutex<Vec<RegisteredTable>>,
     account: Arc<StateAccount>,
+    /// About how much memory the shards that were restored as spilled would take.
+    restored_spilled_bytes: AtomicUsize,
     pub spill: Arc<SpillStore>,
 }
 
@@ -80,7 +94,12 @@ impl StateStore {
     /// Makes a store whose tables may together hold `limit` bytes in memory.
     pub(crate) fn new(limit: usize, spill: SpillStore) -> Self {
         let account = Arc::new(StateAccount::new(limit, spill.memory() / 2));
-        StateStore { tables: Mutex::default(), account, spill: Arc::new(spill) }
+        StateStore {
+            tables: Mutex::default(),
+            account,
+            restored_spilled_bytes: AtomicUsize::new(0),
+            spill: Arc::new(spill),
+        }
     }
 
     /// Adds an empty table whose values are of the same kind as `prototype`.
@@ -123,6 +142,11 @@ impl StateStore {
     /// The bytes that the tables held when they first outgrew their limit in this run, if they have.
     pub(crate) fn bytes_at_first_spill(&self) -> Option<usize> {
         self.account.used_at_first_spill()
+    }
+
+    /// About how much memory the state would take that earlier runs have left on disk.
+    pub(crate) fn restored_spilled_bytes(&self) -> usize {
+        self.restored_spilled_bytes.load(Relaxed)
     }
 
     /// Sums the figures of the tables with these ids.
@@ -219,10 +243,11 @@ impl StateStore {
                 self.spill.reserve_run_id(id);
             }
         }
-        for &SpilledShard { table: id, shard, summary, ref runs } in spilled {
+        for stored @ &SpilledShard { table: id, shard, summary, ref runs } in spilled {
             if let Some(table) = tables.get(&id) {
                 blocks_by_shard.remove(&ReplayTarget { shard, table: id });
                 table.restore_spilled(shard, summary, runs)?;
+                self.restored_spilled_bytes.fetch_add(stored.resident_bytes(), Relaxed);
             }
         }
         if !spilled.is_empty() {

@@ -28,7 +28,7 @@ const MAX_CALLBACK_BYTES: usize = 4 << 20;
 /// little memory.
 const SHARDS_PER_SCAN_ROUND: usize = 16;
 /// About how many times as much memory an entry takes as its stored form does.
-const MEMORY_PER_STORED_BYTE: usize = 4;
+pub(super) const MEMORY_PER_STORED_BYTE: usize = 4;
 /// A rough size of an entry in memory, which turns bytes into the rows of work that `parallel::map` asks for.
 pub(super) const TYPICAL_ENTRY_BYTES: usize = 64;
 

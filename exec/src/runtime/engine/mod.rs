@@ -113,7 +113,7 @@ impl<'a> Engine<'a> {
         let env = self.env;
         let mut source = env.connectors.source(source, env.opening(None, None))?;
         while !self.progress[node].ended {
-            self.deliver(node, source.poll(delivery_limits(env, 1))?)?;
+            self.deliver(node, source.poll(delivery_limits(self.plan, env, 1))?)?;
         }
         Ok(())
     }

@@ -40,11 +40,12 @@ enum RowKind {
     Tombstone,
 }
 
-/// The memory that a row takes. Its place in the tree counts twice, since the nodes are about half full.
+/// The memory that a row takes. Its place in the tree counts two and a half times, since rows that come in order leave
+/// the nodes half full, and there are inner nodes too.
 fn row_bytes(key_length: usize, value: &RowValue) -> usize {
     let key_heap = if key_length > Key::new().inline_size() { key_length } else { 0 };
     let value_heap = if value.spilled() { value.capacity() } else { 0 };
-    2 * (size_of::<Key>() + size_of::<Row>()) + key_heap + value_heap
+    (size_of::<Key>() + size_of::<Row>()) * 5 / 2 + key_heap + value_heap
 }
 
 pub(super) struct OrderedShard {

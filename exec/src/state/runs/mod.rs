@@ -48,7 +48,7 @@ pub(crate) struct RunSummary {
     pages: u32,
     /// The number of records, and about how many bytes they take.
     records: u64,
-    bytes: u64,
+    pub(super) bytes: u64,
 }
 
 impl RunSummary {

@@ -10,24 +10,21 @@ use super::Family;
 /// Most pages go straight to files, so their write buffer can be small.
 const MAX_PAGES_WRITE_BUFFER_BYTES: usize = 4 << 20;
 
-/// The size of the block cache while no run has its filter in memory.
-pub(super) fn cache_bytes(memory: usize) -> usize {
-    memory / 4 * 3
+/// The size of the block cache, while filters and indexes outside it have `taken` so many bytes.
+///
+/// It never gets all of the three quarters. Its blocks come and go, and leave gaps that the allocator cannot give back.
+pub(super) fn cache_bytes(memory: usize, taken: usize) -> usize {
+    (memory / 4 * 3).saturating_sub(taken).clamp(memory / 8, memory / 2)
 }
 
-/// The size below which the block cache never shrinks.
-pub(super) fn min_cache_bytes(memory: usize) -> usize {
-    memory / 8
-}
-
-/// How much of the cache's memory the filters of runs may take.
+/// How much memory the filters of runs may take.
 pub(super) fn filter_bytes(memory: usize) -> usize {
     memory / 8 * 5
 }
 
 pub(super) fn new_block_cache(memory: usize) -> Cache {
     let mut cache = LruCacheOptions::default();
-    cache.set_capacity(cache_bytes(memory));
+    cache.set_capacity(cache_bytes(memory, 0));
     cache.set_num_shard_bits(2);
     Cache::new_lru_cache_opts(&cache)
 }

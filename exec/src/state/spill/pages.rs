@@ -142,8 +142,7 @@ impl SpillStore {
         }
         let index_bytes = self.db()?.property_int_value_cf(self.family(Family::Pages)?, ESTIMATE_TABLE_READERS_MEM)?;
         let taken = self.filter_bytes.load(Relaxed) + index_bytes.unwrap_or_default() as usize;
-        let capacity = options::cache_bytes(self.memory).saturating_sub(taken);
-        self.block_cache.clone().set_capacity(capacity.max(options::min_cache_bytes(self.memory)));
+        self.block_cache.clone().set_capacity(options::cache_bytes(self.memory, taken));
         Ok(())
     }
 }
