@@ -117,6 +117,8 @@ WINDOWS = [
     Flow(
         "cumulate_distinct_fine",
         f"{TIMED} | keyBy bucket | window cumulate(ts, $half_span, every: 10s) | reduce high = max(value), {DISTINCT}",
+        # At every size, `every` must divide the window's length.
+        rows=80_000,
     ),
     Flow(
         "cumulate_distinct",

@@ -30,8 +30,9 @@ class Sales:
 
     def query(self, select: str) -> str:
         """Runs `select` in DuckDB, with the files as the table `e`."""
+        # With its default buffers of 32 MB, DuckDB runs out of a small memory limit.
         columns = {"user_id": "varchar", "amount": "decimal(12,2)"}
-        reader = f"read_csv('{self.folder}/*.csv', header=false, columns={columns})"
+        reader = f"read_csv('{self.folder}/*.csv', header=false, columns={columns}, buffer_size={2 << 20})"
         return f"with e as not materialized (from {reader}) {select}"
 
 

@@ -27,7 +27,11 @@ class Result:
 
 def on_duckdb(sales: Sales, keys: int, budget_mib: int, limit_seconds: float) -> Result:
     with scratch() as folder:
-        setup = [f"set memory_limit = '{budget_mib}MiB'", f"set temp_directory = '{folder}'"]
+        setup = [
+            f"set memory_limit = '{budget_mib}MiB'",
+            f"set temp_directory = '{folder}'",
+            "set preserve_insertion_order = false",
+        ]
         try:
             run = duck.run(sales.query(TOTALS_SQL), setup, limit_seconds)
         except process.TimeLimitError as error:
