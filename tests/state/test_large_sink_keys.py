@@ -7,7 +7,7 @@ from tests.support import weir
 
 
 def test_a_session_that_grows_backwards_stays_in_a_sink_that_is_keyed_by_its_end(tmp_path: Path) -> None:
-    """The longer session is inserted before the shorter one is deleted, and more lies between them than a sink holds."""
+    """The longer session is inserted before the shorter one is deleted, with more between them than a sink holds."""
     users = range(400)
     text = """source stdin(format: csv) { user: int, ts: timestamp(unit: s), text: string } | watermark ts - 1h
         | keyBy user | window session(ts, 10m) with (early: 100ms) | reduce n = count(), text = max(text)
