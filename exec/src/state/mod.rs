@@ -45,8 +45,11 @@ pub(crate) use frozen::{FrozenMultimap, ValueRange};
 pub(crate) use index::KeyIndex;
 pub(crate) use journal::{JournalFile, JournalKind, JournalReader};
 pub(crate) use ordered::{KeyRange, OrderedRows, OrderedTable, RowValue};
-pub(crate) use shard::{DistinctSlots, FoundSlots, NEVER, Shard};
+pub(crate) use shard::{DistinctSlots, FoundSlots, Shard};
 pub(crate) use spill::SpillStore;
 pub(crate) use store::{SpilledShard, StateStore, StoreSnapshot};
 pub(crate) use table::{StateTable, TableOptions};
 pub(crate) use values::{PerKey, SlotValues, StateValue};
+
+/// The due time of an entry without a timer.
+pub(crate) const NEVER: i64 = i64::MAX;

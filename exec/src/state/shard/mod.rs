@@ -22,13 +22,10 @@ use super::any_table::SpillSummary;
 use super::index::Interned;
 use super::runs::Runs;
 use super::spill::{ShardId, SpillStore};
-use super::{KeyIndex, SlotValues, TableOptions};
+use super::{KeyIndex, NEVER, SlotValues, TableOptions};
 use crate::Result;
 use crate::data::codec::{ValueReader, put_int};
 use crate::data::keys::{KeySlice, Keys};
-
-/// The due time of an entry without a timer.
-pub(crate) const NEVER: i64 = i64::MAX;
 
 /// The slot holds a key. A free slot has no flag set.
 const LIVE: u8 = 1;
