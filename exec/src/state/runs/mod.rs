@@ -150,10 +150,10 @@ impl Runs {
     fn load_filter_if_there_is_room(&mut self, index: usize) -> Result<()> {
         let Run { summary, filter: None } = self.runs[index] else { return Ok(()) };
         if let Some(memory) = self.spill.memory_for_filter(Filter::bytes_for(summary.records)) {
-            let mut bytes = Vec::new();
-            self.spill
-                .get_pages([self.address(&summary, summary.pages)].into_iter(), |_, page| bytes = page.to_vec())?;
-            self.runs[index].filter = Some((Filter::from_bytes(&bytes), memory));
+            let address = self.address(&summary, summary.pages);
+            let mut filter = None;
+            self.spill.get_pages([address].into_iter(), |_, page| filter = Some(Filter::from_bytes(page)))?;
+            self.runs[index].filter = filter.map(|filter| (filter, memory));
         }
         Ok(())
     }

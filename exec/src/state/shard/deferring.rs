@@ -76,8 +76,9 @@ impl<V: SlotValues> Shard<V> {
             let earlier = self.mark_spilled().partial_runs;
             let mut page = Vec::new();
             earlier.map(|earlier| earlier.latest as i64).save(&mut page);
-            self.encode_run(&mut page);
-            for slot in self.live_slots() {
+            let slots = self.live_slots();
+            self.encode_run(&slots, &mut page);
+            for slot in slots {
                 self.partial_keys.add(self.index.keys().hash(slot as usize));
             }
             let latest = writer.new_run_id();
@@ -104,18 +105,17 @@ impl<V: SlotValues> Shard<V> {
         self.spilled.and_then(|spilled| spilled.partial_runs).map_or(0, |runs| runs.bytes as usize)
     }
 
-    /// Encodes the entries in memory: their number, their keys, and then their stored forms. With the keys first, they
+    /// Encodes the entries at `slots`: their number, their keys, and then their stored forms. With the keys first, they
     /// can be looked up together.
-    fn encode_run(&self, run: &mut Vec<u8>) {
-        let slots = self.live_slots();
+    fn encode_run(&self, slots: &[u32], run: &mut Vec<u8>) {
         run.reserve(slots.len() * 32);
         put_int(slots.len() as i64, run);
-        for slot in &slots {
+        for slot in slots {
             put_int(self.key(*slot).len() as i64, run);
             self.write_key(*slot, run);
         }
         for slot in slots {
-            self.save_entry(slot, run);
+            self.save_entry(*slot, run);
         }
     }
 
@@ -130,7 +130,7 @@ impl<V: SlotValues> Shard<V> {
 
         let mut page = Vec::new();
         if self.holds_partials {
-            self.encode_run(&mut page);
+            self.encode_run(&self.live_slots(), &mut page);
             self.replace_entries(self.empty_like());
             self.merge_run(&mut ValueReader::new(&page))?;
         }
