@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use signal_hook::consts::{SIGINT, SIGKILL, SIGTERM};
 use weir::internal::wall_clock;
 use weir_exec::{Host, Monitor, Stats};
+use weir_planner::DataLocation;
 use weir_planner::Secrets;
-use weir_planner::{DataLocation, Node, Op, Plan};
+use weir_planner::physical::{Node, Op, Plan};
 
 use crate::allocator;
 use crate::failure::{FAILED, Failure, WRONG_USE};

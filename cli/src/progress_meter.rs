@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use weir_exec::{Stats, lock};
-use weir_planner::{DataLocation, Emit, Node, Op, Plan};
+use weir_planner::physical::{Node, Op, Plan};
+use weir_planner::{DataLocation, Emit};
 
 use crate::log::log_message;
 

@@ -7,9 +7,8 @@ use std::path::PathBuf;
 
 use weir_dsl::Diagnostic;
 use weir_exec::{Connectors, Destination, Error, Opening, Result, Source};
-use weir_planner::{
-    Catalog, Column, ConnectorInfo, Field, Options, Plan, Secrets, Settings, Sink, SinkInfo, SourceInfo,
-};
+use weir_planner::physical::Plan;
+use weir_planner::{Catalog, Column, ConnectorInfo, Field, Options, Secrets, Settings, Sink, SinkInfo, SourceInfo};
 
 use crate::connector;
 use crate::descriptor::{
@@ -28,12 +27,16 @@ impl Catalog for Builtin {
         find_sink(options)?.check(options, columns)
     }
 
-    fn review(&self, plan: &Plan) -> Checked<Vec<Diagnostic>> {
+    fn review(&self, plan: &weir_planner::Plan) -> Checked<Vec<Diagnostic>> {
+        self.review_physical(&plan.to_physical())
+    }
+
+    fn review_physical(&self, plan: &Plan) -> Checked<Vec<Diagnostic>> {
         let mut warnings = Vec::new();
         for sink in connector::all().filter_map(|connector| connector.sink.as_ref()) {
             warnings.extend((sink.review)(plan)?);
         }
-        warnings.extend(WithoutSinks.review(plan)?);
+        warnings.extend(WithoutSinks.review_physical(plan)?);
         Ok(warnings)
     }
 
@@ -78,7 +81,11 @@ impl Catalog for WithoutSinks {
         Catalog::sink(&Builtin, options, columns)
     }
 
-    fn review(&self, plan: &Plan) -> Checked<Vec<Diagnostic>> {
+    fn review(&self, plan: &weir_planner::Plan) -> Checked<Vec<Diagnostic>> {
+        self.review_physical(&plan.to_physical())
+    }
+
+    fn review_physical(&self, plan: &Plan) -> Checked<Vec<Diagnostic>> {
         let mut warnings = Vec::new();
         for source in connector::all().filter_map(|connector| connector.source.as_ref()) {
             warnings.extend((source.review)(plan)?);

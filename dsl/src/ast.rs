@@ -2,29 +2,17 @@
 //!
 //! The tree records what was written, and nothing in it has been checked beyond the grammar. Names, expressions, calls,
 //! stages and pipelines carry their span in the text, so that a later error can point at them.
+//!
+//! The statements and stages here are those of the first release. weir itself uses the ones in `syntax`.
 
 use crate::Span;
+pub use crate::released::{Pipeline, Stage, StageKind, Statement};
 
 /// An identifier without its back quotes, or a quoted string that serves as a name.
 #[derive(Clone, Debug)]
 pub struct Name {
     pub text: String,
     pub span: Span,
-}
-
-/// One top-level statement of a flow.
-#[derive(Clone, Debug)]
-pub enum Statement {
-    /// `let name = pipeline` names a stream, so that other pipelines can read it.
-    Let(Name, Pipeline),
-    /// `param name = value` declares a parameter with its default value.
-    Param(Name, Expr),
-    /// `set name = value` changes a setting. The name may contain dots.
-    Set(Name, Expr),
-    /// A pipeline whose result has no name.
-    Pipeline(Pipeline),
-    /// A `test` block. Only `weir test` runs it.
-    Test(Test),
 }
 
 /// A block of the form `test "name" { steps }`.
@@ -42,14 +30,6 @@ pub struct TestStep {
     pub stream: Option<Name>,
     /// The quoted text or the list of rows, if the step has one.
     pub value: Option<Expr>,
-}
-
-/// An input, and the stages that its rows pass through: `head | stage | stage`.
-#[derive(Clone, Debug)]
-pub struct Pipeline {
-    pub head: Head,
-    pub stages: Vec<Stage>,
-    pub span: Span,
 }
 
 /// Where a pipeline's rows come from.
@@ -93,48 +73,6 @@ pub struct Call {
 pub struct Item {
     pub name: Option<Name>,
     pub value: Expr,
-}
-
-/// One step of a pipeline, which follows a `|`.
-#[derive(Clone, Debug)]
-pub struct Stage {
-    pub kind: StageKind,
-    /// The arguments of the `with (…)` that follows the stage. The list is empty if there is none.
-    pub options: Vec<Item>,
-    pub span: Span,
-}
-
-/// Which stage was written, with its operands. `docs/language.md` says what each stage does.
-#[derive(Clone, Debug)]
-pub enum StageKind {
-    Filter(Expr),
-    Derive(Vec<Item>),
-    Select(Vec<Item>),
-    KeyBy(Vec<Item>),
-    Reduce(Vec<Item>),
-    /// `reduce (state, row) => { … }`
-    CustomReduce(Lambda),
-    /// `fold { initial state } (state, row) => { … }`
-    Fold(Vec<Item>, Lambda),
-    Running(Vec<Item>),
-    Reorder,
-    MaxBy(Expr),
-    MinBy(Expr),
-    /// `dedup first` or `dedup last`. The planner checks the word.
-    Dedup(Name),
-    /// `topN count by terms`
-    TopN(Expr, Vec<SortTerm>),
-    /// `join [left] other on condition`
-    Join {
-        left: bool,
-        other: Name,
-        on: Expr,
-    },
-    Unnest(Name),
-    Union(Name),
-    Watermark(Expr),
-    Window(Call),
-    Sink(Call),
 }
 
 /// The step function of a `fold` or a custom `reduce`: `(state, row) => { column: expr, … }`.

@@ -18,7 +18,7 @@ const INDENT: usize = 2;
 ///
 /// Fails if `text` does not parse, or if the result would not parse to the same flow with the same comments.
 pub fn format(text: &str) -> Result<String, Diagnostic> {
-    crate::parse(text)?;
+    crate::syntax::parse(text)?;
     let mut tokens = Tokens::parse(text)?;
     for statement in tokens.list.chunk_by_mut(|_, next| !next.starts_statement) {
         break_braces(statement);
@@ -94,7 +94,7 @@ fn break_stages(statement: &mut [Token]) {
         return;
     }
     for index in 1..statement.len() {
-        if statement[index - 1].text == "|" {
+        if statement[index - 1].is_pipe {
             // Comments and line breaks that follow the `|` move in front of it.
             let after = std::mem::take(&mut statement[index].gap);
             statement[index - 1].gap.push_str(&after);
@@ -114,7 +114,7 @@ fn render(tokens: &Tokens) -> String {
     let mut previous = "";
 
     for token in &tokens.list {
-        let is_pipe = token.text == "|";
+        let is_pipe = token.is_pipe;
         let is_outermost = is_pipe || token.starts_statement;
         let content_indent =
             if is_outermost { 0 } else { bracket_indents.last().copied().unwrap_or(stage_indent) + INDENT };

@@ -16,6 +16,9 @@ mod literal;
 mod mistyped_characters;
 mod parse;
 mod passwords;
+mod released;
+#[doc(hidden)]
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +26,6 @@ pub use characters::{printable, respell};
 pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
 pub use format::format;
 pub use line_joining::MAX_FLOW_BYTES;
-pub use parse::parse;
 pub use parse::tokens::written_name;
 pub use passwords::hide_passwords;
+pub use released::parse;

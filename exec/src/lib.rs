@@ -22,6 +22,7 @@
 //! | `checkpoint` | Writing and committing checkpoints, and matching stored state to a changed flow |
 //! | `runtime` | The threads and the loop that take batches from the sources through the operators |
 //! | `inspect` | The tools behind `weir test`, `weir diff` and `weir state` |
+//! | `released` | The entry points of the first release |
 
 mod aggregates;
 mod checkpoint;
@@ -36,17 +37,17 @@ mod observation;
 mod operators;
 mod parallel;
 mod rejects;
+mod released;
 mod runtime;
 mod state;
 #[cfg(test)]
 mod testing;
 
-pub use checkpoint::check_state;
 pub use data::chunk::Provenance;
 pub use data::codec::put_range;
 pub use data::column;
 pub use error::{Error, Result};
-pub use inspect::{Difference, Output, compare_outputs, list_state, outputs, run_test, stage_rows};
+pub use inspect::{Difference, Output, compare_outputs, list_state};
 pub use interfaces::{
     Acknowledger, Connectors, Delivery, Destination, Encoder, Extent, Host, Limits, Opening, Partition, Publisher,
     RowSink, Rows, Slice, Source, encode,
@@ -55,7 +56,7 @@ pub use observation::{
     Histogram, HotKey, Monitor, NodeReadings, Phase, Readings, RecentReject, StageStats, Stats, TablePage, TableQuery,
 };
 pub use parallel::{lock, spawn, threads};
-pub use runtime::{Run, run};
+pub use released::{Run, check_state, outputs, run, run_test, stage_rows};
 
 // These are exported only for weir's own crates. They are no promise, and may change or go in any release.
 #[doc(hidden)]
@@ -68,3 +69,11 @@ pub use runtime::size_text;
 pub use state::memory_budget;
 #[doc(hidden)]
 pub use weir_planner::catch_panic;
+
+/// The entry points for any plan. Those of the same names above take only what the first release could plan.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::checkpoint::check_state;
+    pub use crate::inspect::{outputs, run_test, stage_rows};
+    pub use crate::runtime::{Run, run};
+}

@@ -159,7 +159,7 @@ impl TestEngine<'_> {
         let folder = Path::new("");
         let invocation =
             Invocation { text, folder, params: &[], settings: &[], environment: &|_| None, secrets: &secrets };
-        let plan = weir_planner::plan(&invocation, &*host).unwrap().plan;
+        let plan = weir_planner::FlowPlan::new(&invocation, &*host).unwrap().0.physical;
 
         let dyn_host: Arc<dyn Host> = host.clone();
         let env = new_environment(&plan.settings, &*host, &dyn_host, None, false);

@@ -151,14 +151,14 @@ impl Flow {
         }
 
         let host = Arc::new(EmbeddedHost { secrets: planned.secrets, stop: self.stop.clone(), events: events.clone() });
-        let run = weir_exec::Run {
+        let run = weir_exec::internal::Run {
             plan,
             connectors: &Builtin,
             host: host.clone(),
             state,
             accept_state_loss: self.accepts_state_loss,
         };
-        match weir_exec::run(&run) {
+        match weir_exec::internal::run(&run) {
             Ok(stats) => Ok(Summary::of(&stats)),
             Err(error) => Err(Error::new(kind_of(&error), host.safe_to_show(&error.to_string()))),
         }

@@ -2,7 +2,7 @@
 
 use weir_dsl::Diagnostic;
 
-use crate::{Column, ConnectorInfo, Field, Options, Plan, Result, Settings};
+use crate::{Column, ConnectorInfo, Field, Options, Plan, Result, Settings, physical};
 
 /// Checks connectors' options. It may read a file to infer its schema, but connects to nothing.
 pub trait Catalog {
@@ -15,6 +15,12 @@ pub trait Catalog {
     /// Checks what only the whole plan shows, such as two sinks on one file. Gives warnings.
     fn review(&self, _plan: &Plan) -> Result<Vec<Diagnostic>> {
         Ok(Vec::new())
+    }
+
+    /// As [`Catalog::review`], for any plan. By default, a plan that that method cannot be given is not reviewed.
+    #[doc(hidden)]
+    fn review_physical(&self, plan: &physical::Plan) -> Result<Vec<Diagnostic>> {
+        Plan::from_physical(plan.clone()).map_or(Ok(Vec::new()), |plan| self.review(&plan))
     }
 
     /// Says what a source's options mean, and where its data are.

@@ -154,6 +154,14 @@ impl Expr {
         Expr::new(self.kind.clone(), args, self.ty.clone())
     }
 
+    /// Returns a copy that reads the column `new_index(i)` wherever this reads the column `i`.
+    pub(crate) fn renumber(&self, new_index: impl Fn(usize) -> usize + Copy) -> Expr {
+        if let Some(index) = self.as_column() {
+            return Expr::column(new_index(index), &self.ty);
+        }
+        Expr::new(self.kind.clone(), self.args.iter().map(|arg| arg.renumber(new_index)).collect(), self.ty.clone())
+    }
+
     /// Whether evaluating this again for the same row may give another value, as with `now()` and `random()`.
     pub(crate) fn is_volatile(&self) -> bool {
         let is_volatile_node = match &self.kind {

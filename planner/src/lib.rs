@@ -21,8 +21,10 @@ pub mod logical;
 mod lower;
 mod options;
 mod panics;
-mod physical;
+#[doc(hidden)]
+pub mod physical;
 mod planning;
+mod released;
 mod rewrite;
 mod secrets;
 mod settings;
@@ -32,7 +34,7 @@ mod tests;
 pub mod text;
 mod windows;
 
-pub use build::{Invocation, plan_tests};
+pub use build::Invocation;
 pub use catalog::{Catalog, SinkInfo, SourceInfo};
 pub use connector_info::{ConnectorInfo, DataLocation, OptionSpec};
 pub use definitions::{
@@ -40,11 +42,11 @@ pub use definitions::{
 };
 pub use expr::{Expr, ExprKind, Function};
 pub use options::{Constant, Options, Value};
-pub use physical::{Assign, Demand, FirstSeen, Group, Identity, Join, Node, Op, Placement, Plan, Spans};
-pub use planning::{Planned, explain, mermaid, plan};
+pub use physical::{Assign, Demand, FirstSeen, Group, Identity, Placement, Spans};
+pub use released::{Join, Node, Op, Plan, Planned, Test, explain, mermaid, plan, plan_tests};
 pub use secrets::Secrets;
 pub use settings::Settings;
-pub use test_plan::{Cell, Expectation, GivenRow, Step, Test};
+pub use test_plan::{Cell, Expectation, GivenRow, Step};
 pub use weir_dsl::ast::{Arithmetic, Comparison};
 pub use weir_values::{Column, Field, Type, UTC};
 pub use windows::Windows;
@@ -53,10 +55,12 @@ pub use windows::Windows;
 #[doc(hidden)]
 pub use {
     bind::function_names,
+    build::plan_flow_tests,
     fingerprint::{SinkIdentity, sink_identity, version_1_identities},
     lower::AggregationStrategy,
     panics::{catch_panic, is_catching_panics},
     planning::FlowPlan,
+    test_plan::FlowTest,
 };
 
 type Result<T> = std::result::Result<T, weir_dsl::Diagnostic>;

@@ -2,10 +2,10 @@
 //!
 //! The block has been checked against its flow, so every name is resolved and every value has its column's type.
 
-use crate::Plan;
+use crate::physical::Plan;
 
 /// One `test` block, ready to run.
-pub struct Test {
+pub struct FlowTest {
     pub name: String,
     /// The plan to run. Its only sinks are those that collect rows for the expectations.
     pub plan: Plan,

@@ -91,9 +91,9 @@ fn plan_and_check(stages: &str) -> bool {
     let (flow, _) = FlowPlan::new(&invocation, &DeclaredSchemas).unwrap();
     assert_eq!(explain(&planned.plan), flow.explain());
     assert_eq!(mermaid(&planned.plan), flow.mermaid());
-    let mut raised = FlowPlan::from_physical(&planned.plan).unwrap().logical;
+    let mut raised = FlowPlan::from_released(&planned.plan).unwrap().logical;
     let lowered_again = lower(&mut raised, &planned.plan.settings);
-    assert_eq!(format!("{lowered_again:?}"), format!("{:?}", planned.plan));
+    assert_eq!(format!("{lowered_again:?}"), format!("{:?}", planned.plan.to_physical()));
     true
 }
 

@@ -19,6 +19,7 @@ pub(crate) struct Arguments {
 pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let flow = PlannedFlow::load(&arguments.flow)?;
     let Some(folder) = &arguments.state else { return Ok(()) };
-    let report = weir_exec::check_state(&flow.plan.physical, folder).map_err(|error| run_failure(&flow, &error))?;
+    let report =
+        weir_exec::internal::check_state(&flow.plan.physical, folder).map_err(|error| run_failure(&flow, &error))?;
     print_unredacted(&flow.secrets.redact(&report))
 }

@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use tempfile::NamedTempFile;
 use weir::internal::{FlowText, Overrides};
 use weir_connectors::SameInput;
-use weir_dsl::ast::Statement;
+use weir_dsl::syntax::Statement;
 use weir_exec::Output;
-use weir_planner::{DataLocation, Op, Plan, Source};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{DataLocation, Source};
 
 use crate::arguments::parse_assignment;
 use crate::console::Console;
@@ -48,7 +49,7 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let host = console.host();
     let now = host.now();
     let run = |flow: &PlannedFlow, text: &FlowText| -> Result<Vec<Output>, Failure> {
-        let outputs = weir_exec::outputs(&flow.plan.physical, &input, &host, now);
+        let outputs = weir_exec::internal::outputs(&flow.plan.physical, &input, &host, now);
         outputs.map_err(|error| console.failure(FAILED, format!("running {}: {error}", text.name)))
     };
     let differences = weir_exec::compare_outputs(&run(&old, &old_text)?, &run(&new, &new_text)?);
@@ -86,7 +87,7 @@ fn plan_one_side(text: &FlowText, other: &FlowText, arguments: &Arguments) -> Re
 
 fn declares_param(flow: &FlowText, param: &str) -> bool {
     let is_declaration = |statement: &Statement| matches!(statement, Statement::Param(name, _) if name.text == param);
-    weir_dsl::parse(&flow.text).is_ok_and(|statements| statements.iter().any(is_declaration))
+    weir_dsl::syntax::parse(&flow.text).is_ok_and(|statements| statements.iter().any(is_declaration))
 }
 
 fn reads_stdin(plan: &Plan) -> bool {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
 use weir_connectors::Builtin;
-use weir_exec::{Connectors, Destination, Monitor, Opening, Readings, RowSink, Rows, Run, Source};
+use weir_exec::internal::Run;
+use weir_exec::{Connectors, Destination, Monitor, Opening, Readings, RowSink, Rows, Source};
 use weir_planner::Column;
 
 use crate::arguments::FlowArguments;
@@ -75,14 +76,14 @@ impl RowSink for DiscardingSinks {
 /// Runs the flow, and gives the plan in words with a line of measurements under each stage's heading.
 fn analyze(flow: &PlannedFlow) -> Result<String, Failure> {
     let plan = &flow.plan.physical;
-    let monitor = Monitor::new(plan, false);
+    let monitor = Monitor::for_nodes(plan.nodes.len(), false);
     let stages = stages(&flow.plan.logical);
     let process = Arc::new(ProcessHost::new(flow)?.reporting_to(&monitor));
     if stages.iter().any(|stage| stage.role == StageRole::Source { is_bounded: false }) {
         log_message("a source is unbounded, so this measures until it ends, or until Ctrl-C");
     }
     let run = Run { plan, connectors: &DiscardingSinks, host: process.clone(), state: None, accept_state_loss: false };
-    let outcome = weir_exec::run(&run);
+    let outcome = weir_exec::internal::run(&run);
     process.meter.finish(outcome.as_ref().ok());
     outcome.map_err(|error| run_failure(flow, &error))?;
 

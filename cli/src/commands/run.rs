@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use weir::internal::check_state_folder;
 use weir_connectors::Builtin;
-use weir_exec::{Error, Monitor, Readings, Run, Stats, memory_budget, size_text};
+use weir_exec::internal::Run;
+use weir_exec::{Error, Monitor, Readings, Stats, memory_budget, size_text};
 use weir_lineage::RunEvents;
 use weir_planner::Settings;
 
@@ -43,7 +44,8 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
 
     // Recent rejects are only ever shown over HTTP.
     let keeps_rejects = arguments.listen.listen.is_some();
-    let sampler = Arc::new(Sampler::new(&flow.plan.logical, Monitor::new(&flow.plan.physical, keeps_rejects)));
+    let sampler =
+        Arc::new(Sampler::new(&flow.plan.logical, Monitor::for_nodes(flow.plan.physical.nodes.len(), keeps_rejects)));
     let process = Arc::new(ProcessHost::new(&flow)?.reporting_to(&sampler.monitor));
     listen::start(&arguments.listen, arguments.flow.file.as_deref(), &flow, &sampler)?;
     announce_default_budget(&flow.plan.physical.settings);
@@ -56,7 +58,7 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
         accept_state_loss: arguments.accept_state_loss,
     };
     let lineage_events = RunEvents::start(flow.lineage_job(), &*process);
-    let outcome = sampler.sample_during(&*process, || weir_exec::run(&run));
+    let outcome = sampler.sample_during(&*process, || weir_exec::internal::run(&run));
     // A reader of the output that has gone away, as `head` does, is not a failure.
     let has_succeeded = matches!(outcome, Ok(Ok(_) | Err(Error::OutputClosed)));
     if let Some(events) = lineage_events {

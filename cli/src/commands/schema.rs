@@ -5,7 +5,8 @@ use std::path::Path;
 
 use weir_connectors::Builtin;
 use weir_dsl::Diagnostic;
-use weir_planner::{Column, Invocation, Op, Type};
+use weir_planner::physical::Op;
+use weir_planner::{Column, Invocation, Type};
 
 use crate::failure::{Failure, WRONG_USE};
 use crate::log::log_message;
@@ -89,13 +90,13 @@ fn infer_columns(arguments: &Arguments) -> Result<Vec<Column>, Failure> {
         }
         message
     };
-    let planned =
-        weir_planner::plan(&invocation, &Builtin).map_err(|error| Failure::new(WRONG_USE, describe(&error)))?;
-    for warning in &planned.warnings {
+    let (planned, warnings) = weir_planner::FlowPlan::new(&invocation, &Builtin)
+        .map_err(|error| Failure::new(WRONG_USE, describe(&error)))?;
+    for warning in &warnings {
         log_message(&format!("warning: {}", describe(warning)));
     }
 
-    let source = planned.plan.nodes.into_iter().find(|node| matches!(node.op, Op::Source(_)));
+    let source = planned.physical.nodes.into_iter().find(|node| matches!(node.op, Op::Source(_)));
     Ok(source.map(|node| node.columns).unwrap_or_default())
 }
 

@@ -40,7 +40,7 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     if let (Some(stage), Some(file)) = (stage, flow) {
         let flow = PlannedFlow::plan_without_sinks(&read_text(file)?, Overrides { params, settings })?;
         let console = Console::hiding(vec![flow.secrets]);
-        let rows = weir_exec::stage_rows(&flow.plan.physical, folder, stage, &Builtin, &console.host());
+        let rows = weir_exec::internal::stage_rows(&flow.plan.physical, folder, stage, &Builtin, &console.host());
         console.print(rows.map_err(|error| console.failure(exit_code(&error), error))?)
     } else {
         let console = Console::hiding(Vec::new());

@@ -3,7 +3,7 @@
 use clap::Args;
 use weir_connectors::Builtin;
 use weir_exec::Error;
-use weir_flink::{Purpose, Submission};
+use weir_flink::{JobSubmission, Purpose};
 
 use crate::arguments::{ClusterArgument, FlowArguments};
 use crate::console::Console;
@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
 pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let cluster = arguments.cluster.cluster()?;
     let FlinkFlow { flow, script } = FlinkFlow::load(&arguments.flow, Purpose::Submitting)?;
-    let submission = Submission {
+    let submission = JobSubmission {
         cluster: &cluster,
         plan: &flow.plan.physical,
         script: &script,

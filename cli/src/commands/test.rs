@@ -17,7 +17,7 @@ pub(crate) struct Arguments {
 pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let flow = text_named_by(&arguments.flow)?;
     let outcome =
-        flow.plan_with(arguments.flow.overrides(), |invocation| weir_planner::plan_tests(invocation, &Builtin));
+        flow.plan_with(arguments.flow.overrides(), |invocation| weir_planner::plan_flow_tests(invocation, &Builtin));
     let planned = report_diagnostics(outcome)?;
     let tests = planned.output;
     if tests.is_empty() {
@@ -32,7 +32,7 @@ pub(crate) fn execute(arguments: &Arguments) -> Result<(), Failure> {
     let host = console.host();
     let mut failed = 0usize;
     for test in &tests {
-        let problem = match weir_exec::run_test(test, &flow.name, &Builtin, &host) {
+        let problem = match weir_exec::internal::run_test(&test.plan, &test.steps, &flow.name, &Builtin, &host) {
             Ok(difference) => difference.map(|difference| difference.to_string()),
             Err(error) => Some(format!("error: {error}")),
         };

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use weir_planner::{Op, Plan, Secrets};
+use weir_planner::Secrets;
+use weir_planner::physical::{Op, Plan};
 
 use crate::monitoring::Sampler;
 

@@ -5,7 +5,8 @@
 
 use weir_dsl::Diagnostic;
 use weir_exec::{Opening, Result, Source};
-use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
+use weir_planner::physical::Plan;
+use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
 use super::options::check_names;
 use super::{Checked, FrozenInputs, into_runtime_error};

@@ -5,6 +5,7 @@
 //! children.
 
 mod expr;
+mod pattern;
 mod sql_hints;
 mod stage;
 mod syntax_error;
@@ -13,6 +14,7 @@ pub(crate) mod tokens;
 use pest::Parser;
 
 use crate::ast::*;
+use crate::syntax::{Pipeline, Statement};
 use crate::{Diagnostic, Span, line_joining, literal};
 use expr::expr;
 use stage::stage;

@@ -7,7 +7,7 @@ const WHOLE_QUERY_HINT: &str =
     r#"a flow starts with its source, and stages follow: source file("sales.csv") | select user"#;
 
 /// The phrases with which SQL starts a clause, and the hint for each group of them.
-const CLAUSE_HINTS: [(&[&str], &str); 8] = [
+const CLAUSE_HINTS: [(&[&str], &str); 9] = [
     (&["where", "having"], "keep rows with a stage: | filter amount > 0"),
     (&["group by", "groupby"], "group with two stages: | keyBy user | reduce n = count()"),
     (
@@ -15,7 +15,11 @@ const CLAUSE_HINTS: [(&[&str], &str); 8] = [
         "`topN` sorts, largest first unless a term says `asc`: | topN 10 by total",
     ),
     (&["left join", "left outer join"], "`left` comes after `join`: | join left users on user == users.id"),
-    (&["inner join"], "a plain `join` is an inner one: | join users on user == users.id"),
+    (
+        &["right join", "right outer join", "full join", "full outer join", "semi join", "anti join", "asof join"],
+        "the kind comes after `join`, without `outer`: | join full users on user == users.id",
+    ),
+    (&["inner join", "join inner"], "a plain `join` is an inner one: | join users on user == users.id"),
     (&["like", "ilike"], r#"match text with a function: starts_with(name, "a"), `contains` or `regexp_like`"#),
     (&["distinct"], "keep one row for each value: | keyBy user | dedup first"),
     (&["as"], "a name comes before its value: total = sum(amount)"),
@@ -48,6 +52,10 @@ pub(super) fn for_syntax_error(parsed: &str, rest: &str) -> Option<&'static str>
     match words[..] {
         ["select", ..] | ["let", _, "=", "select", ..] if words.contains(&"from") => Some(WHOLE_QUERY_HINT),
         ["select", "*", ..] => Some("all columns go on without a `select`; add one with `derive`"),
+        ["join", _, "outer", ..] => Some("leave out `outer`: | join left users on user == users.id"),
+        ["join", "asof" | "latest", "left" | "semi" | "anti", ..] => {
+            Some("`left`, `semi` and `anti` come first: | join left asof rates as r on currency == r.currency")
+        }
         _ if without_spaces.ends_with("count(") && rest.starts_with('*') => Some("`count()` counts rows, with no `*`"),
         _ if without_spaces.ends_with("count(distinct") => Some("count different values with `count_distinct(x)`"),
         _ => for_clause(rest).or_else(|| for_clause(&whole)),

@@ -4,9 +4,11 @@
 //! suggestions and examples.
 
 use super::expr::{expr, primary};
+use super::pattern::pattern;
 use super::{Children, Pair, Result, Rule, call, item, items, name, span, sql_hints};
 use crate::Diagnostic;
-use crate::ast::{Lambda, Name, SortTerm, Stage, StageKind};
+use crate::ast::{Lambda, Name, SortTerm};
+use crate::syntax::{Join, Match, Stage, StageKind};
 
 /// What error messages need to know about a stage.
 pub(super) struct StageSyntax {
@@ -30,6 +32,7 @@ pub(super) const STAGES: &[StageSyntax] = &[
     StageSyntax { keyword: "dedup", example: "dedup first" },
     StageSyntax { keyword: "topN", example: "topN 10 by total" },
     StageSyntax { keyword: "join", example: "join users on user == users.id" },
+    StageSyntax { keyword: "match", example: "match (bad+ good) { bad: not ok, good: ok } => { tries: count(bad) }" },
     StageSyntax { keyword: "unnest", example: "unnest tags" },
     StageSyntax { keyword: "union", example: "union refunds" },
     StageSyntax { keyword: "watermark", example: "watermark ts - 5s" },
@@ -65,10 +68,21 @@ fn stage_kind(pair: Pair) -> Result<StageKind> {
         Rule::min_by => StageKind::MinBy(expr(children.required())?),
         Rule::dedup => StageKind::Dedup(name(children.required())),
         Rule::top_n => StageKind::TopN(primary(children.required())?, children.rest(sort_term)?),
-        Rule::join => {
-            let left = children.optional(Rule::left).is_some();
-            StageKind::Join { left, other: name(children.required()), on: expr(children.required())? }
-        }
+        Rule::join => StageKind::Join(Join {
+            join_type: children.optional(Rule::join_type).map(name),
+            timing: children.optional(Rule::join_timing).map(name),
+            other: name(children.required()),
+            alias: children.optional(Rule::name).map(name),
+            on: expr(children.required())?,
+        }),
+        Rule::match_stage => StageKind::Match(Match {
+            pattern: pattern(children.required())?,
+            conditions: match children.optional(Rule::conditions) {
+                Some(conditions) => items(Children::of(conditions).required())?,
+                None => Vec::new(),
+            },
+            results: items(children.required())?,
+        }),
         Rule::unnest => StageKind::Unnest(name(children.required())),
         Rule::union => StageKind::Union(name(children.required())),
         Rule::watermark => StageKind::Watermark(expr(children.required())?),

@@ -37,6 +37,8 @@ fn describe_rule(rule: Rule) -> Option<String> {
         Rule::call => "a name with `(…)`",
         Rule::type_expr => "a type",
         Rule::record => "`{ … }`",
+        Rule::sequence | Rule::pattern => "a step's name",
+        Rule::least | Rule::most => "a number",
         Rule::lambda => "`(a, b) => { … }`",
         Rule::pipeline => "`source` or a stream's name",
         Rule::kw_by | Rule::kw_on | Rule::kw_then | Rule::kw_else | Rule::kw_as | Rule::kw_and | Rule::kw_null => {

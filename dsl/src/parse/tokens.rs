@@ -17,6 +17,8 @@ pub(crate) struct Token<'a> {
     pub gap: String,
     /// Whether the formatter writes no space before this token, as for the opening bracket of a call.
     pub is_attached: bool,
+    /// Whether this is the `|` before a stage, and not one within a pattern.
+    pub is_pipe: bool,
     pub starts_statement: bool,
     pub starts_test_step: bool,
 }
@@ -88,6 +90,11 @@ impl<'a> Tokens<'a> {
             self.add_punctuation(whole.end(), rule, joined);
         }
 
+        if rule == Rule::quantifier {
+            for token in &mut self.list[first..] {
+                token.is_attached = true;
+            }
+        }
         if let Some(token) = self.list.get_mut(first) {
             token.starts_statement |= parent == Rule::flow;
             token.starts_test_step |= parent == Rule::test_block && !matches!(rule, Rule::kw_test | Rule::string);
@@ -117,7 +124,8 @@ impl<'a> Tokens<'a> {
             (_, "[") => parent == Rule::index,
             _ => false,
         };
-        self.list.push(Token { text, gap, is_attached, starts_statement: false, starts_test_step: false });
+        let is_pipe = text == "|" && parent == Rule::pipeline;
+        self.list.push(Token { text, gap, is_attached, is_pipe, starts_statement: false, starts_test_step: false });
         self.end = bytes.end;
         self.follows_minus_sign = false;
     }

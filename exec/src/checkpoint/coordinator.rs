@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::Value as Json;
-use weir_planner::Plan;
+use weir_planner::physical::Plan;
 
 use super::commit::Committer;
 use super::commit_thread::CommitThread;

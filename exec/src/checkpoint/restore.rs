@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use weir_planner::Plan;
+use weir_planner::physical::Plan;
 
 use super::folder::read_manifest;
 use super::manifest::Manifest;

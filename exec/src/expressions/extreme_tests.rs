@@ -8,7 +8,8 @@ use std::path::Path;
 
 use arrow::array::ArrayRef;
 use rayon::prelude::*;
-use weir_planner::{Expr, ExprKind, Invocation, Op, Plan, Type, function_names};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{Expr, ExprKind, Invocation, Type, function_names};
 use weir_values::TimeFormat;
 
 use super::Evaluator;
@@ -207,7 +208,7 @@ fn planned(text: &str) -> Option<Plan> {
     let secrets = &RefCell::default();
     let invocation =
         Invocation { text, folder: Path::new(""), params: &[], settings: &[], environment: &|_| None, secrets };
-    weir_planner::plan(&invocation, &TestHost::default()).ok().map(|planned| planned.plan)
+    weir_planner::FlowPlan::new(&invocation, &TestHost::default()).ok().map(|(flow, _)| flow.physical)
 }
 
 /// Builds the source's columns, with every combination of their values, or an even sample if those are too many.

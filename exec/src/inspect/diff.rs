@@ -6,9 +6,10 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use weir_planner::{Node, Op, Plan, Type};
+use weir_planner::Type;
+use weir_planner::physical::{Node, Op, Plan};
 
-use super::dry_run::{DryRun, SourceNode};
+use super::dry_run::DryRun;
 use super::row_text::{are_close, json_object};
 use super::{Difference, DifferingRow};
 use crate::{Connectors, Host, Result};
@@ -44,9 +45,7 @@ pub fn outputs(plan: &Plan, connectors: &dyn Connectors, host: &Arc<dyn Host>, n
 
     let dry_run = DryRun::new(&plan, connectors, host, now);
     dry_run.run(None, |engine| {
-        for SourceNode { node, source } in dry_run.sources() {
-            engine.read_to_end(node, source)?;
-        }
+        engine.read_all_sources()?;
         engine.conclude()
     })?;
     let outputs = dry_run

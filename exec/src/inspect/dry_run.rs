@@ -8,12 +8,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use weir_planner::{Column, Op, Plan, Sink};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{Column, Sink};
 
 use super::collector::Collector;
 use crate::checkpoint::{CheckpointCoordinator, OpenedState};
 use crate::nodes::reads_rejects;
-use crate::operators::NodeStart;
+use crate::operators::{JoinOrder, NodeStart};
 use crate::runtime::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
 use crate::{Connectors, Delivery, Destination, Error, Host, Limits, Opening, Result, Slice, Source, Stats};
 
@@ -111,6 +112,10 @@ impl<'a> DryRun<'a> {
         let mut env = new_environment(&plan.settings, self, &self.frozen_host, work_folder, reads_rejects(plan));
         env.has_checkpoints = state.is_some();
         let mut starts = NodeStart::for_plan(plan, &env)?;
+        // Given rows come in the order of a test's steps, so a join need not wait to put them in the order of their times.
+        for start in starts.iter_mut().filter(|start| start.join_order == JoinOrder::OfTime && !self.given.is_empty()) {
+            start.join_order = JoinOrder::OfArrival;
+        }
         let mut checkpoints = match &mut state {
             Some(state) => Some(CheckpointCoordinator::new(state, plan, &mut starts, &self.frozen_host, false)?),
             None => None,

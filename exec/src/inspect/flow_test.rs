@@ -7,7 +7,8 @@
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use weir_planner::{Column, GivenRow, Op, Plan, Step, Test};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{Column, GivenRow, Step};
 
 use super::Difference;
 use super::dry_run::{DryRun, SourceNode};
@@ -22,14 +23,12 @@ use crate::{Connectors, Delivery, Error, Host, Partition, Result};
 /// `file` is the name of the flow's file, for the origins of rows and for the report. No sink is opened. `connectors`
 /// opens the bounded sources for which the test gives no rows.
 pub fn run_test(
-    test: &Test,
+    plan: &Plan,
+    steps: &[Step],
     file: &str,
     connectors: &dyn Connectors,
     host: &Arc<dyn Host>,
 ) -> Result<Option<Difference>> {
-    let plan = &test.plan;
-    let steps = &test.steps;
-
     let mut dry_run = DryRun::new(plan, connectors, host, host.now());
     for step in steps {
         let Step::Given { source, rows } = step else { continue };

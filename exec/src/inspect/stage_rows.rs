@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use tempfile::TempDir;
-use weir_planner::{Column, Node, Plan};
+use weir_planner::Column;
+use weir_planner::physical::{Node, Plan};
 
 use super::read_checkpoint::{keyed_stages, read_checkpoint};
 use super::row_text::{json_object, row_text};
@@ -150,6 +151,13 @@ impl<'a> StateReader<'a> {
             StateListing::EncodedStates => {
                 columns.extend_from_slice(self.appended_columns(node));
                 self.decode_entries::<Vec<u8>>(&columns, |state| (!state.is_empty()).then_some(state.as_slice()))
+            }
+            StateListing::ByOperator => {
+                let mut operator = self.build_operator(node, self.state_id)?;
+                self.restore()?;
+                let mut rows = Vec::new();
+                operator.list_state(&mut |json| rows.push(StateRow { sort_key: json.clone().into_bytes(), json }))?;
+                self.env.store.check().map(|()| rows)
             }
             StateListing::Replay
             | StateListing::ReplayAggregates

@@ -3,10 +3,12 @@
 //! Nothing here holds rows or state. Operators, the runtime, checkpoints and inspection all ask this module, so that
 //! they agree on what a node is.
 
+mod ancestry;
 mod ports;
 mod properties;
 mod state_id;
 
+pub(crate) use ancestry::{sources_of_each_node, upstream_nodes};
 pub(crate) use ports::{InputPort, PerPort, Port, input_ports};
 pub(crate) use properties::{
     ExternalDependency, InputOrder, OpProperties, RowOrigin, StageFunction, StateContents, StateListing, StoredState,

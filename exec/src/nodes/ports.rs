@@ -6,7 +6,8 @@
 use std::ops::Index;
 
 use smallvec::SmallVec;
-use weir_planner::{Column, Demand, Node, Plan};
+use weir_planner::physical::{Node, Plan};
+use weir_planner::{Column, Demand};
 
 /// One of a node's inputs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,6 +17,10 @@ impl Port {
     /// For most operators this is the only port.
     pub(crate) const FIRST: Port = Port(0);
     pub(crate) const SECOND: Port = Port(1);
+
+    pub(crate) fn at(index: usize) -> Port {
+        Port(index)
+    }
 
     /// The port's index in `Node::inputs`.
     pub(crate) fn index(self) -> usize {

@@ -4,7 +4,9 @@
 //! until it answers every question here. Add a field for a new question, rather than matching on `Op` where it is
 //! asked.
 
-use weir_planner::{Aggregate, AggregateFunction, Emit, FirstSeen, Join, Lifetime, Op, Placement, Plan};
+use weir_planner::logical::JoinMethod;
+use weir_planner::physical::{Join, Op, Plan};
+use weir_planner::{Aggregate, AggregateFunction, Emit, FirstSeen, Lifetime, Placement};
 
 /// The properties of one kind of node. They follow from its `Op` alone, whatever its inputs are.
 #[derive(Clone, Copy)]
@@ -84,6 +86,10 @@ pub(crate) enum StateContents {
     /// The state is each key's state in a `fold`. The table of those states, if the stage gives one, is kept by a later
     /// node.
     FoldStates,
+    /// The state is the rows that a join may still match.
+    JoinedRows,
+    /// The state is the partial matches of a pattern.
+    PartialMatches,
     /// The state is rows that wait to be passed on.
     HeldRows,
 }
@@ -103,6 +109,8 @@ pub(crate) enum StateListing {
     FireAllTimers,
     /// The operator releases what it holds back.
     Release,
+    /// The operator lists its state itself.
+    ByOperator,
 }
 
 /// The properties of a table whose rows a node holds.
@@ -111,6 +119,8 @@ pub(crate) struct MaterializedTable {
     /// For a table of windows, this says how long after its end a window may still change. The window's state is then
     /// dropped, unless the table's final rows are wanted.
     pub window_lateness: Option<i64>,
+    /// Whether rows of the table may be dropped from the state while they still stand, as closed windows are.
+    pub forgets_rows: bool,
 }
 
 /// What a node's output depends on, beside its input and the text of the flow. When that changes, state that was built
@@ -144,6 +154,8 @@ pub(crate) enum InputOrder {
     Matters,
     /// The node passes the order on, so it matters only if it does to a later node.
     MattersIfOutputOrderDoes,
+    /// As the one before, but it also matters if the node gives a table.
+    MattersUnlessOutputIsUnorderedLog,
     Irrelevant,
 }
 
@@ -194,6 +206,40 @@ impl<'a> OpProperties<'a> {
                 depends_on: ExternalDependency::Lookup(join),
                 function: StageFunction::Main,
                 input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
+            Op::StreamJoin(join) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &join.sides[0].key,
+                    contents: StateContents::JoinedRows,
+                    listing: StateListing::ByOperator,
+                }),
+                // A join that gives a log is never asked for its table.
+                table: Some(MaterializedTable { window_lateness: None, forgets_rows: join.forgets_rows() }),
+                depends_on: if join.condition.is_some() {
+                    ExternalDependency::TimeZone
+                } else {
+                    ExternalDependency::Nothing
+                },
+                function: StageFunction::Main,
+                input_order: match join.method {
+                    JoinMethod::AsOf | JoinMethod::Latest => InputOrder::Matters,
+                    _ => InputOrder::MattersUnlessOutputIsUnorderedLog,
+                },
+            },
+            Op::Match(plan) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &plan.keys,
+                    contents: StateContents::PartialMatches,
+                    listing: StateListing::ByOperator,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
             },
             Op::Union => OpProperties {
                 origin: RowOrigin::Ports,
@@ -262,6 +308,7 @@ impl<'a> OpProperties<'a> {
                         Lifetime::Window { lateness } => Some(lateness),
                         Lifetime::Forever | Lifetime::Ttl { .. } => None,
                     },
+                    forgets_rows: matches!(group.keyed.lifetime, Lifetime::Window { .. }),
                 }),
                 depends_on: ExternalDependency::Nothing,
                 function: StageFunction::Main,
@@ -282,7 +329,7 @@ impl<'a> OpProperties<'a> {
                         StateListing::Replay
                     },
                 }),
-                table: Some(MaterializedTable { window_lateness: Some(0) }),
+                table: Some(MaterializedTable { window_lateness: Some(0), forgets_rows: true }),
                 depends_on: ExternalDependency::Nothing,
                 function: StageFunction::Main,
                 input_order: input_order_for(&spans.aggregates),
@@ -356,9 +403,9 @@ impl<'a> OpProperties<'a> {
         if let ExternalDependency::Lookup(join) = self.depends_on { Some(join) } else { None }
     }
 
-    /// Whether the node's table is one of windows, which drops the closed ones unless its final rows are wanted.
-    pub(crate) fn forgets_closed_windows(&self) -> bool {
-        self.table.is_some_and(|table| table.window_lateness.is_some())
+    /// Whether the node drops rows of its table, such as closed windows, unless its final rows are wanted.
+    pub(crate) fn forgets_rows(&self) -> bool {
+        self.table.is_some_and(|table| table.forgets_rows)
     }
 
     /// Whether the node only delays a table's changes, and computes nothing.

@@ -6,8 +6,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use weir_planner::Plan;
-
 use super::{PendingQuery, Readings};
 use crate::parallel::lock;
 
@@ -40,10 +38,9 @@ struct CurrentNode {
 }
 
 impl Monitor {
-    /// Makes a monitor for one run of `plan`. With `keeps_rejects`, a sample of the rejected rows is kept in
-    /// [`Readings::rejects`]. That is optional because finding a rejected row's text takes time.
-    pub fn new(plan: &Plan, keeps_rejects: bool) -> Arc<Monitor> {
-        let nodes = plan.nodes.len();
+    /// As [`Monitor::new`], for a plan with this many nodes.
+    #[doc(hidden)]
+    pub fn for_nodes(nodes: usize, keeps_rejects: bool) -> Arc<Monitor> {
         let state =
             MonitorState { readings: Readings::new(nodes), current_node: None, blocked_since: vec![None; nodes] };
         Arc::new(Monitor { state: Mutex::new(state), pending_queries: Mutex::default(), keeps_rejects })

@@ -117,6 +117,12 @@ pub(crate) trait Inspected {
         Err(Error::Internal("a stage without groups was asked for one".into()))
     }
 
+    /// Gives `visit` a JSON object for each thing that the operator stores, if that is no table that it could replay. The
+    /// operator must be a copy, which is dropped afterwards.
+    fn list_state(&mut self, _visit: &mut dyn FnMut(String)) -> Result<()> {
+        Err(Error::Internal("a stage was asked to list state that it can replay".into()))
+    }
+
     /// Raises the watermark to `time`, for the `watermark` step of a flow's test. A test's rows are all in partition 0.
     fn raise_watermark(&mut self, _time: i64) {}
 }

@@ -3,10 +3,12 @@
 //! A log's row is rejected at once. A table's row may yet be replaced by one that does not fail, so it is only left out
 //! of the output and counted in state. The rows that still fail when the input ends are rejected then.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use weir_planner::{Column, Node};
+use weir_planner::Column;
+use weir_planner::physical::Node;
 
 use super::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows};
 use super::{Environment, OperatorSetup};
@@ -44,7 +46,7 @@ impl KeyedLogic for CountFailingRows {
 pub(crate) struct FailingRows<'a> {
     env: &'a Environment<'a>,
     node: &'a Node,
-    input_columns: &'a [Column],
+    input_columns: Cow<'a, [Column]>,
     /// The table's rows that fail at present. If this is None, failing rows are rejected at once.
     failing_rows: Option<KeyedDriver<'a, CountFailingRows>>,
     /// Whether the node is new to the flow, and the table has yet to be replayed to it. Until then, only the rows of
@@ -73,11 +75,27 @@ impl<'a> FailingRows<'a> {
         }
     }
 
-    fn rejecting_at_once(setup: &OperatorSetup<'a>, port: Port) -> Self {
+    /// Takes the failing pairs of a join, which have these `columns`. If the join gives a table, this uses the node's state
+    /// table `number`.
+    pub(crate) fn of_pairs(setup: &OperatorSetup<'a>, columns: Vec<Column>, number: u32) -> Self {
+        FailingRows {
+            input_columns: columns.into(),
+            failing_rows: setup
+                .node
+                .is_table
+                .then(|| setup.keyed(number, &FailingRowCounts::default(), CountFailingRows)),
+            // Whatever a join is given changes its table, even the replay of one of its sides.
+            awaits_replay: false,
+            ..FailingRows::rejecting_at_once(setup, Port::FIRST)
+        }
+    }
+
+    /// Takes the failing rows of `port`, and rejects each at once.
+    pub(crate) fn rejecting_at_once(setup: &OperatorSetup<'a>, port: Port) -> Self {
         FailingRows {
             env: setup.env,
             node: setup.node,
-            input_columns: setup.columns(port),
+            input_columns: setup.columns(port).into(),
             failing_rows: None,
             awaits_replay: setup.start.needs_existing_rows,
             has_warned: AtomicBool::new(false),
@@ -91,7 +109,7 @@ impl<'a> FailingRows<'a> {
 
     /// Builds the reject for a row of the input, without reporting it.
     pub(crate) fn reject(&self, reason: RejectReason, chunk: &Chunk, row: usize, message: String) -> Reject {
-        Reject { reason, origin: RejectOrigin::of(chunk, row, self.node, self.input_columns), message }
+        Reject { reason, origin: RejectOrigin::of(chunk, row, self.node, &self.input_columns), message }
     }
 
     /// Rejects or counts the rows of `chunk` that have a message in `failed`. The caller leaves them out of its output.
@@ -114,7 +132,7 @@ impl<'a> FailingRows<'a> {
         let mut keys = Keys::default();
         let mut failed_kinds = Vec::new();
         for (row, message) in failed {
-            let raw = chunk.row_as_json(row, self.input_columns);
+            let raw = chunk.row_as_json(row, &self.input_columns);
             if kinds.is_insert(row) && !self.has_warned.swap(true, Relaxed) {
                 let stage = self.node.name();
                 let raw = truncate_for_message(&raw);
@@ -131,7 +149,7 @@ impl<'a> FailingRows<'a> {
     }
 
     /// A retraction that fails is not rejected, since the insert that it takes back already was.
-    fn reject_inserts(&self, chunk: &Chunk, failed: BTreeMap<usize, String>) {
+    pub(crate) fn reject_inserts(&self, chunk: &Chunk, failed: BTreeMap<usize, String>) {
         let kinds = chunk.change_kinds();
         for (row, message) in failed {
             if kinds.is_insert(row) {
@@ -142,12 +160,13 @@ impl<'a> FailingRows<'a> {
 
     /// Rejects the rows that still fail at the end of the input.
     pub(crate) fn conclude(&self) -> Result<()> {
-        let Some(failing_rows) = &self.failing_rows else { return Ok(()) };
-        if self.node.demand.snapshot {
-            // The table's final rows have come through this node, and those that fail were rejected then.
-            return Ok(());
-        }
+        // If the table's final rows have come through this node, those that fail were rejected then.
+        if self.node.demand.snapshot { Ok(()) } else { self.reject_remaining() }
+    }
 
+    /// Rejects the rows of a table that are counted as failing.
+    pub(crate) fn reject_remaining(&self) -> Result<()> {
+        let Some(failing_rows) = &self.failing_rows else { return Ok(()) };
         let reject_all = |shard: &Shard<FailingRowCounts>, slots: &[u32]| {
             for slot in slots {
                 let mut key = ValueReader::new(shard.key(*slot));

@@ -15,19 +15,25 @@ mod group_aggregate;
 mod keyed;
 mod lookup_join;
 mod merged_windows;
+mod order_analysis;
+mod ordered_buffer;
+mod pattern;
 mod progress;
 mod reject_stream;
 mod reorder;
 mod running_aggregate;
 mod setup;
 mod sink;
+mod stream_join;
+mod two_sides;
 mod union;
 mod unnest;
 mod watermark;
 mod window_assigner;
 mod window_trigger;
 
-use weir_planner::{Column, Op, Type};
+use weir_planner::physical::Op;
+use weir_planner::{Column, Type};
 
 use crate::Result;
 use crate::data::chunk::Batch;
@@ -38,6 +44,7 @@ use filter_project::{FilterProject, RowExpressions};
 use lookup_join::LookupTable;
 pub(crate) use progress::{AFTER_ALL_ROWS, FinishedPartition, Progress, ProgressStep};
 pub(crate) use setup::{Environment, NodeStart, OperatorSetup};
+pub(crate) use stream_join::JoinOrder;
 
 pub(crate) fn column_types(columns: &[Column]) -> Vec<Type> {
     columns.iter().map(|column| column.ty.clone()).collect()
@@ -76,6 +83,8 @@ pub(crate) fn build<'a>(setup: OperatorSetup<'a>) -> Result<Box<dyn Operator + '
         Op::Project(exprs) => Box::new(FilterProject::new(&setup, RowExpressions::Project(exprs))),
         Op::Unnest(column) => Box::new(unnest::Unnest::new(&setup, *column)),
         Op::Join(plan) => Box::new(lookup_join::LookupJoin::new(setup, plan)?),
+        Op::StreamJoin(plan) => Box::new(stream_join::StreamJoin::new(&setup, plan)?),
+        Op::Match(plan) => Box::new(pattern::PatternOperator::new(&setup, plan)?),
         Op::Watermark(plan) => Box::new(watermark::WatermarkGenerator::new(&setup, plan)?),
         Op::Assign(plan) => Box::new(window_assigner::WindowAssigner::new(&setup, plan)?),
         Op::FirstSeen(plan) => Box::new(first_seen::FirstSeenOperator::new(&setup, plan)?),

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
-use weir_planner::{Column, Lifetime, Node, Plan, Settings};
+use weir_planner::physical::{Node, Plan};
+use weir_planner::{Column, Lifetime, Settings};
 
 use super::keyed::{Exchange, KeyedDriver, KeyedLogic};
 use super::sink::{self, KeyUniqueness};
-use super::{LookupTable, union};
+use super::{JoinOrder, LookupTable, order_analysis};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, StateId, input_ports};
 use crate::rejects::Rejects;
 use crate::state::{MemoryBudget, OrderedTable, StateStore, TableOptions};
@@ -60,7 +61,9 @@ pub(crate) struct NodeStart {
     pub uniqueness: KeyUniqueness,
     /// Whether the node is a union that merges its sides in the order of their common source.
     pub merges_sides: bool,
-    /// Whether the node is a source, or the `rejects` stream, that gives its rows ordinals for such a union.
+    /// What orders the rows, if the node is a join of two streams.
+    pub join_order: JoinOrder,
+    /// Whether the node is a source, or the `rejects` stream, that gives its rows ordinals for such a union or join.
     pub assigns_ordinals: bool,
 }
 
@@ -80,7 +83,7 @@ impl NodeStart {
             starts.push(NodeStart { state_id: state_ids.allocate(), lookup, ..NodeStart::default() });
         }
 
-        union::mark_ordered_unions(plan, &mut starts);
+        order_analysis::decide_orders(plan, &mut starts);
         for node in 0..starts.len() {
             starts[node].uniqueness = sink::uniqueness_of_key(plan, node, &starts);
         }

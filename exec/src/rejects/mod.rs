@@ -8,7 +8,8 @@ mod malformed;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use weir_planner::{Column, Node, Type};
+use weir_planner::physical::Node;
+use weir_planner::{Column, Type};
 
 use crate::data::chunk::{Chunk, ChunkSource};
 use crate::data::column::Builder;

@@ -6,7 +6,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use weir_planner::{Op, Plan, Settings};
+use weir_planner::Settings;
+use weir_planner::physical::Plan;
 
 use super::Engine;
 use crate::operators::{Environment, NodeStart};
@@ -47,10 +48,6 @@ fn run_bounded_plan(plan: &Plan, env: &Environment, sink: Box<dyn RowSink>) -> R
         last.sink = Some(sink);
     }
     let mut engine = Engine::new(plan, env, starts)?;
-    for (index, node) in plan.nodes.iter().enumerate() {
-        if let Op::Source(source) = &node.op {
-            engine.read_to_end(index, source)?;
-        }
-    }
+    engine.read_all_sources()?;
     engine.conclude()
 }

@@ -11,6 +11,7 @@ mod engine;
 mod environment;
 mod memory_watch;
 mod monitoring;
+mod reading_order;
 mod run;
 mod source_readers;
 

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use weir_planner::{Emit, Op, Plan};
+use weir_planner::Emit;
+use weir_planner::physical::{Op, Plan};
 
 use super::memory_watch::MemoryWatch;
 use super::monitoring::{MetricsRecorder, SinkMetrics};
@@ -70,7 +71,7 @@ pub fn run(run: &Run) -> Result<Stats> {
         memory_watch.check(&env, sources.fraction_read());
 
         let timeout = checkpoints.as_ref().map_or(TICK, |checkpoints| checkpoints.max_wait_for_input(TICK));
-        if let Some(received) = sources.receive(timeout)? {
+        if let Some(received) = sources.receive(timeout, engine.progress())? {
             let received_at = Instant::now();
             let has_rows = received.delivery.rows() > 0;
             engine.deliver(received.node, received.delivery)?;

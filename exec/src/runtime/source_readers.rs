@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select, SendTimeoutError, Sender, bounded};
 use serde_json::Value as Json;
-use weir_planner::{Node, Op, Plan};
+use weir_planner::physical::{Node, Op, Plan};
 
 use super::monitoring::{DeliveryStatus, LagGauge};
+use super::reading_order::{ReadingOrder, SourceStatus};
 use crate::nodes::{InputPort, input_ports};
-use crate::operators::Environment;
+use crate::operators::{Environment, Progress};
 use crate::{Delivery, Error, Limits, Monitor, Result, Source, spawn};
 
 /// A position can be costly to compute. A source is asked again only after this many times as long as its last answer
@@ -25,6 +26,8 @@ const POSITION_PAUSE_FACTOR: u32 = 50;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often a source's lag is measured while its delivery waits for the engine.
 const LAG_INTERVAL: Duration = Duration::from_millis(500);
+/// A live source that has brought no rows for this long holds no other back, even if it has not caught up.
+const MAX_STALL: Duration = Duration::from_secs(1);
 
 /// The limits for one delivery, when `source_count` sources share the memory that is budgeted for a batch.
 pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usize) -> Limits {
@@ -64,6 +67,8 @@ struct PolledDelivery {
     poll_started_at: Instant,
     /// Whether more input was waiting to be read. Without a monitor this is not measured, and is always false.
     has_backlog: bool,
+    /// Whether the source has been read up to where it was first known to end.
+    has_reached_first_end: bool,
 }
 
 /// The engine's end of one source's thread.
@@ -76,12 +81,24 @@ struct SourceHandle {
     position: Option<Json>,
     has_ended: bool,
     has_backlog: bool,
+    has_caught_up: bool,
+    /// When the source last brought rows, or was opened. It is `None` while the source has nothing to read.
+    last_busy: Option<Instant>,
     fraction_read: Option<f64>,
+}
+
+impl SourceHandle {
+    fn status(&self) -> SourceStatus {
+        let has_more = self.is_bounded || self.last_busy.is_some_and(|busy| busy.elapsed() < MAX_STALL);
+        SourceStatus { has_ended: self.has_ended, has_caught_up: self.has_caught_up, has_more }
+    }
 }
 
 /// The threads that read a plan's sources. Dropping this stops them.
 pub(crate) struct SourceReaders {
+    /// These are in the order of their nodes.
     sources: Vec<SourceHandle>,
+    order: ReadingOrder,
     /// While this is set, every source sends a position with each delivery.
     wants_positions: Arc<AtomicBool>,
     /// Nothing is sent on this channel. Dropping the sender tells the threads that the run is over.
@@ -102,6 +119,7 @@ fn poll_until_end(
     mut lag_gauge: Option<LagGauge>,
 ) {
     let mut position_due_at = Instant::now();
+    let mut first_end = None;
     loop {
         let poll_started_at = Instant::now();
         let mut message = source.poll(limits).map(|delivery| {
@@ -114,7 +132,11 @@ fn poll_until_end(
             let has_backlog = lag_gauge
                 .as_mut()
                 .is_some_and(|gauge| gauge.observe(source.extent(), &delivery, DeliveryStatus::JustRead));
-            PolledDelivery { delivery, position, poll_started_at, has_backlog }
+            // Before its first rows, a source may not know yet where it ends.
+            let extent = source.extent().filter(|_| delivery.rows() > 0);
+            let has_reached_first_end =
+                extent.is_some_and(|extent| extent.read >= *first_end.get_or_insert(extent.end));
+            PolledDelivery { delivery, position, poll_started_at, has_backlog, has_reached_first_end }
         });
         let is_last = message.as_ref().map_or(true, |polled| polled.delivery.ended);
 
@@ -154,6 +176,8 @@ impl SourceReaders {
                 position: Some(source.position()),
                 has_ended: false,
                 has_backlog: false,
+                has_caught_up: false,
+                last_busy: Some(Instant::now()),
                 fraction_read: None,
             });
 
@@ -171,6 +195,7 @@ impl SourceReaders {
         }
         Ok(SourceReaders {
             sources,
+            order: ReadingOrder::new(plan),
             wants_positions,
             keep_open: Some(keep_open),
             all_closed,
@@ -189,25 +214,26 @@ impl SourceReaders {
         self.sources.iter().any(|source| source.has_backlog && !source.has_ended)
     }
 
-    /// Waits for the next delivery of any source, and returns `None` if there is none within `timeout`.
-    ///
-    /// Bounded sources are read one after another, in the order of the plan, so that their rows come in the same order
-    /// in every run. Unbounded sources may deliver at any time.
-    pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Option<ReceivedDelivery>> {
+    /// Waits for the next delivery of any source that may be read now, and returns `None` if there is none within
+    /// `timeout`. `progress` has that of each node's output.
+    pub(crate) fn receive(&mut self, timeout: Duration, progress: &[Progress]) -> Result<Option<ReceivedDelivery>> {
         let waiting_since = *self.waiting_since.get_or_insert_with(Instant::now);
 
-        let current_bounded = self.sources.iter().position(|source| source.is_bounded && !source.has_ended);
+        let status_of = |node: usize| self.sources[self.sources.partition_point(|source| source.node < node)].status();
+        let readable = self.order.readable(status_of, progress);
+        let wants_positions = self.wants_positions.load(Relaxed);
         let mut select = Select::new();
         let mut candidates = Vec::new();
         for (index, source) in self.sources.iter().enumerate() {
-            if !source.has_ended && (!source.is_bounded || current_bounded == Some(index)) {
+            // A checkpoint cannot wait for the position of a source that is held back.
+            if readable.contains(&source.node) || (wants_positions && source.position.is_none() && !source.has_ended) {
                 select.recv(&source.deliveries);
                 candidates.push(index);
             }
         }
         let Ok(ready) = select.select_timeout(timeout) else { return Ok(None) };
         let index = candidates[ready.index()];
-        let PolledDelivery { delivery, position, poll_started_at, has_backlog } = ready
+        let PolledDelivery { delivery, position, poll_started_at, has_backlog, has_reached_first_end } = ready
             .recv(&self.sources[index].deliveries)
             .map_err(|_| Error::Internal("a source stopped without a word".into()))??;
         self.waiting_since = None;
@@ -233,6 +259,11 @@ impl SourceReaders {
         }
         source.has_backlog = has_backlog;
         source.has_ended = delivery.ended;
+        let is_at_end = !source.is_bounded && delivery.partitions.iter().all(|partition| partition.caught_up);
+        source.has_caught_up |= delivery.ended || is_at_end || (has_reached_first_end && !source.is_bounded);
+        if is_at_end || delivery.rows() > 0 {
+            source.last_busy = (!is_at_end).then(Instant::now);
+        }
         source.fraction_read = if delivery.ended { Some(1.0) } else { delivery.done };
         Ok(Some(ReceivedDelivery { node: source.node, delivery, poll_started_at }))
     }

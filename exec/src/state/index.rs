@@ -106,6 +106,32 @@ impl KeyIndex {
         self.probe(keys.hash(row) as u32, keys, row).ok()
     }
 
+    /// Gives `visit` each of `rows` whose key the index has, with its slot. This prefetches as [`KeyIndex::intern_all`] does.
+    pub(crate) fn find_all(&self, keys: &Keys, rows: std::ops::Range<usize>, mut visit: impl FnMut(usize, u32)) {
+        if self.len() == 0 {
+            return;
+        }
+        let mask = self.buckets.len() - 1;
+        for start in rows.clone().step_by(PREFETCH_GROUP) {
+            let mut hashes = [0; PREFETCH_GROUP];
+            let hashes = &mut hashes[..PREFETCH_GROUP.min(rows.end - start)];
+            for (hash, row) in hashes.iter_mut().zip(start..) {
+                *hash = keys.hash(row) as u32;
+                prefetch(self.buckets.as_ptr().wrapping_add(*hash as usize & mask));
+            }
+            if self.buckets.len() > MAX_CACHED_BUCKETS {
+                for hash in hashes.iter() {
+                    self.prefetch_key(*hash);
+                }
+            }
+            for (hash, row) in hashes.iter().zip(start..) {
+                if let Ok(slot) = self.probe(*hash, keys, row) {
+                    visit(row, slot);
+                }
+            }
+        }
+    }
+
     /// Adds the key at `row` of `keys` unless it is there already.
     #[inline]
     pub(crate) fn intern(&mut self, keys: &Keys, row: usize) -> Interned {

@@ -28,6 +28,7 @@ mod journal;
 #[cfg(test)]
 mod model_tests;
 mod ordered;
+mod row_list;
 mod runs;
 mod shard;
 pub(crate) mod sorter;
@@ -45,6 +46,7 @@ pub(crate) use frozen::{FrozenMultimap, ValueRange};
 pub(crate) use index::KeyIndex;
 pub(crate) use journal::{JournalFile, JournalKind, JournalReader};
 pub(crate) use ordered::{KeyRange, OrderedRows, OrderedTable, RowValue};
+pub(crate) use row_list::{Pages, Position, RowList, RowOrder, StoredRow};
 pub(crate) use shard::{DistinctSlots, FoundSlots, Shard};
 pub(crate) use spill::SpillStore;
 pub(crate) use store::{SpilledShard, StateStore, StoreSnapshot};

@@ -16,7 +16,8 @@ use std::sync::Arc;
 use serde_json::json;
 use url::Url;
 use weir_exec::{Connectors, Destination, Error, Host, Opening, Result};
-use weir_planner::{Emit, Op, Plan};
+use weir_planner::Emit;
+use weir_planner::physical::{Op, Plan};
 
 use crate::Script;
 pub use cluster::Cluster;
@@ -38,7 +39,7 @@ const JVM_OPTIONS: [&str; 5] = [
 const SINK_MEMORY: usize = 256 << 20;
 
 /// One flow to run on a cluster, with all that is needed to submit it.
-pub struct Submission<'a> {
+pub struct JobSubmission<'a> {
     pub cluster: &'a Cluster,
     pub plan: &'a Plan,
     /// The translation of `plan`.
@@ -60,7 +61,7 @@ struct OpenedSink {
     emit: Emit,
 }
 
-impl Submission<'_> {
+impl JobSubmission<'_> {
     /// Submits the job. For a bounded flow, waits for it to end and returns `None`. For any other, waits for it to
     /// start and returns the job's id.
     pub fn run(&self) -> Result<Option<String>> {
@@ -118,7 +119,7 @@ impl Submission<'_> {
 
     /// Returns the job in the form that `Submit.java` reads. Also warns if the cluster seems unable to run it.
     fn job_json(&self, jars: &Jars) -> Result<String> {
-        let Submission { cluster, script, .. } = self;
+        let JobSubmission { cluster, script, .. } = self;
         let parallelism = match self.parallelism {
             Some(given) => given,
             None => cluster.setting(&["parallelism.default"])?.and_then(|text| text.parse().ok()).unwrap_or(1),

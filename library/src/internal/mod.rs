@@ -9,7 +9,7 @@ mod flow_text;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use weir_planner::Plan;
+use weir_planner::physical::Plan;
 
 pub use flow_text::{FlowText, Overrides, PlannerOutcome};
 

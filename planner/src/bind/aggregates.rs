@@ -10,7 +10,8 @@ use std::collections::HashMap;
 use weir_dsl::Span;
 use weir_dsl::ast::{self, Arithmetic};
 
-use super::{BACK_QUOTES_HINT, Binder, SortDirection, SortKey, TieBreak};
+use super::pattern::value_before_latest;
+use super::{BACK_QUOTES_HINT, Binder, NameScope, SortDirection, SortKey, TieBreak};
 use crate::definitions::NamedExpr;
 use crate::{Aggregate, AggregateFunction as Function, Column, Expr, ExprKind, Ranking, Result, Type};
 
@@ -89,6 +90,11 @@ impl Aggregation {
             input_width: input.len(),
             output_types: Vec::new(),
         }
+    }
+
+    /// The types of the columns that the aggregates so far give.
+    pub(crate) fn output_types(&self) -> &[Type] {
+        &self.output_types
     }
 
     /// Returns the stage's earlier result called `name`, if there is one.
@@ -205,12 +211,18 @@ impl Binder<'_> {
             ));
         }
 
+        let pattern = if let NameScope::Pattern(scope) = self.scope { Some(scope) } else { None };
+        let step = pattern.map(|scope| scope.step_of_aggregate(call, condition)).transpose()?.flatten();
+        let is_in_step = pattern.zip(step).map(|(scope, step)| scope.is_in_step(step));
+        let counts_step = pattern.is_some_and(|scope| scope.counted_step(call).is_some());
         let condition = condition.map(|condition| self.bind_condition(condition)).transpose()?;
+        let condition =
+            is_in_step.into_iter().chain(condition).reduce(|a, b| Expr::predicate(ExprKind::And, vec![a, b]));
         let constants = self.constants;
         // Aggregates skip nulls, so `where` is applied by making the argument null in the other rows. `count()` has no
         // argument, and counts a constant in its place.
         let mut argument = |index: usize| -> Result<Expr> {
-            let value = match call.args.get(index) {
+            let value = match call.args.get(index).filter(|_| !counts_step) {
                 Some(arg) => self.bind(&arg.value)?,
                 None => Expr::literal(true.into(), Type::Bool),
             };
@@ -264,6 +276,10 @@ impl Binder<'_> {
                 aggregation.value_of_best_row(value, Some(sort_key), TieBreak::Earlier, Some(by))
             }
             // Only `lag` is left.
+            _ if pattern.is_some() => {
+                let ty = value.ty.clone();
+                value_before_latest(aggregation.add_single(Function::LastN(2), value), &ty)
+            }
             _ if aggregation.keys.is_none() => aggregation.add_single(Function::Lag, value),
             _ => return Err(span.error("`lag` stands only in `running`", "write `running before = lag(x)`")),
         };

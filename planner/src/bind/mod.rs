@@ -8,6 +8,7 @@ mod aggregates;
 mod arguments;
 mod functions;
 mod operators;
+mod pattern;
 mod schema;
 mod sort_key;
 mod times;
@@ -18,6 +19,7 @@ use weir_dsl::{Diagnostic, Span};
 
 pub(crate) use aggregates::{AGGREGATES, Aggregation};
 pub use functions::function_names;
+pub(crate) use pattern::PatternScope;
 pub(crate) use schema::bind_schema;
 pub(crate) use sort_key::{SortDirection, SortKey, TieBreak};
 
@@ -42,7 +44,19 @@ pub(crate) enum NameScope<'a> {
     Row(&'a [Column]),
     /// The body of `(state, row) => …`, where a column is written `state.name` or `row.name`. In the bound expression,
     /// the row's columns are numbered first and the state's columns follow them.
-    Lambda { names: &'a ast::Lambda, row: &'a [Column], state: &'a [Column] },
+    Lambda {
+        names: &'a ast::Lambda,
+        row: &'a [Column],
+        state: &'a [Column],
+    },
+    /// A join's condition, where a bare name is a column of the first side, and one of the other side is written
+    /// `other_name.name`. In the bound expression, the first side's columns are numbered first.
+    Join {
+        first: &'a [Column],
+        other_name: &'a str,
+        other: &'a [Column],
+    },
+    Pattern(PatternScope<'a>),
 }
 
 /// Binds expressions in one scope.
@@ -186,18 +200,27 @@ impl Binder<'_> {
 
     /// Binds a bare name. In a stage with aggregates, an earlier result of the stage hides a column of the same name.
     fn bind_name(&mut self, name: &str, span: Span) -> Result<Expr> {
+        if let Some(earlier) = self.aggregation.as_ref().and_then(|aggregation| aggregation.earlier_result(name)) {
+            if earlier.depth() > MAX_RESULT_DEPTH {
+                let message = format!("with the results that it uses, `{name}` is more than {MAX_RESULT_DEPTH} deep");
+                return Err(span.error(message, "compute the rest in a `derive` after this stage"));
+            }
+            return self.clone_within_budget(earlier, span);
+        }
         match self.scope {
-            NameScope::Row(columns) => {
-                if let Some(earlier) =
-                    self.aggregation.as_ref().and_then(|aggregation| aggregation.earlier_result(name))
-                {
-                    if earlier.depth() > MAX_RESULT_DEPTH {
-                        let message =
-                            format!("with the results that it uses, `{name}` is more than {MAX_RESULT_DEPTH} deep");
-                        return Err(span.error(message, "compute the rest in a `derive` after this stage"));
+            NameScope::Pattern(scope) => self.bind_pattern_column(scope, None, name, span),
+            NameScope::Join { first, other_name, other } => {
+                let index = find_column(first, name, span).map_err(|mut error| {
+                    if other.iter().any(|column| column.name == name) {
+                        error.hint = format!("it is a column of the other side: write `{other_name}.{name}`");
+                    } else if name == other_name {
+                        error.hint = format!("name one of its columns: `{other_name}.column`");
                     }
-                    return self.clone_within_budget(earlier, span);
-                }
+                    error
+                })?;
+                Ok(Expr::column(index, &first[index].ty))
+            }
+            NameScope::Row(columns) => {
                 let index = find_column(columns, name, span)?;
                 match &self.aggregation {
                     Some(aggregation) => aggregation.column_outside_aggregate(index, &columns[index], span),
@@ -216,7 +239,7 @@ impl Binder<'_> {
         }
     }
 
-    /// Binds `record.name`. In a lambda, `record` may also be one of the lambda's two parameters.
+    /// Binds `record.name`. `record` may also be a lambda's parameter, a join's other side or a pattern's step.
     fn bind_field(&mut self, record: &ast::Expr, name: &ast::Name) -> Result<Expr> {
         if let NameScope::Lambda { names, row, state } = self.scope
             && let Syntax::Name(parameter) = &record.kind
@@ -231,6 +254,25 @@ impl Binder<'_> {
             };
             let index = find_column(columns, &name.text, name.span)?;
             return Ok(Expr::column(first_index + index, &columns[index].ty));
+        }
+
+        if let NameScope::Join { first, other_name, other } = self.scope
+            && let Syntax::Name(owner) = &record.kind
+        {
+            if owner == other_name {
+                let index = find_column(other, &name.text, name.span)?;
+                return Ok(Expr::column(first.len() + index, &other[index].ty));
+            }
+            if first.iter().all(|column| column.name != *owner) {
+                let hint =
+                    format!("here the other side is called `{other_name}`, and the first side's columns stand alone");
+                return Err(record.span.error(format!("unknown column `{owner}`"), hint));
+            }
+        }
+        if let NameScope::Pattern(scope) = self.scope
+            && let Some(step) = scope.step_named_by(record)
+        {
+            return self.bind_pattern_column(scope, Some(step), &name.text, name.span);
         }
 
         let bound = self.bind(record)?;

@@ -1,6 +1,6 @@
 //! Sources and sinks. The catalog checks each connector's own options, and `key:`, `emit:` and `expire:` are read here.
 
-use weir_dsl::ast::{Call, FieldDecl};
+use weir_dsl::ast::{Call, ExprKind as Syntax, FieldDecl, Literal};
 
 use super::PlanBuilder;
 use super::stream::Stream;
@@ -38,7 +38,12 @@ impl PlanBuilder<'_> {
             return Err(call.span.error("this schema has no columns", "list them as { name: type }, or leave it out"));
         }
         let info = match declared {
-            Some(fields) if is_stand_in => SourceInfo { fields, bounded: true, tombstones: true },
+            Some(fields) if is_stand_in => {
+                if self.would_be_live(call, &fields) {
+                    self.live_stand_ins.push(self.graph.nodes.len());
+                }
+                SourceInfo { fields, bounded: true, tombstones: true }
+            }
             declared => self.catalog.source(&options, declared, self.settings)?,
         };
         options.set_connector(self.catalog.describe_source(&options));
@@ -74,6 +79,21 @@ impl PlanBuilder<'_> {
     fn stand_in_options(&self, call: &Call) -> Result<Options> {
         let key = call.args.iter().filter(|arg| arg.name.as_ref().is_some_and(|name| name.text == "key"));
         self.constants.options("given", call.span, &key.cloned().collect::<Vec<_>>())
+    }
+
+    /// Whether a source whose environment variables are not set would have no end, which decides the kind of a join.
+    /// The catalog is asked with an address in place of each missing value: a bare one, and then a URL.
+    fn would_be_live(&self, call: &Call, fields: &[Field]) -> bool {
+        let addresses = ["localhost:1".to_string(), format!("{}://localhost:1/stand_in", call.name.text)];
+        addresses.into_iter().any(|address| {
+            let mut filled = call.clone();
+            for arg in filled.args.iter_mut().filter(|arg| self.constants.value(&arg.value).is_err()) {
+                arg.value.kind = Syntax::Literal(Literal::String(address.clone()));
+            }
+            let options = self.constants.call(&filled);
+            let info = options.and_then(|options| self.catalog.source(&options, Some(fields.to_vec()), self.settings));
+            info.is_ok_and(|info| !info.bounded)
+        })
     }
 
     pub(super) fn sink(&mut self, stream: Stream, mut options: Options) -> Result<()> {

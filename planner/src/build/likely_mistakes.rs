@@ -4,7 +4,8 @@
 
 use std::collections::HashSet;
 
-use weir_dsl::ast::{BinaryOp, Call, Expr, ExprKind as Syntax, Literal, StageKind};
+use weir_dsl::ast::{BinaryOp, Call, Expr, ExprKind as Syntax, Literal};
+use weir_dsl::syntax::StageKind;
 use weir_dsl::{Diagnostic, Span};
 use weir_values::as_strftime;
 
@@ -76,6 +77,7 @@ impl PlanBuilder<'_> {
                     if let Syntax::Name(name) = &owner.kind
                         && self.streams.contains_key(name)
                         && !columns.contains(name.as_str())
+                        && !matches!(stage, StageKind::Join(join) if join.other.text == *name)
                     {
                         hints.qualified.push(MeantColumn { span: owner.span, column: &column.text });
                     }

@@ -5,12 +5,13 @@
 
 mod aggregate;
 mod associative;
-mod combine;
 mod endpoints;
 mod fold;
 mod grouping;
+mod join;
 mod likely_mistakes;
 mod params;
+mod pattern;
 mod rowwise;
 mod stages;
 mod stream;
@@ -18,12 +19,14 @@ mod test_block;
 mod test_rows;
 mod time;
 mod top_n;
+mod union;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use weir_dsl::ast::{self, Head, StageKind, Statement};
+use weir_dsl::ast::{self, Head};
+use weir_dsl::syntax::{self, StageKind, Statement};
 use weir_dsl::{Diagnostic, Span};
 
 use crate::bind::{Binder, NameScope};
@@ -35,7 +38,7 @@ use crate::{Catalog, Column, Result, Secrets, Settings, Stage, Type, rewrite};
 use endpoints::UndecidedSink;
 use params::UnsetParam;
 use stream::Stream;
-pub use test_block::plan_tests;
+pub use test_block::plan_flow_tests;
 
 /// A flow, and what the command line and the environment add to it.
 pub struct Invocation<'a> {
@@ -81,6 +84,8 @@ struct PlanBuilder<'a> {
     for_tests: bool,
     /// When planning for tests, the nodes that the flow's sinks would read.
     pipeline_ends: Vec<usize>,
+    /// When planning for tests, the sources that have no end in a run, though their stand-ins count as bounded.
+    live_stand_ins: Vec<usize>,
 }
 
 /// The stage that is being built.
@@ -92,7 +97,7 @@ struct CurrentStage {
 }
 
 pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<CheckedFlow> {
-    let statements = weir_dsl::parse(invocation.text)?;
+    let statements = syntax::parse(invocation.text)?;
     let constants = params::evaluate_params(&statements, invocation, UnsetParam::Fail)?;
     let settings = params::evaluate_settings(&statements, &constants, invocation.settings)?;
     let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);
@@ -132,6 +137,7 @@ impl<'a> PlanBuilder<'a> {
             undecided_sinks: Vec::new(),
             for_tests: false,
             pipeline_ends: Vec::new(),
+            live_stand_ins: Vec::new(),
         }
     }
 
@@ -147,7 +153,7 @@ impl<'a> PlanBuilder<'a> {
         Ok(())
     }
 
-    fn define_stream(&mut self, name: &ast::Name, pipeline: &ast::Pipeline) -> Result<()> {
+    fn define_stream(&mut self, name: &ast::Name, pipeline: &syntax::Pipeline) -> Result<()> {
         if name.text == "rejects" || self.streams.contains_key(&name.text) {
             let message = format!("there already is a stream called `{}`", name.text);
             return Err(name.span.error(message, "choose another name"));
@@ -159,9 +165,9 @@ impl<'a> PlanBuilder<'a> {
     }
 
     /// A pipeline that names no sink writes to standard output.
-    fn pipeline_with_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
+    fn pipeline_with_sink(&mut self, pipeline: &syntax::Pipeline) -> Result<()> {
         self.current.stage.stream = None;
-        if let Some((last @ ast::Stage { kind: StageKind::Sink(call), .. }, before)) = pipeline.stages.split_last() {
+        if let Some((last @ syntax::Stage { kind: StageKind::Sink(call), .. }, before)) = pipeline.stages.split_last() {
             let stream = self.pipeline(&pipeline.head, before)?;
             self.enter_connector("sink", call, last.span);
             self.stage_options(last)?;
@@ -173,7 +179,7 @@ impl<'a> PlanBuilder<'a> {
         self.sink(stream, self.constants.options("stdout", self.current.span, &[])?)
     }
 
-    fn pipeline(&mut self, head: &Head, stages: &[ast::Stage]) -> Result<Stream> {
+    fn pipeline(&mut self, head: &Head, stages: &[syntax::Stage]) -> Result<Stream> {
         let mut stream = match head {
             Head::Source(call, schema) => self.source(call, schema.as_deref())?,
             Head::Stream(name) => self.named_stream(name)?,

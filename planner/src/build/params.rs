@@ -5,7 +5,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use weir_dsl::ast::{self, Literal, Statement};
+use weir_dsl::ast::{self, Literal};
+use weir_dsl::syntax::Statement;
 use weir_dsl::{Diagnostic, Span};
 
 use super::Invocation;

@@ -1,6 +1,7 @@
 //! For each kind of stage: the method that builds it, the options that its `with` takes, and its expressions.
 
-use weir_dsl::ast::{self, Item, StageKind, StageKind::*};
+use weir_dsl::ast::{self, Item};
+use weir_dsl::syntax::{self, StageKind, StageKind::*};
 
 use super::PlanBuilder;
 use super::stream::Stream;
@@ -8,7 +9,7 @@ use crate::bind::SortDirection;
 use crate::{Options, Result};
 
 impl PlanBuilder<'_> {
-    pub(super) fn add_stage(&mut self, stream: Stream, stage: &ast::Stage) -> Result<Stream> {
+    pub(super) fn add_stage(&mut self, stream: Stream, stage: &syntax::Stage) -> Result<Stream> {
         let with = &self.stage_options(stage)?;
         match &stage.kind {
             Filter(condition) => self.filter(stream, condition),
@@ -17,7 +18,8 @@ impl PlanBuilder<'_> {
             KeyBy(items) => self.key_by(stream, items),
             Unnest(column) => self.unnest(stream, column),
             Union(other) => self.union(stream, other),
-            Join { left, other, on } => self.lookup_join(stream, *left, other, on, with),
+            Join(join) => self.join(stream, join, with),
+            Match(pattern) => self.match_pattern(stream, pattern, with),
             Watermark(expr) => self.watermark(stream, expr, with),
             Window(call) => self.window(stream, call, with),
             Reorder => self.reorder(stream),
@@ -37,13 +39,14 @@ impl PlanBuilder<'_> {
     }
 
     /// Reads a stage's `with (…)`, and refuses any option that its kind does not take.
-    pub(super) fn stage_options(&self, stage: &ast::Stage) -> Result<Options> {
+    pub(super) fn stage_options(&self, stage: &syntax::Stage) -> Result<Options> {
         let allowed: &[&str] = match &stage.kind {
             Reduce(_) | CustomReduce(_) | Dedup(_) => &["ttl"],
             Fold(..) => &["ttl", "emit"],
             Running(_) => &["ttl", "over"],
             MaxBy(_) | MinBy(_) | TopN(..) => &["ttl", "ties"],
-            Join { .. } => &["refresh"],
+            Join(_) => &["refresh", "ttl"],
+            Match(_) => &["within", "gaps", "overlap"],
             Watermark(_) => &["idle", "advance", "max_ahead"],
             Window(_) => &["lateness", "early"],
             Filter(_) | Derive(_) | Select(_) | KeyBy(_) | Unnest(_) | Union(_) | Reorder | Sink(_) => &[],
@@ -57,7 +60,9 @@ impl PlanBuilder<'_> {
 /// The expressions of a stage that can refer to columns, in the order in which they are written.
 pub(super) fn expressions_of(stage: &StageKind) -> Vec<&ast::Expr> {
     match stage {
-        Filter(expr) | MaxBy(expr) | MinBy(expr) | Watermark(expr) | Join { on: expr, .. } => vec![expr],
+        Filter(expr) | MaxBy(expr) | MinBy(expr) | Watermark(expr) => vec![expr],
+        Join(join) => vec![&join.on],
+        Match(pattern) => values_of(&pattern.conditions).chain(values_of(&pattern.results)).collect(),
         Derive(items) | Select(items) | KeyBy(items) | Reduce(items) | Running(items) => values_of(items).collect(),
         CustomReduce(lambda) | Fold(_, lambda) => values_of(&lambda.body).collect(),
         TopN(_, terms) => terms.iter().map(|term| &term.expr).collect(),

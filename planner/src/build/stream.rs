@@ -3,8 +3,9 @@
 use weir_dsl::Span;
 use weir_dsl::ast::Name;
 
+use super::join::VersionTime;
 use crate::definitions::NamedExpr;
-use crate::logical::{WindowColumns, WindowKind};
+use crate::logical::{RowTime, WindowColumns, WindowKind};
 use crate::{Column, Expr, Type};
 
 pub(super) const WINDOW_START: &str = "window_start";
@@ -26,6 +27,8 @@ pub(super) struct Stream {
     /// Whether the rows are still those of one source, in the order of its partitions.
     pub is_partitioned: bool,
     pub has_watermark: bool,
+    /// For a table of each key's last row, what gives its versions their times in an `asof` join.
+    pub version_time: VersionTime,
     /// How many streams have been united into this one. A stream counts again each time that it is united.
     pub united_streams: usize,
     /// Set if the rows are the results of windows.
@@ -89,6 +92,28 @@ impl Stream {
             start: self.index_of(WINDOW_START).filter(|start| self.traits[*start].is_window_start)?,
             end: self.index_of(WINDOW_END).filter(|end| self.traits[*end].is_window_end)?,
         })
+    }
+
+    /// The time by which a join or a pattern can go: that of the watermark, or else the end of the rows' windows.
+    pub(super) fn row_time(&self) -> RowTime {
+        let end = self.traits.iter().position(|traits| traits.is_window_end).filter(|_| self.window_origin.is_some());
+        match end {
+            _ if self.is_table => RowTime::None,
+            _ if self.has_watermark => RowTime::Event,
+            Some(end) => {
+                RowTime::WindowEnd { end, start: self.traits.iter().position(|traits| traits.is_window_start) }
+            }
+            None => RowTime::None,
+        }
+    }
+
+    /// Whether `column` holds the time that [`Stream::row_time`] names.
+    pub(super) fn is_time_column(&self, column: usize) -> bool {
+        match self.row_time() {
+            RowTime::Event => self.traits[column].is_event_time,
+            RowTime::WindowEnd { .. } => self.traits[column].is_window_end,
+            RowTime::None | RowTime::Arrival => false,
+        }
     }
 
     pub(super) fn index_of(&self, name: &str) -> Option<usize> {

@@ -4,16 +4,16 @@
 //! test connects to nothing, so it is refused if it needs a bounded source on a server and gives no rows for it.
 
 use weir_dsl::Diagnostic;
-use weir_dsl::ast::{self, ExprKind, Name, StageKind, Statement, TestStep};
+use weir_dsl::ast::{self, ExprKind, Name, TestStep};
+use weir_dsl::syntax::{self, StageKind, Statement};
 use weir_values::{TimeFormat, parse_timestamp};
 
 use super::params::{self, UnsetParam};
 use super::{Invocation, PlanBuilder, test_rows};
+use crate::FlowTest;
 use crate::logical::{LogicalOp, LogicalPlan};
 use crate::lower::lower;
-use crate::{
-    Catalog, Cell, DataLocation, Emit, Expectation, Field, GivenRow, Result, Sink, Source, Step, Test, Type, Value,
-};
+use crate::{Catalog, Cell, DataLocation, Emit, Expectation, Field, GivenRow, Result, Sink, Source, Step, Type, Value};
 
 /// The first word of a kind of step, and an example of it for hints.
 struct StepSyntax {
@@ -41,8 +41,8 @@ enum OnMalformedRow {
 }
 
 /// Returns the flow's tests, and the warnings about the flow.
-pub fn plan_tests(invocation: &Invocation, catalog: &dyn Catalog) -> Result<(Vec<Test>, Vec<Diagnostic>)> {
-    let statements = weir_dsl::parse(invocation.text)?;
+pub fn plan_flow_tests(invocation: &Invocation, catalog: &dyn Catalog) -> Result<(Vec<FlowTest>, Vec<Diagnostic>)> {
+    let statements = syntax::parse(invocation.text)?;
     plan_all(&statements, invocation, catalog).map_err(|error| {
         // If the error is about a param that was skipped, the reason why it was skipped is the better message.
         let is_param = error.span.is_some_and(|span| invocation.text[span.start..].starts_with('$'));
@@ -54,7 +54,7 @@ fn plan_all(
     statements: &[Statement],
     invocation: &Invocation,
     catalog: &dyn Catalog,
-) -> Result<(Vec<Test>, Vec<Diagnostic>)> {
+) -> Result<(Vec<FlowTest>, Vec<Diagnostic>)> {
     let constants = params::evaluate_params(statements, invocation, UnsetParam::Skip)?;
     let settings = params::evaluate_settings(statements, &constants, invocation.settings)?;
     let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);
@@ -100,9 +100,9 @@ fn refuse_connections(plan: &LogicalPlan, steps: &[Step], test: &Name) -> Result
 
 impl PlanBuilder<'_> {
     /// Builds a pipeline up to its sink, and records the node that the sink would read.
-    pub(super) fn pipeline_without_sink(&mut self, pipeline: &ast::Pipeline) -> Result<()> {
+    pub(super) fn pipeline_without_sink(&mut self, pipeline: &syntax::Pipeline) -> Result<()> {
         let stages = match pipeline.stages.split_last() {
-            Some((ast::Stage { kind: StageKind::Sink(_), .. }, before)) => before,
+            Some((syntax::Stage { kind: StageKind::Sink(_), .. }, before)) => before,
             _ => &pipeline.stages[..],
         };
         self.current.stage.stream = None;
@@ -111,7 +111,7 @@ impl PlanBuilder<'_> {
         Ok(())
     }
 
-    fn plan_test(&mut self, test: &ast::Test) -> Result<Test> {
+    fn plan_test(&mut self, test: &ast::Test) -> Result<FlowTest> {
         self.current.stage.stream = None;
         let mut steps = test.steps.iter().map(|step| self.plan_step(step, test)).collect::<Result<Vec<_>>>()?;
 
@@ -144,7 +144,7 @@ impl PlanBuilder<'_> {
             let sink = logical.nodes.iter().find(|node| node.stage_id == stage);
             expected.sink = sink.map_or(0, |sink| sink.physical_output());
         }
-        Ok(Test { name: test.name.text.clone(), plan, steps })
+        Ok(FlowTest { name: test.name.text.clone(), plan, steps })
     }
 
     /// Whether the test has an expectation about `rejects`, or about a stream that is computed from it.

@@ -4,6 +4,7 @@ use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, Arithmetic, BinaryOp, Call, ExprKind as Syntax, Name};
 
 use super::PlanBuilder;
+use super::join::VersionTime;
 use super::stream::{PendingWindow, Stream};
 use crate::bind::find_column;
 use crate::logical::{LogicalOp, WindowKind};
@@ -67,7 +68,8 @@ fn window_step(options: &Options, size: i64, is_cumulative: bool) -> Result<i64>
 
 impl PlanBuilder<'_> {
     pub(super) fn watermark(&mut self, mut stream: Stream, expr: &ast::Expr, with: &Options) -> Result<Stream> {
-        if !stream.is_partitioned || stream.has_watermark {
+        let times_versions = matches!(stream.version_time, VersionTime::None) && self.is_table_of_source(&stream);
+        if !times_versions && (!stream.is_partitioned || stream.has_watermark) {
             let hint = "put one `watermark` after each source, before any keyed stage or `union`";
             return Err(self.stage_error("a `watermark` cannot stand here", hint));
         }
@@ -89,9 +91,13 @@ impl PlanBuilder<'_> {
         let default_max_ahead = (!stream.is_bounded && !self.for_tests).then_some(DEFAULT_MAX_AHEAD);
         let max_ahead = with.read("max_ahead", |ahead| ahead.duration(0))?.or(default_max_ahead);
 
+        let watermark = Watermark { column, delay, idle, advance, max_ahead };
+        if times_versions {
+            return Ok(Stream { version_time: VersionTime::Declared { after: stream.node, watermark }, ..stream });
+        }
         stream.has_watermark = true;
         stream.traits[column].is_event_time = true;
-        Ok(self.chain_node(LogicalOp::Watermark(Watermark { column, delay, idle, advance, max_ahead }), stream))
+        Ok(self.chain_node(LogicalOp::Watermark(watermark), stream))
     }
 
     /// `window` adds no node. The next keyed stage works in its windows.

@@ -5,6 +5,7 @@ use weir_dsl::ast::{self, Name, SortTerm};
 
 use super::PlanBuilder;
 use super::grouping::{KeyedStage, WindowSupport};
+use super::join::VersionTime;
 use super::stream::Stream;
 use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
 use crate::logical::{Limit, LogicalOp, TopN};
@@ -63,7 +64,8 @@ impl PlanBuilder<'_> {
         if tie_break == TieBreak::Earlier && !stage.has_window() {
             return Ok(self.chain_node(LogicalOp::Deduplicate(stage.grouping.keyed()), stream));
         }
-        self.add_top_n(stream, &stage, Vec::new(), tie_break, Limit::One)
+        let version_time = if stream.has_watermark { VersionTime::OfLog } else { VersionTime::None };
+        Ok(Stream { version_time, ..self.add_top_n(stream, &stage, Vec::new(), tie_break, Limit::One)? })
     }
 
     /// The table of a source with a key. With `tombstones`, the last column marks the rows that delete their key.

@@ -4,13 +4,17 @@
 
 mod aggregate;
 mod endpoints;
+mod join;
 mod keyed;
+mod pattern;
 mod stage;
 mod time;
 
 pub use aggregate::{Aggregate, AggregateFunction, Ranking};
 pub use endpoints::{Emit, Sink, Source};
+pub use join::{JoinMethod, JoinSide, JoinType, RowTime, StreamJoin, TimeBounds};
 pub use keyed::{Fold, Keyed, Lifetime, Running};
+pub use pattern::{MatchAggregates, Pattern, PatternMatch, PatternStep};
 pub use stage::Stage;
 pub use time::{Basis, Watermark};
 

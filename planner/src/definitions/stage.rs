@@ -18,7 +18,8 @@ pub struct Stage {
 
 impl Stage {
     /// The word that the stage starts with, such as `reduce`.
-    pub(crate) fn keyword(&self) -> &str {
+    #[doc(hidden)]
+    pub fn keyword(&self) -> &str {
         self.text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or("")
     }
 }

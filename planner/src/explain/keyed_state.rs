@@ -4,7 +4,8 @@
 use weir_values::duration_text;
 
 use super::{Fact, comma_separated};
-use crate::{Aggregate, AggregateFunction, FirstSeen, Lifetime, Node, Op, Plan, Running};
+use crate::physical::{Node, Op, Plan};
+use crate::{Aggregate, AggregateFunction, FirstSeen, Lifetime, Running};
 
 const IN_ORDER: PhaseText = PhaseText::Fixed("none: each key's rows must be seen in order");
 const NONE: PhaseText = PhaseText::Fixed("none");
@@ -36,7 +37,7 @@ struct Execution {
     state: String,
 }
 
-/// There are none for a node without keyed state.
+/// There are none for a node without keyed state, or for one that `joins` describes.
 pub(super) fn facts(plan: &Plan, node: &Node) -> Vec<Fact> {
     let reads_changes = plan.reads_table(node) && node.wants().live;
     let kept = comma_separated(node.op.aggregates().iter().map(|aggregate| aggregate_state(aggregate, reads_changes)));
@@ -47,6 +48,8 @@ pub(super) fn facts(plan: &Plan, node: &Node) -> Vec<Fact> {
         | Op::Project(_)
         | Op::Unnest(_)
         | Op::Join(_)
+        | Op::StreamJoin(_)
+        | Op::Match(_)
         | Op::Union
         | Op::Watermark(_)
         | Op::Assign(_)

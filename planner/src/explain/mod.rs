@@ -1,5 +1,6 @@
 //! Shows a plan to people: in words, or as a chart.
 
+mod joins;
 mod keyed_state;
 mod mermaid;
 mod text;

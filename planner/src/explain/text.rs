@@ -7,10 +7,11 @@ use std::fmt::Write;
 
 use weir_values::duration_text;
 
-use super::{Fact, comma_separated, keyed_state};
+use super::{Fact, comma_separated, joins, keyed_state};
 use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, StageNodes, Window, WindowKind};
 use crate::lower::AggregationStrategy;
-use crate::{Basis, Emit, Op, Plan, Source};
+use crate::physical::{Op, Plan};
+use crate::{Basis, Emit, Source};
 
 /// `physical` must be the plan that `logical` was lowered to.
 pub(crate) fn describe(logical: &LogicalPlan, physical: &Plan) -> String {
@@ -83,6 +84,11 @@ fn operator_facts(node: &LogicalNode, physical: &Plan) -> Vec<Fact> {
             }
             facts
         }
+        LogicalOp::Join(join) => {
+            let inputs = [0, 1].map(|port| &physical.nodes[lowered[0].inputs[port]].columns[..]);
+            joins::join_facts(join, inputs, physical.settings.salting)
+        }
+        LogicalOp::Match(plan) => joins::pattern_facts(plan, physical.input_of(&lowered[0])),
         LogicalOp::Watermark(_) => vec![Fact::new("state", "the largest time of each partition")],
         LogicalOp::Window(window) => vec![window_fact(window, AggregationStrategy::ByKey)],
         LogicalOp::Aggregate(_) | LogicalOp::TopN(_) => {

@@ -9,11 +9,13 @@
 //! stored samples of state notice such a change.
 
 mod connector;
+mod joins;
 mod operator;
 mod output_hashes;
 mod version_1;
 
-use crate::{Column, Identity, Node, Op, Plan};
+use crate::physical::{Node, Op, Plan};
+use crate::{Column, Identity};
 use output_hashes::OutputHashes;
 
 /// Hashes the text that `format!` makes of its arguments.
@@ -87,10 +89,10 @@ fn hash_node(plan: &Plan, node: &Node, earlier: &[HashedNode]) -> HashedNode {
     } = node;
     let inputs: Vec<&OutputHashes> = inputs.iter().map(|input| &earlier[*input].output).collect();
     let input = inputs.first().copied().cloned().unwrap_or_default();
-    let lookup = if let Op::Join(join) = op {
-        hash_plan(&join.lookup).pop().map(|last| last.output).unwrap_or_default()
-    } else {
-        OutputHashes::default()
+    let lookup = match op {
+        Op::Join(join) => hash_plan(&join.lookup).pop().map(|last| last.output).unwrap_or_default(),
+        Op::StreamJoin(_) => inputs[1].clone(),
+        _ => OutputHashes::default(),
     };
 
     let definition = operator::definition(op, &input, &lookup);
@@ -102,7 +104,8 @@ fn hash_node(plan: &Plan, node: &Node, earlier: &[HashedNode]) -> HashedNode {
     };
     let exact_inputs = list(inputs.iter().map(|input| input.exact));
     let exact = hash!("{computes} {exact_inputs} {} {}", operator::timing_options(op), lookup.exact);
-    let derivation = if plan.reads_table(node) { hash!("{} {definition}", input.derivation) } else { 0 };
+    let derivations = list(inputs.iter().map(|input| input.derivation));
+    let derivation = if plan.reads_table(node) { hash!("{derivations} {definition}") } else { 0 };
     let output = OutputHashes { exact, derivation, ..OutputHashes::of(plan, node, computes, &inputs, &lookup) };
 
     // A union stores its watermark, which is valid only for the same event times. Its rows do not depend on those
@@ -127,6 +130,8 @@ fn hash_stored_rows(op: &Op, columns: &[Column], input: &OutputHashes) -> u64 {
         | Op::Rejects
         | Op::Unnest(_)
         | Op::Join(_)
+        | Op::StreamJoin(_)
+        | Op::Match(_)
         | Op::Union
         | Op::Watermark(_)
         | Op::FirstSeen(_)

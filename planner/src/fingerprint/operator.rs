@@ -4,10 +4,11 @@
 //! can be forgotten. Fingerprints are stored with the state, so this text must never change.
 
 use super::output_hashes::OutputHashes;
-use super::{connector, list};
+use super::{connector, joins, list};
+use crate::physical::{Join, Op};
 use crate::{
-    Aggregate, AggregateFunction, Assign, Basis, Emit, FirstSeen, Fold, Group, Join, Keyed, Lifetime, Op, Placement,
-    Ranking, Running, Spans, Watermark,
+    Aggregate, AggregateFunction, Assign, Basis, Emit, FirstSeen, Fold, Group, Keyed, Lifetime, Placement, Ranking,
+    Running, Spans, Watermark,
 };
 
 /// Writes what `op` does with the values of its `input`. For a join, `lookup` is the other side.
@@ -36,6 +37,8 @@ pub(super) fn definition(op: &Op, input: &OutputHashes, lookup: &OutputHashes) -
             let pairs = on.iter().map(|(own, other)| format!("{}={}", input.column(*own), lookup.column(*other)));
             format!("join {left} {}", list(pairs))
         }
+        Op::StreamJoin(join) => joins::join_text(join, [input, lookup]),
+        Op::Match(plan) => joins::match_text(plan, input),
         Op::Union => "union".into(),
         // The other fields are covered by `timing_options`.
         Op::Watermark(Watermark { column, delay: _, idle: _, advance: _, max_ahead: _ }) => {
@@ -92,6 +95,8 @@ pub(super) fn timing_options(op: &Op) -> String {
         | Op::Project(_)
         | Op::Unnest(_)
         | Op::Join(_)
+        | Op::StreamJoin(_)
+        | Op::Match(_)
         | Op::Union
         | Op::Assign(_)
         | Op::FirstSeen(_)
@@ -105,7 +110,7 @@ pub(super) fn timing_options(op: &Op) -> String {
     }
 }
 
-fn columns_text(indices: &[usize], input: &OutputHashes) -> String {
+pub(super) fn columns_text(indices: &[usize], input: &OutputHashes) -> String {
     list(indices.iter().map(|index| input.column(*index)))
 }
 
@@ -127,7 +132,7 @@ fn placement_text(placement: &Placement) -> String {
     }
 }
 
-fn aggregates_text(aggregates: &[Aggregate], input: &OutputHashes) -> String {
+pub(super) fn aggregates_text(aggregates: &[Aggregate], input: &OutputHashes) -> String {
     list(aggregates.iter().map(|aggregate| aggregate_text(aggregate, input)))
 }
 

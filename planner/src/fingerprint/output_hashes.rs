@@ -6,8 +6,9 @@
 //!
 //! These hashes go into the fingerprints by which stored state finds its node, so the hashed text must never change.
 
-use super::{connector, hash, list};
-use crate::{Aggregate, AggregateFunction, Column, Expr, Node, Op, Plan};
+use super::{connector, hash, joins, list};
+use crate::physical::{Node, Op, Plan};
+use crate::{Aggregate, AggregateFunction, Column, Expr};
 
 /// The hashes of a node's output, from which the nodes that read it make their own fingerprints.
 #[derive(Clone, Default)]
@@ -63,6 +64,17 @@ impl OutputHashes {
             Op::Unnest(column) => output.columns[*column] = new_column(*column),
             Op::Join(join) => {
                 output.columns.extend(join.added.iter().map(|added| hash!("{computes} {}", lookup.columns[*added])));
+            }
+            Op::StreamJoin(join) => {
+                if join.join_type.gives_pairs() {
+                    output.columns.extend(inputs[1].columns.iter().map(|column| hash!("other side's {column}")));
+                }
+            }
+            Op::Match(plan) => {
+                let measures = hash!("{computes} {}", joins::match_aggregates_text(&plan.measures, &output));
+                let inputs = plan.measures.inputs.iter().map(|(value, name)| Column::new(name, value.ty.clone()));
+                let results = aggregate_results(&plan.measures.aggregates, &inputs.collect::<Vec<_>>(), measures);
+                output.columns = (0..plan.keys.len()).map(new_column).chain(results).collect();
             }
             Op::Union => {
                 let either = |first: u64, second: u64| hash!("{first} or {second}");

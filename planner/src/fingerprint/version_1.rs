@@ -6,9 +6,9 @@
 use super::connector::without_login;
 use super::{hash, list};
 use crate::connector_info::FIRST_RELEASE_TARGETS;
+use crate::physical::{Node, Op};
 use crate::{
-    Aggregate, AggregateFunction, Constant, Emit, Expr, Identity, Lifetime, Node, Op, Options, Placement, Ranking,
-    Value,
+    Aggregate, AggregateFunction, Constant, Emit, Expr, Identity, Lifetime, Options, Placement, Ranking, Value,
 };
 
 /// A node's fingerprints and the hashes of its output. The latter mean what they do in [`super::OutputHashes`].
@@ -99,6 +99,8 @@ fn column_hashes(node: &Node, computes: u64, inputs: &[&Version1Hashes]) -> Vec<
         | Op::Fold(_)
         | Op::Reorder
         | Op::Gate { .. }
+        | Op::StreamJoin(_)
+        | Op::Match(_)
         | Op::Sink(_) => indices.map(kept_or_appended).collect(),
     }
 }
@@ -117,6 +119,8 @@ fn keeps_rows(op: &Op) -> bool {
         | Op::Rejects
         | Op::Unnest(_)
         | Op::Join(_)
+        | Op::StreamJoin(_)
+        | Op::Match(_)
         | Op::Union
         | Op::Assign(_)
         | Op::Group(_)
@@ -162,6 +166,7 @@ fn definition(op: &Op, input: &Version1Hashes, lookup: &Version1Hashes) -> Strin
             let on = join.on.iter().map(|(left, right)| format!("{}={}", column(*left), lookup.columns[*right]));
             format!("join {} {}", join.left, list(on))
         }
+        Op::StreamJoin(_) | Op::Match(_) => "no operator of version 1".into(),
         Op::Union => "union".into(),
         Op::Watermark(watermark) => format!("watermark {}", column(watermark.column)),
         Op::Assign(assign) => {

@@ -11,14 +11,19 @@ mod operators;
 mod properties;
 mod stages;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use weir_dsl::Span;
 
-pub use crate::definitions::NamedExpr;
+pub use crate::definitions::{
+    JoinMethod, JoinSide, JoinType, MatchAggregates, NamedExpr, Pattern, PatternMatch, PatternStep, RowTime,
+    StreamJoin, TimeBounds,
+};
 use crate::{Column, Stage};
 pub use grouping::{GroupWindow, Grouping, Trigger, Window, WindowColumns, WindowKind};
 pub use operators::{GroupAggregate, JoinKey, Limit, LogicalOp, LookupJoin, TopN};
+pub(crate) use properties::PassesColumns;
 pub use stages::{StageId, StageNodes};
 
 #[derive(Clone, Debug, Default)]
@@ -60,6 +65,18 @@ impl LogicalPlan {
     /// Whether every source comes to an end.
     pub fn is_bounded(&self) -> bool {
         !self.nodes.iter().any(|node| matches!(&node.op, LogicalOp::Source(source) if !source.bounded))
+    }
+
+    /// The nodes without inputs that the rows of `node` come from.
+    pub(crate) fn sources_of(&self, node: usize) -> BTreeSet<usize> {
+        let mut is_upstream = vec![false; node + 1];
+        is_upstream[node] = true;
+        for index in (0..=node).rev() {
+            for input in &self.nodes[index].inputs {
+                is_upstream[*input] |= is_upstream[index];
+            }
+        }
+        (0..=node).filter(|index| is_upstream[*index] && self.nodes[*index].inputs.is_empty()).collect()
     }
 
     /// For each node, whether `is_start` holds for it or for any node that its rows come from.

@@ -3,7 +3,7 @@
 //! Code that matches on [`LogicalOp`] lists every variant, so that a new operator does not compile until it is handled.
 
 use super::{Grouping, LogicalPlan, Window};
-use crate::definitions::NamedExpr;
+use crate::definitions::{NamedExpr, PatternMatch, StreamJoin};
 use crate::{Aggregate, AggregateFunction, Expr, Fold, Keyed, Ranking, Running, Sink, Source, Watermark};
 
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub enum LogicalOp {
     /// Gives a row for each element of the list in this column.
     Unnest(usize),
     LookupJoin(LookupJoin),
+    Join(StreamJoin),
+    Match(PatternMatch),
     /// Gives the rows of two logs that have the same columns.
     Union,
     Watermark(Watermark),

@@ -38,6 +38,8 @@ pub(crate) enum KeyedBy<'a> {
     Grouping(&'a Grouping),
     /// It buffers rows by their time.
     Time,
+    /// It keeps rows by a key of its own definition, as a join does for each of its sides.
+    OwnKey,
 }
 
 const ROW_WISE: LogicalProperties = LogicalProperties {
@@ -76,6 +78,21 @@ impl LogicalOp {
             LogicalOp::LookupJoin(join) => {
                 LogicalProperties { columns: join.on.iter().map(|key| key.left).collect(), ..ROW_WISE }
             }
+            // Its sides have different columns, so `rewrite::prune_columns` reads the join itself.
+            LogicalOp::Join(join) => LogicalProperties {
+                passes_columns: PassesColumns::None,
+                expressions: join.condition.iter().collect(),
+                keyed_by: KeyedBy::OwnKey,
+                ..ROW_WISE
+            },
+            LogicalOp::Match(plan) => LogicalProperties {
+                passes_columns: PassesColumns::None,
+                columns: [plan.keys.clone(), plan.time.columns(), plan.remembered.columns(), plan.measures.columns()]
+                    .concat(),
+                expressions: plan.steps.iter().filter_map(|step| step.condition.as_ref()).collect(),
+                keyed_by: KeyedBy::OwnKey,
+                ..ROW_WISE
+            },
             LogicalOp::Watermark(watermark) => LogicalProperties { columns: vec![watermark.column], ..ROW_WISE },
             LogicalOp::Window(window) => LogicalProperties { window: Some(window), ..ROW_WISE },
             LogicalOp::Aggregate(GroupAggregate { grouping, aggregates }) => grouped(grouping, aggregates.into()),
@@ -107,7 +124,7 @@ impl LogicalOp {
         match self.properties().keyed_by {
             KeyedBy::Key(keyed) => Some(keyed.clone()),
             KeyedBy::Grouping(grouping) => Some(grouping.keyed()),
-            KeyedBy::Nothing | KeyedBy::Time => None,
+            KeyedBy::Nothing | KeyedBy::Time | KeyedBy::OwnKey => None,
         }
     }
 
@@ -115,7 +132,7 @@ impl LogicalOp {
     pub fn grouping(&self) -> Option<&Grouping> {
         match self.properties().keyed_by {
             KeyedBy::Grouping(grouping) => Some(grouping),
-            KeyedBy::Nothing | KeyedBy::Key(_) | KeyedBy::Time => None,
+            KeyedBy::Nothing | KeyedBy::Key(_) | KeyedBy::Time | KeyedBy::OwnKey => None,
         }
     }
 
@@ -132,28 +149,5 @@ impl LogicalOp {
     /// The call of a source's or a sink's connector.
     pub fn connector(&self) -> Option<&Options> {
         self.properties().connector
-    }
-
-    /// The input columns that the operator needs in order to give the output columns that are `wanted`. An index past
-    /// the input's last column may be among them, for a column that the operator itself appends.
-    pub(crate) fn columns_needed(&self, wanted: &[bool]) -> Vec<usize> {
-        let properties = self.properties();
-        let mut columns = properties.columns;
-        columns.extend(self.keyed().map_or(Vec::new(), |keyed| keyed.keys));
-        columns.extend(properties.window.and_then(|window| window.time_column));
-        columns.extend(properties.aggregates.iter().flat_map(Aggregate::reads));
-
-        for (index, expr) in properties.expressions.into_iter().enumerate() {
-            // A computed column may reject its row, so it is computed even if no later stage wants it.
-            let is_unwanted_copy =
-                matches!(self, LogicalOp::Project(_)) && expr.as_column().is_some() && !wanted[index];
-            if !is_unwanted_copy {
-                columns.extend(expr.columns());
-            }
-        }
-        if properties.passes_columns == PassesColumns::All {
-            columns.extend((0..wanted.len()).filter(|column| properties.needs_whole_rows || wanted[*column]));
-        }
-        columns
     }
 }

@@ -8,7 +8,8 @@
 
 use super::{Helper, first_seen};
 use crate::logical::{Grouping, Window, WindowColumns, WindowKind};
-use crate::{Aggregate, AggregateFunction, Assign, Column, Group, Keyed, Lifetime, Op, Placement, Spans, Type};
+use crate::physical::Op;
+use crate::{Aggregate, AggregateFunction, Assign, Column, Group, Keyed, Lifetime, Placement, Spans, Type};
 
 /// What an aggregation keeps its state by.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,9 +8,9 @@ mod raise;
 mod size;
 
 use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, LookupJoin};
+use crate::physical::{Join, Node, Op, Plan};
 use crate::{
-    Assign, Basis, Column, Demand, Expr, FirstSeen, Identity, Join, Keyed, Node, Op, Placement, Plan, Settings, Stage,
-    Type, fingerprint,
+    Assign, Basis, Column, Demand, Expr, FirstSeen, Identity, Keyed, Placement, Settings, Stage, Type, fingerprint,
 };
 pub use aggregation::AggregationStrategy;
 pub(crate) use raise::raise;
@@ -83,6 +83,8 @@ fn main_operators(node: &mut LogicalNode, input: &[Column], settings: &Settings)
         LogicalOp::Project(exprs) => Op::Project(exprs.clone()),
         LogicalOp::Unnest(list) => Op::Unnest(*list),
         LogicalOp::LookupJoin(join) => Op::Join(lookup_join(join, settings)),
+        LogicalOp::Join(join) => Op::StreamJoin(join.clone()),
+        LogicalOp::Match(plan) => Op::Match(plan.clone()),
         LogicalOp::Union => Op::Union,
         LogicalOp::Watermark(watermark) => Op::Watermark(watermark.clone()),
         LogicalOp::RejectLate { flushes_at_end } => Op::Assign(Assign {

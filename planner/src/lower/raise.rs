@@ -17,7 +17,8 @@ use crate::logical::{
     GroupAggregate, GroupWindow, Grouping, JoinKey, LogicalNode, LogicalOp, LogicalPlan, LookupJoin, StageId, Trigger,
     Window, WindowColumns, WindowKind,
 };
-use crate::{Aggregate, AggregateFunction, Assign, FirstSeen, Lifetime, Node, Op, Placement, Plan};
+use crate::physical::{Node, Op, Plan};
+use crate::{Aggregate, AggregateFunction, Assign, FirstSeen, Lifetime, Placement};
 
 /// A physical node knows its stage only by the stage's offset in the flow's text, and by its own text.
 type StageIds<'a> = HashMap<(usize, &'a str), StageId>;
@@ -78,6 +79,8 @@ fn raise_chain<'a>(nodes: &'a [Node], input_width: usize, stage_ids: &mut StageI
             is_left: join.left,
             refresh: join.refresh,
         }),
+        Op::StreamJoin(join) => LogicalOp::Join(join.clone()),
+        Op::Match(plan) => LogicalOp::Match(plan.clone()),
         Op::Union => LogicalOp::Union,
         Op::Watermark(watermark) => LogicalOp::Watermark(watermark.clone()),
         Op::Assign(Assign { placement: Placement::InTime { flushes }, .. }) => {

@@ -1,7 +1,9 @@
 //! The physical plan: the graph of small operators that the engine runs. Each node reads only earlier nodes.
 //!
 //! One logical node may become several of these. Only [`Op::Filter`], [`Op::Project`] and [`Op::Fold`] evaluate
-//! expressions; every other operator names its input's columns by index.
+//! expressions, beside a join and a pattern for their conditions. Every other operator names its input's columns by index.
+//!
+//! This module is shared between weir's own crates. It is not part of the stable interface, and will gain operators.
 
 mod operators;
 mod properties;

@@ -1,7 +1,7 @@
 //! The physical operators. Columns are given by index, and times and durations in microseconds.
 
 use super::Plan;
-use crate::definitions::NamedExpr;
+use crate::definitions::{NamedExpr, PatternMatch, StreamJoin};
 use crate::{Aggregate, Basis, Expr, Fold, Keyed, Running, Sink, Source, Watermark, Windows};
 
 #[derive(Clone, Debug)]
@@ -14,6 +14,8 @@ pub enum Op {
     /// Gives a row for each element of the list in this column.
     Unnest(usize),
     Join(Join),
+    StreamJoin(StreamJoin),
+    Match(PatternMatch),
     Union,
     Watermark(Watermark),
     Assign(Assign),

@@ -19,6 +19,8 @@ pub(crate) enum KeyedState<'a> {
     ByColumns(&'a Keyed),
     /// By these columns and by a pane or a session.
     ByColumnsAndSpan(&'a [usize]),
+    /// The operator keeps rows by these columns of its first input, for as long as its own rules say.
+    RowsByColumns(&'a [usize]),
     /// The operator buffers whole rows, under keys of its own making.
     WholeRows,
 }
@@ -74,6 +76,13 @@ impl Op {
                 PhysicalProperties { state: KeyedState::ByColumns(keyed), aggregates, ..STATELESS }
             }
             Op::Fold(Fold { keyed, .. }) => PhysicalProperties { state: KeyedState::ByColumns(keyed), ..STATELESS },
+            // A join follows its tables even if only its final rows are wanted, since its other side may be a log.
+            Op::StreamJoin(join) => PhysicalProperties {
+                state: KeyedState::RowsByColumns(&join.sides[0].key),
+                input_demand: InputDemand::Changes,
+                ..STATELESS
+            },
+            Op::Match(plan) => PhysicalProperties { state: KeyedState::RowsByColumns(&plan.keys), ..STATELESS },
             Op::Reorder => PhysicalProperties { state: KeyedState::WholeRows, ..STATELESS },
             Op::Gate { .. } => {
                 PhysicalProperties { state: KeyedState::WholeRows, part_of_stage: Some("held rows"), ..STATELESS }
@@ -94,7 +103,7 @@ impl Op {
     pub fn keys(&self) -> &[usize] {
         match self.properties().state {
             KeyedState::ByColumns(keyed) => &keyed.keys,
-            KeyedState::ByColumnsAndSpan(keys) => keys,
+            KeyedState::ByColumnsAndSpan(keys) | KeyedState::RowsByColumns(keys) => keys,
             KeyedState::None | KeyedState::WholeRows => &[],
         }
     }
@@ -102,7 +111,10 @@ impl Op {
     pub(crate) fn keyed(&self) -> Option<&Keyed> {
         match self.properties().state {
             KeyedState::ByColumns(keyed) => Some(keyed),
-            KeyedState::None | KeyedState::ByColumnsAndSpan(_) | KeyedState::WholeRows => None,
+            KeyedState::None
+            | KeyedState::ByColumnsAndSpan(_)
+            | KeyedState::RowsByColumns(_)
+            | KeyedState::WholeRows => None,
         }
     }
 

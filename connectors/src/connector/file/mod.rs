@@ -4,7 +4,8 @@ pub(crate) mod real_path;
 mod sink;
 pub(crate) mod source;
 
-use weir_planner::{DataLocation, Op, Plan, Source};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{DataLocation, Source};
 
 use crate::descriptor::{Connector, Dataset, RedactedOptions, SinkDescriptor, SourceDescriptor};
 use sink::FileSinkOptions;

@@ -13,7 +13,8 @@ use std::path::Path;
 use serde_json::Value as Json;
 use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Error, Opening, Publisher, Result, RowSink, Rows, encode};
-use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
+use weir_planner::physical::Plan;
+use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Sink, SinkInfo};
 
 use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS, saved_position};
 use crate::format::debezium::expiry_warnings;

@@ -4,7 +4,8 @@
 //! put in an update, and a reader that adds up the events counts both.
 
 use weir_dsl::Diagnostic;
-use weir_planner::{Emit, Lifetime, Op, Plan, Value};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{Emit, Lifetime, Value};
 
 /// Returns one warning for each sink of this `connector` that writes a table with a TTL as Debezium's events. A sink
 /// that gives `expire:` gets none, since its author has made the choice.

@@ -17,7 +17,7 @@ pub(crate) fn lacking_closed_windows<'a>(matching: &StateMatching<'a>, new: &Man
         let Some(stored) = matching.stored_for(index) else { continue };
         let needs_closed_windows = node.is_table
             && node.demand.snapshot
-            && OpProperties::of(&node.op).forgets_closed_windows()
+            && OpProperties::of(&node.op).forgets_rows()
             && are_final_rows_wanted(entry, &new.entries, &gates);
         if needs_closed_windows && !are_final_rows_wanted(stored, &matching.manifest.nodes, &gates) {
             lacking.push(stored);

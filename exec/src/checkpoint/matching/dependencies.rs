@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_planner::{Node, Plan};
+use weir_planner::physical::{Node, Plan};
 
 use crate::checkpoint::manifest::StateRole;
 use crate::nodes::{InputPort, OpProperties, StoredState, input_ports};
@@ -61,7 +61,8 @@ fn upstream_dependencies(
 ) -> NodeDependencies {
     let node = &plan.nodes[index];
     let role = state_role(plan, node);
-    let mut found = NodeDependencies { role, is_rebuildable: plan.reads_table(node), ..NodeDependencies::default() };
+    let mut found =
+        NodeDependencies { role, is_rebuildable: reads_only_tables(plan, node), ..NodeDependencies::default() };
     if role == Some(StateRole::Source) {
         found.sources.push(index);
     }
@@ -91,12 +92,17 @@ fn upstream_dependencies(
             let combined = found.external_fingerprint.rotate_left(1) ^ inherited.external_fingerprint;
             found.external_fingerprint = combined.wrapping_add(own_fingerprint);
 
-            let is_made_from_log = !plan.reads_table(input_node);
-            let keeps_all_rows = !OpProperties::of(&input_node.op).forgets_closed_windows();
+            let is_made_from_log = !reads_only_tables(plan, input_node);
+            let keeps_all_rows = !OpProperties::of(&input_node.op).forgets_rows();
             found.is_rebuildable &= keeps_all_rows && (is_made_from_log || inherited.is_rebuildable);
         }
     }
     found
+}
+
+/// A join may read a log beside a table.
+fn reads_only_tables(plan: &Plan, node: &Node) -> bool {
+    !node.inputs.is_empty() && node.inputs.iter().all(|input| plan.nodes[*input].is_table)
 }
 
 /// The role in which `node` is stored, or None if it stores nothing.

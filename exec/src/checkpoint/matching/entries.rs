@@ -7,7 +7,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
-use weir_planner::{Node, Op, sink_identity};
+use weir_planner::physical::{Node, Op};
+use weir_planner::sink_identity;
 
 use super::StateMatching;
 use crate::checkpoint::manifest::{StateRole, StoredNode};

@@ -27,7 +27,8 @@ mod upgrade;
 
 use std::collections::BTreeSet;
 
-use weir_planner::{Identity, Plan, version_1_identities};
+use weir_planner::physical::Plan;
+use weir_planner::{Identity, version_1_identities};
 
 use super::manifest::{Manifest, StoredNode};
 use crate::nodes::StateId;

@@ -106,7 +106,12 @@ impl<'a> StateMatching<'a> {
     fn find_dependent_state(&self, node: usize) -> Option<&'a StoredNode> {
         match self.dependencies[node].role? {
             StateRole::KeyedFromTable | StateRole::FailingRows => {
-                self.unclaimed_candidates(node).find(|stored| self.reads_the_same_table(node, stored))
+                // A join may read a log too, and must then go on from where it stood in that.
+                let reads_log = self.plan.nodes[node].inputs.iter().any(|input| !self.plan.nodes[*input].is_table);
+                let has_same_log =
+                    |stored: &StoredNode| self.are_paired_with(&self.dependencies[node].sources, &stored.sources);
+                self.unclaimed_candidates(node)
+                    .find(|stored| self.reads_the_same_table(node, stored) && (!reads_log || has_same_log(stored)))
             }
             // Operator state is copied from the manifest, so several nodes may restore from one stored node. One with
             // the same filters is preferred, and after that one that is unclaimed.

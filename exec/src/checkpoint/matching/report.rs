@@ -4,7 +4,8 @@
 //! flow that loses some state and also has a stage that is not kept may have changed a stage by accident, so it needs
 //! `--accept-state-loss`. So does any loss that no edit plainly asks for, such as that of unpublished output.
 
-use weir_planner::{Emit, Node, Op};
+use weir_planner::Emit;
+use weir_planner::physical::{Node, Op};
 
 use super::closed_windows::lacking_closed_windows;
 use super::entries::report_label;
@@ -64,7 +65,8 @@ impl ChangeReport {
             report.needs_consent = true;
         }
         for stored in lacking_closed_windows(matching, &entries) {
-            let loss = format!("the closed windows, which a final table needs, of {}", stored.label);
+            let dropped = if stored.label.starts_with("`join") { "forgotten rows" } else { "closed windows" };
+            let loss = format!("the {dropped}, which a final table needs, of {}", stored.label);
             report.add_loss_needing_consent(loss);
         }
         for stored in folds_kept_without_their_table(matching, &verdicts) {
@@ -123,6 +125,8 @@ impl NodeVerdict {
         let part_of_stage = match state_contents(&matching.plan.nodes[self.node]) {
             _ if !has_mixed_verdicts => "",
             Some(StateContents::HeldRows) => "the held rows of ",
+            Some(StateContents::JoinedRows) => "the rows of ",
+            Some(StateContents::PartialMatches) => "the partial matches of ",
             Some(StateContents::FoldStates) => "the running states of ",
             Some(StateContents::OpenWindows) => "the open windows of ",
             Some(StateContents::Results) | None => "the results of ",

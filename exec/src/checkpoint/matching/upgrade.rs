@@ -5,7 +5,8 @@
 //! that the node was first given, it retracts a row that it never had. So such a node drops its stored state and is
 //! rebuilt from the table, which is always safe.
 
-use weir_planner::{AggregateFunction, Expr, ExprKind, Node, Op, Plan, Type};
+use weir_planner::physical::{Node, Op, Plan};
+use weir_planner::{AggregateFunction, Expr, ExprKind, Type};
 
 use super::StateMatching;
 use crate::checkpoint::manifest::StateRole;
@@ -77,6 +78,8 @@ fn correction_of(plan: &Plan, node: &Node) -> Correction {
         | Op::Rejects
         | Op::Unnest(_)
         | Op::Join(_)
+        | Op::StreamJoin(_)
+        | Op::Match(_)
         | Op::Union
         | Op::Watermark(_)
         | Op::Assign(_)

@@ -4,6 +4,7 @@
 //! for each row, and the methods that select rows apply to columns and tags alike.
 
 mod change;
+mod gather;
 mod provenance;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::data::codec::{Records, put_int};
 use crate::data::column::{Cells, Kind, write_json_string};
 use crate::data::keys::Keys;
 pub(crate) use change::{ChangeKind, ChangeKinds};
+pub(crate) use gather::{RowAddress, gather_rows};
 pub use provenance::{Inheritance, Provenance};
 
 /// The hidden columns that can travel with the rows. A flow cannot read them.
@@ -37,7 +39,7 @@ pub(crate) enum Tag {
     /// rows that were computed, and not read.
     Locator,
     /// The index, within its batch of input, of the source's row that caused this one. It never decreases from one row
-    /// to the next. Only the rows of a source that both sides of a `union` come from have it.
+    /// to the next. Only the rows of a source that both sides of a `union` or a join come from have it.
     Ordinal,
 }
 

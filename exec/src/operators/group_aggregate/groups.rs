@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use weir_planner::{Aggregate, Lifetime, Node};
+use weir_planner::physical::Node;
+use weir_planner::{Aggregate, Lifetime};
 
 use super::long_rankings::{self, RankedRowKind};
 use crate::Result;

@@ -5,7 +5,8 @@
 //! an earlier run, and that side's windows then come late.
 
 use arrow::buffer::BooleanBuffer;
-use weir_planner::{Column, Lifetime, Node, Op, Plan};
+use weir_planner::physical::{Node, Op, Plan};
+use weir_planner::{Column, Lifetime};
 
 use crate::Result;
 use crate::data::chunk::{Batch, Chunk};

@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, StringArray};
 use arrow::compute::interleave;
-use weir_planner::{Column, Node, Op};
+use weir_planner::Column;
+use weir_planner::physical::{Node, Op};
 
 use super::groups::AggregateGroups;
 use crate::data::chunk::{Batch, Chunk};

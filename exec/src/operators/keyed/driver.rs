@@ -69,11 +69,27 @@ pub(crate) struct TimerFiring<'a> {
     pub output: &'a Sorter,
 }
 
+/// A row whose key [`KeyedDriver::read`] has found.
+#[derive(Clone, Copy)]
+pub(crate) struct ReadRow {
+    /// The index of its [`Routed`], and its number there.
+    pub routed: u32,
+    pub row: u32,
+    pub slot: u32,
+}
+
 /// An operator's logic, with the state table that it works on.
 pub(crate) struct KeyedDriver<'a, L: KeyedLogic> {
     pub logic: L,
     table: Arc<StateTable<L::State>>,
     store: &'a StateStore,
+}
+
+/// The copy works on the same state table.
+impl<L: KeyedLogic + Clone> Clone for KeyedDriver<'_, L> {
+    fn clone(&self) -> Self {
+        KeyedDriver { logic: self.logic.clone(), table: self.table.clone(), store: self.store }
+    }
 }
 
 impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
@@ -151,6 +167,15 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
         Ok(output)
     }
 
+    /// As [`KeyedDriver::fire_timers`], with `on_timer` in place of the logic's, for work that needs more than a time.
+    pub(crate) fn fire_timers_with(
+        &self,
+        until: i64,
+        on_timer: impl Fn(&mut Shard<L::State>, &[u32]) -> Result<()> + Sync + Send,
+    ) -> Result<()> {
+        self.table.fire_timers(until, on_timer)
+    }
+
     /// Makes a sorter that draws on the same memory budget as the state table.
     pub(crate) fn new_sorter(&self) -> Sorter {
         Sorter::new(self.store)
@@ -183,6 +208,32 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
             shards.iter().map(read_shard).collect::<Result<Vec<T>>>()
         })?;
         Ok(tasks.into_iter().flatten().collect())
+    }
+
+    /// Reads the state of those `routed` rows whose keys the table has, and creates no key. Each task takes an output from
+    /// `start`, and gives `read` one shard at a time with its rows.
+    pub(crate) fn read<T: Send>(
+        &self,
+        routed: &[Routed<()>],
+        start: impl Fn() -> T + Sync,
+        read: impl Fn(&Shard<L::State>, &[ReadRow], &mut T) + Sync,
+    ) -> Result<Vec<T>> {
+        run_in_tasks(routed, 0..SHARDS, |shards| {
+            let mut output = start();
+            let mut rows = Vec::new();
+            for index in shards.iter().copied() {
+                self.table.with_shard(index, |shard| {
+                    let keys: SmallVec<[_; 32]> = routed.iter().map(|routed| routed.keys(index)).collect();
+                    rows.clear();
+                    shard.find_existing(&keys, |run, position, slot| {
+                        rows.push(ReadRow { routed: run as u32, row: routed[run].rows(index)[position], slot });
+                    })?;
+                    read(shard, &rows, &mut output);
+                    Ok(())
+                })?;
+            }
+            Ok(output)
+        })
     }
 
     /// Comes back to some `keys` of one shard after `on_rows`, for work that needs the results of several shards.

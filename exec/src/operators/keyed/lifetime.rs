@@ -50,7 +50,7 @@ pub(crate) enum LogOrTable {
 }
 
 impl LogOrTable {
-    pub(crate) fn of(node: &weir_planner::Node) -> Self {
+    pub(crate) fn of(node: &weir_planner::physical::Node) -> Self {
         if node.is_table { LogOrTable::Table } else { LogOrTable::Log }
     }
 }

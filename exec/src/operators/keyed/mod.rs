@@ -22,7 +22,7 @@ mod routed;
 pub(crate) mod scatter;
 mod shard_rows;
 
-pub(crate) use driver::{KeyedDriver, KeyedLogic, TimerFiring, mark_for_clearing};
+pub(crate) use driver::{KeyedDriver, KeyedLogic, ReadRow, TimerFiring, mark_for_clearing};
 pub(crate) use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
 pub(crate) use preaggregate::{AggregateInput, TimeTracking, preaggregate};
 pub(crate) use routed::{Routed, route_chunks, shard_runs};

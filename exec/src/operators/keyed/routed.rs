@@ -66,6 +66,11 @@ impl Routed<()> {
 }
 
 impl<T> Routed<T> {
+    /// Detaches what the logic would read the rows from.
+    pub(crate) fn split_input(self) -> (T, Routed<()>) {
+        (self.input, Routed { input: (), keys: self.keys, order: self.order, starts: self.starts })
+    }
+
     /// The key of each of [`Routed::rows`].
     #[inline]
     pub(super) fn keys(&self, shard: usize) -> KeySlice<'_> {

@@ -30,7 +30,7 @@ pub(super) struct LookupInMemory {
 
 impl LookupInMemory {
     /// Indexes the `chunks` that the lookup's plan has given.
-    pub(super) fn new(join: &weir_planner::Join, chunks: Vec<Chunk>) -> Result<Self> {
+    pub(super) fn new(join: &weir_planner::physical::Join, chunks: Vec<Chunk>) -> Result<Self> {
         let chunk = concatenate(join, chunks)?;
         let (input_key, table_key): (Vec<usize>, Vec<usize>) = join.on.iter().copied().unzip();
 
@@ -100,7 +100,7 @@ impl FlatMapFunction for LookupInMemory {
     }
 }
 
-fn concatenate(join: &weir_planner::Join, chunks: Vec<Chunk>) -> Result<Chunk> {
+fn concatenate(join: &weir_planner::physical::Join, chunks: Vec<Chunk>) -> Result<Chunk> {
     let mut columns = Vec::new();
     if let Some(sink) = join.lookup.nodes.last() {
         for (index, column) in sink.columns.iter().enumerate() {

@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub(crate) use table::LookupTable;
 
 pub(crate) struct LookupJoin<'a> {
-    plan: &'a weir_planner::Join,
+    plan: &'a weir_planner::physical::Join,
     env: &'a Environment<'a>,
     node_name: String,
     table: LookupTable,
@@ -27,7 +27,7 @@ pub(crate) struct LookupJoin<'a> {
 }
 
 impl<'a> LookupJoin<'a> {
-    pub(crate) fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::Join) -> Result<Self> {
+    pub(crate) fn new(mut setup: OperatorSetup<'a>, plan: &'a weir_planner::physical::Join) -> Result<Self> {
         let mut table = setup.start.lookup.take().ok_or_else(|| Error::Internal("a lookup was not loaded".into()))?;
         table.report_rejects(setup.operator_state()?, &setup.env.rejects);
         let flat_map = FlatMap::new(&setup, Port::FIRST);

@@ -43,7 +43,7 @@ impl LookupOnDisk {
     }
 
     /// Writes the [records](LookupOnDisk::records) in `sorter` to the unused database `spill`.
-    pub(super) fn new(join: &weir_planner::Join, sorter: Sorter, spill: SpillStore) -> Result<Self> {
+    pub(super) fn new(join: &weir_planner::physical::Join, sorter: Sorter, spill: SpillStore) -> Result<Self> {
         let columns = join.lookup.nodes.last().map_or(&[][..], |sink| &sink.columns);
         Ok(LookupOnDisk {
             rows: FrozenMultimap::build(sorter, spill)?,

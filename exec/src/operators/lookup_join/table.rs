@@ -39,7 +39,11 @@ pub(crate) struct LookupTable {
 impl LookupTable {
     /// Runs the lookup's plan, with a store and rejects of its own and without checkpoints. The table may use the
     /// `replaced_bytes` of memory that an older one is about to give up.
-    pub(crate) fn load(join: &weir_planner::Join, outer: &Environment, replaced_bytes: usize) -> Result<LookupTable> {
+    pub(crate) fn load(
+        join: &weir_planner::physical::Join,
+        outer: &Environment,
+        replaced_bytes: usize,
+    ) -> Result<LookupTable> {
         let collected = Arc::new(Mutex::new(CollectedRows {
             table_key: join.on.iter().map(|(_, table_column)| *table_column).collect(),
             added: join.added.clone(),

@@ -12,7 +12,8 @@ mod sliding_window;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use weir_planner::{Lifetime, Node, Placement};
+use weir_planner::physical::Node;
+use weir_planner::{Lifetime, Placement};
 
 use super::keyed::lifetime::WINDOW_KEY_COLUMNS;
 use super::keyed::results::{ResultRows, ResultSchema};

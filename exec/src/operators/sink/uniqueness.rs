@@ -5,7 +5,9 @@
 //! cases. No match on `Op` here has a wildcard arm, so a new operator has to say what it does to keys and windows.
 
 use weir_planner::AggregateFunction::Top;
-use weir_planner::{Aggregate, Group, Lifetime, Node, Op, Placement, Plan};
+use weir_planner::logical::{JoinMethod, StreamJoin};
+use weir_planner::physical::{Node, Op, Plan};
+use weir_planner::{Aggregate, Group, Lifetime, Placement};
 
 use crate::nodes::{Port, input_ports};
 use crate::operators::{LookupTable, NodeStart};
@@ -89,6 +91,7 @@ fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts:
                 let input_width = input_ports(plan, node)[Port::FIRST].columns.len();
                 columns.retain(|column| *column < input_width);
             }
+            Op::StreamJoin(join) => return is_unique_key_of_join(plan, node, join, &columns, starts),
             Op::Filter(_) | Op::Gate { .. } => {}
             Op::Source(_)
             | Op::Rejects
@@ -99,11 +102,27 @@ fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts:
             | Op::FirstSeen(_)
             | Op::Running(_)
             | Op::Fold(_)
+            | Op::Match(_)
             | Op::Reorder
             | Op::Sink(_) => return false,
         }
         index = node.inputs[0];
     }
+}
+
+/// Whether `columns` of a join's output identify the row of each side that it is made of.
+fn is_unique_key_of_join(plan: &Plan, node: &Node, join: &StreamJoin, columns: &[usize], starts: &[NodeStart]) -> bool {
+    let first_width = plan.input_of(node).len();
+    let of_first: Vec<usize> = columns.iter().copied().filter(|column| *column < first_width).collect();
+    let mut of_second: Vec<usize> = columns.iter().filter_map(|column| column.checked_sub(first_width)).collect();
+    let equated = join.sides[0].key.iter().zip(&join.sides[1].key);
+    of_second.extend(equated.filter(|(first, _)| of_first.contains(first)).map(|(_, second)| second));
+
+    // The unmatched rows of the two sides may both have nulls for a key, and a forgotten key may come again.
+    let may_repeat = join.join_type.keeps_unmatched()[1] || matches!(join.method, JoinMethod::PlainWithTtl(_));
+    !may_repeat
+        && is_unique_key(plan, node.inputs[0], of_first, starts)
+        && (join.keeps_first_key || is_unique_key(plan, node.inputs[1], of_second, starts))
 }
 
 /// The columns that identify a row in an aggregation's output.
@@ -150,7 +169,7 @@ fn upstream_placement<'a>(plan: &'a Plan, mut node: &'a Node) -> Option<&'a Plac
         node = &plan.nodes[input];
         match &node.op {
             Op::Assign(assign) => return Some(&assign.placement),
-            Op::Source(_) | Op::Rejects | Op::Union => return None,
+            Op::Source(_) | Op::Rejects | Op::Union | Op::StreamJoin(_) | Op::Match(_) => return None,
             // These assign no windows of their own.
             Op::Filter(_)
             | Op::Project(_)

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::BinaryArray;
-use weir_planner::{Column, Node, Plan, Type};
+use weir_planner::physical::{Node, Plan};
+use weir_planner::{Column, Type};
 
 use super::rows_with_key::RowsWithKey;
 use crate::data::chunk::Chunk;

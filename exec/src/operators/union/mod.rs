@@ -3,7 +3,6 @@
 //! Rows normally pass straight through. They are held to the end of the round only where both sides come from one
 //! source and a later node depends on their order.
 
-mod order_analysis;
 mod ordered_merge;
 mod progress;
 
@@ -13,12 +12,11 @@ use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, P
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use crate::{NodeReadings, Result};
-pub(crate) use order_analysis::mark_ordered_unions;
 use ordered_merge::OrderedMerge;
 use progress::UnionProgress;
 
 pub(crate) struct Union<'a> {
-    /// This is set if [`mark_ordered_unions`] has found that the rows must be put back in their source's order.
+    /// This is set if `order_analysis` has found that the rows must be put back in their source's order.
     merge: Option<OrderedMerge<'a>>,
     progress: UnionProgress<'a>,
 }
@@ -54,7 +52,6 @@ impl Checkpointed for Union<'_> {
 
 impl Inspected for Union<'_> {
     fn measure(&self, readings: &mut NodeReadings) {
-        readings.silent =
-            self.progress.blocking_silence().map(|silence| (silence.partition.to_string(), silence.length));
+        readings.silent = self.progress.silences.reading();
     }
 }

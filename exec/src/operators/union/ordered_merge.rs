@@ -12,12 +12,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, Int64Array, NullArray, TimestampMicrosecondArray, UInt32Array, new_null_array};
-use arrow::compute::interleave;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, Int64Array, TimestampMicrosecondArray, UInt32Array};
 use weir_planner::{Type, UTC};
 
-use crate::data::chunk::{Batch, BatchKind, Chunk, ChunkSource, Tag, ints};
+use crate::data::chunk::{Batch, BatchKind, Chunk, ChunkSource, RowAddress, Tag, gather_rows, ints};
 use crate::data::codec::{Records, ValueReader, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
 use crate::nodes::Port;
@@ -34,9 +32,6 @@ const TAG_BYTES_PER_ROW: usize = 24;
 const MAX_BATCHES_IN_MEMORY: usize = 4;
 /// In a sort record, this stands for the locator of a row that has none.
 const NO_LOCATOR: i64 = -1;
-
-/// A row's address: the index of its chunk, and its index there. It is a tuple because Arrow's `interleave` takes one.
-type RowAddress = (usize, usize);
 
 /// A slice of the source's input that some of the held rows were read in.
 ///
@@ -166,45 +161,6 @@ fn merge_in_memory([first_side, second_side]: [Vec<Chunk>; 2]) -> Result<Vec<Chu
     order.extend(second_rows.map(|(_, address)| address));
 
     parallel::map(order.chunks(OUTPUT_CHUNK_ROWS).collect(), order.len(), |addresses| gather_rows(&chunks, addresses))
-}
-
-/// Copies the rows at `addresses` into one chunk. It has a tag only if all the chunks that they come from do.
-fn gather_rows(all_chunks: &[Chunk], addresses: &[RowAddress]) -> Result<Chunk> {
-    // Arrow looks at every array that it is given, so it gets only the few chunks that these rows are in.
-    let mut chunks: Vec<&Chunk> = Vec::new();
-    let mut new_indexes = vec![None; all_chunks.len()];
-    let mut renumber = |(index, row): &RowAddress| {
-        let new_index = new_indexes[*index].get_or_insert_with(|| {
-            chunks.push(&all_chunks[*index]);
-            chunks.len() - 1
-        });
-        (*new_index, *row)
-    };
-    let addresses: Vec<RowAddress> = addresses.iter().map(&mut renumber).collect();
-
-    let gather_column =
-        |column: usize| gather_values(chunks.iter().map(|chunk| &chunk.columns[column]).collect(), &addresses);
-    let columns = (0..chunks[0].columns.len()).map(gather_column).collect::<Result<_>>()?;
-    let mut gathered = Chunk::new(columns, addresses.len());
-    for tag in [Tag::Ordinal, Tag::Watermark, Tag::Locator, Tag::Time] {
-        if let Some(arrays) = chunks.iter().map(|chunk| chunk.tag(tag)).collect() {
-            gathered.tags[tag as usize] = Some(gather_values(arrays, &addresses)?);
-        }
-    }
-    Ok(gathered)
-}
-
-/// Interleaves `arrays`, allowing for a column that nothing reads to have Arrow's null type on one side, or on both.
-fn gather_values(arrays: Vec<&ArrayRef>, addresses: &[RowAddress]) -> Result<ArrayRef> {
-    let Some(ty) = arrays.iter().map(|array| array.data_type()).find(|ty| **ty != DataType::Null) else {
-        return Ok(Arc::new(NullArray::new(addresses.len())));
-    };
-    let with_type = |array: &&ArrayRef| match array.data_type() {
-        DataType::Null => new_null_array(ty, array.len()),
-        _ => ArrayRef::clone(array),
-    };
-    let arrays: Vec<ArrayRef> = arrays.iter().map(with_type).collect();
-    Ok(interleave(&arrays.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>(), addresses)?)
 }
 
 /// Cuts merged rows where each slice of input begins, because all of a chunk's locators must belong to one slice.

@@ -7,13 +7,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use weir_planner::{Op, Plan};
 
-use crate::nodes::Port;
+use crate::Result;
 use crate::operators::progress::{ProgressStep, Silence};
-use crate::operators::watermark::{SILENCE_BEFORE_WARNING, warn_of_silent_partition};
+use crate::operators::two_sides::{SilenceWatch, combined_silence, sides_share_watermarks};
 use crate::operators::{OperatorSetup, Progress};
-use crate::{Host, Result};
 
 /// What later nodes were last told, which is also the operator state. The union never goes back behind it, though a
 /// side that was left out may count again: an idle one when it wakes up, and one that had ended when a later run finds
@@ -26,27 +24,19 @@ struct EmittedProgress {
 }
 
 pub(crate) struct UnionProgress<'a> {
-    host: &'a dyn Host,
     emitted: EmittedProgress,
-    /// Whether the same `watermark` nodes serve both sides. The sides then go idle together, so neither is left out for
-    /// being idle.
     sides_share_watermarks: bool,
-    /// The silence of a side that is not idle, and that has kept the other side waiting long enough for a warning.
-    blocking_silence: Option<Silence>,
-    has_warned: bool,
+    pub(super) silences: SilenceWatch<'a>,
 }
 
 impl<'a> UnionProgress<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>) -> Result<Self> {
         let emitted =
             setup.operator_state()?.unwrap_or(EmittedProgress { watermark: i64::MIN, oldest_open_start: i64::MIN });
-        let watermarks_of = |port: Port| upstream_watermark_nodes(setup.plan, setup.inputs[port].producer);
         Ok(UnionProgress {
-            host: &**setup.env.host,
             emitted,
-            sides_share_watermarks: watermarks_of(Port::FIRST) == watermarks_of(Port::SECOND),
-            blocking_silence: None,
-            has_warned: false,
+            sides_share_watermarks: sides_share_watermarks(setup),
+            silences: SilenceWatch::new(setup),
         })
     }
 
@@ -72,7 +62,7 @@ impl<'a> UnionProgress<'a> {
         let steps = self.combined_steps(sides);
         self.emitted.watermark = self.emitted.watermark.max(watermark);
         self.emitted.oldest_open_start = self.emitted.oldest_open_start.max(oldest_open_start);
-        self.check_for_blocking_silence(sides);
+        self.silences.check(sides);
 
         Progress {
             watermark: self.emitted.watermark,
@@ -108,82 +98,7 @@ impl<'a> UnionProgress<'a> {
         ordinals.into_iter().map(step_after).collect()
     }
 
-    /// Notes whether one side's silence holds the other back, and warns the first time that it does.
-    fn check_for_blocking_silence(&mut self, [first, second]: [&Progress; 2]) {
-        let blocking_silence_of = |side: &Progress, other: &Progress| {
-            let silence = side.silence.as_ref()?;
-            let blocks =
-                !silence.is_idle && silence.length >= SILENCE_BEFORE_WARNING && side.watermark < other.watermark;
-            blocks.then(|| silence.clone())
-        };
-        self.blocking_silence = blocking_silence_of(first, second).or_else(|| blocking_silence_of(second, first));
-
-        if let Some(silence) = &self.blocking_silence
-            && !self.has_warned
-        {
-            self.has_warned = true;
-            warn_of_silent_partition(self.host, &silence.partition);
-        }
-    }
-
-    pub(crate) fn blocking_silence(&self) -> Option<&Silence> {
-        self.blocking_silence.as_ref()
-    }
-
     pub(crate) fn operator_state(&self) -> Json {
         if self.emitted.watermark == i64::MIN { Json::Null } else { json!(self.emitted) }
     }
-}
-
-/// Returns the indexes of the nodes that generate watermarks, among `node` and all that its rows have come through.
-fn upstream_watermark_nodes(plan: &Plan, node: usize) -> Vec<usize> {
-    let mut is_upstream = vec![false; node + 1];
-    is_upstream[node] = true;
-    for index in (0..=node).rev() {
-        for input in &plan.nodes[index].inputs {
-            is_upstream[*input] |= is_upstream[index];
-        }
-    }
-    (0..=node).filter(|index| is_upstream[*index] && generates_watermarks(&plan.nodes[*index].op)).collect()
-}
-
-/// Whether the node makes a watermark from its rows, and so decides by itself when its stream is idle.
-fn generates_watermarks(op: &Op) -> bool {
-    match op {
-        Op::Watermark(_) => true,
-        Op::Source(_)
-        | Op::Rejects
-        | Op::Filter(_)
-        | Op::Project(_)
-        | Op::Unnest(_)
-        | Op::Join(_)
-        | Op::Union
-        | Op::Assign(_)
-        | Op::FirstSeen(_)
-        | Op::Group(_)
-        | Op::Spans(_)
-        | Op::Running(_)
-        | Op::Fold(_)
-        | Op::Reorder
-        | Op::Gate { .. }
-        | Op::Sink(_) => false,
-    }
-}
-
-/// The union is silent while every side that has not ended is silent.
-fn combined_silence(sides: [&Progress; 2]) -> Option<Silence> {
-    let unfinished = sides.iter().filter(|side| !side.ended);
-    let silences: Vec<&Silence> = unfinished.map(|side| side.silence.as_ref()).collect::<Option<_>>()?;
-    // If one side is not idle, that is the one which later nodes wait for.
-    let awaited = silences.iter().min_by_key(|silence| silence.is_idle)?;
-
-    let last_reached =
-        |side: &&Progress| side.silence.as_ref().and_then(|silence| silence.advances_from).unwrap_or(side.watermark);
-    let follows_clock = silences.iter().any(|silence| silence.advances_from.is_some());
-    Some(Silence {
-        length: silences.iter().map(|silence| silence.length).min()?,
-        partition: awaited.partition.clone(),
-        is_idle: awaited.is_idle,
-        advances_from: if follows_clock { sides.iter().map(last_reached).max() } else { None },
-    })
 }

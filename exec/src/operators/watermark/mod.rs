@@ -14,7 +14,8 @@ use arrow::array::{Array, Int64Array};
 use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use weir_planner::{Column, Node};
+use weir_planner::Column;
+use weir_planner::physical::Node;
 use weir_values::duration_text;
 
 use super::progress::Silence;

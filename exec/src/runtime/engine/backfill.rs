@@ -60,8 +60,9 @@ impl Engine<'_> {
         self.properties[node].table.is_some()
     }
 
-    /// Whether one of `node`'s consumers is flagged in `flags`, which has an entry for each node.
+    /// Whether `node` gives a table to a consumer that is flagged in `flags`, which has an entry for each node.
     fn feeds_any_of(&self, node: usize, flags: &[bool]) -> bool {
-        self.consumers[node].iter().any(|consumer| flags[consumer.node])
+        // A join may need the rows of one side again, while its other side is a log.
+        self.plan.nodes[node].is_table && self.consumers[node].iter().any(|consumer| flags[consumer.node])
     }
 }

@@ -3,7 +3,8 @@
 //! Only those keys then need to be read. Their rows still go through the query's conditions, so a key too many does no
 //! harm. Whenever a key might be missed, the whole table is read instead.
 
-use weir_planner::{Op, Type};
+use weir_planner::Type;
+use weir_planner::physical::Op;
 use weir_values::TimeFormat;
 
 use super::Engine;

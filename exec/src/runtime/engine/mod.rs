@@ -13,8 +13,9 @@ mod read_table;
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
 
-use weir_planner::Plan;
+use weir_planner::physical::{Op, Plan};
 
+use super::reading_order::ReadingOrder;
 use super::source_readers::delivery_limits;
 use crate::data::chunk::{Batch, BatchKind};
 use crate::nodes::{InputPort, OpProperties, PerPort, Port, RowOrigin, StateId, input_ports, reads_rejects};
@@ -118,6 +119,17 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
+    /// Takes all rows of all the plan's sources through it, on this thread. They must be bounded.
+    pub(crate) fn read_all_sources(&mut self) -> Result<()> {
+        let plan = self.plan;
+        for node in ReadingOrder::new(plan).one_after_another() {
+            if let Op::Source(source) = &plan.nodes[node].op {
+                self.read_to_end(node, source)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Pushes a batch of `node`'s output to the consumers that want it, and so on down to the sinks.
     fn emit(&self, node: usize, batch: Batch) -> Result<()> {
         self.env.store.make_room()?;
@@ -205,6 +217,11 @@ impl<'a> Engine<'a> {
 
     pub(crate) fn operator(&self, node: usize) -> Ref<'_, dyn Operator + 'a> {
         Ref::map(self.operators[node].borrow(), Box::as_ref)
+    }
+
+    /// The progress of each node's output.
+    pub(crate) fn progress(&self) -> &[Progress] {
+        &self.progress
     }
 
     pub(crate) fn store(&self) -> &'a StateStore {

@@ -189,6 +189,17 @@ impl<V: SlotValues> Shard<V> {
         Ok(())
     }
 
+    /// Looks `keys` up without creating any. For each that has an entry, `visit` is given the index of its slice, its index
+    /// within that, and its slot. The table must not defer reads.
+    pub(crate) fn find_existing(&mut self, keys: &[KeySlice], mut visit: impl FnMut(usize, usize, u32)) -> Result<()> {
+        self.load_missing(keys)?;
+        for (index, keys) in keys.iter().enumerate() {
+            self.lookups.total += keys.rows.len() as u64;
+            self.index.find_all(keys.keys, keys.rows.clone(), |row, slot| visit(index, row - keys.rows.start, slot));
+        }
+        Ok(())
+    }
+
     fn intern_counted(&mut self, keys: &[KeySlice], found: &mut FoundSlots) {
         for keys in keys {
             self.lookups.total += keys.rows.len() as u64;

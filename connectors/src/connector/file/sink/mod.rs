@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 
 use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Error, Opening, Result, RowSink, Rows, encode};
-use weir_planner::{Column, Emit, OptionSpec, Options, Plan, Sink, SinkInfo};
+use weir_planner::physical::Plan;
+use weir_planner::{Column, Emit, OptionSpec, Options, Sink, SinkInfo};
 
 use super::NAME;
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};

@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use weir_dsl::Diagnostic;
-use weir_planner::{Op, Plan, Sink, Value};
+use weir_planner::physical::{Op, Plan};
+use weir_planner::{Sink, Value};
 
 use super::{FileSinkOptions, WriteMode};
 use crate::connector::file::real_path::resolved;

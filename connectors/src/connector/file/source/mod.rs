@@ -17,7 +17,8 @@ use std::path::Path;
 
 use weir_dsl::{Diagnostic, Span};
 use weir_exec::{Opening, Result, Source};
-use weir_planner::{Field, OptionSpec, Options, Plan, Settings, SourceInfo};
+use weir_planner::physical::Plan;
+use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
 use super::{PlannedSource, file_sources};
 use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector};

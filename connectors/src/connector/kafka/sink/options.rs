@@ -2,7 +2,8 @@
 
 use weir_dsl::Diagnostic;
 use weir_exec::{Destination, Encoder, Opening, Result};
-use weir_planner::{Column, OptionSpec, Options, Plan, Sink, SinkInfo};
+use weir_planner::physical::Plan;
+use weir_planner::{Column, OptionSpec, Options, Sink, SinkInfo};
 
 use super::avro::{AvroEncoder, SchemaSubjects};
 use super::debezium::DebeziumEncoder;
