@@ -106,7 +106,7 @@ def test_a_rejected_bid_is_named_and_shown(tmp_path: Path, bids: list[weir.Row])
 @pytest.mark.parametrize(
     ("source", "said"),
     [
-        ("nexmark(auctions)", "auctions"),
+        ("nexmark(auction)", "`auctions`"),
         ("nexmark()", "nexmark(bids, events:"),
         ("nexmark(bids, rows: 5)", "rows"),
         ("nexmark(bids, events: -1)", "a whole number"),
