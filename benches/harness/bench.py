@@ -1,10 +1,11 @@
 """What a section is given: the binary, the size of the run, and its folders."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +47,18 @@ def say(message: str) -> None:
 def expect(what: str, got: object, want: object) -> None:
     if got != want:
         raise BenchError(f"{what}: got {str(got)[:500]}, expected {str(want)[:500]}")
+
+
+def chosen(names: Collection[str]) -> list[str]:
+    """The names that the regular expression in the environment variable `BENCH_FLOWS` finds, or all if it is unset."""
+    pattern = os.environ.get("BENCH_FLOWS", "")
+    try:
+        found = [name for name in names if re.search(pattern, name)]
+    except re.error as error:
+        raise BenchError(f"BENCH_FLOWS is not a regular expression: {error}") from error
+    if not found:
+        raise BenchError(f"BENCH_FLOWS matches none of the flows: {', '.join(names)}")
+    return found
 
 
 @contextmanager

@@ -41,6 +41,8 @@ def query(rows: int, hot_percent: int) -> str:
 def connect() -> duckdb.DuckDBPyConnection:
     db = duckdb.connect(config={"threads": CORES})
     db.sql("set enable_progress_bar = false")
+    # DuckDB takes a JSON file whose columns are given to have few rows, and would make its `asof` join a nested loop.
+    db.sql("set asof_loop_join_threshold = 0")
     return db
 
 

@@ -63,10 +63,12 @@ class Flink:
             settings += CHECKPOINTS
         return [*java, Path(__file__).with_name("FlinkRun.java"), script, *settings, *options]
 
-    def run(self, sql: str, options: Sequence[str], timeout: float = process.TIMEOUT_SECONDS) -> Run:
+    def run(
+        self, sql: str, options: Sequence[str], timeout: float = process.TIMEOUT_SECONDS, jvm: Sequence[str] = JVM
+    ) -> Run:
         """Each statement ends with `;` and a line break. INSERTs run one after another."""
         with scratch() as folder:
-            text, usage = process.capture(self.command(folder, sql, options), timeout)
+            text, usage = process.capture(self.command(folder, sql, options, jvm), timeout)
         seconds = job_seconds(text)
         if not seconds:
             raise BenchError(f"Flink ran no job for:\n{sql}")

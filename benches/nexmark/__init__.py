@@ -1,1 +1,1 @@
-"""Nexmark's queries that need no join of two streams: a flow for each, and the same in SQL."""
+"""Nexmark's queries: a flow for each, the same in SQL, and how each engine is run on them."""

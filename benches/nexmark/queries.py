@@ -1,10 +1,14 @@
 """Each query as DuckDB SQL, which gives the expected answer, and as Flink SQL.
 
-Both read the table `bids`. In DuckDB its `rowid` is the order of arrival, which settles ties as the flows do. In Flink
+Most read the table `bids`. In DuckDB its `rowid` is the order of arrival, which settles ties as the flows do. In Flink
 `timed` is the same with a watermark, kept apart so that the other queries need not read the time.
+
+The joins of several kinds of event read the views `person`, `auction` and `bid` of one table, as Nexmark's own do. In
+DuckDB `bid_arrival` is the order of arrival. In Flink `timed_person` and so on have a watermark.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,14 @@ class Query:
     missing: str | None = None
     # The part of weir's `answer` that is the same in every run.
     compared: str = "from answer"
+    # The data set of the `nexmark` source that the flow reads.
+    reads: Literal["bids", "all"] = "bids"
+    # Another way to write the query for Flink, which keeps less state. Both are timed, and the faster counts.
+    flink_alternative: str | None = None
+
+    @property
+    def flink_forms(self) -> list[str]:
+        return [self.flink] if self.flink_alternative is None else [self.flink, self.flink_alternative]
 
 
 def _same(title: str, sql: str) -> Query:
@@ -47,32 +59,10 @@ CHANNEL_ID = """
     where channel_id is not null"""
 ID_IN_URL = "regexp_extract(url, '(&|^)channel_id=([^&]*)', 2)"
 
-QUERIES = {
+WITHOUT_JOINS = {
     "q0": _same("pass through", "select auction, bidder, price, date_time, extra from bids"),
     "q1": _same("currency conversion", "select auction, bidder, 0.908 * price as price, date_time, extra from bids"),
     "q2": _same("selection", "select auction, price from bids where mod(auction, 123) = 0"),
-    "q5": Query(
-        "hot items",
-        """select auction, count(*) as bids
-           from (select auction, epoch_ms(date_time::timestamp) // 2000 - back as hop from bids, range(5) t(back))
-           group by hop, auction qualify rank() over (partition by hop order by count(*) desc) = 1""",
-        """select auction, bids from (
-             select *, row_number() over (partition by window_start, window_end order by bids desc) as place from (
-               select window_start, window_end, auction, count(*) as bids
-               from table(hop(table timed, descriptor(date_time), interval '2' second, interval '10' second))
-               group by window_start, window_end, auction))
-           where place <= 1""",
-    ),
-    "q7": Query(
-        "highest bid",
-        """select auction, bidder, price, date_time, extra from bids
-           qualify price = max(price) over (partition by epoch_ms(date_time::timestamp) // 10000)""",
-        """select auction, bidder, price, date_time, extra from (
-             select auction, bidder, price, date_time, extra,
-               row_number() over (partition by window_start, window_end order by price desc) as place
-             from table(tumble(table timed, descriptor(date_time), interval '10' second)))
-           where place <= 1""",
-    ),
     "q11": Query(
         "user sessions",
         """select bidder, min(date_time) as window_start, max(date_time) + interval 10 second as window_end,
@@ -155,3 +145,112 @@ QUERIES = {
            from bids""",
     ),
 }
+
+LOCAL_ITEMS = """
+    select name, city, state, a.id from auction a join person p on a.seller = p.id
+    where category = 10 and state in ('OR', 'ID', 'CA')"""
+BIDS_WHILE_OPEN = "auction a join {bids} b on a.id = b.auction and b.date_time between a.date_time and a.expires"
+AVERAGE_PRICE = f"""
+    select category, {{mean}} as mean
+    from (select category, max(price) as winning from {BIDS_WHILE_OPEN.format(bids="bid")} group by a.id, category)
+    group by category"""
+HOT_ITEMS = """
+    with counts as ({counts})
+    select auction, bids
+    from counts c
+    join (select window_start, window_end, max(bids) as most from counts group by window_start, window_end) p
+      on c.window_start = p.window_start and c.window_end = p.window_end and bids >= most"""
+HIGHEST_BID = """
+    select auction, bidder, price, date_time, extra from {bids} join ({peaks}) peaks
+      on price = highest and date_time between closed - interval '10' second and closed"""
+NEW_USERS = """
+    select id, name, p.window_start as start_time
+    from (select id, name, window_start, window_end from {people} group by id, name, window_start, window_end) p
+    join (select seller, window_start, window_end from {auctions} group by seller, window_start, window_end) a
+      on id = seller and p.window_start = a.window_start and p.window_end = a.window_end"""
+# Without the inner `select` of bids, Flink would store their channels and URLs too.
+WINNING_BIDS = f"""
+    select id, item_name, description, initial_bid, reserve, date_time, expires, seller, category, extra,
+      auction, bidder, price, bid_time, bid_extra
+    from (select a.*, b.auction, bidder, price, b.date_time as bid_time, b.extra as bid_extra,
+            row_number() over (partition by a.id order by price desc, b.date_time{{ties}}) as place
+          from {BIDS_WHILE_OPEN.format(bids="(select auction, bidder, price, date_time, extra{ties} from bid)")})
+    where place <= 1"""
+OF_AUCTION = """item_name, description, initial_bid, reserve, a.date_time as auction_time, expires, seller, category,
+      a.extra as auction_extra"""
+WITH_AUCTIONS = f"""
+    select b.auction, bidder, price, channel, url, b.date_time as bid_time, b.extra as bid_extra, {OF_AUCTION}
+    from bid b join auction a on b.auction = a.id where category = 10"""
+WITH_PEOPLE_AND_AUCTIONS = f"""
+    select bidder, price, channel, url, b.extra as bid_extra,
+      p.id as person_id, name, email_address, credit_card, city, state, p.extra as person_extra, {OF_AUCTION}
+    from bid b join person p on p.id = b.bidder join auction a on a.seller = b.bidder"""
+
+
+def _duckdb_tumble(table: str) -> str:
+    return f"""(select *, time_bucket(interval 10 second, date_time) as window_start,
+                  window_start + interval 10 second as window_end from {table})"""
+
+
+def _flink_tumble(table: str) -> str:
+    return f"table(tumble(table {table}, descriptor(date_time), interval '10' second))"
+
+
+WITH_JOINS = {
+    "q3": Query("local item suggestion", LOCAL_ITEMS, LOCAL_ITEMS, reads="all"),
+    "q4": Query(
+        "average price for a category",
+        AVERAGE_PRICE.format(mean="sum(winning) // count(*)"),
+        AVERAGE_PRICE.format(mean="avg(winning)"),
+        reads="all",
+    ),
+    "q5": Query(
+        "hot items",
+        HOT_ITEMS.format(
+            counts="""select auction, time_bucket(interval 2 second, date_time) - to_seconds(2 * back) as window_start,
+                        window_start + interval 10 second as window_end, count(*) as bids
+                      from bids, range(5) t(back) group by all"""
+        ),
+        HOT_ITEMS.format(
+            counts="""select auction, window_start, window_end, count(*) as bids
+                      from table(hop(table timed, descriptor(date_time), interval '2' second, interval '10' second))
+                      group by auction, window_start, window_end"""
+        ),
+    ),
+    "q7": Query(
+        "highest bid",
+        HIGHEST_BID.format(
+            bids="bids",
+            peaks=f"select window_end as closed, max(price) as highest from {_duckdb_tumble('bids')} group by all",
+        ),
+        HIGHEST_BID.format(
+            bids="timed",
+            peaks=f"""select window_end as closed, max(price) as highest from {_flink_tumble("timed")}
+                      group by window_start, window_end""",
+        ),
+        # Flink makes an interval join only on `window_time`, which is a millisecond before the window's end.
+        flink_alternative=f"""
+            select auction, bidder, price, date_time, extra from timed
+            join (select window_time as last_time, max(price) as highest from {_flink_tumble("timed")}
+                  group by window_start, window_end, window_time) peaks
+              on price = highest
+                and date_time between last_time - interval '9.999' second and last_time + interval '0.001' second""",
+    ),
+    "q8": Query(
+        "new users",
+        NEW_USERS.format(people=_duckdb_tumble("person"), auctions=_duckdb_tumble("auction")),
+        NEW_USERS.format(people=_flink_tumble("timed_person"), auctions=_flink_tumble("timed_auction")),
+        reads="all",
+    ),
+    "q9": Query("winning bids", WINNING_BIDS.format(ties=", bid_arrival"), WINNING_BIDS.format(ties=""), reads="all"),
+    "q20": Query("bids with their auctions", WITH_AUCTIONS, WITH_AUCTIONS, reads="all"),
+    "q23": Query(
+        "bids with people and auctions",
+        WITH_PEOPLE_AND_AUCTIONS,
+        WITH_PEOPLE_AND_AUCTIONS,
+        reads="all",
+        flink_alternative=WITH_PEOPLE_AND_AUCTIONS.replace("select", "select /*+ MULTI_JOIN(b, p, a) */", 1),
+    ),
+}
+
+QUERIES = WITHOUT_JOINS | WITH_JOINS

@@ -190,6 +190,76 @@ ORDERED_LOGIC = [
     ),
 ]
 
+# The other sides are bounded, so equalities alone would make a lookup. Each plain join has a further condition.
+JOINS = [
+    # A row has about one match, whatever the keys.
+    Flow(
+        "join_plain_inner",
+        "log | select seq, id, key | join later on id == later.id and seq < later.later_seq",
+        lets="let later = log | select id, later_seq = seq, value",
+    ),
+    # Each key has one row on the other side. With one key, the first side stores the whole input under it.
+    Flow(
+        "join_plain_one_match",
+        "log | select seq, key, value | join firsts on key == firsts.key and seq >= firsts.first_seq",
+        lets="let firsts = log | select key, first_seq = seq | keyBy key | dedup first",
+    ),
+    # Both sides are tables, and rows move between keys. With one key, a replaced row must be found among all of them.
+    # The other side then soon stops changing, since each of its changes would give the whole first side out again.
+    Flow(
+        "join_plain_left_table",
+        "table | select id, key, grade, value | join left tops on key == tops.key and grade < tops.top_grade",
+        changes_by="id",
+        lets="let tops = table | keyBy key | reduce top_grade = max(grade)",
+        rows=50_000,
+    ),
+    # Up to half of the input is held, and the rows without a match are given out as the watermark passes them.
+    Flow(
+        "join_interval_long",
+        "timed | select seq, id, key, ts"
+        " | join left later on id == later.id and later.later_ts between ts + 1ms and ts + $half_span",
+        lets=f"let timed = {TIMED}\nlet later = timed | select id, later_ts = ts, value",
+    ),
+    # The watermark holds half of the input. With one key, a row's few matches must be found among all of that.
+    Flow(
+        "join_interval_short",
+        "timed | select seq, key, ts | join near on key == near.key and near.near_ts between ts and ts + 10ms",
+        lets="let timed = log | watermark ts - $half_span\nlet near = timed | select key, near_ts = ts, value",
+    ),
+    # Half of the input waits at a time. With one key, that key has all of the versions that can still be met.
+    Flow(
+        "join_asof",
+        "timed | select seq, key, ts | join left asof versions on key == versions.key",
+        lets="let timed = log | watermark ts - $half_span\n"
+        "let versions = timed | filter grade > 1 | select key, version_ts = ts, value",
+    ),
+]
+
+PATTERNS = [
+    Flow(
+        "match_short",
+        "log | keyBy key | match (low+ high) { low: grade < 2, high: grade >= 2 }"
+        " => { lows: count(low), total: sum(low.value), at: high.seq }",
+    ),
+    # With one key, a partial match grows to a tenth of the input, and every row of it could start another.
+    Flow(
+        "match_long_run",
+        "log | derive ends = (seq + 1) % $tenth_of_rows == 0 | keyBy key"
+        " | match (step* end) { step: not ends, end: ends } => { steps: count(step), high: max(value) }",
+    ),
+    Flow(
+        "match_within_gaps",
+        f"{TIMED} | keyBy key | match (a b) {{ a: grade == 0, b: grade == 1 }} => {{ since: a.seq, until: b.seq }}"
+        " with (within: $half_span, gaps: true)",
+    ),
+    # Half of the input is held to be put in order, and only the passing of time completes a match.
+    Flow(
+        "match_absence",
+        "log | watermark ts - $half_span | keyBy key | match (a not b) { a: grade == 0, b: grade == 1 }"
+        " => { at: a.seq } with (within: 50ms)",
+    ),
+]
+
 LARGE_DATA = [
     # With 300 bytes of text in each row, the lookup of the large run is larger than the whole budget.
     Flow(
@@ -208,4 +278,4 @@ LARGE_DATA = [
     Flow("large_final_table", 'log | derive note = lpad(value, 300, "-") | keyBy key, seq | dedup last'),
 ]
 
-FLOWS = [*AGGREGATES_OF_LOGS, *TABLES, *WINDOWS, *CHOSEN_ROWS, *ORDERED_LOGIC, *LARGE_DATA]
+FLOWS = [*AGGREGATES_OF_LOGS, *TABLES, *WINDOWS, *CHOSEN_ROWS, *ORDERED_LOGIC, *JOINS, *PATTERNS, *LARGE_DATA]

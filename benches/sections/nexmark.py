@@ -1,153 +1,99 @@
-"""Nexmark's queries on weir and on Flink, over the same bids in JSON Lines."""
+"""Nexmark's queries on weir and on Flink, over the same events in JSON Lines.
 
-import statistics
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+The environment variable `BENCH_FLOWS` may hold a regular expression. Only the queries whose names it finds then run.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from statistics import geometric_mean
 
-import duckdb
+from benches.harness import flink, process
+from benches.harness.bench import Bench, BenchError, chosen, say
+from benches.harness.results import Cell, Chart, Table
+from benches.nexmark import runs
+from benches.nexmark.inputs import Inputs
+from benches.nexmark.queries import QUERIES, WITH_JOINS, WITHOUT_JOINS
 
-from benches.harness import events, flink, process, weir
-from benches.harness.bench import ROOT, Bench, BenchError, expect, once, say, scratch
-from benches.harness.results import Chart, Table
-from benches.nexmark.queries import QUERIES
-
-FOLDER = ROOT / "benches" / "nexmark"
-# How each flow starts, so that it can be run alone. Here the file takes its place.
-GENERATOR = "source nexmark(bids, events: 1000000)"
-SCHEMA = "{ auction: int, bidder: int, price: int, channel: string, url: string, date_time: timestamp, extra: string }"
-SQL_COLUMNS = {
-    "auction": "bigint",
-    "bidder": "bigint",
-    "price": "bigint",
-    "channel": "string",
-    "url": "string",
-    "date_time": "timestamp(3)",
-    "extra": "string",
-}
-SIDE_KEYS = 10_000
-FEW_BIDS = 200_000
-# Nexmark's own set-up also splits distinct aggregates, which made q15 and q16 slower on two cores.
-FLINK_OPTIONS = [*flink.HEAP, "table.exec.deduplicate.mini-batch.compact-changes-enabled=true"]
-
-
-@dataclass(frozen=True)
-class Inputs:
-    count: int
-    bids: Path
-    # The table that q13 looks up.
-    side: Path
-
-
-def make_inputs(bench: Bench, count: int) -> Inputs:
-    def write_bids(path: Path) -> None:
-        # Flink's plain timestamps cannot have the Z that weir would write.
-        time = 'derive date_time = to_char(date_time, "%Y-%m-%dT%H:%M:%S%.3f")'
-        weir.run(bench, f"source nexmark(bids, events: {count}) | {time}", output=path)
-
-    side = "".join(f"{key},{key}\n" for key in range(SIDE_KEYS))
-    return Inputs(
-        count,
-        once(bench.data / f"nexmark-bids-{count}.jsonl", write_bids),
-        once(bench.data / "nexmark-side.csv", lambda path: path.write_text(side)),
-    )
-
-
-def run_weir(bench: Bench, inputs: Inputs, name: str, sink: str, checkpoints: bool) -> weir.Run:
-    text = (FOLDER / f"{name}.flow").read_text()
-    expect(f"{name}.flow's lines that say `{GENERATOR}`", text.count(GENERATOR), 1)
-    flow = text.replace(GENERATOR, f'source file("{inputs.bids}") {SCHEMA}') + f"| sink {sink}"
-    flags = ["--param", f"side={inputs.side}"] if "$side" in text else []
-    return weir.run(bench, flow, flags=flags, checkpoints=checkpoints)
-
-
-def load(inputs: Inputs) -> duckdb.DuckDBPyConnection:
-    db = events.connect()
-    db.sql("set timezone = 'UTC'")
-    db.sql(f"create table bids as from read_json('{inputs.bids}', format='newline_delimited', columns={SQL_COLUMNS})")
-    db.sql(f"create table side as from read_csv('{inputs.side}', columns={{'key': 'bigint', 'value': 'string'}})")
-    return db
-
-
-def check(bench: Bench, inputs: Inputs, db: duckdb.DuckDBPyConnection, name: str) -> int:
-    """Compares weir's final answer with DuckDB's, row for row, and gives its number of rows."""
-    with scratch() as folder:
-        run_weir(bench, inputs, name, f'file("{folder}/answer.parquet")', checkpoints=False)
-        db.sql(f"create or replace view answer as from '{folder}/answer.parquet'")
-        db.sql(f"create or replace table want as {QUERIES[name].duckdb}")
-        got, want = db.sql(QUERIES[name].compared), db.table("want")
-        expect(f"{name}'s columns", got.columns, want.columns)
-        expect(f"{name}'s number of rows", len(got), len(want))
-        wrong = db.sql(f"({QUERIES[name].compared}) except all (from want)")
-        if rows := wrong.project("columns(*)::varchar").limit(3).fetchall():
-            raise BenchError(f"{name} gave rows that DuckDB did not, such as {rows}")
-        if not len(want):
-            raise BenchError(f"{name} has no rows to check")
-        return len(want)
-
-
-def time_weir(bench: Bench, inputs: Inputs, name: str, answer_rows: int) -> weir.Run:
-    run = run_weir(bench, inputs, name, "discard(emit: changes)", checkpoints=True)
-    expect(f"rows that {name} read", run.stats["rows_in"], inputs.count)
-    if run.stats["rows_out"] < answer_rows:
-        raise BenchError(f"the timed run of {name} gave {run.stats['rows_out']} rows, of an answer with {answer_rows}")
-    return run
-
-
-def flink_script(database: str, inputs: Inputs, names: list[str]) -> str:
-    columns = ", ".join(f"{name} {kind}" for name, kind in SQL_COLUMNS.items())
-    files = f"""with ('connector' = 'filesystem', 'path' = '{events.dealt(inputs.bids)}', 'format' = 'json',
-        'json.timestamp-format.standard' = 'ISO-8601')"""
-    statements = [
-        f"create database {database}",
-        f"use {database}",
-        f"create table bids ({columns}) {files}",
-        f"create table timed ({columns}, watermark for date_time as date_time - interval '4' second) {files}",
-        "create temporary function count_letter as 'Functions$CountLetter'",
-        "create temporary function side_value as 'Functions$SideValue'",
-        *(f"create table {name} with ('connector' = 'blackhole') as {QUERIES[name].flink}" for name in names),
-    ]
-    return "".join(f"{statement};\n" for statement in statements)
-
-
-def time_flink(bench: Bench, inputs: Inputs) -> dict[str, float]:
-    peer = flink.install(bench)
-    # Without a rehearsal, the first queries would pay for the JVM's loading and compiling of Flink.
-    rehearsed = bench.size(list(QUERIES), ["q0"])
-    script = flink_script("rehearsal", make_inputs(bench, FEW_BIDS), rehearsed)
-    script += flink_script("measured", inputs, list(QUERIES))
-    say(f"running {len(QUERIES)} queries on Flink")
-    with scratch() as classes:
-        process.measure(["javac", "-proc:none", "-cp", peer.home / "lib/*", "-d", classes, FOLDER / "Functions.java"])
-        options = [*FLINK_OPTIONS, f"pipeline.global-job-parameters=side:{inputs.side}"]
-        run = replace(peer, jars=[classes]).run(script, options)
-    return dict(zip(QUERIES, run.job_seconds[len(rehearsed) :], strict=True))
+RATIO = "Times as fast"
+# Flink's joins hold up to two copies of every bid. On the usual heap, its time could be that of the garbage collector.
+JOINS_JVM = ["-Xms16g", "-Xmx16g", "-XX:+UseParallelGC"]
+METHOD = (
+    "Both engines checkpoint every 10 s and emit changes to a sink that discards them. weir is timed as a whole "
+    "process. Flink is tuned, keeps its state on the heap, and runs every query in one JVM after an untimed rehearsal; "
+    "its time is the job's alone."
+)
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    inputs = make_inputs(bench, bench.size(5_000_000, FEW_BIDS))
+    inputs = Inputs(bench, bench.size(5_000_000, runs.REHEARSAL_ROWS))
+    names = chosen(QUERIES)
+    if without_joins := [name for name in names if name in WITHOUT_JOINS]:
+        yield compare_without_joins(inputs, without_joins)
+    if with_joins := [name for name in names if name in WITH_JOINS]:
+        yield compare_joins(inputs, with_joins)
+
+
+def compare_without_joins(inputs: Inputs, names: list[str]) -> Table:
     say("checking weir's answers against DuckDB's")
-    with load(inputs) as db:
-        answer_rows = {name: check(bench, inputs, db, name) for name in QUERIES}
-    flink_seconds = time_flink(bench, inputs)
+    with runs.load(inputs, names) as db:
+        answer_rows = {name: runs.Flow(name, inputs).check(db) for name in names}
+    flink_seconds = runs.time_flink(inputs, names)
     table = Table(
         "Nexmark's queries without a join of two streams",
         f"{inputs.count:,} bids from weir's `nexmark` source are written once as JSON Lines, and dealt into a file "
         "for each core for Flink. weir's answers equal DuckDB's; for q12, whose windows follow the wall clock, each "
-        "bidder's total does. Both engines checkpoint every 10 s and emit changes to a sink that discards them. weir "
-        "is timed as a whole process. Flink is tuned, keeps its state on the heap, and runs every query in one JVM "
-        "after an untimed rehearsal; its time is the job's alone. Where it differs, Flink has less to do: q5 and q7 "
-        "keep one of equal winners and need no join, q12 never emits its last window, and q13 and q14 call Java.",
-        ["Query", "weir (s)", "Flink (s)", "Times as fast", "weir (M bids/s)", "weir (MiB)", "Missing in weir"],
-        [Chart("times as fast as Flink", ["Times as fast"])],
+        f"bidder's total does. {METHOD} Where it differs, Flink has less to do: q12 never emits its last window, and "
+        "q13 and q14 call Java.",
+        ["Query", "weir (s)", "Flink (s)", RATIO, "weir (M bids/s)", "weir (MiB)", "Missing in weir"],
+        [Chart("times as fast as Flink", [RATIO])],
     )
-    for name, query in QUERIES.items():
-        ours = process.median(bench.repeats, partial(time_weir, bench, inputs, name, answer_rows[name]))
-        theirs = flink_seconds[name]
-        label = f"{name} {query.title}"
-        table.add(label, ours.seconds, theirs, theirs / ours.seconds, ours.rate, ours.peak_mib, query.missing)
-    ratios = table.numbers("Times as fast")
-    table.at_least("Nexmark beside Flink, geometric mean", statistics.geometric_mean(ratios), 10)
-    table.at_least("Nexmark beside Flink, worst query", min(ratios), 3)
-    yield table
+    for name in names:
+        table.add(*figures(runs.Flow(name, inputs), answer_rows[name], flink_seconds[name]), QUERIES[name].missing)
+    add_targets(table, "Nexmark without joins", names, WITHOUT_JOINS, worst=3)
+    return table
+
+
+def compare_joins(inputs: Inputs, names: list[str]) -> Table:
+    over_files = [runs.Flow(name, inputs) for name in names]
+    lookups = {flow.name: flow for flow in over_files if flow.has_lookup()}
+    streaming = [replace(flow, unbounded=flow.name in lookups) for flow in over_files]
+    if mistaken := [flow.name for flow in streaming if flow.has_lookup()]:
+        raise BenchError(f"{', '.join(mistaken)} would be timed as a lookup, which is less work than Flink's join")
+
+    say("checking weir's answers against DuckDB's")
+    with runs.load(inputs, names) as db:
+        answer_rows = {flow.name: flow.check(db) for flow in [*streaming, *lookups.values()]}
+    flink_seconds = runs.time_flink(inputs, names, inputs.bench.size(JOINS_JVM, flink.JVM))
+    table = Table(
+        "Nexmark's joins",
+        f"{inputs.count:,} events from weir's `nexmark` source are written once as JSON Lines, and dealt into a file "
+        "for each core for Flink. As in Nexmark, people, auctions and bids come in one stream, at 1 to 3 to 46; q5 and "
+        "q7 read that many bids alone. Both engines join two streams and keep both sides. Over a file, weir would make "
+        "a lookup of a join on equalities alone, so those queries read the file as standard input, which is unbounded. "
+        "The last column has their time as lookups, which counts towards no ratio. weir's answers equal DuckDB's in "
+        f"both forms. {METHOD} It has a heap of 16 GiB, and reads the file once for all sides of a join. Its q7 is the "
+        "faster of Nexmark's text and an interval join, and its q23 the faster of two joins and one multi-way join.",
+        ["Query", "weir (s)", "Flink (s)", RATIO, "weir (M events/s)", "weir (MiB)", "weir as a lookup (s)"],
+        [Chart("times as fast as Flink", [RATIO])],
+    )
+    for flow in streaming:
+        rows, lookup = answer_rows[flow.name], lookups.get(flow.name)
+        as_lookup = process.median(inputs.bench.repeats, partial(lookup.time, rows)).seconds if lookup else None
+        table.add(*figures(flow, rows, flink_seconds[flow.name]), as_lookup)
+    add_targets(table, "Nexmark's joins", names, WITH_JOINS, worst=5)
+    return table
+
+
+def figures(flow: runs.Flow, answer_rows: int, flink_seconds: float) -> list[Cell]:
+    ours = process.median(flow.inputs.bench.repeats, partial(flow.time, answer_rows))
+    label = f"{flow.name} {QUERIES[flow.name].title}"
+    return [label, ours.seconds, flink_seconds, flink_seconds / ours.seconds, ours.rate, ours.peak_mib]
+
+
+def add_targets(table: Table, what: str, names: list[str], group: Collection[str], worst: float) -> None:
+    if len(names) < len(group):
+        what += f" ({len(names)} of {len(group)})"
+    ratios = table.numbers(RATIO)
+    table.at_least(f"{what} beside Flink, geometric mean", geometric_mean(ratios), 10)
+    table.at_least(f"{what} beside Flink, worst query", min(ratios), worst)

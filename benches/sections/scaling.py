@@ -3,11 +3,9 @@
 The environment variable `BENCH_FLOWS` may hold a regular expression. Only the flows whose names it finds then run.
 """
 
-import os
-import re
 from collections.abc import Iterator
 
-from benches.harness.bench import Bench, BenchError
+from benches.harness.bench import Bench, BenchError, chosen
 from benches.harness.results import Cell, Table
 from benches.scaling import inputs, runs
 from benches.scaling.flows import FLOWS, Flow
@@ -27,7 +25,8 @@ COLUMNS = [
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    flows = chosen_flows()
+    names = chosen([flow.name for flow in FLOWS])
+    flows = [flow for flow in FLOWS if flow.name in names]
     table = Table("Every stateful stage at N and 10 N rows", method(bench, flows), COLUMNS)
     results = []
     for flow in flows:
@@ -41,17 +40,6 @@ def run(bench: Bench) -> Iterator[Table]:
     errors = [error for result in results for error in result.errors]
     if errors:
         raise BenchError("\n".join(errors))
-
-
-def chosen_flows() -> list[Flow]:
-    pattern = os.environ.get("BENCH_FLOWS", "")
-    try:
-        flows = [flow for flow in FLOWS if re.search(pattern, flow.name)]
-    except re.error as error:
-        raise BenchError(f"BENCH_FLOWS is not a regular expression: {error}") from error
-    if not flows:
-        raise BenchError(f"BENCH_FLOWS matches none of the flows: {', '.join(flow.name for flow in FLOWS)}")
-    return flows
 
 
 def method(bench: Bench, flows: list[Flow]) -> str:
