@@ -139,7 +139,39 @@ def hot_key_total() -> list[Row]:
     return rows("total hottest its_sales all_sales", (total, *hottest, len(sales())))
 
 
+def unpaid_orders() -> list[Row]:
+    # Order 2 is paid at the last moment, order 3 a second too late, and order 4 never.
+    return rows("id amount ts", (3, Decimal("25.50"), at("10:05:00")), (4, 60, at("10:12:00")))
+
+
+def currency_conversion() -> list[Row]:
+    # Order 5 has the very time of a new rate. Order 6 arrives after it, but was placed before. CHF has no rate yet.
+    return rows(
+        "id currency amount dollars",
+        (1, "EUR", 100, 107),
+        (2, "GBP", 40, 50),
+        (3, "EUR", Decimal("25.50"), Decimal("27.54")),
+        (4, "CHF", 60, None),
+        (6, "EUR", 80, Decimal("86.40")),
+        (5, "EUR", 10, 11),
+        (7, "GBP", 12, Decimal("15.12")),
+    )
+
+
+def failed_logins() -> list[Row]:
+    # Ada's fourth failure arrives out of order. Bob fails only twice, Cy gets in too late, and Dee's first is too old.
+    return rows(
+        "user tries since at", ("ada", 4, at("09:00:00"), at("09:01:02")), ("dee", 3, at("09:12:00"), at("09:16:00"))
+    )
+
+
+def purchase_funnel() -> list[Row]:
+    # u2 takes exactly an hour, which is too long, and u3 never views.
+    return rows("user since minutes", ("u1", at("09:00:00"), 12), ("u4", at("09:30:00"), 45))
+
+
 IN_ORDER = [leaderboard, hourly_top_products, device_sessions, risk_alert, shipping_fees, daily_visitors]
+IN_ORDER += [unpaid_orders, currency_conversion, failed_logins, purchase_funnel]
 IN_ANY_ORDER = [counts_per_user, highest_voltage, latest_activity, balance, hot_key_total]
 EXPECTED = {expected.__name__: expected for expected in IN_ORDER + IN_ANY_ORDER}
 
