@@ -34,6 +34,18 @@ LAYOUTS = {
         'a | select `x  #|` = "a,b  # \\" |", y = \'\\d{1,2}\', 名 = 1\n',
     ),
     "words as columns": ("a|select filter=window-1,source", "a | select filter = window - 1, source\n"),
+    "joins": (
+        "a|join  left\tasof b  as p on k==p . k and p.t between t and t+1m with(ttl:1h)",
+        "a | join left asof b as p on k == p.k and p.t between t and t + 1m with (ttl: 1h)\n",
+    ),
+    "patterns": (
+        "a|match( b { 3 , }(c|d  e ) + ? f{ ,5}? g * h ? i{2,4} not j ){b:x>1}=>{n:count(b)}with(within:1m)",
+        "a | match (b{3,} (c | d e)+? f{,5}? g* h? i{2,4} not j) { b: x > 1 } => { n: count(b) } with (within: 1m)\n",
+    ),
+    "a pattern's bar starts no line": (
+        "a|keyBy k\n|match(b|c){b:x>1}=>{n:count()}",
+        "a\n| keyBy k\n| match (b | c) { b: x > 1 } => { n: count() }\n",
+    ),
     "pipes lead": ("a |\n   keyBy k | dedup first\n\n    | reorder", "a\n| keyBy k\n| dedup first\n| reorder\n"),
     "120 columns": (f"a | filter {LONG} > 123456", f"a | filter {LONG} > 123456\n"),
     "121 columns": (f"a | filter {LONG} > 1234567", f"a\n| filter {LONG} > 1234567\n"),

@@ -130,4 +130,4 @@ def test_lines_that_end_in_a_carriage_return_alone_are_not_misread(text: str, tm
 def test_a_wrong_join_is_shown_whichever_side_comes_first(tmp_path: Path) -> None:
     said = error_of(tmp_path, f"let b = {ROWS} | select id = amount\n{ROWS}\n| join b on b.id == user")
     assert "cannot match string with int" in said
-    assert " ^^^^^^^^^^\n" in said
+    assert " ^^^^^^^^^^^^\n" in said

@@ -11,6 +11,12 @@ MARK = "»"
 ROWS = 'source file("in.csv") { user: string, amount: int, ts: timestamp }'
 ENDLESS = "source stdin(format: json) { user: string, ts: timestamp }"
 TABLE = f"{ROWS} | keyBy user | reduce total = sum(amount)"
+TIMED = f"{ROWS} | watermark ts"
+# Each ends where a stage goes, and names the other side `b`.
+LOGS, TIMED_LOGS = f"let b = {ROWS}\n{ROWS}\n|", f"let b = {TIMED}\n{TIMED}\n|"
+KEY = "as o on user == o.user"
+KEYED = f"{ROWS} | keyBy user\n|"
+COUNT = "=> { n: count() }"
 
 # The flow, with a mark where the caret belongs; a part of the message; a part of the hint.
 WRONG = {
@@ -50,7 +56,48 @@ WRONG = {
         "watermark",
     ),
     "name clash": (f"let b = {ROWS}\n{ROWS} | join »b on user == b.user", "column `amount`", "rename"),
-    "endless lookup": (f"let b = {ENDLESS}\n{ROWS} | join »b on user == b.user", "has no end", "bounded"),
+    "alias clash": (f"{LOGS} join b as »user on amount == user.amount", "`user`", "another name"),
+    "column of the other side": (f"{LOGS} join b as o on user == o.»usr", "unknown column `usr`", "`user`"),
+    "column after semi": (f"{LOGS} join semi b {KEY} | select x = »o.amount", "unknown column `o`", "user"),
+    "join without a condition": (f"{LOGS} join b as o on »o.amount", "expected a condition", "compare"),
+    "key of two types": (f"{LOGS} join full b as o on »user == o.amount", "cannot match string with int", "cast"),
+    "right asof": (f"{TIMED_LOGS} join »right asof b {KEY}", "`right`", "`left`"),
+    "asof without a watermark": (f"let b = {TIMED}\n{ROWS} | join »asof b {KEY}", "no watermark", "watermark ts"),
+    "versions without a watermark": (f"let b = {ROWS}\n{TIMED} | join asof »b {KEY}", "watermark", "`latest`"),
+    "asof of totals": (f"let b = {TABLE}\n{TIMED} | join asof »b {KEY}", "have no times", "`latest`"),
+    "asof by part of a key": (
+        f"let b = {TIMED} | keyBy user, amount | dedup last\n{TIMED}\n| join asof b as o on »user == o.user",
+        "whole key",
+        "`amount`",
+    ),
+    "latest after a table": (f"let b = {ROWS}\n{TABLE}\n| join »latest b {KEY}", "needs a log", "plain `join`"),
+    "empty interval": (f"{TIMED_LOGS} join b as o on »o.ts > ts + 1m and o.ts < ts", "no two times", "earlier"),
+    "ttl of a lookup": (f"{LOGS} join b {KEY} with (ttl: »1h)", "this is a lookup", "remove it"),
+    "ttl of asof": (f"{TIMED_LOGS} join asof b {KEY} with (ttl: »1h)", "for a plain join", "remove it"),
+    "refresh of a plain join": (f"{LOGS} join full b {KEY} with (refresh: »1h)", "for a lookup", "bounded"),
+    "running an outer join": (f"{LOGS} join full b {KEY} | »running n = count()", "arrival order", "before"),
+    "watermark after a join": (f"{LOGS} join semi b {KEY} | »watermark ts", "cannot stand here", "before"),
+    "match of a table": (f"{TABLE}\n| »match (a b) {{ a: total > 0 }} {COUNT}", "arrival order", "before"),
+    "unknown step": (f"{KEYED} match (bad good) {{ »bda: amount > 0 }} {COUNT}", "unknown step `bda`", "bad"),
+    "step without a condition": (f"{KEYED} match (a b) {{ a: »amount }} {COUNT}", "expected a condition", "compare"),
+    "pattern of no rows": (f"{KEYED} match (»a? b*) {{ a: true }} {COUNT}", "without taking any row", "`a+`"),
+    "endless repetition": (f"{KEYED} match (b (»a?)+) {{ a: true }} {COUNT}", "for ever", "required"),
+    "bounds reversed": (f"{KEYED} match (»a{{5,3}}) {{ a: true }} {COUNT}", "never take a row", "at least `n`"),
+    "not in the middle": (f"{KEYED} match (a »not b c) {{ a: true }} {COUNT}", "only at the end", "condition"),
+    "not without within": (f"{KEYED} match (a not »b) {{ a: true }} {COUNT}", "time to run out", "within"),
+    "within without a watermark": (
+        f"{KEYED} »match (a b) {{ a: true }} {COUNT} with (within: 1m)",
+        "needs a watermark",
+        "watermark ts",
+    ),
+    "window of a match": (f"{KEYED} »window tumble(ts, 1m) | match (a) {{ a: true }} {COUNT}", "no `window`", "within"),
+    "result named as a key": (f"{KEYED} match (a) {{ a: true }} => {{ »user: count() }}", "`user`", "another name"),
+    "aggregate of two steps": (
+        f"{KEYED} match (a b) {{ a: true }} => {{ n: »sum(a.amount + b.amount) }}",
+        "names two",
+        "each step by itself",
+    ),
+    "match option": (f"{KEYED} match (a) {{ a: true }} {COUNT} with (»gap: true)", "unknown option", "`gaps`"),
     "one watermark": (f"let b = {ROWS} | watermark ts - 5s\n{ROWS} | union »b", "only one side", "both"),
     "text of a list": (f"{ROWS}\n| derive u = »reverse([user])", "cannot take ([string])", "reverse(str)"),
     "text of a record": (f"{ROWS}\n| derive n = »length({{ a: user }})", "cannot take ({ a: string })", "(str)"),

@@ -58,6 +58,21 @@ def test_a_lookup_larger_than_the_budget(tmp_path: Path) -> None:
     assert run_within_budget(tmp_path, text) == [{"bytes": 40_000_000}]
 
 
+def test_one_key_of_a_join_with_over_a_million_matches(tmp_path: Path) -> None:
+    """`many` is read first and is larger than the budget. Each row of `few` then meets all of it."""
+    text = f"""let many = {MANY_KEYS.format(1_100_000)} | select k = 1, x = 1, note = rpad(user_id, 300, "x")
+        let few = {MANY_KEYS.format(2)} | select k = 1, x = 1, note = ""
+        few | join many as o on k == o.k and x <= o.x
+        | reduce pairs = count(), bytes = sum(length(concat(note, o.note)))"""
+    assert run_within_budget(tmp_path, text) == [{"pairs": 2_200_000, "bytes": 660_000_000}]
+
+
+def test_a_join_whose_one_batch_makes_many_wide_pairs(tmp_path: Path) -> None:
+    text = f"""let rows = {MANY_KEYS.format(1000)} | select k = 1, note = rpad(user_id, 500, "x")
+        rows | join rows as o on k == o.k and k <= o.k | reduce bytes = sum(length(note) + length(o.note))"""
+    assert run_within_budget(tmp_path, text) == [{"bytes": 1_000_000_000}]
+
+
 def test_a_final_table_of_wide_rows(tmp_path: Path) -> None:
     """A table of up to 100,000 rows is written in key order, so it has to be sorted too."""
     text = f"""{MANY_KEYS.format(90_000)} | running id = count() | select id, note = rpad(user_id, 4000, "x")

@@ -97,6 +97,25 @@ def test_markup_in_keys_and_rejects_stays_text(running: weir.Running, tab: Brows
     assert tab.problems == []
 
 
+def test_a_join_shows_its_table_and_its_hot_key(tmp_path: Path, tab: Browser) -> None:
+    text = """let scores = source stdin(format: json) { player: string, points: int }
+        let bonuses = scores | filter points < 0 | keyBy player | reduce bonus = -sum(points)
+        let leaders = scores | filter points > 0 | keyBy player | maxBy points
+        | join left bonuses on player == bonuses.player | select player, points = points + coalesce(bonus, 0)
+        leaders | sink discard()
+        scores | join semi bonuses on concat(player, "!") == bonuses.player | sink discard()"""
+    with weir.start(weir.write_flow(tmp_path, text), *listening.LISTEN) as running:
+        tab.open(f"http://{listening.address(running)}/")
+        score(running, *[("ada", 5)] * 10_000, ("bob", 3))
+        see_leaders(tab, ("ada", 5), ("bob", 3))
+        score(running, ("bob", -4))
+        see_leaders(tab, ("ada", 5), ("bob", 7))
+        # Only the second join has this key.
+        see(tab, "#hot-keys", "ada!")
+        see(tab, "body", "join left bonuses")
+    assert tab.problems == []
+
+
 def test_a_table_is_paged_and_searched(running: weir.Running, tab: Browser) -> None:
     scores = [(f"p&{points}", points) for points in range(12, 0, -1)]
     score(running, *scores)

@@ -1,4 +1,4 @@
-"""What `--stats` shows when one key has half of the rows."""
+"""What `--stats` shows when one key has a large share of the rows."""
 
 from pathlib import Path
 from statistics import mean
@@ -29,6 +29,20 @@ def test_the_hot_key_is_named_and_kept_out_of_the_exchange(tmp_path: Path) -> No
     assert hot["key"] == "u0"
     assert float(hot["share"]) == pytest.approx(0.5, abs=0.1)
     assert stage["rows_exchanged"] < 0.55 * ROWS
+
+
+@pytest.mark.parametrize("join", ["join", "join latest"])
+def test_a_join_names_its_hot_key_and_keeps_its_workers_even(tmp_path: Path, join: str) -> None:
+    text = f"""let sales = source generate(sales, rows: 500000, keys: 1000, hot: 0.4, seed: 1)
+        let users = source generate(sales, rows: 50000, keys: 1000, hot: 0.01) | keyBy user_id | reduce n = count()
+        sales | {join} users as u on user_id == u.user_id and amount > -u.n | reduce pairs = count()"""
+    done, stats = weir.measure(weir.write_flow(tmp_path, text), "--set", "threads=8")
+    assert done.rows == [{"pairs": 500_000}]
+    [stage] = [stage for stage in stats["stages"] if stage["name"] == "join on line 3"]
+    [hot] = stage["hot_keys"]
+    assert (hot["key"], float(hot["share"])) == ("u0", pytest.approx(0.4, abs=0.1))
+    assert len(stage["worker_rows"]) == 8
+    assert imbalance(stage) <= 1.3
 
 
 def test_no_key_is_named_when_none_is_hot(tmp_path: Path) -> None:

@@ -27,6 +27,40 @@ def lines(*pairs: tuple[str | None, int]) -> str:
     return weir.as_lines({"k": k, "x": x} for k, x in pairs)
 
 
+@pytest.mark.parametrize(
+    ("join", "columns", "before", "after"),
+    [
+        # The key covers that of `teams`, so the result has the key of `people`.
+        (
+            "join left teams on team == teams.code",
+            "id title",
+            [(1, "red"), (2, "red"), (3, None)],
+            [(1, None), (2, "green"), (3, "green")],
+        ),
+        # Here it has both keys.
+        ("join teams on team < teams.code", "id code", [(1, 20), (2, 20)], [(1, 20), (1, 30)]),
+    ],
+    ids=["first key", "both keys"],
+)
+def test_a_join_of_tables_is_followed_by_key(
+    db: Database, tmp_path: Path, join: str, columns: str, before: list[tuple], after: list[tuple]
+) -> None:
+    table = db.table()
+    text = f"""let people = source file("people-*.csv") {{ id: int, team: int }} | keyBy id | dedup last
+        let teams = source file("teams-*.csv", follow: true) {{ code: int, title: string }}
+        | keyBy code | dedup last | filter title != "gone"
+        people | {join}"""
+    flow = writer(tmp_path, text, table)
+    parts = [("1,10\n2,10\n3,30\n", "10,red\n20,blue\n", before), ("2,30\n", "10,gone\n30,green\n", after)]
+    for number, (people, teams, rows) in enumerate(parts):
+        (tmp_path / f"people-{number}.csv").write_text(f"id,team\n{people}")
+        (tmp_path / f"teams-{number}.csv").write_text(f"code,title\n{teams}")
+        with weir.start(flow, "--state", "state", "--set", "checkpoint.every=20ms") as running:
+            running.until(lambda rows=rows: table.count() and table.rows(*columns.split()) == rows)
+            assert running.stop().code == 0
+        assert table.rows(*columns.split()) == rows
+
+
 @pytest.mark.parametrize("flags", [[], ["--state", "state"]], ids=["plain", "state"])
 def test_awkward_keys_are_upserted_and_deleted(db: Database, tmp_path: Path, flags: list[str]) -> None:
     table = db.table()
