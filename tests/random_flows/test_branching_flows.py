@@ -13,9 +13,10 @@ import pytest
 
 from tests.reference import model as m
 from tests.reference.compare import MismatchError, difference
-from tests.reference.interpreter import END, Interpreter, interpret
+from tests.reference.interpreter import Interpreter, interpret
 from tests.reference.outputs import compare_output, succeeded, verify, write_data, write_flow, written
 from tests.reference.random_branches import branching_flow, idle_flow
+from tests.reference.records import END
 from tests.reference.shapes import sink_shapes
 from tests.reference.shrink import keep_lines, line_count
 from tests.reference.syntax import Row

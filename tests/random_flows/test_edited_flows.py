@@ -24,6 +24,8 @@ from tests.reference.flow_text import flow_text
 from tests.reference.interpreter import Interpreter
 from tests.reference.outputs import compare_output, succeeded, verify, write_data, write_flow, written
 from tests.reference.random_branches import resumable_flow
+from tests.reference.random_joining_flows import resumable_joining_flow
+from tests.reference.random_operators import Columns
 from tests.reference.shapes import Shape, sink_shapes
 from tests.reference.switching import Verdicts, switched_outputs
 from tests.reference.syntax import Row
@@ -41,10 +43,16 @@ KINDS = [
     *["TopN.n", "TopN.ties_all", "SortTerm.ascending", "Keyed.window_first"],
     *["Window.kind", "Window.size", "Window.every", "Window.offset", "Window.tz", "Window.lateness", "Window.early"],
 ]
+JOIN_AND_MATCH_KINDS = [
+    *["literal", "column in an expression", "filter", "name", "order", "column in a list", "Watermark.delay"],
+    *["Interval.upper", "Interval.excludes_lower", "StreamJoin.ttl", "StreamJoin.rest_first", "Equality.other_first"],
+    *["aggregate", "Match.within", "Match.gaps", "Match.overlap", "Repeat.lazy", "Repeat.most"],
+]
 # How many flows are searched for one that has a place for an edit.
 CANDIDATES = 5000
 
 Fits = Callable[[m.Pipeline], bool]
+Draw = Callable[[int], tuple[m.Pipeline, Columns]]
 
 
 def test_every_kind_of_edit_is_listed() -> None:
@@ -65,16 +73,22 @@ def test_an_edit_loses_no_open_window(kind: str, seed: int, tmp_path: Path) -> N
     try_edit(Random(f"windows {kind} {seed}"), kind, tmp_path, has_windowed_table)
 
 
-def try_edit(rng: Random, kind: str, scratch: Path, fits: Fits) -> None:
-    pipeline, editor, edit = find_edit(rng, kind, scratch, fits)
+@pytest.mark.parametrize("seed", SEEDS[::4], ids=lambda seed: f"seed{seed:05}")
+@pytest.mark.parametrize("kind", JOIN_AND_MATCH_KINDS)
+def test_an_edited_join_or_match_is_refused_or_right(kind: str, seed: int, tmp_path: Path) -> None:
+    try_edit(Random(f"joins {kind} {seed}"), kind, tmp_path, lambda _: True, resumable_joining_flow)
+
+
+def try_edit(rng: Random, kind: str, scratch: Path, fits: Fits, draw: Draw = resumable_flow) -> None:
+    pipeline, editor, edit = find_edit(rng, kind, scratch, fits, draw)
     flags = weir.settings(f"batch.rows={rng.choice((1, 3, 1000))}", f"threads={rng.choice((1, 2))}")
     verify(partial(check_edit, editor, edit, flags), pipeline, scratch)
 
 
-def find_edit(rng: Random, kind: str, folder: Path, fits: Fits) -> tuple[m.Pipeline, Editor, Edit]:
+def find_edit(rng: Random, kind: str, folder: Path, fits: Fits, draw: Draw) -> tuple[m.Pipeline, Editor, Edit]:
     """A random flow that fits, and an edit of this kind that leaves it well typed."""
     for _ in range(CANDIDATES):
-        pipeline, types = resumable_flow(rng.getrandbits(32))
+        pipeline, types = draw(rng.getrandbits(32))
         editor = Editor(types)
         for edit in editor.edits(rng, kind, pipeline) if fits(pipeline) else []:
             old, new = editor.before_and_after(edit, pipeline)
@@ -122,8 +136,10 @@ def must_be_accepted(edit: Edit, old: m.Pipeline, new: m.Pipeline) -> bool:
 def binding_text(pipeline: m.Pipeline) -> str:
     """The flow without the parts of its main pipeline that may change freely."""
     kept = [replace(stage, delay=m.ZERO) if isinstance(stage, m.Watermark) else stage for stage in pipeline.stages]
-    kept = [stage for stage in kept if not isinstance(stage, m.Filter)]
-    while kept and isinstance(kept[-1], m.Derive | m.Select):
+    # A join stores the columns that the later stages read, so those are not free to change.
+    join = next((index for index, stage in enumerate(kept) if isinstance(stage, m.StreamJoin)), len(kept))
+    kept = [stage for stage in kept[:join] if not isinstance(stage, m.Filter)] + kept[join:]
+    while len(kept) <= join and kept and isinstance(kept[-1], m.Derive | m.Select):
         kept.pop()
     return flow_text(m.Pipeline(pipeline.source, tuple(kept)))
 

@@ -48,10 +48,10 @@ OF_VALUES: dict[str, Callable[..., Any]] = {
 
 
 def summarize(columns: Assignments, rows: list[Row]) -> Row:
-    return {name: evaluate(expr, {}, lambda found: _aggregate(found, rows)) for name, expr in columns.items()}
+    return {name: evaluate(expr, {}, lambda found: aggregate_of(found, rows)) for name, expr in columns.items()}
 
 
-def _aggregate(aggregate: Aggregate, rows: list[Row]) -> Value:
+def aggregate_of(aggregate: Aggregate, rows: list[Row]) -> Value:
     name, args = aggregate.name, aggregate.args
     if name == "approx_distinct":
         return ESTIMATE

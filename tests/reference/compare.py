@@ -1,7 +1,7 @@
 """Compares the binary's JSON rows with the interpreter's, and replays a log of changes."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
@@ -30,19 +30,27 @@ def same_value(got: Value, want: Value) -> bool:
             return isinstance(got, str) and got.endswith("Z") and datetime.fromisoformat(got) == want
         case date():
             return bool(got == want.isoformat())
+        case dict():
+            return isinstance(got, dict) and list(got) == list(want) and same_row(got, want)
         case list():
             return isinstance(got, list) and len(got) == len(want) and all(map(same_value, got, want))
     return bool(want == ESTIMATE or (got == want and not isinstance(got, bool)))
 
 
 def difference(got: list[Row], want: list[Row], *, ordered: bool) -> str | None:
-    extra, missing = list(got), []
+    # A join gives thousands of rows, so each is looked for only among those that agree with it in the plain columns.
+    plain = [name for name in (want[0] if want else ()) if all(_is_plain(row[name]) for row in want)]
+    unclaimed, missing = defaultdict(list), []
+    for row in got:
+        unclaimed[tuple(row.get(name) for name in plain)].append(row)
     for row in want:
-        found = next((i for i, other in enumerate(extra) if same_row(other, row)), None)
+        alike = unclaimed[tuple(row[name] for name in plain)]
+        found = next((i for i, other in enumerate(alike) if same_row(other, row)), None)
         if found is None:
             missing.append(row)
         else:
-            del extra[found]
+            del alike[found]
+    extra = [row for alike in unclaimed.values() for row in alike]
     if extra or missing:
         return f"{len(got)} rows, expected {len(want)}" + _listed("unexpected", extra) + _listed("missing", missing)
     if ordered:
@@ -95,6 +103,11 @@ def replay(changes: list[Row], key: tuple[str, ...]) -> Iterator[list[Row]]:
 
 def same_row(got: Row, want: Row) -> bool:
     return all(name in got and same_value(got[name], value) for name, value in want.items())
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether the value is read back from JSON as it is."""
+    return value is None or (isinstance(value, int | Decimal | str) and value != ESTIMATE)
 
 
 def _shown(row: Row) -> str:

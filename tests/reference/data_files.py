@@ -1,12 +1,13 @@
 """Writes a source's rows as CSV or JSON Lines."""
 
 import json
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from .expressions import EPOCH
 from .floats import SPELLINGS
-from .model import Line, Source
+from .model import DELETES, Line, Source
 from .syntax import Value
 
 TIME_UNITS = {"timestamp(unit: s)": timedelta(seconds=1), "timestamp(unit: ms)": timedelta(milliseconds=1)}
@@ -28,6 +29,9 @@ def file_text(source: Source, content: list[Line]) -> str:
 def _line(source: Source, line: Line, number: int) -> str:
     if isinstance(line, str):
         return line
+    if source.debezium:
+        row = _line(replace(source, debezium=False), {name: line[name] for name in source.schema}, number)
+        return f'{{"op":"d","before":{row}}}' if DELETES in line else f'{{"op":"u","after":{row}}}'
     cells = {name: _json(value, source.schema[name]) for name, value in line.items()}
     if source.extension == "csv":
         # No generated text holds a comma or a quote.

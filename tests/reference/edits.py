@@ -46,6 +46,8 @@ RESERVED = ("ts", "rank", *m.WINDOW_COLUMNS)
 MADE_NAME = re.compile(r"c\d+")
 # A lookup has no sink and no stages here, and the flows that are edited never go idle.
 NOT_EDITED = ("Join.lookup", "Watermark.advance")
+# Without one of these, a join would be of another kind than the model says.
+NOT_REMOVED = ("StreamJoin.interval", "StreamJoin.ttl")
 PLAIN_VALUE = "plain value"
 
 # A kind of edit, and what it makes of a part of the model.
@@ -108,7 +110,7 @@ class Editor:
             label, current = f"{type(part).__name__}.{field.name}", getattr(part, field.name)
             if label in NOT_EDITED:
                 continue
-            if field.default is None and current is not None:
+            if field.default is None and current is not None and label not in NOT_REMOVED:
                 yield label, replace(part, **{field.name: None})
             for kind, value in self.variants(current):
                 yield label if kind == PLAIN_VALUE else kind, replace(part, **{field.name: value})

@@ -84,8 +84,11 @@ def evaluate(expr: Expr, row: Row, aggregate: Callable[[Aggregate], Value] | Non
         return evaluate(part, row, aggregate)
 
     match expr:
-        case Column(name):
+        case Column(name) if name in row:
             return row[name]
+        case Column(name):
+            record, _, field = name.partition(".")
+            return row[record] and row[record][field]
         case Literal(constant):
             return constant
         case Aggregate():

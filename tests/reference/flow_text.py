@@ -1,10 +1,14 @@
 """Writes a pipeline as the text of a flow file."""
 
 from . import model as m
+from .join_conditions import condition_of
+from .patterns import SEQUENCE, render_pattern
 from .syntax import Assignments, Column, Literal, Value, render, render_value
 
 STDIN_FORMATS = {"csv": "csv", "jsonl": "json"}
 MARK = "#"
+# No word in the text of a join stands for these.
+UNSPOKEN = ("inner", "lookup", "plain", "interval", "window")
 
 Part = m.Source | m.Stage | m.Sink
 
@@ -27,9 +31,12 @@ class Writer:
         self.statements: list[str] = []
 
     def flow(self, pipeline: m.Pipeline) -> str:
-        for side in m.side_inputs(pipeline):
+        for source in sorted((source for source in m.sources(pipeline) if source.place), key=lambda s: s.place):
+            self.name(self.source(source), source.name)
+        for side in (side for side in m.side_inputs(pipeline) if not side.source.place):
             self.name(self.chain(self.source(side.source), side.stages), side.source.name)
-        self.output(self.source(pipeline.source), pipeline.stages, pipeline.sink)
+        source = pipeline.source
+        self.output(source.name if source.place else self.source(source), pipeline.stages, pipeline.sink)
         return "\n\n".join(self.statements) + "\n"
 
     def mark(self, part: Part) -> str:
@@ -60,6 +67,8 @@ class Writer:
                 case m.JoinOfBranch(branch):
                     shared = self.name(stream)
                     stream = f"{shared}\n| {_join(stage, self.name(self.chain(shared, branch)))}"
+                case m.StreamJoin():
+                    stream = self.stream_join(stream, stage)
                 case m.SideOutput(branch, sink):
                     stream = self.name(stream)
                     self.output(stream, branch, sink)
@@ -68,6 +77,22 @@ class Writer:
                 case _:
                     stream += f"\n| {_stage(stage)}{self.mark(stage)}"
         return stream
+
+    def stream_join(self, stream: str, join: m.StreamJoin) -> str:
+        """Another source that the join reads must have a `place`."""
+        if isinstance(join.other, tuple):
+            stream = self.name(stream)
+            other = self.chain(stream, join.other)
+        else:
+            other = self.chain(join.other.source.name, join.other.stages)
+        if join.as_record:
+            other = f"{self.name(other)} as {join.name}"
+        else:
+            self.statements.append(f"let {join.name} = {other}")
+            other = join.name
+        words = [word for word in (join.keeps, join.kind) if word not in UNSPOKEN]
+        text = " ".join(["join", *words, other, "on", render(condition_of(join))]) + _with(_named(ttl=join.ttl))
+        return f"{self.chain(stream, join.first)}\n| {text}{self.mark(join)}"
 
 
 class MarkingWriter(Writer):
@@ -86,6 +111,7 @@ def _connector(source: m.Source) -> str:
     options = _key(source.key) + _named(null=source.null, follow=source.kind == "followed files" or None)
     if source.kind == "stdin":
         return f"stdin({', '.join([f'format: {STDIN_FORMATS[source.extension]}', *options])})"
+    options += ["format: debezium"] if source.debezium else []
     path = f"{source.name}.{'*' if len(source.files) > 1 else 0}.{source.extension}"
     return f"file({', '.join([render_value(path), *options])})"
 
@@ -127,7 +153,17 @@ def _stage(stage: m.Stage) -> str:
             setup = ([f"keyBy {_columns(keys)}"] if keys else []) + ([_window(window)] if window else [])
             text, options = _operator(operator)
             return "\n| ".join([*(setup[::-1] if window_first else setup), text + _with(options + _named(ttl=ttl))])
+        case m.Match(keys=keys):
+            return (f"keyBy {_columns(keys)}\n| " if keys else "") + _match(stage)
     raise TypeError(stage)
+
+
+def _match(stage: m.Match) -> str:
+    pattern = render_pattern(stage.pattern)
+    if stage.absent:
+        pattern = f"{render_pattern(stage.pattern, SEQUENCE)} not {stage.absent}"
+    options = _named(within=stage.within, gaps=stage.gaps or None, overlap=stage.overlap or None)
+    return f"match ({pattern}) {_record(stage.conditions)} => {_record(stage.results)}" + _with(options)
 
 
 def _window(window: m.Window) -> str:

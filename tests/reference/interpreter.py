@@ -5,23 +5,20 @@ file had when it was read, which is all that lateness depends on. It also carrie
 source's line that brought it about, or that closed its window. That is what orders a union of two branches.
 """
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import accumulate
 
 from . import model as m
 from .expressions import EvaluationError, evaluate
+from .joins import Joiner, Side, Version
+from .matches import Matcher
 from .operators import each_row, results
+from .records import END, NO_WATERMARK, EventTime, Key, Record
 from .syntax import Column, Row, Value
 from .windows import Span, fixed_windows, sessions
-
-NO_WATERMARK = datetime.min.replace(tzinfo=UTC)
-# The position of the rows of a final table, and of all that only the end of the input gives.
-END = sys.maxsize
-Key = tuple[Value, ...]
 
 
 @dataclass(frozen=True)
@@ -29,47 +26,21 @@ class Result:
     rows: list[Row]
     late_rows: int
     rejected_rows: int  # Malformed rows and failed expressions; late rows are counted apart.
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    row: Row
-    file: int = 0
-    watermark: datetime = NO_WATERMARK
-    position: int = END
-    # Such a row's position is where its window closed, and not where it was written.
-    in_windowed_table: bool = False
-
-
-@dataclass(frozen=True)
-class EventTime:
-    """What a stream's `watermark` stage has seen."""
-
-    column: str = ""
-    # The stream's watermark after each line of the source.
-    watermarks: tuple[datetime, ...] = ()
-    # The largest watermark of any file.
-    reached: datetime = NO_WATERMARK
-
-    def position_at(self, time: datetime) -> int:
-        """The first position at which the stream's watermark has reached `time`."""
-        return next((position for position, watermark in enumerate(self.watermarks) if watermark >= time), END)
-
-    def united(self, other: "EventTime") -> "EventTime":
-        lower = tuple(map(min, self.watermarks, other.watermarks))
-        return EventTime(self.column, lower, max(self.reached, other.reached))
+    # For each join that is written as a `StreamJoin`, how many pairs have met its condition.
+    pairs_met: list[int]
 
 
 def interpret(pipeline: m.Pipeline) -> Result:
     interpreter = Interpreter()
     rows = [record.row for record in interpreter.outputs_of(pipeline)[pipeline.sink]]
-    return Result(rows, interpreter.late_rows, interpreter.rejected_rows)
+    return Result(rows, interpreter.late_rows, interpreter.rejected_rows, interpreter.pairs_met)
 
 
 @dataclass
 class Interpreter:
     late_rows: int = 0
     rejected_rows: int = 0
+    pairs_met: list[int] = field(default_factory=list)
     outputs: dict[m.Sink, list[Record]] = field(default_factory=dict)
     # These two describe the stream that is being worked on.
     source: m.Source = field(init=False)
@@ -98,7 +69,7 @@ class Interpreter:
     def read(self, source: m.Source) -> list[Record]:
         lines = [(line, file) for file, content in enumerate(source.files) for line in content]
         records = [
-            Record({name: line[name] for name in source.schema}, file, position=position)
+            Record(_row_of(line, source), file, position=position)
             for position, (line, file) in enumerate(lines)
             if isinstance(line, dict)
         ]
@@ -106,7 +77,8 @@ class Interpreter:
         if not source.key:
             return records
         groups = _by_key(records, source.key)
-        return [Record(groups[key][-1].row) for key in sorted(groups, key=_nulls_last)]
+        rows = [groups[key][-1].row for key in sorted(groups, key=_nulls_last)]
+        return [Record(row) for row in rows if m.DELETES not in row]
 
     def apply(self, stage: m.Stage, records: list[Record]) -> list[Record]:
         match stage:
@@ -123,18 +95,22 @@ class Interpreter:
                 return self.flat_map(records, lambda row: _join(stage, row, others, lookup.source.schema))
             case m.JoinOfBranch(branch):
                 others, _ = self.aside(lambda: self.apply_all(branch, records))
-                return self.flat_map(records, lambda row: _join(stage, row, others, _columns_of(branch)))
+                return self.flat_map(records, lambda row: _join(stage, row, others, m.columns_of(branch)))
             case m.Union(other):
                 others, time = self.aside(lambda: self.run(other))
                 # The other source is bounded or idle, so it holds nothing back for good.
                 self.time = replace(self.time, reached=max(self.time.reached, time.reached))
-                return records + others
+                return records + self.apply(m.Select({name: Column(name) for name in self.source.schema}), others)
             case m.UnionOfBranches(first, second):
                 others, time = self.aside(lambda: self.apply_all(second, records))
                 ours = self.apply_all(first, records)
                 self.time = self.time.united(time)
-                others = self.apply(m.Select({name: Column(name) for name in _columns_of(first)}), others)
+                others = self.apply(m.Select({name: Column(name) for name in m.columns_of(first)}), others)
                 return sorted(ours + others, key=lambda record: record.position)
+            case m.StreamJoin():
+                return self.stream_join(stage, records)
+            case m.Match():
+                return self.match(stage, records)
             case m.SideOutput(stages, sink):
                 self.outputs[sink], _ = self.aside(lambda: self.apply_all(stages, records))
                 return records
@@ -176,11 +152,74 @@ class Interpreter:
         self.time = EventTime(stage.column, tuple(accumulate(of_stream, max)), reached)
         return output
 
-    def reorder(self, records: list[Record]) -> list[Record]:
-        column = self.time.column
+    def stream_join(self, join: m.StreamJoin, records: list[Record]) -> list[Record]:
+        source, time = self.source, self.time
+        other = self.versions(join, records) if join.meets_versions else self.other_side(join, records)
+        self.source, self.time = source, time
+        ours = self.apply_all(join.first, records)
+        first = Side(self.usable(ours, join.times[0]) if join.times else ours, self.time, source.place)
+        if join.kind not in ("lookup", "latest"):
+            # The manual does not say how far the result's watermark is held back, only that none of its rows is late.
+            self.time = EventTime(self.time.column if join.kind in ("interval", "asof") else "")
+        return self.joined(join, first, other)
+
+    def joined(self, join: m.StreamJoin, first: Side, other: Side) -> list[Record]:
+        joiner = Joiner(join, first, other)
+        output = joiner.result()
+        self.rejected_rows += joiner.errors
+        self.pairs_met.append(joiner.met)
+        return output
+
+    def other_side(self, join: m.StreamJoin, records: list[Record]) -> Side:
+        others = self.apply_all(join.other, records) if isinstance(join.other, tuple) else self.run(join.other)
+        return Side(self.usable(others, join.times[1]) if join.times else others, self.time, self.source.place)
+
+    def versions(self, join: m.StreamJoin, records: list[Record]) -> Side:
+        """The other side, if it is the history of a `dedup last`, or of a source with a key and then a watermark."""
+        stages = join.other_stages
+        if isinstance(join.other, m.Pipeline):
+            records = self.run(m.Pipeline(replace(join.other.source, key=())))
+        last = max(index for index, stage in enumerate(stages) if isinstance(stage, m.Keyed | m.Watermark))
+        if isinstance(dedup := stages[last], m.Keyed):
+            changes, key = self.apply_all((*stages[:last], m.Derive(dedup.keys)), records), tuple(dedup.keys)
+        else:
+            assert isinstance(join.other, m.Pipeline)
+            changes, key = self.apply_all(stages[: last + 1], records), join.other.source.key
+        column, rows, versions = self.time.column, list[Record](), []
+        for number, change in enumerate(changes):
+            time = change.row[column]
+            shown = [] if m.DELETES in change.row else self.apply_all(stages[last + 1 :], [change])
+            if not shown and (not time or time < change.watermark):
+                times = [earlier.row[column] for earlier in changes[:number] if earlier.file == change.file]
+                time = max(filter(None, times), default=NO_WATERMARK)
+            elif join.kind == "asof" and not self.usable([change], column):
+                continue
+            identity = tuple(change.row[name] for name in key)
+            versions.append(Version(identity, time, len(rows) if shown else None, change.position))
+            rows += shown
+        return Side(rows, self.time, self.source.place, versions)
+
+    def match(self, stage: m.Match, records: list[Record]) -> list[Record]:
+        records = self.apply(m.Derive(stage.keys), records)
+        if stage.within:
+            records = self.reorder(self.usable(records, stage.time), stage.time)
+        matcher = Matcher(stage, records, self.time)
+        output = matcher.result()
+        self.rejected_rows += matcher.errors
+        self.time = EventTime()
+        return output
+
+    def usable(self, records: list[Record], column: str) -> list[Record]:
+        """Rejects the rows that have no time, and those that are late."""
+        timed = [record for record in records if record.row[column]]
+        self.rejected_rows += len(records) - len(timed)
+        return self.on_time(timed, column)
+
+    def reorder(self, records: list[Record], column: str = "") -> list[Record]:
+        column = column or self.time.column
         return [
             replace(record, position=max(record.position, self.time.position_at(record.row[column])))
-            for record in sorted(self.on_time(records), key=lambda record: record.row[column])
+            for record in sorted(self.on_time(records, column), key=lambda record: record.row[column])
         ]
 
     def on_time(self, records: list[Record], column: str = "") -> list[Record]:
@@ -265,17 +304,18 @@ class Interpreter:
         return pairs
 
 
+def _row_of(line: Row, source: m.Source) -> Row:
+    if m.DELETES in line:
+        # The other columns of a delete are those of the old row, so they do not say when it was deleted.
+        return line | {name: None for name, kind in source.schema.items() if kind.startswith("timestamp")}
+    return {name: line[name] for name in source.schema}
+
+
 def _by_key(records: list[Record], names: Iterable[str]) -> dict[Key, list[Record]]:
     groups = defaultdict(list)
     for record in records:
         groups[tuple(record.row[name] for name in names)].append(record)
     return groups
-
-
-def _columns_of(branch: tuple[m.Stage, ...]) -> list[str]:
-    last = branch[-1]
-    assert isinstance(last, m.Select)
-    return list(last.columns)
 
 
 def _nulls_last(key: Key) -> list[tuple[bool, Value]]:

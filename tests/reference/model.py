@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal, TypeAlias
 
+from .patterns import Pattern
 from .syntax import Assignments, Expr, Row, Value
 
 WINDOW_COLUMNS = ("window_start", "window_end")
@@ -14,6 +15,8 @@ ZERO = timedelta(0)
 
 # A line of a file: a row, or the text of a malformed one.
 Line: TypeAlias = Row | str
+# A line of Debezium events that has this entry deletes its key.
+DELETES = "_deletes"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Source:
     null: str | None = None
     # The last two are unbounded. Standard input is given the rows of the one file.
     kind: Literal["files", "followed files", "stdin"] = "files"
+    # Whether the lines are Debezium events.
+    debezium: bool = False
+    # Sources that have a place, counted from 1, are declared at the top of the flow in that order.
+    place: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,82 @@ class JoinOfBranch:
     column: str
     lookup_column: str
     left: bool = False
+
+
+@dataclass(frozen=True)
+class Equality:
+    """A part of a join's key. `other` reads the other side's columns as `name.column`."""
+
+    first: Expr
+    other: Expr
+    other_first: bool = False  # Only changes the text.
+
+
+@dataclass(frozen=True)
+class Interval:
+    """The bounds of the other side's time minus the first side's."""
+
+    lower: timedelta
+    upper: timedelta
+    excludes_lower: bool = False
+    excludes_upper: bool = False
+    spelling: str = "between"
+
+
+@dataclass(frozen=True)
+class StreamJoin:
+    """Joins what `first` makes of the stream to another source's pipeline, or to another branch of the same stream.
+
+    A side ends in a `Select` if the join may have to fill its columns with nulls.
+    """
+
+    # One of the manual's kinds, in lower case. It must be the one that weir picks for this condition and these sides.
+    kind: str
+    # "inner", or the word after `join`.
+    keeps: str
+    first: tuple[Stage, ...]
+    other: Pipeline | tuple[Stage, ...]
+    # The condition calls the other side by this name, which is that of its `let` unless the join has `as`.
+    name: str
+    as_record: bool
+    keys: tuple[Equality, ...]
+    # The other parts of the condition. None of them is an equality.
+    rest: tuple[Expr, ...] = ()
+    rest_first: bool = False
+    # The time column of each side, if the join goes by both sides' watermarks and is no window join.
+    times: tuple[str, ...] = ()
+    interval: Interval | None = None
+    ttl: timedelta | None = None
+    # Whether an `asof` or `latest` join meets the history of a table, and not a log or a final table.
+    meets_versions: bool = False
+    gives_table: bool = False
+    # The key of that table, if the result has all its columns.
+    table_key: tuple[str, ...] | None = None
+
+    @property
+    def has_one_source(self) -> bool:
+        return isinstance(self.other, tuple)
+
+    @property
+    def other_stages(self) -> tuple[Stage, ...]:
+        return self.other if isinstance(self.other, tuple) else self.other.stages
+
+
+@dataclass(frozen=True)
+class Match:
+    """A `match`, with the `keyBy` that it uses up."""
+
+    pattern: Pattern
+    conditions: Assignments
+    results: Assignments
+    keys: Assignments = field(default_factory=dict)
+    # The step after a closing `not`.
+    absent: str = ""
+    within: timedelta | None = None
+    # The column that `within` goes by.
+    time: str = ""
+    gaps: bool = False
+    overlap: bool = False
 
 
 @dataclass(frozen=True)
@@ -202,8 +285,8 @@ class Keyed:
     window_first: bool = False  # Only changes the text.
 
 
-Branching: TypeAlias = UnionOfBranches | JoinOfBranch | SideOutput
-Stage: TypeAlias = Filter | Derive | Select | Unnest | Join | Union | Watermark | Reorder | Keyed | Branching
+Branching: TypeAlias = UnionOfBranches | JoinOfBranch | StreamJoin | SideOutput
+Stage: TypeAlias = Filter | Derive | Select | Unnest | Join | Union | Watermark | Reorder | Keyed | Match | Branching
 
 
 def gives_each_row(operator: Operator) -> bool:
@@ -214,7 +297,18 @@ def gives_each_row(operator: Operator) -> bool:
 def side_inputs(pipeline: Pipeline) -> list[Pipeline]:
     """The pipelines of other sources that `join` and `union` read."""
     stages = all_stages(pipeline.stages)
-    return [s.lookup if isinstance(s, Join) else s.other for s in stages if isinstance(s, Join | Union)]
+    others = [s.lookup if isinstance(s, Join) else s.other for s in stages if isinstance(s, Join | Union | StreamJoin)]
+    return [other for other in others if isinstance(other, Pipeline)]
+
+
+def sources(pipeline: Pipeline) -> list[Source]:
+    return [pipeline.source, *(side.source for side in side_inputs(pipeline))]
+
+
+def columns_of(branch: tuple[Stage, ...]) -> list[str]:
+    last = branch[-1]
+    assert isinstance(last, Select)
+    return list(last.columns)
 
 
 def all_stages(stages: tuple[Stage, ...]) -> Iterator[Stage]:
@@ -226,3 +320,5 @@ def all_stages(stages: tuple[Stage, ...]) -> Iterator[Stage]:
                 yield from all_stages(first + second)
             case JoinOfBranch(branch) | SideOutput(branch):
                 yield from all_stages(branch)
+            case StreamJoin():
+                yield from all_stages(stage.first + stage.other_stages)

@@ -26,7 +26,7 @@ def write_flow(pipeline: m.Pipeline, folder: Path) -> Path:
 
 
 def write_data(pipeline: m.Pipeline, folder: Path) -> None:
-    for source in [pipeline.source, *(side.source for side in m.side_inputs(pipeline))]:
+    for source in m.sources(pipeline):
         for index in range(len(source.files)):
             write_file(source, index, folder)
 

@@ -2,14 +2,14 @@
 
 import math
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from random import Random
 
 from .data_files import DAY_FIRST
 from .floats import NAN
-from .model import Line, Source
+from .model import DELETES, Line, Source
 from .syntax import Row, Value
 
 # Byte order differs from alphabetical order here, and one word is a prefix of another.
@@ -62,6 +62,7 @@ class DataPlan:
     hot: bool
     dirty: bool  # Null times and, in JSON, cut-off lines.
     extreme: bool = False  # Floats and dates at the ends of their ranges.
+    large: bool = False  # About a thousand rows, of which two fifths have one key.
 
 
 def random_plan(rng: Random) -> DataPlan:
@@ -75,8 +76,19 @@ def random_events(rng: Random, plan: DataPlan, name: str) -> Source:
     schema["day"] = rng.choice(("date", DAY_FIRST))
     count = rng.choice((1, 1, 2, 3))
     rows = rng.randint(250, 450) if plan.hot else rng.randint(6, 40)
+    rows = rng.randint(900, 1200) if plan.large else rows
     sizes = [0 if count > 1 and rng.random() < 0.1 else rows // count for _ in range(count)]
     return Source(name, plan.extension, schema, [_file(rng, plan, sum(sizes[:i]), n) for i, n in enumerate(sizes)])
+
+
+def as_change_events(rng: Random, source: Source, key: str) -> Source:
+    """The rows as Debezium events, some of them deletes. Such a key is never null, and a delete may have no time."""
+    rows = [line for file in source.files for line in file if isinstance(line, dict) and line[key] is not None]
+    if key == "id":
+        rows = [row | {"id": rng.randint(0, len(rows) // 2)} for row in rows]
+    deletes: tuple[Row, ...] = ({DELETES: True}, {DELETES: True, "ts": None})
+    events: list[Line] = [row | rng.choice(deletes) if rng.random() < 0.2 else row for row in rows]
+    return replace(source, extension="jsonl", files=[events], key=(key,), debezium=True)
 
 
 def random_lookup(rng: Random, name: str) -> Source:
@@ -92,7 +104,7 @@ def _file(rng: Random, plan: DataPlan, first_id: int, size: int) -> list[Line]:
     clock, lines = plan.clock, list[Line]()
     now = rng.randint(0, clock.step)
     for number in range(size):
-        if rng.random() < (0.08 if plan.hot else 0.6):
+        if rng.random() < (0.08 if plan.hot or plan.large else 0.6):
             now += rng.randint(1, clock.step * 3 if rng.random() < 0.08 else clock.step // 2)
         behind = rng.randint(1, clock.step * 3) if rng.random() < 0.25 else 0
         time = datetime.fromisoformat(clock.origin) + clock.tick * (now - behind)
@@ -103,7 +115,7 @@ def _file(rng: Random, plan: DataPlan, first_id: int, size: int) -> list[Line]:
 
 
 def _event(rng: Random, plan: DataPlan, number: int, time: datetime | None) -> Row:
-    hot = plan.hot and rng.random() < 0.8
+    hot = (plan.hot or plan.large) and rng.random() < (0.8 if plan.hot else 0.28)
     row = {
         "id": number,
         "k": "a" if hot else _or_null(rng, rng.choice(WORDS)),

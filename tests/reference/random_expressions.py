@@ -20,6 +20,8 @@ class Type(Enum):
     BOOL = auto()
     INT_LIST = auto()
     STRING_LIST = auto()
+    # What a join with `as` adds. It is carried to the output, and only the stage after the join reads it.
+    RECORD = auto()
     # Deviations and sketches. They are carried to the output but never read, since the model only knows them roughly.
     INEXACT = auto()
 

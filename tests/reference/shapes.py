@@ -25,6 +25,8 @@ def sink_shapes(pipeline: m.Pipeline) -> dict[m.Sink, Shape]:
                 follow(shape, stage.stages, stage.sink)
             elif isinstance(stage, m.UnionOfBranches):
                 shape = replace(follow(shape, stage.first), key=None)
+            elif isinstance(stage, m.StreamJoin):
+                shape = Shape(stage.gives_table, stage.table_key, follow(shape, stage.first).bounds)
             else:
                 shape = _after(stage, shape)
         if sink:
@@ -48,6 +50,8 @@ def _after(stage: m.Stage, shape: Shape) -> Shape:
             return replace(shape, key=None)
         case m.Unnest():
             return replace(shape, key=None)
+        case m.Match():
+            return Shape()
         case m.Join() if _repeats_keys(stage):
             return replace(shape, key=None)
         case m.Select(columns):

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
 
-from .model import Pipeline
+from .model import Pipeline, Source, sources
 
 MAX_TRIES = 150
 MAX_SECONDS = 15
@@ -22,20 +23,33 @@ def line_count(pipeline: Pipeline) -> int:
 
 
 def shrink(pipeline: Pipeline, failure: str, attempt: Callable[[Pipeline], str | None]) -> str:
-    """The failure of the smallest data found. Tries without ever shorter runs of lines."""
+    """The failure of the smallest data found. Tries each source without ever shorter runs of its lines."""
     deadline = time.monotonic() + MAX_SECONDS
-    start, size = 0, line_count(pipeline)
-    for _ in range(MAX_TRIES):
-        if start >= line_count(pipeline):
-            start, size = 0, min(size // 2, line_count(pipeline))
-        if size == 0 or time.monotonic() > deadline:
-            break
-        smaller = _without(pipeline, range(start, start + size))
-        if found := attempt(smaller):
-            pipeline, failure = smaller, found
-        else:
-            start += size
+    for source in sources(pipeline):
+        lines = Pipeline(source)
+        start, size = 0, line_count(lines)
+        for _ in range(MAX_TRIES):
+            if start >= line_count(lines):
+                start, size = 0, min(size // 2, line_count(lines))
+            if size == 0 or time.monotonic() > deadline:
+                break
+            fewer = _without(lines, range(start, start + size))
+            if found := attempt(smaller := with_source(pipeline, fewer.source)):
+                pipeline, lines, failure = smaller, fewer, found
+            else:
+                start += size
     return failure
+
+
+def with_source(part: Any, source: Source) -> Any:
+    """A pipeline or a part of one, with `source` in the place of the source that has its name."""
+    if isinstance(part, Source):
+        return source if part.name == source.name else part
+    if isinstance(part, tuple):
+        return tuple(with_source(item, source) for item in part)
+    if is_dataclass(part) and not isinstance(part, type):
+        return replace(part, **{field.name: with_source(getattr(part, field.name), source) for field in fields(part)})
+    return part
 
 
 def _without(pipeline: Pipeline, dropped: range) -> Pipeline:

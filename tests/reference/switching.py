@@ -5,12 +5,14 @@ over a log and the watermark's delay apply "from now on", so the earlier flow de
 stage whose verdict is `new` starts empty, from the rows still to come.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from . import model as m
 from .flow_text import Part
-from .interpreter import Interpreter, Record
+from .interpreter import Interpreter
+from .joins import Side
+from .records import Record
 from .shrink import keep_lines
 
 
@@ -49,13 +51,16 @@ class Switching(Interpreter):
         if isinstance(stage, m.Watermark):
             self.delays.append(stage.delay)
         match stage, self.verdicts.of(stage):
+            # The stages of its sides have their own verdicts, so `joined` sees to the join's.
+            case m.StreamJoin(), _:
+                return super().apply(stage, records)
             # A watermark has no verdict of its own.
             case m.Watermark(column), _ if self.is_read_differently(column):
                 return self.starting_empty(stage, records)
             case _ if self.has_closed_windows and any(record.in_windowed_table for record in records):
                 return super().apply(stage, records)
             # The first verdict is for the rows that `over` holds back, and the second for the aggregates.
-            case m.Keyed(m.Running()), ["kept", "new"]:
+            case m.Keyed(m.Running()) | m.Match(), ["kept", "new"]:
                 return self.starting_empty(stage, self.reorder(records))
             case m.Keyed(m.Running()), ["new", "kept"]:
                 return super().apply(stage, self.starting_empty(m.Reorder(), records))
@@ -67,6 +72,12 @@ class Switching(Interpreter):
             case _, verdicts if "new" in verdicts:
                 return self.starting_empty(stage, records)
         return super().apply(stage, records)
+
+    def joined(self, join: m.StreamJoin, first: Side, other: Side) -> list[Record]:
+        if "new" not in self.verdicts.of(join):
+            return super().joined(join, first, other)
+        first, other = (replace(side, records=self.of_second_half(side.records)) for side in (first, other))
+        return super().joined(join, first, other)
 
     def is_read_differently(self, column: str) -> bool:
         old, new = (self.earlier or self).source, self.source

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeAlias
 
-# None, bool, int, float, Decimal, str, date, datetime, timedelta, or a list of them.
+# None, bool, int, float, Decimal, str, date, datetime, timedelta, a list of them, or a record as a `Row`.
 Value: TypeAlias = Any
 # A dict's order is the order of the columns.
 Row: TypeAlias = dict[str, Value]
@@ -61,6 +61,13 @@ UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes
 
 def call(name: str, *args: Expr) -> Call:
     return Call(name, args)
+
+
+def column_names(expr: Expr) -> set[str]:
+    if isinstance(expr, Column | Literal):
+        return {expr.name} if isinstance(expr, Column) else set()
+    where = [expr.where] if isinstance(expr, Aggregate) and expr.where else []
+    return {name for part in (*expr.args, *where) for name in column_names(part)}
 
 
 def render(expr: Expr, at_least: int = IF) -> str:
