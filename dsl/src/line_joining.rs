@@ -1,7 +1,7 @@
 //! Decides where statements end, before the grammar sees the text.
 //!
-//! A line break ends a statement unless it is inside brackets, follows `,`, `|` or `=`, or comes before a `|`. All
-//! other line breaks become spaces, as do comments and other whitespace. Each byte is replaced by exactly one byte, so
+//! A line break ends a statement unless it is inside brackets, follows `,`, `|`, `=` or `=>`, or comes before a `|` or
+//! a `=>`. All other line breaks become spaces, as do comments and other whitespace. Each byte is replaced by exactly one byte, so
 //! an offset in the result is also an offset in the flow.
 //!
 //! This pass also checks that brackets and quotes are balanced, and limits nesting so that the recursive parser stays
@@ -37,10 +37,11 @@ pub(crate) fn join_lines(text: &str) -> Result<String, Diagnostic> {
 
     let mut out = String::with_capacity(text.len());
     let mut open: Vec<OpenBracket> = Vec::new();
-    // Offsets of the line breaks since the last token. The first ends the statement, unless the next token is `|`.
+    // Offsets of the line breaks since the last token. The first ends the statement, unless the next token is `|` or `=>`.
     let mut pending_breaks: Vec<usize> = Vec::new();
     // The last character that was not whitespace. For quoted text, this is the opening quote.
     let mut previous = ' ';
+    let mut follows_arrow = false;
     let mut condition_depth = 0;
     // A comment or quoted text is handled in one go, and the characters before this offset are then skipped.
     let mut token_end = 0;
@@ -56,7 +57,7 @@ pub(crate) fn join_lines(text: &str) -> Result<String, Diagnostic> {
         };
 
         if c == '#' || c == BYTE_ORDER_MARK || c.is_whitespace() {
-            if c == '\n' && open.is_empty() && !matches!(previous, ',' | '|' | '=') {
+            if c == '\n' && open.is_empty() && !matches!(previous, ',' | '|' | '=') && !follows_arrow {
                 pending_breaks.push(at);
             }
             out.extend(std::iter::repeat_n(' ', token_end - at));
@@ -64,6 +65,7 @@ pub(crate) fn join_lines(text: &str) -> Result<String, Diagnostic> {
         }
 
         if c != '|'
+            && !text[at..].starts_with("=>")
             && let Some(&end) = pending_breaks.first()
         {
             out.replace_range(end..=end, "\n");
@@ -92,6 +94,7 @@ pub(crate) fn join_lines(text: &str) -> Result<String, Diagnostic> {
         }
 
         out.push_str(&text[at..token_end]);
+        follows_arrow = c == '>' && text[..at].ends_with('=');
         previous = c;
     }
 

@@ -65,7 +65,8 @@ impl ReadingOrder {
             sources.retain(|source| self.is_bounded.contains_key(source));
         }
 
-        let mut catch_ups = Vec::new();
+        // Each has a source and one that it is to wait for. Catching up comes first, since it decides which rows there are.
+        let (mut catch_ups, mut fixed_orders) = (Vec::new(), Vec::new());
         for node in &plan.nodes {
             let &[first, second] = node.inputs.as_slice() else { continue };
             let own_sources =
@@ -89,14 +90,17 @@ impl ReadingOrder {
                         pairs(&Vec::from_iter(sources[first].clone()), &Vec::from_iter(sources[second].clone()))
                     {
                         if a != b && self.is_bounded[&a] && self.is_bounded[&b] {
-                            self.waits.insert((a.max(b), a.min(b)));
+                            fixed_orders.push((a.max(b), a.min(b)));
                         }
                     }
                 }
             }
         }
-        for (source, awaited) in catch_ups {
-            if !self.waits_for(awaited, source) {
+        fixed_orders.sort_unstable();
+        fixed_orders.dedup();
+        let may_circle = !catch_ups.is_empty();
+        for (source, awaited) in catch_ups.into_iter().chain(fixed_orders) {
+            if !(may_circle && self.waits_for(awaited, source)) {
                 self.waits.insert((source, awaited));
             }
         }

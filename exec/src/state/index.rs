@@ -185,6 +185,13 @@ impl KeyIndex {
         }
     }
 
+    /// Prefetches the home bucket of the key at `slot`.
+    #[inline]
+    pub(crate) fn prefetch_bucket_of(&self, slot: u32) {
+        let mask = self.buckets.len().wrapping_sub(1);
+        prefetch(self.buckets.as_ptr().wrapping_add(self.keys.hash(slot as usize) as u32 as usize & mask));
+    }
+
     /// Prefetches the key that probably has this hash. Most keys are in their home bucket or the next one.
     #[inline(always)]
     fn prefetch_key(&self, hash: u32) {

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use crate::data::codec::{ValueReader, put_bytes, put_int};
 use crate::data::growth;
+use crate::data::prefetch::prefetch;
 
 /// The allocator is taken to round each allocation up to a multiple of this many bytes.
 const ALLOCATION_GRANULE: usize = 16;
@@ -80,6 +81,18 @@ impl<T: StateValue> PerKey<T> {
     #[inline]
     pub(crate) fn get(&self, slot: u32) -> &T {
         &self.entries[slot as usize]
+    }
+
+    /// Asks the processor to fetch the value of `far_slot`, and the heap memory of that of `near_slot`. A loop calls this with
+    /// slots that are some way ahead of its own, since it needs the first to find the second.
+    #[inline]
+    pub(crate) fn prefetch(&self, far_slot: Option<&u32>, near_slot: Option<&u32>) {
+        if let Some(slot) = far_slot {
+            prefetch(self.entries.as_ptr().wrapping_add(*slot as usize));
+        }
+        if let Some(slot) = near_slot {
+            self.get(*slot).prefetch();
+        }
     }
 
     /// Changes the slot's value in place, and returns what `change` returns.

@@ -9,7 +9,6 @@ use arrow::array::BinaryArray;
 use arrow::buffer::OffsetBuffer;
 
 use super::put_range;
-use crate::data::prefetch::prefetch;
 
 /// Appends a record that sorts by `key`: the key, the bytes that `write_value` appends, and then the key's length.
 ///
@@ -77,12 +76,6 @@ impl Records {
     #[inline]
     pub(crate) fn get_with_tail(&self, index: usize) -> &[u8] {
         &self.data[self.range(index).start..]
-    }
-
-    /// Asks the processor to fetch the start of the record at `index` into its cache.
-    #[inline]
-    pub(crate) fn prefetch(&self, index: usize) {
-        prefetch(self.data.as_ptr().wrapping_add(self.range(index).start));
     }
 
     /// Appends the record at `index` to `out`.

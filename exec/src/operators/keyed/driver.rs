@@ -72,9 +72,9 @@ pub(crate) struct TimerFiring<'a> {
 /// A row whose key [`KeyedDriver::read`] has found.
 #[derive(Clone, Copy)]
 pub(crate) struct ReadRow {
-    /// The index of its [`Routed`], and its number there.
+    /// The index of its [`Routed`], and its index in [`Routed::all_rows`].
     pub routed: u32,
-    pub row: u32,
+    pub place: u32,
     pub slot: u32,
 }
 
@@ -225,8 +225,8 @@ impl<'a, L: KeyedLogic> KeyedDriver<'a, L> {
                 self.table.with_shard(index, |shard| {
                     let keys: SmallVec<[_; 32]> = routed.iter().map(|routed| routed.keys(index)).collect();
                     rows.clear();
-                    shard.find_existing(&keys, |run, position, slot| {
-                        rows.push(ReadRow { routed: run as u32, row: routed[run].rows(index)[position], slot });
+                    shard.find_existing(&keys, |routed, place, slot| {
+                        rows.push(ReadRow { routed: routed as u32, place: place as u32, slot });
                     })?;
                     read(shard, &rows, &mut output);
                     Ok(())

@@ -77,6 +77,11 @@ impl<T> Routed<T> {
         KeySlice { keys: &self.keys, rows: self.starts[shard] as usize..self.starts[shard + 1] as usize }
     }
 
+    /// The numbers of all the rows, shard after shard. A row's index here is its *place*.
+    pub(crate) fn all_rows(&self) -> &[u32] {
+        &self.order
+    }
+
     /// The numbers of the rows whose keys belong to `shard`.
     #[inline]
     pub(crate) fn rows(&self, shard: usize) -> &[u32] {

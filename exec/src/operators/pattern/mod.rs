@@ -239,9 +239,9 @@ impl Operator for PatternOperator<'_> {
         self.search_due_rows(progress)?;
         let search = &self.driver.logic;
         if self.plan.within.is_some() {
-            self.driver.fire_timers_with(progress.watermark, |shard, slots| {
-                search.time_out(shard, slots, progress.watermark)
-            })?;
+            // At the end of the input, rows beyond the watermark have been searched too.
+            let until = progress.watermark.max(self.state.latest_time.filter(|_| progress.ended).unwrap_or(i64::MIN));
+            self.driver.fire_timers_with(until, |shard, slots| search.time_out(shard, slots, until))?;
         }
         if progress.ended && !std::mem::replace(&mut self.has_ended, true) {
             let last_timer = search.timer_of_attempt_at(self.state.latest_time.unwrap_or(0));

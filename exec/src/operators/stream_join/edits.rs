@@ -2,13 +2,11 @@
 //!
 //! A key's timer is the earliest time of its rows, or less. What a timer does is in `expiry`.
 
+use super::PREFETCH_DISTANCE;
 use crate::Result;
 use crate::data::codec::Records;
 use crate::operators::keyed::{KeyedLogic, ShardRows};
-use crate::state::{Pages, PerKey, RowList, RowOrder, Shard, StateValue, StoredRow};
-
-/// Rows are looked at this far ahead of their turn, so that their keys' lists are in the processor's cache by then.
-const PREFETCH_DISTANCE: usize = 8;
+use crate::state::{Pages, PerKey, RowList, RowOrder, Shard, StoredRow};
 
 /// Changes to stored rows. Each change has the form of a [`StoredRow`], and the sort key of the row that it is for.
 pub(super) struct Edit {
@@ -104,17 +102,18 @@ impl KeyedLogic for SideRows {
         // Most rows go at the end of their key's list. The other changes are merged into each list in one go.
         let mut to_merge: Vec<(u32, StoredRow)> = Vec::new();
         let mut kind = EditKind::Insert;
-        let mut may_leave_empty_keys = false;
+        let mut later_slots = rows.slots();
         for run in rows.runs() {
             kind = run.input.kind;
-            for (index, (row, slot)) in run.iter().enumerate() {
-                if let Some(later) = run.slots.get(index + PREFETCH_DISTANCE) {
-                    shard.values.get(*later).prefetch();
-                    run.input.changes.prefetch(run.rows[index + PREFETCH_DISTANCE] as usize);
+            for (row, slot) in run.iter() {
+                later_slots = &later_slots[1..];
+                let far = later_slots.get(PREFETCH_DISTANCE);
+                shard.values.prefetch(far, later_slots.get(PREFETCH_DISTANCE / 2));
+                if let Some(far) = far.filter(|_| self.has_timers) {
+                    shard.prefetch_timer(*far);
                 }
                 let changes = run.input.changes.get(row);
-                if changes.is_empty() || kind != EditKind::Insert {
-                    may_leave_empty_keys = true;
+                if kind != EditKind::Insert {
                     to_merge.extend(StoredRow::all_in(changes).map(|change| (slot, change)));
                     continue;
                 }
@@ -141,7 +140,7 @@ impl KeyedLogic for SideRows {
                 list.merge(&self.pages, &changes, |old, changes, out| self.apply(kind, old, changes, outcome, out));
             });
         }
-        if may_leave_empty_keys {
+        if kind != EditKind::Insert {
             rows.remove_keys(shard, |lists, slot| lists.get(slot).is_empty());
         }
         Ok(())

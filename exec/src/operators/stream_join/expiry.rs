@@ -3,7 +3,7 @@
 use weir_planner::logical::{JoinMethod, RowTime};
 
 use super::clock::shifted;
-use super::{CHUNK_ROWS, FIRST, SECOND, StreamJoin, other_side};
+use super::{CHUNK_ROWS, FIRST, PREFETCH_DISTANCE, SECOND, StreamJoin, other_side};
 use crate::data::codec::{put_keyed, split_keyed};
 use crate::operators::OutputCollector;
 use crate::state::sorter::SorterFeed;
@@ -12,6 +12,14 @@ use crate::{Result, parallel};
 
 /// All of a large key's rows in a table must be read to find the old ones, so that is done only this often in a TTL.
 const SWEEPS_PER_TTL: i64 = 8;
+
+/// Prefetches what the keys after the one at `turn` will need.
+#[inline]
+fn prefetch_for_expiry(shard: &Shard<PerKey<RowList>>, slots: &[u32], turn: usize) {
+    let (far, near) = (slots.get(turn + PREFETCH_DISTANCE), slots.get(turn + PREFETCH_DISTANCE / 2));
+    shard.values.prefetch(far, near);
+    shard.prefetch_key(far, near);
+}
 
 /// Removes the key at `slot` if it has no rows left, and otherwise sets its timer for the rows from `next_time` on.
 fn finish_key(shard: &mut Shard<PerKey<RowList>>, slot: u32, next_time: i64, fired_until: i64) {
@@ -41,7 +49,7 @@ fn drop_hidden_versions(list: &mut RowList, pages: &Pages, until: i64) -> i64 {
 
 impl StreamJoin<'_> {
     /// The time up to which, inclusive, the rows of `side` are of no more use.
-    fn useless_until(&self, side: usize, now: i64) -> i64 {
+    pub(super) fn useless_until(&self, side: usize, now: i64) -> i64 {
         let floors = self.clock.state.floors;
         let first_useful = match (self.plan.method, self.plan.time_bounds()) {
             _ if !self.stores(side) => return i64::MAX,
@@ -89,7 +97,8 @@ impl StreamJoin<'_> {
         let unmatched = rows.new_sorter();
         rows.fire_timers_with(until, |shard, slots| {
             let mut feed = SorterFeed::new(&unmatched);
-            for slot in slots {
+            for (turn, slot) in slots.iter().enumerate() {
+                prefetch_for_expiry(shard, slots, turn);
                 let mut has_kept_rows = false;
                 let keep = |row: StoredRow, kept: &mut Vec<u8>| {
                     if gives_unmatched && row.count() == 0 {
@@ -132,7 +141,8 @@ impl StreamJoin<'_> {
         let rows = &self.sides[SECOND].rows;
         let pages = &rows.logic.pages;
         rows.fire_timers_with(until, |shard, slots| {
-            for slot in slots {
+            for (turn, slot) in slots.iter().enumerate() {
+                prefetch_for_expiry(shard, slots, turn);
                 let next_time = shard.values.update(*slot, |list| drop_hidden_versions(list, pages, until));
                 finish_key(shard, *slot, next_time, until);
             }

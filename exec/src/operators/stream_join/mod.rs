@@ -59,6 +59,8 @@ const EXTRA_TABLE: u32 = 3;
 const MAX_DEFERRED_BATCH_SHARES: usize = 4;
 /// The most rows in a chunk that is made of stored rows.
 const CHUNK_ROWS: usize = 1 << 13;
+/// Slots are prefetched this far ahead of their turn, and what their values point to half as far.
+const PREFETCH_DISTANCE: usize = 16;
 
 fn other_side(side: usize) -> usize {
     SECOND - side
@@ -165,7 +167,11 @@ impl<'a> StreamJoin<'a> {
         }
         if self.stores(side) {
             let is_settled = !self.node.is_table && self.gives_unmatched_at_once(side);
-            self.sides[side].store(&chunks, routed, is_settled)?;
+            // A row that may yet be given out alone waits for that in state, even if it can match no more.
+            let is_awaited = self.plan.join_type.keeps_unmatched()[side] && !is_settled;
+            let drops_at_once = !self.node.is_table && !is_awaited && self.plan.time_bounds().is_some();
+            let useless_until = if drops_at_once { self.useless_until(side, now) } else { i64::MIN };
+            self.sides[side].store(&chunks, routed, is_settled, useless_until)?;
         }
         self.output.flush(out)
     }

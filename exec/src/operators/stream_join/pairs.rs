@@ -11,9 +11,9 @@ use weir_planner::logical::JoinType;
 
 use super::edits::{Edit, EditKind};
 use super::output::JoinOutput;
-use super::probe::{Candidates, Found, ProbedRows, Wanted};
+use super::probe::{Candidates, Found, ProbedRows};
 use super::side::{MatchCount, SideChunk, SideSchema};
-use super::{CHUNK_ROWS, FIRST, JoinOrder, SECOND, StreamJoin, other_side};
+use super::{CHUNK_ROWS, FIRST, JoinOrder, PREFETCH_DISTANCE, SECOND, StreamJoin, other_side};
 use crate::data::chunk::{ChangeKind, Chunk};
 use crate::data::codec::{Records, put_int};
 use crate::data::column::Cells;
@@ -99,6 +99,11 @@ impl Shortcut {
 }
 
 impl StreamJoin<'_> {
+    /// Whether a [`Shortcut`] applies.
+    pub(super) fn takes_shortcuts(&self) -> bool {
+        !self.plan.join_type.gives_pairs() && self.plan.condition.is_none() && !self.node.is_table
+    }
+
     /// Narrows what each row has `found` to what it wants, and cuts the pairs into parts.
     pub(super) fn cut_into_parts(
         &self,
@@ -111,7 +116,7 @@ impl StreamJoin<'_> {
         let wanted_by: Vec<_> = probed.iter().map(|it| self.wanted_by(side, &chunks[it.chunk])).collect();
         let is_by_position = self.sides[other_side(side)].schema.order == RowOrder::ByPosition;
         let wants_last = self.wants_last();
-        let takes_shortcut = !self.plan.join_type.gives_pairs() && self.plan.condition.is_none() && !self.node.is_table;
+        let takes_shortcut = self.takes_shortcuts();
         let (output, batch_bytes) = (&self.output, self.env.memory.batch);
 
         // A long row among short ones may be in every pair of a part.
@@ -139,20 +144,18 @@ impl StreamJoin<'_> {
                 };
                 let mut cutter = PartCutter::new(probed.chunk, &chunk.values, candidate_bytes, batch_bytes);
                 for (row, all) in probed.rows.clone().zip(found) {
-                    let mut rows = 0..0;
-                    if !all.rows.is_empty()
+                    let mut rows = if all.is_exact { all.rows.clone() } else { 0..0 };
+                    if !all.is_exact
+                        && !all.rows.is_empty()
                         && let Some(wanted) = wanted_by(row as usize)
                     {
                         let copy = &candidates[all.copy as usize];
-                        rows = if is_by_position {
-                            narrow(copy, &all.rows, &wanted, wants_last)
-                        } else {
-                            all.rows.clone()
-                        };
+                        rows =
+                            if is_by_position { copy.narrow(&all.rows, &wanted, wants_last) } else { all.rows.clone() };
                         rows = shortcut.narrow(&all, rows, copy, output);
                     }
                     if !rows.is_empty() || output.shape.pads_in_place {
-                        cutter.add(row, Found { copy: all.copy, rows });
+                        cutter.add(row, Found { rows, ..all });
                     }
                 }
                 Ok(cutter.finish())
@@ -241,18 +244,6 @@ impl StreamJoin<'_> {
     }
 }
 
-/// The candidates among `rows`, which are sorted by position, that are `wanted`.
-#[inline]
-fn narrow(candidates: &Candidates, rows: &Range<u32>, wanted: &Wanted, wants_last: bool) -> Range<u32> {
-    let end = rows.start + candidates.count_before(rows, |position| position <= *wanted.end());
-    if !wants_last {
-        return rows.start + candidates.count_before(rows, |position| position < *wanted.start())..end;
-    }
-    // A version's count says whether it is a delete.
-    let has_version = end > rows.start && candidates.row(end - 1).count() == 0;
-    end - u32::from(has_version)..end
-}
-
 /// Cuts the pairs of one chunk into parts, as its rows come.
 struct PartCutter {
     parts: Vec<Part>,
@@ -305,7 +296,7 @@ impl PartCutter {
                 bytes: rows.len() * pair_bytes,
                 has_whole_rows: false,
                 ends_split_row: rows.end == found.rows.end,
-                rows: vec![(row, Found { copy: found.copy, rows })],
+                rows: vec![(row, Found { rows, ..found })],
             });
         }
     }
@@ -341,7 +332,9 @@ impl Pairer<'_, '_> {
     fn pair(&self, chunk: &SideChunk, part: &Part) -> Result<PairedPart> {
         let mut rows = Vec::with_capacity(part.pairs);
         let mut partners = Vec::with_capacity(part.pairs);
-        for (row, found) in &part.rows {
+        for (turn, (row, found)) in part.rows.iter().enumerate() {
+            let later = |distance: usize| part.rows.get(turn + distance).map(|(_, found)| found);
+            Candidates::prefetch(self.candidates, later(PREFETCH_DISTANCE), later(PREFETCH_DISTANCE / 2));
             for index in found.rows.clone() {
                 rows.push(*row);
                 partners.push(self.candidates[found.copy as usize].row(index));

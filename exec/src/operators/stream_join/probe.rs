@@ -11,19 +11,20 @@ use weir_planner::logical::{JoinMethod, TimeBounds};
 
 use super::pairs::Pairing;
 use super::side::{SideChunk, SideSchema};
-use super::{FIRST, SECOND, StreamJoin, other_side};
+use super::{FIRST, PREFETCH_DISTANCE, SECOND, StreamJoin, other_side};
 use crate::data::codec::{put_keyed, split_keyed};
+use crate::data::prefetch::prefetch;
 use crate::operators::OutputCollector;
 use crate::operators::keyed::{ReadRow, Routed};
 use crate::state::sorter::SorterFeed;
-use crate::state::{Pages, PerKey, Position, RowList, RowOrder, Shard, StateValue, StoredRow};
+use crate::state::{Pages, PerKey, Position, RowList, RowOrder, Shard, StoredRow};
 use crate::{Result, parallel};
 
 /// A list with no more bytes than this is copied for each row, since that costs less than sharing the copy.
 const MAX_UNSHARED_BYTES: usize = 256;
 /// The copies of one probe may take the memory of this many batches.
 const MAX_BATCH_SHARES: usize = 2;
-const PREFETCH_DISTANCE: usize = 8;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// The positions of the stored rows that a row can match.
 pub(super) type Wanted = RangeInclusive<Position>;
@@ -58,21 +59,65 @@ impl Candidates {
         self.longest_row = self.longest_row.max(row.bytes().len());
     }
 
-    /// How many of `rows` have a position for which `is_before` holds. Those come first.
+    /// Asks the processor to fetch where the rows of `far` start, and the first row of `near`.
     #[inline]
-    pub(super) fn count_before(&self, rows: &Range<u32>, is_before: impl Fn(Position) -> bool) -> u32 {
+    pub(super) fn prefetch(all: &[Candidates], far: Option<&Found>, near: Option<&Found>) {
+        if let Some(far) = far.filter(|found| !found.rows.is_empty()) {
+            prefetch(all[far.copy as usize].offsets.as_ptr().wrapping_add(far.rows.start as usize));
+        }
+        if let Some(near) = near.filter(|found| !found.rows.is_empty()) {
+            let copy = &all[near.copy as usize];
+            let row = copy.bytes.as_ptr().wrapping_add(copy.offsets[near.rows.start as usize] as usize);
+            prefetch(row);
+            prefetch(row.wrapping_add(CACHE_LINE_BYTES - 1));
+        }
+    }
+
+    /// Those of `rows` that are `wanted`. They must be sorted by position. With `wants_last`, only the last is wanted.
+    #[inline]
+    pub(super) fn narrow(&self, rows: &Range<u32>, wanted: &Wanted, wants_last: bool) -> Range<u32> {
         let offsets = &self.offsets[rows.start as usize..rows.end as usize];
-        offsets.partition_point(|offset| is_before(StoredRow::first_in(&self.bytes[*offset as usize..]).position()))
-            as u32
+        let position = |offset: &u32| StoredRow::first_in(&self.bytes[*offset as usize..]).position();
+        let end = rows.start + offsets.partition_point(|offset| position(offset) <= *wanted.end()) as u32;
+        if !wants_last {
+            return rows.start + offsets.partition_point(|offset| position(offset) < *wanted.start()) as u32..end;
+        }
+        // A version's count says whether it is a delete.
+        let has_version = end > rows.start && self.row(end - 1).count() == 0;
+        end - u32::from(has_version)..end
     }
 }
 
-/// Where a row's candidates are among the copies of a probe. They may include more than that one row wants.
+/// Where a row's candidates are among the copies of a probe.
 #[derive(Clone, Default)]
 pub(super) struct Found {
     /// The index of the [`Candidates`].
     pub copy: u32,
     pub rows: Range<u32>,
+    /// If this is not set, they may include more than that one row wants.
+    pub is_exact: bool,
+}
+
+/// What a routed row asks of its shard. The first row of a hot key asks for what all that key's rows want.
+struct Request {
+    /// The row wants nothing if the first of these is after the last.
+    first: Position,
+    last: Position,
+    row: u32,
+    /// Whether the shard is to pick the row's own candidates from a shared copy, while that is in the processor's cache.
+    wants_exact: bool,
+}
+
+impl Request {
+    #[inline]
+    fn new(row: u32, wanted: Option<Wanted>, wants_exact: bool) -> Self {
+        let (first, last) = wanted.map_or((Position::LAST, Position::FIRST), Wanted::into_inner);
+        Request { first, last, row, wants_exact }
+    }
+
+    fn wanted(&self) -> Wanted {
+        self.first..=self.last
+    }
 }
 
 /// The rows of one chunk that are probed together.
@@ -87,7 +132,7 @@ pub(super) struct ProbedRows {
 struct Copied {
     candidates: Candidates,
     /// Each has the index of a [`ProbedRows`], one of its routed rows, and that row's candidates.
-    found: Vec<(u32, u32, Range<u32>)>,
+    found: Vec<(u32, u32, Found)>,
 }
 
 /// How rows are read from the other side's lists.
@@ -235,17 +280,21 @@ impl StreamJoin<'_> {
     ) -> Result<Option<(Vec<Candidates>, Vec<Vec<Found>>)>> {
         let wanted_by: Vec<_> = probed.iter().map(|it| self.wanted_by(side, &chunks[it.chunk])).collect();
         let rows = probed.iter().map(|it| it.rows.len()).sum();
-        // The first row of a hot key asks for what all of them want.
-        let wanted_by_hot_keys =
-            parallel::map(probed.iter().zip(&wanted_by).collect(), rows, |(probed, wanted_by)| {
-                let of_key =
-                    |rows: &[u32]| (rows[0], rows.iter().filter_map(|row| wanted_by(*row as usize)).reduce(hull));
-                Ok(chunks[probed.chunk].hot_rows_in(&probed.rows).map(of_key).collect::<Vec<_>>())
-            })?;
-        let wanted = |index: usize, row: u32| match wanted_by_hot_keys[index].iter().find(|(first, _)| *first == row) {
-            Some((_, wanted)) => wanted.clone(),
-            None => wanted_by[index](row as usize),
-        };
+        let narrows_in_shard = !self.takes_shortcuts();
+        let requests = parallel::map(
+            probed.iter().zip(routed).zip(wanted_by).collect(),
+            rows,
+            |((probed, routed), wanted_by)| {
+                let hot_keys: Vec<&[u32]> = chunks[probed.chunk].hot_rows_in(&probed.rows).collect();
+                let request = |row: &u32| match hot_keys.iter().find(|rows| rows[0] == *row) {
+                    Some(rows) => {
+                        Request::new(*row, rows.iter().filter_map(|row| wanted_by(*row as usize)).reduce(hull), false)
+                    }
+                    None => Request::new(*row, wanted_by(*row as usize), narrows_in_shard),
+                };
+                Ok(routed.all_rows().iter().map(request).collect::<Vec<Request>>())
+            },
+        )?;
 
         let other = &self.sides[other_side(side)].rows;
         let reader = ListReader { pages: &other.logic.pages, wants_last: self.wants_last() };
@@ -254,7 +303,7 @@ impl StreamJoin<'_> {
         let read_shard = |shard: &Shard<PerKey<RowList>>, rows: &[ReadRow], copied: &mut Copied| {
             let before = copied.candidates.bytes();
             let Some(room) = limit.checked_sub(total_bytes.load(Relaxed)) else { return };
-            copy_from_shard(&reader, shard, rows, &wanted, before + room, copied);
+            copy_from_shard(&reader, shard, rows, &requests, before + room, copied);
             total_bytes.fetch_add(copied.candidates.bytes() - before, Relaxed);
         };
         let tasks = other.read(routed, Copied::default, read_shard)?;
@@ -265,8 +314,8 @@ impl StreamJoin<'_> {
         let mut found: Vec<Vec<Found>> = probed.iter().map(|it| vec![Found::default(); it.rows.len()]).collect();
         let mut candidates = Vec::new();
         for (copy, task) in (0..).zip(tasks) {
-            for (index, row, rows) in task.found {
-                found[index as usize][(row - probed[index as usize].rows.start) as usize] = Found { copy, rows };
+            for (index, row, of_row) in task.found {
+                found[index as usize][(row - probed[index as usize].rows.start) as usize] = Found { copy, ..of_row };
             }
             candidates.push(task.candidates);
         }
@@ -307,7 +356,7 @@ impl StreamJoin<'_> {
             for record in records {
                 candidates.push(StoredRow::first_in(split_keyed(record).1));
             }
-            let found = vec![vec![Found { copy: 0, rows: 0..candidates.len() }]];
+            let found = vec![vec![Found { copy: 0, rows: 0..candidates.len(), is_exact: false }]];
             let candidates = [candidates];
             let mut parts = self.cut_into_parts(side, chunks, std::slice::from_ref(probed), &candidates, found)?;
             for part in &mut parts {
@@ -330,30 +379,43 @@ fn copy_from_shard(
     reader: &ListReader,
     shard: &Shard<PerKey<RowList>>,
     rows: &[ReadRow],
-    wanted: &impl Fn(usize, u32) -> Option<Wanted>,
+    requests: &[Vec<Request>],
     limit: usize,
     copied: &mut Copied,
 ) {
     let Copied { candidates, found } = copied;
-    let mut with_large_keys = Vec::new();
-    for (turn, &ReadRow { routed: index, row, slot }) in rows.iter().enumerate() {
-        if let Some(later) = rows.get(turn + PREFETCH_DISTANCE) {
-            shard.values.get(later.slot).prefetch();
+    let request_of = |row: &ReadRow| &requests[row.routed as usize][row.place as usize];
+    let mut note = |row: &ReadRow, copied: Range<u32>, candidates: &Candidates| {
+        let request = request_of(row);
+        let narrows = request.wants_exact && reader.pages.order == RowOrder::ByPosition;
+        let rows = if narrows { candidates.narrow(&copied, &request.wanted(), reader.wants_last) } else { copied };
+        if !rows.is_empty() {
+            found.push((row.routed, request.row, Found { copy: 0, rows, is_exact: request.wants_exact }));
         }
-        let list = shard.values.get(slot);
-        let Some(wanted) = wanted(index as usize, row).filter(|_| candidates.bytes() <= limit) else { continue };
+    };
+
+    let mut with_large_keys = Vec::new();
+    for (turn, row) in rows.iter().enumerate() {
+        let later = |distance: usize| rows.get(turn + distance).map(|row| &row.slot);
+        shard.values.prefetch(later(PREFETCH_DISTANCE), later(PREFETCH_DISTANCE / 2));
+        let (list, wanted) = (shard.values.get(row.slot), request_of(row).wanted());
+        if wanted.is_empty() || candidates.bytes() > limit {
+            continue;
+        }
         if list.rows_in_tail().is_some_and(|rows| rows.len() <= MAX_UNSHARED_BYTES) {
-            found.push((index, row, reader.copy(list, &wanted, limit, candidates)));
+            note(row, reader.copy(list, &wanted, limit, candidates), candidates);
         } else {
-            with_large_keys.push((slot, index, row, wanted));
+            with_large_keys.push(*row);
         }
     }
 
-    with_large_keys.sort_unstable_by_key(|(slot, ..)| *slot);
-    for of_key in with_large_keys.chunk_by(|a, b| a.0 == b.0) {
-        let wanted = of_key.iter().map(|(.., wanted)| wanted.clone()).reduce(hull);
+    with_large_keys.sort_unstable_by_key(|row| row.slot);
+    for of_key in with_large_keys.chunk_by(|a, b| a.slot == b.slot) {
+        let wanted = of_key.iter().map(|row| request_of(row).wanted()).reduce(hull);
         let Some(wanted) = wanted.filter(|_| candidates.bytes() <= limit) else { continue };
-        let shared = reader.copy(shard.values.get(of_key[0].0), &wanted, limit, candidates);
-        found.extend(of_key.iter().map(|(_, index, row, _)| (*index, *row, shared.clone())));
+        let shared = reader.copy(shard.values.get(of_key[0].slot), &wanted, limit, candidates);
+        for row in of_key {
+            note(row, shared.clone(), candidates);
+        }
     }
 }

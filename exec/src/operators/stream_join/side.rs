@@ -22,6 +22,9 @@ use crate::operators::{OperatorSetup, column_types_at};
 use crate::state::{KeyIndex, OrderedTable, Pages, PerKey, Position, RowOrder, StoredRow};
 use crate::{Result, parallel};
 
+/// About how much more a stored row takes than its values do in columns.
+const ROW_OVERHEAD_BYTES: usize = 32;
+
 /// What is known of the matches of a row in the present batch.
 #[derive(Clone, Copy)]
 pub(super) struct MatchCount {
@@ -158,11 +161,7 @@ impl SideChunk {
         if self.hot_keys.is_empty() {
             return Routed::new(&self.keys, rows);
         }
-        let mut is_routed = vec![true; self.values.rows];
-        for row in self.hot_rows_in(&rows).flat_map(|rows| &rows[1..]) {
-            is_routed[*row as usize] = false;
-        }
-        Routed::new(&self.keys, rows.filter(|row| is_routed[*row as usize]).collect::<Vec<_>>().into_iter())
+        route_first_of_hot_keys(&self.keys, rows.clone(), self.hot_rows_in(&rows))
     }
 }
 
@@ -282,14 +281,49 @@ impl<'a> Side<'a> {
     }
 
     /// Stores the inserts among `chunks`, which `routed` is of. With `is_settled`, none will be given out alone later.
-    pub(super) fn store(&self, chunks: &[SideChunk], routed: Vec<Routed<()>>, is_settled: bool) -> Result<()> {
+    ///
+    /// The rows up to the time `useless_until` are left out.
+    pub(super) fn store(
+        &self,
+        chunks: &[SideChunk],
+        routed: Vec<Routed<()>>,
+        is_settled: bool,
+        useless_until: i64,
+    ) -> Result<()> {
         let rows = chunks.iter().map(|chunk| chunk.values.rows).sum();
         let logic = &self.rows.logic;
-        let edits = parallel::map(chunks.iter().zip(routed).collect(), rows, |(chunk, routed)| {
-            Ok(routed.with_input(Edit { kind: EditKind::Insert, changes: encode_inserts(chunk, logic, is_settled) }))
+        let edits = parallel::map(chunks.iter().zip(routed).collect(), rows, |(chunk, mut routed)| {
+            let times = SideSchema::times(&chunk.values);
+            let is_stored = |row: usize| {
+                let is_dropped = logic.drops_settled_rows && (is_settled || chunk.counts[row].is_matched());
+                chunk.kinds.is_insert(row) && times[row] > useless_until && !is_dropped
+            };
+            let stored: Vec<u32> = (0..chunk.values.rows as u32).filter(|row| is_stored(*row as usize)).collect();
+            let only_stored = |rows: &Vec<u32>| rows.iter().copied().filter(|row| is_stored(*row as usize)).collect();
+            let mut hot_keys: Vec<Vec<u32>> = chunk.hot_keys.iter().map(only_stored).collect();
+            hot_keys.retain(|rows| !rows.is_empty());
+            if stored.len() < chunk.values.rows {
+                routed = route_first_of_hot_keys(&chunk.keys, stored.into_iter(), hot_keys.iter().map(Vec::as_slice));
+            }
+            // In this order, a shard's changes lie next to each other.
+            let changes = encode_inserts(chunk, &routed.renumber(), hot_keys, is_settled);
+            Ok(routed.with_input(Edit { kind: EditKind::Insert, changes }))
         })?;
         self.rows.process(&edits, Default::default, |_| Ok(())).map(drop)
     }
+}
+
+/// Routes `rows`, but of each of the `hot_keys` only the first row.
+fn route_first_of_hot_keys<'r>(
+    keys: &Keys,
+    rows: impl Iterator<Item = u32>,
+    hot_keys: impl Iterator<Item = &'r [u32]>,
+) -> Routed<()> {
+    let mut is_routed = vec![true; keys.len()];
+    for row in hot_keys.flat_map(|rows| &rows[1..]) {
+        is_routed[*row as usize] = false;
+    }
+    Routed::new(keys, rows.filter(|row| is_routed[*row as usize]).collect::<Vec<_>>().into_iter())
 }
 
 /// Splits `rows` by their keys.
@@ -321,9 +355,9 @@ fn side_chunk(plan: &JoinSide, schema: &SideSchema, keyed: KeyedChunk, hot_keys:
     SideChunk { values, keys, kinds, has_key, counts, hot_keys, keys_in_table, is_deleted }
 }
 
-/// Gives a record for each row: the row as it is stored, or nothing if it is not. The first row of a hot key has all that
-/// key's rows instead, sorted, which leaves its shard little to do.
-fn encode_inserts(chunk: &SideChunk, logic: &SideRows, is_settled: bool) -> Records {
+/// Gives a record for each of `rows`: the row as it is stored. The first row of each of the `hot_keys` has all that key's
+/// rows instead, sorted, which leaves its shard little to do.
+fn encode_inserts(chunk: &SideChunk, rows: &[u32], mut hot_keys: Vec<Vec<u32>>, is_settled: bool) -> Records {
     let values = &chunk.values;
     let cells = Cells::all(&values.columns[..values.columns.len() - 2]);
     let (times, sequence_numbers) = (SideSchema::times(values), SideSchema::sequence_numbers(values));
@@ -332,29 +366,21 @@ fn encode_inserts(chunk: &SideChunk, logic: &SideRows, is_settled: bool) -> Reco
         // A version has no matches to count, so its count says whether it is a delete.
         let is_marked = chunk.is_deleted.as_ref().map_or(is_settled, |is_deleted| is_deleted.value(row));
         let count = chunk.counts[row].matches.max(is_marked.into());
-        if chunk.kinds.is_insert(row) && !(logic.drops_settled_rows && count > 0) {
-            let position = Position::new(times[row], sequence_numbers[row]);
-            StoredRow::put(position, count, key_in_table(row), |out| encode_row(&cells, row, out), out);
-        }
+        let position = Position::new(times[row], sequence_numbers[row]);
+        StoredRow::put(position, count, key_in_table(row), |out| encode_row(&cells, row, out), out);
     };
 
-    let mut hot_rows: Vec<Option<&[u32]>> = vec![None; if chunk.hot_keys.is_empty() { 0 } else { values.rows }];
-    for rows in &chunk.hot_keys {
-        for (index, row) in rows.iter().enumerate() {
-            hot_rows[*row as usize] = Some(if index == 0 { rows } else { &[] });
-        }
-    }
-    let bytes: usize = cells.iter().map(|cells| cells.bytes(0..values.rows)).sum();
-    let mut records = Records::with_capacity(values.rows, bytes + 32 * values.rows);
-    for row in 0..values.rows {
-        records.push(|out| match hot_rows.get(row).copied().flatten() {
-            None => put_row(row, out),
-            Some([]) => {}
-            Some(rows) => {
-                let mut rows: Vec<usize> = rows.iter().map(|row| *row as usize).collect();
-                rows.sort_by_key(|row| (key_in_table(*row), times[*row]));
-                for row in rows {
-                    put_row(row, out);
+    let row_count = rows.len() + hot_keys.iter().map(Vec::len).sum::<usize>();
+    let value_bytes: usize = cells.iter().map(|cells| cells.bytes(0..values.rows)).sum();
+    let mut records = Records::with_capacity(rows.len(), row_count * (value_bytes / values.rows + ROW_OVERHEAD_BYTES));
+    let first_rows: Vec<u32> = hot_keys.iter().map(|rows| rows[0]).collect();
+    for row in rows {
+        records.push(|out| match first_rows.iter().position(|first| first == row) {
+            None => put_row(*row as usize, out),
+            Some(hot_key) => {
+                hot_keys[hot_key].sort_by_key(|row| (key_in_table(*row as usize), times[*row as usize]));
+                for row in &hot_keys[hot_key] {
+                    put_row(*row as usize, out);
                 }
             }
         });

@@ -18,6 +18,7 @@ use smallvec::SmallVec;
 
 use super::{OrderedRows, OrderedTable, StateValue};
 use crate::data::codec::{ValueReader, invert, put_bytes, put_int};
+use crate::data::prefetch::prefetch;
 pub(crate) use stored_row::{Position, RowOrder, StoredRow};
 
 /// A page is cut once it has this many bytes. Changing one row copies its whole page.
@@ -231,9 +232,8 @@ impl RowList {
         let (earlier, tail) = self.tail.split_at(self.tail.len() - tail_length);
         if !earlier.is_empty() {
             add_pages(self.pages.get_or_insert_with(|| OrderedRows::create(&pages.table).into()), pages, earlier);
-            let mut shorter = Vec::with_capacity(MAX_UNCUT_BYTES.max(tail.len()));
-            shorter.extend_from_slice(tail);
-            self.tail = shorter;
+            self.tail.drain(..self.tail.len() - tail_length);
+            self.tail.shrink_to(2 * MAX_UNCUT_BYTES);
         } else if let Some(stored) = &mut self.pages
             && tail.is_empty()
             && let Some((key, page)) = stored.first_from(&pages.table, &[])
@@ -275,7 +275,9 @@ impl StateValue for RowList {
 
     #[inline]
     fn prefetch(&self) {
-        crate::data::prefetch::prefetch(self.tail.as_ptr().wrapping_add(self.last_row as usize));
+        for offset in [0, self.last_row as usize, self.tail.len()] {
+            prefetch(self.tail.as_ptr().wrapping_add(offset));
+        }
     }
 
     #[inline]

@@ -190,12 +190,12 @@ impl<V: SlotValues> Shard<V> {
     }
 
     /// Looks `keys` up without creating any. For each that has an entry, `visit` is given the index of its slice, its index
-    /// within that, and its slot. The table must not defer reads.
+    /// among that slice's keys, and its slot. The table must not defer reads.
     pub(crate) fn find_existing(&mut self, keys: &[KeySlice], mut visit: impl FnMut(usize, usize, u32)) -> Result<()> {
         self.load_missing(keys)?;
         for (index, keys) in keys.iter().enumerate() {
             self.lookups.total += keys.rows.len() as u64;
-            self.index.find_all(keys.keys, keys.rows.clone(), |row, slot| visit(index, row - keys.rows.start, slot));
+            self.index.find_all(keys.keys, keys.rows.clone(), |row, slot| visit(index, row, slot));
         }
         Ok(())
     }
@@ -276,6 +276,24 @@ impl<V: SlotValues> Shard<V> {
         }
         self.timers.cancel(slot);
         self.index.remove(slot);
+    }
+
+    /// Asks the processor to fetch what [`Shard::remove`] reads of the slot's key. That takes two stages, since the key says
+    /// where its bucket is.
+    #[inline]
+    pub(crate) fn prefetch_key(&self, far_slot: Option<&u32>, near_slot: Option<&u32>) {
+        if let Some(slot) = far_slot {
+            self.index.keys().prefetch(*slot as usize);
+        }
+        if let Some(slot) = near_slot {
+            self.index.prefetch_bucket_of(*slot);
+        }
+    }
+
+    /// Asks the processor to fetch the slot's timer.
+    #[inline]
+    pub(crate) fn prefetch_timer(&self, slot: u32) {
+        self.timers.prefetch(slot);
     }
 
     /// When the slot's timer is due, or [`NEVER`] if it has none.

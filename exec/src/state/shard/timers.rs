@@ -6,6 +6,7 @@
 
 use super::NEVER;
 use crate::data::growth;
+use crate::data::prefetch::prefetch;
 
 /// How many children a node has.
 const FAN_OUT: usize = 64;
@@ -33,6 +34,11 @@ impl Timers {
     #[inline]
     pub(super) fn due(&self, slot: u32) -> i64 {
         self.due_times.get(slot as usize).copied().unwrap_or(NEVER)
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self, slot: u32) {
+        prefetch(self.due_times.as_ptr().wrapping_add(slot as usize));
     }
 
     /// Sets or replaces the timer of `slot`, which is one of `slot_count` slots.

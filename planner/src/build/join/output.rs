@@ -109,9 +109,9 @@ impl PlanBuilder<'_> {
 
         let mut exprs = first.all_columns();
         for equality in key.iter().filter(|_| fills_key) {
-            if let [Some(own), Some(other)] = equality.columns {
+            if let Some(own) = equality.columns[0] {
                 let ty = &equality.first.ty;
-                let values = [own, other_start + other].map(|column| joined.column(column).cast(ty));
+                let values = [joined.column(own).cast(ty), equality.second.renumber(|column| other_start + column)];
                 exprs[own].0 = Expr::new(ExprKind::Coalesce, values.to_vec(), ty.clone());
             }
         }
