@@ -84,6 +84,16 @@ pub(crate) fn comma_separated<T: AsRef<str>>(items: impl IntoIterator<Item = T>)
     items.into_iter().map(|item| item.as_ref().to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// Writes a `PARTITION BY` clause, which is empty if there are no `keys`.
+pub(crate) fn partition_by(keys: &[String]) -> String {
+    if keys.is_empty() { String::new() } else { format!("PARTITION BY {}", comma_separated(keys)) }
+}
+
+/// Writes one string that sorts as `columns` do when each is ascending, with nulls last.
+pub(crate) fn sort_key(columns: &[String]) -> String {
+    format!("weir_sort_key('{}', {})", "a".repeat(columns.len()), comma_separated(columns))
+}
+
 /// Writes an `OVER` clause. `order` is the text after `ORDER BY`, and may end with a frame.
 pub(crate) fn over(partition: &[String], order: &str) -> String {
     match partition {

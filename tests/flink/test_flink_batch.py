@@ -89,18 +89,6 @@ WINDOWS = {
 }
 
 
-def differences(cluster, folder, head, pipelines):
-    """Each pipeline ends in a file, on both sides."""
-    ends = [f'{stages} | sink file(concat($out, "/{name}.jsonl"))' for name, stages in pipelines.items()]
-    flow = weir.write_flow(folder, "\n".join(['param out = "weir"', head, *ends]))
-    weir.succeed(flow)
-    cluster.succeed(flow, "--param", "out=flink")
-    sides = {
-        name: [weir.read_rows(folder / side / f"{name}.jsonl") for side in ("flink", "weir")] for name in pipelines
-    }
-    return [f"{name}: {found}" for name, (got, want) in sides.items() if (found := flink.difference(got, want))]
-
-
 @pytest.mark.parametrize("pipelines", [EXPRESSIONS, STAGES, WINDOWS], ids=["expressions", "stages", "windows"])
 def test_pipelines_give_weirs_rows(cluster, tmp_path, pipelines):
     # New York's clocks skip an hour in the first half, and repeat one in the second.
@@ -112,7 +100,7 @@ def test_pipelines_give_weirs_rows(cluster, tmp_path, pipelines):
         let rows = source file("rows.jsonl") {flink.SCHEMA}
         let names = source file("names.csv")
         let doubled = source file("rows.jsonl") {flink.SCHEMA} | derive id = id * 2"""
-    found = differences(cluster, tmp_path, head, {name: f"rows | {stages}" for name, stages in pipelines.items()})
+    found = cluster.differences(tmp_path, head, {name: f"rows | {stages}" for name, stages in pipelines.items()})
     assert not found, "\n".join(found)
 
 
@@ -135,7 +123,7 @@ def test_extreme_floats_and_times_give_weirs_rows(cluster, tmp_path):
         "rounded": "floats | select r = round(f, 2)",
         "times": f'times | select {starts}, text = to_char(ts, "%F %T"), again = to_timestamp(to_unixtime(ts))',
     }
-    found = differences(cluster, tmp_path, head, pipelines)
+    found = cluster.differences(tmp_path, head, pipelines)
     assert not found, "\n".join(found)
 
 
@@ -159,7 +147,7 @@ def test_files_are_read_as_weir_reads_them(cluster, tmp_path):
             | window tumble(ts, 10s) | reduce n = count()""",
         "keyed": 'source file("p-*.csv.gz", key: [n]) | reduce rows = count()',
     }
-    found = differences(cluster, tmp_path, "", pipelines)
+    found = cluster.differences(tmp_path, "", pipelines)
     assert not found, "\n".join(found)
 
 
@@ -190,7 +178,7 @@ def test_odd_files_are_read_as_weir_reads_them(cluster, tmp_path):
         "one": 'source file("one.csv") { k: string }',
         "loose": 'source file("loose.jsonl") { s: string, f: float, x: int }',
     }
-    found = differences(cluster, tmp_path, "", pipelines)
+    found = cluster.differences(tmp_path, "", pipelines)
     assert not found, "\n".join(found)
 
 

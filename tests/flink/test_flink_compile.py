@@ -13,6 +13,12 @@ TOPIC = f'source kafka("rows", brokers: "localhost:9092", purged: skip) {SCHEMA}
 TIMED = f"{TOPIC} | watermark ts - 5s"
 SHIFTED_DAYS = f"{TIMED} | window tumble(ts, 1d, offset: 5m) | reduce n = count()"
 SINK = 'sink kafka("out", brokers: "localhost:9092")'
+NEAR = "o as p on k == p.k and p.ts between ts and ts + 1m"
+SAME_WINDOW = "o as p on window_start == p.window_start and window_end == p.window_end"
+COUNTS = "| window tumble(ts, 1m) | reduce n = count()"
+ARRIVALS = f"{TOPIC} | window tumble(arrival_time(), 1m) | reduce n = count()"
+KEYED_TOPIC = TOPIC.replace("purged", "key: [k], purged")
+ROWS = "=> { n: count() }"
 
 
 def compiled(folder, text, env=None):
@@ -196,6 +202,74 @@ def test_a_refusal_points_at_the_stage_and_says_why(tmp_path, before, stage, why
 
 
 @pytest.mark.parametrize(
+    ("other", "before", "stage", "why"),
+    [
+        (TIMED, TIMED, f"join semi {NEAR}", "no `semi` type"),
+        (TIMED, f"{TIMED} | join left {NEAR} | window tumble(ts, 1m)", "reduce n = count()", "does not wait"),
+        (TIMED, f"{TIMED} | join anti {NEAR}", "reorder", "does not wait"),
+        (TIMED, f"{TIMED} | join left {NEAR}", "join asof o as q on k == q.k", "does not wait"),
+        (TOPIC, TOPIC, "join latest o as p on k == p.k", "reads both at once"),
+        (FILE, "o", "join latest o as p on k == p.k", "two sides of one source"),
+        (TOPIC, TIMED, "join o as p on k == p.k with (ttl: 1h)", "one side by its time"),
+        (TIMED, TIMED, "join left o as p on k == p.k with (ttl: 1h)", "an inner one of two logs"),
+        (TOPIC, f"{TOPIC} | dedup first with (ttl: 1h)", "join o as p on k == p.k", "share one `ttl`"),
+        (f"{TOPIC} | keyBy k | maxBy x with (ttl: 1h)", TOPIC, "join o as p on k == p.k", "no deletes"),
+        (f"{TIMED} {COUNTS}", TIMED, "join asof o on x == o.n", "a window's end"),
+        (f"{KEYED_TOPIC} | watermark ts", TIMED, "join asof o as p on k == p.k", "a tombstone"),
+        (f"{TIMED} {COUNTS}", f"{TIMED} {COUNTS.replace('1m', '2m')}", f"join {SAME_WINDOW}", "the same `tumble`"),
+        (ARRIVALS, ARRIVALS, f"join {SAME_WINDOW}", "`arrival_time()`"),
+        (f"{TIMED} {COUNTS}", "o | union o", f"join {SAME_WINDOW}", "no longer knows"),
+        (FILE, "o", f"match (a | b) {ROWS}", "no `|`"),
+        (FILE, "o", f"match ((a b)+ c) {ROWS}", "a group"),
+        (TIMED, "o", f"match (a not b) {ROWS} with (within: 1m)", "cannot end in `not`"),
+        (FILE, "o", f"match (a+ b) {{ a: x > 0, b: x > 5 }} {ROWS}", "never gives back a row of `a`"),
+        (FILE, "o", f"match (a+ b? c) {{ a: x < 0, b: x == 0, c: x != 0 }} {ROWS}", "might also fit `c`"),
+        (FILE, "o", f"match (a+ b) {{ a: count(a) < 3, b: count(a) >= 3 }} {ROWS}", "might also fit `b`"),
+        (FILE, "o", f"match (a b+? c) {{ c: x > a.x }} {ROWS}", "might also fit `c`"),
+        (FILE, "o", f"match (a b?) {ROWS}", "can end in a repetition only if"),
+        (FILE, "o", f"match (a+ b*) {{ a: x > 0, b: x < 0 }} {ROWS}", "two steps"),
+        (TIMED, "o", f"match (a+) {ROWS} with (within: 1m)", "when its time runs out"),
+        (FILE, "o", f"match (a+ b) {ROWS} with (gaps: true)", "a fixed number of rows"),
+        (FILE, "o", f"match (a b) {{ b: count() > 1 }} {ROWS} with (gaps: true)", "the row that it tests"),
+        (FILE, "o", f"match (a+) {{ a: sum(a.x) < 9 }} {ROWS}", "the row that it tests"),
+        (TOPIC, "o", f"match (a b) {{ b: x > a.x }} {ROWS} with (gaps: true, overlap: true)", "each earlier attempt"),
+        (FILE, "o", "match (a b a) => { v: stddev(a.x) }", "several parts"),
+        (FILE, "o", "match (a b) => { n: count_distinct(x) }", "`count_distinct`"),
+    ],
+)
+def test_a_join_or_a_pattern_that_would_differ_is_refused(tmp_path, other, before, stage, why):
+    done = compiled(tmp_path, f"let o = {other}\n{before}\n| {stage}\n| sink discard()")
+    assert (done.code, done.stdout) == (2, "")
+    message, place = done.stderr.partition("error: this cannot run on Flink: ")[2].splitlines()[:2]
+    assert why in message
+    assert "test.flow:3:" in place
+
+
+@pytest.mark.parametrize(
+    ("repeated", "then"),
+    [
+        ("x > 0", "x <= 0"),
+        ("x < 3", "x == 5 or x > 7"),
+        ("x > lag(x)", "lag(x) > x"),
+        ('k in ("a", "b")', 'k == "c" and x > 0'),
+        ("k is null", "k is not null"),
+        ("f > 0 and not (x > 0 and k > s.k)", "x > 0 and k > s.k"),
+    ],
+)
+def test_a_repetition_is_taken_if_it_excludes_the_next_step(tmp_path, repeated, then):
+    done = compiled(tmp_path, f"{FILE} | match (s a+ b) {{ a: {repeated}, b: {then} }} {ROWS} | sink discard()")
+    assert done.code == 0, done.stderr
+    assert "PATTERN (`s_1` `a_2`{1,}? `b_3`)" in done.stdout
+
+
+@pytest.mark.parametrize(("kind", "is_needed"), [("", False), ("left", True)])
+def test_changes_are_put_in_order_for_sinks_only_after_a_join_that_gives_a_table(tmp_path, kind, is_needed):
+    stages = f"join {kind} o as p on k == p.k | keyBy k | reduce n = count()"
+    done = compiled(tmp_path, f"let o = {TOPIC}\n{TOPIC} | {stages} | {SINK}")
+    assert ("SET 'table.exec.sink.upsert-materialize' = 'AUTO';" in done.stdout) == is_needed, done.stderr
+
+
+@pytest.mark.parametrize(
     ("flow", "differences"),
     [
         (f"{FILE} | keyBy k | maxBy x", []),
@@ -209,6 +283,13 @@ def test_a_refusal_points_at_the_stage_and_says_why(tmp_path, before, stage, why
         (TOPIC.replace("skip", "fail"), ["purged"]),
         (f"{TOPIC} | keyBy k | reduce t = sum(f) | reduce t = sum(t)", []),
         (f"{FILE} | derive t = now()", ["the clock"]),
+        (f"let o = {TOPIC}\n{TOPIC} | join o as p on k == p.k", []),
+        (f"let o = {TOPIC}\n{TOPIC} | join semi o on k == o.k", []),
+        (f"let o = {TOPIC}\n{TOPIC} | join o as p on k == p.k with (ttl: 1h)", ["each machine's clock"]),
+        (f"let o = {TIMED}\n{TIMED} | join {NEAR}", ["lateness goes by"]),
+        (f"let o = {FILE}\no | join semi o as p on x < p.x | reduce z = last(x)", ["a `join` gives its rows"]),
+        (f"{FILE} | match (a b) {ROWS} | reduce z = last(n)", []),
+        (f"{TOPIC} | match (a b) {ROWS}", ["arrival order may differ"]),
     ],
 )
 def test_only_what_may_differ_is_warned_of(tmp_path, flow, differences):

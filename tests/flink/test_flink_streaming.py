@@ -54,13 +54,6 @@ LOCAL_DAYS = {"days": 'keyBy k | window tumble(ts, 1d, tz: "America/New_York", o
 QUICK = ["--set", "checkpoint.every=1s"]
 
 
-def content(topic, is_table):
-    """Each row with its message's key, in a fixed order."""
-    messages = topic.visible()
-    pairs = kafka.compacted(messages).items() if is_table else [(one.key, *kafka.rows([one])) for one in messages]
-    return sorted(({"_key": key, **row} for key, row in pairs), key=lambda row: repr([row["_key"], row.get("id"), row]))
-
-
 @pytest.mark.parametrize("pipelines", [TABLES, LOGS, OFFSETS, LOCAL_DAYS], ids=["tables", "logs", "offsets", "zone"])
 def test_pipelines_send_weirs_messages(cluster, broker, tmp_path, pipelines):
     source, rows = (
@@ -85,18 +78,12 @@ def test_pipelines_send_weirs_messages(cluster, broker, tmp_path, pipelines):
 
     bounded, topics = flow("stop: latest")
     weir.succeed(bounded)
-    wanted = {name: content(topic, pipelines is TABLES) for name, topic in topics.items()}
+    wanted = {name: flink.content(topic, pipelines is TABLES) for name, topic in topics.items()}
     unbounded, topics = flow()
     with cluster.running(unbounded, *QUICK) as job:
         if pipelines is TABLES:
             assert cluster.dealt_out(job) == [], "a key's changes would overtake each other"
-        deadline, found = time.monotonic() + 90, ["nothing yet"]
-        while found and time.monotonic() < deadline:
-            time.sleep(1)
-            compared = {
-                name: flink.difference(content(topics[name], pipelines is TABLES), wanted[name]) for name in wanted
-            }
-            found = [f"{name}: {difference}" for name, difference in compared.items() if difference]
+        found = flink.lasting_differences(topics, wanted, pipelines is TABLES)
     assert not found, "\n".join(found)
 
 

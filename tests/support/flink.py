@@ -4,8 +4,9 @@ import json
 import math
 import random
 import re
+import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,8 +14,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from tests.support import weir
-from tests.support.kafka import eventually
+from tests.support import kafka, weir
 from tests.support.services import control
 
 # The first submission also fetches Flink's client, and builds the jar.
@@ -55,6 +55,22 @@ class Cluster:
         assert done.code == 0, done.stderr
         return done
 
+    def differences(
+        self, folder: Path, head: str, pipelines: dict[str, str], unordered: Collection[str] = ()
+    ) -> list[str]:
+        """Runs bounded pipelines here and in weir, each into a file. The order of the `unordered` ones may differ."""
+        ends = [f'{stages} | sink file(concat($out, "/{name}.jsonl"))' for name, stages in pipelines.items()]
+        flow = weir.write_flow(folder, "\n".join(['param out = "weir"', head, *ends]))
+        weir.succeed(flow)
+        self.succeed(flow, "--param", "out=flink")
+        found = {}
+        for name in pipelines:
+            got, want = (weir.read_rows(folder / side / f"{name}.jsonl") for side in ("flink", "weir"))
+            if name in unordered:
+                got, want = sorted(got, key=repr), sorted(want, key=repr)
+            found[name] = difference(got, want) if want else "weir gives no row"
+        return [f"{name}: {what}" for name, what in found.items() if what]
+
     @contextmanager
     def running(self, flow: Path, *flags: str, env: weir.Variables = None) -> Iterator[str]:
         """Gives the id of an unbounded flow's job, which is cancelled when the block ends."""
@@ -93,7 +109,7 @@ def job_of(done: weir.Run) -> str:
 
 def until(condition: Callable[[], object], what: str, seconds: float = 180) -> None:
     """Asks less often than for a broker, since the cluster needs the cores."""
-    eventually(condition, what, seconds, pause=0.5)
+    kafka.eventually(condition, what, seconds, pause=0.5)
 
 
 def rows(count: int, start: str, step: timedelta, unit: timedelta = timedelta(microseconds=1)) -> list[weir.Row]:
@@ -139,3 +155,23 @@ def difference(got: list[weir.Row], want: list[weir.Row]) -> str | None:
             wrong = {name: (ours.get(name), value) for name, value in theirs.items() if not same(ours.get(name), value)}
             return f"row {number} of {len(got)} and {len(want)} has (Flink, weir) {wrong} in {theirs}"
     return None if len(got) == len(want) else f"{len(got)} rows, and weir has {len(want)}"
+
+
+def content(topic: kafka.Topic, is_table: bool) -> list[weir.Row]:
+    """Each row with its message's key, in a fixed order."""
+    messages = topic.visible()
+    pairs: Collection[Any]
+    pairs = kafka.compacted(messages).items() if is_table else [(one.key, *kafka.rows([one])) for one in messages]
+    return sorted(({"_key": key, **row} for key, row in pairs), key=lambda row: repr([row["_key"], row.get("id"), row]))
+
+
+def lasting_differences(
+    topics: dict[str, kafka.Topic], wanted: dict[str, list[weir.Row]], are_tables: bool
+) -> list[str]:
+    """Waits until each topic has its wanted `content`, and otherwise says how they differ."""
+    deadline, found = time.monotonic() + 90, ["nothing yet"]
+    while found and time.monotonic() < deadline:
+        time.sleep(1)
+        compared = {name: difference(content(topics[name], are_tables), wanted[name]) for name in wanted}
+        found = [f"{name}: {what}" for name, what in compared.items() if what]
+    return found

@@ -10,7 +10,9 @@ use weir_planner::logical::{LogicalPlan, WindowKind};
 use weir_planner::{Type, Windows};
 
 use super::diagnostics::Result;
+use super::query::Query;
 use super::translator::Translator;
+use super::upstream::Upstream;
 use crate::sql::{self, interval};
 
 /// The local time of a zone, less a fixed shift.
@@ -81,6 +83,29 @@ impl Translator<'_> {
             self.warn("times are compared to the millisecond here", "this matters only if the rows have finer times");
         }
         Ok(())
+    }
+
+    /// Refuses a stage that goes by the watermark, if a streaming job has no time attribute left for its input.
+    pub(super) fn require_time_attribute(&self, query: &Query) -> Result<()> {
+        if self.streaming && query.time_attribute.is_none() {
+            return self.refuse(
+                "the watermark there does not wait for the rows of an outer or `anti` join, or of a join of windows",
+                "write the join's rows to a topic, and go on from there in another flow",
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns the time attribute of `query` in a streaming job, for a stage that measures the time between two rows.
+    pub(super) fn instant_attribute(&self, query: &Query, upstream: &Upstream) -> Result<String> {
+        self.require_time_attribute(query)?;
+        if self.clock.zone != sql::UTC {
+            return self.refuse_second_clock();
+        }
+        if upstream.has_windows_by_arrival() {
+            return self.refuse("windows of `arrival_time()` have no watermark there", "use a time that the rows have");
+        }
+        Ok(query.time_attribute.clone().unwrap_or_default())
     }
 
     /// Refuses a stage that does not fit the clock of its streaming job.

@@ -28,11 +28,24 @@ pub(super) fn in_output_of(plan: &LogicalPlan, node: &LogicalNode, inputs: &[Que
             constants.extend(fixed.into_iter().map(|column| input[column].name.clone()));
             constants
         }
+        LogicalOp::Join(join) => {
+            let mut constants: HashSet<String> = inputs.iter().flat_map(|side| side.constant_columns.clone()).collect();
+            // A column of the key has one value if the column that it equals has.
+            let name = |port: usize, column: usize| plan.nodes[node.inputs[port]].columns[column].name.clone();
+            for (first, second) in join.sides[0].key.iter().zip(&join.sides[1].key) {
+                let names = [name(0, *first), name(1, *second)];
+                if names.iter().any(|name| constants.contains(name)) {
+                    constants.extend(names);
+                }
+            }
+            constants
+        }
         // These keep the name of each column that they pass on.
         LogicalOp::Source(_)
         | LogicalOp::Rejects
         | LogicalOp::Unnest(_)
         | LogicalOp::LookupJoin(_)
+        | LogicalOp::Match(_)
         | LogicalOp::Union
         | LogicalOp::Watermark(_)
         | LogicalOp::RejectLate { .. }

@@ -24,6 +24,14 @@ impl Translator<'_> {
         self.streaming && matches!(keyed.lifetime, Lifetime::Window { .. })
     }
 
+    /// Refuses a stage that works within streaming windows, if its input no longer has Flink's columns for them.
+    pub(super) fn refuse_lost_window<T>(&self) -> Result<T> {
+        self.refuse(
+            "Flink no longer knows these rows' window after a `union`, a `right` or `full` join, or a join by time",
+            "unite or join the rows before the `window`",
+        )
+    }
+
     /// Prepares `query`, whose columns are `input`, to be grouped by `keyed`.
     pub(super) fn prepare_keys(&mut self, query: Query, keyed: &Keyed, input: &[Column]) -> Result<KeyedQuery> {
         let mut query = self.ensure_ungrouped(query);
@@ -45,7 +53,7 @@ impl Translator<'_> {
         let mut keys = Vec::new();
         if in_streaming_windows {
             let Some(window) = &query.window else {
-                return self.refuse("Flink no longer knows these rows' window after a `union`", "unite the rows first");
+                return self.refuse_lost_window();
             };
             // SQL lets a query give only what it groups by, so the stream's own two columns are computed from Flink's.
             query.columns[keyed.keys[0]] = self.instant_at(&self.clock, &window.end);

@@ -22,6 +22,8 @@ mod join;
 mod kafka;
 mod kafka_properties;
 mod keys;
+mod lookup_join;
+mod pattern;
 mod query;
 mod rowwise;
 mod running;
@@ -34,6 +36,7 @@ mod strftime;
 mod tables;
 mod translator;
 mod ttl;
+mod upstream;
 mod views;
 mod watermarks;
 mod windows;
@@ -49,7 +52,7 @@ use translator::Translator;
 /// Translates a physical plan, as `weir_planner::plan` gives it. `name` names the job. The warnings say where the job's
 /// answer may differ from weir's.
 pub fn translate(plan: &Plan, name: &str, secrets: &Secrets, purpose: Purpose) -> Result<(Script, Vec<Diagnostic>)> {
-    translate_flow(&FlowPlan::from_physical(plan)?, name, secrets, purpose)
+    translate_flow(&FlowPlan::from_released(plan)?, name, secrets, purpose)
 }
 
 /// Does the same as [`translate`], for a caller that has the flow's logical plan.

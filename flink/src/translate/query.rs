@@ -8,6 +8,7 @@
 use std::collections::HashSet;
 
 use weir_planner::Windows;
+use weir_planner::logical::RowTime;
 
 use crate::sql;
 
@@ -128,6 +129,25 @@ impl Query {
             hidden.push(HiddenColumn { sql: end, name: "_end" });
         }
         hidden
+    }
+
+    /// Puts a table's `alias` before the name of each column, hidden or not. The query must be plain.
+    pub(super) fn qualify(&mut self, alias: &str) {
+        for column in &mut self.columns {
+            *column = format!("{alias}.{column}");
+        }
+        for hidden in self.hidden_columns() {
+            *hidden.sql = format!("{alias}.{}", hidden.sql);
+        }
+    }
+
+    /// Returns the SQL for a row's exact `time`, if that is one that a watermark follows.
+    pub(super) fn row_time(&self, time: RowTime) -> Option<String> {
+        match time {
+            RowTime::Event => self.event_time.clone(),
+            RowTime::WindowEnd { end, .. } => Some(self.columns[end].clone()),
+            RowTime::None | RowTime::Arrival => None,
+        }
     }
 
     /// Writes a `SELECT` of `items`, with this query's hint and clauses.

@@ -64,8 +64,7 @@ impl Translator<'_> {
             let source =
                 if side.order_starts_with_source { side.order.remove(0) } else { side.source_node.to_string() };
             side.order.insert(0, if self.streaming { "0".into() } else { port.to_string() });
-            let directions = "a".repeat(side.order.len());
-            let sort_key = format!("weir_sort_key('{directions}', {})", sql::comma_separated(&side.order));
+            let sort_key = sql::sort_key(&side.order);
             side.order = if self.streaming { vec![sort_key] } else { vec![source, sort_key] };
 
             if !has_time_attribute {

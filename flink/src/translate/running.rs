@@ -21,7 +21,7 @@ pub(super) struct RunningQuery {
 impl Translator<'_> {
     /// Returns what an `OVER` clause orders by. A streaming job can order only by a time attribute, and takes rows
     /// with the same time as they come.
-    fn row_order(&mut self, query: &Query) -> String {
+    pub(super) fn row_order(&mut self, query: &Query) -> String {
         if !self.streaming {
             self.warn_of_arrival_order(query.order_caveat);
             return sql::ascending(&query.order);
@@ -41,6 +41,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn reorder(&mut self, mut query: Query) -> Result<Query> {
+        self.require_time_attribute(&query)?;
         self.require_utc_clock()?;
         if let Some(event_time) = query.event_time.clone() {
             query.order.insert(0, event_time);

@@ -9,7 +9,7 @@ use crate::sql::{self, MILLISECOND};
 /// The time between checkpoints in microseconds, if the flow does not set `checkpoint.every`.
 const DEFAULT_CHECKPOINT_INTERVAL: i64 = 10_000_000;
 
-/// The settings that are the same for every streaming job.
+/// The settings that every streaming job starts from.
 const STREAMING_SETTINGS: [(&str, &str); 10] = [
     ("table.exec.mini-batch.enabled", "true"),
     ("table.exec.mini-batch.allow-latency", "1 s"),
@@ -24,6 +24,16 @@ const STREAMING_SETTINGS: [(&str, &str); 10] = [
     ("restart-strategy.type", "exponential-delay"),
     // A bad row fails the job again after every restart. The attempts are limited, so that the failure is noticed.
     ("restart-strategy.exponential-delay.attempts-before-reset-backoff", "20"),
+];
+
+/// The settings that replace those above if the job has a join that gives a table.
+const CHANGING_JOIN_SETTINGS: [(&str, &str); 3] = [
+    // In mini-batches, an outer join can fail to take back a row that it gave without a match.
+    ("table.exec.mini-batch.enabled", "false"),
+    // A row that moves to another key of a join is deleted by one task and inserted by another, so a sink must put
+    // those changes in order. Since 2.3, Flink does that only if it is not made to ask how.
+    ("table.exec.sink.upsert-materialize", "AUTO"),
+    ("table.exec.sink.require-on-conflict", "false"),
 ];
 
 impl Translator<'_> {
@@ -44,6 +54,10 @@ impl Translator<'_> {
         ]);
         if self.streaming {
             settings.extend(STREAMING_SETTINGS.map(|(name, value)| (name, value.to_string())));
+            if self.has_changing_join {
+                settings.retain(|(name, _)| CHANGING_JOIN_SETTINGS.iter().all(|(replaced, _)| name != replaced));
+                settings.extend(CHANGING_JOIN_SETTINGS.map(|(name, value)| (name, value.to_string())));
+            }
             settings.push(("execution.checkpointing.interval", format!("{interval_ms} ms")));
             settings.push(("table.exec.state.ttl", self.job_ttl.as_setting()));
         }

@@ -88,7 +88,14 @@ impl Translator<'_> {
                         table.primary_key([constant]);
                         values.push("1".into());
                     }
-                    Some(key) => table.primary_key(key.iter().map(|column| &names[*column])),
+                    Some(key) => {
+                        table.primary_key(key.iter().map(|column| &names[*column]));
+                        // If Flink sees that this is the rows' own key, it sends an update without the old row, and
+                        // its joins then miscount their matches. It cannot see through a function of the jar.
+                        for column in key.iter().filter(|_| self.has_changing_join) {
+                            values[*column] = format!("weir_greatest({})", values[*column]);
+                        }
+                    }
                 }
             }
             _ => {

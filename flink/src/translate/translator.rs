@@ -37,6 +37,8 @@ pub(super) struct Translator<'a> {
     pub clock: Clock,
     /// The TTL of all state in a streaming job, except where a hint gives another.
     pub job_ttl: StateTtl,
+    /// Whether a streaming job has a join that gives a table, whose changes of one key can come from several tasks.
+    pub has_changing_join: bool,
     /// The names of the tables and views so far, without quotes.
     pub table_names: HashSet<String>,
     /// The stage that is being translated.
@@ -67,6 +69,7 @@ impl<'a> Translator<'a> {
             streaming,
             clock: Clock::of_job(plan),
             job_ttl: StateTtl::of_job(plan),
+            has_changing_join: false,
             table_names: HashSet::new(),
             stage: Stage::default(),
             span: Span::default(),
@@ -111,12 +114,13 @@ impl<'a> Translator<'a> {
     fn translate_node(&mut self, plan: &LogicalPlan, index: usize, inputs: Vec<Query>) -> Result<Query> {
         let node = &plan.nodes[index];
         let input = plan.input_columns(node);
+        let reads_table_with_ttl = inputs.iter().any(|input| input.has_ttl);
         let mut inputs = inputs.into_iter();
         let mut query = inputs.next().unwrap_or_default();
         if let Some(window) = node.op.window() {
             query = self.assign_windows(query, window, plan.reads_table(node))?;
         }
-        if node.op.is_keyed() && query.has_ttl {
+        if node.op.is_keyed() && reads_table_with_ttl {
             let why = "it reads a table with a `ttl`, and Flink sends no deletes for expired rows";
             return self.refuse(why, KEEP_ON_WEIR);
         }
@@ -134,14 +138,18 @@ impl<'a> Translator<'a> {
             LogicalOp::Filter(condition) => self.filter(query, condition),
             LogicalOp::Project(exprs) => self.project(query, exprs),
             LogicalOp::Unnest(column) => Ok(self.unnest(query, *column)),
-            LogicalOp::LookupJoin(join) => self.join(query, join, input),
+            LogicalOp::LookupJoin(join) => self.lookup_join(query, join, input),
+            LogicalOp::Join(join) => self.stream_join(plan, node, join, [query, inputs.next().unwrap_or_default()]),
+            LogicalOp::Match(pattern) => self.match_pattern(plan, node, pattern, query),
             LogicalOp::Union => Ok(self.union(std::iter::once(query).chain(inputs).collect())),
             LogicalOp::Watermark(watermark) => Ok(self.watermark(query, watermark)),
-            LogicalOp::RejectLate { .. } => self.drop_late_rows(query),
+            LogicalOp::RejectLate { .. } => Ok(self.drop_late_rows(query)),
             // The rows were put in their windows above.
             LogicalOp::Window(_) => Ok(query),
             LogicalOp::Aggregate(aggregate) => self.group_aggregate(query, aggregate, input, node),
             LogicalOp::TopN(top) => self.top_n(query, top, input, node),
+            // Flink's semi and anti joins keep each key of their second side only once by themselves.
+            LogicalOp::Deduplicate(_) if node.stage.keyword() == "join" => Ok(query),
             LogicalOp::Deduplicate(keyed) => self.deduplicate(query, keyed, input),
             LogicalOp::Running(running) => self.running(query, running, input),
             LogicalOp::Fold(fold) => self.fold(query, fold, input),

@@ -4,7 +4,7 @@
 //! streaming job must therefore have the same TTL, or the flow is refused.
 
 use weir_planner::Lifetime;
-use weir_planner::logical::{LogicalOp, LogicalPlan};
+use weir_planner::logical::{JoinMethod, LogicalOp, LogicalPlan, StreamJoin};
 
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::translator::Translator;
@@ -28,7 +28,19 @@ impl StateTtl {
         }
     }
 
+    /// Flink's interval and window joins drop their rows by the watermark, whatever the TTL.
+    fn of_join(join: &StreamJoin) -> Option<StateTtl> {
+        match join.method {
+            _ if join.time_bounds().is_some() => None,
+            JoinMethod::PlainWithTtl(ttl) => Some(StateTtl::Micros(ttl)),
+            _ => Some(StateTtl::Forever),
+        }
+    }
+
     fn of_operator(op: &LogicalOp) -> Option<StateTtl> {
+        if let LogicalOp::Join(join) = op {
+            return StateTtl::of_join(join);
+        }
         StateTtl::of_lifetime(op.keyed()?.lifetime)
     }
 

@@ -112,6 +112,8 @@ impl Translator<'_> {
             // The planner allows no watermark after these.
             LogicalOp::Source(_)
             | LogicalOp::Rejects
+            | LogicalOp::Join(_)
+            | LogicalOp::Match(_)
             | LogicalOp::Union
             | LogicalOp::RejectLate { .. }
             | LogicalOp::Window(_)
@@ -171,6 +173,8 @@ impl Translator<'_> {
             // The planner allows no watermark after these.
             LogicalOp::Source(_)
             | LogicalOp::Rejects
+            | LogicalOp::Join(_)
+            | LogicalOp::Match(_)
             | LogicalOp::Union
             | LogicalOp::RejectLate { .. }
             | LogicalOp::Window(_)

@@ -65,14 +65,14 @@ impl Translator<'_> {
     }
 
     /// Drops the rows whose event time is behind the watermark.
-    pub(super) fn drop_late_rows(&mut self, query: Query) -> Result<Query> {
+    pub(super) fn drop_late_rows(&mut self, query: Query) -> Query {
         let mut query = self.ensure_ungrouped(query);
         self.warn_of_late_rows();
         if let Some(time) = query.event_time.clone() {
             self.require_time(&mut query, &time);
             filter_late_rows(&mut query, &time);
         }
-        Ok(query)
+        query
     }
 
     /// Makes the job fail on a row whose `time` is null, which weir would reject.
@@ -102,7 +102,10 @@ impl Translator<'_> {
         // This is set if the rows are the results of an earlier stage's windows.
         let inner = query.window.as_ref().and_then(|window| window.aligned.as_ref());
         match (window.basis, &window.kind) {
-            (Basis::Watermark, _) => self.warn_of_late_rows(),
+            (Basis::Watermark, _) => {
+                self.require_time_attribute(query)?;
+                self.warn_of_late_rows();
+            }
             (Basis::Arrival, _) if !self.streaming => {
                 let why = "a bounded flow runs there as a batch, which has no `arrival_time()`";
                 return self.refuse(why, KEEP_ON_WEIR);

@@ -16,24 +16,13 @@ const ROW: &str = "`row`";
 /// The alias of the join's right side.
 const LOOKUP: &str = "`lookup`";
 
-/// Puts a table's `alias` before a column's name.
-fn qualify(column: &mut String, alias: &str) {
-    *column = format!("{alias}.{column}");
-}
-
-fn qualify_lookup_columns(lookup: &mut Query) {
-    for column in lookup.columns.iter_mut().chain(&mut lookup.order) {
-        qualify(column, LOOKUP);
-    }
-}
-
 /// Whether `value` is just a column of the lookup's table, with nothing computed from it.
 fn is_lookup_column(value: &str) -> bool {
     value.strip_prefix("`lookup`.").is_some_and(sql::is_identifier)
 }
 
 impl Translator<'_> {
-    pub(super) fn join(&mut self, query: Query, join: &LookupJoin, input: &[Column]) -> Result<Query> {
+    pub(super) fn lookup_join(&mut self, query: Query, join: &LookupJoin, input: &[Column]) -> Result<Query> {
         if join.on.iter().any(|key| input[key.left].ty == Type::Float || input[key.left].ty.is_nested()) {
             return self.refuse("floats, lists and records match otherwise there", "join on an int, a decimal or text");
         }
@@ -52,12 +41,7 @@ impl Translator<'_> {
         }
 
         let mut query = if self.streaming { self.view_with_processing_time(query) } else { self.ensure_plain(query) };
-        for column in &mut query.columns {
-            qualify(column, ROW);
-        }
-        for hidden in query.hidden_columns() {
-            qualify(hidden.sql, ROW);
-        }
+        query.qualify(ROW);
 
         let equality = |key: &JoinKey| format!("{} = {}", query.columns[key.left], lookup.columns[key.right]);
         let mut conditions: Vec<String> = join.on.iter().map(equality).collect();
@@ -98,7 +82,7 @@ impl Translator<'_> {
     fn batch_lookup(&mut self, join: &LookupJoin) -> Result<Query> {
         let lookup = self.translate_plan(&join.lookup)?;
         let mut lookup = self.ensure_plain(lookup);
-        qualify_lookup_columns(&mut lookup);
+        lookup.qualify(LOOKUP);
         Ok(lookup)
     }
 
@@ -111,7 +95,7 @@ impl Translator<'_> {
                     let refresh_ms = join.refresh.map(|refresh| (refresh / MILLISECOND).max(1));
                     self.stage = node.stage.clone();
                     lookup = self.lookup_file(source, refresh_ms)?;
-                    qualify_lookup_columns(&mut lookup);
+                    lookup.qualify(LOOKUP);
                 }
                 LogicalOp::Filter(condition) => {
                     let condition = self.expr(condition, &lookup.columns)?;
@@ -128,6 +112,8 @@ impl Translator<'_> {
                 | LogicalOp::Rejects
                 | LogicalOp::Unnest(_)
                 | LogicalOp::LookupJoin(_)
+                | LogicalOp::Join(_)
+                | LogicalOp::Match(_)
                 | LogicalOp::Union
                 | LogicalOp::Watermark(_)
                 | LogicalOp::RejectLate { .. }
