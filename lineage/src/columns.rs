@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use weir_connectors::Dataset;
-use weir_planner::logical::{Grouping, LogicalNode, LogicalOp, LogicalPlan, LookupJoin, Window};
+use weir_planner::logical::{
+    Grouping, JoinSide, LogicalNode, LogicalOp, LogicalPlan, LookupJoin, MatchAggregates, NamedExpr, PatternMatch,
+    RowTime, StreamJoin, Window,
+};
 use weir_planner::{Aggregate, AggregateFunction, Column, DataLocation, Expr, ExprKind, Fold, Secrets, Source};
 
 /// How a source's column bears on a result. These are OpenLineage's subtypes of a transformation.
@@ -68,6 +71,8 @@ pub(crate) struct FlowLineage {
 #[derive(Clone, Default)]
 struct NodeLineage {
     columns: Vec<Dependencies>,
+    /// What each field depends on, for the columns that are records built in the flow, as by a `join` with `as`.
+    fields: BTreeMap<usize, Vec<Dependencies>>,
     /// What decides which rows there are, and their order.
     rows: Dependencies,
     /// What the watermark's column depends on. It is kept apart, since a `select` may drop that column.
@@ -85,9 +90,9 @@ impl FlowLineage {
     fn follow(&mut self, plan: &LogicalPlan, secrets: &Secrets) -> NodeLineage {
         let mut by_node: Vec<NodeLineage> = Vec::new();
         for node in &plan.nodes {
-            let inputs = node.inputs.iter().map(|input| by_node[*input].clone());
-            let mut lineage = inputs.reduce(NodeLineage::united).unwrap_or_default();
-            self.apply(node, &mut lineage, secrets);
+            let input = |port: usize| node.inputs.get(port).map(|input| by_node[*input].clone()).unwrap_or_default();
+            let mut lineage = input(0);
+            self.apply(node, &mut lineage, input(1), secrets);
             // A column that the engine adds, such as a source's mark of a delete, depends on no column.
             lineage.columns.resize(node.columns.len(), Dependencies::new());
             by_node.push(lineage);
@@ -95,18 +100,22 @@ impl FlowLineage {
         by_node.pop().unwrap_or_default()
     }
 
-    /// Changes `lineage` from that of the input of `node` to that of its output.
-    fn apply(&mut self, node: &LogicalNode, lineage: &mut NodeLineage, secrets: &Secrets) {
+    /// Changes `lineage` from that of the first input of `node` to that of its output. `second` is that of its second
+    /// input, and is empty if it has none.
+    fn apply(&mut self, node: &LogicalNode, lineage: &mut NodeLineage, second: NodeLineage, secrets: &Secrets) {
         match &node.op {
             LogicalOp::Source(source) => lineage.columns = self.add_input(source, secrets),
             LogicalOp::Rejects => lineage.columns = node.columns.iter().map(|column| self.of_rejects(column)).collect(),
-            LogicalOp::Filter(condition) => lineage.rows_depend_on(&condition.columns(), Influence::Filter),
-            LogicalOp::Project(exprs) => {
-                lineage.columns = exprs.iter().map(|(expr, _)| lineage.of_expr(expr)).collect()
+            LogicalOp::Filter(condition) => {
+                lineage.rows.extend(through(&lineage.of_expr(condition), Influence::Filter))
             }
+            LogicalOp::Project(exprs) => lineage.project(exprs),
             LogicalOp::Unnest(list) => lineage.columns[*list] = lineage.of_column(*list, Influence::Transformation),
-            LogicalOp::LookupJoin(join) => lineage.join(join, self.follow(&join.lookup, secrets)),
-            LogicalOp::Union | LogicalOp::RejectLate { .. } => {}
+            LogicalOp::LookupJoin(join) => lineage.lookup_join(join, self.follow(&join.lookup, secrets)),
+            LogicalOp::Join(join) => lineage.stream_join(join, second),
+            LogicalOp::Match(plan) => lineage.match_pattern(plan),
+            LogicalOp::Union => lineage.unite(second),
+            LogicalOp::RejectLate { .. } => {}
             LogicalOp::Watermark(watermark) => {
                 lineage.event_time = lineage.of_column(watermark.column, Influence::Identity);
             }
@@ -205,6 +214,11 @@ impl NodeLineage {
         if let Some(index) = expr.as_column() {
             return self.of_column(index, Influence::Identity);
         }
+        if let ExprKind::Field(index) = expr.kind
+            && let Some(mut fields) = self.of_fields(&expr.args[0])
+        {
+            return fields.swap_remove(index);
+        }
         let mut dependencies = Dependencies::new();
         for (index, arg) in expr.args.iter().enumerate() {
             let is_condition = matches!(expr.kind, ExprKind::If) && index == 0;
@@ -212,6 +226,27 @@ impl NodeLineage {
             dependencies.extend(through(&self.of_expr(arg), influence));
         }
         dependencies
+    }
+
+    /// The dependencies of each field of `record`, if those are known apart.
+    fn of_fields(&self, record: &Expr) -> Option<Vec<Dependencies>> {
+        match (&record.kind, &record.args[..]) {
+            (ExprKind::Column(index), _) => self.fields.get(index).cloned(),
+            (ExprKind::Record, values) => Some(values.iter().map(|value| self.of_expr(value)).collect()),
+            (ExprKind::If, [condition, then, otherwise]) if matches!(otherwise.kind, ExprKind::Literal(_)) => {
+                let condition = through(&self.of_expr(condition), Influence::Conditional);
+                Some(self.of_fields(then)?.iter().map(|field| field | &condition).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// The dependencies of the time that a join or a pattern goes by.
+    fn of_time(&self, time: RowTime, influence: Influence) -> Dependencies {
+        match time {
+            RowTime::Event => through(&self.event_time, influence),
+            RowTime::None | RowTime::Arrival | RowTime::WindowEnd { .. } => self.of_columns(&time.columns(), influence),
+        }
     }
 
     /// The dependencies of each column that `aggregates` give.
@@ -241,22 +276,88 @@ impl NodeLineage {
         self.rows.extend(dependencies);
     }
 
-    fn united(mut self, other: NodeLineage) -> NodeLineage {
+    fn project(&mut self, exprs: &[NamedExpr]) {
+        let fields = exprs.iter().enumerate().filter_map(|(index, (expr, _))| Some((index, self.of_fields(expr)?)));
+        let fields = fields.collect();
+        self.columns = exprs.iter().map(|(expr, _)| self.of_expr(expr)).collect();
+        self.fields = fields;
+    }
+
+    fn unite(&mut self, other: NodeLineage) {
+        self.fields.retain(|index, own| {
+            let Some(others) = other.fields.get(index) else { return false };
+            for (field, other_field) in own.iter_mut().zip(others) {
+                field.extend(other_field.iter().cloned());
+            }
+            true
+        });
         for (column, others) in self.columns.iter_mut().zip(other.columns) {
             column.extend(others);
         }
         self.rows.extend(other.rows);
         self.event_time.extend(other.event_time);
-        self
     }
 
-    fn join(&mut self, join: &LookupJoin, lookup: NodeLineage) {
+    fn lookup_join(&mut self, join: &LookupJoin, lookup: NodeLineage) {
         for key in &join.on {
             self.rows_depend_on(&[key.left], Influence::Join);
             self.rows.extend(lookup.of_column(key.right, Influence::Join));
         }
         self.columns.extend(join.added.iter().map(|column| lookup.of_column(*column, Influence::Identity)));
         self.rows.extend(lookup.rows);
+    }
+
+    /// The result's event time is the first side's.
+    fn stream_join(&mut self, join: &StreamJoin, mut second: NodeLineage) {
+        self.match_rows_by(&join.sides[0]);
+        second.match_rows_by(&join.sides[1]);
+        self.rows.extend(second.rows);
+
+        let first_width = self.columns.len();
+        self.columns.extend(second.columns);
+        self.fields.extend(second.fields.into_iter().map(|(index, fields)| (first_width + index, fields)));
+        if let Some(condition) = &join.condition {
+            self.rows.extend(through(&self.of_expr(condition), Influence::Join));
+        }
+        if !join.join_type.gives_pairs() {
+            self.columns.truncate(first_width);
+            self.fields.retain(|index, _| *index < first_width);
+        }
+    }
+
+    /// Records what decides the matches of one side of a join, apart from the join's condition.
+    fn match_rows_by(&mut self, side: &JoinSide) {
+        self.rows_depend_on(&side.key, Influence::Join);
+        self.rows_depend_on(side.is_deleted.as_slice(), Influence::Filter);
+        self.rows.extend(self.of_time(side.time, Influence::Join));
+    }
+
+    fn match_pattern(&mut self, plan: &PatternMatch) {
+        self.group_rows_by(&plan.keys);
+        self.rows.extend(self.of_time(plan.time, Influence::Sort));
+        let mut output: Vec<_> = plan.keys.iter().map(|key| self.of_column(*key, Influence::Identity)).collect();
+        output.extend(self.of_match_aggregates(&plan.measures));
+
+        // A condition reads the row, the step's index, and then what is remembered.
+        let remembered = self.of_match_aggregates(&plan.remembered);
+        self.columns.push(Dependencies::new());
+        self.columns.extend(remembered);
+        for condition in plan.steps.iter().filter_map(|step| step.condition.as_ref()) {
+            self.rows.extend(through(&self.of_expr(condition), Influence::Filter));
+        }
+        self.columns = output;
+        self.fields.clear();
+    }
+
+    fn of_match_aggregates(&self, all: &MatchAggregates) -> Vec<Dependencies> {
+        // An argument that is only limited to one step's rows is not changed by that.
+        let step_column = self.columns.len();
+        let of_argument = |(expr, _name): &NamedExpr| match (&expr.kind, &expr.args[..]) {
+            (ExprKind::If, [condition, value, _]) if condition.columns() == [step_column] => self.of_expr(value),
+            _ => self.of_expr(expr),
+        };
+        let arguments = NodeLineage { columns: all.inputs.iter().map(of_argument).collect(), ..NodeLineage::default() };
+        arguments.of_aggregates(&all.aggregates)
     }
 
     /// Gives the dependencies of the window's two bounds.
@@ -282,6 +383,7 @@ impl NodeLineage {
         columns.extend(keys.iter().map(|key| self.of_column(*key, Influence::Identity)));
         columns.extend(self.of_aggregates(aggregates));
         self.columns = columns;
+        self.fields.clear();
     }
 
     /// The state's columns feed each other from row to row, so their dependencies are gathered until none is new.

@@ -111,6 +111,51 @@ def test_each_example(flow: Path) -> None:
     assert explain(flow, "mermaid").startswith("flowchart TD\n")
 
 
+REFUNDS = 'let refunds = source file("refunds.csv") { item: string, paid: int, why: string, at: timestamp }'
+TIMED_SIDES = f"{REFUNDS} | watermark at\n{SALES} | watermark ts"
+
+
+@pytest.mark.parametrize("kind", ["", "left", "full"])
+def test_a_join_follows_each_field_of_its_record(kind: str, tmp_path: Path) -> None:
+    join = f"join {kind} refunds as r on item == r.item and r.at between ts and ts + 1h and r.paid < amount"
+    compared = ["sales.item", "sales.ts", "sales.amount", "refunds.item", "refunds.at", "refunds.paid"]
+    assert origins(tmp_path, f"{TIMED_SIDES} | {join} | select shop, why = r.why, kept = amount - r.paid") == {
+        "shop": {"sales.shop IDENTITY"},
+        "why": {"refunds.why IDENTITY"},
+        "kept": {"sales.amount TRANSFORMATION", "refunds.paid TRANSFORMATION"},
+        "*": {f"{column} JOIN" for column in compared},
+    }
+
+
+def test_the_key_of_a_full_join_comes_from_both_sides(tmp_path: Path) -> None:
+    assert origins(tmp_path, f"{REFUNDS}\n{SALES} | join full refunds on item == refunds.item | select item, paid") == {
+        "item": {"sales.item TRANSFORMATION", "refunds.item TRANSFORMATION"},
+        "paid": {"refunds.paid IDENTITY"},
+        "*": {"sales.item JOIN", "refunds.item JOIN"},
+    }
+
+
+def test_an_anti_join_takes_only_rows_from_its_other_side_and_keeps_the_first_ones_time(tmp_path: Path) -> None:
+    stages = "join anti asof refunds on item == refunds.item | reorder | select shop"
+    assert origins(tmp_path, f"{TIMED_SIDES} | {stages}") == {
+        "shop": {"sales.shop IDENTITY"},
+        "*": {"sales.item JOIN", "sales.ts JOIN", "refunds.item JOIN", "refunds.at JOIN", "sales.ts SORT"},
+    }
+
+
+def test_a_match(tmp_path: Path) -> None:
+    pattern = """match (bad+ good) { bad: not ok, good: ok and amount > max(bad.amount) } => {
+        n: count(bad), lost: sum(bad.amount), tried: first(bad.item), bought: good.item } with (within: 1h)"""
+    assert origins(tmp_path, f"{SALES} | watermark ts | keyBy shop | {pattern}") == {
+        "shop": {"sales.shop IDENTITY"},
+        "n": set(),
+        "lost": {"sales.amount AGGREGATION"},
+        "tried": {"sales.item IDENTITY"},
+        "bought": {"sales.item IDENTITY"},
+        "*": {"sales.shop GROUP_BY", "sales.ts SORT", "sales.ok FILTER", "sales.amount FILTER"},
+    }
+
+
 @pytest.mark.parametrize("window", ["tumble(ts, 1h)", "hop(ts, 1h, every: 10m)", "session(ts, 1m)"])
 def test_aggregates_in_windows(window: str, tmp_path: Path) -> None:
     stages = "reduce total = sum(amount * 2), n = count(), big = count() where amount > 9, kinds = count_distinct(item)"
