@@ -6,7 +6,10 @@ import org.apache.flink.table.api.EnvironmentSettings;
 import org.apache.flink.table.api.TableEnvironment;
 import org.apache.flink.table.api.TableResult;
 
-/** Runs a SQL script on a Flink in this process, and prints each INSERT's seconds: SCRIPT [OPTION=VALUE...]. */
+/**
+ * Runs a SQL script on a Flink in this process, and prints each INSERT's seconds: SCRIPT [OPTION=VALUE...].
+ * The statement `set OPTION=VALUE` changes an option for the later statements.
+ */
 public class FlinkRun {
     private static final List<String> ADDRESSES = List.of("rest.bind-address", "rest.address",
             "jobmanager.bind-host", "jobmanager.rpc.address", "taskmanager.bind-host", "taskmanager.host");
@@ -36,6 +39,11 @@ public class FlinkRun {
                 TableEnvironment.create(EnvironmentSettings.newInstance().withConfiguration(options).build());
         for (String statement : Files.readString(Path.of(args[0])).split(";\\s*\n")) {
             if (statement.isBlank()) continue;
+            if (statement.startsWith("set ")) {
+                String[] parts = statement.substring("set ".length()).split("=", 2);
+                tables.getConfig().set(parts[0], parts[1]);
+                continue;
+            }
             TableResult result = tables.executeSql(statement);
             if (result.getJobClient().isPresent()) {
                 long milliseconds = result.getJobClient().get().getJobExecutionResult().get().getNetRuntime();

@@ -12,6 +12,14 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
+class FlinkForm:
+    """One way to run a query on Flink. Each is timed, and the fastest counts."""
+
+    sql: str
+    mini_batch: bool = True
+
+
+@dataclass(frozen=True)
 class Query:
     title: str
     duckdb: str
@@ -22,12 +30,19 @@ class Query:
     compared: str = "from answer"
     # The data set of the `nexmark` source that the flow reads.
     reads: Literal["bids", "all"] = "bids"
-    # Another way to write the query for Flink, which keeps less state. Both are timed, and the faster counts.
+    # Another way to write the query for Flink, which keeps less state.
     flink_alternative: str | None = None
+    # Flink's mini-batches may slow down a join of two logs, since they have no changes to fold there.
+    has_plain_join: bool = False
 
     @property
-    def flink_forms(self) -> list[str]:
-        return [self.flink] if self.flink_alternative is None else [self.flink, self.flink_alternative]
+    def flink_forms(self) -> list[FlinkForm]:
+        forms = [FlinkForm(self.flink)]
+        if self.has_plain_join:
+            forms.append(FlinkForm(self.flink, mini_batch=False))
+        if self.flink_alternative is not None:
+            forms.append(FlinkForm(self.flink_alternative))
+        return forms
 
 
 def _same(title: str, sql: str) -> Query:
@@ -197,12 +212,13 @@ def _flink_tumble(table: str) -> str:
 
 
 WITH_JOINS = {
-    "q3": Query("local item suggestion", LOCAL_ITEMS, LOCAL_ITEMS, reads="all"),
+    "q3": Query("local item suggestion", LOCAL_ITEMS, LOCAL_ITEMS, reads="all", has_plain_join=True),
     "q4": Query(
         "average price for a category",
         AVERAGE_PRICE.format(mean="sum(winning) // count(*)"),
         AVERAGE_PRICE.format(mean="avg(winning)"),
         reads="all",
+        has_plain_join=True,
     ),
     "q5": Query(
         "hot items",
@@ -242,14 +258,21 @@ WITH_JOINS = {
         NEW_USERS.format(people=_flink_tumble("timed_person"), auctions=_flink_tumble("timed_auction")),
         reads="all",
     ),
-    "q9": Query("winning bids", WINNING_BIDS.format(ties=", bid_arrival"), WINNING_BIDS.format(ties=""), reads="all"),
-    "q20": Query("bids with their auctions", WITH_AUCTIONS, WITH_AUCTIONS, reads="all"),
+    "q9": Query(
+        "winning bids",
+        WINNING_BIDS.format(ties=", bid_arrival"),
+        WINNING_BIDS.format(ties=""),
+        reads="all",
+        has_plain_join=True,
+    ),
+    "q20": Query("bids with their auctions", WITH_AUCTIONS, WITH_AUCTIONS, reads="all", has_plain_join=True),
     "q23": Query(
         "bids with people and auctions",
         WITH_PEOPLE_AND_AUCTIONS,
         WITH_PEOPLE_AND_AUCTIONS,
         reads="all",
         flink_alternative=WITH_PEOPLE_AND_AUCTIONS.replace("select", "select /*+ MULTI_JOIN(b, p, a) */", 1),
+        has_plain_join=True,
     ),
 }
 

@@ -8,12 +8,14 @@ from pathlib import Path
 import duckdb
 
 from benches.harness import events, flink, process, weir
-from benches.harness.bench import BenchError, expect, say, scratch
+from benches.harness.bench import Bench, BenchError, expect, say, scratch
 from benches.nexmark.inputs import KINDS, Inputs, flow_schema, sql_types
 from benches.nexmark.queries import QUERIES
 
 FOLDER = Path(__file__).parent
 REHEARSAL_ROWS = 200_000
+# These span more than one of the queries' windows of 10 seconds.
+SAMPLE_ROWS = 120_000
 # Nexmark's own set-up also splits distinct aggregates, which made q15 and q16 slower on two cores.
 FLINK_OPTIONS = [*flink.HEAP, "table.exec.deduplicate.mini-batch.compact-changes-enabled=true"]
 # Flink hands each view's filter to the file source, which then reads and parses the file once for each view. A
@@ -111,7 +113,8 @@ def flink_tables(inputs: Inputs, data_set: str, plain: str, timed: str) -> list[
     ]
 
 
-def flink_script(database: str, inputs: Inputs, names: Sequence[str]) -> str:
+def flink_script(database: str, inputs: Inputs, names: Sequence[str], output: Path | None = None) -> str:
+    """With `output`, each form writes its changes to a folder there, which is named as in `q3_0`."""
     statements = [
         f"create database {database}",
         f"use {database}",
@@ -127,27 +130,49 @@ def flink_script(database: str, inputs: Inputs, names: Sequence[str]) -> str:
             for kind, columns in KINDS.items()
             for prefix in ("", "timed_")
         ]
-    statements += [
-        f"create table {name}_{number} with ('connector' = 'blackhole') as {sql}"
-        for name in names
-        for number, sql in enumerate(QUERIES[name].flink_forms)
-    ]
+    for name in names:
+        for number, form in enumerate(QUERIES[name].flink_forms):
+            table = f"{name}_{number}"
+            files = f"'connector' = 'filesystem', 'format' = 'debezium-json', 'path' = '{output}/{table}'"
+            sink = files if output else "'connector' = 'blackhole'"
+            statements += [
+                f"set table.exec.mini-batch.enabled={str(form.mini_batch).lower()}",
+                f"create table {table} with ({sink}) as {form.sql}",
+            ]
     return "".join(f"{statement};\n" for statement in statements)
 
 
-def time_flink(inputs: Inputs, names: Sequence[str], jvm: Sequence[str] = flink.JVM) -> dict[str, float]:
+def run_flink(inputs: Inputs, script: str, options: Sequence[str] = (), jvm: Sequence[str] = flink.JVM) -> flink.Run:
+    peer = flink.install(inputs.bench)
+    with scratch() as classes:
+        process.measure(["javac", "-proc:none", "-cp", peer.home / "lib/*", "-d", classes, FOLDER / "Functions.java"])
+        options = [*FLINK_OPTIONS, f"pipeline.global-job-parameters=side:{inputs.side()}", *options]
+        return replace(peer, jars=[classes]).run(script, options, FLINK_TIMEOUT_SECONDS, jvm)
+
+
+def check_flink(bench: Bench, names: Sequence[str]) -> None:
+    """Compares the number of rows that each form leaves with DuckDB's, on a sample."""
+    inputs = Inputs(bench, SAMPLE_ROWS)
+    with scratch() as output, load(inputs, names) as db:
+        run_flink(inputs, flink_script("checked", inputs, names, output))
+        for name in names:
+            for number in range(len(QUERIES[name].flink_forms)):
+                changes = f"read_json('{output}/{name}_{number}/part-*', columns={{'op': 'text'}})"
+                added, removed = (len(db.sql(f"from {changes} where op = '{op}'")) for op in "cd")
+                expect(f"rows of Flink's {name}, form {number}", added - removed, len(db.sql(QUERIES[name].duckdb)))
+
+
+def time_flink(
+    inputs: Inputs, names: Sequence[str], options: Sequence[str] = (), jvm: Sequence[str] = flink.JVM
+) -> dict[str, float]:
     """Runs the queries one after another in one JVM, and gives the seconds of each one's fastest form."""
     bench = inputs.bench
-    peer = flink.install(bench)
     # Without a rehearsal, the first queries would pay for the JVM's loading and compiling of Flink.
     rehearsed = bench.size(names, names[:1])
     script = flink_script("rehearsal", Inputs(bench, REHEARSAL_ROWS), rehearsed)
     script += flink_script("measured", inputs, names)
     say(f"running {len(names)} queries on Flink")
-    with scratch() as classes:
-        process.measure(["javac", "-proc:none", "-cp", peer.home / "lib/*", "-d", classes, FOLDER / "Functions.java"])
-        options = [*FLINK_OPTIONS, f"pipeline.global-job-parameters=side:{inputs.side()}"]
-        run = replace(peer, jars=[classes]).run(script, options, FLINK_TIMEOUT_SECONDS, jvm)
+    run = run_flink(inputs, script, options, jvm)
     seconds: dict[str, list[float]] = {name: [] for name in names}
     jobs = [name for name in names for _ in QUERIES[name].flink_forms]
     expect("Flink's jobs", len(run.job_seconds), len(jobs) + sum(len(QUERIES[name].flink_forms) for name in rehearsed))

@@ -18,10 +18,12 @@ from benches.nexmark.queries import QUERIES, WITH_JOINS, WITHOUT_JOINS
 RATIO = "Times as fast"
 # Flink's joins hold up to two copies of every bid. On the usual heap, its time could be that of the garbage collector.
 JOINS_JVM = ["-Xms16g", "-Xmx16g", "-XX:+UseParallelGC"]
+# This is Nexmark's own interval. On the heap, each checkpoint writes all of a join's rows again.
+JOINS_OPTIONS = ["execution.checkpointing.interval=180s"]
 METHOD = (
-    "Both engines checkpoint every 10 s and emit changes to a sink that discards them. weir is timed as a whole "
-    "process. Flink is tuned, keeps its state on the heap, and runs every query in one JVM after an untimed rehearsal; "
-    "its time is the job's alone."
+    "Both engines emit changes to a sink that discards them. weir is timed as a whole process, by its median. Flink is "
+    "tuned, keeps its state on the heap, and runs every query once, in one JVM after an untimed rehearsal; its time is "
+    "the job's alone."
 )
 
 
@@ -43,8 +45,8 @@ def compare_without_joins(inputs: Inputs, names: list[str]) -> Table:
         "Nexmark's queries without a join of two streams",
         f"{inputs.count:,} bids from weir's `nexmark` source are written once as JSON Lines, and dealt into a file "
         "for each core for Flink. weir's answers equal DuckDB's; for q12, whose windows follow the wall clock, each "
-        f"bidder's total does. {METHOD} Where it differs, Flink has less to do: q12 never emits its last window, and "
-        "q13 and q14 call Java.",
+        f"bidder's total does. {METHOD} Both checkpoint every 10 s. Where it differs, Flink has less to do: q12 never "
+        "emits its last window, and q13 and q14 call Java.",
         ["Query", "weir (s)", "Flink (s)", RATIO, "weir (M bids/s)", "weir (MiB)", "Missing in weir"],
         [Chart("times as fast as Flink", [RATIO])],
     )
@@ -64,7 +66,9 @@ def compare_joins(inputs: Inputs, names: list[str]) -> Table:
     say("checking weir's answers against DuckDB's")
     with runs.load(inputs, names) as db:
         answer_rows = {flow.name: flow.check(db) for flow in [*streaming, *lookups.values()]}
-    flink_seconds = runs.time_flink(inputs, names, inputs.bench.size(JOINS_JVM, flink.JVM))
+    say("checking Flink's numbers of rows against DuckDB's")
+    runs.check_flink(inputs.bench, names)
+    flink_seconds = runs.time_flink(inputs, names, JOINS_OPTIONS, inputs.bench.size(JOINS_JVM, flink.JVM))
     table = Table(
         "Nexmark's joins",
         f"{inputs.count:,} events from weir's `nexmark` source are written once as JSON Lines, and dealt into a file "
@@ -72,8 +76,10 @@ def compare_joins(inputs: Inputs, names: list[str]) -> Table:
         "q7 read that many bids alone. Both engines join two streams and keep both sides. Over a file, weir would make "
         "a lookup of a join on equalities alone, so those queries read the file as standard input, which is unbounded. "
         "The last column has their time as lookups, which counts towards no ratio. weir's answers equal DuckDB's in "
-        f"both forms. {METHOD} It has a heap of 16 GiB, and reads the file once for all sides of a join. Its q7 is the "
-        "faster of Nexmark's text and an interval join, and its q23 the faster of two joins and one multi-way join.",
+        f"both forms, and so do Flink's numbers of rows on {runs.SAMPLE_ROWS:,} events. {METHOD} Both have checkpoints "
+        "on: weir every 10 s and at its end, and Flink at Nexmark's interval of 3 minutes. Flink has a heap of 16 GiB, "
+        "and reads the file once for all sides of a join. Its time is the best of several forms: plain joins with and "
+        "without mini-batches, q7 also as an interval join, and q23 also as one multi-way join.",
         ["Query", "weir (s)", "Flink (s)", RATIO, "weir (M events/s)", "weir (MiB)", "weir as a lookup (s)"],
         [Chart("times as fast as Flink", [RATIO])],
     )

@@ -172,6 +172,15 @@ impl Expr {
         is_volatile_node || self.args.iter().any(Expr::is_volatile)
     }
 
+    /// Whether this might fail on some row, as by an overflow. It errs on the side of yes.
+    pub(crate) fn may_fail(&self) -> bool {
+        let may_node_fail = matches!(
+            self.kind,
+            ExprKind::Arithmetic(_) | ExprKind::Cast { or_null: false } | ExprKind::Index | ExprKind::Call(_)
+        );
+        may_node_fail || self.args.iter().any(Expr::may_fail)
+    }
+
     /// Returns a canonical text of what this computes. `column` gives the text for the input column with an index.
     ///
     /// The text goes into the fingerprints by which stored state finds its node, so its form must never change.

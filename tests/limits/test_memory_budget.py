@@ -73,6 +73,13 @@ def test_a_join_whose_one_batch_makes_many_wide_pairs(tmp_path: Path) -> None:
     assert run_within_budget(tmp_path, text) == [{"bytes": 1_000_000_000}]
 
 
+def test_a_long_match_that_many_paths_follow(tmp_path: Path) -> None:
+    """Each of the last 300 rows may be the first `b`, so every row is taken by that many paths."""
+    text = f"""{MANY_KEYS.format(100_000)} | running n = count() | keyBy k = 1
+        | match (s a+ b{{300}}) {{ s: n == 1 }} => {{ middle: count(a), since: first(b.n) }}"""
+    assert run_within_budget(tmp_path, text) == [{"k": 1, "middle": 99_699, "since": 99_701}]
+
+
 def test_a_final_table_of_wide_rows(tmp_path: Path) -> None:
     """A table of up to 100,000 rows is written in key order, so it has to be sorted too."""
     text = f"""{MANY_KEYS.format(90_000)} | running id = count() | select id, note = rpad(user_id, 4000, "x")

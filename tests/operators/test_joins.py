@@ -275,3 +275,91 @@ def test_a_ttl_without_watermarks_forgets_by_the_clock_and_deletes_no_result(fol
         feed(served, folder, "others", (11, 1, 0))
         feed(served, folder, "firsts", (2, 2, 0))
         see(served, ("upsert", 1), ("upsert", 2))
+
+
+@pytest.mark.parametrize("batch_rows", [1, 1000])
+@pytest.mark.parametrize(("word", "rows"), [("semi", [(10,)]), ("anti", [])])
+def test_a_pair_that_fails_after_a_match_is_an_error_too(folder: Path, word: str, rows: list, batch_rows: int) -> None:
+    add(folder, "firsts", (10, 1, 0))
+    add(folder, "others", (1, 1, 1), (2**62, 1, 2))
+    flow = weir.write_flow(folder, f"{head()}firsts | join {word} {NEAR} and id * b.id > 0 | select id\n{REJECTS}")
+    assert values(weir.succeed(flow, "--set", f"batch.rows={batch_rows}").rows) == rows
+    assert values(weir.read_rows(folder / "rejects.jsonl")) == [("error",)]
+
+
+@pytest.mark.parametrize(
+    ("condition", "word", "rows"),
+    [
+        ("k < 10 and k * 2 == b.id", "left", [(1, None), (6, 2)]),
+        ("b.k < 10 and b.k * 2 == id", "right", [(6, 2), (None, 3)]),
+    ],
+)
+def test_a_guard_keeps_a_computed_key_from_failing(folder: Path, condition: str, word: str, rows: list) -> None:
+    add(folder, "firsts", (1, 2**62, 0), (6, 1, 0))
+    add(folder, "others", (2, 3, 0), (3, 2**62, 0))
+    flow = weir.write_flow(folder, f"{head()}firsts | join {word} others as b on {condition} | {PAIRS}")
+    assert values(weir.succeed(flow).rows) == rows
+
+
+def test_a_full_join_makes_no_key_of_a_missing_row(folder: Path) -> None:
+    add(folder, "firsts", (1, None, 0))
+    add(folder, "others", (11, None, 0))
+    text = f"{head()}let b = others | select x = k\nfirsts | join full b on k == coalesce(b.x, 0) | select id, k"
+    assert values(weir.succeed(weir.write_flow(folder, text)).rows) == [(1, None), (None, 0)]
+
+
+def test_check_warns_of_a_ttl_that_goes_by_batches(folder: Path) -> None:
+    text = f"""{head("follow: true")}let counts = SOURCE | keyBy k | reduce n = count()
+        others | sink discard()
+        firsts | join counts as c on k == c.k with (ttl: 1m)"""
+    for source, warns in (("firsts", True), ("others", False)):
+        done = weir.command("check", str(weir.write_flow(folder, text.replace("SOURCE", source))), cwd=folder)
+        assert (done.code, "depends on the batches" in done.stderr) == (0, warns), done.stderr
+
+
+def test_a_busy_side_does_not_keep_the_other_a_ttl_behind(tmp_path: Path) -> None:
+    rows = "source generate(sales, rate: 1000, keys: 5) | watermark ts - 5s"
+    text = f"""let others = {rows}
+        {rows} | join semi others as b on user_id == b.user_id with (ttl: 100d) | select ts"""
+    with serve(tmp_path, text) as served:
+        served.run.until(lambda: min(it["rows_out"] for it in served.status()["stages"] if not it["inputs"]) > 2000)
+
+
+def test_windows_with_early_results_are_forgotten_beside_a_file_that_has_ended(folder: Path) -> None:
+    add(folder, "others", (0, 0, 1))
+    windows = "keyBy k | window tumble(ts, 10s) with (lateness: 10s) | reduce n = count()"
+    text = f"""let firsts = source file("firsts.jsonl", follow: true) {SCHEMA} | watermark ts | {windows}
+        let old = source file("others.jsonl") {SCHEMA} | watermark ts | {windows}
+        firsts | join anti old on k == old.k and window_start == old.window_start and window_end == old.window_end
+        | sink discard()"""
+    with serve(folder, text) as served:
+        add(folder, "firsts", *((n, n, 101) for n in range(5000)), (0, 0, 110))
+        served.run.until(lambda: (join_stage(served)["state_keys"] or 0) >= 5000)
+        add(folder, "firsts", (0, 0, 1000))
+        served.run.until(lambda: join_stage(served)["state_keys"] <= 4)
+
+
+def test_a_roll_up_of_joined_windows_has_one_place_in_a_union(folder: Path) -> None:
+    add(folder, "firsts", *((n, 1, 10 * n) for n in range(100)))
+    text = f"""let rows = source file("firsts.jsonl") {SCHEMA}
+        let minutes = rows | watermark ts | window tumble(ts, 1m) | reduce n = count()
+        let ids = rows | select id
+        minutes | join minutes as b on window_start == b.window_start and window_end == b.window_end
+        | window tumble(window_start, 5m) | reduce id = -sum(n) | select id | union ids"""
+    flow = weir.write_flow(folder, text)
+    one_by_one, at_once = (weir.succeed(flow, "--set", f"batch.rows={rows}").rows for rows in (1, 1000))
+    assert one_by_one == at_once
+    assert abs(at_once.index({"id": -30}) - 30) <= 1
+
+
+def test_asof_keeps_a_delete_that_a_late_version_may_still_come_before(folder: Path) -> None:
+    text = f"""let firsts = source file("firsts.jsonl") {SCHEMA} | watermark ts
+        let others = source file("others.jsonl") {SCHEMA} | watermark ts - 5s | keyBy k | dedup last | filter id > 0
+        firsts | join left asof others as b on k == b.k | {PAIRS}"""
+    flow = weir.write_flow(folder, text)
+    add(folder, "firsts", (1, 1, 15))
+    add(folder, "others", (0, 1, 10))
+    assert values(weir.succeed(flow, *STATE).rows) == [(1, None)]
+    add(folder, "firsts", (2, 1, 20))
+    add(folder, "others", (11, 1, 8))
+    assert values(weir.succeed(flow, *STATE).rows) == [(2, None)]

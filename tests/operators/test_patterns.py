@@ -51,6 +51,15 @@ def test_a_second_run_goes_on_with_a_partial_match_but_not_with_one_that_was_giv
     assert weir.succeed(flow, "--state", "state").rows == [{"k": "p", "n": 2}]
 
 
+def test_with_overlap_a_second_run_goes_on_with_a_partial_match_from_before_one_given_out(tmp_path: Path) -> None:
+    stage = "match (a c | b+) { a: x == 1, b: x == 2, c: x == 3 } => { last: x } with (gaps: true, overlap: true)"
+    flow = weir.write_flow(tmp_path, f"{ROWS} | keyBy k | {stage}")
+    weir.append(tmp_path / "in.jsonl", weir.as_lines(rows(("k", 1, 0), ("k", 2, 0))))
+    assert weir.succeed(flow, "--state", "state").rows == [{"k": "k", "last": 2}]
+    weir.append(tmp_path / "in.jsonl", weir.as_lines(rows(("k", 3, 0))))
+    assert weir.succeed(flow, "--state", "state").rows == [{"k": "k", "last": 3}]
+
+
 def test_late_rows_and_failing_expressions_are_rejected(tmp_path: Path) -> None:
     given = rows(("k", 1, 10), ("k", 2, 9), ("k", 2**62, 11), ("k", 1, 12), ("k", 2, 13), ("k", 1, 14), ("k", 3, 15))
     (tmp_path / "in.jsonl").write_text(weir.as_lines(given))

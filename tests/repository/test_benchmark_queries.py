@@ -11,15 +11,13 @@ from benches.nexmark.inputs import Inputs
 from benches.nexmark.queries import QUERIES, WITH_JOINS
 from tests.support import weir
 
-# These span more than one of the queries' windows of 10 seconds.
-EVENTS = 120_000
 # The joins on equalities alone, which are lookups over a file.
 LOOKUPS = ["q3", "q8", "q20", "q23"]
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory: pytest.TempPathFactory) -> Inputs:
-    return Inputs(Bench(weir.binary(), quick=True, data=tmp_path_factory.mktemp("nexmark")), EVENTS)
+    return Inputs(Bench(weir.binary(), quick=True, data=tmp_path_factory.mktemp("nexmark")), runs.SAMPLE_ROWS)
 
 
 @pytest.fixture(scope="module")

@@ -232,6 +232,11 @@ impl<D: SyntheticRows> Source for RunningGenerator<D> {
         self.cursor.next.into()
     }
 
+    /// No row is due before the run starts.
+    fn has_reached_first_end(&self) -> bool {
+        true
+    }
+
     /// With a rate, the rows that are due count as input that is waiting to be read.
     fn extent(&self) -> Option<Extent> {
         let RowCursor { schedule, next, first, started, .. } = &self.cursor;

@@ -59,6 +59,12 @@ pub trait Source: Send {
     fn extent(&self) -> Option<Extent> {
         None
     }
+    /// Whether all the rows have been delivered that the source had when it was opened. A `latest` join waits for that,
+    /// or else for a delivery in which every partition is caught up, which a busy source may never give.
+    #[doc(hidden)]
+    fn has_reached_first_end(&self) -> bool {
+        false
+    }
 }
 
 /// How far a source has read, and how far it could. Both count rows over all partitions from the same fixed start,

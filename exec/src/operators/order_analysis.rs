@@ -40,7 +40,7 @@ pub(super) fn decide_orders(plan: &Plan, starts: &mut [NodeStart]) {
         }
         for shared in sources[first].intersection(&sources[second]) {
             starts[*shared].assigns_ordinals = true;
-            starts[index].merges_sides = true;
+            starts[index].merges_sides = !matches!(node.op, Op::StreamJoin(_));
         }
     }
 

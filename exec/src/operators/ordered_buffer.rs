@@ -201,6 +201,16 @@ impl<'a> OrderedBuffer<'a> {
         Ok(())
     }
 
+    /// Whether the rows that have come since the last release have outgrown memory.
+    pub(crate) fn has_overflowed(&self) -> bool {
+        self.overflow.is_some()
+    }
+
+    /// The memory of the rows that are held as columns. The store counts that of the others.
+    pub(crate) fn held_bytes(&self) -> u64 {
+        self.held_bytes as u64
+    }
+
     /// How many rows wait.
     pub(crate) fn len(&self) -> u64 {
         self.stored.len() + self.held.iter().map(|held| held.chunk.rows as u64).sum::<u64>()

@@ -30,7 +30,7 @@ struct TimeJoin {
     inputs: [usize; 2],
     /// The sources that only the first side has, and those that only the second has.
     own_sources: [Vec<usize>; 2],
-    /// The least that a matching row's time on the second side is after that on the first.
+    /// How far the second side's time should be after the first's: as little as lets their rows match.
     offset: i64,
 }
 
@@ -77,13 +77,13 @@ impl ReadingOrder {
             match &node.op {
                 Op::StreamJoin(join) if join.is_time_join() => {
                     self.unite_groups(&(&sources[first] | &sources[second]));
-                    let offset = join.time_bounds().map_or(0, |bounds| bounds.lower);
+                    let offset = join.time_bounds().map_or(0, |bounds| bounds.upper.min(0).max(bounds.lower));
                     self.time_joins.push(TimeJoin { inputs: [first, second], own_sources, offset });
                 }
                 Op::StreamJoin(join) if join.method == JoinMethod::Latest => {
                     catch_ups.extend(pairs(&Vec::from_iter(sources[first].clone()), &own_sources[1]));
                 }
-                // A table comes to the same rows whatever the order of its sides.
+                // The order of a table's changes is no part of the answer.
                 _ if node.is_table => {}
                 _ => {
                     for (a, b) in

@@ -119,7 +119,6 @@ fn poll_until_end(
     mut lag_gauge: Option<LagGauge>,
 ) {
     let mut position_due_at = Instant::now();
-    let mut first_end = None;
     loop {
         let poll_started_at = Instant::now();
         let mut message = source.poll(limits).map(|delivery| {
@@ -132,10 +131,7 @@ fn poll_until_end(
             let has_backlog = lag_gauge
                 .as_mut()
                 .is_some_and(|gauge| gauge.observe(source.extent(), &delivery, DeliveryStatus::JustRead));
-            // Before its first rows, a source may not know yet where it ends.
-            let extent = source.extent().filter(|_| delivery.rows() > 0);
-            let has_reached_first_end =
-                extent.is_some_and(|extent| extent.read >= *first_end.get_or_insert(extent.end));
+            let has_reached_first_end = source.has_reached_first_end();
             PolledDelivery { delivery, position, poll_started_at, has_backlog, has_reached_first_end }
         });
         let is_last = message.as_ref().map_or(true, |polled| polled.delivery.ended);

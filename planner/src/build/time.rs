@@ -70,7 +70,7 @@ impl PlanBuilder<'_> {
     pub(super) fn watermark(&mut self, mut stream: Stream, expr: &ast::Expr, with: &Options) -> Result<Stream> {
         let times_versions = matches!(stream.version_time, VersionTime::None) && self.is_table_of_source(&stream);
         if !times_versions && (!stream.is_partitioned || stream.has_watermark) {
-            let hint = "put one `watermark` after each source, before any keyed stage or `union`";
+            let hint = "put one `watermark` after each source, before any keyed stage, `join` or `union`";
             return Err(self.stage_error("a `watermark` cannot stand here", hint));
         }
         let (name, delay) = match &expr.kind {

@@ -141,6 +141,11 @@ impl StreamJoin {
         self.time_bounds().is_some() || self.method == JoinMethod::AsOf
     }
 
+    /// Whether testing a pair might be an error.
+    pub fn condition_may_fail(&self) -> bool {
+        self.condition.as_ref().is_some_and(Expr::may_fail)
+    }
+
     /// Whether a row may be forgotten while the results that it is in still stand.
     pub fn forgets_rows(&self) -> bool {
         matches!(self.method, JoinMethod::PlainWithTtl(_) | JoinMethod::PlainInWindows { .. })

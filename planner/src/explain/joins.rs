@@ -6,11 +6,11 @@ use super::{Fact, comma_separated};
 use crate::Column;
 use crate::logical::{JoinMethod, PatternMatch, RowTime, StreamJoin, TimeBounds};
 
-fn names(columns: &[Column], indexes: &[usize]) -> String {
-    if indexes.is_empty() {
-        return "no column".into();
-    }
-    comma_separated(indexes.iter().map(|index| columns[*index].name.trim_matches(['(', ')'])))
+/// The planner's own columns have their names in brackets, and are left out.
+fn stored_names(columns: &[Column], indexes: &[usize]) -> String {
+    let names =
+        comma_separated(indexes.iter().map(|index| &columns[*index].name).filter(|name| !name.starts_with('(')));
+    if names.is_empty() { "no column".into() } else { names }
 }
 
 fn signed_duration(micros: i64) -> String {
@@ -47,7 +47,8 @@ pub(super) fn join_facts(join: &StreamJoin, inputs: [&[Column]; 2], is_salted: b
     let key = if first.key.is_empty() {
         "with no key, so all rows are in one shard".into()
     } else {
-        format!("in 256 shards, by {}", names(inputs[0], &first.key))
+        let names = first.key.iter().map(|column| inputs[0][*column].name.trim_matches(['(', ')']));
+        format!("in 256 shards, by {}", comma_separated(names))
     };
     let salting =
         if is_salted { "each worker packs and pairs its own share of a hot key's rows" } else { "turned off" };
@@ -59,7 +60,11 @@ pub(super) fn join_facts(join: &StreamJoin, inputs: [&[Column]; 2], is_salted: b
         Fact::new("state", kept),
         Fact::new(
             "stores",
-            format!("{}; of the other side, {}", names(inputs[0], of_first), names(inputs[1], &second.stored)),
+            format!(
+                "{}; of the other side, {}",
+                stored_names(inputs[0], of_first),
+                stored_names(inputs[1], &second.stored)
+            ),
         ),
     ]
 }
@@ -77,6 +82,6 @@ pub(super) fn pattern_facts(plan: &PatternMatch, input: &[Column]) -> Vec<Fact> 
         Fact::new("pattern", format!("{pattern}; over each key's rows in {order} order")),
         Fact::new("salting", "none: a key cannot be split; different keys advance together"),
         Fact::new("state", format!("per key, the partial matches and their rows; {lifetime}")),
-        Fact::new("stores", names(input, &plan.stored_columns(input.len()))),
+        Fact::new("stores", stored_names(input, &plan.stored_columns(input.len()))),
     ]
 }

@@ -265,15 +265,34 @@ impl KeyAttempts {
         }
     }
 
-    /// Ends the attempts up to the last that has a match. Later ones may go on in another run.
+    /// Ends the attempts that have a match, and the earlier ones that those wait for. The others may go on in another run.
     pub(super) fn end_input(&mut self, rules: &Rules, found: &mut Vec<FoundMatch>) {
+        let decision = Decision { time: i64::MAX, is_row: false, sequence_number: 0, ordinal: None };
+        if rules.allows_overlap {
+            return self.end_each_with_match(decision, rules, found);
+        }
         let with_match =
             |group: &Group| group.attempts.iter().rfind(|it| group.end_of(it, rules) != NO_ROW).map(|it| it.first_row);
         let Some(last) = self.groups.iter().rev().find_map(with_match) else { return };
-        let decision = Decision { time: i64::MAX, is_row: false, sequence_number: 0, ordinal: None };
         while self.first().is_some_and(|attempt| attempt.first_row <= last) {
             self.end_attempt(0, decision, rules, found);
         }
+    }
+
+    fn end_each_with_match(&mut self, decision: Decision, rules: &Rules, found: &mut Vec<FoundMatch>) {
+        let last_seen_row = self.next_row - 1;
+        for group in &mut self.groups {
+            for attempt in std::mem::take(&mut group.attempts) {
+                let Attempt { first_row, sequence_number, .. } = attempt;
+                match group.end_of(&attempt, rules) {
+                    NO_ROW => group.attempts.push_back(attempt),
+                    last_row => {
+                        found.push(FoundMatch { decision, sequence_number, first_row, last_row, last_seen_row })
+                    }
+                }
+            }
+        }
+        self.groups.retain(|group| !group.attempts.is_empty());
     }
 
     /// Drops the held rows that no attempt needs any more.

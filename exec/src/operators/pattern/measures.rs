@@ -16,13 +16,15 @@ use crate::state::{Position, RowList, RowOrder, StoredRow};
 const MAX_GATHERED_BYTES: usize = 1 << 20;
 /// How many rows are decoded and aggregated at once.
 const MAX_AGGREGATED_ROWS: usize = 1 << 13;
+/// The links of paths that have failed are kept until there are this many links in all.
+const MIN_COLLECTED_LINKS: usize = 1 << 16;
 /// The mark of a path that has taken no row.
 const NO_TRAIL: i64 = -1;
 const NO_ORDINAL: i64 = -1;
 
 /// Reads the start of a record of [`PatternSearch::found`]. The match's columns follow.
 pub(super) fn read_decision(record: &mut ValueReader) -> Decision {
-    let [time, is_row, sequence_number, _first_row, ordinal] = std::array::from_fn(|_| record.int());
+    let [time, is_row, sequence_number, _first_sequence_number, ordinal] = std::array::from_fn(|_| record.int());
     Decision { time, is_row: is_row != 0, sequence_number, ordinal: u32::try_from(ordinal).ok() }
 }
 
@@ -141,12 +143,18 @@ fn step_row(rows: &Records, index: usize, step: usize) -> StepRow<'_> {
 fn run_again(search: &PatternSearch, reruns: &mut [Rerun], rows: &Records) -> Result<Vec<TrailLink>> {
     let automaton = &search.rules.automaton;
     let mut links = Vec::with_capacity(rows.len());
-    let mut unfinished: Vec<&mut Rerun> = reruns.iter_mut().collect();
+    let mut unfinished: Vec<usize> = (0..reruns.len()).collect();
+    let mut link_limit = MIN_COLLECTED_LINKS.max(2 * rows.len());
     while !unfinished.is_empty() {
+        if links.len() > link_limit {
+            drop_unreachable_links(&mut links, reruns);
+            link_limit = link_limit.max(2 * links.len());
+        }
+
         let mut memories = None;
         if search.conditions.remembers() {
             let mut questions = Questions::default();
-            for rerun in &unfinished {
+            for rerun in unfinished.iter().map(|index| &reruns[*index]) {
                 let Some(row) = rerun.rows.clone().next().map(|index| step_row(rows, index, 0)) else { continue };
                 automaton.for_each_question(&rerun.paths, row.bytes, |memory, step| {
                     questions.rows.push(StepRow { step, ..row });
@@ -158,7 +166,8 @@ fn run_again(search: &PatternSearch, reruns: &mut [Rerun], rows: &Records) -> Re
         }
 
         let mut answer = || memories.as_mut().map_or(Some(Memory::new()), |memories| memories.next().flatten());
-        unfinished.retain_mut(|rerun| {
+        unfinished.retain(|index| {
+            let rerun = &mut reruns[*index];
             let Some(index) = rerun.rows.next() else { return false };
             let add_link = |before: i64, step: usize| {
                 links.push(TrailLink { before, row: index as u32, step: step as u32 });
@@ -173,4 +182,35 @@ fn run_again(search: &PatternSearch, reruns: &mut [Rerun], rows: &Records) -> Re
         });
     }
     Ok(links)
+}
+
+/// Keeps only the links that some path or trail leads back through, and gives those their new indexes.
+fn drop_unreachable_links(links: &mut Vec<TrailLink>, reruns: &mut [Rerun]) {
+    let mut marks: Vec<&mut i64> = Vec::new();
+    for Rerun { paths, trail, .. } in reruns {
+        marks.extend(paths.iter_mut().map(|path| &mut path.mark).chain([trail]).filter(|mark| **mark != NO_TRAIL));
+    }
+    let mut is_reached = vec![false; links.len()];
+    for mark in &marks {
+        let mut index = **mark;
+        while index != NO_TRAIL && !std::mem::replace(&mut is_reached[index as usize], true) {
+            index = links[index as usize].before;
+        }
+    }
+
+    // A link comes after the one before it, so that one already has its new index.
+    let mut new_indexes: Vec<i64> = Vec::with_capacity(links.len());
+    let mut kept = 0;
+    links.retain_mut(|link| {
+        let is_kept = is_reached[new_indexes.len()];
+        if link.before != NO_TRAIL {
+            link.before = new_indexes[link.before as usize];
+        }
+        new_indexes.push(kept);
+        kept += i64::from(is_kept);
+        is_kept
+    });
+    for mark in marks {
+        *mark = new_indexes[*mark as usize];
+    }
 }

@@ -40,7 +40,7 @@ use crate::data::column::{Builder, timestamps};
 use crate::expressions::{Evaluator, true_rows};
 use crate::nodes::{PerPort, Port};
 use crate::state::{PerKey, Shard};
-use crate::{Result, StageStats};
+use crate::{NodeReadings, Result, StageStats};
 use attempts::KeyAttempts;
 use search::{PatternSearch, SearchedRows};
 
@@ -281,6 +281,10 @@ impl Checkpointed for PatternOperator<'_> {
 }
 
 impl Inspected for PatternOperator<'_> {
+    fn measure(&self, readings: &mut NodeReadings) {
+        readings.state_bytes = self.waiting.as_ref().map_or(0, OrderedBuffer::held_bytes);
+    }
+
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

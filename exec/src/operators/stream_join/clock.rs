@@ -95,6 +95,8 @@ pub(super) struct JoinClock<'a> {
     may_resume: bool,
     /// Whether the floor of a side follows the other's while the side is idle.
     passes_over_idle_side: bool,
+    /// The same, for a side that has ended beside one that has no end.
+    passes_over_ended_side: bool,
     is_bounded: [bool; 2],
     pub silences: SilenceWatch<'a>,
 }
@@ -105,7 +107,7 @@ impl<'a> JoinClock<'a> {
             let mut upstream = upstream_nodes(setup.plan, setup.inputs[Port::at(side)].producer).into_iter();
             !upstream.any(|node| matches!(&setup.plan.nodes[node].op, Op::Source(source) if !source.bounded))
         };
-        // The windows of a table can change for as long as their own side says, so nothing may pass over that.
+        // The windows of a table can change for as long as their own side says, even if it is idle.
         let has_window_tables = matches!(plan.method, JoinMethod::PlainInWindows { .. });
         let bounds = plan.time_bounds().unwrap_or(TimeBounds { lower: 0, upper: 0 });
         JoinClock {
@@ -115,6 +117,7 @@ impl<'a> JoinClock<'a> {
             has_ended: [false; 2],
             may_resume: setup.env.has_checkpoints,
             passes_over_idle_side: plan.is_time_join() && !has_window_tables && !sides_share_watermarks(setup),
+            passes_over_ended_side: plan.is_time_join() && !sides_share_watermarks(setup),
             is_bounded: [FIRST, SECOND].map(is_bounded),
             silences: SilenceWatch::new(setup),
         }
@@ -175,8 +178,8 @@ impl<'a> JoinClock<'a> {
         let newly_ended = [FIRST, SECOND].map(|side| inputs[side].ended && !self.has_ended[side]);
         for side in [FIRST, SECOND] {
             let (input, other) = (inputs[side], other_side(side));
-            let is_passed_over =
-                self.passes_over_idle_side && (input.is_idle() || (input.ended && !self.is_bounded[other]));
+            let is_passed_over = (self.passes_over_idle_side && input.is_idle())
+                || (self.passes_over_ended_side && input.ended && !self.is_bounded[other]);
             let raised = if is_passed_over { self.state.own_floors[other] } else { i64::MIN };
             self.state.floors[side] = self.state.floors[side].max(self.state.own_floors[side]).max(raised);
             self.has_ended[side] = input.ended;
@@ -223,9 +226,13 @@ impl<'a> JoinClock<'a> {
         let joins_windows = matches!(self.plan.method, JoinMethod::Window | JoinMethod::PlainInWindows { .. });
         let sides = if joins_windows { FIRST..=SECOND } else { FIRST..=FIRST };
         let start_on = |side: usize| {
-            let holds_rows = self.state.latest_times[side] >= earliest;
+            // A side has given no window beyond its floor until it ends. Its latest time is that of the whole batch, so
+            // going by that before the end would make a step depend on where the batch ends.
+            let has_ended = proved[side] == i64::MAX;
+            let holds_rows =
+                if has_ended { self.state.latest_times[side] >= earliest } else { floors[side] > earliest };
             let of_held_rows = if holds_rows { shifted(earliest, -self.state.longest_window) } else { i64::MAX };
-            let is_over = proved[side] == i64::MAX && side == SECOND;
+            let is_over = has_ended && side == SECOND;
             of_held_rows.min(if is_over { i64::MAX } else { oldest_open_starts[side] })
         };
         let oldest_open_start = sides.map(start_on).min().unwrap_or(i64::MIN);

@@ -30,21 +30,24 @@ fn finish_key(shard: &mut Shard<PerKey<RowList>>, slot: u32, next_time: i64, fir
     }
 }
 
-/// Drops the versions up to `until` that the last of them hides, and that one too if it is a delete. Returns a time
-/// before which there is no later version.
-fn drop_hidden_versions(list: &mut RowList, pages: &Pages, until: i64) -> i64 {
+/// Drops the versions up to `until` that the last of them hides. That one goes too if it is a delete, unless a version from
+/// `earliest_to_come` on could come before it. Returns a time before which there is no more to drop.
+fn drop_hidden_versions(list: &mut RowList, pages: &Pages, until: i64, earliest_to_come: i64) -> i64 {
     let last = Position::end_of(until);
     let mut valid = None;
     list.read_backwards(pages, last, |rows| {
         let latest = StoredRow::all_in(rows).take_while(|row| row.position() <= last).last();
-        valid = latest.filter(|row| row.count() == 0).map(StoredRow::position);
+        valid = latest.filter(|row| row.count() == 0 || row.time() > earliest_to_come).map(StoredRow::position);
         false
     });
-    list.rewrite_up_to(pages, last, |row, kept| {
+    let mut keeps_delete = false;
+    let next_time = list.rewrite_up_to(pages, last, |row, kept| {
         if Some(row.position()) == valid {
             kept.extend_from_slice(row.bytes());
+            keeps_delete = row.count() > 0;
         }
-    })
+    });
+    if keeps_delete { until } else { next_time }
 }
 
 impl StreamJoin<'_> {
@@ -132,18 +135,22 @@ impl StreamJoin<'_> {
     /// Drops the versions that no row can meet any more.
     fn expire_versions(&self) -> Result<()> {
         // In a `latest` join all versions have the time 0, and each round's last one is all that later rows can meet.
-        let mut until = 0;
+        let (mut until, mut earliest_to_come) = (0, i64::MAX);
         if self.plan.method == JoinMethod::AsOf {
             let first_floor =
                 if self.clock.has_ended_for_good(FIRST) { i64::MAX } else { self.clock.state.floors[FIRST] };
             until = first_floor.min(self.clock.round().proved[SECOND]);
+            if !self.clock.has_ended_for_good(SECOND) {
+                earliest_to_come = self.clock.earliest_allowed(SECOND);
+            }
         }
         let rows = &self.sides[SECOND].rows;
         let pages = &rows.logic.pages;
         rows.fire_timers_with(until, |shard, slots| {
             for (turn, slot) in slots.iter().enumerate() {
                 prefetch_for_expiry(shard, slots, turn);
-                let next_time = shard.values.update(*slot, |list| drop_hidden_versions(list, pages, until));
+                let next_time =
+                    shard.values.update(*slot, |list| drop_hidden_versions(list, pages, until, earliest_to_come));
                 finish_key(shard, *slot, next_time, until);
             }
             Ok(())

@@ -16,10 +16,11 @@
 //! time has come, and so which rows are dropped.
 //!
 //! In `asof` and `latest`, only the first side probes and only the second is stored, so the first side's rows are taken
-//! after the second's.
+//! after the second's. That is one use of `deferred`; the other is to keep sorted output small.
 
 mod admit;
 mod clock;
+mod deferred;
 mod edits;
 mod expiry;
 mod inspect;
@@ -27,6 +28,7 @@ mod order;
 mod output;
 mod pairs;
 mod probe;
+mod replay;
 mod side;
 mod table_changes;
 mod waiting_rows;
@@ -37,11 +39,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_planner::logical::{JoinMethod, JoinType, RowTime};
 
-use super::{Checkpointed, Environment, Operator, OperatorSetup, OutputCollector, Progress};
+use super::{AFTER_ALL_ROWS, Checkpointed, Environment, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::Result;
 use crate::data::chunk::{Batch, BatchKind, ChangeKind};
 use crate::nodes::{PerPort, Port};
 use clock::{ClockState, JoinClock};
+use deferred::DeferredRows;
 pub(crate) use order::JoinOrder;
 use output::JoinOutput;
 use pairs::Pairing;
@@ -57,11 +60,14 @@ const PAGES_TABLE: u32 = 2;
 const EXTRA_TABLE: u32 = 3;
 /// The deferred batches of one round may take the memory of this many batches, before they are taken early.
 const MAX_DEFERRED_BATCH_SHARES: usize = 4;
-/// The most rows in a chunk that is made of stored rows.
+/// The output of this many slices of deferred rows should take the memory of one batch.
+const SLICES_PER_BATCH_SHARE: usize = 4;
+/// The most rows in a chunk. Its rows are read in the order of their shards, so it should fit the processor's cache.
 const CHUNK_ROWS: usize = 1 << 13;
 /// Slots are prefetched this far ahead of their turn, and what their values point to half as far.
 const PREFETCH_DISTANCE: usize = 16;
 
+/// The opposite side. What the manual calls the other side is [`SECOND`] here.
 fn other_side(side: usize) -> usize {
     SECOND - side
 }
@@ -87,10 +93,7 @@ pub(crate) struct StreamJoin<'a> {
     output: JoinOutput<'a>,
     /// Present in an `asof` join.
     waiting: Option<WaitingRows<'a>>,
-    /// The side whose batches are taken only at the end of each round, after the other's.
-    deferred_side: Option<usize>,
-    deferred: Vec<Batch>,
-    deferred_bytes: usize,
+    deferred: DeferredRows,
 }
 
 impl<'a> StreamJoin<'a> {
@@ -100,25 +103,18 @@ impl<'a> StreamJoin<'a> {
         let mut sides = [FIRST, SECOND].map(|side| Side::new(setup, plan, side, &pages, state.sequence_numbers[side]));
         sides[SECOND].admission.version_times = state.version_times;
 
-        let order = setup.start.join_order;
-        let deferred_side = match (plan.method, plan.join_type) {
-            (JoinMethod::Latest, _) => Some(FIRST),
-            // A row's first match is then the first that it meets, which spares a search among all of them.
-            (_, JoinType::Semi) if order == JoinOrder::OfSource && plan.method != JoinMethod::AsOf => Some(SECOND),
-            _ => None,
-        };
+        let output = JoinOutput::new(setup, plan, &sides, pages);
+        let defers = if plan.method == JoinMethod::Latest { [true, false] } else { [output.can_release_slices(); 2] };
         Ok(StreamJoin {
             plan,
             env: setup.env,
             node: setup.node,
             clock: JoinClock::new(setup, plan, state.clock),
-            output: JoinOutput::new(setup, plan, &sides, pages),
+            output,
             waiting: (plan.method == JoinMethod::AsOf)
                 .then(|| WaitingRows::new(setup, &plan.sides[FIRST], state.waiting_sequence_number)),
             sides,
-            deferred_side,
-            deferred: Vec::new(),
-            deferred_bytes: 0,
+            deferred: DeferredRows::new(defers),
         })
     }
 
@@ -202,11 +198,27 @@ impl<'a> StreamJoin<'a> {
         self.output.emit(lone, out)
     }
 
-    fn take_deferred(&mut self, now: i64, out: OutputCollector) -> Result<()> {
-        self.deferred_bytes = 0;
-        let Some(side) = self.deferred_side else { return Ok(()) };
-        for batch in std::mem::take(&mut self.deferred) {
-            self.take_rows(side, batch, now, out)?;
+    /// Takes the deferred rows whose ordinals are up to `last`. The first side's come first, so that in a semi join a row's
+    /// first match is the first that it meets.
+    fn take_deferred(&mut self, last: u32, now: i64, out: OutputCollector) -> Result<()> {
+        for (side, batches) in self.deferred.take_up_to(last).into_iter().enumerate() {
+            for batch in batches {
+                self.take_rows(side, batch, now, out)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes all the deferred rows at the end of a round, a slice at a time if the output can be given out so.
+    fn take_all_deferred(&mut self, now: i64, out: OutputCollector) -> Result<()> {
+        // Sorted rows that are already waiting would be looked at again for each slice.
+        if !self.output.can_release_slices() || self.output.has_overflowed() {
+            return self.take_deferred(AFTER_ALL_ROWS, now, out);
+        }
+        while let Some(last) = self.deferred.next_slice_end() {
+            self.take_deferred(last, now, out)?;
+            let output_bytes = self.output.release_slice(last, out)?;
+            self.deferred.resize_slices(output_bytes, self.env.memory.batch / SLICES_PER_BATCH_SHARE);
         }
         Ok(())
     }
@@ -225,22 +237,21 @@ impl Operator for StreamJoin<'_> {
         if let Some(waiting) = self.waiting.as_mut().filter(|_| side == FIRST) {
             return waiting.add(batch);
         }
-        if self.deferred_side != Some(side) {
+        if !self.deferred.defers[side] {
             return self.take_rows(side, batch, now, out);
         }
-        self.deferred_bytes += batch.bytes();
-        self.deferred.push(batch);
+        self.deferred.add(side, batch);
         // The rows of a `latest` join must wait for the rest of their source's batch, however large they have grown.
         let must_wait = self.plan.method == JoinMethod::Latest && self.output.order == JoinOrder::OfSource;
-        if !must_wait && self.deferred_bytes > MAX_DEFERRED_BATCH_SHARES * self.env.memory.batch {
-            self.take_deferred(now, out)?;
+        if !must_wait && self.deferred.bytes > MAX_DEFERRED_BATCH_SHARES * self.env.memory.batch {
+            self.take_deferred(AFTER_ALL_ROWS, now, out)?;
         }
         Ok(())
     }
 
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress> {
         let inputs = [inputs[Port::FIRST], inputs[Port::SECOND]];
-        self.take_deferred(now, out)?;
+        self.take_all_deferred(now, out)?;
         let newly_ended = self.clock.advance(inputs);
 
         self.output.kind = BatchKind::Rows;

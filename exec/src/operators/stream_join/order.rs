@@ -56,7 +56,8 @@ impl Arrivals {
         }
     }
 
-    pub(super) fn end_round(&mut self) {
+    /// Makes all rows so far count as those of an earlier round.
+    pub(super) fn forget(&mut self) {
         *self = Arrivals::new(self.is_recorded);
     }
 
@@ -142,13 +143,15 @@ impl SortKeys {
             number,
         ]
     }
+}
 
-    /// The ordinal of a row whose sort key starts with `first`, and which is given out in this `round`.
-    #[inline]
-    pub(super) fn ordinal(self, round: &Round, first: i64) -> u32 {
-        match self {
-            SortKeys::BySource => (first / TURNS_PER_ORDINAL) as u32,
-            SortKeys::ByTime(_) => round.ordinal_when(|proved| round.frontier(proved) > first),
-        }
-    }
+/// The ordinal of a row that is sorted by its source, and whose sort key starts with `first`.
+#[inline]
+pub(super) fn ordinal_in(first: i64) -> u32 {
+    (first / TURNS_PER_ORDINAL) as u32
+}
+
+/// The last number that the sort key of such a row can start with, if its ordinal is up to `ordinal`.
+pub(super) fn last_key_of(ordinal: u32) -> i64 {
+    i64::from(ordinal) * TURNS_PER_ORDINAL + AFTER_PAIRS
 }

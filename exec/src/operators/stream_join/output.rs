@@ -12,7 +12,7 @@ use weir_planner::{Expr, Type};
 use weir_values::Zone;
 
 use super::clock::{Round, shifted};
-use super::order::{Arrivals, SORT_KEY_COLUMNS, SortKey, SortKeys};
+use super::order::{Arrivals, SORT_KEY_COLUMNS, SortKey, SortKeys, last_key_of, ordinal_in};
 use super::pairs::Pairing;
 use super::side::{Side, SideChunk, SideSchema};
 use super::table_changes::TableChanges;
@@ -39,6 +39,7 @@ pub(super) struct OutputShape<'a> {
     pub has_lone_rows: bool,
     /// Whether unmatched rows are given out among the pairs, in the first side's order.
     pub pads_in_place: bool,
+    keeps_unmatched: bool,
     condition: Option<&'a Expr>,
     /// Whether the rows keep the tags of the first side's.
     keeps_tags: bool,
@@ -116,6 +117,7 @@ impl<'a> JoinOutput<'a> {
             gives_pairs: plan.join_type.gives_pairs(),
             has_lone_rows: plan.join_type != JoinType::Inner,
             pads_in_place: is_one_way && plan.join_type == JoinType::Left,
+            keeps_unmatched: plan.join_type.keeps_unmatched().contains(&true),
             condition: plan.condition.as_ref(),
             keeps_tags: is_one_way,
             keeps_time: matches!(plan.method, JoinMethod::Interval(_)) && plan.sides[FIRST].time == RowTime::Event,
@@ -322,19 +324,48 @@ impl<'a> JoinOutput<'a> {
 
     /// Gives out the sorted rows whose turn has come.
     pub(super) fn end_round(&mut self, round: &Round, out: OutputCollector) -> Result<()> {
-        self.arrivals.end_round();
+        self.arrivals.forget();
+        match self.shape.sort_keys {
+            Some(SortKeys::ByTime(_)) => {
+                let ordinal_of = |time: i64| round.ordinal_when(|proved| round.frontier(proved) > time);
+                self.release(shifted(round.frontier(round.proved), -1), round.has_ordinals().then_some(ordinal_of), out)
+            }
+            sort_keys => self.release(i64::MAX, sort_keys.map(|_| ordinal_in), out),
+        }
+    }
+
+    /// Whether the rows up to an ordinal are complete once both sides' rows up to it have been taken. They are not if a row
+    /// may be given out for the time that has passed.
+    pub(super) fn can_release_slices(&self) -> bool {
+        matches!(self.shape.sort_keys, Some(SortKeys::BySource)) && !self.shape.keeps_unmatched
+    }
+
+    pub(super) fn has_overflowed(&self) -> bool {
+        self.buffer.as_ref().is_some_and(OrderedBuffer::has_overflowed)
+    }
+
+    /// Gives out the rows up to the ordinal `last`, and returns about how much memory they took, or `usize::MAX` if they
+    /// did not fit.
+    pub(super) fn release_slice(&mut self, last: u32, out: OutputCollector) -> Result<usize> {
+        // To the rows that are still deferred, those of this slice are as old as those of an earlier round.
+        self.arrivals.forget();
+        let held_bytes = self.buffer.as_ref().map_or(0, |buffer| buffer.held_bytes() as usize);
+        let bytes = if self.has_overflowed() { usize::MAX } else { held_bytes };
+        self.release(last_key_of(last), Some(ordinal_in), out).map(|()| bytes)
+    }
+
+    /// Gives out the rows whose sort keys start with `until` or less. `ordinal_of` makes that number a row's ordinal.
+    fn release(
+        &mut self,
+        until: i64,
+        ordinal_of: Option<impl Fn(i64) -> u32 + Sync>,
+        out: OutputCollector,
+    ) -> Result<()> {
         let Some(buffer) = &mut self.buffer else { return Ok(()) };
         let shape = &self.shape;
-        let (until, tagging_keys) = match shape.sort_keys {
-            Some(SortKeys::ByTime(_)) => {
-                (shifted(round.frontier(round.proved), -1), shape.sort_keys.filter(|_| round.has_ordinals()))
-            }
-            _ => (i64::MAX, shape.sort_keys),
-        };
         let without_sort_key = |mut chunk: Chunk| {
-            if let Some(sort_keys) = tagging_keys {
-                let ordinals =
-                    UInt32Array::from_iter_values(chunk.ints(0).iter().map(|it| sort_keys.ordinal(round, *it)));
+            if let Some(ordinal_of) = &ordinal_of {
+                let ordinals = UInt32Array::from_iter_values(chunk.ints(0).iter().copied().map(ordinal_of));
                 chunk = chunk.with_tag(Tag::Ordinal, ordinals);
             }
             chunk.columns.drain(..SORT_KEY_COLUMNS);

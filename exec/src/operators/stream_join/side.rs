@@ -10,7 +10,7 @@ use weir_planner::{Column, Lifetime, Type};
 
 use super::admit::{Admission, rows_with_key};
 use super::edits::{Edit, EditKind, SideRows};
-use super::{FIRST, SECOND};
+use super::{CHUNK_ROWS, FIRST, SECOND};
 use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag};
 use crate::data::codec::{Records, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
@@ -193,7 +193,8 @@ impl<'a> Side<'a> {
         let logic = SideRows {
             pages: Pages { table: pages.clone(), order },
             has_timers: plan.time != RowTime::None || is_last_only,
-            drops_settled_rows: is_filtered && !setup.node.is_table,
+            // Every pair that might fail is tested, so that the errors do not depend on which match was found first.
+            drops_settled_rows: is_filtered && !setup.node.is_table && !join.condition_may_fail(),
             gives_matched_rows: join.join_type == JoinType::Semi,
             counts_exactly: setup.node.is_table,
         };
@@ -230,6 +231,9 @@ impl<'a> Side<'a> {
     /// Numbers the rows of an admitted batch, and routes each chunk.
     pub(super) fn route(&mut self, batch: Batch) -> Result<(Vec<SideChunk>, Vec<Routed<()>>)> {
         let (plan, schema) = (self.plan, &*self.schema);
+        let small_chunks =
+            batch.chunks.into_iter().flat_map(|chunk| Batch::new(vec![chunk], batch.kind).split(CHUNK_ROWS).concat());
+        let batch = Batch::new(small_chunks.collect(), batch.kind);
         let routed = self.exchange.route(batch, Combining::SaltHotKeys, |range: WorkerRange| {
             let mut routed = RoutedRange { rows: Vec::new(), partials: None, combined_rows: 0, combined_results: 0 };
             for keyed in range.chunks {

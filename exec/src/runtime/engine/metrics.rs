@@ -33,12 +33,14 @@ impl Engine<'_> {
     pub(crate) fn fill_readings(&self, readings: &mut [NodeReadings]) {
         for (index, readings) in readings.iter_mut().enumerate() {
             let operator = self.operators[index].borrow();
+            // An operator may report state that is outside the store.
+            readings.state_bytes = 0;
             operator.measure(readings);
             if self.properties[index].keyed.is_some() {
                 let usage = self.env.store.usage(self.state_ids[index].table_ids());
                 readings.exchange = operator.stage_stats();
                 readings.state_keys = readings.exchange.as_ref().map_or(usage.entries, |exchange| exchange.keys);
-                readings.state_bytes = usage.bytes;
+                readings.state_bytes += usage.bytes;
                 readings.cache_hits = usage.lookups - usage.misses;
                 readings.cache_misses = usage.misses;
             }

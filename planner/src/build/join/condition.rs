@@ -72,12 +72,27 @@ impl BoundCondition {
 
     /// Removes the parts that read only the side `index`, and gives them as one condition over that side's columns.
     pub(super) fn take_parts_of_side(&mut self, index: usize, first_width: usize) -> Option<Expr> {
-        let is_of_side = |part: &mut Expr| {
-            let columns = part.columns();
-            !columns.is_empty() && columns.iter().all(|column| usize::from(*column >= first_width) == index)
-        };
-        let parts = self.rest.extract_if(.., is_of_side).collect();
+        let parts = self.parts_of_side(index, first_width);
+        self.rest.retain(|part| !reads_only_side(part, index, first_width));
+        parts
+    }
+
+    fn parts_of_side(&self, index: usize, first_width: usize) -> Option<Expr> {
+        let parts = self.rest.iter().filter(|part| reads_only_side(part, index, first_width)).cloned().collect();
         all_of(parts).map(|filter| filter.renumber(|column| column - index * first_width))
+    }
+
+    /// The values of the key on the side `index`. With `is_guarded`, one that may fail is computed only for the rows that
+    /// meet that side's own parts of the condition, as in `d != 0 and n / d == other.q`. The others have no match anyway.
+    pub(super) fn key_values(&self, index: usize, first_width: usize, is_guarded: bool) -> Vec<Expr> {
+        let guard = self.parts_of_side(index, first_width).filter(|_| is_guarded);
+        let values = self.key.iter().map(|equality| [&equality.first, &equality.second][index].clone());
+        values
+            .map(|value| match &guard {
+                Some(guard) if value.may_fail() => value.null_unless(guard.clone()),
+                _ => value,
+            })
+            .collect()
     }
 
     /// The rest as one expression, for when the first side has grown from `old_width` columns to `new_width`.
@@ -85,6 +100,11 @@ impl BoundCondition {
         let moved = |column: usize| if column < old_width { column } else { column - old_width + new_width };
         all_of(self.rest.clone()).map(|rest| rest.renumber(moved))
     }
+}
+
+fn reads_only_side(part: &Expr, index: usize, first_width: usize) -> bool {
+    let columns = part.columns();
+    !columns.is_empty() && columns.iter().all(|column| usize::from(*column >= first_width) == index)
 }
 
 fn all_of(parts: Vec<Expr>) -> Option<Expr> {
@@ -146,6 +166,12 @@ impl PlanBuilder<'_> {
         let first_width = first_side.columns.len();
         let other_name = &join.other_name().text;
         let span = a.span.to(b.span);
+        if let (Syntax::Name(a), Syntax::Name(b)) = (&a.kind, &b.kind)
+            && a == b
+        {
+            let hint = format!("write the other side's as `{other_name}.column`: {a} == {other_name}.{a}");
+            return Err(span.error("this compares a column of the first side with itself", hint));
+        }
 
         for (of_first, of_other) in [(a, b), (b, a)] {
             // The first side may have a record with the other side's name. Opposite a column of the other side, the

@@ -22,7 +22,7 @@ use crate::logical::{JoinMethod, JoinSide, JoinType, LogicalOp, RowTime, StreamJ
 use crate::{Expr, Keyed, Lifetime, Options, Result, Type};
 use condition::{BoundCondition, KeyEquality};
 use method::ChosenMethod;
-use output::OtherColumns;
+use output::{JoinedRows, OtherColumns};
 pub(super) use versions::VersionTime;
 
 /// The name of a column that is true in all of a side's rows, and so is null exactly where that side has no row.
@@ -40,6 +40,11 @@ impl WrittenJoin<'_> {
     /// The name by which the condition knows the other side.
     fn other_name(&self) -> &Name {
         self.syntax.alias.as_ref().unwrap_or(&self.syntax.other)
+    }
+
+    /// Whether the first side's key columns take the other side's values where its own row is missing.
+    fn fills_key(&self) -> bool {
+        self.join_type.keeps_unmatched()[1] && self.syntax.alias.is_none()
     }
 }
 
@@ -78,6 +83,7 @@ impl PlanBuilder<'_> {
             return Err(volatile_error(join.syntax.on.span));
         }
         self.warn_of_growing_state(&join, method, &condition, reads_versions);
+        self.warn_of_ttl_by_batch(&join, method, times);
 
         let mut sides = join.sides.clone();
         let mut is_deleted = None;
@@ -102,8 +108,10 @@ impl PlanBuilder<'_> {
         }
 
         let [first, second] = sides;
-        let (first, first_key) = self.with_key(first, condition.key.iter().map(|equality| &equality.first), false);
-        let second_values = condition.key.iter().map(|equality| &equality.second);
+        let (first, first_key) = self.with_key(first, condition.key_values(0, first_width, true), false);
+        // A version needs its key even if it fails the condition, and so does a row whose key is given out.
+        let is_guarded = keeps_unmatched[1] && !join.fills_key();
+        let second_values = condition.key_values(1, first_width, is_guarded);
         let (mut second, mut second_key) = self.with_key(second, second_values, other_columns.needs_presence());
         let rest = condition.rest_as_one(first_width, first.columns.len());
         if !join.join_type.gives_pairs() && rest.is_none() && method == JoinMethod::Plain {
@@ -119,7 +127,7 @@ impl PlanBuilder<'_> {
         let node = StreamJoin {
             join_type: join.join_type,
             method,
-            sides: [side(&first, first_key, times[0], None), side(&second, second_key, times[1], is_deleted)],
+            sides: [side(&first, first_key, times[0], None), side(&second, second_key.clone(), times[1], is_deleted)],
             condition: rest,
             keeps_first_key: self.keeps_first_key(&join, method, &condition.key),
         };
@@ -130,22 +138,19 @@ impl PlanBuilder<'_> {
         let is_bounded = first.is_bounded && second.is_bounded;
         let output = Stream { is_table: gives_table, ..Stream::log(columns, is_bounded) };
         let joined = self.add_node(LogicalOp::Join(node), &[first.node, second.node], output);
-        Ok(self.project_join_output(&join, method, &condition.key, &other_columns, joined, first.columns.len()))
+        let joined = JoinedRows { stream: joined, other_start: first.columns.len(), other_key: second_key };
+        Ok(self.project_join_output(&join, method, &condition.key, &other_columns, joined))
     }
 
     /// Appends a column for each of `values` that is not one already, and with `marks_presence` a last one that is
     /// always true. Also gives the column of each value.
-    fn with_key<'e>(
-        &mut self,
-        stream: Stream,
-        values: impl Iterator<Item = &'e Expr>,
-        marks_presence: bool,
-    ) -> (Stream, Vec<usize>) {
+    fn with_key(&mut self, stream: Stream, values: Vec<Expr>, marks_presence: bool) -> (Stream, Vec<usize>) {
         let mut columns = stream.all_columns();
         let mut key = Vec::new();
         for value in values {
-            key.push(value.as_column().unwrap_or_else(|| {
-                columns.push((value.clone(), "(the key of the join)".into()));
+            let own_column = value.as_column();
+            key.push(own_column.unwrap_or_else(|| {
+                columns.push((value, "(the key of the join)".into()));
                 columns.len() - 1
             }));
         }
@@ -185,6 +190,20 @@ impl PlanBuilder<'_> {
                 let other = &join.sides[1];
                 method == JoinMethod::AsOf || (condition::covers_key(key, other) && !may_repeat_keys[other.node])
             }
+        }
+    }
+
+    /// Rows are forgotten between batches, so the side without a watermark may or may not still meet them.
+    fn warn_of_ttl_by_batch(&mut self, join: &WrittenJoin, method: JoinMethod, times: [RowTime; 2]) {
+        if !matches!(method, JoinMethod::PlainWithTtl(_)) || times[0].has_watermark() == times[1].has_watermark() {
+            return;
+        }
+        let [first, other] = join.sides.each_ref().map(|side| self.graph.sources_of(side.node));
+        if !first.is_disjoint(&other) {
+            self.warnings.push(self.stage_error(
+                "only one side of this `join` has a watermark, so which rows outlive the `ttl` depends on the batches",
+                "for the same answer in every run, bound one side's time by the other's, or use `join asof`",
+            ));
         }
     }
 

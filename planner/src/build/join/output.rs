@@ -7,6 +7,15 @@ use crate::build::stream::{ColumnTraits, Stream, WindowOrigin};
 use crate::logical::{JoinMethod, JoinType, LogicalOp, NamedExpr};
 use crate::{Column, Expr, ExprKind, Result, Type};
 
+/// The output of a join's node.
+pub(super) struct JoinedRows {
+    pub stream: Stream,
+    /// Where the other side's columns start.
+    pub other_start: usize,
+    /// Which of the other side's columns have its key.
+    pub other_key: Vec<usize>,
+}
+
 /// What a join adds of its other side.
 pub(super) enum OtherColumns {
     /// These columns, under their own names.
@@ -93,25 +102,25 @@ fn output_key(join: &WrittenJoin, method: JoinMethod, key: &[KeyEquality], added
 }
 
 impl PlanBuilder<'_> {
-    /// Turns the output of a join's node into the stage's. The other side's columns start at `other_start` in `joined`.
+    /// Turns the output of a join's node into the stage's.
     pub(super) fn project_join_output(
         &mut self,
         join: &WrittenJoin,
         method: JoinMethod,
         key: &[KeyEquality],
         added: &OtherColumns,
-        joined: Stream,
-        other_start: usize,
+        joined: JoinedRows,
     ) -> Stream {
+        let JoinedRows { stream: joined, other_start, other_key } = joined;
         let first = &join.sides[0];
         let may_lack_first = matches!(join.join_type, JoinType::Right | JoinType::Full);
-        let fills_key = may_lack_first && join.syntax.alias.is_none();
+        let fills_key = join.fills_key();
 
         let mut exprs = first.all_columns();
-        for equality in key.iter().filter(|_| fills_key) {
+        for (equality, of_other) in key.iter().zip(other_key).filter(|_| fills_key) {
             if let Some(own) = equality.columns[0] {
                 let ty = &equality.first.ty;
-                let values = [joined.column(own).cast(ty), equality.second.renumber(|column| other_start + column)];
+                let values = [joined.column(own).cast(ty), joined.column(other_start + of_other)];
                 exprs[own].0 = Expr::new(ExprKind::Coalesce, values.to_vec(), ty.clone());
             }
         }

@@ -46,6 +46,8 @@ pub(crate) struct KafkaSource {
     ids: TopicIds,
     /// There is one cursor for each partition, in order.
     cursors: Vec<PartitionCursor>,
+    /// Each partition's end offset when the cursors were made.
+    first_ends: Vec<i64>,
     monitor: EndOffsetMonitor,
     fetcher: Fetcher,
     /// Only a run with `--state` commits offsets.
@@ -117,6 +119,7 @@ impl KafkaSource {
             is_table,
             ids: TopicIds::default(),
             cursors: Vec::new(),
+            first_ends: Vec::new(),
             monitor,
             fetcher,
             group,
@@ -134,6 +137,7 @@ impl KafkaSource {
         ResolvedRange { ids, partitions, ends }: ResolvedRange,
         saved: Option<&KafkaPosition>,
     ) -> Result<()> {
+        self.first_ends.clone_from(&ends);
         if self.is_table {
             let earlier = saved.filter(|saved| saved.ids.replaced_by(&ids).is_none());
             self.connection.warn_of_moved_keys(earlier.map_or(0, |earlier| earlier.offsets.len()), partitions.len());
@@ -400,6 +404,10 @@ impl Source for KafkaSource {
             extent.end += seen.min(cursor.stop).max(cursor.next()).max(0) as u64;
         }
         Some(extent)
+    }
+
+    fn has_reached_first_end(&self) -> bool {
+        self.cursors.iter().zip(&self.first_ends).all(|(cursor, end)| cursor.next() >= *end)
     }
 
     fn acknowledger(&self) -> Option<Acknowledger> {
