@@ -34,6 +34,8 @@ class Query:
     flink_alternative: str | None = None
     # Flink's mini-batches may slow down a join of two logs, since they have no changes to fold there.
     has_plain_join: bool = False
+    # The key of an answer whose rows change. Flink may replace a row without taking the old one back.
+    key: str | None = None
 
     @property
     def flink_forms(self) -> list[FlinkForm]:
@@ -218,6 +220,7 @@ WITH_JOINS = {
         AVERAGE_PRICE.format(mean="sum(winning) // count(*)"),
         AVERAGE_PRICE.format(mean="avg(winning)"),
         reads="all",
+        key="category",
         has_plain_join=True,
     ),
     "q5": Query(
@@ -263,6 +266,7 @@ WITH_JOINS = {
         WINNING_BIDS.format(ties=", bid_arrival"),
         WINNING_BIDS.format(ties=""),
         reads="all",
+        key="id",
         has_plain_join=True,
     ),
     "q20": Query("bids with their auctions", WITH_AUCTIONS, WITH_AUCTIONS, reads="all", has_plain_join=True),

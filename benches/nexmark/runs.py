@@ -156,10 +156,12 @@ def check_flink(bench: Bench, names: Sequence[str]) -> None:
     with scratch() as output, load(inputs, names) as db:
         run_flink(inputs, flink_script("checked", inputs, names, output))
         for name in names:
-            for number in range(len(QUERIES[name].flink_forms)):
-                changes = f"read_json('{output}/{name}_{number}/part-*', columns={{'op': 'text'}})"
-                added, removed = (len(db.sql(f"from {changes} where op = '{op}'")) for op in "cd")
-                expect(f"rows of Flink's {name}, form {number}", added - removed, len(db.sql(QUERIES[name].duckdb)))
+            query = QUERIES[name]
+            for number in range(len(query.flink_forms)):
+                changes = f"read_json('{output}/{name}_{number}/part-*', columns={{'after': 'json'}})"
+                rows = f"select distinct after->>'{query.key}' from" if query.key else "from"
+                given = len(db.sql(f"{rows} {changes} where after is not null"))
+                expect(f"rows of Flink's {name}, form {number}", given, len(db.sql(query.duckdb)))
 
 
 def time_flink(

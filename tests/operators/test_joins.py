@@ -363,3 +363,30 @@ def test_asof_keeps_a_delete_that_a_late_version_may_still_come_before(folder: P
     add(folder, "firsts", (2, 1, 20))
     add(folder, "others", (11, 1, 8))
     assert values(weir.succeed(flow, *STATE).rows) == [(2, None)]
+
+
+def test_a_full_join_on_the_two_times_gives_each_row_a_time(folder: Path) -> None:
+    add(folder, "firsts", (1, 1, 1), (3, 1, 3))
+    add(folder, "others", (2, 1, 2), (4, 1, 3))
+    text = f"""{head()}let b = others | select other = id, at = ts
+        firsts | join full b on ts == b.at | reorder | select id, other"""
+    assert values(weir.succeed(weir.write_flow(folder, text)).rows) == [(1, None), (None, 2), (3, 4)]
+
+
+@pytest.mark.parametrize(
+    ("word", "more", "has_key"),
+    [
+        ("full", "", True),
+        ("full", "and n > b.m", False),
+        ("full", "and n == b.m", False),
+        ("right", "and n > b.m", True),
+    ],
+)
+def test_a_full_join_has_no_key_that_two_unmatched_rows_share(
+    folder: Path, word: str, more: str, has_key: bool
+) -> None:
+    text = f"""{head()}let b = others | keyBy k | reduce m = count()
+        firsts | keyBy k | reduce n = count() | join {word} b on k == b.k {more}
+        | sink file("out.jsonl", format: debezium)"""
+    done = weir.run(weir.write_flow(folder, text))
+    assert (done.code, "needs the table's key" in done.stderr) == (0 if has_key else 2, not has_key), done.stderr

@@ -80,7 +80,13 @@ impl ReadAhead {
                 None => self.events.recv().map_err(RecvTimeoutError::from),
             };
             match received {
-                Ok(ReadEvent::Block(block)) => self.buffer.push(&block),
+                Ok(ReadEvent::Block(block)) => {
+                    // Only a backlog is sure to fill the room.
+                    if !self.events.is_empty() {
+                        self.buffer.make_room_for(size + block.len());
+                    }
+                    self.buffer.push(&block);
+                }
                 Ok(ReadEvent::End) => self.has_ended = true,
                 Ok(ReadEvent::Failed(error)) => return Err(Error::io("read", &self.name)(error)),
                 Err(RecvTimeoutError::Timeout) => return Ok(self.buffer.next_segment(size)),

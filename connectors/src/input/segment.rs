@@ -151,6 +151,11 @@ impl LineBuffer {
         self.bytes.len()
     }
 
+    /// Makes room for `size` bytes in all, so that they are not copied again as the buffer grows.
+    pub(crate) fn make_room_for(&mut self, size: usize) {
+        self.bytes.reserve(size.saturating_sub(self.size()));
+    }
+
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         if let Some(newline) = memrchr(b'\n', bytes) {
             self.whole_bytes = self.size() + newline + 1;

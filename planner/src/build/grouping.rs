@@ -173,7 +173,7 @@ impl PlanBuilder<'_> {
         }
 
         let time_column = pending.time_column.as_ref().map(|name| time_column(stream, name)).transpose()?;
-        let basis = self.window_basis(stream, time_column).ok_or_else(|| never_closes_error(&pending))?;
+        let basis = self.window_basis(stream, time_column).ok_or_else(|| self.never_closes_error(stream, &pending))?;
         let lateness = pending.lateness.unwrap_or(0);
         let window = Window { time_column, kind: pending.kind.clone(), basis, lateness, reports_open_start: false };
         if stream.is_table && (basis == Basis::Arrival || window.is_session()) {
@@ -289,10 +289,22 @@ fn grouped_output(input: &Stream, stage: &KeyedStage, op: &LogicalOp) -> Stream 
     output
 }
 
-fn never_closes_error(window: &PendingWindow) -> Diagnostic {
-    let name = window.time_column.as_ref().map_or("ts", |name| &name.text);
-    window.span.error(
-        format!("this window would never close: `{name}` has no watermark, and the source has no end"),
-        format!("add `watermark {name} - 5s` after the source, or use `arrival_time()`"),
-    )
+impl PlanBuilder<'_> {
+    fn never_closes_error(&self, stream: &Stream, window: &PendingWindow) -> Diagnostic {
+        let name = window.time_column.as_ref().map_or("ts", |name| &name.text);
+        let follows =
+            |is_stage: fn(&LogicalOp) -> bool| self.graph.downstream_of(|node| is_stage(&node.op))[stream.node];
+        let hint = if follows(|op| matches!(op, LogicalOp::Match(_))) {
+            "a match has none: use `arrival_time()`, or `keyBy hour = date_trunc(\"hour\", …) | reduce … with (ttl: …)`"
+                .into()
+        } else if follows(|op| matches!(op, LogicalOp::Join(_))) {
+            "after a `join`, only the first side's time has one, and not in a plain join; or use `arrival_time()`"
+                .into()
+        } else {
+            format!("add `watermark {name} - 5s` after the source, or use `arrival_time()`")
+        };
+        window
+            .span
+            .error(format!("this window would never close: `{name}` has no watermark, and the source has no end"), hint)
+    }
 }

@@ -16,6 +16,8 @@ pub struct StreamJoin {
     pub condition: Option<Expr>,
     /// Whether a row of the first side is in at most one row of the output, which its key then identifies.
     pub keeps_first_key: bool,
+    /// Whether a row without a first side takes the second side's time, since the key equates the two and is given out.
+    pub fills_time: bool,
 }
 
 /// Which rows a join gives, as in SQL.

@@ -9,7 +9,8 @@ use crate::logical::{
 };
 
 pub(super) fn join_text(join: &StreamJoin, inputs: [&OutputHashes; 2]) -> String {
-    let StreamJoin { join_type, method, sides, condition, keeps_first_key } = join;
+    // Whether the time is filled shows in the projection after the join.
+    let StreamJoin { join_type, method, sides, condition, keeps_first_key, fills_time: _ } = join;
     let method = match *method {
         JoinMethod::Plain => "plain".into(),
         JoinMethod::PlainWithTtl(ttl) => format!("ttl {ttl}"),

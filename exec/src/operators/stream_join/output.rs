@@ -44,6 +44,7 @@ pub(super) struct OutputShape<'a> {
     /// Whether the rows keep the tags of the first side's.
     keeps_tags: bool,
     keeps_time: bool,
+    fills_time: bool,
     keeps_first_key: bool,
     sort_keys: Option<SortKeys>,
     stored_types: [Vec<Type>; 2],
@@ -121,6 +122,7 @@ impl<'a> JoinOutput<'a> {
             condition: plan.condition.as_ref(),
             keeps_tags: is_one_way,
             keeps_time: matches!(plan.method, JoinMethod::Interval(_)) && plan.sides[FIRST].time == RowTime::Event,
+            fills_time: plan.fills_time,
             keeps_first_key: plan.keeps_first_key,
             sort_keys,
             stored_types: sides.each_ref().map(|side| side.schema.stored_types.clone()),
@@ -164,7 +166,8 @@ impl<'a> JoinOutput<'a> {
             }
         }
         if shape.keeps_time {
-            let times = values[FIRST].map(|first| timestamps(SideSchema::times(first)));
+            let timed = values[FIRST].or(values[SECOND].filter(|_| shape.fills_time));
+            let times = timed.map(|values| timestamps(SideSchema::times(values)));
             columns.push(times.unwrap_or_else(|| new_null_array(&Type::Timestamp.arrow(), rows)));
         }
         for (side, values) in values.iter().enumerate().take(if shape.gives_pairs { 2 } else { 1 }) {

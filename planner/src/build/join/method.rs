@@ -51,7 +51,7 @@ impl PlanBuilder<'_> {
             && !matches!(chosen.method, JoinMethod::PlainWithTtl(_))
         {
             let hint = "remove it: `weir explain` says what this kind of join keeps";
-            return Err(ttl.span.error("`ttl` is for a plain join, and this is none", hint));
+            return Err(ttl.span.error("`ttl` is for a plain join, and this `join` is of another kind", hint));
         }
         Ok(chosen)
     }

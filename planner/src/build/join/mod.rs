@@ -46,6 +46,11 @@ impl WrittenJoin<'_> {
     fn fills_key(&self) -> bool {
         self.join_type.keeps_unmatched()[1] && self.syntax.alias.is_none()
     }
+
+    fn equates_times(&self, equality: &KeyEquality) -> bool {
+        let is_time = |(side, column): (&Stream, Option<usize>)| column.is_some_and(|it| side.traits[it].is_event_time);
+        self.sides.iter().zip(equality.columns).all(is_time)
+    }
 }
 
 impl PlanBuilder<'_> {
@@ -73,7 +78,7 @@ impl PlanBuilder<'_> {
     fn stream_join(&mut self, join: WrittenJoin, mut condition: BoundCondition) -> Result<Stream> {
         if let Some(refresh) = join.with.get("refresh") {
             let hint = "a lookup has a bounded other side, is inner or `left`, and has only equalities";
-            return Err(refresh.span.error("`refresh` is for a lookup, and this `join` is none", hint));
+            return Err(refresh.span.error("`refresh` is for a lookup, and this `join` is not one", hint));
         }
         let other_columns = OtherColumns::of(&join, &condition.key)?;
         let ChosenMethod { method, times, reads_versions } = self.choose_method(&join, &mut condition)?;
@@ -130,7 +135,9 @@ impl PlanBuilder<'_> {
             sides: [side(&first, first_key, times[0], None), side(&second, second_key.clone(), times[1], is_deleted)],
             condition: rest,
             keeps_first_key: self.keeps_first_key(&join, method, &condition.key),
+            fills_time: join.fills_key() && condition.key.iter().any(|equality| join.equates_times(equality)),
         };
+        let has_condition = node.condition.is_some();
         let mut columns = first.columns.clone();
         if join.join_type.gives_pairs() {
             columns.extend(second.columns.iter().cloned());
@@ -138,7 +145,8 @@ impl PlanBuilder<'_> {
         let is_bounded = first.is_bounded && second.is_bounded;
         let output = Stream { is_table: gives_table, ..Stream::log(columns, is_bounded) };
         let joined = self.add_node(LogicalOp::Join(node), &[first.node, second.node], output);
-        let joined = JoinedRows { stream: joined, other_start: first.columns.len(), other_key: second_key };
+        let joined =
+            JoinedRows { stream: joined, other_start: first.columns.len(), other_key: second_key, has_condition };
         Ok(self.project_join_output(&join, method, &condition.key, &other_columns, joined))
     }
 

@@ -14,6 +14,8 @@ pub(super) struct JoinedRows {
     pub other_start: usize,
     /// Which of the other side's columns have its key.
     pub other_key: Vec<usize>,
+    /// Whether a pair must meet more than the key.
+    pub has_condition: bool,
 }
 
 /// What a join adds of its other side.
@@ -101,6 +103,19 @@ fn output_key(join: &WrittenJoin, method: JoinMethod, key: &[KeyEquality], added
     Some(columns)
 }
 
+/// Whether an unmatched row of each side may have the same values, none of them null, in the result's `columns`. That is so
+/// if those are all filled from the join's key, and are not enough for a match.
+fn may_share_key(join: &WrittenJoin, key: &[KeyEquality], has_condition: bool, columns: &[usize]) -> bool {
+    let is_filled = |column: &usize| key.iter().any(|equality| equality.columns[0] == Some(*column));
+    let follows_from_columns = |column: usize| {
+        let traits = &join.sides[0].traits[column];
+        columns.contains(&column) || traits.is_window_start || traits.is_window_end
+    };
+    let decide_match =
+        !has_condition && key.iter().all(|equality| equality.columns[0].is_some_and(follows_from_columns));
+    join.join_type == JoinType::Full && columns.iter().all(is_filled) && !decide_match
+}
+
 impl PlanBuilder<'_> {
     /// Turns the output of a join's node into the stage's.
     pub(super) fn project_join_output(
@@ -111,7 +126,7 @@ impl PlanBuilder<'_> {
         added: &OtherColumns,
         joined: JoinedRows,
     ) -> Stream {
-        let JoinedRows { stream: joined, other_start, other_key } = joined;
+        let JoinedRows { stream: joined, other_start, other_key, has_condition } = joined;
         let first = &join.sides[0];
         let may_lack_first = matches!(join.join_type, JoinType::Right | JoinType::Full);
         let fills_key = join.fills_key();
@@ -161,7 +176,8 @@ impl PlanBuilder<'_> {
                 ..ColumnTraits::default()
             };
         }
-        if let Some(columns) = output_key(join, method, key, added) {
+        let is_unique = |columns: &Vec<usize>| !may_share_key(join, key, has_condition, columns);
+        if let Some(columns) = output_key(join, method, key, added).filter(is_unique) {
             output.key_width = Some(columns.len());
             for (index_in_key, column) in columns.into_iter().enumerate() {
                 output.traits[column].index_in_key = Some(index_in_key);
