@@ -9,6 +9,8 @@ RocksDB, and with 100KiB most are in the journal.
 The flow of `version-2-large` and of version 3 also has keys that are too large for one entry. Version 2 kept each in
 one all the same, and version 3 keeps their rows in ordered tables. `version-2-large` was stored with 400KiB, and
 `version-3` with 100MiB, so that all of it is in the journal.
+
+`version-3-joins` has a flow of its own, with what joins and patterns store. It was stored with 100KiB.
 """
 
 import shutil
