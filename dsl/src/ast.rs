@@ -3,10 +3,75 @@
 //! The tree records what was written, and nothing in it has been checked beyond the grammar. Names, expressions, calls,
 //! stages and pipelines carry their span in the text, so that a later error can point at them.
 //!
-//! The statements and stages here are those of the first release. weir itself uses the ones in `syntax`.
+//! The statements and stages here are those of the first release. Callers match on them exhaustively, so they cannot
+//! gain a variant. weir itself uses the ones in `syntax`.
 
 use crate::Span;
-pub use crate::released::{Pipeline, Stage, StageKind, Statement};
+
+/// One top-level statement of a flow.
+#[derive(Clone, Debug)]
+pub enum Statement {
+    /// `let name = pipeline` names a stream, so that other pipelines can read it.
+    Let(Name, Pipeline),
+    /// `param name = value` declares a parameter with its default value.
+    Param(Name, Expr),
+    /// `set name = value` changes a setting. The name may contain dots.
+    Set(Name, Expr),
+    /// A pipeline whose result has no name.
+    Pipeline(Pipeline),
+    /// A `test` block. Only `weir test` runs it.
+    Test(Test),
+}
+
+/// An input, and the stages that its rows pass through: `head | stage | stage`.
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub head: Head,
+    pub stages: Vec<Stage>,
+    pub span: Span,
+}
+
+/// One step of a pipeline, which follows a `|`.
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub kind: StageKind,
+    /// The arguments of the `with (…)` that follows the stage. The list is empty if there is none.
+    pub options: Vec<Item>,
+    pub span: Span,
+}
+
+/// Which stage was written, with its operands. `docs/language.md` says what each stage does.
+#[derive(Clone, Debug)]
+pub enum StageKind {
+    Filter(Expr),
+    Derive(Vec<Item>),
+    Select(Vec<Item>),
+    KeyBy(Vec<Item>),
+    Reduce(Vec<Item>),
+    /// `reduce (state, row) => { … }`
+    CustomReduce(Lambda),
+    /// `fold { initial state } (state, row) => { … }`
+    Fold(Vec<Item>, Lambda),
+    Running(Vec<Item>),
+    Reorder,
+    MaxBy(Expr),
+    MinBy(Expr),
+    /// `dedup first` or `dedup last`. The planner checks the word.
+    Dedup(Name),
+    /// `topN count by terms`
+    TopN(Expr, Vec<SortTerm>),
+    /// `join [left] other on condition`
+    Join {
+        left: bool,
+        other: Name,
+        on: Expr,
+    },
+    Unnest(Name),
+    Union(Name),
+    Watermark(Expr),
+    Window(Call),
+    Sink(Call),
+}
 
 /// An identifier without its back quotes, or a quoted string that serves as a name.
 #[derive(Clone, Debug)]

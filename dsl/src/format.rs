@@ -18,7 +18,7 @@ const INDENT: usize = 2;
 ///
 /// Fails if `text` does not parse, or if the result would not parse to the same flow with the same comments.
 pub fn format(text: &str) -> Result<String, Diagnostic> {
-    crate::syntax::parse(text)?;
+    crate::parse_syntax(text)?;
     let mut tokens = Tokens::parse(text)?;
     for statement in tokens.list.chunk_by_mut(|_, next| !next.starts_statement) {
         break_braces(statement);

@@ -26,6 +26,8 @@ pub use characters::{printable, respell};
 pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
 pub use format::format;
 pub use line_joining::MAX_FLOW_BYTES;
+#[doc(hidden)]
+pub use parse::parse as parse_syntax;
 pub use parse::tokens::written_name;
 pub use passwords::hide_passwords;
 pub use released::parse;

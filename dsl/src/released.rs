@@ -1,81 +1,14 @@
-//! Statements and stages as the first release exported them.
-//!
-//! Callers match on these types exhaustively, so they cannot gain a variant. They are made from those of
-//! [`crate::syntax`], and a stage that they cannot hold is refused.
+//! Parses a flow into the statements and stages of the first release. They are made from those of [`crate::syntax`],
+//! and a stage that they cannot hold is refused.
 
-use crate::ast::{Call, Expr, Head, Item, Lambda, Name, SortTerm, Test};
-use crate::{Diagnostic, Span, syntax};
-
-/// One top-level statement of a flow.
-#[derive(Clone, Debug)]
-pub enum Statement {
-    /// `let name = pipeline` names a stream, so that other pipelines can read it.
-    Let(Name, Pipeline),
-    /// `param name = value` declares a parameter with its default value.
-    Param(Name, Expr),
-    /// `set name = value` changes a setting. The name may contain dots.
-    Set(Name, Expr),
-    /// A pipeline whose result has no name.
-    Pipeline(Pipeline),
-    /// A `test` block. Only `weir test` runs it.
-    Test(Test),
-}
-
-/// An input, and the stages that its rows pass through: `head | stage | stage`.
-#[derive(Clone, Debug)]
-pub struct Pipeline {
-    pub head: Head,
-    pub stages: Vec<Stage>,
-    pub span: Span,
-}
-
-/// One step of a pipeline, which follows a `|`.
-#[derive(Clone, Debug)]
-pub struct Stage {
-    pub kind: StageKind,
-    /// The arguments of the `with (…)` that follows the stage. The list is empty if there is none.
-    pub options: Vec<Item>,
-    pub span: Span,
-}
-
-/// Which stage was written, with its operands. `docs/language.md` says what each stage does.
-#[derive(Clone, Debug)]
-pub enum StageKind {
-    Filter(Expr),
-    Derive(Vec<Item>),
-    Select(Vec<Item>),
-    KeyBy(Vec<Item>),
-    Reduce(Vec<Item>),
-    /// `reduce (state, row) => { … }`
-    CustomReduce(Lambda),
-    /// `fold { initial state } (state, row) => { … }`
-    Fold(Vec<Item>, Lambda),
-    Running(Vec<Item>),
-    Reorder,
-    MaxBy(Expr),
-    MinBy(Expr),
-    /// `dedup first` or `dedup last`. The planner checks the word.
-    Dedup(Name),
-    /// `topN count by terms`
-    TopN(Expr, Vec<SortTerm>),
-    /// `join [left] other on condition`
-    Join {
-        left: bool,
-        other: Name,
-        on: Expr,
-    },
-    Unnest(Name),
-    Union(Name),
-    Watermark(Expr),
-    Window(Call),
-    Sink(Call),
-}
+use crate::ast::{Pipeline, Stage, StageKind, Statement};
+use crate::{Diagnostic, parse_syntax, syntax};
 
 /// Parses a whole flow. The error describes the first mistake that was found.
 ///
 /// The tree holds only the stages of the first release. Any other is an error here.
 pub fn parse(text: &str) -> Result<Vec<Statement>, Diagnostic> {
-    syntax::parse(text)?.into_iter().map(statement).collect()
+    parse_syntax(text)?.into_iter().map(statement).collect()
 }
 
 fn statement(statement: syntax::Statement) -> Result<Statement, Diagnostic> {

@@ -4,7 +4,6 @@
 
 use crate::Span;
 use crate::ast::{Call, Expr, Head, Item, Lambda, Name, SortTerm, Test};
-pub use crate::parse::parse;
 
 /// One top-level statement of a flow.
 #[derive(Clone, Debug)]

@@ -25,6 +25,7 @@ mod panics;
 pub mod physical;
 mod planning;
 mod released;
+mod released_plan;
 mod rewrite;
 mod secrets;
 mod settings;
@@ -43,7 +44,8 @@ pub use definitions::{
 pub use expr::{Expr, ExprKind, Function};
 pub use options::{Constant, Options, Value};
 pub use physical::{Assign, Demand, FirstSeen, Group, Identity, Placement, Spans};
-pub use released::{Join, Node, Op, Plan, Planned, Test, explain, mermaid, plan, plan_tests};
+pub use released::{Planned, Test, explain, mermaid, plan, plan_tests};
+pub use released_plan::{Join, Node, Op, Plan};
 pub use secrets::Secrets;
 pub use settings::Settings;
 pub use test_plan::{Cell, Expectation, GivenRow, Step};

@@ -1,14 +1,9 @@
-//! The plan and the entry points that the first release exported.
-//!
-//! Callers build these types field by field and match on them exhaustively, so they cannot gain a field or a variant.
-//! weir itself uses those of [`crate::physical`], which can. A flow that needs a newer operator is refused here.
-
-mod plan;
+//! The entry points that the first release exported. They give its form of a plan, and so refuse a flow that needs a
+//! newer operator.
 
 use weir_dsl::Diagnostic;
 
-use crate::{Catalog, FlowPlan, FlowTest, Invocation, Result, Step, plan_flow_tests};
-pub use plan::{Join, Node, Op, Plan};
+use crate::{Catalog, FlowPlan, FlowTest, Invocation, Plan, Result, Step, plan_flow_tests};
 
 pub struct Planned {
     pub plan: Plan,

@@ -1,4 +1,7 @@
 //! The physical plan as the first release exported it, and its conversion to and from today's.
+//!
+//! Callers build these types field by field and match on them exhaustively, so they cannot gain a field or a variant.
+//! weir itself uses those of [`crate::physical`], which can.
 
 use weir_dsl::{Diagnostic, Span};
 

@@ -87,7 +87,7 @@ fn plan_one_side(text: &FlowText, other: &FlowText, arguments: &Arguments) -> Re
 
 fn declares_param(flow: &FlowText, param: &str) -> bool {
     let is_declaration = |statement: &Statement| matches!(statement, Statement::Param(name, _) if name.text == param);
-    weir_dsl::syntax::parse(&flow.text).is_ok_and(|statements| statements.iter().any(is_declaration))
+    weir_dsl::parse_syntax(&flow.text).is_ok_and(|statements| statements.iter().any(is_declaration))
 }
 
 fn reads_stdin(plan: &Plan) -> bool {

@@ -46,7 +46,7 @@ fn is_data_file(file: &Path) -> bool {
     if !has_data_extension(file) {
         return false;
     }
-    let parses_as_flow = || fs::read_to_string(file).is_ok_and(|text| weir_dsl::syntax::parse(&text).is_ok());
+    let parses_as_flow = || fs::read_to_string(file).is_ok_and(|text| weir_dsl::parse_syntax(&text).is_ok());
     file.metadata().is_ok_and(|metadata| metadata.is_file() && (metadata.len() > MAX_BYTES || !parses_as_flow()))
 }
 

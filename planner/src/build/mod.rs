@@ -97,7 +97,7 @@ struct CurrentStage {
 }
 
 pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<CheckedFlow> {
-    let statements = syntax::parse(invocation.text)?;
+    let statements = weir_dsl::parse_syntax(invocation.text)?;
     let constants = params::evaluate_params(&statements, invocation, UnsetParam::Fail)?;
     let settings = params::evaluate_settings(&statements, &constants, invocation.settings)?;
     let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);

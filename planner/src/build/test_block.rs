@@ -42,7 +42,7 @@ enum OnMalformedRow {
 
 /// Returns the flow's tests, and the warnings about the flow.
 pub fn plan_flow_tests(invocation: &Invocation, catalog: &dyn Catalog) -> Result<(Vec<FlowTest>, Vec<Diagnostic>)> {
-    let statements = syntax::parse(invocation.text)?;
+    let statements = weir_dsl::parse_syntax(invocation.text)?;
     plan_all(&statements, invocation, catalog).map_err(|error| {
         // If the error is about a param that was skipped, the reason why it was skipped is the better message.
         let is_param = error.span.is_some_and(|span| invocation.text[span.start..].starts_with('$'));

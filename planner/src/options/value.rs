@@ -161,7 +161,7 @@ impl Value {
 
 /// Parses `text` as one literal of the flow language, such as `-5` or `10s`, with no comment after it.
 pub(crate) fn parse_literal(text: &str) -> Option<Literal> {
-    match weir_dsl::syntax::parse(&format!("param x = {text}")).ok()?.as_slice() {
+    match weir_dsl::parse_syntax(&format!("param x = {text}")).ok()?.as_slice() {
         [weir_dsl::syntax::Statement::Param(_, value)] if !text.contains('#') => signed_literal(value),
         _ => None,
     }
