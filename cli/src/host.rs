@@ -52,13 +52,17 @@ impl ProcessHost {
     }
 }
 
-/// Whether the flow asks for short batches, or reads standard input, whose rows are taken as soon as they come.
+/// Whether the flow asks for short batches, or reads a pipe or a terminal, whose rows are taken as soon as they come.
 fn wants_low_latency(plan: &Plan) -> bool {
     let reads_stdin = |node: &Node| match &node.op {
         Op::Source(source) => source.options.connector().location == DataLocation::StandardStream,
         _ => false,
     };
-    plan.settings.batch_latency < LOW_LATENCY_MICROS || plan.nodes.iter().any(reads_stdin)
+    plan.settings.batch_latency < LOW_LATENCY_MICROS || (plan.nodes.iter().any(reads_stdin) && !stdin_is_file())
+}
+
+fn stdin_is_file() -> bool {
+    std::fs::metadata("/dev/stdin").is_ok_and(|metadata| metadata.is_file())
 }
 
 /// Returns a flag that the first SIGINT or SIGTERM sets. A second signal ends the process at once.

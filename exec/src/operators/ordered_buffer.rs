@@ -11,7 +11,7 @@ use rayon::slice::ParallelSliceMut;
 use weir_planner::Type;
 
 use super::{Environment, OperatorSetup};
-use crate::data::chunk::{Chunk, RowAddress, gather_rows};
+use crate::data::chunk::{Chunk, RowAddress, gather_rows, rows_per_task};
 use crate::data::codec::{ValueReader, decode_rows, encode_row, put_int};
 use crate::data::column::Cells;
 use crate::state::sorter::{Sorter, SorterFeed};
@@ -37,9 +37,12 @@ struct HeldChunk {
 impl HeldChunk {
     fn new(chunk: Chunk) -> Self {
         let first_due = chunk.ints(0).iter().copied().min().unwrap_or(i64::MAX);
-        let bytes = Cells::all(&chunk.columns).iter().map(|cells| cells.bytes(0..chunk.rows)).sum();
-        HeldChunk { chunk, first_due, bytes }
+        HeldChunk { bytes: bytes_of(&chunk), chunk, first_due }
     }
+}
+
+fn bytes_of(chunk: &Chunk) -> usize {
+    Cells::all(&chunk.columns).iter().map(|cells| cells.bytes(0..chunk.rows)).sum()
 }
 
 pub(crate) struct OrderedBuffer<'a> {
@@ -257,7 +260,8 @@ fn sort_chunks(chunks: Vec<Chunk>, key_columns: usize) -> Result<Vec<Chunk>> {
 
     // The rows come in long sorted runs, which a merge sort makes use of.
     entries.par_sort_by(|a, b| a.0.cmp(&b.0));
-    parallel::map(entries.chunks(OUTPUT_CHUNK_ROWS).collect(), entries.len(), |entries| {
+    let task_rows = rows_per_task(chunks.iter().map(bytes_of).sum::<usize>() / entries.len());
+    parallel::map(entries.chunks(task_rows).collect(), entries.len(), |entries| {
         let addresses: Vec<RowAddress> =
             entries.iter().map(|(_, chunk, row)| (*chunk as usize, *row as usize)).collect();
         gather_rows(&chunks, &addresses)

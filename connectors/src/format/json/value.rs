@@ -127,6 +127,7 @@ impl<'f> ValueReader<'f> {
     }
 
     /// Pushes a null, or fails if the field is `not null`.
+    #[inline]
     pub(crate) fn push_null(&self, builder: &mut Builder) -> JsonResult<()> {
         if self.field.not_null {
             return Err(Box::new(JsonError::Value { column: self.field.name.clone(), problem: IS_NULL.into() }));

@@ -322,3 +322,10 @@ impl Batch {
         Ok(Batch::new(crate::parallel::map(self.chunks, rows, transform)?, self.kind))
     }
 }
+
+/// How many rows of this size should be worked on together, where they are read in no order or passed over several times.
+/// That many fit the processor's cache, and even a small batch of wide rows then gives every worker a share.
+pub(crate) fn rows_per_task(row_bytes: usize) -> usize {
+    const TASK_BYTES: usize = 512 << 10;
+    (TASK_BYTES / row_bytes.max(1)).clamp(1 << 9, 1 << 13)
+}

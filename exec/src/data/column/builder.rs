@@ -166,20 +166,27 @@ impl Builder {
         }
     }
 
+    #[inline]
     pub fn push_null(&mut self) {
         self.null_rows.push(self.rows() as u32);
         match self.ty {
             Type::Decimal(..) => self.push_decimal(0),
-            Type::String => self.push_text(b""),
-            Type::List(_) => self.close(),
-            _ => {
-                // Arrow wants a value in each field of a null record. The other types here have no children.
-                for field in &mut self.children {
-                    field.push_null();
-                }
-                self.push_int(0);
+            Type::String => self.push_written(|_| {}),
+            Type::List(_) | Type::Record(_) => self.close_null(),
+            _ => self.push_int(0),
+        }
+    }
+
+    /// This recurses, so it is kept out of line to let [`Builder::push_null`] be inlined.
+    #[inline(never)]
+    fn close_null(&mut self) {
+        // Arrow wants a value in each field of a null record.
+        if let Type::Record(_) = self.ty {
+            for field in &mut self.children {
+                field.push_null();
             }
         }
+        self.close();
     }
 
     /// Keeps the first `rows` rows, and drops the rest along with anything that was pushed for an unfinished row.

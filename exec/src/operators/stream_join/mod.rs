@@ -62,7 +62,7 @@ const EXTRA_TABLE: u32 = 3;
 const MAX_DEFERRED_BATCH_SHARES: usize = 4;
 /// The output of this many slices of deferred rows should take the memory of one batch.
 const SLICES_PER_BATCH_SHARE: usize = 4;
-/// The most rows in a chunk. Its rows are read in the order of their shards, so it should fit the processor's cache.
+/// The most rows in a chunk that is made of stored rows.
 const CHUNK_ROWS: usize = 1 << 13;
 /// Slots are prefetched this far ahead of their turn, and what their values point to half as far.
 const PREFETCH_DISTANCE: usize = 16;

@@ -14,7 +14,7 @@ use super::output::JoinOutput;
 use super::probe::{Candidates, Found, ProbedRows};
 use super::side::{MatchCount, SideChunk, SideSchema};
 use super::{CHUNK_ROWS, FIRST, JoinOrder, PREFETCH_DISTANCE, SECOND, StreamJoin, other_side};
-use crate::data::chunk::{ChangeKind, Chunk};
+use crate::data::chunk::{ChangeKind, Chunk, rows_per_task};
 use crate::data::codec::{Records, put_int};
 use crate::data::column::Cells;
 use crate::operators::OutputCollector;
@@ -22,7 +22,6 @@ use crate::operators::keyed::Routed;
 use crate::state::{RowOrder, StoredRow};
 use crate::{Result, parallel};
 
-const MAX_PART_PAIRS: usize = 1 << 13;
 /// About how much memory a pair takes beside its values: its indexes, its times and its sort key.
 const PAIR_OVERHEAD_BYTES: usize = 96;
 
@@ -252,6 +251,7 @@ struct PartCutter {
     /// About how much memory a pair takes without the probing row's values, and with those of an average row.
     candidate_bytes: usize,
     pair_bytes: usize,
+    max_part_pairs: usize,
     max_part_bytes: usize,
 }
 
@@ -266,6 +266,7 @@ impl PartCutter {
             cells,
             candidate_bytes,
             pair_bytes: candidate_bytes + row_bytes,
+            max_part_pairs: rows_per_task(candidate_bytes + row_bytes),
             max_part_bytes: batch_bytes / rayon::current_num_threads(),
         }
     }
@@ -275,7 +276,7 @@ impl PartCutter {
         let pairs = found.rows.len().max(1);
         let pair_bytes = if pairs < 16 { self.pair_bytes } else { self.pair_bytes_of(row as usize) };
         let is_too_large =
-            |pairs: usize, bytes: usize| pairs > 1 && (pairs > MAX_PART_PAIRS || bytes > self.max_part_bytes);
+            |pairs: usize, bytes: usize| pairs > 1 && (pairs > self.max_part_pairs || bytes > self.max_part_bytes);
         let needs_split = is_too_large(pairs, pairs * pair_bytes);
         if is_too_large(self.open.pairs + pairs, self.open.bytes + pairs * pair_bytes) {
             self.close();
@@ -287,7 +288,7 @@ impl PartCutter {
             return;
         }
 
-        let step = (self.max_part_bytes / pair_bytes).clamp(1, MAX_PART_PAIRS);
+        let step = (self.max_part_bytes / pair_bytes).clamp(1, self.max_part_pairs);
         for start in found.rows.clone().step_by(step) {
             let rows = start..found.rows.end.min(start + step as u32);
             self.parts.push(Part {

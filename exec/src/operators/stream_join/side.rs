@@ -10,8 +10,8 @@ use weir_planner::{Column, Lifetime, Type};
 
 use super::admit::{Admission, rows_with_key};
 use super::edits::{Edit, EditKind, SideRows};
-use super::{CHUNK_ROWS, FIRST, SECOND};
-use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag};
+use super::{FIRST, SECOND};
+use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag, rows_per_task};
 use crate::data::codec::{Records, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
 use crate::data::keys::Keys;
@@ -231,8 +231,9 @@ impl<'a> Side<'a> {
     /// Numbers the rows of an admitted batch, and routes each chunk.
     pub(super) fn route(&mut self, batch: Batch) -> Result<(Vec<SideChunk>, Vec<Routed<()>>)> {
         let (plan, schema) = (self.plan, &*self.schema);
+        let chunk_rows = rows_per_task(batch.bytes() / batch.rows().max(1));
         let small_chunks =
-            batch.chunks.into_iter().flat_map(|chunk| Batch::new(vec![chunk], batch.kind).split(CHUNK_ROWS).concat());
+            batch.chunks.into_iter().flat_map(|chunk| Batch::new(vec![chunk], batch.kind).split(chunk_rows).concat());
         let batch = Batch::new(small_chunks.collect(), batch.kind);
         let routed = self.exchange.route(batch, Combining::SaltHotKeys, |range: WorkerRange| {
             let mut routed = RoutedRange { rows: Vec::new(), partials: None, combined_rows: 0, combined_results: 0 };

@@ -85,7 +85,8 @@ proptest! {
             match step {
                 ScriptStep::Set { keys, value } => {
                     for key in keys {
-                        let new = value.map(|byte| vec![byte; usize::from(byte % 20)]);
+                        // A large value takes another way into the journal.
+                        let new = value.map(|byte| vec![byte; if byte >= 200 { 600 } else { usize::from(byte % 20) }]);
                         let old = rows.update(&table, &key, |_| new.as_deref().map(RowValue::from_slice));
                         let expected = if let Some(new) = new { model.insert(key, new) } else { model.remove(&key) };
                         prop_assert_eq!(old.as_deref(), expected.as_deref());

@@ -23,6 +23,38 @@ pub(crate) type RowValue = SmallVec<[u8; 8]>;
 
 /// The journal of a shard may always grow to this size before it is given up for a copy of all the rows.
 const MIN_JOURNAL_BYTES: usize = 1 << 10;
+/// A value of this size is not copied to the journal when it is set, but read from the tree at the checkpoint.
+const MIN_UNCOPIED_BYTES: usize = 512;
+
+/// The changes to a shard since the last checkpoint.
+#[derive(Default)]
+struct Journal {
+    block: Vec<u8>,
+    /// The keys that have been given a large value.
+    large_rows: Vec<Key>,
+}
+
+impl Journal {
+    fn bytes(&self) -> usize {
+        self.block.len() + self.large_rows.len() * size_of::<Key>()
+    }
+
+    fn capacity(&self) -> usize {
+        self.block.capacity() + self.large_rows.capacity() * size_of::<Key>()
+    }
+
+    /// The large rows come last, with the values that they have now. If one has been removed, the block says so already.
+    fn into_block(self, rows: &BTreeMap<Key, Row>) -> Vec<u8> {
+        let Journal { mut block, mut large_rows } = self;
+        large_rows.sort_unstable();
+        large_rows.dedup();
+        put_rows(
+            large_rows.iter().filter_map(|key| rows.get_key_value(key)).collect::<Vec<_>>().into_iter(),
+            &mut block,
+        );
+        block
+    }
+}
 
 /// What the tree has for one key.
 struct Row {
@@ -58,17 +90,17 @@ pub(super) struct OrderedShard {
     pub is_spilled: bool,
     /// The changes since the last checkpoint. It is `None` if they are not recorded, so that the next block must have
     /// all the rows.
-    journal: Option<Vec<u8>>,
+    journal: Option<Journal>,
 }
 
 impl OrderedShard {
     pub(super) fn new(id: ShardId, is_durable: bool) -> Self {
-        let journal = is_durable.then(Vec::new);
+        let journal = is_durable.then(Journal::default);
         OrderedShard { id, rows: BTreeMap::new(), rows_bytes: 0, len: 0, is_spilled: false, journal }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.rows_bytes + self.journal.as_ref().map_or(0, Vec::capacity)
+        self.rows_bytes + self.journal.as_ref().map_or(0, Journal::capacity)
     }
 
     pub(super) fn summary(&self) -> Option<SpillSummary> {
@@ -185,8 +217,12 @@ impl OrderedShard {
     /// Records a change for the next checkpoint, for as long as that is cheaper than writing all the rows.
     fn add_to_journal(&mut self, key: &[u8], value: Option<&[u8]>) {
         if let Some(journal) = &mut self.journal {
-            put_change(key, value, journal);
-            if journal.len() > self.rows_bytes / 4 + MIN_JOURNAL_BYTES {
+            if value.is_some_and(|value| value.len() >= MIN_UNCOPIED_BYTES) {
+                journal.large_rows.push(Key::from_slice(key));
+            } else {
+                put_change(key, value, &mut journal.block);
+            }
+            if journal.bytes() > self.rows_bytes / 4 + MIN_JOURNAL_BYTES {
                 self.journal = None;
             }
         }
@@ -194,15 +230,13 @@ impl OrderedShard {
 
     /// Encodes a resident shard's block for a journal file, unless it needs none.
     pub(super) fn take_journal_block(&mut self, kind: JournalKind) -> Option<JournalBlock> {
-        let changes = self.journal.replace(Vec::new());
+        let changes = self.journal.replace(Journal::default());
         let replaces = changes.is_none();
-        let bytes = changes.filter(|_| kind == JournalKind::Incremental).unwrap_or_else(|| {
-            let mut bytes = Vec::new();
-            for (key, row) in &self.rows {
-                put_change(key, Some(&row.value), &mut bytes);
-            }
-            bytes
-        });
+        let mut bytes = Vec::new();
+        match changes.filter(|_| kind == JournalKind::Incremental) {
+            Some(changes) => bytes = changes.into_block(&self.rows),
+            None => put_rows(self.rows.iter(), &mut bytes),
+        }
         // Even an empty block is needed if it is what cancels stale blocks in the earlier files.
         let cancels_earlier_blocks = replaces && kind == JournalKind::Incremental;
         (!bytes.is_empty() || cancels_earlier_blocks).then_some(JournalBlock { bytes, replaces })
@@ -221,6 +255,15 @@ impl OrderedShard {
         self.set(key, value, existed);
         self.journal = journal;
         Ok(())
+    }
+}
+
+/// Room is made first, since growing a large block copies it.
+fn put_rows<'r>(rows: impl Iterator<Item = (&'r Key, &'r Row)> + Clone, out: &mut Vec<u8>) {
+    const LENGTH_BYTES: usize = 8;
+    out.reserve(rows.clone().map(|(key, row)| key.len() + row.value.len() + LENGTH_BYTES).sum());
+    for (key, row) in rows {
+        put_change(key, Some(&row.value), out);
     }
 }
 
