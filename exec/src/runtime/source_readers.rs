@@ -28,13 +28,19 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const LAG_INTERVAL: Duration = Duration::from_millis(500);
 /// A live source that has brought no rows for this long holds no other back, even if it has not caught up.
 const MAX_STALL: Duration = Duration::from_secs(1);
+/// A join stores each row, so a larger batch saves it no work. It only leaves more rows waiting to be dropped, and fits
+/// the processor's caches less well.
+const MAX_JOIN_BATCH_ROWS: usize = 1 << 18;
 
 /// The limits for one delivery, when `source_count` sources share the memory that is budgeted for a batch.
 pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usize) -> Limits {
     // A stage that reads a table's changes may get two for each row: the old row, and the new one.
     let reads_changes = |node: &Node| input_ports(plan, node).iter().any(InputPort::brings_changes);
     let doubles_rows = plan.nodes.iter().any(|node| !matches!(node.op, Op::Sink(_)) && reads_changes(node));
-    let max_rows = env.memory.batch_rows() / if doubles_rows { 2 } else { 1 };
+    let mut max_rows = env.memory.batch_rows() / if doubles_rows { 2 } else { 1 };
+    if plan.nodes.iter().any(|node| matches!(node.op, Op::StreamJoin(_))) {
+        max_rows = max_rows.min(MAX_JOIN_BATCH_ROWS);
+    }
     Limits {
         rows: env.settings.batch_rows.min(max_rows),
         bytes: env.memory.batch / source_count,
