@@ -37,12 +37,8 @@ struct HeldChunk {
 impl HeldChunk {
     fn new(chunk: Chunk) -> Self {
         let first_due = chunk.ints(0).iter().copied().min().unwrap_or(i64::MAX);
-        HeldChunk { bytes: bytes_of(&chunk), chunk, first_due }
+        HeldChunk { bytes: chunk.bytes(), chunk, first_due }
     }
-}
-
-fn bytes_of(chunk: &Chunk) -> usize {
-    Cells::all(&chunk.columns).iter().map(|cells| cells.bytes(0..chunk.rows)).sum()
 }
 
 pub(crate) struct OrderedBuffer<'a> {
@@ -260,7 +256,7 @@ fn sort_chunks(chunks: Vec<Chunk>, key_columns: usize) -> Result<Vec<Chunk>> {
 
     // The rows come in long sorted runs, which a merge sort makes use of.
     entries.par_sort_by(|a, b| a.0.cmp(&b.0));
-    let task_rows = rows_per_task(chunks.iter().map(bytes_of).sum::<usize>() / entries.len());
+    let task_rows = rows_per_task(chunks.iter().map(Chunk::bytes).sum::<usize>() / entries.len());
     parallel::map(entries.chunks(task_rows).collect(), entries.len(), |entries| {
         let addresses: Vec<RowAddress> =
             entries.iter().map(|(_, chunk, row)| (*chunk as usize, *row as usize)).collect();

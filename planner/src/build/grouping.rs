@@ -251,6 +251,24 @@ impl PlanBuilder<'_> {
         copied_columns.extend(stage.grouping.keys.iter().copied().map(Some));
         Ok(GroupedStream { stream, copied_columns, input_width, has_window: stage.has_window() })
     }
+
+    fn never_closes_error(&self, stream: &Stream, window: &PendingWindow) -> Diagnostic {
+        let name = window.time_column.as_ref().map_or("ts", |name| &name.text);
+        let follows =
+            |is_stage: fn(&LogicalOp) -> bool| self.graph.downstream_of(|node| is_stage(&node.op))[stream.node];
+        let hint = if follows(|op| matches!(op, LogicalOp::Match(_))) {
+            "a match has none: use `arrival_time()`, or `keyBy hour = date_trunc(\"hour\", …) | reduce … with (ttl: …)`"
+                .into()
+        } else if follows(|op| matches!(op, LogicalOp::Join(_))) {
+            "after a `join`, only the first side's time has one, and not in a plain join; or use `arrival_time()`"
+                .into()
+        } else {
+            format!("add `watermark {name} - 5s` after the source, or use `arrival_time()`")
+        };
+        window
+            .span
+            .error(format!("this window would never close: `{name}` has no watermark, and the source has no end"), hint)
+    }
 }
 
 /// Describes the output of `op`, whose columns are in the order that [`GroupedStream`] gives.
@@ -287,24 +305,4 @@ fn grouped_output(input: &Stream, stage: &KeyedStage, op: &LogicalOp) -> Stream 
     }
     output.key_width = Some(key_width);
     output
-}
-
-impl PlanBuilder<'_> {
-    fn never_closes_error(&self, stream: &Stream, window: &PendingWindow) -> Diagnostic {
-        let name = window.time_column.as_ref().map_or("ts", |name| &name.text);
-        let follows =
-            |is_stage: fn(&LogicalOp) -> bool| self.graph.downstream_of(|node| is_stage(&node.op))[stream.node];
-        let hint = if follows(|op| matches!(op, LogicalOp::Match(_))) {
-            "a match has none: use `arrival_time()`, or `keyBy hour = date_trunc(\"hour\", …) | reduce … with (ttl: …)`"
-                .into()
-        } else if follows(|op| matches!(op, LogicalOp::Join(_))) {
-            "after a `join`, only the first side's time has one, and not in a plain join; or use `arrival_time()`"
-                .into()
-        } else {
-            format!("add `watermark {name} - 5s` after the source, or use `arrival_time()`")
-        };
-        window
-            .span
-            .error(format!("this window would never close: `{name}` has no watermark, and the source has no end"), hint)
-    }
 }

@@ -223,6 +223,11 @@ impl Chunk {
         Ok(mapped)
     }
 
+    /// Estimates how much memory a copy of the chunk's columns would take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.columns.iter().map(|column| Cells::new(column).bytes(0..column.len())).sum()
+    }
+
     pub(crate) fn slice(&self, start: usize, rows: usize) -> Chunk {
         self.map_arrays(rows, |column| Ok(column.slice(start, rows))).expect("slicing cannot fail")
     }
@@ -288,8 +293,7 @@ impl Batch {
 
     /// Estimates how much memory a copy of the batch's columns would take.
     pub(crate) fn bytes(&self) -> usize {
-        let column_bytes = |column: &ArrayRef| Cells::new(column).bytes(0..column.len());
-        self.chunks.iter().flat_map(|chunk| &chunk.columns).map(column_bytes).sum()
+        self.chunks.iter().map(Chunk::bytes).sum()
     }
 
     /// Cuts the batch into the chunks of several batches of `size` rows. The last of them may have fewer.

@@ -107,6 +107,7 @@ impl<'a> JoinClock<'a> {
             let mut upstream = upstream_nodes(setup.plan, setup.inputs[Port::at(side)].producer).into_iter();
             !upstream.any(|node| matches!(&setup.plan.nodes[node].op, Op::Source(source) if !source.bounded))
         };
+        let may_pass_over_side = plan.is_time_join() && !sides_share_watermarks(setup);
         // The windows of a table can change for as long as their own side says, even if it is idle.
         let has_window_tables = matches!(plan.method, JoinMethod::PlainInWindows { .. });
         let bounds = plan.time_bounds().unwrap_or(TimeBounds { lower: 0, upper: 0 });
@@ -116,8 +117,8 @@ impl<'a> JoinClock<'a> {
             round: Round { bounds, proved: state.floors, steps: Arc::default() },
             has_ended: [false; 2],
             may_resume: setup.env.has_checkpoints,
-            passes_over_idle_side: plan.is_time_join() && !has_window_tables && !sides_share_watermarks(setup),
-            passes_over_ended_side: plan.is_time_join() && !sides_share_watermarks(setup),
+            passes_over_idle_side: may_pass_over_side && !has_window_tables,
+            passes_over_ended_side: may_pass_over_side,
             is_bounded: [FIRST, SECOND].map(is_bounded),
             silences: SilenceWatch::new(setup),
         }

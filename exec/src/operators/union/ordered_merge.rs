@@ -86,8 +86,7 @@ impl<'a> OrderedMerge<'a> {
                     self.slices.entry(*number).or_insert(SourceSlice { first_ordinal, provenance: provenance.clone() });
                 slice.first_ordinal = slice.first_ordinal.min(first_ordinal);
             }
-            let column_bytes: usize = Cells::all(&chunk.columns).iter().map(|cells| cells.bytes(0..chunk.rows)).sum();
-            self.held_bytes += column_bytes + TAG_BYTES_PER_ROW * chunk.rows;
+            self.held_bytes += chunk.bytes() + TAG_BYTES_PER_ROW * chunk.rows;
             self.sides[port.index()].push(chunk);
         }
 

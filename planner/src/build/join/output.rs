@@ -128,7 +128,7 @@ impl PlanBuilder<'_> {
     ) -> Stream {
         let JoinedRows { stream: joined, other_start, other_key, has_condition } = joined;
         let first = &join.sides[0];
-        let may_lack_first = matches!(join.join_type, JoinType::Right | JoinType::Full);
+        let may_lack_first = join.join_type.keeps_unmatched()[1];
         let fills_key = join.fills_key();
 
         let mut exprs = first.all_columns();
