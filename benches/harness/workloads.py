@@ -24,22 +24,29 @@ class Job:
         return f"{events.source(path)} | {self.stages} | sink {sink}"
 
     def query(self, path: Path) -> str:
-        return f"with e as not materialized (from {events.reader(path)}) {self.duckdb}"
+        return self.query_on(events.reader(path))
+
+    def query_on(self, table: str) -> str:
+        return f"with e as not materialized (from {table}) {self.duckdb}"
 
     def check(
         self, bench: Bench, path: Path, *settings: str, reference: Path | None = None, checkpoints: bool = False
     ) -> weir.Run:
         """Holds weir's answer to DuckDB's. `reference` has the same rows as `path`, and is quicker to read."""
-        what, want = f"{self.name} on {path.name} {' '.join(settings)}", self.query(reference or path)
         with scratch() as folder:
             output = folder / "answer.jsonl"
             run = weir.run(bench, self.flow(path, "stdout()"), *settings, checkpoints=checkpoints, output=output)
-            got, certain = answers.typed(output, want), f"select {self.duckdb_certain} from"
-            answers.compare(what, f"{certain} ({got})", f"{certain} ({want})")
-            if self.duckdb_certain != "*":
-                strangers, _ = answers.digest(f"{got} except from {events.reader(reference or path)}")
-                expect(f"{what}: winners that are not rows of the input", strangers, 0)
+            self.check_answer(f"{self.name} on {path.name} {' '.join(settings)}", output, reference or path)
         return run
+
+    def check_answer(self, what: str, output: Path, path: Path) -> None:
+        """Raises unless the file `output` has DuckDB's answer for the events in `path`, however ties were broken."""
+        want = self.query(path)
+        got, certain = answers.typed(output, want), f"select {self.duckdb_certain} from"
+        answers.compare(what, f"{certain} ({got})", f"{certain} ({want})")
+        if self.duckdb_certain != "*":
+            strangers, _ = answers.digest(f"{got} except from {events.reader(path)}")
+            expect(f"{what}: winners that are not rows of the input", strangers, 0)
 
     def time(self, bench: Bench, path: Path, checked: weir.Run, *settings: str, streaming: bool = False) -> weir.Run:
         """`streaming` checkpoints, and emits changes as it goes. Either way it must do the work of `checked`."""

@@ -1,0 +1,1 @@
+"""The extra inputs and the peers of the `jobs` section."""
