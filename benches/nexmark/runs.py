@@ -56,8 +56,8 @@ class Flow:
                 raise BenchError(f"{name} has no rows to check")
             return len(want)
 
-    def time(self, answer_rows: int) -> weir.Run:
-        run = self._run(TIMED_SINK, checkpoints=True)
+    def time(self, answer_rows: int, checkpoints: bool = True) -> weir.Run:
+        run = self._run(TIMED_SINK, checkpoints)
         expect(f"rows that {self.name} read", run.stats["rows_in"], self.inputs.count)
         if (given := run.stats["rows_out"]) < answer_rows:
             raise BenchError(f"the timed run of {self.name} gave {given} rows, of an answer with {answer_rows}")

@@ -11,6 +11,7 @@ SECTIONS = {
     "jobs": "Seven jobs beside DuckDB",
     "flink": "Seven jobs beside Flink",
     "nexmark": "Nexmark beside Flink",
+    "dbsp": "Changes beside dbsp",
     "joins": "Time joins beside DuckDB",
     "kafka": "Kafka to Kafka",
     "databases": "MySQL and PostgreSQL sinks",
