@@ -24,7 +24,7 @@ pub use error_messages::excerpt;
 pub use number::{POWERS_OF_TEN, parse_bool, parse_decimal, parse_float, parse_int, write_decimal};
 pub use parse_error::Misfit;
 pub use pattern_hints::as_strftime;
-pub use time::parse::{TimeFormat, parse_date, parse_timestamp, parse_timestamp_as};
+pub use time::parse::{TimeFormat, TimestampReader, parse_date, parse_timestamp, parse_timestamp_as};
 pub use time::write::{duration_text, write_date, write_timestamp};
 pub use time::zone::{UTC, Zone};
 pub use time::{DAY, TIME_RANGE};

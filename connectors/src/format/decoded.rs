@@ -77,13 +77,23 @@ impl RowsBuilder {
         self.locators.push(locator as u32);
     }
 
-    /// Removes the values of the current row, and records why it is malformed.
-    #[cold]
-    pub(crate) fn reject(&mut self, locator: usize, message: String) {
+    /// Completes a row for each of `locators`, and removes whatever has been pushed for later rows.
+    pub(crate) fn accept_only(&mut self, locators: impl Iterator<Item = usize>) {
+        self.locators.extend(locators.map(|locator| locator as u32));
+        self.remove_unaccepted();
+    }
+
+    fn remove_unaccepted(&mut self) {
         let rows = self.locators.len();
         for builder in &mut self.builders {
             builder.truncate(rows);
         }
+    }
+
+    /// Removes the values of the current row, and records why it is malformed.
+    #[cold]
+    pub(crate) fn reject(&mut self, locator: usize, message: String) {
+        self.remove_unaccepted();
         self.malformed.push(MalformedRow { locator: locator as u32, reason: message });
     }
 

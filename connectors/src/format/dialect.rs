@@ -159,6 +159,10 @@ impl Dialect {
         text.is_empty() || self.is_named_null(text)
     }
 
+    pub(super) fn names_nulls(&self) -> bool {
+        !self.nulls.is_empty()
+    }
+
     /// Whether `null:` names the text.
     #[inline(always)]
     pub(super) fn is_named_null(&self, text: &[u8]) -> bool {

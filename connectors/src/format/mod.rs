@@ -31,6 +31,7 @@ mod misspelled;
 mod numbers;
 pub(crate) mod parquet;
 mod schema;
+mod short_number;
 mod simd;
 mod string_columns;
 #[cfg(test)]

@@ -165,6 +165,10 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
     }
 
     fn update(&mut self, input: &KernelInput, rows: &[u32], slots: &[u32]) {
+        if self.kernel.update_all(self.states.without_heap(), input, rows, slots) {
+            return;
+        }
+
         // The first pass asks for the states, and the second for the memory that they point to. So the cache misses
         // overlap, where the main loop would wait for each in turn.
         for slot in slots {

@@ -4,6 +4,7 @@
 //! *score* is cheap: one integer that is never smaller for a better row. Rows with different scores need no sort keys
 //! to be compared. Both measures are stored in state, so neither may change.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, NullArray};
@@ -34,6 +35,14 @@ impl KernelInputs {
     /// Whether `aggregate` ranks rows. If no aggregate of a stage does, its sequence numbers are never read.
     pub(crate) fn needs_sequence_numbers(aggregate: &Aggregate) -> bool {
         ranking_of(aggregate).is_some()
+    }
+
+    /// Asks the processor to fetch the first of these `rows`, in the columns that are read for every row.
+    #[inline]
+    pub(crate) fn prefetch(&self, rows: Range<usize>) {
+        for input in &self.0 {
+            input.order_by.first().map_or(&input.argument, |column| &column.cells).prefetch(rows.clone());
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &KernelInput> {
@@ -109,6 +118,12 @@ impl KernelInput {
             row_keys: chunk.row_keys().cloned(),
             sequence_numbers,
         }
+    }
+
+    /// Whether every row is an insert, and has an argument that is not null.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.argument_has_nulls && self.change_kinds.are_all_inserts()
     }
 
     /// Whether the aggregate ignores the row, because its argument is null.

@@ -77,6 +77,13 @@ pub(crate) trait AggregateKernel: Clone + Send + Sync + 'static {
     /// Inserts the row or retracts it, as its kind of change says. `scratch` is an empty buffer for the kernel's use.
     fn update(&self, state: &mut Self::State, input: &KernelInput, row: usize, scratch: &mut Vec<u8>);
 
+    /// Does what [`update`](Self::update) does for each of `rows` and the state at its slot, if the kernel has a faster
+    /// way for this input. Returns whether it has. Only a kernel whose state owns no heap memory may implement this.
+    #[inline]
+    fn update_all(&self, _states: &mut [Self::State], _: &KernelInput, _rows: &[u32], _slots: &[u32]) -> bool {
+        false
+    }
+
     /// Adds the rows of `other` to `state`.
     fn merge(&self, state: &mut Self::State, other: &Self::State);
 

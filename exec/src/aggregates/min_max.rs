@@ -60,6 +60,17 @@ impl AggregateKernel for MinMax {
         state.largest = state.largest.max(self.negate_if_min(input.argument.sortable_int(row)));
     }
 
+    #[inline]
+    fn update_all(&self, states: &mut [MinMaxState], input: &KernelInput, rows: &[u32], slots: &[u32]) -> bool {
+        if input.is_plain() {
+            input.argument.for_each_sortable_int(rows.iter().copied().zip(slots), |slot, value| {
+                let state = &mut states[*slot as usize];
+                state.largest = state.largest.max(self.negate_if_min(value));
+            });
+        }
+        input.is_plain()
+    }
+
     fn merge(&self, state: &mut MinMaxState, other: &MinMaxState) {
         state.largest = state.largest.max(other.largest);
     }

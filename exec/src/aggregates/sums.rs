@@ -24,6 +24,19 @@ impl AggregateKernel for Count {
         *count += input.change_kinds.sign(row);
     }
 
+    #[inline]
+    fn update_all(&self, counts: &mut [i64], input: &KernelInput, rows: &[u32], slots: &[u32]) -> bool {
+        if input.is_plain() {
+            slots.iter().for_each(|slot| counts[*slot as usize] += 1);
+            return true;
+        }
+        // A filtered count has nulls in no pattern, so it must not branch on them.
+        for (row, slot) in rows.iter().zip(slots) {
+            counts[*slot as usize] += input.change_kinds.sign(*row as usize) * i64::from(!input.skips(*row as usize));
+        }
+        true
+    }
+
     fn merge(&self, count: &mut i64, other: &i64) {
         *count += other;
     }
@@ -73,6 +86,16 @@ impl AggregateKernel for Sum {
             SumState { sum: -value, count: -1 }
         };
         self.merge(state, &change);
+    }
+
+    #[inline]
+    fn update_all(&self, states: &mut [SumState], input: &KernelInput, rows: &[u32], slots: &[u32]) -> bool {
+        if input.is_plain() {
+            input.argument.for_each_sortable_int(rows.iter().copied().zip(slots), |slot, sum| {
+                self.merge(&mut states[*slot as usize], &SumState { sum, count: 1 });
+            });
+        }
+        input.is_plain()
     }
 
     #[inline]

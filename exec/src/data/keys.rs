@@ -12,9 +12,9 @@ use arrow::array::{Array, BinaryArray, StringArray};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::growth::reserve;
-use crate::data::codec::{encode_row, put_range, put_short};
+use crate::data::codec::{MAX_GROUP_ROWS, RowGroup, encode_row, put_range, put_short};
 use crate::data::column::{Cells, Kind};
-use crate::data::prefetch::prefetch;
+use crate::data::prefetch::{prefetch, prefetch_start};
 
 /// The number of shards in every state table. It does not depend on the number of threads.
 pub(crate) const SHARDS: usize = 256;
@@ -50,6 +50,20 @@ impl KeyHeader {
             u128::from(LONG_KEY_TAG) << 120 | u128::from(hash) << 64 | (length as u128) << 32 | start as u128
         };
         KeyHeader(bits.to_le_bytes())
+    }
+
+    /// Makes the header of the key that `write` appends to `buffer`. The key stays there only if it is long.
+    #[inline]
+    fn of_written(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> KeyHeader {
+        let start = buffer.len();
+        write(buffer);
+        let end = buffer.len();
+
+        // The padding lets the header be read as 16 bytes.
+        buffer.extend_from_slice(&[0; 16]);
+        let header = KeyHeader::new(buffer, start..end);
+        buffer.truncate(if header.is_long() { end } else { start });
+        header
     }
 
     #[inline]
@@ -94,6 +108,14 @@ pub(crate) struct KeySlice<'a> {
     pub rows: Range<usize>,
 }
 
+impl KeySlice<'_> {
+    /// Asks the processor to fetch the first headers.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        prefetch_start(&self.keys.headers[self.rows.clone()]);
+    }
+}
+
 /// The mixing step of the hash of inline keys: the XOR of the two halves of the 128-bit product.
 #[inline]
 fn folded_multiply(a: u64, b: u64) -> u64 {
@@ -126,35 +148,72 @@ fn long_keys_equal(a: &[u8], b: &[u8]) -> bool {
         && (a.len() <= 32 || a[16..] == b[16..])
 }
 
+/// Whether the average string of a column is short enough to be an inline key.
+fn is_mostly_short(text: &StringArray) -> bool {
+    let offsets = text.value_offsets();
+    ((offsets[text.len()] - offsets[0]) as usize) < text.len() * MAX_INLINE_LENGTH
+}
+
 impl Keys {
     /// Encodes one key for each row of `columns`. With no columns, every row has the empty key.
     pub(crate) fn encode(columns: &[Cells], rows: usize) -> Keys {
         let mut keys = Keys { headers: Vec::with_capacity(rows), ..Keys::default() };
         match columns {
             [] => keys.headers.resize(rows, KeyHeader::default()),
-            [cells @ Cells { kind: Kind::Text(text), .. }] => keys.push_texts(cells, text),
-            _ => keys.push_all(rows, |row, key| encode_row(columns, row, key)),
+            [cells @ Cells { kind: Kind::Text(text), .. }] if is_mostly_short(text) => keys.push_texts(cells, text),
+            _ => keys.push_rows(columns, rows),
         }
         keys
     }
 
-    /// The fast path for a key of one string column, which builds an inline header straight from the column's bytes.
-    #[inline]
+    /// Pushes a key for each row of `columns`, a group at a time.
+    fn push_rows(&mut self, columns: &[Cells], rows: usize) {
+        let mut group = RowGroup::new();
+        for first in (0..rows).step_by(MAX_GROUP_ROWS) {
+            let count = MAX_GROUP_ROWS.min(rows - first);
+            if group.encode(columns, first..first + count) {
+                let Keys { headers, buffer, .. } = self;
+                headers.extend((0..count).map(|index| {
+                    let header = KeyHeader::new(group.bytes(), group.range(index));
+                    if !header.is_long() {
+                        return header;
+                    }
+                    let offset = buffer.len();
+                    put_range(group.bytes(), group.range(index), buffer);
+                    header.with_offset(offset)
+                }));
+            } else {
+                self.push_all(count, |index, key| encode_row(columns, first + index, key));
+            }
+            if first == 0 {
+                self.reserve_like_first_group(0, rows);
+            }
+        }
+    }
+
+    /// The first group of `count` keys has filled the buffer from `start` on, which predicts how much the others will
+    /// need. An eighth is added to spare.
+    fn reserve_like_first_group(&mut self, start: usize, count: usize) {
+        self.buffer.reserve((self.buffer.len() - start) * (count / MAX_GROUP_ROWS) / 8 * 9);
+    }
+
+    /// The fast path for a key of one short string, which builds an inline header straight from the column's bytes.
     fn push_texts(&mut self, cells: &Cells, text: &StringArray) {
         const ONE_IN_EACH_BYTE: u128 = u128::from_le_bytes([1; 16]);
         let data = text.value_data();
-        for (row, offsets) in text.value_offsets().windows(2).enumerate() {
-            let start = offsets[0] as usize;
-            let length = (offsets[1] - offsets[0]) as usize;
-            match data[start..].first_chunk() {
+        let (offsets, has_nulls) = (text.value_offsets(), cells.has_nulls());
+        let Keys { headers, buffer, .. } = self;
+        headers.extend(offsets.iter().zip(&offsets[1..]).enumerate().map(|(row, (start, end))| {
+            let length = (end - start) as usize;
+            match data[*start as usize..].first_chunk() {
                 // The codec adds one to each byte and ends the text with a zero, which the padding supplies here.
-                Some(window) if length < MAX_INLINE_LENGTH && !cells.is_null(row) => {
+                Some(window) if length < MAX_INLINE_LENGTH && !(has_nulls && cells.is_null(row)) => {
                     let bits = keep_first_bytes(u128::from_le_bytes(*window).wrapping_add(ONE_IN_EACH_BYTE), length);
-                    self.headers.push(KeyHeader((bits | (length as u128 + 1) << 120).to_le_bytes()));
+                    KeyHeader((bits | (length as u128 + 1) << 120).to_le_bytes())
                 }
-                _ => self.push_with(|key| cells.encode(row, key)),
+                _ => KeyHeader::of_written(buffer, |key| cells.encode(row, key)),
             }
-        }
+        }));
     }
 
     /// Copies keys that are already encoded.
@@ -179,14 +238,7 @@ impl Keys {
     /// Pushes the key that `write` appends to the vector that it is given.
     #[inline]
     pub(crate) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        let start = self.buffer.len();
-        write(&mut self.buffer);
-        let end = self.buffer.len();
-
-        // The padding lets the header be read as 16 bytes. It is cut off again, along with the key if that is inline.
-        self.buffer.extend_from_slice(&[0; 16]);
-        let header = KeyHeader::new(&self.buffer, start..end);
-        self.buffer.truncate(if header.is_long() { end } else { start });
+        let header = KeyHeader::of_written(&mut self.buffer, write);
         self.headers.push(header);
     }
 
@@ -196,7 +248,7 @@ impl Keys {
     /// processor. Here a whole group of keys is written before any header is made.
     #[inline(always)]
     pub(crate) fn push_all(&mut self, count: usize, mut write: impl FnMut(usize, &mut Vec<u8>)) {
-        const GROUP: usize = 256;
+        const GROUP: usize = MAX_GROUP_ROWS;
         self.headers.reserve(count);
         for first in (0..count).step_by(GROUP) {
             let group_length = GROUP.min(count - first);
@@ -216,9 +268,8 @@ impl Keys {
             }
             self.buffer.truncate(kept_length);
 
-            // The first group predicts how much the others will need. An eighth is added to spare.
             if first == 0 {
-                self.buffer.reserve((kept_length - offsets[0]) * (count / GROUP) / 8 * 9);
+                self.reserve_like_first_group(offsets[0], count);
             }
         }
     }
@@ -247,13 +298,14 @@ impl Keys {
     }
 
     /// Copies the key at `other_index` of `other` to `index`, which has been freed or is just past the end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set(&mut self, index: usize, other: &Keys, other_index: usize) {
         let mut header = other.headers[other_index];
         if header.is_long() {
             let offset = self.buffer.len();
-            reserve(&mut self.buffer, offset + header.range().len());
-            self.buffer.extend_from_slice(&other.buffer[header.range()]);
+            // A short key is copied with the bytes that follow it.
+            reserve(&mut self.buffer, offset + header.range().len().max(32));
+            put_range(&other.buffer, header.range(), &mut self.buffer);
             header = header.with_offset(offset);
         }
         match self.headers.get_mut(index) {
@@ -310,7 +362,7 @@ impl Keys {
     pub(crate) fn write(&self, index: usize, out: &mut Vec<u8>) {
         let header = &self.headers[index];
         if header.is_long() {
-            out.extend_from_slice(&self.buffer[header.range()]);
+            put_range(&self.buffer, header.range(), out);
         } else {
             put_short(&header.0, header.0[TAG_INDEX].into(), out);
         }

@@ -11,3 +11,13 @@ pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
+
+/// Prefetches the first few cache lines of `items`. Beyond those, the processor sees by itself what comes next.
+#[inline(always)]
+pub(crate) fn prefetch_start<T>(items: &[T]) {
+    const CACHE_LINE_BYTES: usize = 64;
+    const MAX_BYTES: usize = 16 * CACHE_LINE_BYTES;
+    for offset in (0..size_of_val(items).min(MAX_BYTES) + CACHE_LINE_BYTES - 1).step_by(CACHE_LINE_BYTES) {
+        prefetch(items.as_ptr().cast::<u8>().wrapping_add(offset));
+    }
+}

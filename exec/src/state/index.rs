@@ -5,12 +5,14 @@
 //! The table uses open addressing with linear probing. With many keys, most of a lookup is spent waiting for memory.
 //! Unlike a library's map, this table can prefetch for a whole group of lookups, so that their waits overlap.
 
+use std::hint::select_unpredictable;
+
 use crate::data::growth;
 use crate::data::keys::Keys;
 use crate::data::prefetch::prefetch;
 
-/// With more buckets than this, a lookup is likely to miss the processor's cache.
-const MAX_CACHED_BUCKETS: usize = 1 << 10;
+/// Nearly every probe ends within this many buckets.
+const NEAR_BUCKETS: usize = 4;
 /// How many lookups are prefetched together.
 const PREFETCH_GROUP: usize = 64;
 /// A bucket without a key. Any other has 32 bits of its key's hash in the high half, and the slot plus one in the low.
@@ -44,6 +46,15 @@ impl HashedRow {
     pub(super) fn sort(rows: &mut [HashedRow]) {
         rows.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.row));
     }
+}
+
+/// One lookup of a group.
+#[derive(Clone, Copy, Default)]
+struct Lookup {
+    hash: u32,
+    row: u32,
+    /// Its low bits give the bucket at which the probe starts.
+    start: u32,
 }
 
 /// The result of [`KeyIndex::intern`].
@@ -85,8 +96,14 @@ impl KeyIndex {
     /// Returns the slot of the key at `row` of `keys`, or else the index of the empty bucket where it would go.
     #[inline(always)]
     fn probe(&self, hash: u32, keys: &Keys, row: usize) -> Result<u32, usize> {
+        self.probe_from(hash, hash, keys, row)
+    }
+
+    /// As [`KeyIndex::probe`], from the bucket that the low bits of `start` give. No earlier bucket may have the key.
+    #[inline(always)]
+    fn probe_from(&self, start: u32, hash: u32, keys: &Keys, row: usize) -> Result<u32, usize> {
         let mask = self.buckets.len().wrapping_sub(1);
-        let mut at = hash as usize & mask;
+        let mut at = start as usize & mask;
         loop {
             // A new index has no buckets at all.
             let bucket = self.buckets.get(at).copied().unwrap_or(EMPTY);
@@ -111,25 +128,48 @@ impl KeyIndex {
         if self.len() == 0 {
             return;
         }
-        let mask = self.buckets.len() - 1;
-        for start in rows.clone().step_by(PREFETCH_GROUP) {
-            let mut hashes = [0; PREFETCH_GROUP];
-            let hashes = &mut hashes[..PREFETCH_GROUP.min(rows.end - start)];
-            for (hash, row) in hashes.iter_mut().zip(start..) {
-                *hash = keys.hash(row) as u32;
-                prefetch(self.buckets.as_ptr().wrapping_add(*hash as usize & mask));
-            }
-            if self.buckets.len() > MAX_CACHED_BUCKETS {
-                for hash in hashes.iter() {
-                    self.prefetch_key(*hash);
-                }
-            }
-            for (hash, row) in hashes.iter().zip(start..) {
-                if let Ok(slot) = self.probe(*hash, keys, row) {
-                    visit(row, slot);
+        let mut rows = rows.start as u32..rows.end as u32;
+        let mut group = [Lookup::default(); PREFETCH_GROUP];
+        while !rows.is_empty() {
+            for &Lookup { hash, row, start } in self.prepare(keys, &mut rows, &mut group) {
+                if let Ok(slot) = self.probe_from(start, hash, keys, row as usize) {
+                    visit(row as usize, slot);
                 }
             }
         }
+    }
+
+    /// Takes the next group of `rows`, and brings into the processor's cache what looking them up will read.
+    #[inline(always)]
+    fn prepare<'g>(
+        &self,
+        keys: &Keys,
+        rows: &mut impl ExactSizeIterator<Item = u32>,
+        group: &'g mut [Lookup; PREFETCH_GROUP],
+    ) -> &'g [Lookup] {
+        let group = &mut group[..PREFETCH_GROUP.min(rows.len())];
+        let mask = self.buckets.len().wrapping_sub(1);
+        for (lookup, row) in group.iter_mut().zip(rows) {
+            let hash = keys.hash(row as usize) as u32;
+            *lookup = Lookup { hash, row, start: hash };
+            prefetch(self.buckets.as_ptr().wrapping_add(hash as usize & mask));
+        }
+
+        // A probe's length cannot be predicted, so the first few buckets are compared here without a branch. The probe
+        // then starts at the one where it will most likely end.
+        for lookup in group.iter_mut() {
+            let home = lookup.hash as usize & mask;
+            if let Some(near) = self.buckets.get(home..home + NEAR_BUCKETS) {
+                let mut distance = NEAR_BUCKETS - 1;
+                for index in (0..NEAR_BUCKETS - 1).rev() {
+                    distance = select_unpredictable(near[index] == EMPTY, index, distance);
+                    distance = select_unpredictable(hash_in(near[index]) == lookup.hash, index, distance);
+                }
+                lookup.start = (home + distance) as u32;
+                self.keys.prefetch(slot_in(near[distance]));
+            }
+        }
+        group
     }
 
     /// Adds the key at `row` of `keys` unless it is there already.
@@ -154,34 +194,19 @@ impl KeyIndex {
         created: &mut Vec<u32>,
     ) {
         slots.reserve(rows.len());
+        let mut group = [Lookup::default(); PREFETCH_GROUP];
         while rows.len() > 0 {
-            let mut group = [HashedRow::default(); PREFETCH_GROUP];
-            let group = &mut group[..PREFETCH_GROUP.min(rows.len())];
-
-            // The first pass prefetches each row's home bucket.
-            let mask = self.buckets.len().wrapping_sub(1);
-            for (hashed, row) in group.iter_mut().zip(rows.by_ref()) {
-                *hashed = HashedRow { hash: keys.hash(row as usize) as u32, row };
-                prefetch(self.buckets.as_ptr().wrapping_add(hashed.hash as usize & mask));
-            }
-
-            // The second pass prefetches the keys that those buckets point to.
-            if self.buckets.len() > MAX_CACHED_BUCKETS {
-                for hashed in group.iter() {
-                    self.prefetch_key(hashed.hash);
-                }
-            }
-
-            for &HashedRow { hash, row } in group.iter() {
-                let slot = match self.probe(hash, keys, row as usize) {
-                    Ok(slot) => slot,
-                    Err(empty_bucket) => {
-                        created.push(slots.len() as u32);
-                        self.insert(hash, empty_bucket, keys, row as usize)
-                    }
-                };
-                slots.push(slot);
-            }
+            let bucket_count = self.buckets.len();
+            let first = slots.len();
+            let lookups = self.prepare(keys, &mut rows, &mut group).iter().enumerate();
+            slots.extend(lookups.map(|(index, &Lookup { hash, row, start })| {
+                // Growing moves every key.
+                let start = if self.buckets.len() == bucket_count { start } else { hash };
+                self.probe_from(start, hash, keys, row as usize).unwrap_or_else(|empty_bucket| {
+                    created.push((first + index) as u32);
+                    self.insert(hash, empty_bucket, keys, row as usize)
+                })
+            }));
         }
     }
 
@@ -192,17 +217,8 @@ impl KeyIndex {
         prefetch(self.buckets.as_ptr().wrapping_add(self.keys.hash(slot as usize) as u32 as usize & mask));
     }
 
-    /// Prefetches the key that probably has this hash. Most keys are in their home bucket or the next one.
-    #[inline(always)]
-    fn prefetch_key(&self, hash: u32) {
-        let mask = self.buckets.len() - 1;
-        let home = self.buckets[hash as usize & mask];
-        let next = self.buckets[(hash as usize + 1) & mask];
-        let bucket = std::hint::select_unpredictable(hash_in(home) == hash, home, next);
-        self.keys.prefetch(slot_in(bucket));
-    }
-
     /// Adds a key for which [`KeyIndex::probe`] has just returned `empty_bucket`, and returns its slot.
+    #[inline(always)]
     fn insert(&mut self, hash: u32, empty_bucket: usize, keys: &Keys, row: usize) -> u32 {
         let slot = self.free_slots.pop().unwrap_or(self.keys.len() as u32);
         self.keys.set(slot as usize, keys, row);
@@ -217,21 +233,64 @@ impl KeyIndex {
     }
 
     /// Moves all buckets, and `new_bucket`, into a table of twice the size.
+    #[inline(never)]
     fn grow_and_add(&mut self, new_bucket: u64) {
-        let mut grown = vec![EMPTY; (self.buckets.len() * 2).max(8)];
-        let mask = grown.len() - 1;
-        let occupied = self.buckets.iter().copied().filter(|bucket| *bucket != EMPTY);
-        for bucket in occupied.chain([new_bucket]) {
-            let mut at = hash_in(bucket) as usize & mask;
-            while grown[at] != EMPTY {
-                at = (at + 1) & mask;
-            }
-            grown[at] = bucket;
-        }
+        let length = (self.buckets.len() * 2).max(8);
+        let mut occupied = self.take_buckets(|bucket| bucket != EMPTY);
+        occupied.push(new_bucket);
+        self.buckets = vec![EMPTY; length];
+        self.place(&occupied);
 
         // A limit below the present number of keys would only make the table grow again at once.
-        self.max_keys = growth::max_keys(grown.len(), hash_in(new_bucket)).max(self.len());
-        self.buckets = grown;
+        self.max_keys = growth::max_keys(length, hash_in(new_bucket)).max(self.len());
+    }
+
+    /// Takes the table away, and returns the buckets that are `wanted`.
+    #[inline(always)]
+    fn take_buckets(&mut self, wanted: impl Fn(u64) -> bool) -> Vec<u64> {
+        let mut buckets = std::mem::take(&mut self.buckets);
+        let mut kept = 0;
+        // Every bucket is written, and most are overwritten, since a branch could not be predicted.
+        for index in 0..buckets.len() {
+            let bucket = buckets[index];
+            buckets[kept] = bucket;
+            kept += usize::from(wanted(bucket));
+        }
+        buckets.truncate(kept);
+        buckets
+    }
+
+    /// Puts buckets whose keys the table lacks in their places.
+    fn place(&mut self, buckets: &[u64]) {
+        let mask = self.buckets.len() - 1;
+        for bucket in buckets {
+            let mut at = hash_in(*bucket) as usize & mask;
+            while self.buckets[at] != EMPTY {
+                at = (at + 1) & mask;
+            }
+            self.buckets[at] = *bucket;
+        }
+    }
+
+    /// Removes the keys in `slots`, which must all differ and not be free.
+    pub(crate) fn remove_all(&mut self, slots: &[u32]) {
+        // Building the table anew costs about an eighth as much for each bucket as removing one key does.
+        if slots.len() * 8 <= self.buckets.len() {
+            return slots.iter().for_each(|slot| self.remove(*slot));
+        }
+        // The low half of a bucket indexes this, so its first element stands for an empty bucket.
+        let mut stays = vec![true; self.keys.len() + 1];
+        stays[0] = false;
+        for slot in slots {
+            stays[*slot as usize + 1] = false;
+            self.keys.free(*slot as usize);
+        }
+        self.free_slots.extend_from_slice(slots);
+
+        let length = self.buckets.len();
+        let staying = self.take_buckets(|bucket| stays[bucket as u32 as usize]);
+        self.buckets = vec![EMPTY; length];
+        self.place(&staying);
     }
 
     /// Removes the key in `slot`, which must not be free.
@@ -284,7 +343,9 @@ mod tests {
                     let Interned { slot, is_new } = index.intern(&keys, key);
                     prop_assert_eq!(model.insert(key, slot), (!is_new).then_some(slot));
                 } else if let Some(slot) = model.remove(&key) {
-                    index.remove(slot);
+                    // Every few steps, many keys go together.
+                    let others = model.extract_if(|other, _| key % 8 == 0 && other % 3 != 0).map(|(_, slot)| slot);
+                    index.remove_all(&others.chain([slot]).collect::<Vec<_>>());
                 }
                 prop_assert!((0..40).all(|key| index.find(&keys, key) == model.get(&key).copied()));
                 prop_assert!(model.iter().all(|(key, slot)| index.keys().get(*slot as usize) == all[*key]));
@@ -303,7 +364,6 @@ mod tests {
         let mut created = Vec::new();
         index.intern_all(&keys, 0..DISTINCT * 2, &mut slots, &mut created);
 
-        assert!(index.buckets.len() > MAX_CACHED_BUCKETS);
         assert!(slots.into_iter().eq((0..DISTINCT).chain(0..DISTINCT)));
         assert!(created.into_iter().eq(0..DISTINCT));
     }

@@ -72,8 +72,8 @@ pub(crate) trait StateValue: Default + Send + Sync + 'static {
 #[derive(Default)]
 pub(crate) struct PerKey<T> {
     entries: Vec<T>,
-    /// The sum of [`StateValue::heap_bytes`] over `entries`. It stays right because all changes go through
-    /// [`PerKey::update`].
+    /// The sum of [`StateValue::heap_bytes`] over `entries`. It stays right because every change to that goes
+    /// through [`PerKey::update`].
     heap_bytes: usize,
 }
 
@@ -103,6 +103,12 @@ impl<T: StateValue> PerKey<T> {
         let result = change(entry);
         self.heap_bytes = self.heap_bytes + entry.heap_bytes() - heap_before;
         result
+    }
+
+    /// All the values, for changes that leave their heap memory as it is.
+    #[inline]
+    pub(crate) fn without_heap(&mut self) -> &mut [T] {
+        &mut self.entries
     }
 
     /// Sets the slot's value, and returns the old one.

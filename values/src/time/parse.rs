@@ -10,6 +10,9 @@ use chrono::format::{Item, Numeric, Parsed, StrftimeItems};
 use super::{DAY, SECOND, TIME_RANGE};
 use crate::{Misfit, POWERS_OF_TEN, Zone, parse_decimal};
 
+/// The length of `2026-01-02T03:04`.
+const MINUTE_BYTES: usize = 16;
+
 /// How the text of a timestamp or date column is parsed.
 #[derive(Clone, Debug, Default)]
 pub struct TimeFormat {
@@ -30,6 +33,33 @@ pub fn parse_timestamp(text: &[u8], format: &TimeFormat) -> Result<i64, Misfit> 
         None => parse_other_form(text, format)?,
     };
     instant_of(reading, &format.zone)
+}
+
+/// Parses one timestamp after another, in the usual form of ISO 8601 alone. A stream has many rows in each minute, so it
+/// remembers the last minute that it has read.
+#[doc(hidden)]
+pub struct TimestampReader<'a> {
+    format: &'a TimeFormat,
+    /// The text of the last minute, and its local time in microseconds since 1970.
+    minute: Option<([u8; MINUTE_BYTES], i64)>,
+}
+
+impl<'a> TimestampReader<'a> {
+    #[inline]
+    pub fn new(format: &'a TimeFormat) -> Self {
+        TimestampReader { format, minute: None }
+    }
+
+    /// Gives what [`parse_timestamp`] would, or `None` if that must decide.
+    #[inline(always)]
+    pub fn read(&mut self, text: &[u8]) -> Option<i64> {
+        let (head, rest) = text.split_first_chunk().filter(|_| self.format.pattern.is_none())?;
+        let minute = match self.minute {
+            Some((known, minute)) if known == *head => minute,
+            _ => self.minute.insert((*head, parse_iso_minute(head)?)).1,
+        };
+        instant_of(parse_iso_seconds(minute, rest)?, &self.format.zone).ok()
+    }
 }
 
 /// Parses a timestamp by a strftime pattern. Text without an offset is a local time in `zone`.
@@ -110,23 +140,33 @@ fn epoch_days(year: u32, month: u32, day: u32) -> Option<i64> {
 /// that the slow path must decide.
 #[inline(always)]
 fn parse_iso(text: &[u8]) -> Option<ClockReading> {
-    let (head, mut rest) = text.split_first_chunk::<19>()?;
-    let word = |at: usize| head[at..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes));
-    let two_digits = |tens: u8, ones: u8| {
-        let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
-        (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
-    };
+    let (head, rest) = text.split_first_chunk()?;
+    parse_iso_seconds(parse_iso_minute(head)?, rest)
+}
 
-    let date = digit_pairs(word(0), b"0000-00-")?;
-    let time = digit_pairs(word(11), b"00:00:00")?;
-    let days = epoch_days(date[0] * 100 + date[2], date[5], two_digits(head[8], head[9])?)?;
-    let hour = time[0];
-    let minute = time[3];
-    let second = time[6];
-    if !matches!(head[10], b'T' | b' ') || hour > 23 || minute > 59 || second > 59 {
-        return None;
-    }
-    let mut local = days * DAY + i64::from((hour * 60 + minute) * 60 + second) * SECOND;
+#[inline(always)]
+fn two_digits(tens: u8, ones: u8) -> Option<u32> {
+    let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
+    (tens < 10 && ones < 10).then(|| u32::from(tens) * 10 + u32::from(ones))
+}
+
+/// Parses the fast path's form up to its minute, and returns that in microseconds since 1970.
+#[inline(always)]
+fn parse_iso_minute(text: &[u8; MINUTE_BYTES]) -> Option<i64> {
+    let [first, second] = [0, 1].map(|index| u64::from_le_bytes(text.as_chunks::<8>().0[index]));
+    let date = digit_pairs(first, b"0000-00-")?;
+    let time = digit_pairs(second, if text[10] == b' ' { b"00 00:00" } else { b"00T00:00" })?;
+    let days = epoch_days(date[0] * 100 + date[2], date[5], time[0])?;
+    let (hour, minute) = (time[3], time[6]);
+    (hour < 24 && minute < 60).then(|| days * DAY + i64::from(hour * 60 + minute) * 60 * SECOND)
+}
+
+/// Parses what follows the `minute` in the fast path's form.
+#[inline(always)]
+fn parse_iso_seconds(minute: i64, text: &[u8]) -> Option<ClockReading> {
+    let [b':', tens, ones, rest @ ..] = text else { return None };
+    let mut rest = rest;
+    let mut local = minute + i64::from(two_digits(*tens, *ones).filter(|second| *second < 60)?) * SECOND;
 
     // A fraction of exactly three digits has a branch of its own, which needs no search for the fraction's end.
     if let [b'.', a @ b'0'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', ref zone @ ..] = *rest

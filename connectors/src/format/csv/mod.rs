@@ -3,7 +3,7 @@
 //! A row either gives one value to every used column or is rejected whole. The result is the same wherever the text is
 //! cut into pieces, so pieces can be decoded in parallel.
 //!
-//! `split` and `bytewise` cut rows into cells. `header_search` finds the header of a source whose columns are known,
+//! `split` and `bytewise` cut rows into cells, and `plain_rows` many at once. `header_search` finds the header of a source whose columns are known,
 //! and `sample` guesses it for one whose columns must be inferred.
 
 mod bytewise;
@@ -13,11 +13,14 @@ mod first_rows;
 mod header;
 mod header_candidate;
 mod header_search;
+mod plain_rows;
 mod sample;
 mod split;
 mod split_error;
 mod stray_quote;
 mod totals;
+
+use std::ops::Range;
 
 use arrow::array::new_null_array;
 use weir_exec::column::Builder;
@@ -31,12 +34,15 @@ pub(crate) use header_search::{
     ColumnSearch, HeaderContext, decoder_for_header, find_header, header_names, warning_while_waiting,
 };
 pub(crate) use sample::{CsvSample, sample};
+use plain_rows::{FindPlainRows, PlainRows};
 use split::{RowSplitter, SplitOutcome};
 
 use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8, push_text};
 use super::dialect::is_usual_null;
 use super::numbers::NumberStyle;
 use super::schema::IS_NULL;
+use super::short_number::push_short_numbers;
+use super::simd::InstructionSet;
 use super::{DecodedLines, DecodedRows, InputWarning, InputWarningKind, TextFormat};
 
 const STRAY_QUOTE: &str = "a quote that encloses no cell is read as plain text, here and in any later row; if the file \
@@ -44,6 +50,11 @@ const STRAY_QUOTE: &str = "a quote that encloses no cell is read as plain text, 
                            `quote: none`; or if a backslash escapes quotes, `escape: '\\'`";
 const AMBIGUOUS_QUOTE: &str = "a quoted cell spans lines that could be rows, and is read as one cell; set \
                                `quote: none` if they are rows, or `quote: '\"'` if not";
+
+/// If fewer plain rows than this come in a row, looking for them has cost more than it saved.
+const MIN_PLAIN_ROWS: usize = 8;
+/// After that, this much text is read row by row.
+const UNPLAIN_BYTES: usize = 32 << 10;
 
 /// Where the value of a used field is found in a row.
 #[derive(Clone, Copy)]
@@ -71,6 +82,8 @@ pub(crate) struct CsvDecoder {
     /// Whether `\N` is null even in a string column, and a quoted empty cell is an empty string. It is so with an
     /// escape character, and with a single column, where a null cannot be an empty cell because that is a blank line.
     marks_nulls: bool,
+    /// What plain rows are searched for with. If it is `None`, every row is read alone.
+    pub instructions: Option<InstructionSet>,
 }
 
 impl CsvDecoder {
@@ -89,6 +102,7 @@ impl CsvDecoder {
                 .collect(),
             missing_fields: wanted().filter(|field| cells[*field].is_none()).collect(),
             marks_nulls: format.dialect.escape.is_some() || width.max_cells == 1,
+            instructions: Some(InstructionSet::chosen()),
         }
     }
 
@@ -167,7 +181,18 @@ impl CsvDecoder {
     ) -> usize {
         let dialect = &self.format.dialect;
         let is_all_valid_text = dialect.is_valid_text(lines);
+        let instructions = self.instructions.filter(|_| is_all_valid_text && !MARKS_NULLS && self.syntax.is_standard());
+        let mut plain_rows = PlainRows::new(lines, self.syntax.delimiter, self.width.max_cells);
+        let mut next_search = 0;
         loop {
+            if let Some(instructions) = instructions.filter(|_| splitter.next_row >= next_search) {
+                instructions.run(FindPlainRows { rows: &mut plain_rows, start: splitter.next_row });
+                let pushed = self.push_plain_rows(lines, &plain_rows, output);
+                splitter.skip_to(plain_rows.row_start(pushed));
+                if pushed < MIN_PLAIN_ROWS {
+                    next_search = splitter.next_row + UNPLAIN_BYTES;
+                }
+            }
             let start = splitter.next_row;
             match splitter.split() {
                 SplitOutcome::Row if splitter.is_empty() && self.is_blank(&splitter.cells) => {}
@@ -186,6 +211,43 @@ impl CsvDecoder {
                 SplitOutcome::Malformed(cause) => output.reject(start, cause.describe()),
                 SplitOutcome::End => return start,
             }
+        }
+    }
+
+    /// Pushes `rows` column by column, up to the first that has a bad cell. Returns how many it has pushed.
+    fn push_plain_rows(&self, lines: &[u8], rows: &PlainRows, output: &mut RowsBuilder) -> usize {
+        let mut count = rows.count();
+        for &FieldCell { field_index, cell_index } in &self.field_cells {
+            let (field, builder) = (&self.format.schema.fields[field_index], &mut output.builders[field_index]);
+            let mut pushed = 0;
+            loop {
+                pushed += self.push_usual_cells(lines, rows.contents(cell_index, pushed..count), field, builder);
+                match (pushed < count).then(|| rows.cell(cell_index, pushed)) {
+                    Some(cell) if self.push_cell(lines, cell, field, builder).is_ok() => pushed += 1,
+                    _ => break,
+                }
+            }
+            count = pushed;
+        }
+        output.accept_only((0..count).map(|row| rows.row_start(row)));
+        count
+    }
+
+    /// Pushes the first cells, whose contents are `ranges`, that are in the usual form for the field's type, and returns their number.
+    #[inline(always)]
+    fn push_usual_cells(
+        &self,
+        lines: &[u8],
+        ranges: impl Iterator<Item = Range<usize>>,
+        field: &Field,
+        builder: &mut Builder,
+    ) -> usize {
+        match field.ty {
+            _ if self.format.dialect.names_nulls() => 0,
+            Type::String => builder.push_ranges(lines, ranges),
+            Type::Timestamp => builder.push_timestamps(ranges.map(|range| &lines[range]), &field.time),
+            _ if self.numbers != NumberStyle::Plain => 0,
+            _ => push_short_numbers(lines, ranges, builder),
         }
     }
 

@@ -138,6 +138,12 @@ impl<'a> RowSplitter<'a> {
         self.is_one_row = true;
     }
 
+    /// Goes on with the row that starts at `start`, since those before it have been read in another way.
+    pub(crate) fn skip_to(&mut self, start: usize) {
+        self.scanner = StructuralScanner::new(self.scanner.bytes, self.syntax.delimiter, start);
+        self.next_row = start;
+    }
+
     /// Splits the next row.
     #[inline(always)]
     pub(crate) fn split(&mut self) -> SplitOutcome {

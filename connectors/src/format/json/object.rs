@@ -99,6 +99,15 @@ pub(crate) struct UnknownKey {
     pub at: usize,
 }
 
+/// What a key stands for.
+pub(super) enum KeyMeaning {
+    /// It names the used field with this index in the schema.
+    Used(usize),
+    Skipped,
+    /// It names no field, and reading an object that has it would record it.
+    YetToRecord,
+}
+
 /// The reader of one field, and whether the current object has given the field a value.
 struct FieldState<'f> {
     reader: ValueReader<'f>,
@@ -162,6 +171,24 @@ impl<'f> ObjectReader<'f> {
             }
         }
         keys
+    }
+
+    /// The reader of the field with this index in the schema.
+    pub(super) fn value_reader(&mut self, field: usize) -> &mut ValueReader<'f> {
+        &mut self.field_states[field].reader
+    }
+
+    /// What a key stands for, given its text without escapes.
+    pub(super) fn meaning_of(&self, key: &[u8]) -> KeyMeaning {
+        let key = std::str::from_utf8(key).unwrap_or_default();
+        let would_record = |keys: &Vec<UnknownKey>| {
+            keys.len() < MAX_UNKNOWN_KEYS && keys.iter().all(|recorded| recorded.path != key)
+        };
+        match find_name(key, self.field_states.iter().map(|state| state.reader.field.name.as_str())) {
+            Some(field) if self.field_states[field].used => KeyMeaning::Used(field),
+            None if self.unknown_keys.as_ref().is_some_and(would_record) => KeyMeaning::YetToRecord,
+            _ => KeyMeaning::Skipped,
+        }
     }
 
     /// Reads the object whose opening brace is at `at`, and pushes one value to the builder of each used field. Returns
@@ -241,18 +268,18 @@ impl<'f> ObjectReader<'f> {
             return cached.target;
         }
 
-        let bytes = json.unescaped(member.open, member.close);
-        let key = std::str::from_utf8(&bytes).unwrap_or_default();
-        let found = find_name(key, self.field_states.iter().map(|state| state.reader.field.name.as_str()));
-        if let (None, Some(keys)) = (found, &mut self.unknown_keys)
-            && keys.len() < MAX_UNKNOWN_KEYS
-            && keys.iter().all(|recorded| recorded.path != key)
-        {
-            keys.push(UnknownKey { path: key.into(), at: member.open });
-        }
-        let target = found
-            .filter(|field| self.field_states[*field].used)
-            .map(|field| FieldMatch { field, exact: self.field_states[field].reader.field.name == key });
+        let key = json.unescaped(member.open, member.close);
+        let target = match self.meaning_of(&key) {
+            KeyMeaning::Used(field) => {
+                Some(FieldMatch { field, exact: self.field_states[field].reader.field.name.as_bytes() == &*key })
+            }
+            KeyMeaning::Skipped => None,
+            KeyMeaning::YetToRecord => {
+                let unknown = UnknownKey { path: String::from_utf8_lossy(&key).into(), at: member.open };
+                self.unknown_keys.get_or_insert_default().push(unknown);
+                None
+            }
+        };
         // The first object is often the only one, so the cache is not allocated for it.
         if self.object_number > 1 {
             self.key_cache.resize(1 << KEY_CACHE_BITS, None);

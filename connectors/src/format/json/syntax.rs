@@ -8,11 +8,9 @@
 
 use std::borrow::Cow;
 
-use weir_values::POWERS_OF_TEN;
+use crate::format::simd::{BASELINE, Vectors, leading_digits, string_stop};
 
-use crate::format::simd::{leading_digits, string_stop};
-
-/// The deepest nesting that a skipped value may have. It bounds the recursion.
+/// The deepest nesting that a skipped value may have. Each level takes one bit while it is skipped.
 pub(crate) const MAX_NESTING: usize = 128;
 
 /// Why a row of JSON cannot be read.
@@ -47,6 +45,7 @@ pub(crate) enum NextItem<T> {
 }
 
 /// The offsets of a key's two quotes, and of its value.
+#[derive(Clone, Copy)]
 pub(crate) struct MemberOffsets {
     pub open: usize,
     pub close: usize,
@@ -58,14 +57,6 @@ pub(crate) struct StringEnd {
     /// The offset of the closing quote.
     pub close: usize,
     pub has_escapes: bool,
-}
-
-/// A number that [`JsonText::short_number`] has parsed.
-pub(crate) struct ScaledNumber {
-    /// The number times 10 to the power of the requested scale.
-    pub unscaled: i64,
-    /// The offset after the number.
-    pub end: usize,
 }
 
 /// A text to be parsed as JSON. The caller has checked that its bytes are UTF-8.
@@ -108,25 +99,22 @@ impl<'a> JsonText<'a> {
     /// Validates the string whose opening quote is at `open`, and finds its end.
     #[inline(always)]
     pub(crate) fn scan_string(&self, open: usize) -> JsonResult<StringEnd> {
-        let stop = string_stop(self.bytes, open + 1);
-        if self.byte(stop) == b'"' {
-            Ok(StringEnd { close: stop, has_escapes: false })
-        } else {
-            Ok(StringEnd { close: self.rest_of_string(stop)?, has_escapes: true })
-        }
+        self.scan_string_with(BASELINE, open)
     }
 
-    /// Goes on from a string's first backslash or control character, and returns the offset of its closing quote.
-    fn rest_of_string(&self, mut stop: usize) -> JsonResult {
+    #[inline(always)]
+    fn scan_string_with(&self, vectors: impl Vectors, open: usize) -> JsonResult<StringEnd> {
+        let mut at = open + 1;
+        let mut has_escapes = false;
         loop {
-            match self.byte(stop) {
-                b'"' => return Ok(stop),
-                b'\\' => {
-                    let (_, after) = self.escape(stop).ok_or_else(|| expected("a valid escape", stop))?;
-                    stop = string_stop(self.bytes, after);
-                }
+            let stop = string_stop(vectors, self.bytes, at);
+            at = match (self.byte(stop), self.byte(stop + 1)) {
+                (b'"', _) => return Ok(StringEnd { close: stop, has_escapes }),
+                (b'\\', b'"' | b'\\' | b'n') => stop + 2,
+                (b'\\', _) => self.escape(stop).ok_or_else(|| expected("a valid escape", stop))?.1,
                 _ => return Err(expected("a closing quote", stop)),
-            }
+            };
+            has_escapes = true;
         }
     }
 
@@ -165,7 +153,7 @@ impl<'a> JsonText<'a> {
         }
         let mut text = Vec::with_capacity(close - at);
         loop {
-            let stop = string_stop(bytes, at);
+            let stop = string_stop(BASELINE, bytes, at);
             text.extend_from_slice(&bytes[at..stop]);
             let Some((character, after)) = (stop < close).then(|| self.escape(stop)).flatten() else {
                 return Cow::Owned(text);
@@ -212,38 +200,9 @@ impl<'a> JsonText<'a> {
         Some(at + word.len())
     }
 
-    /// The fast path for numbers: it validates and parses in one pass.
-    ///
-    /// Returns None, which leaves the number to the general path, if it is invalid, is long, has an exponent or more
-    /// than `scale` decimal places, overflows once scaled, or starts within 20 bytes of the end of the text.
-    #[inline(always)]
-    pub(crate) fn short_number(&self, at: usize, scale: u8) -> Option<ScaledNumber> {
-        const MAX_BYTES: usize = 18;
-        let window = self.bytes.get(at..)?.first_chunk::<20>()?;
-        let digits = |mut end: usize, mut value: i64| {
-            while end < MAX_BYTES && window[end].is_ascii_digit() {
-                value = value * 10 + i64::from(window[end] - b'0');
-                end += 1;
-            }
-            (end, value)
-        };
-        let first = usize::from(window[0] == b'-');
-        let (count, leading) = leading_digits(window[first..].first_chunk()?);
-        let (point, whole) = digits(first + count, leading as i64);
-        if point == first || (window[first] == b'0' && point > first + 1) {
-            return None;
-        }
-        let (end, value) = if window[point] == b'.' { digits(point + 1, whole) } else { (point, whole) };
-        if end == point + 1 || end >= MAX_BYTES || matches!(window[end], b'e' | b'E') {
-            return None;
-        }
-        let power = POWERS_OF_TEN[usize::from(scale).checked_sub(end.saturating_sub(point + 1))?];
-        let unscaled = value.checked_mul(i64::try_from(power).ok()?)?;
-        Some(ScaledNumber { unscaled: if first == 1 { -unscaled } else { unscaled }, end: at + end })
-    }
-
     /// Finds the start of an array's next element. `at` is the opening bracket for the `first` element, and otherwise
     /// the end of the previous one.
+    #[inline(always)]
     pub(crate) fn next_element(&self, at: usize, first: bool) -> JsonResult<NextItem<usize>> {
         self.next_item(at, first, b']', "`,` or `]`")
     }
@@ -252,17 +211,24 @@ impl<'a> JsonText<'a> {
     /// end of the previous one.
     #[inline(always)]
     pub(crate) fn next_member(&self, at: usize, first: bool) -> JsonResult<NextItem<MemberOffsets>> {
-        let open = match self.next_item(at, first, b'}', "`,` or `}`")? {
-            NextItem::End(end) => return Ok(NextItem::End(end)),
-            NextItem::Item(open) if self.byte(open) == b'"' => open,
-            NextItem::Item(other) => return Err(expected("a key in quotes", other)),
-        };
-        let close = self.scan_string(open)?.close;
+        match self.next_item(at, first, b'}', "`,` or `}`")? {
+            NextItem::End(end) => Ok(NextItem::End(end)),
+            NextItem::Item(open) => self.member_at(BASELINE, open).map(NextItem::Item),
+        }
+    }
+
+    /// Reads the key of the member that starts at `open`.
+    #[inline(always)]
+    fn member_at(&self, vectors: impl Vectors, open: usize) -> JsonResult<MemberOffsets> {
+        if self.byte(open) != b'"' {
+            return Err(expected("a key in quotes", open));
+        }
+        let close = self.scan_string_with(vectors, open)?.close;
         let colon = self.skip_space(close + 1);
         if self.byte(colon) != b':' {
             return Err(expected("`:`", colon));
         }
-        Ok(NextItem::Item(MemberOffsets { open, close, value: self.skip_space(colon + 1) }))
+        Ok(MemberOffsets { open, close, value: self.skip_space(colon + 1) })
     }
 
     /// Skips the opening bracket or the comma before an element or a member, or else the closing bracket, `closer`.
@@ -283,33 +249,60 @@ impl<'a> JsonText<'a> {
         match self.byte(at) {
             b'"' => Ok(self.scan_string(at)?.close + 1),
             b'-' | b'0'..=b'9' => self.skip_number(at),
-            _ => self.skip_nested_value(at, 0),
+            _ => self.skip_other_value(at),
         }
     }
 
-    /// Like `skip_value`, for a value inside `depth` objects and arrays. It is recursive, so it is kept apart from the
-    /// inlined cases.
-    fn skip_nested_value(&self, start: usize, depth: usize) -> JsonResult {
-        let mut at = start;
-        match self.bytes[at..] {
-            [b'"', ..] => Ok(self.scan_string(at)?.close + 1),
-            [b'-' | b'0'..=b'9', ..] => self.skip_number(at),
-            [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => Ok(at + 4),
-            [b'f', b'a', b'l', b's', b'e', ..] => Ok(at + 5),
-            [b'{' | b'[', ..] if depth == MAX_NESTING => Err(Box::new(JsonError::TooDeep)),
-            [b'{', ..] => loop {
-                match self.next_member(at, at == start)? {
-                    NextItem::Item(member) => at = self.skip_nested_value(member.value, depth + 1)?,
-                    NextItem::End(end) => return Ok(end),
+    #[inline(never)]
+    fn skip_other_value(&self, at: usize) -> JsonResult {
+        self.skip_value_with(BASELINE, at)
+    }
+
+    /// Does what [`JsonText::skip_value`] does, in one loop however deep the value is.
+    #[inline(always)]
+    pub(crate) fn skip_value_with(&self, vectors: impl Vectors, mut at: usize) -> JsonResult {
+        // A bit for each object or array that is open, which is set for an object. The lowest is the innermost.
+        let mut open_objects = 0u128;
+        let mut depth = 0;
+        loop {
+            let mut is_first = false;
+            at = match self.byte(at) {
+                b'"' => self.scan_string_with(vectors, at)?.close + 1,
+                b'-' | b'0'..=b'9' => self.skip_number(at)?,
+                b'{' | b'[' if depth == MAX_NESTING => return Err(Box::new(JsonError::TooDeep)),
+                opener @ (b'{' | b'[') => {
+                    open_objects = open_objects << 1 | u128::from(opener == b'{');
+                    depth += 1;
+                    is_first = true;
+                    at
                 }
-            },
-            [b'[', ..] => loop {
-                match self.next_element(at, at == start)? {
-                    NextItem::Item(value) => at = self.skip_nested_value(value, depth + 1)?,
-                    NextItem::End(end) => return Ok(end),
+                _ => match self.bytes[at..] {
+                    [b'n', b'u', b'l', b'l', ..] | [b't', b'r', b'u', b'e', ..] => at + 4,
+                    [b'f', b'a', b'l', b's', b'e', ..] => at + 5,
+                    _ => self.skip_non_finite(at).ok_or_else(|| expected("a value", at))?,
+                },
+            };
+
+            // This goes on to the next value, past any closing brackets.
+            at = loop {
+                if depth == 0 {
+                    return Ok(at);
                 }
-            },
-            _ => self.skip_non_finite(at).ok_or_else(|| expected("a value", at)),
+                at = if open_objects & 1 == 1 {
+                    match self.next_item(at, is_first, b'}', "`,` or `}`")? {
+                        NextItem::Item(open) => break self.member_at(vectors, open)?.value,
+                        NextItem::End(end) => end,
+                    }
+                } else {
+                    match self.next_element(at, is_first)? {
+                        NextItem::Item(value) => break value,
+                        NextItem::End(end) => end,
+                    }
+                };
+                open_objects >>= 1;
+                depth -= 1;
+                is_first = false;
+            };
         }
     }
 }

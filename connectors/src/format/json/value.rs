@@ -5,13 +5,15 @@
 
 use weir_exec::column::Builder;
 use weir_planner::{Field, Type};
-use weir_values::{Misfit, POWERS_OF_TEN};
+use weir_values::Misfit;
 
 use super::object::ObjectReader;
-use super::syntax::{JsonError, JsonResult, JsonText, NextItem, ScaledNumber, StringEnd};
+use super::scan::{Form, Token};
+use super::syntax::{JsonError, JsonResult, JsonText, NextItem, StringEnd};
 use crate::format::decoded::push_text;
 use crate::format::numbers::NumberStyle;
 use crate::format::schema::IS_NULL;
+use crate::format::short_number::push_short_numbers;
 
 /// The reader of what a field contains.
 enum NestedReader<'f> {
@@ -48,8 +50,8 @@ impl<'f> ValueReader<'f> {
         }
     }
 
-    /// Pushes the value at `at`, and returns the offset after it. Strings, and short integers and decimals, are read
-    /// inline. After an error the builder may hold part of the value, and the caller must truncate it.
+    /// Pushes the value at `at`, and returns the offset after it. Strings are read inline. After
+    /// an error the builder may hold part of the value, and the caller must truncate it.
     #[inline(always)]
     pub(crate) fn read(&mut self, json: &JsonText, at: usize, builder: &mut Builder) -> JsonResult {
         if json.byte(at) == b'"' {
@@ -61,23 +63,48 @@ impl<'f> ValueReader<'f> {
             }
             return Ok(close + 1);
         }
-        if let Type::Decimal(precision, scale) = self.field.ty
-            && let Some(ScaledNumber { unscaled, end }) = json.short_number(at, scale)
-            && i128::from(unscaled.unsigned_abs()) < POWERS_OF_TEN[usize::from(precision)]
-        {
-            builder.push_decimal(unscaled.into());
-            return Ok(end);
-        }
-        if matches!(self.field.ty, Type::Int)
-            && let Some(ScaledNumber { unscaled: value, end }) = json.short_number(at, 0)
-        {
-            builder.push_int(value);
-            return Ok(end);
-        }
         self.read_other(json, at, builder)
     }
 
-    /// The general path: records, lists, nulls, booleans, and the numbers that `read` does not take.
+    /// Pushes the values of `tokens`, up to the first that does not suit the field. Returns how many it has pushed. The
+    /// builder may also hold part of the next.
+    pub(super) fn read_tokens(&mut self, json: &JsonText, tokens: &[Token], builder: &mut Builder) -> usize {
+        let mut count = 0;
+        loop {
+            count += self.read_plain_tokens(json.bytes, &tokens[count..], builder);
+            let rest = &tokens[count..];
+            let nulls = rest.iter().take_while(|token| token.is(Form::Missing) || token.is(Form::Null)).count();
+            if nulls > 0 && !self.field.not_null {
+                builder.push_nulls(nulls);
+                count += nulls;
+            } else if nulls == 0 && rest.first().is_some_and(|token| self.read(json, token.range().start, builder).is_ok()) {
+                count += 1;
+            } else {
+                return count;
+            }
+        }
+    }
+
+    /// Pushes the first values of `tokens` that are in the usual form for the field's type, and returns their number.
+    #[inline(always)]
+    fn read_plain_tokens(&self, text: &[u8], tokens: &[Token], builder: &mut Builder) -> usize {
+        let Field { ty, time, .. } = self.field;
+        let in_form = |form: Form| tokens.iter().take_while(move |token| token.is(form));
+        match ty {
+            Type::String => {
+                let texts = &tokens[..in_form(Form::Text).count()];
+                builder.push_ranges(text, texts.iter().map(|token| token.content()))
+            }
+            Type::Int | Type::Decimal(..) => push_short_numbers(text, in_form(Form::Number).map(|token| token.range()), builder),
+            Type::Float => {
+                in_form(Form::Number).take_while(|token| builder.push_parsed(&text[token.range()], time).is_ok()).count()
+            }
+            Type::Timestamp => builder.push_timestamps(in_form(Form::Text).map(|token| &text[token.content()]), time),
+            _ => 0,
+        }
+    }
+
+    /// The general path: records, lists, nulls, booleans and numbers.
     #[inline(never)]
     fn read_other(&mut self, json: &JsonText, start: usize, builder: &mut Builder) -> JsonResult {
         let field = self.field;
@@ -88,6 +115,7 @@ impl<'f> ValueReader<'f> {
                 let end = json.skip_value(start)?;
                 match first {
                     b'n' => self.push_null(builder)?,
+                    _ if push_short_numbers(json.bytes, std::iter::once(start..end), builder) == 1 => {}
                     _ => self.push_parsed(&json.bytes[start..end], NumberStyle::Plain, builder)?,
                 }
                 return Ok(end);

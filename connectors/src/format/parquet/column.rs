@@ -97,8 +97,10 @@ fn decoded_as(stored: &FieldRef, int96: &DataType, leaves: &mut Leaves) -> Field
             List(decoded_as(element, int96, leaves))
         }
         Map(entries, is_sorted) => Map(decoded_as(entries, int96, leaves), *is_sorted),
-        scalar => match (leaves.next().map(|leaf| leaf.physical_type()), scalar) {
-            (Some(PhysicalType::INT96), _) => int96.clone(),
+        scalar => match (leaves.next().map(|leaf| (leaf.physical_type(), leaf.converted_type())), scalar) {
+            (Some((PhysicalType::INT96, _)), _) => int96.clone(),
+            // Views are the quickest to decode, since neither a page's strings nor a dictionary's are copied one by one.
+            (Some((_, ConvertedType::UTF8)), Utf8 | LargeUtf8) => Utf8View,
             (_, Dictionary(_, values)) => (**values).clone(),
             (_, LargeBinary | BinaryView) => Binary,
             _ => scalar.clone(),

@@ -12,7 +12,7 @@ use arrow::error::ArrowError;
 use parquet::basic::{ConvertedType, LogicalType};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use uuid::Uuid;
-use weir_exec::column::conform;
+use weir_exec::column::{conform, texts_of_views};
 use weir_planner::{Column, Field, Type, UTC};
 use weir_values::TIME_RANGE;
 
@@ -102,6 +102,7 @@ fn convert_scalars(array: &ArrayRef, declared: Option<&Field>, nearest: &Field, 
         Utf8 | LargeUtf8 | Utf8View if leaf.converted_type() != ConvertedType::UTF8 => {
             conform(&conform(array, &Binary)?, &Utf8)
         }
+        Utf8View => Ok(Arc::new(texts_of_views(array.as_string_view())?)),
         Binary | FixedSizeBinary(_) => Ok(text_or_hex(&conform(array, &Binary)?)),
         other => conform(array, &language_type(other).arrow()),
     }

@@ -54,6 +54,12 @@ impl ChangeKinds {
         self.inserts.unwrap_or_else(|| BooleanBuffer::new_set(rows))
     }
 
+    /// Whether the chunk is known to have no retraction.
+    #[inline]
+    pub(crate) fn are_all_inserts(&self) -> bool {
+        self.inserts.is_none()
+    }
+
     #[inline]
     pub(crate) fn is_insert(&self, row: usize) -> bool {
         self.inserts.as_ref().is_none_or(|inserts| inserts.value(row))

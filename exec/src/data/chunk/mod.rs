@@ -18,7 +18,7 @@ use weir_planner::Column;
 
 use crate::Result;
 use crate::data::codec::{Records, put_int};
-use crate::data::column::{Cells, Kind, write_json_string};
+use crate::data::column::{Cells, Kind, take_texts, write_json_string};
 use crate::data::keys::Keys;
 pub(crate) use change::{ChangeKind, ChangeKinds};
 pub(crate) use gather::{RowAddress, gather_rows};
@@ -246,7 +246,10 @@ impl Chunk {
             return Ok(self.clone());
         }
         let rows = UInt32Array::from(rows);
-        self.map_arrays(rows.len(), |column| take(column, &rows, None))
+        self.map_arrays(rows.len(), |column| match column.as_string_opt() {
+            Some(texts) => Ok(Arc::new(take_texts(texts, rows.values())?)),
+            None => take(column, &rows, None),
+        })
     }
 
     /// Returns the rows at the indexes `rows`, with the columns `added` appended. An index may be repeated, but its

@@ -6,15 +6,21 @@
 use arrow::array::ArrayRef;
 use weir_planner::Type;
 
-use super::{NULL, PRESENT, TERMINATOR, ZERO_TAG};
+use super::{NULL, PRESENT, ZERO_TAG, put_short};
 use crate::data::column::Builder;
 
-const ONE_IN_EACH_BYTE: u64 = u64::from_le_bytes([1; 8]);
-const HIGH_BIT_OF_EACH_BYTE: u64 = ONE_IN_EACH_BYTE << 7;
+/// The index of the first byte that is zero, as a string's terminator is, or else 16.
+#[inline(always)]
+fn first_zero(word: &[u8; 16]) -> usize {
+    const ONE_IN_EACH_BYTE: u128 = u128::from_le_bytes([1; 16]);
+    let bits = u128::from_le_bytes(*word);
+    // The first byte that wraps in the subtraction is the first zero.
+    ((bits.wrapping_sub(ONE_IN_EACH_BYTE) & !bits & (ONE_IN_EACH_BYTE << 7)).trailing_zeros() / 8) as usize
+}
 
 /// A cursor over encoded values.
 ///
-/// Reading is fastest if the slice goes on for eight bytes past the value, since whole words can then be loaded.
+/// Reading is fastest if the slice goes on for 16 bytes past the value, since whole words can then be loaded.
 pub(crate) struct ValueReader<'a> {
     remaining: &'a [u8],
 }
@@ -91,35 +97,22 @@ impl<'a> ValueReader<'a> {
         self.take(length)
     }
 
-    /// Reads a string, and appends its UTF-8 to `out`. It goes eight bytes at a time for as long as eight are left.
+    /// Reads a string, and appends its UTF-8 to `out`. It goes 16 bytes at a time for as long as that many are left.
     #[inline(always)]
     fn text(&mut self, out: &mut Vec<u8>) {
-        let start = out.len();
-        while let Some(word) = self.remaining.first_chunk().map(|bytes| u64::from_le_bytes(*bytes)) {
-            // One subtraction decodes all eight bytes. It also finds the terminator, as the first byte that wraps.
-            let decoded = word.wrapping_sub(ONE_IN_EACH_BYTE);
-            let length = ((decoded & !word & HIGH_BIT_OF_EACH_BYTE).trailing_zeros() / 8) as usize;
-            out.extend_from_slice(&decoded.to_le_bytes());
-            if length < 8 {
-                out.truncate(out.len() - 8 + length);
+        while let Some(word) = self.remaining.first_chunk::<16>() {
+            let decoded: [u8; 16] = std::array::from_fn(|index| word[index].wrapping_sub(1));
+            let length = first_zero(word);
+            put_short(&decoded, length, out);
+            if length < word.len() {
                 self.take(length + 1);
                 return;
             }
-            self.take(8);
-            if out.len() - start > 16 {
-                return self.rest_of_long_text(out);
-            }
+            self.take(word.len());
         }
         while let byte @ 1.. = self.take(1)[0] {
             out.push(byte - 1);
         }
-    }
-
-    #[inline(never)]
-    fn rest_of_long_text(&mut self, out: &mut Vec<u8>) {
-        let length = memchr::memchr(TERMINATOR, self.remaining).unwrap_or(0);
-        let encoded = &self.take(length + 1)[..length];
-        out.extend(encoded.iter().map(|byte| byte - 1));
     }
 
     /// Reads one value of the builder's type, and pushes it.

@@ -1,7 +1,7 @@
 //! Writes values in the codec's format. Each `put_` function appends to the vector that it is given.
 //!
-//! Most values are only a few bytes long, so a call to `memcpy` would cost more than the copy. Where 16 bytes can be
-//! read, these functions copy all 16 and then cut the output back.
+//! Most values are only a few bytes long, so a call to `memcpy` would cost more than the copy. Where 16 or 32 bytes can
+//! be read, these functions copy them all and then cut the output back.
 
 use std::ops::Range;
 
@@ -13,13 +13,20 @@ use crate::data::column::{Cells, Kind, element_range};
 /// Appends a number: a tag for its sign and length, and then its significant bytes.
 #[inline(always)]
 pub(crate) fn put_int(value: i64, out: &mut Vec<u8>) {
+    let (bytes, length) = int_bytes(value);
+    put_short(&bytes, length, out);
+}
+
+/// The encoding of a number, and how many of these bytes belong to it.
+#[inline(always)]
+pub(super) fn int_bytes(value: i64) -> ([u8; 16], usize) {
     // The mask is all ones for a negative value, and zero for any other.
     let sign_mask = value >> 63;
     let length = (i64::BITS + 7 - (value ^ sign_mask).leading_zeros()) / 8;
     let tag = (ZERO_TAG + length as u8) ^ sign_mask as u8;
     let significant_bytes = value.wrapping_shl(64 - 8 * length).swap_bytes() as u64;
     let bits = u128::from(tag) | u128::from(significant_bytes) << 8;
-    put_short(&bits.to_le_bytes(), 1 + length as usize, out);
+    (bits.to_le_bytes(), 1 + length as usize)
 }
 
 /// Appends a 128-bit number. A value that also fits 64 bits gets the same bytes as from [`put_int`].
@@ -39,19 +46,19 @@ fn put_beyond_i64(value: i128, out: &mut Vec<u8>) {
     out.extend_from_slice(&value.to_be_bytes()[16 - length as usize..]);
 }
 
-/// Appends the first `length` of the 16 bytes, without a call to `memcpy`.
+/// Appends the first `length` of the bytes, without a call to `memcpy`.
 #[inline(always)]
-pub(crate) fn put_short(bytes: &[u8; 16], length: usize, out: &mut Vec<u8>) {
+pub(crate) fn put_short<const N: usize>(bytes: &[u8; N], length: usize, out: &mut Vec<u8>) {
     let end = out.len() + length;
     out.extend_from_slice(bytes);
     out.truncate(end);
 }
 
-/// Appends `bytes[range]` to `out`. For a range of up to 16 bytes this is faster than `extend_from_slice`.
+/// Appends `bytes[range]` to `out`. For a range of up to 32 bytes this is faster than `extend_from_slice`.
 #[inline(always)]
 pub fn put_range(bytes: &[u8], range: Range<usize>, out: &mut Vec<u8>) {
-    match bytes[range.start..].first_chunk() {
-        Some(window) if range.len() <= 16 => put_short(window, range.len(), out),
+    match bytes[range.start..].first_chunk::<32>() {
+        Some(window) if range.len() <= 32 => put_short(window, range.len(), out),
         _ => out.extend_from_slice(&bytes[range]),
     }
 }
@@ -61,16 +68,30 @@ pub fn put_range(bytes: &[u8], range: Range<usize>, out: &mut Vec<u8>) {
 fn put_text(text: &StringArray, row: usize, out: &mut Vec<u8>) {
     let start = text.value_offsets()[row] as usize;
     let end = text.value_offsets()[row + 1] as usize;
-    match text.value_data()[start..].first_chunk::<16>() {
-        Some(window) if end - start <= 16 => put_short(&window.map(|byte| byte.wrapping_add(1)), end - start, out),
-        _ => put_long_text(text.value(row), out),
+    let data = text.value_data();
+    let encoded_end = out.len() + (end - start);
+    // The last word reaches past the string, and so must not be the last of the column.
+    if let Some(words) = data.get(start..start + ((end - start) | 31) + 1) {
+        out.reserve(words.len() + 1);
+        for word in words.as_chunks::<32>().0 {
+            out.extend_from_slice(&shifted(word));
+        }
+        out.truncate(encoded_end);
+    } else {
+        put_last_text(&data[start..end], out);
     }
     out.push(TERMINATOR);
 }
 
 #[inline(never)]
-fn put_long_text(text: &str, out: &mut Vec<u8>) {
-    out.extend(text.bytes().map(|byte| byte + 1));
+fn put_last_text(text: &[u8], out: &mut Vec<u8>) {
+    out.extend(text.iter().map(|byte| byte + 1));
+}
+
+/// Adds one to each byte.
+#[inline(always)]
+pub(super) fn shifted<const N: usize>(word: &[u8; N]) -> [u8; N] {
+    std::array::from_fn(|index| word[index].wrapping_add(1))
 }
 
 /// Appends the length of `bytes` and then the bytes. Unlike the other encodings, this one does not preserve order.
@@ -80,6 +101,7 @@ pub(crate) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Inverts encoded values in place, so that they sort in descending order. Inverting again restores them.
+#[inline]
 pub(crate) fn invert(bytes: &mut [u8]) {
     for byte in bytes {
         *byte = !*byte;

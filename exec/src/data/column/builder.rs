@@ -3,14 +3,17 @@
 //! Unlike Arrow's builders, this one can take rows back, as a decoder must when a later field of a row turns out to be
 //! malformed. The `push_` methods do not check the type, so the caller must use the one that suits the column.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use weir_planner::{Type, UTC};
-use weir_values::{Misfit, TimeFormat, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
+use weir_values::{Misfit, TimeFormat, TimestampReader, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
 
 use super::float_from_sortable_int;
+use super::push_while;
+use super::text_ranges::append_ranges;
 
 /// The bytes that are reserved for each row of a string column.
 const EXPECTED_STRING_BYTES: usize = 8;
@@ -20,8 +23,8 @@ const EXPECTED_STRING_BYTES: usize = 8;
 /// Exactly one of `ints`, `decimals` and `offsets` grows by one with each row, null or not. The type decides which.
 pub struct Builder {
     ty: Type,
-    /// The indices of the rows that are null, in ascending order.
-    null_rows: Vec<u32>,
+    /// The runs of rows that are null, in ascending order.
+    null_rows: Vec<Range<u32>>,
     /// The values of any type of up to 64 bits, with floats as their bits. A record column has a zero for each row.
     ints: Vec<i64>,
     /// The unscaled values of a decimal column.
@@ -123,6 +126,39 @@ impl Builder {
         self.offsets.push(self.bytes.len() as i32);
     }
 
+    /// Pushes each of these `ranges` of `text` as a string, and returns their number. Each must be UTF-8.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn push_ranges(&mut self, text: &[u8], ranges: impl Iterator<Item = Range<usize>>) -> usize {
+        append_ranges(text, ranges, &mut self.bytes, &mut self.offsets)
+    }
+
+    /// Pushes the first of `texts` that are timestamps in the usual form of ISO 8601, and returns their number.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn push_timestamps<'a>(&mut self, texts: impl Iterator<Item = &'a [u8]>, time: &TimeFormat) -> usize {
+        let mut reader = TimestampReader::new(time);
+        self.push_ints(
+            texts,
+            #[inline(always)]
+            |text| reader.read(text),
+        )
+    }
+
+    /// Pushes what `parse` makes of each of `items`, until it gives `None`. Returns how many it has pushed.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn push_ints<T>(&mut self, items: impl Iterator<Item = T>, parse: impl FnMut(T) -> Option<i64>) -> usize {
+        push_while(&mut self.ints, items, parse)
+    }
+
+    /// As [`Builder::push_ints`], for unscaled decimals.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn push_decimals<T>(&mut self, items: impl Iterator<Item = T>, parse: impl FnMut(T) -> Option<i128>) -> usize {
+        push_while(&mut self.decimals, items, parse)
+    }
+
     /// Parses `text` as the column's type and pushes the value. Nothing is pushed if it does not parse.
     ///
     /// For a string column, `text` must be UTF-8. `time` says how timestamps and dates are written.
@@ -168,12 +204,26 @@ impl Builder {
 
     #[inline]
     pub fn push_null(&mut self) {
-        self.null_rows.push(self.rows() as u32);
+        let row = self.rows() as u32;
+        self.null_rows.push(row..row + 1);
         match self.ty {
             Type::Decimal(..) => self.push_decimal(0),
             Type::String => self.push_written(|_| {}),
             Type::List(_) | Type::Record(_) => self.close_null(),
             _ => self.push_int(0),
+        }
+    }
+
+    /// Pushes `count` nulls.
+    #[doc(hidden)]
+    pub fn push_nulls(&mut self, count: usize) {
+        let rows = self.rows()..self.rows() + count;
+        self.null_rows.push(rows.start as u32..rows.end as u32);
+        match self.ty {
+            Type::Decimal(..) => self.decimals.resize(rows.end, 0),
+            Type::String => self.offsets.resize(rows.end + 1, self.bytes.len() as i32),
+            Type::List(_) | Type::Record(_) => rows.for_each(|_| self.close_null()),
+            _ => self.ints.resize(rows.end, 0),
         }
     }
 
@@ -191,7 +241,10 @@ impl Builder {
 
     /// Keeps the first `rows` rows, and drops the rest along with anything that was pushed for an unfinished row.
     pub fn truncate(&mut self, rows: usize) {
-        self.null_rows.truncate(self.null_rows.partition_point(|row| (*row as usize) < rows));
+        self.null_rows.truncate(self.null_rows.partition_point(|run| (run.start as usize) < rows));
+        if let Some(run) = self.null_rows.last_mut() {
+            run.end = run.end.min(rows as u32);
+        }
         self.ints.truncate(rows);
         self.decimals.truncate(rows);
         self.offsets.truncate(rows + 1);
@@ -234,15 +287,16 @@ impl Builder {
 }
 
 /// Arrow's validity bitmap for a column of `rows` rows, or `None` if no row is null.
-fn null_buffer(rows: usize, null_rows: &[u32]) -> Option<NullBuffer> {
+fn null_buffer(rows: usize, null_rows: &[Range<u32>]) -> Option<NullBuffer> {
     if null_rows.is_empty() {
         return None;
     }
     let mut valid = BooleanBufferBuilder::new(rows);
-    valid.append_n(rows, true);
-    for row in null_rows {
-        valid.set_bit(*row as usize, false);
+    for run in null_rows {
+        valid.append_n(run.start as usize - valid.len(), true);
+        valid.append_n(run.len(), false);
     }
+    valid.append_n(rows - valid.len(), true);
     Some(NullBuffer::new(valid.finish()))
 }
 

@@ -8,6 +8,8 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::*;
 
+use crate::data::prefetch::prefetch_start;
+
 /// A column whose cells are cheap to read.
 #[derive(Clone)]
 pub struct Cells {
@@ -125,6 +127,34 @@ impl Cells {
     #[inline]
     pub(crate) fn floats(&self) -> &[f64] {
         if let Kind::Float(values) = &self.kind { values } else { &[] }
+    }
+
+    /// Asks the processor to fetch the first of these `rows`, if the values are numbers or times.
+    #[inline]
+    pub(crate) fn prefetch(&self, rows: Range<usize>) {
+        match &self.kind {
+            Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => prefetch_start(&values[rows]),
+            Kind::Decimal(values, _) => prefetch_start(&values[rows]),
+            Kind::Float(values) => prefetch_start(&values[rows]),
+            _ => {}
+        }
+    }
+
+    /// Each of `rows` comes with an item. `visit` is given that, and the row's [sortable int](Cells::sortable_int). The
+    /// type is looked at once for all rows.
+    #[inline(always)]
+    pub(crate) fn for_each_sortable_int<T>(&self, rows: impl Iterator<Item = (u32, T)>, mut visit: impl FnMut(T, i128)) {
+        match &self.kind {
+            Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => {
+                let values: &[i64] = values;
+                rows.for_each(|(row, item)| visit(item, values[row as usize].into()));
+            }
+            Kind::Decimal(values, _) => {
+                let values: &[i128] = values;
+                rows.for_each(|(row, item)| visit(item, values[row as usize]));
+            }
+            _ => rows.for_each(|(row, item)| visit(item, self.sortable_int(row as usize))),
+        }
     }
 
     /// Estimates how much memory a copy of these rows would take.

@@ -108,7 +108,7 @@ fn route_range(range: WorkerRange, lifetime: Lifetime, now: i64) -> RoutedRange<
         let ttl = ChunkTtl::new(lifetime, &chunk, now);
         Routed::all(&keys).with_input(FoldInput { chunk, ttl })
     };
-    let rows = range.chunks.into_iter().map(route).collect();
+    let rows = range.chunks.map(route).collect();
     RoutedRange { rows, partials: None, combined_rows: 0, combined_results: 0 }
 }
 

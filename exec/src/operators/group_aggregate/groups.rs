@@ -203,6 +203,7 @@ impl KeyedLogic for AggregateGroups<'_> {
         mut rows: ShardRows<AggregateInput>,
         GroupOutput { results, to_refill }: &mut GroupOutput,
     ) -> Result<()> {
+        rows.prefetch_inputs();
         rows.set_window_timers(shard, self.lifetime);
         if self.is_selective {
             rows.retain(|run, flags| run.input.flag_candidates(&shard.values, run.rows, run.slots, flags));
@@ -238,9 +239,7 @@ impl KeyedLogic for AggregateGroups<'_> {
         if self.emits_on_timer() {
             self.sort_present_rows(shard, slots, firing.output)?;
         }
-        for slot in slots {
-            shard.remove(*slot);
-        }
+        shard.remove_all(slots);
         Ok(())
     }
 

@@ -28,7 +28,7 @@ use weir_planner::{Aggregate, AggregateFunction, Lifetime};
 
 use super::keyed::lifetime::{LogOrTable, due_until};
 use super::keyed::results::{ResultRows, ResultSchema};
-use super::keyed::{AggregateInput, Exchange, KeyedDriver, Routed, preaggregate, shard_runs};
+use super::keyed::{WorkerRange, AggregateInput, Exchange, KeyedDriver, Routed, preaggregate, shard_runs};
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::aggregates::{Accumulators, Overflow, RetractionMode};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
@@ -185,7 +185,7 @@ impl Operator for GroupAggregate<'_> {
 
         let max_rows = self.max_rows_per_output(&batch);
         let tracking = logic.time_tracking(now);
-        let route_range = |range| preaggregate(range, &logic.aggregates, &logic.prototype, tracking);
+        let route_range = |range: WorkerRange| preaggregate(range, &logic.aggregates, &logic.prototype, tracking);
         let routed = self.exchange.route(batch, combining, route_range)?;
         let mut chunks = Vec::new();
         for shards in shard_runs(&routed, max_rows) {

@@ -42,9 +42,7 @@ pub(crate) trait KeyedLogic: Sync {
     /// Handles some keys whose timers are due, in no order. Their timers have been cleared, and a new one must be later
     /// than `firing.until`. By default the keys are removed.
     fn on_timer(&self, shard: &mut Shard<Self::State>, slots: &[u32], _firing: &TimerFiring) -> Result<()> {
-        for slot in slots {
-            shard.remove(*slot);
-        }
+        shard.remove_all(slots);
         Ok(())
     }
 

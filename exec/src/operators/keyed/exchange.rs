@@ -49,21 +49,40 @@ pub(crate) struct KeyedChunk {
     pub first_sequence_number: i64,
 }
 
+/// Gives the chunks of a range with their keys. Those are encoded only when a chunk's turn comes, so that they are still in
+/// the processor's cache when it is routed, and their memory serves the next.
+pub(crate) struct KeyedChunks<'a> {
+    chunks: std::vec::IntoIter<Chunk>,
+    key_columns: &'a [usize],
+    next_sequence_number: i64,
+}
+
+impl Iterator for KeyedChunks<'_> {
+    type Item = KeyedChunk;
+
+    fn next(&mut self) -> Option<KeyedChunk> {
+        let chunk = self.chunks.next()?;
+        let first_sequence_number = self.next_sequence_number;
+        self.next_sequence_number += chunk.rows as i64;
+        Some(KeyedChunk { keys: Keys::encode(&chunk.cells(self.key_columns), chunk.rows), chunk, first_sequence_number })
+    }
+}
+
 /// One worker's share of a batch: consecutive rows.
-pub(crate) struct WorkerRange {
+pub(crate) struct WorkerRange<'a> {
     /// The index of the range within its batch.
     pub worker: usize,
     /// How many chunks the earlier ranges of the batch have.
     pub first_chunk: usize,
-    pub chunks: Vec<KeyedChunk>,
-    pub to_combine: RowsToCombine,
+    pub chunks: KeyedChunks<'a>,
+    pub to_combine: RowsToCombine<'a>,
 }
 
 /// Which of a range's rows are combined before they go to their shards.
-pub(crate) enum RowsToCombine {
+pub(crate) enum RowsToCombine<'a> {
     None,
     /// The rows that have one of these hot keys.
-    WithKeys(KeyIndex),
+    WithKeys(&'a KeyIndex),
     All,
 }
 
@@ -75,7 +94,7 @@ pub(crate) struct SplitRows {
     pub direct: Vec<u32>,
 }
 
-impl RowsToCombine {
+impl RowsToCombine<'_> {
     /// Splits the rows of a chunk that has these `keys`.
     pub(crate) fn split(&self, keys: &Keys) -> SplitRows {
         let all_rows = || (0..keys.len() as u32).collect();
@@ -195,10 +214,28 @@ impl Exchange {
         route_range: impl Fn(WorkerRange) -> Result<RoutedRange<T>> + Sync + Send,
     ) -> Result<Vec<Routed<T>>> {
         let rows = batch.rows();
-        let ranges = self.cut_into_ranges(batch, combining)?;
+        let mut ranges = Vec::new();
+        let mut chunk_count = 0;
+        for (worker, chunks) in batch.split(rows.div_ceil(self.workers()).max(MIN_RANGE_ROWS)).into_iter().enumerate() {
+            let range_rows = chunks.iter().map(|chunk| chunk.rows).sum();
+            let first_chunk = chunk_count;
+            chunk_count += chunks.len();
+            ranges.push((worker, first_chunk, self.number_rows(range_rows), chunks));
+        }
+
+        self.batches_until_retry = self.batches_until_retry.saturating_sub(1);
+        let hot_share = (0.5 / self.workers() as f64).min(ALWAYS_HOT_SHARE);
+        let key_columns = &self.key_columns;
+        let ranges = parallel::map(ranges, rows, |(worker, first_chunk, next_sequence_number, chunks)| {
+            let sample = KeySample::take(&chunks, key_columns, hot_share);
+            let to_combine = self.choose_rows_to_combine(&sample, combining);
+            let chunks = KeyedChunks { chunks: chunks.into_iter(), key_columns, next_sequence_number };
+            Ok((route_range(WorkerRange { worker, first_chunk, chunks, to_combine })?, sample))
+        })?;
 
         let mut routed = Vec::new();
-        for (worker, range) in parallel::map(ranges, rows, route_range)?.into_iter().enumerate() {
+        for (worker, (range, sample)) in ranges.into_iter().enumerate() {
+            self.hot_keys.record(&sample, |key| without_window(key, self.window_columns));
             self.count_sent(&range.rows);
             if combining == Combining::SaltHotKeys {
                 self.count_handled(worker, range.combined_rows);
@@ -216,54 +253,20 @@ impl Exchange {
         self.stats.worker_rows.len()
     }
 
-    /// Cuts the batch into a range for each worker, encodes the keys, and chooses which rows each range combines.
-    fn cut_into_ranges(&mut self, batch: Batch, combining: Combining) -> Result<Vec<WorkerRange>> {
-        let rows = batch.rows();
-        let mut numbered_ranges: Vec<Vec<_>> = Vec::new();
-        for chunks in batch.split(rows.div_ceil(self.workers()).max(MIN_RANGE_ROWS)) {
-            numbered_ranges.push(chunks.into_iter().map(|chunk| (self.number_rows(chunk.rows), chunk)).collect());
-        }
-
-        let hot_share = (0.5 / self.workers() as f64).min(ALWAYS_HOT_SHARE);
-        let encode_keys = |(first_sequence_number, chunk): (i64, Chunk)| {
-            let keys = Keys::encode(&chunk.cells(&self.key_columns), chunk.rows);
-            Ok(KeyedChunk { chunk, keys, first_sequence_number })
-        };
-        let sampled_ranges = parallel::map(numbered_ranges, rows, |chunks| {
-            let chunks = parallel::map(chunks, rows, encode_keys)?;
-            let keys: Vec<&Keys> = chunks.iter().map(|keyed| &keyed.keys).collect();
-            Ok((KeySample::take(&keys, hot_share), chunks))
-        })?;
-
-        self.batches_until_retry = self.batches_until_retry.saturating_sub(1);
-        let mut ranges = Vec::with_capacity(sampled_ranges.len());
-        let mut first_chunk = 0;
-        for (worker, (sample, chunks)) in sampled_ranges.into_iter().enumerate() {
-            let range_rows = chunks.iter().map(|keyed| keyed.chunk.rows).sum();
-            self.hot_keys.record(&sample, range_rows, |key| without_window(key, self.window_columns));
-
-            let to_combine = self.choose_rows_to_combine(sample, range_rows, combining);
-            let chunk_count = chunks.len();
-            ranges.push(WorkerRange { worker, first_chunk, chunks, to_combine });
-            first_chunk += chunk_count;
-        }
-        Ok(ranges)
-    }
-
-    /// Decides from the `sample` of a range of `rows` rows which of them are worth combining.
-    fn choose_rows_to_combine(&self, sample: KeySample, rows: usize, combining: Combining) -> RowsToCombine {
+    /// Decides from the `sample` of a range which of its rows are worth combining.
+    fn choose_rows_to_combine<'s>(&self, sample: &'s KeySample, combining: Combining) -> RowsToCombine<'s> {
         let preaggregates = combining == Combining::Preaggregate && self.allows_preaggregation;
         let combines_hot_keys = match combining {
             Combining::Never => false,
             Combining::Preaggregate => preaggregates || self.allows_salting,
             Combining::SaltHotKeys => self.allows_salting && self.workers() > 1,
         };
-        let has_few_keys = sample.hot_keys.len() + sample.other_key_count < (rows / 4).min(MAX_LOCAL_KEYS);
+        let has_few_keys = sample.hot_keys.len() + sample.other_key_count < (sample.range_rows / 4).min(MAX_LOCAL_KEYS);
 
         if preaggregates && has_few_keys && self.batches_until_retry == 0 {
             RowsToCombine::All
         } else if combines_hot_keys && sample.hot_keys.len() > 0 {
-            RowsToCombine::WithKeys(sample.hot_keys)
+            RowsToCombine::WithKeys(&sample.hot_keys)
         } else {
             RowsToCombine::None
         }

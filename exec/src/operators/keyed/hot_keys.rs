@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::data::chunk::Chunk;
+use crate::data::codec::encode_row;
 use crate::data::keys::Keys;
 use crate::state::KeyIndex;
 
@@ -19,6 +21,7 @@ const MAX_REPORTED_KEYS: usize = 10;
 
 /// What a sample tells about the keys of one range.
 pub(crate) struct KeySample {
+    pub range_rows: usize,
     pub hot_keys: KeyIndex,
     /// For each hot key, about how many of the range's rows have it.
     hot_key_rows: Vec<f64>,
@@ -27,20 +30,28 @@ pub(crate) struct KeySample {
 }
 
 impl KeySample {
-    /// Samples the keys of a range's chunks. A key is hot if it has at least `hot_share` of the sampled rows.
-    pub(crate) fn take(chunks: &[&Keys], hot_share: f64) -> KeySample {
-        let rows: usize = chunks.iter().map(|keys| keys.len()).sum();
+    /// Samples the keys of a range's chunks, which are in `key_columns`. A key is hot if it has at least `hot_share` of the
+    /// sampled rows.
+    pub(crate) fn take(chunks: &[Chunk], key_columns: &[usize], hot_share: f64) -> KeySample {
+        let rows: usize = chunks.iter().map(|chunk| chunk.rows).sum();
         let stride = rows.div_ceil(SAMPLE_ROWS).max(1);
-        let mut sampled_keys = KeyIndex::default();
-        let mut counts = Vec::new();
-        for keys in chunks {
-            for start in (0..keys.len()).step_by(stride) {
+        let mut sample = Keys::default();
+        for chunk in chunks {
+            let cells = chunk.cells(key_columns);
+            sample.push_all(chunk.rows.div_ceil(stride), |index, key| {
+                let start = index * stride;
                 // The jitter keeps data that repeats from falling in step with the stride.
-                let jitter = (start.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) % stride.min(keys.len() - start);
-                let key = sampled_keys.intern(keys, start + jitter).slot;
-                counts.resize(sampled_keys.len(), 0);
-                counts[key as usize] += 1;
-            }
+                let jitter = (start.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) % stride.min(chunk.rows - start);
+                encode_row(&cells, start + jitter, key);
+            });
+        }
+
+        let mut sampled_keys = KeyIndex::default();
+        let mut slots = Vec::new();
+        sampled_keys.intern_all(&sample, 0..sample.len() as u32, &mut slots, &mut Vec::new());
+        let mut counts = vec![0; sampled_keys.len()];
+        for slot in slots {
+            counts[slot as usize] += 1;
         }
 
         let sampled_rows: usize = counts.iter().sum();
@@ -61,7 +72,7 @@ impl KeySample {
 
         // The fewer repeats the sample has, the more keys it is likely to have missed.
         let missed_keys = other_keys * other_keys / (2 * repeats + 1);
-        KeySample { hot_keys, hot_key_rows, other_key_count: other_keys + missed_keys }
+        KeySample { range_rows: rows, hot_keys, hot_key_rows, other_key_count: other_keys + missed_keys }
     }
 }
 
@@ -79,8 +90,9 @@ pub(crate) struct KeyShare<'a> {
 }
 
 impl HotKeyTracker {
-    /// Adds the `sample` of a range of `rows` rows. `user_key` gives the part of a key by which a user would know it.
-    pub(crate) fn record(&mut self, sample: &KeySample, rows: usize, user_key: impl Fn(&[u8]) -> &[u8]) {
+    /// Adds the `sample` of a range. `user_key` gives the part of a key by which a user would know it.
+    pub(crate) fn record(&mut self, sample: &KeySample, user_key: impl Fn(&[u8]) -> &[u8]) {
+        let rows = sample.range_rows;
         let decay = 0.5f64.powf(rows as f64 / HALF_LIFE_ROWS);
         self.total_rows = self.total_rows * decay + rows as f64;
         for key_rows in self.rows_by_key.values_mut() {

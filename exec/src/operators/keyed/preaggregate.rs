@@ -8,11 +8,13 @@ use weir_planner::Aggregate;
 
 use super::exchange::{KeyedChunk, RoutedRange, SplitRows, WorkerRange};
 use super::routed::Routed;
+use super::shard_rows::ShardRows;
 use crate::Result;
 use crate::aggregates::{Accumulators, KernelInputs, SequenceNumbers};
 use crate::data::chunk::Chunk;
 use crate::data::codec::put_int;
 use crate::data::keys::Keys;
+use crate::data::prefetch::prefetch_start;
 use crate::state::{KeyIndex, SlotValues};
 
 /// What an operator needs to know about the time of each row, and so what a partial result must keep of its rows.
@@ -163,6 +165,22 @@ impl AggregateInput {
     }
 }
 
+impl ShardRows<'_, AggregateInput> {
+    /// Asks the processor to fetch the start of each run's values. The runs are short, and lie apart.
+    pub(crate) fn prefetch_inputs(&self) {
+        self.runs().for_each(|run| prefetch_start(run.rows));
+        for run in self.runs() {
+            // Routing has numbered the rows in the order of their shards.
+            let rows = run.rows[0] as usize..run.rows[0] as usize + run.rows.len();
+            if let RowsOrPartials::Rows(inputs) = &run.input.values {
+                inputs.prefetch(rows.clone());
+                prefetch_start(run.input.times.first_time.get(rows.clone()).unwrap_or_default());
+                prefetch_start(run.input.times.last_time.get(rows).unwrap_or_default());
+            }
+        }
+    }
+}
+
 /// One worker's hash table of partial results, which are numbered in the order in which they were created.
 struct LocalAggregation {
     tracking: TimeTracking,
@@ -244,11 +262,12 @@ pub(crate) fn preaggregate(
     };
     let mut rows = Vec::new();
     for keyed in range.chunks {
-        let inputs =
-            KernelInputs::new(aggregates, &keyed.chunk, SequenceNumbers::StartingAt(keyed.first_sequence_number));
         let times = tracking.columns(&keyed.chunk);
         let SplitRows { combined, direct } = range.to_combine.split(&keyed.keys);
-        local.add(&keyed.keys, &inputs, &times, &combined);
+        if !combined.is_empty() {
+            let sequence_numbers = SequenceNumbers::StartingAt(keyed.first_sequence_number);
+            local.add(&keyed.keys, &KernelInputs::new(aggregates, &keyed.chunk, sequence_numbers), &times, &combined);
+        }
         if !direct.is_empty() {
             rows.push(AggregateInput::route_rows(&keyed, &direct, times, aggregates)?);
         }

@@ -17,7 +17,7 @@ use weir_planner::{Lifetime, Placement};
 
 use super::keyed::lifetime::WINDOW_KEY_COLUMNS;
 use super::keyed::results::{ResultRows, ResultSchema};
-use super::keyed::{
+use super::keyed::{WorkerRange, 
     AggregateInput, Combining, Exchange, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, TimerFiring, preaggregate,
 };
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, ProgressStep};
@@ -136,6 +136,7 @@ impl AggregateWindows<'_> {
     }
 
     fn accumulate(&self, shard: &mut Shard<PartialWindows>, rows: &ShardRows<AggregateInput>) {
+        rows.prefetch_inputs();
         for run in rows.runs() {
             if let Placement::Panes(windows) = &self.plan.placement {
                 panes::add_rows(windows, shard, &run);
@@ -190,7 +191,7 @@ impl Operator for MergedWindowAggregate<'_> {
             Some(Sessions { gap }) => TimeTracking::Session { gap },
             None => TimeTracking::Panes,
         };
-        let route_range = |range| preaggregate(range, &logic.plan.aggregates, &logic.prototype, tracking);
+        let route_range = |range: WorkerRange| preaggregate(range, &logic.plan.aggregates, &logic.prototype, tracking);
         let routed = self.exchange.route(batch, Combining::Preaggregate, route_range)?;
         let chunks = self.driver.process(&routed, || ResultRows::new(&logic.schema), ResultRows::into_chunk)?;
         // The input is freed before the later operators run.

@@ -171,9 +171,10 @@ impl Sessions {
         let ended = self.write_chosen(shard, slots, choose, closed);
         self.add_changes(shard, Vec::new(), ended, closed);
 
+        let mut emptied = Vec::new();
         for slot in slots.iter().copied() {
             let Some(first_open) = shard.values.get(slot).iter().position(|session| self.end(session) > until) else {
-                shard.remove(slot);
+                emptied.push(slot);
                 continue;
             };
             shard.values.update(slot, |list, pool| {
@@ -183,6 +184,7 @@ impl Sessions {
             });
             shard.set_timer(slot, self.end(&shard.values.get(slot)[0]));
         }
+        shard.remove_all(&emptied);
     }
 
     /// The earliest start among the sessions of the keys at `slots` that end after `watermark`.

@@ -180,7 +180,7 @@ impl<'a> PatternOperator<'a> {
             })
         };
         let routed = self.exchange.route(batch, Combining::Never, |range: WorkerRange| {
-            let rows = range.chunks.into_iter().map(route).collect();
+            let rows = range.chunks.map(route).collect();
             Ok(RoutedRange { rows, partials: None, combined_rows: 0, combined_results: 0 })
         })?;
         self.driver.apply(&routed)

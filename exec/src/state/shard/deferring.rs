@@ -161,7 +161,7 @@ impl<V: SlotValues> Shard<V> {
             self.lookups.total += keys.len() as u64;
         }
         self.load_missing(&[keys.all()])?;
-        self.intern(keys.all(), &mut found);
+        self.intern(&[keys.all()], &mut found);
         self.mark_changed(&found.slots);
         for slot in found.slots {
             let due = run.int() ^ NEVER;

@@ -201,17 +201,21 @@ impl<V: SlotValues> Shard<V> {
     }
 
     fn intern_counted(&mut self, keys: &[KeySlice], found: &mut FoundSlots) {
-        for keys in keys {
-            self.lookups.total += keys.rows.len() as u64;
-            self.intern(keys.clone(), found);
-        }
+        self.lookups.total += keys.iter().map(|keys| keys.rows.len() as u64).sum::<u64>();
+        self.intern(keys, found);
     }
 
     /// Appends the slots of `keys` to `found`, and creates an empty entry for each key that is not in memory.
-    fn intern(&mut self, keys: KeySlice, found: &mut FoundSlots) {
+    fn intern(&mut self, keys: &[KeySlice], found: &mut FoundSlots) {
         let first_created = found.created.len();
-        let rows = keys.rows.map(|row| row as u32);
-        self.index.intern_all(keys.keys, rows, &mut found.slots, &mut found.created);
+        found.slots.reserve(keys.iter().map(|keys| keys.rows.len()).sum());
+        for (index, KeySlice { keys: all, rows }) in keys.iter().enumerate() {
+            // Each slice is short, and lies apart from the others.
+            if let Some(next) = keys.get(index + 1) {
+                next.prefetch();
+            }
+            self.index.intern_all(all, rows.start as u32..rows.end as u32, &mut found.slots, &mut found.created);
+        }
 
         if found.created.len() > first_created {
             self.grow_to_fit_index();
@@ -265,8 +269,24 @@ impl<V: SlotValues> Shard<V> {
         self.free_slot(slot);
     }
 
+    /// Does what [`Shard::remove`] does for each of `slots`, which must all differ.
+    pub(crate) fn remove_all(&mut self, slots: &[u32]) {
+        for slot in slots {
+            self.values.discard(*slot);
+            self.retire(*slot);
+        }
+        self.index.remove_all(slots);
+    }
+
     /// Removes the key and the timer of a slot whose value is empty.
     fn free_slot(&mut self, slot: u32) {
+        self.retire(slot);
+        self.index.remove(slot);
+    }
+
+    /// Clears the flags and the timer of a slot whose key is about to leave the index.
+    #[inline]
+    fn retire(&mut self, slot: u32) {
         let flags = std::mem::take(&mut self.flags[slot as usize]);
         if flags & STORED != 0 {
             self.removed_keys.intern(self.index.keys(), slot as usize);
@@ -275,7 +295,6 @@ impl<V: SlotValues> Shard<V> {
             }
         }
         self.timers.cancel(slot);
-        self.index.remove(slot);
     }
 
     /// Asks the processor to fetch what [`Shard::remove`] reads of the slot's key. That takes two stages, since the key says
