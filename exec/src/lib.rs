@@ -42,6 +42,7 @@ mod rejects;
 mod released;
 mod runtime;
 mod state;
+mod task_times;
 #[cfg(test)]
 mod testing;
 
@@ -66,7 +67,11 @@ pub use checksum::crc_of;
 #[doc(hidden)]
 pub use data::chunk::Inheritance;
 #[doc(hidden)]
+pub use expressions::EarlyFilter;
+#[doc(hidden)]
 pub use interfaces::Past;
+#[doc(hidden)]
+pub use parallel::run_tasks;
 #[doc(hidden)]
 pub use runtime::size_text;
 #[doc(hidden)]

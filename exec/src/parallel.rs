@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use rayon::prelude::*;
 
-use crate::{Error, Result};
+use crate::{Error, Result, task_times};
 
 /// With fewer rows than this, handing work to other threads costs more than doing it.
 const MIN_PARALLEL_ROWS: usize = 2048;
@@ -41,8 +41,17 @@ pub(crate) fn map<T: Send, U: Send>(
     if rows < MIN_PARALLEL_ROWS || items.len() < 2 {
         items.into_iter().map(each).collect()
     } else {
-        items.into_par_iter().map(each).collect()
+        run_tasks(items, each).into_iter().collect()
     }
+}
+
+/// Applies `each` to every item on the workers, and returns the results in the order of `items`.
+pub fn run_tasks<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> U + Sync + Send) -> Vec<U> {
+    if task_times::is_on() {
+        return task_times::timed_map(items, each);
+    }
+    // Items differ in cost, so any of them may be taken by a worker that is idle.
+    items.into_par_iter().with_max_len(1).map(each).collect()
 }
 
 /// Locks `mutex`, whether or not it is poisoned. In the `weir` command a panic ends the process, so poisoning needs no

@@ -133,6 +133,11 @@ impl Expr {
         }
     }
 
+    /// Returns the number of nodes in the tree.
+    pub(crate) fn size(&self) -> usize {
+        1 + self.args.iter().map(Expr::size).sum::<usize>()
+    }
+
     /// Returns the height of the tree, where a leaf counts as 1.
     pub(crate) fn depth(&self) -> usize {
         1 + self.args.iter().map(Expr::depth).max().unwrap_or(0)
@@ -163,7 +168,8 @@ impl Expr {
     }
 
     /// Whether evaluating this again for the same row may give another value, as with `now()` and `random()`.
-    pub(crate) fn is_volatile(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_volatile(&self) -> bool {
         let is_volatile_node = match &self.kind {
             ExprKind::Now => true,
             ExprKind::Call(function) => function.udf.signature().volatility == Volatility::Volatile,
@@ -184,7 +190,8 @@ impl Expr {
     /// Returns a canonical text of what this computes. `column` gives the text for the input column with an index.
     ///
     /// The text goes into the fingerprints by which stored state finds its node, so its form must never change.
-    pub(crate) fn signature(&self, column: &impl Fn(usize) -> String) -> String {
+    #[doc(hidden)]
+    pub fn signature(&self, column: &impl Fn(usize) -> String) -> String {
         let name = match &self.kind {
             ExprKind::Column(index) => return column(*index),
             ExprKind::Literal(value) => return format!("{}:{}", self.ty, literal_signature(value)),

@@ -22,6 +22,8 @@ mod decoded;
 mod dialect;
 mod escaping;
 mod file_format;
+#[cfg(test)]
+mod group_tests;
 mod infer;
 mod java_decimal;
 mod json;

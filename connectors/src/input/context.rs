@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use weir_exec::{Opening, Result};
+use weir_exec::{EarlyFilter, Opening, Result};
 use weir_planner::Options;
 
 use super::warnings::{PendingWarning, WarningReporter};
@@ -72,6 +72,8 @@ pub(crate) struct ReadContext {
     /// Looks for a column in the source's other files. It is `None` unless the source is a glob.
     pub column_search: Option<Arc<ColumnSearch>>,
     pub warnings: Arc<WarningReporter>,
+    /// A filter that all the rows will reach. Parquet can spare columns by it.
+    pub early_filter: Option<Arc<EarlyFilter>>,
     /// Whether an input has been chosen as the sample in which misspelled fields are looked for.
     has_sample: Arc<AtomicBool>,
 }
@@ -87,6 +89,7 @@ impl ReadContext {
             checksums: opening.identity.is_some(),
             is_growing: !source.bounded,
             column_search: None,
+            early_filter: None,
             warnings: Arc::new(WarningReporter::new(opening.host)),
             has_sample: Arc::default(),
         }

@@ -7,10 +7,9 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, NullArray};
-use rayon::prelude::*;
 use serde_json::Value as Json;
 use weir_exec::column::Builder;
-use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Past, Provenance, Result, Slice, Source};
+use weir_exec::{run_tasks, Delivery, Extent, Limits, Opening, Partition, Past, Provenance, Result, Slice, Source};
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Type};
 use weir_values::TimeFormat;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -196,7 +195,7 @@ impl<D: SyntheticRows> RowCursor<D> {
         let end = self.pace((self.next + count as u64).min(last).max(self.next), budget.wait);
         let starts: Vec<u64> = (self.next..end).step_by(SLICE_ROWS as usize).collect();
         let slice = |start: u64| make_slice(self.data, start..end.min(start + SLICE_ROWS), &self.used);
-        let slices = starts.into_par_iter().map(slice).collect();
+        let slices = run_tasks(starts, slice);
         self.next = end;
         ReadRound { slices, ended: end >= last, ..ReadRound::default() }
     }

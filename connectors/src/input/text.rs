@@ -12,9 +12,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use crc32fast::Hasher;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use weir_exec::{Error, Inheritance, Result, Slice};
+use weir_exec::{Error, Inheritance, Result, Slice, run_tasks};
 
 use super::batching::ReadRound;
 use super::context::ReadContext;
@@ -230,7 +229,7 @@ impl TextInput {
             }
             return Ok(round);
         };
-        let speculated: Vec<_> = segments.par_iter().map(|segment| self.decode_segment(&decoder, segment)).collect();
+        let speculated = run_tasks(segments.iter().collect(), |segment| self.decode_segment(&decoder, segment));
         for (segment, decoded) in segments.into_iter().zip(speculated) {
             if self.waiting.is_empty() {
                 self.accept(&decoder, segment, decoded?, &mut round);

@@ -178,8 +178,12 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
             self.states.get(*slot).prefetch();
         }
 
-        for (row, slot) in rows.iter().zip(slots) {
-            self.update_row(input, *row, *slot);
+        // Where later rows are better, as when they are ranked by time, each would replace the one before it.
+        let score = |row: Option<&u32>| row.map(|row| input.score(*row as usize));
+        let is_backwards = self.kernel.likes_best_first() && score(rows.last()) > score(rows.first());
+        for turn in 0..rows.len() {
+            let index = if is_backwards { rows.len() - 1 - turn } else { turn };
+            self.update_row(input, rows[index], slots[index]);
         }
     }
 
@@ -218,10 +222,10 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
     }
 
     fn flag_candidates(&self, input: &KernelInput, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
-        for ((row, slot), flag) in rows.iter().zip(slots).zip(flags) {
-            // `None` is less than any `Some`, so a kernel without a minimum flags every row.
-            *flag |= Some(input.score(*row as usize)) >= self.kernel.min_score(self.states.get(*slot));
-        }
+        input.for_each_score(rows.iter().copied().zip(slots.iter().zip(flags)), |(slot, flag), score| {
+            // A kernel without a minimum flags every row.
+            *flag |= score >= self.kernel.min_score(self.states.get(*slot)).unwrap_or(i64::MIN);
+        });
     }
 
     fn write(&self, slots: &[u32], out: &mut [Builder]) {

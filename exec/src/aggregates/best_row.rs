@@ -130,6 +130,11 @@ impl AggregateKernel for BestRow {
     }
 
     #[inline]
+    fn likes_best_first(&self) -> bool {
+        true
+    }
+
+    #[inline]
     fn min_score(&self, best: &BestRowState) -> Option<i64> {
         Some(best.score)
     }

@@ -8,11 +8,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{BinaryArray, NullArray};
+use arrow::buffer::ScalarBuffer;
 use weir_planner::{Aggregate, AggregateFunction, Ranking};
 
+use crate::Result;
 use crate::data::chunk::{ChangeKinds, Chunk};
 use crate::data::codec::{encode_row, invert, put_int};
 use crate::data::column::{Cells, Kind};
+use crate::data::prefetch::prefetch_start;
 
 /// The sequence numbers of a chunk's rows. They count rows in their order of arrival at the stage, and break ties.
 #[derive(Clone)]
@@ -32,6 +35,42 @@ impl KernelInputs {
         KernelInputs(aggregates.iter().map(prepare).collect())
     }
 
+    /// Prepares these `rows` of a chunk, which are then numbered in that order. Their payloads are not copied, since
+    /// most rows lose, and the others are copied into state anyway.
+    pub(crate) fn of_rows(
+        aggregates: &[Aggregate],
+        chunk: &Chunk,
+        rows: Vec<u32>,
+        sequence_numbers: SequenceNumbers,
+    ) -> Result<Self> {
+        let ordering = aggregates.iter().filter_map(ranking_of).flat_map(|ranking| ranking.terms).map(|term| term.0);
+        let copied_columns: Vec<usize> = aggregates.iter().filter_map(|it| it.input).chain(ordering).collect();
+        let has_other_payload =
+            |ranking: &Ranking| ranking.payload.iter().any(|column| !copied_columns.contains(column));
+        let late_payloads: Vec<_> = aggregates.iter().map(|it| ranking_of(it).filter(has_other_payload)).collect();
+        let payload_rows = late_payloads.iter().any(Option::is_some).then(|| ScalarBuffer::from(rows.clone()));
+
+        let mut inputs = KernelInputs::new(aggregates, &chunk.keep_columns(&copied_columns).take(rows)?, sequence_numbers);
+        for (input, ranking) in inputs.0.iter_mut().zip(late_payloads) {
+            if let Some(ranking) = ranking {
+                input.payload = chunk.cells(&ranking.payload);
+                input.payload_rows = payload_rows.clone();
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// Gives `visit` each column of each payload that was not copied, with the index there of each of `rows`.
+    #[inline(always)]
+    pub(crate) fn for_each_payload_cell(&self, rows: &[u32], visit: impl Fn(&Cells, usize)) {
+        for input in &self.0 {
+            let Some(payload_rows) = &input.payload_rows else { continue };
+            for cells in &input.payload {
+                rows.iter().for_each(|row| visit(cells, payload_rows[*row as usize] as usize));
+            }
+        }
+    }
+
     /// Whether `aggregate` ranks rows. If no aggregate of a stage does, its sequence numbers are never read.
     pub(crate) fn needs_sequence_numbers(aggregate: &Aggregate) -> bool {
         ranking_of(aggregate).is_some()
@@ -42,6 +81,12 @@ impl KernelInputs {
     pub(crate) fn prefetch(&self, rows: Range<usize>) {
         for input in &self.0 {
             input.order_by.first().map_or(&input.argument, |column| &column.cells).prefetch(rows.clone());
+            if let SequenceNumbers::Listed(numbers) = &input.sequence_numbers {
+                prefetch_start(&numbers[rows.clone()]);
+            }
+            if let Some(payload_rows) = &input.payload_rows {
+                prefetch_start(&payload_rows[rows.clone()]);
+            }
         }
     }
 
@@ -65,6 +110,8 @@ pub(crate) struct KernelInput {
     prefers_later: bool,
     /// The columns that a ranking aggregate outputs for the rows that it picks.
     payload: Vec<Cells>,
+    /// The index of each row in `payload`, if that has the rows in another order.
+    payload_rows: Option<ScalarBuffer<u32>>,
     /// A table's row keys, which break ties in place of the sequence numbers.
     row_keys: Option<BinaryArray>,
     sequence_numbers: SequenceNumbers,
@@ -99,6 +146,12 @@ fn text_prefix(text: &str) -> i64 {
     (0..7).fold(0, |bits, index| bits << 8 | i64::from(text.as_bytes().get(index).copied().unwrap_or(0)))
 }
 
+/// The nearest number of 64 bits that can be negated.
+#[inline(always)]
+fn narrowed(value: i128) -> i64 {
+    i64::try_from(value).unwrap_or(if value < 0 { i64::MIN } else { i64::MAX }).max(-i64::MAX)
+}
+
 impl KernelInput {
     fn new(aggregate: &Aggregate, chunk: &Chunk, sequence_numbers: SequenceNumbers) -> Self {
         let cells_of = |column: usize| Cells::new(&chunk.columns[column]);
@@ -115,6 +168,7 @@ impl KernelInput {
             order_by,
             prefers_later: ranking.as_ref().is_some_and(|ranking| ranking.prefers_later),
             payload: ranking.map_or_else(Vec::new, |ranking| chunk.cells(&ranking.payload)),
+            payload_rows: None,
             row_keys: chunk.row_keys().cloned(),
             sequence_numbers,
         }
@@ -152,13 +206,21 @@ impl KernelInput {
             Some(OrderByColumn { cells: Cells { kind: Kind::Text(text), .. }, ascending }) => {
                 (text_prefix(text.value(row)), *ascending)
             }
-            Some(OrderByColumn { cells, ascending }) => {
-                // The range leaves out `i64::MIN`, which cannot be negated.
-                let clamped = cells.sortable_int(row).clamp((-i64::MAX).into(), i64::MAX.into());
-                (clamped as i64, *ascending)
-            }
+            Some(OrderByColumn { cells, ascending }) => (narrowed(cells.sortable_int(row)), *ascending),
         };
         if ascending { -value } else { value }
+    }
+
+    /// Each of `rows` comes with an item. `visit` is given that, and the row's [score](KernelInput::score).
+    #[inline(always)]
+    pub(crate) fn for_each_score<T>(&self, rows: impl Iterator<Item = (u32, T)>, mut visit: impl FnMut(T, i64)) {
+        match self.order_by.first() {
+            Some(OrderByColumn { cells, ascending }) if !cells.has_nulls() && !matches!(cells.kind, Kind::Text(_)) => {
+                let sign = if *ascending { -1 } else { 1 };
+                cells.for_each_sortable_int(rows, |item, value| visit(item, sign * narrowed(value)));
+            }
+            _ => rows.for_each(|(row, item)| visit(item, self.score(row as usize))),
+        }
     }
 
     /// Appends the row's sort key, whose bytes are smaller for a better row.
@@ -191,6 +253,6 @@ impl KernelInput {
     /// Appends the row's values in the columns that the aggregate outputs.
     #[inline]
     pub(crate) fn write_payload(&self, row: usize, out: &mut Vec<u8>) {
-        encode_row(&self.payload, row, out);
+        encode_row(&self.payload, self.payload_rows.as_ref().map_or(row, |rows| rows[row] as usize), out);
     }
 }

@@ -133,6 +133,12 @@ pub(crate) trait AggregateKernel: Clone + Send + Sync + 'static {
         None
     }
 
+    /// Whether it saves work to add the best rows first. That must change nothing in how they may be retracted.
+    #[inline]
+    fn likes_best_first(&self) -> bool {
+        false
+    }
+
     /// Whether the state is known to hold no rows. Only `count` implements this, to tell when a group is gone.
     fn is_empty(&self, _: &Self::State) -> bool {
         false

@@ -15,6 +15,11 @@ use weir_values::POWERS_OF_TEN;
 use super::operand::Operand;
 use crate::Result;
 use crate::data::column::{Cells, Kind, float_to_sortable_int};
+use crate::data::keys::Keys;
+use crate::state::KeyIndex;
+
+/// With fewer items than this, a pass over the rows for each is quicker than one pass with a hash table.
+const MIN_HASHED_ITEMS: usize = 8;
 
 /// Computes `left op right` for each row. Both sides have one type, or are decimals of any scale.
 pub(crate) fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize) -> Result<BooleanArray> {
@@ -46,11 +51,32 @@ pub(crate) fn apply(op: Comparison, left: &Operand, right: &Operand, rows: usize
 
 /// Computes `value in (items)` for each row, as the `or` of its equality with each item.
 pub(crate) fn is_in(value: &Operand, items: &[Operand], rows: usize) -> Result<BooleanArray> {
+    if let Some(found) = is_in_constants(value, items) {
+        return Ok(found);
+    }
     let mut found = BooleanArray::new(BooleanBuffer::new_unset(rows), None);
     for item in items {
         found = or_kleene(&found, &apply(Comparison::Equal, value, item, rows)?)?;
     }
     Ok(found)
+}
+
+/// Looks each value up in a hash table, if there are many items, and they are constants of its own type and not null.
+fn is_in_constants(value: &Operand, items: &[Operand]) -> Option<BooleanArray> {
+    let is_constant = |item: &Operand| {
+        item.is_scalar && item.array.logical_null_count() == 0 && item.array.data_type() == value.array.data_type()
+    };
+    if items.len() < MIN_HASHED_ITEMS || value.is_scalar || !items.iter().all(is_constant) {
+        return None;
+    }
+    let keys_of = |operand: &Operand| Keys::encode(&[Cells::new(&operand.array)], operand.array.len());
+    let mut constants = KeyIndex::default();
+    for item in items {
+        constants.intern(&keys_of(item), 0);
+    }
+    let keys = keys_of(value);
+    let found = BooleanBuffer::collect_bool(keys.len(), |row| constants.find(&keys, row).is_some());
+    Some(BooleanArray::new(found, value.array.logical_nulls()))
 }
 
 fn encoded(cells: &Cells, row: usize) -> Vec<u8> {

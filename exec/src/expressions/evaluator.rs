@@ -4,7 +4,7 @@
 //! result is the same because a failure counts only in the rows where its branch is *active*, that is, where a lazy
 //! evaluation would have reached it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::*;
@@ -16,7 +16,7 @@ use weir_values::Zone;
 
 use super::cast::OnCastFailure;
 use super::operand::{ActiveRows, Evaluated, FailedValue, Operand};
-use super::{arithmetic, call, cast, compare};
+use super::{Repeats, arithmetic, call, cast, compare};
 use crate::data::column::{Cells, element_range};
 use crate::{Error, Result};
 
@@ -38,6 +38,10 @@ pub(crate) struct Evaluator<'a> {
     pub text_budget: usize,
     /// The message of each failed row's first failure, by the row's index.
     pub failures: BTreeMap<usize, String>,
+    /// The subexpressions that are worth computing only once, if they are known.
+    pub repeats: Option<&'a Repeats>,
+    /// The values of those that have been computed for all rows, by their numbers.
+    remembered: HashMap<usize, Operand>,
 }
 
 /// The rows where a condition is true: neither false nor null.
@@ -59,7 +63,7 @@ fn intersect(active: ActiveRows, rows: &BooleanBuffer) -> BooleanBuffer {
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn new(columns: &'a [ArrayRef], rows: usize, now: i64, zone: &'a Zone) -> Self {
-        Evaluator { columns, rows, now, zone, label: "", text_budget: DEFAULT_TEXT_BUDGET, failures: BTreeMap::new() }
+        Evaluator { columns, rows, now, zone, label: "", text_budget: DEFAULT_TEXT_BUDGET, failures: BTreeMap::new(), repeats: None, remembered: HashMap::new() }
     }
 
     /// Evaluates `expr` for every row. The rows that fail are added to `failures`, with messages that name `label`.
@@ -97,6 +101,19 @@ impl<'a> Evaluator<'a> {
     }
 
     fn evaluate(&mut self, expr: &Expr, active: ActiveRows) -> Result<Operand> {
+        let number = self.repeats.and_then(|repeats| repeats.number_of(expr));
+        if let Some(value) = number.and_then(|number| self.remembered.get(&number)) {
+            return Ok(value.clone());
+        }
+        let value = self.compute(expr, active)?;
+        // Under a condition, some rows may have been left out, and their failures with them.
+        if let (Some(number), None) = (number, active) {
+            self.remembered.insert(number, value.clone());
+        }
+        Ok(value)
+    }
+
+    fn compute(&mut self, expr: &Expr, active: ActiveRows) -> Result<Operand> {
         let args = &expr.args;
         let array: ArrayRef = match &expr.kind {
             ExprKind::Column(index) => self.columns[*index].clone(),

@@ -11,12 +11,16 @@ mod call;
 mod cast;
 mod compare;
 mod corrections;
+mod early_filter;
 mod evaluator;
 #[cfg(test)]
 mod extreme_tests;
 mod operand;
 mod selection;
+mod simplify;
 mod text_limit;
 
+pub use early_filter::EarlyFilter;
+pub(crate) use simplify::{Repeats, fold_constants};
 pub(crate) use evaluator::{Evaluator, true_rows};
 pub(crate) use text_limit::MAX_ROW_TEXT_BYTES;

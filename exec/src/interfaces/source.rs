@@ -9,7 +9,7 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use serde_json::Value as Json;
 
-use crate::Result;
+use crate::{EarlyFilter, Result};
 use crate::data::chunk::Provenance;
 
 /// When [`Source::poll`] should return: as soon as any one of these is reached. They may be overshot a little. The
@@ -72,6 +72,10 @@ pub trait Source: Send {
     fn paused_partitions(&self) -> Vec<Partition> {
         Vec::new()
     }
+    /// Offers a filter that all of the source's rows will reach, before the first poll. A row that does not matter to it
+    /// must still be delivered, but may have nulls in the columns that the filter does not read.
+    #[doc(hidden)]
+    fn offer_filter(&mut self, _filter: EarlyFilter) {}
     /// Whether a later run may find more rows in this source, though it ends in this one.
     #[doc(hidden)]
     fn may_grow(&self) -> bool {

@@ -9,7 +9,7 @@ use super::Progress;
 use crate::data::chunk::Batch;
 use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
-use crate::{Error, NodeReadings, Result, StageStats, Stats};
+use crate::{EarlyFilter, Error, NodeReadings, Result, StageStats, Stats};
 
 /// The collector of an operator's output. It pushes a batch through the later operators before it returns.
 pub(crate) type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
@@ -103,6 +103,11 @@ pub(crate) trait Inspected {
 
     /// Fills in the readings that only the operator knows.
     fn measure(&self, _readings: &mut NodeReadings) {}
+
+    /// The copy of a later filter by which the operator drops rows early, if it does. Metrics count them all the same.
+    fn early_filter(&self) -> Option<&EarlyFilter> {
+        None
+    }
 
     /// How rows were spread over the workers, for an operator that has an exchange.
     fn stage_stats(&self) -> Option<StageStats> {

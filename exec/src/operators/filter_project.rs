@@ -8,7 +8,7 @@ use weir_values::Zone;
 use super::failing_rows::FailingRows;
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
-use crate::expressions::{Evaluator, MAX_ROW_TEXT_BYTES, true_rows};
+use crate::expressions::{Evaluator, MAX_ROW_TEXT_BYTES, Repeats, fold_constants, true_rows};
 use crate::nodes::{PerPort, Port};
 use crate::{Error, Result, parallel};
 
@@ -24,7 +24,12 @@ pub(crate) enum RowExpressions<'a> {
 }
 
 pub(crate) struct FilterProject<'a> {
-    expressions: RowExpressions<'a>,
+    /// Each expression with its constants folded, and with its name for messages. A filter has one.
+    expressions: Vec<(Expr, &'a str)>,
+    repeats: Repeats,
+    is_filter: bool,
+    /// The columns of a filter's output that later nodes read, if that is not all. The others need not be copied.
+    read_columns: Option<Vec<usize>>,
     zone: &'a Zone,
     failures: FailingRows<'a>,
 }
@@ -38,9 +43,18 @@ enum ChunkOutcome {
 
 impl<'a> FilterProject<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>, expressions: RowExpressions<'a>) -> Self {
+        let zone = &setup.env.settings.timezone;
+        let is_filter = matches!(expressions, RowExpressions::Filter(_));
+        let expressions: Vec<_> = match expressions {
+            RowExpressions::Filter(condition) => vec![(fold_constants(condition, zone), "filter")],
+            RowExpressions::Project(exprs) => exprs.iter().map(|(expr, name)| (fold_constants(expr, zone), &**name)).collect(),
+        };
         FilterProject {
+            repeats: Repeats::among(expressions.iter().map(|(expr, _)| expr)),
             expressions,
-            zone: &setup.env.settings.timezone,
+            is_filter,
+            read_columns: setup.index().filter(|_| is_filter).and_then(|node| setup.plan.columns_read_after(node)),
+            zone,
             failures: FailingRows::new(setup, Port::FIRST),
         }
     }
@@ -48,17 +62,16 @@ impl<'a> FilterProject<'a> {
     fn evaluate_chunk(&self, chunk: &Chunk, kind: BatchKind, now: i64, text_budget: usize) -> Result<Chunk> {
         let mut evaluator = Evaluator::new(&chunk.columns, chunk.rows, now, self.zone);
         evaluator.text_budget = text_budget;
+        evaluator.repeats = Some(&self.repeats);
+        let values = self.expressions.iter().map(|(expr, name)| evaluator.evaluate_column(expr, name));
+        let values = values.collect::<Result<Vec<_>>>()?;
 
         // None means that every row is kept.
-        let mut keep = None;
-        let columns = match self.expressions {
-            RowExpressions::Filter(condition) => {
-                keep = Some(true_rows(&evaluator.evaluate_column(condition, "filter")?));
-                chunk.columns.clone()
-            }
-            RowExpressions::Project(exprs) => {
-                exprs.iter().map(|(expr, name)| evaluator.evaluate_column(expr, name)).collect::<Result<_>>()?
-            }
+        let mut keep = self.is_filter.then(|| true_rows(&values[0]));
+        let columns = match &self.read_columns {
+            Some(read_columns) => chunk.keep_columns(read_columns).columns,
+            None if self.is_filter => chunk.columns.clone(),
+            None => values,
         };
 
         if !evaluator.failures.is_empty() {

@@ -14,7 +14,7 @@ use weir_planner::Lifetime;
 
 use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::{
-    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, Routed, RoutedRange, ShardRows, SplitRows, WorkerRange,
+    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, LocalGroups, Routed, RoutedRange, RowsToCombine, ShardRows, SplitRows, WorkerRange,
 };
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, Chunk, Tag};
@@ -124,6 +124,9 @@ impl KeyedLogic for MarkFirstAndLast {
 /// Routes a range's rows. Of those that are to be combined, only the first of each key is routed, since no later one
 /// can get the mark.
 fn route_without_repeats(range: WorkerRange, lifetime: Lifetime, now: i64) -> RoutedRange<Candidates> {
+    if matches!(range.to_combine, RowsToCombine::All) {
+        return route_first_rows(range);
+    }
     let mut routed = Vec::new();
     let mut seen_in_range = KeyIndex::default();
     let mut combined_rows = 0;
@@ -138,6 +141,20 @@ fn route_without_repeats(range: WorkerRange, lifetime: Lifetime, now: i64) -> Ro
         routed.push(Routed::new(&keys, rows.iter().copied()).with_input(Candidates { chunk, ttl }));
     }
     RoutedRange { rows: routed, partials: None, combined_rows, combined_results: seen_in_range.len() }
+}
+
+/// As [`route_without_repeats`], where all rows are combined. That is never so under a TTL.
+fn route_first_rows(mut range: WorkerRange) -> RoutedRange<Candidates> {
+    let mut routed = Vec::new();
+    let mut groups = LocalGroups::default();
+    let mut combined_rows = 0;
+    while let Some((chunk, key, _)) = range.chunks.next_unencoded() {
+        combined_rows += chunk.rows;
+        let grouped = groups.group(&key, chunk.rows);
+        let first_rows = Routed::all(&grouped.first_keys(&key)).numbered_as(&grouped.first_rows);
+        routed.push(first_rows.with_input(Candidates { chunk, ttl: None }));
+    }
+    RoutedRange { rows: routed, partials: None, combined_rows, combined_results: groups.count() }
 }
 
 impl<'a> FirstSeenOperator<'a> {
@@ -155,11 +172,11 @@ impl<'a> FirstSeenOperator<'a> {
 
     /// Returns a flag for each row of `candidates`, which is set if the row gets the mark.
     fn mark(&mut self, candidates: Batch, now: i64) -> Result<BooleanBuffer> {
-        let mut marks = cleared_flags(candidates.rows());
+        let rows = candidates.rows();
         // A repeated row can be left out only if it changes neither a count nor a TTL.
         let combining = match (&self.seen, self.lifetime) {
             (SeenKeys::Counts(_), _) | (_, Lifetime::Ttl { .. }) => Combining::Never,
-            (SeenKeys::Set(_), Lifetime::Forever | Lifetime::Window { .. }) => Combining::Preaggregate,
+            (SeenKeys::Set(_), Lifetime::Forever | Lifetime::Window { .. }) => Combining::Preaggregate { held_rows: 0 },
         };
         let routed =
             self.exchange.route(candidates, combining, |range| Ok(route_without_repeats(range, self.lifetime, now)))?;
@@ -169,13 +186,15 @@ impl<'a> FirstSeenOperator<'a> {
             SeenKeys::Counts(driver) => driver.process(&routed, start, Ok)?,
         };
 
-        let mut chunk_start = 0;
-        for (index, routed) in routed.iter().enumerate() {
+        let marks_of_chunks = parallel::map(routed.into_iter().enumerate().collect(), rows, |(index, routed)| {
+            let mut marks = cleared_flags(routed.input.chunk.rows);
             for row in tasks.iter().flat_map(|marked| &marked[index]) {
-                marks.set_bit(chunk_start + *row as usize, true);
+                marks.set_bit(*row as usize, true);
             }
-            chunk_start += routed.input.chunk.rows;
-        }
+            Ok(marks.finish())
+        })?;
+        let mut marks = BooleanBufferBuilder::new(rows);
+        marks_of_chunks.iter().for_each(|of_chunk| marks.append_buffer(of_chunk));
         Ok(marks.finish())
     }
 

@@ -14,7 +14,7 @@ use crate::nodes::{InputPort, OpProperties, PerPort, Port, StateId, input_ports}
 use crate::rejects::Rejects;
 use crate::state::sent_keys::SentKeys;
 use crate::state::{MemoryBudget, OrderedTable, StateStore, TableOptions};
-use crate::{Connectors, Error, Host, Opening, Result, RowSink};
+use crate::{Connectors, EarlyFilter, Error, Host, Opening, Result, RowSink};
 
 /// What all of one plan's operators share.
 pub(crate) struct Environment<'a> {
@@ -142,6 +142,17 @@ pub(crate) struct OperatorSetup<'a> {
 impl<'a> OperatorSetup<'a> {
     pub(crate) fn new(plan: &'a Plan, node: &'a Node, env: &'a Environment<'a>, start: NodeStart) -> Self {
         OperatorSetup { plan, node, inputs: input_ports(plan, node), env, start }
+    }
+
+    /// The node's index in the plan, unless it is a copy from elsewhere.
+    pub(super) fn index(&self) -> Option<usize> {
+        self.plan.nodes.element_offset(self.node)
+    }
+
+    /// The filter that follows the node, if there is one and it reads none of the node's first `key_columns` columns.
+    pub(super) fn filter_of_values(&self, key_columns: usize) -> Option<EarlyFilter> {
+        let filter = EarlyFilter::after(self.plan, self.index()?)?;
+        filter.columns().iter().all(|column| *column >= key_columns).then_some(filter)
     }
 
     /// The columns that come in at `port`.

@@ -17,6 +17,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, Int64Array};
+use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_planner::{Basis, Placement, Windows};
@@ -310,12 +311,18 @@ impl<'a> WindowAssigner<'a> {
         }
     }
 
-    fn assign_chunk(&self, chunk: Chunk, kind: BatchKind, now: i64) -> Result<Chunk> {
+    fn assign_chunk(&self, mut chunk: Chunk, kind: BatchKind, now: i64) -> Result<Chunk> {
         let time_column = self.time_column(&chunk, now);
         let times = ints(&time_column);
         let min_watermark = self.min_watermark();
         let watermarks = chunk.tag(Tag::Watermark).filter(|_| self.plan.basis == Basis::Watermark).map(ints);
         let watermark_of = |row: usize| watermarks.as_ref().map_or(min_watermark, |own| own[row].max(min_watermark));
+        // A table's rows get new keys, so they take the long way.
+        let is_plain = chunk.row_keys().is_none() && time_column.null_count() == 0;
+        if is_plain && let Some(appended) = self.assign_all_alike(&times, watermark_of) {
+            chunk.columns.extend(appended);
+            return Ok(chunk);
+        }
         let timed_row = |row: usize| TimedRow { row: row as u32, time: times[row], watermark: watermark_of(row) };
 
         let Assignments { rows, first_column, second_column, late_rows } =
@@ -344,15 +351,41 @@ impl<'a> WindowAssigner<'a> {
             self.failures.reject(RejectReason::Late, &chunk, row, message)
         });
 
-        let appended: Vec<ArrayRef> = match self.plan.placement {
-            Placement::Windows(_) => vec![timestamps(first_column), timestamps(second_column)],
-            Placement::Panes(_) => {
-                vec![Arc::new(Int64Array::from(first_column)), Arc::new(Int64Array::from(second_column))]
-            }
-            Placement::Session { .. } => vec![timestamps(first_column)],
+        chunk.expand(rows, 0, self.appended_columns(first_column.into(), second_column.into()))
+    }
+
+    fn appended_columns(&self, first: ScalarBuffer<i64>, second: ScalarBuffer<i64>) -> Vec<ArrayRef> {
+        match self.plan.placement {
+            Placement::Windows(_) => vec![timestamps(first), timestamps(second)],
+            Placement::Panes(_) => vec![Arc::new(Int64Array::new(first, None)), Arc::new(Int64Array::new(second, None))],
+            Placement::Session { .. } => vec![timestamps(first)],
             Placement::InTime { .. } => Vec::new(),
+        }
+    }
+
+    /// The fast path, for a chunk in which no row is behind its watermark, and all have the same one window or pane.
+    /// Returns the columns to append.
+    fn assign_all_alike(&self, times: &ScalarBuffer<i64>, watermark_of: impl Fn(usize) -> i64) -> Option<Vec<ArrayRef>> {
+        let (mut earliest, mut latest, mut is_any_behind) = (*times.first()?, i64::MIN, false);
+        for (row, time) in times.iter().copied().enumerate() {
+            (earliest, latest) = (earliest.min(time), latest.max(time));
+            is_any_behind |= time < watermark_of(row);
+        }
+        let by_time_alone = matches!(self.plan.placement, Placement::Session { .. } | Placement::InTime { .. });
+        let is_one_pane = match &self.plan.placement {
+            Placement::Windows(windows) if windows.overlap() => false,
+            Placement::Windows(windows) | Placement::Panes(windows) => windows.pane_at(earliest) == windows.pane_at(latest),
+            _ => true,
         };
-        chunk.expand(rows, 0, appended)
+        if is_any_behind || !is_one_pane {
+            return None;
+        }
+
+        // No window of a row ends by the row's own time, so the latest row stands for all.
+        let assigned = self.assign_rows(std::iter::once(TimedRow { row: 0, time: latest, watermark: latest }), 1);
+        let repeated = |column: Vec<i64>| column.repeat(times.len()).into();
+        let first = if by_time_alone { times.clone() } else { repeated(assigned.first_column) };
+        (assigned.rows.len() == 1).then(|| self.appended_columns(first, repeated(assigned.second_column)))
     }
 }
 

@@ -8,7 +8,7 @@ use super::source_readers::OpenedSource;
 use crate::checkpoint::CheckpointCoordinator;
 use crate::nodes::is_only_looked_up;
 use crate::operators::{Duty, Environment, NodeStart, TableStart};
-use crate::{Destination, Opening, Result};
+use crate::{Destination, EarlyFilter, Opening, Result};
 
 /// Opens each source of the plan. With `keeps_open`, the engine is not told when one ends.
 pub(super) fn open_sources(
@@ -21,7 +21,10 @@ pub(super) fn open_sources(
     let mut sources = Vec::new();
     for (index, (node, start)) in plan.nodes.iter().zip(starts).enumerate() {
         let Op::Source(planned) = &node.op else { continue };
-        let source = env.connectors.source(planned, opening_for(env, start, checkpoints.as_deref()))?;
+        let mut source = env.connectors.source(planned, opening_for(env, start, checkpoints.as_deref()))?;
+        if let Some(filter) = EarlyFilter::after(plan, index) {
+            source.offer_filter(filter);
+        }
         let acknowledger = source.acknowledger();
         if let Some(checkpoints) = checkpoints.as_deref_mut()
             && let Some(acknowledger) = acknowledger

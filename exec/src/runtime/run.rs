@@ -18,7 +18,7 @@ use super::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
 use crate::checkpoint::{CheckpointCoordinator, EditFlags, OpenedState, Takeover};
 use crate::nodes::{OpProperties, StoredState, reads_rejects};
 use crate::operators::{Environment, NodeStart};
-use crate::{Connectors, Error, Host, Result, Stats};
+use crate::{Connectors, Error, Host, Result, Stats, task_times};
 
 /// The longest wait for a delivery. It bounds how late timers on the wall clock fire, and how late a request to stop is
 /// noticed, while no source delivers anything.
@@ -49,6 +49,13 @@ pub struct Run<'a> {
 /// This blocks the calling thread, which becomes the engine's thread. The pool of worker threads is global, so the
 /// first run in a process sets its size.
 pub fn run(run: &Run) -> Result<Stats> {
+    let stats = run_with_replays(run)?;
+    task_times::write()?;
+    Ok(stats)
+}
+
+/// Replays the past if an edit calls for that, and then reads on.
+fn run_with_replays(run: &Run) -> Result<Stats> {
     let Run { plan, connectors, ref host, .. } = *run;
     let remote_url = plan.settings.checkpoint_to.as_deref();
     let mut state = run.state.map(|path| OpenedState::open(path, remote_url)).transpose()?;

@@ -18,7 +18,7 @@ use super::monitoring::{DeliveryStatus, LagGauge};
 use super::reading_order::{ReadingOrder, SourceStatus};
 use crate::nodes::{InputPort, input_ports};
 use crate::operators::{Environment, Progress};
-use crate::{Delivery, Error, Limits, Monitor, Result, Source, spawn};
+use crate::{Delivery, Error, Limits, Monitor, Result, Source, spawn, task_times};
 
 /// A position can be costly to compute. A source is asked again only after this many times as long as its last answer
 /// took, unless a checkpoint is waiting for it.
@@ -199,6 +199,7 @@ impl SourceReaders {
             let lag_gauge = monitor.clone().map(|monitor| LagGauge::new(monitor, node));
             spawn("source", move || {
                 poll_until_end(&mut *source, limits, &wants_position, &sender, lag_gauge);
+                task_times::record_thread("source");
                 // A source that has ended stays open, because the last checkpoint is still to be acknowledged to it.
                 _ = run_is_over.recv();
                 drop(source);

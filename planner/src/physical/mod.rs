@@ -7,6 +7,7 @@
 
 mod operators;
 mod properties;
+mod pushdown;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use crate::definitions::StageNames;
 use crate::{Column, Settings, Stage};
 pub use operators::{Assign, FirstSeen, Group, Join, Op, Placement, Spans};
 use properties::InputDemand;
+pub use pushdown::EarlyFilter;
 
 #[derive(Clone, Debug)]
 pub struct Plan {

@@ -1,8 +1,10 @@
 //! The `stdin` source. It has one partition and no position, since what has been read cannot be read again.
 
 use std::fs::File;
-use std::io;
-
+use std::io::{self, Seek, SeekFrom};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -20,7 +22,7 @@ use crate::input::batching::{BatchFiller, ReadRound};
 use crate::input::context::{InputFormat, ReadContext};
 use crate::input::lines::{as_lines, buffered};
 use crate::input::read_ahead::ReadAhead;
-use crate::input::segment::take_segments;
+use crate::input::segment::{FileSplitter, OffsetReader, take_segments};
 use crate::input::text::TextInput;
 use crate::input::warnings::WarningReporter;
 
@@ -68,7 +70,12 @@ impl SourceConnector for StdinOptions {
         if TAKEN.swap(true, Ordering::Relaxed) {
             return Err(Error::outside("two sources read `stdin`", "name one with `let`, and read that name twice"));
         }
-        self.open_from(io::stdin(), source, opening)
+        let context = ReadContext::new(source, self.input, &opening);
+        let input = match plain_file(&context.format.dialect).map_err(Error::io("read", Path::new(NAME)))? {
+            Some(file) => StdinInput::File(file),
+            None => StdinInput::stream(io::stdin(), &context)?,
+        };
+        Ok(StdinSource::boxed(input, &context, &opening))
     }
 
     fn open_frozen(
@@ -78,7 +85,8 @@ impl SourceConnector for StdinOptions {
         inputs: &FrozenInputs,
     ) -> Result<Box<dyn Source>> {
         let input = File::open(&inputs.stdin).map_err(Error::io("open", &inputs.stdin))?;
-        self.open_from(input, source, opening)
+        let context = ReadContext::new(source, self.input, &opening);
+        Ok(StdinSource::boxed(StdinInput::stream(input, &context)?, &context, &opening))
     }
 
     fn reads_by_position(options: &Options) -> bool {
@@ -86,46 +94,74 @@ impl SourceConnector for StdinOptions {
     }
 }
 
-impl StdinOptions {
-    /// Reads `input` as if it were standard input.
-    fn open_from(
-        self,
-        input: impl io::Read + Send + 'static,
-        source: &weir_planner::Source,
-        opening: Opening,
-    ) -> Result<Box<dyn Source>> {
-        let context = ReadContext::new(source, self.input, &opening);
-        let text = TextInput::new(NAME, 0, &context);
-        let warnings = Arc::clone(&context.warnings);
-        let read_ahead =
-            ReadAhead::start(NAME, move || Ok(as_lines(buffered(input), &context.format.dialect)?.reader))?;
-        Ok(Box::new(StdinSource { filler: BatchFiller::new(opening.host), read_ahead, text, warnings }))
+enum StdinInput {
+    /// The shell has given a file, as with `< sales.jsonl`. The workers read that for themselves.
+    File(FileSplitter),
+    Stream(ReadAhead),
+}
+
+impl StdinInput {
+    fn stream(input: impl io::Read + Send + 'static, context: &ReadContext) -> Result<StdinInput> {
+        let dialect = context.format.dialect.clone();
+        Ok(StdinInput::Stream(ReadAhead::start(NAME, move || Ok(as_lines(buffered(input), &dialect)?.reader))?))
     }
+}
+
+/// The rest of standard input, if that is a file whose bytes are lines of UTF-8 as they stand.
+fn plain_file(dialect: &Dialect) -> io::Result<Option<FileSplitter>> {
+    let file = Arc::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
+    let metadata = file.metadata()?;
+    // The files of `/proc` and `/sys` take no blocks, and do not tell their true sizes.
+    if !metadata.is_file() || metadata.blocks() == 0 {
+        return Ok(None);
+    }
+    let start = file.as_ref().stream_position()?;
+    if as_lines(buffered(OffsetReader::new(&file, start)), dialect)?.is_recast {
+        return Ok(None);
+    }
+    // A later command that shares the file finds it read, as it would a pipe.
+    let end = file.as_ref().seek(SeekFrom::End(0))?;
+    Ok(Some(FileSplitter { file, rest: start..end.max(start) }))
 }
 
 struct StdinSource {
     filler: BatchFiller,
-    read_ahead: ReadAhead,
+    input: StdinInput,
     text: TextInput,
     warnings: Arc<WarningReporter>,
+}
+
+impl StdinSource {
+    fn boxed(input: StdinInput, context: &ReadContext, opening: &Opening) -> Box<dyn Source> {
+        let (text, warnings) = (TextInput::new(NAME, 0, context), Arc::clone(&context.warnings));
+        Box::new(StdinSource { filler: BatchFiller::new(opening.host), input, text, warnings })
+    }
 }
 
 impl Source for StdinSource {
     fn poll(&mut self, limits: Limits) -> Result<Delivery> {
         let asked = Instant::now();
-        let mut caught_up = true;
+        let mut caught_up = false;
         let partition = |caught_up| Partition { id: 0, name: NAME.into(), caught_up };
         // A batch's latency counts from its first row, so that silence costs few wake-ups.
-        if !self.read_ahead.wait(IDLE_WAIT) {
+        if matches!(&self.input, StdinInput::Stream(stream) if !stream.wait(IDLE_WAIT)) {
             return Ok(Delivery { partitions: vec![partition(true)], waited: asked.elapsed(), ..Delivery::default() });
         }
         let mut delivery = self.filler.fill(limits, |budget| {
-            let had_backlog = self.read_ahead.is_full();
-            let deadline = Instant::now() + budget.wait.min(GATHER_INTERVAL);
-            let segments = take_segments(budget.text_bytes, |size| self.read_ahead.next_segment(size, Some(deadline)))?;
-            // Less than was asked for means that the pipe ran dry, as it does all the time under light traffic.
-            let text_bytes: usize = segments.iter().map(|segment| segment.data.size()).sum();
-            caught_up = text_bytes < budget.text_bytes && !had_backlog;
+            let segments = match &mut self.input {
+                StdinInput::File(file) => take_segments(budget.text_bytes, |size| {
+                    file.next_segment(size).map(Some).map_err(|error| self.text.unreadable(error))
+                })?,
+                StdinInput::Stream(stream) => {
+                    let had_backlog = stream.is_full();
+                    let deadline = Instant::now() + budget.wait.min(GATHER_INTERVAL);
+                    let segments = take_segments(budget.text_bytes, |size| stream.next_segment(size, Some(deadline)))?;
+                    // Less than was asked for means that the pipe ran dry, as it does all the time under light traffic.
+                    let text_bytes: usize = segments.iter().map(|segment| segment.data.size()).sum();
+                    caught_up = text_bytes < budget.text_bytes && !had_backlog;
+                    segments
+                }
+            };
             let ended = segments.last().is_some_and(|segment| segment.is_last);
             let mut round = self.text.decode(segments)?;
             self.warnings.report(round.warnings.drain(..));

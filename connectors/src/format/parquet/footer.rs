@@ -43,6 +43,14 @@ impl Footer {
         })
     }
 
+    /// Whether the column at `index` has the type of `field`, so that no value of it can make a row malformed. A time
+    /// could, by being out of range.
+    pub(crate) fn always_fits(&self, index: usize, field: &Field) -> bool {
+        let stored = self.columns[index].data_type();
+        let is_plain = matches!(field.ty, Type::String | Type::Int | Type::Float | Type::Bool | Type::Decimal(..));
+        is_plain && !field.not_null && *stored == field.ty.arrow()
+    }
+
     pub(crate) fn rows(&self) -> usize {
         self.row_group_bounds[self.row_group_bounds.len() - 1]
     }

@@ -6,6 +6,7 @@ mod column;
 mod errors;
 mod footer;
 mod pages;
+mod snappy;
 mod values;
 mod write;
 

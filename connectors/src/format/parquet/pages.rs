@@ -6,11 +6,14 @@
 use std::sync::Arc;
 
 use parquet::arrow::arrow_reader::RowGroups;
+use parquet::basic::Compression;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::snappy;
 
 /// One column of one row group, presented as if the file held nothing else.
 pub(crate) struct ColumnPages<'a, R> {
@@ -27,8 +30,12 @@ impl<R: ChunkReader + Clone + 'static> RowGroups for ColumnPages<'_, R> {
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
         let chunk = self.group.column(self.first_leaf + leaf);
-        let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.num_rows(), None)?;
-        Ok(Box::new(OneChunk { pages: Some(Box::new(CheckedPages { pages, chunk_values: chunk.num_values() })) }))
+        let is_snappy = chunk.compression() == Compression::SNAPPY;
+        let left_to_crate = if is_snappy { Compression::UNCOMPRESSED } else { chunk.compression() };
+        let chunk = chunk.clone().into_builder().set_compression(left_to_crate).build()?;
+        let pages = SerializedPageReader::new(Arc::new(self.file.clone()), &chunk, self.num_rows(), None)?;
+        let pages = CheckedPages { pages, chunk_values: chunk.num_values(), is_snappy };
+        Ok(Box::new(OneChunk { pages: Some(Box::new(pages)) }))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -60,11 +67,31 @@ struct CheckedPages<R: ChunkReader> {
     pages: SerializedPageReader<R>,
     /// How many values the footer counts in all the data pages together.
     chunk_values: i64,
+    /// Whether the pages come still compressed, with Snappy.
+    is_snappy: bool,
+}
+
+/// Decompresses a page of Snappy that was read as if it were not compressed.
+fn decompress_page(page: &mut Page) -> Result<()> {
+    // In the second version of a data page, the levels come first and are never compressed.
+    let (buffer, level_bytes) = match page {
+        Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
+        Page::DataPageV2 { is_compressed: false, .. } => return Ok(()),
+        Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, .. } => {
+            (buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize)
+        }
+    };
+    let bytes = buffer.split_at_checked(level_bytes).and_then(|(levels, values)| snappy::decompress(levels, values));
+    *buffer = bytes.ok_or_else(|| ParquetError::General("a page is not valid Snappy data".into()))?.into();
+    Ok(())
 }
 
 impl<R: ChunkReader> PageReader for CheckedPages<R> {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
+        let Some(mut page) = self.pages.get_next_page()? else { return Ok(None) };
+        if self.is_snappy {
+            decompress_page(&mut page)?;
+        }
         // The smallest entry of a dictionary is one bit.
         let max_values = if page.is_dictionary_page() { page.buffer().len() as i64 * 8 } else { self.chunk_values };
         let values = page.num_values();

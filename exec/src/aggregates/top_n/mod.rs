@@ -408,6 +408,11 @@ impl AggregateKernel for TopN {
     }
 
     #[inline]
+    fn likes_best_first(&self) -> bool {
+        self.retraction == RetractionMode::Never
+    }
+
+    #[inline]
     fn min_score(&self, buffer: &TopNBuffer) -> Option<i64> {
         Some(if buffer.cutoff.is_some() { buffer.cutoff_score } else { i64::MIN })
     }

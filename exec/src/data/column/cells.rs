@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::*;
 
-use crate::data::prefetch::prefetch_start;
+use crate::data::prefetch::{prefetch, prefetch_start};
 
 /// A column whose cells are cheap to read.
 #[derive(Clone)]
@@ -129,6 +129,24 @@ impl Cells {
         if let Kind::Float(values) = &self.kind { values } else { &[] }
     }
 
+    /// Whether the column is known to have one value in all its rows, of which there must be some. A null is no value.
+    pub(crate) fn is_constant(&self) -> bool {
+        fn repeats<T: PartialEq>(values: &[T], period: usize) -> bool {
+            values[period..] == values[..values.len() - period]
+        }
+        match &self.kind {
+            _ if self.has_nulls() => false,
+            Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => repeats(values, 1),
+            Kind::Date(values) => repeats(values, 1),
+            Kind::Text(text) => {
+                let (offsets, length) = (text.value_offsets(), text.value_length(0));
+                repeats(&text.value_data()[offsets[0] as usize..offsets[text.len()] as usize], length as usize)
+                    && offsets.iter().zip(&offsets[1..]).fold(true, |same, (start, end)| same & (end - start == length))
+            }
+            _ => false,
+        }
+    }
+
     /// Asks the processor to fetch the first of these `rows`, if the values are numbers or times.
     #[inline]
     pub(crate) fn prefetch(&self, rows: Range<usize>) {
@@ -137,6 +155,28 @@ impl Cells {
             Kind::Decimal(values, _) => prefetch_start(&values[rows]),
             Kind::Float(values) => prefetch_start(&values[rows]),
             _ => {}
+        }
+    }
+
+    /// Asks the processor to fetch one cell. Of a string, that is only where it lies.
+    #[inline(always)]
+    pub(crate) fn prefetch_cell(&self, row: usize) {
+        match &self.kind {
+            Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => prefetch(&values[row]),
+            Kind::Decimal(values, _) => prefetch(&values[row]),
+            Kind::Float(values) => prefetch(&values[row]),
+            Kind::Text(text) => prefetch(&text.value_offsets()[row]),
+            _ => {}
+        }
+    }
+
+    /// Asks the processor to fetch the bytes of one cell, if it is a string.
+    #[inline(always)]
+    pub(crate) fn prefetch_text(&self, row: usize) {
+        if let Kind::Text(text) = &self.kind {
+            let bytes = text.value(row).as_bytes().as_ptr_range();
+            prefetch(bytes.start);
+            prefetch(bytes.end);
         }
     }
 

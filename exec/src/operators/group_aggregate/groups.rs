@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use weir_planner::physical::Node;
 use weir_planner::{Aggregate, Lifetime};
 
@@ -10,6 +11,7 @@ use super::long_rankings::{self, RankedRowKind};
 use crate::Result;
 use crate::aggregates::Accumulators;
 use crate::data::chunk::Batch;
+use crate::data::column::Cells;
 use crate::operators::keyed::results::{NO_ROWS, ResultRows, ResultSchema, WrittenRows};
 use crate::operators::keyed::{AggregateInput, Combining, InputRun, KeyedLogic, ShardRows, TimeTracking, TimerFiring};
 use crate::state::sorter::Sorter;
@@ -108,7 +110,7 @@ impl AggregateGroups<'_> {
             // A partial ranking cannot retract a row that it never had.
             Lifetime::Forever | Lifetime::Window { .. } => !self.may_need_refill,
         };
-        if can_preaggregate { Combining::Preaggregate } else { Combining::Never }
+        if can_preaggregate { Combining::for_aggregates(&self.aggregates) } else { Combining::Never }
     }
 
     /// Adds rows to their accumulators. A row that finds its key expired resets the key first.
@@ -214,8 +216,12 @@ impl KeyedLogic for AggregateGroups<'_> {
         let touched = if self.emits_changes() { rows.distinct_slots(shard) } else { DistinctSlots::default() };
         let mut all_before = self.write_old_rows(shard, &rows, &touched, results)?;
 
-        for run in rows.runs() {
-            self.accumulate(shard, &run);
+        let runs: SmallVec<[_; 32]> = rows.runs().collect();
+        for (index, run) in runs.iter().enumerate() {
+            if self.is_selective {
+                prefetch_payloads(runs.get(index + 2), runs.get(index + 1));
+            }
+            self.accumulate(shard, run);
         }
 
         let mut ready_slots = touched.slots;
@@ -252,6 +258,16 @@ impl KeyedLogic for AggregateGroups<'_> {
     fn defers_reads(&self) -> bool {
         let has_ttl = matches!(self.lifetime, Lifetime::Ttl { .. });
         !self.emits_changes() && !self.input_retracts && !has_ttl && self.long_ranking.is_none()
+    }
+}
+
+/// Asks the processor to fetch the cells that the rows of the run `far` would store, and the strings among those of `near`.
+fn prefetch_payloads(far: Option<&InputRun<AggregateInput>>, near: Option<&InputRun<AggregateInput>>) {
+    if let Some((inputs, rows)) = far.and_then(|run| Some((run.input.as_rows()?, run.rows))) {
+        inputs.for_each_payload_cell(rows, Cells::prefetch_cell);
+    }
+    if let Some((inputs, rows)) = near.and_then(|run| Some((run.input.as_rows()?, run.rows))) {
+        inputs.for_each_payload_cell(rows, Cells::prefetch_text);
     }
 }
 

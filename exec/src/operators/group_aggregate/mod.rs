@@ -36,7 +36,7 @@ use crate::data::keys::Keys;
 use crate::nodes::{PerPort, Port};
 use crate::state::sorter::Sorter;
 use crate::state::{FoundSlots, Shard};
-use crate::{Result, StageStats, parallel};
+use crate::{EarlyFilter, Result, StageStats, parallel};
 use groups::{AggregateGroups, GroupOutput};
 use late_windows::LateWindowFilter;
 use partial_updates::PartialUpdateResolver;
@@ -91,7 +91,7 @@ impl<'a> GroupAggregate<'a> {
         let logic = AggregateGroups {
             node: setup.node,
             lifetime: plan.keyed.lifetime,
-            schema: Arc::new(ResultSchema::new(&setup.node.columns, plan.keyed.keys.len(), &aggregates)),
+            schema: Arc::new(ResultSchema::new(setup, plan.keyed.keys.len(), &aggregates)),
             // Under a TTL, a row that loses must still renew its key.
             is_selective: prototype.is_selective() && !matches!(plan.keyed.lifetime, Lifetime::Ttl { .. }),
             long_ranking: long_rankings::is_long_ranking(&aggregates).then(|| Sorter::new(&setup.env.store)),
@@ -250,6 +250,10 @@ impl Checkpointed for GroupAggregate<'_> {
 }
 
 impl Inspected for GroupAggregate<'_> {
+    fn early_filter(&self) -> Option<&EarlyFilter> {
+        self.driver.logic.schema.early_filter.as_ref()
+    }
+
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

@@ -8,6 +8,7 @@
 //!
 //! The exchange also gives each row a *sequence number*, which counts the operator's input rows, also across restarts.
 
+use arrow::array::Int64Array;
 use serde_json::Value as Json;
 use weir_planner::{Column, Lifetime, Settings, Type};
 
@@ -24,6 +25,10 @@ use crate::{HotKey, Result, StageStats, parallel};
 const MIN_RANGE_ROWS: usize = 64;
 /// A worker's local hash table with more keys than this no longer fits the processor's cache.
 const MAX_LOCAL_KEYS: usize = 100_000;
+/// Pre-aggregation pays once a range has this many rows for each key, and as many more as [`ROWS_PER_HELD_ROW`] asks.
+const MIN_ROWS_PER_KEY: usize = 4;
+/// A row that a partial result holds is copied twice, which costs as much as routing this many rows.
+const ROWS_PER_HELD_ROW: usize = 16;
 /// When combining has failed to halve the rows that it was given, pre-aggregation is tried again this many batches
 /// later. The batches in between, which are one fewer, combine only hot keys.
 const PREAGGREGATION_RETRY_BATCHES: u32 = 8;
@@ -35,8 +40,9 @@ const ALWAYS_HOT_SHARE: f64 = 0.05;
 pub(crate) enum Combining {
     /// Every row must reach its shard as it is.
     Never,
-    /// A partial result stands for its rows. Any key's rows may be combined, so this allows salting too.
-    Preaggregate,
+    /// A partial result stands for its rows, and holds this many of them whole. Any key's rows may be combined, so this
+    /// allows salting too.
+    Preaggregate { held_rows: usize },
     /// Each row still needs a result of its own, which its worker computes. That pays only for hot keys.
     SaltHotKeys,
 }
@@ -57,14 +63,22 @@ pub(crate) struct KeyedChunks<'a> {
     next_sequence_number: i64,
 }
 
+impl KeyedChunks<'_> {
+    /// Gives the next chunk with the columns of its key, which are not encoded, and the sequence number of its first row.
+    pub(crate) fn next_unencoded(&mut self) -> Option<(Chunk, Vec<Cells>, i64)> {
+        let chunk = self.chunks.next()?;
+        let (key, first_sequence_number) = (chunk.cells(self.key_columns), self.next_sequence_number);
+        self.next_sequence_number += chunk.rows as i64;
+        Some((chunk, key, first_sequence_number))
+    }
+}
+
 impl Iterator for KeyedChunks<'_> {
     type Item = KeyedChunk;
 
     fn next(&mut self) -> Option<KeyedChunk> {
-        let chunk = self.chunks.next()?;
-        let first_sequence_number = self.next_sequence_number;
-        self.next_sequence_number += chunk.rows as i64;
-        Some(KeyedChunk { keys: Keys::encode(&chunk.cells(self.key_columns), chunk.rows), chunk, first_sequence_number })
+        let (chunk, key, first_sequence_number) = self.next_unencoded()?;
+        Some(KeyedChunk { keys: Keys::encode(&key, chunk.rows), chunk, first_sequence_number })
     }
 }
 
@@ -95,6 +109,17 @@ pub(crate) struct SplitRows {
 }
 
 impl RowsToCombine<'_> {
+    /// A column that tells the hot keys of these `rows` apart, unless there is only one such key.
+    pub(crate) fn hot_key_numbers(&self, keys: &Keys, rows: &[u32]) -> Vec<Cells> {
+        match self {
+            RowsToCombine::WithKeys(hot_keys) if hot_keys.len() > 1 => {
+                let numbers = rows.iter().map(|row| hot_keys.find(keys, *row as usize).map_or(-1, i64::from));
+                vec![Cells::new(&Int64Array::from_iter_values(numbers))]
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// Splits the rows of a chunk that has these `keys`.
     pub(crate) fn split(&self, keys: &Keys) -> SplitRows {
         let all_rows = || (0..keys.len() as u32).collect();
@@ -104,23 +129,20 @@ impl RowsToCombine<'_> {
             RowsToCombine::WithKeys(hot_keys) => hot_keys,
         };
 
-        // The list is picked by indexing, since a branch on whether a row is hot could not be predicted.
-        let mut lists = [vec![0; keys.len()], vec![0; keys.len()]];
-        let mut lengths = [0; 2];
+        // Each row is written to both lists and counted in one, since a branch on whether it is hot could not be predicted.
+        let (mut direct, mut combined) = (vec![0; keys.len()], vec![0; keys.len()]);
+        let mut combined_count = 0;
         for row in 0..keys.len() {
             let is_hot = if hot_keys.len() == 1 {
                 hot_keys.keys().equal_at(0, keys, row)
             } else {
                 hot_keys.find(keys, row).is_some()
             };
-            let list = usize::from(is_hot);
-            lists[list][lengths[list]] = row as u32;
-            lengths[list] += 1;
+            combined[combined_count] = row as u32;
+            direct[row - combined_count] = row as u32;
+            combined_count += usize::from(is_hot);
         }
-
-        let [mut direct, mut combined] = lists;
-        let [direct_count, combined_count] = lengths;
-        direct.truncate(direct_count);
+        direct.truncate(keys.len() - combined_count);
         combined.truncate(combined_count);
         SplitRows { combined, direct }
     }
@@ -255,15 +277,21 @@ impl Exchange {
 
     /// Decides from the `sample` of a range which of its rows are worth combining.
     fn choose_rows_to_combine<'s>(&self, sample: &'s KeySample, combining: Combining) -> RowsToCombine<'s> {
-        let preaggregates = combining == Combining::Preaggregate && self.allows_preaggregation;
         let combines_hot_keys = match combining {
             Combining::Never => false,
-            Combining::Preaggregate => preaggregates || self.allows_salting,
+            Combining::Preaggregate { .. } => self.allows_preaggregation || self.allows_salting,
             Combining::SaltHotKeys => self.allows_salting && self.workers() > 1,
         };
-        let has_few_keys = sample.hot_keys.len() + sample.other_key_count < (sample.range_rows / 4).min(MAX_LOCAL_KEYS);
+        let keys = sample.hot_keys.len() + sample.other_key_count;
+        let has_few_keys = |held_rows: usize| {
+            let min_rows_per_key = MIN_ROWS_PER_KEY.saturating_add(held_rows.saturating_mul(ROWS_PER_HELD_ROW));
+            keys < (sample.range_rows / min_rows_per_key).min(MAX_LOCAL_KEYS)
+        };
 
-        if preaggregates && has_few_keys && self.batches_until_retry == 0 {
+        if matches!(combining, Combining::Preaggregate { held_rows } if has_few_keys(held_rows))
+            && self.allows_preaggregation
+            && self.batches_until_retry == 0
+        {
             RowsToCombine::All
         } else if combines_hot_keys && sample.hot_keys.len() > 0 {
             RowsToCombine::WithKeys(&sample.hot_keys)

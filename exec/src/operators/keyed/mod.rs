@@ -16,6 +16,7 @@ mod driver;
 mod exchange;
 mod hot_keys;
 pub(crate) mod lifetime;
+mod local_groups;
 mod preaggregate;
 pub(crate) mod results;
 mod routed;
@@ -23,7 +24,8 @@ pub(crate) mod scatter;
 mod shard_rows;
 
 pub(crate) use driver::{KeyedDriver, KeyedLogic, ReadRow, TimerFiring, mark_for_clearing};
-pub(crate) use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, SplitRows, WorkerRange};
+pub(crate) use local_groups::LocalGroups;
+pub(crate) use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, RowsToCombine, SplitRows, WorkerRange};
 pub(crate) use preaggregate::{AggregateInput, TimeTracking, preaggregate};
 pub(crate) use routed::{Routed, route_chunks, shard_runs};
 pub(crate) use shard_rows::{InputRun, ShardRows};

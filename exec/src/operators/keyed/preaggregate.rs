@@ -3,19 +3,33 @@
 //! The rows that the exchange has chosen are combined into one partial result for each key, and the others are routed
 //! as they are. Either way the shards get an [`AggregateInput`], and end with the same state.
 
+use arrow::array::Int64Array;
 use arrow::buffer::ScalarBuffer;
-use weir_planner::Aggregate;
+use weir_planner::{Aggregate, AggregateFunction};
 
-use super::exchange::{KeyedChunk, RoutedRange, SplitRows, WorkerRange};
+use super::local_groups::{GroupedRows, LocalGroups};
+use super::exchange::{Combining, KeyedChunk, RoutedRange, RowsToCombine, SplitRows, WorkerRange};
 use super::routed::Routed;
 use super::shard_rows::ShardRows;
 use crate::Result;
 use crate::aggregates::{Accumulators, KernelInputs, SequenceNumbers};
 use crate::data::chunk::Chunk;
-use crate::data::codec::put_int;
+use crate::data::column::Cells;
 use crate::data::keys::Keys;
 use crate::data::prefetch::prefetch_start;
-use crate::state::{KeyIndex, SlotValues};
+use crate::state::SlotValues;
+
+impl Combining {
+    /// Pre-aggregation into partial results of these `aggregates`.
+    pub(crate) fn for_aggregates(aggregates: &[Aggregate]) -> Combining {
+        let held_rows = aggregates.iter().map(|aggregate| match aggregate.function {
+            AggregateFunction::Top { n, .. } | AggregateFunction::LastN(n) => n,
+            AggregateFunction::Best(_) => 1,
+            _ => 0,
+        });
+        Combining::Preaggregate { held_rows: held_rows.max().unwrap_or(0) }
+    }
+}
 
 /// What an operator needs to know about the time of each row, and so what a partial result must keep of its rows.
 #[derive(Clone, Copy)]
@@ -79,23 +93,26 @@ impl TimeTracking {
         columns
     }
 
-    /// The keys by which `rows` are combined, if not all rows of one key may be. Each extends the row's own key.
-    fn combining_keys(self, keys: &Keys, times: &TimeColumns, rows: &[u32]) -> Option<Keys> {
-        if matches!(self, TimeTracking::None | TimeTracking::Ttl { .. }) {
-            return None;
+    /// The columns that `rows` must also share to be combined, beside their key. They have a value for each of `rows`.
+    fn combining_columns(self, times: &TimeColumns, rows: &[u32]) -> Vec<Cells> {
+        let of_rows = |column: &[i64], divisor: i64| {
+            // Division is slow, and a row is mostly in the same interval as the one before it.
+            let mut interval = (0, 0..0);
+            let values = rows.iter().map(|row| {
+                let value = column[*row as usize];
+                if !interval.1.contains(&value) {
+                    let number = value.div_euclid(divisor);
+                    interval = (number, number * divisor..(number * divisor).saturating_add(divisor));
+                }
+                interval.0
+            });
+            Cells::new(&Int64Array::from_iter_values(values))
+        };
+        match self {
+            TimeTracking::None | TimeTracking::Ttl { .. } => Vec::new(),
+            TimeTracking::Session { gap } => vec![of_rows(&times.first_time, gap)],
+            TimeTracking::Panes => vec![of_rows(&times.pane, 1), of_rows(&times.first_open_window, 1)],
         }
-        let mut extended = Keys::default();
-        extended.push_all(rows.len(), |index, key| {
-            let row = rows[index] as usize;
-            keys.write(row, key);
-            if let TimeTracking::Session { gap } = self {
-                put_int(times.first_time[row].div_euclid(gap), key);
-            } else {
-                put_int(times.pane[row], key);
-                put_int(times.first_open_window[row] - times.pane[row], key);
-            }
-        });
-        Some(extended)
     }
 }
 
@@ -111,8 +128,8 @@ enum RowsOrPartials {
 }
 
 impl AggregateInput {
-    /// Routes some `rows` of a chunk as they are. Their values are copied into the order of their shards now, while the
-    /// chunk is in the processor's cache.
+    /// Routes some `rows` of a chunk as they are. The values that every row needs are copied into the order of their
+    /// shards now, while the chunk is in the processor's cache.
     fn route_rows(
         keyed: &KeyedChunk,
         rows: &[u32],
@@ -134,9 +151,7 @@ impl AggregateInput {
         } else {
             SequenceNumbers::StartingAt(0)
         };
-        let used_columns: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
-        let inputs =
-            KernelInputs::new(aggregates, &keyed.chunk.keep_columns(&used_columns).take(order)?, sequence_numbers);
+        let inputs = KernelInputs::of_rows(aggregates, &keyed.chunk, order, sequence_numbers)?;
         Ok(routed.with_input(AggregateInput { times, values: RowsOrPartials::Rows(inputs) }))
     }
 
@@ -184,8 +199,8 @@ impl ShardRows<'_, AggregateInput> {
 /// One worker's hash table of partial results, which are numbered in the order in which they were created.
 struct LocalAggregation {
     tracking: TimeTracking,
-    /// Finds the number of a partial result by the key by which its rows are combined.
-    index: KeyIndex,
+    /// Each partial result is one of these groups.
+    groups: LocalGroups,
     /// The operator's own key for each partial result.
     keys: Keys,
     times: TimeColumns<Vec<i64>>,
@@ -195,20 +210,20 @@ struct LocalAggregation {
 }
 
 impl LocalAggregation {
-    /// Adds some `rows` of a chunk, to which `keys`, `inputs` and `times` belong.
-    fn add(&mut self, keys: &Keys, inputs: &KernelInputs, times: &TimeColumns, rows: &[u32]) {
-        let mut partials = Vec::new();
-        let mut created = Vec::new();
-        match self.tracking.combining_keys(keys, times, rows) {
-            Some(extended) => self.index.intern_all(&extended, 0..rows.len() as u32, &mut partials, &mut created),
-            None => self.index.intern_all(keys, rows.iter().copied(), &mut partials, &mut created),
-        }
+    /// Adds some `rows` of a chunk, to which `key`, `inputs` and `times` belong. Rows have the same key if they are equal
+    /// in `key_of_rows`, which has a value for each of `rows`.
+    fn add(&mut self, key: &[Cells], key_of_rows: &[Cells], inputs: &KernelInputs, times: &TimeColumns, rows: &[u32]) {
+        let columns = [key_of_rows, &self.tracking.combining_columns(times, rows)].concat();
+        let mut grouped = self.groups.group(&columns, rows.len());
+        grouped.first_rows.iter_mut().for_each(|index| *index = rows[*index as usize]);
 
         // A new partial result takes its key and its times from its first row.
-        let first_rows = created.iter().map(|index| rows[*index as usize] as usize);
-        for row in first_rows.clone() {
-            self.keys.set(self.keys.len(), keys, row);
+        let new_keys = grouped.first_keys(key);
+        for index in 0..new_keys.len() {
+            self.keys.set(self.keys.len(), &new_keys, index);
         }
+        let GroupedRows { groups: partials, first_rows } = grouped;
+        let first_rows = first_rows.iter().map(|row| *row as usize);
         for (of_partials, of_rows) in [
             (&mut self.times.first_time, &times.first_time),
             (&mut self.times.last_time, &times.last_time),
@@ -247,28 +262,35 @@ impl LocalAggregation {
 
 /// Combines the rows that `range.to_combine` names into accumulators like `prototype`, and routes the other rows.
 pub(crate) fn preaggregate(
-    range: WorkerRange,
+    mut range: WorkerRange,
     aggregates: &[Aggregate],
     prototype: &Accumulators,
     tracking: TimeTracking,
 ) -> Result<RoutedRange<AggregateInput>> {
     let mut local = LocalAggregation {
         tracking,
-        index: KeyIndex::default(),
+        groups: LocalGroups::default(),
         keys: Keys::default(),
         times: TimeColumns::default(),
         accumulators: prototype.empty_like(),
         row_count: 0,
     };
     let mut rows = Vec::new();
-    for keyed in range.chunks {
-        let times = tracking.columns(&keyed.chunk);
-        let SplitRows { combined, direct } = range.to_combine.split(&keyed.keys);
+    while let Some((chunk, key, first_sequence_number)) = range.chunks.next_unencoded() {
+        let times = tracking.columns(&chunk);
+        let inputs = || KernelInputs::new(aggregates, &chunk, SequenceNumbers::StartingAt(first_sequence_number));
+        if matches!(range.to_combine, RowsToCombine::All) {
+            local.add(&key, &key, &inputs(), &times, &(0..chunk.rows as u32).collect::<Vec<_>>());
+            continue;
+        }
+
+        let keys = Keys::encode(&key, chunk.rows);
+        let SplitRows { combined, direct } = range.to_combine.split(&keys);
         if !combined.is_empty() {
-            let sequence_numbers = SequenceNumbers::StartingAt(keyed.first_sequence_number);
-            local.add(&keyed.keys, &KernelInputs::new(aggregates, &keyed.chunk, sequence_numbers), &times, &combined);
+            local.add(&key, &range.to_combine.hot_key_numbers(&keys, &combined), &inputs(), &times, &combined);
         }
         if !direct.is_empty() {
+            let keyed = KeyedChunk { chunk, keys, first_sequence_number };
             rows.push(AggregateInput::route_rows(&keyed, &direct, times, aggregates)?);
         }
     }

@@ -7,18 +7,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{BooleanBufferBuilder, UInt32Array};
+use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
-use weir_planner::{Aggregate, AggregateFunction, Column, Type};
+use weir_planner::{Aggregate, AggregateFunction, Type};
 
-use crate::Result;
+use crate::{EarlyFilter, Result};
 use crate::aggregates::Accumulators;
 use crate::data::chunk::{Batch, BatchKind, ChangeKinds, Chunk, Tag};
 use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
 use crate::data::prefetch::prefetch;
 use crate::operators::changes::NetChange;
-use crate::operators::{OutputCollector, column_types};
+use crate::operators::{OperatorSetup, OutputCollector, column_types};
 use crate::state::sorter::Sorter;
 
 /// Sorted records lie scattered in memory, so decoding prefetches the record that is this far ahead.
@@ -34,14 +35,28 @@ pub(crate) struct ResultSchema {
     value_types: Vec<Type>,
     /// Whether a key has several rows, told apart by their ranks.
     is_ranked: bool,
+    /// A filter that the rows of closed windows reach next. Those that it would drop are not worth sorting.
+    pub early_filter: Option<EarlyFilter>,
 }
 
 impl ResultSchema {
-    /// The first `key_columns` columns of `output` are the key.
-    pub(crate) fn new(output: &[Column], key_columns: usize, aggregates: &[Aggregate]) -> Self {
-        let (keys, values) = output.split_at(key_columns);
+    /// The first `key_columns` columns of the node's output are the key.
+    pub(crate) fn new(setup: &OperatorSetup, key_columns: usize, aggregates: &[Aggregate]) -> Self {
+        let (keys, values) = setup.node.columns.split_at(key_columns);
+        let early_filter = setup.filter_of_values(key_columns);
         let is_ranked = aggregates.iter().any(|aggregate| matches!(aggregate.function, AggregateFunction::Top { .. }));
-        ResultSchema { key_types: column_types(keys), value_types: column_types(values), is_ranked }
+        ResultSchema { key_types: column_types(keys), value_types: column_types(values), is_ranked, early_filter }
+    }
+
+    /// Of the rows that have these `values`, those that the early filter keeps. It is `None` if there is no such filter.
+    fn rows_that_matter(&self, values: &[ArrayRef], rows: usize) -> Option<BooleanBuffer> {
+        let filter = self.early_filter.as_ref()?;
+        let key_columns = self.key_types.len();
+        let indexes: Vec<usize> = (key_columns..key_columns + values.len()).collect();
+        let chunk = Chunk::sparse(key_columns + values.len(), &indexes, values.to_vec(), rows);
+        let matter = filter.rows_that_matter(&chunk.columns, rows);
+        filter.count_dropped(rows - matter.count_set_bits());
+        Some(matter)
     }
 
     /// Appends what identifies an output row: the key at `index` of `keys`, and in a top-N the row's rank.
@@ -196,10 +211,16 @@ impl ResultRows {
 
     /// The new rows, as bytes that sort by key and rank.
     pub(crate) fn into_records(self) -> Records {
-        let cells = Cells::all(&Builder::finish_all(self.builders));
-        let mut records = Records::with_capacity(self.row_count as usize, self.keys.bytes());
+        let values = Builder::finish_all(self.builders);
+        let matter = self.schema.rows_that_matter(&values, self.row_count as usize);
+        let cells = Cells::all(&values);
+        let mut records = match matter {
+            Some(_) => Records::default(),
+            None => Records::with_capacity(self.row_count as usize, self.keys.bytes()),
+        };
+        let matters = |(_, row): &(usize, u32)| matter.as_ref().is_none_or(|matter| matter.value(*row as usize));
         for (key_index, change) in self.changes.into_iter().enumerate() {
-            for (rank, row) in change.new.enumerate() {
+            for (rank, row) in change.new.enumerate().filter(matters) {
                 records.push(|out| {
                     self.schema.put_row_key(&self.keys, key_index, rank, out);
                     encode_row(&cells, row as usize, out);

@@ -59,6 +59,12 @@ impl Routed<()> {
         std::mem::replace(&mut self.order, numbers)
     }
 
+    /// Numbers each row by its element of `numbers` from now on.
+    pub(crate) fn numbered_as(mut self, numbers: &[u32]) -> Self {
+        self.order.iter_mut().for_each(|row| *row = numbers[*row as usize]);
+        self
+    }
+
     /// Attaches what the logic will read the rows from.
     pub(crate) fn with_input<T>(self, input: T) -> Routed<T> {
         Routed { input, keys: self.keys, order: self.order, starts: self.starts }

@@ -26,7 +26,7 @@ use crate::data::chunk::{Batch, BatchKind};
 use crate::data::codec::put_int;
 use crate::nodes::{PerPort, Port};
 use crate::state::Shard;
-use crate::{Result, StageStats};
+use crate::{EarlyFilter, Result, StageStats};
 pub(crate) use panes::drain_windows_of_key;
 pub(crate) use partial_windows::{PartialWindow, PartialWindows, Role};
 use sessions::{Sessions, TouchedTimes};
@@ -78,7 +78,7 @@ impl<'a> MergedWindowAggregate<'a> {
         let overflow = Overflow::new(setup.ordered(Overflow::TABLE));
         let prototype = new_accumulators(&overflow.for_partials());
         let key_columns = WINDOW_KEY_COLUMNS + plan.keys.len();
-        let schema = Arc::new(ResultSchema::new(&setup.node.columns, key_columns, &plan.aggregates));
+        let schema = Arc::new(ResultSchema::new(setup, key_columns, &plan.aggregates));
         let state = PartialWindows::new(&new_accumulators(&overflow));
         let driver = setup.keyed(0, &state, AggregateWindows { plan, node: setup.node, prototype, schema });
 
@@ -192,7 +192,7 @@ impl Operator for MergedWindowAggregate<'_> {
             None => TimeTracking::Panes,
         };
         let route_range = |range: WorkerRange| preaggregate(range, &logic.plan.aggregates, &logic.prototype, tracking);
-        let routed = self.exchange.route(batch, Combining::Preaggregate, route_range)?;
+        let routed = self.exchange.route(batch, Combining::for_aggregates(&logic.plan.aggregates), route_range)?;
         let chunks = self.driver.process(&routed, || ResultRows::new(&logic.schema), ResultRows::into_chunk)?;
         // The input is freed before the later operators run.
         drop(routed);
@@ -233,6 +233,10 @@ impl Checkpointed for MergedWindowAggregate<'_> {
 }
 
 impl Inspected for MergedWindowAggregate<'_> {
+    fn early_filter(&self) -> Option<&EarlyFilter> {
+        self.driver.logic.schema.early_filter.as_ref()
+    }
+
     fn stage_stats(&self) -> Option<StageStats> {
         Some(self.exchange.stats(self.driver.key_count()))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Engine;
+use crate::EarlyFilter;
 use crate::observation::{Monitor, NodeReadings};
 
 impl Engine<'_> {
@@ -28,9 +29,23 @@ impl Engine<'_> {
         }
     }
 
+    /// Counts the rows that a node has dropped for a later filter as if they had come as far as that.
+    fn count_rows_dropped_early(&self, readings: &mut [NodeReadings]) {
+        for (mut producer, operator) in self.operators.iter().enumerate() {
+            let operator = operator.borrow();
+            let Some((rows, path)) = operator.early_filter().map(EarlyFilter::take_dropped) else { continue };
+            for node in path {
+                readings[producer].rows_out += rows;
+                readings[*node].rows_in += rows;
+                producer = *node;
+            }
+        }
+    }
+
     /// Fills in the readings that have to be asked of the operators and the store. `readings` has an entry for each
     /// node.
     pub(crate) fn fill_readings(&self, readings: &mut [NodeReadings]) {
+        self.count_rows_dropped_early(readings);
         for (index, readings) in readings.iter_mut().enumerate() {
             let operator = self.operators[index].borrow();
             // An operator may report state that is outside the store.

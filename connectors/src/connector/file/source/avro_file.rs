@@ -15,8 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crc32fast::Hasher;
-use rayon::prelude::*;
-use weir_exec::{Error, Provenance, Result, Slice};
+use weir_exec::{run_tasks, Error, Provenance, Result, Slice};
 
 use super::bounded::BoundedFileReader;
 use super::position::{FileProgress, FileStamp};
@@ -168,7 +167,7 @@ impl AvroFile {
         }
 
         let equal_share = group_memory / self.pending.len();
-        self.pending.par_iter_mut().for_each(|block| {
+        run_tasks(self.pending.iter_mut().collect(), |block| {
             let share = likely_memory(&block.compressed).max(equal_share);
             block.unpacked = decoder.blocks.try_unpack(&block.compressed, share);
         });
@@ -207,7 +206,7 @@ impl BoundedFileReader for AvroFile {
 
     fn decode(&mut self) -> Result<ReadRound> {
         let Some(decoder) = &self.decoder else { return Ok(ReadRound::default()) };
-        ReadRound::concat(mem::take(&mut self.chosen).into_par_iter().map(|chosen| decoder.decode(chosen)).collect())
+        ReadRound::concat(run_tasks(mem::take(&mut self.chosen), |chosen| decoder.decode(chosen)))
     }
 
     fn is_exhausted(&self) -> bool {

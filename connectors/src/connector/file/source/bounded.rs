@@ -9,9 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use serde_json::{Value as Json, json};
-use weir_exec::{Delivery, Error, Host, Limits, Opening, Partition, Result, Source};
+use weir_exec::{Delivery, EarlyFilter, Error, Host, Limits, Opening, Partition, Result, Source, run_tasks};
 
 use super::avro_file::AvroFile;
 use super::parquet_file::ParquetFileReader;
@@ -195,7 +194,7 @@ impl FileQueue {
             file.choose(&mut budget)?;
             open.push(file);
         }
-        let mut round = ReadRound::concat(open.par_iter_mut().map(|file| file.decode()).collect())?;
+        let mut round = ReadRound::concat(run_tasks(open.iter_mut().collect(), |file| file.decode()))?;
         self.context.warnings.report(round.warnings.drain(..));
         for file in open {
             let first = &mut self.unfinished[0];
@@ -257,6 +256,10 @@ impl Source for BoundedFiles {
     fn paused_partitions(&self) -> Vec<Partition> {
         let unfinished: HashSet<u32> = self.queue.unfinished.iter().map(|file| file.partition.id).collect();
         self.continued_files.iter().filter(|file| !unfinished.contains(&file.id)).cloned().collect()
+    }
+
+    fn offer_filter(&mut self, filter: EarlyFilter) {
+        self.queue.context.early_filter = Some(Arc::new(filter));
     }
 
     fn may_grow(&self) -> bool {

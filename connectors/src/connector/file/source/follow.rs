@@ -15,9 +15,8 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
 use serde_json::{Value as Json, json};
-use weir_exec::{Delivery, Error, Host, Limits, Opening, Result, Source};
+use weir_exec::{run_tasks, Delivery, Error, Host, Limits, Opening, Result, Source};
 
 use super::followed_file::{FileId, FollowedFile, file_id};
 use super::pattern::{FilePattern, MatchedFile};
@@ -270,7 +269,7 @@ impl FileWatcher {
         let share = (bytes / behind.len().max(1)).max(MIN_TEXT_BYTES);
         let context = &*context;
         let host = &**host;
-        ReadRound::concat(behind.into_par_iter().map(|file| file.read_more(share, context, host)).collect())
+        ReadRound::concat(run_tasks(behind, |file| file.read_more(share, context, host)))
     }
 }
 

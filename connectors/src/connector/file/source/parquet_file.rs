@@ -2,17 +2,20 @@
 //!
 //! A large row group is read over several rounds. The position counts rows and holds the CRC-32 of the whole file, so a
 //! later run goes on only in a file that has not changed at all.
+//!
+//! If a filter follows the source, its columns are decoded first. Where it would drop every row, the *lazy* columns, which
+//! it does not read and which cannot make a row malformed, are not read from the file at all.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, NullArray, new_null_array};
 use arrow::compute::filter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
-use rayon::prelude::*;
-use weir_exec::{Error, Provenance, Result, Slice};
+use weir_exec::{EarlyFilter, Error, Provenance, Result, Slice, run_tasks};
 use weir_planner::Field;
 
 use super::bounded::BoundedFileReader;
@@ -38,10 +41,30 @@ struct ParquetFileInfo {
     schema: Arc<SourceSchema>,
 }
 
+/// What the readers of a file's row groups have in common.
+struct ParquetFile {
+    file: SharedFile,
+    footer: Footer,
+    info: Arc<ParquetFileInfo>,
+    /// There is one for each used field.
+    columns: Vec<UsedColumn>,
+    early_filter: Option<Arc<EarlyFilter>>,
+}
+
+struct UsedColumn {
+    /// The field's index in the schema.
+    field: usize,
+    /// This is `None` if the file lacks the column.
+    stored: Option<StoredColumn>,
+    is_lazy: bool,
+}
+
 /// A row group that is being read. Rows are numbered through the whole file.
 struct RowGroupReader {
-    /// A reader for each used field, or `None` if the file lacks its column.
-    readers: Vec<Option<ColumnReader>>,
+    /// The group's index in the file.
+    index: usize,
+    /// A reader for each used column. It is `None` until the column is read, and again once rows of it have been passed over.
+    readers: Vec<Option<ParquetRecordBatchReader>>,
     /// The number of the first row that has not been decoded.
     decoded: usize,
     /// The number of the first row that has not been chosen.
@@ -55,19 +78,9 @@ struct RowGroupReader {
     row_bytes: usize,
 }
 
-/// Reads one column of one row group, a slice at a time.
-struct ColumnReader {
-    column: Arc<StoredColumn>,
-    batches: ParquetRecordBatchReader,
-}
-
 /// An open Parquet file.
 pub(crate) struct ParquetFileReader {
-    file: SharedFile,
-    footer: Footer,
-    info: Arc<ParquetFileInfo>,
-    /// The stored column of each used field, or `None` if the file lacks it.
-    columns: Vec<Option<Arc<StoredColumn>>>,
+    file: ParquetFile,
     /// The row groups that are begun and not yet fully decoded.
     groups: Vec<RowGroupReader>,
     /// How many of the file's rows have been chosen.
@@ -103,11 +116,8 @@ impl ParquetFileReader {
             schema: Arc::clone(&context.format.schema),
         });
         Ok(ParquetFileReader {
-            file,
             end: limit.map_or(footer.rows(), |limit| footer.rows().min(limit as usize)),
-            footer,
-            info,
-            columns,
+            file: ParquetFile { file, footer, info, columns, early_filter: context.early_filter.clone() },
             groups: Vec::new(),
             chosen: progress.position.offset as usize,
             crc,
@@ -115,51 +125,41 @@ impl ParquetFileReader {
     }
 
     /// Opens the row group that holds the next row, from that row on.
-    fn next_group(&self) -> Result<RowGroupReader> {
-        let bounds = &self.footer.row_group_bounds;
+    fn next_group(&self) -> RowGroupReader {
+        let ParquetFile { footer, columns, .. } = &self.file;
+        let bounds = &footer.row_group_bounds;
         let index = bounds.partition_point(|bound| *bound <= self.chosen) - 1;
         let start = bounds[index];
         let end = bounds[index + 1];
-        let stored = self.footer.metadata.row_group(index);
+        let stored = footer.metadata.row_group(index);
         let cell_bytes = stored.total_byte_size().max(0) as usize / (end - start) / stored.num_columns().max(1);
-        let row_bytes = cell_bytes.clamp(MIN_CELL_BYTES, SLICE_BYTES) * self.columns.len().max(1);
+        let row_bytes = cell_bytes.clamp(MIN_CELL_BYTES, SLICE_BYTES) * columns.len().max(1);
         let slice_rows = (SLICE_BYTES / row_bytes).clamp(1, SLICE_ROWS).min(end - start);
-        let open = |column: &Arc<StoredColumn>, field: &Field| -> Result<ColumnReader> {
-            let batches = catch_parquet_failure(|| {
-                column.reader(&self.file, &self.footer, index, self.chosen - start, slice_rows)
-            })
-            .map_err(|cause| unreadable_column(&self.info.name, &field.name, cause))?;
-            Ok(ColumnReader { column: Arc::clone(column), batches })
-        };
-        let mut readers = Vec::new();
-        for (column, (_, field)) in self.columns.iter().zip(self.info.schema.used_fields()) {
-            readers.push(column.as_ref().map(|column| open(column, field)).transpose()?);
-        }
-        Ok(RowGroupReader {
-            readers,
+        RowGroupReader {
+            index,
+            readers: columns.iter().map(|_| None).collect(),
             decoded: self.chosen,
             chosen: self.chosen,
             end: end.min(self.end),
             is_cut: end > self.end,
             slice_rows,
             row_bytes,
-        })
+        }
     }
 }
 
 /// Finds the stored column of each used field.
-fn used_columns(footer: &Footer, file_name: &str, context: &ReadContext) -> Result<Vec<Option<Arc<StoredColumn>>>> {
+fn used_columns(footer: &Footer, file_name: &str, context: &ReadContext) -> Result<Vec<UsedColumn>> {
     let names: Vec<&str> = footer.columns.iter().map(|column| column.name().as_str()).collect();
     let indexes = context.find_columns(file_name, &names)?;
+    let read_by_filter = context.early_filter.as_ref().map(|filter| filter.columns());
     let mut columns = Vec::new();
-    for (index, (_, field)) in indexes.into_iter().zip(context.format.schema.used_fields()) {
-        let Some(index) = index else {
-            columns.push(None);
-            continue;
-        };
-        let column = catch_parquet_failure(|| StoredColumn::new(footer, index, field))
-            .map_err(|cause| unreadable_column(file_name, &field.name, cause))?;
-        columns.push(Some(Arc::new(column)));
+    for (index, (field_index, field)) in indexes.into_iter().zip(context.format.schema.used_fields()) {
+        let stored = index.map(|index| catch_parquet_failure(|| StoredColumn::new(footer, index, field))).transpose();
+        let is_lazy = read_by_filter.as_ref().is_some_and(|read| !read.contains(&field_index))
+            && index.is_some_and(|index| footer.always_fits(index, field));
+        let stored = stored.map_err(|cause| unreadable_column(file_name, &field.name, cause))?;
+        columns.push(UsedColumn { field: field_index, stored, is_lazy });
     }
     Ok(columns)
 }
@@ -169,7 +169,7 @@ impl BoundedFileReader for ParquetFileReader {
         while !budget.is_spent() && !self.is_exhausted() {
             let mut group = match self.groups.pop_if(|group| group.chosen < group.end) {
                 Some(group) => group,
-                None => self.next_group()?,
+                None => self.next_group(),
             };
             let rows = group.slice_rows.min(group.end - group.chosen);
             group.chosen += rows;
@@ -182,8 +182,7 @@ impl BoundedFileReader for ParquetFileReader {
     }
 
     fn decode(&mut self) -> Result<ReadRound> {
-        let info = &self.info;
-        let round = ReadRound::concat(self.groups.par_iter_mut().map(|group| group.decode(info)).collect());
+        let round = ReadRound::concat(run_tasks(self.groups.iter_mut().collect(), |group| group.decode(&self.file)));
         self.groups.retain(|group| group.decoded < group.end);
         round
     }
@@ -202,45 +201,102 @@ impl BoundedFileReader for ParquetFileReader {
 }
 
 impl RowGroupReader {
-    /// Decodes the chosen rows, with the columns in parallel.
-    fn decode(&mut self, info: &Arc<ParquetFileInfo>) -> Result<ReadRound> {
+    /// Decodes the chosen rows.
+    fn decode(&mut self, file: &ParquetFile) -> Result<ReadRound> {
         let starts = (self.decoded..self.chosen).step_by(self.slice_rows);
-        let ranges: Vec<_> = starts.map(|first| first..self.chosen.min(first + self.slice_rows)).collect();
-        let fields: Vec<&Field> = info.schema.used_fields().map(|(_, field)| field).collect();
-        let (is_last_round, is_cut) = (self.chosen == self.end && !self.is_cut, self.is_cut);
-        let read_column = |(reader, field): (&mut Option<ColumnReader>, &Field)| -> Result<Vec<Conformed>> {
-            let Some(reader) = reader else { return Ok(ranges.iter().map(|rows| nulls(field, rows.len())).collect()) };
-            let read: Result<Vec<_>> = ranges.iter().map(|rows| reader.read(info, field, rows.len(), is_cut)).collect();
-            if read.is_ok() && is_last_round && reader.next_batch(info, field)?.is_some() {
-                return Err(unreadable_column(&info.name, &field.name, WRONG_COUNT));
-            }
-            read
-        };
-        // All are collected first, so that the same damaged column is named whichever thread finishes first.
-        let columns: Vec<_> = self.readers.par_iter_mut().zip(fields).map(read_column).collect();
-        let mut columns = columns.into_iter().map(|parts| parts.map(Vec::into_iter)).collect::<Result<Vec<_>>>()?;
-        let slices = ranges.into_iter().map(|rows| {
-            slice_of(info, rows.start, rows.len(), columns.iter_mut().filter_map(Iterator::next).collect())
+        let slices: Vec<_> = starts.map(|first| first..self.chosen.min(first + self.slice_rows)).collect();
+        let mut columns: Vec<Option<Vec<Conformed>>> = file.columns.iter().map(|_| None).collect();
+        self.read_columns(file, &slices, false, &mut columns)?;
+        if file.needs_lazy_columns(&slices, &columns) {
+            self.read_columns(file, &slices, true, &mut columns)?;
+        }
+
+        let mut parts = Vec::new();
+        for ((column, read), reader) in file.columns.iter().zip(columns).zip(&mut self.readers) {
+            let field = &file.info.schema.fields[column.field];
+            reader.take_if(|_| read.is_none());
+            parts.push(read.unwrap_or_else(|| slices.iter().map(|rows| nulls(field, rows.len())).collect()).into_iter());
+        }
+        let slices = slices.into_iter().map(|rows| {
+            slice_of(&file.info, rows.start, rows.len(), parts.iter_mut().filter_map(Iterator::next).collect())
         });
         self.decoded = self.chosen;
         Ok(ReadRound { slices: slices.collect::<Result<_>>()?, ..ReadRound::default() })
     }
+
+    /// Reads these `slices` of the stored columns that are lazy, or of those that are not, into `columns` and in parallel.
+    fn read_columns(
+        &mut self,
+        file: &ParquetFile,
+        slices: &[Range<usize>],
+        is_lazy: bool,
+        columns: &mut [Option<Vec<Conformed>>],
+    ) -> Result<()> {
+        let (info, group, slice_rows, is_cut) = (&*file.info, self.index, self.slice_rows, self.is_cut);
+        let skipped = self.decoded - file.footer.row_group_bounds[group];
+        let is_last_round = self.chosen == self.end && !is_cut;
+        let tasks = file.columns.iter().zip(&mut self.readers).zip(columns).filter(|((it, _), _)| it.is_lazy == is_lazy);
+        let outcomes = run_tasks(tasks.collect(), |((column, reader), read)| {
+            let Some(stored) = &column.stored else { return Ok(()) };
+            let field = &info.schema.fields[column.field];
+            let open = || catch_parquet_failure(|| stored.reader(&file.file, &file.footer, group, skipped, slice_rows));
+            let batches = reader.take().map_or_else(open, Ok);
+            let batches = reader.insert(batches.map_err(|cause| unreadable_column(&info.name, &field.name, cause))?);
+
+            let mut column = ColumnReader { info, field, stored, batches };
+            *read = Some(slices.iter().map(|rows| column.read(rows.len(), is_cut)).collect::<Result<_>>()?);
+            if is_last_round && column.next_batch()?.is_some() {
+                return Err(unreadable_column(&info.name, &field.name, WRONG_COUNT));
+            }
+            Ok(())
+        });
+        // All have finished, so the same damaged column is named whichever was first.
+        outcomes.into_iter().collect()
+    }
 }
 
-impl ColumnReader {
-    fn next_batch(&mut self, info: &ParquetFileInfo, field: &Field) -> Result<Option<ArrayRef>> {
+impl ParquetFile {
+    /// Whether any row of these `slices` may be of use or be rejected, given the `columns` that are not lazy.
+    fn needs_lazy_columns(&self, slices: &[Range<usize>], columns: &[Option<Vec<Conformed>>]) -> bool {
+        let Some(filter) = self.early_filter.as_ref().filter(|_| self.columns.iter().any(|it| it.is_lazy)) else {
+            return false;
+        };
+        slices.iter().enumerate().any(|(slice, rows)| {
+            let mut values = vec![Arc::new(NullArray::new(rows.len())) as ArrayRef; self.info.schema.fields.len()];
+            for (column, read) in self.columns.iter().zip(columns).filter(|(column, _)| !column.is_lazy) {
+                values[column.field] = match read {
+                    Some(read) if !read[slice].malformed.is_empty() => return true,
+                    Some(read) => Arc::clone(&read[slice].column),
+                    None => nulls(&self.info.schema.fields[column.field], rows.len()).column,
+                };
+            }
+            filter.rows_that_matter(&values, rows.len()).count_set_bits() > 0
+        })
+    }
+}
+
+/// Reads one column of one row group, a slice at a time.
+struct ColumnReader<'a> {
+    info: &'a ParquetFileInfo,
+    field: &'a Field,
+    stored: &'a StoredColumn,
+    batches: &'a mut ParquetRecordBatchReader,
+}
+
+impl ColumnReader<'_> {
+    fn next_batch(&mut self) -> Result<Option<ArrayRef>> {
         catch_parquet_failure(|| {
             self.batches.next().map(|batch| batch.map(|batch| Arc::clone(batch.column(0)))).transpose()
         })
-        .map_err(|cause| unreadable_column(&info.name, &field.name, cause))
+        .map_err(|cause| unreadable_column(&self.info.name, &self.field.name, cause))
     }
 
     /// Reads the next `count` values, and converts them to the field's type. If the group `is_cut`, more may come.
-    fn read(&mut self, info: &ParquetFileInfo, field: &Field, count: usize, is_cut: bool) -> Result<Conformed> {
-        let array =
-            self.next_batch(info, field)?.filter(|array| array.len() == count || (is_cut && array.len() > count));
+    fn read(&mut self, count: usize, is_cut: bool) -> Result<Conformed> {
+        let ColumnReader { info, field, stored, .. } = *self;
+        let array = self.next_batch()?.filter(|array| array.len() == count || (is_cut && array.len() > count));
         let array = array.ok_or_else(|| unreadable_column(&info.name, &field.name, WRONG_COUNT))?.slice(0, count);
-        catch_parquet_failure(|| conform_column(&self.column.to_language_type(&array, field)?, field, &info.schema))
+        catch_parquet_failure(|| conform_column(&stored.to_language_type(&array, field)?, field, &info.schema))
             .map_err(|cause| {
                 let message =
                     format!("column `{}` of {} cannot be read as {}: {cause}", field.name, info.name, field.ty);
@@ -249,7 +305,7 @@ impl ColumnReader {
     }
 }
 
-/// Stands in for a column that the file lacks.
+/// Stands in for a column that the file lacks, or that is not read.
 fn nulls(field: &Field, count: usize) -> Conformed {
     let column = new_null_array(&field.ty.arrow(), count);
     Conformed { stored: Arc::clone(&column), column, malformed: Vec::new() }

@@ -10,9 +10,8 @@ use std::mem;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
-use rayon::prelude::*;
 use weir_exec::column::Builder;
-use weir_exec::{Host, Inheritance, Provenance, Result, Slice};
+use weir_exec::{run_tasks, Host, Inheritance, Provenance, Result, Slice};
 
 use super::columns::{ColumnMapping, MetadataColumn, MetadataKind};
 use super::messages::{Message, PartitionMessages};
@@ -82,7 +81,7 @@ impl TopicDecoder {
         if !self.has_sampled {
             self.warn_of_misspelled_columns(&batch);
         }
-        let read: Vec<DecodedValues> = batch.into_par_iter().map(|messages| self.read_values(messages)).collect();
+        let read = run_tasks(batch, |messages| self.read_values(messages));
         if self.is_plain_log() {
             // Too little is left to do for other threads to be worth waking.
             return read.into_iter().map(|values| self.finish(values)).collect();
@@ -90,7 +89,7 @@ impl TopicDecoder {
         if !self.mapping.payload_columns.has_text_keys && self.mapping.payload_columns.key_fields().next().is_some() {
             self.reader.prepare(&mut read.iter().flat_map(DecodedValues::needed_keys))?;
         }
-        read.into_par_iter().map(|values| self.finish(values)).collect()
+        run_tasks(read, |values| self.finish(values)).into_iter().collect()
     }
 
     /// Whether the source has neither a key nor metadata columns, so that rows are complete as the reader gives them.
