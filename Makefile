@@ -2,7 +2,8 @@
 
 cache := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/weir
 venv := $(cache)/venv/bin
-weir := $(abspath $(or $(CARGO_TARGET_DIR),$(cache)/target))/release/weir
+build := $(abspath $(or $(CARGO_TARGET_DIR),$(cache)/target))
+weir := $(build)/release/weir
 
 # One profile and one set of features everywhere, so that the dependencies are built once.
 flags := --release --locked --workspace
@@ -36,10 +37,10 @@ lint: setup-test ## Check formatting, lints and types, in Rust, Java and Python
 	"$(venv)/ruff" format --check
 	"$(venv)/mypy"
 
-# DATA=DIR reads the events from that folder, and WEIR=FILE measures that binary.
+# DATA=DIR reads the events from that folder, and WEIR=FILE measures that binary in place of the tuned one.
 bench: setup-bench ## Run the benchmarks; QUICK=1 for a trial, ONLY="jobs state" for some sections
-	$(if $(WEIR),,scripts/cargo build $(flags))
-	"$(venv)/python" -m benches "$(or $(WEIR),$(weir))" $(if $(filter-out 0,$(QUICK)),--quick) \
+	$(if $(WEIR),,scripts/build-tuned)
+	"$(venv)/python" -m benches "$(or $(WEIR),$(build)/dist/weir)" $(if $(filter-out 0,$(QUICK)),--quick) \
 		$(if $(ONLY),--only $(ONLY)) $(if $(DATA),--data "$(DATA)")
 
 help: ## List these commands

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,12 +37,14 @@ def run(
     stdin: process.Stream = subprocess.DEVNULL,
     output: Path | None = None,
     timeout: float = process.TIMEOUT_SECONDS,
+    env: Mapping[str, str] | None = None,
 ) -> Run:
     """`checkpoints` gives it a new `--state` folder. Standard output goes to the file `output`, or nowhere."""
     with scratch() as folder, (output or folder / "output").open("wb") as stdout:
         state: process.Command = ["--state", folder / "state"] if checkpoints else []
         words = command(bench, flow, *settings, flags=[*flags, *state, "--stats", folder / "stats.json"])
-        with process.start(words, stdin, stdout if output else subprocess.DEVNULL, {"TMPDIR": str(folder)}) as running:
+        variables = {"TMPDIR": str(folder), **(env or {})}
+        with process.start(words, stdin, stdout if output else subprocess.DEVNULL, variables) as running:
             usage = running.wait(timeout)
         return Run(**vars(usage), stats=json.loads((folder / "stats.json").read_text()))
 

@@ -8,7 +8,7 @@ from benches.harness.results import Table
 
 # Each module's heading, in the order of the report.
 SECTIONS = {
-    "jobs": "Seven jobs beside DuckDB",
+    "jobs": "Seven jobs beside DuckDB, ClickHouse and Polars",
     "flink": "Seven jobs beside Flink",
     "nexmark": "Nexmark beside Flink",
     "dbsp": "Changes beside dbsp",
@@ -16,6 +16,7 @@ SECTIONS = {
     "kafka": "Kafka to Kafka",
     "databases": "MySQL and PostgreSQL sinks",
     "techniques": "What each technique is worth",
+    "cores": "More cores, as a projection",
     "latency": "Latency",
     "growth": "Growth",
     "time": "Windows and expiry",

@@ -10,7 +10,7 @@ from benches.harness.bench import Bench, once, scratch
 from benches.harness.results import Chart, Table
 from benches.harness.workloads import COUNT, HOURLY_TOP3, JOBS, Job
 
-BACKENDS = [("on the heap", flink.HEAP, 10), ("on RocksDB", flink.ROCKSDB, 20)]
+BACKENDS = [("on the heap", flink.HEAP, 25), ("on RocksDB", flink.ROCKSDB, 50)]
 SAMPLE_ROWS = 50_000
 ISO_TIMES = "timestamp-format.standard' = 'ISO-8601'"
 

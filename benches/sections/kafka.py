@@ -123,8 +123,8 @@ def run(bench: Bench) -> Iterator[Table]:
     table.add("kcat, only reading", floor.seconds, rows / floor.seconds / 1e6, floor.peak_mib, None)
     # Either target will do, so the one that weir does better on stands for both.
     beside_flink, of_kcat = theirs.seconds / ours.seconds, 100 * floor.seconds / ours.seconds
-    if beside_flink / 5 >= of_kcat / 70:
-        table.at_least(f"Kafka beside Flink (or 70% of kcat's rate: {of_kcat:.0f}%)", beside_flink, 5)
+    if beside_flink / 8 >= of_kcat / 90:
+        table.at_least(f"Kafka beside Flink (or 90% of kcat's rate: {of_kcat:.0f}%)", beside_flink, 8)
     else:
-        table.at_least(f"Kafka, share of kcat's rate (or 5× Flink: {beside_flink:.1f}×)", of_kcat, 70, "%")
+        table.at_least(f"Kafka, share of kcat's rate (or 8× Flink: {beside_flink:.1f}×)", of_kcat, 90, "%")
     yield table

@@ -3,7 +3,7 @@
 The environment variable `BENCH_FLOWS` may hold a regular expression. Only the queries whose names it finds then run.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
@@ -30,10 +30,12 @@ METHOD = (
 def run(bench: Bench) -> Iterator[Table]:
     inputs = Inputs(bench, bench.size(5_000_000, runs.REHEARSAL_ROWS))
     names = chosen(QUERIES)
-    if without_joins := [name for name in names if name in WITHOUT_JOINS]:
-        yield compare_without_joins(inputs, without_joins)
-    if with_joins := [name for name in names if name in WITH_JOINS]:
-        yield compare_joins(inputs, with_joins)
+    tables = []
+    for compare, group in ((compare_without_joins, WITHOUT_JOINS), (compare_joins, WITH_JOINS)):
+        if in_group := [name for name in names if name in group]:
+            tables.append(compare(inputs, in_group))
+            yield tables[-1]
+    yield summary(tables)
 
 
 def compare_without_joins(inputs: Inputs, names: list[str]) -> Table:
@@ -52,7 +54,6 @@ def compare_without_joins(inputs: Inputs, names: list[str]) -> Table:
     )
     for name in names:
         table.add(*figures(runs.Flow(name, inputs), answer_rows[name], flink_seconds[name]), QUERIES[name].missing)
-    add_targets(table, "Nexmark without joins", names, WITHOUT_JOINS, worst=3)
     return table
 
 
@@ -87,7 +88,6 @@ def compare_joins(inputs: Inputs, names: list[str]) -> Table:
         rows, lookup = answer_rows[flow.name], lookups.get(flow.name)
         as_lookup = process.median(inputs.bench.repeats, partial(lookup.time, rows)).seconds if lookup else None
         table.add(*figures(flow, rows, flink_seconds[flow.name]), as_lookup)
-    add_targets(table, "Nexmark's joins", names, WITH_JOINS, worst=5)
     return table
 
 
@@ -97,9 +97,13 @@ def figures(flow: runs.Flow, answer_rows: int, flink_seconds: float) -> list[Cel
     return [label, ours.seconds, flink_seconds, flink_seconds / ours.seconds, ours.rate, ours.peak_mib]
 
 
-def add_targets(table: Table, what: str, names: list[str], group: Collection[str], worst: float) -> None:
-    if len(names) < len(group):
-        what += f" ({len(names)} of {len(group)})"
-    ratios = table.numbers(RATIO)
-    table.at_least(f"{what} beside Flink, geometric mean", geometric_mean(ratios), 10)
-    table.at_least(f"{what} beside Flink, worst query", min(ratios), worst)
+def summary(tables: list[Table]) -> Table:
+    table = Table("All of Nexmark", "The ratios of the tables above.", ["Queries", "Geometric mean (×)", "Worst (×)"])
+    ratios = []
+    for part in tables:
+        table.add(part.title, geometric_mean(part.numbers(RATIO)), min(part.numbers(RATIO)))
+        ratios += part.numbers(RATIO)
+    what = "Nexmark" if len(ratios) == len(QUERIES) else f"Nexmark ({len(ratios)} of {len(QUERIES)} queries)"
+    table.at_least(f"{what} beside Flink, geometric mean", geometric_mean(ratios), 12)
+    table.at_least(f"{what} beside Flink, worst query", min(ratios), 6)
+    return table

@@ -1,4 +1,4 @@
-"""What batching, pre-aggregation, salting and a second thread are each worth, found by turning them off."""
+"""What batching, pre-aggregation and salting are each worth, found by turning them off."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,7 @@ from statistics import mean
 from benches.harness import events, process
 from benches.harness.bench import Bench, once
 from benches.harness.results import Chart, Table
-from benches.harness.workloads import COUNT, HOT_COUNT, LEADERBOARD, Job
+from benches.harness.workloads import COUNT, LEADERBOARD, Job
 
 VARIANTS = {
     "Both on": [],
@@ -22,7 +22,6 @@ def run(bench: Bench) -> Iterator[Table]:
     yield hot_share(bench, COUNT)
     yield hot_share(bench, LEADERBOARD)
     yield balance(bench)
-    yield serial_share(bench)
 
 
 def batches(bench: Bench) -> Table:
@@ -93,23 +92,4 @@ def balance(bench: Bench) -> Table:
             if (threads, percent) == (8, 40):
                 table.at_most("Busiest of 8 workers under a 40% key, with salting alone", busiest["No preagg"], 1.3)
                 table.at_least("Busiest of 8 workers under a 40% key, with neither", busiest["Neither"], 3)
-    return table
-
-
-def serial_share(bench: Bench) -> Table:
-    table = Table(
-        "The serial share of a run",
-        "An estimate by Amdahl's law, 2 × T₂ / T₁ - 1, from the times with `threads=1` and `threads=2` on JSON Lines; "
-        f"the median of {bench.repeats}. It counts contention for caches and memory as serial, and an error of 5% in "
-        "either time moves it by 5 points.",
-        ["Job", "1 thread (s)", "2 threads (s)", "Serial (%)"],
-    )
-    for job in (COUNT, HOT_COUNT, LEADERBOARD):
-        path, reference = (events.file(bench, job.data, extension) for extension in ("jsonl", "parquet"))
-        timed = [
-            partial(job.time, bench, path, job.check(bench, path, threads, reference=reference), threads)
-            for threads in ("threads=1", "threads=2")
-        ]
-        one, two = process.medians(bench.repeats, *timed)
-        table.add(job.name, one.seconds, two.seconds, 100 * (2 * two.seconds / one.seconds - 1))
     return table

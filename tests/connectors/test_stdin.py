@@ -63,3 +63,20 @@ def test_a_slow_reader_slows_the_source(tmp_path: Path, flags: list[str]) -> Non
             assert taken * len(line) < 256 << 20, "weir keeps reading although nothing reads its output"
         output, _ = process.communicate(timeout=60)
     assert (process.returncode, output.count(b"\n")) == (0, taken)
+
+
+@pytest.mark.parametrize("skipped", [b"", b"a line that an earlier command has read\n"], ids=["whole", "rest"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_stdin_is_read_from_where_it_stands_to_its_end(tmp_path: Path, skipped: bytes, encoding: str) -> None:
+    lines = ["k,x", *(f'"é\n{number}",{number}' for number in range(200_000)), "last,broken"]
+    (tmp_path / "in.csv").write_bytes(skipped + "\n".join(lines).encode(encoding))
+    options = ', encoding: "utf-16"' if encoding == "utf-16" else ""
+    source = f"source stdin(format: csv{options}) {{ k: string, x: int }}"
+    flow = weir.write_flow(tmp_path, f'{source} | filter x % 50000 == 1\nrejects | sink file("rejects.jsonl")')
+    with (tmp_path / "in.csv").open("rb", buffering=0) as file:
+        file.seek(len(skipped))
+        with weir.spawn(flow, stdin=file, stdout=subprocess.PIPE) as process:
+            output, _ = process.communicate(timeout=60)
+        assert (process.returncode, file.read()) == (0, b"")
+    assert weir.json_lines(output.decode()) == [{"k": f"é\n{x}", "x": x} for x in range(1, 200_000, 50_000)]
+    assert [row["origin"] for row in weir.read_rows(tmp_path / "rejects.jsonl")] == ["stdin:400002"]

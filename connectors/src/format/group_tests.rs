@@ -18,18 +18,48 @@ use crate::fuzz::{damaged, seeded};
 
 /// Each field's name, its values as JSON and as CSV with the usual one first, and its type.
 fn fields() -> Vec<(&'static str, &'static [&'static str], &'static [&'static str], Type)> {
-    const LONG: &str = "\"a string that is longer than one block, and than two or three blocks too, as many a real one is\"";
+    const LONG: &str =
+        "\"a string that is longer than one block, and than two or three blocks too, as many a real one is\"";
     const NUMBERS: &[&str] = &[
-        "12", "0", "-7", "007", "-", "1.5", "1.", "-0.25", "1.234", "1e2", "2E0", "123456789", "9999999999999",
-        "99999999999999999999999999999999999", "\"12\"", "\"\"", "null", "NaN", "-Infinity", "true", " 5", "+5", ".5",
+        "12",
+        "0",
+        "-7",
+        "007",
+        "-",
+        "1.5",
+        "1.",
+        "-0.25",
+        "1.234",
+        "1e2",
+        "2E0",
+        "123456789",
+        "9999999999999",
+        "99999999999999999999999999999999999",
+        "\"12\"",
+        "\"\"",
+        "null",
+        "NaN",
+        "-Infinity",
+        "true",
+        " 5",
+        "+5",
+        ".5",
     ];
     const TIMES: &[&str] = &[
-        "\"2026-01-02T03:04:05.678\"", "\"2026-01-02T03:04:59Z\"", "\"2026-01-02 03:04:60\"", "\"2026-02-30T00:00:00\"",
-        "\"2026-01-02T03:05:00.123456+08:00\"", "\" 2026-01-02T03:04:05\"", "\"2 Jan 2026 10:30\"", "null", "5",
+        "\"2026-01-02T03:04:05.678\"",
+        "\"2026-01-02T03:04:59Z\"",
+        "\"2026-01-02 03:04:60\"",
+        "\"2026-02-30T00:00:00\"",
+        "\"2026-01-02T03:05:00.123456+08:00\"",
+        "\" 2026-01-02T03:04:05\"",
+        "\"2 Jan 2026 10:30\"",
+        "null",
+        "5",
     ];
     const JSON_TEXTS: &[&str] =
         &["\"a\"", "\"\"", "\"é\\n\\u0041\\\"\"", LONG, "\"\\x\"", "\"a\tb\"", "null", "-1.50", "[1, {\"s\": \"]\"}]"];
-    const CSV_TEXTS: &[&str] = &["a", "", " b ", "\"\"", "\"c\"", "\" c \"", "\"d,e\"", "\"f\"\"g\"", "h\"", "\"i\nj\"", LONG, "NA", "!"];
+    const CSV_TEXTS: &[&str] =
+        &["a", "", " b ", "\"\"", "\"c\"", "\" c \"", "\"d,e\"", "\"f\"\"g\"", "h\"", "\"i\nj\"", LONG, "NA", "!"];
     const RECORDS: &[&str] = &["{\"b\":true}", "{}", "null", "{\"b\":7}", "{\"c\":[[]],\"b\":false}", "{\"b\":}", "[]"];
     vec![
         ("s", JSON_TEXTS, CSV_TEXTS, Type::String),
@@ -41,14 +71,18 @@ fn fields() -> Vec<(&'static str, &'static [&'static str], &'static [&'static st
     ]
 }
 
-/// A format that uses some of the fields, and may forbid a null in the first.
-fn formats(format: Format) -> impl Strategy<Value = TextFormat> {
-    (vec(prop::bool::weighted(0.7), fields().len()), any::<bool>(), any::<bool>()).prop_map(move |(used, strict, inferred)| {
-        let plain = |(name, _, _, ty)| Field::plain(name, ty, &TimeFormat::default());
-        let mut fields: Vec<Field> = fields().into_iter().map(plain).collect();
-        fields[0].not_null = strict && used[0];
-        TextFormat { schema: Arc::new(SourceSchema { fields, used, inferred }), dialect: Dialect::plain(format) }
-    })
+/// Which fields are used, whether the first forbids a null, and whether they count as inferred.
+type SchemaChoice = (Vec<bool>, bool, bool);
+
+fn schemas() -> impl Strategy<Value = SchemaChoice> {
+    (vec(prop::bool::weighted(0.7), fields().len()), any::<bool>(), any::<bool>())
+}
+
+fn text_format(format: Format, (used, is_strict, inferred): SchemaChoice) -> TextFormat {
+    let plain = |(name, _, _, ty)| Field::plain(name, ty, &TimeFormat::default());
+    let mut fields: Vec<Field> = fields().into_iter().map(plain).collect();
+    fields[0].not_null = is_strict && used[0];
+    TextFormat { schema: Arc::new(SourceSchema { fields, used, inferred }), dialect: Dialect::plain(format) }
 }
 
 /// Mostly the first of some choices, so that most rows are alike.
@@ -77,10 +111,12 @@ fn json_rows() -> impl Strategy<Value = Vec<u8>> {
 }
 
 fn csv_rows() -> impl Strategy<Value = Vec<u8>> {
-    let usual = (vec(prop::option::weighted(0.01, any::<Index>()), fields().len()), choices(1)).prop_map(|(values, end)| {
-        let cells: Vec<_> = fields().into_iter().zip(values).map(|((_, _, options, _), it)| pick(options, it)).collect();
-        format!("{}{}", cells.join(","), pick(&["", "\r", "\r", " ", "\"\"", "\"\"\r", ","], end[0]))
-    });
+    let usual =
+        (vec(prop::option::weighted(0.01, any::<Index>()), fields().len()), choices(1)).prop_map(|(values, end)| {
+            let cells: Vec<_> =
+                fields().into_iter().zip(values).map(|((_, _, options, _), it)| pick(options, it)).collect();
+            format!("{}{}", cells.join(","), pick(&["", "\r", "\r", " ", "\"\"", "\"\"\r", ","], end[0]))
+        });
     prop_oneof![200 => usual, 1 => select(vec!["", ",,,,,", "\"\",,,,,", " , ,,,,\r", "a,1"]).prop_map(String::from)]
         .prop_map(String::into_bytes)
 }
@@ -100,7 +136,8 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 96, max_shrink_iters: 200, ..seeded() })]
 
     #[test]
-    fn json_is_read_as_each_row_alone_is(format in formats(Format::Json), rows in vec(json_rows(), 0..600)) {
+    fn json_is_read_as_each_row_alone_is(schema in schemas(), rows in vec(json_rows(), 0..600)) {
+        let format = text_format(Format::Json, schema);
         let text = rows.join(&b'\n');
         let decode = |instructions| {
             let mut decoder = JsonDecoder::new(&format);
@@ -115,7 +152,8 @@ proptest! {
     }
 
     #[test]
-    fn csv_is_read_as_each_row_alone_is(format in formats(Format::Csv), rows in vec(csv_rows(), 0..600), at_eof: bool) {
+    fn csv_is_read_as_each_row_alone_is(schema in schemas(), rows in vec(csv_rows(), 0..600), at_eof: bool) {
+        let format = text_format(Format::Csv, schema);
         let text = [rows.join(&b'\n'), vec![b'\n']].concat();
         let decode = |instructions| {
             let mut decoder = CsvDecoder::in_field_order(&format);

@@ -17,7 +17,11 @@ const MAX_DIGITS: usize = 18;
 /// Pushes these `ranges` of `text` for as long as each is a short number in the plain style that suits the builder's type,
 /// which must be int or decimal. Returns how many it has pushed. The general parser must decide on the next.
 #[inline(always)]
-pub(crate) fn push_short_numbers(text: &[u8], ranges: impl Iterator<Item = Range<usize>>, builder: &mut Builder) -> usize {
+pub(crate) fn push_short_numbers(
+    text: &[u8],
+    ranges: impl Iterator<Item = Range<usize>>,
+    builder: &mut Builder,
+) -> usize {
     match *builder.ty() {
         Type::Int => builder.push_ints(ranges, |range| parse(text, range, 0, MAX_DIGITS)),
         Type::Decimal(precision, scale) => {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, NullArray};
 use serde_json::Value as Json;
 use weir_exec::column::Builder;
-use weir_exec::{run_tasks, Delivery, Extent, Limits, Opening, Partition, Past, Provenance, Result, Slice, Source};
+use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Past, Provenance, Result, Slice, Source, run_tasks};
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Type};
 use weir_values::TimeFormat;
 use xxhash_rust::xxh3::xxh3_64_with_seed;

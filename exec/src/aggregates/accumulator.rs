@@ -71,6 +71,9 @@ pub(crate) trait Accumulator: Any + Send + Sync {
     /// Whether the kernel can tell from a row's score alone that the row changes nothing.
     fn is_selective(&self) -> bool;
 
+    /// The lowest score with which a row can change the slot, if the kernel is selective.
+    fn min_score(&self, slot: u32) -> Option<i64>;
+
     /// Sets the flag of each row that may change its slot. It clears no flag.
     fn flag_candidates(&self, input: &KernelInput, rows: &[u32], slots: &[u32], flags: &mut [bool]);
 
@@ -219,6 +222,10 @@ impl<K: AggregateKernel> Accumulator for KernelAccumulator<K> {
 
     fn is_selective(&self) -> bool {
         self.kernel.min_score(&K::State::default()).is_some()
+    }
+
+    fn min_score(&self, slot: u32) -> Option<i64> {
+        self.kernel.min_score(self.states.get(slot))
     }
 
     fn flag_candidates(&self, input: &KernelInput, rows: &[u32], slots: &[u32], flags: &mut [bool]) {

@@ -135,6 +135,11 @@ impl Accumulators {
         self.iter().all(|accumulator| accumulator.is_selective())
     }
 
+    /// The lowest score with which a row can change the slot's first aggregate, if that keeps only its best rows.
+    pub(crate) fn first_min_score(&self, slot: u32) -> Option<i64> {
+        self.iter().next()?.min_score(slot)
+    }
+
     /// Sets the flag of each row that may change its slot. It clears no flag.
     pub(crate) fn flag_candidates(&self, inputs: &KernelInputs, rows: &[u32], slots: &[u32], flags: &mut [bool]) {
         for (accumulator, input) in self.iter().zip(inputs.iter()) {

@@ -50,7 +50,8 @@ impl KernelInputs {
         let late_payloads: Vec<_> = aggregates.iter().map(|it| ranking_of(it).filter(has_other_payload)).collect();
         let payload_rows = late_payloads.iter().any(Option::is_some).then(|| ScalarBuffer::from(rows.clone()));
 
-        let mut inputs = KernelInputs::new(aggregates, &chunk.keep_columns(&copied_columns).take(rows)?, sequence_numbers);
+        let mut inputs =
+            KernelInputs::new(aggregates, &chunk.keep_columns(&copied_columns).take(rows)?, sequence_numbers);
         for (input, ranking) in inputs.0.iter_mut().zip(late_payloads) {
             if let Some(ranking) = ranking {
                 input.payload = chunk.cells(&ranking.payload);

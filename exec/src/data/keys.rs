@@ -52,6 +52,18 @@ impl KeyHeader {
         KeyHeader(bits.to_le_bytes())
     }
 
+    /// As [`KeyHeader::new`], for a key in other `bytes`. It is appended to `buffer` if it is long.
+    #[inline(always)]
+    fn of_copy(bytes: &[u8], range: Range<usize>, buffer: &mut Vec<u8>) -> KeyHeader {
+        let header = KeyHeader::new(bytes, range.clone());
+        if !header.is_long() {
+            return header;
+        }
+        let offset = buffer.len();
+        put_range(bytes, range, buffer);
+        header.with_offset(offset)
+    }
+
     /// Makes the header of the key that `write` appends to `buffer`. The key stays there only if it is long.
     #[inline]
     fn of_written(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> KeyHeader {
@@ -173,15 +185,7 @@ impl Keys {
             let count = MAX_GROUP_ROWS.min(rows - first);
             if group.encode(columns, first..first + count) {
                 let Keys { headers, buffer, .. } = self;
-                headers.extend((0..count).map(|index| {
-                    let header = KeyHeader::new(group.bytes(), group.range(index));
-                    if !header.is_long() {
-                        return header;
-                    }
-                    let offset = buffer.len();
-                    put_range(group.bytes(), group.range(index), buffer);
-                    header.with_offset(offset)
-                }));
+                headers.extend((0..count).map(|index| KeyHeader::of_copy(group.bytes(), group.range(index), buffer)));
             } else {
                 self.push_all(count, |index, key| encode_row(columns, first + index, key));
             }
@@ -218,12 +222,18 @@ impl Keys {
 
     /// Copies keys that are already encoded.
     pub(crate) fn from_array(array: &BinaryArray) -> Keys {
-        let offsets = array.value_offsets();
-        let mut keys = Keys::default();
-        keys.push_all(array.len(), |row, out| {
-            put_range(array.value_data(), offsets[row] as usize..offsets[row + 1] as usize, out)
-        });
-        keys
+        let (offsets, bytes) = (array.value_offsets(), array.value_data());
+        let mut buffer = Vec::new();
+        let header_of = |(start, end): (&i32, &i32)| {
+            let range = *start as usize..*end as usize;
+            if range.start + size_of::<KeyHeader>() <= bytes.len() {
+                KeyHeader::of_copy(bytes, range, &mut buffer)
+            } else {
+                KeyHeader::of_written(&mut buffer, |key| key.extend_from_slice(&bytes[range]))
+            }
+        };
+        let headers = offsets.iter().zip(&offsets[1..]).map(header_of).collect();
+        Keys { headers, buffer, garbage_bytes: 0 }
     }
 
     /// Copies keys that are already encoded.

@@ -69,7 +69,13 @@ pub(crate) fn apply(op: Arithmetic, left: &Operand, right: &Operand, rows: usize
 
 /// The fast path, with a loop for each type and operator. Returns `None` unless every row has a result, even a null one,
 /// whose operands may be anything.
-fn apply_to_all(op: Arithmetic, operands: [&Operand; 2], cells: [&Cells; 2], rows: usize, ty: &Type) -> Option<ArrayRef> {
+fn apply_to_all(
+    op: Arithmetic,
+    operands: [&Operand; 2],
+    cells: [&Cells; 2],
+    rows: usize,
+    ty: &Type,
+) -> Option<ArrayRef> {
     if operands.iter().any(|operand| operand.is_scalar && operand.array.logical_null_count() > 0) {
         return None;
     }

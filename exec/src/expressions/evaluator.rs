@@ -63,7 +63,17 @@ fn intersect(active: ActiveRows, rows: &BooleanBuffer) -> BooleanBuffer {
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn new(columns: &'a [ArrayRef], rows: usize, now: i64, zone: &'a Zone) -> Self {
-        Evaluator { columns, rows, now, zone, label: "", text_budget: DEFAULT_TEXT_BUDGET, failures: BTreeMap::new(), repeats: None, remembered: HashMap::new() }
+        Evaluator {
+            columns,
+            rows,
+            now,
+            zone,
+            label: "",
+            text_budget: DEFAULT_TEXT_BUDGET,
+            failures: BTreeMap::new(),
+            repeats: None,
+            remembered: HashMap::new(),
+        }
     }
 
     /// Evaluates `expr` for every row. The rows that fail are added to `failures`, with messages that name `label`.

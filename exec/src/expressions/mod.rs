@@ -21,6 +21,6 @@ mod simplify;
 mod text_limit;
 
 pub use early_filter::EarlyFilter;
-pub(crate) use simplify::{Repeats, fold_constants};
 pub(crate) use evaluator::{Evaluator, true_rows};
+pub(crate) use simplify::{Repeats, fold_constants};
 pub(crate) use text_limit::MAX_ROW_TEXT_BYTES;

@@ -86,7 +86,8 @@ impl SeenExpressions {
         let address = std::ptr::from_ref(expr).addr();
         let node = Expr { kind: expr.kind.clone(), args: Vec::new(), ty: expr.ty.clone() };
         // Each call of `random()` is a value of its own, and so is whatever is made of it.
-        let text = if node.is_volatile() { address.to_string() } else { node.signature(&|column| format!("#{column}")) };
+        let text =
+            if node.is_volatile() { address.to_string() } else { node.signature(&|column| format!("#{column}")) };
 
         let next = self.addresses.len();
         let number = *self.numbers.entry((format!("{text} {}", expr.ty), args)).or_insert(next);

@@ -9,8 +9,8 @@ use std::time::Duration;
 use arrow::array::ArrayRef;
 use serde_json::Value as Json;
 
-use crate::{EarlyFilter, Result};
 use crate::data::chunk::Provenance;
+use crate::{EarlyFilter, Result};
 
 /// When [`Source::poll`] should return: as soon as any one of these is reached. They may be overshot a little. The
 /// engine cuts a delivery with too many rows into several batches.

@@ -47,7 +47,9 @@ impl<'a> FilterProject<'a> {
         let is_filter = matches!(expressions, RowExpressions::Filter(_));
         let expressions: Vec<_> = match expressions {
             RowExpressions::Filter(condition) => vec![(fold_constants(condition, zone), "filter")],
-            RowExpressions::Project(exprs) => exprs.iter().map(|(expr, name)| (fold_constants(expr, zone), &**name)).collect(),
+            RowExpressions::Project(exprs) => {
+                exprs.iter().map(|(expr, name)| (fold_constants(expr, zone), &**name)).collect()
+            }
         };
         FilterProject {
             repeats: Repeats::among(expressions.iter().map(|(expr, _)| expr)),

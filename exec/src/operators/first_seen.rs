@@ -14,7 +14,8 @@ use weir_planner::Lifetime;
 
 use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::{
-    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, LocalGroups, Routed, RoutedRange, RowsToCombine, ShardRows, SplitRows, WorkerRange,
+    Combining, Exchange, KeyedChunk, KeyedDriver, KeyedLogic, LocalGroups, Routed, RoutedRange, RowsToCombine,
+    ShardRows, SplitRows, WorkerRange,
 };
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::data::chunk::{Batch, Chunk, Tag};

@@ -357,7 +357,9 @@ impl<'a> WindowAssigner<'a> {
     fn appended_columns(&self, first: ScalarBuffer<i64>, second: ScalarBuffer<i64>) -> Vec<ArrayRef> {
         match self.plan.placement {
             Placement::Windows(_) => vec![timestamps(first), timestamps(second)],
-            Placement::Panes(_) => vec![Arc::new(Int64Array::new(first, None)), Arc::new(Int64Array::new(second, None))],
+            Placement::Panes(_) => {
+                vec![Arc::new(Int64Array::new(first, None)), Arc::new(Int64Array::new(second, None))]
+            }
             Placement::Session { .. } => vec![timestamps(first)],
             Placement::InTime { .. } => Vec::new(),
         }
@@ -365,7 +367,11 @@ impl<'a> WindowAssigner<'a> {
 
     /// The fast path, for a chunk in which no row is behind its watermark, and all have the same one window or pane.
     /// Returns the columns to append.
-    fn assign_all_alike(&self, times: &ScalarBuffer<i64>, watermark_of: impl Fn(usize) -> i64) -> Option<Vec<ArrayRef>> {
+    fn assign_all_alike(
+        &self,
+        times: &ScalarBuffer<i64>,
+        watermark_of: impl Fn(usize) -> i64,
+    ) -> Option<Vec<ArrayRef>> {
         let (mut earliest, mut latest, mut is_any_behind) = (*times.first()?, i64::MIN, false);
         for (row, time) in times.iter().copied().enumerate() {
             (earliest, latest) = (earliest.min(time), latest.max(time));
@@ -374,7 +380,9 @@ impl<'a> WindowAssigner<'a> {
         let by_time_alone = matches!(self.plan.placement, Placement::Session { .. } | Placement::InTime { .. });
         let is_one_pane = match &self.plan.placement {
             Placement::Windows(windows) if windows.overlap() => false,
-            Placement::Windows(windows) | Placement::Panes(windows) => windows.pane_at(earliest) == windows.pane_at(latest),
+            Placement::Windows(windows) | Placement::Panes(windows) => {
+                windows.pane_at(earliest) == windows.pane_at(latest)
+            }
             _ => true,
         };
         if is_any_behind || !is_one_pane {

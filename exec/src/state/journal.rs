@@ -17,6 +17,9 @@ use crate::data::codec::{ValueReader, put_int};
 use crate::parallel::lock;
 use crate::{Error, Result};
 
+/// A smaller block is not worth a request of its own to the disk.
+const MIN_WRITEBACK_BYTES: usize = 256 << 10;
+
 /// What a checkpoint's manifest records of a journal file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct JournalFile {
@@ -116,7 +119,22 @@ impl JournalWriter {
             appended.end += length as u64;
             offset
         };
-        self.file.write_all_at(&block.bytes, offset).map_err(Error::io("write", &self.path))
+        self.file.write_all_at(&block.bytes, offset).map_err(Error::io("write", &self.path))?;
+        self.start_writeback(offset, length);
+        Ok(())
+    }
+
+    /// Has the system start to write a large block to the disk, so that the checkpoint has less to wait for. This is only
+    /// a hint, and any error shows when the file is synced.
+    fn start_writeback(&self, offset: u64, length: usize) {
+        #[cfg(target_os = "linux")]
+        if length >= MIN_WRITEBACK_BYTES {
+            use std::os::fd::AsRawFd;
+            // SAFETY: this call takes only numbers, and the file is open.
+            unsafe {
+                libc::sync_file_range(self.file.as_raw_fd(), offset as _, length as _, libc::SYNC_FILE_RANGE_WRITE)
+            };
+        }
     }
 
     /// Writes the index, but does not sync the file. If no block was appended, removes the file and returns `None`.

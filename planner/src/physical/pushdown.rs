@@ -39,7 +39,8 @@ impl Plan {
     /// may too, so there the rows themselves must still be given.
     pub fn early_filter(&self, node: usize) -> Option<EarlyFilter> {
         let start = Some(&self.nodes[node]).filter(|start| !start.is_table)?;
-        let mut columns: Vec<Expr> = (0..).zip(&start.columns).map(|(at, column)| Expr::column(at, &column.ty)).collect();
+        let mut columns: Vec<Expr> =
+            (0..).zip(&start.columns).map(|(at, column)| Expr::column(at, &column.ty)).collect();
         let (mut needed, mut path) = (Vec::new(), Vec::new());
         loop {
             let [next] = self.readers_of(*path.last().unwrap_or(&node)).collect::<Vec<_>>()[..] else { return None };

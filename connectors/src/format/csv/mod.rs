@@ -33,8 +33,8 @@ pub(crate) use header::CsvHeader;
 pub(crate) use header_search::{
     ColumnSearch, HeaderContext, decoder_for_header, find_header, header_names, warning_while_waiting,
 };
-pub(crate) use sample::{CsvSample, sample};
 use plain_rows::{FindPlainRows, PlainRows};
+pub(crate) use sample::{CsvSample, sample};
 use split::{RowSplitter, SplitOutcome};
 
 use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8, push_text};

@@ -23,7 +23,8 @@ pub(super) fn push_group<'f>(
     scanner.scan(group, reader);
     let mut next = 0;
     while next < group.rows.len() {
-        let complete = scanner.is_complete()[next..group.rows.len()].iter().take_while(|is_complete| **is_complete).count();
+        let complete =
+            scanner.is_complete()[next..group.rows.len()].iter().take_while(|is_complete| **is_complete).count();
         let mut pushed = complete;
         for (field, tokens) in scanner.columns() {
             let tokens = &tokens[next..next + pushed];

@@ -21,10 +21,10 @@ use std::sync::Arc;
 use weir_values::excerpt;
 
 pub(crate) use array::{ArrayAsLines, starts_an_array};
-pub(crate) use non_finite::quote_non_finite;
 use groups::{FindLines, GROUP_BYTES, push_group};
-use scan::{Group, MAX_GROUP_ROWS, MAX_TEXT_BYTES, Scanner};
+pub(crate) use non_finite::quote_non_finite;
 use object::{ObjectReader, UnknownKey};
+use scan::{Group, MAX_GROUP_ROWS, MAX_TEXT_BYTES, Scanner};
 use syntax::{JsonError, JsonResult, expected};
 pub(crate) use syntax::{JsonText, MAX_NESTING, NextItem};
 pub(crate) use value::ValueReader;
@@ -79,9 +79,16 @@ impl JsonDecoder {
             while start < lines.len() {
                 start = instructions.run(FindLines { text: lines, start, newlines: &mut newlines, lines: &mut rows });
                 let locator = |row: usize| rows[row].start;
-                push_group(Group { json, rows: &rows }, &mut scanner, &mut reader, &mut output, locator, |row, reader, output| {
-                    read_alone(rows[row].start, reader, output);
-                });
+                push_group(
+                    Group { json, rows: &rows },
+                    &mut scanner,
+                    &mut reader,
+                    &mut output,
+                    locator,
+                    |row, reader, output| {
+                        read_alone(rows[row].start, reader, output);
+                    },
+                );
             }
         }
         while start < lines.len() {

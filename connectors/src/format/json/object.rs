@@ -181,9 +181,8 @@ impl<'f> ObjectReader<'f> {
     /// What a key stands for, given its text without escapes.
     pub(super) fn meaning_of(&self, key: &[u8]) -> KeyMeaning {
         let key = std::str::from_utf8(key).unwrap_or_default();
-        let would_record = |keys: &Vec<UnknownKey>| {
-            keys.len() < MAX_UNKNOWN_KEYS && keys.iter().all(|recorded| recorded.path != key)
-        };
+        let would_record =
+            |keys: &Vec<UnknownKey>| keys.len() < MAX_UNKNOWN_KEYS && keys.iter().all(|recorded| recorded.path != key);
         match find_name(key, self.field_states.iter().map(|state| state.reader.field.name.as_str())) {
             Some(field) if self.field_states[field].used => KeyMeaning::Used(field),
             None if self.unknown_keys.as_ref().is_some_and(would_record) => KeyMeaning::YetToRecord,

@@ -77,7 +77,9 @@ impl<'f> ValueReader<'f> {
             if nulls > 0 && !self.field.not_null {
                 builder.push_nulls(nulls);
                 count += nulls;
-            } else if nulls == 0 && rest.first().is_some_and(|token| self.read(json, token.range().start, builder).is_ok()) {
+            } else if nulls == 0
+                && rest.first().is_some_and(|token| self.read(json, token.range().start, builder).is_ok())
+            {
                 count += 1;
             } else {
                 return count;
@@ -95,10 +97,12 @@ impl<'f> ValueReader<'f> {
                 let texts = &tokens[..in_form(Form::Text).count()];
                 builder.push_ranges(text, texts.iter().map(|token| token.content()))
             }
-            Type::Int | Type::Decimal(..) => push_short_numbers(text, in_form(Form::Number).map(|token| token.range()), builder),
-            Type::Float => {
-                in_form(Form::Number).take_while(|token| builder.push_parsed(&text[token.range()], time).is_ok()).count()
+            Type::Int | Type::Decimal(..) => {
+                push_short_numbers(text, in_form(Form::Number).map(|token| token.range()), builder)
             }
+            Type::Float => in_form(Form::Number)
+                .take_while(|token| builder.push_parsed(&text[token.range()], time).is_ok())
+                .count(),
             Type::Timestamp => builder.push_timestamps(in_form(Form::Text).map(|token| &text[token.content()]), time),
             _ => 0,
         }

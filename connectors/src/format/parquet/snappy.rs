@@ -133,7 +133,8 @@ mod tests {
     /// Runs of noise and of short patterns, which compress into every kind of element but the longest copies.
     fn texts() -> impl Strategy<Value = Vec<u8>> {
         let pattern = (vec(0..3u8, 1..9), 1..30usize).prop_map(|(pattern, count)| pattern.repeat(count));
-        vec(prop_oneof![vec(any::<u8>(), 0..6), vec(any::<u8>(), 0..300), pattern], 0..60).prop_map(|runs| runs.concat())
+        vec(prop_oneof![vec(any::<u8>(), 0..6), vec(any::<u8>(), 0..300), pattern], 0..60)
+            .prop_map(|runs| runs.concat())
     }
 
     #[test]

@@ -33,7 +33,8 @@ impl Vectors for Avx2 {
     fn equal(self, block: &Block, other: &Block) -> u32 {
         // SAFETY: `self` shows that the processor has AVX2, and each unaligned load reads just one block.
         unsafe {
-            let (bytes, others) = (_mm256_loadu_si256(block.as_ptr().cast()), _mm256_loadu_si256(other.as_ptr().cast()));
+            let (bytes, others) =
+                (_mm256_loadu_si256(block.as_ptr().cast()), _mm256_loadu_si256(other.as_ptr().cast()));
             _mm256_movemask_epi8(_mm256_cmpeq_epi8(bytes, others)) as u32
         }
     }

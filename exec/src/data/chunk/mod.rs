@@ -11,18 +11,21 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, NullArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
-use arrow::compute::{FilterBuilder, take};
+use arrow::compute::FilterBuilder;
 use arrow::datatypes::{DataType, UInt32Type};
 use arrow::error::ArrowError;
 use weir_planner::Column;
 
 use crate::Result;
 use crate::data::codec::{Records, put_int};
-use crate::data::column::{Cells, Kind, take_texts, write_json_string};
+use crate::data::column::{Cells, Kind, take_rows, write_json_string};
 use crate::data::keys::Keys;
 pub(crate) use change::{ChangeKind, ChangeKinds};
 pub(crate) use gather::{RowAddress, gather_rows};
 pub use provenance::{Inheritance, Provenance};
+
+/// A filter that keeps runs of fewer rows than this, on average and with the gaps between them, copies row by row.
+const MIN_FILTER_RUN_ROWS: usize = 16;
 
 /// The hidden columns that can travel with the rows. A flow cannot read them.
 #[derive(Clone, Copy)]
@@ -94,6 +97,17 @@ pub(crate) fn ints(array: &ArrayRef) -> ScalarBuffer<i64> {
     }
 }
 
+/// Whether the first `length` bytes of `a` and `b` are equal. Most keys are too short to be worth a call to `memcmp`.
+#[inline(always)]
+fn same_bytes(a: &[u8], b: &[u8], length: usize) -> bool {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(a), Some(b)) if length <= 16 => {
+            (u128::from_le_bytes(*a) ^ u128::from_le_bytes(*b)).trailing_zeros() as usize >= 8 * length
+        }
+        _ => a[..length] == b[..length],
+    }
+}
+
 impl Chunk {
     pub(crate) fn new(columns: Vec<ArrayRef>, rows: usize) -> Chunk {
         Chunk { columns, rows, ..Chunk::default() }
@@ -146,6 +160,26 @@ impl Chunk {
     /// Returns a table's row keys in the form in which an index looks them up. It is empty for a log.
     pub(crate) fn encoded_row_keys(&self) -> Keys {
         self.row_keys().map_or_else(Keys::default, Keys::from_array)
+    }
+
+    /// Returns a set bit for each row that is the old row of an update: a retraction, which is followed by an insert with
+    /// the same row key.
+    pub(crate) fn replaced_rows(&self) -> BooleanBuffer {
+        let kinds = self.change_kinds();
+        let Some(keys) = self.row_keys().filter(|_| !kinds.are_all_inserts()) else {
+            return BooleanBuffer::new_unset(self.rows);
+        };
+        let (offsets, bytes) = (keys.value_offsets(), keys.value_data());
+        BooleanBuffer::collect_bool(
+            self.rows,
+            #[inline(always)]
+            |row| {
+                let Some(&[old, new, end]) = offsets.get(row..row + 3) else { return false };
+                let is_pair = !kinds.is_insert(row) & kinds.is_insert(row + 1) & (new - old == end - new);
+                is_pair
+                    & same_bytes(&bytes[old as usize..], &bytes[new as usize..], (end - new).min(new - old) as usize)
+            },
+        )
     }
 
     /// Returns each row's [`Tag::Locator`], ignoring nulls. It is empty if the chunk lacks that tag.
@@ -236,6 +270,10 @@ impl Chunk {
         if keep.count_set_bits() == self.rows {
             return Ok(self);
         }
+        // Arrow copies runs of rows, which pays only if they are long.
+        if keep.set_slices().take(self.rows / MIN_FILTER_RUN_ROWS + 1).count() > self.rows / MIN_FILTER_RUN_ROWS {
+            return self.take(keep.set_indices_u32().collect());
+        }
         let predicate = FilterBuilder::new(&BooleanArray::new(keep, None)).optimize().build();
         self.map_arrays(predicate.count(), |column| predicate.filter(column))
     }
@@ -246,10 +284,7 @@ impl Chunk {
             return Ok(self.clone());
         }
         let rows = UInt32Array::from(rows);
-        self.map_arrays(rows.len(), |column| match column.as_string_opt() {
-            Some(texts) => Ok(Arc::new(take_texts(texts, rows.values())?)),
-            None => take(column, &rows, None),
-        })
+        self.map_arrays(rows.len(), |column| take_rows(column, &rows))
     }
 
     /// Returns the rows at the indexes `rows`, with the columns `added` appended. An index may be repeated, but its

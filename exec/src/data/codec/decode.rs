@@ -6,7 +6,7 @@
 use arrow::array::ArrayRef;
 use weir_planner::Type;
 
-use super::{NULL, PRESENT, ZERO_TAG, put_short};
+use super::{NULL, PRESENT, TERMINATOR, ZERO_TAG, put_short};
 use crate::data::column::Builder;
 
 /// The index of the first byte that is zero, as a string's terminator is, or else 16.
@@ -97,22 +97,19 @@ impl<'a> ValueReader<'a> {
         self.take(length)
     }
 
-    /// Reads a string, and appends its UTF-8 to `out`. It goes 16 bytes at a time for as long as that many are left.
+    /// Reads a string, and appends its UTF-8 to `out`. A short one is copied as one word.
     #[inline(always)]
     fn text(&mut self, out: &mut Vec<u8>) {
-        while let Some(word) = self.remaining.first_chunk::<16>() {
+        if let Some(word) = self.remaining.first_chunk::<16>()
+            && let length @ ..16 = first_zero(word)
+        {
             let decoded: [u8; 16] = std::array::from_fn(|index| word[index].wrapping_sub(1));
-            let length = first_zero(word);
             put_short(&decoded, length, out);
-            if length < word.len() {
-                self.take(length + 1);
-                return;
-            }
-            self.take(word.len());
+            self.take(length + 1);
+            return;
         }
-        while let byte @ 1.. = self.take(1)[0] {
-            out.push(byte - 1);
-        }
+        let length = memchr::memchr(TERMINATOR, self.remaining).unwrap_or(self.remaining.len());
+        out.extend(self.take(length + 1)[..length].iter().map(|byte| byte.wrapping_sub(1)));
     }
 
     /// Reads one value of the builder's type, and pushes it.

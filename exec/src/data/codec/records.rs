@@ -9,6 +9,7 @@ use arrow::array::BinaryArray;
 use arrow::buffer::OffsetBuffer;
 
 use super::put_range;
+use crate::data::prefetch::prefetch_start;
 
 /// Appends a record that sorts by `key`: the key, the bytes that `write_value` appends, and then the key's length.
 ///
@@ -82,6 +83,12 @@ impl Records {
     #[inline(always)]
     pub(crate) fn write(&self, index: usize, out: &mut Vec<u8>) {
         put_range(&self.data, self.range(index), out);
+    }
+
+    /// Asks the processor to fetch the first bytes of these records, of which there must be some.
+    #[inline]
+    pub(crate) fn prefetch(&self, indexes: Range<usize>) {
+        prefetch_start(&self.data[self.range(indexes.start).start..self.range(indexes.end - 1).end]);
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &[u8]> {

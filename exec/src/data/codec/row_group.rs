@@ -97,7 +97,9 @@ impl RowGroup {
             }
             Kind::Text(text) => {
                 let (offsets, data) = (text.value_offsets(), text.value_data());
-                self.put_each(cells, rows, |row, out| put_text(data, offsets[row] as usize..offsets[row + 1] as usize, out));
+                self.put_each(cells, rows, |row, out| {
+                    put_text(data, offsets[row] as usize..offsets[row + 1] as usize, out)
+                });
             }
             _ => {
                 let mut encoded = Vec::new();

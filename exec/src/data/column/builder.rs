@@ -9,7 +9,9 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use weir_planner::{Type, UTC};
-use weir_values::{Misfit, TimeFormat, TimestampReader, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
+use weir_values::{
+    Misfit, TimeFormat, TimestampReader, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp,
+};
 
 use super::float_from_sortable_int;
 use super::push_while;
@@ -17,6 +19,10 @@ use super::text_ranges::append_ranges;
 
 /// The bytes that are reserved for each row of a string column.
 const EXPECTED_STRING_BYTES: usize = 8;
+/// Once a string column has this many rows, they predict how many bytes the others will need.
+const SAMPLE_ROWS: usize = 64;
+/// No more than this is reserved on the strength of such a sample.
+const MAX_PREDICTED_BYTES: usize = 8 << 20;
 
 /// A column under construction.
 ///
@@ -124,13 +130,28 @@ impl Builder {
     pub fn push_written(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.bytes);
         self.offsets.push(self.bytes.len() as i32);
+        if self.offsets.len() == SAMPLE_ROWS {
+            self.reserve_like_sample();
+        }
+    }
+
+    /// Makes room for the bytes of as many strings as `offsets` has room for, with an eighth to spare. Growing by steps
+    /// would copy a column of long strings several times.
+    #[cold]
+    fn reserve_like_sample(&mut self) {
+        let predicted = self.bytes.len() * self.offsets.capacity() / self.offsets.len() / 8 * 9;
+        self.bytes.reserve(predicted.min(MAX_PREDICTED_BYTES).saturating_sub(self.bytes.len()));
     }
 
     /// Pushes each of these `ranges` of `text` as a string, and returns their number. Each must be UTF-8.
     #[doc(hidden)]
     #[inline(always)]
     pub fn push_ranges(&mut self, text: &[u8], ranges: impl Iterator<Item = Range<usize>>) -> usize {
-        append_ranges(text, ranges, &mut self.bytes, &mut self.offsets)
+        let count = append_ranges(text, ranges, &mut self.bytes, &mut self.offsets);
+        if (self.offsets.len() - count + 1..=self.offsets.len()).contains(&SAMPLE_ROWS) {
+            self.reserve_like_sample();
+        }
+        count
     }
 
     /// Pushes the first of `texts` that are timestamps in the usual form of ISO 8601, and returns their number.

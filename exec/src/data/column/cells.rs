@@ -174,16 +174,36 @@ impl Cells {
     #[inline(always)]
     pub(crate) fn prefetch_text(&self, row: usize) {
         if let Kind::Text(text) = &self.kind {
-            let bytes = text.value(row).as_bytes().as_ptr_range();
-            prefetch(bytes.start);
-            prefetch(bytes.end);
+            // A string is encoded 32 bytes at a time, so the last of those may lie in a further cache line.
+            let bytes = text.value(row).as_bytes();
+            prefetch(bytes.as_ptr());
+            prefetch(bytes.as_ptr().wrapping_add(bytes.len() / 2));
+            prefetch(bytes.as_ptr().wrapping_add(bytes.len() | 31));
+        }
+    }
+
+    /// For a loop over `rows` that lie in no order, and that has come to the one at `index`. Asks the processor to fetch
+    /// what `columns` have for some later rows.
+    #[inline(always)]
+    pub(crate) fn prefetch_later_rows(columns: &[Cells], rows: &[u32], index: usize) {
+        const DISTANCE: usize = 6;
+        // Where a string lies must be known before it can be fetched.
+        if let Some(&[near, .., far]) = rows.get(index + DISTANCE..=index + 2 * DISTANCE) {
+            for cells in columns {
+                cells.prefetch_cell(far as usize);
+                cells.prefetch_text(near as usize);
+            }
         }
     }
 
     /// Each of `rows` comes with an item. `visit` is given that, and the row's [sortable int](Cells::sortable_int). The
     /// type is looked at once for all rows.
     #[inline(always)]
-    pub(crate) fn for_each_sortable_int<T>(&self, rows: impl Iterator<Item = (u32, T)>, mut visit: impl FnMut(T, i128)) {
+    pub(crate) fn for_each_sortable_int<T>(
+        &self,
+        rows: impl Iterator<Item = (u32, T)>,
+        mut visit: impl FnMut(T, i128),
+    ) {
         match &self.kind {
             Kind::Int(values) | Kind::Timestamp(values) | Kind::Duration(values) => {
                 let values: &[i64] = values;

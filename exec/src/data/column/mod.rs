@@ -13,7 +13,7 @@ pub use builder::Builder;
 pub use cells::{Cells, Kind};
 pub(crate) use cells::{element_range, float_from_sortable_int, float_to_sortable_int};
 pub use text::write_json_string;
-pub(crate) use text_ranges::take_texts;
+pub(crate) use text_ranges::take_rows;
 pub use text_ranges::texts_of_views;
 pub(crate) use time::{time_text, timestamps};
 
@@ -32,7 +32,11 @@ pub fn conform(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> 
 ///
 /// This is `extend` with `map_while`, as one plain loop that keeps the vector's length in a register.
 #[inline(always)]
-fn push_while<T, V>(values: &mut Vec<V>, items: impl Iterator<Item = T>, mut make: impl FnMut(T) -> Option<V>) -> usize {
+fn push_while<T, V>(
+    values: &mut Vec<V>,
+    items: impl Iterator<Item = T>,
+    mut make: impl FnMut(T) -> Option<V>,
+) -> usize {
     values.reserve(items.size_hint().1.unwrap_or(0));
     let mut count = 0;
     for (slot, item) in values.spare_capacity_mut().iter_mut().zip(items) {

@@ -1,9 +1,12 @@
 //! Copies many short strings into a column. Each is too short to be worth a call to `memcpy`.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{Array, StringArray, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, StringArray, StringViewArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{ByteArrayType, DataType};
 use arrow::error::ArrowError;
 
 use super::push_while;
@@ -51,8 +54,19 @@ pub(crate) fn append_ranges(
     count
 }
 
-/// Returns the strings at the indexes `rows`, as Arrow's `take` does.
-pub(crate) fn take_texts(texts: &StringArray, rows: &[u32]) -> Result<StringArray, ArrowError> {
+/// Returns the values at the indexes `rows`, none of which is null. It is faster for strings than Arrow's `take`.
+pub(crate) fn take_rows(column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef, ArrowError> {
+    Ok(match column.data_type() {
+        DataType::Utf8 => Arc::new(take_texts(column.as_string::<i32>(), rows.values())?),
+        DataType::Binary => Arc::new(take_texts(column.as_binary::<i32>(), rows.values())?),
+        _ => take(column, rows, None)?,
+    })
+}
+
+fn take_texts<T: ByteArrayType<Offset = i32>>(
+    texts: &GenericByteArray<T>,
+    rows: &[u32],
+) -> Result<GenericByteArray<T>, ArrowError> {
     let offsets = texts.value_offsets();
     let all_bytes = (offsets[texts.len()] - offsets[0]) as usize;
     // An eighth is added to the estimate, since falling short would copy all the bytes again.
@@ -103,11 +117,15 @@ pub fn texts_of_views(views: &StringViewArray) -> Result<StringArray, ArrowError
 ///
 /// # Safety
 ///
-/// `offsets` must start at zero, and give the end in `bytes` of one string of UTF-8 after another.
-unsafe fn from_whole_strings(bytes: Vec<u8>, offsets: Vec<i32>, nulls: Option<NullBuffer>) -> Result<StringArray, ArrowError> {
+/// `offsets` must start at zero, and give the end in `bytes` of one valid value after another.
+unsafe fn from_whole_strings<T: ByteArrayType<Offset = i32>>(
+    bytes: Vec<u8>,
+    offsets: Vec<i32>,
+    nulls: Option<NullBuffer>,
+) -> Result<GenericByteArray<T>, ArrowError> {
     check_text_size(bytes.len())?;
     // SAFETY: the caller vouches for the offsets and the text, and no offset has overflowed.
-    Ok(unsafe { StringArray::new_unchecked(OffsetBuffer::new_unchecked(offsets.into()), bytes.into(), nulls) })
+    Ok(unsafe { GenericByteArray::new_unchecked(OffsetBuffer::new_unchecked(offsets.into()), bytes.into(), nulls) })
 }
 
 /// Fails if the offsets of a column cannot count this many bytes.

@@ -26,21 +26,29 @@ pub(crate) fn consolidate_adjacent(chunk: Chunk, encoding: UpdateEncoding) -> Re
         return Ok(chunk);
     }
 
-    let keys = chunk.encoded_row_keys();
-    let kinds = chunk.change_kinds();
     let cells = Cells::all(&chunk.columns);
-    let is_update =
-        |new: &usize| !kinds.is_insert(new - 1) && kinds.is_insert(*new) && keys.equal_at(new - 1, &keys, *new);
     let is_same = |old: &usize, new: &usize| cells.iter().all(|cells| cells.equal_at(*old, cells, *new));
-
     let mut keep = vec![true; chunk.rows];
-    for new in (1..chunk.rows).filter(is_update) {
-        keep[new - 1] = false;
-        keep[new] = false;
-        let update = NetChange { old: Some(new - 1), new: Some(new) };
+    for old in chunk.replaced_rows().set_indices() {
+        keep[old] = false;
+        keep[old + 1] = false;
+        let update = NetChange { old: Some(old), new: Some(old + 1) };
         update.emit(is_same, |kind, row| keep[row] = kind.is_insert() || encoding == UpdateEncoding::WithOldRow);
     }
     chunk.filter(keep.into())
+}
+
+/// Whether each of a table's rows changes at most once in all these chunks, as [`consolidate_adjacent`] needs.
+pub(crate) fn changes_rows_once(chunks: &[Chunk]) -> bool {
+    let mut changed = KeyIndex::default();
+    chunks.iter().all(|chunk| {
+        let (keys, is_last) = (chunk.encoded_row_keys(), !&chunk.replaced_rows());
+        let expected = changed.len() + is_last.count_set_bits();
+        for row in is_last.set_indices() {
+            changed.intern(&keys, row);
+        }
+        changed.len() == expected
+    })
 }
 
 /// The keys by which one chunk's changes are netted.
@@ -122,36 +130,25 @@ fn encode_chunk(chunk: &Chunk, key: Option<&[usize]>) -> EncodedChunk {
     EncodedChunk { keys, whole_rows }
 }
 
-/// Whether `row`, one of a chunk's `rows`, is the old row of an update: a retraction whose key the next row has too.
-#[inline]
-pub(crate) fn is_replaced(
-    kinds: &ChangeKinds,
-    rows: usize,
-    row: usize,
-    next_has_same_key: impl FnOnce() -> bool,
-) -> bool {
-    row + 1 < rows && !kinds.is_insert(row) && next_has_same_key()
-}
-
 /// Leaves out the old rows of updates. Each must stand just before the new row with its `key`.
 pub(crate) fn without_replaced(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
-    let replaced = replaced_rows(&chunk, key);
+    let replaced = replaced_by_key(&chunk, key);
     chunk.filter(!&replaced)
 }
 
 /// Leaves out the deletes, which are the retractions that are no part of an update.
 /// An update's two rows must be neighbours.
 pub(crate) fn without_deletes(chunk: Chunk, key: &[usize]) -> Result<Chunk> {
-    let keep = &chunk.change_kinds().into_inserts(chunk.rows) | &replaced_rows(&chunk, key);
+    let keep = &chunk.change_kinds().into_inserts(chunk.rows) | &replaced_by_key(&chunk, key);
     chunk.filter(keep)
 }
 
-/// Returns a set bit for each row that is the old row of an update.
-fn replaced_rows(chunk: &Chunk, key: &[usize]) -> BooleanBuffer {
+/// Returns a set bit for each retraction whose `key` the next row has too.
+fn replaced_by_key(chunk: &Chunk, key: &[usize]) -> BooleanBuffer {
     let kinds = chunk.change_kinds();
     let cells = chunk.cells(key);
     BooleanBuffer::collect_bool(chunk.rows, |row| {
-        is_replaced(&kinds, chunk.rows, row, || cells.iter().all(|cells| cells.equal_at(row, cells, row + 1)))
+        row + 1 < chunk.rows && !kinds.is_insert(row) && cells.iter().all(|cells| cells.equal_at(row, cells, row + 1))
     })
 }
 

@@ -25,7 +25,7 @@ pub(crate) fn decode_changes<'a>(count: usize, change_at: impl Fn(usize) -> &'a 
 
 /// The changes of one chunk, ready to be encoded one at a time.
 pub(crate) struct ChangedRows {
-    cells: Vec<Cells>,
+    pub cells: Vec<Cells>,
     pub kinds: ChangeKinds,
 }
 

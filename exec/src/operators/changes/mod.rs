@@ -9,7 +9,7 @@ mod encoded;
 mod net_change;
 
 pub(crate) use consolidate::{
-    UpdateEncoding, consolidate, consolidate_adjacent, is_replaced, without_deletes, without_replaced,
+    UpdateEncoding, changes_rows_once, consolidate, consolidate_adjacent, without_deletes, without_replaced,
 };
 pub(crate) use encoded::{ChangeBuilder, ChangedRows, decode_changes, put_change};
 pub(crate) use net_change::NetChange;

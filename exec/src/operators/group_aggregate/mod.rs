@@ -16,6 +16,7 @@
 mod groups;
 mod late_windows;
 mod long_rankings;
+mod losing_updates;
 mod partial_updates;
 mod rank_index;
 mod ranked_rows;
@@ -28,7 +29,7 @@ use weir_planner::{Aggregate, AggregateFunction, Lifetime};
 
 use super::keyed::lifetime::{LogOrTable, due_until};
 use super::keyed::results::{ResultRows, ResultSchema};
-use super::keyed::{WorkerRange, AggregateInput, Exchange, KeyedDriver, Routed, preaggregate, shard_runs};
+use super::keyed::{AggregateInput, Exchange, KeyedDriver, Routed, WorkerRange, preaggregate, shard_runs};
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress};
 use crate::aggregates::{Accumulators, Overflow, RetractionMode};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
@@ -39,6 +40,7 @@ use crate::state::{FoundSlots, Shard};
 use crate::{EarlyFilter, Result, StageStats, parallel};
 use groups::{AggregateGroups, GroupOutput};
 use late_windows::LateWindowFilter;
+use losing_updates::without_losing_updates;
 use partial_updates::PartialUpdateResolver;
 use rank_index::RankIndex;
 use ranked_rows::RankedRowStore;
@@ -54,6 +56,8 @@ pub(crate) struct GroupAggregate<'a> {
     driver: KeyedDriver<'a, AggregateGroups<'a>>,
     /// Present if the aggregation ranks the rows of a table that may retract them.
     ranked_rows: Option<RankedRowStore<'a>>,
+    /// Whether such a table is ranked as one group, in one way, and nothing else is computed of it.
+    is_one_ranking: bool,
     /// Present if a `union` may bring rows of windows that have closed here.
     late_windows: Option<LateWindowFilter<'a>>,
     /// Present if this is the table of a keyed source whose rows may be incomplete, such as an upsert that leaves some
@@ -104,6 +108,7 @@ impl<'a> GroupAggregate<'a> {
         Ok(GroupAggregate {
             driver: setup.keyed(0, &stored_prototype, logic),
             ranked_rows: may_need_refill.then(new_ranked_rows),
+            is_one_ranking: may_need_refill && plan.keyed.keys.is_empty() && plan.aggregates.len() == 1,
             late_windows: LateWindowFilter::new(setup, plan),
             exchange: setup.exchange(Port::FIRST, plan.keyed.keys.clone(), plan.keyed.lifetime)?,
             partial_updates: PartialUpdateResolver::new(setup, plan),
@@ -181,6 +186,12 @@ impl Operator for GroupAggregate<'_> {
         }
         if let Some(ranked_rows) = &mut self.ranked_rows {
             ranked_rows.update(&batch)?;
+        }
+        if self.is_one_ranking {
+            let rows = batch.rows();
+            batch = without_losing_updates(batch, &self.driver)?;
+            // The rows that were dropped have come in too.
+            self.exchange.number_rows(rows - batch.rows());
         }
 
         let max_rows = self.max_rows_per_output(&batch);

@@ -12,13 +12,10 @@ use weir_planner::{Aggregate, Lifetime, Type};
 
 use super::rank_index::RankIndex;
 use crate::Result;
-use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag};
+use crate::data::chunk::{Batch, Chunk, Tag};
 use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_int};
-use crate::data::column::Cells;
 use crate::data::keys::Keys;
-use crate::data::prefetch::prefetch;
 use crate::nodes::Port;
-use crate::operators::changes::is_replaced;
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, lifetime, route_chunks};
 use crate::operators::{OperatorSetup, column_types_at};
 use crate::state::{PerKey, Shard};
@@ -35,39 +32,22 @@ struct CopyRows {
     lifetime: Lifetime,
 }
 
-/// One chunk of the table's changes.
-struct RankedChanges {
-    /// The key of each row's group.
-    group_keys: Keys,
-    /// The columns that the ranking aggregates read.
-    ranked: Vec<Cells>,
-    kinds: ChangeKinds,
-}
-
 impl KeyedLogic for CopyRows {
     type State = RowCopies;
-    type Input = RankedChanges;
+    /// The new copy of each row that has changed.
+    type Input = Records;
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<RowCopies>, rows: ShardRows<RankedChanges>, _: &mut ()) -> Result<()> {
-        let mut bytes = Vec::new();
+    fn on_rows(&self, shard: &mut Shard<RowCopies>, rows: ShardRows<Records>, _: &mut ()) -> Result<()> {
+        rows.store_records(&mut shard.values);
         let mut has_deletes = false;
         for run in rows.runs() {
-            let RankedChanges { group_keys, ranked, kinds } = run.input;
-            for slot in run.slots {
-                prefetch(shard.values.get(*slot));
-            }
             for (row, slot) in run.iter() {
-                bytes.clear();
-                if kinds.is_insert(row) {
-                    put_int(group_keys.get(row).len() as i64, &mut bytes);
-                    group_keys.write(row, &mut bytes);
-                    encode_row(ranked, row, &mut bytes);
-                }
-                has_deletes |= bytes.is_empty();
-                shard.values.replace(slot, SmallVec::from_slice(&bytes));
-                if let Lifetime::Window { lateness } = self.lifetime {
-                    shard.set_timer(slot, lifetime::window_end(group_keys.get(row)) + lateness);
+                let copy = run.input.get(row);
+                if copy.is_empty() {
+                    has_deletes = true;
+                } else if let Lifetime::Window { lateness } = self.lifetime {
+                    shard.set_timer(slot, lifetime::window_end(ValueReader::new(copy).bytes()) + lateness);
                 }
             }
         }
@@ -120,16 +100,18 @@ impl<'a> RankedRowStore<'a> {
         }
 
         let routed = route_chunks(&batch.chunks, |chunk| {
-            let row_keys = chunk.encoded_row_keys();
-            let kinds = chunk.change_kinds();
             // An update's old row need not be removed, as the new one replaces it.
-            let is_needed =
-                |row: &usize| !is_replaced(&kinds, chunk.rows, *row, || row_keys.equal_at(*row, &row_keys, row + 1));
-            let rows: Vec<u32> = (0..chunk.rows).filter(is_needed).map(|row| row as u32).collect();
-
+            let rows: Vec<u32> = (!&chunk.replaced_rows()).set_indices_u32().collect();
+            let (kinds, ranked) = (chunk.change_kinds(), chunk.cells(&self.ranked_columns));
             let group_keys = Keys::encode(&chunk.cells(&self.group_key_columns), chunk.rows);
-            let input = RankedChanges { group_keys, ranked: chunk.cells(&self.ranked_columns), kinds };
-            Ok(Routed::new(&row_keys, rows.iter().copied()).with_input(input))
+            let write_copy = |row: usize, out: &mut Vec<u8>| {
+                if kinds.is_insert(row) {
+                    put_int(group_keys.get(row).len() as i64, out);
+                    group_keys.write(row, out);
+                    encode_row(&ranked, row, out);
+                }
+            };
+            Ok(Routed::new(&chunk.encoded_row_keys(), rows.iter().copied()).with_records(&ranked, write_copy))
         })?;
         self.driver.apply(&routed)
     }

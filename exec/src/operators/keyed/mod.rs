@@ -24,8 +24,8 @@ pub(crate) mod scatter;
 mod shard_rows;
 
 pub(crate) use driver::{KeyedDriver, KeyedLogic, ReadRow, TimerFiring, mark_for_clearing};
-pub(crate) use local_groups::LocalGroups;
 pub(crate) use exchange::{Combining, Exchange, KeyedChunk, RoutedRange, RowsToCombine, SplitRows, WorkerRange};
+pub(crate) use local_groups::LocalGroups;
 pub(crate) use preaggregate::{AggregateInput, TimeTracking, preaggregate};
 pub(crate) use routed::{Routed, route_chunks, shard_runs};
 pub(crate) use shard_rows::{InputRun, ShardRows};

@@ -7,8 +7,8 @@ use arrow::array::Int64Array;
 use arrow::buffer::ScalarBuffer;
 use weir_planner::{Aggregate, AggregateFunction};
 
-use super::local_groups::{GroupedRows, LocalGroups};
 use super::exchange::{Combining, KeyedChunk, RoutedRange, RowsToCombine, SplitRows, WorkerRange};
+use super::local_groups::{GroupedRows, LocalGroups};
 use super::routed::Routed;
 use super::shard_rows::ShardRows;
 use crate::Result;

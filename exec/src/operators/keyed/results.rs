@@ -7,12 +7,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array};
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::take;
 use weir_planner::{Aggregate, AggregateFunction, Type};
 
-use crate::{EarlyFilter, Result};
 use crate::aggregates::Accumulators;
 use crate::data::chunk::{Batch, BatchKind, ChangeKinds, Chunk, Tag};
 use crate::data::codec::{Records, ValueReader, decode_rows, encode_row, put_int};
@@ -21,6 +19,7 @@ use crate::data::prefetch::prefetch;
 use crate::operators::changes::NetChange;
 use crate::operators::{OperatorSetup, OutputCollector, column_types};
 use crate::state::sorter::Sorter;
+use crate::{EarlyFilter, Result};
 
 /// Sorted records lie scattered in memory, so decoding prefetches the record that is this far ahead.
 const PREFETCH_DISTANCE: usize = 16;
@@ -174,32 +173,32 @@ impl ResultRows {
         // Each of these gets an element for each output row.
         let max_rows = self.row_count as usize;
         let mut value_rows = Vec::with_capacity(max_rows);
-        let mut key_indexes = Vec::with_capacity(max_rows);
-        let mut row_keys = Records::with_capacity(max_rows, max_rows * 8);
+        let mut key_rows = Vec::with_capacity(max_rows);
+        let mut row_keys = Records::with_capacity(max_rows, max_rows * 16);
         let mut inserts = BooleanBufferBuilder::new(max_rows);
+        // This gets the index of each key that has an output row. `key_rows` has indexes into it.
+        let mut changed_keys = Vec::with_capacity(self.changes.len());
         for (key_index, OldAndNewRows { old, new }) in self.changes.into_iter().enumerate() {
+            let rows_before = value_rows.len();
             for rank in 0..old.len().max(new.len()) {
                 let net = NetChange { old: old.clone().nth(rank), new: new.clone().nth(rank) };
                 net.emit(is_same, |kind, row| {
                     value_rows.push(row);
                     inserts.append(kind.is_insert());
-                    key_indexes.push(key_index as u32);
+                    key_rows.push(changed_keys.len() as u32);
                     row_keys.push(|out| schema.put_row_key(&self.keys, key_index, rank, out));
                 });
+            }
+            if value_rows.len() > rows_before {
+                changed_keys.push(key_index);
             }
         }
 
         let rows = value_rows.len();
-        let keys = key_indexes.iter().map(|index| self.keys.get_with_tail(*index as usize));
-        let mut columns = decode_rows(keys, &schema.key_types);
-        if value_rows.iter().copied().eq(0..self.row_count) {
-            columns.extend(values);
-        } else {
-            let value_rows = UInt32Array::from(value_rows);
-            for column in &values {
-                columns.push(take(column, &value_rows, None)?);
-            }
-        }
+        // A key is decoded once, however many rows it has.
+        let keys = changed_keys.iter().map(|index| self.keys.get_with_tail(*index));
+        let mut columns = Chunk::new(decode_rows(keys, &schema.key_types), changed_keys.len()).take(key_rows)?.columns;
+        columns.extend(Chunk::new(values, self.row_count as usize).take(value_rows)?.columns);
 
         let chunk = Chunk::new(columns, rows).with_tag(Tag::RowKey, row_keys.into_array());
         let inserts = inserts.finish();

@@ -6,8 +6,13 @@
 use std::ops::Range;
 
 use crate::data::chunk::Chunk;
+use crate::data::codec::Records;
+use crate::data::column::Cells;
 use crate::data::keys::{KeySlice, Keys, SHARDS};
 use crate::{Result, parallel};
+
+/// The room that is reserved for each value of an encoded row.
+const EXPECTED_VALUE_BYTES: usize = 8;
 
 /// Some rows, such as those of one chunk, in the order of their shards and in arrival order within each shard.
 pub(crate) struct Routed<T> {
@@ -63,6 +68,22 @@ impl Routed<()> {
     pub(crate) fn numbered_as(mut self, numbers: &[u32]) -> Self {
         self.order.iter_mut().for_each(|row| *row = numbers[*row as usize]);
         self
+    }
+
+    /// Attaches a record for each row, which `write` appends for the row's number. That may read `columns`. A shard's task
+    /// then reads consecutive bytes, where it would otherwise wait for memory at every cell.
+    pub(crate) fn with_records(
+        mut self,
+        columns: &[Cells],
+        mut write: impl FnMut(usize, &mut Vec<u8>),
+    ) -> Routed<Records> {
+        let rows = self.renumber();
+        let mut records = Records::with_capacity(rows.len(), rows.len() * EXPECTED_VALUE_BYTES * (columns.len() + 1));
+        for (index, row) in rows.iter().enumerate() {
+            Cells::prefetch_later_rows(columns, &rows, index);
+            records.push(|out| write(*row as usize, out));
+        }
+        self.with_input(records)
     }
 
     /// Attaches what the logic will read the rows from.

@@ -3,6 +3,11 @@
 //! The rows come in runs, one for each [`Routed`] of the batch, since the rows of a run are read from the same
 //! input. Going through the runs in order gives each key its rows in arrival order.
 
+use smallvec::SmallVec;
+
+use crate::data::codec::Records;
+use crate::data::prefetch::prefetch;
+use crate::state::PerKey;
 use weir_planner::Lifetime;
 
 use super::Routed;
@@ -54,6 +59,21 @@ impl<T> InputRun<'_, T> {
         let created_before = |end: usize| self.created.partition_point(|index| (*index as usize) < end);
         let in_run = &self.created[created_before(self.offset)..created_before(self.offset + self.rows.len())];
         in_run.iter().map(|index| self.rows[*index as usize - self.offset])
+    }
+}
+
+impl ShardRows<'_, Records> {
+    /// Makes each row's record, which [`Routed::with_records`] has attached, the value of its key.
+    pub(crate) fn store_records(&self, values: &mut PerKey<SmallVec<[u8; 32]>>) {
+        for run in self.runs() {
+            run.input.prefetch(run.rows[0] as usize..run.rows[0] as usize + run.rows.len());
+        }
+        for run in self.runs() {
+            run.slots.iter().for_each(|slot| prefetch(values.get(*slot)));
+            for (row, slot) in run.iter() {
+                values.replace(slot, SmallVec::from_slice(run.input.get(row)));
+            }
+        }
     }
 }
 

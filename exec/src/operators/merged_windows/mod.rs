@@ -17,8 +17,9 @@ use weir_planner::{Lifetime, Placement};
 
 use super::keyed::lifetime::WINDOW_KEY_COLUMNS;
 use super::keyed::results::{ResultRows, ResultSchema};
-use super::keyed::{WorkerRange, 
-    AggregateInput, Combining, Exchange, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, TimerFiring, preaggregate,
+use super::keyed::{
+    AggregateInput, Combining, Exchange, KeyedDriver, KeyedLogic, ShardRows, TimeTracking, TimerFiring, WorkerRange,
+    preaggregate,
 };
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, ProgressStep};
 use crate::aggregates::{Accumulators, Overflow, RetractionMode};

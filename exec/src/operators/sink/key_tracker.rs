@@ -125,13 +125,10 @@ impl<'a> KeyTracker<'a> {
         let row_key = |row: usize| chunk.row_keys().map_or(&[][..], |keys| keys.value(row));
         let has_own_key = self.has_key && !self.plan.rekeyed;
         let (mut records, mut key, mut next_key) = (Records::default(), Vec::new(), Vec::new());
-        let mut rows = 0..chunk.rows;
+        let (mut rows, replaced) = (0..chunk.rows, chunk.replaced_rows());
         while let Some(row) = rows.next() {
             // An update is a retraction and then an insert. It is by far the most common change, and moves no key.
-            let is_update = !kinds.is_insert(row)
-                && row + 1 < chunk.rows
-                && kinds.is_insert(row + 1)
-                && row_key(row) == row_key(row + 1);
+            let is_update = replaced.value(row);
             key.clear();
             next_key.clear();
             if !(is_update && has_own_key) {
@@ -140,7 +137,7 @@ impl<'a> KeyTracker<'a> {
                     encode_row(&cells, row + 1, &mut next_key);
                 }
             }
-            if is_update && key == next_key {
+            if is_update && (has_own_key || key == next_key) {
                 rows.next();
                 continue;
             }

@@ -8,6 +8,7 @@ use weir_planner::Type;
 
 use crate::Result;
 use crate::data::chunk::Chunk;
+use crate::data::codec::Records;
 use crate::nodes::Port;
 use crate::operators::changes::{ChangedRows, decode_changes};
 use crate::operators::keyed::{KeyedDriver, KeyedLogic, Routed, ShardRows, mark_for_clearing, route_chunks};
@@ -21,18 +22,12 @@ struct KeepLastChange;
 
 impl KeyedLogic for KeepLastChange {
     type State = LastChanges;
-    type Input = ChangedRows;
+    /// The encoded changes.
+    type Input = Records;
     type Output = ();
 
-    fn on_rows(&self, shard: &mut Shard<LastChanges>, rows: ShardRows<ChangedRows>, _: &mut ()) -> Result<()> {
-        let mut bytes = Vec::new();
-        for run in rows.runs() {
-            for (row, slot) in run.iter() {
-                bytes.clear();
-                run.input.put_change(row, &mut bytes);
-                shard.values.replace(slot, SmallVec::from_slice(&bytes));
-            }
-        }
+    fn on_rows(&self, shard: &mut Shard<LastChanges>, rows: ShardRows<Records>, _: &mut ()) -> Result<()> {
+        rows.store_records(&mut shard.values);
         for slot in rows.new_slots() {
             mark_for_clearing(shard, slot);
         }
@@ -55,7 +50,11 @@ impl<'a> LastChangeBuffer<'a> {
 
     /// Takes a table's changes in their order. Each replaces any earlier change of its key.
     pub(crate) fn add(&self, chunks: Vec<Chunk>) -> Result<()> {
-        let route = |chunk: &Chunk| Ok(Routed::by_columns(chunk, self.key).with_input(ChangedRows::of(chunk)));
+        let route = |chunk: &Chunk| {
+            let changes = ChangedRows::of(chunk);
+            Ok(Routed::by_columns(chunk, self.key)
+                .with_records(&changes.cells, |row, out| changes.put_change(row, out)))
+        };
         self.driver.apply(&route_chunks(&chunks, route)?)
     }
 

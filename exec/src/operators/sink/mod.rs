@@ -21,7 +21,9 @@ mod upsert_materializer;
 
 use weir_planner::{Emit, Type};
 
-use super::changes::{UpdateEncoding, consolidate, consolidate_adjacent, without_deletes, without_replaced};
+use super::changes::{
+    UpdateEncoding, changes_rows_once, consolidate, consolidate_adjacent, without_deletes, without_replaced,
+};
 use super::{Checkpointed, Environment, Inspected, Operator, OperatorSetup, OutputCollector, Progress, column_types};
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::codec::{Records, decode_rows, encode_row, put_keyed, split_keyed};
@@ -165,13 +167,16 @@ impl<'a> SinkOperator<'a> {
     }
 
     /// Returns the changes in `batches` without those that a later one undoes.
-    fn consolidate(&self, mut batches: Vec<Batch>) -> Result<Vec<Chunk>> {
-        let encoding = self.update_encoding;
-        if batches.len() == 1 && !self.plan.rekeyed {
-            return Ok(batches.remove(0).map(|chunk| consolidate_adjacent(chunk, encoding))?.chunks);
+    fn consolidate(&self, batches: Vec<Batch>) -> Result<Vec<Chunk>> {
+        let (encoding, is_one_batch) = (self.update_encoding, batches.len() == 1);
+        let chunks: Vec<Chunk> = batches.into_iter().flat_map(|batch| batch.chunks).collect();
+        if self.plan.rekeyed {
+            consolidate(chunks, self.plan.key.as_deref(), encoding)
+        } else if is_one_batch || changes_rows_once(&chunks) {
+            Ok(Batch::new(chunks, BatchKind::Rows).map(|chunk| consolidate_adjacent(chunk, encoding))?.chunks)
+        } else {
+            consolidate(chunks, None, encoding)
         }
-        let key = if self.plan.rekeyed { self.plan.key.as_deref() } else { None };
-        consolidate(batches.into_iter().flat_map(|batch| batch.chunks).collect(), key, encoding)
     }
 
     /// Takes changes that have each update's old row, and leaves those rows out if the sink takes upserts.

@@ -15,6 +15,7 @@ use crate::data::chunk::{Batch, ChangeKinds, Chunk, Tag, rows_per_task};
 use crate::data::codec::{Records, encode_row, put_int};
 use crate::data::column::{Builder, Cells};
 use crate::data::keys::Keys;
+use crate::data::prefetch::prefetch;
 use crate::expressions::true_rows;
 use crate::nodes::Port;
 use crate::operators::keyed::{Combining, Exchange, KeyedChunk, KeyedDriver, Routed, RoutedRange, WorkerRange};
@@ -363,8 +364,10 @@ fn side_chunk(plan: &JoinSide, schema: &SideSchema, keyed: KeyedChunk, hot_keys:
 /// Gives a record for each of `rows`: the row as it is stored. The first row of each of the `hot_keys` has all that key's
 /// rows instead, sorted, which leaves its shard little to do.
 fn encode_inserts(chunk: &SideChunk, rows: &[u32], mut hot_keys: Vec<Vec<u32>>, is_settled: bool) -> Records {
+    const PREFETCH_DISTANCE: usize = 12;
     let values = &chunk.values;
-    let cells = Cells::all(&values.columns[..values.columns.len() - 2]);
+    let all_cells = Cells::all(&values.columns);
+    let cells = &all_cells[..all_cells.len() - 2];
     let (times, sequence_numbers) = (SideSchema::times(values), SideSchema::sequence_numbers(values));
     let key_in_table = |row: usize| chunk.keys_in_table.as_ref().map(|keys| keys.value(row));
     let put_row = |row: usize, out: &mut Vec<u8>| {
@@ -372,14 +375,18 @@ fn encode_inserts(chunk: &SideChunk, rows: &[u32], mut hot_keys: Vec<Vec<u32>>, 
         let is_marked = chunk.is_deleted.as_ref().map_or(is_settled, |is_deleted| is_deleted.value(row));
         let count = chunk.counts[row].matches.max(is_marked.into());
         let position = Position::new(times[row], sequence_numbers[row]);
-        StoredRow::put(position, count, key_in_table(row), |out| encode_row(&cells, row, out), out);
+        StoredRow::put(position, count, key_in_table(row), |out| encode_row(cells, row, out), out);
     };
 
     let row_count = rows.len() + hot_keys.iter().map(Vec::len).sum::<usize>();
     let value_bytes: usize = cells.iter().map(|cells| cells.bytes(0..values.rows)).sum();
     let mut records = Records::with_capacity(rows.len(), row_count * (value_bytes / values.rows + ROW_OVERHEAD_BYTES));
     let first_rows: Vec<u32> = hot_keys.iter().map(|rows| rows[0]).collect();
-    for row in rows {
+    for (index, row) in rows.iter().enumerate() {
+        Cells::prefetch_later_rows(&all_cells, rows, index);
+        if let Some(later) = rows.get(index + PREFETCH_DISTANCE) {
+            prefetch(&chunk.counts[*later as usize]);
+        }
         records.push(|out| match first_rows.iter().position(|first| first == row) {
             None => put_row(*row as usize, out),
             Some(hot_key) => {

@@ -10,6 +10,10 @@ use crate::data::keys::Keys;
 use crate::state::journal::{JournalBlock, JournalKind};
 use crate::state::{KeyIndex, SlotValues};
 
+/// This many entries predict the size of a block, which would otherwise be copied each time that it grew.
+const SAMPLE_ENTRIES: usize = 64;
+const MAX_PREDICTED_BYTES: usize = 8 << 20;
+
 impl<V: SlotValues> Shard<V> {
     /// Encodes the shard's block for a journal file, unless it needs none. Its entries count as stored from now on.
     pub(in crate::state) fn take_journal_block(&mut self, kind: JournalKind) -> Option<JournalBlock> {
@@ -35,7 +39,10 @@ impl<V: SlotValues> Shard<V> {
         for key in removed_keys.keys().iter() {
             put_bytes(key, &mut bytes);
         }
-        for slot in slots {
+        for (index, slot) in slots.iter().copied().enumerate() {
+            if index == SAMPLE_ENTRIES {
+                bytes.reserve((bytes.len() * (slots.len() / index)).min(MAX_PREDICTED_BYTES));
+            }
             put_int(self.key(slot).len() as i64, &mut bytes);
             self.write_key(slot, &mut bytes);
             self.save_entry(slot, &mut bytes);

@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crc32fast::Hasher;
-use weir_exec::{run_tasks, Error, Provenance, Result, Slice};
+use weir_exec::{Error, Provenance, Result, Slice, run_tasks};
 
 use super::bounded::BoundedFileReader;
 use super::position::{FileProgress, FileStamp};

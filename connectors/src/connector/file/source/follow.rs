@@ -16,7 +16,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value as Json, json};
-use weir_exec::{run_tasks, Delivery, Error, Host, Limits, Opening, Result, Source};
+use weir_exec::{Delivery, Error, Host, Limits, Opening, Result, Source, run_tasks};
 
 use super::followed_file::{FileId, FollowedFile, file_id};
 use super::pattern::{FilePattern, MatchedFile};

@@ -215,7 +215,8 @@ impl RowGroupReader {
         for ((column, read), reader) in file.columns.iter().zip(columns).zip(&mut self.readers) {
             let field = &file.info.schema.fields[column.field];
             reader.take_if(|_| read.is_none());
-            parts.push(read.unwrap_or_else(|| slices.iter().map(|rows| nulls(field, rows.len())).collect()).into_iter());
+            parts
+                .push(read.unwrap_or_else(|| slices.iter().map(|rows| nulls(field, rows.len())).collect()).into_iter());
         }
         let slices = slices.into_iter().map(|rows| {
             slice_of(&file.info, rows.start, rows.len(), parts.iter_mut().filter_map(Iterator::next).collect())
@@ -235,7 +236,8 @@ impl RowGroupReader {
         let (info, group, slice_rows, is_cut) = (&*file.info, self.index, self.slice_rows, self.is_cut);
         let skipped = self.decoded - file.footer.row_group_bounds[group];
         let is_last_round = self.chosen == self.end && !is_cut;
-        let tasks = file.columns.iter().zip(&mut self.readers).zip(columns).filter(|((it, _), _)| it.is_lazy == is_lazy);
+        let tasks =
+            file.columns.iter().zip(&mut self.readers).zip(columns).filter(|((it, _), _)| it.is_lazy == is_lazy);
         let outcomes = run_tasks(tasks.collect(), |((column, reader), read)| {
             let Some(stored) = &column.stored else { return Ok(()) };
             let field = &info.schema.fields[column.field];
@@ -296,12 +298,13 @@ impl ColumnReader<'_> {
         let ColumnReader { info, field, stored, .. } = *self;
         let array = self.next_batch()?.filter(|array| array.len() == count || (is_cut && array.len() > count));
         let array = array.ok_or_else(|| unreadable_column(&info.name, &field.name, WRONG_COUNT))?.slice(0, count);
-        catch_parquet_failure(|| conform_column(&stored.to_language_type(&array, field)?, field, &info.schema))
-            .map_err(|cause| {
+        catch_parquet_failure(|| conform_column(&stored.to_language_type(&array, field)?, field, &info.schema)).map_err(
+            |cause| {
                 let message =
                     format!("column `{}` of {} cannot be read as {}: {cause}", field.name, info.name, field.ty);
                 Error::outside(message, "declare it with another type, or leave it out")
-            })
+            },
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray};
 use weir_exec::column::Builder;
-use weir_exec::{run_tasks, Host, Inheritance, Provenance, Result, Slice};
+use weir_exec::{Host, Inheritance, Provenance, Result, Slice, run_tasks};
 
 use super::columns::{ColumnMapping, MetadataColumn, MetadataKind};
 use super::messages::{Message, PartitionMessages};

@@ -64,6 +64,11 @@ impl Cursors {
         self.length
     }
 
+    /// The row in the middle of the list, if it has any.
+    pub(super) fn middle(&self) -> Option<Cursor> {
+        self.items[..self.length].get(self.length / 2).copied()
+    }
+
     /// Returns what adds rows to the list.
     #[inline(always)]
     pub(super) fn appender(&mut self) -> Appender<'_> {

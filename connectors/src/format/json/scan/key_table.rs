@@ -63,7 +63,8 @@ impl KeyTable {
                 return None;
             }
             // The head of a short key tells its length too.
-            let is_whole = || key.end - key.start < HEAD_BYTES || *self.texts[usize::from(bucket.text)] == text[key.clone()];
+            let is_whole =
+                || key.end - key.start < HEAD_BYTES || *self.texts[usize::from(bucket.text)] == text[key.clone()];
             if bucket.head[0] == head[0] && bucket.head[1] == head[1] && is_whole() {
                 return Some(bucket.column);
             }

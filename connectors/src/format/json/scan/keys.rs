@@ -2,6 +2,7 @@
 
 use super::cursors::Cursor;
 use super::key_table::KeyTable;
+use super::predictions::Prediction;
 use super::tokens::SKIPPED;
 use super::values::starts_number;
 use super::{Group, Scanner, Waiting};
@@ -62,8 +63,7 @@ fn look_up_key(
 }
 
 impl Scanner {
-    /// Reads the next key of each row that no prediction has taken. Returns the last row that had one, as it stood before
-    /// and as it stands at the value.
+    /// Reads the next key of each row that no prediction has taken.
     #[inline(always)]
     pub(super) fn read_keys(
         &mut self,
@@ -71,12 +71,11 @@ impl Scanner {
         Group { json, rows }: Group,
         reader: &ObjectReader,
         is_first: bool,
-    ) -> Option<[Cursor; 2]> {
+    ) {
         let Waiting { unpredicted, values, .. } = &mut self.waiting;
         let (mut strings, mut numbers) = (values.strings.appender(), values.numbers.appender());
         let mut others = values.others.appender();
         let separator = if is_first { b'{' } else { b',' };
-        let mut last_member = None;
         for cursor in unpredicted.take() {
             let at = cursor.offset();
             if json.byte(at) == b'}' && at + 1 == rows[cursor.row()].end {
@@ -103,8 +102,13 @@ impl Scanner {
             strings.push_if(is_string, at_value);
             numbers.push_if(is_number, at_value);
             others.push_if(!is_string & !is_number, at_value);
-            last_member = Some([*cursor, at_value]);
         }
-        last_member
+    }
+
+    /// The prediction that the next member of one row suggests, if the row has a member whose key is known.
+    pub(super) fn prediction_like(&self, json: JsonText, cursor: Cursor, is_first: bool) -> Option<Prediction> {
+        let NextItem::Item(member) = any_member(json, cursor.offset(), is_first)? else { return None };
+        let column = self.keys.get(json.bytes, member.open + 1..member.close)?;
+        Prediction::new(json.bytes, cursor.offset()..member.value, column)
     }
 }

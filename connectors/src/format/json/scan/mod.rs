@@ -38,6 +38,8 @@ const MAX_PREDICTIONS: usize = 1024;
 /// Where keys come in no fixed order, predictions cost more than they save. One that has failed for most rows is tried
 /// again only in one group of this many.
 const RETRY_INTERVAL: usize = 8;
+/// But it is tried in each of this many first groups, since one model may be unlike most rows by chance.
+const EARLY_GROUPS: usize = 3;
 
 /// The rows of a group that have members left, by the step that each waits for.
 #[derive(Default)]
@@ -136,14 +138,13 @@ impl Scanner {
             std::mem::swap(between, unpredicted);
         }
 
-        let has_mostly_missed = unpredicted.len() > row_count / 2;
-        let last_member = self.read_keys(vectors, group, reader, member == 0);
-        if has_mostly_missed && member < MAX_PREDICTIONS {
+        // If most rows have missed, any of them is likely to be a better model.
+        let model = unpredicted.middle().filter(|_| unpredicted.len() > row_count / 2 && member < MAX_PREDICTIONS);
+        self.read_keys(vectors, group, reader, member == 0);
+        if let Some(model) = model {
             self.predictions.resize(self.predictions.len().max(member + 1), None);
-            let learned = last_member.filter(|_| self.groups_scanned.is_multiple_of(RETRY_INTERVAL));
-            self.predictions[member] = learned.and_then(|[before, value]| {
-                Prediction::new(group.json.bytes, before.offset()..value.offset(), value.column())
-            });
+            let retries = self.groups_scanned < EARLY_GROUPS || self.groups_scanned.is_multiple_of(RETRY_INTERVAL);
+            self.predictions[member] = retries.then(|| self.prediction_like(group.json, model, member == 0)).flatten();
         }
 
         let Waiting { between, finished, values, .. } = &mut self.waiting;

@@ -49,7 +49,9 @@ impl Prediction {
         match (self.block[self.length], tokens) {
             (b'"', None) => self.follow_as(Form::Text, None, vectors, text, rows, outcomes),
             (b'"', Some(tokens)) => self.follow_as(Form::Text, Some(tokens), vectors, text, rows, outcomes),
-            (first, tokens) if starts_number(first) => self.follow_as(Form::Number, tokens, vectors, text, rows, outcomes),
+            (first, tokens) if starts_number(first) => {
+                self.follow_as(Form::Number, tokens, vectors, text, rows, outcomes)
+            }
             _ => self.follow_as(Form::Other, None, vectors, text, rows, outcomes),
         }
     }
