@@ -1,7 +1,7 @@
 //! Measures how much of a run's work could be done at once, so that its speed on many cores can be projected from few.
 //!
 //! This is on only if the variable `WEIR_TASK_TIMES` names a file. Times are each thread's own processor time, so they do
-//! not grow when threads outnumber cores. A *strand* is a thread that is no worker, or one task, with all the tasks that
+//! not count the waits of threads that outnumber the cores. A *strand* is a thread that is no worker, or one task, with all the tasks that
 //! it starts.
 
 use std::cell::Cell;
@@ -21,7 +21,7 @@ static THREADS: Mutex<Vec<(String, StrandTimes)>> = Mutex::new(Vec::new());
 /// All are in seconds.
 #[derive(Clone, Copy, Default, Serialize)]
 struct StrandTimes {
-    /// The time of the strand's own thread, outside its tasks.
+    /// The time of the strand's own thread, and of any task that it runs alone.
     serial: f64,
     /// That, and the work of all its tasks.
     work: f64,
@@ -71,6 +71,9 @@ pub(crate) fn timed_map<T: Send, U: Send>(items: Vec<T>, each: impl Fn(T) -> U +
     }
     let work: f64 = tasks.iter().map(|task| task.work).sum();
     times.work += work;
+    if let [only] = tasks[..] {
+        times.serial += only.serial;
+    }
     times.critical_path += free_at.iter().copied().fold(work / free_at.len() as f64, f64::max);
     STRAND.set((times, thread_clock()));
     results

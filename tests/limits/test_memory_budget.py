@@ -4,6 +4,7 @@ import re
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -36,6 +37,12 @@ def test_short_rows_of_a_wide_schema(tmp_path: Path) -> None:
     schema = ", ".join(f"{name}: int" for name in names)
     text = f'source file("in.jsonl") {{ {schema} }} | reduce total = sum(coalesce({", ".join(names)}))'
     assert run_within_budget(tmp_path, text) == [{"total": 300_000}]
+
+
+def test_a_filter_on_parquet_that_makes_long_texts(tmp_path: Path) -> None:
+    pq.write_table(pa.table({"id": range(32_000), "s": ["a"] * 32_000}), tmp_path / "in.parquet", row_group_size=8000)
+    text = 'source file("in.parquet") | filter length(repeat("abcdefghij", 12000 + id % 2)) < 0 or id == 7'
+    assert run_within_budget(tmp_path, text) == [{"id": 7, "s": "a"}]
 
 
 def test_a_long_list_for_each_row(tmp_path: Path) -> None:

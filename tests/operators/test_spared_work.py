@@ -50,14 +50,24 @@ def test_closed_windows_that_a_filter_drops_are_counted_up_to_that_filter(tmp_pa
         assert served.metric("stage_rows_out_total", "reduce on line 3") == 10
 
 
-@pytest.mark.parametrize("kept", ["id < 0", "id % 1000 == 7", "id >= 12000 and id < 12100", "id % 2 == 0", "id >= 0"])
-def test_parquet_gives_whole_rows_to_a_filter_that_keeps_few_or_many(tmp_path: Path, kept: str) -> None:
+def test_a_run_that_fails_still_says_that_a_filter_dropped_every_closed_window(tmp_path: Path) -> None:
+    rows = [*minute(0, [1] * 200), *minute(1, [1]), {"k": "broken"}]
+    done = weir.run(weir.write_flow(tmp_path, WINDOWS), "--set", "batch.rows=1", stdin=weir.as_lines(rows))
+    assert done.code == 1
+    assert "drops every row: none of 200 has passed" in done.stderr
+
+
+@pytest.mark.parametrize("kept", ["id < 0", "id % 1000 == 7", "id >= 19900 and id < 20100", "id % 2 == 0", "id >= 0"])
+@pytest.mark.parametrize("setting", ["batch.rows=1000", "threads=3"])
+def test_parquet_gives_whole_rows_to_a_filter_that_keeps_few_or_many(tmp_path: Path, kept: str, setting: str) -> None:
     rows = [
         {"id": id, "note": None if id % 3 == 0 else f"note {id}" * (id % 4), "tags": [id, None], "at": {"x": -id}}
         for id in range(50_000)
     ]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "in.parquet", row_group_size=20_000, data_page_size=4096)
-    done, stats = weir.measure(weir.write_flow(tmp_path, f'source file("in.parquet") | filter {kept}'))
+    done, stats = weir.measure(
+        weir.write_flow(tmp_path, f'source file("in.parquet") | filter {kept}'), "--set", setting
+    )
     assert done.rows == [row for row in rows if eval(kept, {}, row)]
     assert stats["rows_in"] == len(rows)
 
@@ -82,6 +92,14 @@ def test_a_repeated_expression_fails_wherever_it_is_not_guarded(tmp_path: Path) 
     stages = "select a = if x < 100 then x * 4 else 0, b = if x < 100 or x % 2 == 0 then x * 4 else 1"
     assert over_numbers(tmp_path, stages, [3, 2**62, 2**62 + 1]) == [{"a": 12, "b": 12}, {"a": 0, "b": 1}]
     assert [json.loads(reject["raw"]) for reject in rejects(tmp_path)] == [{"x": 2**62}]
+
+
+def test_a_function_takes_a_computed_constant_as_it_would_a_column(tmp_path: Path) -> None:
+    """`date_trunc` wants its unit written out."""
+    for name, condition in [("constant", "true"), ("column", "x == 1")]:
+        stages = f'select day = date_trunc(if {condition} then "day" else "hour", from_unixtime(x))'
+        assert over_numbers(tmp_path / name, stages, [1]) == []
+        assert len(rejects(tmp_path / name)) == 1
 
 
 def test_each_call_of_random_is_a_value_of_its_own(tmp_path: Path) -> None:

@@ -133,7 +133,7 @@ pub(crate) trait AggregateKernel: Clone + Send + Sync + 'static {
         None
     }
 
-    /// Whether it saves work to add the best rows first. That must change nothing in how they may be retracted.
+    /// Whether it saves work to add the best rows first. If so, `update` may be given a run of rows in any order.
     #[inline]
     fn likes_best_first(&self) -> bool {
         false

@@ -10,6 +10,9 @@ use weir_values::Zone;
 use super::{Evaluator, true_rows};
 use crate::Result;
 
+/// A filter that makes more text than this at once is left to run in its place, where its chunks can be halved.
+const MAX_TEXT_BYTES: usize = 4 << 20;
+
 /// A copy of a filter, in terms of the columns of an earlier node. The filter itself still runs in its place.
 #[doc(hidden)]
 pub struct EarlyFilter {
@@ -36,6 +39,7 @@ impl EarlyFilter {
         let evaluate = || -> Result<BooleanBuffer> {
             // No expression here reads the clock.
             let mut evaluator = Evaluator::new(columns, rows, 0, &self.zone);
+            evaluator.text_budget = MAX_TEXT_BYTES;
             for expr in &self.plan.needed {
                 evaluator.evaluate_column(expr, "")?;
             }

@@ -110,7 +110,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn evaluate(&mut self, expr: &Expr, active: ActiveRows) -> Result<Operand> {
+    pub(super) fn evaluate(&mut self, expr: &Expr, active: ActiveRows) -> Result<Operand> {
         let number = self.repeats.and_then(|repeats| repeats.number_of(expr));
         if let Some(value) = number.and_then(|number| self.remembered.get(&number)) {
             return Ok(value.clone());

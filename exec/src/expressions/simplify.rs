@@ -16,7 +16,13 @@ const MAX_CONSTANT_BYTES: usize = 1 << 10;
 
 /// Replaces each part of `expr` that is the same for every row with its value, and drops the branches that no row takes.
 pub(crate) fn fold_constants(expr: &Expr, zone: &Zone) -> Expr {
-    let mut args: Vec<Expr> = expr.args.iter().map(|arg| fold_constants(arg, zone)).collect();
+    let fold_argument = |arg: &Expr| {
+        let folded = fold_constants(arg, zone);
+        // Some of DataFusion's functions take or refuse a scalar where they would not a column of the same value.
+        let changes_form = matches!(expr.kind, ExprKind::Call(_)) && is_scalar(&folded, zone) && !is_scalar(arg, zone);
+        if changes_form { arg.clone() } else { folded }
+    };
+    let mut args: Vec<Expr> = expr.args.iter().map(fold_argument).collect();
     let literal = |arg: &Expr| if let ExprKind::Literal(value) = &arg.kind { Some(value.clone()) } else { None };
     match (&expr.kind, args.first().and_then(literal)) {
         (ExprKind::If, Some(ScalarValue::Boolean(Some(true))))
@@ -38,10 +44,20 @@ pub(crate) fn fold_constants(expr: &Expr, zone: &Zone) -> Expr {
     }
 }
 
-/// The value of an expression that reads no column. It is `None` if that fails, since only a row can be rejected.
-fn value_of(expr: &Expr, zone: &Zone) -> Option<ScalarValue> {
+fn evaluator_of_constants(zone: &Zone) -> Evaluator<'_> {
     let mut evaluator = Evaluator::new(&[], 1, 0, zone);
     evaluator.text_budget = MAX_CONSTANT_BYTES;
+    evaluator
+}
+
+/// Whether the evaluator gives one value for all rows.
+fn is_scalar(expr: &Expr, zone: &Zone) -> bool {
+    expr.columns().is_empty() && evaluator_of_constants(zone).evaluate(expr, None).is_ok_and(|value| value.is_scalar)
+}
+
+/// The value of an expression that reads no column. It is `None` if that fails, since only a row can be rejected.
+fn value_of(expr: &Expr, zone: &Zone) -> Option<ScalarValue> {
+    let mut evaluator = evaluator_of_constants(zone);
     let array = evaluator.evaluate_column(expr, "").ok().filter(|_| evaluator.failures.is_empty())?;
     ScalarValue::try_from_array(&array, 0).ok().filter(|value| value.size() <= MAX_CONSTANT_BYTES)
 }

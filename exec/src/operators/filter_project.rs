@@ -23,13 +23,19 @@ pub(crate) enum RowExpressions<'a> {
     Project(&'a [(Expr, String)]),
 }
 
+/// What becomes of the expressions' values.
+enum Output {
+    /// They are the new columns.
+    Columns,
+    /// The only one says which rows are kept. If later nodes read only some columns, the others are not copied.
+    Rows { read_columns: Option<Vec<usize>> },
+}
+
 pub(crate) struct FilterProject<'a> {
     /// Each expression with its constants folded, and with its name for messages. A filter has one.
     expressions: Vec<(Expr, &'a str)>,
     repeats: Repeats,
-    is_filter: bool,
-    /// The columns of a filter's output that later nodes read, if that is not all. The others need not be copied.
-    read_columns: Option<Vec<usize>>,
+    output: Output,
     zone: &'a Zone,
     failures: FailingRows<'a>,
 }
@@ -44,18 +50,19 @@ enum ChunkOutcome {
 impl<'a> FilterProject<'a> {
     pub(crate) fn new(setup: &OperatorSetup<'a>, expressions: RowExpressions<'a>) -> Self {
         let zone = &setup.env.settings.timezone;
-        let is_filter = matches!(expressions, RowExpressions::Filter(_));
-        let expressions: Vec<_> = match expressions {
-            RowExpressions::Filter(condition) => vec![(fold_constants(condition, zone), "filter")],
+        let (expressions, output): (Vec<_>, _) = match expressions {
+            RowExpressions::Filter(condition) => {
+                let read_columns = setup.index().and_then(|node| setup.plan.columns_read_after(node));
+                (vec![(fold_constants(condition, zone), "filter")], Output::Rows { read_columns })
+            }
             RowExpressions::Project(exprs) => {
-                exprs.iter().map(|(expr, name)| (fold_constants(expr, zone), &**name)).collect()
+                (exprs.iter().map(|(expr, name)| (fold_constants(expr, zone), &**name)).collect(), Output::Columns)
             }
         };
         FilterProject {
             repeats: Repeats::among(expressions.iter().map(|(expr, _)| expr)),
             expressions,
-            is_filter,
-            read_columns: setup.index().filter(|_| is_filter).and_then(|node| setup.plan.columns_read_after(node)),
+            output,
             zone,
             failures: FailingRows::new(setup, Port::FIRST),
         }
@@ -69,11 +76,12 @@ impl<'a> FilterProject<'a> {
         let values = values.collect::<Result<Vec<_>>>()?;
 
         // None means that every row is kept.
-        let mut keep = self.is_filter.then(|| true_rows(&values[0]));
-        let columns = match &self.read_columns {
-            Some(read_columns) => chunk.keep_columns(read_columns).columns,
-            None if self.is_filter => chunk.columns.clone(),
-            None => values,
+        let (mut keep, columns) = match &self.output {
+            Output::Columns => (None, values),
+            Output::Rows { read_columns } => {
+                let columns = read_columns.as_ref().map(|read| chunk.keep_columns(read).columns);
+                (Some(true_rows(&values[0])), columns.unwrap_or_else(|| chunk.columns.clone()))
+            }
         };
 
         if !evaluator.failures.is_empty() {

@@ -124,8 +124,8 @@ impl JournalWriter {
         Ok(())
     }
 
-    /// Has the system start to write a large block to the disk, so that the checkpoint has less to wait for. This is only
-    /// a hint, and any error shows when the file is synced.
+    /// Has the system start to write a large block to the disk, so that the checkpoint has less to wait for. It does not
+    /// wait for the outcome, and so leaves any error for the sync to find.
     fn start_writeback(&self, offset: u64, length: usize) {
         #[cfg(target_os = "linux")]
         if length >= MIN_WRITEBACK_BYTES {

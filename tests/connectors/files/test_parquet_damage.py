@@ -137,3 +137,35 @@ def test_json_that_is_not_utf8(tmp_path: Path) -> None:
 def test_a_file_that_is_cut_short(tmp_path: Path, kept: int) -> None:
     file = parquet_bytes({"x": list(range(100))})
     refusal(run(tmp_path, file[:kept], SUM))
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+@pytest.mark.parametrize("layout", ["string", "large_string", "string_view", "dictionary", "list"])
+def test_strings_that_are_cut_within_a_character(tmp_path: Path, encoding: str, layout: str) -> None:
+    """One after the other, the two are UTF-8."""
+    texts = pa.array([b"ab\xc3", b"\xa9cd"]).view(pa.string())
+    columns = {
+        "string": texts,
+        "large_string": texts.cast(pa.large_string()),
+        "string_view": texts.cast(pa.string_view()),
+        "dictionary": pa.DictionaryArray.from_arrays([0, 1], texts),
+        "list": pa.ListArray.from_arrays([0, 2], texts),
+    }
+    file = parquet_bytes({"s": columns[layout]}, use_dictionary=False, column_encoding=encoding)
+    done = run(tmp_path, file, 'source file("in.parquet")')
+    assert (done.code, done.stdout) == (1, "")
+    assert "column `s` of in.parquet" in done.stderr
+
+
+@pytest.mark.parametrize("batch_rows", [100, 1_000_000])
+@pytest.mark.parametrize(("damaged", "wanted", "code"), [(99_999, 3, 1), (3, 99_999, 1), (3, 100_000, 0)])
+def test_a_filter_hides_only_the_damage_of_row_groups_that_it_drops_whole(
+    tmp_path: Path, batch_rows: int, damaged: int, wanted: int, code: int
+) -> None:
+    texts = pa.array([b"\xff" if id == damaged else b"a" for id in range(200_000)]).view(pa.string())
+    file = parquet_bytes({"id": range(200_000), "s": texts}, row_group_size=100_000, use_dictionary=False)
+    done = run(
+        tmp_path, file, f'source file("in.parquet") | filter id == {wanted}', "--set", f"batch.rows={batch_rows}"
+    )
+    assert done.code == code, done.stderr
+    assert code == 1 or done.rows == [{"id": wanted, "s": "a"}]

@@ -107,7 +107,7 @@ impl StdinInput {
     }
 }
 
-/// The rest of standard input, if that is a file whose bytes are lines of UTF-8 as they stand.
+/// Standard input, if that is a file that nothing has read from, and whose bytes are lines of UTF-8 as they stand.
 fn plain_file(dialect: &Dialect) -> io::Result<Option<FileSplitter>> {
     let file = Arc::new(File::from(io::stdin().as_fd().try_clone_to_owned()?));
     let metadata = file.metadata()?;
@@ -115,13 +115,13 @@ fn plain_file(dialect: &Dialect) -> io::Result<Option<FileSplitter>> {
     if !metadata.is_file() || metadata.blocks() == 0 {
         return Ok(None);
     }
-    let start = file.as_ref().stream_position()?;
-    if as_lines(buffered(OffsetReader::new(&file, start)), dialect)?.is_recast {
+    // If a program that embeds weir has read a line, then the next ones wait in the standard library's buffer.
+    if file.as_ref().stream_position()? > 0 || as_lines(buffered(OffsetReader::new(&file, 0)), dialect)?.is_recast {
         return Ok(None);
     }
     // A later command that shares the file finds it read, as it would a pipe.
     let end = file.as_ref().seek(SeekFrom::End(0))?;
-    Ok(Some(FileSplitter { file, rest: start..end.max(start) }))
+    Ok(Some(FileSplitter { file, rest: 0..end }))
 }
 
 struct StdinSource {

@@ -51,9 +51,9 @@ const STRAY_QUOTE: &str = "a quote that encloses no cell is read as plain text, 
 const AMBIGUOUS_QUOTE: &str = "a quoted cell spans lines that could be rows, and is read as one cell; set \
                                `quote: none` if they are rows, or `quote: '\"'` if not";
 
-/// If fewer plain rows than this come in a row, looking for them has cost more than it saved.
-const MIN_PLAIN_ROWS: usize = 8;
-/// After that, this much text is read row by row.
+/// A search for plain rows that yields less text than this has cost more than it saved.
+const MIN_PLAIN_BYTES: usize = 4 << 10;
+/// This much text is then read row by row before the next search.
 const UNPLAIN_BYTES: usize = 32 << 10;
 
 /// Where the value of a used field is found in a row.
@@ -186,10 +186,11 @@ impl CsvDecoder {
         let mut next_search = 0;
         loop {
             if let Some(instructions) = instructions.filter(|_| splitter.next_row >= next_search) {
-                instructions.run(FindPlainRows { rows: &mut plain_rows, start: splitter.next_row });
+                let start = splitter.next_row;
+                instructions.run(FindPlainRows { rows: &mut plain_rows, start });
                 let pushed = self.push_plain_rows(lines, &plain_rows, output);
                 splitter.skip_to(plain_rows.row_start(pushed));
-                if pushed < MIN_PLAIN_ROWS {
+                if splitter.next_row - start < MIN_PLAIN_BYTES {
                     next_search = splitter.next_row + UNPLAIN_BYTES;
                 }
             }

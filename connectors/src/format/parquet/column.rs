@@ -101,6 +101,7 @@ fn decoded_as(stored: &FieldRef, int96: &DataType, leaves: &mut Leaves) -> Field
             (Some((PhysicalType::INT96, _)), _) => int96.clone(),
             // Views are the quickest to decode, since neither a page's strings nor a dictionary's are copied one by one.
             (Some((_, ConvertedType::UTF8)), Utf8 | LargeUtf8) => Utf8View,
+            (Some((_, ConvertedType::UTF8)), Dictionary(_, values)) if matches!(**values, Utf8 | LargeUtf8) => Utf8View,
             (_, Dictionary(_, values)) => (**values).clone(),
             (_, LargeBinary | BinaryView) => Binary,
             _ => scalar.clone(),

@@ -98,11 +98,9 @@ fn convert_scalars(array: &ArrayRef, declared: Option<&Field>, nearest: &Field, 
         UInt64 => conform(array, &Int64).or_else(|_| conform(array, &Decimal128(20, 0))),
         FixedSizeBinary(16) if leaf.logical_type_ref() == Some(&LogicalType::Uuid) => Ok(uuids_to_text(array)),
         FixedSizeBinary(12) if leaf.converted_type() == ConvertedType::INTERVAL => intervals_to_text(array),
-        // The `parquet` crate checks only those strings that the file calls plain text, and so not JSON.
-        Utf8 | LargeUtf8 | Utf8View if leaf.converted_type() != ConvertedType::UTF8 => {
-            conform(&conform(array, &Binary)?, &Utf8)
-        }
+        // The `parquet` crate does not check JSON for UTF-8, and in the delta encodings not each string by itself.
         Utf8View => Ok(Arc::new(texts_of_views(array.as_string_view())?)),
+        Utf8 | LargeUtf8 => conform(&conform(array, &Binary)?, &Utf8),
         Binary | FixedSizeBinary(_) => Ok(text_or_hex(&conform(array, &Binary)?)),
         other => conform(array, &language_type(other).arrow()),
     }

@@ -4,6 +4,7 @@
 //! types map to, and [`conform`] casts a column of another type to one of those.
 
 mod builder;
+mod cell_prefetch;
 mod cells;
 mod text;
 mod text_ranges;

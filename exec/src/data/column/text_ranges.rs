@@ -83,7 +83,7 @@ fn take_texts<T: ByteArrayType<Offset = i32>>(
     unsafe { from_whole_strings(bytes, new_offsets, nulls) }
 }
 
-/// Copies string views into a plain column, as Arrow's `cast` does.
+/// Copies string views into a plain column, as Arrow's `cast` does. It fails if one of them is not UTF-8.
 #[doc(hidden)]
 pub fn texts_of_views(views: &StringViewArray) -> Result<StringArray, ArrowError> {
     /// A view of a string up to this long holds its length and then the string itself.
@@ -104,12 +104,17 @@ pub fn texts_of_views(views: &StringViewArray) -> Result<StringArray, ArrowError
         });
         row += append_ranges(views.views().inner(), ranges, &mut bytes, &mut offsets);
         while row < views.len() && length(row) > MAX_INLINE_BYTES {
-            bytes.extend_from_slice(views.value(row).as_bytes());
+            if views.is_valid(row) {
+                bytes.extend_from_slice(views.value(row).as_bytes());
+            }
             offsets.push(bytes.len() as i32);
             row += 1;
         }
     }
-    // SAFETY: each string is a copy of a whole one of `views`.
+    if !bytes.is_ascii() {
+        return StringArray::try_new(OffsetBuffer::new(offsets.into()), bytes.into(), views.nulls().cloned());
+    }
+    // SAFETY: the offsets are the ends of the strings, and any part of ASCII is UTF-8.
     unsafe { from_whole_strings(bytes, offsets, views.nulls().cloned()) }
 }
 

@@ -185,8 +185,7 @@ impl ShardRows<'_, AggregateInput> {
     pub(crate) fn prefetch_inputs(&self) {
         self.runs().for_each(|run| prefetch_start(run.rows));
         for run in self.runs() {
-            // Routing has numbered the rows in the order of their shards.
-            let rows = run.rows[0] as usize..run.rows[0] as usize + run.rows.len();
+            let rows = run.renumbered_rows();
             if let RowsOrPartials::Rows(inputs) = &run.input.values {
                 inputs.prefetch(rows.clone());
                 prefetch_start(run.input.times.first_time.get(rows.clone()).unwrap_or_default());

@@ -3,6 +3,8 @@
 //! The rows come in runs, one for each [`Routed`] of the batch, since the rows of a run are read from the same
 //! input. Going through the runs in order gives each key its rows in arrival order.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::data::codec::Records;
@@ -54,6 +56,12 @@ impl<T> InputRun<'_, T> {
         self.rows.iter().zip(self.slots).map(|(row, slot)| (*row as usize, *slot))
     }
 
+    /// The rows as a range, which they are after [`Routed::renumber`] and until [`ShardRows::retain`].
+    #[inline]
+    pub(crate) fn renumbered_rows(&self) -> Range<usize> {
+        self.rows[0] as usize..self.rows[0] as usize + self.rows.len()
+    }
+
     /// The rows that were the first of a new key.
     pub(crate) fn rows_with_new_keys(&self) -> impl Iterator<Item = u32> {
         let created_before = |end: usize| self.created.partition_point(|index| (*index as usize) < end);
@@ -66,7 +74,7 @@ impl ShardRows<'_, Records> {
     /// Makes each row's record, which [`Routed::with_records`] has attached, the value of its key.
     pub(crate) fn store_records(&self, values: &mut PerKey<SmallVec<[u8; 32]>>) {
         for run in self.runs() {
-            run.input.prefetch(run.rows[0] as usize..run.rows[0] as usize + run.rows.len());
+            run.input.prefetch(run.renumbered_rows());
         }
         for run in self.runs() {
             run.slots.iter().for_each(|slot| prefetch(values.get(*slot)));

@@ -29,23 +29,23 @@ impl Engine<'_> {
         }
     }
 
-    /// Counts the rows that a node has dropped for a later filter as if they had come as far as that.
-    fn count_rows_dropped_early(&self, readings: &mut [NodeReadings]) {
-        for (mut producer, operator) in self.operators.iter().enumerate() {
-            let operator = operator.borrow();
-            let Some((rows, path)) = operator.early_filter().map(EarlyFilter::take_dropped) else { continue };
-            for node in path {
-                readings[producer].rows_out += rows;
-                readings[*node].rows_in += rows;
-                producer = *node;
-            }
+    /// Counts the rows that `node` has dropped for a later `filter` as if they had come as far as that.
+    pub(super) fn count_dropped_early(&self, node: usize, filter: &EarlyFilter) {
+        if let (rows @ 1.., path) = filter.take_dropped()
+            && let Some(monitor) = &self.monitor
+        {
+            monitor.update(|readings| {
+                for (producer, consumer) in std::iter::once(&node).chain(path).zip(path) {
+                    readings.nodes[*producer].rows_out += rows;
+                    readings.nodes[*consumer].rows_in += rows;
+                }
+            });
         }
     }
 
     /// Fills in the readings that have to be asked of the operators and the store. `readings` has an entry for each
     /// node.
     pub(crate) fn fill_readings(&self, readings: &mut [NodeReadings]) {
-        self.count_rows_dropped_early(readings);
         for (index, readings) in readings.iter_mut().enumerate() {
             let operator = self.operators[index].borrow();
             // An operator may report state that is outside the store.

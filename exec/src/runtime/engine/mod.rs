@@ -195,6 +195,9 @@ impl<'a> Engine<'a> {
             if is_last {
                 self.timed(index, 0, || operator.conclude(&mut out))?;
             }
+            if let Some(filter) = operator.early_filter() {
+                self.count_dropped_early(index, filter);
+            }
             drop(operator);
             self.progress[index] = progress;
             self.contain_forced_end(index);

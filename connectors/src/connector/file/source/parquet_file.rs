@@ -3,8 +3,9 @@
 //! A large row group is read over several rounds. The position counts rows and holds the CRC-32 of the whole file, so a
 //! later run goes on only in a file that has not changed at all.
 //!
-//! If a filter follows the source, its columns are decoded first. Where it would drop every row, the *lazy* columns, which
-//! it does not read and which cannot make a row malformed, are not read from the file at all.
+//! If a filter follows the source, its columns are decoded first. The *lazy* columns are those that it does not read, and
+//! that cannot make a row malformed. They are left unread in a row group of which it drops every row. In any other they
+//! are read in full, so that whether their damage is met does not depend on how the rounds fall.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -63,8 +64,12 @@ struct UsedColumn {
 struct RowGroupReader {
     /// The group's index in the file.
     index: usize,
-    /// A reader for each used column. It is `None` until the column is read, and again once rows of it have been passed over.
+    /// A reader for each used column. It is `None` until the column is first read.
     readers: Vec<Option<ParquetRecordBatchReader>>,
+    /// Whether some row has needed the lazy columns.
+    reads_lazy_columns: bool,
+    /// The number of the row at which this reader began.
+    first: usize,
     /// The number of the first row that has not been decoded.
     decoded: usize,
     /// The number of the first row that has not been chosen.
@@ -138,6 +143,8 @@ impl ParquetFileReader {
         RowGroupReader {
             index,
             readers: columns.iter().map(|_| None).collect(),
+            reads_lazy_columns: false,
+            first: self.chosen,
             decoded: self.chosen,
             chosen: self.chosen,
             end: end.min(self.end),
@@ -207,16 +214,16 @@ impl RowGroupReader {
         let slices: Vec<_> = starts.map(|first| first..self.chosen.min(first + self.slice_rows)).collect();
         let mut columns: Vec<Option<Vec<Conformed>>> = file.columns.iter().map(|_| None).collect();
         self.read_columns(file, &slices, false, &mut columns)?;
-        if file.needs_lazy_columns(&slices, &columns) {
+        self.reads_lazy_columns = self.reads_lazy_columns || file.needs_lazy_columns(&slices, &columns);
+        if self.reads_lazy_columns {
             self.read_columns(file, &slices, true, &mut columns)?;
         }
 
         let mut parts = Vec::new();
-        for ((column, read), reader) in file.columns.iter().zip(columns).zip(&mut self.readers) {
+        for (column, read) in file.columns.iter().zip(columns) {
             let field = &file.info.schema.fields[column.field];
-            reader.take_if(|_| read.is_none());
-            parts
-                .push(read.unwrap_or_else(|| slices.iter().map(|rows| nulls(field, rows.len())).collect()).into_iter());
+            let unread = || slices.iter().map(|rows| nulls(field, rows.len())).collect();
+            parts.push(read.unwrap_or_else(unread).into_iter());
         }
         let slices = slices.into_iter().map(|rows| {
             slice_of(&file.info, rows.start, rows.len(), parts.iter_mut().filter_map(Iterator::next).collect())
@@ -234,7 +241,8 @@ impl RowGroupReader {
         columns: &mut [Option<Vec<Conformed>>],
     ) -> Result<()> {
         let (info, group, slice_rows, is_cut) = (&*file.info, self.index, self.slice_rows, self.is_cut);
-        let skipped = self.decoded - file.footer.row_group_bounds[group];
+        let skipped = self.first - file.footer.row_group_bounds[group];
+        let earlier_slices = (self.decoded - self.first) / slice_rows;
         let is_last_round = self.chosen == self.end && !is_cut;
         let tasks =
             file.columns.iter().zip(&mut self.readers).zip(columns).filter(|((it, _), _)| it.is_lazy == is_lazy);
@@ -242,10 +250,14 @@ impl RowGroupReader {
             let Some(stored) = &column.stored else { return Ok(()) };
             let field = &info.schema.fields[column.field];
             let open = || catch_parquet_failure(|| stored.reader(&file.file, &file.footer, group, skipped, slice_rows));
+            let slices_behind = if reader.is_none() { earlier_slices } else { 0 };
             let batches = reader.take().map_or_else(open, Ok);
             let batches = reader.insert(batches.map_err(|cause| unreadable_column(&info.name, &field.name, cause))?);
 
             let mut column = ColumnReader { info, field, stored, batches };
+            for _ in 0..slices_behind {
+                column.read(slice_rows, is_cut)?;
+            }
             *read = Some(slices.iter().map(|rows| column.read(rows.len(), is_cut)).collect::<Result<_>>()?);
             if is_last_round && column.next_batch()?.is_some() {
                 return Err(unreadable_column(&info.name, &field.name, WRONG_COUNT));
