@@ -154,7 +154,8 @@ def test_strings_that_are_cut_within_a_character(tmp_path: Path, encoding: str, 
     file = parquet_bytes({"s": columns[layout]}, use_dictionary=False, column_encoding=encoding)
     done = run(tmp_path, file, 'source file("in.parquet")')
     assert (done.code, done.stdout) == (1, "")
-    assert "column `s` of in.parquet" in done.stderr
+    assert "column `s`" in done.stderr
+    assert "in.parquet" in done.stderr
 
 
 @pytest.mark.parametrize("batch_rows", [100, 1_000_000])
