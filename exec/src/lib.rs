@@ -42,7 +42,6 @@ mod rejects;
 mod released;
 mod runtime;
 mod state;
-mod task_times;
 #[cfg(test)]
 mod testing;
 

@@ -51,10 +51,10 @@ def test_closed_windows_that_a_filter_drops_are_counted_up_to_that_filter(tmp_pa
 
 
 def test_a_run_that_fails_still_says_that_a_filter_dropped_every_closed_window(tmp_path: Path) -> None:
-    rows = [*minute(0, [1] * 200), *minute(1, [1]), {"k": "broken"}]
-    done = weir.run(weir.write_flow(tmp_path, WINDOWS), "--set", "batch.rows=1", stdin=weir.as_lines(rows))
+    (tmp_path / "in.jsonl").write_text(weir.as_lines([*minute(0, [1] * 200), *minute(1, [1]), {"ts": None}]))
+    done = weir.run(weir.write_flow(tmp_path, WINDOWS.replace("stdin()", 'file("in.jsonl")')))
     assert done.code == 1
-    assert "drops every row: none of 200 has passed" in done.stderr
+    assert "the filter on line 5 drops every row" in done.stderr
 
 
 @pytest.mark.parametrize("kept", ["id < 0", "id % 1000 == 7", "id >= 19900 and id < 20100", "id % 2 == 0", "id >= 0"])
@@ -95,11 +95,10 @@ def test_a_repeated_expression_fails_wherever_it_is_not_guarded(tmp_path: Path) 
 
 
 def test_a_function_takes_a_computed_constant_as_it_would_a_column(tmp_path: Path) -> None:
-    """`date_trunc` wants its unit written out."""
-    for name, condition in [("constant", "true"), ("column", "x == 1")]:
-        stages = f'select day = date_trunc(if {condition} then "day" else "hour", from_unixtime(x))'
-        assert over_numbers(tmp_path / name, stages, [1]) == []
-        assert len(rejects(tmp_path / name)) == 1
+    """Given a pattern that is written out, the function would fail for the null too."""
+    stages = 'select found = regexp_like(if x == 1 then "a" else null, if true then "(" else "a")'
+    assert over_numbers(tmp_path, stages, [1, 2]) == [{"found": None}]
+    assert [json.loads(reject["raw"]) for reject in rejects(tmp_path)] == [{"x": 1}]
 
 
 def test_each_call_of_random_is_a_value_of_its_own(tmp_path: Path) -> None:

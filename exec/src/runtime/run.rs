@@ -18,7 +18,8 @@ use super::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
 use crate::checkpoint::{CheckpointCoordinator, EditFlags, OpenedState, Takeover};
 use crate::nodes::{OpProperties, StoredState, reads_rejects};
 use crate::operators::{Environment, NodeStart};
-use crate::{Connectors, Error, Host, Result, Stats, task_times};
+use crate::parallel::task_times;
+use crate::{Connectors, Error, Host, Result, Stats};
 
 /// The longest wait for a delivery. It bounds how late timers on the wall clock fire, and how late a request to stop is
 /// noticed, while no source delivers anything.

@@ -18,7 +18,8 @@ use super::monitoring::{DeliveryStatus, LagGauge};
 use super::reading_order::{ReadingOrder, SourceStatus};
 use crate::nodes::{InputPort, input_ports};
 use crate::operators::{Environment, Progress};
-use crate::{Delivery, Error, Limits, Monitor, Result, Source, spawn, task_times};
+use crate::parallel::task_times;
+use crate::{Delivery, Error, Limits, Monitor, Result, Source, spawn};
 
 /// A position can be costly to compute. A source is asked again only after this many times as long as its last answer
 /// took, unless a checkpoint is waiting for it.

@@ -2,12 +2,14 @@
 //!
 //! Results come back in the order of the input, so the number of threads never changes them.
 
+pub(crate) mod task_times;
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use rayon::prelude::*;
 
-use crate::{Error, Result, task_times};
+use crate::{Error, Result};
 
 /// With fewer rows than this, handing work to other threads costs more than doing it.
 const MIN_PARALLEL_ROWS: usize = 2048;
