@@ -34,8 +34,8 @@ def run(bench: Bench) -> Iterator[Table]:
         f"The critical path with {THREADS} threads",
         f"{events.count(bench):,} rows of JSON Lines; of {bench.repeats} runs, the one of median processor time. weir "
         "takes each task's processor time, which leaves out its waits for a core. Work is that of the source's thread, "
-        "the engine's and their tasks. The serial part is what those two threads do themselves or in a single task. For "
-        f"the critical path, each step's tasks are dealt to {THREADS} workers, and the step lasts as long as the "
+        "the engine's and their tasks. The serial part is what those two threads do themselves or in a single task. "
+        f"For the critical path, each step's tasks are dealt to {THREADS} workers, and the step lasts as long as the "
         "busiest. The source's path is added to the engine's, although the two overlap. **The speed-up is a "
         "projection**: one thread's work over that path. It leaves out the limits of memory and of the kernel, and the "
         "time outside: idle workers, the workers' part in sorting, and committing checkpoints.",
