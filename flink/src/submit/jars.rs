@@ -233,8 +233,8 @@ mod tests {
 
     #[test]
     fn every_class_is_in_the_binary() {
-        for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("runner/src/main/java/weir/flink")).unwrap()
-        {
+        // The path is relative to the package, where cargo runs tests, as another checkout may have built this binary.
+        for file in fs::read_dir("runner/src/main/java/weir/flink").unwrap() {
             let path = file.unwrap().path();
             assert!(RUNNER_SOURCES.iter().any(|(name, _)| path.ends_with(name)), "{path:?}");
         }
