@@ -3,18 +3,25 @@
 //! Each call finds the connector by the name in the flow, and is passed on to its descriptor. No connector is named
 //! here, so adding one does not change this file.
 
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value as Json;
 use weir_dsl::Diagnostic;
-use weir_exec::{Connectors, Destination, Error, Opening, Past, Result, Source};
+use weir_exec::{Connectors, Destination, Error, Opening, Past, Result, Service, Source};
 use weir_planner::physical::Plan;
-use weir_planner::{Catalog, Column, ConnectorInfo, Field, Options, Secrets, Settings, Sink, SinkInfo, SourceInfo};
-
-use crate::connector;
-use crate::descriptor::{
-    Checked, Dataset, FrozenInputs, RedactedOptions, SinkDescriptor, SourceDescriptor, into_runtime_error,
+use weir_planner::{
+    BoundFunction, Catalog, Column, ColumnFunction, ConnectorInfo, Extensions, Field, Options, PythonDeclaration,
+    Secrets, ServiceLookup, Settings, Sink, SinkInfo, SourceInfo,
 };
+
+use crate::descriptor::{
+    Checked, Dataset, FrozenInputs, RedactedOptions, ServiceDescriptor, SinkDescriptor, SourceDescriptor,
+    into_runtime_error,
+};
+use crate::{connector, format, python};
 
 /// The connectors that weir comes with.
 pub struct Builtin;
@@ -41,6 +48,10 @@ impl Catalog for Builtin {
         Ok(warnings)
     }
 
+    fn extensions(&self) -> Option<&dyn Extensions> {
+        Some(&Builtin)
+    }
+
     fn describe_source(&self, options: &Options) -> ConnectorInfo {
         let mut info = common_info(options);
         if let Ok(source) = find_source(options) {
@@ -59,6 +70,31 @@ impl Catalog for Builtin {
     }
 }
 
+impl Extensions for Builtin {
+    fn read_import(&self, path: &Path) -> std::io::Result<String> {
+        // One byte more than a flow may have is enough for the parser to refuse the file.
+        let mut text = String::new();
+        File::open(path)?.take(weir_dsl::MAX_FLOW_BYTES as u64 + 1).read_to_string(&mut text)?;
+        Ok(text)
+    }
+
+    fn python_function(&self, declaration: &PythonDeclaration) -> Checked<BoundFunction> {
+        python::declare(declaration)
+    }
+
+    fn json_reader(&self, field: &Field, or_null: bool) -> Arc<dyn ColumnFunction> {
+        format::json_cast::reader(field, or_null)
+    }
+
+    fn check_service(&self, lookup: &ServiceLookup) -> Checked<ConnectorInfo> {
+        let service = find_service(&lookup.options)?;
+        (service.check)(lookup)?;
+        let mut info = common_info(&lookup.options);
+        info.options = service.options.to_vec();
+        Ok(info)
+    }
+}
+
 impl Connectors for Builtin {
     fn source(&self, source: &weir_planner::Source, opening: Opening) -> Result<Box<dyn Source>> {
         find_source(&source.options).map_err(into_runtime_error)?.open(source, opening, None)
@@ -67,6 +103,10 @@ impl Connectors for Builtin {
     fn sink(&self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let options = sink.options.as_ref().ok_or_else(|| Error::Internal("a lookup was opened as a sink".into()))?;
         find_sink(options).map_err(into_runtime_error)?.open(options, sink, columns, opening)
+    }
+
+    fn service(&self, lookup: &ServiceLookup, opening: Opening) -> Result<Box<dyn Service>> {
+        (find_service(&lookup.options).map_err(into_runtime_error)?.open)(lookup, opening)
     }
 
     fn past(&self, source: &weir_planner::Source, opening: Opening, until: &Json) -> Result<Past> {
@@ -111,6 +151,10 @@ impl Catalog for WithoutSinks {
         Ok(warnings)
     }
 
+    fn extensions(&self) -> Option<&dyn Extensions> {
+        Some(&Builtin)
+    }
+
     fn describe_source(&self, options: &Options) -> ConnectorInfo {
         Builtin.describe_source(options)
     }
@@ -147,6 +191,10 @@ impl Connectors for SameInput {
     fn sink(&self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         Connectors::sink(&Builtin, sink, columns, opening)
     }
+
+    fn service(&self, lookup: &ServiceLookup, opening: Opening) -> Result<Box<dyn Service>> {
+        Builtin.service(lookup, opening)
+    }
 }
 
 impl Dataset {
@@ -173,6 +221,14 @@ fn find_sink(options: &Options) -> Checked<&'static SinkDescriptor> {
     connector::named(&options.kind).and_then(|connector| connector.sink.as_ref()).ok_or_else(|| {
         let sinks = connector::all().filter(|connector| connector.sink.is_some());
         Diagnostic::unknown(options.span, "sink", &options.kind, sinks.map(|connector| connector.name))
+    })
+}
+
+/// Finds the service that `options` name. The error suggests among the connectors that `lookup` can ask.
+fn find_service(options: &Options) -> Checked<&'static ServiceDescriptor> {
+    connector::named(&options.kind).and_then(|connector| connector.service.as_ref()).ok_or_else(|| {
+        let services = connector::all().filter(|connector| connector.service.is_some());
+        Diagnostic::unknown(options.span, "service", &options.kind, services.map(|connector| connector.name))
     })
 }
 

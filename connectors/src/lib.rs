@@ -7,6 +7,7 @@
 //! | Folder | Holds |
 //! | --- | --- |
 //! | `connector` | A folder for each connector: its options, and how its bytes travel |
+//! | `python` | Calls the functions that a flow declares in Python, in worker processes |
 //! | `input`, `output` | What several sources share, and what several sinks share |
 //! | `format` | How rows are encoded: CSV, JSON, Debezium, Avro and Parquet |
 //! | `net` | Addresses, retries, TLS and the HTTP client |
@@ -22,6 +23,7 @@ mod input;
 pub mod meaning;
 mod net;
 mod output;
+mod python;
 
 pub use builtin::{Builtin, SameInput, WithoutSinks};
 pub use net::http::post_json;

@@ -68,7 +68,7 @@ pub use data::chunk::Inheritance;
 #[doc(hidden)]
 pub use expressions::EarlyFilter;
 #[doc(hidden)]
-pub use interfaces::Past;
+pub use interfaces::{Past, Service};
 #[doc(hidden)]
 pub use parallel::run_tasks;
 #[doc(hidden)]

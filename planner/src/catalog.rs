@@ -2,7 +2,7 @@
 
 use weir_dsl::Diagnostic;
 
-use crate::{Column, ConnectorInfo, Field, Options, Plan, Result, Settings, physical};
+use crate::{Column, ConnectorInfo, Extensions, Field, Options, Plan, Result, Settings, physical};
 
 /// Checks connectors' options. It may read a file to infer its schema, but connects to nothing.
 pub trait Catalog {
@@ -21,6 +21,12 @@ pub trait Catalog {
     #[doc(hidden)]
     fn review_physical(&self, plan: &physical::Plan) -> Result<Vec<Diagnostic>> {
         Plan::from_physical(plan.clone()).map_or(Ok(Vec::new()), |plan| self.review(&plan))
+    }
+
+    /// What is needed for imports, Python functions, casts of JSON and `lookup`. Without it, those are refused.
+    #[doc(hidden)]
+    fn extensions(&self) -> Option<&dyn Extensions> {
+        None
     }
 
     /// Says what a source's options mean, and where its data are.

@@ -11,10 +11,12 @@ mod bind;
 mod budget;
 mod build;
 mod catalog;
+mod column_function;
 mod connector_info;
 mod definitions;
 mod explain;
 mod expr;
+mod extensions;
 mod fingerprint;
 #[doc(hidden)]
 pub mod logical;
@@ -58,6 +60,9 @@ pub use windows::Windows;
 pub use {
     bind::function_names,
     build::plan_flow_tests,
+    column_function::{BoundFunction, ColumnFunction, ColumnResults, FunctionFault},
+    definitions::ServiceLookup,
+    extensions::{Extensions, PythonDeclaration},
     fingerprint::{SinkIdentity, outline, sink_identity, version_1_identities},
     lower::AggregationStrategy,
     panics::{catch_panic, is_catching_panics},

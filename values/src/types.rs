@@ -194,7 +194,11 @@ impl Type {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some((key, value)) = self.as_map() {
+            return write!(f, "map({key}, {value})");
+        }
         match self {
+            _ if self.is_bytes() => f.write_str("bytes"),
             Type::Null => f.write_str("null"),
             Type::Bool => f.write_str("bool"),
             Type::Int => f.write_str("int"),

@@ -7,6 +7,7 @@
 mod dataset;
 mod frozen;
 mod options;
+mod service;
 mod sink;
 mod source;
 
@@ -20,6 +21,7 @@ pub use dataset::Dataset;
 pub(crate) use dataset::{RedactedOptions, host_and_path};
 pub(crate) use frozen::FrozenInputs;
 pub(crate) use options::{KEY, TABLE_OPTIONS, column_index, positive_duration, required_schema};
+pub(crate) use service::ServiceDescriptor;
 pub(crate) use sink::{SinkConnector, SinkDescriptor};
 pub(crate) use source::{SourceConnector, SourceDescriptor};
 
@@ -38,6 +40,7 @@ pub(crate) struct Connector {
     pub dataset: fn(&RedactedOptions) -> Dataset,
     pub source: Option<SourceDescriptor>,
     pub sink: Option<SinkDescriptor>,
+    pub service: Option<ServiceDescriptor>,
 }
 
 /// Turns a diagnostic into a run-time error. Options are parsed again when a connector opens, and by then they have

@@ -27,6 +27,7 @@ mod group_tests;
 mod infer;
 mod java_decimal;
 mod json;
+pub(crate) mod json_cast;
 mod line_ends;
 pub(crate) mod message;
 mod misspelled;

@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use weir_planner::{Column, Settings};
+use weir_planner::{Column, ServiceLookup, Settings};
 
-use super::{Destination, Host, Past, Source};
-use crate::Result;
+use super::{Destination, Host, Past, Service, Source};
+use crate::{Error, Result};
 
 /// What a source or a sink is told as it is opened.
 #[derive(Clone)]
@@ -48,6 +48,12 @@ pub trait Connectors: Send + Sync {
     /// those rows are a log, a table's changes or a table's final rows.
     fn sink(&self, sink: &weir_planner::Sink, columns: &[Column], opening: Opening) -> Result<Destination>;
 
+    /// Opens the service that a `lookup` stage asks. It has no identity and no position.
+    #[doc(hidden)]
+    fn service(&self, lookup: &ServiceLookup, _opening: Opening) -> Result<Box<dyn Service>> {
+        let message = format!("`lookup` cannot ask `{}` here", lookup.options.kind);
+        Err(Error::outside(message, "run the flow with weir's own connectors"))
+    }
     /// Opens the rows that a source gave up to its position `until`, for a replay. [`Opening::position`] is how far an
     /// earlier run has come with them.
     #[doc(hidden)]

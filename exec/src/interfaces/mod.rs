@@ -6,11 +6,13 @@
 mod connectors;
 mod encoding;
 mod host;
+mod service;
 mod sink;
 mod source;
 
 pub use connectors::{Connectors, Opening};
 pub use encoding::encode;
 pub use host::Host;
+pub use service::Service;
 pub use sink::{Destination, Encoder, Publisher, RowSink, Rows};
 pub use source::{Acknowledger, Delivery, Extent, Limits, Partition, Past, Slice, Source};

@@ -7,6 +7,7 @@ mod endpoints;
 mod join;
 mod keyed;
 mod pattern;
+mod service;
 mod stage;
 mod time;
 
@@ -15,6 +16,7 @@ pub use endpoints::{Emit, Sink, Source};
 pub use join::{JoinMethod, JoinSide, JoinType, RowTime, StreamJoin, TimeBounds};
 pub use keyed::{Fold, Keyed, Lifetime, Running};
 pub use pattern::{MatchAggregates, Pattern, PatternMatch, PatternStep};
+pub use service::ServiceLookup;
 pub use stage::{Stage, StageNames};
 pub use time::{Basis, Watermark};
 

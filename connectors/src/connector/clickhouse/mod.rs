@@ -37,6 +37,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: None,
     sink: Some(SinkDescriptor::new::<ClickHouseOptions>(EXAMPLE)),
+    service: None,
 }];
 
 /// Names the table `database.table` for lineage, or `table` if `database:` is not given.

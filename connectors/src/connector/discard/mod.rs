@@ -12,6 +12,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset: Dataset::internal,
     source: None,
     sink: Some(SinkDescriptor::new::<Discard>("discard()")),
+    service: None,
 }];
 
 struct Discard;

@@ -20,6 +20,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: Some(SourceDescriptor::new::<FileSourceOptions>(r#"file("sales-*.csv")"#)),
     sink: Some(SinkDescriptor::new::<FileSinkOptions>(r#"file("totals.csv")"#)),
+    service: None,
 }];
 
 /// Names a file for lineage, by its absolute path where that is safe.

@@ -18,6 +18,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset: Dataset::internal,
     source: Some(SourceDescriptor::new::<SyntheticSource<Sales>>("generate(sales, rows: 1000000, keys: 1000)")),
     sink: None,
+    service: None,
 }];
 
 /// The data set `sales`.

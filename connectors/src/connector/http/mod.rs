@@ -38,6 +38,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: Some(SourceDescriptor::new::<HttpSourceOptions>(r#"http("https://api.example.com/orders", every: 1m)"#)),
     sink: Some(SinkDescriptor::new::<HttpSinkOptions>(r#"http("https://hooks.example.com/alerts")"#)),
+    service: None,
 }];
 
 /// Names the server for lineage. The path is left out, since APIs and webhooks keep tokens there.

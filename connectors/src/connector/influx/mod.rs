@@ -32,6 +32,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: None,
     sink: Some(SinkDescriptor::new::<InfluxOptions>(EXAMPLE)),
+    service: None,
 }];
 
 /// Names the measurement for lineage, after its database or bucket if an option gives that.

@@ -31,6 +31,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: Some(SourceDescriptor::new::<KafkaSourceOptions>(EXAMPLE)),
     sink: Some(SinkDescriptor::new::<KafkaSinkOptions>(EXAMPLE)),
+    service: None,
 }];
 
 /// Names a topic for lineage. The first of its brokers stands for the cluster.

@@ -30,6 +30,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset: Dataset::internal,
     source: Some(SourceDescriptor::new::<NexmarkSource>("nexmark(bids, events: 1000000)")),
     sink: None,
+    service: None,
 }];
 
 const NAMED_OPTIONS: &[OptionSpec] =

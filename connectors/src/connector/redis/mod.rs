@@ -25,6 +25,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: None,
     sink: Some(SinkDescriptor::new::<RedisOptions>(EXAMPLE)),
+    service: None,
 }];
 
 /// Names the data for lineage: the database's number, if the URL has one, and then the prefix or the sorted set.

@@ -33,6 +33,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[
         dataset: mysql_dataset,
         source: Some(SourceDescriptor::new::<SqlSourceOptions>(MYSQL_EXAMPLE)),
         sink: Some(SinkDescriptor::new::<SqlSinkOptions>(MYSQL_EXAMPLE)),
+        service: None,
     },
     Connector {
         name: "postgres",
@@ -41,6 +42,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[
         dataset: postgres_dataset,
         source: Some(SourceDescriptor::new::<SqlSourceOptions>(POSTGRES_EXAMPLE)),
         sink: Some(SinkDescriptor::new::<SqlSinkOptions>(POSTGRES_EXAMPLE)),
+        service: None,
     },
 ];
 

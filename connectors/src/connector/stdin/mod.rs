@@ -45,6 +45,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset: Dataset::internal,
     source: Some(SourceDescriptor::new::<StdinOptions>("stdin(format: json)")),
     sink: None,
+    service: None,
 }];
 
 struct StdinOptions {

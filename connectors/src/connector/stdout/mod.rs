@@ -32,6 +32,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset: Dataset::internal,
     source: None,
     sink: Some(SinkDescriptor::new::<StdoutOptions>("stdout(format: csv)")),
+    service: None,
 }];
 
 struct StdoutOptions {
