@@ -4,15 +4,15 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, ListArray, MapArray, StringArray, StructArray, UInt32Array, make_comparator,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, LargeBinaryArray, ListArray, MapArray, StringArray, StructArray,
+    UInt32Array, make_comparator, new_null_array,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, SortOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use arrow::error::ArrowError;
 
-use crate::{Type, bytes_to_digits, digits_to_bytes};
+use crate::{Type, digits_to_bytes};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -47,10 +47,22 @@ pub fn to_standard_arrow(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     if !ty.has_map_or_bytes() {
         return Ok(array.clone());
     }
+    if ty.contains(&|ty| matches!(ty, Type::List(_))) {
+        // A slice of a list keeps the elements of all the other rows, which would be converted too. A copy has none.
+        let every_row = UInt32Array::from_iter_values(0..array.len() as u32);
+        return convert_to_standard(&take(array, &every_row, None)?, ty);
+    }
+    convert_to_standard(array, ty)
+}
+
+fn convert_to_standard(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
+    if !ty.has_map_or_bytes() {
+        return Ok(array.clone());
+    }
     if let Some((key, value)) = ty.as_map() {
         let lists = array.as_list::<i32>();
         let entries = lists.values().as_struct();
-        let columns = vec![entries.column(0).clone(), to_standard_arrow(entries.column(1), value)?];
+        let columns = vec![entries.column(0).clone(), convert_to_standard(entries.column(1), value)?];
         let entries = StructArray::try_new(standard_entry_fields(key, value), columns, None)?;
         let (offsets, nulls) = (lists.offsets().clone(), lists.nulls().cloned());
         return Ok(Arc::new(MapArray::try_new(standard_entry(key, value), offsets, entries, nulls, false)?));
@@ -58,12 +70,12 @@ pub fn to_standard_arrow(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     Ok(match (ty, ty.standard_arrow()) {
         (Type::List(element), DataType::List(field)) => {
             let lists = array.as_list::<i32>();
-            let elements = to_standard_arrow(lists.values(), element)?;
+            let elements = convert_to_standard(lists.values(), element)?;
             Arc::new(ListArray::try_new(field, lists.offsets().clone(), elements, lists.nulls().cloned())?)
         }
         (Type::Record(columns), DataType::Struct(fields)) => {
             let parts = array.as_struct().columns().iter().zip(columns);
-            let parts = parts.map(|(part, column)| to_standard_arrow(part, &column.ty)).collect::<Result<_>>()?;
+            let parts = parts.map(|(part, column)| convert_to_standard(part, &column.ty)).collect::<Result<_>>()?;
             Arc::new(StructArray::try_new(fields, parts, array.nulls().cloned())?)
         }
         // Only `bytes` is left.
@@ -95,8 +107,7 @@ pub fn from_standard_arrow(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
     }
     Ok(match (ty, array.data_type()) {
         (Type::Record(columns), _) if ty.is_bytes() => {
-            let bytes = cast(&DataType::LargeBinary)?;
-            let digits: StringArray = bytes.as_binary::<i64>().iter().map(|bytes| bytes.map(bytes_to_digits)).collect();
+            let digits = digits_of(cast(&DataType::LargeBinary)?.as_binary())?;
             let nulls = digits.nulls().cloned();
             Arc::new(StructArray::try_new(Type::arrow_fields(columns), vec![Arc::new(digits)], nulls)?)
         }
@@ -116,6 +127,20 @@ pub fn from_standard_arrow(array: &ArrayRef, ty: &Type) -> Result<ArrayRef> {
         }
         _ => return Err(mismatch()),
     })
+}
+
+/// Returns the strings by which `bytes` values hold these bytes.
+fn digits_of(values: &LargeBinaryArray) -> Result<StringArray> {
+    let offsets = values.value_offsets();
+    let (start, end) = (offsets[0], offsets[values.len()]);
+    if i32::try_from(2 * (end - start)).is_err() {
+        return Err(ArrowError::CastError("a batch has more than 1GiB of bytes in one column".into()));
+    }
+    let bytes = &values.value_data()[start as usize..end as usize];
+    let mut digits = vec![0; 2 * bytes.len()];
+    hex::encode_to_slice(bytes, &mut digits).expect("there is room for two digits for each byte");
+    let offsets = OffsetBuffer::new(offsets.iter().map(|offset| 2 * (offset - start) as i32).collect());
+    StringArray::try_new(offsets, digits.into(), values.nulls().cloned())
 }
 
 /// Makes a column of the map type `ty` from `entries`, which are the keys and the values in any order.
@@ -182,5 +207,17 @@ mod tests {
         assert_eq!(standard.data_type(), &ty.standard_arrow());
         assert_eq!(standard.as_map().values().as_binary::<i32>().value(0), b"\xff\0");
         assert_eq!(&from_standard_arrow(&standard, &ty).unwrap(), &tidy);
+    }
+
+    #[test]
+    fn a_slice_is_converted_without_the_other_rows() {
+        let ty = Type::map(Type::String, Type::bytes());
+        let last = maps_of(&[Some(&[("a", b"1"), ("b", b"2")]), Some(&[("c", b"3")])], &ty).slice(1, 1);
+        let standard = to_standard_arrow(&last, &ty).unwrap();
+        assert_eq!(standard.as_map().values().as_binary::<i32>(), &BinaryArray::from_iter_values([b"3"]));
+
+        let bytes: ArrayRef = Arc::new(LargeBinaryArray::from_iter_values([b"ab", b"cd"]).slice(1, 1));
+        let held = from_standard_arrow(&bytes, &Type::bytes()).unwrap();
+        assert_eq!(held.as_struct().column(0).as_string::<i32>().value(0), "6364");
     }
 }

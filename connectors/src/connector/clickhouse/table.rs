@@ -9,7 +9,7 @@ use weir_planner::Column;
 
 use super::server::{ClickHouseClient, quoted};
 use super::sorting_key::plain_columns;
-use super::types::{ColumnConverter, type_for};
+use super::types::{ColumnConverter, key_type_for, nullable_type_for, type_for};
 use crate::net::{Attempt, Failure};
 
 /// The names of the columns that weir adds, which a stream's own columns cannot have.
@@ -151,8 +151,8 @@ impl RequiredMergeTree<'_> {
     /// The name and the type of one of the stream's columns, as `CREATE TABLE` takes them. A key is never nullable.
     fn definition(&self, index: usize, is_modern: bool) -> String {
         let column = &self.columns[index];
-        let ty = type_for(&column.ty, is_modern);
-        format!("{} {}", quote_name(&column.name), if self.is_key(index) { ty } else { format!("Nullable({ty})") })
+        let type_for = if self.is_key(index) { key_type_for } else { nullable_type_for };
+        format!("{} {}", quote_name(&column.name), type_for(&column.ty, is_modern))
     }
 
     fn create_statement(&self, is_modern: bool) -> String {

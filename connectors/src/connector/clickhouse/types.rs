@@ -3,7 +3,11 @@
 //! Given text, the server would silently wrap an int, clamp a date and turn a null into zero. So values are converted
 //! here, and one that does not fit its column is refused.
 
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::Utc;
+use serde_json::value::RawValue;
 use weir_planner::Type;
 use weir_values::{DAY, TimeFormat, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp};
 
@@ -13,8 +17,12 @@ const LAST_DATE: i64 = 49_672;
 /// The days of `Date32` and `DateTime64`, 1900-01-01 to 2299-12-31, in days since 1970.
 const DATE32_RANGE: std::ops::RangeInclusive<i64> = -25_567..=120_529;
 
-/// The type that a column of a new table gets. `is_modern` says that the server has `Bool`, `Date32` and `DateTime64`.
+/// The type that a column of a new table gets. `is_modern` says that the server has `Bool`, `Date32`, `DateTime64`
+/// and `Map`.
 pub(crate) fn type_for(ty: &Type, is_modern: bool) -> String {
+    if let Some((key, value)) = ty.as_map().filter(|_| is_modern) {
+        return format!("Map({}, {})", type_for(key, is_modern), nullable_type_for(value, is_modern));
+    }
     match ty {
         Type::Bool if is_modern => "Bool".into(),
         Type::Bool => "UInt8".into(),
@@ -29,10 +37,25 @@ pub(crate) fn type_for(ty: &Type, is_modern: bool) -> String {
     }
 }
 
+/// The type for a column outside the key. A `Map` cannot be `Nullable`.
+pub(crate) fn nullable_type_for(ty: &Type, is_modern: bool) -> String {
+    let plain = type_for(ty, is_modern);
+    if is_modern && ty.as_map().is_some() { plain } else { format!("Nullable({plain})") }
+}
+
+/// The type for a column of the key. A map is kept as JSON there, as a list or a record is.
+pub(crate) fn key_type_for(ty: &Type, is_modern: bool) -> String {
+    if ty.as_map().is_some() { "String".into() } else { type_for(ty, is_modern) }
+}
+
 /// The ClickHouse types that weir can write, without `Nullable` and `LowCardinality`.
-#[derive(Clone, Copy)]
 enum ClickHouseType {
     Text,
+    /// A `String` that takes the bytes themselves, and not their base64.
+    Bytes,
+    /// A `FixedString` of this length.
+    FixedBytes(usize),
+    Map(Box<MapConverter>),
     Bool,
     Int {
         bits: u32,
@@ -75,6 +98,9 @@ impl ColumnConverter {
             unwrap_type(declared, "Nullable").map_or((declared, false), |inner| (inner, true));
         let mut words = declared.split(['(', ',', ')']).map(str::trim);
         let column_type = match (ty, words.next()?) {
+            (_, "String") if ty.is_bytes() => ClickHouseType::Bytes,
+            (_, "FixedString") if ty.is_bytes() => ClickHouseType::FixedBytes(words.next()?.parse().ok()?),
+            (_, "Map") => ClickHouseType::Map(Box::new(MapConverter::new(ty, declared, is_key)?)),
             (_, "String") => ClickHouseType::Text,
             (Type::Null, _) if is_nullable => ClickHouseType::Text,
             (Type::Bool, "Bool" | "UInt8" | "Int8") => ClickHouseType::Bool,
@@ -97,7 +123,7 @@ impl ColumnConverter {
             (Type::Timestamp, "DateTime64") => ClickHouseType::DateTime64 { precision: words.next()?.parse().ok()? },
             _ => return None,
         };
-        let can_round = !matches!((ty, column_type), (Type::Float, ClickHouseType::Float64));
+        let can_round = !matches!((ty, &column_type), (Type::Float, ClickHouseType::Float64));
         Some(ColumnConverter { column_type, is_nullable, must_be_exact: is_key && can_round, is_key })
     }
 
@@ -110,7 +136,11 @@ impl ColumnConverter {
             ClickHouseType::DateTime | ClickHouseType::DateTime64 { .. } => {
                 Some(Utc::now().format("%FT%TZ").to_string())
             }
-            _ => (!self.is_nullable).then(|| "0".into()),
+            _ if self.is_nullable => None,
+            ClickHouseType::Map(_) => None,
+            ClickHouseType::Bytes => Some(String::new()),
+            ClickHouseType::FixedBytes(length) => Some(BASE64_STANDARD.encode(vec![0; length])),
+            _ => Some("0".into()),
         }
     }
 
@@ -119,16 +149,27 @@ impl ColumnConverter {
         if self.is_nullable {
             out.push(u8::from(cell.is_none()));
         }
+        // ClickHouse has no null map, so an empty one stands for it.
+        let cell = cell.or(matches!(self.column_type, ClickHouseType::Map(_)).then_some(b"{}"));
         let Some(text) = cell else { return self.is_nullable.then_some(()) };
         let days = || parse_date(text, time).ok().map(i64::from);
         let micros = || parse_timestamp(text, time).ok();
 
-        // Every type but `String` is written as the low bytes of a little-endian number.
+        // Every type but a string or a map is written as the low bytes of a little-endian number.
         let (number, bytes): (i128, u32) = match self.column_type {
             ClickHouseType::Text => {
                 write_string(text, out);
                 return Some(());
             }
+            ClickHouseType::Bytes => {
+                write_string(&BASE64_STANDARD.decode(text).ok()?, out);
+                return Some(());
+            }
+            ClickHouseType::FixedBytes(length) => {
+                out.extend(BASE64_STANDARD.decode(text).ok().filter(|bytes| bytes.len() == length)?);
+                return Some(());
+            }
+            ClickHouseType::Map(ref map) => return map.write(text, time, out),
             ClickHouseType::Bool => (i128::from(text == b"true"), 1),
             ClickHouseType::Int { bits, is_signed } => {
                 let value = i128::from(parse_int(text).ok()?);
@@ -176,6 +217,46 @@ impl ColumnConverter {
             }
         };
         out.extend_from_slice(&number.to_le_bytes()[..bytes as usize]);
+        Some(())
+    }
+}
+
+/// Converts maps, given as JSON objects, to a `Map`.
+struct MapConverter {
+    key: ColumnConverter,
+    value: ColumnConverter,
+    has_int_keys: bool,
+}
+
+impl MapConverter {
+    /// Returns `None` unless `ty` is a map that the `Map` type `declared` can hold.
+    fn new(ty: &Type, declared: &str, is_key: bool) -> Option<MapConverter> {
+        let (key, value) = ty.as_map()?;
+        // No type that can take the keys has a comma in its name.
+        let (declared_key, declared_value) = unwrap_type(declared, "Map")?.split_once(',')?;
+        Some(MapConverter {
+            key: ColumnConverter::new(key, declared_key.trim(), true)?,
+            value: ColumnConverter::new(value, declared_value.trim(), is_key)?,
+            has_int_keys: *key == Type::Int,
+        })
+    }
+
+    /// Appends the number of entries, and then each key and value. Returns `None` if any of them does not fit.
+    fn write(&self, json: &[u8], time: &TimeFormat, out: &mut Vec<u8>) -> Option<()> {
+        let mut entries = Vec::from_iter(serde_json::from_slice::<BTreeMap<String, &RawValue>>(json).ok()?);
+        if self.has_int_keys {
+            entries.sort_by_cached_key(|(key, _)| key.parse::<i64>().ok());
+        }
+        write_length(entries.len(), out);
+        for (key, value) in entries {
+            let text = match value.get() {
+                "null" => None,
+                quoted if quoted.starts_with('"') => Some(serde_json::from_str(quoted).ok()?),
+                plain => Some(plain.to_string()),
+            };
+            self.key.write(Some(key.as_bytes()), time, out)?;
+            self.value.write(text.as_deref().map(str::as_bytes), time, out)?;
+        }
         Some(())
     }
 }

@@ -64,6 +64,14 @@ impl SqlDialect {
         out.push(b'\'');
     }
 
+    /// Appends a binary literal for the bytes whose hexadecimal `digits` are given.
+    pub(crate) fn write_bytes_literal(self, digits: &str, out: &mut Vec<u8>) {
+        out.extend_from_slice(if self == SqlDialect::MySql { b"X'" } else { br"E'\\x" });
+        // Leaving out anything else makes sure that the literal cannot end early.
+        out.extend(digits.bytes().filter(u8::is_ascii_hexdigit));
+        out.push(b'\'');
+    }
+
     pub(crate) fn literal(self, text: &str) -> String {
         let mut out = Vec::new();
         self.write_literal(text.as_bytes(), &mut out);

@@ -123,6 +123,11 @@ pub(crate) struct TableColumn {
 }
 
 impl TableColumn {
+    /// The length of MySQL's `binary(n)`, to which the server pads a shorter value with zeros.
+    pub(crate) fn padded_length(&self) -> Option<usize> {
+        self.declared_type.strip_prefix("binary(")?.strip_suffix(')')?.parse().ok()
+    }
+
     /// Whether strings that differ, such as "a" and "A", may be equal in this column.
     pub(crate) fn compares_loosely(&self) -> bool {
         !self.collation.is_empty() && !EXACT_COLLATIONS.contains(&self.collation.as_str())

@@ -138,6 +138,7 @@ fn check_header(table: &TableDefinition, header: &ChangeHeader) -> Attempt<()> {
 fn can_hold(column: &TableColumn, ty: &Type, dialect: SqlDialect) -> bool {
     let keeps_scale = |scale: u8| column.scale.is_none_or(|places| places >= scale);
     match (ty, column.class) {
+        (_, class) if ty.is_bytes() => class == TypeClass::Bytes,
         (Type::Null, _)
         | (Type::Bool, TypeClass::Bool | TypeClass::Bits | TypeClass::Int)
         | (Type::Int | Type::Decimal(_, 0), TypeClass::Int)

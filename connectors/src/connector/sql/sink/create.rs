@@ -11,7 +11,7 @@ use crate::net::{Attempt, Failure};
 
 /// InnoDB's limit on the length of an index key. A character of `utf8mb4` counts as four bytes.
 const MAX_KEY_BYTES: usize = 3072;
-/// No key column other than text takes more bytes than this.
+/// No key column other than text or bytes takes more bytes than this.
 const MAX_FIXED_COLUMN_BYTES: usize = 20;
 
 /// The columns and the primary key that a table needs in order to hold a stream.
@@ -64,8 +64,14 @@ pub(crate) fn if_missing(
 /// The `CREATE TABLE` statement. `key_text_type` is the type for the key's text columns.
 fn create_statement(dialect: SqlDialect, name: &TableName, required: &RequiredTable, key_text_type: &str) -> String {
     let define = |(index, column): (usize, &Column)| {
-        let is_key_text = required.key.contains(&index) && is_text(&column.ty);
-        let ty = if is_key_text { key_text_type.to_string() } else { type_for(&column.ty, dialect) };
+        let is_key = required.key.contains(&index);
+        let ty = if is_key && is_text(&column.ty) {
+            key_text_type.to_string()
+        } else if is_key && column.ty.is_bytes() && dialect == SqlDialect::MySql {
+            format!("varbinary({})", mysql_key_column_bytes(required))
+        } else {
+            type_for(&column.ty, dialect)
+        };
         format!("{} {ty}", dialect.quote_name(&column.name))
     };
     let mut definitions: Vec<String> = required.columns.iter().enumerate().map(define).collect();
@@ -86,7 +92,7 @@ pub(crate) fn statement_to_add(dialect: SqlDialect, name: &TableName, added: &[C
 
 /// Whether a key column of this type is stored as text.
 fn is_text(ty: &Type) -> bool {
-    matches!(ty, Type::String | Type::Null) || ty.is_nested()
+    matches!(ty, Type::String | Type::Null) || (ty.is_nested() && !ty.is_bytes())
 }
 
 /// The column type that weir creates for values of `ty`.
@@ -101,17 +107,22 @@ pub(crate) fn type_for(ty: &Type, dialect: SqlDialect) -> String {
         Type::Date => ("date", "date"),
         // MySQL's `timestamp` ends in 2038.
         Type::Timestamp => ("datetime(6)", "timestamptz"),
+        Type::Record(_) if ty.is_bytes() => ("longblob", "bytea"),
         Type::Record(_) | Type::List(_) => ("json", "jsonb"),
     };
     String::from(if dialect == SqlDialect::MySql { mysql } else { postgres })
 }
 
-/// Chooses the type of the key's text columns, which share the bytes that an index key may have. A server with no exact
-/// collation gets `varbinary`.
+/// The length of each of the key's text and binary columns, which share the bytes that an index key may have.
+fn mysql_key_column_bytes(required: &RequiredTable) -> usize {
+    let types = required.key.iter().map(|index| &required.columns[*index].ty);
+    let sharing = types.filter(|ty| is_text(ty) || ty.is_bytes()).count();
+    MAX_KEY_BYTES.saturating_sub((required.key.len() - sharing) * MAX_FIXED_COLUMN_BYTES) / sharing.max(1)
+}
+
+/// Chooses the type of the key's text columns. A server with no exact collation gets `varbinary`.
 fn mysql_key_text_type(connection: &mut dyn Connection, required: &RequiredTable) -> Attempt<String> {
-    let text_columns = required.key.iter().filter(|index| is_text(&required.columns[**index].ty)).count();
-    let bytes = MAX_KEY_BYTES.saturating_sub((required.key.len() - text_columns) * MAX_FIXED_COLUMN_BYTES)
-        / text_columns.max(1);
+    let bytes = mysql_key_column_bytes(required);
     let collation = connection.query_value(&format!(
         "SELECT collation_name FROM information_schema.collations WHERE collation_name IN ('{}') \
          ORDER BY collation_name DESC",

@@ -3,6 +3,7 @@
 use arrow::array::Int64Array;
 use weir_exec::column::{Cells, Kind};
 use weir_exec::{Encoder, Rows};
+use weir_values::BYTES_FIELD;
 
 use super::changes::{ChangeHeader, DELETE_TAG, HEADER_TAG, UPSERT_TAG};
 use crate::connector::sql::dialect::SqlDialect;
@@ -20,6 +21,8 @@ pub(crate) struct ChangeEncoder {
     all_columns: Vec<usize>,
     /// For each column of the key, its definition if MySQL rounds the numbers that it stores there.
     rounded_keys: Vec<Option<TableColumn>>,
+    /// For each column, the length to which MySQL pads the bytes that it stores there, if it does.
+    padded_lengths: Vec<Option<usize>>,
 }
 
 /// A value of a row that the table cannot hold.
@@ -38,11 +41,12 @@ impl ChangeEncoder {
             header,
             key,
             rounded_keys: Vec::new(),
+            padded_lengths: Vec::new(),
         }
     }
 
-    /// Notes which key columns of `table` round their values. MySQL compares a key's literal with the rounded value
-    /// that it has stored, so a delete must name that value.
+    /// Notes which columns of `table` pad their values, and which key columns round them. MySQL compares a key's
+    /// literal with the rounded value that it has stored, so a delete must name that value.
     pub(crate) fn for_table(mut self, table: &TableDefinition) -> ChangeEncoder {
         let is_rounded = |column: &&TableColumn| {
             let rounds = column.is_single_float || (column.class == TypeClass::Float && column.scale.is_some());
@@ -50,6 +54,7 @@ impl ChangeEncoder {
         };
         let columns = self.header.key.iter().map(|name| table.column(name).ok().filter(is_rounded).cloned());
         self.rounded_keys = columns.collect();
+        self.padded_lengths = self.header.columns.iter().map(|name| table.column(name).ok()?.padded_length()).collect();
         self
     }
 
@@ -70,7 +75,7 @@ impl ChangeEncoder {
                 out.push(b',');
             }
             let start = out.len();
-            if let Err(problem) = self.write_value(&cells[*column], row, text, out) {
+            if let Err(problem) = self.write_value(*column, &cells[*column], row, text, out) {
                 out.extend_from_slice(b"NULL");
                 first_problem = first_problem.or(Some(UnwritableValue { column: *column, problem }));
             }
@@ -88,6 +93,7 @@ impl ChangeEncoder {
     /// Appends one value's literal, or returns why the server has none for it. `text` is a scratch buffer.
     fn write_value(
         &self,
+        column: usize,
         cells: &Cells,
         row: usize,
         text: &mut Vec<u8>,
@@ -95,6 +101,13 @@ impl ChangeEncoder {
     ) -> Result<(), &'static str> {
         if cells.is_null(row) {
             out.extend_from_slice(b"NULL");
+            return Ok(());
+        }
+        if let Some(digits) = digits_of_bytes(cells, row) {
+            if self.padded_lengths.get(column).copied().flatten().is_some_and(|length| digits.len() / 2 < length) {
+                return Err("has fewer bytes than its column, so MySQL would add zeros to it");
+            }
+            self.dialect.write_bytes_literal(digits, out);
             return Ok(());
         }
         text.clear();
@@ -129,6 +142,15 @@ impl ChangeEncoder {
             _ => self.dialect.write_literal(text, out),
         }
         Ok(())
+    }
+}
+
+/// The hexadecimal digits of the value at `row`, if the column's type is `bytes`.
+fn digits_of_bytes(cells: &Cells, row: usize) -> Option<&str> {
+    let Kind::Record(fields) = &cells.kind else { return None };
+    match fields.as_slice() {
+        [(name, Cells { kind: Kind::Text(digits), .. })] if name == BYTES_FIELD => Some(digits.value(row)),
+        _ => None,
     }
 }
 

@@ -6,10 +6,10 @@
 mod edits;
 mod floats;
 mod page;
+mod postgres_text;
 mod progress;
 mod query;
 mod reader;
-mod times;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

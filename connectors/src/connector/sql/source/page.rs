@@ -9,9 +9,10 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use weir_exec::column::write_json_string;
 use weir_exec::{Provenance, Slice};
+use weir_values::digits_to_base64;
 
+use super::postgres_text;
 use super::query::{ScanQuery, UsedColumn};
-use super::times;
 use crate::connector::sql::connection::TextValue;
 use crate::format::{DecodedRows, MalformedRow, MessageDecoder};
 
@@ -78,12 +79,15 @@ impl RowPage {
     }
 }
 
-/// Appends one value as JSON: a record or a list as it is, and anything else as a string.
+/// Appends one value as JSON: a record, a list or a map as it is, and anything else as a string.
 fn write_value(column: &UsedColumn, cell: TextValue, out: &mut Vec<u8>) {
     let Some(bytes) = cell else { return out.extend_from_slice(b"null") };
     // An invalid byte is passed on, so that the decoder rejects the row as not UTF-8.
     let Ok(text) = std::str::from_utf8(bytes) else { return out.extend_from_slice(b"\"\xFF\"") };
-    let rewritten = column.postgres_times.as_ref().and_then(|ty| times::to_rfc3339(text, ty));
+    if column.is_hex_of_bytes {
+        return write_json_string(&digits_to_base64(text), out);
+    }
+    let rewritten = column.postgres_type.as_ref().and_then(|ty| postgres_text::rewrite(text, ty));
     let text = rewritten.as_deref().unwrap_or(text);
     if column.is_nested && serde_json::from_str::<IgnoredAny>(text).is_ok() {
         // In valid JSON a line break can only stand between tokens, so a space can replace it.

@@ -63,7 +63,7 @@ pub(crate) struct SelectedColumn {
 
 impl SelectedColumn {
     pub(crate) fn of(field: &Field) -> SelectedColumn {
-        SelectedColumn { name: field.name.to_string(), is_nested: field.ty.is_nested() }
+        SelectedColumn { name: field.name.to_string(), is_nested: field.ty.is_nested() && !field.ty.is_bytes() }
     }
 }
 

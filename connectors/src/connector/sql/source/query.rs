@@ -7,8 +7,8 @@ use weir_exec::column::write_json_string;
 use weir_planner::{Source, Type};
 
 use super::floats;
-use super::progress::{ResumeStrategy, ScanPosition};
-use super::times::has_times;
+use super::postgres_text::may_need_rewriting;
+use super::progress::{ResumeStrategy, ScanPosition, SelectedColumn};
 use crate::connector::sql::connection::{Connection, TextValue};
 use crate::connector::sql::dialect::SqlDialect;
 use crate::connector::sql::endpoint::SqlEndpoint;
@@ -21,12 +21,14 @@ pub(crate) struct UsedColumn {
     pub index: usize,
     /// The column's name as a JSON string, followed by a colon.
     pub json_key: Vec<u8>,
-    /// Whether the flow declares it as a record or a list.
+    /// Whether the flow declares it as a record, a list or a map.
     pub is_nested: bool,
+    /// Whether it is binary, and so is selected in hexadecimal, and the flow declares it as `bytes`.
+    pub is_hex_of_bytes: bool,
     /// Whether its type on the server is a point in time, and so is printed in UTC.
     pub is_instant: bool,
-    /// The type that the flow declares, if that has dates or timestamps and the server is PostgreSQL.
-    pub postgres_times: Option<Type>,
+    /// The type that the flow declares, if that has dates, timestamps or bytes and the server is PostgreSQL.
+    pub postgres_type: Option<Type>,
 }
 
 /// A source's `SELECT`, and where each value is in its result rows.
@@ -68,7 +70,7 @@ impl ScanQuery {
         let mut columns = Vec::new();
         for (index, field) in source.fields.iter().enumerate() {
             let column = table.column(&field.name)?;
-            let is_nested = field.ty.is_nested();
+            let is_nested = SelectedColumn::of(field).is_nested;
             selected.push(select_expression(column, is_nested, dialect));
             columns.push(column);
             if source.used[index] {
@@ -76,9 +78,17 @@ impl ScanQuery {
                 write_json_string(&field.name, &mut json_key);
                 json_key.push(b':');
                 let is_instant = column.class == TypeClass::Instant;
-                let postgres_times =
-                    (dialect == SqlDialect::Postgres && has_times(&field.ty)).then(|| field.ty.clone());
-                used_columns.push(UsedColumn { index, json_key, is_nested, is_instant, postgres_times });
+                let is_hex_of_bytes = column.class == TypeClass::Bytes && field.ty.is_bytes();
+                let postgres_type =
+                    (dialect == SqlDialect::Postgres && may_need_rewriting(&field.ty)).then(|| field.ty.clone());
+                used_columns.push(UsedColumn {
+                    index,
+                    json_key,
+                    is_nested,
+                    is_hex_of_bytes,
+                    is_instant,
+                    postgres_type,
+                });
             }
         }
 
