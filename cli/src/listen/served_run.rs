@@ -40,6 +40,8 @@ pub(super) struct ServedTable {
     pub columns: Vec<String>,
     /// The names of the key's columns.
     pub key: Vec<String>,
+    /// Whether any column is or holds a map.
+    pub has_maps: bool,
 }
 
 impl ServedTable {
@@ -59,6 +61,7 @@ impl ServedTable {
                     node: index,
                     columns: node.columns.iter().map(|column| column.name.clone()).collect(),
                     key: node.stage.key.clone().unwrap_or_default(),
+                    has_maps: node.columns.iter().any(|column| column.ty.contains(&|ty| ty.as_map().is_some())),
                 });
             }
         }

@@ -40,7 +40,7 @@ pub(super) fn respond(run: &ServedRun, encoded_name: &str, query_string: &str) -
         Err(why) => return Response::text(UNAVAILABLE, &run.redact_and_truncate(&why)).with_header("Retry-After", 1),
     };
 
-    let body = redact_string_values(&format!("[{}]\n", page.rows.join(",\n")), &run.secrets);
+    let body = redact_rows(&format!("[{}]\n", page.rows.join(",\n")), table.has_maps, &run.secrets);
     let response = Response::ok(JSON_CONTENT_TYPE, body).with_header("X-Total-Count", page.total);
     let has_next_page = limit > 0 && page_end < page.total && page_end + limit <= MAX_PAGE_END;
     if has_next_page { response.with_header("Link", next_page_link(query_string, page_end)) } else { response }
@@ -82,20 +82,25 @@ fn next_page_link(query_string: &str, offset: usize) -> String {
     format!("<?{next}>; rel=\"next\"")
 }
 
-/// Redacts each string value in `json`, and leaves the keys of its objects alone.
+/// Redacts each string value in `json`, and leaves the names of the columns alone. The keys of inner objects are
+/// redacted only if the table `has_maps`, whose keys are data.
 ///
 /// It goes string by string. Redacting the whole text would break its quoting, and parsing it would round its decimals.
-fn redact_string_values(json: &str, secrets: &Secrets) -> String {
+fn redact_rows(json: &str, has_maps: bool, secrets: &Secrets) -> String {
     let mut out = String::with_capacity(json.len());
     let mut rest = json;
+    let mut open_objects = 0;
     while let Some(start) = rest.find('"') {
         let mut strings = Deserializer::from_str(&rest[start..]).into_iter::<String>();
         let Some(Ok(text)) = strings.next() else { break };
-        out.push_str(&rest[..start]);
+        let before = &rest[..start];
+        open_objects += before.matches('{').count();
+        open_objects -= before.matches('}').count();
+        out.push_str(before);
         rest = &rest[start + strings.byte_offset()..];
 
-        let is_object_key = rest.starts_with(':');
-        let shown = if is_object_key { text } else { secrets.redact(&text) };
+        let is_name = rest.starts_with(':') && (open_objects == 1 || !has_maps);
+        let shown = if is_name { text } else { secrets.redact(&text) };
         out.push_str(&Json::String(shown).to_string());
     }
     out + rest

@@ -73,6 +73,7 @@ impl Dialect {
         let inapplicable: &[&str] = match format {
             Format::Csv | Format::Tsv => &[],
             Format::Json => &["delimiter", "quote", "escape", "null", "header"],
+            Format::Lines => &["delimiter", "quote", "escape", "null", "header", "decimal"],
             Format::Parquet => &["delimiter", "quote", "escape", "null", "header", "decimal", "encoding"],
         };
         if let Some((name, value)) = inapplicable.iter().find_map(|name| Some((name, options.get(name)?))) {

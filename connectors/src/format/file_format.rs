@@ -18,17 +18,20 @@ pub(crate) enum FileFormat {
     Avro,
     /// Change events as JSON, one on each line.
     Debezium,
+    /// Each line is a row of one string.
+    Lines,
 }
 
 impl FileFormat {
     /// Every format, in the order in which hints list them.
-    const ALL: [FileFormat; 6] = [
+    const ALL: [FileFormat; 7] = [
         FileFormat::Json,
         FileFormat::Csv,
         FileFormat::Tsv,
         FileFormat::Parquet,
         FileFormat::Avro,
         FileFormat::Debezium,
+        FileFormat::Lines,
     ];
 
     /// The format of `file(path, …)`, as a source or a sink: by `format:`, or else by the path's extension.
@@ -70,6 +73,7 @@ impl FileFormat {
             Some(Format::Csv) => Some(FileFormat::Csv),
             Some(Format::Tsv) => Some(FileFormat::Tsv),
             Some(Format::Parquet) => Some(FileFormat::Parquet),
+            Some(Format::Lines) => Some(FileFormat::Lines),
             None => (format_extension(path)? == "avro").then_some(FileFormat::Avro),
         }
     }
@@ -83,6 +87,7 @@ impl FileFormat {
             FileFormat::Parquet => "parquet",
             FileFormat::Avro => "avro",
             FileFormat::Debezium => "debezium",
+            FileFormat::Lines => "lines",
         }
     }
 
@@ -98,6 +103,7 @@ impl FileFormat {
             FileFormat::Json | FileFormat::Debezium => Format::Json,
             FileFormat::Csv => Format::Csv,
             FileFormat::Tsv => Format::Tsv,
+            FileFormat::Lines => Format::Lines,
             FileFormat::Parquet | FileFormat::Avro => Format::Parquet,
         }
     }

@@ -11,8 +11,8 @@ use super::{Dialect, Format};
 /// Whether the lines of a text that starts with `head` end in a carriage return alone. Returns None if more bytes are
 /// needed to tell.
 pub(crate) fn ends_lines_in_returns(head: &[u8], dialect: &Dialect) -> Option<bool> {
-    // MySQL's exports leave a carriage return in a cell as it is.
-    if dialect.escape.is_some() {
+    // MySQL's exports leave a carriage return in a cell as it is, and so does a log with a progress bar in it.
+    if dialect.escape.is_some() || dialect.format == Format::Lines {
         return Some(false);
     }
     let searched = &head[..head.len().min(HEAD_BYTES)];

@@ -45,10 +45,15 @@ fn check_fields(values: &[&[u8]], fields: &[Field], used: &[bool], prefix: &str,
     }
 }
 
-/// Checks the fields inside a record or a list, whose path is `name`.
+/// Checks the fields inside a record, a list or a map, whose path is `name`.
 fn check_nested_fields(values: &[&[u8]], field: &Field, name: &str, warnings: &mut Vec<String>) {
     let children = &field.children;
     match field.ty {
+        _ if field.ty.is_bytes() => {}
+        _ if field.ty.as_map().is_some() => {
+            let map_values: Vec<&[u8]> = values_by_key(values).into_values().flatten().collect();
+            check_nested_fields(&map_values, &children[0].children[1], name, warnings);
+        }
         Type::Record(_) => check_fields(values, children, &vec![true; children.len()], &format!("{name}."), warnings),
         Type::List(_) => check_nested_fields(&array_elements(values), &children[0], name, warnings),
         _ => {}

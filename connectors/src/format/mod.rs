@@ -5,7 +5,7 @@
 //!
 //! | Input | Read by |
 //! | --- | --- |
-//! | Lines of CSV, TSV or JSON, from a file or a pipe | [`TextDecoder`] |
+//! | Plain lines, or those of CSV, TSV or JSON, from a file or a pipe | [`TextDecoder`] |
 //! | Messages, each with a value and perhaps a key | [`message`] |
 //! | Change events, as lines or as messages | [`debezium`] |
 //! | Avro, as messages or as an object container file | [`avro`] |
@@ -29,6 +29,7 @@ mod java_decimal;
 mod json;
 pub(crate) mod json_cast;
 mod line_ends;
+pub(crate) mod lines;
 pub(crate) mod message;
 mod misspelled;
 mod numbers;
@@ -36,6 +37,8 @@ pub(crate) mod parquet;
 mod schema;
 mod short_number;
 mod simd;
+mod standard_batch;
+mod stored_nesting;
 mod string_columns;
 #[cfg(test)]
 mod tests;
@@ -49,7 +52,7 @@ use std::path::Path;
 use weir_planner::Options;
 
 use crate::descriptor::Checked;
-pub(crate) use conform::{Conformed, conform_column, maps_as_json};
+pub(crate) use conform::{Conformed, conform_column};
 pub(crate) use csv::{ColumnSearch, CsvHeader, HeaderContext};
 pub(crate) use decoded::{DecodeResult, DecodedRows, MalformedRow};
 pub(crate) use dialect::Dialect;
@@ -61,6 +64,7 @@ pub(crate) use line_ends::{ReturnsAsLineFeeds, ends_lines_in_returns, returns_to
 pub(crate) use message::MessageDecoder;
 pub(crate) use misspelled::misspelled_field_warnings;
 pub(crate) use schema::{SourceSchema, find_name, missing_column};
+pub(crate) use standard_batch::{standard_batch, standard_schema};
 pub(crate) use string_columns::{holds_strings, string_column_warnings};
 pub(crate) use text::{
     DecodedLines, LastRow, TextDecoder, TextFormat, TextStart, UnreadableInput, next_line, whole_lines,
@@ -77,6 +81,9 @@ pub enum Format {
     Tsv,
     Json,
     Parquet,
+    /// Lines of text that are not taken apart. No public function gives it.
+    #[doc(hidden)]
+    Lines,
 }
 
 impl Format {

@@ -1,4 +1,4 @@
-//! What CSV and JSON Lines have in common.
+//! What CSV, JSON Lines and plain lines have in common.
 //!
 //! A text is read in two steps. [`TextFormat::begin`] examines its first lines, such as a CSV header, and makes a
 //! [`TextDecoder`]. That decoder then reads any run of whole lines that starts at a row, on any thread.
@@ -12,6 +12,7 @@ use super::csv::{
     CsvDecoder, CsvHeader, HeaderContext, decoder_for_header, find_header, header_names, warning_while_waiting,
 };
 use super::json::JsonDecoder;
+use super::lines::LineDecoder;
 use super::text_start::{HEAD_BYTES, check_text_start};
 use super::{DecodedRows, Dialect, Format, InputWarning, SourceSchema};
 
@@ -66,6 +67,9 @@ impl TextFormat {
         if self.dialect.format == Format::Json {
             return Ok(Some(TextStart { decoder: TextDecoder::Json(JsonDecoder::new(self)), first_row: bom_length }));
         }
+        if self.dialect.format == Format::Lines {
+            return Ok(Some(TextStart { decoder: TextDecoder::Lines(LineDecoder::new(self)), first_row: bom_length }));
+        }
         if !self.dialect.header {
             let decoder = CsvDecoder::for_headerless_text(self, text, at_eof, HEAD_BYTES - bom_length);
             return Ok(decoder.map(|decoder| TextStart { decoder: TextDecoder::Csv(decoder), first_row: bom_length }));
@@ -87,7 +91,7 @@ impl TextFormat {
         header: &CsvHeader,
         context: &HeaderContext,
     ) -> Result<Option<TextDecoder>, UnreadableInput> {
-        if self.dialect.format == Format::Json || !header.suits(&self.dialect) {
+        if matches!(self.dialect.format, Format::Json | Format::Lines) || !header.suits(&self.dialect) {
             return Ok(None);
         }
         Ok(Some(TextDecoder::Csv(decoder_for_header(header.clone(), self, context)?)))
@@ -134,8 +138,8 @@ pub(crate) struct DecodedLines {
     /// How many bytes were consumed. That is all of them, except for a last row that a quote or an escape keeps open.
     pub consumed: usize,
     pub warnings: Vec<InputWarning>,
-    /// What the last row of CSV looks like. It is None for JSON, and if there are no rows or only notes such as stand
-    /// below a table.
+    /// What the last row of CSV looks like. It is None in other formats, and if there are no rows or only notes such
+    /// as stand below a table.
     pub last_row: Option<LastRow>,
 }
 
@@ -150,6 +154,7 @@ pub(crate) enum LastRow {
 pub(crate) enum TextDecoder {
     Csv(CsvDecoder),
     Json(JsonDecoder),
+    Lines(LineDecoder),
 }
 
 impl TextDecoder {
@@ -158,13 +163,14 @@ impl TextDecoder {
         match self {
             TextDecoder::Csv(decoder) => decoder.decode_lines(lines, at_eof),
             TextDecoder::Json(decoder) => decoder.decode_lines(lines),
+            TextDecoder::Lines(decoder) => decoder.decode_lines(lines),
         }
     }
 
     pub(crate) fn header(&self) -> Option<&CsvHeader> {
         match self {
             TextDecoder::Csv(decoder) => decoder.header.as_ref(),
-            TextDecoder::Json(_) => None,
+            TextDecoder::Json(_) | TextDecoder::Lines(_) => None,
         }
     }
 
@@ -172,7 +178,7 @@ impl TextDecoder {
     pub(crate) fn take_header_warnings(&mut self) -> Vec<InputWarning> {
         match self {
             TextDecoder::Csv(decoder) => mem::take(&mut decoder.header_warnings),
-            TextDecoder::Json(_) => Vec::new(),
+            TextDecoder::Json(_) | TextDecoder::Lines(_) => Vec::new(),
         }
     }
 
@@ -181,6 +187,7 @@ impl TextDecoder {
         let length = match self {
             TextDecoder::Csv(decoder) => decoder.row_length(lines),
             TextDecoder::Json(_) => next_line(lines, 0),
+            TextDecoder::Lines(_) => return String::from_utf8_lossy(LineDecoder::first_line(lines)).into_owned(),
         };
         String::from_utf8_lossy(&lines[..length]).trim_end_matches(['\r', '\n']).to_string()
     }

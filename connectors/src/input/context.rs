@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use weir_exec::{EarlyFilter, Opening, Result};
-use weir_planner::Options;
+use weir_planner::{Field, Options};
 
 use super::warnings::{PendingWarning, WarningReporter};
 use crate::descriptor::Checked;
 use crate::format::debezium::{ChangeLineDecoder, DebeziumOptions};
 use crate::format::message::key;
-use crate::format::{ColumnSearch, Dialect, FileFormat, SourceSchema, TextFormat, find_name, missing_column};
+use crate::format::{ColumnSearch, Dialect, FileFormat, SourceSchema, TextFormat, find_name, lines, missing_column};
 
 /// A source's format, with the options that say how to read it.
 pub(crate) struct InputFormat {
@@ -39,6 +39,14 @@ impl InputFormat {
         refuse_options(options, &["decimal", "encoding"], "remove it; Debezium writes standard JSON, in UTF-8")?;
         let changes = ChangeOptions { debezium: DebeziumOptions::parse(options)?, key: key::column_names(options)? };
         Ok(InputFormat { format, dialect, changes: Some(changes) })
+    }
+
+    /// The source's columns, if they are `declared` or the format fixes them.
+    pub(crate) fn known_fields(&self, options: &Options, declared: Option<Vec<Field>>) -> Checked<Option<Vec<Field>>> {
+        match self.format {
+            FileFormat::Lines => lines::source_fields(options, declared, |_| false).map(Some),
+            _ => Ok(declared),
+        }
     }
 
     /// Whether the format can say that a key was deleted.

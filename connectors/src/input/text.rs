@@ -94,6 +94,8 @@ pub(crate) struct TextInput {
     earlier_header: Option<CsvHeader>,
     /// Whether the text starts after the NULs that a truncation left.
     pub follows_nuls: bool,
+    /// Whether `position` is at the end of a line that had no newline when an earlier run read it.
+    pub lacks_line_end: bool,
     /// The warnings that the next round will carry.
     warnings: Vec<PendingWarning>,
     /// The warning to give if the text ends here, with a row of totals.
@@ -112,6 +114,7 @@ impl TextInput {
             is_sample: false,
             earlier_header: None,
             follows_nuls: false,
+            lacks_line_end: false,
             warnings: Vec::new(),
             totals: None,
         }
@@ -189,8 +192,11 @@ impl TextInput {
             .take(position.offset.min(HEAD_BYTES as u64))
             .read_to_end(&mut head)
             .map_err(|error| self.unreadable(error))?;
-        if !is_unchanged && !matches_position(&head, reader, position).map_err(|error| self.unreadable(error))? {
-            return Ok(false);
+        if !is_unchanged {
+            match compare_up_to(position, &head, reader).map_err(|error| self.unreadable(error))? {
+                Comparison::Changed => return Ok(false),
+                Comparison::Same { lacks_line_end } => self.lacks_line_end = lacks_line_end,
+            }
         }
         let is_all = position.offset <= HEAD_BYTES as u64;
         let format = &self.context.format;
@@ -229,6 +235,9 @@ impl TextInput {
             }
             return Ok(round);
         };
+        if self.lacks_line_end && matches!(*decoder, TextDecoder::Lines(_)) {
+            self.skip_late_line_end(&mut segments)?;
+        }
         let speculated = run_tasks(segments.iter().collect(), |segment| self.decode_segment(&decoder, segment));
         for (segment, decoded) in segments.into_iter().zip(speculated) {
             if self.waiting.is_empty() {
@@ -249,6 +258,21 @@ impl TextInput {
             round.warnings.push(totals);
         }
         Ok(round)
+    }
+
+    /// Skips the end of a line that has already been delivered, which would otherwise be read as a blank line.
+    fn skip_late_line_end(&mut self, segments: &mut VecDeque<TextSegment>) -> Result<()> {
+        let Some(first) = segments.front_mut().filter(|segment| segment.data.size() > 0) else { return Ok(()) };
+        let text = first.data.with_bytes(Bytes::copy_from_slice).map_err(|error| self.unreadable(error))?;
+        let length = match text[..] {
+            [b'\r', b'\n', ..] => 2,
+            [b'\n', ..] | [b'\r'] => 1,
+            _ => 0,
+        };
+        self.lacks_line_end = text[..] == [b'\r'];
+        self.position.advance(ReadPosition::of(&text[..length], self.context.checksums));
+        first.data = SegmentData::InMemory(text.slice(length..));
+        Ok(())
     }
 
     /// Fails, with the line's number, if a segment holds a line that is longer than a row may be.
@@ -395,9 +419,15 @@ pub(crate) fn line_too_long(name: &str, line: u64) -> Error {
     )
 }
 
-/// Whether the text up to `position` is what an earlier run read. `reader` stands at the end of `head`, and is read up
-/// to the position.
-fn matches_position(head: &[u8], reader: &mut impl BufRead, position: ReadPosition) -> io::Result<bool> {
+/// Whether a text starts with what an earlier run read.
+enum Comparison {
+    Changed,
+    Same { lacks_line_end: bool },
+}
+
+/// Compares the text up to `position` with what an earlier run read. `reader` stands at the end of `head`, and is read
+/// up to the position.
+fn compare_up_to(position: ReadPosition, head: &[u8], reader: &mut impl BufRead) -> io::Result<Comparison> {
     let mut hasher = Hasher::new();
     let mut left = position.offset - head.len() as u64;
     let mut last = head.last().copied();
@@ -406,7 +436,7 @@ fn matches_position(head: &[u8], reader: &mut impl BufRead, position: ReadPositi
         let block = reader.fill_buf()?;
         let length = left.min(block.len() as u64) as usize;
         if length == 0 {
-            return Ok(false);
+            return Ok(Comparison::Changed);
         }
         hasher.update(&block[..length]);
         left -= length as u64;
@@ -414,7 +444,8 @@ fn matches_position(head: &[u8], reader: &mut impl BufRead, position: ReadPositi
         reader.consume(length);
     }
     // A last line that had no newline must not have become longer.
-    let is_between_lines =
-        matches!(last, None | Some(b'\n')) || matches!(reader.fill_buf()?.first(), None | Some(b'\r' | b'\n'));
-    Ok(hasher.finalize() == position.crc && is_between_lines)
+    let lacks_line_end = !matches!(last, None | Some(b'\n'));
+    let is_between_lines = !lacks_line_end || matches!(reader.fill_buf()?.first(), None | Some(b'\r' | b'\n'));
+    let is_same = hasher.finalize() == position.crc && is_between_lines;
+    Ok(if is_same { Comparison::Same { lacks_line_end } } else { Comparison::Changed })
 }

@@ -11,10 +11,12 @@ use weir_exec::{Encoder, Error, Result, Rows};
 use super::SinkColumns;
 use crate::format::avro::ContainerWriter;
 use crate::format::debezium::EventWriter;
+use crate::format::lines::LineWriter;
 use crate::format::{Compression, FileFormat, RowWriter};
 
 enum FormatWriter {
     Text(RowWriter),
+    Lines(LineWriter),
     Debezium(EventWriter),
     Avro(ContainerWriter),
 }
@@ -43,6 +45,12 @@ impl StreamEncoder {
                 let header = writer.header(&names);
                 (FormatWriter::Text(writer), header)
             }
+            FileFormat::Lines if sink_columns.columns.len() > 1 => {
+                return Err(Error::outside("`format: lines` cannot write a table's changes", "add `emit: final`"));
+            }
+            FileFormat::Lines => {
+                (FormatWriter::Lines(LineWriter::new(sink_columns.escaping, &sink_columns.host)), Vec::new())
+            }
             FileFormat::Debezium => (
                 FormatWriter::Debezium(EventWriter::new(sink_columns.stream_columns(), sink_columns.key.as_deref())),
                 Vec::new(),
@@ -66,10 +74,11 @@ impl StreamEncoder {
 
     /// A checksum that differs between streams that cannot share a file. It is stored in checkpoints.
     ///
-    /// It is the CRC-32 of the uncompressed header. JSON and Debezium's events both have none, so the events are told
-    /// apart by their format's name.
+    /// It is the CRC-32 of the uncompressed header. JSON, lines and Debezium's events all have none, so the last two
+    /// are told apart by their formats' names.
     pub(crate) fn format_crc(&self) -> u32 {
         match self.writer {
+            FormatWriter::Lines(_) => crc32fast::hash(b"lines"),
             FormatWriter::Debezium(_) => crc32fast::hash(b"debezium"),
             FormatWriter::Text(_) | FormatWriter::Avro(_) => crc32fast::hash(&self.plain_header),
         }
@@ -120,6 +129,7 @@ impl Encoder for StreamEncoder {
         }
         self.append(out, |plain| match &self.writer {
             FormatWriter::Text(writer) => self.write_lines(writer, rows, plain),
+            FormatWriter::Lines(writer) => writer.write(rows, plain),
             FormatWriter::Debezium(writer) => self.write_events(writer, rows, plain),
             FormatWriter::Avro(writer) => {
                 writer

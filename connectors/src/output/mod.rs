@@ -5,7 +5,7 @@ mod encoder;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StringArray};
-use weir_exec::Rows;
+use weir_exec::{Host, Rows};
 use weir_planner::{Column, Emit, OptionSpec, Sink, Type};
 
 use crate::format::{OutputEscaping, is_upsert};
@@ -21,15 +21,17 @@ pub(crate) struct SinkColumns {
     key: Option<Vec<usize>>,
     emit: Emit,
     escaping: OutputEscaping,
+    /// Takes the warnings about values that the format cannot write as they are.
+    host: Arc<dyn Host>,
 }
 
 impl SinkColumns {
-    pub(crate) fn new(columns: &[Column], sink: &Sink, escaping: OutputEscaping) -> SinkColumns {
+    pub(crate) fn new(columns: &[Column], sink: &Sink, escaping: OutputEscaping, host: &Arc<dyn Host>) -> SinkColumns {
         let mut written = columns.to_vec();
         if sink.emit == Emit::Changes {
             written.insert(0, Column::new("_op", Type::String));
         }
-        SinkColumns { columns: written, key: sink.key.clone(), emit: sink.emit, escaping }
+        SinkColumns { columns: written, key: sink.key.clone(), emit: sink.emit, escaping, host: Arc::clone(host) }
     }
 
     /// The stream's own columns, without `_op`.

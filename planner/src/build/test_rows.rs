@@ -2,12 +2,15 @@
 //!
 //! A value is parsed by the same rules as in a source, so nothing is rounded or guessed.
 
+use std::collections::BTreeMap;
+
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::Literal;
 
 use crate::{Cell, Constant, Field, Result, Type, Value};
 use weir_values::{
-    Misfit, TimeFormat, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp, write_decimal,
+    Misfit, TimeFormat, base64_to_digits, parse_bool, parse_date, parse_decimal, parse_float, parse_int,
+    parse_timestamp, write_decimal,
 };
 
 /// Returns the value that `record` has for each of `fields`, if any. Fails if it has a name that is no field.
@@ -47,6 +50,9 @@ pub(super) fn cell(value: &Value, field: &Field) -> Result<Cell> {
     let literal = match (&value.constant, &field.ty) {
         (Constant::Literal(Literal::Null), _) => return null_cell(value, field),
         (Constant::Literal(Literal::Duration(micros)), Type::Duration) => return Ok(Cell::Int(*micros)),
+        (Constant::Record(entries), ty) if ty.as_map().is_some() => return map_cell(entries, &field.children[0]),
+        (Constant::Literal(literal @ Literal::String(_)), ty) if ty.is_bytes() => Some(literal),
+        (_, ty) if ty.is_bytes() || ty.as_map().is_some() => None,
         (Constant::List(items), Type::List(_)) => {
             return items.iter().map(|item| cell(item, &field.children[0])).collect::<Result<_>>().map(Cell::List);
         }
@@ -61,6 +67,26 @@ pub(super) fn cell(value: &Value, field: &Field) -> Result<Cell> {
         let column = if field.name.is_empty() { String::new() } else { format!("`{}`: ", field.name) };
         value.span.error(column + &misfit.describe(&text, &field.ty), format!("for example: {}", example(&field.ty)))
     })
+}
+
+/// Converts the fields of a record to the entries of a map, in the order of their keys. `entry` describes one entry.
+fn map_cell(written: &[(String, Value)], entry: &Field) -> Result<Cell> {
+    let has_int_keys = entry.children[0].ty == Type::Int;
+    let value_field = Field { name: String::new(), ..entry.children[1].clone() };
+    let mut by_number = BTreeMap::new();
+    let mut by_text = BTreeMap::new();
+    for (key, value) in written {
+        let converted = cell(value, &value_field)?;
+        if has_int_keys {
+            let number = parse_int(key.as_bytes()).map_err(|misfit| {
+                value.span.error(format!("the key {}", misfit.describe(key, &Type::Int)), "for example: { `1`: value }")
+            })?;
+            by_number.insert(number, Cell::Record(vec![Cell::Int(number), converted]));
+        } else {
+            by_text.insert(key, Cell::Record(vec![Cell::Text(key.clone()), converted]));
+        }
+    }
+    Ok(Cell::List(if has_int_keys { by_number.into_values().collect() } else { by_text.into_values().collect() }))
 }
 
 /// Writes a literal as a source would have it. Returns `None` for a kind of literal that no source has as text.
@@ -95,6 +121,7 @@ fn parse_scalar(text: &str, field: &Field) -> std::result::Result<Cell, Misfit> 
         Type::Date => {
             Cell::Int(parse_date(bytes, &field.time).or_else(|misfit| parse_date(bytes, &iso).or(Err(misfit)))?.into())
         }
+        _ if field.ty.is_bytes() => Cell::Record(vec![Cell::Text(base64_to_digits(bytes).ok_or(Misfit::Syntax)?)]),
         Type::Null | Type::Duration | Type::Record(_) | Type::List(_) => return Err(Misfit::Syntax),
     })
 }
@@ -102,6 +129,8 @@ fn parse_scalar(text: &str, field: &Field) -> std::result::Result<Cell, Misfit> 
 /// Returns a value of type `ty` for a hint.
 fn example(ty: &Type) -> &'static str {
     match ty {
+        _ if ty.is_bytes() => r#""aGk=", which is base64"#,
+        _ if ty.as_map().is_some() => "{ key: value }",
         Type::Null => "null",
         Type::Bool => "true",
         Type::Int => "10",

@@ -16,7 +16,7 @@ pub(crate) const REGISTRY_OPTIONS: &[OptionSpec] = &[
 const REGISTRY_EXAMPLE: &str = "http://localhost:8081";
 
 const TEXT_FORMATS: &[&str] = &["json", "csv", "tsv"];
-const FORMATS: [&str; 5] = ["json", "csv", "tsv", "debezium", "avro"];
+const FORMATS: [&str; 6] = ["json", "csv", "tsv", "debezium", "avro", "lines"];
 /// Each option that only some formats take, with the names of those formats.
 const FORMAT_SPECIFIC_OPTIONS: [(&str, &[&str]); 11] = [
     ("delimiter", TEXT_FORMATS),
@@ -65,6 +65,7 @@ impl TopicFormat {
             "debezium" => TopicFormat::Debezium,
             "csv" => TopicFormat::Text(Format::Csv),
             "tsv" => TopicFormat::Text(Format::Tsv),
+            "lines" => TopicFormat::Text(Format::Lines),
             _ => TopicFormat::Text(Format::Json),
         })
     }

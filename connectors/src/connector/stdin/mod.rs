@@ -60,7 +60,9 @@ impl SourceConnector for StdinOptions {
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         let format = FileFormat::of_stream(options)?.unwrap_or(FileFormat::Json);
-        Ok(StdinOptions { input: InputFormat::parse(options, format)?, fields: required_schema(options, declared)? })
+        let input = InputFormat::parse(options, format)?;
+        let fields = required_schema(options, input.known_fields(options, declared)?)?;
+        Ok(StdinOptions { input, fields })
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {

@@ -18,7 +18,7 @@ use weir_planner::{Column, DataLocation, Emit, OptionSpec, Options, Sink, SinkIn
 
 use crate::descriptor::{Checked, Connector, Dataset, SinkConnector, SinkDescriptor, TABLE_OPTIONS, saved_position};
 use crate::format::debezium::expiry_warnings;
-use crate::format::{FileFormat, OutputEscaping};
+use crate::format::{FileFormat, OutputEscaping, lines};
 use crate::output::{FORMAT_OPTIONS, SinkColumns, StreamEncoder};
 use live_table::LiveTable;
 use scrolling_table::ScrollingTable;
@@ -45,8 +45,11 @@ impl SinkConnector for StdoutOptions {
     const POSITIONAL_VALUES: usize = 0;
     const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS];
 
-    fn parse(options: &Options, _columns: &[Column]) -> Checked<Self> {
+    fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
         let format = FileFormat::of_stream(options)?;
+        if format == Some(FileFormat::Lines) {
+            lines::check_sink_columns(options, columns)?;
+        }
         Ok(StdoutOptions {
             format,
             escaping: OutputEscaping::read(options, format.unwrap_or(FileFormat::Json).basic_format())?,
@@ -59,7 +62,7 @@ impl SinkConnector for StdoutOptions {
 
     fn open(self, sink: &Sink, columns: &[Column], opening: Opening) -> Result<Destination> {
         let terminal = io::stdout().is_terminal();
-        let sink_columns = SinkColumns::new(columns, sink, OutputEscaping { terminal, ..self.escaping });
+        let sink_columns = SinkColumns::new(columns, sink, OutputEscaping { terminal, ..self.escaping }, opening.host);
         if self.format.is_none() && terminal {
             return Ok(match &sink.key {
                 Some(key) if sink.emit == Emit::Changes => Destination::Direct(Box::new(LiveTable::new(columns, key))),
@@ -76,6 +79,7 @@ impl SinkConnector for StdoutOptions {
     }
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        lines::refuse_changes(plan, NAME)?;
         Ok(expiry_warnings(plan, NAME))
     }
 }

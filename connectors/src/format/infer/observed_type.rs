@@ -4,7 +4,7 @@
 //! the bottom and `Text` the top.
 
 use weir_planner::{Column, Type};
-use weir_values::{TimeFormat, parse_date, parse_timestamp};
+use weir_values::{BYTES_FIELD, MAP_KEY, TimeFormat, parse_date, parse_timestamp};
 
 use crate::format::json::{JsonText, NextItem};
 
@@ -203,6 +203,12 @@ impl ObservedType {
             ObservedType::Date => Type::Date,
             ObservedType::Timestamp => Type::Timestamp,
             ObservedType::List(ref elements) => Type::List(Box::new(elements.ty())),
+            // A record with one of these names would be taken for `bytes`, or for the entry of a map.
+            ObservedType::Record(ref members)
+                if members.iter().any(|member| member.name == BYTES_FIELD || member.name == MAP_KEY) =>
+            {
+                Type::String
+            }
             ObservedType::Record(ref members) if !members.is_empty() => {
                 Type::Record(members.iter().map(|member| Column::new(&member.name, member.observed.ty())).collect())
             }

@@ -8,6 +8,7 @@
 
 mod array;
 mod groups;
+mod map;
 mod non_finite;
 mod object;
 pub(crate) mod sample;
@@ -25,8 +26,7 @@ use groups::{FindLines, GROUP_BYTES, push_group};
 pub(crate) use non_finite::quote_non_finite;
 use object::{ObjectReader, UnknownKey};
 use scan::{Group, MAX_GROUP_ROWS, MAX_TEXT_BYTES, Scanner};
-use syntax::{JsonError, JsonResult, expected};
-pub(crate) use syntax::{JsonText, MAX_NESTING, NextItem};
+pub(crate) use syntax::{JsonError, JsonResult, JsonText, MAX_NESTING, NextItem, expected};
 pub(crate) use value::ValueReader;
 
 use super::decoded::{NOT_UTF8, RowsBuilder, is_utf8};

@@ -28,6 +28,18 @@ pub(crate) enum JsonError {
     },
 }
 
+impl JsonError {
+    /// Puts `name` in front of the path of a value that does not suit its field. An empty name adds nothing.
+    #[cold]
+    pub(super) fn within(mut self: Box<Self>, name: &str) -> Box<JsonError> {
+        if let JsonError::Value { column, .. } = &mut *self {
+            let dot = if column.is_empty() || name.is_empty() { "" } else { "." };
+            *column = format!("{name}{dot}{column}");
+        }
+        self
+    }
+}
+
 /// The result of a parsing step, by default the offset after what was read. The error is boxed so that the result fits
 /// in registers.
 pub(crate) type JsonResult<T = usize> = Result<T, Box<JsonError>>;

@@ -1,12 +1,13 @@
 //! Reads one JSON value as a field's type.
 //!
-//! A string may hold any scalar, as in `"12"`, and a string field takes any value as its JSON text. For any other
-//! field, an empty string is null.
+//! A string may hold any scalar, as in `"12"`, and a string field takes any value as its JSON text. A `bytes` field
+//! takes only a string, of base64. For any other field, an empty string is null.
 
 use weir_exec::column::Builder;
 use weir_planner::{Field, Type};
 use weir_values::Misfit;
 
+use super::map::MapReader;
 use super::object::ObjectReader;
 use super::scan::{Form, Token};
 use super::syntax::{JsonError, JsonResult, JsonText, NextItem, StringEnd};
@@ -18,13 +19,17 @@ use crate::format::short_number::push_short_numbers;
 /// The reader of what a field contains.
 enum NestedReader<'f> {
     Scalar,
+    Bytes,
     Record(ObjectReader<'f>),
     List(Box<ValueReader<'f>>),
+    Map(Box<MapReader<'f>>),
 }
 
 /// Reads the values of one field.
 pub(crate) struct ValueReader<'f> {
     pub field: &'f Field,
+    /// What errors call the field. It is empty for a list's element and a map's value.
+    name: &'f str,
     /// How numbers are written inside strings. A JSON number is always plain.
     numbers: NumberStyle,
     nested: NestedReader<'f>,
@@ -34,17 +39,24 @@ impl<'f> ValueReader<'f> {
     pub(crate) fn new(field: &'f Field, numbers: NumberStyle) -> Self {
         let children = &field.children;
         let nested = match field.ty {
+            _ if field.ty.is_bytes() => NestedReader::Bytes,
+            _ if field.ty.as_map().is_some() => NestedReader::Map(Box::new(MapReader::new(field, numbers))),
             Type::Record(_) => NestedReader::Record(ObjectReader::new(children, &vec![true; children.len()], numbers)),
             Type::List(_) => NestedReader::List(Box::new(ValueReader::new(&children[0], numbers))),
             _ => NestedReader::Scalar,
         };
-        ValueReader { field, numbers, nested }
+        ValueReader { field, name: &field.name, numbers, nested }
+    }
+
+    /// Makes a reader whose errors leave the field's own name out of their path.
+    pub(crate) fn unnamed(field: &'f Field, numbers: NumberStyle) -> Self {
+        ValueReader { name: "", ..ValueReader::new(field, numbers) }
     }
 
     /// The reader of the field's records, if the field is a record or a list of records.
     pub(super) fn object_reader(&mut self) -> Option<&mut ObjectReader<'f>> {
         match &mut self.nested {
-            NestedReader::Scalar => None,
+            NestedReader::Scalar | NestedReader::Bytes | NestedReader::Map(_) => None,
             NestedReader::Record(object) => Some(object),
             NestedReader::List(element) => element.object_reader(),
         }
@@ -108,32 +120,28 @@ impl<'f> ValueReader<'f> {
         }
     }
 
-    /// The general path: records, lists, nulls, booleans and numbers.
+    /// The general path: records, lists, maps, nulls, booleans and numbers.
     #[inline(never)]
     fn read_other(&mut self, json: &JsonText, start: usize, builder: &mut Builder) -> JsonResult {
-        let field = self.field;
         let end = match (json.byte(start), &mut self.nested) {
             (b'{', NestedReader::Record(object)) => object.read(json, start, builder.children()),
             (b'[', NestedReader::List(element)) => element.read_elements(json, start, &mut builder.children()[0]),
+            (b'{', NestedReader::Map(map)) => map.read(json, start, &mut builder.children()[0]),
             (first, _) => {
                 let end = json.skip_value(start)?;
                 match first {
                     b'n' => self.push_null(builder)?,
+                    // `true` and `1234` would pass for base64.
+                    _ if matches!(self.nested, NestedReader::Bytes) => {
+                        return Err(self.type_error(Misfit::Syntax, &json.bytes[start..end]));
+                    }
                     _ if push_short_numbers(json.bytes, std::iter::once(start..end), builder) == 1 => {}
                     _ => self.push_parsed(&json.bytes[start..end], NumberStyle::Plain, builder)?,
                 }
                 return Ok(end);
             }
         };
-        // An error in a nested value gets this field's name in front of its path.
-        let end = end.map_err(|mut error| {
-            if let JsonError::Value { column, .. } = &mut *error {
-                // A list's element has no name.
-                let dot = if column.is_empty() || field.name.is_empty() { "" } else { "." };
-                *column = format!("{}{dot}{column}", field.name);
-            }
-            error
-        })?;
+        let end = end.map_err(|error| error.within(self.name))?;
         builder.close();
         Ok(end)
     }
@@ -162,7 +170,7 @@ impl<'f> ValueReader<'f> {
     #[inline]
     pub(crate) fn push_null(&self, builder: &mut Builder) -> JsonResult<()> {
         if self.field.not_null {
-            return Err(Box::new(JsonError::Value { column: self.field.name.clone(), problem: IS_NULL.into() }));
+            return Err(Box::new(JsonError::Value { column: self.name.into(), problem: IS_NULL.into() }));
         }
         builder.push_null();
         Ok(())
@@ -171,6 +179,6 @@ impl<'f> ValueReader<'f> {
     #[cold]
     fn type_error(&self, misfit: Misfit, text: &[u8]) -> Box<JsonError> {
         let problem = misfit.describe(&String::from_utf8_lossy(text), &self.field.ty);
-        Box::new(JsonError::Value { column: self.field.name.clone(), problem })
+        Box::new(JsonError::Value { column: self.name.into(), problem })
     }
 }

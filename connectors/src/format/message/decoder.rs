@@ -1,4 +1,4 @@
-//! Decodes messages that each hold one row of JSON, CSV or TSV. It knows nothing of keys or envelopes.
+//! Decodes messages that each hold one row of JSON, CSV or TSV, or one string. It knows nothing of keys or envelopes.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use weir_values::excerpt;
 
 use crate::format::csv::CsvDecoder;
 use crate::format::json::JsonDecoder;
+use crate::format::lines::LineDecoder;
 use crate::format::{
     DecodedRows, Dialect, Format, HEAD_BYTES, SourceSchema, TextDecoder, TextFormat, find_name,
     misspelled_field_warnings,
@@ -34,6 +35,7 @@ impl MessageDecoder {
         let format = TextFormat { schema, dialect };
         let decoder = match format.dialect.format {
             Format::Json => TextDecoder::Json(JsonDecoder::new(&format)),
+            Format::Lines => TextDecoder::Lines(LineDecoder::new(&format)),
             _ => TextDecoder::Csv(CsvDecoder::in_field_order(&format)),
         };
         MessageDecoder { format, decoder }
@@ -48,6 +50,7 @@ impl MessageDecoder {
         match &self.decoder {
             TextDecoder::Csv(decoder) => decoder.decode_messages(messages),
             TextDecoder::Json(decoder) => decoder.decode_messages(messages),
+            TextDecoder::Lines(decoder) => decoder.decode_messages(messages),
         }
     }
 

@@ -4,6 +4,9 @@
 //! JSON object. A message without a key has no fixed partition and cannot be compacted, so null is written as `\N`. A
 //! string that looks like that (`\N`, `\\N`, …) gets one more backslash, so different keys never share their bytes.
 
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use weir_exec::Rows;
 use weir_exec::column::{Builder, Cells};
@@ -66,12 +69,17 @@ impl TextKey {
     }
 }
 
+/// Whether the plain text of a value is JSON, as that of a record, a list or a map is.
+pub(crate) fn is_written_as_json(ty: &Type) -> bool {
+    ty.is_nested() && !ty.is_bytes()
+}
+
 /// The inverse of [`write_plain`].
 pub(crate) fn read_plain(key: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     match key {
         NULL => push_null(field, builder),
         _ if looks_null(key) => push_text(&key[1..], field, builder),
-        _ if field.ty.is_nested() => push_json(key, field, builder),
+        _ if is_written_as_json(&field.ty) => push_json(key, field, builder),
         _ => push_text(key, field, builder),
     }
 }
@@ -109,6 +117,14 @@ pub(crate) fn push_text(bytes: &[u8], field: &Field, builder: &mut Builder) -> D
 pub(crate) fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> DecodeResult<()> {
     match (&field.ty, json) {
         (_, b"null") => return push_null(field, builder),
+        (ty, _) if ty.is_bytes() => return push_text(parse::<String>(json, "text")?.as_bytes(), field, builder),
+        (ty, _) if matches!(ty.as_map(), Some((Type::Int, _))) => {
+            push_entries(json, &field.children[0], &mut builder.children()[0], |keys, key: i64| keys.push_int(key))?;
+        }
+        (ty, _) if ty.as_map().is_some() => {
+            let push_key = |keys: &mut Builder, key: String| keys.push_text(key.as_bytes());
+            push_entries(json, &field.children[0], &mut builder.children()[0], push_key)?;
+        }
         (Type::Record(_), _) => {
             let members: JsonMembers = parse(json, "an object")?;
             for (child, builder) in field.children.iter().zip(builder.children()) {
@@ -124,6 +140,22 @@ pub(crate) fn push_json(json: &[u8], field: &Field, builder: &mut Builder) -> De
         _ => return push_text(json, field, builder),
     }
     builder.close();
+    Ok(())
+}
+
+/// Pushes the members of the object `json` as a map's `entries`, in the order of their keys.
+fn push_entries<K: DeserializeOwned + Ord>(
+    json: &[u8],
+    entry: &Field,
+    entries: &mut Builder,
+    push_key: impl Fn(&mut Builder, K),
+) -> DecodeResult<()> {
+    let value_field = Field { name: "value".into(), ..entry.children[1].clone() };
+    for (key, value) in parse::<BTreeMap<K, &RawValue>>(json, "a map")? {
+        push_key(&mut entries.children()[0], key);
+        push_json(value.get().as_bytes(), &value_field, &mut entries.children()[1])?;
+        entries.close();
+    }
     Ok(())
 }
 

@@ -122,18 +122,27 @@ impl KeyReader {
             return KeyEncoding::Plain;
         }
         match KeyEncoding::of(key) {
-            // A record is written as an object, which is then the column's value and not a row around it.
-            KeyEncoding::Object(members) if only.ty.is_nested() && !self.is_row_around(&members, only) => {
+            // A record or a map is written as an object, which is then the column's value and not a row around it.
+            KeyEncoding::Object(members)
+                if key::is_written_as_json(&only.ty) && !self.is_row_around(&members, only) =>
+            {
                 KeyEncoding::Plain
             }
             encoding => encoding,
         }
     }
 
-    /// Whether an object is a row that holds the nested key column `record`, and not that column's own value.
-    fn is_row_around(&self, members: &JsonMembers, record: &Field) -> bool {
-        let has = |field: &Field| member(members, field).is_some();
-        self.rewriter.is_debezium || (has(record) && !record.children.iter().all(has))
+    /// Whether an object is a row that holds the nested key `column`, and not that column's own value.
+    fn is_row_around(&self, members: &JsonMembers, column: &Field) -> bool {
+        if self.rewriter.is_debezium {
+            return true;
+        }
+        let Some((_, inner)) = member(members, column) else { return false };
+        match column.ty.as_map() {
+            // A map may have a key with its column's name, but only some maps have an object as a value.
+            Some((_, value)) => inner.get().starts_with('{') && !key::is_written_as_json(value),
+            None => !column.children.iter().all(|field| member(members, field).is_some()),
+        }
     }
 
     /// The index of the key column and the key's text, if the key looks encoded but its text may itself be the column's

@@ -1,4 +1,4 @@
-//! Reads messages of JSON, CSV or TSV. A JSON row may stand in Kafka Connect's envelope.
+//! Reads messages of JSON, CSV, TSV or plain text. A JSON row may stand in Kafka Connect's envelope.
 
 use super::key_reader::KeyReader;
 use super::reader::{MessageReader, MessageRows, PayloadColumns, RewrittenRows};

@@ -10,7 +10,8 @@ use arrow::array::*;
 use arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use weir_planner::{Type, UTC};
 use weir_values::{
-    Misfit, TimeFormat, TimestampReader, parse_bool, parse_date, parse_decimal, parse_float, parse_int, parse_timestamp,
+    Misfit, TimeFormat, TimestampReader, base64_to_digits, bytes_to_digits, parse_bool, parse_date, parse_decimal,
+    parse_float, parse_int, parse_timestamp,
 };
 
 use super::float_from_sortable_int;
@@ -182,7 +183,8 @@ impl Builder {
 
     /// Parses `text` as the column's type and pushes the value. Nothing is pushed if it does not parse.
     ///
-    /// For a string column, `text` must be UTF-8. `time` says how timestamps and dates are written.
+    /// For a string column, `text` must be UTF-8, and for `bytes` it is base64. `time` says how timestamps and dates
+    /// are written.
     #[inline(always)]
     pub fn push_parsed(&mut self, text: &[u8], time: &TimeFormat) -> Result<(), Misfit> {
         match self.ty {
@@ -193,9 +195,28 @@ impl Builder {
             Type::Timestamp => self.push_int(parse_timestamp(text, time)?),
             Type::Date => self.push_int(parse_date(text, time)?.into()),
             Type::Bool => self.push_int(parse_bool(text)?.into()),
+            Type::Record(_) if self.ty.is_bytes() => self.push_base64(text)?,
             Type::Null | Type::Duration | Type::Record(_) | Type::List(_) => return Err(Misfit::Syntax),
         }
         Ok(())
+    }
+
+    /// Pushes a value of a `bytes` column.
+    #[doc(hidden)]
+    pub fn push_bytes(&mut self, bytes: &[u8]) {
+        self.push_digits(&bytes_to_digits(bytes));
+    }
+
+    #[inline(never)]
+    fn push_base64(&mut self, text: &[u8]) -> Result<(), Misfit> {
+        self.push_digits(&base64_to_digits(text).ok_or(Misfit::Syntax)?);
+        Ok(())
+    }
+
+    /// Pushes a value of a `bytes` column, given as the hexadecimal digits by which it is held.
+    fn push_digits(&mut self, digits: &str) {
+        self.children[0].push_text(digits.as_bytes());
+        self.close();
     }
 
     /// Pushes a value of fixed width, given as the order-preserving integer that `Cells` makes of it.

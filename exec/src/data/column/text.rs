@@ -2,7 +2,9 @@
 //!
 //! Each value has one text form, which is defined here so that it is the same wherever the value is printed.
 
-use weir_values::{write_date, write_decimal, write_timestamp};
+use std::ops::Range;
+
+use weir_values::{BYTES_FIELD, MAP_KEY, digits_to_base64, write_date, write_decimal, write_timestamp};
 
 use super::{Cells, Kind, element_range};
 
@@ -38,8 +40,40 @@ fn write_float(value: f64, out: &mut Vec<u8>) {
     }
 }
 
+/// Appends the `entries` of a map as a JSON object. An int key is written as its digits, in quotes.
+fn write_map(keys: &Cells, values: &Cells, entries: Range<usize>, out: &mut Vec<u8>) {
+    out.push(b'{');
+    for (index, entry) in entries.enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        match &keys.kind {
+            Kind::Text(texts) => write_json_string(texts.value(entry), out),
+            _ => keys.write_quoted(entry, out),
+        }
+        out.push(b':');
+        values.write_json(entry, out);
+    }
+    out.push(b'}');
+}
+
+/// Whether a record with these `fields` holds a `bytes` value.
+fn holds_bytes(fields: &[(String, Cells)]) -> bool {
+    matches!(fields, [(name, _)] if name == BYTES_FIELD)
+}
+
 impl Cells {
-    /// Appends the cell at `row` as plain text. A null gives nothing, a duration seconds, and a list or record JSON.
+    /// The keys and the values, if this column holds the entries of maps.
+    fn as_map_entries(&self) -> Option<(&Cells, &Cells)> {
+        let Kind::Record(fields) = &self.kind else { return None };
+        match &fields[..] {
+            [(name, keys), (_, values)] if name == MAP_KEY => Some((keys, values)),
+            _ => None,
+        }
+    }
+
+    /// Appends the cell at `row` as plain text. A null gives nothing, a duration seconds, `bytes` base64, and a list,
+    /// map or record JSON.
     pub fn write_text(&self, row: usize, out: &mut Vec<u8>) {
         match &self.kind {
             _ if self.is_null(row) => {}
@@ -52,24 +86,36 @@ impl Cells {
             Kind::Float(values) => write_float(values[row], out),
             Kind::Decimal(values, scale) => write_decimal(values[row], *scale, out),
             Kind::Text(values) => out.extend_from_slice(values.value(row).as_bytes()),
+            Kind::Record(fields) if holds_bytes(fields) => {
+                if let Kind::Text(digits) = &fields[0].1.kind {
+                    out.extend_from_slice(digits_to_base64(digits.value(row)).as_bytes());
+                }
+            }
             Kind::List(..) | Kind::Record(_) => self.write_json(row, out),
         }
     }
 
+    /// Appends the plain text of a cell in quotes. The text must need no escapes.
+    #[inline]
+    fn write_quoted(&self, row: usize, out: &mut Vec<u8>) {
+        out.push(b'"');
+        self.write_text(row, out);
+        out.push(b'"');
+    }
+
     /// Appends the cell at `row` as a JSON value.
     pub fn write_json(&self, row: usize, out: &mut Vec<u8>) {
-        let write_quoted = |out: &mut Vec<u8>| {
-            out.push(b'"');
-            self.write_text(row, out);
-            out.push(b'"');
-        };
         match &self.kind {
             _ if self.is_null(row) => out.extend_from_slice(b"null"),
             Kind::Text(values) => write_json_string(values.value(row), out),
-            Kind::Timestamp(_) | Kind::Date(_) => write_quoted(out),
+            Kind::Timestamp(_) | Kind::Date(_) => self.write_quoted(row, out),
+            Kind::Record(fields) if holds_bytes(fields) => self.write_quoted(row, out),
             // JSON has no number for NaN or the infinities.
-            Kind::Float(values) if !values[row].is_finite() => write_quoted(out),
+            Kind::Float(values) if !values[row].is_finite() => self.write_quoted(row, out),
             Kind::List(offsets, cells) => {
+                if let Some((keys, values)) = cells.as_map_entries() {
+                    return write_map(keys, values, element_range(offsets, row), out);
+                }
                 out.push(b'[');
                 for (index, element) in element_range(offsets, row).enumerate() {
                     if index > 0 {

@@ -21,7 +21,7 @@ use super::NAME;
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};
 use crate::format::avro::check_field_names;
 use crate::format::debezium::expiry_warnings;
-use crate::format::{Compression, FileFormat, OutputEscaping};
+use crate::format::{Compression, FileFormat, OutputEscaping, lines};
 use crate::output::{FORMAT_OPTIONS, SinkColumns, StreamEncoder};
 use atomic_file::AtomicFile;
 use log_file::LogFile;
@@ -53,6 +53,19 @@ pub(crate) struct FileSinkOptions {
 }
 
 impl FileSinkOptions {
+    /// Reads the options, without checking that the format can hold the stream's columns.
+    fn read(options: &Options) -> Checked<FileSinkOptions> {
+        let format = FileFormat::of_file(options)?;
+        let escaping = OutputEscaping::read(options, format.basic_format())?;
+        let rolling = RollingPolicy::read(options)?;
+        if rolling.is_some()
+            && let Some(emit) = options.get("emit").filter(|emit| matches!(emit.word(), Ok("final")))
+        {
+            return Err(emit.span.error(FINAL_IS_WHOLE, FINAL_HINT));
+        }
+        Ok(FileSinkOptions { path: options.positional[0].path()?, format, escaping, rolling })
+    }
+
     /// Returns how `open` would write without `--state`, and the path of the file or of the first part.
     fn write_mode(self, emit: Emit) -> (WriteMode, PathBuf) {
         let path = self.path;
@@ -69,18 +82,13 @@ impl SinkConnector for FileSinkOptions {
     const OPTIONS: &[&[OptionSpec]] = &[FORMAT_OPTIONS, TABLE_OPTIONS, RollingPolicy::OPTIONS];
 
     fn parse(options: &Options, columns: &[Column]) -> Checked<Self> {
-        let format = FileFormat::of_file(options)?;
-        let escaping = OutputEscaping::read(options, format.basic_format())?;
-        if format == FileFormat::Avro {
-            check_field_names(options, columns)?;
+        let parsed = FileSinkOptions::read(options)?;
+        match parsed.format {
+            FileFormat::Avro => check_field_names(options, columns)?,
+            FileFormat::Lines => lines::check_sink_columns(options, columns)?,
+            _ => {}
         }
-        let rolling = RollingPolicy::read(options)?;
-        if rolling.is_some()
-            && let Some(emit) = options.get("emit").filter(|emit| matches!(emit.word(), Ok("final")))
-        {
-            return Err(emit.span.error(FINAL_IS_WHOLE, FINAL_HINT));
-        }
-        Ok(FileSinkOptions { path: options.positional[0].path()?, format, escaping, rolling })
+        Ok(parsed)
     }
 
     fn info(&self) -> SinkInfo {
@@ -94,7 +102,7 @@ impl SinkConnector for FileSinkOptions {
             let message = format!("{} is a terminal, which cannot show binary output", path.display());
             return Err(Error::outside(message, "write it to a file or a pipe"));
         }
-        let sink_columns = SinkColumns::new(columns, sink, OutputEscaping { terminal, ..escaping });
+        let sink_columns = SinkColumns::new(columns, sink, OutputEscaping { terminal, ..escaping }, opening.host);
         let is_final = sink_columns.is_final();
         if rolling.is_none() && format == FileFormat::Parquet && !is_final && opening.identity.is_some() {
             opening.host.warn(&format!(
@@ -129,6 +137,7 @@ impl SinkConnector for FileSinkOptions {
     }
 
     fn review(plan: &Plan) -> Checked<Vec<Diagnostic>> {
+        lines::refuse_changes(plan, NAME)?;
         Ok([overlap::check(plan)?, expiry_warnings(plan, NAME)].concat())
     }
 }

@@ -14,7 +14,7 @@ use super::{FileSinkOptions, WriteMode};
 use crate::connector::file::real_path::resolved;
 use crate::connector::file::source::{FilePattern, MatchedFile};
 use crate::connector::file::{NAME, PlannedSource, file_sources};
-use crate::descriptor::{Checked, SinkConnector};
+use crate::descriptor::Checked;
 
 const NEW_PATH: &str = "give the sink a path that no source reads";
 
@@ -91,7 +91,7 @@ impl<'a> SinkFile<'a> {
     /// Returns `None` unless the sink writes a regular file. A device or a pipe may be shared.
     fn of(sink: &'a Sink, line: usize) -> Checked<Option<SinkFile<'a>>> {
         let Some(options) = sink.options.as_ref().filter(|options| options.kind == NAME) else { return Ok(None) };
-        let (write_mode, written) = FileSinkOptions::parse(options, &[])?.write_mode(sink.emit);
+        let (write_mode, written) = FileSinkOptions::read(options)?.write_mode(sink.emit);
         if fs::metadata(&written).is_ok_and(|found| !found.is_file()) {
             return Ok(None);
         }

@@ -18,7 +18,7 @@ use weir_exec::{Host, Partition, Result};
 use super::event_order::FileNames;
 use super::position::{FileProgress, FileStamp};
 use crate::format::debezium::is_whole_line;
-use crate::format::{ReturnsAsLineFeeds, ends_lines_in_returns};
+use crate::format::{FileFormat, ReturnsAsLineFeeds, ends_lines_in_returns};
 use crate::input::batching::ReadRound;
 use crate::input::context::ReadContext;
 use crate::input::lines::{buffered, peek, skip_nuls};
@@ -137,6 +137,7 @@ impl FollowedFile {
         self.overlap = vec![0; self.offset.min(OVERLAP_BYTES as u64) as usize];
         let start = self.offset - self.overlap.len() as u64;
         self.file.read_exact_at(&mut self.overlap, start).map_err(|error| self.text.unreadable(error))?;
+        self.text.lacks_line_end = progress.position.offset > 0 && !self.overlap.ends_with(b"\n");
         Ok(true)
     }
 
@@ -237,7 +238,7 @@ impl FollowedFile {
             self.start_after_nuls().map_err(|error| self.text.unreadable(error))?;
             return Ok(ReadRound::default());
         }
-        let rest_of_cut_line = self.rest_of_cut_line(new);
+        let rest_of_cut_line = self.rest_of_cut_line(new, context);
         self.start += rest_of_cut_line as u64;
         self.push(&new[rest_of_cut_line..], context);
         self.offset += new.len() as u64;
@@ -271,11 +272,15 @@ impl FollowedFile {
     }
 
     /// How many of the `new` bytes belong to a line whose start was dropped.
-    fn rest_of_cut_line(&mut self, new: &[u8]) -> usize {
+    fn rest_of_cut_line(&mut self, new: &[u8], context: &ReadContext) -> usize {
         if !self.is_in_cut_line {
             return 0;
         }
-        let line_end = memchr::memchr2(b'\n', b'\r', new);
+        let line_end = match context.file_format {
+            // Here a newline that was left over would be a row.
+            FileFormat::Lines => memchr::memchr(b'\n', new).map(|newline| newline + 1),
+            _ => memchr::memchr2(b'\n', b'\r', new),
+        };
         self.is_in_cut_line = line_end.is_none();
         line_end.unwrap_or(new.len())
     }

@@ -40,7 +40,8 @@ pub(crate) fn fields(
 pub(crate) fn warn_of_string_columns(source: &Source) -> Checked<Vec<Diagnostic>> {
     let schema = SourceSchema::of(source);
     let format = FileFormat::of_file(&source.options)?;
-    if !source.inferred || !format.is_text() || !schema.used_fields().any(|(_, field)| holds_strings(field)) {
+    let has_guessed_types = source.inferred && format.is_text() && format != FileFormat::Lines;
+    if !has_guessed_types || !schema.used_fields().any(|(_, field)| holds_strings(field)) {
         return Ok(Vec::new());
     }
     let path = &source.options.positional[0];
@@ -75,7 +76,7 @@ pub(crate) fn stored_fields(
             parquet::stored_fields(&file, &found.name, time).map(Some)
         }
         FileFormat::Avro => avro::stored_fields(&mut BufReader::new(&**file), &found.name, time).map(Some),
-        FileFormat::Json | FileFormat::Csv | FileFormat::Tsv | FileFormat::Debezium => Ok(None),
+        FileFormat::Json | FileFormat::Csv | FileFormat::Tsv | FileFormat::Debezium | FileFormat::Lines => Ok(None),
     }
 }
 

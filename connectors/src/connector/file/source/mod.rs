@@ -38,7 +38,7 @@ pub(crate) struct FileSourceOptions {
     input: InputFormat,
     /// Whether the files are followed as they grow, and not read just once.
     follows: bool,
-    /// The columns that the flow declares, or `None` if they are to be inferred.
+    /// The columns that the flow declares or the format fixes, or `None` if they are to be inferred.
     declared: Option<Vec<Field>>,
 }
 
@@ -83,6 +83,7 @@ impl SourceConnector for FileSourceOptions {
             let hint = "list the captured table's columns after it, as { name: type, … }";
             return Err(options.span.error("`format: debezium` needs a schema", hint));
         }
+        let declared = input.known_fields(options, declared)?;
         Ok(FileSourceOptions { pattern, path_span: path.span, input, follows, declared })
     }
 

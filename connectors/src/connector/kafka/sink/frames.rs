@@ -15,16 +15,18 @@ use crate::format::{Format, RowWriter, is_upsert};
 /// The length that is written for a null key or value.
 const NULL_LENGTH: u32 = u32::MAX;
 
-/// Encodes each row as a message of JSON, CSV or TSV. A delete becomes a tombstone.
+/// Encodes each row as a message of JSON, CSV, TSV or plain text. A delete becomes a tombstone.
 pub(crate) struct TextMessageEncoder {
-    value: RowWriter,
+    /// It is None for `format: lines`, where a message is the text of the row's only column, and is empty for a null.
+    value: Option<RowWriter>,
     key: Option<TextKey>,
 }
 
 impl TextMessageEncoder {
     pub(crate) fn new(format: Format, columns: &[Column], key: Option<&[usize]>) -> TextMessageEncoder {
         let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-        TextMessageEncoder { value: RowWriter::new(format, &names), key: key.map(|key| TextKey::new(columns, key)) }
+        let value = (format != Format::Lines).then(|| RowWriter::new(format, &names));
+        TextMessageEncoder { value, key: key.map(|key| TextKey::new(columns, key)) }
     }
 }
 
@@ -38,7 +40,10 @@ impl Encoder for TextMessageEncoder {
                 write_key(out, frame_start, |out| key.write(key_cells, row, out));
             }
             if is_upsert(rows, row) {
-                write_value(out, frame_start, |out| self.value.write(&cells, row, out));
+                write_value(out, frame_start, |out| match &self.value {
+                    Some(writer) => writer.write(&cells, row, out),
+                    None => cells[0].write_text(row, out),
+                });
             }
         }
     }

@@ -14,8 +14,8 @@ use crate::connector::kafka::client::endpoint::KafkaEndpoint;
 use crate::connector::kafka::message_format::{REGISTRY_OPTIONS, TopicFormat};
 use crate::connector::kafka::{CLUSTER_OPTIONS, NAME};
 use crate::descriptor::{Checked, SinkConnector, TABLE_OPTIONS};
-use crate::format::Format;
 use crate::format::debezium::expiry_warnings;
+use crate::format::{Format, lines};
 use crate::net::http;
 
 /// The format of the messages' values, with the options for writing it.
@@ -54,6 +54,9 @@ impl SinkConnector for KafkaSinkOptions {
                 OutputFormat::Avro { registry, subjects: SchemaSubjects::read(options, &endpoint.topic, columns)? }
             }
         };
+        if matches!(format, OutputFormat::Text(Format::Lines)) {
+            lines::check_sink_columns(options, columns)?;
+        }
         Ok(KafkaSinkOptions { endpoint, accepts_replacement: accepts_replacement.unwrap_or(false), format })
     }
 

@@ -20,18 +20,28 @@ pub(crate) enum MetadataKind {
     Offset,
 }
 
+/// Whether a declared column is filled from the messages' metadata.
+pub(crate) fn is_metadata(field: &Field) -> bool {
+    MetadataKind::named(&field.name).is_some()
+}
+
 impl MetadataKind {
+    /// The metadata that a column with this `name` holds, with the column's usual type.
+    fn named(name: &str) -> Option<(MetadataKind, Type)> {
+        match name {
+            "_key" => Some((MetadataKind::Key, Type::String)),
+            "_timestamp" => Some((MetadataKind::Timestamp, Type::Timestamp)),
+            "_partition" => Some((MetadataKind::Partition, Type::Int)),
+            "_offset" => Some((MetadataKind::Offset, Type::Int)),
+            _ => None,
+        }
+    }
+
     /// The metadata that a declared column's name asks for, if any. It is an error if the column's type does not fit.
     fn of(field: &Field, options: &Options) -> Checked<Option<MetadataKind>> {
-        let (kind, ty) = match field.name.as_str() {
-            "_key" if !field.ty.is_nested() => return Ok(Some(MetadataKind::Key)),
-            "_key" => (MetadataKind::Key, Type::String),
-            "_timestamp" => (MetadataKind::Timestamp, Type::Timestamp),
-            "_partition" => (MetadataKind::Partition, Type::Int),
-            "_offset" => (MetadataKind::Offset, Type::Int),
-            _ => return Ok(None),
-        };
-        if field.ty != ty {
+        let Some((kind, ty)) = MetadataKind::named(&field.name) else { return Ok(None) };
+        let fits = if kind == MetadataKind::Key { !key::is_written_as_json(&field.ty) } else { field.ty == ty };
+        if !fits {
             let message = format!("`{}` comes from Kafka, and cannot be of type {}", field.name, field.ty);
             return Err(options.span.error(message, format!("declare it as `{}: {ty}`", field.name)));
         }
@@ -44,6 +54,7 @@ impl MetadataKind {
             MetadataKind::Partition => into.push_int(partition.into()),
             MetadataKind::Offset => into.push_int(message.offset),
             MetadataKind::Key => match message.key {
+                Some(bytes) if field.ty.is_bytes() => into.push_bytes(bytes),
                 Some(text) => key::push_text(text, field, into)?,
                 None => key::push_null(field, into)?,
             },

@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 use weir_exec::{Opening, Past, Result, Source};
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Value};
 
-use super::columns::ColumnOptions;
+use super::columns::{ColumnOptions, is_metadata};
 use super::decode::TopicDecoder;
 use super::range::ReadRange;
 use super::reader::KafkaSource;
@@ -13,10 +13,10 @@ use crate::connector::kafka::message_format::{REGISTRY_OPTIONS, TopicFormat};
 use crate::connector::kafka::position::KafkaPosition;
 use crate::connector::kafka::{CLUSTER_OPTIONS, broker_side_name};
 use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector, required_schema};
-use crate::format::Dialect;
 use crate::format::avro::AvroReader;
 use crate::format::debezium::{DebeziumOptions, DebeziumReader};
 use crate::format::message::{MessageReader, TextReader};
+use crate::format::{Dialect, Format, lines};
 use crate::net::http;
 
 /// The format of the messages' values, with the options for reading it.
@@ -81,7 +81,10 @@ impl SourceConnector for KafkaSourceOptions {
         let topic_format = TopicFormat::read(options)?;
         let group = options.read("group", group_of)?;
         let range = ReadRange::new(options, settings)?;
-        let fields = required_schema(options, declared)?;
+        let fields = match topic_format {
+            TopicFormat::Text(Format::Lines) => lines::source_fields(options, declared, is_metadata)?,
+            _ => required_schema(options, declared)?,
+        };
         let columns = ColumnOptions::parse(options, &fields)?;
         let format = match topic_format {
             TopicFormat::Text(format) => ValueFormat::Text(Dialect::read(options, format)?),

@@ -29,6 +29,9 @@ pub(crate) struct PartManifest {
     /// out of one part.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_debezium: bool,
+    /// Whether the parts have `format: lines`, whose frames have that signature too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lines: bool,
 }
 
 impl PartManifest {

@@ -33,6 +33,8 @@ pub(crate) struct RollingWriter {
     names: PartNames,
     /// Whether this run writes Debezium's events.
     is_debezium: bool,
+    /// Whether this run writes plain lines.
+    is_lines: bool,
     rolling: RollingPolicy,
     host: Arc<dyn Host>,
     memory: usize,
@@ -58,6 +60,7 @@ impl RollingWriter {
         Ok(RollingWriter {
             names: PartNames::new(path).ok_or_else(nameless)?,
             is_debezium: format == FileFormat::Debezium,
+            is_lines: format == FileFormat::Lines,
             rolling,
             host: Arc::clone(opening.host),
             memory: opening.memory,
@@ -110,7 +113,7 @@ impl RollingWriter {
         let own = found
             .filter(|manifest| Some(&manifest.owner) == self.identity.as_ref() && manifest.epoch >= published_epoch);
         self.manifest = own.ok_or_else(|| self.changed(&self.names.hidden("ledger")))?;
-        if self.manifest.is_debezium != self.is_debezium {
+        if self.manifest.is_debezium != self.is_debezium || self.manifest.is_lines != self.is_lines {
             let message = format!("{} was begun in another format", self.names.pattern());
             return Err(Error::outside(message, "give the sink a new path"));
         }
@@ -146,6 +149,7 @@ impl RollingWriter {
             owner: self.identity.clone().unwrap_or_default(),
             part: highest + 1,
             is_debezium: self.is_debezium,
+            is_lines: self.is_lines,
             ..PartManifest::default()
         };
         // A trial finds a folder that cannot be written before the work, not after it.
