@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, MapArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Date32Type, Decimal128Type, TimestampMicrosecondType};
 use arrow::error::ArrowError;
-use weir_exec::column::{Builder, Cells, conform, write_json_string};
+use weir_exec::column::{Builder, Cells, conform};
 use weir_planner::{Field, Type};
 use weir_values::{DAY, TIME_RANGE};
 
@@ -49,33 +49,6 @@ pub(crate) fn conform_column(stored: &ArrayRef, field: &Field, schema: &SourceSc
         }
     }
     Ok(Conformed { column: builder.finish(), stored, malformed })
-}
-
-/// Converts each map to the text of a JSON object, since the language has no maps. `keys` and `values` are those of
-/// `maps`, already in the language's types.
-pub(crate) fn maps_as_json(maps: &MapArray, keys: &ArrayRef, values: &ArrayRef) -> ArrayRef {
-    let keys = Cells::new(keys);
-    let values = Cells::new(values);
-    let mut texts = Builder::new(&Type::String, maps.len());
-    for (row, offsets) in maps.value_offsets().windows(2).enumerate() {
-        if maps.is_null(row) {
-            texts.push_null();
-            continue;
-        }
-        texts.push_written(|out| {
-            out.push(b'{');
-            for (index, entry) in (offsets[0] as usize..offsets[1] as usize).enumerate() {
-                if index > 0 {
-                    out.push(b',');
-                }
-                write_json_string(&keys.shown(entry), out);
-                out.push(b':');
-                values.write_json(entry, out);
-            }
-            out.push(b'}');
-        });
-    }
-    texts.finish()
 }
 
 /// Converts the column as a whole. Returns None if its values must be checked one by one.

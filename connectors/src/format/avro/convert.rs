@@ -1,12 +1,12 @@
 //! Converts a column that `arrow-avro` has decoded to the nearest type of the flow language.
 //!
-//! A type that the language lacks becomes text: bytes as base64, a map as a JSON object, and a union as the text of its
-//! branch's value. Fitting the result to the declared type is a later step, which is shared with other formats.
+//! A union becomes the text of its branch's value. Unless the flow declares them as such, bytes become base64, and a
+//! map the text of a JSON object. Fitting the result to the declared type is a later step, shared with other formats.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, NullArray, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, NullArray, StringArray, StructArray};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Field, Fields, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
     TimestampMicrosecondType, TimestampNanosecondType, UnionFields, i256,
@@ -15,13 +15,15 @@ use arrow::error::ArrowError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use weir_exec::column::{Builder, Cells, conform};
 use weir_planner::{Field as DeclaredField, Type};
-use weir_values::{DAY, TIME_RANGE};
+use weir_values::{DAY, TIME_RANGE, from_standard_arrow};
 
 use super::AvroFraming;
 use super::normalize::{RAW_DECIMAL_SCALE, stands_for_null};
 use super::schema::INVALID_VALUE;
-use crate::format::find_name;
 use crate::format::java_decimal::{self, write_scaled};
+use crate::format::stored_nesting::{
+    convert_maps, declared_element, declared_entry, declared_member, is_declared_bytes, member_field,
+};
 
 const TIME_OUT_OF_RANGE: &str = "the time lies outside the years 0000 to 9999";
 /// A decimal with more places than this is written with an exponent, as [`write_scaled`] does.
@@ -66,20 +68,28 @@ pub(super) fn to_language_type(
     let out_of_range = |cause| BadValue { problem: TIME_OUT_OF_RANGE, cause };
     let nulls = array.nulls().cloned();
     match array.data_type() {
+        DataType::Binary | DataType::FixedSizeBinary(_) if is_declared_bytes(declared) => {
+            Ok(from_standard_arrow(array, &Type::bytes())?)
+        }
         DataType::Binary => bytes_to_text(array.as_binary::<i32>().iter(), stored),
         DataType::FixedSizeBinary(_) => bytes_to_text(array.as_fixed_size_binary().iter(), stored),
-        DataType::Map(..) => maps_to_json(array.as_map()),
+        DataType::Map(..) => {
+            let maps = array.as_map();
+            let value = declared_entry(declared).map(|entry| entry.value);
+            let values = to_language_type(maps.values(), &maps.entries().fields()[1], value)?;
+            Ok(convert_maps(maps, maps.keys(), &values, declared)?)
+        }
         DataType::Union(branches, _) => union_to_text(array, branches),
         DataType::Struct(_) if stands_for_null(stored) => Ok(Arc::new(NullArray::new(array.len()))),
         DataType::Struct(fields) => {
-            let record = declared.filter(|declared| matches!(declared.ty, Type::Record(_)));
+            let keeps_all = declared.is_none_or(|declared| declared.ty.as_record().is_none());
             let mut kept = Vec::new();
             let mut columns = Vec::new();
             for (field, column) in fields.iter().zip(array.as_struct().columns()) {
-                let child = record.and_then(|record| find_child(field.name(), record));
-                if record.is_none() || child.is_some() {
+                let child = declared_member(declared, field.name());
+                if keeps_all || child.is_some() {
                     let column = to_language_type(column, field, child)?;
-                    kept.push(Field::new(field.name(), column.data_type().clone(), true));
+                    kept.push(member_field(field.name(), &column)?);
                     columns.push(column);
                 }
             }
@@ -87,9 +97,7 @@ pub(super) fn to_language_type(
         }
         DataType::List(item) => {
             let list = array.as_list::<i32>();
-            let element =
-                declared.filter(|declared| matches!(declared.ty, Type::List(_))).map(|list| &list.children[0]);
-            let elements = to_language_type(list.values(), item, element)?;
+            let elements = to_language_type(list.values(), item, declared_element(declared))?;
             let field = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
             Ok(Arc::new(ListArray::try_new(field, list.offsets().clone(), elements, nulls)?))
         }
@@ -133,10 +141,6 @@ fn check_time_range(mut micros: impl Iterator<Item = i64>) -> Result<(), BadValu
         return Ok(());
     }
     Err(BadValue::new(TIME_OUT_OF_RANGE))
-}
-
-fn find_child<'a>(name: &str, record: &'a DeclaredField) -> Option<&'a DeclaredField> {
-    find_name(name, record.children.iter().map(|child| child.name.as_str())).map(|index| &record.children[index])
 }
 
 /// Bytes become base64, unless they are the unscaled value of a decimal that normalizing has left as bytes.
@@ -192,33 +196,6 @@ fn write_wide_scaled(digits: i256, scale: i32, out: &mut Vec<u8>) {
         text.push_str(&"0".repeat(places));
     }
     out.extend_from_slice(text.as_bytes());
-}
-
-/// Writes each map as the text of a JSON object.
-fn maps_to_json(maps: &MapArray) -> Result<ArrayRef, BadValue> {
-    let values = to_language_type(maps.values(), &maps.entries().fields()[1], None)?;
-    let keys = Cells::new(maps.keys());
-    let values = Cells::new(&values);
-    let mut texts = Builder::new(&Type::String, maps.len());
-    for (row, ends) in maps.value_offsets().windows(2).enumerate() {
-        if maps.is_null(row) {
-            texts.push_null();
-            continue;
-        }
-        texts.push_written(|out| {
-            out.push(b'{');
-            for (index, entry) in (ends[0] as usize..ends[1] as usize).enumerate() {
-                if index > 0 {
-                    out.push(b',');
-                }
-                keys.write_json(entry, out);
-                out.push(b':');
-                values.write_json(entry, out);
-            }
-            out.push(b'}');
-        });
-    }
-    Ok(texts.finish())
 }
 
 /// Writes each value of a union as text. Text can be parsed as any scalar type, so a union of an int and a float can

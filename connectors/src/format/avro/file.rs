@@ -57,8 +57,8 @@ pub(crate) fn stored_fields(input: &mut impl BufRead, file_name: &str, time: &Ti
     Ok(fields)
 }
 
-/// The flow language's type for a decoded column. One that has no such type, such as bytes, a map or a union, is text.
-fn nearest_type(stored: &DataType) -> Type {
+/// The inferred type of a decoded column. Bytes, maps and unions are text.
+pub(super) fn nearest_type(stored: &DataType) -> Type {
     match stored {
         DataType::Struct(fields) if !fields.is_empty() => Type::Record(
             fields.iter().map(|field| Column::new(field.name(), nearest_type(field.data_type()))).collect(),

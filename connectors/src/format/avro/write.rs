@@ -4,18 +4,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::ArrayRef;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow_avro::schema::{FingerprintStrategy, SCHEMA_METADATA_KEY};
 use arrow_avro::writer::format::AvroSoeFormat;
 use arrow_avro::writer::{EncodedRows, WriterBuilder};
 use serde_json::{Value as Json, json};
-use weir_exec::column::Builder;
+use weir_exec::column::{Builder, conform};
 use weir_exec::{Result, Rows};
 use weir_planner::{Column, Options, Type};
 
 use crate::descriptor::Checked;
+use crate::format::{standard_batch, standard_schema};
 
 /// The full name of the record that holds a whole row.
 pub(crate) const VALUE_RECORD: &str = "weir.Value";
@@ -38,13 +39,23 @@ fn illegal_name(column: &Column) -> Option<&str> {
     }
 
     let mut ty = &column.ty;
-    while let Type::List(element) = ty {
-        ty = element;
+    while let Some(inner) = ty.as_list().or(ty.as_map().map(|(_, value)| value)) {
+        ty = inner;
     }
-    match ty {
-        Type::Record(columns) => columns.iter().find_map(illegal_name),
-        _ => None,
+    ty.as_record()?.iter().find_map(illegal_name)
+}
+
+/// Returns `column` with strings for the keys of all its maps, since Avro has no other keys.
+fn with_string_keys(column: &Column) -> Column {
+    fn convert(ty: &Type) -> Type {
+        match (ty, ty.as_map()) {
+            (_, Some((_, value))) => Type::map(Type::String, convert(value)),
+            (Type::List(element), _) => Type::List(Box::new(convert(element))),
+            (Type::Record(columns), _) => Type::Record(columns.iter().map(with_string_keys).collect()),
+            _ => ty.clone(),
+        }
     }
+    Column::new(&column.name, convert(&column.ty))
 }
 
 /// The schema of a record with the full name `name`. Avro requires unique names, so nested records are named after
@@ -70,7 +81,11 @@ fn nullable_schema(name: &str, ty: &Type) -> Json {
         }
         Type::Date => json!({ "type": "int", "logicalType": "date" }),
         Type::Timestamp => json!({ "type": "long", "logicalType": "timestamp-micros" }),
-        Type::List(element) => json!({ "type": "array", "items": nullable_schema(name, element) }),
+        Type::List(element) => match ty.as_map() {
+            Some((_, value)) => json!({ "type": "map", "values": nullable_schema(name, value) }),
+            None => json!({ "type": "array", "items": nullable_schema(name, element) }),
+        },
+        Type::Record(_) if ty.is_bytes() => json!("bytes"),
         Type::Record(columns) => record_schema(name, columns),
     };
     json!(["null", schema])
@@ -80,6 +95,8 @@ fn nullable_schema(name: &str, ty: &Type) -> Json {
 pub(crate) struct RecordWriter {
     /// The indexes of the record's columns among the sink's.
     indexes: Vec<usize>,
+    /// Those columns, with the types as which they are written.
+    columns: Vec<Column>,
     /// The Arrow schema of those columns. Its metadata holds the Avro schema, for `arrow-avro` to encode by.
     schema: SchemaRef,
     /// The Avro schema, as JSON.
@@ -91,10 +108,11 @@ pub(crate) struct RecordWriter {
 impl RecordWriter {
     /// `name` is the record's full name, and `sink_columns` are the sink's columns.
     pub(crate) fn new(name: &str, sink_columns: &[Column], indexes: Vec<usize>) -> Result<RecordWriter> {
-        let columns: Vec<Column> = indexes.iter().map(|index| sink_columns[*index].clone()).collect();
+        let columns: Vec<Column> = indexes.iter().map(|index| with_string_keys(&sink_columns[*index])).collect();
         let text = record_schema(name, &columns).to_string();
-        let schema = Schema::new_with_metadata(Type::arrow_fields(&columns), [(SCHEMA_METADATA_KEY, text.as_str())]);
-        let record = RecordWriter { indexes, schema: Arc::new(schema), schema_text: text, schema_id: 0 };
+        let schema =
+            Schema::new_with_metadata(standard_schema(&columns).fields, [(SCHEMA_METADATA_KEY, text.as_str())]);
+        let record = RecordWriter { indexes, columns, schema: Arc::new(schema), schema_text: text, schema_id: 0 };
 
         // Encoding fails only for a type, never for a value, so a trial with one row stands for all the others.
         let null_row = |column: &Column| {
@@ -107,9 +125,11 @@ impl RecordWriter {
     }
 
     fn encode(&self, sink_columns: &[ArrayRef], count: usize) -> std::result::Result<EncodedRows, ArrowError> {
-        let columns = self.indexes.iter().map(|index| Arc::clone(&sink_columns[*index])).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(count));
-        let batch = RecordBatch::try_new_with_options(Arc::clone(&self.schema), columns, &options)?;
+        let mut arrays = Vec::new();
+        for (index, column) in self.indexes.iter().zip(&self.columns) {
+            arrays.push(conform(&sink_columns[*index], &column.ty.arrow())?);
+        }
+        let batch = standard_batch(&self.schema, &self.columns, &arrays, count)?;
         let builder = WriterBuilder::new(Schema::clone(&self.schema));
         let mut encoder = builder
             .with_fingerprint_strategy(FingerprintStrategy::Id(self.schema_id))

@@ -95,6 +95,9 @@ pub(crate) struct ConnectSchema {
     fields: Vec<ConnectSchema>,
     /// The schema of a list's elements.
     items: Option<Box<ConnectSchema>>,
+    /// The schemas of a map's keys and values.
+    keys: Option<Box<ConnectSchema>>,
+    values: Option<Box<ConnectSchema>>,
 }
 
 impl ConnectSchema {

@@ -1,5 +1,5 @@
-//! Rewrites Kafka Connect's values as plain JSON. In Connect's JSON, decimals come as base64, and dates and times as
-//! counts since 1970.
+//! Rewrites Kafka Connect's values as plain JSON. In Connect's JSON, decimals come as base64, dates and times as
+//! counts since 1970, and a map whose keys are not strings as a list of pairs.
 //!
 //! The message's schema says which value is which. Without a schema the declared type does, and a value that could be
 //! read in two ways is an error.
@@ -15,6 +15,7 @@ use super::times::{EpochUnit, InfiniteTime, TimeBasis, write_days, write_epoch_c
 use super::{ConnectSchema, JsonMembers, member, parse};
 use crate::format::DecodeResult;
 use crate::format::java_decimal::{self, write_scaled};
+use crate::format::stored_nesting::{EntryFields, declared_entry};
 
 const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
 const VARIABLE_DECIMAL: &str = "io.debezium.data.VariableScaleDecimal";
@@ -83,7 +84,12 @@ impl ConnectRewriter {
     ) -> DecodeResult<()> {
         let json = value.get().as_bytes();
         let logical = schema.and_then(|schema| schema.name.as_deref());
+        if let ([b'{' | b'[', ..], Some(entry)) = (json, declared_entry(Some(field))) {
+            return self.rewrite_map(json, schema, entry, out);
+        }
         match (json, &field.ty, schema) {
+            // Connect's bytes are base64 already, whatever their logical type is.
+            _ if field.ty.is_bytes() => out.extend_from_slice(json),
             ([b'{', ..], Type::Record(_), _) => {
                 let all = vec![true; field.children.len()];
                 out.extend(self.rewrite_row(&parse(json, "an object")?, schema, &field.children, &all)?);
@@ -124,6 +130,49 @@ impl ConnectRewriter {
             _ => out.extend_from_slice(json),
         }
         Ok(())
+    }
+
+    /// Appends a map as an object. `json` is an object, or a list of `[key, value]` pairs.
+    fn rewrite_map(
+        &self,
+        json: &[u8],
+        schema: Option<&ConnectSchema>,
+        entry: EntryFields,
+        out: &mut Vec<u8>,
+    ) -> DecodeResult<()> {
+        let entries: Vec<(String, &RawValue)> = if json.starts_with(b"{") {
+            parse::<JsonMembers>(json, "an object")?.into_iter().collect()
+        } else {
+            let key_schema = schema.and_then(|schema| schema.keys.as_deref());
+            let pairs: Vec<(&RawValue, &RawValue)> = parse(json, "a list of pairs of a key and a value")?;
+            let entries = pairs.into_iter().map(|(key, value)| Ok((self.key_text(key, key_schema, entry.key)?, value)));
+            entries.collect::<DecodeResult<_>>()?
+        };
+
+        out.push(b'{');
+        for (index, (key, value)) in entries.into_iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            write_json_string(&key, out);
+            out.push(b':');
+            // A struct can be read as a map too, and has a schema for each of its members.
+            let value_schema = schema.and_then(|schema| schema.values.as_deref().or_else(|| schema.member(&key)));
+            self.rewrite_value(value, value_schema, entry.value, out)?;
+        }
+        out.push(b'}');
+        Ok(())
+    }
+
+    /// The text of the key of one of a map's pairs.
+    fn key_text(&self, key: &RawValue, schema: Option<&ConnectSchema>, field: &Field) -> DecodeResult<String> {
+        let mut json = Vec::new();
+        self.rewrite_value(key, schema, field, &mut json)?;
+        match json.as_slice() {
+            b"null" => Err("a map's key cannot be null".into()),
+            [b'"', ..] => parse(&json, "text"),
+            _ => Ok(String::from_utf8_lossy(&json).into_owned()),
+        }
     }
 
     /// Appends the number `json`, as a date or a timestamp if its `logical` type says that it is one.

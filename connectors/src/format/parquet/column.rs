@@ -18,7 +18,8 @@ use weir_planner::{Field, Type};
 
 use super::footer::Footer;
 use super::pages::ColumnPages;
-use super::values::{Leaves, declared_element, declared_member, to_language_type};
+use super::values::{Leaves, to_language_type};
+use crate::format::stored_nesting::{declared_element, declared_entry, declared_member};
 
 /// The plan for decoding one column of one file. It serves all the file's row groups.
 pub(crate) struct StoredColumn {
@@ -123,7 +124,14 @@ fn mark_leaves(stored: &DataType, declared: Option<&Field>, is_read: bool, marks
             }
         }
         DataType::List(element) => mark_leaves(element.data_type(), declared_element(declared), is_read, marks),
-        DataType::Map(entries, _) => mark_leaves(entries.data_type(), None, is_read, marks),
+        DataType::Map(entries, _) => match (entries.data_type(), declared_entry(declared)) {
+            (DataType::Struct(parts), Some(entry)) => {
+                for (part, declared) in parts.iter().zip([entry.key, entry.value]) {
+                    mark_leaves(part.data_type(), Some(declared), is_read, marks);
+                }
+            }
+            (entries, _) => mark_leaves(entries, None, is_read, marks),
+        },
         _ => marks.push(is_read),
     }
 }

@@ -1,5 +1,5 @@
 //! Converts a decoded Parquet column to the nearest of the language's types. A value that has no such type becomes a
-//! string.
+//! string, and so do bytes and maps unless the flow declares them as such.
 //!
 //! The rules are the same at every depth. They go by the column's Arrow type, by what the file's schema says of each
 //! leaf, and by the field that the flow declares for that part of the column, if there is one.
@@ -14,9 +14,11 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 use uuid::Uuid;
 use weir_exec::column::{conform, texts_of_views};
 use weir_planner::{Column, Field, Type, UTC};
-use weir_values::TIME_RANGE;
+use weir_values::{TIME_RANGE, bytes_to_digits, from_standard_arrow};
 
-use crate::format::{find_name, maps_as_json};
+use crate::format::stored_nesting::{
+    convert_maps, declared_element, declared_entry, declared_member, is_declared_bytes, member_field,
+};
 
 /// The leaves of a column that have not been visited yet. They are in the order of its scalars, depth first.
 pub(crate) type Leaves<'a> = std::slice::Iter<'a, ColumnDescPtr>;
@@ -38,17 +40,6 @@ pub(crate) fn language_type(stored: &DataType) -> Type {
     }
 }
 
-/// The field that a stored record's member is read as.
-pub(crate) fn declared_member<'f>(record: Option<&'f Field>, name: &str) -> Option<&'f Field> {
-    let members = &record.filter(|record| matches!(record.ty, Type::Record(_)))?.children;
-    find_name(name, members.iter().map(|member| member.name.as_str())).map(|index| &members[index])
-}
-
-/// The field that a stored list's elements are read as.
-pub(crate) fn declared_element(list: Option<&Field>) -> Option<&Field> {
-    list.filter(|list| matches!(list.ty, Type::List(_)))?.children.first()
-}
-
 /// Converts `array`, and advances `leaves` past its scalars. `declared` is the field that it is read as, if any.
 /// `outer` is the nearest declared field around it, whose time zone applies if `declared` is None.
 pub(crate) fn to_language_type(
@@ -64,7 +55,7 @@ pub(crate) fn to_language_type(
             let mut columns = Vec::new();
             for (member, column) in members.iter().zip(array.as_struct().columns()) {
                 let column = to_language_type(column, declared_member(declared, member.name()), nearest, leaves)?;
-                fields.push(ArrowField::new(member.name(), column.data_type().clone(), true));
+                fields.push(member_field(member.name(), &column)?);
                 columns.push(column);
             }
             Ok(Arc::new(StructArray::try_new(fields.into(), columns, array.nulls().cloned())?))
@@ -77,8 +68,10 @@ pub(crate) fn to_language_type(
         }
         DataType::Map(..) => {
             let maps = array.as_map();
-            let keys = to_language_type(maps.keys(), None, nearest, leaves)?;
-            Ok(maps_as_json(maps, &keys, &to_language_type(maps.values(), None, nearest, leaves)?))
+            let entry = declared_entry(declared);
+            let keys = to_language_type(maps.keys(), entry.map(|entry| entry.key), nearest, leaves)?;
+            let values = to_language_type(maps.values(), entry.map(|entry| entry.value), nearest, leaves)?;
+            convert_maps(maps, &keys, &values, declared)
         }
         _ => {
             let leaf = leaves.next().ok_or_else(|| ArrowError::SchemaError("it has too few leaves".into()))?;
@@ -96,6 +89,7 @@ fn convert_scalars(array: &ArrayRef, declared: Option<&Field>, nearest: &Field, 
         }
         Timestamp(unit, _) => timestamps_to_utc(array, *unit, None),
         UInt64 => conform(array, &Int64).or_else(|_| conform(array, &Decimal128(20, 0))),
+        Binary | FixedSizeBinary(_) if is_declared_bytes(declared) => from_standard_arrow(array, &Type::bytes()),
         FixedSizeBinary(16) if leaf.logical_type_ref() == Some(&LogicalType::Uuid) => Ok(uuids_to_text(array)),
         FixedSizeBinary(12) if leaf.converted_type() == ConvertedType::INTERVAL => intervals_to_text(array),
         // The `parquet` crate does not check JSON for UTF-8, and in the delta encodings not each string by itself.
@@ -146,13 +140,9 @@ fn intervals_to_text(array: &ArrayRef) -> Converted {
 /// Converts bytes to strings. Hive and Impala store text as bare bytes, so valid UTF-8 is taken for text. Anything else
 /// is written as `\x` and hex digits, as PostgreSQL does.
 fn text_or_hex(array: &ArrayRef) -> ArrayRef {
-    let to_text = |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| format!("\\x{}", hex(bytes)), String::from);
+    let to_text =
+        |bytes: &[u8]| str::from_utf8(bytes).map_or_else(|_| format!("\\x{}", bytes_to_digits(bytes)), String::from);
     conform(array, &DataType::Utf8).unwrap_or_else(|_| {
         Arc::new(array.as_binary::<i32>().iter().map(|bytes| bytes.map(to_text)).collect::<StringArray>())
     })
-}
-
-fn hex(bytes: &[u8]) -> String {
-    let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
-    bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xF)]).collect()
 }

@@ -21,7 +21,11 @@ pub(crate) fn parquet_writer<W: Write + Send>(
     schema: SchemaRef,
     memory: usize,
 ) -> parquet::errors::Result<ArrowWriter<W>> {
+    // Only with `coerce_types` do a map's parts get the names that the specification demands. It renames a list's
+    // elements too, so a file without maps is written without it.
+    let has_maps = schema.flattened_fields().iter().any(|field| matches!(field.data_type(), DataType::Map(..)));
     let mut properties = WriterProperties::builder()
+        .set_coerce_types(has_maps)
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(MAX_ROW_GROUP_ROWS));
 

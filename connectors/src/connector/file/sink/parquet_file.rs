@@ -4,15 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use parquet::arrow::ArrowWriter;
 use parquet::errors::ParquetError;
 use weir_exec::{Error, Result, RowSink, Rows};
-use weir_planner::Type;
 
 use super::atomic_file::AtomicFile;
 use crate::format::parquet::{add_batch, parquet_writer};
+use crate::format::{standard_batch, standard_schema};
 use crate::output::SinkColumns;
 
 /// A sink that writes one Parquet file.
@@ -28,7 +27,7 @@ pub(crate) struct ParquetFileSink {
 impl ParquetFileSink {
     pub(super) fn create(path: PathBuf, sink_columns: SinkColumns, memory: usize) -> Result<ParquetFileSink> {
         let file = AtomicFile::new(&path).map_err(Error::io("create", &path))?;
-        let schema = Arc::new(Schema::new(Type::arrow_fields(&sink_columns.columns)));
+        let schema = Arc::new(standard_schema(&sink_columns.columns));
         let writer = parquet_writer(file, Arc::clone(&schema), memory).map_err(write_error(&path))?;
         Ok(ParquetFileSink { path, sink_columns, schema, writer, memory })
     }
@@ -42,7 +41,8 @@ pub(crate) fn write_error(path: &Path) -> impl Fn(ParquetError) -> Error {
 impl RowSink for ParquetFileSink {
     fn write(&mut self, all: &[Rows]) -> Result<()> {
         for rows in all.iter().filter(|rows| rows.count > 0) {
-            let batch = RecordBatch::try_new(Arc::clone(&self.schema), self.sink_columns.arrays(rows))?;
+            let arrays = self.sink_columns.arrays(rows);
+            let batch = standard_batch(&self.schema, &self.sink_columns.columns, &arrays, rows.count)?;
             add_batch(&mut self.writer, &batch, self.memory).map_err(write_error(&self.path))?;
         }
         Ok(())

@@ -9,8 +9,7 @@ use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use weir_exec::{Encoder, Result, Rows};
@@ -18,7 +17,7 @@ use weir_planner::Type;
 
 use crate::connector::file::sink::parquet_file::write_error;
 use crate::format::parquet::parquet_writer;
-use crate::format::{Compression, FileFormat, is_upsert};
+use crate::format::{Compression, FileFormat, is_upsert, standard_batch, standard_schema};
 use crate::output::{SinkColumns, StreamEncoder};
 
 const TEXT: u8 = b'T';
@@ -49,7 +48,7 @@ impl PartFrameEncoder {
                 body: FrameBody::Stream(Box::new(encoder)),
             });
         }
-        let schema = Arc::new(Schema::new(Type::arrow_fields(&sink_columns.columns)));
+        let schema = Arc::new(standard_schema(&sink_columns.columns));
         // Columns that Parquet cannot hold are refused now, and not once a checkpoint holds their rows.
         parquet_writer(io::sink(), Arc::clone(&schema), 0).map_err(write_error(path))?;
         let columns = Type::Record(sink_columns.columns.clone()).to_string();
@@ -100,7 +99,7 @@ fn write_arrow(
     out: &mut Vec<u8>,
 ) -> std::result::Result<(), ArrowError> {
     let mut writer = StreamWriter::try_new(out, schema)?;
-    writer.write(&RecordBatch::try_new(Arc::clone(schema), sink_columns.arrays(rows))?)?;
+    writer.write(&standard_batch(schema, &sink_columns.columns, &sink_columns.arrays(rows), rows.count)?)?;
     writer.finish()
 }
 
