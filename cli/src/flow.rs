@@ -14,6 +14,7 @@ use weir_planner::{Catalog, FlowPlan, Secrets};
 use crate::arguments::FlowArguments;
 use crate::failure::{FAILED, Failure, WRONG_USE};
 use crate::log::log_message;
+use crate::python_output;
 
 /// What messages call a flow that was given on the command line, after `-e`.
 pub(crate) const INLINE_NAME: &str = "-e";
@@ -89,9 +90,10 @@ pub(crate) fn text_named_by(arguments: &FlowArguments) -> Result<FlowText, Failu
     Ok(FlowText::inline(INLINE_NAME, text))
 }
 
-/// Logs the planner's warnings, or turns its error into a failure.
+/// Logs the planner's warnings, or turns its error into a failure. What the flow's Python prints is logged from now on.
 pub(crate) fn report_diagnostics<T>(outcome: Result<PlannerOutcome<T>, String>) -> Result<PlannerOutcome<T>, Failure> {
     let planned = outcome.map_err(Failure::wrong_flow)?;
+    python_output::log_hiding(&planned.secrets);
     for warning in &planned.warnings {
         log_message(warning);
     }
