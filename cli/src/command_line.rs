@@ -66,7 +66,10 @@ pub(crate) enum Command {
     /// Compare two flows' results on the same input
     #[command(after_help = help::DIFF)]
     Diff(commands::diff::Arguments),
-    /// Print the schema that is inferred for a file
+    /// Show a source's first rows, and its schema
+    #[command(after_help = help::PEEK)]
+    Peek(commands::peek::Arguments),
+    /// Print the schema that is inferred for a file or a source
     #[command(after_help = help::SCHEMA)]
     Schema(commands::schema::Arguments),
     /// Print a flow as a script for Apache Flink
@@ -96,6 +99,7 @@ impl Command {
             Command::Test(arguments) => commands::test::execute(&arguments),
             Command::State(arguments) => commands::state::execute(&arguments),
             Command::Diff(arguments) => commands::diff::execute(&arguments),
+            Command::Peek(arguments) => commands::peek::execute(&arguments),
             Command::Schema(arguments) => commands::schema::execute(&arguments),
             Command::Compile(arguments) => commands::compile::execute(&arguments),
             Command::Submit(arguments) => commands::submit::execute(&arguments),

@@ -12,7 +12,7 @@ Paste this to find the three best customers in a million made-up sales:
     | topN 3 by total'
 
 Then try a file of your own:
-  weir schema sales.csv
+  weir peek sales.csv
   weir run -e 'source file(\"sales.csv\") | reduce rows = count()'
 
 Keep a longer flow in a file, and give its name to `weir run`. Each command's
@@ -53,6 +53,13 @@ Examples:
 pub(crate) const DIFF: &str = "\
 Examples:
   weir diff old.flow sales.flow";
+
+pub(crate) const PEEK: &str = "\
+Examples:
+  weir peek sales.csv
+  weir peek 'generate(sales, rows: 100)' -n 10
+
+Any source will do, such as 'kafka(\"sales\", brokers: \"localhost:9092\")'.";
 
 pub(crate) const SCHEMA: &str = "\
 Examples:

@@ -12,8 +12,10 @@ mod host;
 mod listen;
 mod log;
 mod monitoring;
+mod peeking;
 mod printable;
 mod progress_meter;
+mod python_output;
 mod stdout;
 
 use std::process::ExitCode;

@@ -209,7 +209,7 @@ impl Dataset {
 }
 
 /// Finds the source that `options` name. The error suggests among the connectors that have a source.
-fn find_source(options: &Options) -> Checked<&'static SourceDescriptor> {
+pub(crate) fn find_source(options: &Options) -> Checked<&'static SourceDescriptor> {
     connector::named(&options.kind).and_then(|connector| connector.source.as_ref()).ok_or_else(|| {
         let sources = connector::all().filter(|connector| connector.source.is_some());
         Diagnostic::unknown(options.span, "source", &options.kind, sources.map(|connector| connector.name))

@@ -88,3 +88,10 @@ def test_a_file_without_columns_is_named(name: str, content: bytes | None, tmp_p
     done = weir.command("schema", name, cwd=tmp_path)
     assert (done.code, done.stdout) == (2, "")
     assert name in done.stderr
+
+
+def test_any_source_will_do(tmp_path: Path) -> None:
+    (tmp_path / "export").write_text("a:b\n1:x\n")
+    done = weir.command("schema", 'file("export", format: csv, delimiter: ":")', cwd=tmp_path)
+    assert done.stdout == "{ a: int, b: string }\n"
+    assert weir.command("schema", "stdin()", stdin='{"a": [true]}\n').stdout == "{ a: [bool] }\n"

@@ -7,6 +7,7 @@ pub(crate) mod diff;
 pub(crate) mod explain;
 pub(crate) mod fmt;
 pub(crate) mod man;
+pub(crate) mod peek;
 pub(crate) mod run;
 pub(crate) mod schema;
 pub(crate) mod state;

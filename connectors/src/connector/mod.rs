@@ -6,7 +6,7 @@
 
 pub(crate) mod file;
 mod stdin;
-mod stdout;
+pub(crate) mod stdout;
 
 mod kafka;
 pub(crate) mod sql;

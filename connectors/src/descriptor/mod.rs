@@ -7,6 +7,7 @@
 mod dataset;
 mod frozen;
 mod options;
+mod sample;
 mod service;
 mod sink;
 mod source;
@@ -21,7 +22,9 @@ pub use dataset::Dataset;
 pub(crate) use dataset::{RedactedOptions, host_and_path};
 pub(crate) use frozen::FrozenInputs;
 pub(crate) use options::{KEY, TABLE_OPTIONS, column_index, positive_duration, required_schema};
-pub(crate) use service::ServiceDescriptor;
+pub use sample::Sample;
+pub(crate) use sample::Sampler;
+pub(crate) use service::{ServiceConnector, ServiceDescriptor};
 pub(crate) use sink::{SinkConnector, SinkDescriptor};
 pub(crate) use source::{SourceConnector, SourceDescriptor};
 

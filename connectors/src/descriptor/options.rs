@@ -31,7 +31,9 @@ pub(crate) fn required_schema(options: &Options, declared: Option<Vec<Field>>) -
     declared.ok_or_else(|| {
         let article = if options.kind == "http" { "an" } else { "a" };
         let message = format!("{article} `{}` source needs a schema", options.kind);
-        options.span.error(message, "list its columns after it, as { name: type, … }")
+        let hint =
+            format!("list its columns after it, as {{ name: type, … }}; `weir peek '{}(…)'` prints them", options.kind);
+        options.span.error(message, hint)
     })
 }
 

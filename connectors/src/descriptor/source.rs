@@ -10,7 +10,7 @@ use weir_planner::physical::Plan;
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
 use super::options::check_names;
-use super::{Checked, FrozenInputs, into_runtime_error};
+use super::{Checked, FrozenInputs, Sampler, into_runtime_error};
 
 /// A source's typed options, from which it is checked and opened.
 pub(crate) trait SourceConnector: Sized {
@@ -53,6 +53,11 @@ pub(crate) trait SourceConnector: Sized {
         Ok(None)
     }
 
+    /// What finds the columns for `weir peek`, if a source with these options needs a schema. They are not checked yet.
+    fn sampler(_options: &Options) -> Option<Sampler> {
+        None
+    }
+
     /// Whether columns are found by their order and not by name. The answer is part of stored fingerprints.
     fn reads_by_position(_options: &Options) -> bool {
         false
@@ -81,6 +86,7 @@ pub(crate) struct SourceDescriptor {
     moved_position: MovePosition,
     pub options: &'static [&'static [OptionSpec]],
     pub ends_when_frozen: bool,
+    pub sampler: fn(&Options) -> Option<Sampler>,
     pub reads_by_position: fn(&Options) -> bool,
     pub review: fn(&Plan) -> Checked<Vec<Diagnostic>>,
 }
@@ -102,6 +108,7 @@ impl SourceDescriptor {
             },
             options: S::OPTIONS,
             ends_when_frozen: S::ENDS_WHEN_FROZEN,
+            sampler: S::sampler,
             reads_by_position: S::reads_by_position,
             review: S::review,
         }

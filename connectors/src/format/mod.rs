@@ -24,7 +24,7 @@ mod escaping;
 mod file_format;
 #[cfg(test)]
 mod group_tests;
-mod infer;
+pub(crate) mod infer;
 mod java_decimal;
 mod json;
 pub(crate) mod json_cast;

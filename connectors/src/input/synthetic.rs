@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, NullArray};
 use serde_json::Value as Json;
 use weir_exec::column::Builder;
 use weir_exec::{Delivery, Extent, Limits, Opening, Partition, Past, Provenance, Result, Slice, Source, run_tasks};
-use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo, Type};
+use weir_planner::{Column, Field, OptionSpec, Options, Settings, SourceInfo, Type};
 use weir_values::TimeFormat;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -55,7 +55,9 @@ impl<D: SyntheticRows> SourceConnector for SyntheticSource<D> {
 
     fn parse(options: &Options, declared: Option<Vec<Field>>, _settings: &Settings) -> Checked<Self> {
         let data = D::read(options)?;
-        if declared.is_some() {
+        // The schema that `weir peek` prints may be pasted, though it changes nothing.
+        let own_columns = D::COLUMNS.iter().map(|(name, ty)| Column::new(*name, ty.clone()));
+        if declared.is_some_and(|fields| !fields.iter().map(Field::column).eq(own_columns)) {
             let message = format!("`{}` has its own columns", D::NAME);
             return Err(options.span.error(message, "remove the schema, and `select` from them"));
         }

@@ -1,5 +1,7 @@
 //! The `stdin` source. It has one partition and no position, since what has been read cannot be read again.
 
+mod sample;
+
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::fd::AsFd;
@@ -14,7 +16,7 @@ use weir_exec::{Delivery, Error, Limits, Opening, Partition, Result, Source};
 use weir_planner::{DataLocation, Field, OptionSpec, Options, Settings, SourceInfo};
 
 use crate::descriptor::{
-    Checked, Connector, Dataset, FrozenInputs, KEY, SourceConnector, SourceDescriptor, required_schema,
+    Checked, Connector, Dataset, FrozenInputs, KEY, Sampler, SourceConnector, SourceDescriptor, required_schema,
 };
 use crate::format::debezium::DebeziumOptions;
 use crate::format::{Dialect, FileFormat};
@@ -63,6 +65,10 @@ impl SourceConnector for StdinOptions {
         let input = InputFormat::parse(options, format)?;
         let fields = required_schema(options, input.known_fields(options, declared)?)?;
         Ok(StdinOptions { input, fields })
+    }
+
+    fn sampler(_options: &Options) -> Option<Sampler> {
+        Some(sample::sample)
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {

@@ -1,6 +1,6 @@
 //! The `stdout` sink: a table for a person, and lines for a program.
 
-mod grid;
+pub(crate) mod grid;
 mod live_table;
 mod screen;
 mod scrolling_table;

@@ -80,14 +80,14 @@ impl AvroReader {
 }
 
 /// A key or a value in the wire format, taken apart.
-struct FramedDatum<'a> {
-    schema_id: u32,
+pub(super) struct FramedDatum<'a> {
+    pub schema_id: u32,
     datum: &'a [u8],
 }
 
 impl<'a> FramedDatum<'a> {
     /// Returns None unless `bytes` start with the magic byte and an id that is not negative.
-    fn parse(bytes: &'a [u8]) -> Option<FramedDatum<'a>> {
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<FramedDatum<'a>> {
         let (id, datum) = bytes.strip_prefix(&[0])?.split_first_chunk::<4>()?;
         Some(FramedDatum { schema_id: u32::try_from(i32::from_be_bytes(*id)).ok()?, datum })
     }

@@ -13,6 +13,7 @@
 //! | [`datum_layout`] | Find the ends and the decoded size of datums without decoding them |
 //! | [`projection`] | Split a file's block into datums, and cut the fields that the flow does not use out of them |
 //! | [`datums`], [`convert`] | Decode datums into the declared columns |
+//! | [`infer`] | Find the columns of messages, for `weir peek` |
 //! | [`mod@write`] | Encode rows as datums |
 
 mod container;
@@ -21,6 +22,7 @@ mod datum_layout;
 mod datums;
 mod encoding;
 mod file;
+mod infer;
 mod messages;
 mod normalize;
 mod projection;
@@ -33,6 +35,7 @@ mod write;
 use crate::format::DecodeResult;
 pub(crate) use container::{CompressedBlock, ContainerError, ContainerHeader};
 pub(crate) use file::{BlockDecoder, ContainerWriter, DecodedBlock, stored_fields};
+pub(crate) use infer::{is_framed, registered_fields};
 pub(crate) use messages::AvroReader;
 pub(crate) use projection::{DatumBuffer, UnpackedBlock};
 pub(crate) use registry::SchemaRegistry;

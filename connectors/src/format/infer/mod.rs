@@ -2,6 +2,7 @@
 //!
 //! A type is chosen only if it holds every sampled value without loss: `007` stays a string, and `19.99` is a decimal.
 
+mod messages;
 mod observed_type;
 
 use weir_planner::Field;
@@ -13,6 +14,7 @@ use super::json::MAX_NESTING;
 use super::json::sample::object_lines;
 use super::text_start::check_text_start;
 use super::{Dialect, Format, UnreadableInput};
+pub(crate) use messages::{are_json_objects, infer_change_fields, infer_json_rows, infer_message_fields};
 use observed_type::ObservedColumn;
 pub(crate) use observed_type::{MAX_KEYS, ObservedType};
 

@@ -81,7 +81,7 @@ pub(crate) fn stored_fields(
 }
 
 /// Opens the first file that is not empty, or the very first if all are.
-fn first_file(pattern: &FilePattern) -> Result<(MatchedFile, Arc<File>)> {
+pub(super) fn first_file(pattern: &FilePattern) -> Result<(MatchedFile, Arc<File>)> {
     let files = pattern.list()?;
     let index = files.iter().position(|found| found.metadata.len() > 0).unwrap_or(0);
     let found = files.into_iter().nth(index).ok_or_else(|| pattern.nothing_found())?;

@@ -11,6 +11,7 @@ mod parquet_file;
 mod past;
 mod pattern;
 mod position;
+mod sample;
 mod shared_file;
 mod text_file;
 
@@ -23,7 +24,7 @@ use weir_planner::physical::Plan;
 use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 
 use super::{PlannedSource, file_sources};
-use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector, read_position};
+use crate::descriptor::{Checked, FrozenInputs, KEY, Sampler, SourceConnector, read_position};
 use crate::format::debezium::DebeziumOptions;
 use crate::format::{Compression, Dialect, FileFormat};
 use crate::input::context::{InputFormat, ReadContext};
@@ -80,11 +81,15 @@ impl SourceConnector for FileSourceOptions {
             return Err(encoding.span.error("a followed file must be UTF-8, so it takes no other `encoding:`", hint));
         }
         if format == FileFormat::Debezium && declared.is_none() {
-            let hint = "list the captured table's columns after it, as { name: type, … }";
+            let hint = "list the captured table's columns after it, as { name: type, … }; `weir peek` prints them";
             return Err(options.span.error("`format: debezium` needs a schema", hint));
         }
         let declared = input.known_fields(options, declared)?;
         Ok(FileSourceOptions { pattern, path_span: path.span, input, follows, declared })
+    }
+
+    fn sampler(options: &Options) -> Option<Sampler> {
+        sample::sampler(options)
     }
 
     fn info(self, settings: &Settings) -> Checked<SourceInfo> {

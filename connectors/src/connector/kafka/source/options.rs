@@ -12,7 +12,7 @@ use crate::connector::kafka::client::endpoint::KafkaEndpoint;
 use crate::connector::kafka::message_format::{REGISTRY_OPTIONS, TopicFormat};
 use crate::connector::kafka::position::KafkaPosition;
 use crate::connector::kafka::{CLUSTER_OPTIONS, broker_side_name};
-use crate::descriptor::{Checked, FrozenInputs, KEY, SourceConnector, required_schema};
+use crate::descriptor::{Checked, FrozenInputs, KEY, Sampler, SourceConnector, required_schema};
 use crate::format::avro::AvroReader;
 use crate::format::debezium::{DebeziumOptions, DebeziumReader};
 use crate::format::message::{MessageReader, TextReader};
@@ -92,6 +92,10 @@ impl SourceConnector for KafkaSourceOptions {
             TopicFormat::Avro(registry) => ValueFormat::Avro { registry },
         };
         Ok(KafkaSourceOptions { endpoint, range, group, fields, columns, format })
+    }
+
+    fn sampler(_options: &Options) -> Option<Sampler> {
+        Some(super::sample::sample)
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {

@@ -30,7 +30,7 @@ use crate::connector::kafka::position::{KafkaPosition, PartitionPosition};
 use crate::connector::kafka::topic_ids::TopicIds;
 
 /// How long a missing topic is waited for. One that has just been created takes a moment to reach every broker.
-const TOPIC_GRACE: Duration = Duration::from_secs(1);
+pub(super) const TOPIC_GRACE: Duration = Duration::from_secs(1);
 /// The longest wait for messages before the source checks whether the run should stop.
 const MAX_POLL_WAIT: Duration = Duration::from_millis(100);
 
