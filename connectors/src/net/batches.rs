@@ -62,7 +62,15 @@ pub(crate) trait BatchTarget: Send {
     fn columns_hash(&self) -> u64 {
         0
     }
+
+    /// A function that rewrites the output before it is cut into batches, if the target has one.
+    fn rewriter(&self) -> Option<Rewriter> {
+        None
+    }
 }
+
+/// Reads some records, and returns those to send in their place. It returns none only at the end.
+pub(crate) type Rewriter = fn(&mut RecordReader) -> Result<Vec<u8>>;
 
 /// A sink's options for batching.
 pub(crate) struct BatchOptions {
@@ -139,6 +147,17 @@ impl BatchPublisher {
 
     /// Sends all the `records`, in batches. `in_doubt` says that an earlier run may have sent some of them.
     fn send_all(&mut self, mut records: RecordReader, in_doubt: bool) -> Result<()> {
+        let Some(rewrite) = self.target.rewriter() else { return self.send_in_batches(records, in_doubt) };
+        loop {
+            let rewritten = rewrite(&mut records)?;
+            if rewritten.is_empty() {
+                return Ok(());
+            }
+            self.send_in_batches(RecordReader::from_bytes(&rewritten), in_doubt)?;
+        }
+    }
+
+    fn send_in_batches(&mut self, mut records: RecordReader, in_doubt: bool) -> Result<()> {
         let mut bytes = Vec::new();
         let mut ranges: Vec<Range<usize>> = Vec::new();
         loop {

@@ -102,33 +102,21 @@ impl Retrier {
 
     /// Repeats `attempt` until it succeeds or fails permanently, or the run is asked to stop.
     pub(crate) fn retry<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
-        let started = Instant::now();
-        let mut backoff = FIRST_BACKOFF;
+        let mut backoff = self.backoff();
         loop {
-            let (why, wait) = match catching_panics(&mut attempt) {
+            let pause = match catching_panics(&mut attempt) {
                 Ok(value) => return Ok(value),
-                Err(Failure::Transient { why, wait }) => (why, wait),
-                Err(failure) => return Err(self.error(failure)),
+                Err(failure) => backoff.after(failure)?,
             };
-            self.host.retrying();
-
-            let failed_at = Instant::now();
-            let pause = backoff.max(wait.unwrap_or_default());
-            if pause > MAX_BACKOFF {
-                self.warn_of_retry(&format!("{why}; it asks for a wait of {:.0}s", pause.as_secs_f64()));
-            } else if started.elapsed() + pause >= WARN_AFTER {
-                self.warn_of_retry(&why);
+            while let Some(step) = pause.next_sleep()? {
+                sleep(step);
             }
-
-            while let Some(left) = pause.checked_sub(failed_at.elapsed()) {
-                if started.elapsed() >= STOP_GRACE && self.host.should_stop() {
-                    let hint = "with --state nothing is lost: run the same command once the server is back";
-                    return Err(self.failed(&format!("stopped while waiting for the server: {why}"), hint));
-                }
-                sleep(left.min(STOP_CHECK_INTERVAL));
-            }
-            backoff = (backoff * 2).min(MAX_BACKOFF);
         }
+    }
+
+    /// Starts the retries of one request, for a caller that cannot block in [`Retrier::retry`].
+    pub(crate) fn backoff(&self) -> Backoff<'_> {
+        Backoff { retrier: self, started: Instant::now(), next: FIRST_BACKOFF }
     }
 
     /// Warns at most once in [`WARN_EVERY`], however often it is called.
@@ -161,6 +149,53 @@ impl Retrier {
     /// Puts the subject and the address before `message`, and hides its secrets.
     fn with_context(&self, message: &str) -> String {
         format!("{} at {}: {}", self.subject, self.address, self.address.redact(message))
+    }
+}
+
+/// Decides the pauses between the attempts at one request.
+pub(crate) struct Backoff<'a> {
+    retrier: &'a Retrier,
+    /// When the first attempt was made.
+    started: Instant,
+    next: Duration,
+}
+
+impl<'a> Backoff<'a> {
+    /// Returns the pause to make after `failure`, and warns if it is time to. Fails unless the failure is transient.
+    pub(crate) fn after(&mut self, failure: Failure) -> Result<Pause<'a>> {
+        let Backoff { retrier, started, next } = *self;
+        let Failure::Transient { why, wait } = failure else { return Err(retrier.error(failure)) };
+        retrier.host.retrying();
+
+        let length = next.max(wait.unwrap_or_default());
+        if length > MAX_BACKOFF {
+            retrier.warn_of_retry(&format!("{why}; it asks for a wait of {:.0}s", length.as_secs_f64()));
+        } else if started.elapsed() + length >= WARN_AFTER {
+            retrier.warn_of_retry(&why);
+        }
+        self.next = (next * 2).min(MAX_BACKOFF);
+        Ok(Pause { retrier, first_attempt: started, failed_at: Instant::now(), length, why })
+    }
+}
+
+/// The wait before a retry. It is slept in short steps, so that it notices a request to stop.
+pub(crate) struct Pause<'a> {
+    retrier: &'a Retrier,
+    first_attempt: Instant,
+    failed_at: Instant,
+    length: Duration,
+    why: String,
+}
+
+impl Pause<'_> {
+    /// How long to sleep before asking again, or `None` once the pause is over. Fails if the run should stop instead.
+    pub(crate) fn next_sleep(&self) -> Result<Option<Duration>> {
+        let Some(left) = self.length.checked_sub(self.failed_at.elapsed()) else { return Ok(None) };
+        if self.first_attempt.elapsed() >= STOP_GRACE && self.retrier.host.should_stop() {
+            let hint = "with --state nothing is lost: run the same command once the server is back";
+            return Err(self.retrier.failed(&format!("stopped while waiting for the server: {}", self.why), hint));
+        }
+        Ok(Some(left.min(STOP_CHECK_INTERVAL)))
     }
 }
 

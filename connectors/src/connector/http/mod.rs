@@ -1,4 +1,4 @@
-//! JSON over HTTP as a source and a sink.
+//! JSON over HTTP as a source, a sink, and the service of a `lookup`.
 //!
 //! The source reads the pages of an API, once or at intervals. One reading of all the pages, from the first to the
 //! last, is called a poll. The sink posts rows in batches.
@@ -7,8 +7,11 @@ mod link_header;
 mod page;
 mod page_fetcher;
 mod paging;
+mod sample;
+mod service;
 mod sink;
 mod source;
+mod url_template;
 
 use std::time::Duration;
 
@@ -16,14 +19,15 @@ use weir_exec::{Destination, Opening, Result, Source};
 use weir_planner::{Column, DataLocation, Field, OptionSpec, Options, Settings, Sink, SinkInfo, SourceInfo};
 
 use crate::descriptor::{
-    Checked, Connector, Dataset, KEY, RedactedOptions, SinkConnector, SinkDescriptor, SourceConnector,
-    SourceDescriptor, TABLE_OPTIONS, host_and_path, positive_duration, required_schema,
+    Checked, Connector, Dataset, KEY, RedactedOptions, Sampler, ServiceDescriptor, SinkConnector, SinkDescriptor,
+    SourceConnector, SourceDescriptor, TABLE_OPTIONS, host_and_path, positive_duration, required_schema,
 };
 use crate::format::MessageDecoder;
 use crate::net::batches::{BatchOptions, BatchPublisher};
 use crate::net::http::{HttpClient, HttpEndpoint};
 use page_fetcher::PageFetcher;
 use paging::PagingOptions;
+use service::HttpServiceOptions;
 use sink::{BodyFormat, HttpTarget, JsonEncoder};
 use source::HttpSource;
 
@@ -38,7 +42,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[Connector {
     dataset,
     source: Some(SourceDescriptor::new::<HttpSourceOptions>(r#"http("https://api.example.com/orders", every: 1m)"#)),
     sink: Some(SinkDescriptor::new::<HttpSinkOptions>(r#"http("https://hooks.example.com/alerts")"#)),
-    service: None,
+    service: Some(ServiceDescriptor::new::<HttpServiceOptions>()),
 }];
 
 /// Names the server for lineage. The path is left out, since APIs and webhooks keep tokens there.
@@ -69,6 +73,10 @@ impl SourceConnector for HttpSourceOptions {
             fields: required_schema(options, declared)?,
             every: options.read("every", positive_duration)?,
         })
+    }
+
+    fn sampler(_options: &Options) -> Option<Sampler> {
+        Some(sample::sample)
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {

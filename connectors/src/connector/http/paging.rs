@@ -223,7 +223,7 @@ impl Paginator {
 }
 
 /// The JSON of a reply, or None if its body is empty. A bare `NaN` or `Infinity` is accepted, by putting it in quotes.
-fn document_of(reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Option<Cow<'_, RawValue>>> {
+pub(super) fn document_of(reply: &Reply, quote: impl Fn(&[u8]) -> String) -> Attempt<Option<Cow<'_, RawValue>>> {
     const ASK_FOR_PLAIN: &str = r#"ask for a plain reply, with `headers: { "Accept-Encoding": "identity" }`"#;
     if let Some(why) = &reply.compression_error {
         return Err(Failure::permanent(format!("the reply cannot be decompressed: {why}"), ASK_FOR_PLAIN));

@@ -2,8 +2,6 @@
 //!
 //! A request that is repeated has the same `Idempotency-Key` and the same body, so a server can drop the duplicate.
 
-use std::time::{Duration, Instant};
-
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use weir_exec::column::Cells;
@@ -14,13 +12,11 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::descriptor::Checked;
 use crate::format::{Format, RowWriter, is_upsert};
 use crate::net::batches::{BatchOptions, BatchOutcome, BatchTarget, RequestBatch};
-use crate::net::http::HttpClient;
-use crate::net::{Attempt, Failure, write_record};
+use crate::net::http::{FirstContact, HttpClient};
+use crate::net::{Attempt, write_record};
 
 /// The default for `batch:`.
 const DEFAULT_BATCH_ROWS: usize = 500;
-/// How long a server that has never answered is tried.
-const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How a request's body holds its rows, by the option `body:`.
 #[derive(Clone, Copy, PartialEq)]
@@ -96,10 +92,7 @@ impl Encoder for JsonEncoder {
 pub(crate) struct HttpTarget {
     client: HttpClient,
     body: BodyFormat,
-    /// Whether the server has ever replied, with any status.
-    has_answered: bool,
-    /// When the first request was made.
-    first_tried: Option<Instant>,
+    first_contact: FirstContact,
 }
 
 impl HttpTarget {
@@ -108,7 +101,7 @@ impl HttpTarget {
     pub(crate) fn new(mut client: HttpClient, body: BodyFormat) -> HttpTarget {
         let kind = if body == BodyFormat::Lines { "application/x-ndjson" } else { "application/json" };
         client.endpoint.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(kind));
-        HttpTarget { client, body, has_answered: false, first_tried: None }
+        HttpTarget { client, body, first_contact: FirstContact::default() }
     }
 }
 
@@ -126,18 +119,10 @@ impl BatchTarget for HttpTarget {
     fn send(&mut self, batch: &RequestBatch) -> Attempt<BatchOutcome> {
         let client = &self.client;
         let body = self.body.write(batch.rows);
-        let first_tried = *self.first_tried.get_or_insert_with(Instant::now);
         let request = client.request(Method::POST, client.url(&[], &[]));
-        let reply = match client.send(request.header("idempotency-key", idempotency_key(batch, &body)).body(body)) {
-            Err(Failure::Transient { why, .. })
-                if !self.has_answered && first_tried.elapsed() >= FIRST_CONTACT_TIMEOUT =>
-            {
-                let hint = "check the URL, and that the server is running";
-                return Err(Failure::permanent(format!("cannot reach the server: {why}"), hint));
-            }
-            reply => reply?,
-        };
-        self.has_answered = true;
+        let request = request.header("idempotency-key", idempotency_key(batch, &body)).body(body);
+        self.first_contact.begin();
+        let reply = self.first_contact.judge(client.send(request))?;
 
         match reply.status.as_u16() {
             200..=299 => Ok(BatchOutcome::Written),

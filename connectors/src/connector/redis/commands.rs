@@ -4,11 +4,14 @@
 //! follows, which names the row in messages, and then the commands in RESP, as they are sent. This is part of the
 //! stored format.
 
+use std::time::Duration;
+
 use redis::{Cmd, cmd};
-use weir_exec::column::{Cells, Kind};
+use weir_exec::column::Cells;
 use weir_exec::{Encoder, Error, Result, Rows};
 use weir_planner::{Column, Options};
 
+use super::text::{write_key, write_value};
 use crate::descriptor::{Checked, column_index};
 use crate::format::is_upsert;
 use crate::net::write_record;
@@ -28,6 +31,25 @@ impl<'a> CommandRecord<'a> {
         let (label, commands) = rest.split_at_checked(usize::from(*length))?;
         Some(CommandRecord { count: usize::from(*count), label, commands })
     }
+
+    /// The words of the first command, starting with its name.
+    pub(crate) fn first_command(&self) -> Option<Vec<&'a [u8]>> {
+        let (count, mut rest) = split_length(self.commands)?;
+        let mut words = Vec::new();
+        for _ in 0..count {
+            let (length, word_onwards) = split_length(rest)?;
+            let (word, after) = word_onwards.split_at_checked(length)?;
+            words.push(word);
+            rest = after.strip_prefix(b"\r\n")?;
+        }
+        Some(words)
+    }
+}
+
+/// Reads the line with which RESP begins an array or a string, such as `$4`. Returns its number, and what follows it.
+fn split_length(resp: &[u8]) -> Option<(usize, &[u8])> {
+    let (line, rest) = resp.split_at(memchr::memchr(b'\n', resp)? + 1);
+    Some((std::str::from_utf8(&line[1..]).ok()?.trim_end().parse().ok()?, rest))
 }
 
 /// The Redis data type that rows are written as.
@@ -82,32 +104,8 @@ pub(crate) struct CommandEncoder {
     key: Vec<usize>,
     /// This is `None` if rows are written as hashes.
     sorted_set: Option<SortedSetColumns>,
-}
-
-/// Appends the values of `columns` with colons between them, escaped so that different values never give the same
-/// bytes. A null is written as `\N`.
-fn write_key(cells: &[Cells], columns: &[usize], row: usize, out: &mut Vec<u8>) {
-    for (index, column) in columns.iter().map(|column| &cells[*column]).enumerate() {
-        if index > 0 {
-            out.push(b':');
-        }
-        let start = out.len();
-        column.write_text(row, out);
-        if column.is_null(row) {
-            out.extend_from_slice(br"\N");
-        } else if index + 1 < columns.len() && matches!(column.kind, Kind::Text(_) | Kind::List(..) | Kind::Record(_)) {
-            // A colon inside a value must not pass for the separator. The last value has no separator after it.
-            for byte in out.split_off(start) {
-                if matches!(byte, b':' | b'\\') {
-                    out.push(b'\\');
-                }
-                out.push(byte);
-            }
-        } else if matches!(&out[start..], [b'\\', more @ .., b'N'] if more.iter().all(|byte| *byte == b'\\')) {
-            // A text such as `\N` gets one more backslash, so that it does not pass for a null.
-            out.insert(start, b'\\');
-        }
-    }
+    /// How long a Redis key lives after its latest write.
+    ttl: Option<Duration>,
 }
 
 /// Appends the record for one row.
@@ -123,11 +121,16 @@ fn write_commands(label: &[u8], commands: &[&Cmd], out: &mut Vec<u8>) {
 }
 
 impl CommandEncoder {
-    pub(crate) fn new(data_type: RedisDataType, columns: &[Column], key: &[usize]) -> Result<CommandEncoder> {
+    pub(crate) fn new(
+        data_type: RedisDataType,
+        columns: &[Column],
+        key: &[usize],
+        ttl: Option<Duration>,
+    ) -> Result<CommandEncoder> {
         let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
         let (name, member, score) = match data_type {
             RedisDataType::Hashes { prefix } => {
-                return Ok(CommandEncoder { names, key_prefix: prefix, key: key.to_vec(), sorted_set: None });
+                return Ok(CommandEncoder { names, key_prefix: prefix, key: key.to_vec(), sorted_set: None, ttl });
             }
             RedisDataType::SortedSets { name, member, score } => (name, member, score),
         };
@@ -140,7 +143,15 @@ impl CommandEncoder {
         })?;
         let key: Vec<usize> = key.iter().copied().filter(|column| *column != member).collect();
         let key_prefix = if key.is_empty() { name } else { format!("{name}:") };
-        Ok(CommandEncoder { names, key_prefix, key, sorted_set: Some(SortedSetColumns { member, score }) })
+        Ok(CommandEncoder { names, key_prefix, key, sorted_set: Some(SortedSetColumns { member, score }), ttl })
+    }
+
+    /// Appends the record for `commands`, which change `key`. Its expiry is in the same record, and so is atomic.
+    fn write_change(&self, label: &[u8], key: &[u8], commands: &[&Cmd], out: &mut Vec<u8>) {
+        let Some(ttl) = self.ttl else { return write_commands(label, commands, out) };
+        let mut expire = cmd("PEXPIRE");
+        expire.arg(key).arg(ttl.as_millis() as u64);
+        write_commands(label, &[commands, &[&expire]].concat(), out);
     }
 
     /// Sets the row's values with `HSET`, and removes its nulls with `HDEL`. Fields that other programs keep in the
@@ -158,7 +169,7 @@ impl CommandEncoder {
                 nulls += 1;
             } else {
                 text.clear();
-                column.write_text(row, &mut text);
+                write_value(column, row, &mut text);
                 set.arg(name.as_str()).arg(text.as_slice());
             }
         }
@@ -167,11 +178,11 @@ impl CommandEncoder {
         if cells.is_empty() {
             write_commands(key, &[], out);
         } else if nulls == 0 {
-            write_commands(key, &[&set], out);
+            self.write_change(key, key, &[&set], out);
         } else if nulls == cells.len() {
-            write_commands(key, &[&unset], out);
+            self.write_change(key, key, &[&unset], out);
         } else {
-            write_commands(key, &[&set, &unset], out);
+            self.write_change(key, key, &[&set, &unset], out);
         }
     }
 }
@@ -182,7 +193,7 @@ impl Encoder for CommandEncoder {
         let mut key = self.key_prefix.clone().into_bytes();
         for row in 0..rows.count {
             key.truncate(self.key_prefix.len());
-            write_key(&cells, &self.key, row, &mut key);
+            write_key(self.key.iter().map(|column| &cells[*column]), row, &mut key);
             let key = key.as_slice();
             let is_upsert = is_upsert(rows, row);
             match self.sorted_set {
@@ -190,20 +201,19 @@ impl Encoder for CommandEncoder {
                 None => write_commands(key, &[&*cmd("DEL").arg(key)], out),
                 Some(SortedSetColumns { member, score }) => {
                     let mut member_text = Vec::new();
-                    write_key(&cells, &[member], row, &mut member_text);
+                    write_key([&cells[member]].into_iter(), row, &mut member_text);
                     let mut score_text = Vec::new();
                     cells[score].write_text(row, &mut score_text);
 
                     let label = [key, b" ".as_slice(), member_text.as_slice()].concat();
-                    if !is_upsert || cells[score].is_null(row) {
-                        write_commands(&label, &[&*cmd("ZREM").arg(key).arg(member_text.as_slice())], out);
-                    } else {
-                        write_commands(
-                            &label,
-                            &[&*cmd("ZADD").arg(key).arg(score_text.as_slice()).arg(member_text.as_slice())],
-                            out,
-                        );
+                    let is_removal = !is_upsert || cells[score].is_null(row);
+                    let mut command = cmd(if is_removal { "ZREM" } else { "ZADD" });
+                    command.arg(key);
+                    if !is_removal {
+                        command.arg(score_text.as_slice());
                     }
+                    command.arg(member_text.as_slice());
+                    self.write_change(&label, key, &[&command], out);
                 }
             }
         }

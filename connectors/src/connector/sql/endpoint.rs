@@ -74,7 +74,7 @@ impl SqlEndpoint {
     }
 
     /// Opens a connection. If TLS is only preferred and fails, it connects again without TLS.
-    fn connect(&self) -> Attempt<Box<dyn Connection>> {
+    pub(super) fn connect(&self) -> Attempt<Box<dyn Connection>> {
         let connect = match self.dialect {
             SqlDialect::MySql => mysql_client::connect,
             SqlDialect::Postgres => postgres_client::connect,

@@ -1,4 +1,4 @@
-//! MySQL and PostgreSQL tables as sources and sinks.
+//! MySQL and PostgreSQL tables as sources, as sinks, and as the services of `lookup` stages.
 //!
 //! weir sends both servers plain SQL text and reads their answers as text, with no prepared statements. So the source
 //! and the sink are shared. What differs is in [`dialect`], in the statements that match on the dialect, and in one
@@ -10,15 +10,17 @@ mod endpoint;
 mod mysql_client;
 mod parameters;
 mod postgres_client;
+mod service;
 mod sink;
 mod source;
 mod table;
 
 use weir_planner::DataLocation;
 
-use crate::descriptor::{Connector, Dataset, RedactedOptions, SinkDescriptor, SourceDescriptor};
+use crate::descriptor::{Connector, Dataset, RedactedOptions, ServiceDescriptor, SinkDescriptor, SourceDescriptor};
 pub(crate) use endpoint::SqlEndpoint;
 pub(crate) use parameters::TlsMode;
+use service::SqlServiceOptions;
 use sink::SqlSinkOptions;
 use source::SqlSourceOptions;
 
@@ -33,7 +35,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[
         dataset: mysql_dataset,
         source: Some(SourceDescriptor::new::<SqlSourceOptions>(MYSQL_EXAMPLE)),
         sink: Some(SinkDescriptor::new::<SqlSinkOptions>(MYSQL_EXAMPLE)),
-        service: None,
+        service: Some(ServiceDescriptor::new::<SqlServiceOptions>()),
     },
     Connector {
         name: "postgres",
@@ -42,7 +44,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[
         dataset: postgres_dataset,
         source: Some(SourceDescriptor::new::<SqlSourceOptions>(POSTGRES_EXAMPLE)),
         sink: Some(SinkDescriptor::new::<SqlSinkOptions>(POSTGRES_EXAMPLE)),
-        service: None,
+        service: Some(ServiceDescriptor::new::<SqlServiceOptions>()),
     },
 ];
 

@@ -3,18 +3,19 @@
 //! No error text that leaves here holds a secret. Webhooks and APIs keep tokens in the path too, so only the host is
 //! shown.
 
-use std::error::Error as _;
 use std::io::{self, Read};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use flate2::bufread::MultiGzDecoder;
 use reqwest::blocking::RequestBuilder;
 use reqwest::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::Policy;
-use reqwest::{Method, StatusCode};
+use reqwest::{ClientBuilder, Method, StatusCode};
 use url::Url;
 use weir_exec::{Error, Host};
 use weir_planner::{Constant, OptionSpec, Options, Value};
@@ -122,7 +123,7 @@ impl Reply {
 
     /// Decompresses up to `limit` bytes of a body in gzip. This is not left to reqwest, which would stop after the
     /// first of several members, and knows only one spelling of the name (see RFC 9110, section 8.4.1).
-    fn gunzip(&mut self, limit: u64) {
+    pub(super) fn gunzip(&mut self, limit: u64) {
         let is_gzip = |name: &[u8]| name.eq_ignore_ascii_case(b"gzip") || name.eq_ignore_ascii_case(b"x-gzip");
         if self.body.is_empty() || !self.unknown_encoding().is_some_and(is_gzip) {
             return;
@@ -136,47 +137,45 @@ impl Reply {
     }
 }
 
-/// A blocking client for one endpoint. Each call makes one attempt, and [`Retrier`] does the retries.
-pub(crate) struct HttpClient {
-    inner: reqwest::blocking::Client,
+/// A client for one endpoint, by default a blocking one. Each call makes one attempt, and [`Retrier`] does the retries.
+pub(crate) struct HttpClient<Inner = reqwest::blocking::Client> {
+    pub(super) inner: Inner,
     pub endpoint: HttpEndpoint,
     /// The texts to hide in messages. The longest come first, since one secret may contain another.
     secrets: Vec<String>,
 }
 
+/// Sets up TLS, redirects, compression and proxies for `endpoint`.
+pub(super) fn client_builder(endpoint: &HttpEndpoint) -> Attempt<ClientBuilder> {
+    let origin = endpoint.address.url.origin();
+    let follows = endpoint.follows_redirects;
+    let redirects = Policy::custom(move |hop| {
+        let goes_on = follows && hop.url().origin() == origin && hop.previous().len() <= MAX_REDIRECTS;
+        if goes_on { hop.follow() } else { hop.stop() }
+    });
+
+    let builder = ClientBuilder::new()
+        .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
+        .tls_backend_preconfigured(tls_config(endpoint.ca.as_deref())?)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .no_gzip()
+        .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(ENCODINGS))]))
+        .redirect(redirects)
+        .referer(false);
+    let host = endpoint.address.host();
+    let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    Ok(if is_loopback { builder.no_proxy() } else { builder })
+}
+
+pub(super) fn unbuildable(error: reqwest::Error) -> Error {
+    Error::Internal(format!("HTTP client: {}", error.without_url()))
+}
+
 impl HttpClient {
     /// Builds the client, without connecting.
-    pub(crate) fn new(mut endpoint: HttpEndpoint) -> Attempt<HttpClient> {
-        let internal_error = |error: reqwest::Error| Error::Internal(format!("HTTP client: {}", error.without_url()));
-        let origin = endpoint.address.url.origin();
-        let follows = endpoint.follows_redirects;
-        let redirects = Policy::custom(move |hop| {
-            let goes_on = follows && hop.url().origin() == origin && hop.previous().len() <= MAX_REDIRECTS;
-            if goes_on { hop.follow() } else { hop.stop() }
-        });
-
-        let mut builder = reqwest::blocking::Client::builder()
-            .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
-            .tls_backend_preconfigured(tls_config(endpoint.ca.as_deref())?)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .no_gzip()
-            .default_headers(HeaderMap::from_iter([(ACCEPT_ENCODING, HeaderValue::from_static(ENCODINGS))]))
-            .redirect(redirects)
-            .referer(false);
-        let address = &endpoint.address;
-        let host = address.host();
-        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()) {
-            builder = builder.no_proxy();
-        }
-        let inner = builder.build().map_err(internal_error)?;
-
-        // A request is built, and never sent, to have reqwest encode the header for basic authentication.
-        if (address.user.is_some() || address.password.is_some()) && !endpoint.headers.contains_key(AUTHORIZATION) {
-            let user = address.user.as_deref().unwrap_or_default();
-            let login = inner.get(address.url.clone()).basic_auth(user, address.password.as_deref());
-            endpoint.headers.extend(login.build().map_err(internal_error)?.headers().clone());
-        }
-        Ok(HttpClient { inner, secrets: secrets(&endpoint), endpoint })
+    pub(crate) fn new(endpoint: HttpEndpoint) -> Attempt<HttpClient> {
+        let inner = reqwest::blocking::ClientBuilder::from(client_builder(&endpoint)?).build().map_err(unbuildable)?;
+        HttpClient::around(inner, endpoint)
     }
 
     /// The endpoint's URL with more segments on its path, and more pairs in its query.
@@ -233,6 +232,30 @@ impl HttpClient {
         let reply = self.send(request)?;
         if reply.status.is_success() { Ok(reply) } else { Err(self.failure(&reply)) }
     }
+}
+
+impl<Inner> HttpClient<Inner> {
+    /// Turns the URL's login into a header, and collects the endpoint's secrets.
+    pub(super) fn around(inner: Inner, mut endpoint: HttpEndpoint) -> Attempt<Self> {
+        let Address { user, password, .. } = &endpoint.address;
+        if (user.is_some() || password.is_some()) && !endpoint.headers.contains_key(AUTHORIZATION) {
+            let login = format!("{}:{}", user.as_deref().unwrap_or_default(), password.as_deref().unwrap_or_default());
+            let mut header = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(login)))
+                .map_err(|error| Error::Internal(format!("HTTP client: {error}")))?;
+            header.set_sensitive(true);
+            endpoint.headers.insert(AUTHORIZATION, header);
+        }
+        let secrets = secrets(&endpoint);
+        let mut client = HttpClient { inner, endpoint, secrets: Vec::new() };
+        client.hide(secrets);
+        Ok(client)
+    }
+
+    /// Adds texts to those that are hidden in messages.
+    pub(crate) fn hide(&mut self, secrets: Vec<String>) {
+        self.secrets.extend(secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_LENGTH));
+        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
 
     /// Classifies a reply that is not a success by its status, for a server that has no rules of its own.
     pub(crate) fn failure(&self, reply: &Reply) -> Failure {
@@ -265,7 +288,7 @@ impl HttpClient {
     }
 
     /// Classifies an error that came before any response.
-    fn send_failure(&self, error: reqwest::Error) -> Failure {
+    pub(super) fn send_failure(&self, error: reqwest::Error) -> Failure {
         if error.is_builder() {
             let why = self.quote(with_causes(&error.without_url()).as_bytes());
             let hint = "check the URL, and `next:` if it is given; a URL must be shorter than 64KiB";
@@ -281,7 +304,7 @@ impl HttpClient {
 }
 
 /// Tells damaged compressed data, which a retry would only fetch again, from a connection that broke in the body.
-fn compression_error(error: &io::Error) -> Option<String> {
+pub(super) fn compression_error(error: &dyn std::error::Error) -> Option<String> {
     // reqwest wraps both alike. Right below its errors is the decoder's own, or else that of the connection.
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
     let cause = causes.find(|cause| !cause.is::<reqwest::Error>())?;
@@ -316,7 +339,5 @@ fn secrets(endpoint: &HttpEndpoint) -> Vec<String> {
     secrets.extend([url.path(), url.query().unwrap_or_default()].map(str::to_string));
     let values = url.query_pairs().filter(|(name, _)| !["db", "database", "bucket", "org"].contains(&name.as_ref()));
     secrets.extend(values.map(|(_, value)| value.into_owned()));
-    secrets.retain(|secret| secret.len() >= MIN_SECRET_LENGTH);
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets
 }

@@ -80,7 +80,7 @@ impl RowPage {
 }
 
 /// Appends one value as JSON: a record, a list or a map as it is, and anything else as a string.
-fn write_value(column: &UsedColumn, cell: TextValue, out: &mut Vec<u8>) {
+pub(crate) fn write_value(column: &UsedColumn, cell: TextValue, out: &mut Vec<u8>) {
     let Some(bytes) = cell else { return out.extend_from_slice(b"null") };
     // An invalid byte is passed on, so that the decoder rejects the row as not UTF-8.
     let Ok(text) = std::str::from_utf8(bytes) else { return out.extend_from_slice(b"\"\xFF\"") };

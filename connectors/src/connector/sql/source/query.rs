@@ -269,12 +269,12 @@ fn cursor_column<'a>(table: &'a TableDefinition, name: &str) -> Attempt<&'a Tabl
 }
 
 /// The column's name with the table's alias, so that `ORDER BY` cannot take it for a selected value of the same name.
-fn qualified(column: &TableColumn, dialect: SqlDialect) -> String {
+pub(crate) fn qualified(column: &TableColumn, dialect: SqlDialect) -> String {
     format!("t.{}", dialect.quote_name(&column.name))
 }
 
 /// The expression that selects a column in a text form that the JSON decoder can parse.
-fn select_expression(column: &TableColumn, is_nested: bool, dialect: SqlDialect) -> String {
+pub(crate) fn select_expression(column: &TableColumn, is_nested: bool, dialect: SqlDialect) -> String {
     let name = qualified(column, dialect);
     match (dialect, column.class) {
         (SqlDialect::MySql, TypeClass::Bits) => format!("{name} + 0"),
