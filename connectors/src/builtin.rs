@@ -71,11 +71,11 @@ impl Catalog for Builtin {
 }
 
 impl Extensions for Builtin {
-    fn read_import(&self, path: &Path) -> std::io::Result<String> {
+    fn read_import(&self, path: &Path) -> std::io::Result<(PathBuf, String)> {
         // One byte more than a flow may have is enough for the parser to refuse the file.
         let mut text = String::new();
         File::open(path)?.take(weir_dsl::MAX_FLOW_BYTES as u64 + 1).read_to_string(&mut text)?;
-        Ok(text)
+        Ok((path.canonicalize()?, text))
     }
 
     fn python_function(&self, declaration: &PythonDeclaration) -> Checked<BoundFunction> {

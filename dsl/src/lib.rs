@@ -11,6 +11,7 @@ pub mod ast;
 mod characters;
 mod diagnostic;
 mod format;
+mod inlining;
 mod line_joining;
 mod literal;
 mod mistyped_characters;
@@ -21,10 +22,13 @@ mod released;
 pub mod syntax;
 #[cfg(test)]
 mod tests;
+mod traversal;
 
 pub use characters::{printable, respell};
 pub use diagnostic::{Diagnostic, Span, closest, line_and_column};
 pub use format::format;
+#[doc(hidden)]
+pub use inlining::inline_functions;
 pub use line_joining::MAX_FLOW_BYTES;
 #[doc(hidden)]
 pub use parse::parse as parse_syntax;

@@ -4,6 +4,8 @@
 use crate::ast::{Pipeline, Stage, StageKind, Statement};
 use crate::{Diagnostic, parse_syntax, syntax};
 
+const HINT: &str = "use the flow through the crate `weir`";
+
 /// Parses a whole flow. The error describes the first mistake that was found.
 ///
 /// The tree holds only the stages of the first release. Any other is an error here.
@@ -18,6 +20,9 @@ fn statement(statement: syntax::Statement) -> Result<Statement, Diagnostic> {
         syntax::Statement::Set(name, value) => Statement::Set(name, value),
         syntax::Statement::Pipeline(unnamed) => Statement::Pipeline(pipeline(unnamed)?),
         syntax::Statement::Test(test) => Statement::Test(test),
+        syntax::Statement::Function(syntax::FunctionDefinition { name, .. }) | syntax::Statement::Import(name) => {
+            return Err(name.span.error("`weir_dsl::ast` cannot hold this statement", HINT));
+        }
     })
 }
 
@@ -51,8 +56,8 @@ fn stage(syntax::Stage { kind, options, span }: syntax::Stage) -> Result<Stage, 
         {
             StageKind::Join { left: join_type.is_some(), other, on }
         }
-        Join(_) | Match(_) => {
-            return Err(span.error("`weir_dsl::ast` cannot hold this stage", "use the flow through the crate `weir`"));
+        Join(_) | Match(_) | Drop(_) | Rename(_) | Sort(_) | Limit(_) | Lookup(_) => {
+            return Err(span.error("`weir_dsl::ast` cannot hold this stage", HINT));
         }
     };
     Ok(Stage { kind, options, span })

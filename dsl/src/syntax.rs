@@ -2,8 +2,8 @@
 //!
 //! This module is shared between weir's own crates. It is not part of the stable interface, and will gain stages.
 
-use crate::Span;
-use crate::ast::{Call, Expr, Head, Item, Lambda, Name, SortTerm, Test};
+use crate::ast::{Call, Expr, ExprKind, FieldDecl, Head, Item, Lambda, Name, SortTerm, Test, TypeExpr};
+use crate::{Diagnostic, Span};
 
 /// One top-level statement of a flow.
 #[derive(Clone, Debug)]
@@ -18,6 +18,64 @@ pub enum Statement {
     Pipeline(Pipeline),
     /// A `test` block. Only `weir test` runs it.
     Test(Test),
+    Function(FunctionDefinition),
+    /// `import "path"` takes the functions of another file.
+    Import(Name),
+}
+
+/// `fn name(parameters) [-> type] = body`
+#[derive(Clone, Debug)]
+pub struct FunctionDefinition {
+    pub name: Name,
+    pub parameters: Vec<Parameter>,
+    pub result: Option<TypeExpr>,
+    pub body: Expr,
+}
+
+#[derive(Clone, Debug)]
+pub struct Parameter {
+    pub name: Name,
+    pub ty: Option<TypeExpr>,
+}
+
+impl FunctionDefinition {
+    /// The body, if it is `python(…)`.
+    pub fn python_call(&self) -> Option<&Call> {
+        match &self.body.kind {
+            ExprKind::Call(call, None) if call.name.text == "python" => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Fails unless `call` has a value for each parameter, and no more.
+    pub fn check_arity(&self, call: &Call) -> Result<(), Diagnostic> {
+        if call.args.len() == self.parameters.len() {
+            return Ok(());
+        }
+        let name = &self.name.text;
+        let parameters: Vec<&str> = self.parameters.iter().map(|parameter| parameter.name.text.as_str()).collect();
+        let message = format!("`{name}` cannot take {} value(s)", call.args.len());
+        Err(call.span.error(message, format!("write {name}({})", parameters.join(", "))))
+    }
+}
+
+/// [`TypeExpr`] is a released enum, so `map(key, value)` is held as a record with these fields. No name that a schema
+/// declares has a back quote.
+pub(crate) const MAP_TYPE_FIELDS: [&str; 2] = ["`key", "`value"];
+
+impl TypeExpr {
+    /// The key's and the value's type, if this is a map. Their names have the span of those types.
+    #[doc(hidden)]
+    pub fn as_map(&self) -> Option<[&FieldDecl; 2]> {
+        let TypeExpr::Record(fields) = self else { return None };
+        let [key, value] = &fields[..] else { return None };
+        (key.name.text == MAP_TYPE_FIELDS[0]).then_some([key, value])
+    }
+}
+
+/// Reads a number of calendar months, such as `3mo`. They have no fixed length, and so are no literal, but a word.
+pub fn parse_months(word: &str) -> Option<u32> {
+    word.strip_suffix("mo").filter(|digits| !digits.starts_with('+'))?.parse().ok()
 }
 
 /// An input, and the stages that its rows pass through: `head | stage | stage`.
@@ -64,6 +122,26 @@ pub enum StageKind {
     Watermark(Expr),
     Window(Call),
     Sink(Call),
+    Drop(Vec<Name>),
+    Rename(Vec<Renaming>),
+    Sort(Vec<SortTerm>),
+    Limit(Expr),
+    Lookup(Lookup),
+}
+
+/// `new = old`
+#[derive(Clone, Debug)]
+pub struct Renaming {
+    pub new: Name,
+    pub old: Name,
+}
+
+/// `lookup name = service(…) { schema }`
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub name: Name,
+    pub service: Call,
+    pub schema: Vec<FieldDecl>,
 }
 
 /// `join [type] [timing] other [as alias] on condition`

@@ -8,7 +8,8 @@ use weir_planner::logical::{
     Grouping, JoinSide, LogicalNode, LogicalOp, LogicalPlan, LookupJoin, MatchAggregates, NamedExpr, PatternMatch,
     RowTime, StreamJoin, Window,
 };
-use weir_planner::{Aggregate, AggregateFunction, Column, DataLocation, Expr, ExprKind, Fold, Secrets, Source};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Column, DataLocation, Expr, ExprKind, Field, Fold, Options, Secrets};
 
 /// How a source's column bears on a result. These are OpenLineage's subtypes of a transformation.
 ///
@@ -104,7 +105,7 @@ impl FlowLineage {
     /// input, and is empty if it has none.
     fn apply(&mut self, node: &LogicalNode, lineage: &mut NodeLineage, second: NodeLineage, secrets: &Secrets) {
         match &node.op {
-            LogicalOp::Source(source) => lineage.columns = self.add_input(source, secrets),
+            LogicalOp::Source(source) => lineage.columns = self.add_input(&source.options, &source.fields, secrets),
             LogicalOp::Rejects => lineage.columns = node.columns.iter().map(|column| self.of_rejects(column)).collect(),
             LogicalOp::Filter(condition) => {
                 lineage.rows.extend(through(&lineage.of_expr(condition), Influence::Filter))
@@ -115,7 +116,16 @@ impl FlowLineage {
             LogicalOp::Join(join) => lineage.stream_join(join, second),
             LogicalOp::Match(plan) => lineage.match_pattern(plan),
             LogicalOp::Union => lineage.unite(second),
-            LogicalOp::RejectLate { .. } => {}
+            LogicalOp::RejectLate { .. } | LogicalOp::Limit(_) => {}
+            LogicalOp::LatestWindow(_) => lineage.rows.extend(lineage.of_column(0, Influence::Filter)),
+            LogicalOp::Sort(sort) => {
+                let terms: Vec<usize> = sort.terms.iter().map(|(column, _ascending)| *column).collect();
+                lineage.rows.extend(lineage.of_columns(&terms, Influence::Sort));
+            }
+            LogicalOp::ServiceLookup(lookup) => {
+                let fields = self.add_input(&lookup.options, &lookup.fields, secrets);
+                lineage.append_answer(fields, &lookup.key);
+            }
             LogicalOp::Watermark(watermark) => {
                 lineage.event_time = lineage.of_column(watermark.column, Influence::Identity);
             }
@@ -146,12 +156,12 @@ impl FlowLineage {
         }
     }
 
-    /// Records a source's dataset, and gives what each of its fields depends on, which is only itself.
-    fn add_input(&mut self, source: &Source, secrets: &Secrets) -> Vec<Dependencies> {
-        let dataset = Dataset::of(&source.options, secrets);
+    /// Records the dataset of a source or a service, and gives what each of its `fields` depends on, which is only itself.
+    fn add_input(&mut self, options: &Options, fields: &[Field], secrets: &Secrets) -> Vec<Dependencies> {
+        let dataset = Dataset::of(options, secrets);
         let known_columns = self.inputs.entry(dataset.clone()).or_default();
         let mut columns = Vec::new();
-        for field in &source.fields {
+        for field in fields {
             if known_columns.iter().all(|column| column.name != field.name) {
                 known_columns.push(field.column());
             }
@@ -204,6 +214,14 @@ impl NodeLineage {
     /// The dependencies of a result that the column at `index` has this `influence` on.
     fn of_column(&self, index: usize, influence: Influence) -> Dependencies {
         self.columns.get(index).map(|dependencies| through(dependencies, influence)).unwrap_or_default()
+    }
+
+    /// Appends the record that a service gives, which has these `fields`. The columns of `key` choose it.
+    fn append_answer(&mut self, mut fields: Vec<Dependencies>, key: &[usize]) {
+        let chosen_by = self.of_columns(key, Influence::Join);
+        fields.iter_mut().for_each(|field| field.extend(chosen_by.iter().cloned()));
+        self.columns.push(fields.iter().flat_map(|field| through(field, Influence::Transformation)).collect());
+        self.fields.insert(self.columns.len() - 1, fields);
     }
 
     fn of_columns(&self, indices: &[usize], influence: Influence) -> Dependencies {

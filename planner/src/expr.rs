@@ -50,7 +50,8 @@ pub enum ExprKind {
     },
     /// The field with this index, of an operand that is a record.
     Field(usize),
-    /// An element of a list. The operands are the list and the element's number, which counts from 1.
+    /// An element of a list. The operands are the list and the element's number, which counts from 1, or
+    /// from the end if it is negative.
     Index,
     /// A list of the operands.
     List,
@@ -178,6 +179,14 @@ impl Expr {
         is_volatile_node || self.args.iter().any(Expr::is_volatile)
     }
 
+    /// Whether this calls a function that is not DataFusion's. That may be one in Python, which starts a process and is
+    /// costly, so it is neither evaluated ahead of the rows nor twice.
+    #[doc(hidden)]
+    pub fn calls_bound_function(&self) -> bool {
+        matches!(&self.kind, ExprKind::Call(function) if function.bound().is_some())
+            || self.args.iter().any(Expr::calls_bound_function)
+    }
+
     /// Whether this might fail on some row, as by an overflow. It errs on the side of yes.
     pub(crate) fn may_fail(&self) -> bool {
         let may_node_fail = matches!(
@@ -210,7 +219,7 @@ impl Expr {
             ExprKind::List => "list",
             ExprKind::Record => "record",
             ExprKind::Now => "now",
-            ExprKind::Call(function) => function.udf.name(),
+            ExprKind::Call(function) => function.bound().map_or(function.udf.name(), |bound| &bound.identity),
         };
         format!("{name}({})", self.args.iter().map(|arg| arg.signature(column)).collect::<Vec<_>>().join(","))
     }

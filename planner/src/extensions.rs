@@ -1,6 +1,6 @@
 //! What the planner asks of a catalog beyond sources and sinks: imported files, Python, JSON and services.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::definitions::ServiceLookup;
@@ -8,8 +8,8 @@ use crate::{BoundFunction, Column, ColumnFunction, ConnectorInfo, Field, Options
 
 /// Like a [`Catalog`](crate::Catalog), it may read files, but connects to nothing and starts no process.
 pub trait Extensions {
-    /// Reads the text of a file that a flow imports.
-    fn read_import(&self, path: &Path) -> std::io::Result<String>;
+    /// Reads a file that a flow imports, and gives its canonical path and its text.
+    fn read_import(&self, path: &Path) -> std::io::Result<(PathBuf, String)>;
 
     /// Checks the declaration of a Python function, and gives what calls it. Its identity covers its file's content.
     fn python_function(&self, declaration: &PythonDeclaration) -> Result<BoundFunction>;

@@ -18,6 +18,7 @@ mod explain;
 mod expr;
 mod extensions;
 mod fingerprint;
+mod functions;
 #[doc(hidden)]
 pub mod logical;
 mod lower;
@@ -27,6 +28,7 @@ mod panics;
 pub mod physical;
 mod planning;
 mod released;
+mod released_aggregates;
 mod released_plan;
 mod rewrite;
 mod secrets;
@@ -40,13 +42,12 @@ mod windows;
 pub use build::Invocation;
 pub use catalog::{Catalog, SinkInfo, SourceInfo};
 pub use connector_info::{ConnectorInfo, DataLocation, OptionSpec};
-pub use definitions::{
-    Aggregate, AggregateFunction, Basis, Emit, Fold, Keyed, Lifetime, Ranking, Running, Sink, Source, Stage, Watermark,
-};
+pub use definitions::{Basis, Emit, Fold, Keyed, Lifetime, Ranking, Sink, Source, Stage, Watermark};
 pub use expr::{Expr, ExprKind, Function};
 pub use options::{Constant, Options, Value};
-pub use physical::{Assign, Demand, FirstSeen, Group, Identity, Placement, Spans};
+pub use physical::{Assign, Demand, FirstSeen, Identity, Placement};
 pub use released::{Planned, Test, explain, mermaid, plan, plan_tests};
+pub use released_aggregates::{Aggregate, AggregateFunction, Group, Running, Spans};
 pub use released_plan::{Join, Node, Op, Plan};
 pub use secrets::Secrets;
 pub use settings::Settings;

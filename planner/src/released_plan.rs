@@ -8,7 +8,7 @@ use weir_dsl::{Diagnostic, Span};
 use crate::definitions::NamedExpr;
 use crate::{
     Assign, Column, Demand, Expr, FirstSeen, Fold, Group, Identity, Result, Running, Settings, Sink, Source, Spans,
-    Stage, Watermark, physical,
+    Stage, Watermark, physical, released_aggregates,
 };
 
 /// The graph of small operators that the engine runs. Each node reads only earlier nodes.
@@ -144,6 +144,7 @@ impl Op {
     }
 
     fn into_physical(self) -> physical::Op {
+        let convert = released_aggregates::into_physical;
         match self {
             Op::Source(source) => physical::Op::Source(source),
             Op::Rejects => physical::Op::Rejects,
@@ -154,9 +155,15 @@ impl Op {
             Op::Watermark(watermark) => physical::Op::Watermark(watermark),
             Op::Assign(assign) => physical::Op::Assign(assign),
             Op::FirstSeen(first_seen) => physical::Op::FirstSeen(first_seen),
-            Op::Group(group) => physical::Op::Group(group),
-            Op::Spans(spans) => physical::Op::Spans(spans),
-            Op::Running(running) => physical::Op::Running(running),
+            Op::Group(Group { keyed, aggregates }) => {
+                physical::Op::Group(physical::Group { keyed, aggregates: convert(aggregates) })
+            }
+            Op::Spans(Spans { keys, placement, aggregates, reports_start }) => {
+                physical::Op::Spans(physical::Spans { keys, placement, aggregates: convert(aggregates), reports_start })
+            }
+            Op::Running(Running { keyed, aggregates, over }) => {
+                physical::Op::Running(physical::Running { keyed, aggregates: convert(aggregates), over, rows: None })
+            }
             Op::Fold(fold) => physical::Op::Fold(fold),
             Op::Reorder => physical::Op::Reorder,
             Op::Gate { early } => physical::Op::Gate { early },
@@ -168,6 +175,7 @@ impl Op {
     }
 
     fn from_physical(op: physical::Op, stage: &Stage) -> Result<Op> {
+        let convert = |aggregates| released_aggregates::from_physical(aggregates).ok_or_else(|| too_new_error(stage));
         Ok(match op {
             physical::Op::Source(source) => Op::Source(source),
             physical::Op::Rejects => Op::Rejects,
@@ -178,9 +186,15 @@ impl Op {
             physical::Op::Watermark(watermark) => Op::Watermark(watermark),
             physical::Op::Assign(assign) => Op::Assign(assign),
             physical::Op::FirstSeen(first_seen) => Op::FirstSeen(first_seen),
-            physical::Op::Group(group) => Op::Group(group),
-            physical::Op::Spans(spans) => Op::Spans(spans),
-            physical::Op::Running(running) => Op::Running(running),
+            physical::Op::Group(physical::Group { keyed, aggregates }) => {
+                Op::Group(Group { keyed, aggregates: convert(aggregates)? })
+            }
+            physical::Op::Spans(physical::Spans { keys, placement, aggregates, reports_start }) => {
+                Op::Spans(Spans { keys, placement, aggregates: convert(aggregates)?, reports_start })
+            }
+            physical::Op::Running(physical::Running { keyed, aggregates, over, rows: None }) => {
+                Op::Running(Running { keyed, aggregates: convert(aggregates)?, over })
+            }
             physical::Op::Fold(fold) => Op::Fold(fold),
             physical::Op::Reorder => Op::Reorder,
             physical::Op::Gate { early } => Op::Gate { early },
@@ -188,7 +202,14 @@ impl Op {
             physical::Op::Join(physical::Join { lookup, on, added, left, refresh }) => {
                 Op::Join(Join { lookup: Box::new(Plan::from_physical(*lookup)?), on, added, left, refresh })
             }
-            physical::Op::StreamJoin(_) | physical::Op::Match(_) => return Err(too_new_error(stage)),
+            physical::Op::StreamJoin(_)
+            | physical::Op::Match(_)
+            | physical::Op::Running(_)
+            | physical::Op::CountWindows(_)
+            | physical::Op::LatestWindow(_)
+            | physical::Op::Sort(_)
+            | physical::Op::Limit(_)
+            | physical::Op::ServiceLookup(_) => return Err(too_new_error(stage)),
         })
     }
 }

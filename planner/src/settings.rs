@@ -65,8 +65,8 @@ impl Default for Settings {
     }
 }
 
-/// Every name that [`Settings::set`] accepts, for the hint about an unknown one.
-const SETTING_NAMES: [&str; 15] = [
+/// The name of every setting, for the hint about an unknown one.
+const SETTING_NAMES: [&str; 16] = [
     "threads",
     "batch.rows",
     "batch.latency",
@@ -82,6 +82,7 @@ const SETTING_NAMES: [&str; 15] = [
     "lineage.token",
     "lineage.namespace",
     "lineage.job",
+    "python",
 ];
 /// The choices for an optimisation that can be turned off.
 const AUTO_OR_OFF: [(&str, bool); 2] = [("auto", true), ("off", false)];

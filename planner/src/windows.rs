@@ -8,6 +8,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use chrono::{DateTime, Datelike, NaiveDate};
 use weir_values::{DAY, TIME_RANGE, Zone, duration_text};
 
 const HOUR: i64 = DAY / 24;
@@ -18,8 +19,10 @@ const REFERENCE_INSTANT: i64 = 20_089 * DAY;
 /// The series of windows that a `window` stage defines.
 #[derive(Clone, Debug)]
 pub struct Windows {
-    /// The length of a pane, in microseconds.
+    /// The length of a pane, in microseconds or in months.
     pane_length: i64,
+    /// Whether lengths count calendar months. `wall_clock` is then always set.
+    in_months: bool,
     /// The length of a window. For cumulating windows, this is the length of the longest.
     size_in_panes: i64,
     /// The distance between the ends of two consecutive windows.
@@ -55,12 +58,30 @@ impl Windows {
 
         Windows {
             pane_length,
+            in_months: false,
             size_in_panes: size / pane_length,
             step_in_panes: every / pane_length,
             cumulative,
             offset: offset - zone_offset,
             wall_clock: (!has_fixed_length).then(|| zone.clone()),
         }
+    }
+
+    /// As [`Windows::new`], with `size` and `every` in calendar months. Pane 0 starts with January 1970.
+    pub(crate) fn of_months(size: i64, every: i64, stepping: WindowStepping, offset: i64, zone: &Zone) -> Self {
+        let panes = Windows::new(size, every, stepping, offset, &Zone::default());
+        Windows { in_months: true, wall_clock: Some(zone.clone()), ..panes }
+    }
+
+    /// Whether the length and the step among the [measures](Self::measures) count calendar months.
+    #[doc(hidden)]
+    pub fn is_in_months(&self) -> bool {
+        self.in_months
+    }
+
+    /// Writes a length as a flow does.
+    pub(crate) fn length_text(&self, length: i64) -> String {
+        if self.in_months { format!("{length}mo") } else { duration_text(length) }
     }
 
     /// Whether a window has more than one pane, which is so unless the windows are tumbling.
@@ -84,14 +105,16 @@ impl Windows {
 
     /// Returns the instant at which a pane starts.
     pub fn pane_start(&self, pane: i64) -> i64 {
-        let local = pane * self.pane_length + self.offset;
+        let from_origin = pane * self.pane_length;
+        let local = if self.in_months { start_of_month(from_origin) } else { from_origin } + self.offset;
         self.wall_clock.as_ref().map_or(local, |zone| zone.reaching(local))
     }
 
     /// Returns the number of the pane that contains the instant `time`.
     pub fn pane_at(&self, time: i64) -> i64 {
         let Some(zone) = &self.wall_clock else { return (time - self.offset).div_euclid(self.pane_length) };
-        let mut pane = (zone.local(time) - self.offset).div_euclid(self.pane_length);
+        let local = zone.local(time) - self.offset;
+        let mut pane = if self.in_months { month_at(local) } else { local }.div_euclid(self.pane_length);
         // When the clocks repeat an hour, panes with later local times have already begun. There may be millions of
         // them, so the last one is found by an exponential search.
         let mut step = 1;
@@ -151,14 +174,26 @@ impl Windows {
     }
 }
 
+/// The time at which a month starts, where January 1970 is month 0.
+fn start_of_month(month: i64) -> i64 {
+    let first_day = NaiveDate::from_ymd_opt(1970 + month.div_euclid(12) as i32, month.rem_euclid(12) as u32 + 1, 1);
+    i64::from(first_day.expect("times and lengths are far within chrono's years").to_epoch_days()) * DAY
+}
+
+/// The number of the month that contains `time`.
+fn month_at(time: i64) -> i64 {
+    let date = DateTime::from_timestamp_micros(time).expect("times and offsets are far within chrono's years");
+    i64::from(date.year() - 1970) * 12 + i64::from(date.month0())
+}
+
 fn gcd(a: i64, b: i64) -> i64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl fmt::Display for Windows {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let size = duration_text(self.size_in_panes * self.pane_length);
-        let every = duration_text(self.step_in_panes * self.pane_length);
+        let size = self.length_text(self.size_in_panes * self.pane_length);
+        let every = self.length_text(self.step_in_panes * self.pane_length);
         if !self.overlap() {
             write!(f, "tumble {size}")?;
         } else if self.cumulative {

@@ -178,6 +178,7 @@ impl Type {
             (Type::Null, ty) | (ty, Type::Null) => Some(ty.clone()),
             (Type::Float, ty) | (ty, Type::Float) => ty.is_number().then_some(Type::Float),
             (Type::Date, Type::Timestamp) | (Type::Timestamp, Type::Date) => Some(Type::Timestamp),
+            _ if self.as_map().is_some() != other.as_map().is_some() => None,
             (Type::List(a), Type::List(b)) => Some(Type::List(Box::new(a.unify(b)?))),
             (Type::Record(a), Type::Record(b)) if a.iter().map(|c| &c.name).eq(b.iter().map(|c| &c.name)) => {
                 let columns = a.iter().zip(b).map(|(a, b)| Some(Column::new(&a.name, a.ty.unify(&b.ty)?)));

@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 use indicatif::{HumanBytes, HumanCount};
 use weir_connectors::Builtin;
 use weir_exec::internal::Run;
-use weir_exec::{Connectors, Destination, Monitor, Opening, Readings, RowSink, Rows, Source};
-use weir_planner::Column;
+use weir_exec::{Connectors, Destination, Monitor, Opening, Readings, RowSink, Rows, Service, Source};
+use weir_planner::{Column, ServiceLookup};
 
 use crate::arguments::FlowArguments;
 use crate::failure::{Failure, WRONG_USE};
@@ -64,6 +64,10 @@ impl Connectors for DiscardingSinks {
 
     fn sink(&self, _: &weir_planner::Sink, _: &[Column], _: Opening) -> weir_exec::Result<Destination> {
         Ok(Destination::Direct(Box::new(DiscardingSinks)))
+    }
+
+    fn service(&self, lookup: &ServiceLookup, opening: Opening) -> weir_exec::Result<Box<dyn Service>> {
+        Builtin.service(lookup, opening)
     }
 }
 

@@ -9,6 +9,7 @@ use pest::pratt_parser::{Assoc, Op, PrattParser};
 
 use super::{Children, Pair, Result, Rule, call, item, name, span, type_expr};
 use crate::ast::{Expr, ExprKind, Literal, OPERATORS};
+use crate::syntax::parse_months;
 use crate::{Span, literal};
 
 /// Later passes recurse over expressions, and this limit keeps them within their stack.
@@ -51,11 +52,21 @@ pub(super) fn expr(pair: Pair) -> Result<Expr> {
 
 /// Makes a node, unless the tree would then be too deep.
 fn new_expr(kind: ExprKind, span: Span) -> Result<Expr> {
-    let depth = 1 + kind.children().iter().map(|child| child.depth).max().unwrap_or(0);
-    if depth > MAX_DEPTH {
-        return Err(span.error(format!("this expression is more than {MAX_DEPTH} deep"), "split it up with `derive`"));
+    let mut expr = Expr { kind, span, depth: 0 };
+    expr.measure()?;
+    Ok(expr)
+}
+
+impl Expr {
+    /// Sets the node's depth from that of its children, and fails if that is too great.
+    pub(crate) fn measure(&mut self) -> Result<()> {
+        self.depth = 1 + self.kind.children().iter().map(|child| child.depth).max().unwrap_or(0);
+        if self.depth > MAX_DEPTH {
+            let message = format!("this expression is more than {MAX_DEPTH} deep");
+            return Err(self.span.error(message, "split it up with `derive`"));
+        }
+        Ok(())
     }
-    Ok(Expr { kind, span, depth })
 }
 
 fn boxed_expr(pair: Pair) -> Result<Box<Expr>> {
@@ -85,6 +96,7 @@ pub(super) fn primary(pair: Pair) -> Result<Expr> {
     let text = pair.as_str();
     let mut children = Children::of(pair.clone());
     let kind = match pair.as_rule() {
+        Rule::number if parse_months(text).is_some() => ExprKind::Name(text.into()),
         Rule::number => ExprKind::Literal(literal::number(text, whole)?),
         Rule::string => ExprKind::Literal(Literal::String(literal::string(text, whole)?)),
         Rule::null => ExprKind::Literal(Literal::Null),

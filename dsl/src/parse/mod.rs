@@ -14,7 +14,7 @@ pub(crate) mod tokens;
 use pest::Parser;
 
 use crate::ast::*;
-use crate::syntax::{Pipeline, Statement};
+use crate::syntax::{FunctionDefinition, MAP_TYPE_FIELDS, Parameter, Pipeline, Statement};
 use crate::{Diagnostic, Span, line_joining, literal};
 use expr::expr;
 use stage::stage;
@@ -70,7 +70,17 @@ impl<'a> Children<'a> {
     /// Converts all remaining children with `build`. Fails if they are more than `MAX_ITEMS` columns or arguments.
     fn rest<T>(self, build: impl Fn(Pair<'a>) -> Result<T>) -> Result<Vec<T>> {
         if let Some(extra) = self.remaining.as_slice().get(MAX_ITEMS)
-            && matches!(extra.as_rule(), Rule::item | Rule::field | Rule::entry | Rule::argument | Rule::sort_term)
+            && matches!(
+                extra.as_rule(),
+                Rule::item
+                    | Rule::field
+                    | Rule::entry
+                    | Rule::argument
+                    | Rule::sort_term
+                    | Rule::name
+                    | Rule::renaming
+                    | Rule::parameter
+            )
         {
             let message = format!("there are more than {MAX_ITEMS} columns or arguments here");
             return Err(span(extra).error(message, "keep only those that the flow needs"));
@@ -103,8 +113,26 @@ fn statement(pair: Pair) -> Result<Statement> {
         Rule::let_statement => Statement::Let(name(children.required()), pipeline(children.required())?),
         Rule::param_statement => Statement::Param(name(children.required()), expr(children.required())?),
         Rule::set_statement => Statement::Set(name(children.required()), expr(children.required())?),
+        Rule::fn_statement => Statement::Function(function_definition(children)?),
+        Rule::import_statement => Statement::Import(quoted_name(children.required())?),
         _ => Statement::Test(Test { name: quoted_name(children.required())?, steps: children.rest(test_step)? }),
     })
+}
+
+fn function_definition(mut children: Children) -> Result<FunctionDefinition> {
+    let optional_type = |children: &mut Children| children.optional(Rule::type_expr).map(type_expr).transpose();
+    let function = name(children.required());
+    let parameters = Children::of(children.required()).rest(|parameter| {
+        let mut children = Children::of(parameter);
+        Ok(Parameter { name: name(children.required()), ty: optional_type(&mut children)? })
+    })?;
+    for (index, Parameter { name, .. }) in parameters.iter().enumerate() {
+        if parameters[..index].iter().any(|earlier| earlier.name.text == name.text) {
+            return Err(name.span.error(format!("`{}` is named twice", name.text), "rename or remove one"));
+        }
+    }
+    let result = optional_type(&mut children)?;
+    Ok(FunctionDefinition { name: function, parameters, result, body: expr(children.required())? })
 }
 
 /// Converts a string that serves as a name, such as that of a test or of a record's field.
@@ -148,6 +176,17 @@ fn type_expr(pair: Pair) -> Result<TypeExpr> {
     Ok(match inner.as_rule() {
         Rule::schema => TypeExpr::Record(schema(inner)?),
         Rule::list_type => TypeExpr::List(Box::new(type_expr(Children::of(inner).required())?)),
+        Rule::map_type => {
+            let field = |(label, ty): (&str, Pair)| {
+                Ok(FieldDecl {
+                    name: Name { text: label.into(), span: span(&ty) },
+                    ty: type_expr(ty)?,
+                    not_null: false,
+                })
+            };
+            let parts = MAP_TYPE_FIELDS.into_iter().zip(Children::of(inner).remaining);
+            TypeExpr::Record(parts.map(field).collect::<Result<_>>()?)
+        }
         Rule::call => TypeExpr::Named(call(inner)?),
         _ => TypeExpr::Named(Call { span: span(&inner), name: name(inner), args: Vec::new() }),
     })

@@ -6,14 +6,20 @@
 const WHOLE_QUERY_HINT: &str =
     r#"a flow starts with its source, and stages follow: source file("sales.csv") | select user"#;
 
+const SORT_HINT: &str =
+    "`sort by total` puts the largest first, unless a term says `asc`; `topN 10 by total` keeps a live ranking";
+const CASE_HINT: &str =
+    "choose with `if`: if amount > 100 then \"large\" else if amount > 10 then \"medium\" else null";
+const OVER_HINT: &str = "`running` is SQL's `OVER`: | keyBy user | running mean = avg(amount) with (rows: 10)";
+
 /// The phrases with which SQL starts a clause, and the hint for each group of them.
-const CLAUSE_HINTS: [(&[&str], &str); 9] = [
+const CLAUSE_HINTS: [(&[&str], &str); 12] = [
     (&["where", "having"], "keep rows with a stage: | filter amount > 0"),
     (&["group by", "groupby"], "group with two stages: | keyBy user | reduce n = count()"),
-    (
-        &["order by", "orderby", "sort", "sortby", "limit"],
-        "`topN` sorts, largest first unless a term says `asc`: | topN 10 by total",
-    ),
+    (&["order by", "orderby", "sortby"], SORT_HINT),
+    (&["partition by"], "set the key with a stage: | keyBy user"),
+    (&["union all"], "`union` keeps every row, as `union all` does: | union refunds"),
+    (&["explode", "flatten", "cross join unnest"], "give each element a row with a stage: | unnest tags"),
     (&["left join", "left outer join"], "`left` comes after `join`: | join left users on user == users.id"),
     (
         &["right join", "right outer join", "full join", "full outer join", "semi join", "anti join", "asof join"],
@@ -29,6 +35,14 @@ const CLAUSE_HINTS: [(&[&str], &str); 9] = [
 fn strip_keyword<'a>(text: &'a str, word: &str) -> Option<&'a str> {
     let (head, rest) = text.trim_start().split_at_checked(word.len())?;
     (head.eq_ignore_ascii_case(word) && !rest.starts_with(super::is_word_char)).then_some(rest)
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    text.split(|c| !super::is_word_char(c)).any(|found| found == word)
+}
+
+fn opens_bracket(text: &str) -> bool {
+    text.trim_start().starts_with('(')
 }
 
 /// Returns the hint for the SQL clause that `text` starts with, if any.
@@ -55,6 +69,20 @@ pub(super) fn for_syntax_error(parsed: &str, rest: &str) -> Option<&'static str>
         ["join", _, "outer", ..] => Some("leave out `outer`: | join left users on user == users.id"),
         ["join", "asof" | "latest", "left" | "semi" | "anti", ..] => {
             Some("`left`, `semi` and `anti` come first: | join left asof rates as r on currency == r.currency")
+        }
+        _ if has_word(&whole, "case") && has_word(&whole, "when") => Some(CASE_HINT),
+        _ if without_spaces.ends_with(')') && strip_keyword(rest, "over").is_some() => Some(OVER_HINT),
+        _ if without_spaces.ends_with(')') && strip_keyword(rest, "filter").is_some_and(opens_bracket) => {
+            Some("`where` follows an aggregate without `filter` and brackets: sum(amount) where ok")
+        }
+        _ if without_spaces.ends_with("interval") => Some("a duration is a number and its unit: ts + 5m, or ts - 1d"),
+        _ if without_spaces.contains("extract(") && strip_keyword(rest, "from").is_some() => {
+            Some(r#"take a part of a time with a function: date_part("hour", ts)"#)
+        }
+        _ if rest.starts_with("::") => Some("convert a value with `cast(x as int)`"),
+        _ if rest.starts_with('>') && parsed.ends_with('<') => Some("write `!=` for values that differ"),
+        _ if rest.starts_with('>') && parsed.ends_with('-') => {
+            Some(r#"read JSON in a string with `json_get(text, "a.b")`, and a record's field with `record.field`"#)
         }
         _ if without_spaces.ends_with("count(") && rest.starts_with('*') => Some("`count()` counts rows, with no `*`"),
         _ if without_spaces.ends_with("count(distinct") => Some("count different values with `count_distinct(x)`"),

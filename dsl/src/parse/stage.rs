@@ -5,10 +5,10 @@
 
 use super::expr::{expr, primary};
 use super::pattern::pattern;
-use super::{Children, Pair, Result, Rule, call, item, items, name, span, sql_hints};
+use super::{Children, Pair, Result, Rule, call, item, items, name, schema, span, sql_hints};
 use crate::Diagnostic;
 use crate::ast::{Lambda, Name, SortTerm};
-use crate::syntax::{Join, Match, Stage, StageKind};
+use crate::syntax::{Join, Lookup, Match, Renaming, Stage, StageKind};
 
 /// What error messages need to know about a stage.
 pub(super) struct StageSyntax {
@@ -22,6 +22,8 @@ pub(super) const STAGES: &[StageSyntax] = &[
     StageSyntax { keyword: "filter", example: "filter amount > 0" },
     StageSyntax { keyword: "derive", example: "derive total = price * quantity" },
     StageSyntax { keyword: "select", example: "select user, total = price * quantity" },
+    StageSyntax { keyword: "drop", example: "drop note, raw" },
+    StageSyntax { keyword: "rename", example: "rename new_name = old_name" },
     StageSyntax { keyword: "keyBy", example: "keyBy user, day = date_trunc(\"day\", ts)" },
     StageSyntax { keyword: "reduce", example: "reduce n = count(), total = sum(amount)" },
     StageSyntax { keyword: "fold", example: "fold { n: 0 } (s, row) => { n: s.n + 1 }" },
@@ -31,6 +33,9 @@ pub(super) const STAGES: &[StageSyntax] = &[
     StageSyntax { keyword: "minBy", example: "minBy amount" },
     StageSyntax { keyword: "dedup", example: "dedup first" },
     StageSyntax { keyword: "topN", example: "topN 10 by total" },
+    StageSyntax { keyword: "sort", example: "sort by total, name asc" },
+    StageSyntax { keyword: "limit", example: "limit 10" },
+    StageSyntax { keyword: "lookup", example: "lookup geo = http(concat(\"https://host/\", ip)) { country: string }" },
     StageSyntax { keyword: "join", example: "join users on user == users.id" },
     StageSyntax { keyword: "match", example: "match (bad+ good) { bad: not ok, good: ok } => { tries: count(bad) }" },
     StageSyntax { keyword: "unnest", example: "unnest tags" },
@@ -88,6 +93,18 @@ fn stage_kind(pair: Pair) -> Result<StageKind> {
         Rule::watermark => StageKind::Watermark(expr(children.required())?),
         Rule::window => StageKind::Window(call(children.required())?),
         Rule::sink => StageKind::Sink(call(children.required())?),
+        Rule::drop => StageKind::Drop(children.rest(|column| Ok(name(column)))?),
+        Rule::rename => StageKind::Rename(children.rest(|renaming| {
+            let mut names = Children::of(renaming);
+            Ok(Renaming { new: name(names.required()), old: name(names.required()) })
+        })?),
+        Rule::sort => StageKind::Sort(children.rest(sort_term)?),
+        Rule::limit => StageKind::Limit(primary(children.required())?),
+        Rule::lookup => StageKind::Lookup(Lookup {
+            name: name(children.required()),
+            service: call(children.required())?,
+            schema: schema(children.required())?,
+        }),
         // The only other alternative is `unknown_stage`.
         _ => return Err(unknown_stage_error(&name(children.required()), text)),
     })

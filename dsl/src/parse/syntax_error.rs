@@ -19,6 +19,7 @@ pub(super) fn fixed_text(rule: Rule) -> Option<String> {
         Rule::colon => ":",
         Rule::equals => "=",
         Rule::arrow => "=>",
+        Rule::returns => "->",
         Rule::open => "(",
         Rule::close => ")",
         _ => return format!("{rule:?}").strip_prefix("kw_").map(str::to_string),
@@ -31,12 +32,13 @@ fn describe_rule(rule: Rule) -> Option<String> {
     let words = match rule {
         Rule::expr | Rule::item | Rule::argument | Rule::sort_term | Rule::bound | Rule::negate => "an expression",
         Rule::compare => "an operator",
-        Rule::name | Rule::dotted | Rule::field | Rule::entry => "a name",
+        Rule::name | Rule::dotted | Rule::field | Rule::entry | Rule::renaming | Rule::parameter => "a name",
         Rule::number => "a number",
         Rule::stage => "a stage",
         Rule::call => "a name with `(…)`",
         Rule::type_expr => "a type",
         Rule::record => "`{ … }`",
+        Rule::parameters => "`(`",
         Rule::sequence | Rule::pattern => "a step's name",
         Rule::least | Rule::most => "a number",
         Rule::lambda => "`(a, b) => { … }`",
@@ -145,8 +147,11 @@ fn may_be_unquoted_name(parsed: &str, rest: &str) -> bool {
 
 /// Names a common mistake if one fits, and otherwise shows an example of the current stage or of a whole pipeline.
 fn usage_hint(before: &str, parsed: &str, rest: &str) -> String {
-    if rest.starts_with("&&") || (rest.starts_with('|') && before.ends_with('|')) {
+    if rest.starts_with("&&") {
         return "write `and` and `or`".into();
+    }
+    if rest.starts_with("||") || (rest.starts_with('|') && before.ends_with('|')) {
+        return "join text with `concat(a, b)`, and conditions with `or`".into();
     }
 
     let first_word = parsed.split_whitespace().next();
@@ -155,6 +160,8 @@ fn usage_hint(before: &str, parsed: &str, rest: &str) -> String {
             "compare with `==`".into()
         }
         Some(stage) => format!("`{}` is written like this: {}", stage.keyword, stage.example),
+        None if first_word == Some("fn") => "a function is written like this: fn taxed(x) = x * 1.2".into(),
+        None if first_word == Some("import") => r#"an import is written like this: import "lib.flow""#.into(),
         None if STAGES.iter().any(|stage| rest.starts_with(stage.keyword)) => "put `|` before each stage".into(),
         None => {
             r#"a pipeline looks like this: source file("sales.csv") { user: string } | keyBy user | reduce n = count()"#

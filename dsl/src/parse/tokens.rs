@@ -120,7 +120,7 @@ impl<'a> Tokens<'a> {
         let is_attached = match (previous, text) {
             ("(" | "[" | "." | "$", _) | (_, "," | ":" | "." | ")" | "]") | ("{", "}") => true,
             _ if self.follows_minus_sign => true,
-            (_, "(") => matches!(parent, Rule::call | Rule::cast),
+            (_, "(") => matches!(parent, Rule::call | Rule::cast | Rule::map_type | Rule::parameters),
             (_, "[") => parent == Rule::index,
             _ => false,
         };

@@ -2,7 +2,8 @@
 //!
 //! Every accumulator has the same slots. A key's stored value is its states one after another, in the plan's order.
 
-use weir_planner::{Aggregate, Column};
+use weir_planner::Column;
+use weir_planner::physical::Aggregate;
 
 use super::accumulator::{Accumulator, RunningStep};
 use super::input::KernelInputs;

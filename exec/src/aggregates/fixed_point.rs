@@ -44,6 +44,11 @@ pub(crate) fn square(sum: &BigInt) -> BigInt {
     (sum >> FLOAT_FRACTION_BITS).pow(2)
 }
 
+/// As [`square`], for two such sums.
+pub(crate) fn product_of_sums(a: &BigInt, b: &BigInt) -> BigInt {
+    (a >> FLOAT_FRACTION_BITS) * (b >> FLOAT_FRACTION_BITS)
+}
+
 /// The number `significand` × 2^`exponent`, which may be too large or too small for a float.
 pub(crate) struct ScaledFloat {
     pub significand: f64,

@@ -1,6 +1,6 @@
-//! `sum` and `stddev` of floats.
+//! `sum`, `stddev` and `variance` of floats.
 //!
-//! Both are computed from exact sums, so a result depends only on the values that the state holds. Neither the order of
+//! All are computed from exact sums, so a result depends only on the values that the state holds. Neither the order of
 //! the values nor those that came and were retracted leave any rounding error behind.
 
 use std::ops::RangeInclusive;
@@ -73,15 +73,18 @@ impl AggregateKernel for FloatSum {
 }
 
 /// Floats of these magnitudes can be multiplied by each other without overflow, and without losing bits to underflow.
-const MODERATE: RangeInclusive<f64> = power_of_two(-400)..=power_of_two(400);
+pub(super) const MODERATE: RangeInclusive<f64> = power_of_two(-400)..=power_of_two(400);
 /// Floats of these magnitudes can be multiplied by a count without overflow, and without losing bits to underflow.
 const MODERATE_SQUARES: RangeInclusive<f64> = power_of_two(-850)..=power_of_two(850);
 
-/// The sample standard deviation. It is null for fewer than two values.
-#[derive(Clone)]
-pub(crate) struct Stddev;
+/// How far the values of a sample are spread. It is null for fewer than two values.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Spread {
+    Stddev,
+    Variance,
+}
 
-/// The state of [`Stddev`]: the number of values, their sum, and the sum of their squares.
+/// The state of [`Spread`]: the number of values, their sum, and the sum of their squares.
 #[derive(Default)]
 pub(crate) struct Moments {
     count: i64,
@@ -117,8 +120,8 @@ impl Moments {
         }
     }
 
-    /// The sample standard deviation, which is NaN if any value is not finite. There must be at least two values.
-    fn deviation(&self) -> f64 {
+    /// The sample's spread, which is NaN if any value is not finite. There must be at least two values.
+    fn spread(&self, measure: Spread) -> f64 {
         if self.squares.infinities().positive != 0 {
             return f64::NAN;
         }
@@ -126,12 +129,16 @@ impl Moments {
         // The variance is the spread, `count * squares - sum * sum`, divided by the number of ordered pairs of values.
         let pairs = self.count as f64 * (self.count - 1) as f64;
         if let Some(spread) = self.spread_in_floats() {
-            return (spread.abs() / pairs).sqrt();
+            let variance = spread.abs() / pairs;
+            return if measure == Spread::Stddev { variance.sqrt() } else { variance };
         }
 
         let spread = self.squares.to_fixed_point() * self.count - fixed_point::square(&self.sum.to_fixed_point());
         let ScaledFloat { significand, exponent } = fixed_point::rounded_magnitude(&spread);
-        fixed_point::times_power_of_two((significand / pairs).sqrt(), exponent / 2)
+        match measure {
+            Spread::Stddev => fixed_point::times_power_of_two((significand / pairs).sqrt(), exponent / 2),
+            Spread::Variance => fixed_point::times_power_of_two(significand / pairs, exponent),
+        }
     }
 
     /// Computes `count * squares - sum * sum` without big integers. Returns `None` if floats cannot do that exactly.
@@ -170,7 +177,7 @@ impl StateValue for Moments {
     }
 }
 
-impl AggregateKernel for Stddev {
+impl AggregateKernel for Spread {
     type State = Moments;
 
     fn update(&self, moments: &mut Moments, input: &KernelInput, row: usize, _: &mut Vec<u8>) {
@@ -184,7 +191,7 @@ impl AggregateKernel for Stddev {
     }
 
     fn write(&self, moments: &Moments, out: &mut [Builder]) {
-        if moments.count < 2 { out[0].push_null() } else { out[0].push_float(moments.deviation()) }
+        if moments.count < 2 { out[0].push_null() } else { out[0].push_float(moments.spread(*self)) }
     }
 }
 
@@ -200,7 +207,7 @@ mod tests {
             for value in [0.1, 0.7, -1.3, 0.0] {
                 moments.add(value * scale, 1);
             }
-            moments.deviation()
+            moments.spread(Spread::Stddev)
         };
         for scale in [-1000, -600, -401, 399, 600, 1023].map(power_of_two) {
             assert_eq!(deviation(scale), deviation(1.0) * scale, "{scale}");
@@ -218,6 +225,6 @@ mod tests {
         for (value, sign) in [(1.0, 1), (3e200, 1), (1e200, -1), (2.0, 1), (3.0, 1), (3e200, -1)] {
             moments.add(value, sign);
         }
-        assert_eq!(moments.deviation(), 1.0);
+        assert_eq!(moments.spread(Spread::Stddev), 1.0);
     }
 }

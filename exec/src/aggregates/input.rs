@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use arrow::array::{BinaryArray, NullArray};
 use arrow::buffer::ScalarBuffer;
-use weir_planner::{Aggregate, AggregateFunction, Ranking};
+use weir_planner::Ranking;
+use weir_planner::physical::{Aggregate, AggregateFunction};
 
 use crate::Result;
 use crate::data::chunk::{ChangeKinds, Chunk};
-use crate::data::codec::{encode_row, invert, put_int};
+use crate::data::codec::{encode_row, invert, put_int, put_sort_term};
 use crate::data::column::{Cells, Kind};
 use crate::data::prefetch::prefetch_start;
 
@@ -135,7 +136,7 @@ pub(crate) fn ranking_of(aggregate: &Aggregate) -> Option<Ranking> {
     match aggregate.function {
         AggregateFunction::Min => Some(by_argument(true)),
         AggregateFunction::Max => Some(by_argument(false)),
-        AggregateFunction::LastN(_) | AggregateFunction::Lag => {
+        AggregateFunction::LastN(_) | AggregateFunction::Lag | AggregateFunction::LagBy(_) => {
             Some(Ranking { terms: Vec::new(), prefers_later: true, payload: payload() })
         }
         _ => aggregate.ranking().cloned(),
@@ -231,13 +232,7 @@ impl KernelInput {
     #[inline]
     pub(crate) fn write_sort_key(&self, row: usize, out: &mut Vec<u8>) -> usize {
         for OrderByColumn { cells, ascending } in &self.order_by {
-            // This flag is never inverted, so a null comes last in either direction.
-            out.push(cells.is_null(row).into());
-            let start = out.len();
-            cells.encode(row, out);
-            if !ascending {
-                invert(&mut out[start..]);
-            }
+            put_sort_term(cells, row, *ascending, out);
         }
 
         let order_by_end = out.len();

@@ -12,7 +12,9 @@
 mod accumulator;
 mod accumulators;
 mod best_row;
+mod correlation;
 mod count_distinct;
+mod exact_percentile;
 mod exact_sum;
 mod fixed_point;
 mod floats;
@@ -30,7 +32,8 @@ mod top_n;
 
 use std::sync::Arc;
 
-use weir_planner::{Aggregate, AggregateFunction, Column, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Column, Type};
 
 use crate::state::OrderedTable;
 pub(crate) use accumulator::RunningStep;
@@ -104,10 +107,7 @@ fn new_accumulator(
     let ty = aggregate.input.map_or(&Type::Null, |column| &input[column].ty);
     let is_fixed_width = !ty.is_nested() && *ty != Type::String;
     let retracts = retraction != RetractionMode::Never;
-    let running = match aggregate.function {
-        Function::Lag => RunningValue::BeforeRow,
-        _ => RunningValue::AfterRow,
-    };
+    let running = if aggregate.function.is_lag() { RunningValue::BeforeRow } else { RunningValue::AfterRow };
     let top_n = |n, output| boxed(TopN { n, output, retraction, overflow: overflow.clone() }, running);
 
     match aggregate.function {
@@ -117,7 +117,12 @@ fn new_accumulator(
             Type::Decimal(19.., _) => boxed(sums::WideSum, running),
             _ => boxed(sums::Sum, running),
         },
-        Function::Stddev => boxed(floats::Stddev, running),
+        Function::Stddev => boxed(floats::Spread::Stddev, running),
+        Function::Variance => boxed(floats::Spread::Variance, running),
+        Function::Correlation => boxed(correlation::Correlation, running),
+        Function::ExactPercentile(share) => {
+            boxed(exact_percentile::ExactPercentile { share, overflow: overflow.clone() }, running)
+        }
         // A sketch cannot forget a value, so the count is exact where rows are retracted.
         Function::ApproxDistinct if !retracts => boxed(hyperloglog::ApproxDistinct, running),
         Function::CountDistinct | Function::ApproxDistinct => {
@@ -130,6 +135,7 @@ fn new_accumulator(
         Function::Percentile(quantile) => boxed(percentile::Percentile { quantile }, running),
         Function::Top { n, with_ties, .. } => top_n(n, TopNOutput::RankedRows { with_ties }),
         Function::LastN(n) => top_n(n, TopNOutput::List),
+        Function::LagBy(n) => top_n(n, TopNOutput::NthRow),
         // The best row may be retracted, so the runners-up are kept as well.
         Function::Min | Function::Max | Function::Lag | Function::Best(_) if retracts => top_n(1, TopNOutput::BestRow),
         Function::Min if is_fixed_width => boxed(MinMax::Min, running),

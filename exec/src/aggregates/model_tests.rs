@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Decimal128Array, Float64Array, Int64Array, StringArray};
 use proptest::prelude::*;
-use weir_planner::{Aggregate, AggregateFunction, Column, Ranking, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Column, Ranking, Type};
 
 use super::{
     Accumulators, KernelInputs, Overflow, RetractionMode, RunningStep, SequenceNumbers, Sliding, output_types,

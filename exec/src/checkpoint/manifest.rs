@@ -19,7 +19,7 @@ use crate::{Error, Result};
 pub(crate) const MANIFEST_FILE: &str = "checkpoint";
 const MAGIC: &str = "weir-state";
 /// The version of the format that is written. Every earlier one is read.
-pub(crate) const FORMAT_VERSION: u32 = 4;
+pub(crate) const FORMAT_VERSION: u32 = 5;
 
 /// The description of one checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

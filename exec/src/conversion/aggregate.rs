@@ -1,8 +1,9 @@
 //! Converts the state that one aggregate has for one key.
 
 use arrow::datatypes::i256;
+use weir_planner::Column;
 use weir_planner::outline::Layout;
-use weir_planner::{Aggregate, AggregateFunction, Column};
+use weir_planner::physical::{Aggregate, AggregateFunction};
 
 use super::Converter;
 use super::change::KeptAggregate;

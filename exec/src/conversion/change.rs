@@ -2,8 +2,9 @@
 //!
 //! Aggregates and columns are found by how they are computed, and not by their names or places.
 
+use weir_planner::Lifetime;
 use weir_planner::outline::{AggregateLayout, Layout, LayoutKind, SideLayout, StoredValue};
-use weir_planner::{AggregateFunction, Lifetime};
+use weir_planner::physical::AggregateFunction;
 
 use crate::aggregates::ranking_of;
 use crate::data::codec::{RowWidening, Widening};

@@ -1,11 +1,11 @@
 //! Converts the state of a `running` stage.
 //!
-//! With `over`, a key has the rows of its frame, and each will be retracted from every aggregate as it leaves. So the
+//! With `over` or `rows`, a key has the rows of its frame, and each will be retracted from every aggregate as it leaves. So the
 //! aggregates are computed anew from those rows, which also gives a new one all the values that the frame happens to have.
 
+use weir_planner::Type;
 use weir_planner::outline::{Layout, StoredValue};
-use weir_planner::physical::Op;
-use weir_planner::{Aggregate, Type};
+use weir_planner::physical::{Aggregate, Op};
 
 use super::aggregate::stored_aggregates;
 use super::change::find_values;
@@ -44,6 +44,7 @@ impl FrameConverter {
         (accumulators, slot): (&mut Accumulators, u32),
     ) -> FrameRows {
         let mut frame = FrameRows::default();
+        frame.last_number = old.last_number;
         loop {
             let (mut rows, mut sequence_numbers) = (Records::default(), Vec::new());
             let has_more = old.drain_segment(old_segments, |time, sequence_number, row| {
@@ -64,12 +65,15 @@ impl FrameConverter {
 
 pub(super) fn prepare(converter: Converter) -> Result<Transfer> {
     let layouts = [&converter.conversion.old.layout, &converter.conversion.new.layout];
-    let over = if let Op::Running(running) = &converter.node.op { running.over } else { None };
+    let (over, has_frame) = match &converter.node.op {
+        Op::Running(running) => (running.over, running.has_frame()),
+        _ => (None, false),
+    };
     let lifetimes = layouts.map(|layout| lifetime_with_frame(layout.lifetime, over));
-    let frames = over.map(|_| FrameConverter::new(layouts[0], layouts[1]));
+    let frames = has_frame.then(|| FrameConverter::new(layouts[0], layouts[1]));
 
     let overflow = converter.old_overflow();
-    let retraction = if over.is_some() { RetractionMode::OldestFirst } else { RetractionMode::Never };
+    let retraction = if has_frame { RetractionMode::OldestFirst } else { RetractionMode::Never };
     let prototype: RunningState = (converter.old_accumulators(retraction, &overflow), PerKey::default());
     let old = converter.old_table(0, &prototype);
     let new = converter.new_table::<StateTable<RunningState>>(0)?;

@@ -2,6 +2,8 @@
 //!
 //! Such a function fails for a whole column at once. So the rows of a failed call are bisected until each row that is
 //! to blame stands alone, and the other rows get their results. A panic inside a function is a failure like any other.
+//!
+//! A function that is not DataFusion's names the rows that it fails for, and is called once.
 
 use std::ops::Range;
 
@@ -10,13 +12,13 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{concat, nullif};
 use datafusion_common::ScalarValue;
 use datafusion_expr::{ColumnarValue, ScalarFunctionArgs};
-use weir_planner::{Function, Type};
+use weir_planner::{BoundFunction, ColumnResults, Function, Type};
+use weir_values::from_standard_arrow;
 
 use super::corrections;
 use super::operand::{ActiveRows, Evaluated, FailedValue, Operand};
 use super::selection::RowSelection;
 use super::text_limit::{self, TextForecast, longest_text};
-use crate::data::column::conform;
 use crate::{Error, Result, catch_panic};
 
 /// The words that come before the message of a panic, in the cause of a failure.
@@ -34,6 +36,9 @@ pub(crate) fn apply(
     active: ActiveRows,
     text_budget: usize,
 ) -> Result<Evaluated> {
+    if let Some(bound) = function.bound() {
+        return apply_bound(function, bound, args, rows, ty, active);
+    }
     let result_length =
         |args: &[Operand], row: usize| invoke(function, args, row..row + 1, ty).map_or(0, |text| longest_text(&text));
     let Some(forecasts) = text_limit::forecast(function.udf.name(), args, rows, &result_length) else {
@@ -63,6 +68,34 @@ pub(crate) fn apply(
         failures.push(FailedValue { row: selection.rows.value(row) as usize, cause });
     }
     Ok(Evaluated { array: selection.scatter(&selected.array)?, failures })
+}
+
+/// Calls a function that is not DataFusion's. It may be costly, as one in Python is, and so gets only the active rows.
+fn apply_bound(
+    function: &Function,
+    bound: &BoundFunction,
+    args: &[Operand],
+    rows: usize,
+    ty: &Type,
+    active: ActiveRows,
+) -> Result<Evaluated> {
+    let selection = active.filter(|active| active.count_set_bits() < rows).map(RowSelection::of_set_bits);
+    let selected_rows = selection.as_ref().map_or(rows, |selection| selection.rows.len());
+    if selected_rows == 0 {
+        return Ok(Evaluated::without_failures(new_null_array(&ty.arrow(), rows)));
+    }
+
+    let selected = selection.as_ref().map_or_else(|| Ok(args.to_vec()), |selection| selection.gather(args))?;
+    let columns: Vec<ArrayRef> = selected.into_iter().map(|arg| arg.broadcast(selected_rows)).collect::<Result<_>>()?;
+    let ColumnResults { values, failures } = bound
+        .implementation
+        .call(&columns, selected_rows)
+        .map_err(|fault| Error::outside(fault.message, fault.hint))?;
+
+    let row_in_chunk = |row: usize| selection.as_ref().map_or(row, |selection| selection.rows.value(row) as usize);
+    let failures = failures.iter().map(|(row, cause)| failed_call(function, row_in_chunk(*row), cause)).collect();
+    let array = selection.as_ref().map_or_else(|| Ok(values.clone()), |selection| selection.scatter(&values))?;
+    Ok(Evaluated { array, failures })
 }
 
 fn failed_call(function: &Function, row: usize, cause: &str) -> FailedValue {
@@ -157,6 +190,6 @@ fn invoke_may_panic(
         return_field: function.result.clone(),
         config_options: function.config.clone(),
     })?;
-    let result = conform(&result.into_array(rows.len())?, &ty.arrow())?;
+    let result = from_standard_arrow(&result.into_array(rows.len())?, ty)?;
     corrections::check_result(name, &values, result, ty)
 }

@@ -12,7 +12,7 @@ use arrow::datatypes::{
 use datafusion_common::{Result, exec_err};
 use datafusion_expr::ColumnarValue;
 use weir_planner::Type;
-use weir_values::{DAY, POWERS_OF_TEN, TIME_RANGE, Zone};
+use weir_values::{DAY, POWERS_OF_TEN, TIME_RANGE, Zone, to_standard_arrow};
 
 use super::cast::{self, OnCastFailure};
 use super::text_limit::{MAX_ROW_TEXT_BYTES, TOO_LONG, longest_text};
@@ -24,6 +24,7 @@ const MAX_DECIMAL_PLACES: i64 = 400;
 /// Converts an argument of the function `name` to the type of its parameter.
 pub(crate) fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<ArrayRef> {
     let array: ArrayRef = match (name, array.data_type()) {
+        (_, DataType::Struct(_)) if parameter.is_binary() => to_standard_arrow(&array, &Type::bytes())?,
         // Arrow's own cast would write infinity and negative zero differently from the language.
         (_, DataType::Float64) if parameter.is_string() => {
             cast::apply(&array, &Type::String, OnCastFailure::FailRow, &Zone::default()).array

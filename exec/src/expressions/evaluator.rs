@@ -94,20 +94,11 @@ impl<'a> Evaluator<'a> {
 
     fn evaluate_to_array(&mut self, expr: &Expr, active: ActiveRows) -> Result<ArrayRef> {
         let operand = self.evaluate(expr, active)?;
-        self.broadcast(operand)
+        operand.broadcast(self.rows)
     }
 
     fn evaluate_to_arrays(&mut self, exprs: &[Expr], active: ActiveRows) -> Result<Vec<ArrayRef>> {
         exprs.iter().map(|expr| self.evaluate_to_array(expr, active)).collect()
-    }
-
-    /// Gives an array with a value for each row, by repeating a scalar.
-    fn broadcast(&self, operand: Operand) -> Result<ArrayRef> {
-        if operand.is_scalar && self.rows != 1 {
-            Ok(take(&operand.array, &UInt32Array::from_value(0, self.rows), None)?)
-        } else {
-            Ok(operand.array)
-        }
     }
 
     pub(super) fn evaluate(&mut self, expr: &Expr, active: ActiveRows) -> Result<Operand> {
@@ -195,9 +186,9 @@ impl<'a> Evaluator<'a> {
     fn choose(&self, condition: BooleanBuffer, then: Operand, otherwise: Operand) -> Result<ArrayRef> {
         let true_count = condition.count_set_bits();
         if true_count == 0 {
-            self.broadcast(otherwise)
+            otherwise.broadcast(self.rows)
         } else if true_count == self.rows {
-            self.broadcast(then)
+            then.broadcast(self.rows)
         } else if otherwise.is_scalar && otherwise.array.logical_null_count() > 0 {
             // The other branch is a null, so a new null mask is enough.
             self.null_where(!&condition, then)
@@ -208,7 +199,7 @@ impl<'a> Evaluator<'a> {
 
     /// Gives the values of `operand`, with nulls in the rows that are set in `rows`.
     fn null_where(&self, rows: BooleanBuffer, operand: Operand) -> Result<ArrayRef> {
-        Ok(nullif(&self.broadcast(operand)?, &BooleanArray::new(rows, None))?)
+        Ok(nullif(&operand.broadcast(self.rows)?, &BooleanArray::new(rows, None))?)
     }
 
     /// Computes `[a, b, …]`: a list for each row, with one element from each of `items`.
@@ -224,13 +215,16 @@ impl<'a> Evaluator<'a> {
         Ok(Arc::new(ListArray::try_new(element.arrow_element(), offsets, values, None)?))
     }
 
-    /// Computes `list[index]`, which counts from 1. It is null if either is null, or if the index is out of range.
+    /// Computes `list[index]`, which counts from 1, or back from -1. It is null if either is null, or if there is no such
+    /// element.
     fn index_lists(&self, lists: &ArrayRef, indexes: &ArrayRef) -> Result<ArrayRef> {
         let lists = lists.as_list::<i32>();
         let indexes = Cells::new(indexes);
         let element_of = |row: usize| {
-            let from_zero = usize::try_from(indexes.ints()[row]).ok()?.checked_sub(1)?;
-            let element = element_range(lists.offsets(), row).nth(from_zero)?;
+            let index = indexes.ints()[row];
+            let skipped = usize::try_from(index.unsigned_abs()).ok()?.checked_sub(1)?;
+            let mut elements = element_range(lists.offsets(), row);
+            let element = if index > 0 { elements.nth(skipped) } else { elements.nth_back(skipped) }?;
             (lists.is_valid(row) && !indexes.is_null(row)).then_some(element as u32)
         };
         let picked: UInt32Array = (0..self.rows).map(element_of).collect();
@@ -254,6 +248,10 @@ impl<'a> Evaluator<'a> {
             }
             ExprKind::Compare(op) => {
                 Evaluated::without_failures(Arc::new(compare::apply(*op, &args[0], &args[1], rows)?))
+            }
+            // A Python function must not be called, and so perhaps end the run, if no row needs it.
+            ExprKind::Call(_) if is_scalar && active.is_some_and(|active| active.count_set_bits() == 0) => {
+                Evaluated::without_failures(new_null_array(&expr.ty.arrow(), 1))
             }
             ExprKind::Call(function) if is_scalar => {
                 // A scalar may yet be copied to every row, so it gets only one row's share of the budget.

@@ -1,7 +1,10 @@
 //! What the operators and functions of an expression take and give.
 
-use arrow::array::{Array, ArrayRef, Datum};
+use arrow::array::{Array, ArrayRef, Datum, UInt32Array};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::take;
+
+use crate::Result;
 
 /// The value of a subexpression: a column, or a scalar that stands for the same value in every row.
 #[derive(Clone)]
@@ -18,6 +21,15 @@ impl Operand {
 
     pub(crate) fn scalar(array: ArrayRef) -> Operand {
         Operand { array, is_scalar: true }
+    }
+
+    /// Gives an array with a value for each of `rows`, by repeating a scalar.
+    pub(crate) fn broadcast(self, rows: usize) -> Result<ArrayRef> {
+        if self.is_scalar && rows != 1 {
+            Ok(take(&self.array, &UInt32Array::from_value(0, rows), None)?)
+        } else {
+            Ok(self.array)
+        }
     }
 
     /// A mask such that `row & mask` indexes the array, so that a loop needs no branch for a scalar.

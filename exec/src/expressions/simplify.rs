@@ -35,7 +35,7 @@ pub(crate) fn fold_constants(expr: &Expr, zone: &Zone) -> Expr {
 
     let folded = Expr { kind: expr.kind.clone(), args, ty: expr.ty.clone() };
     let has_only_literals = !folded.args.is_empty() && folded.args.iter().all(|arg| literal(arg).is_some());
-    if !has_only_literals || folded.ty.is_nested() || folded.is_volatile() {
+    if !has_only_literals || folded.ty.is_nested() || folded.is_volatile() || folded.calls_bound_function() {
         return folded;
     }
     match value_of(&folded, zone) {
@@ -52,7 +52,9 @@ fn evaluator_of_constants(zone: &Zone) -> Evaluator<'_> {
 
 /// Whether the evaluator gives one value for all rows.
 fn is_scalar(expr: &Expr, zone: &Zone) -> bool {
-    expr.columns().is_empty() && evaluator_of_constants(zone).evaluate(expr, None).is_ok_and(|value| value.is_scalar)
+    expr.columns().is_empty()
+        && !expr.calls_bound_function()
+        && evaluator_of_constants(zone).evaluate(expr, None).is_ok_and(|value| value.is_scalar)
 }
 
 /// The value of an expression that reads no column. It is `None` if that fails, since only a row can be rejected.

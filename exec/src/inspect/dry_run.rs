@@ -9,14 +9,14 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 use weir_planner::physical::{Op, Plan};
-use weir_planner::{Column, Sink};
+use weir_planner::{Column, ServiceLookup, Sink};
 
 use super::collector::Collector;
 use crate::checkpoint::{CheckpointCoordinator, EditFlags, OpenedState, Takeover};
 use crate::nodes::reads_rejects;
 use crate::operators::{JoinOrder, NodeStart};
 use crate::runtime::{BetweenBatches, Engine, SourceReaders, new_environment, resume};
-use crate::{Connectors, Delivery, Destination, Error, Host, Limits, Opening, Result, Slice, Source, Stats};
+use crate::{Connectors, Delivery, Destination, Error, Host, Limits, Opening, Result, Service, Slice, Source, Stats};
 
 /// A host whose clock stands at `now`. It passes warnings on to the real host.
 struct FrozenClockHost {
@@ -89,6 +89,10 @@ impl Connectors for DryRun<'_> {
 
     fn sink(&self, _: &Sink, _: &[Column], _: Opening) -> Result<Destination> {
         Err(Error::Internal("a sink was opened while a flow was only being looked at".into()))
+    }
+
+    fn service(&self, lookup: &ServiceLookup, opening: Opening) -> Result<Box<dyn Service>> {
+        self.connectors.service(lookup, Opening { host: self.host, ..opening })
     }
 }
 

@@ -5,8 +5,8 @@
 //! asked.
 
 use weir_planner::logical::JoinMethod;
-use weir_planner::physical::{Join, Op, Plan};
-use weir_planner::{Aggregate, AggregateFunction, Emit, FirstSeen, Lifetime, Placement};
+use weir_planner::physical::{Aggregate, AggregateFunction, Join, Op, Plan};
+use weir_planner::{Emit, FirstSeen, Lifetime, Placement};
 
 /// The properties of one kind of node. They follow from its `Op` alone, whatever its inputs are.
 #[derive(Clone, Copy)]
@@ -386,6 +386,63 @@ impl<'a> OpProperties<'a> {
                 function: StageFunction::HoldsBack { shows_early: early.is_some() },
                 input_order: InputOrder::Matters,
             },
+            Op::CountWindows(windows) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &windows.keyed.keys,
+                    contents: StateContents::OpenWindows,
+                    listing: StateListing::FireAllTimers,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::LatestWindow(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &[],
+                    contents: StateContents::Results,
+                    listing: StateListing::Dump,
+                }),
+                table: Some(MaterializedTable { window_lateness: None, forgets_rows: false }),
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Irrelevant,
+            },
+            Op::Sort(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::KeyedState,
+                keyed: Some(KeyedProperties {
+                    key: &[],
+                    contents: StateContents::HeldRows,
+                    listing: StateListing::FireAllTimers,
+                }),
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::Limit(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::OperatorState,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::Matters,
+            },
+            Op::ServiceLookup(_) => OpProperties {
+                origin: RowOrigin::Ports,
+                stores: StoredState::Nothing,
+                keyed: None,
+                table: None,
+                depends_on: ExternalDependency::Nothing,
+                function: StageFunction::Main,
+                input_order: InputOrder::MattersIfOutputOrderDoes,
+            },
             Op::Sink(sink) => OpProperties {
                 origin: RowOrigin::Ports,
                 stores: StoredState::SinkPosition { is_final: matches!(sink.emit, Emit::Final { .. }) },
@@ -418,8 +475,9 @@ impl<'a> OpProperties<'a> {
 fn input_order_for(aggregates: &[Aggregate]) -> InputOrder {
     use AggregateFunction::*;
     let takes_any_order = |aggregate: &Aggregate| match aggregate.function {
-        Count | Sum | Min | Max | Stddev | CountDistinct | ApproxDistinct | Percentile(_) => true,
-        LastN(_) | Lag | Best(_) | Top { .. } => false,
+        Count | Sum | Min | Max | Stddev | Variance | Correlation | CountDistinct | ApproxDistinct | Percentile(_)
+        | ExactPercentile(_) => true,
+        LastN(_) | Lag | LagBy(_) | Best(_) | Top { .. } => false,
     };
     if aggregates.iter().all(takes_any_order) { InputOrder::Irrelevant } else { InputOrder::Matters }
 }

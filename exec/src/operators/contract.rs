@@ -14,6 +14,13 @@ use crate::{EarlyFilter, Error, NodeReadings, Result, StageStats, Stats};
 /// The collector of an operator's output. It pushes a batch through the later operators before it returns.
 pub(crate) type OutputCollector<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
 
+/// Says that an operator wants no more rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Satisfied {
+    /// The [ordinal](crate::data::chunk::Tag::Ordinal) of the last row that it took, if that had one.
+    pub last_ordinal: Option<u32>,
+}
+
 /// The running code of a node.
 ///
 /// # Order
@@ -50,6 +57,11 @@ pub(crate) trait Operator: Checkpointed + Inspected {
 
     /// Takes the progress of each port, gives out the rows that are now due, and returns the progress of the output.
     fn advance(&mut self, inputs: PerPort<&Progress>, now: i64, out: OutputCollector) -> Result<Progress>;
+
+    /// Whether the operator will ignore all further input, as a `limit` that is reached does.
+    fn satisfied(&self) -> Option<Satisfied> {
+        None
+    }
 
     /// Gives out what could not be known before the end of all input.
     fn conclude(&mut self, _out: OutputCollector) -> Result<()> {

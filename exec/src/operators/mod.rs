@@ -6,6 +6,7 @@
 
 mod changes;
 mod contract;
+mod count_windows;
 mod failing_rows;
 mod filter_project;
 mod first_seen;
@@ -13,6 +14,8 @@ mod flat_map;
 mod fold;
 mod group_aggregate;
 mod keyed;
+mod latest_window;
+mod limit;
 mod lookup_join;
 mod merged_windows;
 mod order_analysis;
@@ -22,8 +25,10 @@ mod progress;
 mod reject_stream;
 mod reorder;
 mod running_aggregate;
+mod service_lookup;
 mod setup;
 mod sink;
+mod sort;
 mod stream_join;
 mod two_sides;
 mod union;
@@ -39,7 +44,7 @@ use crate::Result;
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
 use contract::{Checkpointed, Inspected};
-pub(crate) use contract::{Operator, OutputCollector};
+pub(crate) use contract::{Operator, OutputCollector, Satisfied};
 use filter_project::{FilterProject, RowExpressions};
 use lookup_join::LookupTable;
 pub(crate) use progress::{AFTER_ALL_ROWS, FinishedPartition, Progress, ProgressMark, ProgressStep};
@@ -108,6 +113,11 @@ pub(crate) fn build<'a>(setup: OperatorSetup<'a>) -> Result<Box<dyn Operator + '
         Op::Fold(plan) => Box::new(fold::FoldOperator::new(&setup, plan)?),
         Op::Reorder => Box::new(reorder::Reorder::new(&setup)?),
         Op::Gate { early } => Box::new(window_trigger::WindowTrigger::new(&setup, *early)?),
+        Op::CountWindows(plan) => Box::new(count_windows::CountWindowAggregate::new(&setup, plan)?),
+        Op::LatestWindow(windows) => Box::new(latest_window::LatestWindow::new(&setup, windows)?),
+        Op::Sort(plan) => Box::new(sort::SortOperator::new(&setup, plan)?),
+        Op::Limit(rows) => Box::new(limit::Limit::new(&setup, *rows)?),
+        Op::ServiceLookup(plan) => Box::new(service_lookup::ServiceLookupOperator::new(&setup, plan)?),
         Op::Sink(plan) => Box::new(sink::SinkOperator::new(setup, plan)?),
     })
 }

@@ -23,6 +23,10 @@ pub(super) fn decide_orders(plan: &Plan, starts: &mut [NodeStart]) {
     };
 
     for (index, node) in plan.nodes.iter().enumerate() {
+        // By ordinals the engine knows which rows came after the last that a `limit` wanted.
+        if let Op::Limit(_) = node.op {
+            sources[index].iter().for_each(|source| starts[*source].assigns_ordinals = true);
+        }
         let &[first, second] = node.inputs.as_slice() else { continue };
         if let Op::StreamJoin(join) = &node.op {
             // In `latest`, the order of the input decides which rows meet.
@@ -35,7 +39,7 @@ pub(super) fn decide_orders(plan: &Plan, starts: &mut [NodeStart]) {
             if starts[index].join_order != JoinOrder::OfArrival {
                 continue;
             }
-        } else if !output_order_matters[index] {
+        } else if node.is_table || !output_order_matters[index] {
             continue;
         }
         for shared in sources[first].intersection(&sources[second]) {

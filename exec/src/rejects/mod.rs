@@ -107,6 +107,11 @@ impl RejectOrigin {
         }
     }
 
+    /// The slice and the locator of a row that was read. They sort in arrival order.
+    pub(crate) fn place(&self) -> Option<(u64, u32)> {
+        if let RejectOrigin::Read { slice, locator, .. } = self { Some((*slice, *locator)) } else { None }
+    }
+
     /// Rows that were read sort in arrival order. Computed rows come after them, in the order of their text.
     fn sort_key(&self) -> impl Ord {
         match self {
@@ -178,8 +183,7 @@ impl Rejects {
     }
 
     pub(crate) fn add(&self, reject: Reject) {
-        let count = if reject.reason == RejectReason::Late { &self.late_count } else { &self.other_count };
-        count.fetch_add(1, Relaxed);
+        self.count_of(reject.reason).fetch_add(1, Relaxed);
         self.offer_to_sample(|| reject.clone());
         lock(&self.pending).push(reject);
     }
@@ -232,6 +236,17 @@ impl Rejects {
         let mut rejects = std::mem::take(&mut *lock(&self.pending));
         rejects.sort_by(|a, b| a.origin.sort_key().cmp(&b.origin.sort_key()));
         rejects
+    }
+
+    /// Drops the pending rejects of the rows that were read after the [place](RejectOrigin::place) `last`.
+    pub(crate) fn withdraw_after(&self, last: (u64, u32)) {
+        for reject in lock(&self.pending).extract_if(.., |reject| reject.origin.place() > Some(last)) {
+            self.count_of(reject.reason).fetch_sub(1, Relaxed);
+        }
+    }
+
+    fn count_of(&self, reason: RejectReason) -> &AtomicU64 {
+        if reason == RejectReason::Late { &self.late_count } else { &self.other_count }
     }
 
     /// Takes `rows` off the count of rejects, when it turns out that an earlier run has already rejected them.

@@ -146,6 +146,8 @@ fn run_live<'a>(
             engine.tick()?;
         }
 
+        sources.abandon_unless(|node| engine.is_wanted(node));
+
         let totals = engine.stats();
         host.progress(&totals, sources.fraction_read());
         if let Some(recorder) = &mut recorder {

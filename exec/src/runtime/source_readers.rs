@@ -33,6 +33,8 @@ const MAX_STALL: Duration = Duration::from_secs(1);
 /// A join stores each row, so a larger batch saves it no work. It only leaves more rows waiting to be dropped, and fits
 /// the processor's caches less well.
 const MAX_JOIN_BATCH_ROWS: usize = 1 << 18;
+/// A batch waits for all of its calls to a service, and meanwhile the run can neither take a checkpoint nor stop.
+const MAX_LOOKUP_BATCH_ROWS: usize = 1 << 16;
 
 /// The limits for one delivery, when `source_count` sources share the memory that is budgeted for a batch.
 pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usize) -> Limits {
@@ -42,6 +44,9 @@ pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usiz
     let mut max_rows = env.memory.batch_rows() / if doubles_rows { 2 } else { 1 };
     if plan.nodes.iter().any(|node| matches!(node.op, Op::StreamJoin(_))) {
         max_rows = max_rows.min(MAX_JOIN_BATCH_ROWS);
+    }
+    if plan.nodes.iter().any(|node| matches!(node.op, Op::ServiceLookup(_))) {
+        max_rows = max_rows.min(MAX_LOOKUP_BATCH_ROWS);
     }
     Limits {
         rows: env.settings.batch_rows.min(max_rows),
@@ -221,6 +226,18 @@ impl SourceReaders {
     /// Whether the engine has been told of the end of every source.
     pub(crate) fn have_ended(&self) -> bool {
         self.sources.iter().all(|source| source.has_ended && !source.stays_open)
+    }
+
+    /// Counts each source as ended for whose node `is_wanted` does not hold. One whose position is not known is read on
+    /// until it is, since the last checkpoint needs that.
+    pub(crate) fn abandon_unless(&mut self, is_wanted: impl Fn(usize) -> bool) {
+        for source in self.sources.iter_mut().filter(|source| !is_wanted(source.node)) {
+            if source.position.is_some() {
+                (source.has_ended, source.has_caught_up, source.stays_open) = (true, true, false);
+            } else {
+                self.wants_positions.store(true, Relaxed);
+            }
+        }
     }
 
     /// Whether every bounded source has been read to its end, and every other as far as it went when the run began.

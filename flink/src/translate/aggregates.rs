@@ -4,7 +4,8 @@
 //! its row does, `MIN` finds the first such text, and `weir_unranked` takes the value out again. That can be retracted,
 //! merged and windowed like any aggregate of Flink's own.
 
-use weir_planner::{Aggregate, AggregateFunction, Column, Ranking, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Column, Ranking, Type};
 
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::expr::flink_orders_differently;
@@ -97,6 +98,9 @@ impl Translator<'_> {
         let (value, ty) =
             aggregate.input.map_or(("*", &Type::Null), |column| (&query.columns[column], &input[column].ty));
         Ok(vec![match &aggregate.function {
+            Variance | Correlation | ExactPercentile(_) | LagBy(_) => {
+                return self.refuse("weir does not translate this aggregate", super::diagnostics::KEEP_ON_WEIR);
+            }
             Count => frame.apply("count", value, &Type::Int),
             CountDistinct => frame.apply("count_distinct", &comparable(value, ty), &Type::Int),
             Sum => match *ty {

@@ -55,6 +55,10 @@ pub(super) fn in_output_of(plan: &LogicalPlan, node: &LogicalNode, inputs: &[Que
         | LogicalOp::Deduplicate(_)
         | LogicalOp::Running(_)
         | LogicalOp::Fold(_)
+        | LogicalOp::LatestWindow(_)
+        | LogicalOp::Sort(_)
+        | LogicalOp::Limit(_)
+        | LogicalOp::ServiceLookup(_)
         | LogicalOp::Reorder
         | LogicalOp::Sink(_) => constants,
     }

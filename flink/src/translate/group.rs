@@ -7,7 +7,8 @@
 //! groups by a window's start and end as by any other columns.
 
 use weir_planner::logical::{GroupAggregate, Grouping, Limit, LogicalNode, TopN, WindowColumns, WindowKind};
-use weir_planner::{Aggregate, AggregateFunction, AggregationStrategy, Column, Keyed, Lifetime, Ranking, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{AggregationStrategy, Column, Keyed, Lifetime, Ranking, Type};
 
 use super::aggregates::{AggregateFrame, comparable};
 use super::diagnostics::{KEEP_ON_WEIR, Result};

@@ -123,6 +123,10 @@ impl Translator<'_> {
                 | LogicalOp::Deduplicate(_)
                 | LogicalOp::Running(_)
                 | LogicalOp::Fold(_)
+                | LogicalOp::LatestWindow(_)
+                | LogicalOp::Sort(_)
+                | LogicalOp::Limit(_)
+                | LogicalOp::ServiceLookup(_)
                 | LogicalOp::Reorder => {
                     let why =
                         "a live stream can look up only one file there, with `filter`, `derive` and `select` after it";

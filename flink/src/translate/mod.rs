@@ -36,6 +36,7 @@ mod strftime;
 mod tables;
 mod translator;
 mod ttl;
+mod unsupported;
 mod upstream;
 mod views;
 mod watermarks;

@@ -2,7 +2,8 @@
 //!
 //! The first two become `OVER` clauses. `reorder` sorts nothing itself: it only changes what later clauses order by.
 
-use weir_planner::{Aggregate, AggregateFunction, Column, Keyed, Ranking, Running, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction, Running};
+use weir_planner::{Column, Keyed, Ranking, Type};
 
 use super::aggregates::{AggregateFrame, comparable};
 use super::diagnostics::{KEEP_ON_WEIR, Result};

@@ -114,6 +114,9 @@ impl<'a> Translator<'a> {
     fn translate_node(&mut self, plan: &LogicalPlan, index: usize, inputs: Vec<Query>) -> Result<Query> {
         let node = &plan.nodes[index];
         let input = plan.input_columns(node);
+        if let Some(what) = super::unsupported::in_node(plan, node) {
+            return self.refuse(&format!("weir does not translate {what}"), KEEP_ON_WEIR);
+        }
         let reads_table_with_ttl = inputs.iter().any(|input| input.has_ttl);
         let mut inputs = inputs.into_iter();
         let mut query = inputs.next().unwrap_or_default();
@@ -154,6 +157,9 @@ impl<'a> Translator<'a> {
             LogicalOp::Running(running) => self.running(query, running, input),
             LogicalOp::Fold(fold) => self.fold(query, fold, input),
             LogicalOp::Reorder => self.reorder(query),
+            LogicalOp::LatestWindow(_) | LogicalOp::Sort(_) | LogicalOp::Limit(_) | LogicalOp::ServiceLookup(_) => {
+                unreachable!("these have been refused")
+            }
             LogicalOp::Sink(sink) => self.sink(query, node.physical_output(), sink, input),
         }
     }

@@ -66,6 +66,10 @@ impl<'p> Upstream<'p> {
             | LogicalOp::Window(_)
             | LogicalOp::Aggregate(_)
             | LogicalOp::TopN(_)
+            | LogicalOp::LatestWindow(_)
+            | LogicalOp::Sort(_)
+            | LogicalOp::Limit(_)
+            | LogicalOp::ServiceLookup(_)
             | LogicalOp::Reorder
             | LogicalOp::Sink(_) => false,
         })

@@ -122,6 +122,10 @@ impl Translator<'_> {
             | LogicalOp::Deduplicate(_)
             | LogicalOp::Running(_)
             | LogicalOp::Fold(_)
+            | LogicalOp::LatestWindow(_)
+            | LogicalOp::Sort(_)
+            | LogicalOp::Limit(_)
+            | LogicalOp::ServiceLookup(_)
             | LogicalOp::Reorder
             | LogicalOp::Sink(_) => column < input.columns.len(),
         };
@@ -183,6 +187,10 @@ impl Translator<'_> {
             | LogicalOp::Deduplicate(_)
             | LogicalOp::Running(_)
             | LogicalOp::Fold(_)
+            | LogicalOp::LatestWindow(_)
+            | LogicalOp::Sort(_)
+            | LogicalOp::Limit(_)
+            | LogicalOp::ServiceLookup(_)
             | LogicalOp::Reorder
             | LogicalOp::Sink(_) => {}
         }

@@ -11,18 +11,27 @@ use weir_dsl::Span;
 use weir_dsl::ast::{self, Arithmetic};
 
 use super::pattern::value_before_latest;
-use super::{BACK_QUOTES_HINT, Binder, NameScope, SortDirection, SortKey, TieBreak};
-use crate::definitions::NamedExpr;
-use crate::{Aggregate, AggregateFunction as Function, Column, Expr, ExprKind, Ranking, Result, Type};
+use super::{BACK_QUOTES_HINT, Binder, NameScope, SortDirection, SortKey, TieBreak, as_text};
+use crate::definitions::{COLLECT_CAPACITY, NamedExpr};
+use crate::functions::{Plain, lists};
+use crate::physical::{Aggregate, AggregateFunction as Function};
+use crate::{BoundFunction, Column, Expr, ExprKind, Ranking, Result, Type};
 
 /// How a flow calls an aggregate function.
 pub(crate) struct AggregateSyntax {
     pub name: &'static str,
-    /// An example of a call, for hints. Its commas also determine how many arguments the aggregate takes.
+    /// Examples of a call, for hints. They also determine how many arguments the aggregate may take.
     example: &'static str,
 }
 
-pub(crate) const AGGREGATES: [AggregateSyntax; 15] = [
+impl AggregateSyntax {
+    fn takes(&self, arguments: usize) -> bool {
+        let count = |example: &str| if example.ends_with("()") { 0 } else { example.matches(',').count() + 1 };
+        self.example.split(" or ").any(|example| count(example) == arguments)
+    }
+}
+
+pub(crate) const AGGREGATES: [AggregateSyntax; 23] = [
     AggregateSyntax { name: "count", example: "count() or count(x)" },
     AggregateSyntax { name: "sum", example: "sum(x)" },
     AggregateSyntax { name: "min", example: "min(x)" },
@@ -37,10 +46,22 @@ pub(crate) const AGGREGATES: [AggregateSyntax; 15] = [
     AggregateSyntax { name: "last_n", example: "last_n(x, 10)" },
     AggregateSyntax { name: "max_by", example: "max_by(x, by)" },
     AggregateSyntax { name: "min_by", example: "min_by(x, by)" },
-    AggregateSyntax { name: "lag", example: "lag(x)" },
+    AggregateSyntax { name: "lag", example: "lag(x) or lag(x, 3)" },
+    AggregateSyntax { name: "median", example: "median(x)" },
+    AggregateSyntax { name: "percentile", example: "percentile(x, 0.99)" },
+    AggregateSyntax { name: "variance", example: "variance(x)" },
+    AggregateSyntax { name: "corr", example: "corr(x, y)" },
+    AggregateSyntax { name: "bool_and", example: "bool_and(x)" },
+    AggregateSyntax { name: "bool_or", example: "bool_or(x)" },
+    AggregateSyntax { name: "collect", example: "collect(x)" },
+    AggregateSyntax { name: "string_agg", example: "string_agg(x, \" \")" },
 ];
 /// The largest number of values that `last_n` may keep for a key.
 const MAX_LAST_N: i64 = 100_000;
+/// The furthest that `lag` may look back. Each row takes time in proportion.
+const MAX_LAG: i64 = 1_000;
+/// The aggregates whose values must be numbers. All but the first two take them as floats.
+const OF_NUMBERS: [&str; 8] = ["sum", "avg", "stddev", "variance", "corr", "median", "percentile", "approx_percentile"];
 
 /// The aggregates of one stage and the columns that they read, collected while the stage's expressions are bound.
 ///
@@ -161,6 +182,13 @@ impl Aggregation {
         Expr::new(ExprKind::Cast { or_null: false }, vec![sum], ty)
     }
 
+    /// Adds a list of all values. `name` is what the failure calls the aggregate if they are too many.
+    fn collect(&mut self, name: &str, value: Expr) -> Expr {
+        let list = self.add_single(Function::LastN(COLLECT_CAPACITY), value);
+        let ty = list.ty.clone();
+        BoundFunction::built_in(name, Plain(lists::check_collected)).called_with(vec![list], ty)
+    }
+
     /// Adds an aggregate that chooses one row, and returns `value` of that row.
     ///
     /// The row that comes first by `sort_key` is chosen. Among equal rows, or if there is no sort key, `tie_break`
@@ -183,12 +211,41 @@ impl Aggregation {
     }
 }
 
+/// Checks the type of `value`, which is bound from the argument `written` of the aggregate `name`, and converts it.
+fn fitting_argument(name: &str, value: Expr, written: &ast::Expr) -> Result<Expr> {
+    if matches!(name, "bool_and" | "bool_or") && value.ty != Type::Bool {
+        let message = format!("`{name}` needs a condition, found {}", value.ty);
+        return Err(written.span.error(message, "compare it: `… > 0`, or `… is not null`"));
+    }
+    if OF_NUMBERS.contains(&name) && !value.ty.is_number() {
+        let hint = if value.ty == Type::Duration {
+            "divide it by its unit first: `x / 1s`"
+        } else if value.ty.as_list().is_some() {
+            "`array_sum` and `array_avg` work on the elements of one list, and `unnest` gives each a row"
+        } else if matches!(written.kind, ast::ExprKind::Literal(ast::Literal::String(_))) {
+            BACK_QUOTES_HINT
+        } else {
+            "declare the column as a number, or use `cast(x as int)`"
+        };
+        return Err(written.span.error(format!("`{name}` needs a number, found {}", value.ty), hint));
+    }
+    Ok(if OF_NUMBERS[2..].contains(&name) { value.cast(&Type::Float) } else { value })
+}
+
+/// A record of both values, which is null if either is.
+fn pair_of(x: Expr, y: Expr) -> Expr {
+    let is_null = |value: &Expr| Expr::predicate(ExprKind::IsNull, vec![value.clone()]);
+    let lacks_one = Expr::predicate(ExprKind::Or, vec![is_null(&x), is_null(&y)]);
+    let ty = Type::Record(vec![Column::new("x", x.ty.clone()), Column::new("y", y.ty.clone())]);
+    Expr::new(ExprKind::Record, vec![x, y], ty).null_unless(Expr::predicate(ExprKind::Not, vec![lacks_one]))
+}
+
 impl Binder<'_> {
     /// Binds a call of one of [`AGGREGATES`], with its `where` condition if it has one.
     pub(super) fn bind_aggregate(&mut self, call: &ast::Call, condition: Option<&ast::Expr>) -> Result<Expr> {
         let name = call.name.text.as_str();
         let span = call.span;
-        let usage = AGGREGATES.iter().find(|known| known.name == name).map_or("", |known| known.example);
+        let syntax = AGGREGATES.iter().find(|known| known.name == name).expect("the caller has found it");
         // The aggregation is taken out while the arguments are bound. They then see plain input columns, and an
         // aggregate within them is refused.
         let Some(aggregation) = self.aggregation.take() else {
@@ -197,12 +254,10 @@ impl Binder<'_> {
                 "aggregates go in `reduce` or `running`, not inside each other; name one there and use the name",
             ));
         };
-        let arity = usage.matches(',').count() + 1;
         let counts_rows = name == "count" && call.args.is_empty();
-        if call.args.len() != arity && !counts_rows {
-            return Err(
-                span.error(format!("`{name}` cannot take {} value(s)", call.args.len()), format!("write {usage}"))
-            );
+        if !syntax.takes(call.args.len()) {
+            let message = format!("`{name}` cannot take {} value(s)", call.args.len());
+            return Err(span.error(message, format!("write {}", syntax.example)));
         }
         if aggregation.over_table && matches!(name, "first" | "last" | "last_n") {
             return Err(span.error(
@@ -228,33 +283,38 @@ impl Binder<'_> {
             };
             Ok(if let Some(condition) = &condition { value.null_unless(condition.clone()) } else { value })
         };
-        let mut value = argument(0)?;
-        if matches!(name, "sum" | "avg" | "stddev" | "approx_percentile") && !value.ty.is_number() {
-            let hint = if value.ty == Type::Duration {
-                "divide it by its unit first: `x / 1s`"
-            } else if matches!(call.args[0].value.kind, ast::ExprKind::Literal(ast::Literal::String(_))) {
-                BACK_QUOTES_HINT
-            } else {
-                "declare the column as a number, or use `cast(x as int)`"
-            };
-            return Err(call.args[0].value.span.error(format!("`{name}` needs a number, found {}", value.ty), hint));
-        }
-        if matches!(name, "stddev" | "approx_percentile") {
-            value = value.cast(&Type::Float);
-        }
+        let value = argument(0)?;
+        let value = if counts_rows { value } else { fitting_argument(name, value, &call.args[0].value)? };
 
         let result = match name {
             "count" if counts_rows && condition.is_none() => aggregation.count_rows(),
             "count" => aggregation.add_single(Function::Count, value),
             "sum" => aggregation.sum(value),
-            "min" => aggregation.add_single(Function::Min, value),
-            "max" => aggregation.add_single(Function::Max, value),
+            "min" | "bool_and" => aggregation.add_single(Function::Min, value),
+            "max" | "bool_or" => aggregation.add_single(Function::Max, value),
             "avg" => {
                 let sum = aggregation.add_single(Function::Sum, value.clone());
                 let count = aggregation.add_single(Function::Count, value);
                 super::operators::arithmetic(Arithmetic::Divide, sum, count, span)?
             }
             "stddev" => aggregation.add_single(Function::Stddev, value),
+            "variance" => aggregation.add_single(Function::Variance, value),
+            "corr" => {
+                let other = fitting_argument(name, argument(1)?, &call.args[1].value)?;
+                aggregation.add_single(Function::Correlation, pair_of(value, other))
+            }
+            "median" => aggregation.add_single(Function::ExactPercentile(0.5), value),
+            "percentile" => {
+                let share = constants.value(&call.args[1].value)?.share()?;
+                aggregation.add_single(Function::ExactPercentile(share), value)
+            }
+            "collect" => aggregation.collect(name, value),
+            "string_agg" => {
+                let separator = self.constant_text(&call.args[1].value, name)?;
+                let args =
+                    vec![aggregation.collect(name, as_text(value)), Expr::literal(separator.into(), Type::String)];
+                self.call_by_name("array_to_string", args, span)?
+            }
             "count_distinct" => aggregation.add_single(Function::CountDistinct, value),
             // A sketch cannot forget a value, so over a table the count is exact.
             "approx_distinct" if aggregation.over_table => aggregation.add_single(Function::CountDistinct, value),
@@ -276,11 +336,17 @@ impl Binder<'_> {
                 aggregation.value_of_best_row(value, Some(sort_key), TieBreak::Earlier, Some(by))
             }
             // Only `lag` is left.
-            _ if pattern.is_some() => {
+            _ if pattern.is_some() || aggregation.keys.is_none() => {
+                let distance = call.args.get(1).map_or(Ok(1), |n| constants.value(&n.value)?.int(1, MAX_LAG))?;
                 let ty = value.ty.clone();
-                value_before_latest(aggregation.add_single(Function::LastN(2), value), &ty)
+                match distance as usize {
+                    n if pattern.is_some() => {
+                        value_before_latest(aggregation.add_single(Function::LastN(n + 1), value), distance, &ty)
+                    }
+                    1 => aggregation.add_single(Function::Lag, value),
+                    n => aggregation.add_single(Function::LagBy(n), value),
+                }
             }
-            _ if aggregation.keys.is_none() => aggregation.add_single(Function::Lag, value),
             _ => return Err(span.error("`lag` stands only in `running`", "write `running before = lag(x)`")),
         };
         self.aggregation = Some(aggregation);

@@ -8,11 +8,12 @@ use datafusion_common::ScalarValue;
 use weir_dsl::Span;
 use weir_values::{Zone, excerpt};
 
+use super::collections::is_list_function;
 use crate::{Expr, ExprKind, Result, Type};
 
 /// The functions that accept lists and records. `concat` and `concat_ws` need no entry, because the binder has already
 /// cast their arguments to strings.
-const ACCEPT_ANY_TYPE: [&str; 4] = ["greatest", "least", "named_struct", "struct"];
+pub(super) const ACCEPT_ANY_TYPE: [&str; 4] = ["greatest", "least", "named_struct", "struct"];
 
 /// Whether the function `name` can work with arguments of these types. `parameters` are the types to which DataFusion
 /// would convert them.
@@ -20,9 +21,13 @@ pub(super) fn have_fitting_types(name: &str, args: &[Expr], parameters: &[FieldR
     use Type::*;
     // A number, a bool, a date or a timestamp may be converted to its text, as in `lpad(id, 8, "0")`.
     let is_wrongly_converted = |(arg, parameter): (&Expr, &FieldRef)| {
-        arg.ty.is_nested() || (arg.ty == Duration && parameter.data_type().is_string())
+        (arg.ty.is_nested() && !(arg.ty.is_bytes() && parameter.data_type().is_binary()))
+            || (arg.ty == Duration && parameter.data_type().is_string())
     };
-    if !ACCEPT_ANY_TYPE.contains(&name) && args.iter().zip(parameters).any(is_wrongly_converted) {
+    if !ACCEPT_ANY_TYPE.contains(&name)
+        && !is_list_function(name)
+        && args.iter().zip(parameters).any(is_wrongly_converted)
+    {
         return false;
     }
 
@@ -47,6 +52,8 @@ pub(super) fn check_constants(name: &str, args: &[Expr], span: Span) -> Result<(
     let (what, constants) = match (name, args) {
         ("date_trunc", [unit, _]) => ("unit", vec![unit]),
         ("date_bin", [length, _, origin @ ..]) => ("length and origin", origin.iter().chain([length]).collect()),
+        ("encode" | "decode", [_, format]) => ("format", vec![format]),
+        ("array_sort", [_, order @ ..]) => ("order", order.iter().collect()),
         ("to_time", [text, patterns @ ..]) if text.ty == Type::String => ("patterns", patterns.iter().collect()),
         ("timezone", [Expr { kind: ExprKind::Literal(ScalarValue::Utf8(Some(zone))), .. }, _])
             if Zone::named(zone).is_none() =>

@@ -6,21 +6,29 @@
 
 mod aggregates;
 mod arguments;
+mod casts;
+mod collections;
+mod declarations;
 mod functions;
 mod operators;
 mod pattern;
 mod schema;
 mod sort_key;
+mod text_functions;
 mod times;
+mod unknown_function;
 
 use datafusion_common::ScalarValue;
 use weir_dsl::ast::{self, BinaryOp, Comparison, ExprKind as Syntax, Literal};
+use weir_dsl::syntax::parse_months;
 use weir_dsl::{Diagnostic, Span};
 
 pub(crate) use aggregates::{AGGREGATES, Aggregation};
+pub(crate) use casts::as_text;
+pub(crate) use declarations::{Declarations, PythonFunction};
 pub use functions::function_names;
 pub(crate) use pattern::PatternScope;
-pub(crate) use schema::bind_schema;
+pub(crate) use schema::{bind_schema, declared_type};
 pub(crate) use sort_key::{SortDirection, SortKey, TieBreak};
 
 use crate::budget::PlanSize;
@@ -64,6 +72,7 @@ pub(crate) struct Binder<'a> {
     /// Evaluates params and `env(…)`, and holds the plan's budget.
     pub constants: &'a ConstantEvaluator<'a>,
     pub settings: &'a Settings,
+    pub declarations: &'a Declarations<'a>,
     pub scope: NameScope<'a>,
     /// Collects the aggregates that are met. It is `None` where aggregates are not allowed.
     pub aggregation: Option<&'a mut Aggregation>,
@@ -72,7 +81,18 @@ pub(crate) struct Binder<'a> {
 /// Returns the index of the column called `name`, or an error at `span` that suggests a similar name.
 pub(crate) fn find_column(columns: &[Column], name: &str, span: Span) -> Result<usize> {
     let names = || columns.iter().map(|column| column.name.as_str());
-    names().position(|candidate| candidate == name).ok_or_else(|| Diagnostic::unknown(span, "column", name, names()))
+    names().position(|candidate| candidate == name).ok_or_else(|| match parse_months(name) {
+        Some(_) => span.error(
+            "months have no fixed length",
+            r#"use them for a `window`, or write `30d` or `date_trunc("month", ts)`"#,
+        ),
+        None => Diagnostic::unknown(span, "column", name, names()),
+    })
+}
+
+/// The type that holds the values of both types.
+fn common_type(a: &Type, b: &Type, span: Span) -> Result<Type> {
+    a.unify(b).ok_or_else(|| span.error(format!("cannot mix {a} and {b}"), "convert one with `cast(x as type)`"))
 }
 
 impl Binder<'_> {
@@ -121,10 +141,7 @@ impl Binder<'_> {
                 operators::arithmetic(*op, self.bind(a)?, self.bind(b)?, span)?
             }
             Syntax::IsNull(operand) => Expr::predicate(ExprKind::IsNull, vec![self.bind(operand)?]),
-            Syntax::In(value, candidates) => {
-                let args = self.bind_in_operands(value, candidates)?;
-                Expr::predicate(ExprKind::In, self.unify(args, span)?)
-            }
+            Syntax::In(value, candidates) => self.bind_in(value, candidates, span)?,
             Syntax::Between(value, low, high) => {
                 let above_low = self.bind_comparison(Comparison::GreaterOrEqual, value, low)?;
                 let below_high = self.bind_comparison(Comparison::LessOrEqual, value, high)?;
@@ -140,18 +157,11 @@ impl Binder<'_> {
             }
             Syntax::Cast { value, to, or_null } => {
                 let to = schema::cast_target(to, self.constants, self.settings)?;
-                operators::cast(self.bind(value)?, &to, *or_null, span)?
+                let value = self.bind(value)?;
+                self.bind_cast(value, &to, *or_null, span)?
             }
             Syntax::Field(record, name) => self.bind_field(record, name)?,
-            Syntax::Index(list, index) => {
-                let list = self.bind(list)?;
-                let index = self.bind(index)?;
-                let (Type::List(element), Type::Int) = (list.ty.clone(), &index.ty) else {
-                    let message = format!("cannot index {} by {}", list.ty, index.ty);
-                    return Err(span.error(message, "`list[1]` is the first element of a list"));
-                };
-                Expr::new(ExprKind::Index, vec![list, index], *element)
-            }
+            Syntax::Index(list, index) => collections::index(self.bind(list)?, self.bind(index)?, span)?,
             Syntax::List(items) => {
                 let items = self.bind_all(items)?;
                 make_list(self.unify(items, span)?)
@@ -182,20 +192,34 @@ impl Binder<'_> {
         Ok(bound.cast(&Type::Bool))
     }
 
-    /// Binds the operands of `value in (candidates)`, and returns them with the value first.
-    fn bind_in_operands(&mut self, value: &ast::Expr, candidates: &[ast::Expr]) -> Result<Vec<Expr>> {
+    /// Binds `value in (candidates)`. A list among them stands for its elements, unless the value is a list too.
+    fn bind_in(&mut self, value: &ast::Expr, candidates: &[ast::Expr], span: Span) -> Result<Expr> {
         let value = self.bind(value)?;
-        let value_is_list = matches!(value.ty, Type::List(_));
-        let mut operands = vec![value];
+        let is_scalar = !matches!(value.ty, Type::List(_));
+        let mut operands = Vec::new();
+        let mut tests = Vec::new();
         for candidate in self.bind_all(candidates)? {
-            // A list, such as a param holds, stands for its elements, unless the value is a list too.
-            if matches!(candidate.kind, ExprKind::List) && !value_is_list {
+            if is_scalar && matches!(candidate.kind, ExprKind::List) {
                 operands.extend(candidate.args);
+            } else if is_scalar && matches!(candidate.ty, Type::List(_)) && value.ty != Type::Null {
+                tests.push(self.is_in_list(self.clone_within_budget(&value, span)?, candidate, span)?);
             } else {
                 operands.push(candidate);
             }
         }
-        Ok(operands)
+
+        if let ([_], []) = (&tests[..], &operands[..]) {
+            return Ok(tests.remove(0));
+        }
+        operands.insert(0, value);
+        let among_operands = Expr::predicate(ExprKind::In, self.unify(operands, span)?);
+        if tests.is_empty() {
+            return Ok(among_operands);
+        }
+        // One of the tests is true exactly if `true` is in the list of their results.
+        tests.insert(0, Expr::literal(true.into(), Type::Bool));
+        tests.push(among_operands);
+        Ok(Expr::predicate(ExprKind::In, tests))
     }
 
     /// Binds a bare name. In a stage with aggregates, an earlier result of the stage hides a column of the same name.
@@ -276,9 +300,12 @@ impl Binder<'_> {
         }
 
         let bound = self.bind(record)?;
-        let Type::Record(columns) = &bound.ty else {
-            let message = format!("{} has no field `{}`", bound.ty, name.text);
-            return Err(name.span.error(message, "a column with a dot in its name goes in `back quotes`"));
+        let Some(columns) = bound.ty.as_record() else {
+            let hint = match &bound.ty {
+                ty if ty.as_map().is_some() => format!("read a map by its key: m[{:?}]", name.text),
+                _ => "a column with a dot in its name goes in `back quotes`".into(),
+            };
+            return Err(name.span.error(format!("{} has no field `{}`", bound.ty, name.text), hint));
         };
         let index = find_column(columns, &name.text, name.span)?;
         let ty = columns[index].ty.clone();
@@ -314,9 +341,7 @@ impl Binder<'_> {
 
         let mut common = Type::Null;
         for expr in &exprs {
-            common = common.unify(&expr.ty).ok_or_else(|| {
-                span.error(format!("cannot mix {common} and {}", expr.ty), "convert one with `cast(x as type)`")
-            })?;
+            common = common_type(&common, &expr.ty, span)?;
         }
         self.cast_all(exprs, &common, span)
     }

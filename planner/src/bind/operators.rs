@@ -1,4 +1,4 @@
-//! The typing rules of arithmetic and casts.
+//! The typing rules of arithmetic.
 //!
 //! Each rule checks the operands' types, converts the operands as the engine's kernel expects them, and gives the
 //! result's type. Ints and decimals stay exact, except that a division always gives a float.
@@ -78,34 +78,6 @@ pub(super) fn negate(operand: Expr, span: Span) -> Result<Expr> {
         );
     }
     arithmetic(Arithmetic::Multiply, operand, Expr::int(-1), span)
-}
-
-fn can_cast(from: &Type, to: &Type) -> bool {
-    use Type::*;
-    match (from, to) {
-        (Null, _) | (Date | Timestamp, Date | Timestamp) | (Bool, Int) | (Int, Bool) | (Duration, Int | Float) => true,
-        (List(from), List(to)) => can_cast(from, to),
-        (Record(from), Record(to)) => {
-            from.len() == to.len() && from.iter().zip(to).all(|(a, b)| a.name == b.name && can_cast(&a.ty, &b.ty))
-        }
-        (_, String) => true,
-        (String, _) => !to.is_nested() && *to != Duration,
-        _ => from == to || from.is_number() && to.is_number(),
-    }
-}
-
-/// Builds a cast that the user wrote. With `or_null`, as in `try_cast`, a value that does not fit gives null and does
-/// not fail.
-pub(super) fn cast(value: Expr, to: &Type, or_null: bool, span: Span) -> Result<Expr> {
-    if !can_cast(&value.ty, to) {
-        let hint = match (&value.ty, to) {
-            (_, Type::Timestamp) => "name the unit: `to_timestamp_seconds(x)` or `to_timestamp_millis(x)`",
-            (Type::Timestamp, _) => "`to_unixtime(x)` gives seconds since 1970",
-            _ => "cast it to string first, if its text is what you want",
-        };
-        return Err(span.error(format!("cannot cast {} to {to}", value.ty), hint));
-    }
-    Ok(if or_null { Expr::new(ExprKind::Cast { or_null }, vec![value], to.clone()) } else { value.cast(to) })
 }
 
 /// Parses a string literal as a date or a timestamp, whichever `ty` is. Text without an offset is in the flow's zone.

@@ -6,14 +6,14 @@
 use chrono::format::StrftimeItems;
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::{Call, FieldDecl, TypeExpr};
-use weir_values::Zone;
+use weir_values::{MAP_KEY, MAP_VALUE, Zone};
 
 use crate::options::ConstantEvaluator;
 use crate::{Field, Options, Result, Settings, Type, Value};
 
-const TYPE_NAMES: [&str; 7] = ["bool", "int", "float", "decimal", "string", "date", "timestamp"];
+const TYPE_NAMES: [&str; 9] = ["bool", "int", "float", "decimal", "string", "bytes", "date", "timestamp", "map"];
 /// Names that other languages give to types, each with weir's name. They are not accepted, and serve only for hints.
-const FOREIGN_TYPE_NAMES: [(&str, &str); 9] = [
+const FOREIGN_TYPE_NAMES: [(&str, &str); 13] = [
     ("boolean", "bool"),
     ("integer", "int"),
     ("bigint", "int"),
@@ -22,6 +22,10 @@ const FOREIGN_TYPE_NAMES: [(&str, &str); 9] = [
     ("text", "string"),
     ("varchar", "string"),
     ("str", "string"),
+    ("binary", "bytes"),
+    ("varbinary", "bytes"),
+    ("blob", "bytes"),
+    ("bytea", "bytes"),
     ("datetime", "timestamp"),
 ];
 /// Each choice of `unit:`, with the power of ten that converts it to nanoseconds.
@@ -43,8 +47,13 @@ pub(crate) fn bind_schema(
     Ok(fields)
 }
 
-/// Binds the type after the `as` of a cast, which may not have named options.
-pub(super) fn cast_target(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Type> {
+/// Binds a type of a Python function.
+pub(crate) fn declared_type(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Type> {
+    Ok(unnamed_field(ty, constants, settings)?.ty)
+}
+
+/// Binds the type after the `as` of a cast. Only the types within it may have named options, for reading JSON.
+pub(super) fn cast_target(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Field> {
     if let TypeExpr::Named(call) = ty
         && call.args.iter().any(|arg| arg.name.is_some())
     {
@@ -52,13 +61,24 @@ pub(super) fn cast_target(ty: &TypeExpr, constants: &ConstantEvaluator, settings
             .span
             .error("a cast takes no options", "use `to_timestamp(text, format)` or `to_timestamp_millis(x)`"));
     }
-    Ok(unnamed_field(ty, constants, settings)?.ty)
+    unnamed_field(ty, constants, settings)
 }
 
 /// Binds a type with its options. The caller fills in the field's name, and whether it is nullable.
 fn unnamed_field(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settings) -> Result<Field> {
     let mut time = settings.time_format();
     let (ty, children) = match ty {
+        _ if let Some([key, value]) = ty.as_map() => {
+            let bind = |name: &str, ty| Ok(Field { name: name.into(), ..unnamed_field(ty, constants, settings)? });
+            let entry = vec![bind(MAP_KEY, &key.ty)?, bind(MAP_VALUE, &value.ty)?];
+            if !entry[0].ty.is_map_key() {
+                let message = format!("a map's keys cannot be {}", entry[0].ty);
+                return Err(key.name.span.error(message, "they are strings or ints: map(string, int)"));
+            }
+            let entry_type = Type::Record(entry.iter().map(Field::column).collect());
+            let entry = Field { children: entry, ..Field::plain("", entry_type.clone(), &time) };
+            (Type::List(Box::new(entry_type)), vec![entry])
+        }
         TypeExpr::Record(declared) => {
             let children = bind_schema(declared, constants, settings)?;
             (Type::Record(children.iter().map(Field::column).collect()), children)
@@ -79,7 +99,7 @@ fn unnamed_field(ty: &TypeExpr, constants: &ConstantEvaluator, settings: &Settin
             time.zone = options.read("tz", Value::zone)?.map_or(time.zone, Zone::declared);
             time.unit_places = options.read("unit", |unit| unit.one_of("unit", &TIME_UNITS))?;
             time.pattern = options.read("format", strftime_pattern)?;
-            (ty, Vec::new())
+            (ty.clone(), Field::plain("", ty, &time).children)
         }
     };
     Ok(Field { name: String::new(), ty, not_null: false, time, children })
@@ -92,6 +112,10 @@ fn scalar_type(call: &Call, options: &Options) -> Result<Type> {
         "int" => Type::Int,
         "float" => Type::Float,
         "string" => Type::String,
+        "bytes" => Type::bytes(),
+        "map" => {
+            return Err(call.span.error("a map has a type for its keys, and one for its values", "map(string, int)"));
+        }
         "date" => Type::Date,
         "timestamp" => Type::Timestamp,
         "decimal" => {

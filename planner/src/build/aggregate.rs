@@ -11,7 +11,18 @@ use super::rowwise::item_names;
 use super::stream::{Stream, set_column};
 use crate::bind::{Aggregation, Binder, NameScope};
 use crate::logical::{GroupAggregate, LogicalOp};
-use crate::{Options, Result, Running, Type};
+use crate::physical::{Aggregate, AggregateFunction, Running};
+use crate::{Options, Result};
+
+const MAX_FRAME_ROWS: i64 = 1_000_000;
+
+/// A list of the values in a frame of `rows` is no longer than that, and knowing so lets more rows go at once.
+fn within_rows(mut aggregate: Aggregate, rows: Option<usize>) -> Aggregate {
+    if let (AggregateFunction::LastN(n), Some(rows)) = (&mut aggregate.function, rows) {
+        *n = rows.min(*n);
+    }
+    aggregate
+}
 
 impl PlanBuilder<'_> {
     /// Binds a stage's items. Only the columns in `keys` may stand outside an aggregate, or any column if it is None.
@@ -60,6 +71,10 @@ impl PlanBuilder<'_> {
     pub(super) fn running(&mut self, stream: Stream, items: &[Item], with: &Options) -> Result<Stream> {
         self.require_log(&stream)?;
         let over = with.read("over", |over| over.duration(1))?;
+        let rows = with.read("rows", |rows| Ok(rows.int(1, MAX_FRAME_ROWS)? as usize))?;
+        if over.is_some() && rows.is_some() {
+            return Err(self.stage_error("`running` takes `over` or `rows`, and not both", "use a stage for each"));
+        }
         // A span of time before each row has a meaning only if the rows come in time order.
         let stream = if over.is_some() { self.reorder(stream)? } else { stream };
         let (stream, stage) = self.keyed_stage(stream, with, WindowSupport::None)?;
@@ -68,17 +83,29 @@ impl PlanBuilder<'_> {
 
         let mut columns = stream.all_columns();
         let input_width = stream.columns.len();
-        let computed_inputs = inputs.len() - input_width;
         let mut stream = self.project(stream, inputs);
-        let types: Vec<Type> = aggregates.iter().flat_map(|aggregate| aggregate.output(&stream.columns)).collect();
-        for ty in types {
-            stream.append("(aggregate)", ty);
+        // `lag` looks beyond a frame of rows, so it gets a node of its own.
+        let (unframed, framed): (Vec<usize>, Vec<usize>) =
+            (0..aggregates.len()).partition(|index| rows.is_some() && aggregates[*index].function.is_lag());
+        let mut nodes = vec![(framed, rows)];
+        if !unframed.is_empty() {
+            nodes.retain(|(framed, _)| !framed.is_empty());
+            nodes.insert(0, (unframed, None));
         }
-        let running = Running { keyed: stage.grouping.keyed(), aggregates, over };
-        let stream = self.chain_node(LogicalOp::Running(running), stream);
+        let mut result_columns = vec![0; aggregates.len()];
+        for (indexes, rows) in nodes {
+            for index in &indexes {
+                let ty = aggregates[*index].output(&stream.columns).remove(0);
+                result_columns[*index] = stream.append("(aggregate)", ty);
+            }
+            let aggregates = indexes.iter().map(|index| within_rows(aggregates[*index].clone(), rows)).collect();
+            let running = Running { keyed: stage.grouping.keyed(), aggregates, over, rows };
+            stream = self.chain_node(LogicalOp::Running(running), stream);
+        }
 
         // The results were bound with the aggregates right after the input, and the computed inputs now lie between.
-        let moved = |column: usize| stream.column(if column < input_width { column } else { column + computed_inputs });
+        let moved =
+            |column: usize| stream.column(column.checked_sub(input_width).map_or(column, |it| result_columns[it]));
         for (value, name) in results {
             set_column(&mut columns, &name, value.substitute(&moved));
         }

@@ -7,7 +7,8 @@
 use super::stream::Stream;
 use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
 use crate::definitions::NamedExpr;
-use crate::{AggregateFunction, Arithmetic, Comparison, Expr, ExprKind, Type};
+use crate::physical::AggregateFunction;
+use crate::{Arithmetic, Comparison, Expr, ExprKind, Type};
 
 /// One of the lambda's two parameters.
 #[derive(Clone, Copy, PartialEq)]

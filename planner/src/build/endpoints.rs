@@ -8,7 +8,7 @@ use crate::bind::{self, find_column};
 use crate::logical::LogicalOp;
 use crate::{Emit, Field, Options, Result, Sink, Source, SourceInfo, Type, Value};
 
-/// The sink of a table that has no `emit:`. It gets the final table if all of the flow's sources end, and the changes
+/// The sink of a table that has no `emit:`. It gets the final table if the whole flow comes to an end, and the changes
 /// otherwise, which is known only once the whole flow is built.
 pub(super) struct UndecidedSink {
     node: usize,
@@ -138,7 +138,9 @@ impl PlanBuilder<'_> {
 
     /// Settles each [`UndecidedSink`]. Until now they emit changes.
     pub(super) fn decide_emits(&mut self) {
-        if !self.all_bounded {
+        let reads_rejects = self.graph.downstream_of(|node| matches!(node.op, LogicalOp::Rejects));
+        let ends = |sink: usize| reads_rejects[sink] || self.graph.ends(sink);
+        if !(self.all_bounded || (self.has_limit && self.sinks().into_iter().all(ends))) {
             return;
         }
         for undecided in &self.undecided_sinks {

@@ -8,12 +8,14 @@ use weir_dsl::Diagnostic;
 
 use super::PlanBuilder;
 use super::rowwise::volatile_error;
-use super::stream::{ColumnTraits, PendingWindow, Stream, WINDOW_END, WINDOW_START, WindowOrigin, set_column};
+use super::stream::{
+    ColumnTraits, PendingWindow, Stream, WINDOW_END, WINDOW_START, WindowExtent, WindowOrigin, set_column,
+};
 use super::time::time_column;
 use crate::bind::find_column;
 use crate::definitions::NamedExpr;
-use crate::logical::{GroupWindow, Grouping, Limit, LogicalOp, TopN, Trigger, Window, WindowColumns};
-use crate::{Basis, Expr, Lifetime, Options, Result, Type};
+use crate::logical::{GroupWindow, Grouping, Limit, LogicalOp, TopN, Trigger, Window, WindowColumns, WindowKind};
+use crate::{Basis, Expr, Lifetime, Options, Result, Type, Windows};
 
 /// Which windows a kind of keyed stage can work in.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,12 +35,14 @@ pub(super) struct KeyedStage {
     pub gives_table: bool,
     /// Set if the stage works in the windows that an earlier stage made.
     inherited_origin: Option<WindowOrigin>,
+    /// Set if the stage gives only the latest of these windows.
+    latest_of: Option<Windows>,
 }
 
 impl KeyedStage {
     /// A stage without a window or a TTL.
     pub(super) fn by(keys: Vec<usize>) -> Self {
-        KeyedStage { grouping: Grouping::by(keys), gives_table: true, inherited_origin: None }
+        KeyedStage { grouping: Grouping::by(keys), gives_table: true, inherited_origin: None, latest_of: None }
     }
 
     /// Makes the stage work in the windows that its rows have in `columns`.
@@ -135,7 +139,7 @@ impl PlanBuilder<'_> {
 
         let drops_keys_itself = stage.has_window() || stream.is_table;
         if let Some(ttl) = with.get("ttl") {
-            if drops_keys_itself {
+            if drops_keys_itself || stage.grouping.row_count.is_some() {
                 let hint =
                     "remove it: windows drop their state as they close, and a table's rows go when it deletes them";
                 return Err(ttl.span.error("`ttl` is for a stage over a log, outside any window", hint));
@@ -144,11 +148,22 @@ impl PlanBuilder<'_> {
             if stream.has_watermark {
                 stream = self.chain_node(LogicalOp::RejectLate { flushes_at_end: false }, stream);
             }
-        } else if !drops_keys_itself && !stream.is_bounded && !key_names.is_empty() && with.get("over").is_none() {
-            self.warnings.push(self.stage_error(
-                "this stage keeps every key for ever, and its source has no end",
-                "if new keys keep coming, add a `window` before it, or `with (ttl: 1d)` after it",
-            ));
+        } else if !drops_keys_itself
+            && !self.comes_to_an_end(&stream)
+            && !key_names.is_empty()
+            && with.get("over").is_none()
+        {
+            let (message, hint) = match stage.grouping.row_count {
+                Some(_) => (
+                    "this stage keeps each key until its window is full, and its source has no end",
+                    "if many keys never fill one, use a window of time",
+                ),
+                None => (
+                    "this stage keeps every key for ever, and its source has no end",
+                    "if new keys keep coming, add a `window` before it, or `with (ttl: 1d)` after it",
+                ),
+            };
+            self.warnings.push(self.stage_error(message, hint));
         }
         Ok((stream, stage))
     }
@@ -167,6 +182,14 @@ impl PlanBuilder<'_> {
                 "use `running … with (over: 10m)`, or a windowed `reduce`",
             );
         }
+        let kind = match &pending.extent {
+            WindowExtent::Time(kind) => kind.clone(),
+            WindowExtent::Rows(size) => {
+                self.require_log(stream)?;
+                (stage.grouping.row_count, stage.gives_table) = (Some(*size), false);
+                return Ok(());
+            }
+        };
         let mut key_names = stage.grouping.keys.iter().map(|key| stream.columns[*key].name.as_str());
         if key_names.any(|name| name == WINDOW_START || name == WINDOW_END) {
             return refuse(
@@ -178,7 +201,7 @@ impl PlanBuilder<'_> {
         let time_column = pending.time_column.as_ref().map(|name| time_column(stream, name)).transpose()?;
         let basis = self.window_basis(stream, time_column).ok_or_else(|| self.never_closes_error(stream, &pending))?;
         let lateness = pending.lateness.unwrap_or(0);
-        let window = Window { time_column, kind: pending.kind.clone(), basis, lateness, reports_open_start: false };
+        let window = Window { time_column, kind, basis, lateness, reports_open_start: false };
         if stream.is_table && (basis == Basis::Arrival || window.is_session()) {
             return refuse(
                 "a table's rows change, so they cannot go in sessions or by arrival time",
@@ -186,8 +209,18 @@ impl PlanBuilder<'_> {
             );
         }
 
+        if let (true, WindowKind::Aligned(windows)) = (pending.keeps_latest, &window.kind) {
+            if stream.is_table {
+                return refuse(
+                    "a table's rows come and go, so no window of them is the latest",
+                    "put the window before the stage that makes the table",
+                );
+            }
+            stage.latest_of = Some(windows.clone());
+        }
+
         let has_trigger = pending.lateness.is_some() || pending.early.is_some();
-        stage.gives_table = has_trigger || stream.is_table;
+        stage.gives_table = has_trigger || stream.is_table || pending.keeps_latest;
         stage.grouping.trigger = has_trigger.then_some(Trigger { early: pending.early });
         stage.grouping.window = Some(GroupWindow::Own(window));
         // Without a watermark, any row of a table may still change, also in a later run, so no window can be dropped.
@@ -208,7 +241,7 @@ impl PlanBuilder<'_> {
                 Some(Basis::WindowStart)
             }
             Some(origin) if traits.is_window_end => Some(Basis::WindowEnd(origin.lateness)),
-            _ => stream.is_bounded.then_some(Basis::End),
+            _ => self.comes_to_an_end(stream).then_some(Basis::End),
         }
     }
 
@@ -244,7 +277,10 @@ impl PlanBuilder<'_> {
             let own_origin = WindowOrigin { lateness, node: self.graph.nodes.len() };
             output.window_origin = stage.inherited_origin.or(Some(own_origin));
         }
-        let stream = self.add_node(op, &[input.node], output);
+        let mut stream = self.add_node(op, &[input.node], output);
+        if let Some(windows) = &stage.latest_of {
+            stream = self.chain_node(LogicalOp::LatestWindow(windows.clone()), without_window_in_key(stream));
+        }
 
         let mut copied_columns = match &stage.grouping.window {
             Some(GroupWindow::Own(_)) => vec![None, None],
@@ -306,6 +342,19 @@ fn grouped_output(input: &Stream, stage: &KeyedStage, op: &LogicalOp) -> Stream 
         output.is_ranked = true;
         key_width += 1;
     }
-    output.key_width = Some(key_width);
+    // A key has many windows of rows, and nothing in the output tells them apart.
+    output.key_width = stage.grouping.row_count.is_none().then_some(key_width);
     output
+}
+
+/// Describes the rows of one window of `stream`, which [`grouped_output`] has described. The window's bounds are then
+/// plain columns.
+fn without_window_in_key(mut stream: Stream) -> Stream {
+    let window_index = stream.traits[OUTPUT_WINDOW.start].index_in_key;
+    stream.traits[OUTPUT_WINDOW.start] = ColumnTraits::default();
+    stream.traits[OUTPUT_WINDOW.end] = ColumnTraits::default();
+    for traits in stream.traits.iter_mut().filter(|traits| traits.index_in_key > window_index) {
+        traits.index_in_key = traits.index_in_key.map(|rank| rank - 2);
+    }
+    Stream { key_width: stream.key_width.map(|width| width - 2), window_origin: None, ..stream }
 }

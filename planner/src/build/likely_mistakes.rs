@@ -63,7 +63,7 @@ impl PlanBuilder<'_> {
         let mut hints = ErrorHints::default();
         let mut warnings: Vec<Diagnostic> = Vec::new();
         let mut unvisited = expressions_of(stage);
-        if matches!(stage, StageKind::MaxBy(_) | StageKind::MinBy(_) | StageKind::TopN(..)) {
+        if matches!(stage, StageKind::MaxBy(_) | StageKind::MinBy(_) | StageKind::TopN(..) | StageKind::Sort(_)) {
             warnings.extend(unvisited.iter().copied().filter_map(warn_if_string));
         }
         // The stack is kept in reverse, so that the warnings come in the order of the text.
@@ -86,7 +86,9 @@ impl PlanBuilder<'_> {
                     warnings.extend(warn_if_string(a));
                 }
                 Syntax::Call(call, _) if AGGREGATES.iter().any(|known| known.name == call.name.text) => {
-                    warnings.extend(values_of(&call.args).filter_map(warn_if_string));
+                    // The second value of `string_agg` is its separator.
+                    let values = if call.name.text == "string_agg" { 1 } else { usize::MAX };
+                    warnings.extend(values_of(&call.args).take(values).filter_map(warn_if_string));
                 }
                 Syntax::Call(call, _) => warnings.extend(time_patterns(call).filter_map(warn_if_pattern_has_no_field)),
                 _ => {}

@@ -5,14 +5,17 @@
 
 mod aggregate;
 mod associative;
+mod definitions;
 mod endpoints;
 mod fold;
 mod grouping;
 mod join;
 mod likely_mistakes;
+mod ordering;
 mod params;
 mod pattern;
 mod rowwise;
+mod service;
 mod stage_names;
 mod stages;
 mod stream;
@@ -31,12 +34,13 @@ use weir_dsl::ast::{self, Head};
 use weir_dsl::syntax::{self, StageKind, Statement};
 use weir_dsl::{Diagnostic, Span};
 
-use crate::bind::{Binder, NameScope};
+use crate::bind::{Binder, Declarations, NameScope};
 use crate::budget::PlanSize;
 use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, StageId, StageNames};
 use crate::lower::lowered_sizes;
 use crate::options::ConstantEvaluator;
 use crate::{Catalog, Column, Result, Secrets, Settings, Stage, Type, rewrite};
+use definitions::Program;
 use endpoints::UndecidedSink;
 use params::UnsetParam;
 use stream::Stream;
@@ -70,6 +74,7 @@ struct PlanBuilder<'a> {
     constants: &'a ConstantEvaluator<'a>,
     settings: &'a Settings,
     catalog: &'a dyn Catalog,
+    declarations: &'a Declarations<'a>,
     /// Every node so far, whether or not a sink will need it.
     graph: LogicalPlan,
     /// How many physical nodes those will be lowered to.
@@ -83,6 +88,8 @@ struct PlanBuilder<'a> {
     id_lines: BTreeMap<String, usize>,
     /// Whether every source so far comes to an end.
     all_bounded: bool,
+    /// Whether any log so far has a `limit`.
+    has_limit: bool,
     undecided_sinks: Vec<UndecidedSink>,
     /// Whether the flow is planned for its tests, which leave its sinks out.
     for_tests: bool,
@@ -102,11 +109,12 @@ struct CurrentStage {
 }
 
 pub(crate) fn flow(invocation: &Invocation, catalog: &dyn Catalog) -> Result<CheckedFlow> {
-    let statements = weir_dsl::parse_syntax(invocation.text)?;
-    let constants = params::evaluate_params(&statements, invocation, UnsetParam::Fail)?;
-    let settings = params::evaluate_settings(&statements, &constants, invocation.settings)?;
-    let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);
-    builder.add_statements(&statements)?;
+    let program = Program::read(invocation, catalog)?;
+    let constants = params::evaluate_params(&program.statements, invocation, UnsetParam::Fail)?;
+    let (settings, interpreter) = params::evaluate_settings(&program.statements, &constants, invocation.settings)?;
+    let declarations = program.declare(&constants, &settings, interpreter.as_deref())?;
+    let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog, &declarations);
+    builder.add_statements(&program.statements)?;
     builder.decide_emits();
 
     let sinks = builder.sinks();
@@ -126,12 +134,14 @@ impl<'a> PlanBuilder<'a> {
         constants: &'a ConstantEvaluator<'a>,
         settings: &'a Settings,
         catalog: &'a dyn Catalog,
+        declarations: &'a Declarations<'a>,
     ) -> Self {
         PlanBuilder {
             text,
             constants,
             settings,
             catalog,
+            declarations,
             graph: LogicalPlan::default(),
             physical_nodes: 0,
             streams: BTreeMap::new(),
@@ -140,6 +150,7 @@ impl<'a> PlanBuilder<'a> {
             stages_entered: 0,
             id_lines: BTreeMap::new(),
             all_bounded: true,
+            has_limit: false,
             undecided_sinks: Vec::new(),
             for_tests: false,
             pipeline_ends: Vec::new(),
@@ -153,7 +164,11 @@ impl<'a> PlanBuilder<'a> {
                 Statement::Let(name, pipeline) => self.define_stream(name, pipeline)?,
                 Statement::Pipeline(pipeline) if self.for_tests => self.pipeline_without_sink(pipeline)?,
                 Statement::Pipeline(pipeline) => self.pipeline_with_sink(pipeline)?,
-                Statement::Param(..) | Statement::Set(..) | Statement::Test(_) => {}
+                Statement::Param(..)
+                | Statement::Set(..)
+                | Statement::Test(_)
+                | Statement::Function(_)
+                | Statement::Import(_) => {}
             }
         }
         Ok(())
@@ -251,7 +266,8 @@ impl<'a> PlanBuilder<'a> {
     }
 
     fn binder<'b>(&'b self, scope: NameScope<'b>) -> Binder<'b> {
-        Binder { constants: self.constants, settings: self.settings, scope, aggregation: None }
+        let PlanBuilder { constants, settings, declarations, .. } = *self;
+        Binder { constants, settings, declarations, scope, aggregation: None }
     }
 
     /// Adds a node that reads the nodes `inputs`. `output` describes what it gives.

@@ -101,19 +101,30 @@ fn parse_as_type_of(text: &str, default: &Value) -> Result<Value> {
 }
 
 /// Applies the flow's `set` statements, and then the settings that are `given` on the command line.
+///
+/// It also gives the Python interpreter, which has no place in the released [`Settings`], and which only the planner needs.
 pub(super) fn evaluate_settings(
     statements: &[Statement],
     constants: &ConstantEvaluator,
     given: &[(String, String)],
-) -> Result<Settings> {
+) -> Result<(Settings, Option<PathBuf>)> {
     let mut settings = Settings::default();
+    let mut interpreter = None;
+    let mut set = |name: &str, span: Span, value: &Value| {
+        if name != "python" {
+            return settings.set(name, span, value);
+        }
+        // A bare name is looked for on the `PATH`.
+        interpreter = Some(if value.text()?.contains('/') { value.path()? } else { value.text()?.into() });
+        Ok(())
+    };
     for statement in statements {
         if let Statement::Set(name, value) = statement {
-            settings.set(&name.text, name.span, &constants.value(value)?)?;
+            set(&name.text, name.span, &constants.value(value)?)?;
         }
     }
     for (name, text) in given {
-        settings.set(name, Span::default(), &text_value(text.trim_matches('"'))).map_err(blame_flag("--set", name))?;
+        set(name, Span::default(), &text_value(text.trim_matches('"'))).map_err(blame_flag("--set", name))?;
     }
-    Ok(settings)
+    Ok((settings, interpreter))
 }

@@ -19,6 +19,11 @@ impl PlanBuilder<'_> {
             Filter(condition) => self.filter(stream, condition),
             Derive(items) => self.derive(stream, items),
             Select(items) => self.select(stream, items),
+            Drop(names) => self.drop_columns(stream, names),
+            Rename(renamings) => self.rename(stream, renamings),
+            Lookup(lookup) => self.lookup(stream, lookup, with),
+            Sort(terms) => self.sort(stream, terms),
+            Limit(n) => self.limit(stream, n),
             KeyBy(items) => self.key_by(stream, items),
             Unnest(column) => self.unnest(stream, column),
             Union(other) => self.union(stream, other),
@@ -47,14 +52,15 @@ impl PlanBuilder<'_> {
         let allowed: &[&str] = match &stage.kind {
             Reduce(_) | CustomReduce(_) | Dedup(_) => &["ttl", "id"],
             Fold(..) => &["ttl", "emit", "id"],
-            Running(_) => &["ttl", "over", "id"],
+            Running(_) => &["ttl", "over", "rows", "id"],
             MaxBy(_) | MinBy(_) | TopN(..) => &["ttl", "ties", "id"],
             Join(_) => &["refresh", "ttl", "id"],
             Match(_) => &["within", "gaps", "overlap", "id"],
             Watermark(_) => &["idle", "advance", "max_ahead"],
-            Window(_) => &["lateness", "early", "id"],
-            Reorder => &["id"],
-            Filter(_) | Derive(_) | Select(_) | KeyBy(_) | Unnest(_) | Union(_) | Sink(_) => &[],
+            Window(_) => &["lateness", "early", "keep", "id"],
+            Lookup(_) => &["concurrency", "cache", "timeout"],
+            Reorder | Sort(_) | Limit(_) => &["id"],
+            Filter(_) | Derive(_) | Select(_) | Drop(_) | Rename(_) | KeyBy(_) | Unnest(_) | Union(_) | Sink(_) => &[],
         };
         let options = self.constants.options("with", stage.span, &stage.options)?;
         options.expect(0, allowed, "with (ttl: 1h)")?;
@@ -70,9 +76,9 @@ pub(super) fn expressions_of(stage: &StageKind) -> Vec<&ast::Expr> {
         Match(pattern) => values_of(&pattern.conditions).chain(values_of(&pattern.results)).collect(),
         Derive(items) | Select(items) | KeyBy(items) | Reduce(items) | Running(items) => values_of(items).collect(),
         CustomReduce(lambda) | Fold(_, lambda) => values_of(&lambda.body).collect(),
-        TopN(_, terms) => terms.iter().map(|term| &term.expr).collect(),
+        TopN(_, terms) | Sort(terms) => terms.iter().map(|term| &term.expr).collect(),
         Window(call) => values_of(&call.args).collect(),
-        Reorder | Dedup(_) | Unnest(_) | Union(_) | Sink(_) => Vec::new(),
+        Reorder | Dedup(_) | Unnest(_) | Union(_) | Sink(_) | Drop(_) | Rename(_) | Limit(_) | Lookup(_) => Vec::new(),
     }
 }
 

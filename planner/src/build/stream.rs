@@ -65,13 +65,22 @@ pub(super) struct WindowOrigin {
 /// A `window` stage that waits for the keyed stage which will use it.
 #[derive(Clone)]
 pub(super) struct PendingWindow {
-    /// None stands for `arrival_time()`.
+    /// None stands for `arrival_time()`, unless the window counts rows.
     pub time_column: Option<Name>,
-    pub kind: WindowKind,
+    pub extent: WindowExtent,
+    /// Whether the stage gives a table of the latest window alone.
+    pub keeps_latest: bool,
     pub lateness: Option<i64>,
     pub early: Option<i64>,
     pub id: Option<crate::Value>,
     pub span: Span,
+}
+
+/// What ends a window.
+#[derive(Clone)]
+pub(super) enum WindowExtent {
+    Time(WindowKind),
+    Rows(usize),
 }
 
 impl Stream {

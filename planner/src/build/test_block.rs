@@ -8,6 +8,7 @@ use weir_dsl::ast::{self, ExprKind, Name, TestStep};
 use weir_dsl::syntax::{self, StageKind, Statement};
 use weir_values::{TimeFormat, parse_timestamp};
 
+use super::definitions::Program;
 use super::params::{self, UnsetParam};
 use super::{Invocation, PlanBuilder, test_rows};
 use crate::FlowTest;
@@ -42,22 +43,27 @@ enum OnMalformedRow {
 
 /// Returns the flow's tests, and the warnings about the flow.
 pub fn plan_flow_tests(invocation: &Invocation, catalog: &dyn Catalog) -> Result<(Vec<FlowTest>, Vec<Diagnostic>)> {
-    let statements = weir_dsl::parse_syntax(invocation.text)?;
-    plan_all(&statements, invocation, catalog).map_err(|error| {
+    let program = Program::read(invocation, catalog)?;
+    plan_all(&program, invocation, catalog).map_err(|error| {
         // If the error is about a param that was skipped, the reason why it was skipped is the better message.
         let is_param = error.span.is_some_and(|span| invocation.text[span.start..].starts_with('$'));
-        params::evaluate_params(&statements, invocation, UnsetParam::Fail).err().filter(|_| is_param).unwrap_or(error)
+        params::evaluate_params(&program.statements, invocation, UnsetParam::Fail)
+            .err()
+            .filter(|_| is_param)
+            .unwrap_or(error)
     })
 }
 
 fn plan_all(
-    statements: &[Statement],
+    program: &Program,
     invocation: &Invocation,
     catalog: &dyn Catalog,
 ) -> Result<(Vec<FlowTest>, Vec<Diagnostic>)> {
+    let statements = &program.statements;
     let constants = params::evaluate_params(statements, invocation, UnsetParam::Skip)?;
-    let settings = params::evaluate_settings(statements, &constants, invocation.settings)?;
-    let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog);
+    let (settings, interpreter) = params::evaluate_settings(statements, &constants, invocation.settings)?;
+    let declarations = program.declare(&constants, &settings, interpreter.as_deref())?;
+    let mut builder = PlanBuilder::new(invocation.text, &constants, &settings, catalog, &declarations);
     builder.for_tests = true;
     builder.add_statements(statements)?;
     let mut tests = Vec::new();
@@ -84,6 +90,10 @@ fn refuse_connections(plan: &LogicalPlan, steps: &[Step], test: &Name) -> Result
     for node in &plan.nodes {
         if let LogicalOp::LookupJoin(join) = &node.op {
             refuse_connections(&join.lookup, steps, test)?;
+        }
+        if let LogicalOp::ServiceLookup(_) = node.op {
+            let message = format!("this test needs the `lookup` on line {}, and connects to nothing", node.stage.line);
+            return Err(test.span.error(message, "name the stream before it with `let`, and test that"));
         }
         if let LogicalOp::Source(source) = &node.op
             && source.bounded

@@ -2,16 +2,19 @@
 
 use weir_dsl::Diagnostic;
 use weir_dsl::ast::{self, Arithmetic, BinaryOp, Call, ExprKind as Syntax, Name};
+use weir_dsl::syntax::parse_months;
 
 use super::PlanBuilder;
 use super::join::VersionTime;
-use super::stream::{PendingWindow, Stream};
+use super::stream::{PendingWindow, Stream, WindowExtent};
 use crate::bind::find_column;
 use crate::logical::{LogicalOp, WindowKind};
 use crate::windows::WindowStepping;
 use crate::{Options, Result, Type, Value, Watermark, Windows};
 
 const MAX_WINDOWS_PER_ROW: i64 = 100_000;
+/// A thousand years, as for a duration.
+const MAX_MONTHS: u32 = 12_000;
 /// One minute, in microseconds.
 const DEFAULT_MAX_AHEAD: i64 = 60_000_000;
 
@@ -50,11 +53,27 @@ fn time_column_name(expr: &ast::Expr) -> Result<Name> {
     Ok(Name { text: text.clone(), span: expr.span })
 }
 
-/// Reads the `every:` of a `hop` or a `cumulate` whose windows are `size` microseconds long.
+/// Whether a window's length or step is a number of calendar months, such as `1mo`.
+fn is_in_months(length: &Value) -> bool {
+    length.word().is_ok_and(|word| parse_months(word).is_some())
+}
+
+/// Reads a window's length or step, in months or in microseconds.
+fn window_length(length: &Value) -> Result<i64> {
+    match length.word().ok().and_then(parse_months) {
+        Some(months @ 1..=MAX_MONTHS) => Ok(months.into()),
+        Some(_) => Err(length.wrong(&format!("from 1 to {MAX_MONTHS} months"), "1mo")),
+        None => length.duration(1),
+    }
+}
+
+/// Reads the `every:` of a `hop` or a `cumulate` whose windows have the length `size`.
 fn window_step(options: &Options, size: i64, is_cumulative: bool) -> Result<i64> {
     let every = options.required("every", "1m")?;
-    let step = every.duration(1)?;
-    let problem = if step > size {
+    let step = window_length(every)?;
+    let problem = if is_in_months(every) != is_in_months(&options.positional[0]) {
+        "either both the length and `every` are in months, or neither is".into()
+    } else if step > size {
         "`every` is longer than the window, so some rows would be in none".into()
     } else if is_cumulative && size % step != 0 {
         "`every` must divide the window's length".into()
@@ -106,8 +125,12 @@ impl PlanBuilder<'_> {
             return Err(earlier.span.error("no stage uses this `window` before the next one", "remove one of them"));
         }
         let name = call.name.text.as_str();
+        if name == "count" {
+            return self.count_window(stream, call, with);
+        }
         let Some(syntax) = WINDOW_SYNTAXES.iter().find(|syntax| syntax.name == name) else {
-            return Err(Diagnostic::unknown(call.name.span, "window", name, WINDOW_SYNTAXES.map(|syntax| syntax.name)));
+            let known = WINDOW_SYNTAXES.iter().map(|syntax| syntax.name).chain(["count"]);
+            return Err(Diagnostic::unknown(call.name.span, "window", name, known));
         };
         let Some((time, rest)) = call.args.split_first().filter(|(time, rest)| time.name.is_none() && !rest.is_empty())
         else {
@@ -125,7 +148,6 @@ impl PlanBuilder<'_> {
 
         let options = self.constants.options(name, call.span, rest)?;
         options.expect(1, syntax.options, syntax.example)?;
-        let length = options.positional[0].duration(1)?;
         let lateness = with.read("lateness", |value| value.duration(0))?;
         let early = with.read("early", |value| value.duration(1))?;
         let kind = match name {
@@ -133,21 +155,44 @@ impl PlanBuilder<'_> {
                 let hint = "give the watermark a longer delay instead";
                 return Err(self.stage_error("a session takes no `lateness`", hint));
             }
-            "session" => WindowKind::Session { gap: length },
-            _ => WindowKind::Aligned(self.aligned_windows(&options, length)?),
+            "session" => WindowKind::Session { gap: options.positional[0].duration(1)? },
+            _ => WindowKind::Aligned(self.aligned_windows(&options)?),
         };
-        let id = with.get("id").cloned();
-        let window = PendingWindow { time_column: time_name, kind, lateness, early, id, span: self.current.span };
+        let keeps_latest = with.read("keep", |keep| keep.one_of("`keep`", &[("latest", true)]))?.unwrap_or(false);
+        if keeps_latest && (lateness.is_some() || !matches!(name, "tumble" | "hop")) {
+            let message = "`keep: latest` is for `tumble` and `hop`, and takes no `lateness`";
+            return Err(self.stage_error(message, "for today so far, write: window tumble(ts, 1d) with (keep: latest)"));
+        }
+        let (extent, id, span) = (WindowExtent::Time(kind), with.get("id").cloned(), self.current.span);
+        let window = PendingWindow { time_column: time_name, extent, keeps_latest, lateness, early, id, span };
         Ok(Stream { pending_window: Some(window), ..stream })
     }
 
-    fn aligned_windows(&self, options: &Options, size: i64) -> Result<Windows> {
+    fn count_window(&mut self, stream: Stream, call: &Call, with: &Options) -> Result<Stream> {
+        with.expect(0, &["id"], r#"with (id: "name")"#)?;
+        let options = self.constants.call(call)?;
+        options.expect(1, &[], "count(100)")?;
+        let window = PendingWindow {
+            time_column: None,
+            extent: WindowExtent::Rows(options.positional[0].int(1, i64::MAX)? as usize),
+            keeps_latest: false,
+            lateness: None,
+            early: None,
+            id: with.get("id").cloned(),
+            span: self.current.span,
+        };
+        Ok(Stream { pending_window: Some(window), ..stream })
+    }
+
+    fn aligned_windows(&self, options: &Options) -> Result<Windows> {
+        let size = window_length(&options.positional[0])?;
         let is_cumulative = options.kind == "cumulate";
         let step = if options.kind == "tumble" { size } else { window_step(options, size, is_cumulative)? };
         let offset = options.read("offset", |offset| offset.duration(i64::MIN))?.unwrap_or(0);
         let zone = options.read("tz", Value::zone)?;
         let stepping = if is_cumulative { WindowStepping::Grow } else { WindowStepping::Slide };
-        Ok(Windows::new(size, step, stepping, offset, zone.as_ref().unwrap_or(&self.settings.timezone)))
+        let define = if is_in_months(&options.positional[0]) { Windows::of_months } else { Windows::new };
+        Ok(define(size, step, stepping, offset, zone.as_ref().unwrap_or(&self.settings.timezone)))
     }
 
     pub(super) fn reorder(&mut self, stream: Stream) -> Result<Stream> {

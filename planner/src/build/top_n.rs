@@ -8,10 +8,20 @@ use super::grouping::{KeyedStage, WindowSupport};
 use super::join::VersionTime;
 use super::stream::Stream;
 use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
+use crate::definitions::NamedExpr;
 use crate::logical::{Limit, LogicalOp, TopN};
-use crate::{Aggregate, Expr, ExprKind, Options, Ranking, Result};
+use crate::physical::Aggregate;
+use crate::{Expr, ExprKind, Options, Ranking, Result};
 
-const MAX_TOP_ROWS: i64 = 1_000_000;
+pub(super) const MAX_TOP_ROWS: i64 = 1_000_000;
+
+/// The output of a top-N, and what is to be projected from it.
+pub(super) struct BestRows {
+    pub stream: Stream,
+    /// The columns of the stage's input, followed by any window columns.
+    pub columns: Vec<NamedExpr>,
+    rank: Option<Expr>,
+}
 
 impl PlanBuilder<'_> {
     /// `maxBy` and `minBy`.
@@ -44,12 +54,16 @@ impl PlanBuilder<'_> {
             let message = "`topN` adds a column `rank`, and a key has that name";
             return Err(self.stage_error(message, "rename it: `keyBy place = rank`"));
         }
-        let mut sort_keys = Vec::new();
-        for term in terms {
-            let direction = if term.ascending { SortDirection::Ascending } else { SortDirection::Descending };
-            sort_keys.push(SortKey { value: self.bind(&stream, &term.expr)?, direction });
-        }
+        let sort_keys = self.bind_sort_terms(&stream, terms)?;
         self.add_top_n(stream, &stage, sort_keys, TieBreak::Earlier, Limit::Ranked { n, with_ties })
+    }
+
+    pub(super) fn bind_sort_terms(&self, stream: &Stream, terms: &[SortTerm]) -> Result<Vec<SortKey>> {
+        let bind_term = |term: &SortTerm| {
+            let direction = if term.ascending { SortDirection::Ascending } else { SortDirection::Descending };
+            Ok(SortKey { value: self.bind(stream, &term.expr)?, direction })
+        };
+        terms.iter().map(bind_term).collect()
     }
 
     pub(super) fn dedup(&mut self, stream: Stream, which: &Name, with: &Options) -> Result<Stream> {
@@ -61,7 +75,7 @@ impl PlanBuilder<'_> {
         self.require_log(&stream)?;
         let (stream, stage) = self.keyed_stage(stream, with, WindowSupport::Own)?;
         // A key's first row is final as soon as it comes, so outside a window the output can stay a log.
-        if tie_break == TieBreak::Earlier && !stage.has_window() {
+        if tie_break == TieBreak::Earlier && !stage.has_window() && stage.grouping.row_count.is_none() {
             return Ok(self.chain_node(LogicalOp::Deduplicate(stage.grouping.keyed()), stream));
         }
         let version_time = if stream.has_watermark { VersionTime::OfLog } else { VersionTime::None };
@@ -90,6 +104,22 @@ impl PlanBuilder<'_> {
         tie_break: TieBreak,
         limit: Limit,
     ) -> Result<Stream> {
+        let BestRows { stream, mut columns, rank } = self.add_best_rows(stream, stage, sort_keys, tie_break, limit)?;
+        if let Some(rank) = rank {
+            columns.retain(|(_, name)| name != "rank");
+            columns.push((rank, "rank".into()));
+        }
+        Ok(self.project(stream, columns))
+    }
+
+    pub(super) fn add_best_rows(
+        &mut self,
+        stream: Stream,
+        stage: &KeyedStage,
+        sort_keys: Vec<SortKey>,
+        tie_break: TieBreak,
+        limit: Limit,
+    ) -> Result<BestRows> {
         let mut aggregation = Aggregation::new(&stream.columns, None, stream.is_table);
         aggregation.label = "the sort term".into();
         let terms = sort_keys
@@ -112,11 +142,7 @@ impl PlanBuilder<'_> {
         let rank = results.next();
 
         let grouped = self.add_grouped(stream, stage, aggregation.inputs, LogicalOp::TopN(top))?;
-        let mut columns = grouped.whole_rows(columns);
-        if let Some(rank) = rank {
-            columns.retain(|(_, name)| name != "rank");
-            columns.push((grouped.rebind(&rank), "rank".into()));
-        }
-        Ok(self.project(grouped.stream, columns))
+        let rank = rank.map(|rank| grouped.rebind(&rank));
+        Ok(BestRows { columns: grouped.whole_rows(columns), rank, stream: grouped.stream })
     }
 }

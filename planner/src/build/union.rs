@@ -1,12 +1,13 @@
-//! The `union` stage, which merges two logs.
+//! The `union` stage, which merges two logs into a log, or two streams of which either is a table into a table.
 
 use weir_dsl::ast::Name;
 
 use super::PlanBuilder;
+use super::join::VersionTime;
 use super::stream::{ColumnTraits, Stream};
 use crate::Result;
 use crate::bind::find_column;
-use crate::logical::LogicalOp;
+use crate::logical::{Limit, LogicalOp};
 
 /// A `let` that is united with itself doubles the rows with each step, while the plan hardly grows.
 const MAX_UNITED_STREAMS: usize = 10_000;
@@ -14,6 +15,8 @@ const MAX_UNITED_STREAMS: usize = 10_000;
 impl PlanBuilder<'_> {
     pub(super) fn union(&mut self, left: Stream, name: &Name) -> Result<Stream> {
         let right = self.named_stream(name)?;
+        let gives_table = left.is_table || right.is_table;
+        let [left, right] = if gives_table { [self.as_table(left)?, self.as_table(right)?] } else { [left, right] };
         check_union(&left, &right, name)?;
 
         // Both sides are given the left one's order of columns, and types that hold the values of either.
@@ -47,14 +50,26 @@ impl PlanBuilder<'_> {
         };
         Ok(self.add_node(LogicalOp::Union, &[united.node, right.node], united))
     }
+
+    /// Makes a table of a side's rows, as a union that gives a table needs. A log's rows are then all stored.
+    fn as_table(&mut self, side: Stream) -> Result<Stream> {
+        let united_streams = side.united_streams;
+        let table = if side.is_table { side } else { self.ranked_table(side, Vec::new(), Limit::ALL)? };
+        // The two sides' windows need not be the same, so later stages take their bounds for plain columns.
+        let traits = table.traits.iter().map(|it| ColumnTraits { is_volatile: it.is_volatile, ..Default::default() });
+        Ok(Stream {
+            traits: traits.collect(),
+            window_origin: None,
+            version_time: VersionTime::None,
+            united_streams,
+            ..table
+        })
+    }
 }
 
 /// Refuses two streams that cannot be united, whatever the types of their columns. `name` is that of `right`.
 fn check_union(left: &Stream, right: &Stream, name: &Name) -> Result<()> {
     let refuse = |message: &str, hint: &str| Err(name.span.error(message, hint));
-    if left.is_table || right.is_table {
-        return refuse("`union` takes two logs, and one of these is a table", "unite the logs first, then reduce");
-    }
     if left.has_watermark != right.has_watermark {
         return refuse("only one side of this `union` has a watermark", "put a `watermark` on both, or on neither");
     }
@@ -71,13 +86,14 @@ fn check_union(left: &Stream, right: &Stream, name: &Name) -> Result<()> {
     Ok(())
 }
 
-/// The traits of a column of a union. The union has no key, and as a log it has no volatile column.
+/// The traits of a column of a union. The union has no key.
 fn traits_of_both(left: &ColumnTraits, right: &ColumnTraits) -> ColumnTraits {
     ColumnTraits {
         is_not_null: left.is_not_null && right.is_not_null,
         is_event_time: left.is_event_time && right.is_event_time,
         is_window_start: left.is_window_start && right.is_window_start,
         is_window_end: left.is_window_end && right.is_window_end,
-        ..ColumnTraits::default()
+        is_volatile: left.is_volatile || right.is_volatile,
+        index_in_key: None,
     }
 }

@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Column, Type};
 
+/// The most values that `collect` and `string_agg` may have for one key.
+pub(crate) const MAX_COLLECTED: usize = 1_000_000;
+/// Both keep this many of the last values. A full list shows that there were too many.
+pub const COLLECT_CAPACITY: usize = MAX_COLLECTED + 1;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Aggregate {
     pub function: AggregateFunction,
@@ -23,12 +28,19 @@ pub enum AggregateFunction {
     Min,
     Max,
     Stddev,
+    Variance,
+    /// Its value is a record of two floats, neither of which is null.
+    Correlation,
     CountDistinct,
     ApproxDistinct,
     /// The value is the share of the rows that lie below the result, from 0 to 1.
     Percentile(f64),
+    /// As `Percentile`, but it keeps every value, and interpolates between the two that are nearest to the share.
+    ExactPercentile(f64),
     LastN(usize),
     Lag,
+    /// The value that is this many before the row's, where `Lag` gives the one just before.
+    LagBy(usize),
     /// Gives the payload of the best row.
     Best(Ranking),
     /// Gives the payload and the rank of each of the `n` best rows. It is always its operator's only aggregate.
@@ -37,6 +49,18 @@ pub enum AggregateFunction {
         n: usize,
         with_ties: bool,
     },
+}
+
+impl AggregateFunction {
+    /// The share of a percentile. The same state serves any share.
+    pub fn share(&self) -> Option<f64> {
+        if let Self::Percentile(share) | Self::ExactPercentile(share) = self { Some(*share) } else { None }
+    }
+
+    /// Whether a row's running value is that of the rows before it.
+    pub fn is_lag(&self) -> bool {
+        matches!(self, Self::Lag | Self::LagBy(_))
+    }
 }
 
 /// Says which of two rows is better, and which columns of the better rows are kept.
@@ -59,8 +83,8 @@ impl Aggregate {
         match &self.function {
             Count | CountDistinct | ApproxDistinct => vec![Type::Int],
             Sum => vec![value().digits().map_or(Type::Float, |(_, scale)| Type::Decimal(38, scale))],
-            Min | Max | Lag => vec![value()],
-            Stddev | Percentile(_) => vec![Type::Float],
+            Min | Max | Lag | LagBy(_) => vec![value()],
+            Stddev | Variance | Correlation | Percentile(_) | ExactPercentile(_) => vec![Type::Float],
             LastN(_) => vec![Type::List(Box::new(value()))],
             Best(ranking) => payload(ranking),
             Top { ranking, .. } => [payload(ranking), vec![Type::Int]].concat(),
@@ -71,7 +95,8 @@ impl Aggregate {
         use AggregateFunction::*;
         match &self.function {
             Best(ranking) | Top { ranking, .. } => Some(ranking),
-            Count | Sum | Min | Max | Stddev | CountDistinct | ApproxDistinct | Percentile(_) | LastN(_) | Lag => None,
+            Count | Sum | Min | Max | Stddev | Variance | Correlation | CountDistinct | ApproxDistinct
+            | Percentile(_) | ExactPercentile(_) | LastN(_) | Lag | LagBy(_) => None,
         }
     }
 
@@ -82,7 +107,8 @@ impl Aggregate {
 
     /// Whether one key's state grows with its rows.
     pub fn is_large(&self) -> bool {
-        matches!(self.function, AggregateFunction::CountDistinct)
+        use AggregateFunction::*;
+        matches!(self.function, CountDistinct | ExactPercentile(_) | LastN(COLLECT_CAPACITY))
     }
 
     /// The input columns that this aggregate reads.
@@ -96,7 +122,6 @@ impl Aggregate {
     }
 
     /// The same columns as [`Aggregate::reads`] gives, in the same order, to be renumbered.
-    #[doc(hidden)]
     pub fn reads_mut(&mut self) -> Vec<&mut usize> {
         let mut columns = Vec::from_iter(&mut self.input);
         if let AggregateFunction::Best(ranking) | AggregateFunction::Top { ranking, .. } = &mut self.function {

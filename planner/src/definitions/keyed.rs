@@ -37,6 +37,24 @@ pub struct Running {
     pub aggregates: Vec<Aggregate>,
     /// If set, only the rows of this much time before the current row count.
     pub over: Option<i64>,
+    /// If set, only this many rows count, of which the current one is the last. It is never set together with `over`.
+    pub rows: Option<usize>,
+}
+
+impl Running {
+    /// Whether rows leave the aggregates again.
+    pub fn has_frame(&self) -> bool {
+        self.over.is_some() || self.rows.is_some()
+    }
+}
+
+/// Holds the rows of a log until it ends, and then gives them in order. Equal rows stay in their order of arrival.
+#[derive(Clone, Debug)]
+pub struct Sort {
+    /// The columns to sort by, each with whether it is ascending. Nulls come last.
+    pub terms: Vec<(usize, bool)>,
+    /// If set, no reader wants more than this many of the first rows.
+    pub wanted_rows: Option<u64>,
 }
 
 /// Runs a state machine for each key, and appends to each row the state after it.

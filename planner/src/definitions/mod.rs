@@ -11,10 +11,11 @@ mod service;
 mod stage;
 mod time;
 
-pub use aggregate::{Aggregate, AggregateFunction, Ranking};
+pub(crate) use aggregate::MAX_COLLECTED;
+pub use aggregate::{Aggregate, AggregateFunction, COLLECT_CAPACITY, Ranking};
 pub use endpoints::{Emit, Sink, Source};
 pub use join::{JoinMethod, JoinSide, JoinType, RowTime, StreamJoin, TimeBounds};
-pub use keyed::{Fold, Keyed, Lifetime, Running};
+pub use keyed::{Fold, Keyed, Lifetime, Running, Sort};
 pub use pattern::{MatchAggregates, Pattern, PatternMatch, PatternStep};
 pub use service::ServiceLookup;
 pub use stage::{Stage, StageNames};

@@ -4,8 +4,8 @@
 use weir_values::duration_text;
 
 use super::{Fact, comma_separated};
-use crate::physical::{Node, Op, Plan};
-use crate::{Aggregate, AggregateFunction, FirstSeen, Lifetime, Running};
+use crate::physical::{Aggregate, AggregateFunction, COLLECT_CAPACITY, Node, Op, Plan, Running};
+use crate::{FirstSeen, Lifetime};
 
 const IN_ORDER: PhaseText = PhaseText::Fixed("none: each key's rows must be seen in order");
 const NONE: PhaseText = PhaseText::Fixed("none");
@@ -53,9 +53,21 @@ pub(super) fn facts(plan: &Plan, node: &Node) -> Vec<Fact> {
         | Op::Union
         | Op::Watermark(_)
         | Op::Assign(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
         | Op::Sink(_) => return Vec::new(),
         Op::Reorder => return vec![Fact::new("state", "each row, until the watermark passes it")],
         Op::Gate { .. } => return vec![Fact::new("state", "the rows of open windows, as shown and as they are now")],
+        Op::LatestWindow(_) => return vec![Fact::new("state", "the results of the latest window, and of later ones")],
+        Op::Sort(sort) => {
+            let rows = sort.wanted_rows.map_or("each row".into(), |rows| format!("what may be among the first {rows}"));
+            return vec![Fact::new("state", format!("{rows}, until the input ends"))];
+        }
+        Op::CountWindows(windows) => Execution {
+            local: IN_ORDER,
+            salting: NONE,
+            state: format!("per key, of up to {} rows, {kept}", windows.size),
+        },
         Op::FirstSeen(first) => first_seen(first, reads_changes),
         Op::Fold(_) => Execution {
             local: IN_ORDER,
@@ -111,7 +123,7 @@ fn first_seen(first: &FirstSeen, reads_changes: bool) -> Execution {
 }
 
 fn running_aggregates(running: &Running, kept: &str) -> Execution {
-    if running.over.is_some() {
+    if running.has_frame() {
         Execution { local: IN_ORDER, salting: NONE, state: format!("per key, the rows in its span, and {kept}") }
     } else if has_ttl(running.keyed.lifetime) || running.aggregates.iter().any(Aggregate::is_large) {
         Execution { local: IN_ORDER, salting: NONE, state: format!("per key, {kept}") }
@@ -143,6 +155,7 @@ fn state_lifetime(plan: &Plan, node: &Node) -> String {
         return "built once, at the end, and not stored".into();
     }
     match node.op.keyed().map(|keyed| keyed.lifetime) {
+        _ if matches!(node.op, Op::CountWindows(_)) => "dropped as its window fills".into(),
         Some(Lifetime::Ttl { ttl, .. }) => format!("dropped {} after the key's last row", duration_text(ttl)),
         Some(Lifetime::Forever) => "kept for ever".into(),
         Some(Lifetime::Window { .. }) | None if node.demand.snapshot => "kept for the final table".into(),
@@ -160,10 +173,11 @@ fn aggregate_state(aggregate: &Aggregate, reads_changes: bool) -> String {
         Count => "a count".into(),
         Sum => "an exact sum".into(),
         Min | Max | Lag => "a value".into(),
-        Stddev => "exact sums and squares".into(),
+        Stddev | Variance | Correlation => "exact sums and squares".into(),
         CountDistinct => "a set of values".into(),
         ApproxDistinct | Percentile(_) => "a sketch".into(),
-        LastN(n) => format!("the last {n} values"),
+        ExactPercentile(_) | LastN(COLLECT_CAPACITY) => "every value".into(),
+        LastN(n) | LagBy(n) => format!("the last {n} values"),
         Best(_) => "the winning row".into(),
         Top { n: usize::MAX, .. } => "every row".into(),
         Top { n, .. } => format!("the best {n} rows"),

@@ -68,6 +68,11 @@ fn operator_facts(node: &LogicalNode, physical: &Plan) -> Vec<Fact> {
         | LogicalOp::Unnest(_)
         | LogicalOp::Union
         | LogicalOp::RejectLate { .. } => Vec::new(),
+        LogicalOp::Limit(_) => vec![Fact::new("state", "the number of rows so far")],
+        LogicalOp::ServiceLookup(lookup) => {
+            let kept = lookup.cache.map_or("none".into(), |age| format!("each answer, for {}", duration_text(age)));
+            vec![Fact::new("calls", "one for each key of a batch, several at a time"), Fact::new("cache", kept)]
+        }
         LogicalOp::Source(source) => source_facts(source),
         LogicalOp::Sink(sink) => {
             let writes = match sink.emit {
@@ -97,9 +102,12 @@ fn operator_facts(node: &LogicalNode, physical: &Plan) -> Vec<Fact> {
             });
             window.into_iter().chain(state_facts()).collect()
         }
-        LogicalOp::Deduplicate(_) | LogicalOp::Running(_) | LogicalOp::Fold(_) | LogicalOp::Reorder => {
-            state_facts().collect()
-        }
+        LogicalOp::Deduplicate(_)
+        | LogicalOp::Running(_)
+        | LogicalOp::Fold(_)
+        | LogicalOp::Reorder
+        | LogicalOp::Sort(_)
+        | LogicalOp::LatestWindow(_) => state_facts().collect(),
     }
 }
 

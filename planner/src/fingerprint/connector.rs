@@ -8,7 +8,7 @@ use weir_values::TimeFormat;
 
 use super::{hash, list};
 use crate::connector_info::OptionRole;
-use crate::{Column, Constant, Field, Options, Sink, Source, Type, Value};
+use crate::{Column, Constant, Field, Options, ServiceLookup, Sink, Source, Type, Value};
 
 /// Writes which data a source reads. A stored position is valid only for the same data.
 pub(super) fn source_target(source: &Source) -> String {
@@ -33,7 +33,7 @@ pub(super) fn source_columns(source: &Source, columns: &[Column], encoding: u64)
 }
 
 /// Writes the formats in which the dates and timestamps of a field are parsed, including nested ones.
-pub(super) fn time_formats(declared: &Field) -> String {
+pub(crate) fn time_formats(declared: &Field) -> String {
     // The caller hashes the name and the type. `not null` only drops rows, as a filter does.
     let Field { name: _, ty, not_null: _, time: TimeFormat { zone, unit_places, pattern }, children } = declared;
     if !matches!(ty, Type::Timestamp | Type::Date) {
@@ -42,6 +42,18 @@ pub(super) fn time_formats(declared: &Field) -> String {
     // A zone that comes from the `timezone` setting is left out, since a change of that setting keeps the state.
     let own_zone = zone.is_declared().then(|| zone.name());
     format!("{} {} {}", list(own_zone), list(*unit_places), list(pattern.as_deref().map(with_length)))
+}
+
+/// Writes which service a `lookup` asks. The query of a URL is left out, since it may hold a token.
+pub(super) fn service_target(lookup: &ServiceLookup) -> String {
+    let options = &lookup.options;
+    let url = without_login(lookup.url_pieces.join("{}"));
+    let address = match url.split('?').next().filter(|path| !path.is_empty()) {
+        Some(path) => with_length(path),
+        None => positional_options(options),
+    };
+    let key_names = list(lookup.key_columns.iter().map(|column| with_length(&column.name)));
+    format!("{address} {} {key_names}", named_options(options, &[OptionRole::Target, OptionRole::Encoding]))
 }
 
 /// Hashes where a sink writes.

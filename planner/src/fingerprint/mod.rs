@@ -5,7 +5,7 @@
 //! connector's options are hashed unless the catalog lists them as harmless. `docs/state.md` tells users the same.
 //!
 //! This file has the fingerprints of versions 2 and 3 of the stored format, which are also each node's `identity`.
-//! Version 4 stores an [`outline`] of each node, whose hashes build on the same definitions.
+//! Later versions store an [`outline`] of each node, whose hashes build on the same definitions.
 //!
 //! Fingerprints are part of the stored format, so a change to the text that is hashed needs a new format version. That
 //! text includes `Expr::signature`, and the `Display` forms of `Type`, `Column` and `Windows`. The tests that open
@@ -20,6 +20,7 @@ mod version_1;
 
 use crate::physical::{Node, Op, Plan};
 use crate::{Column, Identity};
+pub(crate) use connector::time_formats;
 use output_hashes::OutputHashes;
 
 /// Hashes the text that `format!` makes of its arguments.
@@ -144,6 +145,11 @@ fn hash_stored_rows(op: &Op, columns: &[Column], input: &OutputHashes) -> u64 {
         | Op::Spans(_)
         | Op::Running(_)
         | Op::Fold(_)
+        | Op::CountWindows(_)
+        | Op::LatestWindow(_)
+        | Op::Sort(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
         | Op::Reorder
         | Op::Gate { .. } => 0,
     }

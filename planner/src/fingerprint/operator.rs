@@ -5,11 +5,8 @@
 
 use super::output_hashes::OutputHashes;
 use super::{connector, joins, list};
-use crate::physical::{Join, Op};
-use crate::{
-    Aggregate, AggregateFunction, Assign, Basis, Emit, FirstSeen, Fold, Group, Keyed, Lifetime, Placement, Ranking,
-    Running, Spans, Watermark,
-};
+use crate::physical::{Aggregate, AggregateFunction, CountWindows, Group, Join, Op, Running, Sort, Spans};
+use crate::{Assign, Basis, Emit, FirstSeen, Fold, Keyed, Lifetime, Placement, Ranking, Watermark};
 
 /// Writes what `op` does with the values of its `input`. For a join, `lookup` is the other side.
 pub(super) fn definition(op: &Op, input: &OutputHashes, lookup: &OutputHashes) -> String {
@@ -68,8 +65,22 @@ pub(super) fn definition(op: &Op, input: &OutputHashes, lookup: &OutputHashes) -
                 aggregates_text(aggregates, input)
             )
         }
-        Op::Running(Running { keyed, aggregates, over }) => {
-            format!("running {} over {}: {}", key_text(keyed, input), list(*over), aggregates_text(aggregates, input))
+        Op::Running(Running { keyed, aggregates, over, rows }) => {
+            let frame = rows.map_or_else(|| list(*over), |rows| format!("{rows} rows"));
+            format!("running {} over {frame}: {}", key_text(keyed, input), aggregates_text(aggregates, input))
+        }
+        Op::CountWindows(CountWindows { keyed, size, aggregates }) => {
+            format!("windows of {size} rows {}: {}", key_text(keyed, input), aggregates_text(aggregates, input))
+        }
+        Op::LatestWindow(windows) => format!("latest of {windows} {}", list(&input.columns)),
+        Op::Sort(Sort { terms, wanted_rows }) => {
+            let terms = list(terms.iter().map(|(term, ascending)| format!("{term} {ascending}")));
+            format!("sort {} by {terms} for {}", list(&input.columns), list(*wanted_rows))
+        }
+        Op::Limit(rows) => format!("limit {rows}"),
+        Op::ServiceLookup(lookup) => {
+            let fields = list(lookup.fields.iter().map(|field| field.column()));
+            format!("ask {} {} for {fields}", connector::service_target(lookup), columns_text(&lookup.key, input))
         }
         Op::Fold(Fold { keyed, start, starts_from_row, step }) => {
             let start = list(start.iter().map(|value| input.hash_expr(value)));
@@ -104,6 +115,11 @@ pub(super) fn timing_options(op: &Op) -> String {
         | Op::Spans(_)
         | Op::Running(_)
         | Op::Fold(_)
+        | Op::CountWindows(_)
+        | Op::LatestWindow(_)
+        | Op::Sort(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
         | Op::Reorder
         | Op::Gate { .. }
         | Op::Sink(_) => String::new(),
@@ -148,7 +164,11 @@ pub(super) fn function_name(function: &AggregateFunction) -> String {
         AggregateFunction::ApproxDistinct => "approx distinct",
         // The share is hashed only for the result's column, since the same state serves any share.
         AggregateFunction::Percentile(_share) => "percentile",
+        AggregateFunction::ExactPercentile(_share) => "exact percentile",
+        AggregateFunction::Variance => "variance",
+        AggregateFunction::Correlation => "correlation",
         AggregateFunction::Lag => "lag",
+        AggregateFunction::LagBy(n) => &format!("lag {n}"),
         AggregateFunction::LastN(n) => &format!("last {n}"),
         AggregateFunction::Best(_) => "best",
         AggregateFunction::Top { .. } => "top",

@@ -7,8 +7,8 @@
 //! These hashes go into the fingerprints by which stored state finds its node, so the hashed text must never change.
 
 use super::{connector, hash, joins, list};
-use crate::physical::{Node, Op, Plan};
-use crate::{Aggregate, AggregateFunction, Column, Expr};
+use crate::physical::{Aggregate, Node, Op, Plan};
+use crate::{Column, Expr};
 
 /// The hashes of a node's output, from which the nodes that read it make their own fingerprints.
 #[derive(Clone, Default)]
@@ -51,8 +51,10 @@ impl OutputHashes {
                 return OutputHashes { rows: hash!("{computes} {encoding}"), columns, ..output };
             }
             // These keep the hashes of any input columns, but get a new `rows` below.
-            Op::Rejects | Op::Assign(_) | Op::Gate { .. } | Op::Sink(_) => {}
-            Op::Filter(_) | Op::FirstSeen(_) | Op::Fold(_) | Op::Reorder => keeps_rows = true,
+            Op::Rejects | Op::Assign(_) | Op::Gate { .. } | Op::LatestWindow(_) | Op::Sort(_) | Op::Sink(_) => {}
+            Op::Filter(_) | Op::FirstSeen(_) | Op::Fold(_) | Op::Reorder | Op::Limit(_) | Op::ServiceLookup(_) => {
+                keeps_rows = true
+            }
             Op::Project(exprs) => {
                 output.columns = exprs.iter().map(|(expr, _name)| output.hash_expr(expr)).collect();
                 keeps_rows = true;
@@ -82,7 +84,7 @@ impl OutputHashes {
                 output.columns = pairs.map(|(first, second)| either(*first, *second)).collect();
                 output.event_time = either(inputs[0].event_time, inputs[1].event_time);
             }
-            Op::Group(_) | Op::Spans(_) => {
+            Op::Group(_) | Op::Spans(_) | Op::CountWindows(_) => {
                 let results = aggregate_results(node.op.aggregates(), plan.input_of(node), computes);
                 let key_width = node.columns.len() - results.len();
                 output.columns = (0..key_width).map(new_column).chain(results).collect();
@@ -128,8 +130,7 @@ fn aggregate_results(aggregates: &[Aggregate], input: &[Column], computes: u64) 
     let mut columns = Vec::new();
     for aggregate in aggregates {
         // A percentile's state is the same for any quantile, so `computes` leaves that out. Its result depends on it.
-        let quantile =
-            if let AggregateFunction::Percentile(quantile) = aggregate.function { quantile.to_bits() } else { 0 };
+        let quantile = aggregate.function.share().map_or(0, f64::to_bits);
         for _ in aggregate.output(input) {
             columns.push(hash!("{computes} result {} {quantile}", columns.len()));
         }

@@ -6,10 +6,8 @@
 use super::connector::without_login;
 use super::{hash, list};
 use crate::connector_info::FIRST_RELEASE_TARGETS;
-use crate::physical::{Node, Op};
-use crate::{
-    Aggregate, AggregateFunction, Constant, Emit, Expr, Identity, Lifetime, Options, Placement, Ranking, Value,
-};
+use crate::physical::{Aggregate, AggregateFunction, Node, Op, Running};
+use crate::{Constant, Emit, Expr, Identity, Lifetime, Options, Placement, Ranking, Value};
 
 /// A node's fingerprints and the hashes of its output. The latter mean what they do in [`super::OutputHashes`].
 #[derive(Clone, Default)]
@@ -101,6 +99,11 @@ fn column_hashes(node: &Node, computes: u64, inputs: &[&Version1Hashes]) -> Vec<
         | Op::Gate { .. }
         | Op::StreamJoin(_)
         | Op::Match(_)
+        | Op::CountWindows(_)
+        | Op::LatestWindow(_)
+        | Op::Sort(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
         | Op::Sink(_) => indices.map(kept_or_appended).collect(),
     }
 }
@@ -121,6 +124,11 @@ fn keeps_rows(op: &Op) -> bool {
         | Op::Join(_)
         | Op::StreamJoin(_)
         | Op::Match(_)
+        | Op::CountWindows(_)
+        | Op::LatestWindow(_)
+        | Op::Sort(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
         | Op::Union
         | Op::Assign(_)
         | Op::Group(_)
@@ -166,7 +174,14 @@ fn definition(op: &Op, input: &Version1Hashes, lookup: &Version1Hashes) -> Strin
             let on = join.on.iter().map(|(left, right)| format!("{}={}", column(*left), lookup.columns[*right]));
             format!("join {} {}", join.left, list(on))
         }
-        Op::StreamJoin(_) | Op::Match(_) => "no operator of version 1".into(),
+        Op::StreamJoin(_)
+        | Op::Match(_)
+        | Op::CountWindows(_)
+        | Op::LatestWindow(_)
+        | Op::Sort(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
+        | Op::Running(Running { rows: Some(_), .. }) => "no operator of version 1".into(),
         Op::Union => "union".into(),
         Op::Watermark(watermark) => format!("watermark {}", column(watermark.column)),
         Op::Assign(assign) => {
@@ -221,6 +236,7 @@ fn aggregate(aggregate: &Aggregate, column: &impl Fn(usize) -> String) -> String
         ApproxDistinct => "approx distinct",
         Percentile(_) => "percentile",
         Lag => "lag",
+        Variance | Correlation | ExactPercentile(_) | LagBy(_) => "no aggregate of version 1",
         LastN(n) => &format!("last {n}"),
         Best(ranking) => &format!("best {}", ranked(ranking)),
         Top { ranking, n, with_ties } => &format!("top {n} {with_ties} {}", ranked(ranking)),

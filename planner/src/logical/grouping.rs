@@ -10,6 +10,8 @@ pub struct Grouping {
     pub lifetime: Lifetime,
     /// Set if a window's result may be given more than once, because it is shown early or takes late rows.
     pub trigger: Option<Trigger>,
+    /// If set, each run of this many rows of a key is a group. There is then no `window`.
+    pub row_count: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,7 +58,7 @@ pub struct Trigger {
 impl Grouping {
     /// Groups by `keys` alone, for ever.
     pub(crate) fn by(keys: Vec<usize>) -> Grouping {
-        Grouping { keys, window: None, lifetime: Lifetime::Forever, trigger: None }
+        Grouping { keys, window: None, lifetime: Lifetime::Forever, trigger: None, row_count: None }
     }
 
     pub fn own_window(&self) -> Option<&Window> {

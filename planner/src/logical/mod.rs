@@ -69,6 +69,20 @@ impl LogicalPlan {
         !self.nodes.iter().any(|node| matches!(&node.op, LogicalOp::Source(source) if !source.bounded))
     }
 
+    /// Whether the output of `node` comes to an end, because its sources do or a `limit` ends it.
+    pub(crate) fn ends(&self, node: usize) -> bool {
+        let mut ends: Vec<bool> = Vec::new();
+        for earlier in &self.nodes[..=node] {
+            ends.push(match &earlier.op {
+                LogicalOp::Source(source) => source.bounded,
+                LogicalOp::Rejects => self.is_bounded(),
+                LogicalOp::Limit(_) => true,
+                _ => earlier.inputs.iter().all(|input| ends[*input]),
+            });
+        }
+        ends[node]
+    }
+
     /// The nodes without inputs that the rows of `node` come from.
     pub(crate) fn sources_of(&self, node: usize) -> BTreeSet<usize> {
         let mut is_upstream = vec![false; node + 1];

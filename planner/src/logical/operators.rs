@@ -3,8 +3,9 @@
 //! Code that matches on [`LogicalOp`] lists every variant, so that a new operator does not compile until it is handled.
 
 use super::{Grouping, LogicalPlan, Window};
-use crate::definitions::{NamedExpr, PatternMatch, StreamJoin};
-use crate::{Aggregate, AggregateFunction, Expr, Fold, Keyed, Ranking, Running, Sink, Source, Watermark};
+use crate::definitions::{NamedExpr, PatternMatch, ServiceLookup, Sort, StreamJoin};
+use crate::physical::{Aggregate, AggregateFunction, Running};
+use crate::{Expr, Fold, Keyed, Ranking, Sink, Source, Watermark, Windows};
 
 #[derive(Clone, Debug)]
 pub enum LogicalOp {
@@ -18,7 +19,7 @@ pub enum LogicalOp {
     LookupJoin(LookupJoin),
     Join(StreamJoin),
     Match(PatternMatch),
-    /// Gives the rows of two logs that have the same columns.
+    /// Gives the rows of two logs, or of two tables, that have the same columns.
     Union,
     Watermark(Watermark),
     /// Rejects the rows that are behind the watermark, for an operator that goes by event time but has no window.
@@ -37,6 +38,12 @@ pub enum LogicalOp {
     Fold(Fold),
     /// Gives the rows in the order of their event time.
     Reorder,
+    /// Of the table that an aggregate or a top-N gives for these windows, gives the rows of the latest one.
+    LatestWindow(Windows),
+    Sort(Sort),
+    /// Gives this many of a log's first rows, and then ends.
+    Limit(u64),
+    ServiceLookup(ServiceLookup),
     Sink(Sink),
 }
 

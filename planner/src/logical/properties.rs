@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use super::{GroupAggregate, Grouping, LogicalOp, TopN, Window};
-use crate::{Aggregate, Expr, Fold, Keyed, Options, Running};
+use crate::physical::{Aggregate, Running};
+use crate::{Expr, Fold, Keyed, Options};
 
 /// Which of its input's columns an operator's output has.
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +68,8 @@ impl LogicalOp {
     pub(crate) fn properties(&self) -> LogicalProperties<'_> {
         match self {
             LogicalOp::Source(source) => LogicalProperties { connector: Some(&source.options), ..ROW_WISE },
-            LogicalOp::Rejects | LogicalOp::Union | LogicalOp::RejectLate { .. } => ROW_WISE,
+            LogicalOp::Rejects | LogicalOp::Union | LogicalOp::RejectLate { .. } | LogicalOp::Limit(_) => ROW_WISE,
+            LogicalOp::ServiceLookup(lookup) => LogicalProperties { columns: lookup.key.clone(), ..ROW_WISE },
             LogicalOp::Filter(condition) => LogicalProperties { expressions: vec![condition], ..ROW_WISE },
             LogicalOp::Project(exprs) => LogicalProperties {
                 passes_columns: PassesColumns::None,
@@ -108,6 +110,9 @@ impl LogicalOp {
             },
             // The stored rows must also serve an edited flow, which may use other columns.
             LogicalOp::Reorder => LogicalProperties { keyed_by: KeyedBy::Time, needs_whole_rows: true, ..ROW_WISE },
+            LogicalOp::Sort(_) | LogicalOp::LatestWindow(_) => {
+                LogicalProperties { keyed_by: KeyedBy::OwnKey, needs_whole_rows: true, ..ROW_WISE }
+            }
             LogicalOp::Sink(sink) => {
                 LogicalProperties { connector: sink.options.as_ref(), needs_whole_rows: true, ..ROW_WISE }
             }

@@ -8,8 +8,8 @@
 
 use super::{Helper, first_seen};
 use crate::logical::{Grouping, Window, WindowColumns, WindowKind};
-use crate::physical::Op;
-use crate::{Aggregate, AggregateFunction, Assign, Column, Group, Keyed, Lifetime, Placement, Spans, Type};
+use crate::physical::{Aggregate, AggregateFunction, CountWindows, Group, Op, Spans};
+use crate::{Assign, Column, Keyed, Lifetime, Placement, Type};
 
 /// What an aggregation keeps its state by.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,12 +21,15 @@ pub enum AggregationStrategy {
     ByPane,
     /// By key and by session. Sessions merge when a row joins them.
     BySession,
+    /// By key, and a key starts afresh after a number of rows.
+    ByRowCount,
 }
 
 impl AggregationStrategy {
     /// The strategy for an operator with this grouping. `gives_table` says whether its output is a table.
     pub fn choose(grouping: &Grouping, gives_table: bool) -> AggregationStrategy {
         match grouping.own_window().map(|window| &window.kind) {
+            _ if grouping.row_count.is_some() => AggregationStrategy::ByRowCount,
             // A table must hold each open window's present result, and panes give that only at the close.
             Some(WindowKind::Aligned(windows)) if windows.overlap() && !gives_table => AggregationStrategy::ByPane,
             Some(WindowKind::Aligned(_)) | None => AggregationStrategy::ByKey,
@@ -53,6 +56,7 @@ impl AggregationStrategy {
                 vec![Column::new("(pane)", Type::Int), Column::new("(first window)", Type::Int)]
             }
             AggregationStrategy::BySession => vec![Column::new("(time)", Type::Timestamp)],
+            AggregationStrategy::ByRowCount => Vec::new(),
         }
     }
 }
@@ -108,6 +112,9 @@ pub(super) fn main_operators(
 ) -> Vec<Op> {
     let strategy = AggregationStrategy::choose(grouping, gives_table);
     let mut aggregates = aggregates.to_vec();
+    if let Some(size) = grouping.row_count {
+        return vec![Op::CountWindows(CountWindows { keyed: grouping.keyed(), size, aggregates })];
+    }
     if strategy.splits_distinct(grouping) {
         // The helpers have appended their marks in this order, after the window's columns.
         let first_mark = input_width + grouping.own_window().map_or(0, |_| strategy.window_columns().len());

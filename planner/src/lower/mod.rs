@@ -118,6 +118,10 @@ fn main_operators(node: &mut LogicalNode, input: &[Column], settings: &Settings)
         LogicalOp::Running(running) => Op::Running(running.clone()),
         LogicalOp::Fold(fold) => Op::Fold(fold.clone()),
         LogicalOp::Reorder => Op::Reorder,
+        LogicalOp::LatestWindow(windows) => Op::LatestWindow(windows.clone()),
+        LogicalOp::Sort(sort) => Op::Sort(sort.clone()),
+        LogicalOp::Limit(rows) => Op::Limit(*rows),
+        LogicalOp::ServiceLookup(lookup) => Op::ServiceLookup(lookup.clone()),
         LogicalOp::Sink(sink) => Op::Sink(sink.clone()),
     };
     vec![op]

@@ -17,8 +17,8 @@ use crate::logical::{
     GroupAggregate, GroupWindow, Grouping, JoinKey, LogicalNode, LogicalOp, LogicalPlan, LookupJoin, StageId, Trigger,
     Window, WindowColumns, WindowKind,
 };
-use crate::physical::{Node, Op, Plan};
-use crate::{Aggregate, AggregateFunction, Assign, FirstSeen, Lifetime, Placement};
+use crate::physical::{Aggregate, AggregateFunction, Node, Op, Plan};
+use crate::{Assign, FirstSeen, Lifetime, Placement};
 
 /// A physical node knows its stage only by the stage's offset in the flow's text, and by its own text.
 type StageIds<'a> = HashMap<(usize, &'a str), StageId>;
@@ -98,6 +98,8 @@ fn raise_chain<'a>(nodes: &'a [Node], input_width: usize, stage_ids: &mut StageI
         Op::Sink(sink) => LogicalOp::Sink(sink.clone()),
         // These stand only in the chain of an aggregation.
         Op::FirstSeen(_) | Op::Group(_) | Op::Spans(_) | Op::Gate { .. } => return None,
+        // A released plan cannot hold these.
+        Op::CountWindows(_) | Op::LatestWindow(_) | Op::Sort(_) | Op::Limit(_) | Op::ServiceLookup(_) => return None,
     };
     Some(Raised { op, chain_length: 1 })
 }

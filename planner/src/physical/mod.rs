@@ -12,8 +12,9 @@ mod pushdown;
 use std::sync::Arc;
 
 use crate::definitions::StageNames;
+pub use crate::definitions::{Aggregate, AggregateFunction, COLLECT_CAPACITY, Running, Sort};
 use crate::{Column, Settings, Stage};
-pub use operators::{Assign, FirstSeen, Group, Join, Op, Placement, Spans};
+pub use operators::{Assign, CountWindows, FirstSeen, Group, Join, Op, Placement, Spans};
 use properties::InputDemand;
 pub use pushdown::EarlyFilter;
 

@@ -1,8 +1,8 @@
 //! The physical operators. Columns are given by index, and times and durations in microseconds.
 
 use super::Plan;
-use crate::definitions::{NamedExpr, PatternMatch, StreamJoin};
-use crate::{Aggregate, Basis, Expr, Fold, Keyed, Running, Sink, Source, Watermark, Windows};
+use crate::definitions::{Aggregate, NamedExpr, PatternMatch, Running, ServiceLookup, Sort, StreamJoin};
+use crate::{Basis, Expr, Fold, Keyed, Sink, Source, Watermark, Windows};
 
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -31,6 +31,14 @@ pub enum Op {
         /// If set, the open windows are shown this often.
         early: Option<i64>,
     },
+    CountWindows(CountWindows),
+    /// Gives the rows that its input, a table of these windows, has for the latest one. The key of its input starts
+    /// with the window's end and start, and the key of its output is the rest of that.
+    LatestWindow(Windows),
+    Sort(Sort),
+    /// Gives this many of a log's first rows, and then ends.
+    Limit(u64),
+    ServiceLookup(ServiceLookup),
     Sink(Sink),
 }
 
@@ -100,4 +108,13 @@ pub struct Spans {
     pub aggregates: Vec<Aggregate>,
     /// Whether a later stage needs to know the start of the oldest open session.
     pub reports_start: bool,
+}
+
+/// Like a [`Group`], but it gives a key's results, and starts afresh, each time that the key has had `size` rows. Its
+/// output is a log. The end of the input closes the windows that are not full.
+#[derive(Clone, Debug)]
+pub struct CountWindows {
+    pub keyed: Keyed,
+    pub size: usize,
+    pub aggregates: Vec<Aggregate>,
 }

@@ -1,7 +1,8 @@
 //! One table of the physical operators' properties. It has no default row, so a new operator must be given its own.
 
-use super::{FirstSeen, Group, Op, Spans};
-use crate::{Aggregate, Emit, Fold, Keyed, Running};
+use super::{CountWindows, FirstSeen, Group, Op, Spans};
+use crate::physical::{Aggregate, Running};
+use crate::{Emit, Fold, Keyed};
 
 #[derive(Clone, Copy)]
 pub(crate) struct PhysicalProperties<'a> {
@@ -54,7 +55,9 @@ impl Op {
             | Op::Join(_)
             | Op::Union
             | Op::Watermark(_)
-            | Op::Assign(_) => STATELESS,
+            | Op::Assign(_)
+            | Op::Limit(_)
+            | Op::ServiceLookup(_) => STATELESS,
             Op::FirstSeen(FirstSeen { keyed, value }) => PhysicalProperties {
                 state: KeyedState::ByColumns(keyed),
                 part_of_stage: value.is_some().then_some("distinct values"),
@@ -72,7 +75,8 @@ impl Op {
                 input_demand: InputDemand::ChangesIfOutputIsLive,
                 part_of_stage: None,
             },
-            Op::Running(Running { keyed, aggregates, .. }) => {
+            Op::Running(Running { keyed, aggregates, .. })
+            | Op::CountWindows(CountWindows { keyed, aggregates, .. }) => {
                 PhysicalProperties { state: KeyedState::ByColumns(keyed), aggregates, ..STATELESS }
             }
             Op::Fold(Fold { keyed, .. }) => PhysicalProperties { state: KeyedState::ByColumns(keyed), ..STATELESS },
@@ -83,7 +87,14 @@ impl Op {
                 ..STATELESS
             },
             Op::Match(plan) => PhysicalProperties { state: KeyedState::RowsByColumns(&plan.keys), ..STATELESS },
-            Op::Reorder => PhysicalProperties { state: KeyedState::WholeRows, ..STATELESS },
+            Op::Reorder | Op::Sort(_) => PhysicalProperties { state: KeyedState::WholeRows, ..STATELESS },
+            // It needs the changes even for its final rows, since its input then need not keep the closed windows.
+            Op::LatestWindow(_) => PhysicalProperties {
+                state: KeyedState::WholeRows,
+                input_demand: InputDemand::Changes,
+                part_of_stage: Some("latest window"),
+                ..STATELESS
+            },
             Op::Gate { .. } => {
                 PhysicalProperties { state: KeyedState::WholeRows, part_of_stage: Some("held rows"), ..STATELESS }
             }

@@ -47,7 +47,8 @@ impl Plan {
             path.push(next);
             let from_start = |expr: &Expr| {
                 let expr = expr.substitute(&|column| columns[column].clone());
-                (!expr.is_volatile() && expr.size() <= MAX_EXPRESSION_NODES).then_some(expr)
+                let is_cheap = expr.size() <= MAX_EXPRESSION_NODES && !expr.calls_bound_function();
+                (is_cheap && !expr.is_volatile()).then_some(expr)
             };
             match &self.nodes[next].op {
                 Op::Filter(condition) => return Some(EarlyFilter { condition: from_start(condition)?, needed, path }),

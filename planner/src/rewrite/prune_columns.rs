@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 
 use crate::logical::{LogicalNode, LogicalOp, LogicalPlan, NamedExpr, PassesColumns, StreamJoin};
-use crate::{Aggregate, Expr, ExprKind};
+use crate::physical::Aggregate;
+use crate::{Expr, ExprKind};
 
 /// How much of a column later nodes read.
 #[derive(Clone, PartialEq)]

@@ -1,8 +1,8 @@
 //! Warns of a sorted set that would gather the leaders of every window, where those of the latest are surely meant.
 
 use weir_dsl::Diagnostic;
-use weir_planner::physical::{Group, Node, Op, Plan, Spans};
-use weir_planner::{Aggregate, AggregateFunction, Type};
+use weir_planner::Type;
+use weir_planner::physical::{Aggregate, AggregateFunction, Group, Node, Op, Plan, Spans};
 
 pub(super) fn growing_set_warnings(plan: &Plan) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();

@@ -39,6 +39,8 @@ pub(crate) enum TopNOutput {
     BestRow,
     /// One list of the rows' values, with the best last.
     List,
+    /// One row, with the payload of the `n`th of a list's rows. It is null while there are fewer.
+    NthRow,
     /// A row for each of the best rows, with its payload and then its row number, counted from 1.
     RankedRows {
         /// Whether the rows that tie with the `n`th are output too.
@@ -224,7 +226,7 @@ impl TopN {
     fn capacity(&self) -> usize {
         match (self.retraction, self.output) {
             // A list has the latest rows, so those that it evicts are retracted before any that it keeps.
-            (RetractionMode::Never, _) | (RetractionMode::OldestFirst, TopNOutput::List) => self.n,
+            (RetractionMode::Never, _) | (RetractionMode::OldestFirst, TopNOutput::List | TopNOutput::NthRow) => self.n,
             (RetractionMode::Refilled, _) => self.n.saturating_add(SPARE_ROWS),
             (RetractionMode::OldestFirst, _) => usize::MAX,
         }
@@ -237,7 +239,7 @@ impl TopN {
             TopNOutput::BestRow => self.overflow.max_inline_rows,
             TopNOutput::RankedRows { .. } => self.overflow.max_inline_rows.saturating_mul(INLINE_FACTOR_OF_RANKED_ROWS),
             // A list is one value, which has to fit in memory anyway.
-            TopNOutput::List => usize::MAX,
+            TopNOutput::List | TopNOutput::NthRow => usize::MAX,
         };
         if buffer.rows.len() > max_inline_rows {
             buffer.rows.overflow(self.table());
@@ -385,6 +387,10 @@ impl AggregateKernel for TopN {
                     row_number.push_int(rank as i64 + 1);
                 });
             }
+            (TopNOutput::NthRow, _) => match buffer.rows.inline_rows().nth(self.n - 1) {
+                Some(row) => BufferedRow(row).decode_payload(out),
+                None => out[0].push_null(),
+            },
             (TopNOutput::BestRow | TopNOutput::List, None) => {
                 for column in out {
                     column.push_null();
@@ -403,7 +409,7 @@ impl AggregateKernel for TopN {
     fn output_rows(&self, buffer: &TopNBuffer) -> usize {
         match self.output {
             TopNOutput::RankedRows { .. } => self.result_length(buffer),
-            TopNOutput::BestRow | TopNOutput::List => 1,
+            TopNOutput::BestRow | TopNOutput::List | TopNOutput::NthRow => 1,
         }
     }
 

@@ -5,8 +5,8 @@
 //! that the node was first given, it retracts a row that it never had. So such a node drops its stored state and is
 //! rebuilt from the table, which is always safe.
 
-use weir_planner::physical::{Node, Op, Plan};
-use weir_planner::{AggregateFunction, Expr, ExprKind, Type};
+use weir_planner::physical::{AggregateFunction, Node, Op, Plan};
+use weir_planner::{Expr, ExprKind, Type};
 
 use super::StateMatching;
 use crate::checkpoint::manifest::StateRole;
@@ -87,6 +87,11 @@ fn correction_of(plan: &Plan, node: &Node) -> Correction {
         | Op::Running(_)
         | Op::Fold(_)
         | Op::Reorder
+        | Op::CountWindows(_)
+        | Op::LatestWindow(_)
+        | Op::Sort(_)
+        | Op::Limit(_)
+        | Op::ServiceLookup(_)
         | Op::Gate { .. }
         | Op::Sink(_) => return Correction::None,
     };

@@ -192,6 +192,11 @@ impl Chunk {
         self.tag(Tag::Locator).filter(|locators| locators.is_valid(row)).map(|_| self.locators()[row])
     }
 
+    /// Returns the number of a row's slice and its locator, which sort in arrival order, if it was read from a source.
+    pub(crate) fn place(&self, row: usize) -> Option<(u64, u32)> {
+        Some((self.source.as_ref()?.slice, self.locator(row)?))
+    }
+
     /// Returns each row's [`Tag::Ordinal`]. It is empty if the chunk lacks that tag.
     pub(crate) fn ordinals(&self) -> &[u32] {
         self.tag(Tag::Ordinal).map_or(&[], |ordinals| ordinals.as_primitive::<UInt32Type>().values())

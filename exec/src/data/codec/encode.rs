@@ -108,6 +108,17 @@ pub(crate) fn invert(bytes: &mut [u8]) {
     }
 }
 
+/// Appends a cell as bytes that are smaller if it sorts earlier in the given direction. A null comes last in either.
+#[inline]
+pub(crate) fn put_sort_term(cells: &Cells, row: usize, ascending: bool, out: &mut Vec<u8>) {
+    out.push(cells.is_null(row).into());
+    let start = out.len();
+    cells.encode(row, out);
+    if !ascending {
+        invert(&mut out[start..]);
+    }
+}
+
 /// Appends the value that each of `columns` has at `row`.
 #[inline(always)]
 pub(crate) fn encode_row(columns: &[Cells], row: usize, out: &mut Vec<u8>) {

@@ -24,7 +24,7 @@ mod widen;
 
 pub(crate) use decode::{ValueReader, decode_rows};
 pub use encode::put_range;
-pub(crate) use encode::{encode_row, invert, put_bytes, put_int, put_int128, put_short};
+pub(crate) use encode::{encode_row, invert, put_bytes, put_int, put_int128, put_short, put_sort_term};
 pub(crate) use records::{Records, put_keyed, split_keyed};
 pub(crate) use row_group::{MAX_GROUP_ROWS, RowGroup};
 pub(crate) use widen::{RowWidening, Widening, nearest_float};

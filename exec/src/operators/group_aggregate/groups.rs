@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use weir_planner::physical::Node;
-use weir_planner::{Aggregate, Lifetime};
+use weir_planner::Lifetime;
+use weir_planner::physical::{Aggregate, Node};
 
 use super::long_rankings::{self, RankedRowKind};
 use crate::Result;

@@ -28,7 +28,7 @@ pub(crate) struct LateWindowFilter<'a> {
 
 impl<'a> LateWindowFilter<'a> {
     /// Returns `None` for an aggregation that cannot get such rows.
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::physical::Group) -> Option<Self> {
         let closes_windows = matches!(plan.keyed.lifetime, Lifetime::Window { .. }) && !setup.node.is_table;
         (closes_windows && gets_windows_through_union(setup.plan, setup.node)).then(|| LateWindowFilter {
             env: setup.env,

@@ -4,7 +4,7 @@
 //! changes, a group's rows go there before a batch and again after it. Sorting puts the two rows of each rank side by
 //! side, and those that are the same are dropped.
 
-use weir_planner::{Aggregate, AggregateFunction};
+use weir_planner::physical::{Aggregate, AggregateFunction};
 
 use crate::Result;
 use crate::aggregates::Accumulators;

@@ -4,7 +4,7 @@
 //! before and after. Such an update changes neither the ranking nor the number of rows, and all workers can drop it.
 //! That is safe for a whole batch, since the cutoff only tightens until the batch's rows have been applied.
 
-use weir_planner::Aggregate;
+use weir_planner::physical::Aggregate;
 
 use super::groups::AggregateGroups;
 use crate::Result;

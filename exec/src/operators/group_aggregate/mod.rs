@@ -25,7 +25,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
-use weir_planner::{Aggregate, AggregateFunction, Lifetime};
+use weir_planner::Lifetime;
+use weir_planner::physical::{Aggregate, AggregateFunction};
 
 use super::keyed::lifetime::{LogOrTable, due_until};
 use super::keyed::results::{ResultRows, ResultSchema};
@@ -68,7 +69,7 @@ pub(crate) struct GroupAggregate<'a> {
 }
 
 impl<'a> GroupAggregate<'a> {
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::physical::Group) -> Result<Self> {
         let input = setup.inputs[Port::FIRST];
         let input_retracts = input.brings_changes();
         let mut aggregates = plan.aggregates.clone();

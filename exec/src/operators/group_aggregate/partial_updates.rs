@@ -87,7 +87,7 @@ pub(crate) struct PartialUpdateResolver<'a> {
 
 impl<'a> PartialUpdateResolver<'a> {
     /// Returns `None` unless the aggregation is the table of a source with tombstones.
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group) -> Option<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::physical::Group) -> Option<Self> {
         let input = &setup.plan.nodes[setup.inputs[Port::FIRST].producer];
         if !matches!(&input.op, Op::Source(source) if source.tombstones) {
             return None;

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use weir_planner::Aggregate;
+use weir_planner::physical::Aggregate;
 
 use crate::aggregates::{Accumulators, KernelInputs, SequenceNumbers, write_ranked_row};
 use crate::data::chunk::Chunk;

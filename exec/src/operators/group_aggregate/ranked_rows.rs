@@ -8,7 +8,8 @@
 //! index is dropped once it has gone unused for so many changes that building it again costs less than they did.
 
 use smallvec::SmallVec;
-use weir_planner::{Aggregate, Lifetime, Type};
+use weir_planner::physical::Aggregate;
+use weir_planner::{Lifetime, Type};
 
 use super::rank_index::RankIndex;
 use crate::Result;
@@ -72,7 +73,7 @@ pub(crate) struct RankedRowStore<'a> {
 }
 
 impl<'a> RankedRowStore<'a> {
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::Group, index: RankIndex) -> Self {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &weir_planner::physical::Group, index: RankIndex) -> Self {
         let input = setup.columns(Port::FIRST);
         let ranking_aggregates = plan.aggregates.iter().filter(|aggregate| aggregate.orders_rows());
         let ranked_columns: Vec<usize> = ranking_aggregates.flat_map(Aggregate::reads).collect();

@@ -5,7 +5,7 @@
 
 use arrow::array::Int64Array;
 use arrow::buffer::ScalarBuffer;
-use weir_planner::{Aggregate, AggregateFunction};
+use weir_planner::physical::{Aggregate, AggregateFunction};
 
 use super::exchange::{Combining, KeyedChunk, RoutedRange, RowsToCombine, SplitRows, WorkerRange};
 use super::local_groups::{GroupedRows, LocalGroups};

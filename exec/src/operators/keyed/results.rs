@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use weir_planner::{Aggregate, AggregateFunction, Type};
+use weir_planner::Type;
+use weir_planner::physical::{Aggregate, AggregateFunction};
 
 use crate::aggregates::Accumulators;
 use crate::data::chunk::{Batch, BatchKind, ChangeKinds, Chunk, Tag};

@@ -55,7 +55,7 @@ struct OpenSessionScan {
 
 /// Adds rows to the partial windows of their keys, and gives out each window when its timer fires.
 struct AggregateWindows<'a> {
-    plan: &'a weir_planner::Spans,
+    plan: &'a weir_planner::physical::Spans,
     node: &'a Node,
     /// Accumulators without slots, from which those of partial results are made.
     prototype: Accumulators,
@@ -72,7 +72,7 @@ fn window_key(start: i64, end: i64, key: &[u8]) -> impl FnOnce(&mut Vec<u8>) {
 }
 
 impl<'a> MergedWindowAggregate<'a> {
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Spans) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::physical::Spans) -> Result<Self> {
         let new_accumulators = |overflow: &Overflow| {
             Accumulators::for_log(&plan.aggregates, setup.columns(Port::FIRST), RetractionMode::Never, overflow)
         };

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
 use weir_planner::logical::{MatchAggregates, PatternMatch};
-use weir_planner::{Aggregate, Column, Type};
+use weir_planner::physical::Aggregate;
+use weir_planner::{Column, Type};
 use weir_values::Zone;
 
 use super::automaton::Memory;

@@ -1,14 +1,15 @@
 //! Appends to each row the aggregates over the rows of its key so far, like SQL's `OVER`.
 //!
 //! "So far" means in arrival order, and includes the row itself. The output has the input's rows in the input's order.
-//! `over_window` limits the aggregates to a sliding frame of time, and `prefix_sum` spreads a hot key over all workers.
+//! `over_window` limits the aggregates to a sliding frame, and `prefix_sum` spreads a hot key over all workers.
 
 mod over_window;
 mod prefix_sum;
 
 use arrow::array::BinaryArray;
 use serde_json::Value as Json;
-use weir_planner::{Aggregate, AggregateFunction, Lifetime, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Lifetime, Type};
 
 use super::keyed::lifetime::{ChunkTtl, LogOrTable, due_until};
 use super::keyed::scatter::{ComputedColumns, RowAddress, scatter};
@@ -120,9 +121,9 @@ pub(crate) fn lifetime_with_frame(lifetime: Lifetime, over: Option<i64>) -> Life
 }
 
 impl<'a> RunningAggregate<'a> {
-    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::Running) -> Result<Self> {
+    pub(crate) fn new(setup: &OperatorSetup<'a>, plan: &'a weir_planner::physical::Running) -> Result<Self> {
         let input = setup.columns(Port::FIRST);
-        let retraction = if plan.over.is_some() { RetractionMode::OldestFirst } else { RetractionMode::Never };
+        let retraction = if plan.has_frame() { RetractionMode::OldestFirst } else { RetractionMode::Never };
         let lifetime = lifetime_with_frame(plan.keyed.lifetime, plan.over);
         let overflow = Overflow::new(setup.ordered(Overflow::TABLE));
         let logic = AccumulateRows {
@@ -130,7 +131,7 @@ impl<'a> RunningAggregate<'a> {
             prototype: Accumulators::for_log(&plan.aggregates, input, retraction, &overflow.for_partials()),
             result_types: output_types(&plan.aggregates, input),
             lifetime,
-            over: plan.over.map(|length| OverWindow::new(length, &plan.aggregates, input, overflow.table.clone())),
+            over: OverWindow::of(plan, input, overflow.table.clone()),
         };
         let stored_prototype = Accumulators::for_log(&plan.aggregates, input, retraction, &overflow);
         Ok(RunningAggregate {
@@ -185,7 +186,8 @@ impl<'a> RunningAggregate<'a> {
 impl AccumulateRows<'_> {
     /// A prefix sum copies states between workers, and has no way to reset a key in the middle of a batch.
     fn combining(&self) -> Combining {
-        if self.lifetime == Lifetime::Forever && !self.aggregates.iter().any(Aggregate::is_large) {
+        let only_grows = self.lifetime == Lifetime::Forever && self.over.is_none();
+        if only_grows && !self.aggregates.iter().any(Aggregate::is_large) {
             Combining::SaltHotKeys
         } else {
             Combining::Never
@@ -226,31 +228,34 @@ impl AccumulateRows<'_> {
         let mut expired = ExpiredRows::default();
         let kept_cells = self.over.as_ref().map_or_else(Vec::new, |over| over.kept_cells(&input.chunk));
         for (row, slot) in run.iter() {
-            // An operator with a frame always has a TTL.
-            if let Some(ttl) = &input.ttl {
-                let key_has_expired = ttl.renew(shard, slot, row);
-                let (accumulators, frames) = &mut shard.values;
-                if key_has_expired {
-                    steps.push(RunningStep::Reset { slot });
-                    self.discard_frame(frames, slot);
-                }
-                if let Some(over) = &self.over {
-                    let time = ttl.times[row];
-                    let sequence_number = input.first_sequence_number + row as i64;
-                    frames.update(slot, |frame| {
-                        loop {
-                            let first_expired = expired.count();
-                            let is_done = frame.expire(&over.segments, time.saturating_sub(over.length), &mut expired);
-                            steps
-                                .extend((first_expired..expired.count()).map(|row| RunningStep::Retract { row, slot }));
-                            if is_done {
-                                break;
-                            }
-                            self.follow_steps(accumulators, input, &mut steps, &mut expired, results);
+            let key_has_expired = input.ttl.as_ref().is_some_and(|ttl| ttl.renew(shard, slot, row));
+            let (accumulators, frames) = &mut shard.values;
+            if key_has_expired {
+                steps.push(RunningStep::Reset { slot });
+                self.discard_frame(frames, slot);
+            }
+            if let Some(over) = &self.over {
+                let sequence_number = input.first_sequence_number + row as i64;
+                frames.update(slot, |frame| {
+                    // A frame of time always comes with a TTL.
+                    let time = match &input.ttl {
+                        Some(ttl) if !over.counts_rows => ttl.times[row],
+                        _ => {
+                            frame.last_number += 1;
+                            frame.last_number
                         }
-                        frame.push(&over.segments, time, sequence_number, &kept_cells, row);
-                    });
-                }
+                    };
+                    loop {
+                        let first_expired = expired.count();
+                        let is_done = frame.expire(&over.segments, time.saturating_sub(over.length), &mut expired);
+                        steps.extend((first_expired..expired.count()).map(|row| RunningStep::Retract { row, slot }));
+                        if is_done {
+                            break;
+                        }
+                        self.follow_steps(accumulators, input, &mut steps, &mut expired, results);
+                    }
+                    frame.push(&over.segments, time, sequence_number, &kept_cells, row);
+                });
             }
             steps.push(RunningStep::Add { row: row as u32, slot });
         }

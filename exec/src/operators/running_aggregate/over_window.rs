@@ -1,4 +1,5 @@
 //! The sliding frame of `running … with (over: …)`, which SQL writes as `OVER (RANGE BETWEEN … PRECEDING …)`.
+//! With `rows:` it is the same, but a row's number within its key stands for its time.
 //!
 //! Each key keeps the rows that are in its frame, so that they can be retracted from its accumulators as they leave.
 //! Only the columns that the aggregates read are kept. A key's entry has the two ends of its frame, and an ordered
@@ -7,7 +8,8 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use weir_planner::{Aggregate, Column, Type};
+use weir_planner::physical::{Aggregate, Running};
+use weir_planner::{Column, Type};
 
 use crate::aggregates::{KernelInputs, SequenceNumbers};
 use crate::data::chunk::{ChangeKinds, Chunk};
@@ -20,13 +22,16 @@ use crate::state::{OrderedRows, OrderedTable, StateValue};
 const SEGMENT_BYTES: usize = 1 << 10;
 /// Marks a stored frame that has more than one segment. Any other starts with a length, which is never negative.
 const IS_LONG: i64 = -1;
+/// Marks a stored frame of a number of rows. The number of its last row follows, and then the frame as any other.
+const IS_NUMBERED: i64 = -2;
 /// Rows that have left their frames are retracted whenever they take this many bytes.
 const MAX_EXPIRED_BYTES: usize = 1 << 20;
 
 /// The length of the frame, and which columns of its rows are kept.
 pub(crate) struct OverWindow {
-    /// A row leaves the frame when its key gets a row that is this many microseconds later.
+    /// A row leaves the frame when its key gets a row that is this much later, in microseconds or in rows.
     pub length: i64,
+    pub counts_rows: bool,
     /// The indexes of the input's columns that the aggregates read.
     kept_columns: Vec<usize>,
     kept_types: Vec<Type>,
@@ -36,15 +41,18 @@ pub(crate) struct OverWindow {
 }
 
 impl OverWindow {
-    pub(crate) fn new(length: i64, aggregates: &[Aggregate], input: &[Column], segments: Arc<OrderedTable>) -> Self {
-        let kept_columns: Vec<usize> = aggregates.iter().flat_map(Aggregate::reads).collect();
-        OverWindow {
+    /// Gives `None` if the stage has no frame.
+    pub(crate) fn of(plan: &Running, input: &[Column], segments: Arc<OrderedTable>) -> Option<Self> {
+        let length = plan.over.or(plan.rows.map(|rows| rows as i64))?;
+        let kept_columns: Vec<usize> = plan.aggregates.iter().flat_map(Aggregate::reads).collect();
+        Some(OverWindow {
             length,
+            counts_rows: plan.rows.is_some(),
             kept_types: column_types_at(input, &kept_columns),
             kept_columns,
             input_column_count: input.len(),
             segments,
-        }
+        })
     }
 
     /// The columns of `chunk` that are kept.
@@ -89,6 +97,8 @@ pub(crate) struct FrameRows {
     /// The bytes of `head` before this offset belong to rows that have left the frame.
     start: usize,
     rest: Option<Box<LaterSegments>>,
+    /// In a frame of a number of rows, how many the key has had. In any other it is 0.
+    pub last_number: i64,
 }
 
 /// The segments after the first of a long frame.
@@ -200,6 +210,10 @@ impl FrameRows {
 
 impl StateValue for FrameRows {
     fn save(&self, out: &mut Vec<u8>) {
+        if self.last_number != 0 {
+            put_int(IS_NUMBERED, out);
+            put_int(self.last_number, out);
+        }
         if let Some(rest) = &self.rest {
             put_int(IS_LONG, out);
             put_int(rest.complete.is_some().into(), out);
@@ -213,11 +227,12 @@ impl StateValue for FrameRows {
     }
 
     fn load(bytes: &mut ValueReader) -> Self {
+        let last_number = if bytes.skip_if(IS_NUMBERED) { bytes.int() } else { 0 };
         let rest = bytes.skip_if(IS_LONG).then(|| {
             let complete = (bytes.int() != 0).then(|| OrderedRows::load(bytes));
             Box::new(LaterSegments { complete, first_number: bytes.int() as u64, tail: bytes.bytes().to_vec() })
         });
-        FrameRows { head: bytes.bytes().to_vec(), start: 0, rest }
+        FrameRows { head: bytes.bytes().to_vec(), start: 0, rest, last_number }
     }
 
     #[inline]

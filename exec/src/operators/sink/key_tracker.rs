@@ -42,20 +42,21 @@ enum Forgetting {
 }
 
 impl Forgetting {
-    fn of_table_read_by<'p>(plan: &'p Plan, mut node: &'p Node) -> Forgetting {
-        while let [input] = node.inputs[..] {
-            node = &plan.nodes[input];
-            match OpProperties::of(&node.op).table {
-                Some(table) if !table.forgets_rows => break,
-                Some(table) => {
-                    return table
-                        .window_lateness
-                        .map_or(Forgetting::AtUnknownTime, |lateness| Forgetting::WithWindow { lateness });
-                }
-                None => {}
+    fn of_table_read_by<'p>(plan: &'p Plan, node: &'p Node) -> Forgetting {
+        let of_input = |input: usize| match OpProperties::of(&plan.nodes[input].op).table {
+            Some(table) if !table.forgets_rows => Forgetting::Never,
+            Some(table) => {
+                table.window_lateness.map_or(Forgetting::AtUnknownTime, |lateness| Forgetting::WithWindow { lateness })
             }
+            None => Forgetting::of_table_read_by(plan, &plan.nodes[input]),
+        };
+        let forgets = |input: &usize| !matches!(of_input(*input), Forgetting::Never);
+        match node.inputs[..] {
+            [input] => of_input(input),
+            // The row keys of a union do not start with a window.
+            _ if node.is_table && node.inputs.iter().any(forgets) => Forgetting::AtUnknownTime,
+            _ => Forgetting::Never,
         }
-        Forgetting::Never
     }
 }
 

@@ -4,10 +4,10 @@
 //! them has each key. So "not unique" is always a safe answer, and the rules here only spare that state in the common
 //! cases. No match on `Op` here has a wildcard arm, so a new operator has to say what it does to keys and windows.
 
-use weir_planner::AggregateFunction::Top;
 use weir_planner::logical::{JoinMethod, StreamJoin};
-use weir_planner::physical::{Node, Op, Plan};
-use weir_planner::{Aggregate, Group, Lifetime, Placement};
+use weir_planner::physical::AggregateFunction::Top;
+use weir_planner::physical::{Aggregate, Group, Node, Op, Plan};
+use weir_planner::{Lifetime, Placement};
 
 use crate::nodes::{Port, input_ports};
 use crate::operators::{LookupTable, NodeStart};
@@ -50,7 +50,9 @@ pub(crate) fn uniqueness_of_key(plan: &Plan, node: usize, starts: &[NodeStart]) 
 
 /// Whether the rows of `node` are made from sessions, whose bounds move as rows come.
 pub(super) fn comes_from_sessions(plan: &Plan, node: &Node) -> bool {
-    let mut upstream = std::iter::successors(Some(node), |node| node.inputs.first().map(|input| &plan.nodes[*input]));
+    let upstream = std::iter::successors(Some(node), |node| node.inputs.first().map(|input| &plan.nodes[*input]));
+    // The row keys of a union of tables do not start with a window.
+    let mut upstream = upstream.take_while(|node| !(node.is_table && matches!(node.op, Op::Union)));
     upstream.any(|node| matches!(&node.op, Op::Spans(spans) if !matches!(spans.placement, Placement::Windows(_))))
 }
 
@@ -84,7 +86,8 @@ fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts:
                 };
                 columns = columns.iter().filter_map(input_column).collect();
             }
-            Op::Join(_) => {
+            Op::LatestWindow(_) => columns.extend([WINDOW_END, WINDOW_START]),
+            Op::Join(_) | Op::ServiceLookup(_) => {
                 if starts[index].lookup.as_ref().is_some_and(LookupTable::has_duplicate_keys) {
                     return false;
                 }
@@ -104,6 +107,9 @@ fn is_unique_key(plan: &Plan, mut index: usize, mut columns: Vec<usize>, starts:
             | Op::Fold(_)
             | Op::Match(_)
             | Op::Reorder
+            | Op::CountWindows(_)
+            | Op::Sort(_)
+            | Op::Limit(_)
             | Op::Sink(_) => return false,
         }
         index = node.inputs[0];
@@ -183,6 +189,11 @@ fn upstream_placement<'a>(plan: &'a Plan, mut node: &'a Node) -> Option<&'a Plac
             | Op::Fold(_)
             | Op::Reorder
             | Op::Gate { .. }
+            | Op::CountWindows(_)
+            | Op::LatestWindow(_)
+            | Op::Sort(_)
+            | Op::Limit(_)
+            | Op::ServiceLookup(_)
             | Op::Sink(_) => {}
         }
     }

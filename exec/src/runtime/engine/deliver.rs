@@ -22,13 +22,18 @@ struct AcceptedRows {
     /// The first malformed row, if no pipeline reads `rejects`. The chunks end just before it, and the run fails once
     /// they have been processed.
     fatal: Option<Reject>,
+    /// The malformed rows, in their order, if a pipeline reads `rejects`.
+    malformed: Vec<Reject>,
 }
 
 impl Engine<'_> {
     /// Takes a delivery of the node `source` through the plan, in one round for each batch. A delivery with no rows
     /// gets one round too, since it may bring progress.
     pub(crate) fn deliver(&mut self, source: usize, delivery: Delivery) -> Result<()> {
-        let AcceptedRows { chunks, fatal } = self.accept(source, delivery.slices)?;
+        if !self.is_wanted(source) {
+            return self.tick();
+        }
+        let AcceptedRows { chunks, fatal, mut malformed } = self.accept(source, delivery.slices)?;
         let mut batches = Batch::new(chunks, BatchKind::Rows).split(self.env.settings.batch_rows);
         if batches.is_empty() {
             batches.push(Vec::new());
@@ -61,6 +66,15 @@ impl Engine<'_> {
                 progress.steps = Arc::new([ProgressStep::START]);
             }
 
+            // A `limit` may end the flow's interest in the source with any batch, so each brings only its own rejects.
+            let end = chunks
+                .last()
+                .and_then(|last| last.place(last.rows - 1))
+                .filter(|_| index < last_index && self.limits.is_some());
+            let due = malformed.partition_point(|reject| end.is_none_or(|end| reject.origin.place() < Some(end)));
+            malformed.drain(..due).for_each(|reject| self.env.rejects.add(reject));
+            self.note_batch(source, &chunks);
+
             self.progress[source] = progress;
             self.now = self.env.host.now();
             self.emit(source, Batch::new(chunks, BatchKind::Rows))?;
@@ -69,14 +83,18 @@ impl Engine<'_> {
             // These two fields describe this batch alone, and later rounds must not count them again.
             self.progress[source].waited = Duration::ZERO;
             self.progress[source].steps = Arc::default();
+            self.note_batch(source, &[]);
+            if !self.is_wanted(source) {
+                return Ok(());
+            }
         }
         fatal.map_or(Ok(()), |reject| Err(reject.into_error()))
     }
 
-    /// Makes a chunk of each slice, and hands the malformed rows to the `rejects` stream if a pipeline reads it.
+    /// Makes a chunk of each slice, and sets the malformed rows aside.
     fn accept(&mut self, source: usize, slices: Vec<Slice>) -> Result<AcceptedRows> {
         let rejects = &self.env.rejects;
-        let mut chunks = Vec::new();
+        let (mut chunks, mut all_malformed) = (Vec::new(), Vec::new());
         for slice in slices {
             self.slice_count += 1;
             self.rows_in += (slice.locators.len() + slice.malformed.len()) as u64;
@@ -102,14 +120,12 @@ impl Engine<'_> {
                 && let Some(rows) = rows_before_malformed
             {
                 chunks.push(chunk.slice(0, rows));
-                return Ok(AcceptedRows { chunks, fatal: malformed.next() });
+                return Ok(AcceptedRows { chunks, fatal: malformed.next(), malformed: Vec::new() });
             }
-            for reject in malformed {
-                rejects.add(reject);
-            }
+            all_malformed.extend(malformed);
             chunks.push(chunk);
         }
-        Ok(AcceptedRows { chunks, fatal: None })
+        Ok(AcceptedRows { chunks, fatal: None, malformed: all_malformed })
     }
 
     /// Finds the partitions that end within a delivery: those that have rows in it, and that it no longer lists as

@@ -64,7 +64,7 @@ fn values_printed_as(text: &str, ty: &Type) -> Option<Vec<Vec<u8>>> {
     if text == "null" {
         values.push(vec![NULL]);
     }
-    if text != "null" || *ty == Type::String {
+    if text != "null" || *ty == Type::String || ty.is_bytes() {
         let mut builder = Builder::new(ty, 1);
         builder.push_parsed(text.as_bytes(), &TimeFormat::default()).ok()?;
         let mut encoded = Vec::new();

@@ -7,6 +7,7 @@
 mod backfill;
 mod deliver;
 mod find_keys;
+mod limits;
 mod metrics;
 mod read_table;
 mod replay;
@@ -24,6 +25,7 @@ use crate::operators::{self, Duty, Environment, NodeStart, Operator, OperatorSet
 use crate::rejects::MalformedShare;
 use crate::state::StateStore;
 use crate::{Monitor, Result, Stats};
+use limits::Limits;
 use replay::ReplayClock;
 
 /// An input port that reads a node's output.
@@ -59,6 +61,8 @@ pub(crate) struct Engine<'a> {
     needs_existing_rows: Vec<bool>,
     /// The joins that have the rows of their log, and not those of their table. What they give out is dropped.
     lacks_table_side: Vec<bool>,
+    /// This is set if the plan has a `limit`.
+    limits: Option<Limits>,
     /// This is set if the engine is given the sources' past.
     replay: Option<ReplayClock>,
     /// The sources whose rows are numbered, for a union that puts them back in order.
@@ -106,6 +110,7 @@ impl<'a> Engine<'a> {
             is_muted: vec![false; node_count],
             needs_existing_rows,
             lacks_table_side,
+            limits: Limits::of(plan),
             replay: None,
             assigns_ordinals,
             state_ids,
@@ -122,7 +127,7 @@ impl<'a> Engine<'a> {
     pub(crate) fn read_to_end(&mut self, node: usize, source: &weir_planner::Source) -> Result<()> {
         let env = self.env;
         let mut source = env.connectors.source(source, env.opening(None, None))?;
-        while !self.progress[node].ended {
+        while !self.progress[node].ended && self.is_wanted(node) {
             self.deliver(node, source.poll(delivery_limits(self.plan, env, 1))?)?;
         }
         Ok(())
@@ -152,7 +157,10 @@ impl<'a> Engine<'a> {
         let wants_batch = |consumer: &&Consumer| {
             let InputPort { is_table, demand, .. } = self.inputs[consumer.node][consumer.port];
             let is_demanded = if batch.kind == BatchKind::Snapshot { demand.snapshot } else { demand.live };
-            !self.is_muted[consumer.node] && !batch.chunks.is_empty() && (is_demanded || !is_table)
+            self.is_wanted(consumer.node)
+                && !self.is_muted[consumer.node]
+                && !batch.chunks.is_empty()
+                && (is_demanded || !is_table)
         };
         let consumers: Vec<Consumer> = self.consumers[node].iter().filter(wants_batch).copied().collect();
 
@@ -185,6 +193,7 @@ impl<'a> Engine<'a> {
             let pinned_inputs = self.pinned_inputs(index);
             let inputs = match self.properties[index].origin {
                 RowOrigin::Source => continue,
+                RowOrigin::Ports if !self.is_wanted(index) => continue,
                 _ if !pinned_inputs.is_empty() => pinned_inputs.iter().collect(),
                 RowOrigin::Rejects => PerPort::single(&rejects_progress),
                 RowOrigin::Ports => self.inputs[index].iter().map(|input| &self.progress[input.producer]).collect(),
@@ -198,9 +207,13 @@ impl<'a> Engine<'a> {
             if let Some(filter) = operator.early_filter() {
                 self.count_dropped_early(index, filter);
             }
+            let satisfied = operator.satisfied();
             drop(operator);
             self.progress[index] = progress;
             self.contain_forced_end(index);
+            if let Some(satisfied) = satisfied {
+                self.note_satisfied(index, satisfied);
+            }
         }
         self.env.store.make_room()?;
         self.drop_replayed_rejects();

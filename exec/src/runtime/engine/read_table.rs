@@ -3,28 +3,16 @@
 //! The nearest node that keeps the rows dumps them, through throw-away copies of the operators after it. So a table
 //! costs nothing until it is asked for, and one that is only computed at the end of the input can be seen before that.
 
-use std::cell::RefCell;
-
 use weir_planner::Column;
 
 use super::Engine;
 use crate::data::chunk::{Batch, BatchKind, Chunk};
 use crate::data::keys::Keys;
-use crate::nodes::{InputPort, Port, StateId};
-use crate::operators::{self, Environment, NodeStart, Operator, OperatorSetup};
+use crate::nodes::{InputPort, StateId};
+use crate::operators::{self, Environment, NodeStart, OperatorSetup, OutputCollector};
 use crate::rejects::Rejects;
 use crate::state::StateStore;
 use crate::{Error, Result};
-
-/// A node on the path from the node that dumps its rows to the node whose table is read.
-struct PathNode<'a> {
-    node: usize,
-    /// The port at which the dumped rows reach the node.
-    port: Port,
-    /// A throw-away operator for the node. A join has none, because its lookup is too large to copy. It keeps nothing
-    /// of the rows that pass, so the run's own operator serves.
-    copy: Option<RefCell<Box<dyn Operator + 'a>>>,
-}
 
 impl Engine<'_> {
     /// The columns of `node`'s output.
@@ -40,38 +28,11 @@ impl Engine<'_> {
         let store = StateStore::new(memory.state / 4, self.env.store.spill.temporary_sibling());
         let env = Environment { store, rejects: Rejects::new(true), has_checkpoints: false, ..*self.env };
 
-        let mut path = Vec::new();
-        let mut state_ids = StateId::default();
-        let mut upstream = node;
-        while !self.has_current_rows(upstream) {
-            let planned = &self.plan.nodes[upstream];
-            // A node that makes a table of several inputs has to keep that table itself.
-            let ports: Vec<_> = self.inputs[upstream].enumerate().collect();
-            let (port, input) = match ports[..] {
-                [only] if planned.is_table => only,
-                _ => return Err(Error::Internal(format!("{} gives no table", planned.name()))),
-            };
-            let start = NodeStart { state_id: state_ids.allocate(), ..NodeStart::default() };
-            let copy = match self.properties[upstream].lookup() {
-                Some(_) => None,
-                None => Some(RefCell::new(operators::build(OperatorSetup::new(self.plan, planned, &env, start))?)),
-            };
-            path.insert(0, PathNode { node: upstream, port, copy });
-            upstream = input.producer;
-        }
-
-        let mut push = |batch| self.push_along(&path, &env.store, batch, visit);
-        match keys {
-            Some(keys) => self.operators[upstream].borrow().dump_keys(keys, &mut push)?,
-            None => self.operators[upstream].borrow_mut().dump(&mut push)?,
-        }
-        // To the copies, the dumped rows are a table's final rows. Some give their results only when those end.
-        for (index, path_node) in path.iter().enumerate() {
-            if let Some(copy) = &path_node.copy {
-                let rest = &path[index + 1..];
-                copy.borrow_mut().conclude(&mut |batch| self.push_along(rest, &env.store, batch, visit))?;
-            }
-        }
+        let mut collect = |batch: Batch| {
+            batch.chunks.iter().for_each(&mut *visit);
+            Ok(())
+        };
+        self.give_rows(node, keys, &env, &mut StateId::default(), &mut collect)?;
         self.env.store.check()
     }
 
@@ -81,31 +42,47 @@ impl Engine<'_> {
         self.keeps_table(node) && !self.inputs[node].iter().any(InputPort::brings_only_final_rows)
     }
 
-    /// Pushes `batch` through the nodes of `path`, and calls `visit` with what comes out of the last.
-    fn push_along(
+    /// Gives `out` the rows of `node`'s table. If the node does not have them, a copy of it, which is made in `env`, is
+    /// given the tables of its inputs.
+    fn give_rows(
         &self,
-        path: &[PathNode],
-        store: &StateStore,
-        batch: Batch,
-        visit: &mut dyn FnMut(&Chunk),
+        node: usize,
+        keys: Option<&Keys>,
+        env: &Environment,
+        state_ids: &mut StateId,
+        out: OutputCollector,
     ) -> Result<()> {
-        self.env.store.check()?;
-        store.make_room()?;
-        if batch.chunks.is_empty() {
-            return Ok(());
+        let planned = &self.plan.nodes[node];
+        if self.has_current_rows(node) {
+            return match keys {
+                Some(keys) => self.operators[node].borrow().dump_keys(keys, out),
+                None => self.operators[node].borrow_mut().dump(out),
+            };
         }
-        let Some((first, rest)) = path.split_first() else {
-            for chunk in &batch.chunks {
-                visit(chunk);
-            }
-            return Ok(());
-        };
+        if !planned.is_table {
+            return Err(Error::Internal(format!("{} gives no table", planned.name())));
+        }
 
-        let batch = Batch { kind: BatchKind::Snapshot, ..batch };
-        let mut out = |batch: Batch| self.push_along(rest, store, batch, visit);
-        match &first.copy {
-            Some(copy) => copy.borrow_mut().push(first.port, batch, self.now, &mut out),
-            None => self.operators[first.node].borrow().push_read_only(batch, &mut out),
+        // A join's lookup is too large to copy. It keeps nothing of the rows that pass, so the run's own operator serves.
+        let start = NodeStart { state_id: state_ids.allocate(), ..NodeStart::default() };
+        let mut copy = match self.properties[node].lookup() {
+            Some(_) => None,
+            None => Some(operators::build(OperatorSetup::new(self.plan, planned, env, start))?),
+        };
+        for (port, input) in self.inputs[node].enumerate() {
+            self.give_rows(input.producer, keys, env, state_ids, &mut |batch| {
+                self.env.store.check()?;
+                env.store.make_room()?;
+                // To the copies, the dumped rows are a table's final rows.
+                let batch = Batch { kind: BatchKind::Snapshot, ..batch };
+                match &mut copy {
+                    _ if batch.chunks.is_empty() => Ok(()),
+                    Some(copy) => copy.push(port, batch, self.now, out),
+                    None => self.operators[node].borrow().push_read_only(batch, out),
+                }
+            })?;
         }
+        // Some give their results only when those rows end.
+        copy.map_or(Ok(()), |mut copy| copy.conclude(out))
     }
 }

@@ -5,7 +5,8 @@
 //! makes its table from a log drops a version that arrives after a later one.
 
 use weir_planner::logical::{JoinType, RowTime, StreamJoin};
-use weir_planner::{Aggregate, AggregateFunction, Column, Ranking, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Column, Ranking, Type};
 
 use super::JoinInput;
 use super::order::JOIN_ORDER_CAVEAT;

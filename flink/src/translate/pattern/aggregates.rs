@@ -5,7 +5,8 @@
 
 use datafusion_common::ScalarValue;
 use weir_planner::logical::MatchAggregates;
-use weir_planner::{Aggregate, AggregateFunction, Column, Expr, ExprKind, Type};
+use weir_planner::physical::{Aggregate, AggregateFunction};
+use weir_planner::{Column, Expr, ExprKind, Type};
 
 use super::MatchRows;
 use super::variables::{Role, Variable};

@@ -7,8 +7,8 @@ use super::layout::{Layout, StoredValue};
 use super::stream::StreamHashes;
 use crate::fingerprint::{connector, hash, list};
 use crate::logical::JoinMethod;
-use crate::physical::{Node, Op, Plan};
-use crate::{AggregateFunction, Assign, Lifetime, Placement, Watermark, Windows};
+use crate::physical::{AggregateFunction, Node, Op, Plan};
+use crate::{Assign, Lifetime, Placement, Watermark, Windows};
 
 /// The facet that lists the sources before a stage.
 pub const SOURCE_FACET: &str = "the source";
@@ -51,9 +51,9 @@ impl Facets {
             (true, false) => "hop",
             (true, true) => "cumulate",
         };
-        self.add_duration("the window", size);
+        self.add("the window", windows.length_text(size), None);
         self.add("the kind of window", kind.into(), None);
-        self.add_duration("the window's step", if windows.overlap() { step } else { 0 });
+        self.add("the window's step", list(windows.overlap().then(|| windows.length_text(step))), None);
         self.add_duration("the window's offset", offset);
         self.add("the window's time zone", list(windows.wall_clock().map(|zone| zone.name())), None);
     }
@@ -102,7 +102,7 @@ fn quoted<'n>(texts: impl IntoIterator<Item = &'n str>) -> String {
 pub(super) fn of_node(plan: &Plan, index: usize, layout: Option<&Layout>, inputs: &[StreamHashes]) -> Vec<Facet> {
     let node = &plan.nodes[index];
     let is_helper = matches!(&node.op, Op::FirstSeen(first_seen) if first_seen.value.is_some());
-    if !node.op.is_keyed() || is_helper || matches!(node.op, Op::Gate { .. }) {
+    if !node.op.is_keyed() || is_helper || matches!(node.op, Op::Gate { .. } | Op::LatestWindow(_)) {
         return Vec::new();
     }
 
@@ -118,7 +118,11 @@ pub(super) fn of_node(plan: &Plan, index: usize, layout: Option<&Layout>, inputs
         facets.add_layout(layout);
     }
     match &node.op {
-        Op::Running(running) => facets.add_duration("`over`", running.over.unwrap_or(0)),
+        Op::Running(running) => {
+            facets.add_duration("`over`", running.over.unwrap_or(0));
+            facets.add("`rows`", list(running.rows), None);
+        }
+        Op::CountWindows(windows) => facets.add("the window", format!("{} rows", windows.size), None),
         Op::Match(pattern) => facets.add_duration("`within`", pattern.within.unwrap_or(0)),
         Op::StreamJoin(join) => {
             facets.add("the kind of join", join.join_type.name().into(), None);

@@ -7,8 +7,8 @@ use super::values::ValueHashes;
 use crate::fingerprint::operator::function_name;
 use crate::fingerprint::{hash, list};
 use crate::logical::JoinMethod;
-use crate::physical::{Node, Op, Plan};
-use crate::{Aggregate, AggregateFunction, Column, FirstSeen, Lifetime, Placement, Ranking, Type};
+use crate::physical::{Aggregate, AggregateFunction, Node, Op, Plan};
+use crate::{Column, FirstSeen, Lifetime, Placement, Ranking, Type};
 
 /// A value that is stored, or that an aggregate reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -170,7 +170,7 @@ pub(super) fn result_hashes(hashed: &HashedAggregate, input: &StreamHashes) -> V
         AggregateFunction::Top { ranking, .. } => {
             [picked(ranking), vec![ValueHashes::combine("rank", &[&hashed.hashes])]].concat()
         }
-        AggregateFunction::Percentile(share) => {
+        AggregateFunction::Percentile(share) | AggregateFunction::ExactPercentile(share) => {
             vec![ValueHashes::combine(&share.to_bits().to_string(), &[&hashed.hashes])]
         }
         _ => vec![hashed.hashes.clone()],
@@ -193,7 +193,7 @@ fn stored_values(
 /// The same aggregate over only the columns that it reads, in the order of [`Aggregate::reads`].
 fn over_own_columns(mut aggregate: Aggregate) -> Aggregate {
     // The same state serves any share.
-    if let AggregateFunction::Percentile(share) = &mut aggregate.function {
+    if let AggregateFunction::Percentile(share) | AggregateFunction::ExactPercentile(share) = &mut aggregate.function {
         *share = 0.0;
     }
     for (index, column) in aggregate.reads_mut().into_iter().enumerate() {
@@ -207,13 +207,13 @@ fn items_by_column(plan: &Plan, index: usize) -> Vec<String> {
     let node = &plan.nodes[index];
     let mut items = vec![String::new(); node.columns.len()];
     let mut rest_of_stage = plan.nodes[index + 1..].iter().take_while(|later| later.stage.offset == node.stage.offset);
-    let Some(Op::Project(results)) = rest_of_stage.find(|later| !matches!(later.op, Op::Gate { .. })).map(|it| &it.op)
-    else {
+    let keeps_columns = |op: &Op| matches!(op, Op::Gate { .. } | Op::LatestWindow(_) | Op::Running(_));
+    let Some(Op::Project(results)) = rest_of_stage.find(|later| !keeps_columns(&later.op)).map(|it| &it.op) else {
         return items;
     };
     for (name, text) in node.names.items.iter().rev() {
         for (expr, _) in results.iter().filter(|(_, result)| result == name) {
-            for column in expr.columns() {
+            for column in expr.columns().into_iter().filter(|column| *column < node.columns.len()) {
                 items[column].clone_from(text);
             }
         }
@@ -272,7 +272,7 @@ impl Layout {
             Op::Group(_) => LayoutKind::Groups { gives_table: node.is_table },
             Op::Spans(spans) if matches!(spans.placement, Placement::Panes(_)) => LayoutKind::Panes,
             Op::Spans(_) => LayoutKind::Sessions { gives_table: node.is_table },
-            Op::Running(running) => LayoutKind::Running { has_frame: running.over.is_some() },
+            Op::Running(running) => LayoutKind::Running { has_frame: running.has_frame() },
             Op::Fold(_) => LayoutKind::Fold,
             Op::FirstSeen(first_seen) => {
                 keys.extend(first_seen.value);
@@ -309,6 +309,11 @@ impl Layout {
             | Op::Unnest(_)
             | Op::Join(_)
             | Op::Match(_)
+            | Op::CountWindows(_)
+            | Op::LatestWindow(_)
+            | Op::Sort(_)
+            | Op::Limit(_)
+            | Op::ServiceLookup(_)
             | Op::Union
             | Op::Watermark(_)
             | Op::Assign(_)

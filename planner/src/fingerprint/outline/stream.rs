@@ -5,8 +5,8 @@ use super::values::ValueHashes;
 use crate::fingerprint::output_hashes::OutputHashes;
 use crate::fingerprint::{connector, hash, hash_stored_rows, list, operator};
 use crate::logical::{JoinMethod, JoinSide, RowTime, StreamJoin};
-use crate::physical::{Node, Op, Plan};
-use crate::{AggregateFunction, Assign, Basis, Fold, Identity, Keyed, Lifetime, Placement, Source};
+use crate::physical::{AggregateFunction, Node, Op, Plan};
+use crate::{Assign, Basis, Fold, Identity, Keyed, Lifetime, Placement, Source};
 
 /// The hashes of a node's output.
 #[derive(Clone, Default)]
@@ -191,7 +191,9 @@ fn definition(plan: &Plan, node: &Node, input: &StreamHashes, second: &StreamHas
             Definition { subject: format!("lookup {} {}", join.left, loose(&compared)), details: typed(&compared) }
         }
         Op::StreamJoin(join) => join_definition(join, node.is_table, [input, second]),
-        Op::Match(_) => only(operator::definition(&node.op, &input.typed(), &OutputHashes::default())),
+        Op::Match(_) | Op::CountWindows(_) | Op::Sort(_) => {
+            only(operator::definition(&node.op, &input.typed(), &OutputHashes::default()))
+        }
         Op::Union => only(format!("union at {} {}", input.event_time, second.event_time)),
         Op::Watermark(watermark) => Definition {
             subject: format!("watermark {}", input.columns[watermark.column].loose),
@@ -211,6 +213,7 @@ fn definition(plan: &Plan, node: &Node, input: &StreamHashes, second: &StreamHas
         }
         Op::Running(running) => {
             let frame = running.over.map(|over| format!("{over} at {}", input.event_time));
+            let frame = frame.or(running.rows.map(|rows| format!("{rows} rows")));
             keyed(&format!("running over {}", list(frame)), &running.keyed)
         }
         Op::Fold(Fold { keyed: key, start, starts_from_row, step }) => {
@@ -220,6 +223,10 @@ fn definition(plan: &Plan, node: &Node, input: &StreamHashes, second: &StreamHas
         }
         Op::Reorder => only(format!("reorder at {}", input.event_time)),
         Op::Gate { early: _ } => only("gate".into()),
+        Op::LatestWindow(_) => only("latest window".into()),
+        // A limit's count of the rows so far serves any number.
+        Op::Limit(rows) => Definition { subject: "limit".into(), details: rows.to_string() },
+        Op::ServiceLookup(_) => only("ask".into()),
     }
 }
 
@@ -305,7 +312,22 @@ fn describe_output(plan: &Plan, node: &Node, computes: u64, inputs: [&StreamHash
         Op::Filter(condition) if node.stage.keyword() == "filter" => {
             output.filters = input.filters.wrapping_add(ValueHashes::of_expr(condition, &input.columns).loose);
         }
-        Op::Filter(_) | Op::Fold(_) | Op::Reorder | Op::FirstSeen(crate::FirstSeen { value: None, .. }) => {}
+        Op::ServiceLookup(lookup) => {
+            as_if_absent(output);
+            let place = format!("{} {}", connector::service_target(lookup), typed(&input.pick(&lookup.key)));
+            let fields = lookup.fields.iter().map(|field| (field.name.clone(), ValueHashes::of_field(field, &place)));
+            let fields: Vec<(String, ValueHashes)> = fields.collect();
+            let answer = ValueHashes::combine("answer", &fields.iter().map(|(_, field)| field).collect::<Vec<_>>());
+            output.failures = input.failures.wrapping_add(answer.typed);
+            output.columns.push(ValueHashes { fields, ..answer });
+        }
+        Op::LatestWindow(_) => output.rows = computes,
+        Op::Limit(_)
+        | Op::Sort(_)
+        | Op::Filter(_)
+        | Op::Fold(_)
+        | Op::Reorder
+        | Op::FirstSeen(crate::FirstSeen { value: None, .. }) => {}
         // These come and go with an aggregate or a `lateness`, and decide no row.
         Op::FirstSeen(_) | Op::Gate { .. } => as_if_absent(output),
         Op::Project(exprs) => {
@@ -356,7 +378,7 @@ fn describe_output(plan: &Plan, node: &Node, computes: u64, inputs: [&StreamHash
             output.columns = input.columns.iter().zip(&second.columns).map(either).collect();
             output.event_time = hash!("{} or {}", input.event_time, second.event_time);
         }
-        Op::Group(_) | Op::Spans(_) | Op::Running(_) => {
+        Op::Group(_) | Op::Spans(_) | Op::CountWindows(_) | Op::Running(_) => {
             if let Op::Running(_) = node.op {
                 output.columns.clone_from(&input.columns);
             } else {

@@ -1,0 +1,72 @@
+//! `regexp_groups` and `regexp_extract_all`, which take a text apart by a regular expression.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, NullBufferBuilder, StringBuilder, StructArray};
+use regex::Regex;
+
+use super::Outcome;
+use crate::{Column, ColumnFunction, ColumnResults, Type};
+
+/// Gives a record of the named groups of the first match, or null if there is none.
+#[derive(Debug)]
+pub(crate) struct NamedGroups {
+    regex: Regex,
+    /// The number of each named group, and its column in the record.
+    groups: Vec<(usize, Column)>,
+}
+
+impl NamedGroups {
+    pub(crate) fn new(regex: Regex) -> Self {
+        let named = regex.capture_names().enumerate();
+        let groups = named.filter_map(|(number, name)| Some((number, Column::new(name?, Type::String)))).collect();
+        NamedGroups { regex, groups }
+    }
+
+    pub(crate) fn columns(&self) -> Vec<Column> {
+        self.groups.iter().map(|(_, column)| column.clone()).collect()
+    }
+}
+
+impl ColumnFunction for NamedGroups {
+    fn call(&self, args: &[ArrayRef], rows: usize) -> Outcome {
+        // A copy has scratch space of its own, so that the threads need not take turns.
+        let regex = self.regex.clone();
+        let mut locations = regex.capture_locations();
+        let mut fields: Vec<StringBuilder> =
+            self.groups.iter().map(|_| StringBuilder::with_capacity(rows, 0)).collect();
+        let mut matched = NullBufferBuilder::new(rows);
+        for text in args[0].as_string::<i32>() {
+            let text = text.filter(|text| regex.captures_read(&mut locations, text).is_some());
+            matched.append(text.is_some());
+            for ((number, _), field) in self.groups.iter().zip(&mut fields) {
+                field.append_option(text.zip(locations.get(*number)).map(|(text, (start, end))| &text[start..end]));
+            }
+        }
+
+        let fields = fields.iter_mut().map(|field| Arc::new(field.finish()) as ArrayRef).collect();
+        let records = StructArray::try_new(Type::arrow_fields(&self.columns()), fields, matched.finish())?;
+        Ok(ColumnResults::from(Arc::new(records) as ArrayRef))
+    }
+}
+
+/// Gives a list with one group of each match.
+#[derive(Debug)]
+pub(crate) struct AllMatches {
+    pub regex: Regex,
+    /// The group's number, where 0 is the whole match.
+    pub group: usize,
+}
+
+impl ColumnFunction for AllMatches {
+    fn call(&self, args: &[ArrayRef], _rows: usize) -> Outcome {
+        let regex = self.regex.clone();
+        let texts = args[0].as_string::<i32>();
+        let mut lists = ListBuilder::with_capacity(StringBuilder::new(), texts.len());
+        for text in texts {
+            let matches = text.map(|text| regex.captures_iter(text));
+            lists.append_option(matches.map(|all| all.map(|groups| groups.get(self.group).map(|it| it.as_str()))));
+        }
+        Ok(ColumnResults::from(Arc::new(lists.finish()) as ArrayRef))
+    }
+}
