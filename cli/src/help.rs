@@ -12,7 +12,7 @@ Paste this to find the three best customers in a million made-up sales:
     | topN 3 by total'
 
 Then try a file of your own:
-  weir peek sales.csv
+  weir schema sales.csv
   weir run -e 'source file(\"sales.csv\") | reduce rows = count()'
 
 Keep a longer flow in a file, and give its name to `weir run`. Each command's

@@ -29,8 +29,8 @@ pub(crate) struct InspectedSource {
 }
 
 impl InspectedSource {
-    /// Plans the source, so that the columns are exactly those that a run would get. It connects only if the source needs
-    /// a schema and has none.
+    /// Plans the source, so that the columns are exactly those that a run would get. It connects only if the source
+    /// needs a schema and has none.
     pub(crate) fn new(arguments: &SourceArguments) -> Result<InspectedSource, Failure> {
         let mut text = SourceText::new(arguments)?;
         let mut sample = None;

@@ -47,8 +47,8 @@ pub(crate) trait SourceConnector: Sized {
         Ok(Past::lost("what it has given cannot be read again"))
     }
 
-    /// The position from which the source goes on, if `opening` has that of a source with the same `id:` which read from
-    /// another place. With None, it starts afresh.
+    /// The position from which the source goes on, if `opening` has that of a source with the same `id:` which read
+    /// from another place. With None, it starts afresh.
     fn moved_position(self, _source: &weir_planner::Source, _opening: Opening) -> Result<Option<Json>> {
         Ok(None)
     }

@@ -1,8 +1,8 @@
 //! Finds the columns and the first rows of any source, for `weir peek` and `weir schema`.
 //!
 //! A flow of just that source is planned. If the source needs a schema and has none, its data are sampled, and the flow
-//! is planned again with the columns of the sample. The rows then come from the source itself, as in a run, so they show
-//! what a flow with that schema would read.
+//! is planned again with the columns of the sample. The rows then come from the source itself, as in a run, so they
+//! show what a flow with that schema would read.
 
 mod first_rows;
 mod shown_rows;

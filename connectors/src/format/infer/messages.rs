@@ -1,6 +1,7 @@
 //! Infers columns from messages, or from lines of change events.
 //!
-//! If Kafka Connect's envelope states the types, those are taken. Otherwise the rows are inferred as a file's lines are.
+//! If Kafka Connect's envelope states the types, those are taken. Otherwise the rows are inferred as a file's lines
+//! are.
 
 use serde::Deserialize;
 use serde_json::Value as Json;

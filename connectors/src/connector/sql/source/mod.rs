@@ -4,12 +4,13 @@
 //! of rows together with the position after them, so a checkpoint's position covers exactly the rows delivered.
 
 mod edits;
-mod floats;
-mod page;
-mod postgres_text;
+pub(super) mod floats;
+pub(super) mod page;
+pub(super) mod postgres_text;
 mod progress;
-mod query;
+pub(super) mod query;
 mod reader;
+mod sample;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,7 +23,7 @@ use weir_planner::{Field, OptionSpec, Options, Settings, SourceInfo};
 use super::connection::Connection;
 use super::endpoint::{LazyConnection, SqlEndpoint};
 use crate::descriptor::{
-    Checked, KEY, SourceConnector, positive_duration, read_position, required_schema, saved_position,
+    Checked, KEY, Sampler, SourceConnector, positive_duration, read_position, required_schema, saved_position,
 };
 use crate::format::MessageDecoder;
 use page::RowPage;
@@ -73,6 +74,10 @@ impl SourceConnector for SqlSourceOptions {
             schedule: PollSchedule::new(options)?,
             fields: required_schema(options, declared)?,
         })
+    }
+
+    fn sampler(_options: &Options) -> Option<Sampler> {
+        Some(sample::sample)
     }
 
     fn info(self, _settings: &Settings) -> Checked<SourceInfo> {
