@@ -1,6 +1,9 @@
 """The fixtures that several folders share, and one clear message when there is no binary to test."""
 
+import os
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +14,8 @@ from tests.support.services import service
 
 
 def pytest_configure() -> None:
+    # An example's Python function runs in the `python3` of the PATH, and ours is the one that has pyarrow.
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     try:
         weir.binary()
     except RuntimeError as error:

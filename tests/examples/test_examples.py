@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import datetime
@@ -170,8 +171,18 @@ def purchase_funnel() -> list[Row]:
     return rows("user since minutes", ("u1", at("09:00:00"), 12), ("u4", at("09:30:00"), 45))
 
 
+def payment_scores() -> list[Row]:
+    # All the payments are made by day, so only the amount counts.
+    risky = []
+    for payment in csv.DictReader((DATA / "payments.csv").read_text().splitlines()):
+        score = 1 / (1 + math.exp(14 - 2.2 * math.log1p(float(payment["amount"]))))
+        if score > 0.5:
+            risky.append((payment["user"], Decimal(payment["amount"]), payment["ts"], Decimal(f"{score:.3f}")))
+    return rows("user amount ts score", *risky)
+
+
 IN_ORDER = [leaderboard, hourly_top_products, device_sessions, risk_alert, shipping_fees, daily_visitors]
-IN_ORDER += [unpaid_orders, currency_conversion, failed_logins, purchase_funnel]
+IN_ORDER += [unpaid_orders, currency_conversion, failed_logins, purchase_funnel, payment_scores]
 IN_ANY_ORDER = [counts_per_user, highest_voltage, latest_activity, balance, hot_key_total]
 EXPECTED = {expected.__name__: expected for expected in IN_ORDER + IN_ANY_ORDER}
 

@@ -9,6 +9,7 @@ import itertools
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,11 @@ def from_values(values: Sequence[Any], target: pa.DataType) -> pa.Array:
     if len(classes) > 1 and not (classes == {int, float} and types.is_floating(target)):
         # pyarrow would find one type for all, and so take True for 1.0.
         return pa.concat_arrays([from_values([value], target) for value in values])
+    if classes == {int} and types.is_decimal(target):
+        # A decimal holds more digits than the integers that pyarrow would make.
+        values = [None if value is None else Decimal(value) for value in values]
+    if types.is_temporal(target) and any(map(has_nanoseconds, values)):
+        raise ValueError("it has nanoseconds")
     try:
         array = pa.array(values)
     except pa.ArrowException as error:
@@ -122,6 +128,11 @@ def from_values(values: Sequence[Any], target: pa.DataType) -> pa.Array:
             raise WrongKindError(classes.pop().__name__) from None
         raise
     return from_arrow(array, target)
+
+
+def has_nanoseconds(value: object) -> bool:
+    """Those of pandas's Timestamp and Timedelta, which pyarrow would drop without a word."""
+    return any(getattr(value, name, 0) > 0 for name in ("nanosecond", "nanoseconds"))
 
 
 def from_containers(values: list[Any], target: pa.DataType) -> pa.Array:
@@ -169,7 +180,11 @@ def convert(result: Any, target: pa.DataType) -> pa.Array:
     is_series = hasattr(result, "notna")
     if result.dtype == object or result.ndim > 1:
         return from_values((result.where(result.notna(), None) if is_series else result).tolist(), target)
-    return convert(pa.array(result, from_pandas=is_series), target)
+    try:
+        array = pa.array(result, from_pandas=is_series)
+    except pa.ArrowNotImplementedError:
+        raise WrongKindError(str(result.dtype)) from None
+    return convert(array, target)
 
 
 class Caller:
@@ -262,7 +277,7 @@ class Caller:
 
     def describe(self, error: Exception) -> str:
         """Names the exception, and the innermost line of the user's own files that it came through."""
-        text = str(error)[:MAX_CAUSE_CHARS]
+        text = " ".join(str(error)[:MAX_CAUSE_CHARS].splitlines())
         if isinstance(error, MisfitError):
             return text
         cause = f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -16,9 +16,14 @@ const MAX_LINE_BYTES: u64 = 8 << 10;
 /// The longest wait for the last lines of a worker that has ended. A process that it started may hold the pipe open.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// How the lines of a printed stack start that say nothing of the user's code: weir's own frames, and a list of
+/// modules.
+const NOISE: [&str; 3] = ["  File \"<weir ", "  File \"<string>\", line 1 in <module>", "Extension modules: "];
+
 static LOG_LINE: OnceLock<fn(&str)> = OnceLock::new();
 
-/// Gives each line that Python code prints to `log_line`, in place of standard error. Only the first call has an effect.
+/// Gives each line that Python code prints to `log_line`, in place of standard error. Only the first call has an
+/// effect.
 #[doc(hidden)]
 pub fn redirect_python_output(log_line: fn(&str)) {
     _ = LOG_LINE.set(log_line);
@@ -55,6 +60,9 @@ fn pass_lines_on(mut pipe: impl BufRead, kept: &Mutex<VecDeque<String>>) {
     while pipe.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).is_ok_and(|length| length > 0) {
         let line = String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned();
         bytes.clear();
+        if NOISE.iter().any(|start| line.starts_with(start)) {
+            continue;
+        }
         match LOG_LINE.get() {
             Some(log_line) => log_line(&line),
             None => _ = writeln!(io::stderr(), "python: {}", printable(&line)),

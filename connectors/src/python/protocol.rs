@@ -1,7 +1,7 @@
 //! The messages between weir and a worker. `worker.py` has the other side.
 //!
-//! A message is the lengths of its header and its body, as 64 little-endian bits each, then the header as JSON, and then
-//! the body. Columns travel in a body, as an Arrow IPC stream of one batch.
+//! A message is the lengths of its header and its body, as 64 little-endian bits each, then the header as JSON, and
+//! then the body. Columns travel in a body, as an Arrow IPC stream of one batch.
 
 use std::io::{self, ErrorKind, Read, Write};
 
