@@ -83,6 +83,14 @@ def test_types(tmp_path: Path, influx: Store, name: str) -> None:
     assert influx_points(influx.url, name) == [{"time": micros(TIME), "tag": "7", **fields}]
 
 
+def test_maps_and_bytes_are_strings(tmp_path: Path, influx: Store, name: str) -> None:
+    row = {"t": TIME, "tag": "/w==", "b": "/wA=", "m": {"10": "YQ==", "9": None}}
+    schema = "t: timestamp, tag: bytes, b: bytes, m: map(int, bytes)"
+    weir.succeed(given(tmp_path, schema, [row], sink(influx.url, name, "tags: [tag]")))
+    point = {"time": micros(TIME), "tag": "/w==", "b": "/wA=", "m": '{"9":null,"10":"YQ=="}'}
+    assert influx_points(influx.url, name) == [point]
+
+
 def test_a_delete_is_warned_of(tmp_path: Path, influx: Store, name: str) -> None:
     pipeline = "source stdin(format: json) { t: timestamp } | reduce n = count(), t = max(t) | filter n < 2"
     with weir.start(weir.write_flow(tmp_path, f"{pipeline} | {sink(influx.url, name)}")) as running:

@@ -280,3 +280,44 @@ def test_a_new_table_gets_the_current_types(tmp_path: Path, chdb: Store, table: 
         given(tmp_path, "k: string, b: bool, day: date, t: timestamp", rows, sink(chdb.url, table, "key: [k]"))
     )
     assert same(current(chdb, "k, b, day, t", table), [rows[0] | {"t": "2024-05-01 08:00:00.000001"}])
+
+
+def test_bytes_are_stored_as_they_are(tmp_path: Path, server: Store, table: str) -> None:
+    rows: list[weir.Row] = [{"k": "/wA=", "v": "", "m": {"a": "/w=="}}, {"k": "", "v": None, "m": {}}]
+    schema = "k: bytes, v: bytes, m: map(string, bytes)"
+    weir.succeed(given(tmp_path, schema, rows, sink(server.url, table, "key: [k, m]")))
+    assert same(
+        current(server, "hex(k) AS key, length(v) AS size, m", table),
+        [{"key": "FF00", "size": 0, "m": '{"a":"/w=="}'}, {"key": "", "size": None, "m": "{}"}],
+    )
+
+
+def test_a_map_is_a_map_where_the_server_has_them(tmp_path: Path, old: Store, chdb: Store, table: str) -> None:
+    row = {"m": {"9": {'"é': "YQ==", "b": None}, "10": {}}, "l": {"a": [1]}}
+    for server in [old, chdb]:
+        schema = "m: map(int, map(string, bytes)), l: map(string, [int])"
+        weir.succeed(given(tmp_path, schema, [row, {}], sink(server.url, table)))
+    assert select(old, f"l FROM {table} ORDER BY _row") == [{"l": '{"a":[1]}'}, {"l": None}]
+    assert select(chdb, f"m, l, mapKeys(m) AS keys FROM {table} ORDER BY _row") == [
+        {"m": {"9": {'"é': "a", "b": None}, "10": {}}, "l": {"a": "[1]"}, "keys": [9, 10]},
+        {"m": {}, "l": {}, "keys": []},
+    ]
+
+
+def test_maps_and_bytes_that_do_not_fit_are_refused(tmp_path: Path, chdb: Store, table: str) -> None:
+    curl(chdb.url, f"CREATE TABLE {table} (b FixedString(2), m Map(LowCardinality(String), Decimal(3, 1)), {LOG}")
+    good: weir.Row = {"b": "YWI=", "m": {"a": 7}}
+    rows = [good | {"b": "YQ=="}, good | {"m": {"a": 100}}, good | {"m": {"a": None}}, good]
+    rest = sink(chdb.url, table, "refused: skip")
+    assert weir.succeed(given(tmp_path, "b: bytes, m: map(string, int)", rows, rest)).stderr.count("does not fit") == 3
+    assert select(chdb, f"b, m FROM {table}") == [{"b": "ab", "m": {"a": 7}}]
+    assert "make it Map(String, Nullable(Bool))" in failure(given(tmp_path, "m: map(string, bool)", [], rest))
+
+
+def test_a_delete_that_has_only_its_key_fills_maps_and_bytes(tmp_path: Path, chdb: Store, table: str) -> None:
+    curl(chdb.url, f"CREATE TABLE {table} (k String, b String, f FixedString(2), m Map(String, Int8), {REPLACING} k")
+    rows = [{"k": key, "b": "YQ==", "f": "YWI=", "m": {"a": 1}} for key in "ab"]
+    latest = f"keyBy k | reduce b = last(b), f = last(f), m = last(m) | {sink(chdb.url, table, 'emit: changes')}"
+    for rest, flags in [(latest, []), (f'filter k == "a" | {latest}', ["--replay"])]:
+        weir.succeed(given(tmp_path, "k: string, b: bytes, f: bytes, m: map(string, int)", rows, rest), *SELDOM, *flags)
+    assert current(chdb, "k", table) == [{"k": "a"}]
