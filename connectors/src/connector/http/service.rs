@@ -1,7 +1,7 @@
 //! An API as the service of a `lookup`: each key is one `GET`.
 //!
-//! One thread drives all the requests of a stage, since a thread for each would cost more than the requests do. It also
-//! runs between batches, and so notices when the server closes a kept connection.
+//! A few threads drive all the requests of a stage, since a thread for each would cost more than the requests do. They
+//! also run between batches, and so notice when the server closes a kept connection.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -27,6 +27,8 @@ use crate::net::{Attempt, Failure, Retrier};
 use crate::service::{Answer, Answers, MAX_ANSWER_BYTES};
 
 const DEFAULT_CONCURRENCY: usize = 64;
+/// One thread makes about 20,000 requests a second, which is enough for this many calls of 10ms each.
+const CALLS_PER_THREAD: usize = 128;
 /// The client takes no URL of this length or more.
 const URL_LIMIT: usize = u16::MAX as usize;
 
@@ -55,39 +57,51 @@ impl ServiceConnector for HttpServiceOptions {
     /// Makes no request to test the server, since there is no URL without a key.
     fn open(self, lookup: &ServiceLookup, opening: Opening) -> Result<Box<dyn Service>> {
         let retrier = self.endpoint.retrier("http lookup", opening.host);
-        let mut client = AsyncHttpClient::new_async(self.endpoint).map_err(|why| retrier.error(why))?;
-        client.hide(self.template.secrets());
-
-        let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|source| Error::Io { action: "start a client".into(), source })?;
-        let handle = runtime.handle().clone();
-        let (running, stopped) = oneshot::channel();
-        spawn("weir-lookup", move || _ = runtime.block_on(stopped))?;
+        let concurrency = lookup.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut threads = Vec::new();
+        for _ in 0..concurrency.div_ceil(CALLS_PER_THREAD).min(cores) {
+            let mut client = AsyncHttpClient::new_async(self.endpoint.clone()).map_err(|why| retrier.error(why))?;
+            client.hide(self.template.secrets());
+            threads.push(RequestThread::start(client)?);
+        }
 
         let caller = Caller {
-            client,
             template: self.template,
             retrier,
             answers: Answers::new(&lookup.fields),
             first_contact: FirstContact::default(),
             paused_until: Mutex::new(Instant::now()),
         };
-        Ok(Box::new(HttpService {
-            caller: Arc::new(caller),
-            concurrency: lookup.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
-            runtime: handle,
-            _running: running,
-        }))
+        Ok(Box::new(HttpService { caller: Arc::new(caller), concurrency, threads }))
     }
 }
 
-/// The engine's side of the service, which hands each batch to the thread that makes the requests.
-struct HttpService {
-    caller: Arc<Caller>,
-    concurrency: usize,
+/// A thread that makes requests. It has a client of its own, so that no connection is shared between threads.
+struct RequestThread {
+    client: Arc<AsyncHttpClient>,
     runtime: Handle,
     /// Nothing is sent on this channel. The thread stops when it is dropped.
     _running: oneshot::Sender<()>,
+}
+
+impl RequestThread {
+    fn start(client: AsyncHttpClient) -> Result<RequestThread> {
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|source| Error::Io { action: "start a client".into(), source })?;
+        let handle = runtime.handle().clone();
+        let (running, stopped) = oneshot::channel();
+        spawn("weir-lookup", move || _ = runtime.block_on(stopped))?;
+        Ok(RequestThread { client: Arc::new(client), runtime: handle, _running: running })
+    }
+}
+
+/// The engine's side of the service, which hands each batch to the threads that make the requests.
+struct HttpService {
+    caller: Arc<Caller>,
+    concurrency: usize,
+    /// There is at least one.
+    threads: Vec<RequestThread>,
 }
 
 impl Service for HttpService {
@@ -97,9 +111,13 @@ impl Service for HttpService {
         let batch = Arc::new(KeyBatch { columns, rows, next_row: AtomicUsize::new(0) });
 
         self.caller.answers.begin(rows);
+        let mut tasks = JoinSet::new();
+        for thread in self.threads.iter().cycle().take(self.concurrency.min(rows)) {
+            let task = Arc::clone(&self.caller).ask_in_turn(Arc::clone(&thread.client), Arc::clone(&batch));
+            tasks.spawn_on(task, &thread.runtime);
+        }
         let (sender, receiver) = crossbeam_channel::bounded(1);
-        let calls = call_for_batch(Arc::clone(&self.caller), batch, self.concurrency);
-        self.runtime.spawn(async move { _ = sender.send(calls.await) });
+        self.threads[0].runtime.spawn(async move { _ = sender.send(join_all(tasks).await) });
         receiver.recv().map_err(|_| Error::Internal("a lookup's thread has gone".into()))??;
         self.caller.answers.finish()
     }
@@ -122,19 +140,8 @@ impl KeyBatch {
     }
 }
 
-/// Runs up to `concurrency` tasks, each of which asks for one key after another. The first error cancels the others.
-async fn call_for_batch(caller: Arc<Caller>, batch: Arc<KeyBatch>, concurrency: usize) -> Result<()> {
-    let mut tasks: JoinSet<Result<()>> = JoinSet::new();
-    for _ in 0..concurrency.min(batch.rows) {
-        let (caller, batch) = (Arc::clone(&caller), Arc::clone(&batch));
-        tasks.spawn(async move {
-            while let Some(row) = batch.take_row() {
-                let answer = caller.ask(&batch, row).await?;
-                caller.answers.set(row, answer)?;
-            }
-            Ok(())
-        });
-    }
+/// Waits for all the tasks. The first error cancels the others.
+async fn join_all(mut tasks: JoinSet<Result<()>>) -> Result<()> {
     while let Some(ended) = tasks.join_next().await {
         ended.map_err(|panic| Error::Internal(format!("a lookup's request has failed: {panic}")))??;
     }
@@ -143,7 +150,6 @@ async fn call_for_batch(caller: Arc<Caller>, batch: Arc<KeyBatch>, concurrency: 
 
 /// What the requests of one stage share.
 struct Caller {
-    client: AsyncHttpClient,
     template: UrlTemplate,
     retrier: Retrier,
     answers: Answers,
@@ -160,8 +166,17 @@ enum Outcome {
 }
 
 impl Caller {
+    /// The work of one task, which asks for one key after another until the batch has none left.
+    async fn ask_in_turn(self: Arc<Self>, client: Arc<AsyncHttpClient>, batch: Arc<KeyBatch>) -> Result<()> {
+        while let Some(row) = batch.take_row() {
+            let answer = self.ask(&client, &batch, row).await?;
+            self.answers.set(row, answer)?;
+        }
+        Ok(())
+    }
+
     /// Asks for the key in this `row`, with retries.
-    async fn ask(&self, batch: &KeyBatch, row: usize) -> Result<Answer> {
+    async fn ask(&self, client: &AsyncHttpClient, batch: &KeyBatch, row: usize) -> Result<Answer> {
         let Some(url) = self.template.fill(batch.values(row)) else { return Ok(Answer::Missing) };
         if url.len() >= URL_LIMIT {
             return Ok(Answer::Failed("the URL is too long: it must be shorter than 64KiB".into()));
@@ -171,11 +186,11 @@ impl Caller {
         let mut backoff = self.retrier.backoff();
         let mut faulty_since: Option<Instant> = None;
         loop {
-            let outcome = self.request(url.clone()).await;
+            let outcome = self.request(client, url.clone()).await;
             let since = faulty_since.take().unwrap_or_else(Instant::now);
             let failure = match outcome {
                 Ok(Outcome::Answered(answer)) => return Ok(answer),
-                Ok(Outcome::Faulted(why)) if since.elapsed() < self.client.endpoint.timeout => {
+                Ok(Outcome::Faulted(why)) if since.elapsed() < client.endpoint.timeout => {
                     faulty_since = Some(since);
                     Failure::transient(why)
                 }
@@ -196,17 +211,16 @@ impl Caller {
     }
 
     /// Makes one attempt, and judges the reply's status as the sink does.
-    async fn request(&self, url: Url) -> Attempt<Outcome> {
+    async fn request(&self, client: &AsyncHttpClient, url: Url) -> Attempt<Outcome> {
         while let Some(left) = self.pause_left() {
             sleep(left).await;
         }
         self.first_contact.begin();
-        let reply = self.first_contact.judge(self.client.get(url).await)?;
+        let reply = self.first_contact.judge(client.get(url).await)?;
 
-        let client = &self.client;
         let failure = match reply.status.as_u16() {
             204 | 404 => return Ok(Outcome::Answered(Answer::Missing)),
-            200..=299 => return Ok(Outcome::Answered(self.read(&reply))),
+            200..=299 => return Ok(Outcome::Answered(read_answer(client, &reply))),
             409 | 413 | 500 if reply.asked_wait().is_some() => client.failure(&reply),
             // 414 is to a URL what 413 is to a body.
             400 | 413 | 414 | 422 => return Ok(Outcome::Answered(Answer::Failed(client.describe(&reply)))),
@@ -225,18 +239,18 @@ impl Caller {
     fn pause_left(&self) -> Option<Duration> {
         lock(&self.paused_until).checked_duration_since(Instant::now())
     }
+}
 
-    /// Finds the one row in a successful reply. As for the source, that is an object, or an array of them.
-    fn read(&self, reply: &Reply) -> Answer {
-        if reply.body.len() > MAX_ANSWER_BYTES {
-            return Answer::too_large();
-        }
-        let document = document_of(reply, |words| self.client.quote(words));
-        match document.and_then(|document| document.map_or(Ok(Vec::new()), |document| rows_of(&document))) {
-            Ok(rows) if rows.len() > 1 => Answer::several_rows(),
-            Ok(mut rows) => rows.pop().map_or(Answer::Missing, |row| Answer::Json(row.into_bytes())),
-            Err(Failure::Permanent { why, .. } | Failure::Transient { why, .. }) => Answer::Failed(why),
-            Err(Failure::Other(error)) => Answer::Failed(error.to_string()),
-        }
+/// Finds the one row in a successful reply. As for the source, that is an object, or an array of them.
+fn read_answer(client: &AsyncHttpClient, reply: &Reply) -> Answer {
+    if reply.body.len() > MAX_ANSWER_BYTES {
+        return Answer::too_large();
+    }
+    let document = document_of(reply, |words| client.quote(words));
+    match document.and_then(|document| document.map_or(Ok(Vec::new()), |document| rows_of(&document))) {
+        Ok(rows) if rows.len() > 1 => Answer::several_rows(),
+        Ok(mut rows) => rows.pop().map_or(Answer::Missing, |row| Answer::Json(row.into_bytes())),
+        Err(Failure::Permanent { why, .. } | Failure::Transient { why, .. }) => Answer::Failed(why),
+        Err(Failure::Other(error)) => Answer::Failed(error.to_string()),
     }
 }
