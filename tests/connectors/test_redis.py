@@ -1,8 +1,6 @@
 """The Redis sink against a real server on loopback. What weir writes is read back with `redis-cli`."""
 
-import json
 import socket
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import Any
 import pytest
 
 from tests.support import weir
+from tests.support.redis_cli import cli, dump
 from tests.support.stores import (
     AWKWARD,
     ODD_TOTALS,
@@ -30,14 +29,6 @@ from tests.support.stores import (
 )
 from tests.support.web import dead_port
 
-DUMP = """local found = {}
-for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
-  local is_hash = redis.call('TYPE', key).ok == 'hash'
-  local name = key:sub(#ARGV[1] + 1)
-  found[name] = is_hash and redis.call('HGETALL', key) or redis.call('ZRANGE', key, 0, -1, 'WITHSCORES')
-end
-return cjson.encode(found)"""
-
 
 @pytest.fixture(scope="module")
 def redis(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Store]:
@@ -48,18 +39,6 @@ def redis(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Store]:
 @pytest.fixture
 def prefix() -> str:
     return f"{new_name()}/"
-
-
-def cli(redis: Store, *words: str) -> str:
-    command = ["redis-cli", "-e", "--raw", "-h", "127.0.0.1", "-p", str(redis.port), *words]
-    env = weir.environment({"REDISCLI_AUTH": PASSWORD})
-    return subprocess.run(command, env=env, capture_output=True, encoding="utf-8", check=True).stdout
-
-
-def dump(redis: Store, prefix: str, database: int = 0) -> dict[str, dict[str, str]]:
-    """Each hash's fields or each set's scores, by what follows the prefix in its key."""
-    found = json.loads(cli(redis, "-n", str(database), "EVAL", DUMP, "0", prefix))
-    return {key: dict(zip(pairs[::2], pairs[1::2], strict=True)) for key, pairs in found.items()}
 
 
 def counts(folder: Path, url: str, arguments: str, *keys: str) -> Path:

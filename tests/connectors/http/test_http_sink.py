@@ -191,3 +191,10 @@ def test_tls(tmp_path: Path) -> None:
 )
 def test_wrong_options(tmp_path: Path, rest: str, wanted: str) -> None:
     assert wanted in mistake(tmp_path, f"{SALES}sales | {rest}")
+
+
+def test_maps_are_objects_and_bytes_are_base64(tmp_path: Path) -> None:
+    rows: list[weir.Row] = [{"m": {"1": "AP8=", "2": None}, "raw": "AP8="}, {"m": {}, "raw": None}]
+    with serve() as server:
+        weir.succeed(given(tmp_path, "m: map(int, bytes), raw: bytes", rows, f'sink http("{server.url}")'))
+    assert [row for request in server.requests for row in request.rows] == rows
