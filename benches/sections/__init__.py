@@ -13,6 +13,7 @@ SECTIONS = {
     "nexmark": "Nexmark beside Flink",
     "dbsp": "Changes beside dbsp",
     "joins": "Time joins beside DuckDB",
+    "everyday": "Logs, your own functions and lookups",
     "kafka": "Kafka to Kafka",
     "databases": "MySQL and PostgreSQL sinks",
     "techniques": "What each technique is worth",

@@ -107,8 +107,9 @@ impl Hash for Wrapper {
 }
 
 impl ScalarUDFImpl for Wrapper {
+    /// Code that knows DataFusion's functions by name must not take a user's function of the same name for one.
     fn name(&self) -> &str {
-        &self.function.name
+        &self.function.identity
     }
 
     fn signature(&self) -> &Signature {

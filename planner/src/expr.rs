@@ -219,7 +219,7 @@ impl Expr {
             ExprKind::List => "list",
             ExprKind::Record => "record",
             ExprKind::Now => "now",
-            ExprKind::Call(function) => function.bound().map_or(function.udf.name(), |bound| &bound.identity),
+            ExprKind::Call(function) => function.udf.name(),
         };
         format!("{name}({})", self.args.iter().map(|arg| arg.signature(column)).collect::<Vec<_>>().join(","))
     }

@@ -13,6 +13,8 @@ one all the same, and version 3 keeps their rows in ordered tables. `version-2-l
 `version-3-joins` has a flow of its own, with what joins and patterns store. It was stored with 100KiB.
 
 The samples of version 4 have the flows of version 3. `version-4` was stored with 100KiB, as was `version-4-joins`.
+
+`version-5` has only what that version added, and was stored with 100KiB.
 """
 
 import shutil
@@ -63,7 +65,7 @@ def test_a_stored_sample_goes_on_to_an_unbroken_run_s_results(tmp_path: Path, sa
     run_to_the_end(resumed, "--stats", "stats.json", "--set", f"state.memory={memory}")
     assert f'"rows_in": {ROWS // 2 + 1},' in (resumed / "stats.json").read_text().splitlines()[1]
     assert results(resumed) == unbroken_results(sample)
-    assert manifest(resumed)["version"] == 4
+    assert manifest(resumed)["version"] == 5
 
 
 @pytest.mark.parametrize("step", [step for step in STEPS if step != "uploaded"])
@@ -74,7 +76,7 @@ def test_the_upgrade_from_version_2_survives_a_crash_at_each_step(tmp_path: Path
     flags = weir.settings("state.memory=400KiB")
     write_whole_input(resumed)
     crash(resumed / "all.flow", f"{step}:1", *STATE, *flags)
-    assert manifest(resumed)["version"] == (2 if step in ("written", "synced") else 4)
+    assert manifest(resumed)["version"] == (2 if step in ("written", "synced") else 5)
     crash(resumed / "all.flow", f"{step}:1", *STATE, *flags)
     run_to_the_end(resumed, *flags)
     assert results(resumed) == unbroken_results("version-2-large")

@@ -102,10 +102,12 @@ fn all_aggregates() -> Vec<Aggregate> {
         of_rows(Count),
         of(Count, TEXT),
         of(Stddev, FLOAT),
+        of(Variance, FLOAT),
         of(CountDistinct, TEXT),
         of(ApproxDistinct, INT),
         of(LastN(3), INT),
         of(Lag, TEXT),
+        of(LagBy(3), TEXT),
         of(Best(ranking(&[], false)), INT),
         of_rows(Best(ranking(&[], true))),
         of_rows(Best(ranking(&[(TEXT, false), (INT, true)], false))),
@@ -117,6 +119,7 @@ fn all_aggregates() -> Vec<Aggregate> {
     aggregates.extend([INT, FLOAT, DECIMAL, TEXT].map(|column| of(Min, column)));
     aggregates.extend([INT, FLOAT, DECIMAL, TEXT].map(|column| of(Max, column)));
     aggregates.extend([0.0, 0.5, 1.0].map(|quantile| of(Percentile(quantile), FLOAT)));
+    aggregates.extend([0.0, 0.25, 1.0].map(|share| of(ExactPercentile(share), FLOAT)));
     aggregates
 }
 
@@ -174,10 +177,14 @@ mod model {
             }
             Min => first_by(true).and_then(|row| row.printed(argument)),
             Max => first_by(false).and_then(|row| row.printed(argument)),
-            Stddev => stddev(&floats).map(print_float),
+            Stddev => variance(&floats).map(f64::sqrt).map(print_float),
             Percentile(quantile) => Some(print_float(percentile(floats, *quantile, scenario.stream))),
             LastN(n) => Some(format!("[{}]", values[values.len().saturating_sub(*n)..].join(","))),
             Lag => values.last().cloned(),
+            Correlation => unreachable!("its argument is a record, which these rows lack"),
+            LagBy(n) => values.iter().nth_back(n - 1).cloned(),
+            Variance => variance(&floats).map(print_float),
+            ExactPercentile(share) => Some(print_float(interpolated_percentile(floats, *share))),
         };
         vec![vec![or_null(value)]]
     }
@@ -226,11 +233,18 @@ mod model {
         output
     }
 
-    fn stddev(values: &[f64]) -> Option<f64> {
+    fn variance(values: &[f64]) -> Option<f64> {
         let count = values.len() as f64;
         // This sum counts each pair of values twice.
         let differences: f64 = values.iter().flat_map(|a| values.iter().map(move |b| (a - b) * (a - b))).sum();
-        (values.len() >= 2).then(|| (differences / 2.0 / (count * (count - 1.0))).sqrt())
+        (values.len() >= 2).then(|| differences / 2.0 / (count * (count - 1.0)))
+    }
+
+    fn interpolated_percentile(mut values: Vec<f64>, share: f64) -> f64 {
+        values.sort_by(f64::total_cmp);
+        let position = share * (values.len() - 1) as f64;
+        values[position.floor() as usize] * (1.0 - position.fract())
+            + values[position.ceil() as usize] * position.fract()
     }
 
     fn percentile(mut values: Vec<f64>, quantile: f64, stream: TestStream) -> f64 {
@@ -489,7 +503,7 @@ fn check_running_values(scenario: &Scenario, rows: &[TestRow], frame_rows: usize
             frame_start += 1;
         }
         steps.push(RunningStep::Add { row: index as u32, slot: SLOT });
-        let frame_end = if matches!(scenario.aggregate.function, AggregateFunction::Lag) { index } else { index + 1 };
+        let frame_end = if scenario.aggregate.function.is_lag() { index } else { index + 1 };
         expected.extend(model::result(scenario, &rows[frame_start..frame_end]));
     }
 

@@ -99,7 +99,8 @@ fn apply_bound(
 }
 
 fn failed_call(function: &Function, row: usize, cause: &str) -> FailedValue {
-    FailedValue { row, cause: format!("`{}` failed: {cause}", function.udf.name()) }
+    let name = function.bound().map_or(function.udf.name(), |bound| &bound.name);
+    FailedValue { row, cause: format!("`{name}` failed: {cause}") }
 }
 
 /// Tries the function on a selection of the rows if one is worth making, then on all rows, and at last by bisection.

@@ -137,9 +137,8 @@ impl Operator for LatestWindow<'_> {
 
     fn advance(&mut self, inputs: PerPort<&Progress>, _: i64, out: OutputCollector) -> Result<Progress> {
         let progress = inputs[Port::FIRST];
-        // The end of the input closes all windows, and is no time at which the latest has passed.
-        if progress.watermark != i64::MIN && progress.watermark != i64::MAX {
-            self.move_past(progress.watermark, out)?;
+        if progress.present != i64::MIN {
+            self.move_past(progress.present, out)?;
         }
         Ok(progress.clone())
     }

@@ -22,6 +22,9 @@ pub(crate) struct Progress {
     pub watermark: i64,
     /// No window that can still change starts before this time.
     pub oldest_open_start: i64,
+    /// The time by which the last window assigner goes: the watermark, or the wall clock. Unlike `watermark`, it does
+    /// not jump when the end of the input closes all windows.
+    pub present: i64,
     /// Whether the stream will bring no more rows of a log, and no more changes, in this run.
     pub ended: bool,
     /// The source's partitions that may still bring rows. They are needed only as far as the `watermark` node, and a
@@ -89,6 +92,7 @@ impl Default for Progress {
         Progress {
             watermark: i64::MIN,
             oldest_open_start: i64::MIN,
+            present: i64::MIN,
             ended: false,
             partitions: Arc::default(),
             waited: Duration::ZERO,
@@ -114,6 +118,7 @@ impl Progress {
         Progress {
             watermark: self.watermark.min(limit.watermark),
             oldest_open_start: self.oldest_open_start.min(limit.oldest_open_start),
+            present: self.present.min(limit.watermark),
             steps: self.steps.iter().map(hold_back).collect(),
             ..self.clone()
         }

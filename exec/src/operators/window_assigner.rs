@@ -445,7 +445,9 @@ impl Operator for WindowAssigner<'_> {
         } else {
             input.silence.clone().map(|silence| Silence { advances_from: None, ..silence })
         };
-        Ok(Progress { watermark, oldest_open_start, steps, silence, ..input.clone() })
+        let present =
+            if matches!(self.plan.basis, Basis::Watermark | Basis::Arrival) { self.watermark } else { i64::MIN };
+        Ok(Progress { watermark, oldest_open_start, present, steps, silence, ..input.clone() })
     }
 
     fn conclude(&mut self, _: OutputCollector) -> Result<()> {

@@ -52,7 +52,9 @@ pub(super) fn check_constants(name: &str, args: &[Expr], span: Span) -> Result<(
     let (what, constants) = match (name, args) {
         ("date_trunc", [unit, _]) => ("unit", vec![unit]),
         ("date_bin", [length, _, origin @ ..]) => ("length and origin", origin.iter().chain([length]).collect()),
-        ("encode" | "decode", [_, format]) => ("format", vec![format]),
+        ("encode" | "decode", [_, format]) if !matches!(format.kind, ExprKind::Literal(_)) => {
+            return Err(span.error(format!("the format of `{name}` must be written out"), r#"write "hex" or "base64""#));
+        }
         ("array_sort", [_, order @ ..]) => ("order", order.iter().collect()),
         ("to_time", [text, patterns @ ..]) if text.ty == Type::String => ("patterns", patterns.iter().collect()),
         ("timezone", [Expr { kind: ExprKind::Literal(ScalarValue::Utf8(Some(zone))), .. }, _])

@@ -144,6 +144,11 @@ impl Binder<'_> {
             ("octet_length" | "character_length", 1) if args[0].ty.is_bytes() => {
                 BoundFunction::built_in("length of bytes", Plain(bytes::length)).called_with(args, Type::Int)
             }
+            // Other tools pad base64, and some cannot read it otherwise. DataFusion does so only under another name.
+            ("encode", 2) if matches!(&args[1].kind, ExprKind::Literal(format) if *format == "base64".into()) => {
+                args[1] = Expr::literal("base64pad".into(), Type::String);
+                self.bind_udf_call(udf, args, span)?
+            }
             (name, _) if collections::is_list_function(name) => self.bind_list_function(udf, args, span)?,
             _ => self.bind_udf_call(udf, args, span)?,
         })

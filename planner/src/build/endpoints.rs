@@ -113,6 +113,8 @@ impl PlanBuilder<'_> {
 
         let choices = [("final", Emit::Final { ranked: stream.is_ranked }), ("changes", Emit::Changes)];
         let chosen_emit = options.read("emit", |emit| emit.one_of("`emit`", &choices))?;
+        // Only a final table has an order.
+        let chosen_emit = chosen_emit.or((stream.is_sorted && !info.by_key).then_some(Emit::Final { ranked: true }));
         let emit = if stream.is_table { chosen_emit.unwrap_or(Emit::Changes) } else { Emit::Log };
         if stream.is_table && info.by_key && key.is_none() {
             let message = format!("`{}` needs the table's key, and its columns are no longer there", options.kind);
@@ -139,7 +141,7 @@ impl PlanBuilder<'_> {
     /// Settles each [`UndecidedSink`]. Until now they emit changes.
     pub(super) fn decide_emits(&mut self) {
         let reads_rejects = self.graph.downstream_of(|node| matches!(node.op, LogicalOp::Rejects));
-        let ends = |sink: usize| reads_rejects[sink] || self.graph.ends(sink);
+        let ends = |sink: usize| reads_rejects[sink] || self.graph.ends(sink, |_| false);
         if !(self.all_bounded || (self.has_limit && self.sinks().into_iter().all(ends))) {
             return;
         }

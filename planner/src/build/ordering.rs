@@ -8,14 +8,16 @@ use super::PlanBuilder;
 use super::grouping::KeyedStage;
 use super::rowwise::volatile_error;
 use super::stream::{ColumnTraits, Stream};
-use crate::Result;
 use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
 use crate::definitions::Sort;
 use crate::logical::{Limit, LogicalOp};
+use crate::{DataLocation, Result, Source};
 
 impl PlanBuilder<'_> {
     pub(super) fn sort(&mut self, stream: Stream, terms: &[SortTerm]) -> Result<Stream> {
-        if !self.comes_to_an_end(&stream) {
+        // Standard input is not bounded, since it may stay open, but whoever sorts it means to close it.
+        let is_stdin = |source: &Source| source.options.connector().location == DataLocation::StandardStream;
+        if !stream.is_bounded && !self.graph.ends(stream.node, is_stdin) {
             return Err(self.stage_error(
                 "`sort` needs all rows, and its source has no end",
                 "keep a live ranking with `topN 10 by …`, order by time with `reorder`, or put a `limit` first",
@@ -23,7 +25,7 @@ impl PlanBuilder<'_> {
         }
         let sort_keys = self.bind_sort_terms(&stream, terms)?;
         if stream.is_table {
-            return self.ranked_table(stream, sort_keys, Limit::ALL);
+            return Ok(Stream { is_sorted: true, ..self.ranked_table(stream, sort_keys, Limit::ALL)? });
         }
 
         let mut inputs = Aggregation::new(&stream.columns, None, false);
@@ -59,12 +61,13 @@ impl PlanBuilder<'_> {
             return Err(volatile_error(self.current.span));
         }
         let (pending_keys, pending_window) = (stream.pending_keys.clone(), stream.pending_window.clone());
+        let is_sorted = stream.is_sorted;
         let best = self.add_best_rows(stream, &KeyedStage::by(Vec::new()), sort_keys, TieBreak::Earlier, limit)?;
-        Ok(Stream { pending_keys, pending_window, ..self.project(best.stream, best.columns) })
+        Ok(Stream { pending_keys, pending_window, is_sorted, ..self.project(best.stream, best.columns) })
     }
 
     /// Whether the stream ends in every run, because its sources do or a `limit` ends it.
     pub(super) fn comes_to_an_end(&self, stream: &Stream) -> bool {
-        stream.is_bounded || (self.has_limit && self.graph.ends(stream.node))
+        stream.is_bounded || (self.has_limit && self.graph.ends(stream.node, |_| false))
     }
 }

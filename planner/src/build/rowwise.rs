@@ -52,8 +52,8 @@ fn distinct_columns<'n>(stream: &Stream, names: impl Iterator<Item = &'n Name>) 
 /// For a stage over a table whose result would depend on a volatile value.
 pub(super) fn volatile_error(span: Span) -> Diagnostic {
     span.error(
-        "over a table, this cannot depend on `now()` or on chance: a row's delete would not match its insert",
-        "compute that value before the stage that makes the table",
+        "over a table, this cannot depend on `now()`, on chance or on a `lookup`: a row's delete would not match its insert",
+        "compute that value before the stage that makes the table, or after the last stage that picks or groups its rows",
     )
 }
 

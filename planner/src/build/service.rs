@@ -27,7 +27,7 @@ impl ServiceKey {
     /// Adds a part of a URL. What is known before the run is the URL's own text, and all else is data.
     fn add_to_url(&mut self, part: Expr) {
         match (&part.kind, self.url_pieces.last_mut()) {
-            (ExprKind::Call(function), _) if function.bound().is_none() && function.udf.name() == "concat" => {
+            (ExprKind::Call(function), _) if function.udf.name() == "concat" => {
                 part.args.into_iter().for_each(|arg| self.add_to_url(arg));
             }
             (ExprKind::Literal(value), Some(piece)) if part.ty == Type::String => {

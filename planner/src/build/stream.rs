@@ -24,6 +24,8 @@ pub(super) struct Stream {
     pub key_width: Option<usize>,
     /// Whether the rows come from a `topN`, and so have a rank as the last part of their key.
     pub is_ranked: bool,
+    /// Whether that rank is the order that a `sort` has asked for.
+    pub is_sorted: bool,
     /// Whether the rows are still those of one source, in the order of its partitions.
     pub is_partitioned: bool,
     pub has_watermark: bool,

@@ -44,6 +44,7 @@ impl PlanBuilder<'_> {
             window_origin: left.window_origin.filter(|_| right.window_origin.is_some()),
             key_width: None,
             is_ranked: false,
+            is_sorted: false,
             is_partitioned: false,
             united_streams: left.united_streams + right.united_streams,
             ..left

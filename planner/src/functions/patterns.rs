@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListBuilder, NullBufferBuilder, StringBuilder, StructArray};
-use regex::Regex;
+use regex::{Regex, bytes};
 
 use super::Outcome;
 use crate::{Column, ColumnFunction, ColumnResults, Type};
@@ -12,6 +12,9 @@ use crate::{Column, ColumnFunction, ColumnResults, Type};
 #[derive(Debug)]
 pub(crate) struct NamedGroups {
     regex: Regex,
+    /// The same pattern with only the ASCII characters of each class, if it can be written so. On ASCII text it finds the
+    /// same, and is up to twice as fast.
+    for_ascii: Option<bytes::Regex>,
     /// The number of each named group, and its column in the record.
     groups: Vec<(usize, Column)>,
 }
@@ -20,7 +23,9 @@ impl NamedGroups {
     pub(crate) fn new(regex: Regex) -> Self {
         let named = regex.capture_names().enumerate();
         let groups = named.filter_map(|(number, name)| Some((number, Column::new(name?, Type::String)))).collect();
-        NamedGroups { regex, groups }
+        let pattern = Some(regex.as_str()).filter(|pattern| pattern.is_ascii());
+        let for_ascii = pattern.and_then(|pattern| bytes::RegexBuilder::new(pattern).unicode(false).build().ok());
+        NamedGroups { regex, for_ascii, groups }
     }
 
     pub(crate) fn columns(&self) -> Vec<Column> {
@@ -33,14 +38,26 @@ impl ColumnFunction for NamedGroups {
         // A copy has scratch space of its own, so that the threads need not take turns.
         let regex = self.regex.clone();
         let mut locations = regex.capture_locations();
+        let mut for_ascii = self.for_ascii.clone().map(|regex| (regex.capture_locations(), regex));
         let mut fields: Vec<StringBuilder> =
             self.groups.iter().map(|_| StringBuilder::with_capacity(rows, 0)).collect();
         let mut matched = NullBufferBuilder::new(rows);
         for text in args[0].as_string::<i32>() {
-            let text = text.filter(|text| regex.captures_read(&mut locations, text).is_some());
-            matched.append(text.is_some());
-            for ((number, _), field) in self.groups.iter().zip(&mut fields) {
-                field.append_option(text.zip(locations.get(*number)).map(|(text, (start, end))| &text[start..end]));
+            let mut append = |is_match: bool, bounds_of: &dyn Fn(usize) -> Option<(usize, usize)>| {
+                matched.append(is_match);
+                for ((number, _), field) in self.groups.iter().zip(&mut fields) {
+                    let found = text.filter(|_| is_match).zip(bounds_of(*number));
+                    field.append_option(found.map(|(text, (start, end))| &text[start..end]));
+                }
+            };
+            match (text, &mut for_ascii) {
+                (None, _) => append(false, &|_| None),
+                (Some(text), Some((locations, regex))) if text.is_ascii() => {
+                    append(regex.captures_read(locations, text.as_bytes()).is_some(), &|group| locations.get(group));
+                }
+                (Some(text), _) => {
+                    append(regex.captures_read(&mut locations, text).is_some(), &|group| locations.get(group));
+                }
             }
         }
 

@@ -21,7 +21,7 @@ pub use crate::definitions::{
     JoinMethod, JoinSide, JoinType, MatchAggregates, NamedExpr, Pattern, PatternMatch, PatternStep, RowTime,
     StageNames, StreamJoin, TimeBounds,
 };
-use crate::{Column, Stage};
+use crate::{Column, Source, Stage};
 pub use grouping::{GroupWindow, Grouping, Trigger, Window, WindowColumns, WindowKind};
 pub use operators::{GroupAggregate, JoinKey, Limit, LogicalOp, LookupJoin, TopN};
 pub(crate) use properties::PassesColumns;
@@ -69,13 +69,17 @@ impl LogicalPlan {
         !self.nodes.iter().any(|node| matches!(&node.op, LogicalOp::Source(source) if !source.bounded))
     }
 
-    /// Whether the output of `node` comes to an end, because its sources do or a `limit` ends it.
-    pub(crate) fn ends(&self, node: usize) -> bool {
+    /// Whether the output of `node` comes to an end, because its sources do or a `limit` ends it. A source does if it is
+    /// bounded, or if `ends_too` says so.
+    pub(crate) fn ends(&self, node: usize, ends_too: fn(&Source) -> bool) -> bool {
+        let source_ends = |source: &Source| source.bounded || ends_too(source);
         let mut ends: Vec<bool> = Vec::new();
         for earlier in &self.nodes[..=node] {
             ends.push(match &earlier.op {
-                LogicalOp::Source(source) => source.bounded,
-                LogicalOp::Rejects => self.is_bounded(),
+                LogicalOp::Source(source) => source_ends(source),
+                LogicalOp::Rejects => {
+                    self.nodes.iter().all(|it| !matches!(&it.op, LogicalOp::Source(source) if !source_ends(source)))
+                }
                 LogicalOp::Limit(_) => true,
                 _ => earlier.inputs.iter().all(|input| ends[*input]),
             });

@@ -89,6 +89,11 @@ impl Plan {
         node.inputs.first().map_or(&[], |input| &self.nodes[*input].columns)
     }
 
+    /// Whether any log has a `limit`, so that the run may end before its input does.
+    pub fn has_limit(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Limit(_)))
+    }
+
     /// Whether any of a node's inputs is a table.
     pub fn reads_table(&self, node: &Node) -> bool {
         node.inputs.iter().any(|input| self.nodes[*input].is_table)

@@ -85,6 +85,8 @@ pub(crate) struct SinkOperator<'a> {
     only_notes_keys: bool,
     rows_in: usize,
     rows_out: u64,
+    /// Whether the plan has a `limit`, which may yet withdraw a reject that would stop the run.
+    may_withdraw_rejects: bool,
 }
 
 impl<'a> SinkOperator<'a> {
@@ -136,6 +138,7 @@ impl<'a> SinkOperator<'a> {
             materializer,
             rows_in: 0,
             rows_out: 0,
+            may_withdraw_rejects: setup.plan.has_limit(),
         })
     }
 
@@ -146,7 +149,7 @@ impl<'a> SinkOperator<'a> {
             Rows { count: chunk.rows, columns: chunk.columns, upserts }
         };
         let rows: Vec<Rows> = chunks.into_iter().filter(|chunk| chunk.rows > 0).map(as_rows).collect();
-        if rows.is_empty() || self.env.rejects.is_fatal() {
+        if rows.is_empty() || (self.env.rejects.is_fatal() && !self.may_withdraw_rejects) {
             return Ok(());
         }
         self.rows_out += rows.iter().map(|rows| rows.count as u64).sum::<u64>();

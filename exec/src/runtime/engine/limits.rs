@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_planner::physical::{Op, Plan};
+use weir_planner::physical::Plan;
 
 use super::Engine;
 use crate::data::chunk::Chunk;
@@ -24,7 +24,7 @@ pub(super) struct Limits {
 
 impl Limits {
     pub(super) fn of(plan: &Plan) -> Option<Limits> {
-        plan.nodes.iter().any(|node| matches!(node.op, Op::Limit(_))).then(|| Limits {
+        plan.has_limit().then(|| Limits {
             satisfied: BTreeSet::new(),
             is_wanted: vec![true; plan.nodes.len()],
             batch: (0, Vec::new()),
