@@ -16,11 +16,11 @@ from random import Random
 
 import pytest
 
-from tests.reference.compare import MismatchError, difference, estimates, replay
+from tests.reference.compare import MismatchError, difference, estimates, final_table, replay
 from tests.reference.data_files import write_file
 from tests.reference.flow_text import flow_text
 from tests.reference.interpreter import Result, interpret
-from tests.reference.model import Pipeline, Sink, Union, side_inputs
+from tests.reference.model import Keyed, Pipeline, Sink, Sort, Union, side_inputs
 from tests.reference.random_flows import Case, random_case
 from tests.reference.shrink import keep_lines, line_count, shrink
 from tests.reference.syntax import Row
@@ -41,6 +41,16 @@ def has_union(case: Case) -> bool:
     return any(isinstance(stage, Union) for stage in case.pipeline.stages)
 
 
+def test_the_rarer_parts_of_the_language_are_drawn() -> None:
+    text = "".join(flow_text(random_case(seed).pipeline) for seed in range(300))
+    parts = [
+        *["| drop ", "| rename ", "| sort by ", "| limit ", "unnest attrs", "keyBy attrs", "keyBy raw", "\nfn "],
+        *["(rows: ", "window count(", "keep: latest", "mo, every: ", "[-1]", 'attrs["', " in (tags)", "array_sum("],
+        *["median(", " percentile(", "variance(", "corr(", "bool_and(", "bool_or(", "collect(", "string_agg("],
+    ]
+    assert [part for part in parts if part not in text] == []
+
+
 @cases(lambda case: True)
 def test_final_rows(case: Case, tmp_path: Path) -> None:
     rng = Random(f"final {case.seed}")
@@ -52,19 +62,28 @@ def test_final_rows(case: Case, tmp_path: Path) -> None:
         verify(check_final_rows, case, flags, tmp_path)
 
 
-@cases(lambda case: case.key is not None)
+@cases(lambda case: case.key is not None or case.sorted)
 def test_changes_replay_to_the_final_table(case: Case, tmp_path: Path) -> None:
     rng = Random(f"changes {case.seed}")
     for flags in (random_flags(rng, case), random_flags(rng, case, state=rng.random() < 0.2, evict=rng.random() < 0.2)):
         verify(check_changes, case, flags, tmp_path)
 
 
-@cases(lambda case: case.key is not None and not (case.uses_time or has_union(case)) and line_count(case.pipeline) < 50)
+def waits_for_the_end(case: Case) -> bool:
+    return any(isinstance(stage, Sort) or (isinstance(stage, Keyed) and stage.count) for stage in case.pipeline.stages)
+
+
+def follows_each_row(case: Case) -> bool:
+    return case.key is not None and not (case.uses_time or has_union(case) or waits_for_the_end(case))
+
+
+@cases(lambda case: follows_each_row(case) and line_count(case.pipeline) < 50)
 def test_changes_give_the_table_after_every_batch(case: Case, tmp_path: Path) -> None:
     verify(check_every_batch, case, ["--set", "threads=1", "--set", "batch.rows=1"], tmp_path)
 
 
-@cases(lambda case: not case.uses_time)
+# Two runs read a union's sources in another order than one run does, and so would sort other rows together.
+@cases(lambda case: not case.uses_time and not (has_union(case) and waits_for_the_end(case)))
 def test_a_second_run_adds_a_new_file(case: Case, tmp_path: Path) -> None:
     rng, source = Random(f"second {case.seed}"), case.pipeline.source
     if len(source.files) == 1:
@@ -103,7 +122,7 @@ def check_final_rows(case: Case, flags: list[str], folder: Path) -> None:
 def check_changes(case: Case, flags: list[str], folder: Path) -> None:
     write(case, folder, changes=True)
     changes, counts = run(folder, flags)
-    *_, table = replay(changes, case.key)
+    table = final_table(changes, case.key)
     expect(replace(case, ordered=False), table, counts, interpret(case.pipeline))
 
 
@@ -125,8 +144,9 @@ def check_second_run(case: Case, flags: list[str], folder: Path) -> None:
     first, first_counts = run(folder, flags)
     write_file(source, len(source.files) - 1, folder)
     second, second_counts = run(folder, flags)
+    want = interpret(case.pipeline, first_run=sum(map(len, source.files[:-1])))
     # A table is written whole each time; a log goes on where it stopped.
-    expect(case, second if case.table else first + second, first_counts + second_counts, interpret(case.pipeline))
+    expect(case, second if case.table else first + second, first_counts + second_counts, want)
 
 
 def write(case: Case, folder: Path, *, changes: bool = False, held_back: int = 0) -> None:
@@ -153,7 +173,7 @@ def expect(case: Case, rows: list[Row], counts: Counter[str], want: Result) -> N
             raise MismatchError(f"columns {tuple(row)}, expected {case.columns}")
     if problem := difference(rows, want.rows, ordered=case.ordered):
         raise MismatchError(problem)
-    for name in COUNTS:
+    for name in COUNTS if case.counts_known else ():
         if counts[name] != getattr(want, name):
             raise MismatchError(f"{name} is {counts[name]}, expected {getattr(want, name)}")
 

@@ -43,7 +43,7 @@ def in_known_order(pipeline: m.Pipeline) -> bool:
 
 
 def compare_outputs(pipeline: m.Pipeline, runs: list[weir.Run], folder: Path, flags: list[str]) -> None:
-    wanted = Interpreter().outputs_of(pipeline)
+    wanted = Interpreter(first_run=line_count(pipeline) // 2 if runs[1:] else 0).outputs_of(pipeline)
     for sink, shape in sink_shapes(pipeline).items():
         got = written(sink, runs[-1], folder)
         if not sink.path and (sink.changes or not shape.table):
@@ -57,6 +57,9 @@ def compare_outputs(pipeline: m.Pipeline, runs: list[weir.Run], folder: Path, fl
 def compare_rejects(pipeline: m.Pipeline, stats: Row, flags: list[str]) -> None:
     # A lookup reads the source again by itself, and so sets the same rows aside a second time.
     if any(isinstance(stage, m.JoinOfBranch) for stage in pipeline.stages):
+        return
+    # The model does not work out when the last of several branches stops wanting rows.
+    if m.has_limit(pipeline):
         return
     want = interpret(pipeline)
     for name, count in (("late_rows", want.late_rows), ("rejected_rows", want.rejected_rows)):

@@ -44,6 +44,7 @@ KINDS = [
     *["Best.smallest", "Best.ties_last", "Dedup.last", "Fold.emit_rows", "Fold.start"],
     *["TopN.n", "TopN.ties_all", "SortTerm.ascending", "Keyed.window_first"],
     *["Window.kind", "Window.size", "Window.every", "Window.offset", "Window.tz", "Window.lateness", "Window.early"],
+    *["Window.keep_latest", "Months.count", "Keyed.count", "Running.rows", "Limit.n"],
 ]
 JOIN_AND_MATCH_KINDS = [
     *["literal", "column in an expression", "filter", "name", "order", "column in a list", "Watermark.delay"],
@@ -141,7 +142,7 @@ def binding_text(pipeline: m.Pipeline) -> str:
     # A join stores the columns that the later stages read, so those are not free to change.
     join = next((index for index, stage in enumerate(kept) if isinstance(stage, m.StreamJoin)), len(kept))
     kept = [stage for stage in kept[:join] if not isinstance(stage, m.Filter)] + kept[join:]
-    while len(kept) <= join and kept and isinstance(kept[-1], m.Derive | m.Select):
+    while len(kept) <= join and kept and isinstance(kept[-1], m.Derive | m.Select | m.Drop | m.Rename):
         kept.pop()
     return flow_text(m.Pipeline(pipeline.source, tuple(kept)))
 
@@ -163,7 +164,7 @@ def keeps_rows_as_they_were(report: str) -> bool:
     `tests/state/test_converted_state.py` has a case of each kind.
     """
     kept = "\n".join(re.findall(r"^  kept .*(?:\n {11}.*)*", report, re.MULTILINE))
-    return bool(re.search(r"new +the column|the (ttl|lateness) went from|over: .*(\n {11}.*)*\n {11}new ", kept))
+    return bool(re.search(r"new +the column|the (ttl|lateness) went from|(over|rows): .*(\n {11}.*)*\n {11}new ", kept))
 
 
 @dataclass(frozen=True)

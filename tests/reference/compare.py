@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from decimal import Decimal
 
 from .aggregates import ESTIMATE
+from .expressions import as_text
 from .floats import SPELLINGS, Near
-from .syntax import Row, Value
+from .syntax import Map, Row, Value
 
 
 class MismatchError(Exception):
@@ -21,15 +22,18 @@ def same_value(got: Value, want: Value) -> bool:
             return got is want
         case (float() as value) | Near(value) if value in SPELLINGS:
             return bool(got == SPELLINGS[value])
-        case Near(value, tolerance):
-            # The floats that are nearest to zero have too few digits for a relative bound.
-            return type(got) in (int, Decimal) and math.isclose(got, value, rel_tol=tolerance, abs_tol=math.ulp(0))
+        case Near(value, tolerance, margin):
+            return type(got) in (int, Decimal) and math.isclose(got, value, rel_tol=tolerance, abs_tol=margin)
         case float():
             return type(got) in (int, Decimal) and float(got) == want
         case datetime():
             return isinstance(got, str) and got.endswith("Z") and datetime.fromisoformat(got) == want
         case date():
             return bool(got == want.isoformat())
+        case bytes():
+            return bool(got == as_text(want))
+        case Map(entries):
+            return same_value(got, {str(key): value for key, value in entries})
         case dict():
             return isinstance(got, dict) and list(got) == list(want) and same_row(got, want)
         case list():
@@ -42,9 +46,9 @@ def difference(got: list[Row], want: list[Row], *, ordered: bool) -> str | None:
     plain = [name for name in (want[0] if want else ()) if all(_is_plain(row[name]) for row in want)]
     unclaimed, missing = defaultdict(list), []
     for row in got:
-        unclaimed[tuple(row.get(name) for name in plain)].append(row)
+        unclaimed[_identity(row, plain)].append(row)
     for row in want:
-        alike = unclaimed[tuple(row[name] for name in plain)]
+        alike = unclaimed[_identity(row, plain)]
         found = next((i for i, other in enumerate(alike) if same_row(other, row)), None)
         if found is None:
             missing.append(row)
@@ -91,7 +95,7 @@ def held_after(changes: list[Row], key: tuple[str, ...] | None) -> list[Row]:
         is_upsert = row.pop("_op") == "upsert"
         identity: object = number
         if key is not None:
-            identity = tuple(row.get(name) for name in key)
+            identity = _identity(row, key)
         elif not is_upsert:
             identity = next((other for other in table if table[other] == row), None)
         if is_upsert:
@@ -109,7 +113,7 @@ def replay(changes: list[Row], key: tuple[str, ...]) -> Iterator[list[Row]]:
         if list(change)[:1] != ["_op"] or not set(key) <= set(change):
             raise MismatchError(f"change {number} lacks its key or a first column _op: {_shown(change)}")
         row = dict(change)
-        op, identity = row.pop("_op"), tuple(row[name] for name in key)
+        op, identity = row.pop("_op"), _identity(row, key)
         if op == "upsert" and table.get(identity) != row:
             table[identity] = row
         elif op == "delete" and identity in table:
@@ -121,6 +125,11 @@ def replay(changes: list[Row], key: tuple[str, ...]) -> Iterator[list[Row]]:
 
 def same_row(got: Row, want: Row) -> bool:
     return all(name in got and same_value(got[name], value) for name, value in want.items())
+
+
+def _identity(row: Row, names: Iterable[str]) -> tuple[Value, ...]:
+    """The values of these columns, in a form that can be hashed."""
+    return tuple(repr(value) if isinstance(value, dict | list) else value for value in map(row.get, names))
 
 
 def _is_plain(value: Value) -> bool:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
-from .expressions import EPOCH
+from .expressions import EPOCH, as_text
 from .floats import SPELLINGS
 from .model import DELETES, Line, Source
-from .syntax import Value
+from .syntax import Map, Value
 
 TIME_UNITS = {"timestamp(unit: s)": timedelta(seconds=1), "timestamp(unit: ms)": timedelta(milliseconds=1)}
 DAY_FIRST, MONTH_FIRST = 'date(format: "%d/%m/%Y")', 'date(format: "%m/%d/%Y")'
@@ -45,6 +45,11 @@ def _json(value: Value, kind: str) -> str:
         return str((value - EPOCH) // TIME_UNITS[kind]) if kind in TIME_UNITS else f'"{value.isoformat()}"'
     if isinstance(value, date):
         return json.dumps(DATE_PATTERNS[kind].format(value))
+    if isinstance(value, bytes):
+        return json.dumps(as_text(value))
+    if isinstance(value, Map):
+        # Reading a map puts its keys in order.
+        return json.dumps(dict(reversed(value.entries)), ensure_ascii=False)
     if isinstance(value, float) and value in SPELLINGS:
         return json.dumps(SPELLINGS[value])
     if value is not None and kind.startswith("decimal"):

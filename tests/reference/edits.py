@@ -32,8 +32,18 @@ ALIKE = (
     ("sum", "min", "max", "first", "last"),
     ("min_by", "max_by"),
     ("count", "count_distinct"),
+    ("bool_and", "bool_or"),
+    ("stddev", "variance"),
+    ("array_length", "array_sum"),
 )
-OTHER_LITERALS: dict[Value, Value] = {"hour": "day", "day": "month", "month": "hour", "year": "month"}
+OTHER_LITERALS: dict[Value, Value] = {
+    "hour": "day",
+    "day": "month",
+    "month": "hour",
+    "year": "month",
+    "hex": "base64",
+    "base64": "hex",
+}
 OTHER_TYPES = {
     "int": "decimal(18, 0)",
     "decimal(12, 2)": "decimal(14, 3)",

@@ -1,13 +1,15 @@
 """Evaluates an expression on one row, with SQL's nulls."""
 
+import hashlib
 import math
 import operator
+from base64 import b64encode
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from .floats import NAN
-from .syntax import Aggregate, Call, Column, Expr, Literal, Row, Value, call
+from .syntax import Aggregate, Call, Column, Expr, Literal, Map, Row, Value, call
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -41,6 +43,26 @@ def _bin(step: timedelta, time: datetime) -> datetime:
     return time - (time - EPOCH) % step
 
 
+def _index(items: list[Value] | Map, position: Value) -> Value:
+    if isinstance(items, Map):
+        return dict(items.entries).get(position)
+    if not 1 <= abs(position) <= len(items):
+        return None
+    return items[position - 1 if position > 0 else position]
+
+
+def _is_among(value: Value, choices: list[Value]) -> bool | None:
+    """A list among the choices stands for its elements."""
+    elements = [element for choice in choices for element in (choice if isinstance(choice, list) else [choice])]
+    if value is not None and value in elements:
+        return True
+    return None if elements and (value is None or None in elements) else False
+
+
+def as_text(value: int | str | bytes) -> str:
+    return b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
 # These give null if any argument is null. Python orders strings by code point, which is the order of their UTF-8.
 STRICT: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -56,7 +78,14 @@ STRICT: dict[str, Callable[..., Any]] = {
     ">=": operator.ge,
     "not": operator.not_,
     "negate": operator.neg,
-    "index": lambda items, position: items[position - 1] if 1 <= position <= len(items) else None,
+    "index": _index,
+    "array_length": len,
+    "array_sum": lambda items: sum(present(items)) if present(items) else None,
+    "map_keys": lambda pairs: [key for key, _ in pairs.entries],
+    "map_values": lambda pairs: [value for _, value in pairs.entries],
+    "encode": lambda data, encoding: data.hex() if encoding == "hex" else as_text(data),
+    "sha256": lambda data: hashlib.sha256(data).digest(),
+    "as bytes": str.encode,
     "as string": str,
     "as date": datetime.date,
     "date_trunc": _truncate,
@@ -107,8 +136,10 @@ def evaluate(expr: Expr, row: Row, aggregate: Callable[[Aggregate], Value] | Non
             return None if unknown else not decisive
         case Call("between", (operand, low, high)):
             return value(call("and", call(">=", operand, low), call("<=", operand, high)))
+        case Call("fn" | "argument", (written_out,)):
+            return value(written_out)
         case Call("in", args):
-            return value(call("or", *(call("==", args[0], choice) for choice in args[1:])))
+            return _is_among(value(args[0]), [value(choice) for choice in args[1:]])
         case Call("not in", args):
             return value(call("not", call("in", *args)))
     values = [value(arg) for arg in expr.args]

@@ -1,9 +1,12 @@
 """Writes a pipeline as the text of a flow file."""
 
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+
 from . import model as m
 from .join_conditions import condition_of
 from .patterns import SEQUENCE, render_pattern
-from .syntax import Assignments, Column, Literal, Value, render, render_value
+from .syntax import FUNCTION, Assignments, Call, Column, Literal, Value, function_of, render, render_value
 
 STDIN_FORMATS = {"csv": "csv", "jsonl": "json"}
 MARK = "#"
@@ -37,6 +40,7 @@ class Writer:
             self.name(self.chain(self.source(side.source), side.stages), side.source.name)
         source = pipeline.source
         self.output(source.name if source.place else self.source(source), pipeline.stages, pipeline.sink)
+        self.statements += dict.fromkeys(_definitions(pipeline))
         return "\n\n".join(self.statements) + "\n"
 
     def mark(self, part: Part) -> str:
@@ -63,7 +67,7 @@ class Writer:
                 case m.UnionOfBranches(first, second):
                     shared = self.name(stream)
                     other = self.name(self.chain(shared, second))
-                    stream = f"{self.chain(shared, first)}\n| union {other}"
+                    stream = f"{self.chain(shared, first)}\n| union {other}{self.mark(stage)}"
                 case m.JoinOfBranch(branch):
                     shared = self.name(stream)
                     stream = f"{shared}\n| {_join(stage, self.name(self.chain(shared, branch)))}"
@@ -107,6 +111,19 @@ class MarkingWriter(Writer):
         return f"{MARK}{len(self.parts) - 1}"
 
 
+def _definitions(part: object) -> Iterator[str]:
+    """The `fn` statements for the calls in a part of the model."""
+    if isinstance(part, Call) and part.name == FUNCTION:
+        function = function_of(part.args[0])
+        yield function.definition
+        yield from _definitions((function.body, *function.arguments))
+    elif isinstance(part, tuple | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            yield from _definitions(item)
+    elif is_dataclass(part):
+        yield from _definitions(vars(part))
+
+
 def _connector(source: m.Source) -> str:
     options = _key(source.key) + _named(null=source.null, follow=source.kind == "followed files" or None)
     if source.kind == "stdin":
@@ -139,6 +156,14 @@ def _stage(stage: m.Stage) -> str:
             return f"derive {_assignments(columns)}"
         case m.Select(columns):
             return f"select {_columns(columns)}"
+        case m.Drop(dropped):
+            return f"drop {', '.join(map(render, dropped))}"
+        case m.Rename(renamed):
+            return f"rename {_assignments(dict(renamed))}"
+        case m.Sort(terms):
+            return f"sort by {_terms(terms)}"
+        case m.Limit(n):
+            return f"limit {n}"
         case m.Unnest(column):
             return f"unnest {column}"
         case m.Join(lookup):
@@ -149,8 +174,9 @@ def _stage(stage: m.Stage) -> str:
             return f"watermark {column} - {render_value(delay)}" + _with(_named(idle=idle, advance=advance or None))
         case m.Reorder():
             return "reorder"
-        case m.Keyed(operator, keys, window, ttl, window_first):
+        case m.Keyed(operator, keys, window, ttl, window_first, count):
             setup = ([f"keyBy {_columns(keys)}"] if keys else []) + ([_window(window)] if window else [])
+            setup += [f"window count({count})"] if count else []
             text, options = _operator(operator)
             return "\n| ".join([*(setup[::-1] if window_first else setup), text + _with(options + _named(ttl=ttl))])
         case m.Match(keys=keys):
@@ -168,7 +194,8 @@ def _match(stage: m.Match) -> str:
 
 def _window(window: m.Window) -> str:
     args = [window.column, render_value(window.size), *_named(every=window.every, offset=window.offset, tz=window.tz)]
-    return f"window {window.kind}({', '.join(args)})" + _with(_named(lateness=window.lateness, early=window.early))
+    options = _named(lateness=window.lateness, early=window.early) + (["keep: latest"] if window.keep_latest else [])
+    return f"window {window.kind}({', '.join(args)})" + _with(options)
 
 
 def _operator(operator: m.Operator) -> tuple[str, list[str]]:
@@ -181,15 +208,18 @@ def _operator(operator: m.Operator) -> tuple[str, list[str]]:
         case m.Fold(start, updates, emit_rows):
             state = _record({name: Literal(value) for name, value in start.items()})
             return f"fold {state} (s, row) => {_record(updates)}", ["emit: rows"] if emit_rows else []
-        case m.Running(aggregates, over):
-            return f"running {_assignments(aggregates)}", _named(over=over)
+        case m.Running(aggregates, over, rows):
+            return f"running {_assignments(aggregates)}", _named(over=over, rows=rows)
         case m.Best(by, smallest, ties_last):
             return f"{'minBy' if smallest else 'maxBy'} {render(by)}", ["ties: last"] if ties_last else []
         case m.Dedup(last):
             return f"dedup {'last' if last else 'first'}", []
         case m.TopN(n, terms, ties_all):
-            order = ", ".join(render(term.by) + (" asc" if term.ascending else "") for term in terms)
-            return f"topN {n} by {order}", ["ties: all"] if ties_all else []
+            return f"topN {n} by {_terms(terms)}", ["ties: all"] if ties_all else []
+
+
+def _terms(terms: tuple[m.SortTerm, ...]) -> str:
+    return ", ".join(render(term.by) + (" asc" if term.ascending else "") for term in terms)
 
 
 def _assignments(columns: Assignments) -> str:

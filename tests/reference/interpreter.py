@@ -15,9 +15,11 @@ from . import model as m
 from .expressions import EvaluationError, evaluate
 from .joins import Joiner, Side, Version
 from .matches import Matcher
-from .operators import each_row, results
+from .operators import each_row, ranked, results
 from .records import END, NO_WATERMARK, EventTime, Key, Record
-from .syntax import Column, Row, Value
+from .shapes import Shape, shape_after, source_shape
+from .shrink import keep_lines
+from .syntax import Column, Map, Row, Value
 from .windows import Span, fixed_windows, sessions
 
 
@@ -30,9 +32,15 @@ class Result:
     pairs_met: list[int]
 
 
-def interpret(pipeline: m.Pipeline) -> Result:
-    interpreter = Interpreter()
-    rows = [record.row for record in interpreter.outputs_of(pipeline)[pipeline.sink]]
+def interpret(pipeline: m.Pipeline, first_run: int = 0) -> Result:
+    interpreter = Interpreter(first_run=first_run)
+    records = interpreter.outputs_of(pipeline)[pipeline.sink]
+    is_chain = not any(isinstance(stage, m.Branching) for stage in pipeline.stages)
+    if is_chain and (last := interpreter.last_wanted) != END:
+        # The run has ended there, so later lines are neither counted as bad nor move the watermark.
+        interpreter = Interpreter(first_run=first_run)
+        records = interpreter.run(keep_lines(pipeline, lambda number: number <= last))
+    rows = [record.row for record in records]
     return Result(rows, interpreter.late_rows, interpreter.rejected_rows, interpreter.pairs_met)
 
 
@@ -42,7 +50,12 @@ class Interpreter:
     rejected_rows: int = 0
     pairs_met: list[int] = field(default_factory=list)
     outputs: dict[m.Sink, list[Record]] = field(default_factory=dict)
-    # These two describe the stream that is being worked on.
+    # How many lines an earlier run on the same state has read, if its input then ended.
+    first_run: int = 0
+    # The earliest position at which a `limit` has had all its rows.
+    last_wanted: int = END
+    # These three describe the stream that is being worked on.
+    shape: Shape = field(default_factory=Shape)
     source: m.Source = field(init=False)
     time: EventTime = field(default_factory=EventTime)
 
@@ -52,11 +65,17 @@ class Interpreter:
 
     def run(self, pipeline: m.Pipeline) -> list[Record]:
         self.source, self.time = pipeline.source, EventTime()
-        return self.apply_all(pipeline.stages, self.read(pipeline.source))
+        outer, self.shape = self.shape, source_shape(pipeline.source)
+        records = self.apply_all(pipeline.stages, self.read(pipeline.source))
+        self.shape = outer
+        return records
 
     def apply_all(self, stages: tuple[m.Stage, ...], records: list[Record]) -> list[Record]:
+        outer = self.shape
         for stage in stages:
             records = self.apply(stage, records)
+            self.shape = shape_after(self.shape, stage)
+        self.shape = outer
         return records
 
     def aside(self, compute: Callable[[], list[Record]]) -> tuple[list[Record], EventTime]:
@@ -88,8 +107,17 @@ class Interpreter:
                 return self.flat_map(records, lambda row: [_derive(stage, row)])
             case m.Select(columns):
                 return self.flat_map(records, lambda row: [{name: evaluate(e, row) for name, e in columns.items()}])
+            case m.Drop(dropped):
+                return self.flat_map(records, lambda row: [{n: v for n, v in row.items() if Column(n) not in dropped}])
+            case m.Rename():
+                return self.flat_map(records, lambda row: [{stage.name_of(name): row[name] for name in row}])
             case m.Unnest(column):
-                return self.flat_map(records, lambda row: [row | {column: item} for item in row[column] or []])
+                return self.flat_map(records, lambda row: [row | {column: item} for item in _elements(row[column])])
+            case m.Sort(terms):
+                runs = [(end, ranked([record.row for record in part], terms)) for end, part in self.by_run(records)]
+                return [Record(row, position=end) for end, rows in runs for row in rows]
+            case m.Limit():
+                return self.limit(stage, records)
             case m.Join(lookup):
                 others, _ = self.aside(lambda: self.run(lookup))
                 return self.flat_map(records, lambda row: _join(stage, row, others, lookup.source.schema))
@@ -106,6 +134,8 @@ class Interpreter:
                 ours = self.apply_all(first, records)
                 self.time = self.time.united(time)
                 others = self.apply(m.Select({name: Column(name) for name in m.columns_of(first)}), others)
+                if shape_after(self.shape, stage).table:
+                    return self.united_tables(stage, ours + others)
                 return sorted(ours + others, key=lambda record: record.position)
             case m.StreamJoin():
                 return self.stream_join(stage, records)
@@ -124,6 +154,19 @@ class Interpreter:
     def filter(self, stage: m.Filter, records: list[Record]) -> list[Record]:
         condition = stage.condition
         return self.flat_map(records, lambda row: [row] if not condition or evaluate(condition, row) else [])
+
+    def limit(self, stage: m.Limit, records: list[Record]) -> list[Record]:
+        if not self.shape.table and 0 < stage.n <= len(records):
+            self.last_wanted = min(self.last_wanted, records[stage.n - 1].position)
+        return records[: stage.n]
+
+    def united_tables(self, union: m.UnionOfBranches, records: list[Record]) -> list[Record]:
+        return [Record(record.row) for record in records]
+
+    def by_run(self, records: list[Record]) -> list[tuple[int, list[Record]]]:
+        """The position at which each run's input ends, and the rows that the run gets."""
+        first = [record for record in records if record.position < self.first_run]
+        return [(self.first_run - 1, first), (END, [record for record in records if record.position >= self.first_run])]
 
     def delay(self, stage: m.Watermark, record: Record) -> timedelta:
         return stage.delay
@@ -234,7 +277,11 @@ class Interpreter:
             records = self.reorder(records)
         if stage.ttl:
             records = self.on_time(records)
-        if stage.window or (records and all(name in records[0].row for name in m.WINDOW_COLUMNS)):
+        if stage.count:
+            return [found for end, part in self.by_run(records) for found in _counted(stage, part, end)]
+        if stage.window and stage.window.keep_latest:
+            return self.latest_window(stage, stage.window, records)
+        if stage.window or (self.shape.bounds and records and all(name in records[0].row for name in m.WINDOW_COLUMNS)):
             return self.windowed(stage, records)
 
         groups = _by_key(records, stage.keys)
@@ -276,6 +323,15 @@ class Interpreter:
             output += [Record(row, position=position, in_windowed_table=is_table) for row in rows]
         return output
 
+    def latest_window(self, stage: m.Keyed, window: m.Window, records: list[Record]) -> list[Record]:
+        times = [time for record in records if (time := record.row[window.column])]
+        rows = [record.row for record in self.windowed(stage, records)]
+        if not times:
+            return []
+        present = max([*times, self.time.reached] if window.column == self.time.column else times)
+        span = min(fixed_windows(window, present))
+        return [Record(row) for row in rows if Span(row["window_end"], row["window_start"]) == span]
+
     def closing_position(self, window: m.Window | None, span: Span, records: list[Record]) -> int:
         if not window:
             return max(record.position for record in records if record.row["window_end"] == span.end)
@@ -292,6 +348,7 @@ class Interpreter:
         timed = [record for record in group if record.row[window.column]]
         self.rejected_rows += len(group) - len(timed)
         if window.kind == "session":
+            assert isinstance(window.size, timedelta)
             rows = [record.row for record in self.on_time(timed, window.column)]
             session_of = sessions([row[window.column] for row in rows], window.size)
             return [(session_of[row[window.column]], row) for row in rows]
@@ -309,6 +366,27 @@ def _row_of(line: Row, source: m.Source) -> Row:
         # The other columns of a delete are those of the old row, so they do not say when it was deleted.
         return line | {name: None for name, kind in source.schema.items() if kind.startswith("timestamp")}
     return {name: line[name] for name in source.schema}
+
+
+def _elements(value: list[Value] | Map | None) -> list[Value]:
+    return [{"key": key, "value": item} for key, item in value.entries] if isinstance(value, Map) else value or []
+
+
+def _counted(stage: m.Keyed, records: list[Record], end: int) -> list[Record]:
+    """The results of a `window count`. The input ends at the position `end`."""
+    filling: dict[Key, list[Row]] = defaultdict(list)
+    closed = []
+    for record in records:
+        key = tuple(record.row[name] for name in stage.keys)
+        filling[key].append(record.row)
+        if len(filling[key]) == stage.count:
+            closed.append((key, filling.pop(key), record.position))
+    closed += [(key, filling[key], end) for key in sorted(filling, key=_nulls_last)]
+    return [
+        Record(row, position=position)
+        for key, rows, position in closed
+        for row in results(stage.operator, dict(zip(stage.keys, key, strict=True)), {}, rows)
+    ]
 
 
 def _by_key(records: list[Record], names: Iterable[str]) -> dict[Key, list[Record]]:

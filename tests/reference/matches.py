@@ -14,7 +14,7 @@ from .aggregates import aggregate_of
 from .expressions import EvaluationError, evaluate
 from .patterns import Alternatives, Pattern, Repeat, Sequence, Step, step_names
 from .records import END, NO_WATERMARK, EventTime, Record, TooMuchWorkError
-from .syntax import Aggregate, Expr, Literal, Row, Value, column_names
+from .syntax import Aggregate, Expr, Row, Value, column_names
 
 MOST_ROWS_TESTED = 8_000
 NEVER = datetime.max.replace(tzinfo=NO_WATERMARK.tzinfo)
@@ -142,8 +142,9 @@ class Matcher:
             if found.name != "lag":
                 return aggregate_of(found, read)
             # Unlike in `running`, the latest row is left out only if it has a value.
-            values = aggregate_of(Aggregate("last_n", (*found.args, Literal(2)), found.where), read) or []
-            return values[0] if len(values) == 2 else None
+            values = aggregate_of(Aggregate("collect", found.args[:1], found.where), read) or []
+            back = evaluate(found.args[1], {}) if found.args[1:] else 1
+            return values[-1 - back] if back < len(values) else None
 
         return evaluate(expr, rows[-1][1] | latest, aggregate)
 

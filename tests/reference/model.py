@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import Literal, TypeAlias
 
 from .patterns import Pattern
-from .syntax import Assignments, Expr, Row, Value
+from .syntax import Assignments, Column, Expr, Months, Row, Value
 
 WINDOW_COLUMNS = ("window_start", "window_end")
 ZERO = timedelta(0)
@@ -69,6 +69,20 @@ class Select:
 
 
 @dataclass(frozen=True)
+class Drop:
+    columns: tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class Rename:
+    # Each new name, with the column that gets it.
+    columns: dict[str, Column]
+
+    def name_of(self, old: str) -> str:
+        return next((new for new, column in self.columns.items() if column.name == old), old)
+
+
+@dataclass(frozen=True)
 class Unnest:
     column: str
 
@@ -88,7 +102,10 @@ class Union:
 
 @dataclass(frozen=True)
 class UnionOfBranches:
-    """Passes the stream through two lists of stages, and unites what they give. Each ends in a `Select`."""
+    """Passes the stream through two lists of stages, and unites the logs or tables that they give.
+
+    Each list ends in a `Select`.
+    """
 
     first: tuple[Stage, ...]
     second: tuple[Stage, ...]
@@ -205,16 +222,17 @@ class Reorder:
 class Window:
     kind: str
     column: str
-    size: timedelta  # A session's gap.
-    every: timedelta | None = None
+    size: timedelta | Months  # A session's gap.
+    every: timedelta | Months | None = None
     offset: timedelta | None = None
     tz: str | None = None
     lateness: timedelta | None = None
     early: timedelta | None = None
+    keep_latest: bool = False
 
     @property
     def gives_table(self) -> bool:
-        return bool(self.lateness or self.early)
+        return bool(self.lateness or self.early or self.keep_latest)
 
 
 @dataclass(frozen=True)
@@ -242,6 +260,7 @@ class Fold:
 class Running:
     aggregates: Assignments
     over: timedelta | None = None
+    rows: int | None = None
 
 
 @dataclass(frozen=True)
@@ -271,6 +290,16 @@ class TopN:
     ties_all: bool = False
 
 
+@dataclass(frozen=True)
+class Sort:
+    terms: tuple[SortTerm, ...]
+
+
+@dataclass(frozen=True)
+class Limit:
+    n: int
+
+
 Operator: TypeAlias = Reduce | CustomReduce | Fold | Running | Best | Dedup | TopN
 
 
@@ -283,10 +312,13 @@ class Keyed:
     window: Window | None = None
     ttl: timedelta | None = None
     window_first: bool = False  # Only changes the text.
+    # The size of a `window count`, which stands in the place of `window`.
+    count: int | None = None
 
 
 Branching: TypeAlias = UnionOfBranches | JoinOfBranch | StreamJoin | SideOutput
-Stage: TypeAlias = Filter | Derive | Select | Unnest | Join | Union | Watermark | Reorder | Keyed | Match | Branching
+RowByRow: TypeAlias = Filter | Derive | Select | Drop | Rename | Unnest | Join
+Stage: TypeAlias = RowByRow | Union | Watermark | Reorder | Sort | Limit | Keyed | Match | Branching
 
 
 def gives_each_row(operator: Operator) -> bool:
@@ -303,6 +335,10 @@ def side_inputs(pipeline: Pipeline) -> list[Pipeline]:
 
 def sources(pipeline: Pipeline) -> list[Source]:
     return [pipeline.source, *(side.source for side in side_inputs(pipeline))]
+
+
+def has_limit(pipeline: Pipeline) -> bool:
+    return any(isinstance(stage, Limit) for stage in all_stages(pipeline.stages))
 
 
 def columns_of(branch: tuple[Stage, ...]) -> list[str]:

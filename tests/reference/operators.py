@@ -22,13 +22,13 @@ def results(operator: m.Operator, key: Row, bounds: Row, rows: list[Row]) -> lis
         case m.Fold():
             return [key | _fold_states(operator, rows)[-1]]
         case m.Best(by, smallest, ties_last):
-            return [_ranked(rows[::-1] if ties_last else rows, (m.SortTerm(by, smallest),))[0] | bounds]
+            return [ranked(rows[::-1] if ties_last else rows, (m.SortTerm(by, smallest),))[0] | bounds]
         case m.Dedup(last):
             return [rows[-1 if last else 0] | bounds]
         case m.TopN(n, terms, ties_all):
-            ranked = _ranked(rows, terms)
-            scores = [[evaluate(term.by, row) for term in terms] for row in ranked]
-            kept = [row for i, row in enumerate(ranked) if i < n or (ties_all and scores[i] == scores[n - 1])]
+            in_order = ranked(rows, terms)
+            scores = [[evaluate(term.by, row) for term in terms] for row in in_order]
+            kept = [row for i, row in enumerate(in_order) if i < n or (ties_all and scores[i] == scores[n - 1])]
             return [row | bounds | {"rank": rank} for rank, row in enumerate(kept, 1)]
     raise TypeError(operator)
 
@@ -40,9 +40,11 @@ def each_row(operator: m.Operator, rows: list[Row], time: str) -> list[Row | Non
             return [None if i else row for i, row in enumerate(rows)]
         case m.Fold():
             return [row | state for row, state in zip(rows, _fold_states(operator, rows), strict=True)]
+        case m.Running(aggregates, None, last):
+            return [row | summarize(aggregates, rows[: i + 1], last) for i, row in enumerate(rows)]
         case m.Running(aggregates, over):
             return [
-                row | summarize(aggregates, [r for r in rows[: i + 1] if over is None or r[time] > row[time] - over])
+                row | summarize(aggregates, [r for r in rows[: i + 1] if r[time] > row[time] - over])
                 for i, row in enumerate(rows)
             ]
     raise TypeError(operator)
@@ -61,7 +63,7 @@ def _fold_states(fold: m.Fold, rows: list[Row]) -> list[Row]:
     return states[1:]
 
 
-def _ranked(rows: list[Row], terms: tuple[m.SortTerm, ...]) -> list[Row]:
+def ranked(rows: list[Row], terms: tuple[m.SortTerm, ...]) -> list[Row]:
     """Best first and nulls last: one stable sort for each term, from the last."""
     for term in reversed(terms):
         scored = [(evaluate(term.by, row), row) for row in rows]

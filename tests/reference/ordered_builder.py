@@ -10,10 +10,8 @@ from typing import Self
 from . import model as m
 from .random_branches import BranchingBuilder
 from .random_data import DataPlan
-from .random_expressions import SCALARS, SORTABLE, Type
-from .random_flows import kept
+from .random_expressions import SCALARS
 from .random_operators import Columns
-from .syntax import Column
 
 
 @dataclass
@@ -39,6 +37,7 @@ class OrderedBuilder(BranchingBuilder):
         self.source, self.stages = source, []
         self.table, self.key = bool(source.key), source.key or None
         self.arrival_known = True
+        self.limited = self.plain_bounds = False
         self.has_event_time, self.watermarked = self.uses_time, False
         # Whether a `watermark` may still follow.
         self.is_raw = not source.key
@@ -62,7 +61,7 @@ class OrderedBuilder(BranchingBuilder):
 
     @property
     def can_fork(self) -> bool:
-        return self.in_order and not self.windowed and self.forks < 2
+        return self.can_unite and not self.windowed and self.forks < 2
 
     def add_watermark(self) -> None:
         if self.is_raw and self.uses_time:
@@ -76,7 +75,7 @@ class OrderedBuilder(BranchingBuilder):
         super().add_reorder()
         self.placed &= self.paced
 
-    def add_operator(self, kind: str, window: m.Window | None) -> None:
+    def add_operator(self, kind: str, window: m.Window | None, count: int | None = None) -> None:
         if kind in ("best", "topN") and self.table and not self.ties_known:
             self.add_top_n_without_ties()
             return
@@ -86,7 +85,7 @@ class OrderedBuilder(BranchingBuilder):
         was_windowed = self.windowed
         # Two runs read several sources in another order than one run does.
         self.promises.can_grow &= self.has_one_source or self.table
-        super().add_operator(kind, window)
+        super().add_operator(kind, window, count)
         stage = self.stages[-1]
         assert isinstance(stage, m.Keyed)
         if not self.paced:
@@ -95,32 +94,32 @@ class OrderedBuilder(BranchingBuilder):
         if window or (isinstance(stage.operator, m.Running) and stage.operator.over):
             self.placed &= self.paced
         self.placed &= not was_windowed
-        self.paced &= not window
+        self.paced &= not (window or count)
         self.ties_known = self.key_known = True
         self.is_raw = False
-        self.promises.can_grow &= not window
+        self.promises.can_grow &= not (window or count)
 
     def add_top_n_without_ties(self) -> None:
-        """Rows that tie are alike in every column here, so their order does not matter."""
-        rng, scope = self.rng, self.scope()
-        sortable = [name for name in scope.names(*SORTABLE) if name != "rank"]
-        if not sortable or self.windowed:
-            return
-        names = rng.sample(sortable, min(len(sortable), 3))
-        keys = names[: rng.randrange(min(len(names), 2))]
-        terms = tuple(m.SortTerm(Column(name), rng.random() < 0.5) for name in names[len(keys) :])
-        self.keep_only(names)
-        self.stages.append(m.Keyed(m.TopN(rng.randint(1, 5), terms, rng.random() < 0.3), kept(keys)))
-        self.columns["rank"] = Type.INT
-        self.table, self.key = True, (*keys, "rank")
-        self.arrival_known = self.ties_known = self.key_known = True
-        self.has_event_time = self.is_raw = False
+        stages = len(self.stages)
+        super().add_top_n_without_ties()
+        if len(self.stages) > stages:
+            self.key_known, self.is_raw = True, False
 
-    def keep_only(self, names: list[str]) -> None:
-        self.stages.append(m.Select(kept(names)))
-        self.columns = {name: self.columns[name] for name in names}
-        self.has_event_time &= "ts" in names
-        self.lose_key_if(any(name not in names for name in self.key or ()))
+    def add_sort(self, terms: tuple[m.SortTerm, ...]) -> None:
+        super().add_sort(terms)
+        self.placed = self.paced = self.is_raw = False
+        # Each run sorts only the rows of a log that are new to it.
+        self.promises.can_grow &= self.table
+
+    def add_limit(self) -> None:
+        super().add_limit()
+        self.placed = self.paced = self.is_raw = False
+        self.promises.counts &= self.table
+        self.promises.can_grow &= self.table or self.has_one_source
+
+    def add_union_of_tables(self) -> None:
+        super().add_union_of_tables()
+        self.is_raw = False
 
     def rename(self, old: str) -> None:
         self.lose_key_if(old in (self.key or ()))

@@ -8,8 +8,9 @@ from random import Random
 from . import model as m
 from .random_data import CLOCKS, EXTREME_CLOCKS, Clock, DataPlan
 from .random_expressions import SCALARS, Scope, Type
-from .random_flows import WINDOW_KINDS, Builder, kept
+from .random_flows import WINDOW_KINDS, Builder
 from .random_operators import Columns
+from .stream_builder import kept
 from .syntax import Assignments, Column, Literal
 
 # More would make the rows too many, since each can double them.
@@ -53,6 +54,7 @@ class BranchingBuilder(Builder):
         self.resumable = resumable
         if resumable:
             self.uses_time = self.has_event_time = self.watermarked = self.rng.random() < 0.45
+            self.bounded = not self.uses_time
 
     def scope(self) -> Scope:
         self.types.update(self.columns | self.types)
@@ -67,6 +69,17 @@ class BranchingBuilder(Builder):
         # The language does not say when a roll-up is written, and so which of two runs writes it.
         return None if self.resumable and window and window.column != "ts" else window
 
+    @property
+    def can_count_rows(self) -> bool:
+        """If the input does not end between two runs, a `limit` that ends its log is no place to go on from."""
+        return super().can_count_rows and (self.bounded or not self.limited)
+
+    def add_limit(self) -> None:
+        super().add_limit()
+        # Other sinks may read on, and the model does not know how far that moves this log's watermark.
+        self.watermarked = False
+        self.has_event_time &= self.bounded
+
     def flow(self) -> m.Pipeline:
         rng = self.rng
         if self.watermarked and rng.random() < 0.25:
@@ -80,8 +93,12 @@ class BranchingBuilder(Builder):
                 (self.add_join_of_branch if joins else self.add_union_of_branches)()
             if rng.random() < 0.3:
                 self.add_side_output()
+            self.add_ordering(0.08)
+            if rng.random() < 0.12:
+                self.add_union_of_tables()
             if rng.random() < 0.75:
                 self.add_keyed()
+        self.add_ordering(0.15)
         self.add_row_stages((0, 0, 1))
         return m.Pipeline(self.source, tuple(self.stages), self.sink(None))
 
@@ -116,7 +133,13 @@ class BranchingBuilder(Builder):
     def can_fork(self) -> bool:
         """The language does not say which line of the source brings about the result of a roll-up."""
         windows = [stage.window for stage in self.stages if isinstance(stage, m.Keyed) and stage.window]
-        return self.in_order and self.forks < MOST_FORKS and all(window.column == "ts" for window in windows)
+        return self.can_unite and self.forks < MOST_FORKS and all(window.column == "ts" for window in windows)
+
+    @property
+    def can_unite(self) -> bool:
+        """Nor does it say where the rows stand that the end of a `limit`, or of an earlier run, gives out."""
+        holds_rows = any(isinstance(s, m.Sort) or (isinstance(s, m.Keyed) and s.count) for s in self.stages)
+        return self.in_order and not (self.limited or holds_rows)
 
     def branch(self) -> "BranchingBuilder":
         """A builder that goes on from this stream, with stages of its own."""
@@ -128,7 +151,8 @@ class BranchingBuilder(Builder):
         rng = self.rng
         if not self.table:
             return m.Sink(path)
-        names = self.scope().names(*SCALARS)
+        # Of the rows that share a sink's own key, it holds the last in the table's order.
+        names = self.scope().names(*SCALARS) if self.ties_known else []
         key = rng.sample(names, min(len(names), rng.choice((0, 1, 1, 1, 2))))
         return m.Sink(path, changes=rng.random() < 0.75, key=tuple(key))
 
@@ -138,6 +162,7 @@ class BranchingBuilder(Builder):
         if self.rng.random() < 0.6:
             branch.add_keyed()
             branch.add_row_stages((0, 1))
+        branch.add_ordering(0.2)
         self.stages.append(m.SideOutput(tuple(branch.stages), branch.sink(f"{next(self.fresh)}.jsonl")))
 
     def add_join_of_branch(self) -> None:
@@ -209,9 +234,25 @@ class BranchingBuilder(Builder):
             self.unite(branches, {end: Type.TIME})
         self.has_event_time = False
 
+    def add_union_of_tables(self) -> None:
+        """One side may be a log. The sides give few columns, so that many of their rows are alike."""
+        rng = self.rng
+        branches = self.two_branches(own_watermarks=False)
+        for branch in rng.sample(branches, rng.randint(0 if self.table else 1, 2)):
+            if branch.windowed:
+                branch.keep_only(list(branch.scope().columns))
+            branch.add_operator(rng.choice(("reduce", "best", "topN")) if self.in_order else "reduce", None)
+        kinds = [kind for kind in SCALARS if all(branch.scope().names(kind) for branch in branches)]
+        shared = {next(self.fresh): kind for kind in [Type.INT, *rng.sample(kinds, min(len(kinds), 2))]}
+        for branch, names in zip(branches, (list(shared), rng.sample(list(shared), len(shared))), strict=True):
+            branch.stages.append(m.Select({name: branch.scope().simple(shared[name]) for name in names}))
+        self.stages.append(m.UnionOfBranches(*(tuple(branch.stages) for branch in branches)))
+        self.columns, self.table, self.key = shared, True, None
+        self.ties_known = self.has_event_time = False
+
     def closing_window(self) -> m.Window:
         """A window whose result is a log."""
-        return replace(self.window("ts", self.rng.choice(WINDOW_KINDS)), lateness=None, early=None)
+        return replace(self.window("ts", self.rng.choice(WINDOW_KINDS)), lateness=None, early=None, keep_latest=False)
 
     def unite(self, branches: list["BranchingBuilder"], shared: Columns) -> None:
         """Each branch gives the shared columns, its own number, and a value that it has computed."""

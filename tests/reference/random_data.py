@@ -10,12 +10,18 @@ from random import Random
 from .data_files import DAY_FIRST
 from .floats import NAN
 from .model import DELETES, Line, Source
-from .syntax import Row, Value
+from .syntax import Map, Row, Value
 
 # Byte order differs from alphabetical order here, and one word is a prefix of another.
 WORDS = ("a", "b", "ab", "Z", "é")
 DECIMALS = tuple(map(Decimal, ("-7.25", "-0.10", "0.00", "0.10", "0.20", "0.30", "1.50", "19.99")))
 FLOATS = (-2.5, -0.0, 0.0, 0.25, 1.0, 6.5)
+# As base64 these sort in another order. Two are no UTF-8, and one is a prefix of another.
+BYTES = (b"a", b"ab", b"\x00", b"\x00\x00", b"\xff\xfe", b"\x80")
+MAPS = tuple(
+    Map(tuple(entries.items()))
+    for entries in ({}, {"a": 1}, {"a": 2}, {"a": None}, {"a": 1, "b": -2}, {"Z": 3, "ab": None, "é": 0})
+)
 # Sums of these overflow, cancel out, and swallow the smaller ones.
 EXTREME_FLOATS = (NAN, math.inf, -math.inf, sys.float_info.max, 1e308, -1e308, 2.0**53, -1e30, 5e-324, 0.1)
 # Each is still a date, and another one, if its day and month are swapped.
@@ -33,19 +39,24 @@ class Clock:
     tick: timedelta
     step: int
     zones: tuple[str, ...] = ()
+    # The share of windows whose length is in months.
+    months: float = 0
 
 
 CLOCKS = (
-    Clock("1969-12-31T23:59:45Z", timedelta(seconds=1), 5),
+    Clock("1969-12-31T23:59:45Z", timedelta(seconds=1), 5, months=0.1),
     Clock("1969-12-31T23:59:57Z", timedelta(milliseconds=250), 4),
     Clock("2024-02-29T23:59:50Z", timedelta(seconds=1), 4),
     Clock("2024-06-01T22:00:00Z", timedelta(minutes=15), 4, ("Asia/Kolkata", "Asia/Kathmandu")),
     # These two run into a local day of 23 hours and one of 25.
     Clock("2024-03-09T00:00:00Z", timedelta(hours=1), 24, ("America/New_York",)),
-    Clock("2023-10-28T00:00:00Z", timedelta(hours=1), 24, ("Europe/Berlin",)),
+    Clock("2023-10-28T00:00:00Z", timedelta(hours=1), 24, ("Europe/Berlin",), months=0.1),
+    # These two run for months: across the start of 1970, and along Berlin's midnights through a leap day into summer.
+    Clock("1969-10-20T00:00:00Z", timedelta(days=1), 16, months=0.7),
+    Clock("2024-01-19T23:00:00Z", timedelta(days=1), 16, ("Europe/Berlin",), months=0.7),
 )
 EXTREME_CLOCKS = (
-    Clock("0001-12-31T23:59:50Z", timedelta(seconds=1), 5),
+    Clock("0001-12-31T23:59:50Z", timedelta(seconds=1), 5, months=0.2),
     Clock("9999-11-30T22:00:00Z", timedelta(minutes=15), 4, ("Asia/Kolkata",)),
     # These two run across the ends of what 64 bits of nanoseconds can hold.
     Clock("1677-09-21T00:12:38Z", timedelta(milliseconds=250), 4),
@@ -73,7 +84,8 @@ def random_events(rng: Random, plan: DataPlan, name: str) -> Source:
     times = ["timestamp", "timestamp(unit: ms)"] + ([] if plan.clock.tick.microseconds else ["timestamp(unit: s)"])
     schema = {"id": "int", "k": "string", "g": "int", "x": "int", "d": "decimal(12, 2)", "f": "float", "ok": "bool"}
     schema |= {"ts": rng.choice(times)} | ({"tags": "[string]"} if plan.extension == "jsonl" else {})
-    schema["day"] = rng.choice(("date", DAY_FIRST))
+    schema |= {"attrs": "map(string, int)"} if plan.extension == "jsonl" else {}
+    schema |= {"day": rng.choice(("date", DAY_FIRST)), "raw": "bytes"}
     count = rng.choice((1, 1, 2, 3))
     rows = rng.randint(250, 450) if plan.hot else rng.randint(6, 40)
     rows = rng.randint(900, 1200) if plan.large else rows
@@ -128,7 +140,9 @@ def _event(rng: Random, plan: DataPlan, number: int, time: datetime | None) -> R
     }
     if plan.extension == "jsonl":
         row["tags"] = _or_null(rng, [_or_null(rng, rng.choice(WORDS)) for _ in range(rng.randint(0, 3))])
+        row["attrs"] = _or_null(rng, rng.choice(MAPS))
     row["day"] = _or_null(rng, rng.choice(EXTREME_DATES if plan.extreme and rng.random() < 0.6 else DATES))
+    row["raw"] = _or_null(rng, rng.choice(BYTES))
     return row
 
 

@@ -165,6 +165,9 @@ class JoiningBuilder(JoinBuilder):
                 self.add_top_n_without_ties()
             else:
                 self.add_keyed()
+        if rng.random() < 0.05:
+            self.add_union_of_tables()
+        self.add_ordering(0.12)
 
     def add_match(self, options: tuple[str, ...]) -> None:
         rng, time = self.rng, self.time_column

@@ -11,7 +11,7 @@ from .ordered_builder import OrderedBuilder
 from .random_conditions import KEY_TYPES, overflowing, random_equality, random_test, thinning
 from .random_data import DataPlan, as_change_events, random_events
 from .random_expressions import SCALARS, Scope, Type
-from .random_flows import column_types
+from .stream_builder import column_types
 from .syntax import Assignments, Column, Expr, Literal, call
 
 ALL_WORDS = ("inner", "left", "right", "full", "semi", "anti")

@@ -23,8 +23,12 @@ def random_best(scope: Scope) -> m.Best:
 
 def random_top_n(scope: Scope) -> m.TopN:
     rng = scope.rng
-    terms = [m.SortTerm(scope.simple(scope.some_type(SORTABLE)), rng.random() < 0.4) for _ in range(2)]
-    return m.TopN(rng.randint(1, 4), tuple(terms[: rng.choice((1, 1, 2))]), rng.random() < 0.3)
+    return m.TopN(rng.randint(1, 4), random_terms(scope), rng.random() < 0.3)
+
+
+def random_terms(scope: Scope) -> tuple[m.SortTerm, ...]:
+    values = [scope.simple(scope.some_type(SORTABLE)) for _ in range(scope.rng.choice((1, 1, 2)))]
+    return tuple(m.SortTerm(value, scope.rng.random() < 0.4) for value in values)
 
 
 def random_custom_reduce(scope: Scope, targets: list[str]) -> m.CustomReduce:

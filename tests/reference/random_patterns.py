@@ -6,7 +6,17 @@ from random import Random
 
 from . import model as m
 from .patterns import Alternatives, Pattern, Repeat, Sequence, Step, can_be_empty, step_names
-from .random_expressions import NUMBERS, ORDER_DEPENDENT, ORDER_FREE, SCALARS, SKETCHES, SORTABLE, Scope, Type
+from .random_expressions import (
+    COLLECTING,
+    NUMBERS,
+    ORDER_DEPENDENT,
+    ORDER_FREE,
+    SCALARS,
+    SKETCHES,
+    SORTABLE,
+    Scope,
+    Type,
+)
 from .random_operators import Columns
 from .syntax import COMPARISONS, Aggregate, Call, Column, Expr, Literal, call
 
@@ -14,7 +24,7 @@ from .syntax import COMPARISONS, Aggregate, Call, Column, Expr, Literal, call
 STEPS = ("a", "b", "c", "e")
 ABSENT = "z"
 COUNTS = ((0, 1), (0, None), (1, None), (1, None), (1, None), (2, 2), (2, None), (0, 2), (1, 3), (2, 3))
-AGGREGATES = (*ORDER_FREE, *ORDER_DEPENDENT, "lag", "lag")
+AGGREGATES = (*ORDER_FREE, *ORDER_DEPENDENT, *COLLECTING, "lag", "lag")
 
 
 def random_match(scope: Scope, fresh: Iterator[str], *, closes_with_not: bool) -> tuple[m.Match, Columns]:

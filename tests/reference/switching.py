@@ -1,8 +1,8 @@
 """Says what a flow should give when it takes over, half way through its input, from the flow that it was edited from.
 
 It is what the edited flow would give if it had run all along, with two exceptions that the manual names. The filters
-over a log and the watermark's delay apply "from now on", so the earlier flow decided those for the first half. And a
-stage or an aggregate whose verdict is `new` starts empty, from the rows still to come.
+and limits of a log and the watermark's delay apply "from now on", so the earlier flow decided those for the first half.
+And a stage or an aggregate whose verdict is `new` starts empty, from the rows still to come.
 """
 
 from dataclasses import dataclass, field, replace
@@ -46,6 +46,8 @@ class Switching(Interpreter):
     # For each filter, in the order in which they ran: whether each row of the first half passed.
     passed: list[list[bool]] = field(default_factory=list)
     delays: list[timedelta] = field(default_factory=list)
+    # The number of each `limit`, in the order in which they ran.
+    limits: list[int] = field(default_factory=list)
 
     def read(self, source: m.Source) -> list[Record]:
         # Such a source goes on from its position, and only the table that its `key:` makes starts empty.
@@ -56,18 +58,24 @@ class Switching(Interpreter):
     def apply(self, stage: m.Stage, records: list[Record]) -> list[Record]:
         if isinstance(stage, m.Watermark):
             self.delays.append(stage.delay)
+        if isinstance(stage, m.Limit):
+            self.limits.append(stage.n)
         if new_aggregates := [name for name, part in self.verdicts.new_aggregates if part is stage]:
             assert isinstance(stage, m.Keyed)
             return self.with_new_aggregates(stage, new_aggregates, records)
         match stage, self.verdicts.of(stage):
-            # The stages of its sides have their own verdicts, so `joined` sees to the join's.
-            case m.StreamJoin(), _:
+            # The stages of its sides have their own verdicts, so `joined` and `united_tables` see to its own.
+            case m.StreamJoin() | m.UnionOfBranches(), _:
                 return super().apply(stage, records)
             # A watermark has no verdict of its own.
             case m.Watermark(column), _ if self.is_read_differently(column):
                 return self.starting_empty(stage, records)
             case _ if self.has_closed_windows and any(record.in_windowed_table for record in records):
                 return super().apply(stage, records)
+            # With `rows`, the first verdict is for each `lag`, and the second for the aggregates of the frame.
+            case m.Keyed(m.Running(aggregates, rows=int())), [of_lags, of_frame] if of_lags != of_frame:
+                names = [name for name, it in aggregates.items() if (of_lags if _is_lag(it) else of_frame) == "new"]
+                return self.with_new_aggregates(stage, names, records)
             # The first verdict is for the rows that `over` holds back, and the second for the aggregates.
             case m.Keyed(m.Running()) | m.Match(), ["kept", "new"]:
                 return self.starting_empty(stage, self.reorder(records))
@@ -87,6 +95,16 @@ class Switching(Interpreter):
             return super().joined(join, first, other)
         first, other = (replace(side, records=self.of_second_half(side.records)) for side in (first, other))
         return super().joined(join, first, other)
+
+    def united_tables(self, union: m.UnionOfBranches, records: list[Record]) -> list[Record]:
+        lost = self.of_first_half(records) if "new" in self.verdicts.of(union) else []
+        return super().united_tables(union, [record for record in records if record not in lost])
+
+    def limit(self, stage: m.Limit, records: list[Record]) -> list[Record]:
+        if not self.earlier or self.shape.table or "new" in self.verdicts.of(stage):
+            return super().limit(stage, records)
+        given = self.of_first_half(records)[: self.earlier.limits[len(self.limits) - 1]]
+        return given + self.of_second_half(records)[: max(0, stage.n - len(given))]
 
     def is_read_differently(self, column: str) -> bool:
         old, new = (self.earlier or self).source, self.source
@@ -133,6 +151,12 @@ class Switching(Interpreter):
         return [record for record, passing in zip(records, passes, strict=True) if passing]
 
 
+def _is_lag(expr: Expr) -> bool:
+    return (
+        any(map(_is_lag, expr.args)) if isinstance(expr, Call) else isinstance(expr, Aggregate) and expr.name == "lag"
+    )
+
+
 def _of_later_rows(expr: Expr) -> Expr:
     match expr:
         case Aggregate(where=where):
@@ -145,8 +169,10 @@ def _of_later_rows(expr: Expr) -> Expr:
 def switched_outputs(
     old: m.Pipeline, new: m.Pipeline, half: int, verdicts: Verdicts, *, has_closed_windows: bool
 ) -> dict[m.Sink, list[Record]]:
-    earlier = Switching(half=half)
+    # A signal stops the first run over standard input, so that input has not ended.
+    first_run = half if old.source.kind == "files" else 0
+    earlier = Switching(first_run=first_run, half=half)
     earlier.run(old)
-    return Switching(half=half, earlier=earlier, verdicts=verdicts, has_closed_windows=has_closed_windows).outputs_of(
-        new
-    )
+    return Switching(
+        first_run=first_run, half=half, earlier=earlier, verdicts=verdicts, has_closed_windows=has_closed_windows
+    ).outputs_of(new)

@@ -6,14 +6,39 @@ Text has only the brackets that precedence needs, so running it also checks the 
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeAlias
 
-# None, bool, int, float, Decimal, str, date, datetime, timedelta, a list of them, or a record as a `Row`.
+# None, bool, int, float, Decimal, str, bytes, date, datetime, timedelta, a list, a `Map`, or a record as a `Row`.
 Value: TypeAlias = Any
 # A dict's order is the order of the columns.
 Row: TypeAlias = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Unlike a dict, this can be a key, and cannot be taken for a record."""
+
+    # Each key with its value, in key order.
+    entries: tuple[tuple[Value, Value], ...]
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def __lt__(self, other: Map) -> bool:
+        return self._sort_key() < other._sort_key()
+
+    def _sort_key(self) -> list[tuple[Value, bool, Value]]:
+        return [(key, value is None, value) for key, value in self.entries]
+
+
+@dataclass(frozen=True)
+class Months:
+    """The length of a window, in calendar months."""
+
+    count: int
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,51 @@ TEMPLATES = {
 }
 UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes=1), "s": timedelta(seconds=1)}
 
+# A call of the flow's own function means its body with the arguments written in, so that is what the model holds.
+# `FUNCTION` wraps such a body, and `ARGUMENT` a part of it that the caller passes. Every column is passed too.
+FUNCTION, ARGUMENT = "fn", "argument"
+# The first parameters have the names of columns, which they must not be mixed up with.
+PARAMETERS = ("k", "x", "ts", "g")
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of the flow's own, with the arguments of one call."""
+
+    parameters: tuple[str, ...]
+    body: Expr
+    arguments: tuple[Expr, ...]
+
+    @property
+    def name(self) -> str:
+        return f"f{zlib.crc32(render(self.body).encode()):08x}"
+
+    @property
+    def definition(self) -> str:
+        return f"fn {self.name}({', '.join(self.parameters)}) = {render(self.body)}"
+
+
+def function_of(written_out: Expr) -> Function:
+    arguments: list[Expr] = []
+
+    def parameter(index: int) -> str:
+        return PARAMETERS[index] if index < len(PARAMETERS) else f"p{index}"
+
+    def body_of(expr: Expr) -> Expr:
+        match expr:
+            case Column() | Call("argument"):
+                if expr not in arguments:
+                    arguments.append(expr)
+                return Column(parameter(arguments.index(expr)))
+            case Call(name, args):
+                return Call(name, tuple(map(body_of, args)))
+            case Aggregate(_, args, where):
+                return replace(expr, args=tuple(map(body_of, args)), where=where and body_of(where))
+        return expr
+
+    body = body_of(written_out)
+    return Function(tuple(map(parameter, range(len(arguments)))), body, tuple(arguments))
+
 
 def call(name: str, *args: Expr) -> Call:
     return Call(name, args)
@@ -82,6 +152,8 @@ def render_value(value: Value) -> str:
             return json.dumps(value, ensure_ascii=False)
         case float():
             return f"{value}e0"
+        case Months(count):
+            return f"{count}mo"
         case timedelta():
             for suffix, unit in UNITS.items():
                 if value and not value % unit:
@@ -109,6 +181,11 @@ def _level_and_text(expr: Expr) -> tuple[int, str]:
             return COMPARISON, f"{render(args[0], SUM)} {name} ({', '.join(map(render, args[1:]))})"
         case Call("index", (items, position)):
             return ATOM, f"{render(items, ATOM)}[{render(position)}]"
-        case Call("as string" | "as date" as target, (operand,)):
+        case Call("fn", (written_out,)):
+            function = function_of(written_out)
+            return _level_and_text(Call(function.name, function.arguments))
+        case Call("argument", (passed,)):
+            return _level_and_text(passed)
+        case Call("as string" | "as date" | "as bytes" as target, (operand,)):
             return ATOM, f"cast({render(operand, OR)} {target})"
     return ATOM, f"{expr.name}({', '.join(render(arg, OR) for arg in expr.args)})"

@@ -101,4 +101,6 @@ class Takeover:
 
 
 def _with_progress(pipeline: m.Pipeline) -> m.Pipeline:
-    return replace(pipeline, stages=(PROGRESS, *pipeline.stages)) if pipeline.source.kind == "stdin" else pipeline
+    """How far a run reads beyond a `limit` is left open, unless another sink wants every row."""
+    needs_it = pipeline.source.kind == "stdin" or m.has_limit(pipeline)
+    return replace(pipeline, stages=(PROGRESS, *pipeline.stages)) if needs_it else pipeline

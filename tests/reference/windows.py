@@ -6,6 +6,9 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from .model import ZERO, Window
+from .syntax import Months
+
+ORIGIN = datetime(1970, 1, 1)
 
 
 class Span(NamedTuple):
@@ -19,18 +22,33 @@ def fixed_windows(window: Window, time: datetime) -> list[Span]:
     """The `tumble`, `hop` or `cumulate` windows that hold `time`, laid out on the zone's wall clock."""
     zone = ZoneInfo(window.tz) if window.tz else UTC
     wall = time.astimezone(zone).replace(tzinfo=None)
-    origin = datetime(1970, 1, 1) + (window.offset or ZERO)
-    size, every = window.size, window.every or window.size
+    offset = window.offset or ZERO
+    in_months = isinstance(window.size, Months)
+    # These three count months or microseconds, and `now` does so from the start of 1970.
+    size, every = _units(window.size), _units(window.every or window.size)
+    moved = wall - offset
+    now = (moved.year - ORIGIN.year) * 12 + moved.month - 1 if in_months else _units(moved - ORIGIN)
     steps = range(math.ceil(size / every))
 
-    def span(start: datetime, length: timedelta) -> Span:
-        return Span(*(edge.replace(tzinfo=zone).astimezone(UTC) for edge in (start + length, start)))
+    def edge(units: int) -> datetime:
+        if in_months:
+            found = datetime(ORIGIN.year + units // 12, units % 12 + 1, 1)
+        else:
+            found = ORIGIN + timedelta(microseconds=units)
+        return (found + offset).replace(tzinfo=zone).astimezone(UTC)
+
+    def span(start: int, length: int) -> Span:
+        return Span(edge(start + length), edge(start))
 
     if window.kind == "cumulate":
-        spans = [span(wall - (wall - origin) % size, every * (step + 1)) for step in steps]
+        spans = [span(now - now % size, every * (step + 1)) for step in steps]
     else:
-        spans = [span(wall - (wall - origin) % every - every * step, size) for step in steps]
+        spans = [span(now - now % every - every * step, size) for step in steps]
     return [found for found in spans if found.start <= time < found.end]
+
+
+def _units(length: timedelta | Months) -> int:
+    return length.count if isinstance(length, Months) else length // timedelta.resolution
 
 
 def sessions(times: list[datetime], gap: timedelta) -> dict[datetime, Span]:
