@@ -12,7 +12,7 @@ use crate::sql;
 
 /// The functions of weir's jar. Each has its SQL name without the prefix `weir_`, and its class in the Java package
 /// `weir.flink`.
-const JAR_FUNCTIONS: [(&str, &str); 32] = [
+const JAR_FUNCTIONS: [(&str, &str); 35] = [
     ("cast", "Generic$Cast"),
     ("clock", "Times$Clock"),
     ("compare", "Generic$Compare"),
@@ -22,6 +22,8 @@ const JAR_FUNCTIONS: [(&str, &str); 32] = [
     ("fold", "Fold"),
     ("greatest", "Generic$Greatest"),
     ("has_time", "Times$HasTime"),
+    ("lag", "Aggregates$Lag"),
+    ("last_rows", "Aggregates$LastRows"),
     ("least", "Generic$Least"),
     ("left", "Texts$Left"),
     ("now", "Times$Now"),
@@ -44,6 +46,7 @@ const JAR_FUNCTIONS: [(&str, &str); 32] = [
     ("try_cast", "Generic$TryCast"),
     ("unnest", "Generic$Unnest"),
     ("unranked", "Generic$Unranked"),
+    ("variance", "Aggregates$Variance"),
     ("write_key", "Generic$WriteKey"),
 ];
 

@@ -24,6 +24,9 @@ EXPRESSIONS = {
         e = cast(x as bool),
         t = try_cast(f as decimal(4, 0)), u = cast(f as string), v = cast(ts as string), w = cast(ts as date),
         y = cast(at as string), z = try_cast(s as int), m = cast(cast(ts as date) as timestamp), q = cast(ok as int)""",
+    "lists": """select id, a = tags[-1], b = tags[-3], c = tags[-4], e = at.y[-2], n = array_length(tags),
+        far = tags[if ok then 9223372036854775807 else -9223372036854775807], h = md5(s)""",
+    "own_functions": "derive size = band(x) | drop tags, at | rename k = s, s = k",
     "nested": "select id, a = at.x, b = at.y[1], c = tags[x], e = [x, 1], r = { n: x, t: tags }, same = tags == ['a']",
     "times": """select id, a = ts + 90m, b = (ts + 1500ms) - ts, c = (ts - cast("2026-03-08" as date)) / 1s,
         e = ts >= "2026-03-08T03:00:00.000001", h = date_part("hour", ts), w = date_part("dow", ts),
@@ -88,18 +91,48 @@ WINDOWS = {
         | window tumble(window_start, 1d) | reduce peak = max(n), at = max_by(window_start, n)""",
 }
 
+IN_ORDER = {
+    "summary": "keyBy k | reduce v = variance(x), every = bool_and(ok), some = bool_or(x > 4)",
+    "last_rows": """keyBy k | running n = count(), c = count(tags), t = sum(d), a = avg(f), lo = min(s),
+        u = count_distinct(f), v = variance(x), one = first(at), every = bool_and(ok), back = lag(x),
+        far = lag(s, 5) with (rows: 3)""",
+    "lag": "keyBy k | running a = lag(at, 2), b = lag(f, 3), c = lag(ts, 2), v = variance(d)",
+    "lag_in_match": """keyBy k | match (a{3} b) { b: x > lag(x, 2) }
+        => { s: lag(s, 3), v: variance(x), every: bool_and(ok) }""",
+    "sort": "sort by f, s asc, tags | running place = count()",
+    "limit": "filter ok | limit 50 | sort by x * 2 | limit 7",
+    "limit_in_time": "watermark ts | limit 90 | window tumble(ts, 1h) | reduce n = count()",
+    "sorted_table": "keyBy k, g | reduce n = count(), m = max(s) | sort by m asc | limit 9 | limit 8",
+    "sorted_ranks": "keyBy k | topN 3 by x | sort by id | limit 9",
+    "limited_table": "keyBy f, g | reduce n = count() | limit 5",
+    "no_row": "limit 0 | reduce n = count() | derive k = 'none' | union total",
+    "sorted_windows": "keyBy k | window tumble(ts, 6h) | reduce n = count() | sort by n | limit 9 | reduce t = sum(n)",
+    "one_row": "reduce n = count() | limit 3",
+    "union_of_tables": "keyBy k | reduce n = sum(x) | union counts | union total",
+    "union_with_a_log": "limit 9 | select k, n = x | union counts | keyBy k | reduce t = sum(n), b = max_by(n, n > 0)",
+}
 
-@pytest.mark.parametrize("pipelines", [EXPRESSIONS, STAGES, WINDOWS], ids=["expressions", "stages", "windows"])
+
+@pytest.mark.parametrize(
+    "pipelines", [EXPRESSIONS, STAGES, WINDOWS, IN_ORDER], ids=["expressions", "stages", "windows", "in_order"]
+)
 def test_pipelines_give_weirs_rows(cluster, tmp_path, pipelines):
     # New York's clocks skip an hour in the first half, and repeat one in the second.
     rows = [row for day in ("2026-03-07", "2026-10-31") for row in flink.rows(300, day, timedelta(minutes=10))]
     (tmp_path / "rows.jsonl").write_text(weir.as_lines({**row, "id": number} for number, row in enumerate(rows)))
     (tmp_path / "names.csv").write_text("code,name\na,Ann\nb,Bo\na,Al\n,Nobody\n")
+    (tmp_path / "lib.flow").write_text("fn twice(n) = n * 2")
     head = f"""set timezone = "America/New_York"
+        import "lib.flow"
+        fn band(n) = if twice(n) > 3 then "large" else "small"
         let early = source file("rows.jsonl") {flink.SCHEMA} | filter ok
         let rows = source file("rows.jsonl") {flink.SCHEMA}
         let names = source file("names.csv")
         let doubled = source file("rows.jsonl") {flink.SCHEMA} | derive id = id * 2"""
+    if pipelines is IN_ORDER:
+        head += """
+            let counts = rows | keyBy k | reduce n = count()
+            let total = rows | reduce n = count() | derive k = 'all'"""
     found = cluster.differences(tmp_path, head, {name: f"rows | {stages}" for name, stages in pipelines.items()})
     assert not found, "\n".join(found)
 
@@ -114,7 +147,7 @@ def test_extreme_floats_and_times_give_weirs_rows(cluster, tmp_path):
     head = """set timezone = "America/Havana"
         let floats = source file("floats.jsonl") { ts: timestamp(unit: s), f: float }
         let times = source file("times.jsonl") { ts: timestamp }"""
-    summary = "t = sum(f), a = avg(f), v = stddev(f)"
+    summary = "t = sum(f), a = avg(f), v = stddev(f), w = variance(f)"
     starts = ", ".join(f'{unit} = date_trunc("{unit}", ts)' for unit in ["month", "week", "day", "hour", "minute"])
     pipelines = {
         "running": f"floats | running {summary}",

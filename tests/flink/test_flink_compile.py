@@ -19,6 +19,7 @@ COUNTS = "| window tumble(ts, 1m) | reduce n = count()"
 ARRIVALS = f"{TOPIC} | window tumble(arrival_time(), 1m) | reduce n = count()"
 KEYED_TOPIC = TOPIC.replace("purged", "key: [k], purged")
 ROWS = "=> { n: count() }"
+REDIS = 'redis("redis://localhost", prefix: "k:", key: [k]'
 
 
 def compiled(folder, text, env=None):
@@ -202,6 +203,124 @@ def test_a_refusal_points_at_the_stage_and_says_why(tmp_path, before, stage, why
 
 
 @pytest.mark.parametrize(
+    ("before", "stage", "name"),
+    [
+        (FILE, "| lookup a = http(concat('http://localhost/', k)) { n: int }", "`lookup`"),
+        (FILE, f"| lookup a = {REDIS}) {{ n: int }}", "`lookup`"),
+        (FILE, f"| sink {REDIS}, ttl: 1h)", "`redis`"),
+        (f"{FILE} | window count(3)", "| reduce n = count()", "`window count`"),
+        (f"{FILE} | window count(3)", "| dedup first", "`window count`"),
+        (f"{FILE} | window tumble(ts, 1mo)", "| reduce n = count()", "a window of months"),
+        (f"{TIMED} | window hop(ts, 12mo, every: 3mo)", "| topN 2 by x", "a window of months"),
+        (f"{TIMED} | window tumble(ts, 1d) with (keep: latest)", "| reduce n = count()", "`keep: latest`"),
+        (TOPIC, "| limit 3", "`limit`"),
+        (f"{TOPIC} | keyBy k | maxBy x", "| limit 3", "`limit`"),
+        (f"{TOPIC} | sink discard()\n{FILE}", "| sort by x", "`sort`"),
+        (f"let o = {TOPIC} | keyBy k | maxBy x\n{TOPIC}", "| union o", "a `union` with a table"),
+        ("", "source file('a.jsonl') { m: map(string, int) }", "the type `map`"),
+        ("", "source file('a.jsonl') { r: { b: [bytes] } }", "the type `bytes`"),
+        ("", "source file('a.log', format: lines)", "`format: lines`"),
+        (f"{FILE} | select k", "| sink file('a.log', format: lines)", "`format: lines`"),
+        ("", "source kafka('t', brokers: 'b:1', format: lines)", "`lines`"),
+        (f"{TOPIC} | select k", f"| {SINK[:-1]}, format: lines)", "`lines`"),
+        (FILE, "| derive v = cast(k as { a: int }).a", "a cast of JSON"),
+        (FILE, "| derive v = try_cast(k as map(string, int))['a']", "a cast of JSON"),
+        (FILE, "| derive v = md5(cast(k as bytes))", "a cast to `bytes`"),
+        (FILE, "| derive v = encode(sha256(k), 'hex')", "`sha256`"),
+        (FILE, "| derive v = encode(k, 'hex')", "`encode("),
+        (FILE, "| derive v = map_from_entries([{ key: k, value: x }])", "`map_from_entries`"),
+        (FILE, "| filter k in (tags)", "`in` with a list"),
+        (FILE, "| derive v = json_get(k, 'a')", "`json_get`"),
+        (FILE, "| derive v = regexp_groups(k, '(?<a>.)')", "`regexp_groups`"),
+        (FILE, "| derive v = parse_url(k, 'host')", "`parse_url`"),
+        (FILE, "| derive v = array_sum([x])", ": `array_sum` has"),
+        (FILE, "| derive v = array_avg([x])", ": `array_avg` has"),
+        (FILE, "| derive v = array_sort(tags)", "`array_sort("),
+        (FILE, "| derive v = array_length([tags], 2)", "`array_length("),
+        (FILE, "| reduce v = corr(x, f)", ": `corr` has"),
+        (FILE, "| reduce v = median(x)", ": `median` has"),
+        (FILE, "| reduce v = percentile(x, 0.5)", ": `percentile` has"),
+        (f"fn mid(v) = median(v)\n{FILE}", "| reduce v = mid(x)", "`median` or `percentile`"),
+        (FILE, "| reduce v = collect(x)", ": `collect` has"),
+        (FILE, "| running v = collect(x) with (rows: 2)", ": `collect` has"),
+        (FILE, "| reduce v = string_agg(k, ',')", ": `string_agg` has"),
+        (FILE, "| match (a b) => { v: collect(x) }", ": `collect` has"),
+        (FILE, "| match (a b) => { v: median(x) }", ": `median` has"),
+        (f"{FILE} | watermark ts", "| running v = lag(x, 2) with (over: 1m)", "`lag`"),
+    ],
+)
+def test_what_has_no_translation_is_refused_by_name(tmp_path, before, stage, name):
+    done = compiled(tmp_path, f"{before}\n{stage}")
+    assert (done.code, done.stdout) == (2, "")
+    message, place = done.stderr.partition("error: this cannot run on Flink")[2].splitlines()[:2]
+    assert name in message
+    last_line = before.count("\n") + 2
+    assert f"test.flow:{last_line}:" in place
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        "derive v = greatest(x, x)",
+        "filter greatest(x, 1) > 0",
+        "reduce v = sum(greatest(x, 1))",
+        "fold { n: 0 } (s, row) => { n: greatest(s.n, row.x) }",
+        "select x | reduce (a, b) => { x: greatest(a.x, b.x) }",
+        f"match (a b) {{ b: greatest(x, 1) > 0 }} {ROWS}",
+        "match (a b) => { n: sum(greatest(x, 1)) }",
+        "join o as p on k == p.k and greatest(x, p.x) > 0",
+        "select j = k | join changed on j == changed.k",
+    ],
+)
+def test_a_python_function_is_not_taken_for_the_built_in_one_of_its_name(tmp_path, stages):
+    (tmp_path / "own.py").write_text("def first(a, b):\n    return a\n")
+    other = f"let changed = {FILE} | derive x = greatest(x, 1)" if "changed" in stages else ""
+    done = compiled(
+        tmp_path,
+        f"""fn greatest(a: int, b: int) -> int = python("own.py", "first")
+        {other}
+        let o = {FILE}
+        o | {stages}""",
+    )
+    assert (done.code, done.stdout) == (2, "")
+    assert "this cannot run on Flink: the Python function `greatest` has no translation" in done.stderr
+
+
+def test_submit_refuses_before_it_asks_the_cluster(tmp_path):
+    flow = weir.write_flow(tmp_path, f"{FILE} | window tumble(ts, 1mo) | reduce n = count()")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = weir.command("submit", flow, "--flink", f"http://127.0.0.1:{closed.getsockname()[1]}")
+    assert done.code == 2
+    assert "a window of months has no translation" in done.stderr
+
+
+def test_own_functions_drop_and_rename_give_the_sql_of_what_they_stand_for(tmp_path):
+    def statements(text):
+        done = compiled(tmp_path, f"{text} | sink discard()")
+        assert done.code == 0, done.stderr
+        return [line for line in done.stdout.splitlines() if not line.startswith("--")]
+
+    (tmp_path / "lib.flow").write_text("fn twice(n) = n * 2")
+    short = f'import "lib.flow"\nfn upper(n) = twice(n)\n{FILE} | derive x = upper(x) | drop f, tags | rename at = ts'
+    assert statements(short) == statements(f"\n\n{FILE} | select k, x = x * 2, at = ts")
+
+
+@pytest.mark.parametrize(
+    ("stages", "is_warned_of"),
+    [
+        ("sort by x | limit 3 | select k", True),
+        ("keyBy k | reduce n = count() | sort by n | limit 3", True),
+        ("sort by x | limit 3 | reduce n = count()", False),
+        ("limit 3", False),
+    ],
+)
+def test_a_sink_that_loses_the_order_of_a_sort_is_warned_of(tmp_path, stages, is_warned_of):
+    done = compiled(tmp_path, f"{FILE} | {stages} | sink stdout()")
+    assert (done.code, "in the order of the `sort`" in done.stderr) == (0, is_warned_of), done.stderr
+
+
+@pytest.mark.parametrize(
     ("other", "before", "stage", "why"),
     [
         (TIMED, TIMED, f"join semi {NEAR}", "no `semi` type"),
@@ -288,6 +407,8 @@ def test_changes_are_put_in_order_for_sinks_only_after_a_join_that_gives_a_table
         (f"let o = {TOPIC}\n{TOPIC} | join o as p on k == p.k with (ttl: 1h)", ["each machine's clock"]),
         (f"let o = {TIMED}\n{TIMED} | join {NEAR}", ["lateness goes by"]),
         (f"let o = {FILE}\no | join semi o as p on x < p.x | reduce z = last(x)", ["a `join` gives its rows"]),
+        (f"{FILE} | sort by x | limit 3 | running n = count() with (rows: 2)", []),
+        (f"let o = {FILE}\no | sort by x | join o as p on x < p.x | limit 3", ["a `join` gives its rows"]),
         (f"{FILE} | match (a b) {ROWS} | reduce z = last(n)", []),
         (f"{TOPIC} | match (a b) {ROWS}", ["arrival order may differ"]),
     ],

@@ -12,7 +12,7 @@ from tests.support import flink, kafka, sql, weir
 # A key's rows are in one partition, so whatever goes by a key's order has one answer.
 TABLES = {
     "reduce": """keyBy k | reduce n = count(), t = sum(d), u = count_distinct(s), hi = max(s), v = stddev(x),
-        one = first(s), b = max_by(id, x)""",
+        one = first(s), b = max_by(id, x), w = variance(x), every = bool_and(ok)""",
     "over_table": "keyBy k, g | reduce t = sum(x) | filter t > 20 | keyBy g | reduce n = count(), b = max_by(k, t)",
     "floats_of_table": "keyBy k, g | dedup last | keyBy g | reduce t = sum(f), v = stddev(f), big = sum(x * 3e307)",
     "no_key": "reduce n = count()",
@@ -31,6 +31,7 @@ TABLES = {
 LOGS = {
     "first": "keyBy k, g | dedup first",
     "running": "keyBy k | running t = sum(x), before = lag(s), u = count_distinct(x)",
+    "last_rows": "keyBy k | running t = sum(x), lo = min(s), back = lag(s, 2), z = last(tags[-1]) with (rows: 3)",
     "recent": "keyBy k | running t = sum(d), lo = min(x) with (over: 1h)",
     "first_in_time": "reorder | keyBy k, g | dedup first",
     "join": "join left names on k == names.code | unnest tags | select id, name, known, tags",

@@ -7,7 +7,7 @@
 use weir_planner::physical::{Aggregate, AggregateFunction};
 use weir_planner::{Column, Ranking, Type};
 
-use super::diagnostics::{KEEP_ON_WEIR, Result};
+use super::diagnostics::{KEEP_ON_WEIR, Result, as_written};
 use super::expr::flink_orders_differently;
 use super::query::Query;
 use super::translator::Translator;
@@ -25,27 +25,37 @@ pub(super) enum AggregateFrame {
     Running { over: String },
     /// Those rows of the clause `over` whose `time` is less than `duration` before that of the current row.
     Recent { over: String, time: String, duration: i64 },
+    /// The last `rows` rows of the clause `over`, with the current one.
+    LastRows { over: String, rows: usize },
 }
 
 impl AggregateFrame {
     /// Writes a call of an aggregate over these rows, whose result has the type `ty`. `function` is the name by which
-    /// the jar's `weir_recent` knows it.
+    /// the jar's `weir_recent` and `weir_last_rows` know it.
     fn apply(&self, function: &str, value: &str, ty: &Type) -> String {
         let call = match function {
             "count_distinct" => format!("COUNT(DISTINCT {value})"),
-            "stddev" | "sum_floats" => format!("weir_{function}({value})"),
+            "stddev" | "sum_floats" | "variance" => format!("weir_{function}({value})"),
             _ => format!("{}({value})", function.to_uppercase()),
         };
+        let text = format!("weir_cast({}, 'STRING')", if value == "*" { "TRUE" } else { value });
+        let ty = sql::type_literal(ty);
         match self {
             AggregateFrame::Group => call,
             AggregateFrame::Running { over } => format!("{call} {over}"),
             AggregateFrame::Recent { over, time, duration } => {
-                let text = format!("weir_cast({}, 'STRING')", if value == "*" { "TRUE" } else { value });
                 let duration = sql::cast(&duration.to_string(), &Type::Duration);
-                let ty = sql::type_literal(ty);
                 format!("weir_cast(weir_recent('{function}', {text}, {time}, {duration}) {over}, {ty})")
             }
+            AggregateFrame::LastRows { over, rows } => {
+                format!("weir_cast(weir_last_rows('{function}', {text}, {rows}) {over}, {ty})")
+            }
         }
+    }
+
+    /// Whether rows leave the frame again. The jar then holds their values as text.
+    fn slides(&self) -> bool {
+        matches!(self, AggregateFrame::Recent { .. } | AggregateFrame::LastRows { .. })
     }
 
     /// Writes `value` of the row that sorts first by `terms`, among the rows in which `guard` is not null.
@@ -98,9 +108,6 @@ impl Translator<'_> {
         let (value, ty) =
             aggregate.input.map_or(("*", &Type::Null), |column| (&query.columns[column], &input[column].ty));
         Ok(vec![match &aggregate.function {
-            Variance | Correlation | ExactPercentile(_) | LagBy(_) => {
-                return self.refuse("weir does not translate this aggregate", super::diagnostics::KEEP_ON_WEIR);
-            }
             Count => frame.apply("count", value, &Type::Int),
             CountDistinct => frame.apply("count_distinct", &comparable(value, ty), &Type::Int),
             Sum => match *ty {
@@ -117,9 +124,10 @@ impl Translator<'_> {
                 _ => frame.apply("sum_floats", value, &Type::Float),
             },
             Stddev => frame.apply("stddev", value, &Type::Float),
+            Variance => frame.apply("variance", value, &Type::Float),
             Min | Max => {
                 let (function, direction) = if matches!(aggregate.function, Min) { ("min", "a") } else { ("max", "d") };
-                if flink_orders_differently(ty) || matches!(frame, AggregateFrame::Recent { .. }) {
+                if flink_orders_differently(ty) || frame.slides() {
                     frame.value_of_best_row(value, ty, direction, &[value.to_string()], Some(value))
                 } else {
                     frame.apply(function, value, ty)
@@ -132,8 +140,22 @@ impl Translator<'_> {
                 return self.refuse("`approx_distinct` would estimate otherwise", "use `count_distinct`");
             }
             Percentile(_) => return self.refuse("`approx_percentile` would estimate otherwise", KEEP_ON_WEIR),
-            LastN(_) => return self.refuse("Flink SQL has nothing like `last_n`", KEEP_ON_WEIR),
-            Lag => return self.refuse("`lag` cannot be limited by `over`", "give `lag` a `running` of its own"),
+            Correlation => return self.refuse("`corr` has no translation", KEEP_ON_WEIR),
+            ExactPercentile(share) => {
+                let names: &[&str] = if *share == 0.5 { &["median", "percentile"] } else { &["percentile"] };
+                return self.refuse(&format!("{} has no translation", as_written(&self.stage, names)), KEEP_ON_WEIR);
+            }
+            LastN(_) => {
+                let name = as_written(&self.stage, &["last_n", "collect", "string_agg"]);
+                return self.refuse(&format!("{name} has no translation"), KEEP_ON_WEIR);
+            }
+            LagBy(distance) if let AggregateFrame::Running { over } = frame => {
+                let text = format!("CASE WHEN {} IS NOT NULL THEN weir_ranked({value}, '') END", operand(value));
+                format!("weir_unranked(weir_lag({text}, {distance}) {over}, {})", sql::type_literal(ty))
+            }
+            Lag | LagBy(_) => {
+                return self.refuse("`lag` cannot be limited by `over`", "give `lag` a `running` of its own");
+            }
             Top { .. } => return self.refuse("Flink SQL cannot rank the rows of a live session", KEEP_ON_WEIR),
         }])
     }

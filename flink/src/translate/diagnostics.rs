@@ -2,8 +2,8 @@
 //!
 //! In the messages, "there" means on Flink, and "live" means in a streaming job.
 
-use weir_dsl::Diagnostic;
-use weir_planner::Options;
+use weir_dsl::{Diagnostic, Span};
+use weir_planner::{Options, Stage};
 
 use super::translator::Translator;
 
@@ -12,9 +12,22 @@ pub(super) type Result<T> = std::result::Result<T, Diagnostic>;
 /// The hint for a refusal that no change to the flow can get around.
 pub(super) const KEEP_ON_WEIR: &str = "run this flow with `weir run`, or see what Flink runs in docs/scaling-out.md";
 
+pub(super) fn refusal(span: Span, why: &str, hint: &str) -> Diagnostic {
+    span.error(format!("this cannot run on Flink: {why}"), hint)
+}
+
+/// Of several functions that are planned alike, names the one that `stage` has. It names them all if the stage's text
+/// has none, as when the call is in the body of a `fn`.
+pub(super) fn as_written(stage: &Stage, names: &[&str]) -> String {
+    let words: Vec<&str> = stage.text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').collect();
+    let has_any = names.iter().any(|name| words.contains(name));
+    let written = names.iter().filter(|name| !has_any || words.contains(name));
+    written.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(" or ")
+}
+
 impl Translator<'_> {
     pub(super) fn refuse<T>(&self, why: &str, hint: &str) -> Result<T> {
-        Err(self.span.error(format!("this cannot run on Flink: {why}"), hint))
+        Err(refusal(self.span, why, hint))
     }
 
     /// Refuses a connector's call if it has an option that is not `known`, since the job would ignore that option.

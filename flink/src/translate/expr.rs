@@ -74,6 +74,12 @@ fn compare(op: Comparison, ty: &Type, a: &str, b: &str) -> String {
     format!("{} {} {}", operand(a), comparison_symbol(op), operand(b))
 }
 
+/// Writes the element of `list` at `place`, which counts from 1. It is null if there is none.
+fn element_at(list: &str, place: &str) -> String {
+    let element = format!("{list}[CAST(GREATEST({place}, 1) AS INT)]");
+    format!("CASE WHEN {place} BETWEEN 1 AND CARDINALITY({list}) THEN {element} END")
+}
+
 impl Translator<'_> {
     /// Translates `expr` so that it has exactly its type in Flink too. Without a cast, Flink gives a literal the
     /// narrowest type that holds it.
@@ -133,10 +139,14 @@ impl Translator<'_> {
                 Type::Record(fields) => format!("({}).{}", args[0], sql::quote_identifier(&fields[*index].name)),
                 _ => sql::cast("NULL", &expr.ty),
             },
-            (Index, [list, index]) => {
-                let element = format!("{list}[CAST(GREATEST({index}, 1) AS INT)]");
-                format!("CASE WHEN {index} BETWEEN 1 AND CARDINALITY({list}) THEN {element} END")
+            (Index, [list, index]) if matches!(expr.args[1].kind, Literal(ScalarValue::Int64(Some(0..)))) => {
+                element_at(list, index)
             }
+            // A negative index counts from the end.
+            (Index, [list, index]) => element_at(
+                list,
+                &format!("(CASE WHEN {index} < 0 THEN CARDINALITY({list}) + {index} + 1 ELSE {index} END)"),
+            ),
             (List, [_, ..]) => sql::cast(&format!("ARRAY[{}]", sql::comma_separated(&args)), &expr.ty),
             (Record, [_, ..]) => sql::cast(&format!("ROW({})", sql::comma_separated(&args)), &expr.ty),
             (Now, _) => {

@@ -60,7 +60,7 @@ fn glob_to_regex(glob: &str) -> String {
 
 impl Translator<'_> {
     fn file_format<'o>(&self, options: &'o Options) -> Result<JarFormat<'o>> {
-        if let name @ ("avro" | "debezium") = meaning::file_format_name(options)? {
+        if let name @ ("avro" | "debezium" | "lines") = meaning::file_format_name(options)? {
             return self.refuse(&format!("a file has no `format: {name}` there"), KEEP_ON_WEIR);
         }
         let kind = meaning::Format::of_file(options)?;

@@ -58,6 +58,9 @@ impl Translator<'_> {
             "greatest" | "least" => {
                 Some(format!("weir_{name}({})", sql::comma_separated(self.exactly_typed_exprs(&call.args, columns)?)))
             }
+            "array_length" if matches!(types[..], [Type::List(_)]) => {
+                Some(sql::cast(&format!("CARDINALITY({})", args[0]), &Type::Int))
+            }
             "regexp_like" | "regexp_replace" => self.regexp_call(name, &args, &types),
             _ => math_call(name, call, &args, &types).or_else(|| string_call(name, &args, &types)),
         };
@@ -171,7 +174,7 @@ fn string_call(name: &str, args: &[String], types: &[Type]) -> Option<String> {
         return None;
     }
     Some(match name {
-        "lower" | "upper" => sql::cast(&format!("{}({all})", name.to_uppercase()), &Type::String),
+        "lower" | "md5" | "upper" => sql::cast(&format!("{}({all})", name.to_uppercase()), &Type::String),
         "character_length" => sql::cast(&format!("CHAR_LENGTH({all})"), &Type::Int),
         // Flink's `CONCAT` gives null if any argument is null. `CONCAT_WS` skips nulls, as weir's `concat` does.
         "concat" => sql::cast(&format!("CONCAT_WS('', {all})"), &Type::String),

@@ -159,12 +159,21 @@ impl Translator<'_> {
         let is_in_time_order = self.is_in_streaming_windows(&rows.keyed);
         let GroupedRows { query, columns, keyed } = rows;
         let key_order = keyed.keys.iter().map(|key| comparable(&query.columns[*key], &columns[*key].ty));
+        // Flink's planner gives the bare row numbers of several rankings in a row one name, and then fails. These
+        // stages often follow each other, and use their rank only as an order.
+        let hides_rank = matches!(self.stage.keyword(), "sort" | "limit" | "union");
+        let rank_order = results.rank.map(|rank| if hides_rank { sql::sort_key(&[rank]) } else { rank });
         Ok(Query {
-            order: key_order.chain(results.rank).collect(),
+            order: key_order.chain(rank_order).collect(),
             columns: keyed.keys.iter().map(|key| query.columns[*key].clone()).chain(results.values).collect(),
             order_caveat: None,
             order_starts_with_source: false,
             is_in_time_order,
+            is_sorted: match self.stage.keyword() {
+                "sort" => true,
+                "limit" | "union" => query.is_sorted,
+                _ => false,
+            },
             has_ttl: self.streaming && matches!(keyed.lifetime, Lifetime::Ttl { .. }),
             ..query
         })
@@ -205,6 +214,10 @@ impl Translator<'_> {
         input: &[Column],
     ) -> Result<RankedRows> {
         self.warn_of_arrival_order(query.order_caveat);
+        // Only a result without a key has no order, and that is at most one row.
+        if ranking.terms.is_empty() && query.order.is_empty() {
+            return Ok(RankedRows { query, rank: sql::cast("1", &Type::Int) });
+        }
 
         // Rows are sorted by the ranking's terms, and then by `query.order`, which is a log's arrival order or a
         // table's key. Columns of the partition cannot break a tie, so they are left out unless there is no term.

@@ -23,6 +23,7 @@ mod kafka;
 mod kafka_properties;
 mod keys;
 mod lookup_join;
+mod ordering;
 mod pattern;
 mod query;
 mod rowwise;
@@ -63,6 +64,7 @@ pub fn translate_flow(
     secrets: &Secrets,
     purpose: Purpose,
 ) -> Result<(Script, Vec<Diagnostic>)> {
+    unsupported::check(&flow.logical, !flow.logical.is_bounded())?;
     // A script names its Kafka transactions by its own fingerprint, so that is taken from a draft.
     let draft = Translator::run(flow, name, 0, secrets, purpose)?.script;
     let finished = Translator::run(flow, name, draft.fingerprint(), secrets, purpose)?;

@@ -37,6 +37,8 @@ pub(super) struct Query {
     pub order_caveat: Option<&'static str>,
     /// Whether the rows are in the order of their time, as they are after `reorder` or a streaming window.
     pub is_in_time_order: bool,
+    /// Whether the rows are in the order that a `sort` gave them.
+    pub is_sorted: bool,
     /// The index in the physical plan of the source that the rows come from.
     pub source_node: usize,
     /// Whether the rows come from several sources, so that the first column of `order` has each row's source node.
@@ -116,6 +118,19 @@ impl Query {
     pub(super) fn pop_column(&mut self) -> String {
         self.names.pop();
         self.columns.pop().unwrap_or_default()
+    }
+
+    /// Drops the hidden columns by which rows are placed in time, for a stage after which they have no watermark.
+    pub(super) fn without_times(self) -> Query {
+        Query {
+            event_time: None,
+            source_partition: None,
+            watermark: None,
+            time_attribute: None,
+            window: None,
+            is_in_time_order: false,
+            ..self
+        }
     }
 
     pub(super) fn hidden_columns(&mut self) -> Vec<HiddenColumn<'_>> {

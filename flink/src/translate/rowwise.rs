@@ -87,6 +87,29 @@ impl Translator<'_> {
         united.order_caveat = Some("the two sides of a `union` are merged in another way");
         united.order_starts_with_source = !self.streaming;
         united.is_in_time_order = false;
+        self.create_union_view(united, &selects)
+    }
+
+    /// Creates a view with the rows of all `sides`, which are tables of a batch job. They are ordered by their side,
+    /// and then as within it.
+    pub(super) fn union_of_tables(&mut self, sides: Vec<Query>) -> Query {
+        let mut selects = Vec::new();
+        let mut united = Query::default();
+        // As for logs, the result is described by the first side.
+        for (port, side) in sides.into_iter().enumerate().rev() {
+            let mut side = side.without_times();
+            side.order.insert(0, port.to_string());
+            side.order = vec![sql::sort_key(&side.order)];
+            selects.insert(0, side.select_with_aliases(&[]));
+
+            side.stage_comments.append(&mut united.stage_comments);
+            united = Query { order_caveat: side.order_caveat.or(united.order_caveat), ..side };
+        }
+        self.create_union_view(Query { order_starts_with_source: false, ..united }, &selects)
+    }
+
+    /// Creates a view of the rows of all `selects`, whose aliases are the columns of `united`.
+    fn create_union_view(&mut self, mut united: Query, selects: &[String]) -> Query {
         self.add_stage_comment(&mut united);
         let name = self.default_view_name(&united);
         self.create_view_as(united, &name, &selects.join("\nUNION ALL\n"))

@@ -77,7 +77,7 @@ impl Translator<'_> {
 
         // Some aggregates need a helper column, which is computed in a view before them.
         for aggregate in &mut aggregates {
-            let (Some(value), None) = (aggregate.input, running.over) else { continue };
+            let Some(value) = aggregate.input.filter(|_| !running.has_frame()) else { continue };
             let helper_type = match aggregate.function {
                 AggregateFunction::Lag => {
                     query = self.append_lag(query, value, &running.keyed, &columns)?;
@@ -95,8 +95,9 @@ impl Translator<'_> {
         }
 
         let RunningQuery { mut query, over } = self.prepare_running(query, &running.keyed, &columns)?;
-        let frame = match (running.over, query.event_time.clone()) {
-            (Some(duration), Some(time)) => AggregateFrame::Recent { over, time, duration },
+        let frame = match (running.over, query.event_time.clone(), running.rows) {
+            (Some(duration), Some(time), _) => AggregateFrame::Recent { over, time, duration },
+            (_, _, Some(rows)) => AggregateFrame::LastRows { over, rows },
             _ => AggregateFrame::Running { over },
         };
         let mut results = Vec::new();

@@ -145,6 +145,10 @@ impl Translator<'_> {
             _ if sink.by_key && query.has_ttl && !sink.keeps_expired => {
                 return self.refuse("Flink sends no deletes for expired rows", KEEP_ON_WEIR);
             }
+            _ if query.is_sorted => self.warn(
+                "tasks write side by side, so the sink does not get these rows in the order of the `sort`",
+                "`weir submit` keeps that order for a file and for `stdout`",
+            ),
             Emit::Log if query.is_in_time_order && query.window.is_none() => self.warn(
                 "tasks write side by side, so the sink does not get these rows in time order",
                 "the stages before it do",

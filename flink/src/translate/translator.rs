@@ -13,6 +13,7 @@ use super::constant_columns;
 use super::diagnostics::{KEEP_ON_WEIR, Result};
 use super::query::Query;
 use super::ttl::StateTtl;
+use super::unsupported::{LATEST_WINDOW, SERVICE_LOOKUP, no_translation};
 use crate::Script;
 
 /// What a script is made for.
@@ -114,9 +115,6 @@ impl<'a> Translator<'a> {
     fn translate_node(&mut self, plan: &LogicalPlan, index: usize, inputs: Vec<Query>) -> Result<Query> {
         let node = &plan.nodes[index];
         let input = plan.input_columns(node);
-        if let Some(what) = super::unsupported::in_node(plan, node) {
-            return self.refuse(&format!("weir does not translate {what}"), KEEP_ON_WEIR);
-        }
         let reads_table_with_ttl = inputs.iter().any(|input| input.has_ttl);
         let mut inputs = inputs.into_iter();
         let mut query = inputs.next().unwrap_or_default();
@@ -144,6 +142,9 @@ impl<'a> Translator<'a> {
             LogicalOp::LookupJoin(join) => self.lookup_join(query, join, input),
             LogicalOp::Join(join) => self.stream_join(plan, node, join, [query, inputs.next().unwrap_or_default()]),
             LogicalOp::Match(pattern) => self.match_pattern(plan, node, pattern, query),
+            LogicalOp::Union if node.is_table => {
+                Ok(self.union_of_tables(std::iter::once(query).chain(inputs).collect()))
+            }
             LogicalOp::Union => Ok(self.union(std::iter::once(query).chain(inputs).collect())),
             LogicalOp::Watermark(watermark) => Ok(self.watermark(query, watermark)),
             LogicalOp::RejectLate { .. } => Ok(self.drop_late_rows(query)),
@@ -157,9 +158,10 @@ impl<'a> Translator<'a> {
             LogicalOp::Running(running) => self.running(query, running, input),
             LogicalOp::Fold(fold) => self.fold(query, fold, input),
             LogicalOp::Reorder => self.reorder(query),
-            LogicalOp::LatestWindow(_) | LogicalOp::Sort(_) | LogicalOp::Limit(_) | LogicalOp::ServiceLookup(_) => {
-                unreachable!("these have been refused")
-            }
+            LogicalOp::Sort(sort) => Ok(self.sort(query, sort)),
+            LogicalOp::Limit(rows) => Ok(self.limit(query, *rows)),
+            LogicalOp::LatestWindow(_) => Err(no_translation(node, LATEST_WINDOW)),
+            LogicalOp::ServiceLookup(_) => Err(no_translation(node, SERVICE_LOOKUP)),
             LogicalOp::Sink(sink) => self.sink(query, node.physical_output(), sink, input),
         }
     }

@@ -79,6 +79,10 @@ impl<'p> Upstream<'p> {
         self.operators().filter_map(LogicalOp::window).any(|window| window.basis == Basis::Arrival)
     }
 
+    pub(super) fn has_sort(&self) -> bool {
+        self.operators().any(|op| matches!(op, LogicalOp::Sort(_)))
+    }
+
     pub(super) fn has_tombstones(&self) -> bool {
         self.operators().any(|op| matches!(op, LogicalOp::Source(source) if source.tombstones))
     }

@@ -15,6 +15,8 @@ pub(super) const JOIN_ORDER_CAVEAT: &str = "a `join` gives its rows in another o
 fn exact_order(join: &StreamJoin, first: &JoinInput, second: &JoinInput) -> Option<Vec<String>> {
     let has_one_source = first.upstream.shares_source_with(&second.upstream);
     match (join.method, bounds_to_test(join)) {
+        // A `sort` holds its rows back, so they do not come when their source is read.
+        _ if first.upstream.has_sort() || second.upstream.has_sort() => None,
         (JoinMethod::Latest, _) => Some(side_by_side(join, first, second)),
         (JoinMethod::Window, _) => Some(by_window(join, first, second)),
         _ if has_one_source => (join.join_type == JoinType::Inner).then(|| by_later_row(first, second))?,

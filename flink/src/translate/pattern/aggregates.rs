@@ -16,6 +16,10 @@ use crate::translate::diagnostics::{KEEP_ON_WEIR, Result};
 use crate::translate::query::Query;
 use crate::translate::translator::Translator;
 
+/// The most values that [`last_values`] may take, which is enough for any `lag`. Java's regular expressions need stack
+/// for each.
+const MAX_LAST_VALUES: usize = 1001;
+
 /// The clause that an aggregate stands in.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Clause {
@@ -59,15 +63,15 @@ fn without_step_test(expr: &Expr, step_column: usize) -> Expr {
     }
 }
 
-/// Writes the list of the last two values that are not null, from which `lag` is computed. It has the type `ty`.
+/// Writes the list of the last `count` values that are not null, from which `lag` is computed. It has the type `ty`.
 ///
 /// `LAST(x, 1)` would not skip nulls, and Flink fails if a condition has `ARRAY_REMOVE` twice. So the values are
-/// written as JSON, each on a new line, and the last two lines are read as a list.
-fn last_two(value: &str, ty: &Type) -> String {
+/// written as JSON, each on a new line, and the last lines are read as a list.
+fn last_values(value: &str, count: usize, ty: &Type) -> String {
     let json = format!("REGEXP_REPLACE(weir_ranked(ARRAY[{value}], ''), '^:.|.$', '')");
     let lines = format!("LISTAGG(CASE WHEN {} IS NOT NULL THEN CHR(10) || {json} END)", sql::operand(value));
     format!(
-        r"weir_unranked(':[' || REGEXP_EXTRACT({lines}, '(\n[^\n]*){{1,2}}\z', 0) || ']', {})",
+        r"weir_unranked(':[' || REGEXP_EXTRACT({lines}, '(\n[^\n]*){{1,{count}}}\z', 0) || ']', {})",
         sql::type_literal(ty)
     )
 }
@@ -141,8 +145,8 @@ impl Translator<'_> {
             AggregateFunction::Best(ranking) if ranking.terms.is_empty() && ranking.prefers_later && skips_no_row => {
                 ranking.payload.iter().map(|column| format!("LAST({})", arguments[*column])).collect()
             }
-            AggregateFunction::LastN(2) => {
-                Vec::from_iter(aggregate.input.map(|column| last_two(&arguments[column], &output[0])))
+            AggregateFunction::LastN(count @ ..=MAX_LAST_VALUES) => {
+                Vec::from_iter(aggregate.input.map(|column| last_values(&arguments[column], *count, &output[0])))
             }
             AggregateFunction::CountDistinct => {
                 return self.refuse("a `match` there has no `count_distinct`", KEEP_ON_WEIR);
@@ -193,7 +197,8 @@ impl Translator<'_> {
             _ => {
                 return self.refuse(
                     "one of these aggregates is over several parts of the pattern, and cannot be put together there",
-                    "take `lag`, `max_by`, `min_by`, `stddev` or a sum of floats over one step that stands once",
+                    "take `lag`, `max_by`, `min_by`, `stddev`, `variance` or a sum of floats over one step that \
+                     stands once",
                 );
             }
         })

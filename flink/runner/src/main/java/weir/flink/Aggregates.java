@@ -5,6 +5,8 @@ import java.math.MathContext;
 import java.time.LocalDateTime;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
+import java.util.function.UnaryOperator;
 import org.apache.flink.table.functions.AggregateFunction;
 
 /** The aggregates that Flink SQL lacks, or computes too roughly. */
@@ -128,19 +130,27 @@ public final class Aggregates {
             }
         }
 
+        Double variance() {
+            return fromVariance(variance -> variance);
+        }
+
         Double deviation() {
+            return fromVariance(variance -> variance.sqrt(MathContext.DECIMAL128));
+        }
+
+        private Double fromVariance(UnaryOperator<BigDecimal> measure) {
             if (count < 2 || unbounded > 0) {
                 return count < 2 ? null : (Double) Double.NaN;
             }
             BigDecimal rows = BigDecimal.valueOf(count);
             BigDecimal spread = new BigDecimal(squares).multiply(rows).subtract(new BigDecimal(sum).pow(2));
-            return spread.divide(rows.multiply(rows.subtract(BigDecimal.ONE)), MathContext.DECIMAL128)
-                    .sqrt(MathContext.DECIMAL128).doubleValue();
+            BigDecimal pairs = rows.multiply(rows.subtract(BigDecimal.ONE));
+            return measure.apply(spread.divide(pairs, MathContext.DECIMAL128)).doubleValue();
         }
     }
 
     /** STDDEV_SAMP subtracts sums of floats, which loses every digit of a small spread around a large mean. */
-    public static final class Stddev extends AggregateFunction<Double, Moments> {
+    public static class Stddev extends AggregateFunction<Double, Moments> {
         @Override
         public Moments createAccumulator() {
             return new Moments();
@@ -165,10 +175,38 @@ public final class Aggregates {
         }
     }
 
+    /** VAR_SAMP has the same fault as STDDEV_SAMP. */
+    public static final class Variance extends Stddev {
+        @Override
+        public Double getValue(Moments moments) {
+            return moments.variance();
+        }
+    }
+
     public static final class Frame {
         public String function;
         public List<Long> times = new ArrayList<>();
         public List<String> values = new ArrayList<>();
+
+        String result() {
+            var present = values.stream().filter(Objects::nonNull);
+            return Values.text(switch (function) {
+                case "count" -> present.count();
+                case "count_distinct" -> present.distinct().count();
+                case "sum" -> present.map(BigDecimal::new).reduce(BigDecimal::add).orElse(null);
+                case "sum_floats" -> {
+                    Total total = new Total();
+                    present.forEach(value -> total.add(Double.valueOf(value), 1));
+                    yield total.sum();
+                }
+                case "min" -> present.min(String::compareTo).orElse(null);
+                default -> {
+                    Moments moments = new Moments();
+                    present.forEach(value -> moments.add(Double.valueOf(value), 1));
+                    yield function.equals("variance") ? moments.variance() : moments.deviation();
+                }
+            });
+        }
     }
 
     /** An aggregate of the latest rows, which come in time order. A RANGE frame would take in later equals too. */
@@ -192,23 +230,57 @@ public final class Aggregates {
 
         @Override
         public String getValue(Frame frame) {
-            var values = frame.values.stream();
-            return Values.text(switch (frame.function) {
-                case "count" -> values.count();
-                case "count_distinct" -> values.distinct().count();
-                case "sum" -> values.map(BigDecimal::new).reduce(BigDecimal::add).orElse(null);
-                case "sum_floats" -> {
-                    Total total = new Total();
-                    values.forEach(value -> total.add(Double.valueOf(value), 1));
-                    yield total.sum();
-                }
-                case "min" -> values.min(String::compareTo).orElse(null);
-                default -> {
-                    Moments moments = new Moments();
-                    values.forEach(value -> moments.add(Double.valueOf(value), 1));
-                    yield moments.deviation();
-                }
-            });
+            return frame.result();
+        }
+    }
+
+    /** An aggregate of the last rows. With a ROWS frame, a batch job would have no COUNT(DISTINCT). */
+    public static final class LastRows extends AggregateFunction<String, Frame> {
+        @Override
+        public Frame createAccumulator() {
+            return new Frame();
+        }
+
+        public void accumulate(Frame frame, String function, String value, Integer rows) {
+            frame.function = function;
+            frame.values.add(value);
+            if (frame.values.size() > rows) {
+                frame.values.remove(0);
+            }
+        }
+
+        @Override
+        public String getValue(Frame frame) {
+            return frame.result();
+        }
+    }
+
+    public static final class History {
+        /** The latest values that are not null, oldest first. */
+        public List<String> values = new ArrayList<>();
+        public String result;
+    }
+
+    /** The value that is `distance` before the current row. LAG would count the nulls too. */
+    public static final class Lag extends AggregateFunction<String, History> {
+        @Override
+        public History createAccumulator() {
+            return new History();
+        }
+
+        public void accumulate(History history, String value, Integer distance) {
+            history.result = history.values.size() == distance ? history.values.get(0) : null;
+            if (value != null) {
+                history.values.add(value);
+            }
+            if (history.values.size() > distance) {
+                history.values.remove(0);
+            }
+        }
+
+        @Override
+        public String getValue(History history) {
+            return history.result;
         }
     }
 }
