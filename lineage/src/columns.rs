@@ -105,7 +105,9 @@ impl FlowLineage {
     /// input, and is empty if it has none.
     fn apply(&mut self, node: &LogicalNode, lineage: &mut NodeLineage, second: NodeLineage, secrets: &Secrets) {
         match &node.op {
-            LogicalOp::Source(source) => lineage.columns = self.add_input(&source.options, &source.fields, secrets),
+            LogicalOp::Source(source) => {
+                lineage.columns = self.add_input(Dataset::of(&source.options, secrets), &source.fields)
+            }
             LogicalOp::Rejects => lineage.columns = node.columns.iter().map(|column| self.of_rejects(column)).collect(),
             LogicalOp::Filter(condition) => {
                 lineage.rows.extend(through(&lineage.of_expr(condition), Influence::Filter))
@@ -117,13 +119,14 @@ impl FlowLineage {
             LogicalOp::Match(plan) => lineage.match_pattern(plan),
             LogicalOp::Union => lineage.unite(second),
             LogicalOp::RejectLate { .. } | LogicalOp::Limit(_) => {}
-            LogicalOp::LatestWindow(_) => lineage.rows.extend(lineage.of_column(0, Influence::Filter)),
+            // The first column is the window's end.
+            LogicalOp::LatestWindow(_) => lineage.rows_depend_on(&[0], Influence::Filter),
             LogicalOp::Sort(sort) => {
                 let terms: Vec<usize> = sort.terms.iter().map(|(column, _ascending)| *column).collect();
-                lineage.rows.extend(lineage.of_columns(&terms, Influence::Sort));
+                lineage.rows_depend_on(&terms, Influence::Sort);
             }
             LogicalOp::ServiceLookup(lookup) => {
-                let fields = self.add_input(&lookup.options, &lookup.fields, secrets);
+                let fields = self.add_input(dataset_of_service(&lookup.options, secrets), &lookup.fields);
                 lineage.append_answer(fields, &lookup.key);
             }
             LogicalOp::Watermark(watermark) => {
@@ -156,9 +159,8 @@ impl FlowLineage {
         }
     }
 
-    /// Records the dataset of a source or a service, and gives what each of its `fields` depends on, which is only itself.
-    fn add_input(&mut self, options: &Options, fields: &[Field], secrets: &Secrets) -> Vec<Dependencies> {
-        let dataset = Dataset::of(options, secrets);
+    /// Records a source's or a service's dataset, and gives what each of its `fields` depends on, which is only itself.
+    fn add_input(&mut self, dataset: Dataset, fields: &[Field]) -> Vec<Dependencies> {
         let known_columns = self.inputs.entry(dataset.clone()).or_default();
         let mut columns = Vec::new();
         for field in fields {
@@ -182,6 +184,15 @@ impl FlowLineage {
         }
         dependencies
     }
+}
+
+/// A Redis lookup without a prefix may read any key, so it is named for its whole server, as an HTTP API is.
+fn dataset_of_service(options: &Options, secrets: &Secrets) -> Dataset {
+    let mut dataset = Dataset::of(options, secrets);
+    if dataset.name.is_empty() {
+        dataset.name = "/".into();
+    }
+    dataset
 }
 
 fn dependency(dataset: &Dataset, column: &str, influence: Influence) -> Dependency {

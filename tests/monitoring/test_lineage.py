@@ -220,6 +220,81 @@ def test_datasets_have_the_usual_names_and_no_secret(tmp_path: Path) -> None:
     }
 
 
+def test_a_lookup_is_an_input_whose_fields_are_chosen_by_the_key(tmp_path: Path) -> None:
+    lookup = 'lookup s = mysql("mysql://ann@db/x", table: "shops", key: { id: upper(shop) }) { city: string, n: int }'
+    assert origins(tmp_path, f"{SALES} | {lookup} | filter s.n > 0 | select item, city = s.city, s") == {
+        "item": {"sales.item IDENTITY"},
+        "city": {"x.city IDENTITY", "sales.shop JOIN"},
+        "s": {"x.city TRANSFORMATION", "x.n TRANSFORMATION", "sales.shop JOIN"},
+        "*": {"x.n FILTER", "sales.shop FILTER"},
+    }
+
+
+def test_lookups_have_the_usual_names_and_no_secret(tmp_path: Path) -> None:
+    services = [
+        'http(concat("https://ann:secret1@a.example.com/secret2/", k, "?key=secret3"), headers: { "X": "secret4" })',
+        'http(concat("http://b.example.com:", 8080, "?key=", env("TOKEN"), "&k=", k))',
+        'http(concat(env("API"), "/users/", k))',
+        'postgres("postgres://ann:secret5@db/shop", table: "users", key: k)',
+        'mysql(env("DB_URL"), table: "users", key: k)',
+        'redis("redis://:secret6@cache/2", prefix: "user:", key: [k])',
+        'redis("redis://:secret7@cache", key: concat("user:", k))',
+    ]
+    stages = "".join(f"\n| lookup a{number} = {service} {{ n: int }}" for number, service in enumerate(services))
+    env = {"TOKEN": "secret8", "API": "https://secret9/secret10", "DB_URL": "mysql://ann:secret11@secret12/secret13"}
+    event = document(tmp_path, f"source stdin() {{ k: string }}{stages}", env)
+    assert "secret" not in json.dumps(event) + explain(tmp_path / "test.flow", "mermaid", env)
+    assert names(event["inputs"]) == {
+        ("weir", "stdin"),
+        ("https://a.example.com", "/"),
+        ("http://b.example.com:8080", "/"),
+        ('https://env("API")', "/"),
+        ("postgres://db:5432", "shop.public.users"),
+        ('mysql://env("DB_URL")', "users"),
+        ("redis://cache:6379", "2.user:"),
+        ("redis://cache:6379", "/"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("stages", "of_v", "of_rows"),
+    [
+        ("drop shop | rename v = item", {"item IDENTITY"}, set()),
+        ("sort by -amount | limit 3 | derive v = item", {"item IDENTITY"}, {"amount SORT"}),
+        (
+            "keyBy shop | reduce v = count(), t = sum(amount) | sort by t | limit 3",
+            {"amount SORT"},
+            {"shop GROUP_BY"},
+        ),
+        ("keyBy shop | window count(9) | reduce v = median(amount)", {"amount AGGREGATION"}, {"shop GROUP_BY"}),
+        ("window tumble(ts, 1mo) | reduce v = collect(item)", {"item AGGREGATION"}, {"ts WINDOW"}),
+        (
+            "window tumble(ts, 1d) with (keep: latest) | reduce v = string_agg(item, ' ')",
+            {"item AGGREGATION"},
+            {"ts WINDOW", "ts FILTER"},
+        ),
+        ("running t = sum(amount), v = lag(item, 2) with (rows: 3)", {"item AGGREGATION"}, set()),
+        ("running v = sum(amount), b = lag(item, 2) with (rows: 3)", {"amount AGGREGATION"}, set()),
+        ("derive v = cast(item as map(string, int)) | unnest v", {"item TRANSFORMATION"}, set()),
+        ("derive v = regexp_groups(item, '(?<a>.)').a", {"item TRANSFORMATION"}, set()),
+    ],
+)
+def test_stages_and_functions(stages: str, of_v: set[str], of_rows: set[str], tmp_path: Path) -> None:
+    assert origins(tmp_path, f"{SALES} | {stages} | select v") == {
+        "v": {f"sales.{origin}" for origin in of_v},
+        "*": {f"sales.{origin}" for origin in of_rows},
+    }
+
+
+def test_a_union_of_a_table_and_a_log(tmp_path: Path) -> None:
+    text = f"{REFUNDS} | select item, paid\n{SALES} | keyBy item | reduce paid = sum(amount) | union refunds"
+    assert origins(tmp_path, text) == {
+        "item": {"sales.item IDENTITY", "refunds.item IDENTITY"},
+        "paid": {"sales.amount AGGREGATION", "refunds.paid IDENTITY"},
+        "*": {"sales.item GROUP_BY"},
+    }
+
+
 def test_a_variable_that_spells_a_word_of_the_format_does_not_break_it(tmp_path: Path) -> None:
     text = f'param n = env("N")\n{SALES} | filter shop == env("SHOP") | topN $n by amount'
     document(tmp_path, text, {"SHOP": "name", "N": "2"})
