@@ -83,6 +83,9 @@ def test_every_batch_size_gives_the_same(seed: int, tmp_path: Path) -> None:
 
 def can_be_resumed(pipeline: m.Pipeline) -> bool:
     """The end of the first run's input would close windows early, and a lookup of the source would grow."""
+    # Nor does the model know which run sorts the rows of a second source.
+    if not in_known_order(pipeline) and any(isinstance(stage, m.Sort) for stage in m.all_stages(pipeline.stages)):
+        return False
     return not any(
         isinstance(stage, m.Watermark | m.JoinOfBranch) or (isinstance(stage, m.Keyed) and stage.window)
         for stage in m.all_stages(pipeline.stages)

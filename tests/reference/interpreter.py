@@ -35,7 +35,7 @@ class Result:
 def interpret(pipeline: m.Pipeline, first_run: int = 0) -> Result:
     interpreter = Interpreter(first_run=first_run)
     records = interpreter.outputs_of(pipeline)[pipeline.sink]
-    is_chain = not any(isinstance(stage, m.Branching) for stage in pipeline.stages)
+    is_chain = not any(isinstance(stage, m.Branching | m.Union) for stage in pipeline.stages)
     if is_chain and (last := interpreter.last_wanted) != END:
         # The run has ended there, so later lines are neither counted as bad nor move the watermark.
         interpreter = Interpreter(first_run=first_run)

@@ -155,8 +155,7 @@ class Joiner:
         for key in join.keys:
             if pair.first is None and isinstance(key.first, Column):
                 row[key.first.name] = evaluate(key.other, {join.name: other})
-        in_key = [key.other for key in join.keys]
-        added = [name for name in m.columns_of(join.other_stages) if Column(f"{join.name}.{name}") not in in_key]
+        added = [name for name in m.columns_of(join.other_stages) if Column(f"{join.name}.{name}") not in join.left_out]
         return row | {name: other and other[name] for name in added}
 
     def order(self, pair: Pair) -> tuple[Any, ...]:

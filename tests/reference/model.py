@@ -176,6 +176,12 @@ class StreamJoin:
         return isinstance(self.other, tuple)
 
     @property
+    def left_out(self) -> list[Expr]:
+        """The other side's values in the key that a join without `as` does not repeat."""
+        may_lack_first = self.keeps in ("right", "full")
+        return [key.other for key in self.keys if isinstance(key.first, Column) or not may_lack_first]
+
+    @property
     def other_stages(self) -> tuple[Stage, ...]:
         return self.other if isinstance(self.other, tuple) else self.other.stages
 

@@ -110,9 +110,11 @@ class Builder(StreamBuilder):
     def add_limit(self) -> None:
         if not self.table:
             self.limited = True
-            # The language does not say which line of the source brings about the result of a roll-up.
+            # The language does not say which line of the source brings about the result of a roll-up, or
+            # how far each of a union's sources has been read by then.
             windows = [stage.window for stage in self.stages if isinstance(stage, m.Keyed) and stage.window]
             self.counts_known &= all(window.column == "ts" for window in windows)
+            self.counts_known &= not any(isinstance(stage, m.Union) for stage in self.stages)
         self.stages.append(m.Limit(self.rng.choice((1, 2, 3, 5) if self.table else (1, 3, 5, 8, 13, 21, 100))))
 
     def add_keyed(self) -> None:

@@ -261,11 +261,12 @@ class JoinBuilder(OrderedBuilder):
         stages = self.stages
         vars(self).update(vars(first), stages=stages)
         adds_columns = join.keeps not in ("semi", "anti")
-        in_key = [key.other for key in join.keys]
         if adds_columns and join.as_record:
             self.columns[join.name] = Type.RECORD
         elif adds_columns:
-            self.columns |= {n: kind for n, kind in other.columns.items() if Column(f"{join.name}.{n}") not in in_key}
+            self.columns |= {
+                n: kind for n, kind in other.columns.items() if Column(f"{join.name}.{n}") not in join.left_out
+            }
         self.note_table(other, join)
         self.note_order(other, join)
         self.stages.append(replace(join, gives_table=self.table, table_key=self.key))

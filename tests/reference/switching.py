@@ -46,8 +46,8 @@ class Switching(Interpreter):
     # For each filter, in the order in which they ran: whether each row of the first half passed.
     passed: list[list[bool]] = field(default_factory=list)
     delays: list[timedelta] = field(default_factory=list)
-    # The number of each `limit`, in the order in which they ran.
-    limits: list[int] = field(default_factory=list)
+    # For each `limit`, in the order in which they ran: how many rows of the first half it gave.
+    given: list[int] = field(default_factory=list)
 
     def read(self, source: m.Source) -> list[Record]:
         # Such a source goes on from its position, and only the table that its `key:` makes starts empty.
@@ -59,7 +59,7 @@ class Switching(Interpreter):
         if isinstance(stage, m.Watermark):
             self.delays.append(stage.delay)
         if isinstance(stage, m.Limit):
-            self.limits.append(stage.n)
+            self.given.append(min(stage.n, len(self.of_first_half(records))))
         if new_aggregates := [name for name, part in self.verdicts.new_aggregates if part is stage]:
             assert isinstance(stage, m.Keyed)
             return self.with_new_aggregates(stage, new_aggregates, records)
@@ -103,8 +103,8 @@ class Switching(Interpreter):
     def limit(self, stage: m.Limit, records: list[Record]) -> list[Record]:
         if not self.earlier or self.shape.table or "new" in self.verdicts.of(stage):
             return super().limit(stage, records)
-        given = self.of_first_half(records)[: self.earlier.limits[len(self.limits) - 1]]
-        return given + self.of_second_half(records)[: max(0, stage.n - len(given))]
+        so_far = self.earlier.given[len(self.given) - 1]
+        return self.of_first_half(records)[:so_far] + self.of_second_half(records)[: max(0, stage.n - so_far)]
 
     def is_read_differently(self, column: str) -> bool:
         old, new = (self.earlier or self).source, self.source
