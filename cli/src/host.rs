@@ -117,6 +117,10 @@ impl Host for ProcessHost {
         self.meter.suspend_while(|| tracing::info!("{}", self.secrets.redact(message)));
     }
 
+    fn redact(&self, message: &str) -> String {
+        self.secrets.redact(message)
+    }
+
     fn monitor(&self) -> Option<Arc<Monitor>> {
         self.monitor.clone()
     }

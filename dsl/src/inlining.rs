@@ -1,14 +1,14 @@
 //! Replaces each call of a flow's own function with that function's body.
 //!
-//! The body is copied with the call's arguments in place of its parameters, and is then typed like any other expression.
-//! So a function costs nothing when the flow runs, and may hold whatever could be written at the call, such as an
-//! aggregate. A body can name nothing but its parameters, so no name changes its meaning by being moved.
+//! The body is copied with the call's arguments in place of its parameters, and is then typed like any expression.
+//! So a call costs what its body would cost if it were written out, and may hold whatever could be written there, such
+//! as an aggregate. A body can name no column, so it means the same wherever it is moved to.
 //!
 //! The copy has the span of the call, since the body may come from another file.
 
 use std::collections::BTreeMap;
 
-use crate::ast::{Call, Expr, ExprKind, Name};
+use crate::ast::{Call, Expr, ExprKind, Literal, Name};
 use crate::syntax::{FunctionDefinition, Statement, parse_months};
 use crate::{Diagnostic, Span};
 
@@ -18,6 +18,7 @@ type Result<T> = std::result::Result<T, Diagnostic>;
 const MAX_CALL_DEPTH: usize = 32;
 /// The limit on the terms that all calls of a flow stand for. Each function of a chain can double them.
 const MAX_INLINED_TERMS: usize = 500_000;
+const BYTES_PER_TERM: usize = 64;
 /// The functions that give another value each time that they are written.
 const RANDOM_FUNCTIONS: [&str; 3] = ["random", "rand", "uuid"];
 
@@ -89,16 +90,15 @@ impl<'a> Inliner<'a> {
         let mut arguments = BTreeMap::new();
         for (parameter, argument) in function.parameters.iter().zip(&call.args) {
             let (name, argument) = (parameter.name.text.as_str(), &argument.value);
-            let is_random = |expr: &Expr| matches!(&expr.kind, ExprKind::Call(call, _) if RANDOM_FUNCTIONS.contains(&call.name.text.as_str()));
             let uses = count(&body, &|expr| matches!(&expr.kind, ExprKind::Name(used) if used == name));
             if uses > 1 && count(argument, &is_random) > 0 {
                 let message = format!("`{}` uses `{name}` more than once, and chance would differ", call.name.text);
                 return Err(argument.span.error(message, "make this value a column first, with `derive`"));
             }
-            self.terms += uses * count(argument, &|_| true);
+            self.terms += uses * size(argument);
             arguments.insert(name, argument);
         }
-        self.terms += count(&body, &|_| true);
+        self.terms += size(&body);
         if self.terms > MAX_INLINED_TERMS {
             let message = format!("the calls of this flow's functions stand for more than {MAX_INLINED_TERMS} terms");
             return Err(call.span.error(message, "compute what is used many times with `derive`"));
@@ -109,6 +109,21 @@ impl<'a> Inliner<'a> {
         *expr = body;
         Ok(())
     }
+}
+
+fn is_random(expr: &Expr) -> bool {
+    matches!(&expr.kind, ExprKind::Call(call, _) if RANDOM_FUNCTIONS.contains(&call.name.text.as_str()))
+}
+
+/// The number of terms in `expr`, where a long name or string counts as several.
+fn size(expr: &Expr) -> usize {
+    let text_bytes = match &expr.kind {
+        ExprKind::Name(text) | ExprKind::Literal(Literal::String(text)) | ExprKind::Field(_, Name { text, .. }) => {
+            text.len()
+        }
+        _ => 0,
+    };
+    1 + text_bytes / BYTES_PER_TERM + expr.kind.children().into_iter().map(size).sum::<usize>()
 }
 
 /// The number of terms in `expr` for which `test` holds.

@@ -50,6 +50,10 @@ impl Host for EmbeddedHost {
         _ = self.events.send(RunEvent::Warning(self.safe_to_show(message)));
     }
 
+    fn redact(&self, message: &str) -> String {
+        self.secrets.redact(message)
+    }
+
     fn should_stop(&self) -> bool {
         self.stop.is_requested()
     }

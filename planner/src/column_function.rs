@@ -109,7 +109,7 @@ impl Hash for Wrapper {
 impl ScalarUDFImpl for Wrapper {
     /// Code that knows DataFusion's functions by name must not take a user's function of the same name for one.
     fn name(&self) -> &str {
-        &self.function.identity
+        self.function.identity.as_str()
     }
 
     fn signature(&self) -> &Signature {

@@ -24,6 +24,18 @@ def attempt(folder: Path, expression: str, *rows: weir.Row) -> weir.Run:
         ("[ns[-1], ns[-3], ns[-4], ns[0], ns[n]]", {"ns": [1, 2, 3], "n": -(2**63)}, [3, 1, None, None, None]),
         ("[n in (ns), 5 in (ns), 5 not in (ns), 5 in (ns, 5)]", {"ns": [1, 2], "n": 2}, [True, False, True, True]),
         ("[2 in (ns), 5 in (ns), n in (ns)]", {"ns": [None, 2]}, [True, None, None]),
+        ("[n in (ns), n not in (ns)]", {"ns": []}, [False, True]),
+        ("[array_has_any(fs, [0]), array_has_all(fs, [0])]", {"fs": [-0.0]}, [True, True]),
+        (
+            "[array_position(fs, 0), array_position(fs, 0, 3), array_position(fs, 0, 9)]",
+            {"fs": [1, -0.0, 0]},
+            [2, 3, None],
+        ),
+        ("[array_remove_all(fs, 0), array_remove_all(fs, f)]", {"fs": [-0.0, 1, None, 0]}, [[1.0, None], None]),
+        ("array_position([{ a: 1 }, { a: n }], { a: 2 })", {"n": 2}, 2),
+        ("[array_min([[n], [1]]), array_max([[n], [1]])]", {}, [[1], [None]]),
+        ("[array_min(ns), array_max(ns)]", {"ns": [2, None, 1, 3]}, [1, 3]),
+        ("array_slice(ns, 2, 9223372036854775807)", {"ns": [1, 2]}, [2]),
         ("[f in (fs), 0 in (fs)]", {"fs": ["NaN", -0.0], "f": "NaN"}, [True, True]),
         ("[1 in (ds), array_has(ds, 1)]", {"ds": [1.0]}, [True, True]),
         ("[array_length(ns), array_length(ss), array_length(m)]", {"ns": [], "m": {"a": 1}}, [0, None, 1]),
@@ -138,3 +150,36 @@ def test_a_bad_value_fails_its_own_row(tmp_path: Path, expression: str, row: wei
 def test_a_mistake_names_what_to_write(tmp_path: Path, expression: str, message: str) -> None:
     done = attempt(tmp_path, expression)
     assert (done.code, message in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("expression", "cause"),
+    [
+        ('array_to_string(string_to_array(repeat(s, 100000), ","), repeat("x", 100000))', "longer than the limit"),
+        ('array_append(string_to_array(repeat(s, 1000000), ","), s)', "more than 1000000 elements"),
+    ],
+)
+def test_a_list_function_fails_a_row_whose_result_is_too_large(tmp_path: Path, expression: str, cause: str) -> None:
+    done = attempt(tmp_path, expression, {"s": ","})
+    assert (done.code, cause in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{SOURCE} | select x = {'cast(array_avg([' * 21}n{']) as int)' * 21}",
+        f'fn d(x) = concat(x, x)\n{SOURCE} | select x = {"d(" * 15}"{"a" * 100_000}"{")" * 15}',
+        f"fn d(x) = concat(x, x)\n{SOURCE} | select x = {'d(' * 9}regexp_groups(s, '(?<v>a)').v{')' * 9}",
+    ],
+    ids=["averages", "long text", "patterns"],
+)
+def test_an_expression_that_doubles_is_refused(tmp_path: Path, text: str) -> None:
+    done = weir.run(weir.write_flow(tmp_path, text), stdin="")
+    assert (done.code, "more than" in done.stderr) == (2, True), done.stderr[:500]
+
+
+def test_the_message_of_a_reject_hides_secrets(tmp_path: Path) -> None:
+    text = f"""{SOURCE} | select x = cast(concat(env("TOKEN"), s) as int) | sink file("out.jsonl")
+        rejects | select message"""
+    done = weir.run(weir.write_flow(tmp_path, text), stdin='{"s": "a"}\n', env={"TOKEN": "very-secret"})
+    assert [("TOKEN" in row["message"], "very-secret" in row["message"]) for row in done.rows] == [(True, False)]

@@ -74,3 +74,12 @@ def test_too_many_values_fail_the_result(tmp_path: Path) -> None:
     flow = "source generate(sales, rows: 1000001) | reduce n = array_length(collect(true))"
     done = weir.run(weir.write_flow(tmp_path, flow))
     assert (done.code, "more than 1000000 values" in done.stderr) == (1, True), done.stderr[:500]
+
+
+@pytest.mark.parametrize("batch", [1, 2, 1000])
+def test_collect_forgets_the_values_that_a_table_retracts(tmp_path: Path, batch: int) -> None:
+    text = """source stdin() { k: int, v: int } | derive twice = [1, 2] | topN 2 by k | unnest twice
+        | reduce all = collect(v) | sink stdout(emit: changes)"""
+    rows = weir.as_lines([{"k": 1, "v": 1}, {"k": 2, "v": 2}, {"k": 3, "v": 1}])
+    done = weir.succeed(weir.write_flow(tmp_path, text), *weir.settings(f"batch.rows={batch}"), stdin=rows)
+    assert done.rows[-1] == {"_op": "upsert", "all": [1, 1, 2, 2]}

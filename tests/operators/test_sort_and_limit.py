@@ -60,10 +60,52 @@ def test_a_bad_row_after_the_limit_does_not_count(tmp_path: Path, batch: int, ba
 
 
 @BATCHES
+@pytest.mark.parametrize("other", ["rows", "rows | limit 4"])
+@pytest.mark.parametrize("limit", [0, 2])
+def test_a_branch_s_bad_row_after_its_limit_does_not_count(tmp_path: Path, batch: int, other: str, limit: int) -> None:
+    Job(tmp_path).add("a,1,1", "b,2,2", f"c,{2**63 - 1},3", "d,4,4")
+    text = f'let rows = {SOURCE}\n{other}\nrows | select y = x + 1 | limit {limit} | sink file("out.jsonl")'
+    done = run(tmp_path, text, batch)
+    assert (done.code, len(done.rows)) == (0, 4), done.stderr
+    assert values(Job(tmp_path).rows(), "y") == [(2,), (3,)][:limit]
+
+
+@BATCHES
+@pytest.mark.parametrize("stages", ["limit 100", "sort by y | limit 2"])
+def test_nothing_is_written_past_a_bad_row_before_the_limit(tmp_path: Path, batch: int, stages: str) -> None:
+    Job(tmp_path).add(f"a,{2**63 - 1},1", "b,2,2", "c,3,3")
+    done = run(tmp_path, f"{SOURCE} | select y = x + 1 | {stages}", batch)
+    assert (done.code, done.rows) == (1, [])
+
+
+def test_a_sorted_table_beside_a_live_pipeline_gives_its_changes(tmp_path: Path) -> None:
+    Job(tmp_path).add("a,1,1")
+    text = f'source generate(sales, rate: 5) | sink file("live.jsonl")\n{SOURCE} | reduce n = count() | sort by n'
+    with weir.start(weir.write_flow(tmp_path, text)) as running:
+        running.until(lambda: {"_op": "upsert", "n": 1} in running.rows)
+
+
+@BATCHES
 def test_rows_after_the_limit_move_no_watermark(tmp_path: Path, batch: int) -> None:
     Job(tmp_path).add("a,1,1", "b,2,12", "c,4,500")
     window = "window tumble(ts, 10s) with (keep: latest) | reduce t = sum(x)"
     assert values(run(tmp_path, f"{SOURCE} | watermark ts | limit 2 | {window}", batch).rows, "t") == [(2,)]
+
+
+def test_a_window_of_rows_starts_an_associative_rule_afresh(tmp_path: Path) -> None:
+    Job(tmp_path).add("a,1,1", "a,2,2", "a,4,3")
+    done = run(tmp_path, f"{SOURCE} | window count(2) | reduce (a, b) => {{ x: a.x + b.x }}")
+    assert values(done.rows, "x") == [(3,), (4,)]
+
+
+def test_the_latest_window_is_rebuilt_when_its_aggregates_are_swapped(tmp_path: Path) -> None:
+    job = Job(tmp_path)
+    window = f"{SOURCE} | watermark ts | window tumble(ts, 1h) with (keep: latest)"
+    job.add("a,5,1")
+    job.run(f"{window} | reduce n = count(), t = sum(x)", "--keep-open")
+    job.add("a,2,2")
+    done = job.run(f"{window} | reduce t = sum(x), n = count()")
+    assert (values(done.rows, "n", "t"), "starts empty" in done.stderr) == ([(2, 7)], False)
 
 
 def test_a_limit_ends_a_live_flow_with_its_final_tables(tmp_path: Path) -> None:
@@ -104,6 +146,29 @@ def test_a_limit_counts_over_runs_and_a_replay_makes_good_a_raised_one(tmp_path:
     assert values(job.rows(), "t") == [(15,)]
 
 
+@pytest.mark.parametrize("flags", [[], ["--replay"]])
+def test_raising_a_limit_that_was_reached_warns_of_the_rows_passed_over(tmp_path: Path, flags: list[str]) -> None:
+    job = Job(tmp_path)
+
+    def flow(limit: int) -> str:
+        return f'{SOURCE} | limit {limit} | sink file("out.jsonl")'
+
+    job.add("a,1,0")
+    job.run(flow(2))
+    assert "was reached" not in job.run(flow(3), *flags).stderr
+    job.add("a,2,0", "a,3,0", "a,4,0")
+    job.run(flow(3))
+    assert "it was reached at 3 rows" in job.run(flow(9), *flags).stderr
+
+
+def test_a_limit_that_starts_afresh_after_an_edit_says_so(tmp_path: Path) -> None:
+    job = Job(tmp_path)
+    job.add("a,1,0")
+    job.run(f'{SOURCE} | limit 4 | sink file("out.jsonl")')
+    edited = job.run(f'{SOURCE} | window count(1) | dedup last | limit 4 | sink file("out.jsonl")')
+    assert "`limit 4` on line 1 is new" in edited.stderr
+
+
 @pytest.mark.parametrize(
     ("stages", "message"),
     [
@@ -116,6 +181,8 @@ def test_a_limit_counts_over_runs_and_a_replay_makes_good_a_raised_one(tmp_path:
         ("running n = lag(amount, 1001)", "1 to 1000"),
         ("reduce n = count() | window count(2) | reduce m = count()", "a table has none"),
         ("watermark ts | window hop(ts, 1mo, every: 1d) | reduce n = count()", "in months, or neither"),
+        ("window count(2) | reduce (a, b) => { amount: a.amount - b.amount }", "whose rules are associative"),
+        ("watermark ts | window hop(ts, 10m, every: 3m) with (keep: latest) | reduce n = count()", "a multiple of"),
         ("watermark ts | window session(ts, 1s) with (keep: latest) | reduce n = count()", "is for `tumble` and `hop`"),
     ],
 )

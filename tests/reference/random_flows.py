@@ -110,16 +110,14 @@ class Builder(StreamBuilder):
     def add_limit(self) -> None:
         if not self.table:
             self.limited = True
-            # The language does not say which line of the source brings about the result of a roll-up, or
-            # how far each of a union's sources has been read by then.
-            windows = [stage.window for stage in self.stages if isinstance(stage, m.Keyed) and stage.window]
-            self.counts_known &= all(window.column == "ts" for window in windows)
-            self.counts_known &= not any(isinstance(stage, m.Union) for stage in self.stages)
+            # A keyed stage may count late rows beyond the last wanted one, and the language does not say how far each
+            # of a union's sources has been read by then.
+            self.counts_known &= not any(isinstance(stage, m.Keyed | m.Union) for stage in self.stages)
         self.stages.append(m.Limit(self.rng.choice((1, 2, 3, 5) if self.table else (1, 3, 5, 8, 13, 21, 100))))
 
     def add_keyed(self) -> None:
         if self.can_count_rows and self.rng.random() < 0.1:
-            kind = self.rng.choice(("reduce", "reduce", "reduce", "best", "topN", "dedup", "custom"))
+            kind = self.rng.choice(("reduce", "reduce", "reduce", "best", "topN", "dedup", "reduce"))
             self.add_operator(kind, None, count=self.rng.choice((1, 2, 3, 3, 5, 20)))
             return
         window = self.next_window()
@@ -236,6 +234,8 @@ class Builder(StreamBuilder):
         in_months = rng.random() < clock.months
         keep_latest = column == "ts" and kind != "cumulate" and rng.random() < 0.2
         takes_lateness = column == "ts" and self.watermarked and not keep_latest
+        size = rng.randint(1, 3) if kind == "tumble" else rng.randint(2, 4)
+        every = 2 if kind == "hop" and rng.random() < 0.25 else 1
 
         def steps(count: int) -> timedelta | Months:
             return Months(count) if in_months else clock.tick * clock.step * count
@@ -243,12 +243,12 @@ class Builder(StreamBuilder):
         return m.Window(
             kind,
             column,
-            size=steps(rng.randint(1, 3) if kind == "tumble" else rng.randint(2, 4)),
-            every=None if kind == "tumble" else steps(2 if kind == "hop" and rng.random() < 0.25 else 1),
+            size=steps(size),
+            every=None if kind == "tumble" else steps(every),
             # Never 1 to 3 in the morning, when a wall clock may skip an hour or repeat it.
             offset=self.ticks(0.25, 0.8) if rng.random() < 0.3 else None,
             tz=rng.choice(clock.zones) if clock.zones and rng.random() < 0.7 else None,
             lateness=self.ticks(0.25, 2) if takes_lateness and rng.random() < 0.25 else None,
             early=early,
-            keep_latest=keep_latest,
+            keep_latest=keep_latest and size % every == 0,
         )

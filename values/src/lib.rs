@@ -14,6 +14,7 @@
 //! The stable interface is what `weir_planner` and `weir_planner::text` re-export, without the methods that are marked
 //! `#[doc(hidden)]`. The rest is shared between weir's own crates.
 
+mod canonical_floats;
 mod error_messages;
 mod maps_and_bytes;
 mod number;
@@ -23,6 +24,8 @@ mod standard_arrow;
 mod time;
 mod types;
 
+#[doc(hidden)]
+pub use canonical_floats::canonical_floats;
 pub use error_messages::excerpt;
 pub use maps_and_bytes::{
     BYTES_FIELD, MAP_KEY, MAP_VALUE, base64_to_digits, bytes_to_digits, digits_to_base64, digits_to_bytes,

@@ -184,7 +184,9 @@ mod tests {
 
     use super::*;
 
-    fn maps_of(rows: &[Option<&[(&str, &[u8])]>], ty: &Type) -> ArrayRef {
+    type Entries<'a> = &'a [(&'a str, &'a [u8])];
+
+    fn maps_of(rows: &[Option<Entries>], ty: &Type) -> ArrayRef {
         let mut maps = MapBuilder::new(None, StringBuilder::new(), BinaryBuilder::new());
         for row in rows {
             for (key, value) in row.unwrap_or_default() {

@@ -178,7 +178,8 @@ def convert(result: Any, target: pa.DataType) -> pa.Array:
 
     # NumPy and pandas are not imported here, since they need not be installed.
     is_series = hasattr(result, "notna")
-    if result.dtype == object or result.ndim > 1:
+    # pyarrow would cut NumPy's strings and bytes short at a zero byte.
+    if result.dtype == object or result.ndim > 1 or (not is_series and result.dtype.kind in "SU"):
         return from_values((result.where(result.notna(), None) if is_series else result).tolist(), target)
     try:
         array = pa.array(result, from_pandas=is_series)

@@ -65,7 +65,11 @@ pub(super) fn for_syntax_error(parsed: &str, rest: &str) -> Option<&'static str>
     let without_spaces = parsed.replace(' ', "").to_lowercase();
     match words[..] {
         ["select", ..] | ["let", _, "=", "select", ..] if words.contains(&"from") => Some(WHOLE_QUERY_HINT),
-        ["select", "*", ..] => Some("all columns go on without a `select`; add one with `derive`"),
+        ["select", "*", ..] => Some("all columns go on without a `select`; add one with `derive`, or `drop` one"),
+        ["select", "distinct", _, ..] => for_clause("distinct x"),
+        ["sort" | "topn", .., "nulls", "first" | "last"] => {
+            Some("nulls come last; to put them first, start with a term for that: sort by x is null, x")
+        }
         ["join", _, "outer", ..] => Some("leave out `outer`: | join left users on user == users.id"),
         ["join", "asof" | "latest", "left" | "semi" | "anti", ..] => {
             Some("`left`, `semi` and `anti` come first: | join left asof rates as r on currency == r.currency")

@@ -141,7 +141,9 @@ fn may_be_unquoted_name(parsed: &str, rest: &str) -> bool {
     let last_word = parsed.rsplit(|c| !is_word_char(c)).next().unwrap_or(parsed);
     let next_word = rest.split(|c| !is_word_char(c)).next().unwrap_or(rest);
     let name_continues = rest.starts_with(|c: char| is_word_char(c) || !c.is_ascii());
-    let stage_follows = STAGES.iter().any(|stage| stage.keyword == next_word);
+    // A stage's keyword may be the last word of a name, as in `credit limit`.
+    let ends_name = rest[next_word.len()..].trim_start().starts_with([')', ',']);
+    let stage_follows = STAGES.iter().any(|stage| stage.keyword == next_word) && !ends_name;
     name_continues && last_word.starts_with(char::is_alphabetic) && last_word != parsed && !stage_follows
 }
 

@@ -12,7 +12,7 @@ use arrow::datatypes::{
 use datafusion_common::{Result, exec_err};
 use datafusion_expr::ColumnarValue;
 use weir_planner::Type;
-use weir_values::{DAY, POWERS_OF_TEN, TIME_RANGE, Zone, to_standard_arrow};
+use weir_values::{DAY, POWERS_OF_TEN, TIME_RANGE, Zone, canonical_floats, to_standard_arrow};
 
 use super::cast::{self, OnCastFailure};
 use super::text_limit::{MAX_ROW_TEXT_BYTES, TOO_LONG, longest_text};
@@ -20,6 +20,9 @@ use crate::data::column::conform;
 
 /// No number has a digit this many places from the decimal point, on either side of it.
 const MAX_DECIMAL_PLACES: i64 = 400;
+const MAX_LIST_INDEX: i64 = 1 << 29;
+/// The most elements of a list that a function makes of shorter ones. A `fold` could otherwise double it with each row.
+const MAX_LIST_LENGTH: usize = 1_000_000;
 
 /// Converts an argument of the function `name` to the type of its parameter.
 pub(crate) fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) -> Result<ArrayRef> {
@@ -34,6 +37,13 @@ pub(crate) fn adapt_argument(name: &str, array: ArrayRef, parameter: &DataType) 
             let floats = array.as_primitive::<Float64Type>();
             Arc::new(floats.unary::<_, Float64Type>(|value| if value.is_nan() { value.abs() } else { value }))
         }
+        // DataFusion would add to an index, and could overflow. No list is that long.
+        ("array_slice", DataType::Int64) => {
+            let indexes = array.as_primitive::<Int64Type>();
+            Arc::new(indexes.unary::<_, Int64Type>(|index| index.clamp(-MAX_LIST_INDEX, MAX_LIST_INDEX)))
+        }
+        // DataFusion compares the elements of lists by their bits.
+        _ if name.starts_with("array_") => canonical_floats(&array)?,
         // DataFusion would keep only the low 32 bits of the number of places.
         ("trunc", DataType::Int64) if *parameter == DataType::Int64 => {
             let places = array.as_primitive::<Int64Type>();
@@ -62,6 +72,11 @@ pub(crate) fn check_result(name: &str, args: &[ColumnarValue], result: ArrayRef,
     let fits = match (name, args, ty) {
         ("round" | "trunc", [values, places], Type::Float) => return repair_rounding(result, values, places),
         (_, _, Type::String) if longest_text(&result) > MAX_ROW_TEXT_BYTES => return exec_err!("{TOO_LONG}"),
+        ("array_append" | "array_concat" | "array_prepend" | "array_union", ..)
+            if longest_list(&result) > MAX_LIST_LENGTH =>
+        {
+            return exec_err!("its result would have more than {MAX_LIST_LENGTH} elements");
+        }
         // These may rightly give a value past the year 9999. The last window of that year ends in the next, and east of
         // Greenwich the date of the last instant is in the next year too.
         ("greatest" | "least", ..) => true,
@@ -78,6 +93,10 @@ pub(crate) fn check_result(name: &str, args: &[ColumnarValue], result: ArrayRef,
         _ => true,
     };
     if fits { Ok(result) } else { exec_err!("its result overflows {ty}") }
+}
+
+fn longest_list(array: &ArrayRef) -> usize {
+    array.as_list_opt::<i32>().and_then(|lists| lists.offsets().lengths().max()).unwrap_or(0)
 }
 
 /// Whether every value that is not null passes `test`.

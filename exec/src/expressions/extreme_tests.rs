@@ -49,11 +49,16 @@ const INT: TestColumn = plain("int", INTS);
 const STRING: TestColumn = plain("string", TEXTS);
 const LIST: TestColumn = TestColumn { declared: "string", argument: "[@]", values: TEXTS };
 const RECORD: TestColumn = TestColumn { declared: "int", argument: "{ field: @ }", values: INTS };
-const COLUMNS: [TestColumn; 12] = [
-    INT,
-    STRING,
+const NESTED: [TestColumn; 5] = [
     LIST,
     RECORD,
+    TestColumn { declared: "int", argument: "[@, @]", values: INTS },
+    TestColumn { declared: "int", argument: "[{ key: @, value: 1 }]", values: INTS },
+    TestColumn { declared: "int", argument: "map_from_entries([{ key: @, value: @ }])", values: INTS },
+];
+const FLAT: [TestColumn; 10] = [
+    INT,
+    STRING,
     plain("bool", &["true", "false"]),
     plain("float", FLOATS),
     plain("decimal(38, 0)", WHOLE_DECIMALS),
@@ -65,6 +70,9 @@ const COLUMNS: [TestColumn; 12] = [
 ];
 /// Some functions take only a literal for a unit, a zone, an origin or a length.
 const LITERALS: [&str; 5] = ["null", "\"day\"", "\"Asia/Tokyo\"", "\"0001-01-01\"", "1h"];
+/// These functions take only certain texts as their second argument.
+const OWN_LITERALS: [(&str, &str); 4] =
+    [("encode", "\"hex\""), ("decode", "\"base64\""), ("parse_url", "\"query\""), ("regexp_groups", "'(?<first>.)'")];
 /// Extreme values are tried as literals too, since Arrow and DataFusion have separate code for scalars.
 const EXTREME_LITERALS: [&str; 12] = [
     "0",
@@ -80,7 +88,7 @@ const EXTREME_LITERALS: [&str; 12] = [
     "0s",
     "365000d",
 ];
-/// These are the only functions that take a list or a record.
+/// These are the only functions that take a list or a record, but for those of lists and maps.
 const TAKE_NESTED_VALUES: [&str; 12] = [
     "coalesce",
     "concat",
@@ -112,13 +120,13 @@ enum TestArgument {
 
 impl TestArgument {
     fn is_nested(self) -> bool {
-        matches!(self, TestArgument::Column(column) if [LIST.argument, RECORD.argument].contains(&column.argument))
+        matches!(self, TestArgument::Column(column) if NESTED.iter().any(|it| it.argument == column.argument))
     }
 }
 
 fn every_argument() -> Vec<TestArgument> {
-    let columns: &'static [TestColumn] = &COLUMNS;
-    columns.iter().map(TestArgument::Column).chain(LITERALS.map(TestArgument::Literal)).collect()
+    let columns: [&'static [TestColumn]; 2] = [&FLAT, &NESTED];
+    columns.into_iter().flatten().map(TestArgument::Column).chain(LITERALS.map(TestArgument::Literal)).collect()
 }
 
 /// Every list of `length` items that can be drawn from `choices`, with repeats.
@@ -272,15 +280,18 @@ fn problems_of_function(name: &str) -> Vec<String> {
     let mut tester = ExpressionTester { write_expression: &write_expression, problems: Vec::new() };
     let mut all: Vec<Vec<TestArgument>> = Vec::new();
     // A function that takes any number of values treats the later ones alike.
-    let is_variadic = TAKE_NESTED_VALUES.contains(&name) || name.starts_with("to_");
+    let is_variadic = TAKE_NESTED_VALUES.contains(&name) || name.starts_with("to_") || name == "array_concat";
+    let own_literals = OWN_LITERALS.iter().filter(|(function, _)| *function == name);
+    let choices: Vec<_> =
+        every_argument().into_iter().chain(own_literals.map(|(_, text)| TestArgument::Literal(text))).collect();
     let max_arguments = if is_variadic { 3 } else { MAX_ARGUMENTS };
     for length in 0..=max_arguments {
         let accepted = if length <= 2 {
-            tester.accepted(lists_of(&every_argument(), length))
+            tester.accepted(lists_of(&choices, length))
         } else {
             // There are too many longer lists to try them all. So one that the planner accepts is found, and each
             // of its arguments is varied in turn.
-            let common = [TestArgument::Column(&STRING), TestArgument::Column(&INT)];
+            let common = [&STRING, &INT, &LIST].map(TestArgument::Column);
             let mut candidates = if length == 3 { lists_of(&common, length) } else { Vec::new() };
             let mut shorter = all.iter().filter(|list| list.len() == length - 1);
             for list in [shorter.next(), shorter.next_back()].into_iter().flatten() {
@@ -297,7 +308,8 @@ fn problems_of_function(name: &str) -> Vec<String> {
     if all.is_empty() {
         tester.problems.push(format!("no call of `{name}` was accepted, so it was not tried"));
     }
-    if all.iter().flatten().any(|argument| argument.is_nested()) != TAKE_NESTED_VALUES.contains(&name) {
+    let takes_nested = TAKE_NESTED_VALUES.contains(&name) || name.starts_with("array_") || name.starts_with("map_");
+    if all.iter().flatten().any(|argument| argument.is_nested()) != takes_nested {
         tester.problems.push(format!("`{name}` is wrong about whether it takes lists and records"));
     }
     tester.problems
@@ -330,7 +342,7 @@ fn every_function_refuses_or_handles_every_type_and_extreme_value() {
 fn every_operator_and_cast_refuses_or_handles_every_type_and_extreme_value() {
     let binary = ["+", "-", "*", "/", "%", "==", "<", "and", "or"].map(|operator| format!("# {operator} #"));
     let others = ["-(#)", "not #", "# is null", "# in (#)", "(#)[#]", "(#).field", "[#, #]", "if is_odd then # else #"];
-    let types = COLUMNS.map(|column| column.declared).into_iter().chain(["[int]", "{ field: string }"]);
+    let types = FLAT.map(|column| column.declared).into_iter().chain(["[int]", "{ field: string }"]);
     let casts = types.flat_map(|ty| [format!("cast(# as {ty})"), format!("try_cast(# as {ty})")]);
     let templates: Vec<String> = binary.into_iter().chain(others.map(String::from)).chain(casts).collect();
     assert_none(templates.par_iter().flat_map_iter(|template| problems_of_operator(template)).collect());

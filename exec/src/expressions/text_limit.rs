@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 
 use super::operand::Operand;
 use crate::data::column::{Cells, Kind};
@@ -58,6 +58,7 @@ pub(crate) fn forecast(
     let forecast_row: fn(&CallArguments<'_>, usize) -> TextForecast = match name {
         "concat" => |args, row| TextForecast::of_length(args.total_length(0, row)),
         "concat_ws" => |args, row| TextForecast::of_length(args.concat_ws_length(row)),
+        "array_to_string" => |args, row| TextForecast::of_length(args.array_to_string_length(row)),
         "repeat" => |args, row| TextForecast::of_length(args.repeat_length(row)),
         "lpad" | "rpad" => |args, row| args.pad_forecast(row),
         "replace" => |args, row| TextForecast::of_length(args.replace_length(row)),
@@ -136,6 +137,15 @@ impl CallArguments<'_> {
     fn concat_ws_length(&self, row: usize) -> usize {
         let texts = (1..self.cells.len()).filter(|arg| !self.is_null(*arg, row)).count();
         self.total_length(1, row) + self.text(0, row).len() * texts.saturating_sub(1)
+    }
+
+    /// Measures what `array_to_string(list, separator, null_text)` adds to the elements. Their own text is in memory
+    /// already, and is measured after the call.
+    fn array_to_string_length(&self, row: usize) -> usize {
+        let list = &self.operands[0];
+        let Some(lists) = list.array.as_list_opt::<i32>().filter(|_| !self.is_null(0, row)) else { return 0 };
+        let elements = lists.value(row & list.row_mask());
+        self.text(1, row).len() * elements.len().saturating_sub(1) + self.text(2, row).len() * elements.null_count()
     }
 
     /// Measures `repeat(text, count)`.

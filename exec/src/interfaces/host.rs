@@ -24,6 +24,11 @@ pub trait Host: Send + Sync {
     /// Reports how a long piece of work is coming on, such as a replay.
     #[doc(hidden)]
     fn inform(&self, _message: &str) {}
+    /// Hides the secrets in a message that is to become a row.
+    #[doc(hidden)]
+    fn redact(&self, message: &str) -> String {
+        message.into()
+    }
     /// Is called by a connector each time that an attempt has failed and will be made again.
     fn retrying(&self) {}
     /// The monitor that the run's measurements go to. With `None`, the default, none are taken. This is called many

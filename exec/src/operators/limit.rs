@@ -1,11 +1,20 @@
 //! The `limit` operator: it gives a log's first rows, and then ends that log.
 
-use serde_json::Value as Json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
 
 use super::{Checkpointed, Inspected, Operator, OperatorSetup, OutputCollector, Progress, Satisfied};
 use crate::Result;
 use crate::data::chunk::Batch;
 use crate::nodes::{PerPort, Port};
+
+/// What a checkpoint holds of a `limit`.
+#[derive(Default, Deserialize, Serialize)]
+pub(crate) struct StoredLimit {
+    pub given: u64,
+    /// Whether rows may have been passed over, which a larger limit then cannot give.
+    pub is_reached: bool,
+}
 
 pub(crate) struct Limit {
     limit: u64,
@@ -19,7 +28,8 @@ pub(crate) struct Limit {
 
 impl Limit {
     pub(crate) fn new(setup: &OperatorSetup, limit: u64) -> Result<Self> {
-        Ok(Limit { limit, given: setup.operator_state()?.unwrap_or(0), last_ordinal: None, final_progress: None })
+        let StoredLimit { given, .. } = setup.operator_state()?.unwrap_or_default();
+        Ok(Limit { limit, given, last_ordinal: None, final_progress: None })
     }
 
     fn is_reached(&self) -> bool {
@@ -72,7 +82,7 @@ impl Operator for Limit {
 
 impl Checkpointed for Limit {
     fn operator_state(&self) -> Json {
-        self.given.into()
+        json!(StoredLimit { given: self.given, is_reached: self.is_reached() })
     }
 }
 

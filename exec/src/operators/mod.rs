@@ -46,6 +46,7 @@ use crate::nodes::{PerPort, Port};
 use contract::{Checkpointed, Inspected};
 pub(crate) use contract::{Operator, OutputCollector, Satisfied};
 use filter_project::{FilterProject, RowExpressions};
+pub(crate) use limit::StoredLimit;
 use lookup_join::LookupTable;
 pub(crate) use progress::{AFTER_ALL_ROWS, FinishedPartition, Progress, ProgressMark, ProgressStep};
 pub(crate) use setup::{Duty, Environment, NodeStart, OperatorSetup};

@@ -121,7 +121,7 @@ impl Operator for RejectStream<'_> {
             rejects = self.without_already_emitted(rejects)?;
         }
 
-        let mut chunk = rejects_to_chunk(&rejects);
+        let mut chunk = rejects_to_chunk(&rejects, &**self.env.host);
         if self.assigns_ordinals {
             chunk = chunk.with_ordinals(FIRST_ORDINAL);
         }

@@ -5,6 +5,7 @@
 
 mod malformed;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -49,6 +50,8 @@ impl RejectReason {
 pub(crate) enum RejectOrigin {
     /// The row can be traced back to a source.
     Read {
+        /// The offset in the flow of the stage that rejected the row.
+        stage: usize,
         /// The number of the slice of input that the row was read in. Slices are counted in arrival order.
         slice: u64,
         locator: u32,
@@ -86,7 +89,7 @@ impl RejectOrigin {
     pub(crate) fn of(chunk: &Chunk, row: usize, node: &Node, columns: &[Column]) -> RejectOrigin {
         match (&chunk.source, chunk.locator(row)) {
             (Some(ChunkSource { slice, provenance }), Some(locator)) => {
-                RejectOrigin::Read { slice: *slice, locator, provenance: provenance.clone() }
+                RejectOrigin::Read { stage: node.stage.offset, slice: *slice, locator, provenance: provenance.clone() }
             }
             _ => RejectOrigin::Computed {
                 stage: node.name(),
@@ -142,11 +145,13 @@ impl Reject {
 }
 
 /// Returns the rows of the `rejects` stream, whose columns are the reason, the origin, the message and the raw text.
-pub(crate) fn rejects_to_chunk(rejects: &[Reject]) -> Chunk {
+pub(crate) fn rejects_to_chunk(rejects: &[Reject], host: &dyn Host) -> Chunk {
     let mut builders = Builder::all(&[const { Type::String }; 4], rejects.len());
     for reject in rejects {
         let RowDescription { location, raw } = reject.origin.describe();
-        let texts = [reject.reason.name(), &location, &reject.message, &raw];
+        // A message may quote a value that was computed from a secret.
+        let message = host.redact(&reject.message);
+        let texts = [reject.reason.name(), &location, &message, &raw];
         for (builder, text) in builders.iter_mut().zip(texts) {
             builder.push_text(text.as_bytes());
         }
@@ -238,9 +243,16 @@ impl Rejects {
         rejects
     }
 
-    /// Drops the pending rejects of the rows that were read after the [place](RejectOrigin::place) `last`.
-    pub(crate) fn withdraw_after(&self, last: (u64, u32)) {
-        for reject in lock(&self.pending).extract_if(.., |reject| reject.origin.place() > Some(last)) {
+    /// Takes a [place](RejectOrigin::place) for some stages, by their offsets, and drops what each of them has rejected
+    /// of the rows that were read after that place.
+    pub(crate) fn withdraw_after(&self, last_places: &BTreeMap<usize, (u64, u32)>) {
+        let is_beyond = |reject: &mut Reject| match &reject.origin {
+            RejectOrigin::Read { stage, slice, locator, .. } => {
+                last_places.get(stage).is_some_and(|last| (*slice, *locator) > *last)
+            }
+            RejectOrigin::Computed { .. } => false,
+        };
+        for reject in lock(&self.pending).extract_if(.., is_beyond) {
             self.count_of(reject.reason).fetch_sub(1, Relaxed);
         }
     }

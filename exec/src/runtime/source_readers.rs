@@ -35,6 +35,8 @@ const MAX_STALL: Duration = Duration::from_secs(1);
 const MAX_JOIN_BATCH_ROWS: usize = 1 << 18;
 /// A batch waits for all of its calls to a service, and meanwhile the run can neither take a checkpoint nor stop.
 const MAX_LOOKUP_BATCH_ROWS: usize = 1 << 16;
+/// A flow that has a `limit` too may want only a few answers, and each call beyond those is wasted.
+const MAX_LIMITED_LOOKUP_BATCH_ROWS: usize = 1 << 9;
 
 /// The limits for one delivery, when `source_count` sources share the memory that is budgeted for a batch.
 pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usize) -> Limits {
@@ -46,7 +48,7 @@ pub(crate) fn delivery_limits(plan: &Plan, env: &Environment, source_count: usiz
         max_rows = max_rows.min(MAX_JOIN_BATCH_ROWS);
     }
     if plan.nodes.iter().any(|node| matches!(node.op, Op::ServiceLookup(_))) {
-        max_rows = max_rows.min(MAX_LOOKUP_BATCH_ROWS);
+        max_rows = max_rows.min(if plan.has_limit() { MAX_LIMITED_LOOKUP_BATCH_ROWS } else { MAX_LOOKUP_BATCH_ROWS });
     }
     Limits {
         rows: env.settings.batch_rows.min(max_rows),

@@ -3,6 +3,7 @@
 //! Most list functions are DataFusion's. Their arguments are first given one element type by weir's rules, since
 //! DataFusion's would also compare a number with a string.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
 use datafusion_expr::ScalarUDF;
@@ -12,7 +13,7 @@ use weir_dsl::ast::Arithmetic;
 
 use super::{Binder, operators};
 use crate::functions::Plain;
-use crate::functions::lists::{self, EntryPart, MapFromEntries};
+use crate::functions::lists::{self, EntryPart, Extreme, MapFromEntries};
 use crate::{BoundFunction, Expr, ExprKind, Result, Type};
 
 /// What a list function takes in one position.
@@ -134,11 +135,12 @@ impl Binder<'_> {
         let element = args.first().and_then(|first| first.ty.as_list()).cloned().unwrap_or(Type::Null);
 
         match (name, element.digits()) {
+            _ if args.is_empty() => return Err(span.error(format!("`{name}` needs a list"), "give it one first")),
             // DataFusion would sum ints and decimals as floats.
             ("array_sum" | "array_avg", Some((whole_digits, scale))) if args.len() == 1 => {
                 let decimals = args.remove(0).cast(&list_of(Type::decimal(whole_digits, scale)));
                 let sum = BoundFunction::built_in("array_sum", Plain(lists::exact_sum))
-                    .called_with(vec![decimals.clone()], Type::Decimal(38, scale));
+                    .called_with(vec![self.clone_within_budget(&decimals, span)?], Type::Decimal(38, scale));
                 if name == "array_sum" {
                     return Ok(if element == Type::Int { sum.cast(&Type::Int) } else { sum });
                 }
@@ -149,8 +151,23 @@ impl Binder<'_> {
             ("array_sum" | "array_avg", None) if !matches!(element, Type::Float | Type::Null) => {
                 return Err(super::functions::wrong_types_error(name, &args, span, "give it a list of numbers"));
             }
+            // DataFusion cannot compare all nested values, and orders the nulls within them in another way.
+            ("array_max" | "array_min", _) if args.len() == 1 && element != Type::Null => {
+                let extreme = Extreme(if name == "array_max" { Ordering::Greater } else { Ordering::Less });
+                return Ok(BoundFunction::built_in(name, extreme).called_with(args, element));
+            }
+            ("array_remove_all", _) if args.len() == 2 && element != Type::Null => {
+                return Ok(BoundFunction::built_in(name, Plain(lists::remove_all)).called_with(args, list_of(element)));
+            }
+            ("array_position", _) if matches!(args.len(), 2 | 3) && element != Type::Null => {
+                args.resize(3, Expr::int(1));
+                if args[2].ty != Type::Int {
+                    return Err(super::functions::wrong_types_error(name, &args, span, "it starts from an int"));
+                }
+                return Ok(BoundFunction::built_in(name, Plain(lists::position)).called_with(args, Type::Int));
+            }
             // An element has the same text here as everywhere else.
-            ("array_to_string", _) if !args.is_empty() => {
+            ("array_to_string", _) => {
                 let texts = args.remove(0).cast(&list_of(Type::String));
                 args.insert(0, texts);
             }

@@ -3,6 +3,7 @@
 use weir_dsl::ast::{Call, ExprKind as Syntax, FieldDecl, Literal};
 
 use super::PlanBuilder;
+use super::ordering::is_stdin;
 use super::stream::Stream;
 use crate::bind::{self, find_column};
 use crate::logical::LogicalOp;
@@ -13,6 +14,8 @@ use crate::{Emit, Field, Options, Result, Sink, Source, SourceInfo, Type, Value}
 pub(super) struct UndecidedSink {
     node: usize,
     is_ranked: bool,
+    /// Only a final table has an order, so the sink of a sorted one waits for the end of standard input too.
+    is_sorted: bool,
 }
 
 /// The columns that a `key:` option names.
@@ -113,8 +116,6 @@ impl PlanBuilder<'_> {
 
         let choices = [("final", Emit::Final { ranked: stream.is_ranked }), ("changes", Emit::Changes)];
         let chosen_emit = options.read("emit", |emit| emit.one_of("`emit`", &choices))?;
-        // Only a final table has an order.
-        let chosen_emit = chosen_emit.or((stream.is_sorted && !info.by_key).then_some(Emit::Final { ranked: true }));
         let emit = if stream.is_table { chosen_emit.unwrap_or(Emit::Changes) } else { Emit::Log };
         if stream.is_table && info.by_key && key.is_none() {
             let message = format!("`{}` needs the table's key, and its columns are no longer there", options.kind);
@@ -125,7 +126,8 @@ impl PlanBuilder<'_> {
             return Err(options.span.error(message, "rename it with `select`"));
         }
         if stream.is_table && chosen_emit.is_none() && !info.by_key {
-            self.undecided_sinks.push(UndecidedSink { node: self.graph.nodes.len(), is_ranked: stream.is_ranked });
+            let Stream { is_ranked, is_sorted, .. } = stream;
+            self.undecided_sinks.push(UndecidedSink { node: self.graph.nodes.len(), is_ranked, is_sorted });
         }
 
         let keeps_expired = options
@@ -141,13 +143,14 @@ impl PlanBuilder<'_> {
     /// Settles each [`UndecidedSink`]. Until now they emit changes.
     pub(super) fn decide_emits(&mut self) {
         let reads_rejects = self.graph.downstream_of(|node| matches!(node.op, LogicalOp::Rejects));
-        let ends = |sink: usize| reads_rejects[sink] || self.graph.ends(sink, |_| false);
-        if !(self.all_bounded || (self.has_limit && self.sinks().into_iter().all(ends))) {
-            return;
-        }
-        for undecided in &self.undecided_sinks {
+        let all_sinks_end = |also_ends: fn(&Source) -> bool| {
+            self.sinks().into_iter().all(|sink| reads_rejects[sink] || self.graph.ends(sink, also_ends))
+        };
+        let ends = self.all_bounded || (self.has_limit && all_sinks_end(|_| false));
+        let ends_with_stdin = self.undecided_sinks.iter().any(|it| it.is_sorted) && all_sinks_end(is_stdin);
+        for undecided in self.undecided_sinks.iter().filter(|it| ends || (it.is_sorted && ends_with_stdin)) {
             if let LogicalOp::Sink(sink) = &mut self.graph.nodes[undecided.node].op {
-                sink.emit = Emit::Final { ranked: undecided.is_ranked };
+                sink.emit = Emit::Final { ranked: undecided.is_ranked || undecided.is_sorted };
             }
         }
     }

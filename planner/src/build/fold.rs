@@ -141,6 +141,10 @@ impl PlanBuilder<'_> {
                 let columns = grouped.whole_rows(columns);
                 Ok(self.project(grouped.stream, columns))
             }
+            Err(reason) if stage.grouping.row_count.is_some() => Err(self.stage_error(
+                format!("a `window count` needs a `reduce` whose rules are associative, and here {reason}"),
+                "use named aggregates, or a `fold` that counts its rows",
+            )),
             Err(reason) => {
                 self.current.stage.note = Some(format!("runs in arrival order, since {reason}"));
                 self.reduce_in_order(stream, stage, &state, step)

@@ -11,12 +11,15 @@ use super::stream::{ColumnTraits, Stream};
 use crate::bind::{Aggregation, SortDirection, SortKey, TieBreak};
 use crate::definitions::Sort;
 use crate::logical::{Limit, LogicalOp};
-use crate::{DataLocation, Result, Source};
+use crate::{DataLocation, ExprKind, Result, Source, Type};
+
+/// Standard input is not bounded, since it may stay open, but whoever sorts it means to close it.
+pub(super) fn is_stdin(source: &Source) -> bool {
+    source.options.connector().location == DataLocation::StandardStream
+}
 
 impl PlanBuilder<'_> {
     pub(super) fn sort(&mut self, stream: Stream, terms: &[SortTerm]) -> Result<Stream> {
-        // Standard input is not bounded, since it may stay open, but whoever sorts it means to close it.
-        let is_stdin = |source: &Source| source.options.connector().location == DataLocation::StandardStream;
         if !stream.is_bounded && !self.graph.ends(stream.node, is_stdin) {
             return Err(self.stage_error(
                 "`sort` needs all rows, and its source has no end",
@@ -24,6 +27,11 @@ impl PlanBuilder<'_> {
             ));
         }
         let sort_keys = self.bind_sort_terms(&stream, terms)?;
+        if sort_keys.iter().any(|key| key.value.ty == Type::Int && matches!(key.value.kind, ExprKind::Literal(_))) {
+            return Err(
+                self.stage_error("a number is the same for every row", "name the column, as in `sort by total`")
+            );
+        }
         if stream.is_table {
             return Ok(Stream { is_sorted: true, ..self.ranked_table(stream, sort_keys, Limit::ALL)? });
         }

@@ -24,9 +24,13 @@ struct ServiceKey {
 }
 
 impl ServiceKey {
-    /// Adds a part of a URL. What is known before the run is the URL's own text, and all else is data.
+    /// Adds a part of a URL. A literal, a param or an `env()` is the URL's own text, and all else is data.
     fn add_to_url(&mut self, part: Expr) {
         match (&part.kind, self.url_pieces.last_mut()) {
+            // Data is encoded anyway, and must not be encoded twice.
+            (ExprKind::Call(function), _) if function.udf.name() == "url_encode" => {
+                part.args.into_iter().for_each(|arg| self.add_as_data(arg));
+            }
             (ExprKind::Call(function), _) if function.udf.name() == "concat" => {
                 part.args.into_iter().for_each(|arg| self.add_to_url(arg));
             }
@@ -39,11 +43,13 @@ impl ServiceKey {
             {
                 piece.push_str(&number.to_string());
             }
-            _ => {
-                self.values.push((as_text(part), String::new()));
-                self.url_pieces.push(String::new());
-            }
+            _ => self.add_as_data(part),
         }
+    }
+
+    fn add_as_data(&mut self, part: Expr) {
+        self.values.push((as_text(part), String::new()));
+        self.url_pieces.push(String::new());
     }
 }
 

@@ -163,7 +163,17 @@ impl PlanBuilder<'_> {
             let message = "`keep: latest` is for `tumble` and `hop`, and takes no `lateness`";
             return Err(self.stage_error(message, "for today so far, write: window tumble(ts, 1d) with (keep: latest)"));
         }
-        let (extent, id, span) = (WindowExtent::Time(kind), with.get("id").cloned(), self.current.span);
+        // Only then does the newest window's start tell which windows have ended.
+        if keeps_latest && name == "hop" {
+            let size = window_length(&options.positional[0])?;
+            if size % window_step(&options, size, false)? != 0 {
+                let message = "`keep: latest` needs a `hop` whose length is a multiple of its `every`";
+                return Err(self.stage_error(message, "for example: hop(ts, 1h, every: 5m)"));
+            }
+        }
+        let extent = WindowExtent::Time(kind);
+        let id = with.get("id").cloned();
+        let span = self.current.span;
         let window = PendingWindow { time_column: time_name, extent, keeps_latest, lateness, early, id, span };
         Ok(Stream { pending_window: Some(window), ..stream })
     }

@@ -102,7 +102,8 @@ impl Aggregate {
 
     /// Whether retracting one row can make the result depend on a row that had lost before.
     pub fn orders_rows(&self) -> bool {
-        self.ranking().is_some() || matches!(self.function, AggregateFunction::Min | AggregateFunction::Max)
+        use AggregateFunction::*;
+        self.ranking().is_some() || matches!(self.function, Min | Max | LastN(COLLECT_CAPACITY))
     }
 
     /// Whether one key's state grows with its rows.

@@ -44,13 +44,17 @@ pub(crate) fn time_formats(declared: &Field) -> String {
     format!("{} {} {}", list(own_zone), list(*unit_places), list(pattern.as_deref().map(with_length)))
 }
 
-/// Writes which service a `lookup` asks. The query of a URL is left out, since it may hold a token.
+/// Writes which service a `lookup` asks. Of a URL's query only the parameters that a row fills in count, since
+/// a fixed one may be a token.
 pub(super) fn service_target(lookup: &ServiceLookup) -> String {
     let options = &lookup.options;
     let url = without_login(lookup.url_pieces.join("{}"));
-    let address = match url.split('?').next().filter(|path| !path.is_empty()) {
-        Some(path) => with_length(path),
-        None => positional_options(options),
+    let (path, query) = url.split_once('?').unwrap_or((&url, ""));
+    let filled_in = query.split('&').filter(|parameter| parameter.contains("{}"));
+    let address = if path.is_empty() {
+        positional_options(options)
+    } else {
+        std::iter::once(path).chain(filled_in).map(with_length).collect()
     };
     let key_names = list(lookup.key_columns.iter().map(|column| with_length(&column.name)));
     format!("{address} {} {key_names}", named_options(options, &[OptionRole::Target, OptionRole::Encoding]))

@@ -1,15 +1,18 @@
 //! The functions of lists and maps that are weir's own.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, DynComparator, ListArray, UInt32Array, make_comparator,
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, DynComparator, Int64Array, ListArray, UInt32Array,
+    make_comparator,
 };
+use arrow::buffer::OffsetBuffer;
 use arrow::compute::{SortOptions, is_null, nullif, take};
-use arrow::datatypes::{DataType, Decimal128Type, Field, Float64Type, i256};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Int64Type, i256};
 use arrow::error::ArrowError;
-use weir_values::{MAX_PRECISION, POWERS_OF_TEN, make_maps};
+use weir_values::{MAX_PRECISION, POWERS_OF_TEN, canonical_floats, make_maps};
 
 use super::Outcome;
 use crate::definitions::MAX_COLLECTED;
@@ -25,27 +28,74 @@ fn without_failures(values: impl Array + 'static) -> Outcome {
     Ok(ColumnResults::from(Arc::new(values) as ArrayRef))
 }
 
-/// Compares a value of `a` with one of `b` as `==` does, for which the two zeros are equal, and so are all NaNs.
+/// Compares a value of `a` with one of `b` as `<` and `==` do, for which a null within a value is the greatest.
 fn comparator(a: &ArrayRef, b: &ArrayRef) -> Result<DynComparator, ArrowError> {
-    let canonical = |values: &ArrayRef| match values.as_primitive_opt::<Float64Type>() {
-        Some(floats) => Arc::new(floats.unary::<_, Float64Type>(|it| if it.is_nan() { f64::NAN } else { it + 0.0 })),
-        None => values.clone(),
-    };
-    make_comparator(&canonical(a), &canonical(b), SortOptions::default())
+    let order = SortOptions { descending: false, nulls_first: false };
+    make_comparator(&canonical_floats(a)?, &canonical_floats(b)?, order)
 }
 
-/// `value in (list)`. As with values that are written out, it is null if no element is equal and either side has a null.
+/// `value in (list)`. As in SQL, it is null if no element is equal and some comparison had a null.
 pub(crate) fn is_in(args: &[ArrayRef]) -> Outcome {
     let (values, lists) = (&args[0], args[1].as_list::<i32>());
     let compare = comparator(values, lists.values())?;
     let is_in_row = |row: usize| {
-        let mut elements = elements_of(lists, row).filter(|_| values.is_valid(row))?;
+        let mut elements = elements_of(lists, row)?;
+        if values.is_null(row) {
+            return elements.is_empty().then_some(false);
+        }
         if elements.clone().any(|element| compare(row, element).is_eq()) {
             return Some(true);
         }
         elements.all(|element| lists.values().is_valid(element)).then_some(false)
     };
     without_failures((0..values.len()).map(is_in_row).collect::<BooleanArray>())
+}
+
+/// `array_position(list, value, from)`, which counts from 1. A null value finds a null element.
+pub(crate) fn position(args: &[ArrayRef]) -> Outcome {
+    let lists = args[0].as_list::<i32>();
+    let starts = args[2].as_primitive::<Int64Type>();
+    let compare = comparator(&args[1], lists.values())?;
+    let position_in = |row: usize| {
+        let elements = elements_of(lists, row).filter(|_| starts.is_valid(row))?;
+        let mut candidates = (1..).zip(elements).filter(|(position, _)| *position >= starts.value(row));
+        candidates.find(|(_, element)| compare(row, *element).is_eq()).map(|(position, _)| position)
+    };
+    without_failures((0..lists.len()).map(position_in).collect::<Int64Array>())
+}
+
+/// `array_remove_all(list, value)`, which is null if either is.
+pub(crate) fn remove_all(args: &[ArrayRef]) -> Outcome {
+    let lists = args[0].as_list::<i32>();
+    let compare = comparator(&args[1], lists.values())?;
+    let mut kept: Vec<u32> = Vec::new();
+    let mut offsets = vec![0];
+    for row in 0..lists.len() {
+        let others = elements_of(lists, row).into_iter().flatten().filter(|element| compare(row, *element).is_ne());
+        kept.extend(others.map(|element| element as u32));
+        offsets.push(kept.len() as i32);
+    }
+
+    let (element, _, values, nulls) = lists.clone().into_parts();
+    let values = take(&values, &UInt32Array::from(kept), None)?;
+    let shortened = ListArray::try_new(element, OffsetBuffer::new(offsets.into()), values, nulls)?;
+    Ok(nullif(&shortened, &is_null(&args[1])?)?.into())
+}
+
+/// Gives the element of each list that compares in this way with all others. Nulls are skipped.
+#[derive(Debug)]
+pub(crate) struct Extreme(pub Ordering);
+
+impl ColumnFunction for Extreme {
+    fn call(&self, args: &[ArrayRef], rows: usize) -> Outcome {
+        let lists = args[0].as_list::<i32>();
+        let compare = comparator(lists.values(), lists.values())?;
+        let extreme_of = |row: usize| {
+            let values = elements_of(lists, row)?.filter(|element| lists.values().is_valid(*element));
+            values.reduce(|best, next| if compare(next, best) == self.0 { next } else { best }).map(|best| best as u32)
+        };
+        Ok(take(lists.values(), &(0..rows).map(extreme_of).collect::<UInt32Array>(), None)?.into())
+    }
 }
 
 /// `map[key]`

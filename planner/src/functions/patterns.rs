@@ -23,7 +23,9 @@ impl NamedGroups {
     pub(crate) fn new(regex: Regex) -> Self {
         let named = regex.capture_names().enumerate();
         let groups = named.filter_map(|(number, name)| Some((number, Column::new(name?, Type::String)))).collect();
-        let pattern = Some(regex.as_str()).filter(|pattern| pattern.is_ascii());
+        // An escape can name a character beyond ASCII that equals one within it, if case is ignored.
+        let names_code_point = [r"\u", r"\U", r"\x{"].iter().any(|escape| regex.as_str().contains(escape));
+        let pattern = Some(regex.as_str()).filter(|pattern| pattern.is_ascii() && !names_code_point);
         let for_ascii = pattern.and_then(|pattern| bytes::RegexBuilder::new(pattern).unicode(false).build().ok());
         NamedGroups { regex, for_ascii, groups }
     }

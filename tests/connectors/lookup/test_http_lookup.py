@@ -258,3 +258,31 @@ def test_diff_asks_the_service(tmp_path: Path) -> None:
         done = weir.command("diff", old, same, cwd=tmp_path)
     assert done.code == 0, done.stdout + done.stderr
     assert api.targets == ["/key1"]
+
+
+def test_a_value_in_url_encode_is_encoded_once(tmp_path: Path) -> None:
+    with serve_api(echo) as api:
+        service = f'http(concat("{api.url}/", url_encode(k))) {{ v: string }}'
+        assert answers(tmp_path, "string", ["a b/c"], service) == [{"v": "a%20b%2Fc"}]
+
+
+def test_a_key_that_is_gone_has_no_answer(tmp_path: Path) -> None:
+    with serve_api(lambda _: Answer(status=410)) as api:
+        assert answers(tmp_path, "int", [1], call(api)) == [None]
+
+
+def test_an_answer_that_does_not_fit_is_quoted_without_the_url_s_secrets(tmp_path: Path) -> None:
+    with serve_api(echo) as api:
+        done = weir.run(one_key(tmp_path, f'http(concat("{api.url}/", k, "?token=very-secret")) {{ v: int }}'))
+    assert (done.code, "does not fit" in done.stderr, "very-secret" in done.stderr) == (1, True, False), done.stderr
+
+
+@pytest.mark.parametrize(("query", "code"), [("?token=new&city=", 0), ("?token=old&country=", 2)])
+def test_an_edit_of_the_parameter_that_a_row_fills_in_is_noticed(tmp_path: Path, query: str, code: int) -> None:
+    def flow(query: str) -> Path:
+        stages = f'lookup found = http(concat("{api.url}/{query}", k)) {{ v: string }} | keyBy v = found.v | dedup last'
+        return given(tmp_path, "k: string", [{"k": "key1"}], stages)
+
+    with serve_api(echo) as api:
+        weir.succeed(flow("?token=old&city="), *STATE)
+        assert weir.command("check", flow(query).name, *STATE, cwd=tmp_path).code == code

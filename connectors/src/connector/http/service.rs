@@ -119,7 +119,12 @@ impl Service for HttpService {
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.threads[0].runtime.spawn(async move { _ = sender.send(join_all(tasks).await) });
         receiver.recv().map_err(|_| Error::Internal("a lookup's thread has gone".into()))??;
-        self.caller.answers.finish()
+        let mut results = self.caller.answers.finish()?;
+        // An answer that does not fit is quoted, and the server may have echoed the request in it.
+        for (_, cause) in &mut results.failures {
+            *cause = self.threads[0].client.without_secrets(cause);
+        }
+        Ok(results)
     }
 }
 
@@ -219,7 +224,7 @@ impl Caller {
         let reply = self.first_contact.judge(client.get(url).await)?;
 
         let failure = match reply.status.as_u16() {
-            204 | 404 => return Ok(Outcome::Answered(Answer::Missing)),
+            204 | 404 | 410 => return Ok(Outcome::Answered(Answer::Missing)),
             200..=299 => return Ok(Outcome::Answered(read_answer(client, &reply))),
             409 | 413 | 500 if reply.asked_wait().is_some() => client.failure(&reply),
             // 414 is to a URL what 413 is to a body.

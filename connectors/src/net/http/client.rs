@@ -283,8 +283,11 @@ impl<Inner> HttpClient<Inner> {
 
     /// Puts the server's text on one short line. Secrets are hidden, since the server may have echoed the request.
     pub(crate) fn quote(&self, words: &[u8]) -> String {
-        let text = String::from_utf8_lossy(words).into_owned();
-        one_line(&self.secrets.iter().fold(text, |text, secret| text.replace(secret.as_str(), "***")))
+        one_line(&self.without_secrets(&String::from_utf8_lossy(words)))
+    }
+
+    pub(crate) fn without_secrets(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_string(), |text, secret| text.replace(secret.as_str(), "***"))
     }
 
     /// Classifies an error that came before any response.

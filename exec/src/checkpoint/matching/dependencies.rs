@@ -122,7 +122,7 @@ fn upstream_dependencies(
     found
 }
 
-/// That is so for a gate, and for a stage that works on each window of an earlier stage's table by itself.
+/// That is so for a gate, for `keep: latest`, and for a stage that works on each window of an earlier stage's table by itself.
 fn needs_only_open_windows(plan: &Plan, index: usize) -> bool {
     let node = &plan.nodes[index];
     let properties = OpProperties::of(&node.op);
@@ -130,7 +130,9 @@ fn needs_only_open_windows(plan: &Plan, index: usize) -> bool {
     let mut same_stage =
         plan.nodes[..index].iter().rev().take_while(|earlier| earlier.stage.offset == node.stage.offset);
     let has_own_window = same_stage.any(|earlier| matches!(earlier.op, Op::Assign(_)));
-    properties.is_gate() || (is_windowed && !has_own_window && !node.demand.snapshot && reads_only_tables(plan, node))
+    properties.is_gate()
+        || matches!(node.op, Op::LatestWindow(_))
+        || (is_windowed && !has_own_window && !node.demand.snapshot && reads_only_tables(plan, node))
 }
 
 /// A join may read a log beside a table.

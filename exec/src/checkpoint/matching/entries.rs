@@ -94,8 +94,8 @@ impl StateMatching<'_> {
         let node = &self.plan.nodes[index];
         let dependencies = &self.dependencies[index];
         let OutlinedNode { identity, outline, .. } = &self.outlined[index];
-        let is_in_reports =
-            !matches!(role, StateRole::DistinctValues | StateRole::FailingRows | StateRole::OperatorState);
+        let is_in_reports = matches!(node.op, Op::Limit(_))
+            || !matches!(role, StateRole::DistinctValues | StateRole::FailingRows | StateRole::OperatorState);
         let sink = sink_identity(self.plan, node);
         let downstream_sinks: BTreeSet<u64> =
             dependencies.sinks.iter().map(|sink| self.plan.nodes[*sink].identity.computes).collect();

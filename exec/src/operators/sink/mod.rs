@@ -87,6 +87,8 @@ pub(crate) struct SinkOperator<'a> {
     rows_out: u64,
     /// Whether the plan has a `limit`, which may yet withdraw a reject that would stop the run.
     may_withdraw_rejects: bool,
+    /// The rows that are written only if such a reject is withdrawn.
+    held_back: Vec<Rows>,
 }
 
 impl<'a> SinkOperator<'a> {
@@ -139,6 +141,7 @@ impl<'a> SinkOperator<'a> {
             rows_in: 0,
             rows_out: 0,
             may_withdraw_rejects: setup.plan.has_limit(),
+            held_back: Vec::new(),
         })
     }
 
@@ -148,8 +151,17 @@ impl<'a> SinkOperator<'a> {
             let upserts = (self.plan.emit == Emit::Changes).then(|| chunk.change_kinds().into_inserts(chunk.rows));
             Rows { count: chunk.rows, columns: chunk.columns, upserts }
         };
-        let rows: Vec<Rows> = chunks.into_iter().filter(|chunk| chunk.rows > 0).map(as_rows).collect();
-        if rows.is_empty() || (self.env.rejects.is_fatal() && !self.may_withdraw_rejects) {
+        self.held_back.extend(chunks.into_iter().filter(|chunk| chunk.rows > 0).map(as_rows));
+        self.write_held_back()
+    }
+
+    fn write_held_back(&mut self) -> Result<()> {
+        let is_stopping = self.env.rejects.is_fatal();
+        if is_stopping && self.may_withdraw_rejects {
+            return Ok(());
+        }
+        let rows = std::mem::take(&mut self.held_back);
+        if rows.is_empty() || is_stopping {
             return Ok(());
         }
         self.rows_out += rows.iter().map(|rows| rows.count as u64).sum::<u64>();
@@ -357,6 +369,7 @@ impl Operator for SinkOperator<'_> {
         if let (Some(keys), None) = (&self.keys, &self.resend) {
             keys.advance(input.watermark);
         }
+        self.write_held_back()?;
         self.connector.flush()?;
         Ok(input.clone())
     }
@@ -380,6 +393,7 @@ impl Checkpointed for SinkOperator<'_> {
             self.send_gathered_table()?;
             self.process_waiting_changes()?;
         }
+        self.write_held_back()?;
         self.flush_buffer()
     }
 

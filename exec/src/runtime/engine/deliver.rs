@@ -67,13 +67,10 @@ impl Engine<'_> {
             }
 
             // A `limit` may end the flow's interest in the source with any batch, so each brings only its own rejects.
-            let end = chunks
-                .last()
-                .and_then(|last| last.place(last.rows - 1))
-                .filter(|_| index < last_index && self.limits.is_some());
-            let due = malformed.partition_point(|reject| end.is_none_or(|end| reject.origin.place() < Some(end)));
+            let may_be_cut_short = index < last_index && self.limits.is_some();
+            let due = if may_be_cut_short { rejects_before_end_of(&chunks, &malformed) } else { malformed.len() };
             malformed.drain(..due).for_each(|reject| self.env.rejects.add(reject));
-            self.note_batch(source, &chunks);
+            self.note_batch(&chunks);
 
             self.progress[source] = progress;
             self.now = self.env.host.now();
@@ -83,7 +80,7 @@ impl Engine<'_> {
             // These two fields describe this batch alone, and later rounds must not count them again.
             self.progress[source].waited = Duration::ZERO;
             self.progress[source].steps = Arc::default();
-            self.note_batch(source, &[]);
+            self.note_batch(&[]);
             if !self.is_wanted(source) {
                 return Ok(());
             }
@@ -94,6 +91,7 @@ impl Engine<'_> {
     /// Makes a chunk of each slice, and sets the malformed rows aside.
     fn accept(&mut self, source: usize, slices: Vec<Slice>) -> Result<AcceptedRows> {
         let rejects = &self.env.rejects;
+        let stage = self.plan.nodes[source].stage.offset;
         let (mut chunks, mut all_malformed) = (Vec::new(), Vec::new());
         for slice in slices {
             self.slice_count += 1;
@@ -106,7 +104,7 @@ impl Engine<'_> {
             let slice_number = self.slice_count;
             let rows_before_malformed = malformed.first().map(|(bad, _)| locators.partition_point(|good| good < bad));
             let mut malformed = malformed.into_iter().map(|(locator, message)| {
-                let origin = RejectOrigin::Read { slice: slice_number, locator, provenance: provenance.clone() };
+                let origin = RejectOrigin::Read { stage, slice: slice_number, locator, provenance: provenance.clone() };
                 Reject { reason: RejectReason::Malformed, origin, message }
             });
             let chunk = Chunk {
@@ -152,6 +150,12 @@ impl Engine<'_> {
         last_batches.retain(|id, _| !continuing.iter().any(|partition| partition.id == *id));
         last_batches
     }
+}
+
+/// Counts the `rejects`, which are in arrival order, that were read before the last row of `batch`.
+fn rejects_before_end_of(batch: &[Chunk], rejects: &[Reject]) -> usize {
+    let end = batch.last().and_then(|last| last.place(last.rows - 1));
+    rejects.partition_point(|reject| end.is_none() || reject.origin.place() < end)
 }
 
 /// Tags each row with its index in the batch, as its [`Tag::Ordinal`].

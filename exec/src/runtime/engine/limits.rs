@@ -1,9 +1,10 @@
 //! Lets the nodes before a `limit` rest once it is reached, so that the run ends when no sink wants more rows.
 //!
-//! A batch may hold rows beyond the last one that was wanted. With smaller batches those would never have been read, so
-//! whatever they have had rejected is withdrawn.
+//! A batch may hold rows beyond the last one that a node's output was wanted for. With smaller batches the node would
+//! never have seen those, so whatever it has rejected of them is withdrawn. Until the end of the round it is not known
+//! whether a reject stands, and so the sinks hold their rows back meanwhile.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use weir_planner::physical::Plan;
 
@@ -11,64 +12,78 @@ use super::Engine;
 use crate::data::chunk::Chunk;
 use crate::operators::Satisfied;
 
-pub(super) struct Limits {
-    /// The nodes that want no more rows.
-    satisfied: BTreeSet<usize>,
-    /// For each node, whether its output can still reach a sink.
-    is_wanted: Vec<bool>,
-    /// The source whose batch is in the plan, and that batch. It has no chunks between two deliveries.
-    batch: (usize, Vec<Chunk>),
-    /// The largest ordinal of a row of that batch which has satisfied a node.
-    last_wanted: Option<u32>,
+/// How much of the present batch is wanted. A later variant wants more than an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Wanted {
+    Nothing,
+    /// The rows up to the one with this ordinal, and no later batch.
+    UpTo(u32),
+    Everything,
 }
 
-impl Limits {
-    pub(super) fn of(plan: &Plan) -> Option<Limits> {
-        plan.has_limit().then(|| Limits {
-            satisfied: BTreeSet::new(),
-            is_wanted: vec![true; plan.nodes.len()],
-            batch: (0, Vec::new()),
-            last_wanted: None,
-        })
+pub(super) struct LimitTracker {
+    /// For each node, how much it wants of its input. Only a `limit` that is reached wants less than everything.
+    takes: Vec<Wanted>,
+    /// For each node, how much of its output can still reach a sink.
+    gives: Vec<Wanted>,
+    /// The batch that is in the plan. It has no chunks between two deliveries.
+    batch: Vec<Chunk>,
+}
+
+impl LimitTracker {
+    pub(super) fn of(plan: &Plan) -> Option<LimitTracker> {
+        let everything = vec![Wanted::Everything; plan.nodes.len()];
+        plan.has_limit().then(|| LimitTracker { takes: everything.clone(), gives: everything, batch: Vec::new() })
     }
 
     /// The [place](Chunk::place) of the batch's row with this ordinal.
     fn place_of(&self, ordinal: u32) -> Option<(u64, u32)> {
-        let (_, chunks) = &self.batch;
-        chunks.iter().find_map(|chunk| chunk.place(chunk.ordinals().binary_search(&ordinal).ok()?))
+        self.batch.iter().find_map(|chunk| chunk.place(chunk.ordinals().binary_search(&ordinal).ok()?))
+    }
+
+    /// Finds the stages whose output is wanted for only a part of the batch. Maps the offset of each to the place of
+    /// the last row of that part.
+    fn last_wanted_places(&self, plan: &Plan) -> BTreeMap<usize, (u64, u32)> {
+        let mut by_stage = BTreeMap::new();
+        for (node, wanted) in plan.nodes.iter().zip(&self.gives) {
+            let most = by_stage.entry(node.stage.offset).or_insert(Wanted::Nothing);
+            *most = (*wanted).max(*most);
+        }
+        let last_place = |(stage, wanted)| match wanted {
+            Wanted::UpTo(ordinal) => Some((stage, self.place_of(ordinal)?)),
+            Wanted::Nothing | Wanted::Everything => None,
+        };
+        by_stage.into_iter().filter_map(last_place).collect()
     }
 }
 
 impl Engine<'_> {
     /// Whether the output of `node` can still reach a sink.
     pub(crate) fn is_wanted(&self, node: usize) -> bool {
-        self.limits.as_ref().is_none_or(|limits| limits.is_wanted[node])
+        self.limits.as_ref().is_none_or(|limits| limits.gives[node] == Wanted::Everything)
     }
 
-    /// Notes the batch of `source` that is about to be pushed.
-    pub(super) fn note_batch(&mut self, source: usize, chunks: &[Chunk]) {
-        if let Some(limits) = &mut self.limits {
-            (limits.batch, limits.last_wanted) = ((source, chunks.to_vec()), None);
-        }
-    }
-
-    /// Notes that `node`, which has just advanced, wants no more rows.
-    pub(super) fn note_satisfied(&mut self, node: usize, Satisfied { last_ordinal }: Satisfied) {
+    /// Notes the batch that is about to be pushed.
+    pub(super) fn note_batch(&mut self, chunks: &[Chunk]) {
         let Some(limits) = &mut self.limits else { return };
-        if !limits.satisfied.insert(node) {
-            return;
+        limits.batch = chunks.to_vec();
+        for wanted in limits.takes.iter_mut().chain(&mut limits.gives).filter(|it| **it != Wanted::Everything) {
+            *wanted = Wanted::Nothing;
         }
-        for (earlier, consumers) in self.consumers[..node].iter().enumerate().rev() {
-            let wants_rows = |node: usize| limits.is_wanted[node] && !limits.satisfied.contains(&node);
-            limits.is_wanted[earlier] = consumers.is_empty() || consumers.iter().any(|it| wants_rows(it.node));
-        }
+    }
 
-        limits.last_wanted = limits.last_wanted.max(last_ordinal);
-        let (source, _) = limits.batch;
-        if !limits.is_wanted[source]
-            && let Some(last) = limits.last_wanted.and_then(|ordinal| limits.place_of(ordinal))
-        {
-            self.env.rejects.withdraw_after(last);
+    /// Notes whether `node` wants no more rows, and if so lets the nodes rest that only it has needed.
+    pub(super) fn note_whether_satisfied(&mut self, node: usize) {
+        let Some(limits) = self.limits.as_mut().filter(|limits| limits.takes[node] == Wanted::Everything) else {
+            return;
+        };
+        let Some(Satisfied { last_ordinal }) = self.operators[node].borrow().satisfied() else { return };
+        // A row that a window or a join has made has no ordinal, and may come of any row of the batch.
+        limits.takes[node] = Wanted::UpTo(last_ordinal.unwrap_or(u32::MAX));
+        for (earlier, consumers) in self.consumers[..node].iter().enumerate().rev() {
+            let wants = consumers.iter().map(|consumer| limits.takes[consumer.node].min(limits.gives[consumer.node]));
+            limits.gives[earlier] = wants.max().unwrap_or(Wanted::Everything);
         }
+        self.env.rejects.withdraw_after(&limits.last_wanted_places(self.plan));
     }
 }

@@ -25,7 +25,7 @@ use crate::operators::{self, Duty, Environment, NodeStart, Operator, OperatorSet
 use crate::rejects::MalformedShare;
 use crate::state::StateStore;
 use crate::{Monitor, Result, Stats};
-use limits::Limits;
+use limits::LimitTracker;
 use replay::ReplayClock;
 
 /// An input port that reads a node's output.
@@ -62,7 +62,7 @@ pub(crate) struct Engine<'a> {
     /// The joins that have the rows of their log, and not those of their table. What they give out is dropped.
     lacks_table_side: Vec<bool>,
     /// This is set if the plan has a `limit`.
-    limits: Option<Limits>,
+    limits: Option<LimitTracker>,
     /// This is set if the engine is given the sources' past.
     replay: Option<ReplayClock>,
     /// The sources whose rows are numbered, for a union that puts them back in order.
@@ -99,7 +99,7 @@ impl<'a> Engine<'a> {
         let lacks_table_side = starts.iter().map(|start| start.lacks_table_side).collect();
         let state_ids = starts.iter().map(|start| start.state_id).collect();
         let build = |(node, start)| operators::build(OperatorSetup::new(plan, node, env, start)).map(RefCell::new);
-        Ok(Engine {
+        let mut engine = Engine {
             plan,
             env,
             operators: plan.nodes.iter().zip(starts).map(build).collect::<Result<_>>()?,
@@ -110,7 +110,7 @@ impl<'a> Engine<'a> {
             is_muted: vec![false; node_count],
             needs_existing_rows,
             lacks_table_side,
-            limits: Limits::of(plan),
+            limits: LimitTracker::of(plan),
             replay: None,
             assigns_ordinals,
             state_ids,
@@ -120,7 +120,12 @@ impl<'a> Engine<'a> {
             slice_count: 0,
             rows_in: 0,
             now: env.host.now(),
-        })
+        };
+        // A `limit` may be 0, or have been reached in an earlier run.
+        for node in 0..node_count {
+            engine.note_whether_satisfied(node);
+        }
+        Ok(engine)
     }
 
     /// Opens the bounded source of `node` and takes all its rows through the plan, on this thread.
@@ -207,13 +212,10 @@ impl<'a> Engine<'a> {
             if let Some(filter) = operator.early_filter() {
                 self.count_dropped_early(index, filter);
             }
-            let satisfied = operator.satisfied();
             drop(operator);
             self.progress[index] = progress;
             self.contain_forced_end(index);
-            if let Some(satisfied) = satisfied {
-                self.note_satisfied(index, satisfied);
-            }
+            self.note_whether_satisfied(index);
         }
         self.env.store.make_room()?;
         self.drop_replayed_rejects();

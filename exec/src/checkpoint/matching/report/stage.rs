@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use weir_planner::outline::{AggregateLayout, Outline, SOURCE_FACET};
-use weir_planner::physical::Node;
+use weir_planner::physical::{Node, Op};
 
 use crate::checkpoint::manifest::{Coverage, StateRole, StoredNode};
 use crate::checkpoint::matching::coverage::NodeCoverage;
 use crate::checkpoint::matching::differences::differences;
 use crate::checkpoint::matching::{ManifestEntries, ReplayPlan, StateMatching};
 use crate::nodes::{OpProperties, StateContents};
+use crate::operators::StoredLimit;
 
 /// Where a node, an aggregate or a column gets its state from.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,8 +71,9 @@ pub(super) fn stage_reports(
 ) -> Vec<StageReport> {
     let matching = replay.map_or(plain, |replay| &replay.matching);
     let coverage = plain.coverage();
+    let is_limit = |node: usize| matches!(plain.plan.nodes[node].op, Op::Limit(_));
     let mut reports: Vec<StageReport> = Vec::new();
-    for (node, entry) in entries.iter().filter(|(_, entry)| gets_verdict(entry.role)) {
+    for (node, entry) in entries.iter().filter(|(node, entry)| gets_verdict(entry.role) || is_limit(*node)) {
         let has_earlier_rows =
             |table: &usize| reports.iter().any(|other| other.node == *table && other.verdict != Verdict::New);
         let can_be_rebuilt = entry.role == StateRole::KeyedFromTable
@@ -120,6 +122,7 @@ impl StageReport {
                 if plain.restarted_sources.contains(&node) { "starts afresh there" } else { "goes on where it was" };
             self.differences.push(format!("it reads from another place under the same `id:`, and {how}"));
         }
+        self.remarks.extend(self.raised_limit(plain));
         let Some(old) = &stored.outline else { return };
         if plain.counts_past(node) {
             self.differences.extend(differences(old, new));
@@ -171,6 +174,19 @@ impl StageReport {
         if self.parts.iter().all(|(verdict, _)| *verdict == self.verdict) {
             self.parts.clear();
         }
+    }
+
+    /// Says what is missing if the node is a `limit` that had been reached, and now wants more rows.
+    fn raised_limit(&self, matching: &StateMatching) -> Option<String> {
+        let Op::Limit(limit) = matching.plan.nodes[self.node].op else { return None };
+        let StoredLimit { given, is_reached } =
+            serde_json::from_value(matching.stored_for(self.node)?.operator_state.clone()).ok()?;
+        (is_reached && given < limit && self.verdict == Verdict::Kept).then(|| {
+            format!(
+                "it was reached at {given} rows, and the rows that were read beyond those are lost to it and to the \
+                 stages before it; to get them, start with a new state folder"
+            )
+        })
     }
 
     /// Says so if an earlier edit was run without a replay.
@@ -278,7 +294,7 @@ impl StageReport {
     pub(super) fn warnings(&self, matching: &StateMatching) -> Vec<String> {
         let label = &self.label;
         let advice = if self.gains_from_replay { "; to count the past too, run with --replay" } else { "" };
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(self.raised_limit(matching).map(|loss| format!("{label}: {loss}")));
         if self.verdict == Verdict::New && self.gains_from_replay {
             warnings.push(format!("{label} is new, and starts empty{advice}"));
         }
