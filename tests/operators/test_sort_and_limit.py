@@ -161,6 +161,18 @@ def test_raising_a_limit_that_was_reached_warns_of_the_rows_passed_over(tmp_path
     assert "it was reached at 3 rows" in job.run(flow(9), *flags).stderr
 
 
+@BATCHES
+def test_a_stage_that_a_limit_has_stopped_says_so_and_is_replayed(tmp_path: Path, batch: int) -> None:
+    job = Job(tmp_path)
+    counted = f"set batch.rows = {batch}\n{SOURCE} | running r = count()"
+    job.add(*["a,1,0"] * 8)
+    job.run(f"{counted} | limit 2")
+    assert "has missed the rows" not in job.run(f"{counted} | limit 2").stderr
+    job.add("a,1,0")
+    assert "has missed the rows" in job.check(f"{counted} | reduce most = max(r)").stdout
+    assert job.run(f"{counted} | reduce most = max(r)", "--replay").rows == [{"most": 9}]
+
+
 def test_a_limit_that_starts_afresh_after_an_edit_says_so(tmp_path: Path) -> None:
     job = Job(tmp_path)
     job.add("a,1,0")

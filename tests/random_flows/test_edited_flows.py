@@ -164,6 +164,8 @@ def keeps_rows_as_they_were(report: str) -> bool:
     `tests/state/test_converted_state.py` has a case of each kind.
     """
     kept = "\n".join(re.findall(r"^  kept .*(?:\n {11}.*)*", report, re.MULTILINE))
+    if "once a `limit` after it was reached" in kept:
+        return True
     return bool(re.search(r"new +the column|the (ttl|lateness) went from|(over|rows): .*(\n {11}.*)*\n {11}new ", kept))
 
 

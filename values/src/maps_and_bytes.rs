@@ -2,8 +2,8 @@
 //!
 //! [`Type`] is a released enum, and cannot gain a variant. So a map is a list of entries, and a `bytes` value is a
 //! record of one string, each marked by field names that start with a NUL. Keys, state and joins thus need to know
-//! nothing of either. Whatever reads, writes or names a value must ask [`Type::as_map`] and [`Type::is_bytes`] before it
-//! takes a type for a list or a record.
+//! nothing of either. Whatever reads, writes or names a value must ask [`Type::as_map`] and [`Type::is_bytes`] before
+//! it takes a type for a list or a record.
 //!
 //! Equal values have one form, so that they compare and group as equal:
 //!

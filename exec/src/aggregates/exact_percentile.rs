@@ -1,4 +1,5 @@
-//! `median` and `percentile`, which keep every value. A key's state has a few values itself, and more in an ordered table.
+//! `median` and `percentile`, which keep every value. A key's state has a few values itself, and more in an ordered
+//! table.
 //!
 //! An ordered table can be read only forwards, and not by position. So the values there are split near the wanted one
 //! into two halves, each of which starts at the split and leads away from it. A result is then a short walk into one of
@@ -72,8 +73,8 @@ impl Half {
         self.count += count;
     }
 
-    /// Gives `visit` each value with its count, until it returns false. Starting at the `split` spares passing the traces
-    /// that moved values leave on disk.
+    /// Gives `visit` each value with its count, until it returns false. Starting at the `split` spares passing the
+    /// traces that moved values leave on disk.
     fn walk(&self, table: &OrderedTable, split: i64, mut visit: impl FnMut(i64, i64) -> bool) {
         self.rows.for_each(table, &self.key(split), |key, count| {
             visit(self.oriented(ValueReader::new(key).int()), ValueReader::new(count).int())

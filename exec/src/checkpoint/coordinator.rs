@@ -16,7 +16,7 @@ use super::commit::Committer;
 use super::commit_thread::CommitThread;
 use super::digest::TableDigest;
 use super::folder::StateFolder;
-use super::manifest::{Manifest, StateRole, StoredNode};
+use super::manifest::{Coverage, Manifest, StateRole, StoredNode};
 use super::open::OpenedState;
 use super::outbox::{Outbox, OutboxSink};
 use super::takeover::{EarlierKeys, Takeover};
@@ -54,6 +54,8 @@ pub(crate) trait PausedFlow {
     fn operator_state(&self, node: usize) -> Json;
     /// How many keys the node holds, if it counts them.
     fn key_count(&self, node: usize) -> Option<u64>;
+    /// Whether the node takes no more rows, since a `limit` after it has been reached.
+    fn is_resting(&self, node: usize) -> bool;
     /// What a replay would have to know of the node's time. `earlier` is what the last checkpoint had.
     fn progress_marks(&self, node: usize, earlier: &[ProgressMark]) -> Vec<ProgressMark>;
 }
@@ -359,6 +361,9 @@ impl CheckpointCoordinator {
             entry.progress = flow.progress_marks(*node, &entry.progress);
             entry.operator_state = positions.remove(node).unwrap_or_else(|| flow.operator_state(*node));
             entry.key_count = flow.key_count(*node);
+            if flow.is_resting(*node) && entry.role == StateRole::KeyedFromLog && entry.coverage.is_whole() {
+                entry.coverage = Coverage::Stopped;
+            }
         }
     }
 

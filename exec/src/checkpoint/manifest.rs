@@ -83,6 +83,8 @@ pub(crate) enum Coverage {
     Mixed,
     /// It started empty, after the checkpoint with this number.
     Since(u64),
+    /// It has missed the rows that came once a `limit` after it was reached.
+    Stopped,
     /// It is not whole, and no replay can make it so: a part of the past is gone, or came from other sources.
     Partial,
 }

@@ -1,7 +1,8 @@
 //! Converts the state of a `running` stage.
 //!
-//! With `over` or `rows`, a key has the rows of its frame, and each will be retracted from every aggregate as it leaves. So the
-//! aggregates are computed anew from those rows, which also gives a new one all the values that the frame happens to have.
+//! With `over` or `rows`, a key has the rows of its frame, and each will be retracted from every aggregate as it
+//! leaves. So the aggregates are computed anew from those rows, which also gives a new one all the values that the
+//! frame happens to have.
 
 use weir_planner::Type;
 use weir_planner::outline::{Layout, StoredValue};

@@ -215,8 +215,8 @@ impl<'a> Evaluator<'a> {
         Ok(Arc::new(ListArray::try_new(element.arrow_element(), offsets, values, None)?))
     }
 
-    /// Computes `list[index]`, which counts from 1, or back from -1. It is null if either is null, or if there is no such
-    /// element.
+    /// Computes `list[index]`, which counts from 1, or back from -1. It is null if either is null, or if there is no
+    /// such element.
     fn index_lists(&self, lists: &ArrayRef, indexes: &ArrayRef) -> Result<ArrayRef> {
         let lists = lists.as_list::<i32>();
         let indexes = Cells::new(indexes);

@@ -40,6 +40,10 @@ impl PausedFlow for BetweenBatches<'_, '_> {
         self.engine.operator(node).operator_state()
     }
 
+    fn is_resting(&self, node: usize) -> bool {
+        !self.engine.is_wanted(node)
+    }
+
     fn key_count(&self, node: usize) -> Option<u64> {
         self.engine.operator(node).stage_stats().map(|stats| stats.keys)
     }

@@ -93,7 +93,8 @@ impl Binder<'_> {
     }
 }
 
-/// Given a list of the latest value and of `distance` before it, returns the earliest. It is null until the list is full.
+/// Given a list of the latest value and of `distance` before it, returns the earliest. It is null until the list is
+/// full.
 pub(super) fn value_before_latest(latest: Expr, distance: i64, ty: &Type) -> Expr {
     let element = |number: i64| Expr::new(ExprKind::Index, vec![latest.clone(), Expr::int(number)], ty.clone());
     Expr::choose(Expr::predicate(ExprKind::IsNull, vec![element(distance + 1)]), Expr::null(ty), element(1))

@@ -1,6 +1,7 @@
 //! Gathers the functions that a flow defines and imports. Those with a body are inlined, and those in Python declared.
 //!
-//! A diagnostic can point only into the flow's own text, so all spans of an imported function are moved to its `import`.
+//! A diagnostic can point only into the flow's own text, so all spans of an imported function are moved to its
+//! `import`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

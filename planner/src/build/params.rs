@@ -102,7 +102,8 @@ fn parse_as_type_of(text: &str, default: &Value) -> Result<Value> {
 
 /// Applies the flow's `set` statements, and then the settings that are `given` on the command line.
 ///
-/// It also gives the Python interpreter, which has no place in the released [`Settings`], and which only the planner needs.
+/// It also gives the Python interpreter, which has no place in the released [`Settings`], and which only the planner
+/// needs.
 pub(super) fn evaluate_settings(
     statements: &[Statement],
     constants: &ConstantEvaluator,

@@ -12,8 +12,8 @@ use crate::{Column, ColumnFunction, ColumnResults, Type};
 #[derive(Debug)]
 pub(crate) struct NamedGroups {
     regex: Regex,
-    /// The same pattern with only the ASCII characters of each class, if it can be written so. On ASCII text it finds the
-    /// same, and is up to twice as fast.
+    /// The same pattern with only the ASCII characters of each class, if it can be written so. On ASCII text it finds
+    /// the same, and is up to twice as fast.
     for_ascii: Option<bytes::Regex>,
     /// The number of each named group, and its column in the record.
     groups: Vec<(usize, Column)>,

@@ -69,8 +69,8 @@ impl LogicalPlan {
         !self.nodes.iter().any(|node| matches!(&node.op, LogicalOp::Source(source) if !source.bounded))
     }
 
-    /// Whether the output of `node` comes to an end, because its sources do or a `limit` ends it. A source does if it is
-    /// bounded, or if `ends_too` says so.
+    /// Whether the output of `node` comes to an end, because its sources do or a `limit` ends it. A source does if it
+    /// is bounded, or if `ends_too` says so.
     pub(crate) fn ends(&self, node: usize, ends_too: fn(&Source) -> bool) -> bool {
         let source_ends = |source: &Source| source.bounded || ends_too(source);
         let mut ends: Vec<bool> = Vec::new();

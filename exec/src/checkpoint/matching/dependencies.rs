@@ -122,7 +122,8 @@ fn upstream_dependencies(
     found
 }
 
-/// That is so for a gate, for `keep: latest`, and for a stage that works on each window of an earlier stage's table by itself.
+/// That is so for a gate, for `keep: latest`, and for a stage that works on each window of an earlier stage's table by
+/// itself.
 fn needs_only_open_windows(plan: &Plan, index: usize) -> bool {
     let node = &plan.nodes[index];
     let properties = OpProperties::of(&node.op);

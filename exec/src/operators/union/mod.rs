@@ -1,4 +1,5 @@
-//! The `union` operator: it combines the rows of two logs or two tables, which are its sides, and their progress in event time.
+//! The `union` operator: it combines the rows of two logs or two tables, which are its sides, and their progress in
+//! event time.
 //!
 //! Rows normally pass straight through. They are held to the end of the round only where both sides come from one
 //! source and a later node depends on their order.

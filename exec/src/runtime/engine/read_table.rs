@@ -63,7 +63,8 @@ impl Engine<'_> {
             return Err(Error::Internal(format!("{} gives no table", planned.name())));
         }
 
-        // A join's lookup is too large to copy. It keeps nothing of the rows that pass, so the run's own operator serves.
+        // A join's lookup is too large to copy. It keeps nothing of the rows that pass, so the run's own operator
+        // serves.
         let start = NodeStart { state_id: state_ids.allocate(), ..NodeStart::default() };
         let mut copy = match self.properties[node].lookup() {
             Some(_) => None,

@@ -12,6 +12,8 @@ use crate::checkpoint::matching::{ManifestEntries, ReplayPlan, StateMatching};
 use crate::nodes::{OpProperties, StateContents};
 use crate::operators::StoredLimit;
 
+const STOPPED_BY_LIMIT: &str = "has missed the rows that came once a `limit` after it was reached";
+
 /// Where a node, an aggregate or a column gets its state from.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Verdict {
@@ -107,6 +109,21 @@ pub(super) fn stage_reports(
     reports
 }
 
+fn stored_limit(matching: &StateMatching, node: usize) -> Option<StoredLimit> {
+    serde_json::from_value(matching.stored_for(node)?.operator_state.clone()).ok()
+}
+
+/// Whether `node` had stopped for a `limit`, and now has a sink that no limit which is still reached keeps from it.
+fn is_woken(matching: &StateMatching, node: usize) -> bool {
+    let is_still_reached = |later: usize| match matching.plan.nodes[later].op {
+        Op::Limit(limit) => stored_limit(matching, later).is_some_and(|stored| stored.given >= limit),
+        _ => false,
+    };
+    let wants_rows = |sink: &usize| !matching.plan.upstream_nodes(*sink).into_iter().any(is_still_reached);
+    matching.stored_for(node).is_some_and(|stored| stored.coverage == Coverage::Stopped)
+        && matching.dependencies[node].sinks.iter().any(wants_rows)
+}
+
 impl StageReport {
     fn compare_with_own_state(
         &mut self,
@@ -136,6 +153,8 @@ impl StageReport {
         let is_as_before = self.verdict == Verdict::Kept && self.differences.is_empty() && self.parts.is_empty();
         if is_as_before && self.remarks.is_empty() {
             self.remark_on_earlier_edits(new, coverage);
+        } else if self.verdict == Verdict::Kept && stored.coverage == Coverage::Stopped {
+            self.remarks.push(format!("it {STOPPED_BY_LIMIT}"));
         }
     }
 
@@ -179,12 +198,11 @@ impl StageReport {
     /// Says what is missing if the node is a `limit` that had been reached, and now wants more rows.
     fn raised_limit(&self, matching: &StateMatching) -> Option<String> {
         let Op::Limit(limit) = matching.plan.nodes[self.node].op else { return None };
-        let StoredLimit { given, is_reached } =
-            serde_json::from_value(matching.stored_for(self.node)?.operator_state.clone()).ok()?;
+        let StoredLimit { given, is_reached } = stored_limit(matching, self.node)?;
         (is_reached && given < limit && self.verdict == Verdict::Kept).then(|| {
             format!(
-                "it was reached at {given} rows, and the rows that were read beyond those are lost to it and to the \
-                 stages before it; to get them, start with a new state folder"
+                "it was reached at {given} rows, and the rows that were read beyond those are passed over; \
+                 to get them, start with a new state folder"
             )
         })
     }
@@ -195,6 +213,7 @@ impl StageReport {
             Coverage::Whole => None,
             Coverage::Mixed => Some(format!("{subject} has counted earlier rows under another definition")),
             Coverage::Since(epoch) => Some(format!("{subject} has counted only the rows after checkpoint {epoch}")),
+            Coverage::Stopped => Some(format!("{subject} {STOPPED_BY_LIMIT}")),
             Coverage::Partial => {
                 Some(format!("{subject} is not what the past of the present sources alone would give"))
             }
@@ -297,6 +316,9 @@ impl StageReport {
         let mut warnings = Vec::from_iter(self.raised_limit(matching).map(|loss| format!("{label}: {loss}")));
         if self.verdict == Verdict::New && self.gains_from_replay {
             warnings.push(format!("{label} is new, and starts empty{advice}"));
+        }
+        if self.verdict == Verdict::Kept && is_woken(matching, self.node) {
+            warnings.push(format!("{label} {STOPPED_BY_LIMIT}{advice}"));
         }
         for (verdict, part) in &self.parts {
             match verdict {
