@@ -19,8 +19,8 @@ LOG_GROUPS = ["ip", "time", "method", "path", "status", "size"]
 MODEL = """import pyarrow.compute as pc
 
 
-def score(amount, user):
-    return pc.divide(1.0, pc.add(1.0, pc.exp(pc.subtract(pc.multiply(user, 1e-6), pc.multiply(amount, 0.001)))))
+def score(amount, size):
+    return pc.divide(1.0, pc.add(1.0, pc.exp(pc.subtract(pc.multiply(size, 0.1), pc.multiply(amount, 0.003)))))
 """
 SERVICE_DELAY_SECONDS = 0.02
 # The noise of a timed run, within which two flows count as equally fast.
@@ -74,37 +74,39 @@ def access_log(bench: Bench) -> Table:
 
 def functions(bench: Bench) -> Table:
     rows = bench.size(100_000_000, 2_000_000)
-    formula = "1 / (1 + exp({user} * 1e-6 - {amount} * 1e-3))"
+    # Two of the flows have one plan, so it takes more runs than usual to tell their difference from noise.
+    repeats = 3 * bench.repeats
+    formula = "1 / (1 + exp({size} * 1e-1 - amount * 3e-3))"
     with scratch() as folder:
         (folder / "model.py").write_text(MODEL)
         declarations = {
             "Written out": "",
-            "`fn`": f"fn score(amount, user) = {formula.format(user='user', amount='amount')}",
-            "Python": f'fn score(amount: float, user: float) -> float = python("{folder}/model.py", "score")',
+            "`fn`": f"fn score(amount, size) = {formula.format(size='size')}",
+            "Python": f'fn score(amount: float, size: float) -> float = python("{folder}/model.py", "score")',
         }
         totals = {}
 
         def run(name: str) -> weir.Run:
-            call = "score(amount, user_id)" if declarations[name] else formula.format(user="user_id", amount="amount")
+            call = "score(amount, length(product))" if declarations[name] else formula.format(size="length(product)")
             flow = f"""{declarations[name]}
                 source generate(sales, rows: {rows}, seed: 1) | reduce high = count() where {call} > 0.6"""
             timed = weir.run(bench, flow, f"python={sys.executable}", output=folder / "answer")
             totals[name] = (folder / "answer").read_text()
             return timed
 
-        plain, own, python = process.medians(bench.repeats, *(partial(run, name) for name in declarations))
+        plain, own, python = process.medians(repeats, *(partial(run, name) for name in declarations))
     expect("different answers", len(set(totals.values())), 1)
 
     table = Table(
         "Your own functions",
-        f"A logistic score of two numbers, for each of {rows:,} generated rows; the median of {bench.repeats}. "
+        f"A logistic score of two numbers, for each of {rows:,} generated rows; the median of {repeats}. "
         "The Python function uses `pyarrow.compute`, and its time includes starting the workers.",
         ["The score is", "Time (s)", "Million rows a second"],
     )
     for name, timed in zip(declarations, (plain, own, python), strict=True):
         table.add(name, timed.seconds, timed.rate)
     table.at_least("`fn`, beside the same written out", plain.seconds / own.seconds, 1 - NOISE)
-    table.at_least("A vectorised Python function", python.rate, 5, " million rows a second")
+    table.at_least("A vectorised Python function", python.rate, 5, "million rows a second")
     return table
 
 
