@@ -189,7 +189,8 @@ def test_the_table_has_every_format(tmp_path: Path, sink: str) -> None:
     kind = sink.partition("(")[0]
     with web.dead_port() as port:
         offered = choices(tmp_path, sink.replace("PORT", str(port)))
-    assert offered == {name.split()[1] for name in SINKS if name.startswith(kind)}
+    # `lines` holds one column and no changes, so these rows cannot be written in it. It has tests of its own.
+    assert offered - {"lines"} == {name.split()[1] for name in SINKS if name.startswith(kind)}
 
 
 @pytest.mark.parametrize(("sink", "mode"), table_of(refused=True))

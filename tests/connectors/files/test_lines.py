@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import weir
+from tests.support.stateful import crash
 
 STATE = ["--state", "state"]
 SOURCE = 'source file("in.log", format: lines)'
@@ -143,6 +144,16 @@ def test_a_sink_writes_one_line_for_each_row(tmp_path: Path) -> None:
     done = weir.succeed(flow, stdin=weir.as_lines(rows))
     assert done.stdout == 'a\\nb\n\n "c",\\ \nd\\r\\ne\\n\n'
     assert done.stderr.count("line break") == 1
+
+
+@pytest.mark.parametrize("step", ["written", "committed", "published"])
+def test_a_sink_gets_each_line_once_across_a_crash(tmp_path: Path, step: str) -> None:
+    flow = weir.write_flow(tmp_path, f'{SOURCE} | sink file("out.log", format: lines)')
+    weir.append(tmp_path / "in.log", "a\n\nb\n")
+    crash(flow, f"{step}:1", *STATE)
+    weir.append(tmp_path / "in.log", "c\n")
+    weir.succeed(flow, *STATE)
+    assert (tmp_path / "out.log").read_text() == "a\n\nb\nc\n"
 
 
 def test_a_final_table_is_written_as_lines(tmp_path: Path) -> None:
