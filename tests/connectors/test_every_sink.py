@@ -189,8 +189,9 @@ def test_the_table_has_every_format(tmp_path: Path, sink: str) -> None:
     kind = sink.partition("(")[0]
     with web.dead_port() as port:
         offered = choices(tmp_path, sink.replace("PORT", str(port)))
-    # `lines` holds one column and no changes, so these rows cannot be written in it. It has tests of its own.
-    assert offered - {"lines"} == {name.split()[1] for name in SINKS if name.startswith(kind)}
+    # `format: lines` holds one column and no changes, so these rows cannot be written in it.
+    untried = set() if kind == "http" else {"lines"}
+    assert offered - untried == {name.split()[1] for name in SINKS if name.startswith(kind)}
 
 
 @pytest.mark.parametrize(("sink", "mode"), table_of(refused=True))

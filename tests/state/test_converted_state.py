@@ -209,7 +209,12 @@ def test_reordered_aggregates_change_nothing_in_any_kind_of_stage(tmp_path: Path
         "reduce n = count(), total = sum(amount),", "reduce total = sum(amount), n = count(),"
     )
     flow.write_text(text.replace("n = count(), total = sum(amount - 500)", "total = sum(amount - 500), n = count()"))
-    assert " new " not in weir.succeed(flow, *STATE, *memory).stderr
+    if name == "count window":
+        # Its state is kept only whole, so the edit needs a replay.
+        assert weir.run(flow, *STATE, *memory).code == 2
+        weir.succeed(flow, *STATE, *memory, "--replay")
+    else:
+        assert " new " not in weir.succeed(flow, *STATE, *memory).stderr
 
     kind.undisturbed(tmp_path / "fresh")
     got, want = (weir.read_rows(tmp_path / folder / "out.jsonl") for folder in ("edited", "fresh"))
