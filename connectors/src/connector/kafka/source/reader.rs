@@ -21,7 +21,7 @@ use super::group::GroupCommitter;
 use super::messages::{Message, PartitionMessages};
 use super::past::PastRequest;
 use super::range::{NO_STOP, PartitionRange, ReadRange, ResolvedRange};
-use crate::connector::kafka::client::connection::{RETRY_PAUSE, TopicConnection, serve_events};
+use crate::connector::kafka::client::connection::{Consumer, RETRY_PAUSE, TopicConnection, serve_events};
 use crate::connector::kafka::client::endpoint::KafkaEndpoint;
 use crate::connector::kafka::client::error::DAMAGE_HINT;
 use crate::connector::kafka::client::fetcher::{FetchEvent, Fetcher};
@@ -30,9 +30,20 @@ use crate::connector::kafka::position::{KafkaPosition, PartitionPosition};
 use crate::connector::kafka::topic_ids::TopicIds;
 
 /// How long a missing topic is waited for. One that has just been created takes a moment to reach every broker.
-pub(super) const TOPIC_GRACE: Duration = Duration::from_secs(1);
+const TOPIC_GRACE: Duration = Duration::from_secs(1);
 /// The longest wait for messages before the source checks whether the run should stop.
 const MAX_POLL_WAIT: Duration = Duration::from_millis(100);
+
+/// Makes a consumer, and waits until a broker has told it that the topic exists.
+pub(super) fn connect_consumer(connection: &Arc<TopicConnection>, config: &ClientConfig) -> Result<Arc<Consumer>> {
+    let consumer = Arc::new(connection.consumer(config)?);
+    connection.connect(TOPIC_GRACE, "check its name, or create it", |timeout| {
+        let count = offsets::partition_count(consumer.client(), connection.topic(), timeout);
+        serve_events(&consumer);
+        count
+    })?;
+    Ok(consumer)
+}
 
 /// Reads one topic, with one consumer for all of its partitions.
 pub(crate) struct KafkaSource {
@@ -100,12 +111,7 @@ impl KafkaSource {
         let mut config = group_config.clone();
         endpoint.log_metadata(&mut config);
         let connection = TopicConnection::new(endpoint, opening.host);
-        let consumer = Arc::new(connection.consumer(&config)?);
-        connection.connect(TOPIC_GRACE, "check its name, or create it", |timeout| {
-            let count = offsets::partition_count(consumer.client(), connection.topic(), timeout);
-            serve_events(&consumer);
-            count
-        })?;
+        let consumer = connect_consumer(&connection, &config)?;
 
         let group = match group {
             Some(name) => {

@@ -1,18 +1,15 @@
 //! Infers a topic's columns from the first messages of each partition. It joins no group and commits no offsets.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::Consumer as _;
 use weir_exec::{Error, Opening, Result};
 use weir_planner::Options;
 
 use super::range::{NO_STOP, ReadRange, ResolvedRange};
-use super::reader::TOPIC_GRACE;
+use super::reader::connect_consumer;
 use crate::connector::kafka::client::connection::{TopicConnection, serve_events};
 use crate::connector::kafka::client::endpoint::KafkaEndpoint;
 use crate::connector::kafka::client::fetcher::{FetchEvent, Fetcher};
-use crate::connector::kafka::client::offsets;
 use crate::connector::kafka::message_format::TopicFormat;
 use crate::connector::kafka::position::KafkaPosition;
 use crate::descriptor::{Sample, into_runtime_error};
@@ -36,12 +33,7 @@ pub(super) fn sample(options: &Options, opening: &Opening) -> Result<Sample> {
 
     let config = endpoint.consumer_config("weir-reader", opening.memory);
     let connection = TopicConnection::new(endpoint, opening.host);
-    let consumer = Arc::new(connection.consumer(&config)?);
-    connection.connect(TOPIC_GRACE, "check its name, or create it", |timeout| {
-        let count = offsets::partition_count(consumer.client(), connection.topic(), timeout);
-        serve_events(&consumer);
-        count
-    })?;
+    let consumer = connect_consumer(&connection, &config)?;
     let resolved = range.resolve(&connection, &config, &consumer, None)?;
     let fetcher = Fetcher::new(consumer, connection.topic()).map_err(|error| connection.error(error))?;
 

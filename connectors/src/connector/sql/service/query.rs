@@ -3,7 +3,7 @@
 //! A result row has the key's columns, then the answer's fields. From MySQL, each `FLOAT` among those is followed by
 //! the same value as a `DOUBLE`.
 
-use weir_exec::column::{Cells, write_json_string};
+use weir_exec::column::Cells;
 use weir_planner::ServiceLookup;
 use weir_values::Zone;
 
@@ -13,9 +13,8 @@ use crate::connector::sql::dialect::SqlDialect;
 use crate::connector::sql::endpoint::SqlEndpoint;
 use crate::connector::sql::source::floats::exact_text;
 use crate::connector::sql::source::page::write_value;
-use crate::connector::sql::source::postgres_text::may_need_rewriting;
 use crate::connector::sql::source::query::{UsedColumn, qualified, select_expression};
-use crate::connector::sql::table::{TableDefinition, TypeClass};
+use crate::connector::sql::table::TableDefinition;
 use crate::net::{Attempt, Failure};
 
 /// The canonical text of each of a key's values.
@@ -60,18 +59,7 @@ impl LookupQuery {
         let mut fields = Vec::new();
         for field in &lookup.fields {
             let column = table.column(&field.name)?;
-            let mut json_key = Vec::new();
-            write_json_string(&field.name, &mut json_key);
-            json_key.push(b':');
-            let used = UsedColumn {
-                index: selected.len(),
-                json_key,
-                is_nested: field.ty.is_nested() && !field.ty.is_bytes(),
-                is_hex_of_bytes: column.class == TypeClass::Bytes && field.ty.is_bytes(),
-                is_instant: column.class == TypeClass::Instant,
-                postgres_type: (dialect == SqlDialect::Postgres && may_need_rewriting(&field.ty))
-                    .then(|| field.ty.clone()),
-            };
+            let used = UsedColumn::new(selected.len(), field, column, dialect);
             selected.push(select_expression(column, used.is_nested, dialect));
             let has_double = dialect == SqlDialect::MySql && column.is_single_float;
             if has_double {

@@ -4,7 +4,7 @@
 //! among them once more, as a `DOUBLE`. Rows are ordered by the cursor and then by the primary key.
 
 use weir_exec::column::write_json_string;
-use weir_planner::{Source, Type};
+use weir_planner::{Field, Source, Type};
 
 use super::floats;
 use super::postgres_text::may_need_rewriting;
@@ -29,6 +29,23 @@ pub(crate) struct UsedColumn {
     pub is_instant: bool,
     /// The type that the flow declares, if that has dates, timestamps or bytes and the server is PostgreSQL.
     pub postgres_type: Option<Type>,
+}
+
+impl UsedColumn {
+    /// Describes the table's `column`, which the flow declares as `field`.
+    pub(crate) fn new(index: usize, field: &Field, column: &TableColumn, dialect: SqlDialect) -> UsedColumn {
+        let mut json_key = Vec::new();
+        write_json_string(&field.name, &mut json_key);
+        json_key.push(b':');
+        UsedColumn {
+            index,
+            json_key,
+            is_nested: SelectedColumn::of(field).is_nested,
+            is_hex_of_bytes: column.class == TypeClass::Bytes && field.ty.is_bytes(),
+            is_instant: column.class == TypeClass::Instant,
+            postgres_type: (dialect == SqlDialect::Postgres && may_need_rewriting(&field.ty)).then(|| field.ty.clone()),
+        }
+    }
 }
 
 /// A source's `SELECT`, and where each value is in its result rows.
@@ -74,21 +91,7 @@ impl ScanQuery {
             selected.push(select_expression(column, is_nested, dialect));
             columns.push(column);
             if source.used[index] {
-                let mut json_key = Vec::new();
-                write_json_string(&field.name, &mut json_key);
-                json_key.push(b':');
-                let is_instant = column.class == TypeClass::Instant;
-                let is_hex_of_bytes = column.class == TypeClass::Bytes && field.ty.is_bytes();
-                let postgres_type =
-                    (dialect == SqlDialect::Postgres && may_need_rewriting(&field.ty)).then(|| field.ty.clone());
-                used_columns.push(UsedColumn {
-                    index,
-                    json_key,
-                    is_nested,
-                    is_hex_of_bytes,
-                    is_instant,
-                    postgres_type,
-                });
+                used_columns.push(UsedColumn::new(index, field, column, dialect));
             }
         }
 
